@@ -1,0 +1,37 @@
+//! What the integration tests share: real servers, the built binary, and a reader of its archives.
+//!
+//! ```ignore
+//! let scenario = Scenario::new();
+//! scenario.seed("events", aged_documents(0..100, 40));
+//! scenario.write_policies(&scenario.managed_policy("events", "delete = true"));
+//! scenario.run_once().expect_success();
+//! assert_eq!(scenario.archive().documents().len(), 100);
+//! ```
+
+// A toolbox: not every tool has a user at all times.
+#![allow(dead_code, unused_imports)]
+
+mod archive;
+mod daemon;
+mod data;
+mod process;
+mod program;
+mod sandbox;
+mod scenario;
+mod server;
+mod tools;
+mod wait;
+
+pub use archive::{Archive, split_documents};
+pub use daemon::{Daemon, Metrics, Response};
+pub use data::{aged_documents, assert_same_documents, days_ago, noise, raw, seconds_ago};
+pub use process::{Output, Process};
+pub use program::retentiond;
+pub use sandbox::{free_port, temp_folder};
+pub use scenario::Scenario;
+pub use server::{Server, ServerBuilder, replica_set, standalone, ttl_replica_set};
+pub use tools::{mongo_tool, mongodb_at_least};
+pub use wait::{PATIENCE, wait_for, wait_until};
+
+pub use bson::{Bson, DateTime, Document, RawDocumentBuf, doc, rawdoc};
+pub use nix::sys::signal::Signal;

@@ -1,0 +1,256 @@
+//! Real `mongod` processes on loopback.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use bson::{Document, doc};
+use mongodb::sync::Client;
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use super::process::tail;
+use super::{Process, free_port, temp_folder, tools, wait_until};
+
+const ROOT_USER: &str = "root";
+const ROOT_PASSWORD: &str = "root-password";
+
+/// A shared one-node replica set whose TTL monitor is off. Leave its server-wide settings alone.
+pub fn replica_set() -> &'static Server {
+    static SERVER: LazyLock<Server> = LazyLock::new(|| ServerBuilder::replica_set().start());
+    &SERVER
+}
+
+/// A shared server without transactions, whose TTL monitor is off.
+pub fn standalone() -> &'static Server {
+    static SERVER: LazyLock<Server> = LazyLock::new(|| ServerBuilder::standalone().start());
+    &SERVER
+}
+
+/// A shared one-node replica set whose TTL monitor makes a pass each second.
+pub fn ttl_replica_set() -> &'static Server {
+    static SERVER: LazyLock<Server> =
+        LazyLock::new(|| ServerBuilder::replica_set().ttl_monitor().start());
+    &SERVER
+}
+
+/// Builds a private server, for tests that stop it or change it as a whole.
+pub struct ServerBuilder {
+    replica_set: bool,
+    auth: bool,
+    ttl_monitor: bool,
+    arguments: Vec<String>,
+}
+
+impl ServerBuilder {
+    pub fn standalone() -> Self {
+        Self {
+            replica_set: false,
+            auth: false,
+            ttl_monitor: false,
+            arguments: Vec::new(),
+        }
+    }
+
+    pub fn replica_set() -> Self {
+        Self {
+            replica_set: true,
+            ..Self::standalone()
+        }
+    }
+
+    /// Turns access control on. `Server::uri` and `Server::client` then act as root.
+    pub fn auth(self) -> Self {
+        Self { auth: true, ..self }
+    }
+
+    /// Turns the TTL monitor on, with a pass each second.
+    pub fn ttl_monitor(self) -> Self {
+        Self {
+            ttl_monitor: true,
+            ..self
+        }
+        .parameter("ttlMonitorSleepSecs", "1")
+    }
+
+    /// Allows `configureFailPoint`.
+    pub fn test_commands(self) -> Self {
+        self.parameter("enableTestCommands", "1")
+    }
+
+    pub fn parameter(self, name: &str, value: &str) -> Self {
+        self.argument(&format!("--setParameter={name}={value}"))
+    }
+
+    pub fn argument(mut self, argument: &str) -> Self {
+        self.arguments.push(argument.to_owned());
+        self
+    }
+
+    pub fn start(self) -> Server {
+        let server = Server {
+            process: Mutex::new(None),
+            folder: temp_folder(),
+            port: free_port(),
+            settings: self,
+        };
+        server.launch();
+        server.initialise();
+        server
+    }
+}
+
+/// Killed and removed when dropped.
+pub struct Server {
+    process: Mutex<Option<Process>>,
+    folder: TempDir,
+    port: u16,
+    settings: ServerBuilder,
+}
+
+impl Server {
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn uri(&self) -> String {
+        if self.settings.auth {
+            self.uri_as(ROOT_USER, ROOT_PASSWORD)
+        } else {
+            format!("mongodb://{}/", self.address())
+        }
+    }
+
+    /// For a user of the `admin` database.
+    pub fn uri_as(&self, user: &str, password: &str) -> String {
+        format!("mongodb://{user}:{password}@{}/", self.address())
+    }
+
+    /// A new client with its own connections.
+    pub fn client(&self) -> Client {
+        direct_client(&self.uri())
+    }
+
+    #[track_caller]
+    pub fn admin(&self, command: Document) -> Document {
+        self.client()
+            .database("admin")
+            .run_command(command)
+            .run()
+            .unwrap()
+    }
+
+    /// A clean shutdown.
+    pub fn stop(&self) {
+        let mut process = self.take_process();
+        process.signal(Signal::SIGTERM);
+        process.wait();
+    }
+
+    pub fn kill(&self) {
+        self.take_process().kill();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let mut process = self.process.lock().unwrap();
+        process
+            .as_mut()
+            .expect("the server is running")
+            .signal(signal);
+    }
+
+    /// Starts again after `stop` or `kill`, with the same data and port.
+    pub fn restart(&self) {
+        self.launch();
+        wait_until_writable(&self.client());
+    }
+
+    fn take_process(&self) -> Process {
+        self.process
+            .lock()
+            .unwrap()
+            .take()
+            .expect("the server is running")
+    }
+
+    fn launch(&self) {
+        let mut process = Process::spawn(&mut self.command());
+        wait_until("mongod listens", || {
+            assert!(
+                process.is_running(),
+                "mongod exited:\n{}",
+                tail(&process.stdout())
+            );
+            TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok()
+        });
+        *self.process.lock().unwrap() = Some(process);
+    }
+
+    fn command(&self) -> Command {
+        let settings = &self.settings;
+        let mut command = Command::new(tools::server_program("mongod"));
+        command
+            .args(["--bind_ip=127.0.0.1", "--nounixsocket", "--quiet"])
+            .arg(format!("--port={}", self.port))
+            .arg("--dbpath")
+            .arg(self.folder.path())
+            // A 16 MiB document in a transaction does not fit the smallest cache.
+            .arg("--wiredTigerCacheSizeGB=1")
+            .arg("--setParameter=diagnosticDataCollectionEnabled=false")
+            .arg(format!(
+                "--setParameter=ttlMonitorEnabled={}",
+                settings.ttl_monitor
+            ))
+            .args(&settings.arguments);
+        if settings.replica_set {
+            command
+                .args(["--replSet=test", "--oplogSize=256"])
+                .arg("--setParameter=shutdownTimeoutMillisForSignaledShutdown=0");
+        }
+        if settings.auth {
+            let key_file = self.folder.path().join("key");
+            fs::write(&key_file, "keyofthetestserver").unwrap();
+            fs::set_permissions(&key_file, fs::Permissions::from_mode(0o600)).unwrap();
+            command.arg("--keyFile").arg(key_file);
+        }
+        command
+    }
+
+    /// Until the first user exists, the server trusts loopback connections with these commands.
+    fn initialise(&self) {
+        let client = direct_client(&format!("mongodb://{}/", self.address()));
+        let admin = client.database("admin");
+        if self.settings.replica_set {
+            let set = doc! { "_id": "test", "members": [{ "_id": 0, "host": self.address() }] };
+            admin
+                .run_command(doc! { "replSetInitiate": set })
+                .run()
+                .unwrap();
+        }
+        wait_until_writable(&client);
+        if self.settings.auth {
+            let root = doc! { "createUser": ROOT_USER, "pwd": ROOT_PASSWORD, "roles": ["root"] };
+            admin.run_command(root).run().unwrap();
+        }
+    }
+}
+
+fn direct_client(uri: &str) -> Client {
+    Client::with_uri_str(format!("{uri}?directConnection=true")).unwrap()
+}
+
+fn wait_until_writable(client: &Client) {
+    wait_until("mongod accepts writes", || {
+        let hello = client
+            .database("admin")
+            .run_command(doc! { "hello": 1 })
+            .run();
+        hello.is_ok_and(|reply| reply.get_bool("isWritablePrimary").unwrap_or(false))
+    });
+}

@@ -1,0 +1,52 @@
+//! Finds the programs that `./dev setup` installs.
+
+use std::env;
+use std::path::PathBuf;
+
+fn mongodb_version() -> String {
+    env::var("RETENTIOND_TEST_MONGODB").unwrap_or_else(|_| "8.0".to_owned())
+}
+
+/// For behaviour that differs between server versions.
+pub fn mongodb_at_least(major: u32, minor: u32) -> bool {
+    let version: Vec<u32> = mongodb_version()
+        .split('.')
+        .map(|part| part.parse().expect("a version such as 8.0"))
+        .collect();
+    version >= vec![major, minor]
+}
+
+/// `mongod` or `mongos`, of the version under test.
+pub fn server_program(name: &str) -> PathBuf {
+    installed(&format!("mongodb-{}", mongodb_version()), name)
+}
+
+/// `bsondump`, `mongorestore` and the like.
+pub fn mongo_tool(name: &str) -> PathBuf {
+    installed("mongo-tools", name)
+}
+
+pub fn installed(package: &str, program: &str) -> PathBuf {
+    let prefix = tools_folder().join(package);
+    let path = prefix.join("bin").join(program);
+    assert!(
+        prefix.join(".installed").exists() && path.exists(),
+        "{} is not installed: run `./dev setup` (`./dev setup --all` for every MongoDB version)",
+        path.display()
+    );
+    path
+}
+
+/// The same rule as in `dev`.
+fn tools_folder() -> PathBuf {
+    let folder = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    folder("RETENTIOND_DEV_TOOLS").unwrap_or_else(|| {
+        folder("XDG_CACHE_HOME")
+            .unwrap_or_else(|| folder("HOME").expect("HOME is set").join(".cache"))
+            .join("retentiond-dev")
+    })
+}
