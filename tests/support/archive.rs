@@ -27,11 +27,7 @@ impl Archive {
         let mut pending = vec![self.root.clone()];
         while let Some(path) = pending.pop() {
             if path.is_dir() {
-                pending.extend(
-                    fs::read_dir(path)
-                        .unwrap()
-                        .map(|entry| entry.unwrap().path()),
-                );
+                pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
             } else if path.is_file() {
                 files.push(path);
             }
@@ -43,18 +39,13 @@ impl Archive {
     /// Data files that have a manifest. One without is an unfinished batch and proves nothing.
     pub fn data_files(&self) -> Vec<PathBuf> {
         let mut files = self.files();
-        files.retain(|path| {
-            path.to_string_lossy().ends_with(DATA_SUFFIX) && Self::manifest_path(path).exists()
-        });
+        files.retain(|path| path.to_string_lossy().ends_with(DATA_SUFFIX) && Self::manifest_path(path).exists());
         files
     }
 
     /// Every copy of every document in finished batches.
     pub fn documents(&self) -> Vec<RawDocumentBuf> {
-        self.data_files()
-            .iter()
-            .flat_map(|path| Self::read(path))
-            .collect()
+        self.data_files().iter().flat_map(|path| Self::read(path)).collect()
     }
 
     pub fn read(data_file: &Path) -> Vec<RawDocumentBuf> {

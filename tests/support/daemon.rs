@@ -22,10 +22,7 @@ impl Daemon {
     /// Returns once the daemon answers on `port`, which need not mean that it is ready.
     #[track_caller]
     pub fn start(command: &mut Command, port: u16) -> Self {
-        let mut daemon = Self {
-            process: Process::spawn(command),
-            port,
-        };
+        let mut daemon = Self { process: Process::spawn(command), port };
         wait_until("the daemon listens", || {
             assert!(daemon.process.is_running(), "the daemon exited");
             daemon.try_get("/healthz").is_ok()
@@ -51,9 +48,7 @@ impl Daemon {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        wait_until(&format!("the log holds {text:?}"), || {
-            self.log().contains(text)
-        });
+        wait_until(&format!("the log holds {text:?}"), || self.log().contains(text));
     }
 
     #[track_caller]
@@ -80,9 +75,7 @@ impl Daemon {
     pub fn metrics(&self) -> Metrics {
         let response = self.get("/metrics");
         assert_eq!(response.status, 200);
-        Metrics {
-            text: response.body,
-        }
+        Metrics { text: response.body }
     }
 
     /// See [`Metrics::value`].
@@ -93,9 +86,7 @@ impl Daemon {
 
     #[track_caller]
     pub fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], value: f64) {
-        wait_until(&format!("{name}{labels:?} is {value}"), || {
-            self.metric(name, labels) == Some(value)
-        });
+        wait_until(&format!("{name}{labels:?} is {value}"), || self.metric(name, labels) == Some(value));
     }
 }
 
@@ -118,11 +109,6 @@ impl Metrics {
 }
 
 fn has_label(set: &str, key: &str, value: &str) -> bool {
-    let value = value
-        .replace('\\', r"\\")
-        .replace('"', "\\\"")
-        .replace('\n', r"\n");
-    ['{', ',']
-        .iter()
-        .any(|lead| set.contains(&format!("{lead}{key}=\"{value}\"")))
+    let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    ['{', ','].iter().any(|lead| set.contains(&format!("{lead}{key}=\"{value}\"")))
 }

@@ -21,14 +21,8 @@ impl Process {
         // Files, unlike pipes, never fill up and can be read while the process runs.
         let captured = sandbox::temp_folder();
         let file = |name| File::create(captured.path().join(name)).unwrap();
-        command
-            .stdin(Stdio::null())
-            .stdout(file("stdout"))
-            .stderr(file("stderr"));
-        Self {
-            child: sandbox::spawn(command),
-            captured,
-        }
+        command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
+        Self { child: sandbox::spawn(command), captured }
     }
 
     #[track_caller]
@@ -46,11 +40,7 @@ impl Process {
 
     #[track_caller]
     pub fn signal(&mut self, signal: Signal) {
-        assert!(
-            self.is_running(),
-            "it has already exited:\n{}",
-            self.stderr()
-        );
+        assert!(self.is_running(), "it has already exited:\n{}", self.stderr());
         kill(Pid::from_raw(self.id().try_into().unwrap()), signal).unwrap();
     }
 
@@ -63,12 +53,7 @@ impl Process {
     #[track_caller]
     pub fn wait(&mut self) -> Output {
         let status = wait_for("the process exits", || self.child.try_wait().unwrap());
-        Output {
-            status,
-            stdout: self.stdout(),
-            stdout_bytes: self.read("stdout"),
-            stderr: self.stderr(),
-        }
+        Output { status, stdout: self.stdout(), stdout_bytes: self.read("stdout"), stderr: self.stderr() }
     }
 
     pub fn stdout(&self) -> String {
@@ -87,11 +72,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if std::thread::panicking() && !self.stderr().is_empty() {
-            eprintln!(
-                "--- stderr of process {} ---\n{}",
-                self.id(),
-                tail(&self.stderr())
-            );
+            eprintln!("--- stderr of process {} ---\n{}", self.id(), tail(&self.stderr()));
         }
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -108,10 +89,7 @@ pub struct Output {
 impl Output {
     #[track_caller]
     pub fn expect_code(self, code: i32) -> Self {
-        assert!(
-            self.status.code() == Some(code),
-            "expected exit status {code}, got {self}"
-        );
+        assert!(self.status.code() == Some(code), "expected exit status {code}, got {self}");
         self
     }
 
@@ -122,19 +100,13 @@ impl Output {
 
     #[track_caller]
     pub fn expect_stderr(self, text: &str) -> Self {
-        assert!(
-            self.stderr.contains(text),
-            "expected {text:?} on stderr, got {self}"
-        );
+        assert!(self.stderr.contains(text), "expected {text:?} on stderr, got {self}");
         self
     }
 
     #[track_caller]
     pub fn expect_stdout(self, text: &str) -> Self {
-        assert!(
-            self.stdout.contains(text),
-            "expected {text:?} on stdout, got {self}"
-        );
+        assert!(self.stdout.contains(text), "expected {text:?} on stdout, got {self}");
         self
     }
 
@@ -157,11 +129,7 @@ impl Output {
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (stdout, stderr) = (tail(&self.stdout), tail(&self.stderr));
-        write!(
-            f,
-            "{}\n--- stdout ---\n{stdout}\n--- stderr ---\n{stderr}",
-            self.status
-        )
+        write!(f, "{}\n--- stdout ---\n{stdout}\n--- stderr ---\n{stderr}", self.status)
     }
 }
 

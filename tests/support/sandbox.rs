@@ -21,11 +21,8 @@ struct Sandbox {
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
     let root = TempDir::with_prefix("retentiond-test-").unwrap().keep();
     // An orphaned group with a stopped member is sent SIGHUP, which must not end the leader early.
-    let mut group_leader = shell("trap '' HUP; read -r _; kill -s KILL 0")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut group_leader =
+        shell("trap '' HUP; read -r _; kill -s KILL 0").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     // A dying server can still create a file, hence the retries.
     let sweeper = shell(r#"read -r _; for _ in 1 2 3; do rm -rf "$0" && break; sleep 1; done"#)
         .arg(&root)
@@ -33,20 +30,13 @@ static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    Sandbox {
-        root,
-        group_leader,
-        _sweeper: sweeper,
-    }
+    Sandbox { root, group_leader, _sweeper: sweeper }
 });
 
 /// In a group of its own, so that Ctrl-C does not reach it.
 fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
-    command
-        .args(["-c", script])
-        .stderr(Stdio::null())
-        .process_group(0);
+    command.args(["-c", script]).stderr(Stdio::null()).process_group(0);
     command
 }
 

@@ -9,9 +9,7 @@ use bson::{Document, RawDocumentBuf, doc};
 use mongodb::sync::{Client, Collection, Database};
 use tempfile::TempDir;
 
-use super::{
-    Archive, Daemon, Output, Process, Server, free_port, replica_set, retentiond, temp_folder,
-};
+use super::{Archive, Daemon, Output, Process, Server, free_port, replica_set, retentiond, temp_folder};
 
 pub struct Scenario {
     pub client: Client,
@@ -65,10 +63,7 @@ impl Scenario {
 
     /// The labels of this collection's metrics.
     pub fn labels<'a>(&'a self, collection: &'a str) -> [(&'a str, &'a str); 2] {
-        [
-            ("database", self.database.name()),
-            ("collection", collection),
-        ]
+        [("database", self.database.name()), ("collection", collection)]
     }
 
     pub fn collection(&self, name: &str) -> Collection<Document> {
@@ -84,10 +79,7 @@ impl Scenario {
     /// `options` go to the server as they are, such as `expireAfterSeconds` of any type.
     #[track_caller]
     pub fn create_index(&self, collection: &str, key: Document, options: Document) {
-        let parts: Vec<String> = key
-            .iter()
-            .map(|(field, kind)| format!("{field}_{kind}"))
-            .collect();
+        let parts: Vec<String> = key.iter().map(|(field, kind)| format!("{field}_{kind}")).collect();
         let mut index = doc! { "key": key, "name": parts.join("_").replace('"', "") };
         index.extend(options);
         self.execute(doc! { "createIndexes": collection, "indexes": [index] });
@@ -96,29 +88,19 @@ impl Scenario {
     /// Returns once a majority read sees the documents.
     #[track_caller]
     pub fn insert(&self, collection: &str, documents: impl IntoIterator<Item = Document>) {
-        self.collection(collection)
-            .insert_many(documents)
-            .run()
-            .unwrap();
+        self.collection(collection).insert_many(documents).run().unwrap();
     }
 
     /// Indexes `at` and inserts. Returns all that the collection then holds.
     #[track_caller]
-    pub fn seed(
-        &self,
-        collection: &str,
-        documents: impl IntoIterator<Item = Document>,
-    ) -> Vec<RawDocumentBuf> {
+    pub fn seed(&self, collection: &str, documents: impl IntoIterator<Item = Document>) -> Vec<RawDocumentBuf> {
         self.create_index(collection, doc! { "at": 1 }, doc! {});
         self.insert(collection, documents);
         self.documents(collection)
     }
 
     pub fn count(&self, collection: &str) -> u64 {
-        self.collection(collection)
-            .count_documents(doc! {})
-            .run()
-            .unwrap()
+        self.collection(collection).count_documents(doc! {}).run().unwrap()
     }
 
     /// The collection's documents, byte for byte.
@@ -138,17 +120,11 @@ impl Scenario {
     /// How many documents of the collection the receipts say were deleted.
     pub fn deleted_by_receipts(&self, collection: &str) -> i64 {
         let receipts = self.control.collection::<Document>("receipts");
-        let cursor = receipts
-            .find(doc! { "namespace": self.namespace(collection) })
-            .run()
-            .unwrap();
+        let cursor = receipts.find(doc! { "namespace": self.namespace(collection) }).run().unwrap();
         cursor
             .map(|receipt| {
                 let deleted = &receipt.unwrap()["deleted"];
-                deleted
-                    .as_i64()
-                    .or(deleted.as_i32().map(i64::from))
-                    .unwrap()
+                deleted.as_i64().or(deleted.as_i32().map(i64::from)).unwrap()
             })
             .sum()
     }
@@ -164,12 +140,7 @@ impl Scenario {
 
     /// One collection's part of it, for names that need no escaping.
     pub fn archive_of(&self, collection: &str) -> Archive {
-        Archive::at(
-            self.archive()
-                .root()
-                .join(self.database.name())
-                .join(collection),
-        )
+        Archive::at(self.archive().root().join(self.database.name()).join(collection))
     }
 
     pub fn config_path(&self) -> PathBuf {
@@ -254,10 +225,7 @@ impl Scenario {
 
 fn policy_table(mut table: toml::Table, keys: &str) -> String {
     table.extend(keys.parse::<toml::Table>().unwrap());
-    let lines: String = table
-        .iter()
-        .map(|(key, value)| format!("{key} = {value}\n"))
-        .collect();
+    let lines: String = table.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
     format!("[[policy]]\n{lines}\n")
 }
 

@@ -31,8 +31,7 @@ pub fn standalone() -> &'static Server {
 
 /// A shared one-node replica set whose TTL monitor makes a pass each second.
 pub fn ttl_replica_set() -> &'static Server {
-    static SERVER: LazyLock<Server> =
-        LazyLock::new(|| ServerBuilder::replica_set().ttl_monitor().start());
+    static SERVER: LazyLock<Server> = LazyLock::new(|| ServerBuilder::replica_set().ttl_monitor().start());
     &SERVER
 }
 
@@ -46,19 +45,11 @@ pub struct ServerBuilder {
 
 impl ServerBuilder {
     pub fn standalone() -> Self {
-        Self {
-            replica_set: false,
-            auth: false,
-            ttl_monitor: false,
-            arguments: Vec::new(),
-        }
+        Self { replica_set: false, auth: false, ttl_monitor: false, arguments: Vec::new() }
     }
 
     pub fn replica_set() -> Self {
-        Self {
-            replica_set: true,
-            ..Self::standalone()
-        }
+        Self { replica_set: true, ..Self::standalone() }
     }
 
     /// Turns access control on. `Server::uri` and `Server::client` then act as root.
@@ -68,11 +59,7 @@ impl ServerBuilder {
 
     /// Turns the TTL monitor on, with a pass each second.
     pub fn ttl_monitor(self) -> Self {
-        Self {
-            ttl_monitor: true,
-            ..self
-        }
-        .parameter("ttlMonitorSleepSecs", "1")
+        Self { ttl_monitor: true, ..self }.parameter("ttlMonitorSleepSecs", "1")
     }
 
     /// Allows `configureFailPoint`.
@@ -90,12 +77,7 @@ impl ServerBuilder {
     }
 
     pub fn start(self) -> Server {
-        let server = Server {
-            process: Mutex::new(None),
-            folder: temp_folder(),
-            port: free_port(),
-            settings: self,
-        };
+        let server = Server { process: Mutex::new(None), folder: temp_folder(), port: free_port(), settings: self };
         server.launch();
         server.initialise();
         server
@@ -139,11 +121,7 @@ impl Server {
 
     #[track_caller]
     pub fn admin(&self, command: Document) -> Document {
-        self.client()
-            .database("admin")
-            .run_command(command)
-            .run()
-            .unwrap()
+        self.client().database("admin").run_command(command).run().unwrap()
     }
 
     /// A clean shutdown.
@@ -159,10 +137,7 @@ impl Server {
 
     pub fn signal(&self, signal: Signal) {
         let mut process = self.process.lock().unwrap();
-        process
-            .as_mut()
-            .expect("the server is running")
-            .signal(signal);
+        process.as_mut().expect("the server is running").signal(signal);
     }
 
     /// Starts again after `stop` or `kill`, with the same data and port.
@@ -172,21 +147,13 @@ impl Server {
     }
 
     fn take_process(&self) -> Process {
-        self.process
-            .lock()
-            .unwrap()
-            .take()
-            .expect("the server is running")
+        self.process.lock().unwrap().take().expect("the server is running")
     }
 
     fn launch(&self) {
         let mut process = Process::spawn(&mut self.command());
         wait_until("mongod listens", || {
-            assert!(
-                process.is_running(),
-                "mongod exited:\n{}",
-                tail(&process.stdout())
-            );
+            assert!(process.is_running(), "mongod exited:\n{}", tail(&process.stdout()));
             TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok()
         });
         *self.process.lock().unwrap() = Some(process);
@@ -203,10 +170,7 @@ impl Server {
             // A 16 MiB document in a transaction does not fit the smallest cache.
             .arg("--wiredTigerCacheSizeGB=1")
             .arg("--setParameter=diagnosticDataCollectionEnabled=false")
-            .arg(format!(
-                "--setParameter=ttlMonitorEnabled={}",
-                settings.ttl_monitor
-            ))
+            .arg(format!("--setParameter=ttlMonitorEnabled={}", settings.ttl_monitor))
             .args(&settings.arguments);
         if settings.replica_set {
             command
@@ -228,10 +192,7 @@ impl Server {
         let admin = client.database("admin");
         if self.settings.replica_set {
             let set = doc! { "_id": "test", "members": [{ "_id": 0, "host": self.address() }] };
-            admin
-                .run_command(doc! { "replSetInitiate": set })
-                .run()
-                .unwrap();
+            admin.run_command(doc! { "replSetInitiate": set }).run().unwrap();
         }
         wait_until_writable(&client);
         if self.settings.auth {
@@ -247,10 +208,7 @@ fn direct_client(uri: &str) -> Client {
 
 fn wait_until_writable(client: &Client) {
     wait_until("mongod accepts writes", || {
-        let hello = client
-            .database("admin")
-            .run_command(doc! { "hello": 1 })
-            .run();
+        let hello = client.database("admin").run_command(doc! { "hello": 1 }).run();
         hello.is_ok_and(|reply| reply.get_bool("isWritablePrimary").unwrap_or(false))
     });
 }

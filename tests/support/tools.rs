@@ -9,10 +9,8 @@ fn mongodb_version() -> String {
 
 /// For behaviour that differs between server versions.
 pub fn mongodb_at_least(major: u32, minor: u32) -> bool {
-    let version: Vec<u32> = mongodb_version()
-        .split('.')
-        .map(|part| part.parse().expect("a version such as 8.0"))
-        .collect();
+    let version: Vec<u32> =
+        mongodb_version().split('.').map(|part| part.parse().expect("a version such as 8.0")).collect();
     version >= vec![major, minor]
 }
 
@@ -39,11 +37,7 @@ pub fn installed(package: &str, program: &str) -> PathBuf {
 
 /// The same rule as in `dev`.
 fn tools_folder() -> PathBuf {
-    let folder = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
+    let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     folder("RETENTIOND_DEV_TOOLS").unwrap_or_else(|| {
         folder("XDG_CACHE_HOME")
             .unwrap_or_else(|| folder("HOME").expect("HOME is set").join(".cache"))

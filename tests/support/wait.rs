@@ -14,10 +14,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(
-            started.elapsed() < PATIENCE,
-            "timed out waiting until {what}"
-        );
+        assert!(started.elapsed() < PATIENCE, "timed out waiting until {what}");
         thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(50));
     }

@@ -1,0 +1,95 @@
+//! `check`: validates the policy file without the network.
+
+use serde::Serialize;
+
+use super::{
+    Exit, Failure,
+    options::ConfigOption,
+    output::{FormatOption, table},
+};
+use crate::{
+    mongo,
+    policy::{Expiry, Namespace, Policy, PolicyError, assign, format_duration},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigOption,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Serialize)]
+struct Report {
+    valid: bool,
+    policies: Vec<Row>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    collections: Vec<String>,
+    expiry: Expiry,
+    retain: Option<String>,
+    archive: Option<String>,
+    delete: bool,
+}
+
+impl Row {
+    fn new(policy: &Policy) -> Self {
+        Self {
+            name: policy.name.clone(),
+            collections: policy.collections.iter().map(ToString::to_string).collect(),
+            expiry: policy.expiry,
+            retain: policy.retain.map(format_duration),
+            archive: policy.store().map(|archive| archive.name.clone()),
+            delete: policy.delete,
+        }
+    }
+
+    fn cells(&self) -> [String; 5] {
+        let work = match (&self.archive, self.delete) {
+            (Some(archive), true) => format!("exports to {archive}, then DELETES"),
+            (Some(archive), false) => format!("exports to {archive}"),
+            (None, true) => "DELETES with no copy".into(),
+            (None, false) => "audits".into(),
+        };
+        let retain = self.retain.clone().unwrap_or_else(|| "-".into());
+        [self.name.clone(), self.collections.join(", "), self.expiry.name().into(), retain, work]
+    }
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.config.load()?;
+    mongo::check_uri(&config.uri.read()?)
+        .map_err(|error| PolicyError::at_place(&config.uri.place, &error.to_string(), "mend the URI"))?;
+    // Clashes between patterns show only against a server; those on a collection named in full show here.
+    let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
+    let named =
+        patterns.filter_map(|pattern| Some(Namespace::new(pattern.literal_database()?, pattern.literal_collection()?)));
+    let warnings = named.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(|namespace| {
+        let (first, second) = assign(&config, &namespace).clash?;
+        Some(format!(
+            "the policies `{first}` and `{second}` may overlap on {namespace}, so nothing there will be deleted"
+        ))
+    });
+    let report = Report {
+        valid: true,
+        policies: config.policies.iter().map(|policy| Row::new(policy)).collect(),
+        warnings: warnings.collect(),
+    };
+    args.format.print(&report, |report| {
+        let mut text = String::from("The policy file is valid.\n");
+        if !report.policies.is_empty() {
+            text += &table(
+                ["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"],
+                report.policies.iter().map(Row::cells),
+            );
+        }
+        text.extend(report.warnings.iter().map(|warning| format!("warning: {warning}\n")));
+        text
+    })?;
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,54 @@
+//! Exit statuses, and the errors that lead to them.
+
+use std::{fmt::Display, io};
+
+use crate::{mongo::MongoError, policy::PolicyError};
+
+pub const EXIT_HELP: &str = "Exit status: 0 fine; 1 a serious finding or a failed verification; \
+2 bad usage or policy file; 3 the work could not be completed.";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Fine = 0,
+    Findings = 1,
+    Usage = 2,
+    Incomplete = 3,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: Option<String>,
+}
+
+impl Failure {
+    pub fn usage(cause: impl Display) -> Self {
+        Self { exit: Exit::Usage, message: Some(cause.to_string()) }
+    }
+
+    pub fn incomplete(cause: impl Display) -> Self {
+        Self { exit: Exit::Incomplete, message: Some(cause.to_string()) }
+    }
+}
+
+impl From<PolicyError> for Failure {
+    fn from(error: PolicyError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<MongoError> for Failure {
+    fn from(error: MongoError) -> Self {
+        if matches!(error, MongoError::Uri(_)) { Self::usage(error) } else { Self::incomplete(error) }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            // The reader, such as `head`, has what it wanted.
+            io::ErrorKind::BrokenPipe => Self { exit: Exit::Fine, message: None },
+            _ => Self::incomplete(format!("cannot write the output: {error}")),
+        }
+    }
+}

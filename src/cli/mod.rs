@@ -1,0 +1,50 @@
+//! The command line: a file for each command, arguments in and a report out.
+
+mod check;
+mod failure;
+mod logging;
+mod options;
+mod output;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use failure::{Exit, Failure};
+
+/// A retention daemon for MongoDB: it audits TTL, archives, and deletes only what it has verified.
+#[derive(Parser)]
+#[command(name = "retentiond", version, after_help = failure::EXIT_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate the policy file, offline
+    Check(check::Args),
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(Failure::incomplete).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(command));
+        // A store that hangs in a blocking call must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|failure| {
+        if let Some(message) = &failure.message {
+            let _ = writeln!(std::io::stderr(), "error: {message}");
+        }
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+async fn dispatch(command: Command) -> Result<Exit, Failure> {
+    match command {
+        Command::Check(args) => check::run(&args),
+    }
+}

@@ -1,0 +1,31 @@
+//! Options that several commands share.
+
+use std::path::PathBuf;
+
+use super::{Failure, logging};
+use crate::{
+    mongo::Mongo,
+    policy::{self, Config},
+};
+
+pub const DEFAULT_CONFIG: &str = "/etc/retentiond/retentiond.toml";
+
+#[derive(clap::Args)]
+pub struct ConfigOption {
+    /// The policy file
+    #[arg(long = "config", value_name = "FILE", env = "RETENTIOND_CONFIG", default_value = DEFAULT_CONFIG)]
+    pub path: PathBuf,
+}
+
+impl ConfigOption {
+    /// Loads the file, and starts logging in the format that it asks for.
+    pub fn load(&self) -> Result<Config, Failure> {
+        let config = policy::load(&self.path)?;
+        logging::start(config.daemon.log_format);
+        Ok(config)
+    }
+}
+
+pub async fn connect(config: &Config) -> Result<Mongo, Failure> {
+    Ok(Mongo::connect(&config.uri.read()?).await?)
+}

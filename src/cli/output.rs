@@ -1,0 +1,45 @@
+//! Results on standard output, as a table or as JSON.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct FormatOption {
+    /// How to print the result
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    pub format: Format,
+}
+
+impl FormatOption {
+    pub fn print<T: Serialize>(&self, report: &T, as_text: impl FnOnce(&T) -> String) -> io::Result<()> {
+        match self.format {
+            Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?),
+            Format::Table => {
+                let text = as_text(report);
+                text.trim_end().lines().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))
+            }
+        }
+    }
+}
+
+/// Names come from the database, and must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}

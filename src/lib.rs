@@ -1,0 +1,10 @@
+//! The inside of `retentiond`. This is no public API: the product's interface is its command line, policy file,
+//! metrics and archive format.
+//!
+//! A module imports only those below it in this order: `cli`, `daemon`, `http`, `retention`, `audit`, `mongo`,
+//! `archive`, `policy`.
+#![doc(hidden)]
+
+pub mod cli;
+pub mod mongo;
+pub mod policy;

@@ -1,0 +1,181 @@
+//! The connection, and the few ways in which commands are sent over it.
+
+use std::{future::IntoFuture, time::Duration};
+
+use bson::{Document, RawDocumentBuf};
+use futures::TryStreamExt;
+use mongodb::{
+    Client,
+    options::{ClientOptions, ConnectionString, ReadPreference, SelectionCriteria},
+};
+
+use super::MongoError;
+use crate::policy::{Namespace, Secret};
+
+/// For commands whose cost does not depend on the data.
+pub(super) const QUICK: Duration = Duration::from_secs(30);
+/// Time for the server to report its own time-out before we stop waiting.
+const GRACE: Duration = Duration::from_secs(10);
+const SERVER_SELECTION: Duration = Duration::from_secs(5);
+/// Other drivers' options that this one refuses. We set our own deadlines, so dropping them changes nothing.
+const FOREIGN_OPTIONS: [&str; 5] =
+    ["timeoutms", "sockettimeoutms", "waitqueuetimeoutms", "waitqueuemultiple", "uuidrepresentation"];
+
+#[derive(Clone)]
+pub struct Mongo {
+    pub(super) client: Client,
+}
+
+/// Checks a URI without the network.
+pub fn check_uri(uri: &Secret) -> Result<(), MongoError> {
+    parse_uri(uri).map(drop)
+}
+
+fn parse_uri(uri: &Secret) -> Result<ConnectionString, MongoError> {
+    let text = uri.expose();
+    let (login, rest) = text.rsplit_once('@').unwrap_or(("", text));
+    let (address, options) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_kept = |option: &&str| {
+        let name = option.split('=').next().unwrap_or_default().to_lowercase();
+        !option.is_empty() && !FOREIGN_OPTIONS.contains(&name.as_str())
+    };
+    let options: Vec<&str> = options.split('&').filter(is_kept).collect();
+    let (at, mark) = (if login.is_empty() { "" } else { "@" }, if options.is_empty() { "" } else { "?" });
+    let public = format!("{address}{mark}{}", options.join("&"));
+    ConnectionString::parse(format!("{login}{at}{public}")).map_err(|error| {
+        // The driver's message may quote any part of the URI, so it is taken from a copy without the login.
+        let error = match login.split_once("://") {
+            Some((scheme, _)) => ConnectionString::parse(format!("{scheme}://user:password@{public}")).err(),
+            None => Some(error).filter(|_| login.is_empty()),
+        };
+        let public_cause = error.map(|error| error.kind.to_string()).filter(|_| text.starts_with("mongodb") && !public.to_lowercase().contains("password="));
+        MongoError::Uri(public_cause.unwrap_or_else(|| {
+            "write it as mongodb://user:password@host:27017/?option=value, and percent-encode : / ? # [ ] @ % in the user and password".into()
+        }))
+    })
+}
+
+impl Mongo {
+    /// Prepares the connection. Apart from a `mongodb+srv` look-up, nothing is sent until the first command.
+    pub async fn connect(uri: &Secret) -> Result<Self, MongoError> {
+        let mut options = ClientOptions::parse(parse_uri(uri)?).await?;
+        options.app_name.get_or_insert_with(|| "retentiond".into());
+        options.server_selection_timeout.get_or_insert(SERVER_SELECTION);
+        // The guarantees decide these, whatever an application's URI asks for.
+        options.selection_criteria = Some(SelectionCriteria::ReadPreference(ReadPreference::Primary));
+        options.read_concern = None;
+        options.write_concern = None;
+        Ok(Self { client: Client::with_options(options)? })
+    }
+
+    /// Runs a command under a time limit. Write errors in the reply become errors.
+    pub(super) async fn command(
+        &self,
+        database: &str,
+        mut command: Document,
+        limit: Duration,
+    ) -> Result<Document, MongoError> {
+        command.insert("maxTimeMS", max_time_ms(limit));
+        let database = self.client.database(database);
+        let reply = within(limit, async move { database.run_command(command).await }).await?;
+        check_write(&reply)?;
+        Ok(reply)
+    }
+
+    /// Runs a command that opens a cursor, and collects all of it. The command must bound the result's size.
+    pub(super) async fn collect(
+        &self,
+        database: &str,
+        command: Document,
+        limit: Duration,
+    ) -> Result<Vec<Document>, MongoError> {
+        let documents = self.collect_raw(database, command, limit).await?;
+        documents.iter().map(|raw| Ok(bson::Utf8Lossy::<Document>::try_from(raw.as_ref())?.0)).collect()
+    }
+
+    pub(super) async fn collect_raw(
+        &self,
+        database: &str,
+        mut command: Document,
+        limit: Duration,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        command.insert("maxTimeMS", max_time_ms(limit));
+        let database = self.client.database(database);
+        within(limit, async move {
+            database.run_cursor_command(command).await?.with_type::<RawDocumentBuf>().try_collect().await
+        })
+        .await
+    }
+
+    pub(super) fn collection(&self, namespace: &Namespace) -> mongodb::Collection<RawDocumentBuf> {
+        self.client.database(&namespace.database).collection(&namespace.collection)
+    }
+}
+
+pub(super) fn max_time_ms(limit: Duration) -> i32 {
+    i32::try_from(limit.as_millis()).unwrap_or(i32::MAX)
+}
+
+/// Stops waiting a little after `limit`. The work has a task of its own, because a driver future must not be
+/// dropped midway; a write that we stopped waiting for may still happen.
+pub(super) async fn within<T, E, W>(limit: Duration, work: W) -> Result<T, MongoError>
+where
+    T: Send + 'static,
+    E: Into<MongoError> + Send + 'static,
+    W: IntoFuture<Output = Result<T, E>, IntoFuture: Send + 'static>,
+{
+    match tokio::time::timeout(limit + GRACE, tokio::spawn(work.into_future())).await {
+        Ok(Ok(result)) => result.map_err(Into::into),
+        Ok(Err(_)) => Err(MongoError::Reply("the driver stopped".into())),
+        Err(_) => Err(MongoError::Deadline(limit + GRACE)),
+    }
+}
+
+/// A write command reports failure inside a reply that says `ok: 1`.
+pub(super) fn check_write(reply: &Document) -> Result<(), MongoError> {
+    let first_error = reply.get_array("writeErrors").ok().and_then(|errors| errors.first()?.as_document());
+    match first_error.or(reply.get_document("writeConcernError").ok()) {
+        Some(error) => Err(MongoError::server(
+            error.get_i32("code").unwrap_or_default(),
+            error.get_str("codeName").unwrap_or_default(),
+            error.get_str("errmsg").unwrap_or_default(),
+            false,
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Servers send counts as any of the three number types.
+pub(super) fn number(document: &Document, key: &str) -> Option<i64> {
+    match document.get(key)? {
+        bson::Bson::Int32(number) => Some((*number).into()),
+        bson::Bson::Int64(number) => Some(*number),
+        bson::Bson::Double(number) => Some(*number as i64),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_drivers_time_outs_are_accepted() {
+        check_uri(&Secret::new("mongodb://u:p@127.0.0.1/?socketTimeoutMS=5&w=majority&timeoutMS=9\n")).unwrap();
+    }
+
+    #[test]
+    fn a_bad_uri_never_shows_its_password() {
+        for uri in [
+            "mongodb://u:hunter2@127.0.0.1/?bogus=1",
+            "mongodb://u:hun/ter2@127.0.0.1",
+            "u:hunter2@127.0.0.1",
+            "mongodb://u:hunter2%@127.0.0.1",
+        ] {
+            let error = check_uri(&Secret::new(uri)).unwrap_err().to_string();
+            assert!(!error.contains("ter2"), "{error}");
+        }
+        let error = check_uri(&Secret::new("mongodb://u:p@127.0.0.1/?bogus=1")).unwrap_err();
+        assert!(error.to_string().contains("bogus"), "{error}");
+    }
+}

@@ -1,0 +1,66 @@
+//! What kind of server this is, and its clock.
+
+use std::time::Duration;
+
+use bson::doc;
+
+use super::{
+    Mongo, MongoError,
+    client::{QUICK, number},
+};
+use crate::policy::Moment;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topology {
+    Standalone,
+    ReplicaSet,
+    Sharded,
+}
+
+/// Major and minor version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32);
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub topology: Topology,
+    pub version: Version,
+    pub replica_set: Option<String>,
+    /// The server's clock, from which every cutoff is taken.
+    pub now: Moment,
+    /// How far that clock is from the host's, beyond what the round trip explains.
+    pub skew: Duration,
+}
+
+impl Mongo {
+    pub async fn server(&self) -> Result<Server, MongoError> {
+        let build = self.command("admin", doc! { "buildInfo": 1 }, QUICK).await?;
+        let mut parts = build.get_str("version")?.split('.').map(|part| part.parse().unwrap_or(0));
+        let sent = Moment::host_now();
+        let hello = self.command("admin", doc! { "hello": 1 }, QUICK).await?;
+        let now = Moment::from(*hello.get_datetime("localTime")?);
+        let replica_set = hello.get_str("setName").ok().map(str::to_owned);
+        let topology = match (hello.get_str("msg"), &replica_set) {
+            (Ok("isdbgrid"), _) => Topology::Sharded,
+            (_, Some(_)) => Topology::ReplicaSet,
+            _ => Topology::Standalone,
+        };
+        let version = Version(parts.next().unwrap_or(0), parts.next().unwrap_or(0));
+        let skew = now.since(Moment::host_now()).max(sent.since(now));
+        Ok(Server { topology, version, replica_set, now, skew })
+    }
+
+    /// Counts up to `most` matches of `query`, reading the hinted index.
+    pub async fn count_up_to(
+        &self,
+        namespace: &crate::policy::Namespace,
+        query: bson::Document,
+        index: &str,
+        most: u64,
+    ) -> Result<u64, MongoError> {
+        let limit = i64::try_from(most).unwrap_or(i64::MAX);
+        let command = doc! { "count": &namespace.collection, "query": query, "hint": index, "limit": limit };
+        let reply = self.command(&namespace.database, command, QUICK).await?;
+        Ok(number(&reply, "n").unwrap_or(0).unsigned_abs())
+    }
+}

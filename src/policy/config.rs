@@ -1,0 +1,93 @@
+//! The validated settings.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Policy, SecretSource};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub uri: SecretSource,
+    pub daemon: DaemonSettings,
+    pub audit: AuditSettings,
+    pub archives: BTreeMap<String, Arc<ArchiveConfig>>,
+    pub policies: Vec<Arc<Policy>>,
+}
+
+impl Config {
+    /// Default settings and no policies, for `--uri`.
+    pub fn for_uri(uri: SecretSource) -> Self {
+        Self {
+            uri,
+            daemon: DaemonSettings::default(),
+            audit: AuditSettings::default(),
+            archives: BTreeMap::new(),
+            policies: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DaemonSettings {
+    pub listen: SocketAddr,
+    pub interval: Duration,
+    pub control_database: String,
+    /// How long a silent holder keeps a collection.
+    pub lease: Duration,
+    /// Collections exported or deleted from at once.
+    pub concurrency: usize,
+    pub max_clock_skew: Duration,
+    pub log_format: LogFormat,
+}
+
+impl Default for DaemonSettings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 9478).into(),
+            interval: Duration::from_secs(60),
+            control_database: "retentiond".into(),
+            lease: Duration::from_secs(15),
+            concurrency: 4,
+            max_clock_skew: Duration::from_secs(300),
+            log_format: LogFormat::Text,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug)]
+pub struct AuditSettings {
+    /// Collections inspected at once.
+    pub concurrency: usize,
+    pub query_timeout: Duration,
+    /// Counting stops here, and the count is then marked as not exact.
+    pub count_limit: u64,
+}
+
+impl Default for AuditSettings {
+    fn default() -> Self {
+        Self { concurrency: 8, query_timeout: Duration::from_secs(5), count_limit: 100_000 }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ArchiveConfig {
+    pub name: String,
+    pub location: Location,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Location {
+    Folder(PathBuf),
+}

@@ -1,0 +1,64 @@
+//! Errors in a policy file, shown with file, line and the mend.
+
+use std::{ops::Range, path::PathBuf};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+const SECRET_HINTS: [&str; 8] = ["uri", "mongodb:", "mongodb+", "@", "secret", "key", "token", "pass"];
+
+/// Ready to print after `error: `.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PolicyError(String);
+
+impl PolicyError {
+    pub fn at_place(place: &str, problem: &str, mend: &str) -> Self {
+        Self(format!("{problem}\n  --> {place}\n   = help: {mend}"))
+    }
+}
+
+/// One file's text, which turns spans into errors.
+pub(super) struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    fn line_number(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+    }
+
+    fn line_around(&self, offset: usize) -> Range<usize> {
+        let offset = self.text.floor_char_boundary(offset);
+        let start = self.text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
+        start..self.text[offset..].find(['\r', '\n']).map_or(self.text.len(), |length| offset + length)
+    }
+
+    pub fn place(&self, span: &Range<usize>) -> String {
+        let line = self.line_around(span.start);
+        let column = self.text[line.start..self.text.floor_char_boundary(span.start)].chars().count() + 1;
+        format!("{}:{}:{column}", self.path.display(), self.line_number(span.start))
+    }
+
+    pub fn error(&self, span: Range<usize>, problem: &str, mend: &str) -> PolicyError {
+        let line = self.line_around(span.start);
+        let text = &self.text[line.clone()];
+        let lowercase = text.to_lowercase();
+        if SECRET_HINTS.iter().any(|hint| lowercase.contains(hint)) {
+            // Parsers quote the value that they did not expect.
+            let problem = match (problem.find('"'), problem.rfind('"')) {
+                (Some(open), Some(close)) if open < close => format!("{}...{}", &problem[..=open], &problem[close..]),
+                _ => problem.to_owned(),
+            };
+            return PolicyError::at_place(&self.place(&span), &problem, mend);
+        }
+        let within = |offset: usize| text.floor_char_boundary(offset.saturating_sub(line.start));
+        let path = self.path.display().to_string();
+        let snippet = Snippet::source(text)
+            .line_start(self.line_number(span.start))
+            .path(&path)
+            .annotation(AnnotationKind::Primary.span(within(span.start)..within(span.end)).label(mend));
+        let rendered = Renderer::plain().render(&[Level::ERROR.primary_title(problem).element(snippet)]);
+        PolicyError(rendered.trim_start_matches("error: ").to_owned())
+    }
+}

@@ -1,0 +1,78 @@
+//! The policy file as it is written, with the place of each value.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+pub type Text = Option<Spanned<String>>;
+pub type List = Option<Spanned<Vec<Spanned<String>>>>;
+/// Any type, so that `retain = 90` gets our message rather than the parser's.
+pub type Quantity = Option<Spanned<Value>>;
+pub type Count = Option<Spanned<i64>>;
+pub type Switch = Option<Spanned<bool>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub include: List,
+    pub mongodb: Option<Spanned<Mongodb>>,
+    pub daemon: Option<Spanned<Daemon>>,
+    pub audit: Option<Spanned<Audit>>,
+    #[serde(default)]
+    pub archives: BTreeMap<Spanned<String>, Archive>,
+    #[serde(default)]
+    pub policy: Vec<Spanned<Policy>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mongodb {
+    pub uri: Text,
+    pub uri_file: Text,
+    pub uri_env: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Daemon {
+    pub listen: Text,
+    pub interval: Quantity,
+    pub control_database: Text,
+    pub lease: Quantity,
+    pub concurrency: Count,
+    pub max_clock_skew: Quantity,
+    pub log_format: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Audit {
+    pub concurrency: Count,
+    pub query_timeout: Quantity,
+    pub count_limit: Count,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Archive {
+    pub url: Spanned<String>,
+    pub format: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    pub name: Spanned<String>,
+    pub collections: Spanned<Vec<Spanned<String>>>,
+    pub expiry: Spanned<String>,
+    pub time_field: Text,
+    pub time_format: Text,
+    pub retain: Quantity,
+    pub archive: Text,
+    pub delete: Switch,
+    pub filter: Text,
+    pub batch_size: Quantity,
+    pub batch_age: Quantity,
+    pub sweep_documents: Count,
+}

@@ -1,0 +1,158 @@
+//! Patterns over collection names: `*` and `?`, with a backslash before one that is meant literally.
+
+use std::{fmt, str::FromStr};
+
+use super::{Namespace, namespace::BadNamespace};
+
+/// The two halves match apart, so `*` in the database's half never crosses into the collection's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    text: String,
+    database: Half,
+    collection: Half,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Half {
+    Literal(String),
+    Glob(glob::Pattern),
+}
+
+impl Half {
+    fn parse(text: &str) -> Result<Self, BadNamespace> {
+        let (mut literal, mut glob) = (String::new(), String::new());
+        let mut is_glob = false;
+        let mut chars = text.chars().peekable();
+        while let Some(next) = chars.next() {
+            if matches!(next, '*' | '?') {
+                is_glob = true;
+                // The glob crate gives `**` a meaning for paths.
+                if !(next == '*' && glob.ends_with('*')) {
+                    glob.push(next);
+                }
+                continue;
+            }
+            let plain = match next {
+                '\\' => chars.next_if(|c| matches!(c, '*' | '?' | '\\' | ' ')).unwrap_or(next),
+                other => other,
+            };
+            literal.push(plain);
+            glob.push_str(&glob::Pattern::escape(&plain.to_string()));
+        }
+        if is_glob {
+            glob::Pattern::new(&glob).map(Self::Glob).map_err(|_| BadNamespace)
+        } else {
+            Ok(Self::Literal(literal))
+        }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Literal(literal) => literal == name,
+            Self::Glob(glob) => glob.matches(name),
+        }
+    }
+
+    fn literal(&self) -> Option<&str> {
+        match self {
+            Self::Literal(literal) => Some(literal),
+            Self::Glob(_) => None,
+        }
+    }
+}
+
+impl Pattern {
+    /// The text of the pattern that matches `namespace` and nothing else.
+    pub fn escape(namespace: &Namespace) -> String {
+        let escape = |name: &str| {
+            let last = name.chars().count().saturating_sub(1);
+            let mut text = String::new();
+            for (index, c) in name.chars().enumerate() {
+                if matches!(c, '*' | '?' | '\\') || (c == ' ' && (index == 0 || index == last)) {
+                    text.push('\\');
+                }
+                text.push(c);
+            }
+            text
+        };
+        format!("{}.{}", escape(&namespace.database), escape(&namespace.collection))
+    }
+
+    pub fn matches(&self, namespace: &Namespace) -> bool {
+        self.database.matches(&namespace.database) && self.collection.matches(&namespace.collection)
+    }
+
+    pub fn matches_database(&self, database: &str) -> bool {
+        self.database.matches(database)
+    }
+
+    /// The database, if the pattern names exactly one.
+    pub fn literal_database(&self) -> Option<&str> {
+        self.database.literal()
+    }
+
+    /// The collection, if the pattern names exactly one in each database.
+    pub fn literal_collection(&self) -> Option<&str> {
+        self.collection.literal()
+    }
+}
+
+/// Drops stray spaces, but not one that a backslash protects.
+fn trim_unescaped(text: &str) -> &str {
+    let text = text.trim_start();
+    let trimmed = text.trim_end();
+    if trimmed.ends_with('\\') && text[trimmed.len()..].starts_with(' ') { &text[..=trimmed.len()] } else { trimmed }
+}
+
+impl FromStr for Pattern {
+    type Err = BadNamespace;
+    fn from_str(text: &str) -> Result<Self, BadNamespace> {
+        let written: Namespace = text.parse()?;
+        let trimmed = format!("{}.{}", written.database.trim(), trim_unescaped(&written.collection));
+        let halves: Namespace = trimmed.parse()?;
+        Ok(Self {
+            text: trimmed,
+            database: Half::parse(&halves.database)?,
+            collection: Half::parse(&halves.collection)?,
+        })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, namespace: &str) -> bool {
+        pattern.parse::<Pattern>().unwrap().matches(&namespace.parse().unwrap())
+    }
+
+    #[test]
+    fn a_star_stays_in_its_half() {
+        assert!(matches("tenant_*.events", "tenant_7.events"));
+        assert!(!matches("tenant_*.events", "tenant_7.old.events"));
+        assert!(matches(" shop.** ", "shop.a/b.c"));
+        assert!(!matches("shop.Events", "shop.events"));
+    }
+
+    #[test]
+    fn brackets_are_plain_text() {
+        assert!(matches("db.logs[1]*", "db.logs[1]"));
+        assert!(!matches("db.logs[1]*", "db.logs1"));
+    }
+
+    #[test]
+    fn an_escaped_name_matches_only_itself() {
+        for name in ["a*", "a?", "a\\*", "a ", " a", "a\\"] {
+            let namespace = Namespace::new("db", name);
+            let pattern: Pattern = Pattern::escape(&namespace).parse().unwrap();
+            assert!(pattern.matches(&namespace), "{name}");
+            assert_eq!(pattern.literal_collection(), Some(name));
+        }
+    }
+}

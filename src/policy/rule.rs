@@ -1,0 +1,88 @@
+//! One validated policy.
+
+use std::{sync::Arc, time::Duration};
+
+use bson::Document;
+use serde::Serialize;
+
+use super::{ArchiveConfig, Filter, Namespace, Pattern, TimeField, TimeFormat};
+
+/// Who removes a document.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Expiry {
+    Ttl,
+    Managed,
+    External,
+    Never,
+}
+
+impl Expiry {
+    pub const NAMES: [(&'static str, Self); 4] =
+        [("ttl", Self::Ttl), ("managed", Self::Managed), ("external", Self::External), ("never", Self::Never)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, expiry)| *expiry == self).map_or("", |(name, _)| name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum ArchiveChoice {
+    /// Nothing is exported. Under `managed`, this was asked for by name.
+    None,
+    Store(Arc<ArchiveConfig>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub name: String,
+    pub collections: Vec<Pattern>,
+    pub expiry: Expiry,
+    /// Absent where the collection supplies its own.
+    pub time_field: Option<String>,
+    pub time_format: TimeFormat,
+    /// Absent only under `never`.
+    pub retain: Option<Duration>,
+    pub archive: ArchiveChoice,
+    pub delete: bool,
+    pub filter: Option<Filter>,
+    /// Bytes of BSON at which a batch closes.
+    pub batch_size: usize,
+    /// The shortest time between two small batches.
+    pub batch_age: Duration,
+    /// Documents behind the checkpoint that one cycle compares with the archive.
+    pub sweep_documents: u64,
+}
+
+impl Policy {
+    pub fn covers(&self, namespace: &Namespace) -> bool {
+        self.collections.iter().any(|pattern| pattern.matches(namespace))
+    }
+
+    pub fn store(&self) -> Option<&Arc<ArchiveConfig>> {
+        match &self.archive {
+            ArchiveChoice::Store(archive) => Some(archive),
+            ArchiveChoice::None => None,
+        }
+    }
+
+    /// Whether the daemon does more than audit.
+    pub fn has_work(&self) -> bool {
+        self.delete || self.store().is_some()
+    }
+
+    /// The filter as a query, empty if there is none.
+    pub fn query(&self) -> Document {
+        self.filter.as_ref().map(|filter| filter.query().clone()).unwrap_or_default()
+    }
+
+    /// The time field, given the one that a time series or clustered collection supplies.
+    pub fn time(&self, supplied: Option<&str>) -> Option<TimeField> {
+        let path = self.time_field.as_deref().or(supplied)?;
+        Some(TimeField { path: path.to_owned(), format: self.time_format })
+    }
+
+    pub(super) fn may_overlap(&self, other: &Self) -> bool {
+        !matches!((&self.filter, &other.filter), (Some(a), Some(b)) if a.excludes(b))
+    }
+}

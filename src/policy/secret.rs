@@ -1,0 +1,64 @@
+//! Values that must not reach a log, and where they come from.
+
+use std::{env, fmt, fs, path::PathBuf};
+
+use super::PolicyError;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Editors add a byte-order mark and a last newline, which are no part of the value.
+    pub fn new(text: &str) -> Self {
+        Self(text.trim_start_matches('\u{feff}').trim().to_owned())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+/// Read only when needed, so that a command can run without the secrets that it does not use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SecretSource {
+    /// Where it was set, such as `retentiond.toml:3:7`.
+    pub place: String,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Inline(Secret),
+    File(PathBuf),
+    Environment(String),
+}
+
+impl SecretSource {
+    pub fn inline(place: &str, text: &str) -> Self {
+        Self { place: place.to_owned(), origin: Origin::Inline(Secret::new(text)) }
+    }
+
+    pub fn read(&self) -> Result<Secret, PolicyError> {
+        let fail = |problem: String, mend: &str| PolicyError::at_place(&self.place, &problem, mend);
+        let secret =
+            match &self.origin {
+                Origin::Inline(secret) => secret.clone(),
+                Origin::File(path) => Secret::new(&fs::read_to_string(path).map_err(|error| {
+                    fail(format!("cannot read {}: {error}", path.display()), "save it as UTF-8, readable by this user")
+                })?),
+                Origin::Environment(name) => Secret::new(&env::var(name).map_err(|_| {
+                    fail(format!("the environment variable {name} is not set"), "set it for this process")
+                })?),
+            };
+        if secret.0.is_empty() {
+            return Err(fail("the value is empty".into(), "give it a value, or remove the setting"));
+        }
+        Ok(secret)
+    }
+}

@@ -1,0 +1,253 @@
+//! Turns the files as written into settings, or says what is wrong with them.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    net::SocketAddr,
+    ops::{Range, RangeInclusive},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use toml::{Spanned, Value};
+
+use super::{
+    ArchiveConfig, AuditSettings, Config, DaemonSettings, Location, LogFormat, Policy, PolicyError, SecretSource,
+    duration::{BareM, DurationError, format_duration, parse_duration},
+    error::Source,
+    file::{self, Count, File, Quantity, Text},
+    secret::{Origin, Secret},
+    validate_policy,
+};
+
+type Parsed = (Source, File);
+pub(super) type Checked<T> = Result<T, PolicyError>;
+
+pub(super) fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
+    let files: Vec<&Parsed> = [main].into_iter().chain(included).collect();
+    let uri = match only_one(&files, "mongodb", |file| &file.mongodb)? {
+        Some((source, table)) => {
+            let keys = table.get_ref();
+            source.secret("uri", [&keys.uri, &keys.uri_file, &keys.uri_env])?.ok_or_else(|| {
+                source.error(table.span(), "[mongodb] does not say where to connect", "add uri, uri_file or uri_env")
+            })?
+        }
+        None => {
+            return Err(main.0.error(
+                0..0,
+                "there is no [mongodb] table",
+                "add [mongodb] with uri = \"mongodb://127.0.0.1:27017\"",
+            ));
+        }
+    };
+    let mut config = Config::for_uri(uri);
+    if let Some((source, table)) = only_one(&files, "daemon", |file| &file.daemon)? {
+        config.daemon = daemon(source, table.get_ref())?;
+    }
+    if let Some((source, table)) = only_one(&files, "audit", |file| &file.audit)? {
+        config.audit = audit(source, table.get_ref())?;
+    }
+    config.archives = archives(&files)?;
+    for (source, file) in &files {
+        for written in &file.policy {
+            let policy: Policy = validate_policy::validate(source, written, &config)?;
+            config.policies.push(Arc::new(policy));
+        }
+    }
+    Ok(config)
+}
+
+fn only_one<'a, T>(
+    files: &[&'a Parsed],
+    name: &str,
+    table: impl Fn(&'a File) -> &'a Option<Spanned<T>>,
+) -> Checked<Option<(&'a Source, &'a Spanned<T>)>> {
+    let mut found = files.iter().filter_map(|(source, file)| Some((source, table(file).as_ref()?)));
+    match (found.next(), found.next()) {
+        (Some((first, _)), Some((source, again))) => Err(source.error(
+            again.span(),
+            &format!("[{name}] is already set in {}", first.path.display()),
+            "keep one of the two",
+        )),
+        (first, _) => Ok(first),
+    }
+}
+
+fn daemon(source: &Source, table: &file::Daemon) -> Checked<DaemonSettings> {
+    let default = DaemonSettings::default();
+    let seconds = Duration::from_secs;
+    let listen = table.listen.as_ref().map(|text| {
+        let address = text.get_ref().trim().replace("localhost:", "127.0.0.1:");
+        address.parse::<SocketAddr>().map_err(|_| {
+            source.error(text.span(), "`listen` is not an address with a port", "write it as \"127.0.0.1:9478\"")
+        })
+    });
+    let control_database = table.control_database.as_ref().map(|text| {
+        let name = text.get_ref().trim();
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+        if is_plain && (1..64).contains(&name.len()) && !["admin", "config", "local"].contains(&name) {
+            return Ok(name.to_owned());
+        }
+        Err(source.error(
+            text.span(),
+            "`control_database` cannot have this name",
+            "name a database of its own, in letters, digits, _ and -",
+        ))
+    });
+    let formats = [("text", LogFormat::Text), ("json", LogFormat::Json)];
+    Ok(DaemonSettings {
+        listen: listen.transpose()?.unwrap_or(default.listen),
+        interval: source.at_least("interval", &table.interval, Duration::from_millis(100))?.unwrap_or(default.interval),
+        control_database: control_database.transpose()?.unwrap_or(default.control_database),
+        lease: source.at_least("lease", &table.lease, seconds(2))?.unwrap_or(default.lease),
+        concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),
+        max_clock_skew: source
+            .at_least("max_clock_skew", &table.max_clock_skew, seconds(1))?
+            .unwrap_or(default.max_clock_skew),
+        log_format: source.optional_choice("log_format", &table.log_format, &formats)?.unwrap_or_default(),
+    })
+}
+
+fn audit(source: &Source, table: &file::Audit) -> Checked<AuditSettings> {
+    let default = AuditSettings::default();
+    Ok(AuditSettings {
+        concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),
+        query_timeout: source
+            .at_least("query_timeout", &table.query_timeout, Duration::from_millis(1))?
+            .unwrap_or(default.query_timeout),
+        count_limit: source.count("count_limit", &table.count_limit, 1..=1_000_000_000)?.unwrap_or(default.count_limit),
+    })
+}
+
+fn archives(files: &[&Parsed]) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> {
+    let mut archives = BTreeMap::new();
+    for (source, file) in files {
+        for (key, table) in &file.archives {
+            let name = key.get_ref().trim().to_owned();
+            if name.eq_ignore_ascii_case("none") || archives.contains_key(&name) {
+                return Err(source.error(
+                    key.span(),
+                    &format!("the archive name `{name}` is taken"),
+                    "choose another name",
+                ));
+            }
+            source.optional_choice("format", &table.format, &[("bson", ())])?;
+            let location = location(source, &table.url)?;
+            archives.insert(name.clone(), Arc::new(ArchiveConfig { name, location }));
+        }
+    }
+    Ok(archives)
+}
+
+fn location(source: &Source, written: &Spanned<String>) -> Checked<Location> {
+    let text = written.get_ref().trim();
+    let folder = if text.contains("://") {
+        url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
+    } else {
+        Some(source.folder().join(text)).filter(|_| !text.is_empty())
+    };
+    folder
+        .map(Location::Folder)
+        .ok_or_else(|| source.error(written.span(), "`url` does not name a folder", "write a path, or file:///path"))
+}
+
+/// Readers for each kind of value. All forgive stray spaces.
+impl Source {
+    pub(super) fn choice<T: Copy>(&self, key: &str, written: &Spanned<String>, choices: &[(&str, T)]) -> Checked<T> {
+        let text = written.get_ref().trim().replace(['-', ' '], "_");
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
+        chosen.map(|(_, value)| *value).ok_or_else(|| {
+            let names: Vec<String> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+            self.error(
+                written.span(),
+                &format!("`{key}` has an unknown value"),
+                &format!("write one of {}", names.join(", ")),
+            )
+        })
+    }
+
+    pub(super) fn optional_choice<T: Copy>(
+        &self,
+        key: &str,
+        written: &Text,
+        choices: &[(&str, T)],
+    ) -> Checked<Option<T>> {
+        written.as_ref().map(|text| self.choice(key, text, choices)).transpose()
+    }
+
+    pub(super) fn duration(&self, key: &str, written: &Quantity, bare_m: BareM) -> Checked<Option<Duration>> {
+        let Some(written) = written else { return Ok(None) };
+        let parsed = match written.get_ref() {
+            Value::String(text) => parse_duration(text, bare_m),
+            Value::Integer(number) => parse_duration(&number.to_string(), bare_m),
+            Value::Float(number) => parse_duration(&number.to_string(), bare_m),
+            _ => Err(DurationError::Malformed),
+        };
+        parsed.map(Some).map_err(|error| self.error(written.span(), &format!("`{key}` {error}"), &error.mend()))
+    }
+
+    pub(super) fn at_least(&self, key: &str, written: &Quantity, least: Duration) -> Checked<Option<Duration>> {
+        match self.duration(key, written, BareM::Minutes)? {
+            Some(duration) if duration < least => Err(self.error(
+                span_of(written),
+                &format!("`{key}` is too short"),
+                &format!("write \"{}\" or more", format_duration(least)),
+            )),
+            duration => Ok(duration),
+        }
+    }
+
+    pub(super) fn count<T: TryFrom<i64>>(
+        &self,
+        key: &str,
+        written: &Count,
+        allowed: RangeInclusive<i64>,
+    ) -> Checked<Option<T>> {
+        let Some(written) = written else { return Ok(None) };
+        let count =
+            Some(*written.get_ref()).filter(|count| allowed.contains(count)).and_then(|count| T::try_from(count).ok());
+        count.map(Some).ok_or_else(|| {
+            self.error(
+                written.span(),
+                &format!("`{key}` is out of range"),
+                &format!("write a number from {} to {}", allowed.start(), allowed.end()),
+            )
+        })
+    }
+
+    /// A secret given as `key`, `key_file` or `key_env`.
+    pub(super) fn secret(&self, key: &str, [inline, file, variable]: [&Text; 3]) -> Checked<Option<SecretSource>> {
+        let mut given = [
+            inline.as_ref().map(|text| (text.span(), Origin::Inline(Secret::new(text.get_ref())))),
+            file.as_ref().map(|text| (text.span(), Origin::File(self.secret_path(text.get_ref().trim())))),
+            variable.as_ref().map(|text| (text.span(), Origin::Environment(text.get_ref().trim().to_owned()))),
+        ]
+        .into_iter()
+        .flatten();
+        let first = given.next();
+        if let Some((span, _)) = given.next() {
+            return Err(self.error(
+                span,
+                &format!("`{key}` is given twice"),
+                &format!("keep one of {key}, {key}_file and {key}_env"),
+            ));
+        }
+        Ok(first.map(|(span, origin)| SecretSource { place: self.place(&span), origin }))
+    }
+
+    /// Outside systemd a credential is looked for beside the policy file, so that commands work by hand too.
+    fn secret_path(&self, written: &str) -> PathBuf {
+        let credential = ["$CREDENTIALS_DIRECTORY/", "${CREDENTIALS_DIRECTORY}/"]
+            .iter()
+            .find_map(|prefix| written.strip_prefix(prefix));
+        match (credential, env::var_os("CREDENTIALS_DIRECTORY")) {
+            (Some(name), Some(folder)) => PathBuf::from(folder).join(name),
+            (name, _) => self.folder().join(name.unwrap_or(written)),
+        }
+    }
+}
+
+pub(super) fn span_of<T>(written: &Option<Spanned<T>>) -> Range<usize> {
+    written.as_ref().map_or(0..0, Spanned::span)
+}

@@ -1,0 +1,200 @@
+//! Validates one `[[policy]]`: its values, then whether they agree with each other.
+
+use std::{ops::Range, time::Duration};
+
+use bytesize::ByteSize;
+use toml::Spanned;
+
+use super::{
+    ArchiveChoice, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat,
+    duration::BareM,
+    error::Source,
+    file::{self, Quantity, Text},
+    filter::is_field_path,
+    validate::{Checked, span_of},
+};
+
+const DEFAULT_BATCH_BYTES: usize = 8 << 20;
+const DEFAULT_SWEEP_DOCUMENTS: u64 = 50_000;
+const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
+
+pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &Config) -> Checked<Policy> {
+    let written = table.get_ref();
+    let name = written.name.get_ref().trim().to_owned();
+    if name.is_empty() || config.policies.iter().any(|other| other.name == name) {
+        return Err(source.error(
+            written.name.span(),
+            &format!("the policy name `{name}` is empty or taken"),
+            "give each policy a name of its own",
+        ));
+    }
+    let expiry = source.choice("expiry", &written.expiry, &Expiry::NAMES)?;
+    let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
+    let retain = source.duration("retain", &written.retain, bare_m)?;
+    let batch_age = source.duration("batch_age", &written.batch_age, BareM::Minutes)?;
+    let policy = Policy {
+        name,
+        collections: patterns(source, &written.collections, config)?,
+        expiry,
+        time_field: written.time_field.as_ref().map(|path| field_path(source, "time_field", path)).transpose()?,
+        time_format: source
+            .optional_choice("time_format", &written.time_format, &TimeFormat::NAMES)?
+            .unwrap_or_default(),
+        retain,
+        archive: archive(source, &written.archive, config)?,
+        delete: written.delete.as_ref().is_some_and(|delete| *delete.get_ref()),
+        filter: filter(source, &written.filter)?,
+        batch_size: batch_size(source, &written.batch_size)?,
+        batch_age: batch_age.unwrap_or_else(|| default_batch_age(config.daemon.interval, retain)),
+        sweep_documents: source
+            .count("sweep_documents", &written.sweep_documents, 1..=i64::MAX)?
+            .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
+    };
+    match contradiction(&policy, written) {
+        Some((span, problem, mend)) => Err(source.error(span, problem, mend)),
+        None => Ok(policy),
+    }
+}
+
+fn default_batch_age(interval: Duration, retain: Option<Duration>) -> Duration {
+    let by_interval = interval * 10;
+    retain.filter(|retain| !retain.is_zero()).map_or(by_interval, |retain| by_interval.min(retain / 4))
+}
+
+/// The first setting that disagrees with another: where, what is wrong, and the mend.
+fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize>, &'static str, &'static str)> {
+    let is = |expiry| policy.expiry == expiry;
+    let retain = policy.retain.unwrap_or_default();
+    [
+        (
+            !is(Expiry::Never) && policy.retain.is_none(),
+            written.expiry.span(),
+            "`retain` is missing, and there is no default retention",
+            "add it, such as retain = \"90d\"",
+        ),
+        (
+            is(Expiry::Never) && policy.retain.is_some(),
+            span_of(&written.retain),
+            "`retain` contradicts expiry = \"never\"",
+            "remove it, or choose another expiry",
+        ),
+        (
+            policy.delete && !is(Expiry::Managed),
+            span_of(&written.delete),
+            "`delete` needs expiry = \"managed\"",
+            "remove it, or let the daemon do the deleting",
+        ),
+        (
+            is(Expiry::Managed) && written.archive.is_none(),
+            written.expiry.span(),
+            "expiry = \"managed\" needs `archive`",
+            "name an archive, or write archive = \"none\" to delete with no copy",
+        ),
+        (
+            !is(Expiry::Managed) && policy.store().is_some(),
+            span_of(&written.archive),
+            "`archive` needs expiry = \"managed\"",
+            "remove it, or choose that expiry",
+        ),
+        (
+            is(Expiry::Ttl) && policy.time_format != TimeFormat::Date,
+            span_of(&written.time_format),
+            "TTL only acts on dates, so `time_format` contradicts it",
+            "use expiry = \"managed\" for this format",
+        ),
+        (
+            is(Expiry::Ttl) && retain > LONGEST_TTL,
+            span_of(&written.retain),
+            "`retain` is longer than a TTL can be",
+            "write \"24855d\" or less, or use expiry = \"managed\"",
+        ),
+        (
+            is(Expiry::Ttl) && retain.subsec_millis() > 0,
+            span_of(&written.retain),
+            "`retain` is finer than a TTL can be",
+            "write whole seconds",
+        ),
+    ]
+    .into_iter()
+    .find_map(|(applies, span, problem, mend)| applies.then_some((span, problem, mend)))
+}
+
+fn patterns(source: &Source, written: &Spanned<Vec<Spanned<String>>>, config: &Config) -> Checked<Vec<Pattern>> {
+    if written.get_ref().is_empty() {
+        return Err(source.error(
+            written.span(),
+            "`collections` is empty",
+            "list at least one, such as \"shop.orders\"",
+        ));
+    }
+    let pattern = |text: &Spanned<String>| {
+        let pattern = text
+            .get_ref()
+            .parse::<Pattern>()
+            .map_err(|error| source.error(text.span(), "this is not a collection's full name", &error.to_string()))?;
+        let named = Namespace::new(
+            pattern.literal_database().unwrap_or(""),
+            pattern.to_string().split_once('.').map_or("", |(_, collection)| collection),
+        );
+        if named.is_reserved(&config.daemon.control_database) {
+            return Err(source.error(
+                text.span(),
+                "a policy cannot cover admin, config, local, system.* or the control database",
+                "remove this entry",
+            ));
+        }
+        Ok(pattern)
+    };
+    written.get_ref().iter().map(pattern).collect()
+}
+
+fn field_path(source: &Source, key: &str, written: &Spanned<String>) -> Checked<String> {
+    let path = written.get_ref().trim();
+    if is_field_path(path) {
+        return Ok(path.to_owned());
+    }
+    Err(source.error(
+        written.span(),
+        &format!("`{key}` is not a field path"),
+        "write a name such as \"createdAt\" or \"meta.at\", with no $",
+    ))
+}
+
+fn archive(source: &Source, written: &Text, config: &Config) -> Checked<ArchiveChoice> {
+    let Some(written) = written else { return Ok(ArchiveChoice::None) };
+    let name = written.get_ref().trim();
+    match config.archives.get(name) {
+        Some(archive) => Ok(ArchiveChoice::Store(archive.clone())),
+        None if name.eq_ignore_ascii_case("none") => Ok(ArchiveChoice::None),
+        None => {
+            let known: String = config.archives.keys().map(|known| format!(", or write \"{known}\"")).collect();
+            Err(source.error(
+                written.span(),
+                &format!("there is no archive named `{name}`"),
+                &format!("add [archives.{name}]{known}"),
+            ))
+        }
+    }
+}
+
+fn filter(source: &Source, written: &Text) -> Checked<Option<Filter>> {
+    let Some(written) = written else { return Ok(None) };
+    let filter = Filter::parse(written.get_ref())
+        .map_err(|error| source.error(written.span(), "`filter` is not a valid query", &error.to_string()))?;
+    Ok(Some(filter).filter(|filter| !filter.query().is_empty()))
+}
+
+fn batch_size(source: &Source, written: &Quantity) -> Checked<usize> {
+    let Some(written) = written else { return Ok(DEFAULT_BATCH_BYTES) };
+    let text = written.get_ref().as_str().map(str::trim).filter(|text| text.ends_with(char::is_alphabetic));
+    let size = text
+        .and_then(|text| text.parse::<ByteSize>().ok())
+        .filter(|size| (ByteSize::kb(1)..=ByteSize::mib(128)).contains(size));
+    size.map(|size| size.as_u64() as usize).ok_or_else(|| {
+        source.error(
+            written.span(),
+            "`batch_size` is not a size from 1KiB to 128MiB",
+            "write it with a unit, such as \"8MiB\"",
+        )
+    })
+}
