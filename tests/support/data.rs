@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bson::{DateTime, Document, RawDocumentBuf, doc};
+use bson::{Bson, DateTime, Document, RawDocumentBuf, doc};
 use rand::distr::{Alphanumeric, SampleString};
 
 pub fn seconds_ago(seconds: i64) -> DateTime {
@@ -60,4 +60,15 @@ pub fn assert_same_documents(actual: &[RawDocumentBuf], expected: &[RawDocumentB
         surplus.len(),
         examples.join("\n")
     );
+}
+
+/// One Extended JSON document to a line.
+#[track_caller]
+pub fn parse_json_lines(text: &str) -> Vec<RawDocumentBuf> {
+    text.lines()
+        .map(|line| {
+            let json: serde_json::Value = serde_json::from_str(line).unwrap();
+            raw(Bson::try_from(json).unwrap().as_document().unwrap())
+        })
+        .collect()
 }

@@ -14,6 +14,7 @@
 mod archive;
 mod daemon;
 mod data;
+mod fail_point;
 mod process;
 mod program;
 mod sandbox;
@@ -24,7 +25,8 @@ mod wait;
 
 pub use archive::{Archive, split_documents};
 pub use daemon::{Daemon, Metrics, Response};
-pub use data::{aged_documents, assert_same_documents, days_ago, noise, raw, seconds_ago};
+pub use data::{aged_documents, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago};
+pub use fail_point::FailPoint;
 pub use process::{Output, Process};
 pub use program::retentiond;
 pub use sandbox::{free_port, temp_folder};
@@ -35,3 +37,17 @@ pub use wait::{PATIENCE, wait_for, wait_until};
 
 pub use bson::{Bson, DateTime, Document, RawDocumentBuf, doc, rawdoc};
 pub use nix::sys::signal::Signal;
+
+/// Makes two tests of each `fn(Scenario)`, since deletion takes another path where there are no transactions.
+macro_rules! on_each_topology {
+    ($($test:ident),+ $(,)?) => {
+        mod on_replica_set {
+            $(#[test] fn $test() { super::$test($crate::support::Scenario::new()) })+
+        }
+        mod on_standalone {
+            use $crate::support::{Scenario, standalone};
+            $(#[test] fn $test() { super::$test(Scenario::on(standalone())) })+
+        }
+    };
+}
+pub(crate) use on_each_topology;

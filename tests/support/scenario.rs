@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-use bson::{Document, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocumentBuf, doc};
 use mongodb::sync::{Client, Collection, Database};
 use tempfile::TempDir;
 
-use super::{Archive, Daemon, Output, Process, Server, free_port, replica_set, retentiond, temp_folder};
+use super::{
+    Archive, Daemon, Output, Process, Server, free_port, replica_set, retentiond, split_documents, temp_folder,
+};
 
 pub struct Scenario {
     pub client: Client,
@@ -101,6 +103,14 @@ impl Scenario {
 
     pub fn count(&self, collection: &str) -> u64 {
         self.collection(collection).count_documents(doc! {}).run().unwrap()
+    }
+
+    /// Sets fields of one document, which must exist.
+    #[track_caller]
+    pub fn edit(&self, collection: &str, id: impl Into<Bson>, fields: Document) {
+        let collection = self.collection(collection);
+        let update = collection.update_one(doc! { "_id": id.into() }, doc! { "$set": fields });
+        assert_eq!(update.run().unwrap().matched_count, 1);
     }
 
     /// The collection's documents, byte for byte.
@@ -211,6 +221,14 @@ impl Scenario {
     #[track_caller]
     pub fn run_once(&self) -> Output {
         self.run(&["run", "--once"])
+    }
+
+    /// What `archive find --output bson` gives for the collection, with these further arguments.
+    #[track_caller]
+    pub fn find_archived(&self, collection: &str, arguments: &[&str]) -> Vec<RawDocumentBuf> {
+        let namespace = self.namespace(collection);
+        let find = ["archive", "find", "--collection", &namespace, "--output", "bson"];
+        split_documents(&self.run(&[&find, arguments].concat()).expect_success().stdout_bytes)
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Process {

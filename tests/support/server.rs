@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
 use mongodb::sync::Client;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
@@ -144,6 +144,13 @@ impl Server {
     pub fn restart(&self) {
         self.launch();
         wait_until_writable(&self.client());
+        // Until it has reloaded its keys, it refuses the signed cluster time that older clients send.
+        if self.settings.auth && self.settings.replica_set {
+            wait_until("mongod signs its cluster time", || {
+                let reply = Bson::from(self.admin(doc! { "ping": 1 })).into_relaxed_extjson();
+                reply["$clusterTime"]["signature"]["keyId"].as_i64().is_some_and(|id| id != 0)
+            });
+        }
     }
 
     fn take_process(&self) -> Process {

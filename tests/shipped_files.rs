@@ -1,0 +1,56 @@
+//! The samples that users copy must load.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+fn project_files(pattern: &str) -> Vec<PathBuf> {
+    let root = glob::Pattern::escape(env!("CARGO_MANIFEST_DIR"));
+    glob::glob(&format!("{root}/{pattern}")).unwrap().map(Result::unwrap).collect()
+}
+
+#[track_caller]
+fn assert_loads(config: &Path, origin: &Path) {
+    let output = Process::run(retentiond(&["check", "--config"]).arg(config));
+    assert!(output.status.success(), "{}: {output}", origin.display());
+}
+
+#[test]
+fn every_sample_policy_file_loads() {
+    for pattern in ["config/*.toml", "examples/*.toml"] {
+        let files = project_files(pattern);
+        assert!(!files.is_empty(), "nothing matches {pattern}");
+        for file in files {
+            assert_loads(&file, &file);
+        }
+    }
+}
+
+#[test]
+fn every_whole_policy_file_in_the_manual_loads() {
+    let folder = temp_folder();
+    let config = folder.path().join("retentiond.toml");
+    let mut checked = 0;
+    for page in [project_files("README.md"), project_files("docs/**/*.md")].concat() {
+        for rest in fs::read_to_string(&page).unwrap().split("```toml").skip(1) {
+            let (block, _) = rest.split_once("```").unwrap();
+            if block.lines().any(|line| line.trim().starts_with("[mongodb]")) {
+                fs::write(&config, block).unwrap();
+                assert_loads(&config, &page);
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 0, "the manual shows no whole policy file");
+}
+
+#[test]
+fn the_default_policy_file_deletes_nothing() {
+    let text = fs::read_to_string(&project_files("config/retentiond.toml")[0]).unwrap();
+    let file: toml::Table = text.parse().unwrap();
+    let policies = file.get("policy").and_then(toml::Value::as_array);
+    for policy in policies.into_iter().flatten() {
+        assert_ne!(policy.get("delete"), Some(&true.into()), "{policy}");
+    }
+}
