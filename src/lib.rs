@@ -5,6 +5,8 @@
 //! `archive`, `policy`.
 #![doc(hidden)]
 
+pub mod audit;
 pub mod cli;
 pub mod mongo;
 pub mod policy;
+pub mod retention;

@@ -1,5 +1,7 @@
 //! The command line: a file for each command, arguments in and a report out.
 
+mod audit;
+mod audit_text;
 mod check;
 mod failure;
 mod logging;
@@ -24,6 +26,8 @@ struct Cli {
 enum Command {
     /// Validate the policy file, offline
     Check(check::Args),
+    /// Report what is overdue or never expires, and why; changes nothing
+    Audit(audit::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -46,5 +50,6 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check(args) => check::run(&args),
+        Command::Audit(args) => audit::run(&args).await,
     }
 }

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use bson::{Bson, Document, Uuid, doc};
 
-use super::{Mongo, MongoError, client::QUICK, code, server::Version};
+use super::{
+    Mongo, MongoError,
+    client::{QUICK, number},
+    code,
+    server::Version,
+};
 use crate::policy::{Filter, Namespace};
 
 /// The largest `expireAfterSeconds`. No value removes TTL from an index, so this one stands for "off".
@@ -38,6 +43,12 @@ impl Collection {
             Kind::Clustered => Some("_id"),
             _ => None,
         }
+    }
+
+    /// The longest stretch of time that one bucket of a time series covers.
+    pub fn bucket_span(&self) -> Option<Duration> {
+        let options = self.options.get_document("timeseries").ok()?;
+        Some(Duration::from_secs(number(options, "bucketMaxSpanSeconds").map_or(3600, i64::unsigned_abs)))
     }
 
     pub fn is_collated(&self) -> bool {
@@ -101,6 +112,13 @@ pub enum Direction {
     Descending,
 }
 
+impl Direction {
+    /// Old clients wrote any number, of any type.
+    pub fn of(value: &Bson) -> Self {
+        if value.to_string().contains('-') { Self::Descending } else { Self::Ascending }
+    }
+}
+
 impl Index {
     pub fn name(&self) -> &str {
         self.0.get_str("name").unwrap_or_default()
@@ -117,8 +135,7 @@ impl Index {
             return None;
         }
         let (field, direction) = key.iter().next()?;
-        let is_descending = direction.to_string().contains('-');
-        Some((field, if is_descending { Direction::Descending } else { Direction::Ascending }))
+        Some((field, Direction::of(direction)))
     }
 
     pub fn partial_filter(&self) -> Option<&Document> {

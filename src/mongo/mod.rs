@@ -3,6 +3,7 @@
 pub mod catalog;
 mod client;
 mod error;
+pub mod observe;
 pub mod server;
 
 pub use client::{Mongo, check_uri};

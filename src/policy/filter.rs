@@ -73,6 +73,11 @@ impl Filter {
         filter_logic::exclude_each_other(&self.0, &other.0)
     }
 
+    /// [`Self::excludes`] for queries that come from the server.
+    pub fn are_disjoint(a: &Document, b: &Document) -> bool {
+        filter_logic::exclude_each_other(a, b)
+    }
+
     /// True only if it is certain that every match of `narrow` is a match of `wide`.
     pub fn implies(narrow: &Document, wide: &Document) -> bool {
         filter_logic::implies(narrow, wide)

@@ -1,6 +1,7 @@
 //! The policy file and the pure decisions that follow from it.
 
 mod assign;
+mod code;
 mod config;
 mod duration;
 mod error;
@@ -19,6 +20,7 @@ mod validate;
 mod validate_policy;
 
 pub use assign::{Assignment, assign};
+pub use code::Code;
 pub use config::{ArchiveConfig, AuditSettings, Config, DaemonSettings, Location, LogFormat};
 pub use duration::format_duration;
 pub use error::PolicyError;

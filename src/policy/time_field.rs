@@ -15,7 +15,7 @@ const UNZONED_DOUBT: Duration = Duration::from_secs(36 * 3600);
 /// More than any offset, by which the order of ISO strings can differ from the order of their times.
 const OFFSET_SLACK: Duration = Duration::from_secs(48 * 3600);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeFormat {
     #[default]
@@ -52,6 +52,10 @@ impl TimeFormat {
         ("epoch_millis", Self::EpochMillis),
         ("objectid", Self::ObjectId),
     ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
 
     /// The earliest and latest instant that `value` can stand for.
     pub fn read(self, value: RawBsonRef<'_>) -> Option<(Moment, Moment)> {

@@ -1,0 +1,164 @@
+//! Whether policies and collections meet, and what could not be looked at.
+
+use super::{Code, Facts, Finding, Observation, Severity, Subject, fix};
+use crate::{
+    mongo::{
+        MongoError,
+        catalog::{Index, Kind},
+        code,
+    },
+    policy::{Config, Expiry, Namespace, Pattern, Policy, shell},
+};
+
+pub fn of_collection(facts: &Facts) -> Vec<Finding> {
+    let subject = &facts.subject;
+    let mut findings: Vec<Finding> =
+        subject.assignment.policies.iter().filter_map(|policy| obstacle(facts, policy)).collect();
+    findings.extend(subject.assignment.clash.iter().map(|(first, second)| {
+        let message = format!(
+            "The policies `{first}` and `{second}` may cover the same documents, so the daemon deletes nothing here."
+        );
+        let fix = "Give them filters that exclude each other, or take the collection out of one.";
+        subject.finding(Code::PolicyClash, Severity::Error, message, fix)
+    }));
+    findings.extend(unreadable(facts));
+    findings
+}
+
+/// What keeps a policy from working on this collection.
+fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
+    let (subject, name) = (&facts.subject, &policy.name);
+    let collection = &subject.collection;
+    if collection.kind == Kind::View {
+        // A glob is expected to sweep up a few views.
+        let is_named = policy.collections.iter().any(|pattern| named(pattern).as_ref() == Some(subject.namespace()));
+        let severity = if is_named { Severity::Error } else { Severity::Info };
+        let message = format!("Policy `{name}` does nothing here: this is a view, and holds no documents of its own.");
+        let source = collection.options.get_str("viewOn").unwrap_or_default();
+        return Some(subject.finding(Code::Unsupported, severity, message, format!("Put the policy on `{source}`.")));
+    }
+    if collection.is_gridfs && policy.has_work() {
+        let message =
+            format!("Policy `{name}` cannot archive or delete here: a GridFS file and its chunks must go together.");
+        let fix = "Delete files through a driver's GridFS API, and audit that with expiry = \"external\".";
+        return Some(subject.finding(Code::Unsupported, Severity::Error, message, fix));
+    }
+    if policy.expiry == Expiry::Never {
+        return None;
+    }
+    let Some(time) = policy.time(collection.own_time_field()) else {
+        let message =
+            format!("Policy `{name}` has no time_field, and this collection supplies none, so nothing expires.");
+        return Some(subject.finding(Code::TimeMissing, Severity::Error, message, "Add time_field to the policy."));
+    };
+    let needs_index = policy.expiry != Expiry::Ttl || policy.has_work() && !subject.ttls().is_empty();
+    let has_index = collection.own_time_field() == Some(&time.path)
+        || Index::for_time(&subject.indexes, &time.path, &policy.query()).is_some();
+    (facts.are_indexes_known && needs_index && !has_index).then(|| index_missing(subject, policy, &time.path))
+}
+
+fn index_missing(subject: &Subject, policy: &Policy, field: &str) -> Finding {
+    let (severity, effect) = match policy.has_work() {
+        true => (Severity::Error, "the daemon exports and deletes nothing here"),
+        false => (Severity::Warning, "the audit can count only while the collection is small"),
+    };
+    let message = format!("No usable index starts with `{field}`, so {effect}.");
+    let is_hidden_one = |index: &&Index| {
+        let mut visible = (*index).clone();
+        visible.0.remove("hidden").is_some() && Index::for_time(&[visible], field, &policy.query()).is_some()
+    };
+    let fix = match subject.indexes.iter().find(is_hidden_one) {
+        Some(index) => {
+            let command =
+                format!("{}.unhideIndex({});", shell::collection(subject.namespace()), shell::quote(index.name()));
+            fix::script("There is such an index, but it is hidden.", &command)
+        }
+        None => fix::script("This index has no TTL, and removes nothing.", &fix::create_time_index(subject, field)),
+    };
+    subject.finding(Code::TimeIndexMissing, severity, message, fix)
+}
+
+fn unreadable(facts: &Facts) -> Option<Finding> {
+    let subject = &facts.subject;
+    if let Some(error) = &facts.failure {
+        let severity = if subject.is_audited() { Severity::Error } else { Severity::Warning };
+        return Some(subject.finding(
+            Code::Unreadable,
+            severity,
+            format!("Could not inspect it: {error}."),
+            mend(error),
+        ));
+    }
+    let (message, fix) = if facts.counted().any(|(_, tally)| tally.is_cut_short) {
+        ("A count ran out of time, so the numbers are lower bounds.", RAISE_TIMEOUT)
+    } else if facts.counted().any(|(_, tally)| tally.is_sample && tally.overdue.is_empty()) {
+        (
+            "Nothing is overdue in the part that was read, but no visible index leads to the rest.",
+            "Index the filter's fields followed by the time field, or raise count_limit under [audit].",
+        )
+    } else {
+        return None;
+    };
+    Some(subject.finding(Code::Unreadable, Severity::Warning, message, fix))
+}
+
+const RAISE_TIMEOUT: &str = "Raise query_timeout under [audit], or audit when the server is less busy.";
+
+fn mend(error: &MongoError) -> &'static str {
+    match error.code() {
+        Some(code::UNAUTHORIZED) => "Grant this user the read role on the database.",
+        Some(code::MAX_TIME_EXPIRED) => RAISE_TIMEOUT,
+        _ => "Audit again. If it fails again, the server's log has the cause.",
+    }
+}
+
+/// The collection that a pattern names in full.
+pub fn named(pattern: &Pattern) -> Option<Namespace> {
+    Some(Namespace::new(pattern.literal_database()?, pattern.literal_collection()?))
+}
+
+/// Databases that could not be listed, and patterns that match nothing.
+pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
+    let patterns =
+        || config.policies.iter().flat_map(|policy| policy.collections.iter().map(move |pattern| (policy, pattern)));
+    let hides = |database: &Option<String>, pattern: &Pattern| match database {
+        Some(database) => pattern.matches_database(database),
+        None => pattern.literal_database().is_none(),
+    };
+    let mut findings = Vec::new();
+    for (database, error) in &observation.unlisted {
+        let message = match database {
+            Some(database) => format!("Could not list the collections of `{database}`: {error}."),
+            None => format!("Could not list the databases: {error}."),
+        };
+        let mut hidden: Vec<Option<Namespace>> =
+            patterns().filter(|(_, pattern)| hides(database, pattern)).map(|(_, pattern)| named(pattern)).collect();
+        hidden.sort();
+        hidden.dedup();
+        let matters = !hidden.is_empty() || config.policies.is_empty();
+        let severity = if matters { Severity::Error } else { Severity::Warning };
+        if hidden.is_empty() {
+            hidden.push(None);
+        }
+        findings.extend(
+            hidden.into_iter().map(|place| Finding::new(Code::Unreadable, severity, place, &message, mend(error))),
+        );
+    }
+    let existing = || observation.collections.iter().map(|facts| facts.subject.namespace());
+    for (policy, pattern) in patterns() {
+        if existing().any(|namespace| pattern.matches(namespace))
+            || observation.unlisted.iter().any(|(database, _)| hides(database, pattern))
+        {
+            continue;
+        }
+        let written = pattern.to_string();
+        let mut message = format!("`{written}` in policy `{}` matches no collection.", policy.name);
+        let distances = existing().map(|namespace| (strsim::osa_distance(&namespace.to_string(), &written), namespace));
+        if let Some((_, nearest)) = distances.min().filter(|(distance, _)| *distance <= 2) {
+            message += &format!(" Did you mean `{nearest}`?");
+        }
+        let fix = "Correct the name, unless the collection is yet to be created.";
+        findings.push(Finding::new(Code::PolicyUnmatched, Severity::Warning, named(pattern), message, fix));
+    }
+    findings
+}

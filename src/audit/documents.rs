@@ -1,0 +1,120 @@
+//! Documents that never expire, because of what their time field holds.
+
+use super::{
+    Code, Count, Evidence, Finding, Severity, Subject, Watch, fix,
+    words::{agree, capitalised, documents},
+};
+use crate::{
+    mongo::observe::{Mistyped, Tally},
+    policy::{
+        TimeFormat, all_of,
+        shell::{collection, quote},
+    },
+};
+
+pub fn findings(subject: &Subject, watch: &Watch, tally: &Tally) -> Vec<Finding> {
+    [wrong_type(subject, watch, &tally.mistyped), missing(subject, watch, tally)].into_iter().flatten().collect()
+}
+
+fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<Finding> {
+    let (size, time) = (mistyped.group.size, &watch.probe.time);
+    if size.count == 0 {
+        return None;
+    }
+    let number = |count: u64| Count { count, exact: true };
+    let types: Vec<String> = mistyped.types.iter().map(|(name, count)| format!("{} {name}", number(*count))).collect();
+    let mut message = format!(
+        "{} never {}: `{}` does not hold {} (found {}).",
+        capitalised(&documents(size)),
+        agree(size, "expires", "expire"),
+        time.path,
+        format_names(time.format).0,
+        types.join(", ")
+    );
+    let guess = |(format, count): (&TimeFormat, &u64)| {
+        let (one, many) = format_names(*format);
+        if *count == 1 { format!("1 looks like {one}") } else { format!("{} look like {many}", number(*count)) }
+    };
+    if !mistyped.formats.is_empty() {
+        message += &format!(" {}.", mistyped.formats.iter().map(guess).collect::<Vec<_>>().join(", "));
+    }
+    let finding = subject.finding(Code::TimeWrongType, Severity::Error, message, retype(subject, watch, mistyped));
+    Some(finding.shown_by(Evidence { types: mistyped.types.clone(), ..Evidence::from(&mistyped.group) }))
+}
+
+fn format_names(format: TimeFormat) -> (&'static str, &'static str) {
+    match format {
+        TimeFormat::Date => ("a date", "dates"),
+        TimeFormat::Iso8601 => ("an ISO 8601 time", "ISO 8601 times"),
+        TimeFormat::EpochSeconds => ("epoch seconds", "epoch seconds"),
+        TimeFormat::EpochMillis => ("epoch milliseconds", "epoch milliseconds"),
+        TimeFormat::ObjectId => ("an ObjectId", "ObjectIds"),
+    }
+}
+
+fn retype(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
+    let time = &watch.probe.time;
+    let Some((commonest, _)) = mistyped.formats.iter().max_by_key(|(_, count)| **count) else {
+        return format!("Correct these documents, and make the application write {}.", format_names(time.format).0);
+    };
+    let declare = format!("use expiry = \"managed\" with time_format = \"{}\"", commonest.name());
+    if time.format != TimeFormat::Date || time.path.split('.').next() == Some("_id") {
+        return format!("These documents are kept. If theirs is the format that the application writes, {declare}.");
+    }
+    let due = Count { count: mistyped.due_if_converted, exact: mistyped.group.size.exact };
+    let effect = match watch.is_native() {
+        true => fix::at_once(Some(due)),
+        false => format!("This puts {} past retention at once.", documents(due)),
+    };
+    let advice = format!(
+        "Make the application write dates, check the format, then convert. {effect} It can break code that reads the \
+         old type; to keep that type, {declare} instead."
+    );
+    let commands: Vec<String> = mistyped.formats.keys().filter_map(|format| convert(subject, watch, *format)).collect();
+    fix::script(&advice, &commands.join("\n"))
+}
+
+/// Converts the values that are valid in `format`, and leaves arrays and all others as they are.
+fn convert(subject: &Subject, watch: &Watch, format: TimeFormat) -> Option<String> {
+    let path = &watch.probe.time.path;
+    let value = quote(&format!("${path}"));
+    let (condition, input) = match format {
+        TimeFormat::Date => return None,
+        TimeFormat::Iso8601 => (bson::doc! { "$regex": "^\\d{4}-" }, value.clone()),
+        TimeFormat::EpochSeconds => {
+            (bson::doc! { "$gte": 1e8, "$lt": 1e11 }, format!("{{$toLong: {{$multiply: [{value}, 1000]}}}}"))
+        }
+        TimeFormat::EpochMillis => (bson::doc! { "$gte": 1e11, "$lt": 1e14 }, format!("{{$toLong: {value}}}")),
+        TimeFormat::ObjectId => (bson::doc! { "$type": "objectId" }, value.clone()),
+    };
+    let mut own = bson::doc! { path: condition };
+    own.insert("$expr", bson::doc! { "$not": { "$isArray": format!("${path}") } });
+    Some(format!(
+        "{}.updateMany(\n  {},\n  [{{$set: {{{}: {{$convert: {{\n    input: {input}, to: \"date\", onError: {value}}}}}}}}}]);",
+        collection(subject.namespace()),
+        fix::literal(&all_of([watch.probe.scope.clone(), own])),
+        quote(path)
+    ))
+}
+
+fn missing(subject: &Subject, watch: &Watch, tally: &Tally) -> Option<Finding> {
+    let (size, path) = (tally.missing.size, &watch.probe.time.path);
+    if size.count == 0 {
+        return None;
+    }
+    let lack = format!("{} {} no `{path}`, or null there", capitalised(&documents(size)), agree(size, "has", "have"));
+    let them = agree(size, "it", "them");
+    let (severity, message, fix) = match watch.policy() {
+        None => (
+            Severity::Info,
+            format!("{lack}, so the TTL on that field never removes {them}."),
+            "Nothing, if that is how the application marks what to keep. Otherwise make it set the field.",
+        ),
+        Some(policy) => (
+            Severity::Error,
+            format!("{lack}, so policy `{}` never removes {them}.", policy.name),
+            "Make the application set the field.",
+        ),
+    };
+    Some(subject.finding(Code::TimeMissing, severity, message, fix).shown_by(&tally.missing))
+}

@@ -1,0 +1,180 @@
+//! The TTLs on the server against those that the policies ask for.
+
+use std::time::Duration;
+
+use bson::Document;
+
+use super::{
+    Code, Facts, Finding, Severity, Subject,
+    fix::{self, is_same_filter, is_within},
+    words::{capitalised, ttl_name},
+};
+use crate::{
+    mongo::catalog::Ttl,
+    policy::{Expiry, Filter, Policy, format_duration},
+};
+
+pub fn findings(facts: &Facts) -> Vec<Finding> {
+    let subject = &facts.subject;
+    let wanted = subject.assignment.policies.iter().filter_map(|policy| Wanted::new(facts, policy));
+    let mut findings: Vec<Finding> = wanted.flat_map(|wanted| wanted.findings()).collect();
+    for ttl in subject.ttls() {
+        let objections =
+            subject.policies_reached(&ttl).into_iter().filter_map(|policy| unexpected(subject, policy, &ttl));
+        findings.extend(objections.max_by_key(|finding| finding.severity));
+    }
+    findings
+}
+
+/// The TTL that one `ttl` policy asks for.
+struct Wanted<'a> {
+    facts: &'a Facts,
+    policy: &'a Policy,
+    ttl: Ttl,
+}
+
+impl<'a> Wanted<'a> {
+    fn new(facts: &'a Facts, policy: &'a Policy) -> Option<Self> {
+        let field = policy.time(facts.subject.collection.own_time_field())?.path;
+        let ttl = Ttl { index: None, field, after: policy.retain?, filter: policy.query() };
+        (policy.expiry == Expiry::Ttl).then_some(Self { facts, policy, ttl })
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let Ttl { field, filter, after, .. } = &self.ttl;
+        let on_field = self.facts.subject.unbraked_ttls().into_iter().filter(|ttl| ttl.field == *field);
+        let (matching, others): (Vec<Ttl>, Vec<Ttl>) = on_field
+            .filter(|ttl| !Filter::are_disjoint(&ttl.filter, filter))
+            .partition(|ttl| is_same_filter(field, &ttl.filter, filter));
+        let others: Vec<&Ttl> = others.iter().filter(|ttl| !ttl.is_parked()).collect();
+        let mut findings: Vec<Finding> =
+            others.iter().filter_map(|ttl| self.mismatch(ttl, !matching.is_empty())).collect();
+        // The earliest TTL wins, so a longer one beside the right one changes nothing.
+        findings.extend(matching.iter().filter(|ttl| ttl.after < *after).map(|ttl| self.drift(ttl)));
+        match matching.iter().min_by_key(|ttl| ttl.after) {
+            Some(earliest) if earliest.after > *after => findings.push(self.drift(earliest)),
+            Some(_) => {}
+            None if others.is_empty() => findings.push(self.missing()),
+            None => findings.extend(others.iter().filter(|ttl| ttl.after != *after).map(|ttl| self.drift(ttl))),
+        }
+        findings
+    }
+
+    fn missing(&self) -> Finding {
+        let (subject, Ttl { field, after, .. }) = (&self.facts.subject, &self.ttl);
+        let mut message = format!(
+            "Policy `{}` wants documents to expire {} after `{field}`, but no TTL does that.",
+            self.policy.name,
+            format_duration(*after)
+        );
+        if let Some(other) = subject.ttls().iter().find(|ttl| ttl.field != *field) {
+            message += &format!(" {} is on `{}`.", capitalised(&ttl_name(other)), other.field);
+        }
+        subject.finding(Code::TtlMissing, Severity::Error, message, self.establish(""))
+    }
+
+    fn drift(&self, actual: &Ttl) -> Finding {
+        let (subject, wanted) = (&self.facts.subject, self.ttl.after);
+        let state = match actual.is_parked() {
+            true => "is switched off".to_owned(),
+            false => format!("removes documents after {}", format_duration(actual.after)),
+        };
+        let message = format!(
+            "{} {state}, but policy `{}` keeps them for {}.{}",
+            capitalised(&ttl_name(actual)),
+            self.policy.name,
+            format_duration(wanted),
+            unit_slip(actual.after, wanted)
+        );
+        let command = fix::change_ttl(subject.namespace(), actual.index.as_deref(), wanted);
+        if actual.after < wanted {
+            let fix = fix::script("This lengthens the TTL. What it has removed does not come back.", &command);
+            return subject.finding(Code::TtlTooShort, Severity::Critical, message, fix);
+        }
+        // Shortening a TTL with another filter would reach documents that were not counted.
+        let fix = match is_same_filter(&actual.field, &actual.filter, &self.ttl.filter) {
+            true => fix::script(&self.at_once(), &command),
+            false => self.establish(&fix::switch_off(subject.namespace(), actual)),
+        };
+        subject.finding(Code::TtlTooLong, Severity::Error, message, fix)
+    }
+
+    fn mismatch(&self, actual: &Ttl, has_matching: bool) -> Option<Finding> {
+        let subject = &self.facts.subject;
+        let is_narrower = is_within(&actual.field, &actual.filter, &self.ttl.filter);
+        let (severity, effect) = match (is_narrower, has_matching) {
+            (false, _) => (Severity::Critical, "it can remove documents that the policy does not cover"),
+            (true, false) => (Severity::Error, "some documents that the policy covers never expire"),
+            (true, true) if actual.after < self.ttl.after => (Severity::Critical, "it removes those documents early"),
+            (true, true) => return None,
+        };
+        let message = format!(
+            "{} applies to {}, and policy `{}` to {}: {effect}.",
+            capitalised(&ttl_name(actual)),
+            scope(&actual.filter),
+            self.policy.name,
+            scope(&self.ttl.filter)
+        );
+        let stop = fix::switch_off(subject.namespace(), actual);
+        let fix = if has_matching { fix::script("This switches that TTL off.", &stop) } else { self.establish(&stop) };
+        Some(subject.finding(Code::TtlFilterMismatch, severity, message, fix))
+    }
+
+    fn establish(&self, first: &str) -> String {
+        match fix::establish_ttl(&self.facts.subject, &self.ttl) {
+            Ok(commands) => fix::script(&self.at_once(), format!("{first}\n{commands}").trim_start()),
+            Err(obstacle) => format!("{}. Use expiry = \"managed\" in this policy.", capitalised(obstacle)),
+        }
+    }
+
+    fn at_once(&self) -> String {
+        let mut tallies = self.facts.tallies.iter();
+        let own = tallies.find(|(watch, _)| watch.policy().is_some_and(|policy| policy.name == self.policy.name));
+        let warning = fix::at_once(own.map(|(_, tally)| tally.overdue.size));
+        if self.facts.subject.known.kept.is_empty() {
+            return warning;
+        }
+        format!("{warning} Documents under a legal hold are not in that number, and TTL would remove them too.")
+    }
+}
+
+fn unexpected(subject: &Subject, policy: &Policy, ttl: &Ttl) -> Option<Finding> {
+    let is_on_field = policy.time(subject.collection.own_time_field()).is_some_and(|time| time.path == ttl.field);
+    let (severity, objection) = match policy.expiry {
+        _ if ttl.is_parked() => return None,
+        Expiry::Ttl if is_on_field => return None,
+        Expiry::Ttl => (Severity::Error, "goes by another field"),
+        Expiry::Managed => (Severity::Critical, "leaves deletion to the daemon, and TTL waits for no export or hold"),
+        Expiry::Never => (Severity::Critical, "says that nothing here may expire"),
+        Expiry::External if is_on_field && policy.retain <= Some(ttl.after) => {
+            (Severity::Warning, "leaves deletion to the application")
+        }
+        Expiry::External => (Severity::Error, "leaves deletion to the application, and TTL can come first"),
+    };
+    let message = format!(
+        "{} removes documents {} after `{}`, but policy `{}` {objection}.",
+        capitalised(&ttl_name(ttl)),
+        format_duration(ttl.after),
+        ttl.field,
+        policy.name
+    );
+    let advice = "This switches the TTL off. Remove it from the application too, which may create it again.";
+    let fix = fix::script(advice, &fix::switch_off(subject.namespace(), ttl));
+    Some(subject.finding(Code::TtlUnexpected, severity, message, fix))
+}
+
+fn scope(filter: &Document) -> String {
+    if filter.is_empty() { "all documents".into() } else { bson::Bson::from(filter).into_relaxed_extjson().to_string() }
+}
+
+fn unit_slip(actual: Duration, wanted: Duration) -> &'static str {
+    let is_times =
+        |long: Duration, short: Duration, factor| !short.is_zero() && short.checked_mul(factor) == Some(long);
+    if is_times(actual, wanted, 1000) {
+        " That is exactly 1000 times too long: milliseconds were given as seconds."
+    } else if is_times(wanted, actual, 86_400) {
+        " Days were given as seconds."
+    } else {
+        ""
+    }
+}

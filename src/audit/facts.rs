@@ -1,0 +1,112 @@
+//! What the rules are given.
+
+use std::collections::BTreeMap;
+
+use bson::Document;
+
+use super::{Code, Finding, Reason, Severity, Watch};
+use crate::{
+    mongo::{
+        MongoError,
+        catalog::{Collection, Index, Ttl},
+        observe::{Monitor, Storage, Tally},
+        server::Server,
+    },
+    policy::{Assignment, Namespace},
+};
+
+/// What the control database knows.
+#[derive(Clone, Debug, Default)]
+pub struct Known {
+    /// These join the report before it is waived and sorted.
+    pub findings: Vec<Finding>,
+    pub collections: BTreeMap<Namespace, KnownCollection>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KnownCollection {
+    /// The TTLs that our own brake has parked or lengthened, as they were before.
+    pub braked: Vec<Ttl>,
+    /// The queries of legal holds. Their matches are not overdue.
+    pub kept: Vec<Document>,
+}
+
+/// All that one audit saw.
+pub struct Observation {
+    pub server: Server,
+    pub monitor: Result<Monitor, MongoError>,
+    pub collections: Vec<Facts>,
+    /// Databases whose collections could not be listed. `None` stands for the list of databases itself.
+    pub unlisted: Vec<(Option<String>, MongoError)>,
+}
+
+/// A collection as the catalogue and the policy file describe it.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub server: Server,
+    pub collection: Collection,
+    pub indexes: Vec<Index>,
+    pub assignment: Assignment,
+    pub known: KnownCollection,
+}
+
+/// A collection and what was counted in it.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub subject: Subject,
+    pub storage: Option<Storage>,
+    pub tallies: Vec<(Watch, Tally)>,
+    /// What stopped the inspection. The other fields hold what was seen until then.
+    pub failure: Option<MongoError>,
+    pub are_indexes_known: bool,
+}
+
+impl Subject {
+    pub fn namespace(&self) -> &Namespace {
+        &self.collection.namespace
+    }
+
+    /// The TTLs that the server acts on, as they are now.
+    pub fn ttls(&self) -> Vec<Ttl> {
+        self.collection.working_ttls(&self.indexes, self.server.version)
+    }
+
+    /// The same, as they would be without our brake.
+    pub fn unbraked_ttls(&self) -> Vec<Ttl> {
+        let original = |ttl: Ttl| match self.known.braked.iter().find(|original| original.index == ttl.index) {
+            Some(original) => Ttl { after: original.after, ..ttl },
+            None => ttl,
+        };
+        self.ttls().into_iter().map(original).collect()
+    }
+
+    /// Whether there is a policy or anything that is meant as a TTL.
+    pub fn is_audited(&self) -> bool {
+        !self.assignment.policies.is_empty() || !self.ttls().is_empty()
+    }
+
+    pub(super) fn finding(
+        &self,
+        code: Code,
+        severity: Severity,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Finding {
+        Finding::new(code, severity, Some(self.namespace().clone()), message, fix)
+    }
+}
+
+impl Facts {
+    pub fn new(subject: Subject) -> Self {
+        Self { subject, storage: None, tallies: Vec::new(), failure: None, are_indexes_known: false }
+    }
+
+    /// The tallies that add up to the collection's totals.
+    pub(super) fn counted(&self) -> impl Iterator<Item = &(Watch, Tally)> {
+        let has_shares = self.tallies.iter().any(|(watch, _)| matches!(watch.reason, Reason::Share));
+        self.tallies.iter().filter(move |(watch, _)| match watch.reason {
+            Reason::Policy(_) | Reason::Share => true,
+            Reason::Ttl(_) => !has_shares,
+        })
+    }
+}

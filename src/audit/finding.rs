@@ -1,0 +1,84 @@
+//! One thing that is wrong, and what to do about it.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use super::{Code, Count};
+use crate::{mongo::observe::Group, policy::Namespace};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+    /// Data is being lost, or is about to be.
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Self; 4] = [Self::Info, Self::Warning, Self::Error, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Error => "error",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl Serialize for Severity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    /// `None` for the server as a whole.
+    pub namespace: Option<Namespace>,
+    /// Holds nothing from any document, so it may be logged.
+    pub message: String,
+    /// Advice in words, or a mongosh script whose advice is in comments.
+    pub fix: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+}
+
+/// The documents behind a finding. Not for logs: an `_id` can be personal data.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Evidence {
+    #[serde(flatten)]
+    pub documents: Count,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<&'static str, u64>,
+    /// In relaxed Extended JSON.
+    pub example_ids: Vec<serde_json::Value>,
+}
+
+impl Finding {
+    pub fn new(
+        code: Code,
+        severity: Severity,
+        namespace: Option<Namespace>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { code, severity, namespace, message: message.into(), fix: fix.into(), evidence: None }
+    }
+
+    pub(super) fn shown_by(self, evidence: impl Into<Evidence>) -> Self {
+        Self { evidence: Some(evidence.into()), ..self }
+    }
+}
+
+impl From<&Group> for Evidence {
+    fn from(group: &Group) -> Self {
+        let example_ids = group.examples.iter().map(|id| id.clone().into_relaxed_extjson()).collect();
+        Self { documents: group.size, types: BTreeMap::new(), example_ids }
+    }
+}

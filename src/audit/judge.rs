@@ -1,0 +1,76 @@
+//! Applies every family of rules, and adds up the report.
+
+use super::{
+    Code, CollectionReport, Facts, Finding, Known, Observation, Reason, Report, coverage, documents, drift, monitor,
+    overdue::{self, Pace},
+};
+use crate::{
+    mongo::{catalog::Kind, observe::Monitor},
+    policy::{Config, format_duration},
+};
+
+pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Report {
+    let pace = Pace {
+        monitor_sleep: observation.monitor.as_ref().map_or(Monitor::DEFAULT_SLEEP, |monitor| monitor.sleep),
+        daemon_interval: config.daemon.interval,
+    };
+    let audited = observation.collections.iter().filter(|facts| facts.subject.is_audited());
+    let mut collections: Vec<CollectionReport> = audited.map(summary).collect();
+    let mut findings = coverage::of_server(config, observation);
+    let unseen = findings.iter().filter(|finding| finding.code == Code::Unreadable);
+    collections.extend(unseen.filter_map(|finding| finding.namespace.clone()).map(CollectionReport::unknown));
+    collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+
+    findings.extend(monitor::finding(observation));
+    findings.extend(observation.collections.iter().flat_map(|facts| of_collection(facts, pace)));
+    findings.extend(known.findings.iter().cloned());
+    let mut report = Report { observed_at: observation.server.now, collections, findings };
+    report.sort_findings();
+    report
+}
+
+fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
+    let subject = &facts.subject;
+    let mut findings = coverage::of_collection(facts);
+    if !facts.are_indexes_known || subject.collection.kind == Kind::View {
+        return findings;
+    }
+    findings.extend(drift::findings(facts));
+    for (watch, tally) in &facts.tallies {
+        if matches!(watch.reason, Reason::Policy(_) | Reason::Ttl(_)) {
+            findings.extend(documents::findings(subject, watch, tally));
+            findings.extend(overdue::finding(subject, watch, tally, pace));
+        }
+    }
+    findings
+}
+
+fn summary(facts: &Facts) -> CollectionReport {
+    let subject = &facts.subject;
+    let policies = &subject.assignment.policies;
+    let of_policies = policies.iter().map(|policy| match policy.retain {
+        Some(retain) => format!("{} {}", policy.expiry.name(), format_duration(retain)),
+        None => policy.expiry.name().to_owned(),
+    });
+    let of_ttls = subject.unbraked_ttls().into_iter().filter(|ttl| subject.policies_reached(ttl).is_empty());
+    let of_ttls =
+        of_ttls.map(|ttl| format!("ttl {}", if ttl.is_parked() { "off".into() } else { format_duration(ttl.after) }));
+    let is_known = facts.failure.is_none() && facts.counted().next().is_some();
+    let tallies = || facts.counted().map(|(_, tally)| tally);
+    CollectionReport {
+        policies: policies.iter().map(|policy| policy.name.clone()).collect(),
+        retention: of_policies.chain(of_ttls).collect(),
+        overdue: is_known.then(|| tallies().map(|tally| tally.overdue.size).sum()),
+        oldest_overdue_age: facts
+            .tallies
+            .iter()
+            .map(|(watch, tally)| overdue::age(watch, tally))
+            .max()
+            .filter(|_| is_known),
+        never_expiring: is_known.then(|| {
+            tallies().map(|tally| tally.missing.size + tally.mistyped.group.size + tally.too_early.size).sum()
+        }),
+        storage: facts.storage,
+        ..CollectionReport::unknown(subject.namespace().clone())
+    }
+}

@@ -1,0 +1,25 @@
+//! The audit's rules: policies and facts in, findings out, with no I/O.
+//!
+//! [`Subject::watches`] says what to count in a collection, and [`judge`] turns all that was seen into a report.
+
+mod coverage;
+mod documents;
+mod drift;
+mod facts;
+mod finding;
+pub mod fix;
+mod judge;
+mod monitor;
+mod overdue;
+mod report;
+mod watch;
+mod words;
+
+pub use facts::{Facts, Known, KnownCollection, Observation, Subject};
+pub use finding::{Evidence, Finding, Severity};
+pub use judge::judge;
+pub use report::{CollectionReport, Report};
+pub use watch::{Reason, Watch};
+pub use words::rough_duration;
+
+pub use crate::{mongo::observe::Count, policy::Code};

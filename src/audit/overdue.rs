@@ -1,0 +1,77 @@
+//! Documents that have expired and are still there.
+
+use std::time::Duration;
+
+use super::{
+    Code, Finding, Severity, Subject, Watch,
+    words::{agree, capitalised, documents, rough_duration},
+};
+use crate::{
+    mongo::observe::Tally,
+    policy::{Expiry, format_duration},
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// A monitor that sleeps for longer is a fault of its own, and excuses no more than this.
+const LONGEST_NORMAL_SLEEP: Duration = Duration::from_secs(120);
+/// An application's schedule is unknown. A nightly job is the slowest that passes for normal.
+const EXTERNAL_LATENESS: (Duration, Duration) = (Duration::from_secs(300), Duration::from_secs(25 * 3600));
+
+/// How often each remover runs.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub monitor_sleep: Duration,
+    pub daemon_interval: Duration,
+}
+
+/// How long ago the oldest overdue document expired.
+pub fn age(watch: &Watch, tally: &Tally) -> Duration {
+    tally.oldest.map_or(Duration::ZERO, |oldest| watch.probe.cutoff.since(oldest))
+}
+
+pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace) -> Option<Finding> {
+    let (age, normal, size) = (age(watch, tally), normal_lateness(subject, watch, pace), tally.overdue.size);
+    if age <= normal || watch.is_native() && !subject.known.braked.is_empty() {
+        return None;
+    }
+    let (severity, fix) = match watch.policy().map(|policy| (policy.expiry, policy.delete)) {
+        Some((Expiry::Managed, false)) => {
+            (Severity::Info, "Nothing, while the policy only exports. Set delete = true to have them removed.")
+        }
+        Some((Expiry::Managed, true)) => {
+            (Severity::Error, "Check that `retentiond run` is running; its log says what blocks deletion.")
+        }
+        Some((Expiry::External, _)) => {
+            (Severity::Error, "Check the application's clean-up job, or hand the work over with expiry = \"managed\".")
+        }
+        _ => (
+            Severity::Error,
+            "Mend any finding about this TTL or the monitor first. If there is none, the monitor is behind: audit \
+             again to see whether the number falls.",
+        ),
+    };
+    let message = format!(
+        "{} {} still there more than {} after `{}`. The oldest expired {} ago; up to {} is normal.",
+        capitalised(&documents(size)),
+        agree(size, "is", "are"),
+        format_duration(watch.retain),
+        watch.probe.time.path,
+        rough_duration(age),
+        rough_duration(normal),
+    );
+    Some(subject.finding(Code::Overdue, severity, message, fix).shown_by(&tally.overdue))
+}
+
+/// Two rounds of the remover, since a document can just miss one, and a minute for the work.
+fn normal_lateness(subject: &Subject, watch: &Watch, pace: Pace) -> Duration {
+    let wait = match watch.policy() {
+        Some(policy) if policy.expiry == Expiry::Managed => {
+            pace.daemon_interval.saturating_mul(2).saturating_add(policy.batch_age).saturating_add(MINUTE)
+        }
+        Some(policy) if policy.expiry == Expiry::External => {
+            (watch.retain / 10).clamp(EXTERNAL_LATENESS.0, EXTERNAL_LATENESS.1)
+        }
+        _ => pace.monitor_sleep.min(LONGEST_NORMAL_SLEEP) * 2 + MINUTE,
+    };
+    wait.saturating_add(subject.collection.bucket_span().unwrap_or_default())
+}

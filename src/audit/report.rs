@@ -1,0 +1,65 @@
+//! What an audit hands back.
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::{Count, Finding, Severity};
+use crate::{
+    mongo::observe::Storage,
+    policy::{Moment, Namespace},
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// By the server's clock.
+    pub observed_at: Moment,
+    /// Those with a policy or a TTL, by name.
+    pub collections: Vec<CollectionReport>,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    pub fn worst(&self) -> Option<Severity> {
+        self.findings.iter().map(|finding| finding.severity).max()
+    }
+
+    pub(super) fn sort_findings(&mut self) {
+        self.findings.sort_by(|a, b| (b.severity, &a.namespace, a.code).cmp(&(a.severity, &b.namespace, b.code)));
+    }
+}
+
+/// A figure is `None` where it is unknown or does not apply.
+#[derive(Clone, Debug, Serialize)]
+pub struct CollectionReport {
+    pub namespace: Namespace,
+    pub policies: Vec<String>,
+    /// Who removes documents and when, such as `ttl 30d`.
+    pub retention: Vec<String>,
+    /// Everything past its expiry, normal lateness included.
+    pub overdue: Option<Count>,
+    /// How long ago the oldest overdue document expired; zero if there is none.
+    #[serde(rename = "oldest_overdue_age_seconds", serialize_with = "whole_seconds")]
+    pub oldest_overdue_age: Option<Duration>,
+    pub never_expiring: Option<Count>,
+    pub storage: Option<Storage>,
+}
+
+impl CollectionReport {
+    pub fn unknown(namespace: Namespace) -> Self {
+        Self {
+            namespace,
+            policies: Vec::new(),
+            retention: Vec::new(),
+            overdue: None,
+            oldest_overdue_age: None,
+            never_expiring: None,
+            storage: None,
+        }
+    }
+}
+
+pub(super) fn whole_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs()).serialize(serializer)
+}

@@ -1,0 +1,125 @@
+//! Decides what to count in a collection.
+
+use std::{sync::Arc, time::Duration};
+
+use bson::{Document, doc};
+
+use super::Subject;
+use crate::{
+    mongo::{
+        catalog::{Kind, Ttl},
+        observe::Probe,
+    },
+    policy::{Expiry, Filter, Moment, Policy, TimeField, all_of},
+};
+
+/// A date this far ahead is a mistake or a marker for "never".
+const FAR_FUTURE: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// Buckets and clustered TTL go by 32-bit seconds since 1970.
+const EPOCH: Moment = Moment::from_millis(0);
+const END_OF_32_BIT_TIME: Moment = Moment::from_millis((i32::MAX as i64 + 1) * 1000);
+
+#[derive(Clone, Debug)]
+pub enum Reason {
+    Policy(Arc<Policy>),
+    /// A TTL that no policy speaks for.
+    Ttl(Ttl),
+    /// One TTL's share of the totals, where several reach the same documents.
+    Share,
+}
+
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub reason: Reason,
+    pub retain: Duration,
+    pub probe: Probe,
+}
+
+impl Watch {
+    pub fn policy(&self) -> Option<&Policy> {
+        match &self.reason {
+            Reason::Policy(policy) => Some(policy),
+            _ => None,
+        }
+    }
+
+    /// Whether MongoDB's monitor is the remover.
+    pub fn is_native(&self) -> bool {
+        self.policy().is_none_or(|policy| policy.expiry == Expiry::Ttl)
+    }
+}
+
+impl Subject {
+    pub fn watches(&self) -> Vec<Watch> {
+        if self.collection.kind == Kind::View {
+            return Vec::new();
+        }
+        let mut watches: Vec<Watch> =
+            self.assignment.policies.iter().filter_map(|policy| self.watch_policy(policy)).collect();
+        let ttls =
+            self.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked() && self.policies_reached(ttl).is_empty());
+        let of_ttls: Vec<Watch> = ttls.map(|ttl| self.watch_ttl(&ttl, Reason::Ttl(ttl.clone()))).collect();
+        watches.extend(shares(&of_ttls));
+        watches.extend(of_ttls);
+        watches
+    }
+
+    /// The policies with documents that `ttl` may remove.
+    pub(super) fn policies_reached(&self, ttl: &Ttl) -> Vec<&Policy> {
+        let policies = self.assignment.policies.iter().map(Arc::as_ref);
+        policies.filter(|policy| !Filter::are_disjoint(&policy.query(), &ttl.filter)).collect()
+    }
+
+    fn watch_policy(&self, policy: &Arc<Policy>) -> Option<Watch> {
+        let (time, retain) = (policy.time(self.collection.own_time_field())?, policy.retain?);
+        let is_native = policy.expiry == Expiry::Ttl;
+        let scope = if is_native { policy.query() } else { self.assignment.exclusive_query(policy) };
+        Some(Watch {
+            reason: Reason::Policy(policy.clone()),
+            retain,
+            probe: self.probe(time, scope, retain, is_native),
+        })
+    }
+
+    fn watch_ttl(&self, ttl: &Ttl, reason: Reason) -> Watch {
+        let probe = self.probe(TimeField::date(&ttl.field), ttl.filter.clone(), ttl.after, true);
+        Watch { reason, retain: ttl.after, probe }
+    }
+
+    fn probe(&self, time: TimeField, scope: Document, retain: Duration, is_native: bool) -> Probe {
+        let is_by_key = is_native && self.collection.own_time_field() == Some(&time.path);
+        let is_by_bucket = is_by_key && self.collection.kind == Kind::TimeSeries;
+        Probe {
+            time,
+            scope,
+            cutoff: self.server.now - retain,
+            floor: if is_by_key { EPOCH } else { Moment::MIN },
+            horizon: if is_by_bucket { END_OF_32_BIT_TIME } else { self.server.now + FAR_FUTURE },
+            goes_by_latest: !is_native,
+            not_overdue: self.known.kept.clone(),
+            not_undated: Vec::new(),
+        }
+    }
+}
+
+/// Where TTLs overlap, a document is overdue once, and never expires only if none of them finds a date in it.
+fn shares(watches: &[Watch]) -> Vec<Watch> {
+    let overlaps = |(position, first): (usize, &Watch)| {
+        watches[..position].iter().any(|second| !Filter::are_disjoint(&first.probe.scope, &second.probe.scope))
+    };
+    if !watches.iter().enumerate().any(overlaps) {
+        return Vec::new();
+    }
+    let with_time = |watch: &Watch, condition: Document| {
+        all_of([watch.probe.scope.clone(), doc! { &watch.probe.time.path: condition }])
+    };
+    let share = |(position, watch): (usize, &Watch)| {
+        let (earlier, later) = (&watches[..position], &watches[position + 1..]);
+        let mut probe = watch.probe.clone();
+        probe.not_overdue.extend(earlier.iter().map(|other| with_time(other, doc! { "$lt": other.probe.cutoff })));
+        probe.not_undated.extend(earlier.iter().map(|other| other.probe.scope.clone()));
+        probe.not_undated.extend(later.iter().map(|other| with_time(other, doc! { "$type": "date" })));
+        Watch { reason: Reason::Share, retain: watch.retain, probe }
+    };
+    watches.iter().enumerate().map(share).collect()
+}

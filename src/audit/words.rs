@@ -1,0 +1,37 @@
+//! Phrases that findings share.
+
+use std::time::Duration;
+
+use super::Count;
+use crate::mongo::catalog::Ttl;
+
+/// `1 document`, `at least 1,200 documents`.
+pub fn documents(size: Count) -> String {
+    let number = Count { exact: true, ..size };
+    format!("{}{number} document{}", if size.exact { "" } else { "at least " }, if size.count == 1 { "" } else { "s" })
+}
+
+/// The form of a verb that agrees with `size`.
+pub fn agree(size: Count, one: &'static str, many: &'static str) -> &'static str {
+    if size.count == 1 { one } else { many }
+}
+
+pub fn ttl_name(ttl: &Ttl) -> String {
+    match &ttl.index {
+        Some(name) => format!("the TTL index `{name}`"),
+        None => "the collection's expireAfterSeconds".into(),
+    }
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+}
+
+/// A measured duration, rounded down to one unit.
+pub fn rough_duration(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let units = [(365 * 86_400, "y"), (86_400, "d"), (3600, "h"), (60, "min")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, "s"));
+    format!("{}{unit}", seconds / size)
+}

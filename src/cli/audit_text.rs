@@ -1,0 +1,95 @@
+//! The audit report for a terminal of 100 columns.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use textwrap::{Options, WordSeparator, WordSplitter};
+
+use super::output::{printable, table};
+use crate::audit::{CollectionReport, Count, Finding, Report, Severity, rough_duration};
+
+const WIDTH: usize = 100;
+const INDENT: &str = "  ";
+
+pub fn render(report: &Report) -> String {
+    let mut sections = Vec::new();
+    if !report.collections.is_empty() {
+        sections.push(collections(&report.collections));
+    }
+    sections.extend(report.findings.iter().map(finding));
+    sections.push(verdict(report));
+    sections.join("\n")
+}
+
+fn collections(collections: &[CollectionReport]) -> String {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+    let count = |count: Option<Count>| or_dash(count.map(|count| count.to_string()));
+    let row = |collection: &CollectionReport| {
+        let storage = collection.storage;
+        [
+            collection.namespace.to_string(),
+            match &collection.retention[..] {
+                [] => "-".into(),
+                [only] => only.clone(),
+                [first, others @ ..] => format!("{first} +{}", others.len()),
+            },
+            count(collection.overdue),
+            or_dash(collection.oldest_overdue_age.filter(|age| *age > Duration::ZERO).map(rough_duration)),
+            count(collection.never_expiring),
+            or_dash(storage.map(|storage| bytes(storage.live_bytes))),
+            or_dash(storage.map(|storage| bytes(storage.allocated_bytes))),
+            or_dash(storage.map(|storage| bytes(storage.reusable_bytes))),
+        ]
+    };
+    let header = ["COLLECTION", "RETENTION", "OVERDUE", "LATE", "NO EXPIRY", "LIVE", "ON DISK", "REUSABLE"];
+    table(header, collections.iter().map(row))
+}
+
+fn bytes(size: u64) -> String {
+    ByteSize(size).display().iec_short().to_string()
+}
+
+fn finding(finding: &Finding) -> String {
+    let place = finding.namespace.as_ref().map_or("(server)".into(), ToString::to_string);
+    let mut text =
+        format!("{}  {}  {}\n", finding.severity.name().to_uppercase(), finding.code.name(), printable(&place));
+    text += &wrap(&finding.message, INDENT, INDENT);
+    if let Some(evidence) = finding.evidence.as_ref().filter(|evidence| !evidence.example_ids.is_empty()) {
+        let ids: Vec<String> = evidence.example_ids.iter().map(ToString::to_string).collect();
+        text += &wrap(&ids.join(", "), "  Example _ids: ", "    ");
+    }
+    if !finding.fix.starts_with("//") {
+        return text + &wrap(&finding.fix, "  Fix: ", "       ");
+    }
+    text += "  Fix, in mongosh:\n";
+    // A command is never wrapped, so that it can be pasted.
+    text.extend(finding.fix.lines().map(|line| match line.strip_prefix("// ") {
+        Some(comment) => wrap(comment, "    // ", "    // "),
+        None => format!("    {line}\n"),
+    }));
+    text
+}
+
+fn wrap(text: &str, first: &str, others: &str) -> String {
+    let options = Options::new(WIDTH)
+        .initial_indent(first)
+        .subsequent_indent(others)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
+fn verdict(report: &Report) -> String {
+    let tally = |severity: &Severity| {
+        let count = report.findings.iter().filter(|finding| finding.severity == *severity).count();
+        let is_plural = count > 1 && matches!(severity, Severity::Warning | Severity::Error);
+        (count > 0).then(|| format!("{count} {}{}", severity.name(), if is_plural { "s" } else { "" }))
+    };
+    let tallies: Vec<String> = Severity::ALL.iter().rev().filter_map(tally).collect();
+    let audited = report.collections.len();
+    format!(
+        "Audited {audited} collection{} with a policy or a TTL: {}.\n",
+        if audited == 1 { "" } else { "s" },
+        if tallies.is_empty() { "no findings".into() } else { tallies.join(", ") }
+    )
+}

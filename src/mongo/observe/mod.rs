@@ -1,0 +1,13 @@
+//! Facts for the audit. Nothing here writes, and each query has a limit in documents and in time.
+
+mod monitor;
+mod probe;
+mod read;
+mod route;
+mod storage;
+mod tally;
+
+pub use monitor::Monitor;
+pub use probe::{Probe, Target};
+pub use storage::Storage;
+pub use tally::{Count, Group, Mistyped, Tally};

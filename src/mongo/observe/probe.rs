@@ -1,0 +1,231 @@
+//! Counts the documents of one time field by reading only the stretches of an index where trouble can lie.
+//! In a healthy collection those stretches are empty, whatever its size.
+
+use bson::{Bson, Document, doc, oid::ObjectId};
+
+use super::{
+    Storage, Tally,
+    read::Window,
+    route::Route,
+    tally::Part::{self, Missing, Mistyped, Overdue, TooEarly, TooLate},
+};
+use crate::{
+    mongo::{
+        Mongo, MongoError,
+        catalog::{Collection, Index, Kind},
+    },
+    policy::{AuditSettings, Moment, TimeField, TimeFormat, TimeRange, all_of},
+};
+
+/// Up to here, one scan costs less than several index queries.
+const TINY_DOCUMENTS: u64 = 200;
+const TINY_BYTES: u64 = 1 << 20;
+/// How much to scan of a collection that is too large to scan whole.
+const SAMPLE_DOCUMENTS: u64 = 10_000;
+
+/// One question: within `scope`, what does `time` hold?
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub time: TimeField,
+    pub scope: Document,
+    /// Earlier times are overdue.
+    pub cutoff: Moment,
+    /// Times before `floor`, or from `horizon` on, are out of range.
+    pub floor: Moment,
+    pub horizon: Moment,
+    /// Which date of an array decides.
+    pub goes_by_latest: bool,
+    /// Matches of these queries are not counted as overdue.
+    pub not_overdue: Vec<Document>,
+    /// Matches of these are not counted as missing or mistyped.
+    pub not_undated: Vec<Document>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub collection: &'a Collection,
+    pub indexes: &'a [Index],
+    pub storage: Option<Storage>,
+}
+
+impl Mongo {
+    pub async fn tally(&self, target: Target<'_>, probe: &Probe, limits: &AuditSettings) -> Result<Tally, MongoError> {
+        let mut survey = Survey { mongo: self, target, probe, limits, tally: Tally::default() };
+        let is_tiny = target.storage.is_some_and(|storage| storage.live_bytes <= TINY_BYTES)
+            && survey.holds_at_most(TINY_DOCUMENTS.min(limits.count_limit));
+        // No range of an index holds all the strings that fail to parse.
+        let prefers_scan = is_tiny || probe.time.format == TimeFormat::Iso8601 && survey.is_small();
+        let is_own_field = target.collection.own_time_field() == Some(&probe.time.path);
+        match Route::best(target.indexes, &probe.time.path, &probe.scope) {
+            _ if is_own_field && target.collection.kind == Kind::TimeSeries => survey.time_series().await?,
+            _ if prefers_scan => survey.scan(&[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?,
+            _ if is_own_field => survey.clustered().await?,
+            Some(route) if target.collection.kind != Kind::TimeSeries => survey.indexed(&route).await?,
+            _ => survey.scan(&[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?,
+        }
+        Ok(survey.tally)
+    }
+}
+
+struct Survey<'a> {
+    mongo: &'a Mongo,
+    target: Target<'a>,
+    probe: &'a Probe,
+    limits: &'a AuditSettings,
+    tally: Tally,
+}
+
+impl Survey<'_> {
+    async fn indexed(&mut self, route: &Route) -> Result<(), MongoError> {
+        let (probe, most) = (self.probe, self.limits.count_limit);
+        let (path, format) = (&probe.time.path, probe.time.format);
+        let window = |condition: Document| Window {
+            bounds: all_of([route.answered.clone(), doc! { path: condition }]),
+            hint: Some(route.index.clone().into()),
+            sort: None,
+            most,
+            residual: route.residual.clone(),
+        };
+        let sort = route.is_descending.then(|| doc! { path: 1 });
+        let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
+        self.read_ends(old, window(doc! { "$gte": self.stored(probe.horizon) })).await?;
+
+        // `$not` with `$type` would scan the whole index; with a comparison it has bounds.
+        let undated = window(doc! { "$not": { "$gte": least_value(format) } });
+        let undated = if route.holds_missing { undated } else { self.scan_window() };
+        let (found, is_exact) = self.read(excluding(undated, &probe.not_undated)).await?;
+        if is_exact || !route.holds_mistyped {
+            self.tally.merge(found, &[Missing, Mistyped], is_exact);
+        } else {
+            // Absent values sort first, and enough of them would hide every mistyped one.
+            self.tally.merge(found, &[Missing], false);
+            self.count(window(doc! { "$type": other_types(format) }), &[Mistyped]).await?;
+        }
+        self.tally.mistyped.group.size.exact &= format != TimeFormat::Iso8601;
+        Ok(())
+    }
+
+    /// The two ends of the values that have the right type. Invalid numbers and strings gather there too.
+    async fn read_ends(&mut self, old: Window, far: Window) -> Result<(), MongoError> {
+        let is_filtered = !old.residual.is_empty();
+        self.count(old.clone(), &[Overdue, TooEarly, Mistyped]).await?;
+        self.tally.is_sample = is_filtered && !self.tally.overdue.size.exact;
+        // An array can have a value at each end, and its document counts once.
+        let far = if self.tally.has_arrays { excluding(far, &[old.bounds]) } else { far };
+        self.count(far, &[TooLate, Mistyped]).await?;
+        // Only an array mixes a date with something else, so a long backlog of plain dates hides nothing.
+        if matches!(self.probe.time.format, TimeFormat::Date | TimeFormat::ObjectId)
+            && !(self.probe.goes_by_latest && self.tally.has_arrays)
+        {
+            self.tally.mistyped.group.size.exact = true;
+        }
+        self.tally.too_early.size.exact |= self.tally.oldest.is_some() || self.probe.floor == Moment::MIN;
+        Ok(())
+    }
+
+    /// The collection is in `_id` order, so other types can lie only at its two ends.
+    async fn clustered(&mut self) -> Result<(), MongoError> {
+        let probe = self.probe;
+        let old = self.unhinted(doc! { "$gte": least_value(probe.time.format), "$lt": self.stored(probe.cutoff) });
+        self.read_ends(old, self.unhinted(doc! { "$gte": self.stored(probe.horizon) })).await?;
+        let other_type = doc! { "_id": { "$not": { "$gte": least_value(probe.time.format) } } };
+        for direction in [1, -1] {
+            let from_end = Window { hint: Some(doc! { "$natural": direction }.into()), ..self.scan_window() };
+            let (end, _) = self.read(Window { most: 1, residual: other_type.clone(), ..from_end.clone() }).await?;
+            if !end.missing.is_empty() || !end.mistyped.group.is_empty() {
+                let residual = all_of([probe.scope.clone(), other_type]);
+                return self.count(Window { residual, ..from_end }, &[Missing, Mistyped]).await;
+            }
+        }
+        self.tally.mistyped.group.size.exact &= probe.time.format != TimeFormat::Iso8601;
+        Ok(())
+    }
+
+    /// The server refuses a measurement without a date, and turns a range of times into a range of buckets.
+    async fn time_series(&mut self) -> Result<(), MongoError> {
+        let probe = self.probe;
+        self.read_ends(self.unhinted(doc! { "$lt": probe.cutoff }), self.unhinted(doc! { "$gte": probe.horizon })).await
+    }
+
+    async fn scan(&mut self, parts: &[Part]) -> Result<(), MongoError> {
+        self.count(self.scan_window(), parts).await?;
+        self.tally.is_sample = !self.tally.overdue.size.exact;
+        Ok(())
+    }
+
+    /// Adds `parts` of a window to the tally. Parts with different exceptions need a read each.
+    async fn count(&mut self, window: Window, parts: &[Part]) -> Result<(), MongoError> {
+        let probe = self.probe;
+        let (overdue, others): (Vec<Part>, Vec<Part>) = parts.iter().partition(|part| **part == Overdue);
+        let reads = if probe.not_overdue == probe.not_undated {
+            vec![(parts.to_vec(), &probe.not_undated)]
+        } else {
+            vec![(overdue, &probe.not_overdue), (others, &probe.not_undated)]
+        };
+        for (parts, exceptions) in reads.into_iter().filter(|(parts, _)| !parts.is_empty()) {
+            let (found, is_exact) = self.read(excluding(window.clone(), exceptions)).await?;
+            self.tally.merge(found, &parts, is_exact);
+        }
+        Ok(())
+    }
+
+    async fn read(&self, window: Window) -> Result<(Tally, bool), MongoError> {
+        let namespace = &self.target.collection.namespace;
+        self.mongo.read_window(namespace, self.probe, &window, self.limits.query_timeout).await
+    }
+
+    fn scan_window(&self) -> Window {
+        let most = self.limits.count_limit;
+        let most = if self.is_small() { most } else { most.min(SAMPLE_DOCUMENTS) };
+        Window { most, residual: self.probe.scope.clone(), ..Window::default() }
+    }
+
+    fn unhinted(&self, condition: Document) -> Window {
+        let bounds = doc! { &self.probe.time.path: condition };
+        Window { bounds, most: self.limits.count_limit, residual: self.probe.scope.clone(), ..Window::default() }
+    }
+
+    /// A stored value above that of every earlier time.
+    fn stored(&self, at: Moment) -> Bson {
+        self.probe.time.format.bounds(TimeRange::before(at)).1
+    }
+
+    /// A collection of unknown size is given the chance to be counted whole.
+    fn is_small(&self) -> bool {
+        self.target.storage.is_none() || self.holds_at_most(self.limits.count_limit)
+    }
+
+    fn holds_at_most(&self, most: u64) -> bool {
+        self.target.storage.and_then(|storage| storage.documents).is_some_and(|documents| documents <= most)
+    }
+}
+
+fn excluding(window: Window, exceptions: &[Document]) -> Window {
+    if exceptions.is_empty() {
+        return window;
+    }
+    Window { residual: all_of([window.residual, doc! { "$nor": exceptions }]), ..window }
+}
+
+/// The least value of the format's type. A comparison with it matches that type and no other.
+fn least_value(format: TimeFormat) -> Bson {
+    match format {
+        TimeFormat::Date => Moment::MIN.into(),
+        TimeFormat::Iso8601 => "".into(),
+        TimeFormat::EpochSeconds | TimeFormat::EpochMillis => f64::NEG_INFINITY.into(),
+        TimeFormat::ObjectId => ObjectId::from_bytes([0; 12]).into(),
+    }
+}
+
+/// Without `array`, which has no bounds in an index.
+fn other_types(format: TimeFormat) -> Vec<&'static str> {
+    let own = match format {
+        TimeFormat::Date => "date",
+        TimeFormat::Iso8601 => "string",
+        TimeFormat::EpochSeconds | TimeFormat::EpochMillis => "number",
+        TimeFormat::ObjectId => "objectId",
+    };
+    let all =
+        ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp", "regex", "minKey", "maxKey"];
+    all.into_iter().filter(|name| *name != own).collect()
+}

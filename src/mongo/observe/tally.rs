@@ -1,0 +1,223 @@
+//! Sorts documents by their time value, with the reader that deletion uses.
+
+use std::{collections::BTreeMap, fmt, iter::Sum, ops::Add};
+
+use bson::{Bson, RawBsonRef, RawDocument, spec::ElementType};
+use serde::Serialize;
+
+use super::Probe;
+use crate::policy::{Moment, TimeFormat, values_at};
+
+const EXAMPLES: usize = 3;
+/// A document whose `_id` and time are larger than this makes no readable example.
+const LARGEST_EXAMPLE_BYTES: usize = 512;
+
+/// A number of documents. One that is not exact is a lower bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Count {
+    pub count: u64,
+    pub exact: bool,
+}
+
+impl Default for Count {
+    fn default() -> Self {
+        Self { count: 0, exact: true }
+    }
+}
+
+impl Add for Count {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self { count: self.count + other.count, exact: self.exact && other.exact }
+    }
+}
+
+impl Sum for Count {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), Add::add)
+    }
+}
+
+/// `1,200`, or `1,200+` for a lower bound.
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = self.count.to_string();
+        let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        write!(f, "{}{}", groups.join(","), if self.exact { "" } else { "+" })
+    }
+}
+
+/// Documents of one kind, with the `_id`s of a few.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Group {
+    pub size: Count,
+    pub examples: Vec<Bson>,
+}
+
+impl Group {
+    pub fn is_empty(&self) -> bool {
+        self.size.count == 0
+    }
+
+    fn add(&mut self, document: &RawDocument) {
+        self.size.count += 1;
+        if self.examples.len() < EXAMPLES && document.as_bytes().len() <= LARGEST_EXAMPLE_BYTES {
+            self.examples.extend(document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok()));
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.size = self.size + other.size;
+        self.examples.extend(other.examples);
+        self.examples.truncate(EXAMPLES);
+    }
+}
+
+/// Documents whose time field holds something other than a time in the expected format.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Mistyped {
+    pub group: Group,
+    /// By the name that `$type` gives.
+    pub types: BTreeMap<&'static str, u64>,
+    /// How many would be valid in each other format.
+    pub formats: BTreeMap<TimeFormat, u64>,
+    /// How many of those would be past the cutoff.
+    pub due_if_converted: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub overdue: Group,
+    /// The time of the oldest overdue document.
+    pub oldest: Option<Moment>,
+    /// The field is absent, null or an empty array.
+    pub missing: Group,
+    pub mistyped: Mistyped,
+    /// Times before [`Probe::floor`].
+    pub too_early: Group,
+    /// Times from [`Probe::horizon`] on.
+    pub too_late: Group,
+    /// The field is, or lies in, an array.
+    pub has_arrays: bool,
+    /// A query ran out of time.
+    pub is_cut_short: bool,
+    /// The search for overdue documents stopped at the limit, in an order that says nothing about the rest.
+    pub is_sample: bool,
+}
+
+/// The groups that one query can count in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    Overdue,
+    Missing,
+    Mistyped,
+    TooEarly,
+    TooLate,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, probe: &Probe, document: &RawDocument) {
+        let (mut stray, mut format_of_stray) = (None, None);
+        let is_whole = values_at(document, &probe.time.path, &mut |value| {
+            let is_absent = matches!(value, RawBsonRef::Null | RawBsonRef::Undefined);
+            if stray.is_none() && !is_absent && probe.time.format.read(value).is_none() {
+                stray = Some(value.element_type());
+                format_of_stray =
+                    TimeFormat::NAMES.iter().find_map(|(_, format)| Some((*format, format.read(value)?.0)));
+            }
+        });
+        let stray = stray.or((!is_whole).then_some(ElementType::Array));
+        let dates = probe.time.read(document);
+        self.has_arrays |= dates.is_some() && crosses_array(document, &probe.time.path);
+        // TTL overlooks a stray value beside a date, while the daemon keeps such a document.
+        match (dates, stray.filter(|_| dates.is_none() || probe.goes_by_latest)) {
+            (_, Some(kind)) => {
+                let mistyped = &mut self.mistyped;
+                mistyped.group.add(document);
+                *mistyped.types.entry(type_name(kind)).or_default() += 1;
+                if let Some((format, at)) = format_of_stray {
+                    *mistyped.formats.entry(format).or_default() += 1;
+                    mistyped.due_if_converted += u64::from(at < probe.cutoff);
+                }
+            }
+            (None, None) => self.missing.add(document),
+            (Some(dates), None) => match if probe.goes_by_latest { dates.latest } else { dates.earliest } {
+                at if at < probe.floor => self.too_early.add(document),
+                at if at < probe.cutoff => {
+                    self.overdue.add(document);
+                    self.oldest = Some(self.oldest.map_or(at, |oldest| oldest.min(at)));
+                }
+                at if at >= probe.horizon => self.too_late.add(document),
+                _ => {}
+            },
+        }
+    }
+
+    /// Takes over some parts of what one query found.
+    pub(super) fn merge(&mut self, mut found: Self, parts: &[Part], is_exact: bool) {
+        self.has_arrays |= found.has_arrays;
+        self.is_cut_short |= found.is_cut_short;
+        for part in parts {
+            let mut group = std::mem::take(found.group(*part));
+            group.size.exact = is_exact;
+            self.group(*part).merge(group);
+        }
+        if parts.contains(&Part::Overdue) {
+            self.oldest = found.oldest;
+        }
+        if parts.contains(&Part::Mistyped) {
+            self.mistyped.due_if_converted += found.mistyped.due_if_converted;
+            for (name, count) in found.mistyped.types {
+                *self.mistyped.types.entry(name).or_default() += count;
+            }
+            for (format, count) in found.mistyped.formats {
+                *self.mistyped.formats.entry(format).or_default() += count;
+            }
+        }
+    }
+
+    pub(super) fn group(&mut self, part: Part) -> &mut Group {
+        match part {
+            Part::Overdue => &mut self.overdue,
+            Part::Missing => &mut self.missing,
+            Part::Mistyped => &mut self.mistyped.group,
+            Part::TooEarly => &mut self.too_early,
+            Part::TooLate => &mut self.too_late,
+        }
+    }
+}
+
+fn crosses_array(document: &RawDocument, path: &str) -> bool {
+    let (key, rest) = path.split_once('.').unwrap_or((path, ""));
+    match document.get(key) {
+        Ok(Some(RawBsonRef::Array(_))) => true,
+        Ok(Some(RawBsonRef::Document(inner))) if !rest.is_empty() => crosses_array(inner, rest),
+        _ => false,
+    }
+}
+
+fn type_name(kind: ElementType) -> &'static str {
+    match kind {
+        ElementType::Double => "double",
+        ElementType::String => "string",
+        ElementType::EmbeddedDocument => "object",
+        ElementType::Array => "array",
+        ElementType::Binary => "binData",
+        ElementType::Undefined => "undefined",
+        ElementType::ObjectId => "objectId",
+        ElementType::Boolean => "bool",
+        ElementType::DateTime => "date",
+        ElementType::Null => "null",
+        ElementType::RegularExpression => "regex",
+        ElementType::DbPointer => "dbPointer",
+        ElementType::JavaScriptCode => "javascript",
+        ElementType::Symbol => "symbol",
+        ElementType::JavaScriptCodeWithScope => "javascriptWithScope",
+        ElementType::Int32 => "int",
+        ElementType::Timestamp => "timestamp",
+        ElementType::Int64 => "long",
+        ElementType::Decimal128 => "decimal",
+        ElementType::MaxKey => "maxKey",
+        ElementType::MinKey => "minKey",
+    }
+}

@@ -1,0 +1,3 @@
+//! The workflows that join MongoDB and the archive.
+
+pub mod inspect;
