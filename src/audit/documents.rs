@@ -1,5 +1,9 @@
 //! Documents that never expire, because of what their time field holds.
 
+use std::collections::BTreeSet;
+
+use bson::{Document, doc};
+
 use super::{
     Code, Count, Evidence, Finding, Severity, Subject, Watch, fix,
     words::{agree, capitalised, documents},
@@ -7,7 +11,7 @@ use super::{
 use crate::{
     mongo::observe::{Mistyped, Tally},
     policy::{
-        TimeFormat, all_of,
+        TimeFormat, TimeRange, Undated, all_of,
         shell::{collection, quote},
     },
 };
@@ -63,7 +67,7 @@ fn retype(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
     }
     let due = Count { count: mistyped.due_if_converted, exact: mistyped.group.size.exact };
     let effect = match watch.is_native() {
-        true => fix::at_once(Some(due)),
+        true => fix::at_once(subject, Some(due)),
         false => format!("This puts {} past retention at once.", documents(due)),
     };
     let advice = format!(
@@ -78,17 +82,23 @@ fn retype(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
 fn convert(subject: &Subject, watch: &Watch, format: TimeFormat) -> Option<String> {
     let path = &watch.probe.time.path;
     let value = quote(&format!("${path}"));
-    let (condition, input) = match format {
+    let (low, high) = format.bounds(TimeRange::ALL);
+    let (mut condition, input) = match format {
         TimeFormat::Date => return None,
-        TimeFormat::Iso8601 => (bson::doc! { "$regex": "^\\d{4}-" }, value.clone()),
+        TimeFormat::Iso8601 => (doc! { "$regex": "^[0-9]{4}-" }, value.clone()),
         TimeFormat::EpochSeconds => {
-            (bson::doc! { "$gte": 1e8, "$lt": 1e11 }, format!("{{$toLong: {{$multiply: [{value}, 1000]}}}}"))
+            (doc! { "$gte": low, "$lt": high }, format!("{{$toLong: {{$multiply: [{value}, 1000]}}}}"))
         }
-        TimeFormat::EpochMillis => (bson::doc! { "$gte": 1e11, "$lt": 1e14 }, format!("{{$toLong: {value}}}")),
-        TimeFormat::ObjectId => (bson::doc! { "$type": "objectId" }, value.clone()),
+        TimeFormat::EpochMillis => (doc! { "$gte": low, "$lt": high }, value.clone()),
+        TimeFormat::ObjectId => (doc! { "$type": "objectId" }, value.clone()),
     };
-    let mut own = bson::doc! { path: condition };
-    own.insert("$expr", bson::doc! { "$not": { "$isArray": format!("${path}") } });
+    let mut own = Document::new();
+    if path.contains('.') {
+        own.insert("$expr", doc! { "$not": { "$isArray": format!("${path}") } });
+    } else {
+        condition.insert("$not", doc! { "$type": "array" });
+    }
+    own.insert(path, condition);
     Some(format!(
         "{}.updateMany(\n  {},\n  [{{$set: {{{}: {{$convert: {{\n    input: {input}, to: \"date\", onError: {value}}}}}}}}}]);",
         collection(subject.namespace()),
@@ -104,17 +114,52 @@ fn missing(subject: &Subject, watch: &Watch, tally: &Tally) -> Option<Finding> {
     }
     let lack = format!("{} {} no `{path}`, or null there", capitalised(&documents(size)), agree(size, "has", "have"));
     let them = agree(size, "it", "them");
-    let (severity, message, fix) = match watch.policy() {
+    let (severity, mut message, fix) = match watch.policy().map(|policy| (&policy.name, policy.undated)) {
         None => (
             Severity::Info,
             format!("{lack}, so the TTL on that field never removes {them}."),
             "Nothing, if that is how the application marks what to keep. Otherwise make it set the field.",
         ),
-        Some(policy) => (
-            Severity::Error,
-            format!("{lack}, so policy `{}` never removes {them}.", policy.name),
+        Some((_, Undated::Keep)) => return None,
+        Some((name, Undated::Quarantine)) => (
+            Severity::Warning,
+            format!("{lack}, so policy `{name}` copies {them} to quarantine and never removes {them}."),
             "Make the application set the field.",
         ),
+        Some((name, Undated::Report)) => (
+            Severity::Error,
+            format!("{lack}, so policy `{name}` never removes {them}."),
+            "Correct time_field, or make the application set the field. If no date means \"keep\", write undated = \"keep\".",
+        ),
     };
+    message.extend(near_miss(path, &tally.other_time_paths).map(|other| format!(" Did you mean `{other}`?")));
     Some(subject.finding(Code::TimeMissing, severity, message, fix).shown_by(&tally.missing))
+}
+
+/// Only another spelling of the same name: to offer `createdAt` for `expiresAt` would destroy what was meant to stay.
+fn near_miss<'a>(wanted: &str, present: &'a BTreeSet<String>) -> Option<&'a String> {
+    let stem = |path: &str| {
+        let name = path.rsplit('.').next().unwrap_or(path).to_lowercase().replace(['_', '-'], "");
+        let suffixes = ["timestamp", "datetime", "date", "time", "at", "on"];
+        let stem = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix));
+        stem.filter(|stem| !stem.is_empty()).unwrap_or(&name).to_owned()
+    };
+    let allowed = stem(wanted).len() / 5;
+    let distances = present.iter().map(|path| (strsim::osa_distance(&stem(wanted), &stem(path)), path));
+    distances.filter(|(distance, path)| *distance <= allowed && *path != wanted).min().map(|(_, path)| path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_near_miss_is_the_same_name_spelt_otherwise() {
+        let is_offered = |wanted, present: &str| near_miss(wanted, &[present.to_owned()].into()).is_some();
+        for present in ["createdAt", "created_at", "CreatedOn", "meta.createdDate", "craetedDate"] {
+            assert!(is_offered("createdDate", present), "{present}");
+        }
+        assert!(!is_offered("expiredAt", "createdAt"));
+        assert!(!is_offered("createdAt", "updatedAt"));
+    }
 }

@@ -130,11 +130,7 @@ impl<'a> Wanted<'a> {
     fn at_once(&self) -> String {
         let mut tallies = self.facts.tallies.iter();
         let own = tallies.find(|(watch, _)| watch.policy().is_some_and(|policy| policy.name == self.policy.name));
-        let warning = fix::at_once(own.map(|(_, tally)| tally.overdue.size));
-        if self.facts.subject.known.kept.is_empty() {
-            return warning;
-        }
-        format!("{warning} Documents under a legal hold are not in that number, and TTL would remove them too.")
+        fix::at_once(&self.facts.subject, own.map(|(_, tally)| tally.overdue.size))
     }
 }
 

@@ -56,6 +56,8 @@ pub struct Facts {
     pub subject: Subject,
     pub storage: Option<Storage>,
     pub tallies: Vec<(Watch, Tally)>,
+    /// The bytes that a GridFS files collection with a TTL lists.
+    pub gridfs_length: Option<u64>,
     /// What stopped the inspection. The other fields hold what was seen until then.
     pub failure: Option<MongoError>,
     pub are_indexes_known: bool,
@@ -82,7 +84,7 @@ impl Subject {
 
     /// Whether there is a policy or anything that is meant as a TTL.
     pub fn is_audited(&self) -> bool {
-        !self.assignment.policies.is_empty() || !self.ttls().is_empty()
+        !self.assignment.policies.is_empty() || !self.ttls().is_empty() || !self.inert_ttls().is_empty()
     }
 
     pub(super) fn finding(
@@ -98,15 +100,28 @@ impl Subject {
 
 impl Facts {
     pub fn new(subject: Subject) -> Self {
-        Self { subject, storage: None, tallies: Vec::new(), failure: None, are_indexes_known: false }
+        Self {
+            subject,
+            storage: None,
+            tallies: Vec::new(),
+            gridfs_length: None,
+            failure: None,
+            are_indexes_known: false,
+        }
     }
 
-    /// The tallies that add up to the collection's totals.
+    /// The tallies that findings are drawn from.
+    pub(super) fn judged(&self) -> impl Iterator<Item = &(Watch, Tally)> {
+        self.tallies.iter().filter(|(watch, _)| matches!(watch.reason, Reason::Policy(_) | Reason::Ttl(_)))
+    }
+
+    /// The tallies that add up to the collection's totals. With only an inert TTL, that is what it was meant to do.
     pub(super) fn counted(&self) -> impl Iterator<Item = &(Watch, Tally)> {
         let has_shares = self.tallies.iter().any(|(watch, _)| matches!(watch.reason, Reason::Share));
         self.tallies.iter().filter(move |(watch, _)| match watch.reason {
             Reason::Policy(_) | Reason::Share => true,
             Reason::Ttl(_) => !has_shares,
+            Reason::Proposed(_) => self.tallies.len() == 1,
         })
     }
 }

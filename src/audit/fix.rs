@@ -7,7 +7,7 @@ use bson::{Bson, Document};
 use super::{Count, Subject, words};
 use crate::{
     mongo::{
-        catalog::{Index, Kind, PARKED_TTL, Ttl},
+        catalog::{Direction, Index, Kind, PARKED_TTL, Ttl},
         server::Version,
     },
     policy::{
@@ -24,12 +24,15 @@ pub fn script(advice: &str, commands: &str) -> String {
 }
 
 /// What a fix that creates or shortens a TTL must say.
-pub fn at_once(due: Option<Count>) -> String {
+pub fn at_once(subject: &Subject, due: Option<Count>) -> String {
+    let held = " Documents under a legal hold are not in that number, and TTL would remove them too.";
+    expiring(due) + if subject.known.kept.is_empty() { "" } else { held }
+}
+
+pub(super) fn expiring(due: Option<Count>) -> String {
     match due {
         Some(Count { count: 0, exact: true }) => "This makes 0 documents expire at once.".into(),
-        Some(due) if due.count > 0 => {
-            format!("This makes {} expire at once, with no copy kept.", words::documents(due))
-        }
+        Some(due) if due.count > 0 => format!("This makes {} expire at once.", words::documents(due)),
         _ => "How many documents this makes expire at once could not be counted: it may be all of them.".into(),
     }
 }
@@ -109,8 +112,7 @@ pub fn establish_ttl(subject: &Subject, wanted: &Ttl) -> Result<String, &'static
         }
         // 5.0 cannot add TTL to an index. One in the other direction can stand beside it, and keeps `unique` intact.
         Some(index) => {
-            let is_ascending =
-                index.leading_field().is_some_and(|(_, way)| way == crate::mongo::catalog::Direction::Ascending);
+            let is_ascending = index.leading_field().is_some_and(|(_, way)| way == Direction::Ascending);
             create_ttl_index(subject, wanted, if is_ascending { -1 } else { 1 })
         }
         None => create_ttl_index(subject, wanted, 1),
@@ -119,12 +121,7 @@ pub fn establish_ttl(subject: &Subject, wanted: &Ttl) -> Result<String, &'static
 
 fn create_ttl_index(subject: &Subject, wanted: &Ttl, direction: i32) -> String {
     let mut options = format!("expireAfterSeconds: {}", wanted.after.as_secs());
-    let mut name = format!("{}_{direction}", wanted.field);
-    let is_taken = |name: &str| subject.indexes.iter().any(|index| index.name() == name);
-    if is_taken(&name) {
-        while is_taken(&name) {
-            name.push_str("_ttl");
-        }
+    if let Some(name) = spare_name(subject, &wanted.field, direction) {
         options += &format!(", name: {}", quote(&name));
     }
     if !wanted.filter.is_empty() {

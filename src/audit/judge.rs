@@ -1,8 +1,12 @@
 //! Applies every family of rules, and adds up the report.
 
+use std::cmp::Reverse;
+
 use super::{
-    Code, CollectionReport, Facts, Finding, Known, Observation, Reason, Report, coverage, documents, drift, monitor,
+    Code, CollectionReport, Facts, Finding, Known, Observation, Report, Severity, Uncovered, coverage, documents,
+    drift, gridfs, monitor,
     overdue::{self, Pace},
+    range, specs, waive,
 };
 use crate::{
     mongo::{catalog::Kind, observe::Monitor},
@@ -23,10 +27,31 @@ pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Repor
 
     findings.extend(monitor::finding(observation));
     findings.extend(observation.collections.iter().flat_map(|facts| of_collection(facts, pace)));
+    findings
+        .extend(observation.collections.iter().filter_map(|facts| gridfs::finding(facts, &observation.collections)));
+    let uncovered = uncovered(&observation.collections);
+    findings.extend(uncovered.iter().map(|collection| {
+        let fix = "Add a policy, with expiry = \"never\" if it is meant to keep everything.";
+        let place = Some(collection.namespace.clone());
+        Finding::new(Code::Uncovered, Severity::Info, place, "It has no policy and no TTL.", fix)
+    }));
     findings.extend(known.findings.iter().cloned());
-    let mut report = Report { observed_at: observation.server.now, collections, findings };
+
+    let monitor = observation.monitor.as_ref().ok().copied();
+    let mut report = Report { collections, uncovered, monitor, ..Report::empty(observation.server.now) };
+    for finding in findings {
+        waive::admit(&config.waivers, &mut report, finding);
+    }
     report.sort_findings();
     report
+}
+
+fn uncovered(all: &[Facts]) -> Vec<Uncovered> {
+    let bare = all.iter().filter(|facts| facts.are_indexes_known && !facts.subject.is_audited());
+    let mut uncovered: Vec<Uncovered> =
+        bare.map(|facts| Uncovered { namespace: facts.subject.namespace().clone(), storage: facts.storage }).collect();
+    uncovered.sort_by_key(|collection| Reverse(collection.storage.map(|storage| storage.live_bytes)));
+    uncovered
 }
 
 fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
@@ -36,11 +61,11 @@ fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
         return findings;
     }
     findings.extend(drift::findings(facts));
-    for (watch, tally) in &facts.tallies {
-        if matches!(watch.reason, Reason::Policy(_) | Reason::Ttl(_)) {
-            findings.extend(documents::findings(subject, watch, tally));
-            findings.extend(overdue::finding(subject, watch, tally, pace));
-        }
+    findings.extend(specs::findings(facts));
+    for (watch, tally) in facts.judged() {
+        findings.extend(documents::findings(subject, watch, tally));
+        findings.extend(range::findings(subject, watch, tally));
+        findings.extend(overdue::finding(subject, watch, tally, pace));
     }
     findings
 }
@@ -62,8 +87,8 @@ fn summary(facts: &Facts) -> CollectionReport {
         retention: of_policies.chain(of_ttls).collect(),
         overdue: is_known.then(|| tallies().map(|tally| tally.overdue.size).sum()),
         oldest_overdue_age: facts
-            .tallies
-            .iter()
+            .counted()
+            .chain(facts.judged())
             .map(|(watch, tally)| overdue::age(watch, tally))
             .max()
             .filter(|_| is_known),

@@ -8,17 +8,23 @@ mod drift;
 mod facts;
 mod finding;
 pub mod fix;
+mod gridfs;
 mod judge;
 mod monitor;
 mod overdue;
+mod range;
 mod report;
+mod specs;
+mod trend;
+mod waive;
 mod watch;
 mod words;
 
 pub use facts::{Facts, Known, KnownCollection, Observation, Subject};
 pub use finding::{Evidence, Finding, Severity};
 pub use judge::judge;
-pub use report::{CollectionReport, Report};
+pub use report::{CollectionReport, Report, Uncovered, Waived};
+pub use trend::{Backlog, Heading, Trend};
 pub use watch::{Reason, Watch};
 pub use words::rough_duration;
 

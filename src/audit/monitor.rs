@@ -1,11 +1,17 @@
 //! Whether the TTL monitor works.
 
-use super::{Code, Finding, Observation, Severity, fix};
-use crate::mongo::server::Topology;
+use std::time::Duration;
+
+use super::{Code, Count, Facts, Finding, Observation, Severity, Watch, fix, rough_duration};
+use crate::mongo::{catalog::Ttl, observe::Monitor, server::Topology};
+
+/// A longer sleep than this is a setting that someone forgot.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+/// What one pass may take before it counts as stuck.
+const LONGEST_PASS: Duration = Duration::from_secs(300);
 
 pub fn finding(observation: &Observation) -> Option<Finding> {
-    let has_ttl = |facts: &&super::Facts| facts.subject.ttls().iter().any(|ttl| !ttl.is_parked());
-    let is_needed = observation.collections.iter().any(|facts| has_ttl(&facts));
+    let is_needed = observation.collections.iter().any(|facts| facts.subject.ttls().iter().any(|ttl| !ttl.is_parked()));
     let finding = |code, severity, message: &str, fix: &str| Some(Finding::new(code, severity, None, message, fix));
     let monitor = match &observation.monitor {
         Ok(monitor) => monitor,
@@ -19,30 +25,70 @@ pub fn finding(observation: &Observation) -> Option<Finding> {
             return finding(Code::Unreadable, Severity::Warning, &message, "Grant this user the clusterMonitor role.");
         }
     };
-    if monitor.is_enabled {
-        return None;
+    let resume = |advice: &str, command: &str| {
+        fix::script(
+            &format!("{} {advice}", fix::expiring(Some(waiting(observation)))),
+            &format!("db.adminCommand({command});"),
+        )
+    };
+    let in_file = "Check the server's configuration file too.";
+    if !monitor.is_enabled {
+        let severity = if is_needed { Severity::Error } else { Severity::Info };
+        let fix = resume(in_file, "{setParameter: 1, ttlMonitorEnabled: true}");
+        finding(
+            Code::MonitorDisabled,
+            severity,
+            "The TTL monitor is off, so no TTL on this server removes anything.",
+            &fix,
+        )
+    } else if !is_needed {
+        None
+    } else if monitor.is_locked {
+        let fix = resume("Wait for the backup that took the lock, if there is one.", "{fsyncUnlock: 1}");
+        finding(
+            Code::MonitorStalled,
+            Severity::Error,
+            "The server is under fsyncLock, which stops the TTL monitor.",
+            &fix,
+        )
+    } else if monitor.sleep > LONGEST_SLEEP {
+        let message = format!("The TTL monitor makes a pass only every {}.", rough_duration(monitor.sleep));
+        finding(
+            Code::MonitorStalled,
+            Severity::Warning,
+            &message,
+            &resume(in_file, "{setParameter: 1, ttlMonitorSleepSecs: 60}"),
+        )
+    } else {
+        without_a_pass(*monitor, monitor.uptime).filter(|_| monitor.passes == 0)
     }
-    let severity = if is_needed { Severity::Error } else { Severity::Info };
-    let advice = format!("{} Check the server's configuration file too.", fix::at_once(waiting(observation)));
-    let fix = fix::script(&advice, "db.adminCommand({setParameter: 1, ttlMonitorEnabled: true});");
-    finding(Code::MonitorDisabled, severity, "The TTL monitor is off, so no TTL on this server removes anything.", &fix)
+}
+
+/// The finding for a monitor that has begun no pass for this long, if that is too long.
+pub fn without_a_pass(monitor: Monitor, wait: Duration) -> Option<Finding> {
+    (wait > monitor.sleep * 2 + LONGEST_PASS).then(|| {
+        let message = format!("The TTL monitor is on, but has begun no pass for {}.", rough_duration(wait));
+        let advice = "This shows whether it is busy with one large delete or waits for a lock.";
+        let fix = fix::script(advice, "db.currentOp({$all: true, desc: \"TTLMonitor\"});");
+        Finding::new(Code::MonitorStalled, Severity::Error, None, message, fix)
+    })
 }
 
 /// What the monitor would remove in its next pass. A lower bound where a TTL was not counted by its own terms.
-fn waiting(observation: &Observation) -> Option<super::Count> {
-    let of_collection = |facts: &super::Facts| {
+fn waiting(observation: &Observation) -> Count {
+    let of_collection = |facts: &Facts| {
         let ttls: Vec<_> = facts.subject.ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect();
-        let is_counted = |watch: &super::Watch, ttl: &crate::mongo::catalog::Ttl| {
+        let is_counted = |watch: &Watch, ttl: &Ttl| {
             let probe = &watch.probe;
             watch.is_native()
                 && (&probe.time.path, watch.retain) == (&ttl.field, ttl.after)
                 && fix::is_same_filter(&ttl.field, &probe.scope, &ttl.filter)
         };
         let counted = facts.counted().filter(|(watch, _)| ttls.iter().any(|ttl| is_counted(watch, ttl)));
-        let mut due: super::Count = counted.map(|(_, tally)| tally.overdue.size).sum();
+        let mut due: Count = counted.map(|(_, tally)| tally.overdue.size).sum();
         due.exact &=
             facts.failure.is_none() && ttls.iter().all(|ttl| facts.counted().any(|(watch, _)| is_counted(watch, ttl)));
         due
     };
-    Some(observation.collections.iter().map(of_collection).sum())
+    observation.collections.iter().map(of_collection).sum()
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{Count, Finding, Severity};
+use super::{Backlog, Count, Finding, Severity};
 use crate::{
-    mongo::observe::Storage,
+    mongo::observe::{Monitor, Storage},
     policy::{Moment, Namespace},
 };
 
@@ -18,9 +18,39 @@ pub struct Report {
     pub collections: Vec<CollectionReport>,
     /// Worst first.
     pub findings: Vec<Finding>,
+    pub waived: Vec<Waived>,
+    /// Collections with neither, largest first.
+    pub uncovered: Vec<Uncovered>,
+    #[serde(skip)]
+    pub monitor: Option<Monitor>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Waived {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub reason: String,
+    pub until: Moment,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Uncovered {
+    pub namespace: Namespace,
+    pub storage: Option<Storage>,
 }
 
 impl Report {
+    pub fn empty(observed_at: Moment) -> Self {
+        Self {
+            observed_at,
+            collections: Vec::new(),
+            findings: Vec::new(),
+            waived: Vec::new(),
+            uncovered: Vec::new(),
+            monitor: None,
+        }
+    }
+
     pub fn worst(&self) -> Option<Severity> {
         self.findings.iter().map(|finding| finding.severity).max()
     }
@@ -44,6 +74,9 @@ pub struct CollectionReport {
     pub oldest_overdue_age: Option<Duration>,
     pub never_expiring: Option<Count>,
     pub storage: Option<Storage>,
+    /// Filled in by a [`super::Trend`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<Backlog>,
 }
 
 impl CollectionReport {
@@ -56,6 +89,7 @@ impl CollectionReport {
             oldest_overdue_age: None,
             never_expiring: None,
             storage: None,
+            backlog: None,
         }
     }
 }

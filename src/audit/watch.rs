@@ -26,6 +26,8 @@ pub enum Reason {
     Ttl(Ttl),
     /// One TTL's share of the totals, where several reach the same documents.
     Share,
+    /// A TTL that a fix would create.
+    Proposed(Ttl),
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +63,7 @@ impl Subject {
         let of_ttls: Vec<Watch> = ttls.map(|ttl| self.watch_ttl(&ttl, Reason::Ttl(ttl.clone()))).collect();
         watches.extend(shares(&of_ttls));
         watches.extend(of_ttls);
+        watches.extend(self.proposed_ttls().iter().map(|ttl| self.watch_ttl(ttl, Reason::Proposed(ttl.clone()))));
         watches
     }
 

@@ -17,6 +17,30 @@ pub struct Args {
     source: SourceOption,
     #[command(flatten)]
     format: FormatOption,
+    /// Exit with status 1 on a finding of this severity or worse
+    #[arg(long, value_enum, ignore_case = true, value_name = "SEVERITY", default_value = "error")]
+    fail_on: Threshold,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Threshold {
+    Info,
+    Warning,
+    Error,
+    Critical,
+    Never,
+}
+
+impl Threshold {
+    fn is_reached_by(self, severity: Severity) -> bool {
+        match self {
+            Self::Info => true,
+            Self::Warning => severity >= Severity::Warning,
+            Self::Error => severity >= Severity::Error,
+            Self::Critical => severity == Severity::Critical,
+            Self::Never => false,
+        }
+    }
 }
 
 /// A policy file, or only a server.
@@ -46,5 +70,5 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let mongo = options::connect(&config).await?;
     let report = inspect::audit(&mongo, &config, &Known::default()).await?;
     args.format.print(&report, audit_text::render)?;
-    Ok(if report.worst() >= Some(Severity::Error) { Exit::Findings } else { Exit::Fine })
+    Ok(if report.worst().is_some_and(|worst| args.fail_on.is_reached_by(worst)) { Exit::Findings } else { Exit::Fine })
 }

@@ -6,9 +6,11 @@ use bytesize::ByteSize;
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::output::{printable, table};
-use crate::audit::{CollectionReport, Count, Finding, Report, Severity, rough_duration};
+use crate::audit::{Code, CollectionReport, Count, Finding, Report, Severity, Uncovered, Waived, rough_duration};
+use crate::mongo::observe::Storage;
 
 const WIDTH: usize = 100;
+const LARGEST_UNCOVERED: usize = 15;
 const INDENT: &str = "  ";
 
 pub fn render(report: &Report) -> String {
@@ -16,16 +18,49 @@ pub fn render(report: &Report) -> String {
     if !report.collections.is_empty() {
         sections.push(collections(&report.collections));
     }
-    sections.extend(report.findings.iter().map(finding));
+    sections.extend(listed(report).map(finding));
+    sections.extend(report.waived.iter().filter(|waived| waived.finding.code != Code::Uncovered).map(waived));
+    if !report.uncovered.is_empty() {
+        sections.push(uncovered(&report.uncovered));
+    }
     sections.push(verdict(report));
     sections.join("\n")
+}
+
+/// Uncovered collections have a table instead.
+fn listed(report: &Report) -> impl Iterator<Item = &Finding> {
+    report.findings.iter().filter(|finding| finding.code != Code::Uncovered)
+}
+
+fn uncovered(uncovered: &[Uncovered]) -> String {
+    let row = |collection: &Uncovered| {
+        let documents = collection.storage.and_then(|storage| storage.documents);
+        let documents = documents.map_or("-".into(), |count| Count { count, exact: true }.to_string());
+        let [live, allocated, reusable] = sizes(collection.storage);
+        [collection.namespace.to_string(), documents, live, allocated, reusable]
+    };
+    let header = ["NO POLICY AND NO TTL", "DOCUMENTS", "LIVE", "ON DISK", "REUSABLE"];
+    let text = table(header, uncovered.iter().take(LARGEST_UNCOVERED).map(row));
+    match uncovered.len().saturating_sub(LARGEST_UNCOVERED) {
+        0 => text,
+        others => format!("{text}... and {others} smaller; --format json lists them all\n"),
+    }
+}
+
+fn waived(waived: &Waived) -> String {
+    heading("waived", &waived.finding) + &wrap(&format!("Until {}: {}", waived.until, waived.reason), INDENT, INDENT)
+}
+
+fn heading(label: &str, finding: &Finding) -> String {
+    let place = finding.namespace.as_ref().map_or("(server)".into(), ToString::to_string);
+    format!("{}  {}  {}\n", label.to_uppercase(), finding.code.name(), printable(&place))
 }
 
 fn collections(collections: &[CollectionReport]) -> String {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let count = |count: Option<Count>| or_dash(count.map(|count| count.to_string()));
     let row = |collection: &CollectionReport| {
-        let storage = collection.storage;
+        let [live, allocated, reusable] = sizes(collection.storage);
         [
             collection.namespace.to_string(),
             match &collection.retention[..] {
@@ -36,23 +71,23 @@ fn collections(collections: &[CollectionReport]) -> String {
             count(collection.overdue),
             or_dash(collection.oldest_overdue_age.filter(|age| *age > Duration::ZERO).map(rough_duration)),
             count(collection.never_expiring),
-            or_dash(storage.map(|storage| bytes(storage.live_bytes))),
-            or_dash(storage.map(|storage| bytes(storage.allocated_bytes))),
-            or_dash(storage.map(|storage| bytes(storage.reusable_bytes))),
+            live,
+            allocated,
+            reusable,
         ]
     };
     let header = ["COLLECTION", "RETENTION", "OVERDUE", "LATE", "NO EXPIRY", "LIVE", "ON DISK", "REUSABLE"];
     table(header, collections.iter().map(row))
 }
 
-fn bytes(size: u64) -> String {
-    ByteSize(size).display().iec_short().to_string()
+fn sizes(storage: Option<Storage>) -> [String; 3] {
+    let Some(storage) = storage else { return ["-"; 3].map(String::from) };
+    [storage.live_bytes, storage.allocated_bytes, storage.reusable_bytes]
+        .map(|size| ByteSize(size).display().iec_short().to_string())
 }
 
 fn finding(finding: &Finding) -> String {
-    let place = finding.namespace.as_ref().map_or("(server)".into(), ToString::to_string);
-    let mut text =
-        format!("{}  {}  {}\n", finding.severity.name().to_uppercase(), finding.code.name(), printable(&place));
+    let mut text = heading(finding.severity.name(), finding);
     text += &wrap(&finding.message, INDENT, INDENT);
     if let Some(evidence) = finding.evidence.as_ref().filter(|evidence| !evidence.example_ids.is_empty()) {
         let ids: Vec<String> = evidence.example_ids.iter().map(ToString::to_string).collect();
@@ -81,7 +116,7 @@ fn wrap(text: &str, first: &str, others: &str) -> String {
 
 fn verdict(report: &Report) -> String {
     let tally = |severity: &Severity| {
-        let count = report.findings.iter().filter(|finding| finding.severity == *severity).count();
+        let count = listed(report).filter(|finding| finding.severity == *severity).count();
         let is_plural = count > 1 && matches!(severity, Severity::Warning | Severity::Error);
         (count > 0).then(|| format!("{count} {}{}", severity.name(), if is_plural { "s" } else { "" }))
     };

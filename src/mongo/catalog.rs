@@ -91,7 +91,7 @@ impl Ttl {
 }
 
 /// NaN and negative values count as zero, which is the soonest that a server acts on them.
-fn ttl_duration(value: &Bson) -> Option<Duration> {
+pub fn ttl_duration(value: &Bson) -> Option<Duration> {
     let seconds: f64 = match value {
         Bson::Int32(seconds) => (*seconds).into(),
         Bson::Int64(seconds) => *seconds as f64,
@@ -234,7 +234,8 @@ impl Mongo {
     }
 }
 
-fn gridfs_partner(name: &str) -> Option<String> {
+/// The name of the other half, if this is the name of one half of a GridFS pair.
+pub fn gridfs_partner(name: &str) -> Option<String> {
     match name.rsplit_once('.')? {
         (bucket, "files") => Some(format!("{bucket}.chunks")),
         (bucket, "chunks") => Some(format!("{bucket}.files")),

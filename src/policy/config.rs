@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Policy, SecretSource};
+use super::{Policy, SecretSource, Waiver};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -17,6 +17,7 @@ pub struct Config {
     pub audit: AuditSettings,
     pub archives: BTreeMap<String, Arc<ArchiveConfig>>,
     pub policies: Vec<Arc<Policy>>,
+    pub waivers: Vec<Waiver>,
 }
 
 impl Config {
@@ -28,6 +29,7 @@ impl Config {
             audit: AuditSettings::default(),
             archives: BTreeMap::new(),
             policies: Vec::new(),
+            waivers: Vec::new(),
         }
     }
 }

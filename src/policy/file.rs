@@ -23,6 +23,8 @@ pub struct File {
     pub archives: BTreeMap<Spanned<String>, Archive>,
     #[serde(default)]
     pub policy: Vec<Spanned<Policy>>,
+    #[serde(default)]
+    pub waive: Vec<Waive>,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +70,7 @@ pub struct Policy {
     pub expiry: Spanned<String>,
     pub time_field: Text,
     pub time_format: Text,
+    pub undated: Text,
     pub retain: Quantity,
     pub archive: Text,
     pub delete: Switch,
@@ -75,4 +78,13 @@ pub struct Policy {
     pub batch_size: Quantity,
     pub batch_age: Quantity,
     pub sweep_documents: Count,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Waive {
+    pub code: Spanned<String>,
+    pub collections: List,
+    pub reason: Spanned<String>,
+    pub until: Spanned<Value>,
 }

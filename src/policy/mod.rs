@@ -18,6 +18,7 @@ pub mod shell;
 mod time_field;
 mod validate;
 mod validate_policy;
+mod waiver;
 
 pub use assign::{Assignment, assign};
 pub use code::Code;
@@ -29,6 +30,7 @@ pub use load::load;
 pub use moment::{Moment, TimeRange};
 pub use namespace::Namespace;
 pub use pattern::Pattern;
-pub use rule::{ArchiveChoice, Expiry, Policy};
+pub use rule::{ArchiveChoice, Expiry, Policy, Undated};
 pub use secret::{Secret, SecretSource};
 pub use time_field::{Dates, TimeField, TimeFormat, values_at};
+pub use waiver::Waiver;

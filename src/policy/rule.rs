@@ -26,6 +26,22 @@ impl Expiry {
     }
 }
 
+/// What becomes of documents without a readable time. None of these deletes them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Undated {
+    #[default]
+    Report,
+    /// A missing time means "keep", and is no fault.
+    Keep,
+    /// They are copied to a separate part of the archive.
+    Quarantine,
+}
+
+impl Undated {
+    pub const NAMES: [(&'static str, Self); 3] =
+        [("report", Self::Report), ("keep", Self::Keep), ("quarantine", Self::Quarantine)];
+}
+
 #[derive(Clone, Debug)]
 pub enum ArchiveChoice {
     /// Nothing is exported. Under `managed`, this was asked for by name.
@@ -41,6 +57,7 @@ pub struct Policy {
     /// Absent where the collection supplies its own.
     pub time_field: Option<String>,
     pub time_format: TimeFormat,
+    pub undated: Undated,
     /// Absent only under `never`.
     pub retain: Option<Duration>,
     pub archive: ArchiveChoice,

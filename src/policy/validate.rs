@@ -18,7 +18,7 @@ use super::{
     error::Source,
     file::{self, Count, File, Quantity, Text},
     secret::{Origin, Secret},
-    validate_policy,
+    validate_policy, waiver,
 };
 
 type Parsed = (Source, File);
@@ -53,6 +53,9 @@ pub(super) fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
         for written in &file.policy {
             let policy: Policy = validate_policy::validate(source, written, &config)?;
             config.policies.push(Arc::new(policy));
+        }
+        for written in &file.waive {
+            config.waivers.push(waiver::validate(source, written, &config)?);
         }
     }
     Ok(config)

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    ArchiveChoice, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat,
+    ArchiveChoice, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Undated,
     duration::BareM,
     error::Source,
     file::{self, Quantity, Text},
@@ -40,6 +40,7 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
         time_format: source
             .optional_choice("time_format", &written.time_format, &TimeFormat::NAMES)?
             .unwrap_or_default(),
+        undated: source.optional_choice("undated", &written.undated, &Undated::NAMES)?.unwrap_or_default(),
         retain,
         archive: archive(source, &written.archive, config)?,
         delete: written.delete.as_ref().is_some_and(|delete| *delete.get_ref()),
@@ -97,6 +98,12 @@ fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize
             "remove it, or choose that expiry",
         ),
         (
+            policy.undated == Undated::Quarantine && policy.store().is_none(),
+            span_of(&written.undated),
+            "undated = \"quarantine\" needs an archive to copy to",
+            "name one in `archive`, or write \"report\" or \"keep\"",
+        ),
+        (
             is(Expiry::Ttl) && policy.time_format != TimeFormat::Date,
             span_of(&written.time_format),
             "TTL only acts on dates, so `time_format` contradicts it",
@@ -119,7 +126,11 @@ fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize
     .find_map(|(applies, span, problem, mend)| applies.then_some((span, problem, mend)))
 }
 
-fn patterns(source: &Source, written: &Spanned<Vec<Spanned<String>>>, config: &Config) -> Checked<Vec<Pattern>> {
+pub(super) fn patterns(
+    source: &Source,
+    written: &Spanned<Vec<Spanned<String>>>,
+    config: &Config,
+) -> Checked<Vec<Pattern>> {
     if written.get_ref().is_empty() {
         return Err(source.error(
             written.span(),

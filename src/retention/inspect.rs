@@ -101,5 +101,9 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
         let tally = mongo.tally(target, &watch.probe, limits).await?;
         facts.tallies.push((watch, tally));
     }
+    if subject.collection.is_gridfs && subject.namespace().collection.ends_with(".files") && !subject.ttls().is_empty()
+    {
+        facts.gridfs_length = mongo.gridfs_length(subject.namespace(), limits).await?;
+    }
     Ok(())
 }

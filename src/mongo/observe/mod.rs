@@ -4,6 +4,7 @@ mod monitor;
 mod probe;
 mod read;
 mod route;
+mod shape;
 mod storage;
 mod tally;
 

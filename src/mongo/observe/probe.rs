@@ -63,7 +63,13 @@ impl Mongo {
             Some(route) if target.collection.kind != Kind::TimeSeries => survey.indexed(&route).await?,
             _ => survey.scan(&[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?,
         }
-        Ok(survey.tally)
+        let (mut tally, collection) = (survey.tally, target.collection);
+        if !tally.missing.examples.is_empty() && collection.kind != Kind::TimeSeries {
+            let paths =
+                self.time_paths(&collection.namespace, &tally.missing.examples, &probe.time, limits.query_timeout);
+            tally.other_time_paths = paths.await?;
+        }
+        Ok(tally)
     }
 }
 
@@ -102,6 +108,12 @@ impl Survey<'_> {
             self.count(window(doc! { "$type": other_types(format) }), &[Mistyped]).await?;
         }
         self.tally.mistyped.group.size.exact &= format != TimeFormat::Iso8601;
+        // An array of young dates is in none of those stretches, and is a danger only to TTL.
+        if !probe.goes_by_latest && !self.tally.has_arrays {
+            let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
+            self.tally.has_arrays =
+                self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
+        }
         Ok(())
     }
 

@@ -1,6 +1,11 @@
 //! Sorts documents by their time value, with the reader that deletion uses.
 
-use std::{collections::BTreeMap, fmt, iter::Sum, ops::Add};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    iter::Sum,
+    ops::Add,
+};
 
 use bson::{Bson, RawBsonRef, RawDocument, spec::ElementType};
 use serde::Serialize;
@@ -99,6 +104,8 @@ pub struct Tally {
     pub too_late: Group,
     /// The field is, or lies in, an array.
     pub has_arrays: bool,
+    /// Where the examples of `missing` do hold a time.
+    pub other_time_paths: BTreeSet<String>,
     /// A query ran out of time.
     pub is_cut_short: bool,
     /// The search for overdue documents stopped at the limit, in an order that says nothing about the rest.
