@@ -96,7 +96,12 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
     facts.are_indexes_known = true;
     // The counts do not need the sizes, and a user may have the right to one and not the other.
     facts.storage = mongo.storage(subject.namespace(), limits.query_timeout).await.ok();
-    let target = Target { collection: &subject.collection, indexes: &subject.indexes, storage: facts.storage };
+    let target = Target {
+        version: subject.server.version,
+        collection: &subject.collection,
+        indexes: &subject.indexes,
+        storage: facts.storage,
+    };
     for watch in subject.watches() {
         let tally = mongo.tally(target, &watch.probe, limits).await?;
         facts.tallies.push((watch, tally));

@@ -1,8 +1,11 @@
 //! `retentiond audit` against real servers.
 
+mod cost;
 mod counts;
 mod drift;
+mod faults;
 mod server;
+mod truth;
 
 use serde_json::Value;
 

@@ -11,7 +11,16 @@ fn the_exit_status_follows_the_worst_finding() {
     let audit = || Process::run(&mut retentiond(&["audit", "--uri", &server.uri()]));
     audit().expect_success().expect_stdout("no findings");
 
+    server.admin(doc! { "fsync": 1, "lock": true });
+    audit().expect_code(1).expect_stdout("ERROR  monitor-stalled");
+    server.admin(doc! { "fsyncUnlock": 1 });
+
+    server.admin(doc! { "setParameter": 1, "ttlMonitorSleepSecs": 3600 });
+    audit().expect_success().expect_stdout("WARNING  monitor-stalled");
+    Process::run(&mut retentiond(&["audit", "--uri", &server.uri(), "--fail-on", "warning"])).expect_code(1);
+
     server.admin(doc! { "setParameter": 1, "ttlMonitorEnabled": false });
+    Process::run(&mut retentiond(&["audit", "--uri", &server.uri(), "--fail-on", "critical"])).expect_success();
     audit().expect_code(1).expect_stdout("ERROR  monitor-disabled");
 
     server.kill();

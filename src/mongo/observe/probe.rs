@@ -13,6 +13,7 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Index, Kind},
+        server::Version,
     },
     policy::{AuditSettings, Moment, TimeField, TimeFormat, TimeRange, all_of},
 };
@@ -43,6 +44,7 @@ pub struct Probe {
 
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
+    pub version: Version,
     pub collection: &'a Collection,
     pub indexes: &'a [Index],
     pub storage: Option<Storage>,
@@ -92,7 +94,10 @@ impl Survey<'_> {
             most,
             residual: route.residual.clone(),
         };
-        let sort = route.is_descending.then(|| doc! { path: 1 });
+        let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
+        let is_multikey = self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
+        // The oldest come first, unless arrays would make the server sort the whole backlog for that.
+        let sort = (route.is_descending && !is_multikey).then(|| doc! { path: 1 });
         let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
         self.read_ends(old, window(doc! { "$gte": self.stored(probe.horizon) })).await?;
 
@@ -108,12 +113,8 @@ impl Survey<'_> {
             self.count(window(doc! { "$type": other_types(format) }), &[Mistyped]).await?;
         }
         self.tally.mistyped.group.size.exact &= format != TimeFormat::Iso8601;
-        // An array of young dates is in none of those stretches, and is a danger only to TTL.
-        if !probe.goes_by_latest && !self.tally.has_arrays {
-            let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
-            self.tally.has_arrays =
-                self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
-        }
+        // An array of young dates lies in none of those stretches.
+        self.tally.has_arrays |= is_multikey;
         Ok(())
     }
 
@@ -156,7 +157,16 @@ impl Survey<'_> {
     /// The server refuses a measurement without a date, and turns a range of times into a range of buckets.
     async fn time_series(&mut self) -> Result<(), MongoError> {
         let probe = self.probe;
-        self.read_ends(self.unhinted(doc! { "$lt": probe.cutoff }), self.unhinted(doc! { "$gte": probe.horizon })).await
+        self.read_ends(self.unhinted(doc! { "$lt": probe.cutoff }), self.unhinted(doc! { "$gte": probe.horizon }))
+            .await?;
+        if self.target.version < Version(6, 0) && probe.floor > Moment::MIN {
+            // Bucket keys wrap around below 1970 there, and only a range that wraps with them finds those.
+            let span = self.target.collection.bucket_span().unwrap_or_default();
+            let from = Moment::from_millis(i64::from(i32::MIN) * 1000) + span;
+            self.tally.too_early = <_>::default();
+            self.count(self.unhinted(doc! { "$gte": from }), &[TooEarly]).await?;
+        }
+        Ok(())
     }
 
     async fn scan(&mut self, parts: &[Part]) -> Result<(), MongoError> {

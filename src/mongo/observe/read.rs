@@ -80,8 +80,8 @@ impl Mongo {
             let (mut tally, mut seen) = (Tally::default(), 0);
             loop {
                 match cursor.advance().await.map_err(MongoError::from) {
-                    Ok(false) => return Ok((tally, true)),
-                    Ok(true) if seen == most => return Ok((tally, false)),
+                    Ok(false) => return Ok((tally, seen <= most)),
+                    Ok(true) if seen >= most => {}
                     Ok(true) => tally.add(&probe, cursor.current()),
                     Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
                         return Ok((Tally { is_cut_short: true, ..tally }, false));
