@@ -100,7 +100,7 @@ fn convert(subject: &Subject, watch: &Watch, format: TimeFormat) -> Option<Strin
     }
     own.insert(path, condition);
     Some(format!(
-        "{}.updateMany(\n  {},\n  [{{$set: {{{}: {{$convert: {{\n    input: {input}, to: \"date\", onError: {value}}}}}}}}}]);",
+        "{}.updateMany(\n  {},\n  [{{$set: {{{}: {{$convert: {{\n    input: {input},\n    to: \"date\", onError: {value}}}}}}}}}]);",
         collection(subject.namespace()),
         fix::literal(&all_of([watch.probe.scope.clone(), own])),
         quote(path)

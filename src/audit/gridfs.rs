@@ -26,7 +26,9 @@ pub fn finding(facts: &Facts, all: &[Facts]) -> Option<Finding> {
     if let Some((chunks, listed)) = partner.and_then(|partner| partner.storage).zip(facts.gridfs_length) {
         let content = chunks.live_bytes.saturating_sub(chunks.documents.unwrap_or(0) * CHUNK_OVERHEAD_BYTES);
         let orphaned = ByteSize(content.saturating_sub(listed));
-        message += &format!(" About {orphaned} of chunks belong to no file, uploads in progress included.");
+        if orphaned.as_u64() > 0 {
+            message += &format!(" About {orphaned} of chunks belong to no file, uploads in progress included.");
+        }
     }
     let advice =
         "This switches the TTL off. Delete old files through a driver's GridFS API, which removes both halves.";

@@ -65,7 +65,7 @@ fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
     for (watch, tally) in facts.judged() {
         findings.extend(documents::findings(subject, watch, tally));
         findings.extend(range::findings(subject, watch, tally));
-        findings.extend(overdue::finding(subject, watch, tally, pace));
+        findings.extend(overdue::finding(subject, watch, tally, pace, &findings));
     }
     findings
 }
@@ -80,11 +80,13 @@ fn summary(facts: &Facts) -> CollectionReport {
     let of_ttls = subject.unbraked_ttls().into_iter().filter(|ttl| subject.policies_reached(ttl).is_empty());
     let of_ttls =
         of_ttls.map(|ttl| format!("ttl {}", if ttl.is_parked() { "off".into() } else { format_duration(ttl.after) }));
-    let is_known = facts.failure.is_none() && facts.counted().next().is_some();
+    let inert = subject.inert_ttls().into_iter().map(|_| "ttl inert".to_owned()).filter(|_| policies.is_empty());
+    // While policies clash, it is undecided which retention a document has.
+    let is_known = subject.assignment.clash.is_none() && facts.failure.is_none() && facts.counted().next().is_some();
     let tallies = || facts.counted().map(|(_, tally)| tally);
     CollectionReport {
         policies: policies.iter().map(|policy| policy.name.clone()).collect(),
-        retention: of_policies.chain(of_ttls).collect(),
+        retention: of_policies.chain(of_ttls).chain(inert).collect(),
         overdue: is_known.then(|| tallies().map(|tally| tally.overdue.size).sum()),
         oldest_overdue_age: facts
             .counted()

@@ -29,7 +29,8 @@ pub fn age(watch: &Watch, tally: &Tally) -> Duration {
     tally.oldest.map_or(Duration::ZERO, |oldest| watch.probe.cutoff.since(oldest))
 }
 
-pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace) -> Option<Finding> {
+/// `others` are the collection's other findings, one of which may be the cause.
+pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, others: &[Finding]) -> Option<Finding> {
     let (age, normal, size) = (age(watch, tally), normal_lateness(subject, watch, pace), tally.overdue.size);
     if age <= normal || watch.is_native() && !subject.known.braked.is_empty() {
         return None;
@@ -46,10 +47,16 @@ pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace) -> O
         }
         _ => (
             Severity::Error,
-            "Mend any finding about this TTL or the monitor first. If there is none, the monitor is behind: audit \
-             again to see whether the number falls.",
+            "If the TTL monitor is working, it is behind: audit again to see whether the number falls.",
         ),
     };
+    let causes: &[Code] = match watch.is_native() {
+        true => &[Code::TtlMissing, Code::TtlTooLong, Code::TtlFilterMismatch, Code::TimeOutOfRange],
+        false => &[Code::PolicyClash, Code::Unsupported, Code::TimeIndexMissing],
+    };
+    let cause =
+        others.iter().find(|other| severity.min(other.severity) >= Severity::Error && causes.contains(&other.code));
+    let fix = cause.map_or(fix.to_owned(), |cause| format!("Mend {} first.", cause.code.name()));
     let message = format!(
         "{} {} still there more than {} after `{}`. The oldest expired {} ago; up to {} is normal.",
         capitalised(&documents(size)),

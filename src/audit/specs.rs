@@ -137,8 +137,8 @@ fn suspect_value(facts: &Facts, ttl: &Ttl) -> Option<Finding> {
         let advice = "This switches it off. Then set the number of seconds that was meant.";
         return finding(Severity::Critical, message, fix::script(advice, &fix::switch_off(subject.namespace(), ttl)));
     }
-    // Where a policy says what was meant, there is no need to guess.
-    if !subject.policies_reached(ttl).is_empty() {
+    // There is no need to guess where a policy says what was meant, or after the fix for gridfs-orphans.
+    if !subject.policies_reached(ttl).is_empty() || ttl.is_parked() && subject.collection.is_gridfs {
         return None;
     }
     if let Some(meant) = rescaled(ttl) {

@@ -1,6 +1,6 @@
 //! The audit report for a terminal of 100 columns.
 
-use std::time::Duration;
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use bytesize::ByteSize;
 use textwrap::{Options, WordSeparator, WordSplitter};
@@ -10,13 +10,17 @@ use crate::audit::{Code, CollectionReport, Count, Finding, Report, Severity, Unc
 use crate::mongo::observe::Storage;
 
 const WIDTH: usize = 100;
+/// What the figures leave of a line.
+const NAME_WIDTH: usize = 28;
+/// Beyond this many rows, collections that have no finding are only counted.
+const MOST_ROWS: usize = 40;
 const LARGEST_UNCOVERED: usize = 15;
 const INDENT: &str = "  ";
 
 pub fn render(report: &Report) -> String {
     let mut sections = Vec::new();
     if !report.collections.is_empty() {
-        sections.push(collections(&report.collections));
+        sections.push(collections(report));
     }
     sections.extend(listed(report).map(finding));
     sections.extend(report.waived.iter().filter(|waived| waived.finding.code != Code::Uncovered).map(waived));
@@ -40,11 +44,8 @@ fn uncovered(uncovered: &[Uncovered]) -> String {
         [collection.namespace.to_string(), documents, live, allocated, reusable]
     };
     let header = ["NO POLICY AND NO TTL", "DOCUMENTS", "LIVE", "ON DISK", "REUSABLE"];
-    let text = table(header, uncovered.iter().take(LARGEST_UNCOVERED).map(row));
-    match uncovered.len().saturating_sub(LARGEST_UNCOVERED) {
-        0 => text,
-        others => format!("{text}... and {others} smaller; --format json lists them all\n"),
-    }
+    named_table(header, uncovered.iter().take(LARGEST_UNCOVERED).map(row), 2 * NAME_WIDTH)
+        + &rest(uncovered.len().saturating_sub(LARGEST_UNCOVERED), "that are smaller")
 }
 
 fn waived(waived: &Waived) -> String {
@@ -56,7 +57,18 @@ fn heading(label: &str, finding: &Finding) -> String {
     format!("{}  {}  {}\n", label.to_uppercase(), finding.code.name(), printable(&place))
 }
 
-fn collections(collections: &[CollectionReport]) -> String {
+/// Worst first.
+fn collections(report: &Report) -> String {
+    // Findings are sorted worst first, and in a map the last entry wins.
+    let worst: BTreeMap<_, _> = report
+        .findings
+        .iter()
+        .rev()
+        .filter_map(|finding| Some((finding.namespace.as_ref()?, finding.severity)))
+        .collect();
+    let mut shown: Vec<&CollectionReport> = report.collections.iter().collect();
+    shown.sort_by_key(|collection| Reverse(worst.get(&collection.namespace)));
+    shown.truncate(MOST_ROWS.max(shown.partition_point(|collection| worst.contains_key(&collection.namespace))));
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let count = |count: Option<Count>| or_dash(count.map(|count| count.to_string()));
     let row = |collection: &CollectionReport| {
@@ -77,7 +89,29 @@ fn collections(collections: &[CollectionReport]) -> String {
         ]
     };
     let header = ["COLLECTION", "RETENTION", "OVERDUE", "LATE", "NO EXPIRY", "LIVE", "ON DISK", "REUSABLE"];
-    table(header, collections.iter().map(row))
+    named_table(header, shown.iter().copied().map(row), NAME_WIDTH)
+        + &rest(report.collections.len() - shown.len(), "with no finding")
+}
+
+/// A table in which a name that is too long has a line to itself, above its figures.
+fn named_table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    name_width: usize,
+) -> String {
+    let mut long_names = vec![None];
+    let rows: Vec<[String; N]> = rows
+        .map(|mut row| {
+            let is_long = textwrap::core::display_width(&printable(&row[0])) > name_width;
+            long_names.push(is_long.then(|| printable(&std::mem::take(&mut row[0])) + "\n"));
+            row
+        })
+        .collect();
+    table(header, rows).lines().zip(long_names).map(|(line, name)| name.unwrap_or_default() + line + "\n").collect()
+}
+
+fn rest(count: usize, which: &str) -> String {
+    if count == 0 { String::new() } else { format!("... and {count} more {which}; --format json lists them all\n") }
 }
 
 fn sizes(storage: Option<Storage>) -> [String; 3] {

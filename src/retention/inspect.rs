@@ -15,6 +15,9 @@ use crate::{
     policy::{Config, Namespace, assign},
 };
 
+/// What a query gets when its index or collection is dropped under it: BadValue, NamespaceNotFound, QueryPlanKilled.
+const DROPPED_MEANWHILE: [i32; 3] = [2, 26, 175];
+
 /// Fails only if the server cannot be reached. Anything else that goes wrong becomes an `unreadable` finding.
 pub async fn audit(mongo: &Mongo, config: &Config, known: &Known) -> Result<Report, MongoError> {
     Ok(audit::judge(config, known, &observe(mongo, config, known).await?))
@@ -84,7 +87,12 @@ pub async fn inspect(mongo: &Mongo, config: &Config, known: &Known, server: &Ser
         collection,
     };
     let mut facts = Facts::new(subject);
-    if facts.subject.collection.kind != Kind::View {
+    if facts.subject.collection.kind == Kind::View {
+        return facts;
+    }
+    facts.failure = gather(mongo, config, &mut facts).await.err();
+    if facts.failure.as_ref().and_then(MongoError::code).is_some_and(|code| DROPPED_MEANWHILE.contains(&code)) {
+        facts = Facts::new(facts.subject);
         facts.failure = gather(mongo, config, &mut facts).await.err();
     }
     facts

@@ -34,10 +34,11 @@ fn the_profiler_sees_no_write_and_no_unbounded_scan() {
         + &scenario.managed_policy("epoch", "time_format = 'epoch_millis'")
         + &scenario.managed_policy("unindexed", "");
     policies += &format!("[audit]\ncount_limit = {LIMIT}\n");
-    let series = doc! { "timeField": "at", "metaField": "source" };
-    scenario.execute(doc! { "create": "series", "timeseries": series, "expireAfterSeconds": 30 * DAY });
-    scenario.insert("series", (0..500).map(|source| doc! { "at": days_ago(1), "source": source }));
+    // 5.0 has no clustered collections, and there a small time series is scanned whole.
     if mongodb_at_least(6, 0) {
+        let series = doc! { "timeField": "at", "metaField": "source" };
+        scenario.execute(doc! { "create": "series", "timeseries": series, "expireAfterSeconds": 30 * DAY });
+        scenario.insert("series", (0..500).map(|source| doc! { "at": days_ago(1), "source": source }));
         let key = doc! { "key": { "_id": 1 }, "unique": true };
         scenario.execute(doc! { "create": "clustered", "clusteredIndex": key, "expireAfterSeconds": DAY });
         scenario.insert("clustered", (1..2_000).map(|days| doc! { "_id": days_ago(-days) }));

@@ -76,6 +76,7 @@ fn a_policy_that_cannot_work_says_why() {
         ["shared", "share*", "fs.files", "unindexed", "view", "unindexd"].map(|name| scenario.managed_policy(name, ""));
     let audit = Audit::with(&scenario, &policies.concat());
     assert_eq!(audit.findings("shared"), ["error policy-clash"]);
+    assert_eq!(audit.counts("shared"), ["null", "null"]);
     assert_eq!(audit.findings("fs.files"), ["error unsupported"]);
     assert_eq!(audit.findings("view"), ["error unsupported"]);
     assert_eq!(audit.findings("unindexed"), ["error time-index-missing"]);

@@ -65,3 +65,17 @@ fn a_collection_that_times_out_holds_up_no_other() {
     assert_eq!(audit.counts("slow"), ["null", "null"]);
     assert_eq!(audit.counts("sound"), ["3", "0"]);
 }
+
+#[test]
+fn the_table_puts_the_worst_first_and_fits_a_terminal() {
+    let server = ServerBuilder::standalone().ttl_monitor().start();
+    let scenario = Scenario::on(&server);
+    let long_name = "a_healthy_collection_with_a_name_that_is_long";
+    for name in [long_name, "broken\u{1b}[2J"] {
+        scenario.create_index(name, doc! { "at": 1 }, ttl(30 * DAY));
+    }
+    scenario.insert("broken\u{1b}[2J", with_times([1_577_836_800]));
+    let text = Process::run(&mut retentiond(&["audit", "--uri", &server.uri()])).expect_code(1).stdout;
+    assert!(text.find("broken").unwrap() < text.find(long_name).unwrap(), "{text}");
+    assert!(text.lines().all(|line| line.len() <= 100) && !text.contains('\u{1b}'), "{text}");
+}

@@ -21,6 +21,7 @@ use crate::{
 /// Up to here, one scan costs less than several index queries.
 const TINY_DOCUMENTS: u64 = 200;
 const TINY_BYTES: u64 = 1 << 20;
+const SCANNED_SERIES_BYTES: u64 = 16 << 20;
 /// How much to scan of a collection that is too large to scan whole.
 const SAMPLE_DOCUMENTS: u64 = 10_000;
 
@@ -160,11 +161,13 @@ impl Survey<'_> {
         self.read_ends(self.unhinted(doc! { "$lt": probe.cutoff }), self.unhinted(doc! { "$gte": probe.horizon }))
             .await?;
         if self.target.version < Version(6, 0) && probe.floor > Moment::MIN {
-            // Bucket keys wrap around below 1970 there, and only a range that wraps with them finds those.
-            let span = self.target.collection.bucket_span().unwrap_or_default();
-            let from = Moment::from_millis(i64::from(i32::MIN) * 1000) + span;
+            // Bucket keys wrap around below 1970 there. A bound that wraps with them finds those dates, by a scan.
             self.tally.too_early = <_>::default();
-            self.count(self.unhinted(doc! { "$gte": from }), &[TooEarly]).await?;
+            if self.target.storage.is_some_and(|storage| storage.live_bytes <= SCANNED_SERIES_BYTES) {
+                self.count(self.unhinted(doc! { "$lt": Moment::from_millis(-1000) }), &[TooEarly]).await?;
+            } else {
+                self.tally.too_early.size.exact = false;
+            }
         }
         Ok(())
     }
