@@ -96,7 +96,9 @@ impl Survey<'_> {
             residual: route.residual.clone(),
         };
         let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
-        let is_multikey = self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
+        let do_arrays_matter = route.is_descending || !probe.goes_by_latest;
+        let is_multikey =
+            do_arrays_matter && self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
         // The oldest come first, unless arrays would make the server sort the whole backlog for that.
         let sort = (route.is_descending && !is_multikey).then(|| doc! { path: 1 });
         let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
