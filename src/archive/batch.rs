@@ -1,0 +1,88 @@
+//! A batch that was read from the store, and its checks against the manifest.
+
+use bson::RawDocument;
+use bytes::Bytes;
+
+use super::{Damage, Digest, Manifest, Record, Scheme, bson_zst, digest::set_digest};
+use crate::policy::TimeRange;
+
+/// The largest `batch_size`, the last document past it, and room to spare.
+pub(super) const MAX_RAW_BYTES: u64 = 256 << 20;
+
+pub struct Batch {
+    pub manifest: Manifest,
+    path: String,
+    raw: Bytes,
+}
+
+impl Batch {
+    /// Checks the file's hash and size, that it decodes, and the number of documents.
+    pub(super) fn decode(manifest: Manifest, path: String, file: &[u8]) -> Result<Self, Damage> {
+        let damage = |problem: String| Damage::new(&path, problem);
+        if file.len() as u64 != manifest.size {
+            return Err(damage(format!("has {} bytes, but its manifest says {}", file.len(), manifest.size)));
+        }
+        if Digest::of(file).hex() != manifest.sha256 {
+            return Err(damage("does not match the SHA-256 in its manifest".into()));
+        }
+        if manifest.raw_size > MAX_RAW_BYTES {
+            return Err(damage("would decompress to more than 256 MiB".into()));
+        }
+        let raw = bson_zst::decode(file, manifest.raw_size as usize)
+            .map_err(|error| damage(format!("does not decompress: {error}")))?;
+        let found = bson_zst::documents(&raw)
+            .fold((0, 0), |(count, size), document| (count + 1, size + document.as_bytes().len() as u64));
+        if found != (manifest.count, manifest.raw_size) {
+            return Err(damage(format!("holds {} documents, but its manifest says {}", found.0, manifest.count)));
+        }
+        Ok(Self { manifest, path, raw: raw.into() })
+    }
+
+    pub(super) fn documents(&self) -> impl Iterator<Item = (&RawDocument, Bytes)> {
+        bson_zst::documents(&self.raw).map(|document| (document, self.raw.slice_ref(document.as_bytes())))
+    }
+
+    pub(super) fn records(&self, scheme: &Scheme) -> Vec<Record> {
+        self.documents().map(|(document, bytes)| scheme.record(document, bytes)).collect()
+    }
+
+    /// The slower checks: every document is well formed, and bounds and digests are the manifest's.
+    pub(super) fn check_content(&self) -> Result<(), Damage> {
+        let manifest = &self.manifest;
+        let records = self.records(&manifest.origin.scheme);
+        let problem = if !self.documents().all(|(document, _)| is_well_formed(document, 0)) {
+            "holds a document that is not valid BSON"
+        } else if TimeRange::spanning(records.iter().map(|record| record.time)) != Some(manifest.bounds) {
+            "has other time bounds than its manifest"
+        } else if identifiers_digest(&records) != manifest.identifiers_digest {
+            "holds other identifiers than its manifest"
+        } else if content_digest(&records) != manifest.content_digest {
+            "holds other content than its manifest"
+        } else {
+            return Ok(());
+        };
+        Err(Damage::new(&self.path, problem))
+    }
+}
+
+/// Checks structure only, since MongoDB stores strings that are not UTF-8 and so do we.
+fn is_well_formed(document: &RawDocument, depth: usize) -> bool {
+    const DEEPER_THAN_MONGODB_ALLOWS: usize = 256;
+    depth < DEEPER_THAN_MONGODB_ALLOWS
+        && document.iter_elements().all(|element| match element.map(|element| element.value()) {
+            Ok(Ok(bson::RawBsonRef::Document(inner))) => is_well_formed(inner, depth + 1),
+            Ok(Ok(bson::RawBsonRef::Array(inner))) => {
+                RawDocument::from_bytes(inner.as_bytes()).is_ok_and(|inner| is_well_formed(inner, depth + 1))
+            }
+            Ok(_) => true,
+            Err(error) => matches!(error.kind, bson::error::ErrorKind::Utf8Encoding { .. }),
+        })
+}
+
+pub(super) fn identifiers_digest<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
+    set_digest(records.into_iter().map(|record| record.identity.0))
+}
+
+pub(super) fn content_digest<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
+    set_digest(records.into_iter().map(|record| record.content.short()))
+}

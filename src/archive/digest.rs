@@ -1,0 +1,26 @@
+//! SHA-256, of files and of single documents.
+
+use sha2::{Digest as _, Sha256};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    pub fn hex(self) -> String {
+        hex::encode(self.0)
+    }
+
+    /// The first 128 bits.
+    pub(super) fn short(self) -> u128 {
+        self.0.first_chunk().copied().map_or(0, u128::from_be_bytes)
+    }
+}
+
+/// A digest of a set, which does not depend on the order of its members.
+pub(super) fn set_digest(members: impl IntoIterator<Item = u128>) -> String {
+    format!("{:032x}", members.into_iter().fold(0, u128::wrapping_add))
+}

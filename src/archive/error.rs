@@ -1,0 +1,47 @@
+//! What can go wrong with an archive. Damage to one batch is told apart from a store that cannot be used.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize, thiserror::Error)]
+#[error("{path}: {problem}")]
+pub struct Damage {
+    pub path: String,
+    pub problem: String,
+}
+
+impl Damage {
+    pub(super) fn new(path: &str, problem: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), problem: problem.into() }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("the archive folder {} does not exist; mount it or create it", .0.display())]
+    MissingFolder(PathBuf),
+    #[error("the archive `{archive}` cannot be used: {cause}; check that it is reachable, writable and not full")]
+    Store { archive: String, cause: String },
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error("{path} has format version {version}, which is newer than this retentiond reads; upgrade retentiond")]
+    NewerFormat { path: String, version: u64 },
+    #[error("{path} was written by someone else; is a second cluster using this archive?")]
+    Taken { path: String },
+    #[error("the archive changed while it was being written; was it unmounted or emptied?")]
+    Swapped,
+    #[error("another daemon has written newer batches here, so this one gives way")]
+    Overtaken,
+    #[error("the work was interrupted")]
+    Interrupted,
+}
+
+/// Separates damage, after which work goes on, from errors that stop it.
+pub(super) fn survive<T>(result: Result<T, ArchiveError>) -> Result<Result<T, Damage>, ArchiveError> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(ArchiveError::Damaged(damage)) => Ok(Err(damage)),
+        Err(other) => Err(other),
+    }
+}

@@ -1,0 +1,46 @@
+//! The batches in one time folder, as their file names describe them.
+
+use std::{cmp::Reverse, collections::HashSet};
+
+use super::{BatchName, Partition};
+use crate::policy::{Moment, TimeRange};
+
+pub struct Listing {
+    /// In time order.
+    pub batches: Vec<BatchName>,
+    /// Data files that have no manifest.
+    pub orphans: Vec<BatchName>,
+    /// For each batch, the latest end among it and those before it.
+    reach: Vec<Moment>,
+}
+
+impl Listing {
+    pub(super) fn new(partition: Partition, files: &[String]) -> Self {
+        let named = |parse: fn(&str) -> Option<BatchName>| {
+            files.iter().filter_map(move |file| parse(file)).filter(|name| name.partition() == partition)
+        };
+        let mut batches: Vec<BatchName> = named(BatchName::from_manifest_file).collect();
+        batches.sort_by_key(|name| (name.range.from, name.id));
+        let published: HashSet<_> = batches.iter().map(|name| name.id).collect();
+        let orphans = named(BatchName::from_data_file).filter(|name| !published.contains(&name.id)).collect();
+        let reach = batches.iter().scan(Moment::MIN, |reach, name| {
+            *reach = name.range.to.max(*reach);
+            Some(*reach)
+        });
+        Self { reach: reach.collect(), batches, orphans }
+    }
+
+    /// The batches that may hold a document with a time in `range`, newest first.
+    pub fn overlapping(&self, range: TimeRange) -> Vec<BatchName> {
+        let first = self.reach.partition_point(|reach| *reach <= range.from);
+        let candidates = self.batches[first..].iter().take_while(|name| name.range.from < range.to);
+        let mut found: Vec<BatchName> = candidates.filter(|name| name.range.overlaps(range)).copied().collect();
+        found.sort_by_key(|name| Reverse(name.id));
+        found
+    }
+
+    /// The batches that may hold newer versions of the documents in `batch`.
+    pub fn newer_than(&self, batch: &BatchName) -> Vec<BatchName> {
+        self.overlapping(batch.range).into_iter().filter(|other| other.id > batch.id).collect()
+    }
+}

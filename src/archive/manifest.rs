@@ -1,0 +1,108 @@
+//! The JSON file that makes a batch exist, and the sealed form that all of the archive's bookkeeping takes.
+
+use bson::{Bson, Document};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::{ArchiveError, BatchId, BatchName, Damage, Digest, FORMAT_VERSION, Scheme};
+use crate::policy::{Moment, Namespace, TimeRange};
+
+pub(super) const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: String,
+    pub mapping_version: u32,
+    pub batch: BatchId,
+    /// The batch published before this one, by which a removed batch is noticed.
+    pub previous: Option<BatchId>,
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub bounds: TimeRange,
+    pub count: u64,
+    /// Bytes in the data file.
+    pub size: u64,
+    /// Bytes of BSON.
+    pub raw_size: u64,
+    pub sha256: String,
+    pub identifiers_digest: String,
+    pub content_digest: String,
+}
+
+/// Where and why a batch was read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    /// The identity of the cluster's control database.
+    pub cluster: String,
+    pub namespace: Namespace,
+    #[serde(flatten)]
+    pub scheme: Scheme,
+    #[serde(with = "extended_json")]
+    pub options: Document,
+    pub indexes: Vec<Specification>,
+    pub policy: String,
+    pub cutoff: Moment,
+    pub exported_at: Moment,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Specification(#[serde(with = "extended_json")] pub Document);
+
+impl Origin {
+    pub fn specifications(indexes: impl IntoIterator<Item = Document>) -> Vec<Specification> {
+        indexes.into_iter().map(Specification).collect()
+    }
+}
+
+impl Manifest {
+    pub fn name(&self) -> BatchName {
+        BatchName { id: self.batch, range: self.bounds }
+    }
+}
+
+mod extended_json {
+    use serde::{Deserializer, Serializer, de::Error};
+
+    use super::{Bson, Deserialize, Document, Map, Serialize, Value};
+
+    pub fn serialize<S: Serializer>(document: &Document, serializer: S) -> Result<S::Ok, S::Error> {
+        Bson::from(document).into_canonical_extjson().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Document, D::Error> {
+        Document::try_from(Map::<String, Value>::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+/// JSON with the format version first and a checksum of the rest last.
+pub(super) fn seal<T: Serialize>(path: &str, content: &T) -> Result<Vec<u8>, Damage> {
+    let mut fields = Map::from_iter([("format_version".to_owned(), FORMAT_VERSION.into())]);
+    match serde_json::to_value(content) {
+        Ok(Value::Object(content)) => fields.extend(content),
+        _ => return Err(Damage::new(path, "cannot be written as JSON")),
+    }
+    let mut sealed = Value::Object(fields);
+    sealed["checksum"] = checksum(&sealed).into();
+    Ok(format!("{sealed:#}\n").into_bytes())
+}
+
+pub(super) fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T, ArchiveError> {
+    let unreadable = |error: serde_json::Error| Damage::new(path, format!("is not readable JSON: {error}"));
+    let mut fields: Map<String, Value> = serde_json::from_slice(bytes).map_err(unreadable)?;
+    match fields.get("format_version").and_then(Value::as_u64) {
+        Some(version) if version > FORMAT_VERSION.into() => {
+            return Err(ArchiveError::NewerFormat { path: path.to_owned(), version });
+        }
+        _ => {}
+    }
+    let recorded = fields.shift_remove("checksum");
+    let content = Value::Object(fields);
+    if recorded != Some(checksum(&content).into()) {
+        return Err(Damage::new(path, "does not match its own checksum").into());
+    }
+    Ok(serde_json::from_value(content).map_err(unreadable)?)
+}
+
+fn checksum(content: &Value) -> String {
+    Digest::of(content.to_string().as_bytes()).hex()
+}

@@ -1,0 +1,38 @@
+//! Formats, manifests and stores. Nothing here talks to MongoDB.
+
+mod batch;
+mod bson_zst;
+mod digest;
+mod error;
+mod keys;
+mod layout;
+mod listing;
+mod manifest;
+mod owner;
+mod record;
+mod search;
+mod shelf;
+mod store;
+mod verify;
+mod writer;
+
+pub use digest::Digest;
+pub use error::{ArchiveError, Damage};
+pub use keys::KeyCache;
+pub use layout::{BatchId, BatchName, Partition, UNDATED};
+pub use manifest::{Manifest, Origin};
+pub use owner::{Claimant, Owner, Standing};
+pub use record::{Identity, Record, Scheme};
+pub use search::{Found, Search, Selection};
+pub use shelf::Shelf;
+pub use store::Store;
+pub use verify::{Verification, verify_shelf};
+pub use writer::{Check, Published, Publisher, Stager, VerifiedBatch};
+
+/// The newest archive format that this build reads, and the one that it writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Runs hashing or compression away from the threads that serve sockets.
+async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ArchiveError> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| ArchiveError::Interrupted)
+}

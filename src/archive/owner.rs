@@ -1,0 +1,103 @@
+//! Which cluster a collection's folder belongs to.
+
+use bson::Uuid;
+use serde::{Deserialize, Serialize};
+
+use super::{ArchiveError, Shelf, error::survive, manifest::seal, shelf::OWNER_FILE};
+use crate::policy::{Namespace, TimeRange};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    /// New whenever the folder is, so that no checkpoint outlives the files that it describes.
+    pub archive_id: String,
+    pub namespace: Namespace,
+    /// The identity of the control database.
+    pub cluster: String,
+    pub collection_uuid: String,
+}
+
+/// Who wants to write.
+pub struct Claimant<'a> {
+    pub cluster: &'a str,
+    pub collection_uuid: Uuid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Ours,
+    /// The same collection under another control database: its holds may have been lost.
+    ControlReplaced,
+    Foreign,
+}
+
+impl Owner {
+    pub fn standing(&self, namespace: &Namespace, claimant: &Claimant<'_>) -> Standing {
+        match (self.cluster == claimant.cluster, self.collection_uuid == claimant.collection_uuid.to_string()) {
+            _ if self.namespace != *namespace => Standing::Foreign,
+            (true, _) => Standing::Ours,
+            (false, true) => Standing::ControlReplaced,
+            (false, false) => Standing::Foreign,
+        }
+    }
+}
+
+impl Shelf {
+    pub async fn owner(&self) -> Result<Option<Owner>, ArchiveError> {
+        self.read_sealed(OWNER_FILE).await
+    }
+
+    /// Reads the owner, and becomes it if the folder is new.
+    pub async fn claim(&self, claimant: &Claimant<'_>) -> Result<Owner, ArchiveError> {
+        let mut owner = match survive(self.owner().await)? {
+            Ok(Some(owner)) => owner,
+            Ok(None) => {
+                let (owner, path) = (self.first_owner(claimant).await?, self.path(OWNER_FILE));
+                self.store.create(&path, seal(&path, &owner)?.into()).await?;
+                owner
+            }
+            Err(damage) => {
+                return Err(super::Damage {
+                    problem: format!("{}; remove it, and it is written again", damage.problem),
+                    ..damage
+                }
+                .into());
+            }
+        };
+        let uuid = claimant.collection_uuid.to_string();
+        if owner.standing(&self.namespace, claimant) == Standing::Ours && owner.collection_uuid != uuid {
+            owner.collection_uuid = uuid;
+            self.replace_sealed(OWNER_FILE, &owner).await?;
+        }
+        Ok(owner)
+    }
+
+    /// If batches are here already, removing the owner file must not hand them to whoever comes next.
+    async fn first_owner(&self, claimant: &Claimant<'_>) -> Result<Owner, ArchiveError> {
+        let mut owner = Owner {
+            archive_id: Uuid::new().to_string(),
+            namespace: self.namespace.clone(),
+            cluster: claimant.cluster.to_owned(),
+            collection_uuid: claimant.collection_uuid.to_string(),
+        };
+        let mut names = self.batches(TimeRange::ALL).await?;
+        names.sort_by_key(|name| name.id);
+        for name in names.iter().rev() {
+            if let Ok(manifest) = survive(self.manifest(name).await)? {
+                owner.cluster = manifest.origin.cluster;
+                owner.collection_uuid = manifest.origin.scheme.collection_uuid.to_string();
+                break;
+            }
+        }
+        Ok(owner)
+    }
+
+    /// Hands the folder to `claimant`, on an operator's word.
+    pub async fn adopt(&self, owner: Owner, claimant: &Claimant<'_>) -> Result<(), ArchiveError> {
+        let owner = Owner {
+            cluster: claimant.cluster.to_owned(),
+            collection_uuid: claimant.collection_uuid.to_string(),
+            ..owner
+        };
+        self.replace_sealed(OWNER_FILE, &owner).await
+    }
+}

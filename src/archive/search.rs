@@ -1,0 +1,155 @@
+//! Reads documents back, a batch at a time, leaving out versions that newer batches replace.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use tokio::task::JoinHandle;
+
+use super::{
+    ArchiveError, BatchName, Damage, Identity, KeyCache, Manifest, Partition, Shelf, batch::Batch, digest::set_digest,
+    error::survive, listing::Listing,
+};
+use crate::policy::TimeRange;
+
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub range: TimeRange,
+    pub all_versions: bool,
+    /// Visit batches from the latest time to the earliest.
+    pub backwards: bool,
+}
+
+pub enum Found {
+    Documents {
+        manifest: Box<Manifest>,
+        documents: Vec<Bytes>,
+    },
+    /// The search goes on past it. `is_replaced` if newer batches hold every document that it did.
+    Damaged {
+        damage: Damage,
+        is_replaced: bool,
+    },
+}
+
+/// Memory is bounded by two batches, one folder's listing and the key cache, whatever the size of the archive.
+pub struct Search {
+    shelf: Shelf,
+    selection: Selection,
+    cache: KeyCache,
+    partitions: VecDeque<Partition>,
+    listing: Option<Arc<Listing>>,
+    waiting: VecDeque<BatchName>,
+    /// The read of the first waiting batch, started while the caller works on the one before.
+    ahead: Option<JoinHandle<Result<Batch, ArchiveError>>>,
+    lost: Vec<Damage>,
+}
+
+impl Search {
+    pub async fn start(shelf: Shelf, selection: Selection) -> Result<Self, ArchiveError> {
+        let mut partitions = shelf.partitions(selection.range).await?;
+        if selection.backwards {
+            partitions.reverse();
+        }
+        let cache = KeyCache::new(shelf.clone(), None);
+        Ok(Self {
+            shelf,
+            selection,
+            cache,
+            partitions: partitions.into(),
+            listing: None,
+            waiting: VecDeque::new(),
+            ahead: None,
+            lost: Vec::new(),
+        })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Found>, ArchiveError> {
+        loop {
+            if let Some(damage) = self.lost.pop() {
+                return Ok(Some(Found::Damaged { damage, is_replaced: false }));
+            }
+            if let (Some(name), Some(listing)) = (self.waiting.pop_front(), self.listing.clone()) {
+                return self.visit(name, &listing).await.map(Some);
+            }
+            let Some(partition) = self.partitions.pop_front() else { return Ok(None) };
+            self.enter(partition).await?;
+        }
+    }
+
+    async fn enter(&mut self, partition: Partition) -> Result<(), ArchiveError> {
+        let listing = self.shelf.listing(partition).await?;
+        let is_wanted = |name: &&BatchName| name.range.overlaps(self.selection.range);
+        self.waiting = listing.batches.iter().filter(is_wanted).copied().collect();
+        if self.selection.backwards {
+            self.waiting.make_contiguous().reverse();
+        }
+        self.lost = self.shelf.lost_manifests(listing.orphans.iter().filter(is_wanted).copied().collect()).await?;
+        self.listing = Some(Arc::new(listing));
+        Ok(())
+    }
+
+    fn read_ahead(&self, name: BatchName) -> JoinHandle<Result<Batch, ArchiveError>> {
+        let shelf = self.shelf.clone();
+        tokio::spawn(async move { shelf.read(&name).await })
+    }
+
+    async fn visit(&mut self, name: BatchName, listing: &Listing) -> Result<Found, ArchiveError> {
+        let reading = self.ahead.take().unwrap_or_else(|| self.read_ahead(name));
+        self.ahead = self.waiting.front().map(|next| self.read_ahead(*next));
+        let newer = listing.newer_than(&name);
+        let batch = match survive(reading.await.map_err(|_| ArchiveError::Interrupted)?)? {
+            Ok(batch) => batch,
+            Err(damage) => {
+                return Ok(Found::Damaged {
+                    damage,
+                    is_replaced: is_replaced(&self.shelf, &mut self.cache, &name, &newer).await?,
+                });
+            }
+        };
+        let newer = if self.selection.all_versions { Vec::new() } else { newer };
+        let documents = self.select(&batch, &newer).await?;
+        Ok(Found::Documents { manifest: Box::new(batch.manifest), documents })
+    }
+
+    async fn select(&mut self, batch: &Batch, newer: &[BatchName]) -> Result<Vec<Bytes>, ArchiveError> {
+        let (range, scheme) = (self.selection.range, &batch.manifest.origin.scheme);
+        if newer.is_empty() && range.joined(batch.manifest.bounds) == range {
+            return Ok(batch.documents().map(|(_, bytes)| bytes).collect());
+        }
+        let timed = batch.documents().map(|(document, bytes)| (scheme.time_of(document), document, bytes));
+        let mut kept: Vec<_> = timed
+            .filter(|(time, ..)| range.contains(*time))
+            .map(|(time, document, bytes)| (time, scheme.identity_of(document, time), bytes))
+            .collect();
+        for other in newer.iter().filter(|other| other.range.overlaps(range)) {
+            // A damaged batch is reported when its own turn comes; until then the older copy is the best there is.
+            if let Ok(keys) = self.cache.keys(other).await? {
+                kept.retain(|(time, identity, _)| !other.range.contains(*time) || keys.content_of(*identity).is_none());
+            }
+        }
+        Ok(kept.into_iter().map(|(.., bytes)| bytes).collect())
+    }
+}
+
+/// Whether the `newer` batches hold exactly the identifiers that the manifest of a damaged batch lists.
+pub(super) async fn is_replaced(
+    shelf: &Shelf,
+    cache: &mut KeyCache,
+    name: &BatchName,
+    newer: &[BatchName],
+) -> Result<bool, ArchiveError> {
+    let Ok(manifest) = survive(shelf.manifest(name).await)? else { return Ok(false) };
+    let mut identities: HashSet<Identity> = HashSet::new();
+    for other in newer {
+        if let Ok(keys) = cache.keys(other).await? {
+            identities.extend(keys.0.iter().filter(|key| name.range.contains(key.time)).map(|key| key.identity));
+        }
+        if identities.len() as u64 > manifest.count {
+            return Ok(false);
+        }
+    }
+    Ok(set_digest(identities.iter().map(|identity| identity.0)) == manifest.identifiers_digest)
+}

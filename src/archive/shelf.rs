@@ -1,0 +1,151 @@
+//! One collection's part of a store.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    ArchiveError, BatchId, BatchName, Damage, Manifest, Owner, Partition, Store,
+    batch::{Batch, MAX_RAW_BYTES},
+    compute,
+    error::survive,
+    layout::collection_folder,
+    listing::Listing,
+    manifest::{MAX_MANIFEST_BYTES, seal, unseal},
+};
+use crate::policy::{Namespace, TimeRange};
+
+pub(super) const OWNER_FILE: &str = "_owner";
+pub(super) const HEAD_FILE: &str = "_head";
+/// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
+const PENDING_FOLDER: &str = "_pending";
+
+#[derive(Clone)]
+pub struct Shelf {
+    pub(super) store: Store,
+    pub(super) folder: String,
+    pub namespace: Namespace,
+}
+
+/// The last batch published, so that its removal is noticed too.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Head {
+    pub last: BatchId,
+}
+
+impl Store {
+    pub fn shelf(&self, namespace: &Namespace) -> Shelf {
+        Shelf { store: self.clone(), folder: collection_folder(namespace), namespace: namespace.clone() }
+    }
+
+    /// Every collection that has a folder here.
+    pub async fn shelves(&self) -> Result<Vec<Shelf>, ArchiveError> {
+        let decode = |name: &str| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned();
+        let mut shelves = Vec::new();
+        for database in self.entries("").await?.folders.iter().filter(|name| *name != "lost+found") {
+            for collection in self.entries(database).await?.folders {
+                let namespace = Namespace::new(&decode(database), &decode(&collection));
+                let mut shelf = Shelf { store: self.clone(), folder: format!("{database}/{collection}"), namespace };
+                // A very long name is cut short in its folder, and only the owner file has it whole.
+                if collection.contains('+')
+                    && let Ok(Some(owner)) = survive(shelf.read_sealed::<Owner>(OWNER_FILE).await)?
+                {
+                    shelf.namespace = owner.namespace;
+                }
+                shelves.push(shelf);
+            }
+        }
+        shelves.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        Ok(shelves)
+    }
+}
+
+impl Shelf {
+    pub fn archive(&self) -> &str {
+        self.store.name()
+    }
+
+    pub(super) fn path(&self, file: &str) -> String {
+        format!("{}/{file}", self.folder)
+    }
+
+    pub fn data_path(&self, name: &BatchName) -> String {
+        self.path(&format!("{}/{}", name.partition().folder(), name.data_file()))
+    }
+
+    pub(super) fn manifest_path(&self, name: &BatchName) -> String {
+        self.path(&format!("{}/{}", name.partition().folder(), name.manifest_file()))
+    }
+
+    pub(super) fn pending_path(&self, name: &BatchName) -> String {
+        self.path(&format!("{PENDING_FOLDER}/{}", name.stem()))
+    }
+
+    /// The time folders that exist for `range`, in order.
+    pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+        let wanted = Partition::of(range.from)..=Partition::of(range.to - std::time::Duration::from_millis(1));
+        let mut found = Vec::new();
+        for folder in self.store.entries(&self.folder).await?.folders {
+            if folder == Partition::Undated.folder() {
+                found.push(Partition::Undated);
+            }
+            let Some(year) = folder.strip_prefix("year=").and_then(|year| year.parse().ok()) else { continue };
+            if (1..=12).any(|month| wanted.contains(&Partition::Month { year, month })) {
+                let months = self.store.entries(&self.path(&folder)).await?.folders;
+                let months = months.iter().filter_map(|folder| folder.strip_prefix("month=")?.parse().ok());
+                found.extend(months.map(|month| Partition::Month { year, month }));
+            }
+        }
+        found.retain(|partition| wanted.contains(partition));
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    pub async fn listing(&self, partition: Partition) -> Result<Listing, ArchiveError> {
+        Ok(Listing::new(partition, &self.store.entries(&self.path(&partition.folder())).await?.files))
+    }
+
+    /// The batches that may hold a time in `range`, in time order.
+    pub async fn batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
+        let mut names = Vec::new();
+        for partition in self.partitions(range).await? {
+            names.extend(self.listing(partition).await?.batches.into_iter().filter(|name| name.range.overlaps(range)));
+        }
+        Ok(names)
+    }
+
+    pub(super) async fn pending(&self) -> Result<Vec<BatchName>, ArchiveError> {
+        let files = self.store.entries(&self.path(PENDING_FOLDER)).await?.files;
+        Ok(files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect())
+    }
+
+    pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {
+        let path = self.manifest_path(name);
+        let bytes = self.store.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        let manifest: Manifest = unseal(&path, &bytes)?;
+        if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
+            return Err(Damage::new(&path, "is the manifest of another batch").into());
+        }
+        Ok(manifest)
+    }
+
+    pub(super) async fn read(&self, name: &BatchName) -> Result<Batch, ArchiveError> {
+        let manifest = self.manifest(name).await?;
+        let path = self.data_path(name);
+        let file = self
+            .store
+            .get(&path, manifest.size.min(2 * MAX_RAW_BYTES))
+            .await?
+            .ok_or_else(|| Damage::new(&path, "is missing"))?;
+        Ok(compute(move || Batch::decode(manifest, path, &file)).await??)
+    }
+
+    pub(super) async fn read_sealed<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, ArchiveError> {
+        let path = self.path(file);
+        self.store.get(&path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(&path, &bytes)).transpose()
+    }
+
+    pub(super) async fn replace_sealed<T: Serialize>(&self, file: &str, content: &T) -> Result<(), ArchiveError> {
+        let path = self.path(file);
+        self.store.replace(&path, seal(&path, content)?.into()).await
+    }
+}

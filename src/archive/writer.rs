@@ -1,0 +1,222 @@
+//! Makes sure that records are in the archive, and is the only maker of the proof.
+//!
+//! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
+//! writes the manifests in order.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+use super::{
+    ArchiveError, BatchId, BatchName, Damage, Digest, KeyCache, Manifest, Origin, Owner, Partition, Record, Shelf,
+    batch::{content_digest, identifiers_digest},
+    bson_zst, compute,
+    error::survive,
+    listing::Listing,
+    manifest::seal,
+    shelf::{HEAD_FILE, Head},
+};
+use crate::policy::{Moment, TimeRange};
+
+const MAX_LISTINGS: usize = 16;
+
+/// What counts as evidence that a record is archived already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// The data file, read from the store now.
+    ReadBack,
+    /// A manifest's digest of its content. It saves reading data files, and allows no deletion.
+    Digest,
+}
+
+/// Items whose records equal their newest archived copy, which was read back from the store in this pass.
+pub struct VerifiedBatch<T> {
+    items: Vec<T>,
+}
+
+impl<T> VerifiedBatch<T> {
+    pub fn into_items(self) -> Vec<T> {
+        self.items
+    }
+}
+
+pub struct Staged<T> {
+    items: Vec<T>,
+    manifest: Option<Manifest>,
+    check: Check,
+}
+
+pub struct Published<T> {
+    /// `None` unless the check was [`Check::ReadBack`].
+    pub verified: Option<VerifiedBatch<T>>,
+    /// The new batch, if any record was new.
+    pub written: Option<Manifest>,
+}
+
+/// It sees the batches that existed before the pass. The caller must not offer an identity twice in one pass.
+pub struct Stager {
+    shelf: Shelf,
+    origin: Origin,
+    check: Check,
+    /// The first batch of this pass.
+    first: BatchId,
+    listings: Mutex<HashMap<Partition, Arc<Listing>>>,
+    cache: Mutex<KeyCache>,
+}
+
+impl Stager {
+    pub fn new(shelf: Shelf, origin: Origin, check: Check, first: BatchId) -> Self {
+        let cache = KeyCache::new(shelf.clone(), Some(origin.scheme.shard_key.clone()));
+        Self { shelf, origin, check, first, listings: Mutex::default(), cache: Mutex::new(cache) }
+    }
+
+    async fn listing(&self, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
+        let mut listings = self.listings.lock().await;
+        if let Some(listing) = listings.get(&partition) {
+            return Ok(listing.clone());
+        }
+        if listings.len() >= MAX_LISTINGS {
+            listings.clear();
+        }
+        let listing = Arc::new(self.shelf.listing(partition).await?);
+        listings.insert(partition, listing.clone());
+        Ok(listing)
+    }
+
+    /// Where archived batches begin. Chunks that are cut there can be compared by digest.
+    pub async fn seams(&self, partition: Partition) -> Result<Vec<Moment>, ArchiveError> {
+        Ok(self.listing(partition).await?.batches.iter().map(|name| name.range.from).collect())
+    }
+
+    /// The records that differ from their newest archived copy, or have none. They must share one partition.
+    pub async fn unarchived(&self, mut records: Vec<Record>) -> Result<Vec<Record>, ArchiveError> {
+        records.sort_by_key(|record| record.time);
+        let Some(range) = TimeRange::spanning(records.iter().map(|record| record.time)) else { return Ok(records) };
+        let listing = self.listing(Partition::of(range.from)).await?;
+        // `Some(true)` once the newest copy is known to be equal, `Some(false)` once it is known not to be.
+        let mut is_archived: Vec<Option<bool>> = vec![None; records.len()];
+        for name in listing.overlapping(range) {
+            if name.id.epoch > self.first.epoch {
+                return Err(ArchiveError::Overtaken);
+            }
+            let inside = positions_in(&records, name.range);
+            if name.id >= self.first || is_archived[inside.clone()].iter().all(Option::is_some) {
+                continue;
+            }
+            let (records, verdicts) = (&records[inside.clone()], &mut is_archived[inside]);
+            if self.check == Check::Digest && self.digest_matches(&name, records).await? {
+                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.or(Some(true)));
+                continue;
+            }
+            let keys = self.cache.lock().await.keys(&name).await?;
+            if let Err(damage) = &keys {
+                tracing::warn!(%damage, "an archived batch is damaged; what is still live is exported again");
+            }
+            for (record, verdict) in records.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_none()) {
+                *verdict = match &keys {
+                    Ok(keys) => keys.content_of(record.identity).map(|content| content == record.content),
+                    // It may hold a newer version than any batch before it.
+                    Err(_) => Some(false),
+                };
+            }
+        }
+        let verdicts = records.into_iter().zip(is_archived);
+        Ok(verdicts.filter(|(_, verdict)| *verdict != Some(true)).map(|(record, _)| record).collect())
+    }
+
+    async fn digest_matches(&self, name: &BatchName, records: &[Record]) -> Result<bool, ArchiveError> {
+        Ok(survive(self.shelf.manifest(name).await)?.is_ok_and(|manifest| {
+            manifest.content_digest == content_digest(records)
+                && manifest.identifiers_digest == identifiers_digest(records)
+        }))
+    }
+
+    /// Uploads what is new among `records` as batch `id`, and reads it back. `items` belong to those records.
+    pub async fn stage<T>(&self, id: BatchId, records: Vec<Record>, items: Vec<T>) -> Result<Staged<T>, ArchiveError> {
+        let new = self.unarchived(records).await?;
+        let manifest = match TimeRange::spanning(new.iter().map(|record| record.time)) {
+            Some(range) => Some(self.upload(BatchName { id, range }, new).await?),
+            None => None,
+        };
+        Ok(Staged { items, manifest, check: self.check })
+    }
+
+    async fn upload(&self, name: BatchName, records: Vec<Record>) -> Result<Manifest, ArchiveError> {
+        let (store, path) = (&self.shelf.store, self.shelf.data_path(&name));
+        let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
+        let parts: Arc<[Bytes]> = records.into_iter().map(|record| record.bytes).collect();
+        let encoding = compute({
+            let parts = parts.clone();
+            move || bson_zst::encode(&parts).map(|file| (Digest::of(&file), Bytes::from(file)))
+        });
+        let pending = self.shelf.pending_path(&name);
+        let (encoded, ()) = tokio::try_join!(encoding, store.replace(&pending, Bytes::new()))?;
+        let (sha256, file) = encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
+        let manifest = Manifest {
+            format: "bson".into(),
+            mapping_version: 1,
+            batch: name.id,
+            previous: None,
+            origin: self.origin.clone(),
+            bounds: name.range,
+            count: parts.iter().map(|part| bson_zst::documents(part).count() as u64).sum(),
+            size: file.len() as u64,
+            raw_size: parts.iter().map(|part| part.len() as u64).sum(),
+            sha256: sha256.hex(),
+            identifiers_digest,
+            content_digest,
+        };
+        store.create(&path, file).await?;
+        let stored = store.get(&path, manifest.size).await?.unwrap_or_default();
+        if !compute(move || Digest::of(&stored) == sha256 && bson_zst::decodes_to(&stored, &parts).unwrap_or(false))
+            .await?
+        {
+            return Err(Damage::new(&path, "was read back different from what was written").into());
+        }
+        Ok(manifest)
+    }
+}
+
+fn positions_in(records: &[Record], range: TimeRange) -> Range<usize> {
+    let position = |bound: Moment| records.partition_point(|record| record.time < bound);
+    position(range.from)..position(range.to).max(position(range.from))
+}
+
+pub struct Publisher {
+    shelf: Shelf,
+    owner: Owner,
+    last: Option<BatchId>,
+}
+
+impl Publisher {
+    pub fn new(shelf: Shelf, owner: Owner) -> Self {
+        Self { shelf, owner, last: None }
+    }
+
+    pub async fn publish<T>(&mut self, staged: Staged<T>) -> Result<Published<T>, ArchiveError> {
+        let Staged { items, mut manifest, check } = staged;
+        if let Some(manifest) = &mut manifest {
+            self.write_manifest(manifest).await?;
+        }
+        // Nothing may be deleted on the word of a folder that has since been replaced by another.
+        if self.shelf.owner().await?.is_none_or(|owner| owner.archive_id != self.owner.archive_id) {
+            return Err(ArchiveError::Swapped);
+        }
+        Ok(Published { verified: (check == Check::ReadBack).then_some(VerifiedBatch { items }), written: manifest })
+    }
+
+    async fn write_manifest(&mut self, manifest: &mut Manifest) -> Result<(), ArchiveError> {
+        let (shelf, name) = (&self.shelf, manifest.name());
+        manifest.previous = match self.last {
+            Some(last) => Some(last),
+            None => survive(shelf.read_sealed::<Head>(HEAD_FILE).await)?.ok().flatten().map(|head| head.last),
+        };
+        let path = shelf.manifest_path(&name);
+        shelf.store.create(&path, seal(&path, manifest)?.into()).await?;
+        shelf.manifest(&name).await?;
+        self.last = Some(name.id);
+        shelf.replace_sealed(HEAD_FILE, &Head { last: name.id }).await?;
+        shelf.store.remove(&shelf.pending_path(&name)).await
+    }
+}
