@@ -5,8 +5,11 @@
 //! `archive`, `policy`.
 #![doc(hidden)]
 
+pub mod archive;
 pub mod audit;
 pub mod cli;
+pub mod daemon;
+pub mod http;
 pub mod mongo;
 pub mod policy;
 pub mod retention;

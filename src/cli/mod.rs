@@ -1,5 +1,6 @@
 //! The command line: a file for each command, arguments in and a report out.
 
+mod archive;
 mod audit;
 mod audit_text;
 mod check;
@@ -7,6 +8,7 @@ mod failure;
 mod logging;
 mod options;
 mod output;
+mod run;
 
 use std::{io::Write, process::ExitCode};
 
@@ -26,8 +28,13 @@ struct Cli {
 enum Command {
     /// Validate the policy file, offline
     Check(check::Args),
+    /// Run the daemon, or one cycle with --once
+    Run(run::Args),
     /// Report what is overdue or never expires, and why; changes nothing
     Audit(audit::Args),
+    /// List, verify, search and restore what is archived
+    #[command(subcommand)]
+    Archive(archive::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -50,6 +57,8 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check(args) => check::run(&args),
+        Command::Run(args) => run::run(&args).await,
+        Command::Archive(command) => archive::run(&command).await,
         Command::Audit(args) => audit::run(&args).await,
     }
 }

@@ -43,15 +43,15 @@ fn parse_uri(uri: &Secret) -> Result<ConnectionString, MongoError> {
     let (at, mark) = (if login.is_empty() { "" } else { "@" }, if options.is_empty() { "" } else { "?" });
     let public = format!("{address}{mark}{}", options.join("&"));
     ConnectionString::parse(format!("{login}{at}{public}")).map_err(|error| {
-        // The driver's message may quote any part of the URI, so it is taken from a copy without the login.
-        let error = match login.split_once("://") {
-            Some((scheme, _)) => ConnectionString::parse(format!("{scheme}://user:password@{public}")).err(),
-            None => Some(error).filter(|_| login.is_empty()),
-        };
-        let public_cause = error.map(|error| error.kind.to_string()).filter(|_| text.starts_with("mongodb") && !public.to_lowercase().contains("password="));
-        MongoError::Uri(public_cause.unwrap_or_else(|| {
-            "write it as mongodb://user:password@host:27017/?option=value, and percent-encode : / ? # [ ] @ % in the user and password".into()
-        }))
+        let scheme = login.split_once("://").map(|(scheme, _)| format!("{scheme}://user:password@")).unwrap_or_default();
+        // The driver does not name the option at fault, so each is tried alone, without the login.
+        let is_refused = |options: &str| ConnectionString::parse(format!("{scheme}{address}{options}")).is_err();
+        let at_fault = options.iter().find(|option| !is_refused("") && is_refused(&format!("?{option}")));
+        MongoError::Uri(match at_fault.and_then(|option| option.split('=').next()) {
+            Some(name) => format!("the option `{name}` is unknown or has a bad value; mend or remove it"),
+            None if login.is_empty() && text.starts_with("mongodb") && options.len() > 1 => error.kind.to_string(),
+            None => "write it as mongodb://user:password@host:27017/?option=value, and percent-encode : / ? # [ ] @ % in the user and password".into(),
+        })
     })
 }
 

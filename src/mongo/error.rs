@@ -46,6 +46,16 @@ impl MongoError {
         matches!(self, Self::Server { is_transient: true, .. })
     }
 
+    /// Whether it is of the kind that an election or a lost connection causes.
+    pub fn is_passing(&self) -> bool {
+        // Lost hosts and cursors, a write concern that timed out, shutdowns, step-downs and killed sessions.
+        const PASSING: [i32; 17] =
+            [6, 7, 43, 64, 89, 91, 175, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436];
+        self.is_transient()
+            || matches!(self, Self::Unreachable(_))
+            || self.code().is_some_and(|code| PASSING.contains(&code))
+    }
+
     pub(super) fn server(code: i32, name: &str, message: &str, is_transient: bool) -> Self {
         let detail = match code {
             // The rest of this message repeats the command, with its values.

@@ -2,9 +2,14 @@
 
 pub mod catalog;
 mod client;
+pub mod control;
+pub mod delete;
 mod error;
+pub mod insert;
 pub mod observe;
+pub mod scan;
 pub mod server;
+mod sharding;
 
 pub use client::{Mongo, check_uri};
 pub use error::{MongoError, code};

@@ -20,6 +20,11 @@ impl Namespace {
         Self { database: database.to_owned(), collection: collection.to_owned() }
     }
 
+    /// For logs, where a name must not start a line of its own.
+    pub fn escaped(&self) -> String {
+        self.to_string().escape_debug().to_string()
+    }
+
     pub fn is_reserved_database(database: &str, control_database: &str) -> bool {
         ["admin", "config", "local", control_database].contains(&database)
     }

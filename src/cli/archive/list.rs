@@ -1,0 +1,110 @@
+//! `archive list`: the catalogue.
+
+use bytesize::ByteSize;
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::scope::Scope;
+use crate::{
+    archive::{ArchiveError, Manifest, Shelf, UNDATED},
+    cli::{
+        Exit, Failure,
+        output::{FormatOption, table},
+    },
+    policy::{Moment, Namespace},
+};
+
+const MANIFESTS_AT_ONCE: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Option<Namespace>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Default, Serialize)]
+struct Catalogue {
+    batches: Vec<Row>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    archive: String,
+    namespace: Namespace,
+    batch: String,
+    path: String,
+    policy: String,
+    count: u64,
+    size: u64,
+    /// Both are null for documents without a time. `to` is exclusive.
+    from: Option<Moment>,
+    to: Option<Moment>,
+    exported_at: Moment,
+}
+
+impl Row {
+    fn new(shelf: &Shelf, manifest: Manifest) -> Self {
+        let bounds = Some(manifest.bounds).filter(|bounds| bounds.from < UNDATED);
+        Self {
+            archive: shelf.archive().to_owned(),
+            batch: manifest.batch.to_string(),
+            path: shelf.data_path(&manifest.name()),
+            count: manifest.count,
+            size: manifest.size,
+            from: bounds.map(|bounds| bounds.from),
+            to: bounds.map(|bounds| bounds.to),
+            namespace: manifest.origin.namespace,
+            policy: manifest.origin.policy,
+            exported_at: manifest.origin.exported_at,
+        }
+    }
+
+    fn cells(&self) -> [String; 6] {
+        let time = |at: Option<Moment>| at.map_or_else(|| "undated".to_owned(), |at| at.to_string());
+        [
+            self.archive.clone(),
+            self.namespace.to_string(),
+            time(self.from),
+            time(self.to),
+            self.count.to_string(),
+            ByteSize(self.size).to_string(),
+        ]
+    }
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.scope.config.load()?;
+    let range = args.scope.range()?;
+    let mut catalogue = Catalogue::default();
+    for shelf in &args.scope.shelves(&config, args.collection.as_ref()).await? {
+        let reads = stream::iter(shelf.batches(range).await?).map(|name| async move { shelf.manifest(&name).await });
+        let mut manifests = reads.buffered(MANIFESTS_AT_ONCE);
+        while let Some(manifest) = manifests.next().await {
+            match manifest {
+                Ok(manifest) => catalogue.batches.push(Row::new(shelf, manifest)),
+                Err(error @ (ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. })) => {
+                    tracing::error!(%error, "a manifest cannot be read");
+                    catalogue.problems.push(error.to_string());
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    args.format.print(&catalogue, |Catalogue { batches, .. }| {
+        let sum = |of: fn(&Row) -> u64| batches.iter().map(of).sum::<u64>();
+        let total =
+            format!("{} batches, {} documents, {}", batches.len(), sum(|row| row.count), ByteSize(sum(|row| row.size)));
+        if batches.is_empty() {
+            total
+        } else {
+            table(["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"], batches.iter().map(Row::cells)) + &total
+        }
+    })?;
+    Ok(if catalogue.problems.is_empty() { Exit::Fine } else { Exit::Incomplete })
+}

@@ -1,0 +1,66 @@
+//! `archive restore`: puts archived documents into a collection.
+
+use super::scope::Scope;
+use crate::{
+    archive::Selection,
+    cli::{Exit, Failure, options::connect, output::FormatOption},
+    policy::Namespace,
+    retention::{Listed, Restore, Restored},
+};
+
+const IDS_IN_TEXT: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The archived collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Namespace,
+    /// The collection to restore into; it is created if it does not exist
+    #[arg(long, value_name = "NS")]
+    into: Namespace,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.scope.config.load()?;
+    let selection = Selection { range: args.scope.range()?, all_versions: false, backwards: true };
+    let shelves = args.scope.stocked_shelves(&config, &args.collection).await?;
+    if shelves.is_empty() {
+        return Err(Failure::incomplete(format!("no archive holds {}", args.collection.escaped())));
+    }
+    let restore = Restore { mongo: &connect(&config).await?, config: &config, into: args.into.clone(), selection };
+    let mut report = Restored::default();
+    for shelf in &shelves {
+        restore.from_shelf(shelf, &mut report).await.map_err(|error| match report.restored {
+            0 => Failure::incomplete(error),
+            done => Failure::incomplete(format!(
+                "{error}; at least {done} documents were restored, and it is safe to run this again"
+            )),
+        })?;
+    }
+    let printed = args.format.print(&report, describe);
+    let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
+    if is_whole { Ok(printed.map(|()| Exit::Fine)?) } else { Ok(Exit::Incomplete) }
+}
+
+fn describe(report: &Restored) -> String {
+    let listed = |listed: &Listed, what: &str| match listed.count {
+        0 => String::new(),
+        count => {
+            format!("{count} {what}:\n")
+                + &listed.ids.iter().take(IDS_IN_TEXT).map(|id| format!("  _id {id}\n")).collect::<String>()
+        }
+    };
+    let mut text = format!("{} restored, {} already present\n", report.restored, report.already_present);
+    text += &listed(&report.conflicts, "in conflict with a live document, and not restored");
+    text += &listed(
+        &report.collisions,
+        "colliding with another archived document of the same _id; restore them elsewhere with --from and --to",
+    );
+    text.extend(report.damaged.iter().map(|damage| format!("not read: {damage}\n")));
+    text.extend(report.notes.iter().map(|note| format!("note: {note}\n")));
+    text
+}

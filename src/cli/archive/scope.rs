@@ -1,0 +1,87 @@
+//! Which part of the archives a command is about.
+
+use crate::{
+    archive::{Shelf, Store, UNDATED},
+    cli::{Failure, options::ConfigOption},
+    policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign},
+};
+
+#[derive(clap::Args)]
+pub struct Scope {
+    #[command(flatten)]
+    pub config: ConfigOption,
+    /// Only this archive of the policy file
+    #[arg(long, value_name = "NAME")]
+    archive: Option<String>,
+    /// Only documents from this time on, such as 2026-01-31 (UTC) or 2026-01-31T12:00:00+01:00
+    #[arg(long, value_name = "TIME")]
+    from: Option<Moment>,
+    /// Only documents before this time
+    #[arg(long, value_name = "TIME")]
+    to: Option<Moment>,
+}
+
+impl Scope {
+    pub fn range(&self) -> Result<TimeRange, Failure> {
+        let range = match (self.from, self.to) {
+            (None, None) => TimeRange::ALL,
+            (from, to) => TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(UNDATED) },
+        };
+        if range.from > range.to { Err(Failure::usage("--from is later than --to; swap them")) } else { Ok(range) }
+    }
+
+    fn archives<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
+        let mut chosen: Vec<&ArchiveConfig> = Vec::new();
+        for archive in
+            config.archives.values().filter(|archive| self.archive.as_ref().is_none_or(|name| *name == archive.name))
+        {
+            if chosen.iter().all(|other| other.location != archive.location) {
+                chosen.push(archive);
+            }
+        }
+        match &self.archive {
+            Some(name) if chosen.is_empty() => Err(Failure::usage(format!("the policy file has no [archives.{name}]"))),
+            None if chosen.is_empty() => {
+                Err(Failure::usage("the policy file names no archive; add one, such as [archives.cold]"))
+            }
+            _ => Ok(chosen),
+        }
+    }
+
+    /// One collection's folder in each archive, or every collection's.
+    pub async fn shelves(&self, config: &Config, collection: Option<&Namespace>) -> Result<Vec<Shelf>, Failure> {
+        let mut shelves = Vec::new();
+        for archive in self.archives(config)? {
+            let store = Store::open(archive).await?;
+            match collection {
+                Some(namespace) => shelves.push(store.shelf(namespace)),
+                None => shelves.extend(store.shelves().await?),
+            }
+        }
+        Ok(shelves)
+    }
+
+    /// The folders that hold batches of `collection`, those of its policies first.
+    pub async fn stocked_shelves(&self, config: &Config, collection: &Namespace) -> Result<Vec<Shelf>, Failure> {
+        let mut stocked = Vec::new();
+        for shelf in self.shelves(config, Some(collection)).await? {
+            if !shelf.partitions(TimeRange::ALL).await?.is_empty() {
+                stocked.push(shelf);
+            }
+        }
+        let policies = assign(config, collection).policies;
+        stocked.sort_by_key(|shelf| {
+            !policies.iter().filter_map(|policy| policy.store()).any(|archive| archive.name == shelf.archive())
+        });
+        match stocked.len() {
+            0 => {
+                tracing::warn!(namespace = %collection.escaped(), "nothing is archived under this name; `retentiond archive list` shows what is")
+            }
+            1 => {}
+            _ => tracing::warn!(
+                "several archives hold this collection, and each is read in turn; choose one with --archive"
+            ),
+        }
+        Ok(stocked)
+    }
+}

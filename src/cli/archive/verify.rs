@@ -1,0 +1,38 @@
+//! `archive verify`: a full read-back.
+
+use super::scope::Scope;
+use crate::{
+    archive::{Verification, verify_shelf},
+    cli::{Exit, Failure, output::FormatOption},
+    policy::Namespace,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Option<Namespace>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.scope.config.load()?;
+    let range = args.scope.range()?;
+    let mut report = Verification::default();
+    for shelf in args.scope.shelves(&config, args.collection.as_ref()).await? {
+        verify_shelf(&shelf, range, &mut report).await?;
+    }
+    let printed = args.format.print(&report, |report| {
+        let problems: String = report.problems.iter().map(|problem| format!("{problem}\n")).collect();
+        format!(
+            "{problems}{} batches read, {} documents verified, {} problems",
+            report.batches,
+            report.documents,
+            report.problems.len()
+        )
+    });
+    if report.problems.is_empty() { Ok(printed.map(|()| Exit::Fine)?) } else { Ok(Exit::Findings) }
+}

@@ -1,0 +1,116 @@
+//! `run --once`: one cycle that finishes all the work that was due when it began.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    DaemonError, announce,
+    signals::{Request, Requests},
+};
+use crate::{
+    mongo::Mongo,
+    policy::{Config, Moment, Namespace},
+    retention::{Job, Outcome, Tally, WorkError, discover, inspect},
+};
+
+/// Rounds for documents that change under the work. One that never rests is left for the next cycle.
+const MOST_ROUNDS: usize = 3;
+const MOST_RETRIES: u32 = 5;
+const LEASE_POLL: Duration = Duration::from_millis(200);
+/// A live daemon gives the lease back after each turn, so only a stuck one keeps it this long.
+const LEASE_PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Serialize)]
+pub struct Cycle {
+    pub collections: Vec<Finished>,
+    /// What stood in the way of the cycle as a whole.
+    pub errors: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Finished {
+    pub namespace: Namespace,
+    pub archived: u64,
+    pub deleted: u64,
+    pub error: Option<String>,
+}
+
+pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
+    let stop = CancellationToken::new();
+    let mut requests = Requests::listen()?;
+    let stopping = stop.clone();
+    tokio::spawn(async move {
+        while requests.next().await != Request::Stop {}
+        stopping.cancel();
+    });
+    let mongo = Mongo::connect(&config.uri.read()?).await?;
+    let began = mongo.server().await?.now;
+    let discovery = discover(&mongo, &config).await?;
+    let mut errors: Vec<String> = discovery
+        .unreadable
+        .iter()
+        .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
+        .collect();
+    let job = Job { mongo, config: Arc::new(config), stop, is_one_off: true, first_cluster: Arc::default() };
+    let turns = stream::iter(discovery.namespaces).map(|namespace| finish(&job, namespace, began));
+    let mut collections: Vec<Finished> = turns.buffer_unordered(job.config.daemon.concurrency).collect().await;
+    collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+    if !job.stop.is_cancelled() {
+        match inspect::audit(&job.mongo, &job.config, &Default::default()).await {
+            Ok(report) => announce::changes(None, &report),
+            Err(error) => errors.push(format!("the audit failed: {error}")),
+        }
+    }
+    Ok(Cycle { collections, errors })
+}
+
+async fn finish(job: &Job, namespace: Namespace, began: Moment) -> Finished {
+    let tally = Arc::new(Tally::default());
+    let error = take_turns(job, &namespace, began, &tally).await.err().map(|error| error.to_string());
+    if let Some(error) = &error {
+        tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
+    }
+    Finished { namespace, archived: tally.archived.get(), deleted: tally.deleted.get(), error }
+}
+
+async fn take_turns(job: &Job, namespace: &Namespace, began: Moment, tally: &Arc<Tally>) -> Result<(), WorkError> {
+    let (mut rounds, mut retries) = (0, 0);
+    let mut waiting_since: Option<Instant> = None;
+    while !job.stop.is_cancelled() {
+        let outcome = job.work_on(namespace, began, tally).await;
+        let waited = waiting_since.take();
+        let pause = match outcome {
+            Ok(Outcome::Done) => break,
+            Ok(Outcome::More) => Duration::ZERO,
+            Ok(Outcome::Unsettled) if rounds + 1 == MOST_ROUNDS => break,
+            Ok(Outcome::Unsettled) => {
+                rounds += 1;
+                Duration::ZERO
+            }
+            Ok(Outcome::Busy) => {
+                let since = *waiting_since.insert(waited.unwrap_or_else(|| {
+                    tracing::info!(namespace = %namespace.escaped(), "waiting for another holder's lease");
+                    Instant::now()
+                }));
+                if since.elapsed() > LEASE_PATIENCE + job.config.daemon.lease {
+                    return Err(WorkError::LeaseHeld);
+                }
+                LEASE_POLL
+            }
+            Err(error) if error.is_passing() && retries < MOST_RETRIES => {
+                tracing::warn!(namespace = %namespace.escaped(), %error, "starting over");
+                retries += 1;
+                Duration::from_millis(100) * 2_u32.pow(retries)
+            }
+            Err(error) => return Err(error),
+        };
+        job.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Decides whose turn it is. It does no I/O, and is told the time.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use crate::{policy::Namespace, retention::TURN};
+
+/// A turn that lasts this long is stuck, and stops counting against the limit.
+const STUCK: Duration = TURN.saturating_mul(2);
+
+#[derive(Clone, Copy)]
+enum State {
+    Due(Instant),
+    Running { since: Instant, is_wanted: bool },
+}
+
+#[derive(Default)]
+pub struct Queue(BTreeMap<Namespace, State>);
+
+impl Queue {
+    /// New collections are due at once. One that is no longer wanted leaves when its turn ends.
+    pub fn set(&mut self, wanted: &[Namespace], now: Instant) {
+        let mut old = std::mem::take(&mut self.0);
+        for namespace in wanted {
+            let state = match old.remove(namespace) {
+                Some(State::Running { since, .. }) => State::Running { since, is_wanted: true },
+                state => state.unwrap_or(State::Due(now)),
+            };
+            self.0.insert(namespace.clone(), state);
+        }
+        for (namespace, state) in old {
+            if let State::Running { since, .. } = state {
+                self.0.insert(namespace, State::Running { since, is_wanted: false });
+            }
+        }
+    }
+
+    /// Starts as many turns as `limit` allows, the longest overdue first.
+    pub fn start(&mut self, limit: usize, now: Instant) -> Vec<Namespace> {
+        let is_busy =
+            |state: &&State| matches!(state, State::Running { since, .. } if now.duration_since(*since) < STUCK);
+        let free = limit.saturating_sub(self.0.values().filter(is_busy).count());
+        let mut due: Vec<(Instant, &Namespace, &mut State)> = self
+            .0
+            .iter_mut()
+            .filter_map(|(namespace, state)| match *state {
+                State::Due(at) if at <= now => Some((at, namespace, state)),
+                _ => None,
+            })
+            .collect();
+        due.sort_by_key(|(at, ..)| *at);
+        let start = |(_, namespace, state): (Instant, &Namespace, &mut State)| {
+            *state = State::Running { since: now, is_wanted: true };
+            namespace.clone()
+        };
+        due.into_iter().take(free).map(start).collect()
+    }
+
+    /// Ends a turn. The next is due `period` after this one began, and not before now.
+    pub fn finish(&mut self, namespace: &Namespace, period: Duration, now: Instant) {
+        if let Some(State::Running { since, is_wanted: true }) = self.0.remove(namespace) {
+            self.0.insert(namespace.clone(), State::Due(now.max(since + period)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(names: &[&str]) -> Vec<Namespace> {
+        names.iter().map(|name| Namespace::new("db", name)).collect()
+    }
+
+    #[test]
+    fn a_backlog_goes_to_the_back_of_the_queue() {
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        queue.set(&names(&["a", "b"]), start);
+        assert_eq!(queue.start(1, start), names(&["a"]));
+        assert_eq!(queue.start(1, start), []);
+        queue.finish(&Namespace::new("db", "a"), Duration::ZERO, start + TURN);
+        assert_eq!(queue.start(1, start + TURN), names(&["b"]));
+    }
+
+    #[test]
+    fn a_stuck_turn_frees_its_place_but_is_not_started_twice() {
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        queue.set(&names(&["a", "b"]), start);
+        queue.start(1, start);
+        queue.set(&[], start);
+        queue.set(&names(&["a", "b"]), start);
+        assert_eq!(queue.start(5, start + STUCK), names(&["b"]));
+    }
+}

@@ -1,0 +1,110 @@
+//! Fences: a worker may delete only while its fence document carries its token.
+//!
+//! A deleter raises its fences and only then reads what it must keep. Whoever changes that writes the change and
+//! only then revokes the fences. So either the deleter has seen the change, or its token is gone.
+
+use std::time::{Duration, Instant};
+
+use bson::{Document, Uuid, doc};
+use serde::Deserialize;
+
+use super::{Control, Lease, now_plus};
+use crate::{
+    mongo::{MongoError, code},
+    policy::{Moment, Namespace},
+};
+
+pub const FENCES: &str = "fences";
+/// How long a transaction in flight may keep a revocation waiting before its session is killed.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Longer than the server lets a transaction live, for sessions that this user may not kill.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+/// Each worker has its own, because transactions that write the same document conflict.
+#[derive(Clone, Debug)]
+pub struct Fence {
+    id: String,
+    token: String,
+    term: Duration,
+}
+
+impl Fence {
+    /// Matches the fence document only while it stands.
+    pub(in crate::mongo) fn standing(&self) -> Document {
+        doc! { "_id": &self.id, "token": &self.token }
+    }
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    session: Option<Document>,
+}
+
+impl Control {
+    /// `None` if a later holder of the lease has been here.
+    pub async fn raise_fence(
+        &self,
+        lease: &Lease,
+        worker: usize,
+        session: Option<&Document>,
+    ) -> Result<Option<Fence>, MongoError> {
+        let fence =
+            Fence { id: format!("{worker}:{}", lease.namespace), token: Uuid::new().to_string(), term: lease.term };
+        let epoch = lease.stored_epoch();
+        let raise = doc! { "$set": { "namespace": lease.namespace.to_string(), "epoch": epoch, "token": &fence.token, "session": session } };
+        let raised = self.modify(FENCES, doc! { "_id": &fence.id, "epoch": { "$lte": epoch } }, raise, true).await?;
+        Ok(raised.map(|_| fence))
+    }
+
+    /// For work outside a transaction: announces it, and returns the time by which it must start. A revocation
+    /// waits for [`Control::leave`] or for that time. `None` if the fence is gone.
+    pub async fn enter(&self, fence: &Fence) -> Result<Option<Moment>, MongoError> {
+        let announce = vec![doc! { "$set": { "busy_until": now_plus(fence.term) } }];
+        let entered = self.modify(FENCES, fence.standing(), announce, false).await?;
+        Ok(entered.and_then(|stored| stored.get_datetime("busy_until").ok().copied()).map(Moment::from))
+    }
+
+    pub async fn leave(&self, fence: &Fence, entered_until: Moment) -> Result<(), MongoError> {
+        let ours = doc! { "_id": &fence.id, "busy_until": entered_until };
+        self.modify(FENCES, ours, doc! { "$unset": { "busy_until": 1 } }, false).await.map(drop)
+    }
+
+    /// Returns once no delete that began under the old fences can still take effect. `None` is every collection.
+    pub async fn revoke_fences(&self, namespace: Option<&Namespace>) -> Result<(), MongoError> {
+        let scope = namespace.map(|namespace| doc! { "namespace": namespace.to_string() }).unwrap_or_default();
+        let with = |condition: Document| crate::policy::all_of([scope.clone(), condition]);
+        let standing = with(doc! { "token": { "$ne": null } });
+        let revoke = doc! { "update": FENCES, "updates": [{ "q": &standing, "u": { "$set": { "token": null } }, "multi": true }] };
+        let started = Instant::now();
+        // The write waits behind any transaction that has passed its fence.
+        while let Err(error) = self.write(revoke.clone(), PATIENCE).await {
+            if error.code() != Some(code::MAX_TIME_EXPIRED) || started.elapsed() > LONGEST_WAIT {
+                return Err(error);
+            }
+            self.kill_sessions(standing.clone()).await?;
+        }
+        let busy = with(doc! { "busy_until": { "$exists": true } });
+        if self.all::<Stored>(FENCES, busy.clone()).await?.is_empty() {
+            return Ok(());
+        }
+        while !self.all::<Stored>(FENCES, with(doc! { "$expr": { "$gt": ["$busy_until", "$$NOW"] } })).await?.is_empty()
+        {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        // Whoever has not left by now is dead or frozen. It can start nothing more, but a command may still run.
+        let lapsed = with(doc! { "busy_until": { "$exists": true }, "$expr": { "$lte": ["$busy_until", "$$NOW"] } });
+        self.kill_sessions(lapsed.clone()).await?;
+        let clear = doc! { "update": FENCES, "updates": [{ "q": lapsed, "u": { "$unset": { "busy_until": 1 } }, "multi": true }] };
+        self.write(clear, LONGEST_WAIT).await.map(drop)
+    }
+
+    async fn kill_sessions(&self, fences: Document) -> Result<(), MongoError> {
+        let sessions: Vec<Document> =
+            self.all::<Stored>(FENCES, fences).await?.into_iter().filter_map(|fence| fence.session).collect();
+        // An empty list would mean every session of this user.
+        if !sessions.is_empty() {
+            self.mongo.command("admin", doc! { "killSessions": sessions }, LONGEST_WAIT).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! One worker at a time on each collection. Times are the server's.
+
+use std::time::Duration;
+
+use bson::doc;
+
+use super::{Control, now_plus};
+use crate::{
+    mongo::{MongoError, client::number},
+    policy::Namespace,
+};
+
+const LEASES: &str = "leases";
+
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub namespace: Namespace,
+    /// Rises with each holder. It is at least the server's time in milliseconds, so that batches stay in order
+    /// even if the control database is dropped.
+    pub epoch: u64,
+    pub term: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Renewal {
+    Kept,
+    Lost,
+}
+
+impl Lease {
+    pub(super) fn stored_epoch(&self) -> i64 {
+        i64::try_from(self.epoch).unwrap_or(i64::MAX)
+    }
+}
+
+impl Control {
+    /// `None` while someone else holds it. The new holder must revoke the fences before it relies on it.
+    pub async fn acquire(
+        &self,
+        namespace: &Namespace,
+        holder: &str,
+        term: Duration,
+    ) -> Result<Option<Lease>, MongoError> {
+        let id = namespace.to_string();
+        // An upsert cannot ask for `$$NOW` in its query, so the document is made first.
+        let lapsed = doc! { "_id": &id, "$expr": { "$lte": ["$expires", "$$NOW"] } };
+        let take = vec![doc! { "$set": {
+            "holder": { "$literal": holder },
+            "expires": now_plus(term),
+            "epoch": { "$max": [{ "$add": ["$epoch", 1_i64] }, { "$toLong": "$$NOW" }] },
+        } }];
+        let mut taken = self.modify(LEASES, lapsed.clone(), take.clone(), false).await?;
+        if taken.is_none()
+            && self
+                .insert_new(LEASES, doc! { "_id": &id, "epoch": 0_i64, "expires": bson::DateTime::from_millis(0) })
+                .await?
+        {
+            taken = self.modify(LEASES, lapsed, take, false).await?;
+        }
+        let Some(epoch) = taken.and_then(|taken| number(&taken, "epoch")) else { return Ok(None) };
+        Ok(Some(Lease { namespace: namespace.clone(), epoch: epoch.unsigned_abs(), term }))
+    }
+
+    pub async fn renew(&self, lease: &Lease) -> Result<Renewal, MongoError> {
+        let ours =
+            doc! { "_id": lease.namespace.to_string(), "epoch": lease.stored_epoch(), "holder": { "$ne": null } };
+        let renewed =
+            self.modify(LEASES, ours, vec![doc! { "$set": { "expires": now_plus(lease.term) } }], false).await?;
+        Ok(if renewed.is_some() { Renewal::Kept } else { Renewal::Lost })
+    }
+
+    pub async fn release(&self, lease: &Lease) -> Result<(), MongoError> {
+        let ours = doc! { "_id": lease.namespace.to_string(), "epoch": lease.stored_epoch() };
+        let free = doc! { "$set": { "expires": bson::DateTime::from_millis(0), "holder": null } };
+        self.modify(LEASES, ours, free, false).await.map(drop)
+    }
+}

@@ -1,0 +1,125 @@
+//! The control database: state that a delete transaction can be fenced by. Every write to it is a majority write.
+
+mod fence;
+mod lease;
+mod progress;
+
+use std::time::Duration;
+
+use bson::{Bson, Document, Uuid, doc};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub(super) use fence::FENCES;
+pub use fence::Fence;
+pub use lease::{Lease, Renewal};
+pub use progress::Progress;
+
+use super::{Mongo, MongoError, client::QUICK, code};
+
+const FORMAT_VERSION: i32 = 1;
+const META: &str = "meta";
+pub(super) const RECEIPTS: &str = "receipts";
+
+#[derive(Clone)]
+pub struct Control {
+    pub(super) mongo: Mongo,
+    pub(super) database: String,
+}
+
+#[derive(Deserialize)]
+struct Meta {
+    format_version: i32,
+    identity: String,
+}
+
+/// Names the `$$NOW` of the server plus `duration`, in an update pipeline.
+fn now_plus(duration: Duration) -> Document {
+    doc! { "$add": ["$$NOW", i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)] }
+}
+
+pub(super) fn majority() -> Document {
+    doc! { "w": "majority", "wtimeout": super::client::max_time_ms(QUICK) }
+}
+
+impl Mongo {
+    pub fn control(&self, database: &str) -> Control {
+        Control { mongo: self.clone(), database: database.to_owned() }
+    }
+}
+
+impl Control {
+    /// `None` if nothing has been written here yet, or the database was dropped.
+    pub async fn identity(&self) -> Result<Option<String>, MongoError> {
+        match self.get::<Meta>(META, "identity".into()).await? {
+            Some(meta) if meta.format_version > FORMAT_VERSION => Err(MongoError::Reply(format!(
+                "the control database has format version {}, newer than this retentiond reads; upgrade retentiond",
+                meta.format_version
+            ))),
+            meta => Ok(meta.map(|meta| meta.identity)),
+        }
+    }
+
+    /// Sets the database up if it is new, and returns its identity.
+    pub async fn establish(&self) -> Result<String, MongoError> {
+        if let Some(identity) = self.identity().await? {
+            return Ok(identity);
+        }
+        // A transaction cannot create the collection that it writes its receipt to.
+        for collection in [RECEIPTS, FENCES] {
+            let indexes = [doc! { "key": { "namespace": 1 }, "name": "namespace_1" }];
+            self.write(doc! { "createIndexes": collection, "indexes": &indexes[..] }, QUICK).await?;
+        }
+        let meta = doc! { "_id": "identity", "format_version": FORMAT_VERSION, "identity": Uuid::new().to_string() };
+        self.insert_new(META, meta).await?;
+        self.identity()
+            .await?
+            .ok_or_else(|| MongoError::Reply("the control database was dropped while it was set up".into()))
+    }
+
+    async fn write(&self, mut command: Document, limit: Duration) -> Result<Document, MongoError> {
+        command.insert("writeConcern", majority());
+        self.mongo.command(&self.database, command, limit).await
+    }
+
+    /// False if the `_id` is taken.
+    async fn insert_new(&self, collection: &str, document: Document) -> Result<bool, MongoError> {
+        match self.write(doc! { "insert": collection, "documents": [document] }, QUICK).await {
+            Err(error) if error.code() == Some(code::DUPLICATE_KEY) => Ok(false),
+            written => written.map(|_| true),
+        }
+    }
+
+    /// Changes one document and returns its new state, or `None` if the query matched nothing.
+    async fn modify(
+        &self,
+        collection: &str,
+        query: Document,
+        update: impl Into<Bson>,
+        upsert: bool,
+    ) -> Result<Option<Document>, MongoError> {
+        let command = doc! { "findAndModify": collection, "query": query, "update": update.into(), "upsert": upsert, "new": true };
+        match self.write(command, QUICK).await {
+            // The document exists, and the rest of the query ruled it out.
+            Err(error) if upsert && error.code() == Some(code::DUPLICATE_KEY) => Ok(None),
+            reply => Ok(reply?.get_document("value").ok().cloned()),
+        }
+    }
+
+    async fn all<T: DeserializeOwned>(&self, collection: &str, query: Document) -> Result<Vec<T>, MongoError> {
+        let found = self.mongo.collect(&self.database, doc! { "find": collection, "filter": query }, QUICK).await?;
+        let decode = |document| {
+            bson::deserialize_from_document(document)
+                .map_err(|_| MongoError::Reply(format!("a document in {}.{collection} is damaged", self.database)))
+        };
+        found.into_iter().map(decode).collect()
+    }
+
+    async fn get<T: DeserializeOwned>(&self, collection: &str, id: Bson) -> Result<Option<T>, MongoError> {
+        Ok(self.all(collection, doc! { "_id": id }).await?.pop())
+    }
+
+    async fn put<T: Serialize>(&self, collection: &str, id: Bson, value: &T) -> Result<(), MongoError> {
+        let update = doc! { "q": { "_id": id }, "u": bson::serialize_to_document(value)?, "upsert": true };
+        self.write(doc! { "update": collection, "updates": [update] }, QUICK).await.map(drop)
+    }
+}

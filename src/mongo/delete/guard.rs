@@ -1,0 +1,102 @@
+//! The re-read and the comparison that both ways of deleting share.
+
+use std::collections::HashSet;
+
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
+use mongodb::ClientSession;
+
+use super::{DeleteError, STEP_LIMIT, Unit, Worker};
+use crate::{
+    archive::Digest,
+    mongo::{
+        MongoError,
+        client::{check_write, max_time_ms, number},
+    },
+    policy::{all_of, values_at},
+};
+
+/// What the server holds now under a unit's identifiers.
+pub(super) struct Current {
+    pub unchanged: Vec<RawDocumentBuf>,
+    pub others: Vec<RawDocumentBuf>,
+}
+
+pub(super) fn raw(document: &Document) -> Result<RawDocumentBuf, MongoError> {
+    Ok(RawDocumentBuf::try_from(document)?)
+}
+
+pub(super) fn id_of(document: &RawDocument) -> RawBsonRef<'_> {
+    document.get("_id").ok().flatten().unwrap_or(RawBsonRef::Undefined)
+}
+
+/// `{_id: {$in: ids}}`. Identifiers stay raw, so that every type goes back exactly as it came.
+pub(super) fn with_ids<'a>(ids: impl Iterator<Item = RawBsonRef<'a>>) -> RawDocumentBuf {
+    rawdoc! { "_id": { "$in": ids.collect::<RawArrayBuf>() } }
+}
+
+impl Worker {
+    /// Matches the documents among `ids` that are still in the unit's time range, in the filter and not held.
+    pub(super) fn still_due(&self, unit: &Unit, ids: RawDocumentBuf) -> Result<RawArrayBuf, MongoError> {
+        let due = all_of([self.order.access.field.within(unit.range()), self.order.query.clone()]);
+        Ok([ids, raw(&due)?].into_iter().collect())
+    }
+
+    pub(super) fn hint(&self, command: &mut RawDocumentBuf) {
+        if self.order.has_id_index {
+            command.append(cstr!("hint"), rawdoc! { "_id": 1 });
+        }
+    }
+
+    pub(super) async fn read_again(&self, session: &mut ClientSession, unit: &Unit) -> Result<Current, DeleteError> {
+        let namespace = &self.order.access.namespace;
+        let ids = with_ids(unit.targets.iter().map(|target| target.id.as_raw_bson_ref()));
+        let mut find = rawdoc! {
+            "find": namespace.collection.as_str(),
+            "filter": { "$and": self.still_due(unit, ids)? },
+            "batchSize": i32::MAX,
+            "maxTimeMS": max_time_ms(STEP_LIMIT),
+        };
+        self.hint(&mut find);
+        let verified: HashSet<Digest> = unit.targets.iter().map(|target| target.content).collect();
+        let mut current = Current { unchanged: Vec::new(), others: Vec::new() };
+        let database = self.control.mongo.client.database(&namespace.database);
+        let mut cursor = database.run_raw_cursor_command(find).session(&mut *session).await?;
+        while cursor.advance(session).await? {
+            let document = cursor.current().to_owned();
+            if verified.contains(&Digest::of(document.as_bytes())) {
+                current.unchanged.push(document);
+            } else {
+                current.others.push(document);
+            }
+        }
+        Ok(current)
+    }
+
+    /// Names one document among those that share an `_id` across shards.
+    pub(super) fn on_its_shard(&self, document: &RawDocument) -> Result<RawDocumentBuf, MongoError> {
+        let mut conditions = RawArrayBuf::new();
+        conditions.push(rawdoc! { "_id": { "$eq": bson::RawBson::from(id_of(document)) } });
+        for path in &self.order.shard_key {
+            let mut value = RawBsonRef::Null;
+            values_at(document, path, &mut |found| value = found);
+            let mut condition = RawDocumentBuf::new();
+            condition
+                .append(<&bson::raw::CStr>::try_from(path.as_str())?, rawdoc! { "$eq": bson::RawBson::from(value) });
+            conditions.push(condition);
+        }
+        Ok(rawdoc! { "$and": conditions })
+    }
+
+    /// Runs a write command in `session`, and returns how many documents it matched.
+    pub(super) async fn write(
+        &self,
+        session: &mut ClientSession,
+        database: &str,
+        mut command: RawDocumentBuf,
+    ) -> Result<u64, DeleteError> {
+        command.append(cstr!("maxTimeMS"), max_time_ms(STEP_LIMIT));
+        let reply = self.control.mongo.client.database(database).run_raw_command(command).session(session).await?;
+        check_write(&reply)?;
+        Ok(number(&reply, "n").unwrap_or(0).unsigned_abs())
+    }
+}

@@ -1,0 +1,177 @@
+//! The only code that deletes users' documents.
+//!
+//! Each unit is read again and compared, byte for byte by SHA-256, with what was verified. Only the unchanged
+//! documents are deleted: in the same snapshot where there are transactions, and otherwise by a predicate that
+//! holds their whole content.
+
+mod guard;
+mod plain;
+mod transaction;
+mod unit;
+
+use std::{sync::Arc, time::Duration};
+
+use bson::{Document, Uuid, doc};
+use mongodb::ClientSession;
+
+pub use unit::{Target, Unit};
+
+use super::{
+    MongoError,
+    client::within,
+    code,
+    control::{Control, Fence, Lease, RECEIPTS},
+    scan::TimeAccess,
+};
+use crate::policy::{Moment, TimeRange};
+
+/// Below the minute after which the server ends a transaction.
+const STEP_LIMIT: Duration = Duration::from_secs(50);
+/// Errors that blame the size or content of a unit: literal refused, too large, no room in the cache.
+const SPLIT_ON: [i32; 6] = [code::WRITE_CONFLICT, 9, 257, 365, 388, 10334];
+
+/// What all the deletes of one pass share.
+pub struct Order {
+    pub access: TimeAccess,
+    pub collection_uuid: Uuid,
+    pub shard_key: Vec<String>,
+    /// The policy's filter less whatever is held. The server checks it again at each delete.
+    pub query: Document,
+    pub in_transactions: bool,
+    pub is_collated: bool,
+    pub has_id_index: bool,
+    pub policy: String,
+    pub archive: Option<String>,
+    pub cutoff: Moment,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeleteError {
+    #[error(transparent)]
+    Mongo(#[from] MongoError),
+    #[error("a hold, a pause or another daemon stopped this round of deletion")]
+    Fenced,
+    #[error("the collection was dropped, renamed or re-created during the work")]
+    Replaced,
+    #[error("the server would have deleted other documents than those verified, so the transaction was aborted")]
+    Miscount,
+}
+
+impl From<mongodb::error::Error> for DeleteError {
+    fn from(error: mongodb::error::Error) -> Self {
+        Self::Mongo(error.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Removal {
+    pub deleted: u64,
+    /// Changed, gone or locked since they were read. Whatever is still due is exported again later.
+    pub left: u64,
+}
+
+/// One worker's session and fence.
+pub struct Deleter {
+    worker: Arc<Worker>,
+    /// Lost if a step outlives its deadline.
+    session: Option<ClientSession>,
+}
+
+struct Worker {
+    control: Control,
+    order: Arc<Order>,
+    fence: Fence,
+    receipt_id: String,
+}
+
+impl Deleter {
+    /// Raises this worker's fence. What must be kept has to be read after this, and before the first delete.
+    pub async fn fenced(control: &Control, lease: &Lease, number: usize) -> Result<FencedSession, DeleteError> {
+        let client = control.mongo.client.clone();
+        let session = within(STEP_LIMIT, async move { client.start_session().await }).await?;
+        let fence = control.raise_fence(lease, number, Some(session.id())).await?.ok_or(DeleteError::Fenced)?;
+        Ok(FencedSession { control: control.clone(), fence, session })
+    }
+
+    /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is
+    /// isolated by halving, so that it does not stall its neighbours.
+    pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(Removal)) -> Result<(), DeleteError> {
+        let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
+        while let Some((unit, is_retry)) = waiting.pop() {
+            let total = unit.len() as u64;
+            match self.attempt(unit.clone()).await {
+                Ok(deleted) => record(Removal { deleted, left: total.saturating_sub(deleted) }),
+                Err(DeleteError::Mongo(error)) if error.is_transient() && !is_retry => waiting.push((unit, true)),
+                Err(DeleteError::Mongo(error)) if error.code().is_some_and(|code| SPLIT_ON.contains(&code)) => {
+                    match unit.halves() {
+                        Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
+                        None => {
+                            tracing::info!(namespace = %self.worker.order.access.namespace, %error, "one document cannot be deleted now, and is kept");
+                            record(Removal { deleted: 0, left: total });
+                        }
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, unit: Arc<Unit>) -> Result<u64, DeleteError> {
+        let mut session = self.session.take().ok_or(MongoError::Deadline(STEP_LIMIT))?;
+        let worker = self.worker.clone();
+        let work = async move {
+            let outcome = match worker.order.in_transactions {
+                true => transaction::delete(&worker, &mut session, &unit).await,
+                false => plain::delete(&worker, &mut session, &unit).await,
+            };
+            Ok::<_, MongoError>((session, outcome))
+        };
+        let (session, outcome) = within(2 * STEP_LIMIT, work).await?;
+        self.session = Some(session);
+        outcome
+    }
+}
+
+/// A raised fence that has no order yet.
+pub struct FencedSession {
+    control: Control,
+    fence: Fence,
+    session: ClientSession,
+}
+
+impl FencedSession {
+    pub fn with_order(self, order: Arc<Order>) -> Deleter {
+        let worker = Worker { control: self.control, order, fence: self.fence, receipt_id: Uuid::new().to_string() };
+        Deleter { worker: Arc::new(worker), session: Some(self.session) }
+    }
+}
+
+impl Worker {
+    /// Adds to this worker's receipt for the pass. `counts` are increments.
+    fn receipt(&self, counts: Document, range: TimeRange) -> Document {
+        let order = &self.order;
+        let update = doc! {
+            "$setOnInsert": {
+                "namespace": order.access.namespace.to_string(),
+                "collection_uuid": order.collection_uuid.to_string(),
+                "policy": &order.policy,
+                "archive": &order.archive,
+                "cutoff": order.cutoff,
+            },
+            "$inc": counts,
+            "$min": { "from": range.from },
+            "$max": { "to": range.to },
+            "$currentDate": { "at": true },
+        };
+        doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": &self.receipt_id }, "u": update, "upsert": true }] }
+    }
+
+    async fn require_same_collection(&self) -> Result<(), DeleteError> {
+        let found = self.control.mongo.describe(&self.order.access.namespace).await?;
+        match found.and_then(|collection| collection.uuid) {
+            Some(uuid) if uuid == self.order.collection_uuid => Ok(()),
+            _ => Err(DeleteError::Replaced),
+        }
+    }
+}

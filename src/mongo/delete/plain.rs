@@ -1,0 +1,79 @@
+//! The guarded delete without transactions. The predicate holds each document whole, and the server tests it
+//! again under the document's lock. That test cannot tell `1` from `1.0`, so such an edit is missed if it lands
+//! between the re-read and the delete.
+
+use bson::{RawArrayBuf, RawBsonRef, RawDocumentBuf, cstr, doc, rawdoc};
+use mongodb::ClientSession;
+
+use super::{
+    DeleteError, Unit, Worker,
+    guard::{id_of, raw, with_ids},
+};
+use crate::{mongo::control::majority, policy::Moment};
+
+pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
+    let start_by = worker.control.enter(&worker.fence).await?.ok_or(DeleteError::Fenced)?;
+    let outcome = steps(worker, session, unit, start_by).await;
+    // After a lost reply the delete may still be running, and whoever waits for it must go on waiting.
+    if !matches!(&outcome, Err(DeleteError::Mongo(error)) if error.code().is_none()) {
+        worker.control.leave(&worker.fence, start_by).await?;
+    }
+    outcome
+}
+
+async fn steps(
+    worker: &Worker,
+    session: &mut ClientSession,
+    unit: &Unit,
+    start_by: Moment,
+) -> Result<u64, DeleteError> {
+    let (namespace, control) = (&worker.order.access.namespace, &worker.control.database);
+    worker.require_same_collection().await?;
+    let unchanged = worker.read_again(session, unit).await?.unchanged;
+    if unchanged.is_empty() {
+        return Ok(0);
+    }
+    let receipt = |counts| {
+        let mut command = worker.receipt(counts, unit.range());
+        command.insert("writeConcern", majority());
+        raw(&command)
+    };
+    // If we die before the second receipt, this one shows how many may have gone.
+    let asked = unchanged.len() as i64;
+    worker.write(session, control, receipt(doc! { "deleted": 0_i64, "unconfirmed": asked })?).await?;
+    let delete = rawdoc! {
+        "delete": namespace.collection.as_str(),
+        "deletes": [statement(worker, unit, unchanged, start_by)?],
+        "writeConcern": raw(&majority())?,
+    };
+    let deleted = worker.write(session, &namespace.database, delete).await?;
+    let counts = doc! { "deleted": deleted as i64, "unconfirmed": -asked, "skipped": (unit.len() as u64).saturating_sub(deleted) as i64 };
+    worker.write(session, control, receipt(counts)?).await?;
+    Ok(deleted)
+}
+
+fn statement(
+    worker: &Worker,
+    unit: &Unit,
+    unchanged: Vec<RawDocumentBuf>,
+    start_by: Moment,
+) -> Result<RawDocumentBuf, DeleteError> {
+    let ids = || unchanged.iter().map(|document| id_of(document));
+    let has_text_ids =
+        ids().any(|id| matches!(id, RawBsonRef::String(_) | RawBsonRef::Symbol(_) | RawBsonRef::Document(_)));
+    // The filter is left out: it held for these very bytes, under the collection's own collation.
+    let mut conditions: RawArrayBuf =
+        [with_ids(ids()), raw(&worker.order.access.field.within(unit.range()))?].into_iter().collect();
+    // The server builds a hash set from a constant list, so one statement guards a whole unit.
+    let whole: RawArrayBuf = unchanged.into_iter().collect();
+    conditions.push(rawdoc! { "$expr": { "$setIsSubset": [["$$ROOT"], { "$literal": whole }] } });
+    // A daemon that was frozen past its announcement deletes nothing when it wakes.
+    conditions.push(raw(&doc! { "$expr": { "$lt": ["$$NOW", start_by] } })?);
+    let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0, "collation": { "locale": "simple" } };
+    match &worker.order.access.index {
+        // A collated `_id` index cannot serve a binary comparison of text.
+        Some(index) if worker.order.is_collated && has_text_ids => statement.append(cstr!("hint"), index.name()),
+        _ => worker.hint(&mut statement),
+    }
+    Ok(statement)
+}

@@ -1,0 +1,75 @@
+//! The guarded delete in one snapshot transaction. A write that slips in after the re-read aborts it.
+
+use bson::{RawArrayBuf, doc, rawdoc};
+use mongodb::{
+    ClientSession,
+    error::UNKNOWN_TRANSACTION_COMMIT_RESULT,
+    options::{ReadConcern, WriteConcern},
+};
+
+use super::{
+    DeleteError, STEP_LIMIT, Unit, Worker,
+    guard::{id_of, raw, with_ids},
+};
+use crate::mongo::control::FENCES;
+
+const COMMIT_TRIES: usize = 3;
+
+pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
+    session
+        .start_transaction()
+        .read_concern(ReadConcern::snapshot())
+        .write_concern(WriteConcern::majority())
+        .max_commit_time(STEP_LIMIT / 2)
+        .await?;
+    match steps(worker, session, unit).await {
+        Ok(deleted) => commit(session).await.map(|()| deleted),
+        Err(error) => {
+            // The server may have aborted it already.
+            let _ = session.abort_transaction().await;
+            Err(error)
+        }
+    }
+}
+
+async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
+    let (namespace, control) = (&worker.order.access.namespace, &worker.control.database);
+    // It must be a real write: only that conflicts with a revocation.
+    let pass_fence =
+        doc! { "update": FENCES, "updates": [{ "q": worker.fence.standing(), "u": { "$inc": { "passes": 1_i64 } } }] };
+    if worker.write(session, control, raw(&pass_fence)?).await? != 1 {
+        return Err(DeleteError::Fenced);
+    }
+    let current = worker.read_again(session, unit).await?;
+    // The transaction now holds a lock on the collection, so the answer stays true until the commit.
+    worker.require_same_collection().await?;
+    if current.unchanged.is_empty() {
+        return Ok(0);
+    }
+    let mut conditions = worker.still_due(unit, with_ids(current.unchanged.iter().map(|document| id_of(document))))?;
+    if !worker.order.shard_key.is_empty() && !current.others.is_empty() {
+        let twins = current.others.iter().map(|document| worker.on_its_shard(document));
+        conditions.push(rawdoc! { "$nor": twins.collect::<Result<RawArrayBuf, _>>()? });
+    }
+    let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0 };
+    worker.hint(&mut statement);
+    let delete = rawdoc! { "delete": namespace.collection.as_str(), "deletes": [statement] };
+    let deleted = worker.write(session, &namespace.database, delete).await?;
+    if deleted != current.unchanged.len() as u64 {
+        return Err(DeleteError::Miscount);
+    }
+    let counts = doc! { "deleted": deleted as i64, "skipped": (unit.len() as u64).saturating_sub(deleted) as i64 };
+    worker.write(session, control, raw(&worker.receipt(counts, unit.range()))?).await?;
+    Ok(deleted)
+}
+
+/// Committing again is safe, and is the only way to learn an outcome whose reply was lost.
+async fn commit(session: &mut ClientSession) -> Result<(), DeleteError> {
+    let mut tries = 1;
+    loop {
+        match session.commit_transaction().await {
+            Err(error) if error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT) && tries < COMMIT_TRIES => tries += 1,
+            outcome => return Ok(outcome?),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! One streaming cursor over a time range, as raw batches.
+
+use std::time::Duration;
+
+use bson::{Bson, Document, RawDocument, doc};
+use futures::StreamExt;
+use mongodb::{
+    options::{FindOptions, Hint, ReadConcern},
+    raw_batch_cursor::{RawBatch, RawBatchCursor},
+};
+
+use super::{
+    Mongo, MongoError,
+    catalog::{Direction, Index},
+    client::within,
+    server::Topology,
+};
+use crate::policy::{Namespace, TimeField, TimeRange, all_of};
+
+/// Replies of about 2 MB for typical documents. The server caps each at 16 MB.
+const DOCUMENTS_PER_REPLY: u32 = 4000;
+/// The server's working time for a whole cursor. A pass is far shorter, and the next one resumes.
+const CURSOR_LIMIT: Duration = Duration::from_secs(3600);
+const REPLY_LIMIT: Duration = Duration::from_secs(600);
+
+/// How to reach a collection's documents in time order.
+#[derive(Clone, Debug)]
+pub struct TimeAccess {
+    pub namespace: Namespace,
+    pub field: TimeField,
+    /// `None` where the collection itself is in the order of the field.
+    pub index: Option<Index>,
+    pub topology: Topology,
+}
+
+impl TimeAccess {
+    pub(super) fn hint(&self) -> Option<Hint> {
+        self.index.as_ref().map(|index| Hint::Name(index.name().to_owned()))
+    }
+
+    /// Whether the cursor walks the index forwards, and so meets each document at its earliest date.
+    pub fn is_in_index_order(&self) -> bool {
+        let direction = self.index.as_ref().and_then(Index::leading_field).map(|(_, direction)| direction);
+        direction == Some(Direction::Ascending) && self.topology != Topology::Sharded
+    }
+
+    fn options(&self, range: TimeRange) -> FindOptions {
+        let mut options = FindOptions::builder().hint(self.hint()).build();
+        match self.index.as_ref().filter(|_| self.is_in_index_order()) {
+            // Once an index has held one array, a sort is a blocking one and a range is bounded on one side only.
+            // Index bounds give the same order and stay cheap.
+            Some(index) => {
+                let (low, high) = self.field.format.bounds(range);
+                (options.min, options.max) = (Some(index_bound(index, low)), Some(index_bound(index, high)));
+            }
+            None => {
+                options.sort = Some(doc! { &self.field.path: 1 });
+                options.allow_disk_use = Some(true);
+            }
+        }
+        options
+    }
+}
+
+/// The first key of `index` that starts with `value`.
+fn index_bound(index: &Index, value: Bson) -> Document {
+    let mut first = Some(value);
+    let lowest = |direction: Bson| if direction.to_string().contains('-') { Bson::MaxKey } else { Bson::MinKey };
+    index
+        .key()
+        .into_iter()
+        .map(|(field, direction)| (field, first.take().unwrap_or_else(|| lowest(direction))))
+        .collect()
+}
+
+pub struct Scan(Option<RawBatchCursor>);
+
+pub struct Reply(RawBatch);
+
+impl Reply {
+    pub fn documents(&self) -> Result<Vec<&RawDocument>, MongoError> {
+        let documents = self.0.doc_slices()?.into_iter();
+        documents
+            .map(|entry| {
+                entry?
+                    .as_document()
+                    .ok_or_else(|| MongoError::Reply("a cursor holds something that is no document".into()))
+            })
+            .collect()
+    }
+}
+
+impl Scan {
+    pub async fn next(&mut self) -> Result<Option<Reply>, MongoError> {
+        let Some(mut cursor) = self.0.take() else { return Ok(None) };
+        let (cursor, batch) =
+            within(REPLY_LIMIT, async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) }).await?;
+        self.0 = batch.is_some().then_some(cursor);
+        Ok(batch.map(Reply))
+    }
+}
+
+impl Mongo {
+    /// The matches of `query` with a time in `range`, and possibly a few with a time outside it.
+    pub async fn scan(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        limit: Option<u64>,
+    ) -> Result<Scan, MongoError> {
+        let mut options = access.options(range);
+        options.limit = limit.and_then(|limit| i64::try_from(limit).ok());
+        self.scan_with(access, range, query, options).await
+    }
+
+    async fn scan_with(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        options: FindOptions,
+    ) -> Result<Scan, MongoError> {
+        let (low, high) = access.field.format.bounds(range);
+        if range.is_empty() || low == high {
+            return Ok(Scan(None));
+        }
+        self.open_scan(&access.namespace, all_of([access.field.within(range), query.clone()]), options).await
+    }
+
+    /// Majority reads, so that nothing is archived that a rollback could take back.
+    pub(super) async fn open_scan(
+        &self,
+        namespace: &Namespace,
+        filter: Document,
+        mut options: FindOptions,
+    ) -> Result<Scan, MongoError> {
+        options.read_concern = Some(ReadConcern::majority());
+        options.batch_size = Some(DOCUMENTS_PER_REPLY);
+        options.max_time = Some(CURSOR_LIMIT);
+        let collection = self.collection(namespace);
+        let cursor =
+            within(REPLY_LIMIT, async move { collection.find(filter).with_options(options).batch().await }).await?;
+        Ok(Scan(Some(cursor)))
+    }
+
+    /// Counts up to `most` documents that a scan of `range` would read.
+    pub async fn count_due(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        most: u64,
+    ) -> Result<u64, MongoError> {
+        let mut options = access.options(range);
+        options.sort = None;
+        options.limit = i64::try_from(most).ok();
+        options.projection = Some(doc! { "_id": 1 });
+        let mut scan = self.scan_with(access, range, query, options).await?;
+        let mut count = 0;
+        while let Some(reply) = scan.next().await? {
+            count += reply.documents()?.len() as u64;
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,85 @@
+//! Why work on a collection stopped.
+
+use std::time::Duration;
+
+use crate::{
+    archive::ArchiveError,
+    mongo::{MongoError, delete::DeleteError},
+    policy::format_duration,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkError {
+    #[error(transparent)]
+    Mongo(#[from] MongoError),
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+    #[error(transparent)]
+    Delete(DeleteError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("another process does not let go of this collection's lease; `retentiond status` names it")]
+    LeaseHeld,
+    #[error("the work was interrupted")]
+    Interrupted,
+}
+
+/// Work that is not attempted, because it could not be done safely.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "it is part of GridFS, whose files and chunks must go together; remove files through a driver's GridFS API"
+    )]
+    GridFs,
+    #[error("it is a view; name the collection that it reads")]
+    View,
+    #[error("time series collections are audited, but not archived")]
+    TimeSeries,
+    #[error("MongoDB 5.0 cannot delete from a capped collection; set delete = false, or upgrade")]
+    CappedDelete,
+    #[error("the policy `{0}` has no `time_field`, and the collection supplies none; add one")]
+    NoTimeField(String),
+    #[error("there is no usable index on `{field}`, and reading without one has no bound; create it with: {mend}")]
+    NoTimeIndex { field: String, mend: String },
+    #[error(
+        "the policies `{0}` and `{1}` clash: their filters may overlap, so nothing is deleted; make the filters exclude each other"
+    )]
+    Clash(String, String),
+    #[error("the server's clock is {} away from this host's, so nothing is deleted; mend the clocks", format_duration(*.0))]
+    ClockSkew(Duration),
+    #[error(
+        "the control database was dropped or replaced, and its holds with it, so nothing is deleted; add the holds again, then run `retentiond approve`"
+    )]
+    ControlReplaced,
+    #[error(
+        "the archive `{0}` holds another cluster's data for this collection; give each cluster a folder of its own"
+    )]
+    ForeignArchive(String),
+}
+
+impl From<DeleteError> for WorkError {
+    fn from(error: DeleteError) -> Self {
+        match error {
+            DeleteError::Mongo(error) => Self::Mongo(error),
+            other => Self::Delete(other),
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for WorkError {
+    fn from(_: tokio::task::JoinError) -> Self {
+        Self::Interrupted
+    }
+}
+
+impl WorkError {
+    /// Whether starting over soon may help, as it does after an election or when a hold was added.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Mongo(error) => error.is_passing(),
+            Self::Delete(error) => matches!(error, DeleteError::Fenced | DeleteError::Replaced),
+            Self::Archive(error) => matches!(error, ArchiveError::Overtaken),
+            Self::Refused(_) | Self::LeaseHeld | Self::Interrupted => false,
+        }
+    }
+}

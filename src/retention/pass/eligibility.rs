@@ -1,0 +1,53 @@
+//! The one place that decides, by time, whether a pass takes a document. The filter and holds are the server's to
+//! check, in the query and again at the delete.
+
+use crate::policy::{Dates, TimeRange};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Export,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Take,
+    /// It belongs to another pass.
+    OutOfRange,
+    /// One of its dates is past the cutoff, but another is not, or cannot be read.
+    PartlyYoung,
+    Undated,
+}
+
+/// `range` ends at the cutoff. Export goes by the earliest date, as TTL does; deletion waits for the latest.
+pub fn judge(dates: Option<Dates>, range: TimeRange, purpose: Purpose) -> Verdict {
+    match dates {
+        None => Verdict::Undated,
+        Some(dates) if !range.contains(dates.earliest) => Verdict::OutOfRange,
+        Some(dates) if purpose == Purpose::Delete && dates.latest >= range.to => Verdict::PartlyYoung,
+        Some(_) => Verdict::Take,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Moment;
+
+    #[test]
+    fn deletion_needs_every_date_before_the_cutoff() {
+        let at = Moment::from_millis;
+        let verdict = |earliest, latest, purpose| {
+            judge(
+                Some(Dates { earliest: at(earliest), latest: at(latest), is_single: false }),
+                TimeRange::before(at(10)),
+                purpose,
+            )
+        };
+        assert_eq!(verdict(1, 9, Purpose::Delete), Verdict::Take);
+        assert_eq!(verdict(1, 10, Purpose::Delete), Verdict::PartlyYoung);
+        assert_eq!(verdict(1, 10, Purpose::Export), Verdict::Take);
+        assert_eq!(verdict(10, 10, Purpose::Export), Verdict::OutOfRange);
+        assert_eq!(judge(None, TimeRange::ALL, Purpose::Delete), Verdict::Undated);
+    }
+}

@@ -1,0 +1,145 @@
+//! One trip of a cursor through the pipeline:
+//!
+//! read raw -> compare with the archive -> compress, put, read back -> put manifest -> guarded delete
+//!
+//! The stages overlap. Each queue holds a fixed number of chunks, and a chunk is bounded in bytes.
+
+mod chunker;
+mod eligibility;
+mod reader;
+mod removal;
+
+use std::{sync::Arc, time::Instant};
+
+use bson::Document;
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::eligibility::{Purpose, Verdict, judge};
+use self::{chunker::Chunk, reader::Reader, removal::Removers};
+use super::{WorkError, task::Task};
+use crate::{
+    archive::{Check, Publisher, Stager},
+    mongo::{
+        delete::{Deleter, Unit},
+        scan::TimeAccess,
+    },
+    policy::{Moment, TimeRange},
+};
+
+const CHUNKS_STAGED_AT_ONCE: usize = 2;
+const DOCUMENTS_PER_DELETE: usize = 1000;
+
+pub struct Pass {
+    pub access: TimeAccess,
+    pub range: TimeRange,
+    pub query: Document,
+    pub check: Check,
+    /// With none, the pass only exports.
+    pub deleters: Vec<Deleter>,
+    pub limits: Limits,
+}
+
+/// When a pass stops early. It never stops before it has moved its checkpoint, so that the next one gets further.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub documents: Option<u64>,
+    pub deadline: Option<Instant>,
+}
+
+pub struct Passed {
+    /// All the work before this time is done, whether or not the pass then failed.
+    pub through: Moment,
+    pub is_complete: bool,
+    pub batches_written: u64,
+    /// Documents that changed under the pass, and were not deleted.
+    pub left: u64,
+    pub error: Option<WorkError>,
+}
+
+impl Pass {
+    pub async fn run(self, task: &Task<'_>) -> Passed {
+        let Self { access, range, query, check, deleters, limits } = self;
+        let mut passed = Passed { through: range.from, is_complete: false, batches_written: 0, left: 0, error: None };
+        let purpose = if deleters.is_empty() { Purpose::Export } else { Purpose::Delete };
+        let stop = task.tenure.stop.child_token();
+        let stager = task.stager(check, range.to).map(Arc::new);
+        let (chunks, received) = mpsc::channel(1);
+        let reader = Reader {
+            mongo: task.mongo.clone(),
+            scheme: task.scheme.clone(),
+            policy: task.policy.clone(),
+            seams_from: stager.clone().filter(|_| check == Check::Digest),
+            stop: stop.clone(),
+            access,
+            range,
+            query,
+            purpose,
+            limits,
+        };
+        let reading = AbortOnDropHandle::new(tokio::spawn(reader.read_into(chunks)));
+        let removers = Removers::start(deleters, task.tally, &stop);
+        let secured = secure(task, received, stager, &removers, &mut passed).await;
+        if secured.is_err() {
+            stop.cancel();
+        }
+        let removed = removers.finish().await;
+        passed.left = removed.left;
+        if !removed.is_drained {
+            passed.through = range.from;
+        }
+        passed.error = match (secured, removed.error) {
+            (Err(error), _) | (_, Some(error)) => Some(error),
+            (Ok(()), None) => reading.await.map_err(WorkError::from).and_then(|read| read).err(),
+        };
+        passed.is_complete = passed.error.is_none() && passed.through >= range.to;
+        passed
+    }
+}
+
+/// Gets each chunk into the archive, and only then hands it to the removers.
+async fn secure(
+    task: &Task<'_>,
+    mut chunks: mpsc::Receiver<Chunk>,
+    stager: Option<Arc<Stager>>,
+    removers: &Removers,
+    passed: &mut Passed,
+) -> Result<(), WorkError> {
+    let (Some(stager), Some(mut publisher)) = (stager, task.publisher()) else {
+        while let Some(chunk) = chunks.recv().await {
+            removers.submit(Unit::without_copy(&task.policy, chunk.targets, DOCUMENTS_PER_DELETE)).await;
+            passed.through = chunk.through;
+        }
+        return Ok(());
+    };
+    let staging = stream::poll_fn(move |context| chunks.poll_recv(context)).map(|chunk| {
+        // The place in the order is fixed as the chunk is read.
+        let (stager, id) = (stager.clone(), task.tenure.next_batch());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let staged = if chunk.records.is_empty() {
+                None
+            } else {
+                Some(stager.stage(id, chunk.records, chunk.targets).await?)
+            };
+            Ok::<_, WorkError>((staged, chunk.through))
+        }))
+    });
+    let mut staging = staging.buffered(CHUNKS_STAGED_AT_ONCE);
+    while let Some(staged) = staging.next().await {
+        let (staged, through) = staged??;
+        if let Some(staged) = staged {
+            let published = Publisher::publish(&mut publisher, staged).await?;
+            if let Some(manifest) = &published.written {
+                passed.batches_written += 1;
+                task.tally.archived.add(manifest.count);
+                task.tally.archived_bytes.add(manifest.size);
+            }
+            if let Some(verified) = published.verified {
+                removers.submit(Unit::from_verified(verified, DOCUMENTS_PER_DELETE)).await;
+            }
+        }
+        passed.through = through;
+    }
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! The last stage: several deleters that share one queue.
+
+use std::sync::Arc;
+
+use tokio::{
+    sync::{Mutex, mpsc},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    mongo::delete::{Deleter, Unit},
+    retention::{Tally, WorkError},
+};
+
+const QUEUED_UNITS: usize = 16;
+
+pub struct Removers {
+    queue: mpsc::Sender<Unit>,
+    workers: JoinSet<Removed>,
+}
+
+pub struct Removed {
+    /// Every unit that was submitted was dealt with.
+    pub is_drained: bool,
+    pub left: u64,
+    pub error: Option<WorkError>,
+}
+
+impl Removers {
+    pub fn start(deleters: Vec<Deleter>, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
+        let (queue, units) = mpsc::channel(QUEUED_UNITS);
+        let units = Arc::new(Mutex::new(units));
+        let workers = deleters.into_iter().map(|deleter| work(deleter, units.clone(), tally.clone(), stop.clone()));
+        Self { queue, workers: workers.collect() }
+    }
+
+    /// Units that no deleter is left to take are dropped, which keeps their documents.
+    pub async fn submit(&self, units: Vec<Unit>) {
+        for unit in units {
+            let _ = self.queue.send(unit).await;
+        }
+    }
+
+    pub async fn finish(self) -> Removed {
+        let Self { queue, mut workers } = self;
+        drop(queue);
+        let mut all = Removed { is_drained: true, left: 0, error: None };
+        while let Some(joined) = workers.join_next().await {
+            let one = joined.unwrap_or_else(|error| Removed { is_drained: false, left: 0, error: Some(error.into()) });
+            all = Removed {
+                is_drained: all.is_drained && one.is_drained,
+                left: all.left + one.left,
+                error: all.error.or(one.error),
+            };
+        }
+        all
+    }
+}
+
+async fn work(
+    mut deleter: Deleter,
+    units: Arc<Mutex<mpsc::Receiver<Unit>>>,
+    tally: Arc<Tally>,
+    stop: CancellationToken,
+) -> Removed {
+    let mut left = 0;
+    loop {
+        let Some(unit) = units.lock().await.recv().await else {
+            return Removed { is_drained: true, left, error: None };
+        };
+        if stop.is_cancelled() {
+            return Removed { is_drained: false, left, error: None };
+        }
+        let deleting = deleter.delete(unit, |removal| {
+            tally.deleted.add(removal.deleted);
+            tally.skipped.add(removal.left);
+            left += removal.left;
+        });
+        if let Err(error) = deleting.await {
+            stop.cancel();
+            return Removed { is_drained: false, left, error: Some(error.into()) };
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Gives archived documents back: byte for byte, never over a live one, and safe to repeat.
+
+use std::collections::{HashMap, HashSet};
+
+use bson::{Bson, RawDocument, RawDocumentBuf, cstr};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::restore_target::{RestoreError, prepare};
+use crate::{
+    archive::{BatchName, Damage, Digest, Found, KeyCache, Manifest, Search, Selection, Shelf},
+    mongo::{Mongo, insert::Destination},
+    policy::{Config, Namespace},
+};
+
+const INSERT_BYTES: usize = 2 << 20;
+/// The server's list of refusals has to fit in one reply.
+const INSERT_DOCUMENTS: usize = 2_000;
+const INSERTS_AT_ONCE: usize = 3;
+const IDS_SHOWN: usize = 1_000;
+
+#[derive(Default, Serialize)]
+pub struct Restored {
+    pub restored: u64,
+    pub already_present: u64,
+    /// Not restored, because another live document has the `_id` or a unique key.
+    pub conflicts: Listed,
+    /// Not restored, because another archived document with the same `_id` was.
+    pub collisions: Listed,
+    pub damaged: Vec<Damage>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Listed {
+    pub count: u64,
+    /// The first thousand, as canonical Extended JSON.
+    pub ids: Vec<serde_json::Value>,
+}
+
+impl Listed {
+    fn add(&mut self, document: &RawDocument) {
+        self.count += 1;
+        let id = document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok());
+        self.ids.extend(id.filter(|_| self.ids.len() < IDS_SHOWN).map(Bson::into_canonical_extjson));
+    }
+}
+
+pub struct Restore<'a> {
+    pub mongo: &'a Mongo,
+    pub config: &'a Config,
+    pub into: Namespace,
+    pub selection: Selection,
+}
+
+impl Restore<'_> {
+    /// Adds to `report` as it goes, so that it is true after a failure too.
+    pub async fn from_shelf(&self, shelf: &Shelf, report: &mut Restored) -> Result<(), RestoreError> {
+        let batches = shelf.batches(self.selection.range).await?;
+        let Some(destination) = prepare(self, shelf, &batches, &mut report.notes).await? else { return Ok(()) };
+        // Where an `_id` was used twice, the document with the later time gets it.
+        let mut search = Search::start(shelf.clone(), Selection { backwards: true, ..self.selection.clone() }).await?;
+        let mut loader = Loader { mongo: self.mongo, destination, batches, cache: KeyCache::new(shelf.clone(), None) };
+        while let Some(found) = search.next().await? {
+            match found {
+                Found::Documents { manifest, documents } => loader.load(&manifest, &documents, report).await?,
+                Found::Damaged { is_replaced: true, .. } => {}
+                Found::Damaged { damage, .. } => report.damaged.push(damage),
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Loader<'a> {
+    mongo: &'a Mongo,
+    destination: Destination,
+    batches: Vec<BatchName>,
+    cache: KeyCache,
+}
+
+impl Loader<'_> {
+    async fn load(
+        &mut self,
+        manifest: &Manifest,
+        documents: &[Bytes],
+        report: &mut Restored,
+    ) -> Result<(), RestoreError> {
+        let mut ids = HashSet::new();
+        let parsed = documents.iter().rev().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
+        let (mut latest, earlier): (Vec<&RawDocument>, Vec<&RawDocument>) =
+            parsed.partition(|document| ids.insert(id_key(document)));
+        latest.reverse();
+        for documents in [latest, earlier] {
+            let (mongo, destination) = (self.mongo, &self.destination);
+            let inserts: Vec<_> = commands(&documents)
+                .into_iter()
+                .map(|part| async move {
+                    let refused = mongo.insert_absent(destination, part).await?;
+                    Ok::<_, RestoreError>((
+                        part.len(),
+                        refused.into_iter().map(|index| part[index]).collect::<Vec<_>>(),
+                    ))
+                })
+                .collect();
+            let results: Vec<_> = stream::iter(inserts).buffer_unordered(INSERTS_AT_ONCE).try_collect().await?;
+            for (sent, refused) in results {
+                report.restored += (sent - refused.len()) as u64;
+                self.account_for(manifest, &refused, report).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds out what stood in the way of each refused document.
+    async fn account_for(
+        &mut self,
+        manifest: &Manifest,
+        refused: &[&RawDocument],
+        report: &mut Restored,
+    ) -> Result<(), RestoreError> {
+        if refused.is_empty() {
+            return Ok(());
+        }
+        let live = self.mongo.with_same_ids(&self.destination.namespace, refused).await?;
+        let contents: HashSet<&[u8]> = live.iter().map(|document| document.as_bytes()).collect();
+        let by_id: HashMap<Vec<u8>, &RawDocumentBuf> =
+            live.iter().map(|document| (id_key(document), document)).collect();
+        for document in refused {
+            if contents.contains(document.as_bytes()) {
+                report.already_present += 1;
+                continue;
+            }
+            let is_collision = match by_id.get(&id_key(document)) {
+                Some(rival) => {
+                    self.cache
+                        .holds(&self.batches, manifest.origin.scheme.time_of(rival), Digest::of(rival.as_bytes()))
+                        .await?
+                }
+                None => false,
+            };
+            if is_collision { report.collisions.add(document) } else { report.conflicts.add(document) }
+        }
+        Ok(())
+    }
+}
+
+fn id_key(document: &RawDocument) -> Vec<u8> {
+    let mut key = RawDocumentBuf::new();
+    if let Ok(Some(id)) = document.get("_id") {
+        key.append(cstr!(""), id);
+    }
+    key.into_bytes()
+}
+
+/// Splits documents into parts that each fit one command.
+fn commands<'a, 'b>(mut documents: &'a [&'b RawDocument]) -> Vec<&'a [&'b RawDocument]> {
+    let mut parts = Vec::new();
+    while !documents.is_empty() {
+        let mut bytes = 0;
+        let fits = |document: &&&RawDocument| {
+            bytes += document.as_bytes().len();
+            bytes <= INSERT_BYTES
+        };
+        let (part, rest) = documents.split_at(documents.iter().take(INSERT_DOCUMENTS).take_while(fits).count().max(1));
+        parts.push(part);
+        documents = rest;
+    }
+    parts
+}

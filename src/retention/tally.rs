@@ -1,0 +1,26 @@
+//! Running totals for one collection, which a scrape reads while the work goes on.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Debug, Default)]
+pub struct Total(AtomicU64);
+
+impl Total {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub archived: Total,
+    pub archived_bytes: Total,
+    pub deleted: Total,
+    /// Documents that changed between export and delete.
+    pub skipped: Total,
+    pub failures: Total,
+}

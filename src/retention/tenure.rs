@@ -1,0 +1,83 @@
+//! Holds a collection's lease for as long as work on it lasts.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, Instant},
+};
+
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    archive::BatchId,
+    mongo::{
+        MongoError,
+        control::{Control, Lease, Renewal},
+    },
+    policy::Namespace,
+};
+
+pub struct Tenure {
+    pub lease: Lease,
+    /// Cancelled when the process is stopping or the lease may have been lost.
+    pub stop: CancellationToken,
+    control: Control,
+    sequence: AtomicU64,
+    _renewal: AbortOnDropHandle<()>,
+}
+
+/// Names this process in leases and in the trail.
+pub fn holder_name() -> String {
+    format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id())
+}
+
+impl Tenure {
+    /// `None` while someone else holds the lease. Otherwise no earlier holder can delete any more.
+    pub async fn begin(
+        control: &Control,
+        namespace: &Namespace,
+        term: Duration,
+        stop: &CancellationToken,
+    ) -> Result<Option<Self>, MongoError> {
+        let Some(lease) = control.acquire(namespace, &holder_name(), term).await? else { return Ok(None) };
+        let stop = stop.child_token();
+        let renewal = AbortOnDropHandle::new(tokio::spawn(keep_renewing(control.clone(), lease.clone(), stop.clone())));
+        let tenure = Self { lease, stop, control: control.clone(), sequence: AtomicU64::new(0), _renewal: renewal };
+        match control.revoke_fences(Some(namespace)).await {
+            Ok(()) => Ok(Some(tenure)),
+            Err(error) => {
+                tenure.end().await;
+                Err(error)
+            }
+        }
+    }
+
+    pub fn next_batch(&self) -> BatchId {
+        BatchId { epoch: self.lease.epoch, sequence: self.sequence.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// What [`Self::next_batch`] will return.
+    pub fn upcoming_batch(&self) -> BatchId {
+        BatchId { epoch: self.lease.epoch, sequence: self.sequence.load(Ordering::Relaxed) }
+    }
+
+    pub async fn end(self) {
+        let Self { lease, control, _renewal: renewal, .. } = self;
+        drop(renewal);
+        if let Err(error) = control.release(&lease).await {
+            tracing::debug!(namespace = %lease.namespace, %error, "the lease was not released, and will lapse");
+        }
+    }
+}
+
+/// Stopping here only saves wasted work. Safety comes from the fences.
+async fn keep_renewing(control: Control, lease: Lease, stop: CancellationToken) {
+    let mut renewed = Instant::now();
+    loop {
+        tokio::time::sleep(lease.term / 4).await;
+        match control.renew(&lease).await {
+            Ok(Renewal::Kept) => renewed = Instant::now(),
+            Err(_) if renewed.elapsed() < lease.term => {}
+            _ => return stop.cancel(),
+        }
+    }
+}
