@@ -1,6 +1,6 @@
 //! Documents to seed, and their comparison.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use bson::{Bson, DateTime, Document, RawDocumentBuf, doc};
@@ -60,6 +60,15 @@ pub fn assert_same_documents(actual: &[RawDocumentBuf], expected: &[RawDocumentB
         surplus.len(),
         examples.join("\n")
     );
+}
+
+/// Each of `expected` is among `kept`, which may hold further copies and other documents.
+#[track_caller]
+pub fn assert_none_lost(kept: &[RawDocumentBuf], expected: &[RawDocumentBuf]) {
+    assert!(!expected.is_empty(), "nothing was expected");
+    let kept: HashSet<&[u8]> = kept.iter().map(|document| document.as_bytes()).collect();
+    let lost: Vec<_> = expected.iter().filter(|document| !kept.contains(document.as_bytes())).collect();
+    assert!(lost.is_empty(), "{} of {} are lost, first {:?}", lost.len(), expected.len(), lost[0].get("_id"));
 }
 
 /// One Extended JSON document to a line.

@@ -15,25 +15,34 @@ mod archive;
 mod daemon;
 mod data;
 mod fail_point;
+mod operator;
 mod process;
 mod program;
+mod replica_set;
 mod sandbox;
 mod scenario;
 mod server;
 mod tools;
+mod ttl;
 mod wait;
+mod writer;
 
 pub use archive::{Archive, split_documents};
 pub use daemon::{Daemon, Metrics, Response};
-pub use data::{aged_documents, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago};
+pub use data::{
+    aged_documents, assert_none_lost, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago,
+};
 pub use fail_point::FailPoint;
 pub use process::{Output, Process};
 pub use program::retentiond;
+pub use replica_set::ReplicaSet;
 pub use sandbox::{free_port, temp_folder};
 pub use scenario::Scenario;
-pub use server::{Server, ServerBuilder, replica_set, standalone, ttl_replica_set};
+pub use server::{Deployment, Server, ServerBuilder, replica_set, standalone, ttl_replica_set};
 pub use tools::{mongo_tool, mongodb_at_least};
+pub use ttl::{DAY, PARKED};
 pub use wait::{PATIENCE, wait_for, wait_until};
+pub use writer::SteadyWriter;
 
 pub use bson::{Bson, DateTime, Document, RawDocumentBuf, doc, rawdoc};
 pub use nix::sys::signal::Signal;

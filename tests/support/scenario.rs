@@ -10,7 +10,7 @@ use mongodb::sync::{Client, Collection, Database};
 use tempfile::TempDir;
 
 use super::{
-    Archive, Daemon, Output, Process, Server, free_port, replica_set, retentiond, split_documents, temp_folder,
+    Archive, Daemon, Deployment, Output, Process, free_port, replica_set, retentiond, split_documents, temp_folder,
 };
 
 pub struct Scenario {
@@ -32,7 +32,7 @@ impl Scenario {
         Self::on(replica_set())
     }
 
-    pub fn on(server: &Server) -> Self {
+    pub fn on(server: &impl Deployment) -> Self {
         let client = server.client();
         let name = format!("t{:08x}", rand::random::<u32>());
         let (control, port) = (format!("control_{name}"), free_port());
@@ -175,6 +175,18 @@ impl Scenario {
         policy_table(table, keys)
     }
 
+    /// Like `policy`, where `keys` add to or replace: TTL, by `at`, for 30 days, into `cold`.
+    pub fn ttl_policy(&self, collection: &str, keys: &str) -> String {
+        let mut table = self.policy_keys(collection);
+        table.extend(toml::toml! {
+            expiry = "ttl"
+            time_field = "at"
+            retain = "30d"
+            archive = "cold"
+        });
+        policy_table(table, keys)
+    }
+
     fn policy_keys(&self, collection: &str) -> toml::Table {
         let namespace = self.namespace(collection);
         let name = collection.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "x");
@@ -238,6 +250,26 @@ impl Scenario {
     #[track_caller]
     pub fn start_daemon(&self) -> Daemon {
         Daemon::start(&mut self.command(&["run"]), self.port)
+    }
+
+    /// A further daemon on a copy of the policy file, which differs only in where it listens.
+    #[track_caller]
+    pub fn start_another_daemon(&self) -> Daemon {
+        let port = free_port();
+        let listen = |port| format!("127.0.0.1:{port}");
+        let (text, copy) =
+            (fs::read_to_string(self.config_path()).unwrap(), self.folder().join(format!("{port}.toml")));
+        fs::write(&copy, text.replace(&listen(self.port), &listen(port))).unwrap();
+        Daemon::start(retentiond(&["run", "--config"]).arg(copy), port)
+    }
+
+    /// Moves the archive's folder away, as if it were unmounted.
+    pub fn take_store_down(&self) {
+        fs::rename(self.archive().root(), self.folder().join("unmounted")).unwrap();
+    }
+
+    pub fn bring_store_back(&self) {
+        fs::rename(self.folder().join("unmounted"), self.archive().root()).unwrap();
     }
 }
 

@@ -35,9 +35,26 @@ pub fn ttl_replica_set() -> &'static Server {
     &SERVER
 }
 
+/// Whatever a scenario can run on: one server, or several behind one URI.
+pub trait Deployment {
+    fn uri(&self) -> String;
+    fn client(&self) -> Client;
+}
+
+impl Deployment for Server {
+    fn uri(&self) -> String {
+        self.uri()
+    }
+
+    fn client(&self) -> Client {
+        self.client()
+    }
+}
+
 /// Builds a private server, for tests that stop it or change it as a whole.
+#[derive(Clone)]
 pub struct ServerBuilder {
-    replica_set: bool,
+    set_name: Option<String>,
     auth: bool,
     ttl_monitor: bool,
     arguments: Vec<String>,
@@ -45,11 +62,15 @@ pub struct ServerBuilder {
 
 impl ServerBuilder {
     pub fn standalone() -> Self {
-        Self { replica_set: false, auth: false, ttl_monitor: false, arguments: Vec::new() }
+        Self { set_name: None, auth: false, ttl_monitor: false, arguments: Vec::new() }
     }
 
     pub fn replica_set() -> Self {
-        Self { replica_set: true, ..Self::standalone() }
+        Self::standalone().member_of("test")
+    }
+
+    pub(super) fn member_of(self, set_name: &str) -> Self {
+        Self { set_name: Some(set_name.to_owned()), ..self }
     }
 
     /// Turns access control on. `Server::uri` and `Server::client` then act as root.
@@ -77,9 +98,15 @@ impl ServerBuilder {
     }
 
     pub fn start(self) -> Server {
+        let server = self.launch();
+        server.initialise();
+        server
+    }
+
+    /// A server that listens, but belongs to no set yet.
+    pub(super) fn launch(self) -> Server {
         let server = Server { process: Mutex::new(None), folder: temp_folder(), port: free_port(), settings: self };
         server.launch();
-        server.initialise();
         server
     }
 }
@@ -124,6 +151,11 @@ impl Server {
         self.client().database("admin").run_command(command).run().unwrap()
     }
 
+    /// False after `stop` or `kill`.
+    pub fn is_up(&self) -> bool {
+        self.process.lock().unwrap().is_some()
+    }
+
     /// A clean shutdown.
     pub fn stop(&self) {
         let mut process = self.take_process();
@@ -145,7 +177,7 @@ impl Server {
         self.launch();
         wait_until_writable(&self.client());
         // Until it has reloaded its keys, it refuses the signed cluster time that older clients send.
-        if self.settings.auth && self.settings.replica_set {
+        if self.settings.auth && self.settings.set_name.is_some() {
             wait_until("mongod signs its cluster time", || {
                 let reply = Bson::from(self.admin(doc! { "ping": 1 })).into_relaxed_extjson();
                 reply["$clusterTime"]["signature"]["keyId"].as_i64().is_some_and(|id| id != 0)
@@ -179,9 +211,9 @@ impl Server {
             .arg("--setParameter=diagnosticDataCollectionEnabled=false")
             .arg(format!("--setParameter=ttlMonitorEnabled={}", settings.ttl_monitor))
             .args(&settings.arguments);
-        if settings.replica_set {
+        if let Some(set_name) = &settings.set_name {
             command
-                .args(["--replSet=test", "--oplogSize=256"])
+                .args(["--replSet", set_name, "--oplogSize=256"])
                 .arg("--setParameter=shutdownTimeoutMillisForSignaledShutdown=0");
         }
         if settings.auth {
@@ -197,8 +229,8 @@ impl Server {
     fn initialise(&self) {
         let client = direct_client(&format!("mongodb://{}/", self.address()));
         let admin = client.database("admin");
-        if self.settings.replica_set {
-            let set = doc! { "_id": "test", "members": [{ "_id": 0, "host": self.address() }] };
+        if let Some(set_name) = &self.settings.set_name {
+            let set = doc! { "_id": set_name, "members": [{ "_id": 0, "host": self.address() }] };
             admin.run_command(doc! { "replSetInitiate": set }).run().unwrap();
         }
         wait_until_writable(&client);
