@@ -7,6 +7,7 @@ mod daemon;
 mod harness;
 mod http;
 mod managed;
+mod mending;
 mod policy_file;
 mod race;
 mod recovery;

@@ -83,10 +83,26 @@ fn coll_mod(namespace: &Namespace, change: &str) -> String {
 
 /// The commands that give a collection this TTL (whose `index` is not read), or why it can have none.
 pub fn establish_ttl(subject: &Subject, wanted: &Ttl) -> Result<String, &'static str> {
-    let (namespace, version, kind) = (subject.namespace(), subject.server.version, subject.collection.kind);
+    Ok(match way_to(subject, wanted)? {
+        Way::Change(index) => change_ttl(subject.namespace(), index.as_deref(), wanted.after),
+        Way::Create { direction } => create_ttl_index(subject, wanted, direction),
+    })
+}
+
+/// How a collection can come by a TTL.
+pub(super) enum Way {
+    /// `collMod` on this index, or on the collection's own option.
+    Change(Option<String>),
+    Create {
+        direction: i32,
+    },
+}
+
+pub(super) fn way_to(subject: &Subject, wanted: &Ttl) -> Result<Way, &'static str> {
+    let (version, kind) = (subject.server.version, subject.collection.kind);
     let is_own_field = subject.collection.own_time_field() == Some(&wanted.field);
     if is_own_field && wanted.filter.is_empty() {
-        return Ok(change_ttl(namespace, None, wanted.after));
+        return Ok(Way::Change(None));
     }
     let obstacles = [
         (kind == Kind::Capped && version < Version(8, 0), "TTL works on a capped collection only from MongoDB 8.0"),
@@ -106,17 +122,18 @@ pub fn establish_ttl(subject: &Subject, wanted: &Ttl) -> Result<String, &'static
             && index.leading_field().is_some_and(|(field, _)| field == wanted.field)
             && is_same_filter(&wanted.field, &index.partial_filter().cloned().unwrap_or_default(), &wanted.filter)
     };
-    Ok(match subject.indexes.iter().find(serves) {
-        Some(index) if version > Version(5, 0) || index.0.contains_key("expireAfterSeconds") => {
-            change_ttl(namespace, Some(index.name()), wanted.after)
-        }
+    let has_ttl = |index: &Index| index.0.contains_key("expireAfterSeconds");
+    let serving: Vec<&Index> = subject.indexes.iter().filter(serves).collect();
+    match serving.iter().min_by_key(|index| !has_ttl(index)) {
+        Some(index) if version > Version(5, 0) || has_ttl(index) => Ok(Way::Change(Some(index.name().to_owned()))),
+        _ if serving.len() > 1 => Err("MongoDB 5.0 cannot add TTL to an index, and both directions have one"),
         // 5.0 cannot add TTL to an index. One in the other direction can stand beside it, and keeps `unique` intact.
         Some(index) => {
             let is_ascending = index.leading_field().is_some_and(|(_, way)| way == Direction::Ascending);
-            create_ttl_index(subject, wanted, if is_ascending { -1 } else { 1 })
+            Ok(Way::Create { direction: if is_ascending { -1 } else { 1 } })
         }
-        None => create_ttl_index(subject, wanted, 1),
-    })
+        None => Ok(Way::Create { direction: 1 }),
+    }
 }
 
 fn create_ttl_index(subject: &Subject, wanted: &Ttl, direction: i32) -> String {
@@ -176,7 +193,7 @@ pub fn create_time_index(subject: &Subject, field: &str) -> String {
 }
 
 /// A name for a new index, if another has the one that the server would choose.
-fn spare_name(subject: &Subject, field: &str, direction: i32) -> Option<String> {
+pub(super) fn spare_name(subject: &Subject, field: &str, direction: i32) -> Option<String> {
     let usual = format!("{field}_{direction}");
     let is_taken = |name: &str| subject.indexes.iter().any(|index| index.name() == name);
     (2..).map(|number| format!("{usual}_{number}")).find(|name| !is_taken(name)).filter(|_| is_taken(&usual))

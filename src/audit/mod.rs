@@ -4,17 +4,21 @@
 
 mod coverage;
 mod documents;
+pub mod draft;
 mod drift;
 mod facts;
+pub mod fate;
 mod finding;
 pub mod fix;
 mod gridfs;
 mod judge;
 mod monitor;
 mod overdue;
+pub mod plan;
 mod range;
 mod report;
 mod specs;
+pub mod steps;
 mod trend;
 mod waive;
 mod watch;

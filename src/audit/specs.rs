@@ -1,6 +1,6 @@
 //! TTLs that are wrong by their own specification, whatever a policy says.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use bson::Bson;
 
@@ -24,6 +24,12 @@ pub(super) struct Inert {
     cause: String,
     /// What it was meant to do, where the specification tells.
     meant: Option<Ttl>,
+}
+
+impl fmt::Display for Inert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "The index `{}` looks like a TTL and removes nothing: {}.", self.index, self.cause)
+    }
 }
 
 impl Subject {
@@ -111,8 +117,7 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
                 .into(),
         ),
     };
-    let message = format!("The index `{}` looks like a TTL and removes nothing: {}.", inert.index, inert.cause);
-    subject.finding(Code::TtlInert, severity, message, fix)
+    subject.finding(Code::TtlInert, severity, inert.to_string(), fix)
 }
 
 fn at_once(facts: &Facts, proposed: &Ttl) -> String {

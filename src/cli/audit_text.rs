@@ -139,7 +139,7 @@ fn finding(finding: &Finding) -> String {
     text
 }
 
-fn wrap(text: &str, first: &str, others: &str) -> String {
+pub(super) fn wrap(text: &str, first: &str, others: &str) -> String {
     let options = Options::new(WIDTH)
         .initial_indent(first)
         .subsequent_indent(others)

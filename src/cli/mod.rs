@@ -4,10 +4,13 @@ mod archive;
 mod audit;
 mod audit_text;
 mod check;
+mod explain;
 mod failure;
+mod init;
 mod logging;
 mod options;
 mod output;
+mod roles;
 mod run;
 
 use std::{io::Write, process::ExitCode};
@@ -32,6 +35,12 @@ enum Command {
     Run(run::Args),
     /// Report what is overdue or never expires, and why; changes nothing
     Audit(audit::Args),
+    /// Write a policy file that describes what exists and enables no deletion
+    Init(init::Args),
+    /// Say when one document goes, or why it never will
+    Explain(explain::Args),
+    /// Print the least-privilege role for the policy file, offline
+    Roles(roles::Args),
     /// List, verify, search and restore what is archived
     #[command(subcommand)]
     Archive(archive::Command),
@@ -57,6 +66,9 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Check(args) => check::run(&args),
+        Command::Init(args) => init::run(&args).await,
+        Command::Explain(args) => explain::run(&args).await,
+        Command::Roles(args) => roles::run(&args),
         Command::Run(args) => run::run(&args).await,
         Command::Archive(command) => archive::run(&command).await,
         Command::Audit(args) => audit::run(&args).await,

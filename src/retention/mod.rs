@@ -3,6 +3,7 @@
 mod discover;
 mod error;
 mod expire;
+pub mod explain;
 mod export;
 pub mod inspect;
 mod job;

@@ -11,4 +11,4 @@ mod tally;
 pub use monitor::Monitor;
 pub use probe::{Probe, Target};
 pub use storage::Storage;
-pub use tally::{Count, Group, Mistyped, Tally};
+pub use tally::{Count, Group, Mistyped, Tally, type_name};

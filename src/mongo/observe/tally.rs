@@ -203,7 +203,7 @@ fn crosses_array(document: &RawDocument, path: &str) -> bool {
     }
 }
 
-fn type_name(kind: ElementType) -> &'static str {
+pub fn type_name(kind: ElementType) -> &'static str {
     match kind {
         ElementType::Double => "double",
         ElementType::String => "string",

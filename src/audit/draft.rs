@@ -1,0 +1,159 @@
+//! A first policy file, from what is on the server. It states the TTLs that already run, and nothing else is live.
+
+use std::cmp::Reverse;
+
+use bson::Bson;
+use bytesize::ByteSize;
+
+use super::{Code, Facts, Finding, Observation, Severity, fix, specs, steps::is_same_rule};
+use crate::{
+    mongo::catalog::{Kind, Ttl},
+    policy::{Filter, Pattern, format_duration},
+};
+
+const HEADER: &str = "\
+# Written by `retentiond init`. It describes the TTLs that the server already has, and enables no deletion.
+# After an edit: `retentiond check` validates it, `audit` holds the server against it, and `plan` previews changes.
+";
+
+const NO_TTL: &str = "\
+# Nothing expires in the collections below, largest first. Uncomment each policy, and choose its expiry:
+#   \"never\"     keep everything; any TTL is then a critical finding
+#   \"ttl\"       MongoDB removes documents; add time_field and retain, then run `retentiond apply`
+#   \"managed\"   retentiond exports them, and removes them if told to; add time_field, retain and archive
+#   \"external\"  the application removes them; add time_field and retain
+";
+
+/// `mongodb` is the body of the `[mongodb]` table.
+pub fn policy_file(mongodb: &str, observation: &Observation) -> String {
+    let mut sections = vec![HEADER.to_owned(), format!("[mongodb]\n{mongodb}")];
+    sections.push("# [archives.cold]\n# url = \"/var/lib/retentiond/archive\"    # a folder that exists\n".into());
+    sections.extend(unseen(observation).iter().map(|gap| comment(gap)));
+    let seen = observation.collections.iter().filter(|facts| facts.are_indexes_known);
+    let (expiring, mut others): (Vec<&Facts>, Vec<&Facts>) = seen.partition(|facts| !running_ttls(facts).is_empty());
+    let mut names = Vec::new();
+    sections.extend(expiring.iter().map(|facts| ttl_policies(facts, &mut names)));
+    others.sort_by_key(|facts| Reverse(facts.storage.map(|storage| storage.live_bytes)));
+    sections.extend(others.first().map(|_| NO_TTL.to_owned()));
+    sections.extend(
+        others
+            .iter()
+            .map(|facts| introduction(facts) + &commented(&(head(facts, &mut names) + "expiry = \"never\"\n"))),
+    );
+    sections.join("\n")
+}
+
+/// What the file cannot describe.
+pub fn unseen(observation: &Observation) -> Vec<String> {
+    let databases = observation.unlisted.iter().map(|(database, error)| match database {
+        Some(database) => format!("Could not list the collections of `{database}`: {error}."),
+        None => format!("Could not list the databases: {error}."),
+    });
+    let collections = observation.collections.iter().filter(|facts| !facts.are_indexes_known).filter_map(|facts| {
+        Some(format!("Could not list the indexes of `{}`: {}.", facts.subject.namespace(), facts.failure.as_ref()?))
+    });
+    databases.chain(collections).collect()
+}
+
+/// Of several with one field and filter, only the earliest has an effect.
+fn running_ttls(facts: &Facts) -> Vec<Ttl> {
+    let mut ttls: Vec<Ttl> = facts.subject.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect();
+    ttls.sort_by_key(|ttl| ttl.after);
+    let is_first = |(position, ttl): &(usize, &Ttl)| !ttls[..*position].iter().any(|other| is_same_rule(ttl, other));
+    ttls.iter().enumerate().filter(is_first).map(|(_, ttl)| ttl.clone()).collect()
+}
+
+fn ttl_policies(facts: &Facts, names: &mut Vec<String>) -> String {
+    let ttls = running_ttls(facts);
+    let policy = |ttl: &Ttl| {
+        let (field, retain) = (quoted(&ttl.field), format_duration(ttl.after));
+        let filter = (!ttl.filter.is_empty()).then(|| format!("filter = {}\n", quoted(&filter_text(ttl))));
+        head(facts, names)
+            + &format!("expiry = \"ttl\"\ntime_field = {field}\nretain = \"{retain}\"\n")
+            + &filter.unwrap_or_default()
+    };
+    let policies = ttls.iter().map(policy).collect::<Vec<_>>().join("\n");
+    match reason_to_leave_out(facts, &ttls) {
+        Some(reason) => introduction(facts) + &comment(reason) + &commented(&policies),
+        None => introduction(facts) + &policies,
+    }
+}
+
+fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
+    let namespace = facts.subject.namespace();
+    let overlaps = |(position, ttl): (usize, &Ttl)| {
+        ttls[..position].iter().any(|other| !Filter::are_disjoint(&ttl.filter, &other.filter))
+    };
+    let can_be_written = |ttl: &Ttl| {
+        let is_path = Filter::parse(&serde_json::json!({ &ttl.field: 1 }).to_string()).is_ok();
+        is_path && ttl.field == ttl.field.trim() && reads_back(ttl, &filter_text(ttl))
+    };
+    let can_be_named = Pattern::escape(namespace).parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace));
+    if ttls.iter().enumerate().any(overlaps) {
+        Some("These TTLs reach the same documents, and a document has one policy. Keep the one that is meant.")
+    } else if doubts(facts).any(|finding| finding.severity == Severity::Critical) {
+        Some("Write the retention that is meant, then uncomment this.")
+    } else if !can_be_named || !ttls.iter().all(can_be_written) {
+        Some("A policy cannot state this name, field or filter exactly. The audit still holds it against its TTL.")
+    } else {
+        None
+    }
+}
+
+/// Plain JSON, unless that would change what the filter matches.
+fn filter_text(ttl: &Ttl) -> String {
+    let relaxed = Bson::from(&ttl.filter).into_relaxed_extjson().to_string();
+    if reads_back(ttl, &relaxed) { relaxed } else { Bson::from(&ttl.filter).into_canonical_extjson().to_string() }
+}
+
+fn reads_back(ttl: &Ttl, text: &str) -> bool {
+    Filter::parse(text).is_ok_and(|filter| fix::is_same_filter(&ttl.field, filter.query(), &ttl.filter))
+}
+
+/// Once a policy states a value, the audit takes it as meant. So the file has to carry the doubt.
+fn doubts(facts: &Facts) -> impl Iterator<Item = Finding> {
+    specs::findings(facts).into_iter().filter(|finding| matches!(finding.code, Code::TtlSuspectValue | Code::TtlInert))
+}
+
+fn introduction(facts: &Facts) -> String {
+    let kind = match facts.subject.collection.kind {
+        Kind::TimeSeries => ", a time series",
+        Kind::Clustered => ", clustered",
+        Kind::Capped => ", capped",
+        Kind::Ordinary | Kind::View => "",
+    };
+    let size = facts.storage.map(|storage| format!(", {}", ByteSize(storage.live_bytes))).unwrap_or_default();
+    let doubts = doubts(facts).map(|finding| comment(&format!("CHECK: {}", finding.message)));
+    comment(&format!("{}{kind}{size}", facts.subject.namespace())) + &doubts.collect::<String>()
+}
+
+/// The start of a policy, under a name that is not in `names` yet.
+fn head(facts: &Facts, names: &mut Vec<String>) -> String {
+    let namespace = facts.subject.namespace();
+    let usual = namespace.to_string().replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
+    let mut name = usual.clone();
+    for number in 2.. {
+        if !names.contains(&name) {
+            break;
+        }
+        name = format!("{usual}-{number}");
+    }
+    let head =
+        format!("[[policy]]\nname = {}\ncollections = [{}]\n", quoted(&name), quoted(&Pattern::escape(namespace)));
+    names.push(name);
+    head
+}
+
+pub fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+/// Names come from the database, and must not end the comment.
+fn comment(text: &str) -> String {
+    let options = textwrap::Options::new(118).initial_indent("# ").subsequent_indent("# ");
+    textwrap::fill(&text.replace(char::is_control, " "), options) + "\n"
+}
+
+fn commented(toml: &str) -> String {
+    toml.lines().map(|line| if line.is_empty() { "#\n".into() } else { format!("# {line}\n") }).collect()
+}

@@ -1,0 +1,225 @@
+//! When one document goes, or why it never will.
+
+use bson::{Document, RawBsonRef, RawDocument};
+use serde::Serialize;
+
+use super::{
+    Subject, rough_duration,
+    steps::{is_same_rule, wanted_ttl},
+    words::{capitalised, ttl_name},
+};
+use crate::{
+    mongo::{
+        catalog::{Index, Kind, Ttl},
+        observe::{Monitor, type_name},
+    },
+    policy::{Dates, Expiry, Moment, Policy, TimeField, TimeFormat, format_duration, values_at},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Remover {
+    Ttl,
+    Daemon,
+    Application,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Fate {
+    /// The soonest that anything removes it. `None` if, as things stand, nothing does.
+    pub expires_at: Option<Moment>,
+    pub removed_by: Option<Remover>,
+    pub overdue: bool,
+    pub held: bool,
+    pub summary: String,
+    pub reasons: Vec<String>,
+}
+
+/// A document, and what the server said about it.
+pub struct Case<'a> {
+    pub subject: &'a Subject,
+    pub document: &'a RawDocument,
+    /// Those of [`questions`] that it matches.
+    pub matched: &'a [Document],
+    pub monitor: Option<Monitor>,
+}
+
+/// The queries that decide a document's fate. The server answers them, since it alone knows its rules and collations.
+pub fn questions(subject: &Subject) -> Vec<Document> {
+    let of_policies = subject.assignment.policies.iter().map(|policy| policy.query());
+    let of_ttls = subject.ttls().into_iter().map(|ttl| ttl.filter);
+    of_policies.chain(of_ttls).chain(subject.known.kept.iter().cloned()).collect()
+}
+
+/// What one TTL or policy does with the document: when it removes it, if at all, and why.
+type Ruling = (Option<(Moment, Remover)>, String);
+
+impl Case<'_> {
+    pub fn fate(&self) -> Fate {
+        let subject = self.subject;
+        let mut rulings: Vec<Ruling> = subject.ttls().iter().map(|ttl| self.under_ttl(ttl)).collect();
+        rulings.extend(subject.assignment.policies.iter().map(|policy| self.under_policy(policy)));
+        let (ends, mut reasons): (Vec<_>, Vec<String>) = rulings.into_iter().unzip();
+        let end = ends.into_iter().flatten().min();
+        reasons.extend(subject.inert_ttls().iter().map(|inert| inert.to_string()));
+        if reasons.is_empty() {
+            reasons.push("The collection has no TTL, and no policy covers it.".into());
+        }
+        reasons.extend(self.caveats(end.map(|(_, remover)| remover)));
+        Fate {
+            expires_at: end.map(|(at, _)| at),
+            removed_by: end.map(|(_, remover)| remover),
+            overdue: end.is_some_and(|(at, _)| at < subject.server.now),
+            held: self.is_held(),
+            summary: self.summary(end),
+            reasons,
+        }
+    }
+
+    fn summary(&self, end: Option<(Moment, Remover)>) -> String {
+        let Some((at, remover)) = end else { return "As things stand, it never expires.".into() };
+        let now = self.subject.server.now;
+        let who = match remover {
+            Remover::Ttl => "MongoDB's TTL monitor",
+            Remover::Daemon => "the daemon",
+            Remover::Application => "the application",
+        };
+        match at < now {
+            true => format!(
+                "It is overdue: it expired at {at}, {} ago, and waits for {who}.",
+                rough_duration(now.since(at))
+            ),
+            false => format!("It expires at {at}, in {}, for {who} to remove.", rough_duration(at.since(now))),
+        }
+    }
+
+    fn caveats(&self, remover: Option<Remover>) -> Vec<String> {
+        let (collection, is_native) = (&self.subject.collection, remover == Some(Remover::Ttl));
+        let monitor = self.monitor.filter(|_| is_native);
+        let span = collection.bucket_span().filter(|_| is_native).map(format_duration);
+        let hold = match remover {
+            Some(Remover::Ttl) => "It is under a legal hold, which TTL does not honour.",
+            Some(Remover::Application) => "It is under a legal hold, which does not bind the application.",
+            _ => "It is under a legal hold.",
+        };
+        [
+            self.is_held().then(|| hold.into()),
+            monitor
+                .filter(|monitor| !monitor.is_enabled)
+                .map(|_| "The TTL monitor is disabled, and removes nothing until it is enabled.".into()),
+            monitor
+                .filter(|monitor| monitor.is_locked)
+                .map(|_| "The server is under fsyncLock, which stops the TTL monitor.".into()),
+            span.map(|span| format!("A time series expires by whole buckets, so it can stay up to {span} longer.")),
+            (collection.kind == Kind::Capped)
+                .then(|| "The collection is capped: newer documents can push it out at any time.".into()),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    fn under_ttl(&self, ttl: &Ttl) -> Ruling {
+        let name = capitalised(&ttl_name(ttl));
+        let spares = |why: &str| (None, format!("{name} does not remove it: {why}."));
+        if !self.matched.contains(&ttl.filter) {
+            return spares("it is outside the index's partial filter");
+        }
+        let dates = match self.dates(&TimeField::date(&ttl.field)) {
+            Ok(dates) => dates,
+            Err(why) => return spares(&why),
+        };
+        let at = dates.earliest + ttl.after;
+        if self.subject.collection.kind == Kind::Clustered && ttl.index.is_none() && dates.earliest.millis() < 0 {
+            return spares("the TTL of a clustered collection never reaches a date before 1970");
+        }
+        let braked = self.subject.known.braked.iter().find(|original| original.index == ttl.index);
+        // A TTL that is switched off is one of 68 years, and still reaches older dates.
+        if ttl.is_parked() && at > self.subject.server.now {
+            return spares(&braked.map_or("it is switched off".into(), |original| {
+                format!("the brake has parked it; it would have done so at {}", dates.earliest + original.after)
+            }));
+        }
+        let which = if dates.is_single { "" } else { "the earliest date in " };
+        let brake = if braked.is_some() { " The brake has lengthened it for now." } else { "" };
+        let (after, field) = (format_duration(ttl.after), &ttl.field);
+        let reason = format!("{name} removes it {after} after {which}`{field}`, which is {}.{brake}", dates.earliest);
+        (Some((at, Remover::Ttl)), reason)
+    }
+
+    fn under_policy(&self, policy: &Policy) -> Ruling {
+        let says = |what: &str| (None, format!("Policy `{}` {what}.", policy.name));
+        if !self.matched.contains(&policy.query()) {
+            return says("does not apply: it is outside the filter");
+        }
+        let Some(retain) = policy.retain else { return says("says that it must never expire") };
+        let Some(time) = policy.time(self.subject.collection.own_time_field()) else {
+            return says("has no time_field, and the collection supplies none");
+        };
+        let dates = match self.dates(&time) {
+            Ok(dates) => dates,
+            Err(why) => return says(&format!("cannot date it: {why}")),
+        };
+        if let Some(wanted) = wanted_ttl(self.subject, policy) {
+            let ttls = self.subject.unbraked_ttls();
+            let earliest = ttls.iter().filter(|ttl| is_same_rule(ttl, &wanted)).map(|ttl| ttl.after).min();
+            let drift = if earliest == Some(retain) { "" } else { ", but no TTL does that; see `retentiond plan`" };
+            return says(&format!("wants TTL to remove it at {}{drift}", dates.earliest + retain));
+        }
+        if dates.latest == Moment::MAX {
+            return says(&format!("keeps it: `{}` also holds a value that is no time", time.path));
+        }
+        let at = dates.latest + retain;
+        let which = if dates.is_single { "" } else { "the latest time in " };
+        let term = format!("retains it until {at}, {} after {which}`{}`", format_duration(retain), time.path);
+        let (remover, then) = match (policy.expiry, self.obstacle(policy, &time), policy.store()) {
+            (Expiry::External, ..) => (Some(Remover::Application), "and leaves deletion to the application".into()),
+            (_, Some(obstacle), _) => (None, format!("but the daemon does not delete it: {obstacle}")),
+            (_, None, Some(archive)) => {
+                (Some(Remover::Daemon), format!("then exports it to `{}` and deletes it", archive.name))
+            }
+            (_, None, None) => (Some(Remover::Daemon), "then deletes it with no copy".into()),
+        };
+        (remover.map(|remover| (at, remover)), says(&format!("{term}, {then}")).1)
+    }
+
+    /// What keeps the daemon from deleting the document, whatever its age.
+    fn obstacle(&self, policy: &Policy, time: &TimeField) -> Option<&'static str> {
+        let Subject { collection, assignment, indexes, .. } = self.subject;
+        let claims = assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
+        let has_index = collection.own_time_field() == Some(&time.path)
+            || Index::for_time(indexes, &time.path, &policy.query()).is_some();
+        [
+            (!policy.delete, "the policy does not set delete = true"),
+            (self.is_held(), "a legal hold keeps it"),
+            (assignment.clash.is_some() || claims > 1, "two policies overlap here"),
+            (collection.is_gridfs, "it is part of GridFS"),
+            (!has_index, "there is no index on the time field; see `retentiond plan`"),
+        ]
+        .into_iter()
+        .find_map(|(applies, obstacle)| applies.then_some(obstacle))
+    }
+
+    fn is_held(&self) -> bool {
+        self.subject.known.kept.iter().any(|hold| self.matched.contains(hold))
+    }
+
+    /// The error names the type of what the field holds, never its value.
+    fn dates(&self, time: &TimeField) -> Result<Dates, String> {
+        time.read(self.document).ok_or_else(|| {
+            let mut values = Vec::new();
+            values_at(self.document, &time.path, &mut |value| values.push(value));
+            let path = &time.path;
+            let Some(value) = values.iter().find(|value| **value != RawBsonRef::Null) else {
+                return format!("`{path}` is {}", if values.is_empty() { "missing" } else { "null" });
+            };
+            let wanted = match time.format {
+                TimeFormat::Date => "a date".to_owned(),
+                other => format!("a valid {} time", other.name()),
+            };
+            let like = TimeFormat::NAMES.iter().find(|(_, format)| format.read(*value).is_some());
+            let like = like.map(|(name, _)| format!(" (time_format = \"{name}\" would read it)")).unwrap_or_default();
+            format!("`{path}` has the type {}, and is not {wanted}{like}", type_name(value.element_type()))
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! What `apply` would do to a whole server, and whether a plan that someone agreed to still stands.
+
+use bson::Uuid;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Code, Count, Facts, Observation, Severity, coverage, fix,
+    steps::{self, Action},
+    words,
+};
+use crate::policy::{Config, Expiry, Moment, Namespace, Policy};
+
+pub const ID_DIGITS: usize = 16;
+/// Time alone makes more documents due. Up to twice as many and this many more is still the plan that was agreed to.
+const NATURAL_GROWTH: u64 = 100;
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    /// A digest of the steps, and of the collections and policies that they follow from. Counts are no part of it.
+    pub id: String,
+    pub planned_at: Moment,
+    pub steps: Vec<Step>,
+    pub managed: Vec<Workload>,
+    /// What no step can mend.
+    pub obstacles: Vec<Remark>,
+    /// What could not be looked at, and so is not planned.
+    pub unreadable: Vec<Remark>,
+    pub notes: Vec<Remark>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub namespace: Namespace,
+    pub policy: String,
+    #[serde(rename = "action")]
+    pub kind: &'static str,
+    pub description: String,
+    /// `None` if they could not be counted.
+    pub expires_at_once: Option<Count>,
+    /// Why `apply` would refuse this step.
+    pub objection: Option<String>,
+    #[serde(skip)]
+    pub action: Action,
+    #[serde(skip)]
+    pub collection_uuid: Option<Uuid>,
+}
+
+/// What the daemon would do under one `managed` policy.
+#[derive(Debug, Serialize)]
+pub struct Workload {
+    pub namespace: Namespace,
+    pub policy: String,
+    pub past_retention: Option<Count>,
+    pub archive: Option<String>,
+    pub delete: bool,
+    pub description: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Remark {
+    pub namespace: Option<Namespace>,
+    pub message: String,
+}
+
+/// The part of a plan that someone agreed to. A saved plan is only ever compared, never carried out.
+#[derive(Debug, Deserialize)]
+pub struct Agreed {
+    pub id: String,
+    pub steps: Vec<AgreedStep>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct AgreedStep {
+    expires_at_once: Option<AgreedCount>,
+}
+
+#[derive(Debug, Deserialize)]
+struct AgreedCount {
+    count: u64,
+    exact: bool,
+}
+
+pub fn plan(config: &Config, observation: &Observation) -> Plan {
+    let mut plan = Plan {
+        id: String::new(),
+        planned_at: observation.server.now,
+        steps: Vec::new(),
+        managed: Vec::new(),
+        obstacles: Vec::new(),
+        unreadable: Vec::new(),
+        notes: Vec::new(),
+    };
+    for finding in coverage::of_server(config, observation) {
+        let remark = Remark { namespace: finding.namespace, message: finding.message };
+        match finding.code {
+            Code::Unreadable if finding.severity >= Severity::Error => plan.unreadable.push(remark),
+            Code::PolicyUnmatched => plan.notes.push(remark),
+            _ => {}
+        }
+    }
+    let covered = observation.collections.iter().filter(|facts| !facts.subject.assignment.policies.is_empty());
+    let grounds: Vec<serde_json::Value> = covered.filter_map(|facts| plan.add(facts)).collect();
+    plan.id = hex::encode(&Sha256::digest(json!(grounds).to_string())[..ID_DIGITS / 2]);
+    plan
+}
+
+impl Plan {
+    /// Returns all that this collection's steps depend on, if it has any.
+    fn add(&mut self, facts: &Facts) -> Option<serde_json::Value> {
+        let subject = &facts.subject;
+        let remark = |message| Remark { namespace: Some(subject.namespace().clone()), message };
+        if !facts.are_indexes_known {
+            let failure = facts.failure.as_ref()?;
+            self.unreadable.push(remark(format!("Could not list its indexes: {failure}.")));
+            return None;
+        }
+        let policies = &subject.assignment.policies;
+        let managed = policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
+        self.managed.extend(managed.map(|policy| workload(facts, policy)));
+        let changes = steps::changes(subject);
+        self.obstacles.extend(changes.obstacles.into_iter().map(remark));
+        let first = self.steps.len();
+        self.steps.extend(changes.needed.into_iter().map(|change| step(facts, change)));
+        let actions: Vec<String> = self.steps[first..].iter().map(|step| step.action.to_string()).collect();
+        let policies = policies.iter().map(|policy| {
+            let (time, archive) = (policy.time(None), policy.store().map(|archive| &archive.name));
+            json!([policy.name, policy.expiry, time, policy.retain, policy.query(), archive, policy.delete])
+        });
+        let ttls = subject.ttls().into_iter().map(|ttl| json!([ttl.index, ttl.field, ttl.after, ttl.filter]));
+        let (policies, ttls): (Vec<_>, Vec<_>) = (policies.collect(), ttls.collect());
+        let uuid = subject.collection.uuid.map(|uuid| uuid.to_string());
+        (!actions.is_empty()).then(|| json!([subject.namespace(), uuid, policies, ttls, actions]))
+    }
+
+    pub fn agreed(&self) -> Agreed {
+        let count = |Count { count, exact }| AgreedCount { count, exact };
+        let steps = self.steps.iter().map(|step| AgreedStep { expires_at_once: step.expires_at_once.map(count) });
+        Agreed { id: self.id.clone(), steps: steps.collect() }
+    }
+
+    /// Why this plan is not the one that was agreed to.
+    pub fn departure_from(&self, agreed: &Agreed) -> Option<String> {
+        if self.id != agreed.id {
+            return Some(format!("a TTL, a collection or a policy has changed since plan {} was made", agreed.id));
+        }
+        self.steps.iter().zip(&agreed.steps).find_map(|(step, agreed)| {
+            let before = agreed.expires_at_once.as_ref().filter(|count| count.exact)?.count;
+            let most = before.saturating_mul(2).saturating_add(NATURAL_GROWTH);
+            let now = match step.expires_at_once {
+                Some(now) if now.exact && now.count <= most => return None,
+                Some(now) if now.count > 0 => words::documents(now),
+                _ => "an unknown number of documents".into(),
+            };
+            Some(format!(
+                "{now} of {} would now expire at once, where the plan said {before}",
+                step.namespace.escaped()
+            ))
+        })
+    }
+}
+
+fn past_retention(facts: &Facts, name: &str) -> Option<Count> {
+    let own = facts.tallies.iter().find(|(watch, _)| watch.policy().is_some_and(|policy| policy.name == name));
+    own.map(|(_, tally)| tally.overdue.size)
+}
+
+fn step(facts: &Facts, change: steps::Change) -> Step {
+    let (subject, steps::Change { policy, action }) = (&facts.subject, change);
+    let due = past_retention(facts, &policy);
+    let outlives_policies = |filter| {
+        let mut policies = subject.assignment.policies.iter();
+        !policies.any(|policy| crate::policy::Filter::implies(filter, &policy.query()))
+    };
+    let (expires_at_once, effect) = match &action {
+        action if action.removes_more().is_some() => (due, fix::at_once(subject, due)),
+        Action::SwitchOff(ttl) if outlives_policies(&ttl.filter) => {
+            (Some(Count::default()), "Documents outside the policies' filters stop expiring too.".into())
+        }
+        _ => (Some(Count::default()), String::new()),
+    };
+    Step {
+        namespace: subject.namespace().clone(),
+        policy,
+        kind: action.name(),
+        description: format!("{action} {effect}").trim_end().to_owned(),
+        expires_at_once,
+        objection: None,
+        action,
+        collection_uuid: subject.collection.uuid,
+    }
+}
+
+fn workload(facts: &Facts, policy: &Policy) -> Workload {
+    let due = past_retention(facts, &policy.name);
+    let archive = policy.store().map(|archive| archive.name.clone());
+    let work = match (&archive, policy.delete && facts.subject.assignment.clash.is_none()) {
+        (Some(archive), true) => format!("exports them to `{archive}`, then DELETES them"),
+        (Some(archive), false) => format!("exports them to `{archive}`, and deletes none"),
+        (None, true) => "DELETES them with no copy".into(),
+        (None, false) => "neither exports nor deletes them".into(),
+    };
+    let size = due.map_or("documents that could not be counted".into(), words::documents);
+    Workload {
+        namespace: facts.subject.namespace().clone(),
+        policy: policy.name.clone(),
+        past_retention: due,
+        archive,
+        delete: policy.delete,
+        description: format!("Past retention: {size}. The daemon {work}."),
+    }
+}

@@ -1,0 +1,261 @@
+//! The changes that make one collection's TTLs and indexes match its policies.
+//!
+//! Whatever removes less comes before whatever removes more. So each state on the way removes only what the first
+//! state did, or only what the last one will.
+
+use std::{fmt, time::Duration};
+
+use bson::{Bson, Document, doc};
+
+use super::{
+    Subject,
+    fix::{self, Way, is_same_filter, is_within},
+    words::{capitalised, ttl_name},
+};
+use crate::{
+    mongo::catalog::{Index, Kind, Ttl, gridfs_partner},
+    policy::{Expiry, Namespace, Policy, format_duration},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Stops a TTL and keeps its index.
+    SwitchOff(Ttl),
+    /// `from` is `None` where there is no TTL yet.
+    SetTtl {
+        ttl: Ttl,
+        from: Option<Duration>,
+    },
+    CreateTtlIndex {
+        ttl: Ttl,
+        index: Index,
+    },
+    CreateTimeIndex(Index),
+    Unhide(String),
+}
+
+/// An action, and the policy that asks for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub policy: String,
+    pub action: Action,
+}
+
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// In the order in which they must be made.
+    pub needed: Vec<Change>,
+    /// What a policy asks for and cannot have, with the mend.
+    pub obstacles: Vec<String>,
+}
+
+impl Action {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::SwitchOff(_) => "switch-off-ttl",
+            Self::SetTtl { from: None, .. } => "add-ttl",
+            Self::SetTtl { .. } if self.removes_more().is_some() => "shorten-ttl",
+            Self::SetTtl { .. } => "lengthen-ttl",
+            Self::CreateTtlIndex { .. } => "create-ttl-index",
+            Self::CreateTimeIndex(_) => "create-time-index",
+            Self::Unhide(_) => "unhide-index",
+        }
+    }
+
+    /// The TTL that this creates or shortens.
+    pub fn removes_more(&self) -> Option<&Ttl> {
+        match self {
+            Self::SetTtl { ttl, from } if from.is_none_or(|from| ttl.after < from) => Some(ttl),
+            Self::CreateTtlIndex { ttl, .. } => Some(ttl),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rule = |ttl: &Ttl| {
+            let rule = format!("{} after `{}`", format_duration(ttl.after), ttl.field);
+            match ttl.filter.is_empty() {
+                true => rule,
+                false => format!("{rule}, for {}", Bson::from(&ttl.filter).into_relaxed_extjson()),
+            }
+        };
+        match self {
+            Self::SwitchOff(ttl) => write!(f, "Switch off {} ({}).", ttl_name(ttl), rule(ttl)),
+            Self::SetTtl { ttl: ttl @ Ttl { index: Some(name), .. }, from: None } => {
+                write!(f, "Give the index `{name}` a TTL of {}.", rule(ttl))
+            }
+            Self::SetTtl { ttl, from } => {
+                let from = from.filter(|after| !Ttl { after: *after, ..ttl.clone() }.is_parked());
+                write!(
+                    f,
+                    "Change {} from {} to {}.",
+                    ttl_name(ttl),
+                    from.map_or("off".into(), format_duration),
+                    rule(ttl)
+                )
+            }
+            Self::CreateTtlIndex { ttl, .. } => write!(f, "Create {}: {}.", ttl_name(ttl), rule(ttl)),
+            Self::CreateTimeIndex(index) => {
+                write!(f, "Create the index `{}` on {}, with no TTL.", index.name(), index.key())
+            }
+            Self::Unhide(name) => write!(f, "Unhide the index `{name}`."),
+        }
+    }
+}
+
+pub fn changes(subject: &Subject) -> Changes {
+    if subject.collection.kind == Kind::View {
+        return Changes::default();
+    }
+    if let Some((first, second)) = &subject.assignment.clash {
+        let clash = format!(
+            "The policies `{first}` and `{second}` may cover the same documents, so nothing is changed here. Give them \
+             filters that exclude each other."
+        );
+        return Changes { needed: Vec::new(), obstacles: vec![clash] };
+    }
+    let mut planner = Planner { subject: subject.clone(), changes: Changes::default() };
+    planner.switch_off_strays();
+    for policy in &subject.assignment.policies {
+        planner.provide_time_index(policy);
+    }
+    for policy in &subject.assignment.policies {
+        planner.provide_ttl(policy);
+    }
+    planner.changes.needed.sort_by_key(|change| match &change.action {
+        action if action.removes_more().is_some() => 2,
+        Action::CreateTimeIndex(_) | Action::Unhide(_) => 1,
+        _ => 0,
+    });
+    planner.changes
+}
+
+/// The TTL that a policy asks for, with no index named.
+pub(super) fn wanted_ttl(subject: &Subject, policy: &Policy) -> Option<Ttl> {
+    let field = policy.time(subject.collection.own_time_field())?.path;
+    let ttl = Ttl { index: None, field, after: policy.retain?, filter: policy.query() };
+    (policy.expiry == Expiry::Ttl).then_some(ttl)
+}
+
+pub(super) fn is_same_rule(a: &Ttl, b: &Ttl) -> bool {
+    a.field == b.field && is_same_filter(&a.field, &a.filter, &b.filter)
+}
+
+struct Planner {
+    /// Gains each index that is planned, so that later decisions can build on it.
+    subject: Subject,
+    changes: Changes,
+}
+
+impl Planner {
+    fn add(&mut self, policy: &Policy, action: Action) {
+        if let Action::CreateTimeIndex(index) | Action::CreateTtlIndex { index, .. } = &action {
+            self.subject.indexes.push(index.clone());
+        }
+        if self.changes.needed.iter().all(|change| change.action != action) {
+            self.changes.needed.push(Change { policy: policy.name.clone(), action });
+        }
+    }
+
+    fn switch_off_strays(&mut self) {
+        let subject = self.subject.clone();
+        for ttl in subject.ttls().into_iter().filter(|ttl| !ttl.is_parked()) {
+            let tolerates = |policy: &Policy| match wanted_ttl(&subject, policy) {
+                Some(wanted) if is_same_rule(&ttl, &wanted) => true,
+                Some(wanted) => {
+                    ttl.field == wanted.field
+                        && ttl.after >= wanted.after
+                        && is_within(&ttl.field, &ttl.filter, &wanted.filter)
+                }
+                // A `ttl` policy without a time field does not say what it wants.
+                None => policy.expiry == Expiry::Ttl,
+            };
+            if let Some(policy) = subject.policies_reached(&ttl).into_iter().find(|policy| !tolerates(policy)) {
+                self.add(policy, Action::SwitchOff(ttl));
+            }
+        }
+    }
+
+    /// An export ahead of TTL gets its index before the TTL, which must wait until the export has read by it.
+    fn provide_time_index(&mut self, policy: &Policy) {
+        let collection = &self.subject.collection;
+        if policy.expiry == Expiry::Never {
+            return;
+        }
+        let Some(time) = policy.time(collection.own_time_field()) else {
+            let name = &policy.name;
+            let obstacle = format!("Policy `{name}` has no time_field, and this collection supplies none. Add one.");
+            return self.changes.obstacles.push(obstacle);
+        };
+        let serves = |indexes: &[Index]| Index::for_time(indexes, &time.path, &policy.query()).is_some();
+        let is_needless = policy.expiry == Expiry::Ttl && !policy.has_work()
+            || collection.kind == Kind::TimeSeries
+            || collection.is_gridfs && policy.has_work()
+            || collection.own_time_field() == Some(&time.path);
+        if is_needless || serves(&self.subject.indexes) {
+            return;
+        }
+        let hidden = self.subject.indexes.iter().find(|index| {
+            let mut visible = (*index).clone();
+            visible.0.remove("hidden").is_some() && serves(&[visible])
+        });
+        let action = match hidden {
+            Some(index) => Action::Unhide(index.name().to_owned()),
+            None => Action::CreateTimeIndex(Index(self.new_index(&time.path, 1))),
+        };
+        self.add(policy, action);
+    }
+
+    fn provide_ttl(&mut self, policy: &Policy) {
+        let Some(wanted) = wanted_ttl(&self.subject, policy) else { return };
+        // Each as it would be without our brake, and as it is.
+        let matching = self.subject.unbraked_ttls().into_iter().zip(self.subject.ttls());
+        let matching: Vec<(Ttl, Ttl)> = matching.filter(|(ttl, _)| is_same_rule(ttl, &wanted)).collect();
+        let Some(earliest) = matching.iter().min_by_key(|(ttl, _)| ttl.after) else {
+            return match self.establish(policy, wanted) {
+                Ok(action) => self.add(policy, action),
+                Err(obstacle) => {
+                    self.changes.obstacles.push(format!("Policy `{}` cannot have its TTL. {obstacle}", policy.name))
+                }
+            };
+        };
+        // The earliest TTL wins, so a longer one beside it may stay.
+        for pair @ (meant, actual) in &matching {
+            let is_wrong = meant.after < wanted.after || pair == earliest && meant.after > wanted.after;
+            if is_wrong && actual.after != wanted.after {
+                let ttl = Ttl { after: wanted.after, ..actual.clone() };
+                self.add(policy, Action::SetTtl { ttl, from: Some(actual.after) });
+            }
+        }
+    }
+
+    fn establish(&self, policy: &Policy, wanted: Ttl) -> Result<Action, String> {
+        let Namespace { database, collection } = self.subject.namespace();
+        let partner = gridfs_partner(collection).filter(|_| self.subject.collection.is_gridfs);
+        if partner.is_some_and(|partner| !policy.covers(&Namespace::new(database, &partner))) {
+            return Err("TTL on one half of GridFS leaves the other behind. Use expiry = \"external\".".into());
+        }
+        let way = fix::way_to(&self.subject, &wanted)
+            .map_err(|obstacle| format!("{}. Use expiry = \"managed\".", capitalised(obstacle)))?;
+        Ok(match way {
+            Way::Change(index) => Action::SetTtl { ttl: Ttl { index, ..wanted }, from: None },
+            Way::Create { direction } => {
+                let seconds = i32::try_from(wanted.after.as_secs())
+                    .map_err(|_| "Its retention is too long for a TTL. Use expiry = \"managed\".")?;
+                let mut index = Index(self.new_index(&wanted.field, direction));
+                index.0.insert("expireAfterSeconds", seconds);
+                if !wanted.filter.is_empty() {
+                    index.0.insert("partialFilterExpression", &wanted.filter);
+                }
+                Action::CreateTtlIndex { ttl: Ttl { index: Some(index.name().to_owned()), ..wanted }, index }
+            }
+        })
+    }
+
+    fn new_index(&self, field: &str, direction: i32) -> Document {
+        let name = fix::spare_name(&self.subject, field, direction).unwrap_or_else(|| format!("{field}_{direction}"));
+        doc! { "key": { field: direction }, "name": name }
+    }
+}

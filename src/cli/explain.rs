@@ -1,0 +1,56 @@
+//! `explain`: when one document goes, or why it never will.
+
+use bson::{Bson, Uuid, oid::ObjectId};
+
+use super::{
+    Exit, Failure,
+    audit::SourceOption,
+    audit_text::wrap,
+    options,
+    output::{FormatOption, printable},
+};
+use crate::{
+    policy::{Namespace, parse_extended_json},
+    retention::explain::{ExplainError, Explanation, explain},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceOption,
+    #[command(flatten)]
+    format: FormatOption,
+    /// The collection, such as shop.orders
+    #[arg(long, value_name = "NS")]
+    collection: Namespace,
+    /// The document's _id: Extended JSON, a bare string, or the digits of an ObjectId or UUID
+    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
+    id: String,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.source.load()?;
+    let mongo = options::connect(&config).await?;
+    let explanation =
+        explain(&mongo, &config, &args.collection, &readings(&args.id)).await.map_err(|error| match error {
+            ExplainError::Mongo(error) => error.into(),
+            ExplainError::View(_) => Failure::usage(error),
+            other => Failure::incomplete(other),
+        })?;
+    args.format.print(&explanation, |Explanation { namespace, id, fate }| {
+        let reasons: String = fate.reasons.iter().map(|reason| wrap(reason, "  - ", "    ")).collect();
+        format!("{}  _id {id}\n{}{reasons}", printable(&namespace.to_string()), wrap(&fate.summary, "", ""))
+    })?;
+    Ok(Exit::Fine)
+}
+
+/// What the text can mean, the most literal first.
+fn readings(text: &str) -> Vec<Bson> {
+    let trimmed = text.trim();
+    let call = ["ObjectId(", "UUID("].iter().find_map(|start| trimmed.strip_prefix(start)?.strip_suffix(')'));
+    let digits = call.unwrap_or(trimmed).trim_matches(['"', '\'']);
+    let json = parse_extended_json(trimmed).ok();
+    let is_quoted = matches!(json, Some(Bson::String(_)));
+    let typed = [ObjectId::parse_str(digits).ok().map(Bson::from), Uuid::parse_str(digits).ok().map(Bson::from)];
+    json.into_iter().chain(typed.into_iter().flatten()).chain((!is_quoted).then(|| text.into())).collect()
+}

@@ -1,0 +1,72 @@
+//! `roles`: the least-privilege role for the policy file, without the network.
+
+use serde_json::json;
+
+use super::{Exit, Failure, audit_text::wrap, options::ConfigOption, output::FormatOption};
+use crate::{
+    audit::fix,
+    mongo::privileges::{Privileges, Use},
+    policy::{Namespace, shell::quote},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigOption,
+    #[command(flatten)]
+    format: FormatOption,
+    /// What the role is for. Each is enough by itself
+    #[arg(long = "for", value_enum, ignore_case = true, value_name = "USE", default_value = "daemon")]
+    purpose: Purpose,
+    /// The target of `archive restore`, with --for restore
+    #[arg(long, value_name = "NS")]
+    into: Option<Namespace>,
+    /// The role's name [default: retentiond, or retentiond-USE]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Purpose {
+    /// `run`, and the commands that steer it
+    Daemon,
+    /// `audit`, `plan` and `explain`; it writes nothing
+    Audit,
+    /// `apply`
+    Apply,
+    /// `archive restore`, with --into
+    Restore,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let (purpose, usual_name) = match (args.purpose, &args.into) {
+        (Purpose::Restore, Some(into)) => (Use::RestoreInto(into.clone()), "retentiond-restore"),
+        (Purpose::Restore, None) | (_, Some(_)) => {
+            return Err(Failure::usage(
+                "--for restore and --into go together, as in --for restore --into shop.restored",
+            ));
+        }
+        (Purpose::Daemon, None) => (Use::Daemon, "retentiond"),
+        (Purpose::Audit, None) => (Use::Audit, "retentiond-audit"),
+        (Purpose::Apply, None) => (Use::Apply, "retentiond-apply"),
+    };
+    let privileges = Privileges::needed(&args.config.load()?, &purpose);
+    let name = args.name.as_deref().unwrap_or(usual_name);
+    let command = json!({ "createRole": name, "privileges": privileges.to_json(), "roles": [] });
+    args.format.print(&command, |_| script(name, &privileges))?;
+    Ok(Exit::Fine)
+}
+
+fn script(name: &str, privileges: &Privileges) -> String {
+    let comment = |text: &str| wrap(fix::script(text, "").trim_start_matches("// ").trim_end(), "// ", "// ");
+    let mut text =
+        comment("Paste into mongosh, then give the role to a user. Print it again when the policies change.");
+    text.extend(privileges.widened.iter().map(|pattern| {
+        comment(&format!("A role cannot hold a pattern, so this one reaches further than {}.", quote(pattern)))
+    }));
+    let lines: Vec<String> = privileges.to_json().iter().map(|privilege| format!("    {privilege}")).collect();
+    let (name, lines) = (quote(name), lines.join(",\n"));
+    text + &format!(
+        "db.getSiblingDB(\"admin\").createRole({{\n  \"role\": {name},\n  \"privileges\": [\n{lines}\n  ],\n  \"roles\": []\n}});\n"
+    )
+}

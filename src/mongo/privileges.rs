@@ -1,0 +1,104 @@
+//! The privileges that each use of retentiond needs, worked out from the policy file alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::policy::{Config, Expiry, Namespace, Pattern};
+
+pub enum Use {
+    Daemon,
+    /// `audit`, `plan` and `explain`.
+    Audit,
+    Apply,
+    RestoreInto(Namespace),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Resource {
+    Cluster,
+    /// An empty name stands for any.
+    Collections(Namespace),
+}
+
+#[derive(Default)]
+pub struct Privileges {
+    actions: BTreeMap<Resource, BTreeSet<&'static str>>,
+    /// Patterns that got more than they match, because a role knows only one name or any.
+    pub widened: BTreeSet<String>,
+}
+
+impl Privileges {
+    pub fn needed(config: &Config, purpose: &Use) -> Self {
+        let mut role = Self::default();
+        if let Use::RestoreInto(into) = purpose {
+            role.grant(&into.database, "", &["listCollections"]);
+            // `update` is how a document with an empty timestamp is inserted unchanged.
+            let actions = [
+                "bypassDocumentValidation",
+                "createCollection",
+                "createIndex",
+                "find",
+                "insert",
+                "listIndexes",
+                "update",
+            ];
+            role.grant(&into.database, &into.collection, &actions);
+            return role;
+        }
+        let is_daemon = matches!(purpose, Use::Daemon);
+        // The state of the TTL monitor, and `fsyncLock`.
+        role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "serverStatus"].into());
+        // Shard keys.
+        role.grant("config", "collections", &["find"]);
+        let control = &config.daemon.control_database;
+        role.grant(control, "", &["find"]);
+        if is_daemon {
+            role.grant(control, "", &["createCollection", "createIndex", "insert", "remove", "update"]);
+        }
+        for policy in &config.policies {
+            let is_apply = matches!(purpose, Use::Apply);
+            let actions = [
+                ("find", true),
+                ("remove", is_daemon && policy.delete),
+                ("collMod", is_apply),
+                ("createIndex", is_apply && policy.expiry != Expiry::Never),
+            ];
+            let actions: Vec<_> =
+                actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
+            for pattern in &policy.collections {
+                role.grant_matches(pattern, &actions);
+            }
+        }
+        role
+    }
+
+    fn grant_matches(&mut self, pattern: &Pattern, actions: &[&'static str]) {
+        let (database, collection) = (pattern.literal_database(), pattern.literal_collection());
+        let text = pattern.to_string();
+        let is_any = |half: Option<&str>| half == Some("*");
+        let (written_database, written_collection) = text.split_once('.').unzip();
+        if database.is_none() && !is_any(written_database) || collection.is_none() && !is_any(written_collection) {
+            self.widened.insert(text.clone());
+        }
+        // The audit lists the neighbours that have no policy. None of these reads a document.
+        self.grant(database.unwrap_or_default(), "", &["collStats", "listCollections", "listIndexes"]);
+        self.grant(database.unwrap_or_default(), collection.unwrap_or_default(), actions);
+    }
+
+    fn grant(&mut self, database: &str, collection: &str, actions: &[&'static str]) {
+        self.actions.entry(Resource::Collections(Namespace::new(database, collection))).or_default().extend(actions);
+    }
+
+    /// As `createRole` takes them.
+    pub fn to_json(&self) -> Vec<Value> {
+        let privilege = |(resource, actions): (&Resource, _)| {
+            let resource = match resource {
+                Resource::Cluster => json!({ "cluster": true }),
+                Resource::Collections(names) => json!({ "db": names.database, "collection": names.collection }),
+            };
+            json!({ "resource": resource, "actions": actions })
+        };
+        self.actions.iter().map(privilege).collect()
+    }
+}

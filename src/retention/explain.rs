@@ -1,0 +1,82 @@
+//! `explain`: finds one document, and asks the server the questions that decide its fate.
+
+use bson::{Bson, Document};
+use serde::Serialize;
+
+use crate::{
+    audit::{
+        Subject,
+        fate::{self, Case, Fate},
+    },
+    mongo::{Mongo, MongoError, catalog::Kind},
+    policy::{Config, Namespace, assign},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub namespace: Namespace,
+    /// In Extended JSON.
+    pub id: serde_json::Value,
+    #[serde(flatten)]
+    pub fate: Fate,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExplainError {
+    #[error(transparent)]
+    Mongo(#[from] MongoError),
+    #[error("there is no collection {}; check its name", .0.escaped())]
+    NoCollection(Namespace),
+    #[error("{} is a view; name the collection that it reads", .0.escaped())]
+    View(Namespace),
+    #[error("no document has the _id {0}; if it has gone already, `retentiond archive find` looks for a copy")]
+    NoDocument(String),
+    #[error("several documents have the _id {0}, as they can in a time series or on several shards")]
+    Ambiguous(serde_json::Value),
+}
+
+/// Explains the document with the first of `ids` that there is one for.
+pub async fn explain(
+    mongo: &Mongo,
+    config: &Config,
+    namespace: &Namespace,
+    ids: &[Bson],
+) -> Result<Explanation, ExplainError> {
+    let subject = subject(mongo, config, namespace).await?;
+    let subject = subject.ok_or_else(|| ExplainError::NoCollection(namespace.clone()))?;
+    if subject.collection.kind == Kind::View {
+        return Err(ExplainError::View(namespace.clone()));
+    }
+    let (limit, shown) = (config.audit.query_timeout, |id: &Bson| id.clone().into_relaxed_extjson());
+    for id in ids {
+        let document = match &mongo.look_up(namespace, id, &Document::new(), limit).await?[..] {
+            [] => continue,
+            [document] => document.clone(),
+            _ => return Err(ExplainError::Ambiguous(shown(id))),
+        };
+        let mut matched = Vec::new();
+        for query in fate::questions(&subject) {
+            if query.is_empty() || !mongo.look_up(namespace, id, &query, limit).await?.is_empty() {
+                matched.push(query);
+            }
+        }
+        let monitor = mongo.monitor(limit).await.ok();
+        let fate = Case { subject: &subject, document: &document, matched: &matched, monitor }.fate();
+        return Ok(Explanation { namespace: namespace.clone(), id: shown(id), fate });
+    }
+    Err(ExplainError::NoDocument(ids.iter().map(|id| shown(id).to_string()).collect::<Vec<_>>().join(" or ")))
+}
+
+/// One collection as it is now. `None` if there is no such collection.
+async fn subject(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<Option<Subject>, MongoError> {
+    let server = mongo.server().await?;
+    let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
+    let is_view = collection.kind == Kind::View;
+    Ok(Some(Subject {
+        server,
+        collection,
+        indexes: if is_view { Vec::new() } else { mongo.indexes(namespace).await? },
+        assignment: assign(config, namespace),
+        known: <_>::default(),
+    }))
+}
