@@ -65,9 +65,11 @@ def write_config(folder: Path, server: Server, port: int) -> Path:
 
 def retentiond(config: Path, arguments: str, expected_status: int = 0) -> None:
     print(f"$ retentiond {arguments}")
-    status = subprocess.run(["retentiond", *shlex.split(arguments), "--config", config], check=False).returncode
-    if status != expected_status:
-        sys.exit(f"error: expected exit status {expected_status}, got {status}")
+    # The log would repeat the findings of the audit, so it is shown only after a failure.
+    command = ["retentiond", *shlex.split(arguments), "--config", str(config)]
+    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
+    if result.returncode != expected_status:
+        sys.exit(f"{result.stderr}error: expected exit status {expected_status}, got {result.returncode}")
     print()
 
 
@@ -104,8 +106,9 @@ def scrape(port: int) -> list[str]:
 
 
 def has_worked(port: int) -> bool:
-    positive = [line for line in scrape(port) if float(line.split()[-1]) > 0]
-    return all(any(name in line for line in positive) for name in SHOWN_METRICS)
+    """Whether the old orders are gone, and an audit has seen that."""
+    orders = {line.split("{")[0]: float(line.split()[-1]) for line in scrape(port) if 'collection="orders"' in line}
+    return orders.get("retentiond_deleted_documents_total", 0) > 0 and orders.get("retentiond_overdue_documents") == 0
 
 
 def run_daemon(config: Path, server: Server, port: int, keep: bool) -> None:
@@ -113,7 +116,8 @@ def run_daemon(config: Path, server: Server, port: int, keep: bool) -> None:
     add_orders(server.client.shop.orders, 1_000)
     with background(["retentiond", "run", "--config", str(config)], config.with_name("retentiond.log")) as daemon:
         daemon.wait_until("the daemon has finished a cycle", lambda: is_listening(port) and has_worked(port))
-        print(f"$ curl http://127.0.0.1:{port}/metrics    (an excerpt)", *scrape(port), sep="\n")
+        excerpt = [line for line in scrape(port) if 'collection=""' not in line]
+        print(f"$ curl http://127.0.0.1:{port}/metrics    (an excerpt)", *excerpt, sep="\n")
         if keep:
             heading("Still running: explore from another terminal. Ctrl-C stops and removes everything")
             print(f"Metrics  http://127.0.0.1:{port}/metrics\nMongoDB  {server.uri}\nLog      {daemon.log}")
