@@ -31,7 +31,7 @@ pub enum ArchiveError {
     Taken { path: String },
     #[error("the archive changed while it was being written; was it unmounted or emptied?")]
     Swapped,
-    #[error("another daemon has written newer batches here, so this one gives way")]
+    #[error("another daemon has taken over the collection, so this one gives way")]
     Overtaken,
     #[error("the work was interrupted")]
     Interrupted,

@@ -40,6 +40,8 @@ pub struct Origin {
     #[serde(with = "extended_json")]
     pub options: Document,
     pub indexes: Vec<Specification>,
+    /// The fields that were archived, where that is not all of them.
+    pub fields: Option<Vec<String>>,
     pub policy: String,
     pub cutoff: Moment,
     pub exported_at: Moment,

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, UNDATED};
-use crate::policy::{Moment, TimeField, values_at};
+use crate::policy::{Moment, TimeField, project, values_at};
 
 /// A digest of collection UUID, time, `_id` and shard key. `_id` alone is reused, and can exist on two shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +48,16 @@ impl Scheme {
         }
         let parts: [&[u8]; 3] = [&self.collection_uuid.bytes(), &time.millis().to_le_bytes(), values.as_bytes()];
         Identity(Digest::of(&parts.concat()).short())
+    }
+
+    /// The record of a live document, cut down to `fields`. The bytes are copied, since a slice would keep a whole
+    /// reply alive for the sake of one document. `None` if the document cannot be cut.
+    pub fn record_to_archive(&self, document: &RawDocument, fields: Option<&[String]>) -> Option<Record> {
+        let Some(fields) = fields else {
+            return Some(self.record(document, Bytes::copy_from_slice(document.as_bytes())));
+        };
+        let chosen = fields.iter().chain(&self.shard_key).chain([&self.time_field.path]).map(String::as_str);
+        Some(self.record(document, project(document, &chosen.chain(["_id"]).collect::<Vec<_>>())?.into()))
     }
 
     pub fn record(&self, document: &RawDocument, bytes: Bytes) -> Record {

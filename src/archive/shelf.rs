@@ -11,7 +11,7 @@ use super::{
     listing::Listing,
     manifest::{MAX_MANIFEST_BYTES, seal, unseal},
 };
-use crate::policy::{Namespace, TimeRange};
+use crate::policy::{Moment, Namespace, TimeRange};
 
 pub(super) const OWNER_FILE: &str = "_owner";
 pub(super) const HEAD_FILE: &str = "_head";
@@ -116,6 +116,22 @@ impl Shelf {
     pub(super) async fn pending(&self) -> Result<Vec<BatchName>, ArchiveError> {
         let files = self.store.entries(&self.path(PENDING_FOLDER)).await?.files;
         Ok(files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect())
+    }
+
+    /// Removes the uploads that writers from before `limit` never published.
+    pub async fn clear_abandoned(&self, limit: Moment) -> Result<(), ArchiveError> {
+        let is_old = |name: &BatchName| i64::try_from(name.id.epoch).is_ok_and(|millis| millis < limit.millis());
+        for name in self.pending().await?.into_iter().filter(is_old) {
+            self.clear_upload(&name).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn clear_upload(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        if self.store.get(&self.manifest_path(name), u64::MAX).await?.is_none() {
+            self.store.remove(&self.data_path(name)).await?;
+        }
+        self.store.remove(&self.pending_path(name)).await
     }
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {

@@ -47,6 +47,12 @@ pub struct Staged<T> {
     check: Check,
 }
 
+impl<T> Staged<T> {
+    pub fn has_upload(&self) -> bool {
+        self.manifest.is_some()
+    }
+}
+
 pub struct Published<T> {
     /// `None` unless the check was [`Check::ReadBack`].
     pub verified: Option<VerifiedBatch<T>>,
@@ -96,7 +102,12 @@ impl Stager {
         let listing = self.listing(Partition::of(range.from)).await?;
         // `Some(true)` once the newest copy is known to be equal, `Some(false)` once it is known not to be.
         let mut is_archived: Vec<Option<bool>> = vec![None; records.len()];
-        for name in listing.overlapping(range) {
+        // A stalled writer may yet publish an upload, which would then be newer than the copy found here.
+        let unpublished = listing.orphans.iter().filter(|name| name.range.overlaps(range)).map(|name| (*name, false));
+        let mut candidates: Vec<_> =
+            listing.overlapping(range).into_iter().map(|name| (name, true)).chain(unpublished).collect();
+        candidates.sort_by_key(|(name, _)| std::cmp::Reverse(name.id));
+        for (name, is_published) in candidates {
             if name.id.epoch > self.first.epoch {
                 return Err(ArchiveError::Overtaken);
             }
@@ -105,8 +116,8 @@ impl Stager {
                 continue;
             }
             let (records, verdicts) = (&records[inside.clone()], &mut is_archived[inside]);
-            if self.check == Check::Digest && self.digest_matches(&name, records).await? {
-                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.or(Some(true)));
+            if !is_published || (self.check == Check::Digest && self.digest_matches(&name, records).await?) {
+                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.or(Some(is_published)));
                 continue;
             }
             let keys = self.cache.lock().await.keys(&name).await?;
@@ -136,7 +147,15 @@ impl Stager {
     pub async fn stage<T>(&self, id: BatchId, records: Vec<Record>, items: Vec<T>) -> Result<Staged<T>, ArchiveError> {
         let new = self.unarchived(records).await?;
         let manifest = match TimeRange::spanning(new.iter().map(|record| record.time)) {
-            Some(range) => Some(self.upload(BatchName { id, range }, new).await?),
+            Some(range) => {
+                let name = BatchName { id, range };
+                let uploaded = self.upload(name, new).await;
+                if uploaded.is_err() {
+                    // If this fails too, the pending mark has it cleared later.
+                    let _ = self.shelf.clear_upload(&name).await;
+                }
+                Some(uploaded?)
+            }
             None => None,
         };
         Ok(Staged { items, manifest, check: self.check })

@@ -6,9 +6,9 @@ use super::{
     output::FormatOption,
 };
 use crate::{
-    audit::{Known, Severity},
+    audit::Severity,
     policy::{Config, SecretSource},
-    retention::inspect,
+    retention::{inspect, known},
 };
 
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ impl SourceOption {
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = options::connect(&config).await?;
-    let report = inspect::audit(&mongo, &config, &Known::default()).await?;
+    let report = inspect::audit(&mongo, &config, &known::load(&mongo, &config).await).await?;
     args.format.print(&report, audit_text::render)?;
     Ok(if report.worst().is_some_and(|worst| args.fail_on.is_reached_by(worst)) { Exit::Findings } else { Exit::Fine })
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, io};
 
-use crate::{mongo::MongoError, policy::PolicyError};
+use crate::{mongo::MongoError, policy::PolicyError, retention::WorkError};
 
 pub const EXIT_HELP: &str = "Exit status: 0 fine; 1 a serious finding or a failed verification; \
 2 bad usage or policy file; 3 the work could not be completed.";
@@ -50,5 +50,11 @@ impl From<io::Error> for Failure {
             io::ErrorKind::BrokenPipe => Self { exit: Exit::Fine, message: None },
             _ => Self::incomplete(format!("cannot write the output: {error}")),
         }
+    }
+}
+
+impl From<WorkError> for Failure {
+    fn from(error: WorkError) -> Self {
+        Self::incomplete(error)
     }
 }

@@ -1,17 +1,23 @@
 //! The command line: a file for each command, arguments in and a report out.
 
+mod acknowledge;
+mod approve;
 mod archive;
 mod audit;
 mod audit_text;
 mod check;
 mod explain;
 mod failure;
+mod hold;
 mod init;
 mod logging;
 mod options;
 mod output;
+mod pause;
 mod roles;
 mod run;
+mod status;
+mod trail;
 
 use std::{io::Write, process::ExitCode};
 
@@ -41,6 +47,21 @@ enum Command {
     Explain(explain::Args),
     /// Print the least-privilege role for the policy file, offline
     Roles(roles::Args),
+    /// Show how far each collection is, and what blocks it
+    Status(status::Args),
+    /// Accept a policy that deletes more than the one before it
+    Approve(approve::Args),
+    /// Stop all deletion by retentiond
+    Pause(pause::Args),
+    /// Lift a pause
+    Resume(pause::Args),
+    /// Add, list and release legal holds
+    #[command(subcommand)]
+    Hold(hold::Command),
+    /// Take note of a collection's export gaps
+    Acknowledge(acknowledge::Args),
+    /// Show who placed holds, approved, paused and braked, when and why
+    Trail(trail::Args),
     /// List, verify, search and restore what is archived
     #[command(subcommand)]
     Archive(archive::Command),
@@ -70,6 +91,13 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Explain(args) => explain::run(&args).await,
         Command::Roles(args) => roles::run(&args),
         Command::Run(args) => run::run(&args).await,
+        Command::Status(args) => status::run(&args).await,
+        Command::Approve(args) => approve::run(&args).await,
+        Command::Pause(args) => pause::pause(&args).await,
+        Command::Resume(args) => pause::resume(&args).await,
+        Command::Hold(command) => hold::run(&command).await,
+        Command::Acknowledge(args) => acknowledge::run(&args).await,
+        Command::Trail(args) => trail::run(&args).await,
         Command::Archive(command) => archive::run(&command).await,
         Command::Audit(args) => audit::run(&args).await,
     }

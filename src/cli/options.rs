@@ -29,3 +29,7 @@ impl ConfigOption {
 pub async fn connect(config: &Config) -> Result<Mongo, Failure> {
     Ok(Mongo::connect(&config.uri.read()?).await?)
 }
+
+pub fn not_blank(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it must not be empty")
+}

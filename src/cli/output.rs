@@ -43,3 +43,16 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     }
     table.trim_fmt() + "\n"
 }
+
+/// One line of result.
+pub fn say(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", printable(line))
+}
+
+/// Asks on the terminal. Anything but a yes is a no.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}

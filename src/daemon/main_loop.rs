@@ -22,10 +22,10 @@ use super::{
 };
 use crate::{
     audit::{Report, Trend},
-    http::{self, Snapshot},
+    http::{self, Snapshot, Work},
     mongo::{self, Mongo, MongoError},
-    policy::{self, Config, Moment, Namespace, Secret},
-    retention::{Discovery, Job, Outcome, WorkError, discover, inspect},
+    policy::{self, Config, Moment, Namespace, Secret, assign},
+    retention::{Discovery, Job, Outcome, Outlook, WorkError, discover, inspect, known},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -39,12 +39,14 @@ const STOP_GRACE: Duration = Duration::from_secs(20);
 enum Event {
     Surveyed(Result<(Mongo, Discovery), MongoError>),
     Audited(Result<Report, MongoError>),
+    Guarded(Result<Outlook, WorkError>),
     Worked(Result<Outcome, WorkError>),
 }
 
 enum Activity {
     Survey,
     Audit,
+    Guard(Namespace),
     Work(Namespace),
 }
 
@@ -79,6 +81,9 @@ struct Daemon {
     audit: Recurring,
     trend: Trend,
     queue: Queue,
+    /// Turns and looks for the collections that race a TTL. They never wait behind a managed backlog.
+    racing: Queue,
+    guards: Queue,
     is_all_listed: bool,
     outage: Option<String>,
     snapshot: watch::Sender<Snapshot>,
@@ -112,6 +117,8 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         audit: Recurring::default(),
         trend: Trend::default(),
         queue: Queue::default(),
+        racing: Queue::default(),
+        guards: Queue::default(),
         is_all_listed: true,
         outage: None,
         snapshot,
@@ -149,22 +156,67 @@ impl Daemon {
         if self.audit.begin_if_due(interval) {
             let (mongo, config) = (mongo.clone(), self.config.clone());
             self.spawn(Activity::Audit, async move {
-                Event::Audited(inspect::audit(&mongo, &config, &Default::default()).await)
+                Event::Audited(inspect::audit(&mongo, &config, &known::load(&mongo, &config).await).await)
             });
         }
-        for namespace in self.queue.start(self.config.daemon.concurrency, Instant::now()) {
-            let tally = self.snapshot.borrow().work.get(&namespace).map(|work| work.tally.clone()).unwrap_or_default();
-            let job = Job {
-                mongo: mongo.clone(),
-                config: self.config.clone(),
-                stop: self.stop.clone(),
-                is_one_off: false,
-                first_cluster: self.first_cluster.clone(),
-            };
+        let job = Job {
+            mongo,
+            config: self.config.clone(),
+            stop: self.stop.clone(),
+            is_one_off: false,
+            first_cluster: self.first_cluster.clone(),
+        };
+        let (limit, now) = (self.config.daemon.concurrency, Instant::now());
+        for namespace in self.guards.start(self.config.audit.concurrency, now, |_| 0) {
+            let job = job.clone();
+            self.spawn(Activity::Guard(namespace.clone()), async move { Event::Guarded(job.guard(&namespace).await) });
+        }
+        let margin = |namespace: &Namespace| {
+            self.snapshot
+                .borrow()
+                .work
+                .get(namespace)
+                .and_then(|work| work.outlook?.margin_seconds)
+                .map_or(0, |seconds| seconds as i64)
+        };
+        let mut due = self.racing.start(limit, now, margin);
+        due.extend(self.queue.start(limit, now, |_| 0));
+        for namespace in due {
+            let (job, tally) = (
+                job.clone(),
+                self.snapshot.borrow().work.get(&namespace).map(|work| work.tally.clone()).unwrap_or_default(),
+            );
             self.spawn(Activity::Work(namespace.clone()), async move {
                 Event::Worked(job.work_on(&namespace, Moment::MAX, &tally).await)
             });
         }
+    }
+
+    /// The time between two turns, which a short TTL makes shorter than the interval.
+    fn period(&self, namespace: &Namespace) -> Duration {
+        self.snapshot
+            .borrow()
+            .work
+            .get(namespace)
+            .and_then(|work| work.outlook)
+            .map_or(self.config.daemon.interval, |outlook| outlook.period)
+    }
+
+    fn end_turn(&mut self, namespace: &Namespace, period: Duration) {
+        self.queue.finish(namespace, period, Instant::now());
+        self.racing.finish(namespace, period, Instant::now());
+    }
+
+    fn note_outlook(&mut self, namespace: &Namespace, outlook: Option<Outlook>) {
+        // After a failure the old pace stands, and the margin is unknown.
+        self.snapshot.send_modify(|snapshot| {
+            if let Some(work) = snapshot.work.get_mut(namespace) {
+                work.outlook = outlook.or(work.outlook.map(|old| Outlook { margin_seconds: None, ..old }));
+            }
+        });
+        let period = if outlook.is_some() { self.period(namespace) } else { self.period(namespace).min(RETRY) };
+        self.guards.finish(namespace, period, Instant::now());
+        self.racing.hasten(namespace, period, Instant::now());
     }
 
     fn show_life(&mut self) {
@@ -195,10 +247,10 @@ impl Daemon {
                     self.note_audit(audited);
                 }
             }
+            (Activity::Guard(namespace), Some(Event::Guarded(outlook))) => self.note_outlook(&namespace, outlook.ok()),
+            (Activity::Guard(namespace), _) => self.note_outlook(&namespace, None),
             (Activity::Work(namespace), Some(Event::Worked(outcome))) => self.note_work(&namespace, outcome),
-            (Activity::Work(namespace), _) if stop.is_cancelled() => {
-                self.queue.finish(&namespace, Duration::ZERO, Instant::now())
-            }
+            (Activity::Work(namespace), _) if stop.is_cancelled() => self.end_turn(&namespace, Duration::ZERO),
             (Activity::Work(namespace), _) => self.note_work(&namespace, Err(WorkError::Interrupted)),
         }
     }
@@ -216,14 +268,21 @@ impl Daemon {
         }
         self.is_all_listed = discovery.unreadable.is_empty();
         self.mongo = Some(mongo);
-        self.queue.set(&discovery.namespaces, Instant::now());
+        let (racing, others): (Vec<Namespace>, Vec<Namespace>) =
+            discovery.namespaces.iter().cloned().partition(|namespace| assign(&self.config, namespace).races_ttl());
+        self.queue.set(&others, Instant::now());
+        self.racing.set(&racing, Instant::now());
+        self.guards.set(&racing, Instant::now());
         self.snapshot.send_modify(|snapshot| {
             snapshot.is_mongodb_up = true;
             let mut old = std::mem::take(&mut snapshot.work);
             snapshot.work = discovery
                 .namespaces
                 .into_iter()
-                .map(|namespace| (namespace.clone(), old.remove(&namespace).unwrap_or_default()))
+                .map(|namespace| {
+                    let work = old.remove(&namespace).unwrap_or_default();
+                    (namespace.clone(), Work { outlook: work.outlook.filter(|_| racing.contains(&namespace)), ..work })
+                })
                 .collect();
         });
     }
@@ -252,14 +311,14 @@ impl Daemon {
     }
 
     fn note_work(&mut self, namespace: &Namespace, outcome: Result<Outcome, WorkError>) {
-        let interval = self.config.daemon.interval;
+        let interval = self.period(namespace);
         let period = match &outcome {
             Ok(Outcome::More) => Duration::ZERO,
             Ok(Outcome::Busy) => interval.min(RETRY),
             Err(error) if error.is_passing() => interval.min(RETRY),
             _ => interval,
         };
-        self.queue.finish(namespace, period, Instant::now());
+        self.end_turn(namespace, period);
         let error = outcome.err().map(|error| error.to_string());
         let was = self.snapshot.borrow().work.get(namespace).and_then(|work| work.error.clone());
         match &error {
@@ -312,7 +371,9 @@ impl Daemon {
             self.mongo = None;
         }
         std::mem::take(&mut self.stop).cancel();
-        self.queue.set(&[], Instant::now());
+        for queue in [&mut self.queue, &mut self.racing, &mut self.guards] {
+            queue.set(&[], Instant::now());
+        }
         (self.survey.started, self.audit.started) = (None, None);
         tracing::info!(policies = config.policies.len(), "reloaded");
         (self.uri, self.config) = (uri, Arc::new(config));
@@ -322,7 +383,7 @@ impl Daemon {
         self.systemd.stopping();
         self.stop.cancel();
         let deadline = Instant::now() + STOP_GRACE;
-        while self.activities.values().any(|(activity, _)| matches!(activity, Activity::Work(_)))
+        while self.activities.values().any(|(activity, _)| matches!(activity, Activity::Work(_) | Activity::Guard(_)))
             && Instant::now() < deadline
         {
             self.systemd.feed_watchdog();

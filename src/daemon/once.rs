@@ -7,6 +7,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use serde::Serialize;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     mongo::Mongo,
     policy::{Config, Moment, Namespace},
-    retention::{Job, Outcome, Tally, WorkError, discover, inspect},
+    retention::{Job, Outcome, Outlook, Tally, WorkError, discover, inspect, known},
 };
 
 /// Rounds for documents that change under the work. One that never rests is left for the next cycle.
@@ -58,16 +59,40 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
         .collect();
     let job = Job { mongo, config: Arc::new(config), stop, is_one_off: true, first_cluster: Arc::default() };
-    let turns = stream::iter(discovery.namespaces).map(|namespace| finish(&job, namespace, began));
+    let guards_stop = job.stop.child_token();
+    let (namespaces, guards) = by_urgency(&job, discovery.namespaces, &guards_stop).await;
+    let turns = stream::iter(namespaces).map(|namespace| finish(&job, namespace, began));
     let mut collections: Vec<Finished> = turns.buffer_unordered(job.config.daemon.concurrency).collect().await;
+    guards_stop.cancel();
+    guards.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
     if !job.stop.is_cancelled() {
-        match inspect::audit(&job.mongo, &job.config, &Default::default()).await {
+        match inspect::audit(&job.mongo, &job.config, &known::load(&job.mongo, &job.config).await).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
         }
     }
     Ok(Cycle { collections, errors })
+}
+
+/// Puts the smallest margin first, and keeps watch on each TTL while its collection waits or works.
+async fn by_urgency(job: &Job, namespaces: Vec<Namespace>, stop: &CancellationToken) -> (Vec<Namespace>, JoinSet<()>) {
+    let (mut ranked, mut guards) = (Vec::new(), JoinSet::new());
+    for namespace in namespaces {
+        // The collection's turn looks again, and reports an error.
+        let outlook = if job.races_ttl(&namespace) { job.guard(&namespace).await.ok() } else { None };
+        ranked.push((outlook.and_then(|outlook| outlook.margin_seconds).unwrap_or(f64::MAX), namespace.clone()));
+        if let Some(Outlook { period, .. }) = outlook {
+            let (job, stop) = (job.clone(), stop.clone());
+            guards.spawn(async move {
+                while stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some() {
+                    let _ = job.guard(&namespace).await;
+                }
+            });
+        }
+    }
+    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    (ranked.into_iter().map(|(_, namespace)| namespace).collect(), guards)
 }
 
 async fn finish(job: &Job, namespace: Namespace, began: Moment) -> Finished {

@@ -37,8 +37,8 @@ impl Queue {
         }
     }
 
-    /// Starts as many turns as `limit` allows, the longest overdue first.
-    pub fn start(&mut self, limit: usize, now: Instant) -> Vec<Namespace> {
+    /// Starts as many turns as `limit` allows, the lowest `rank` first and then the longest overdue.
+    pub fn start(&mut self, limit: usize, now: Instant, rank: impl Fn(&Namespace) -> i64) -> Vec<Namespace> {
         let is_busy =
             |state: &&State| matches!(state, State::Running { since, .. } if now.duration_since(*since) < STUCK);
         let free = limit.saturating_sub(self.0.values().filter(is_busy).count());
@@ -50,12 +50,19 @@ impl Queue {
                 _ => None,
             })
             .collect();
-        due.sort_by_key(|(at, ..)| *at);
+        due.sort_by_cached_key(|(at, namespace, _)| (rank(namespace), *at));
         let start = |(_, namespace, state): (Instant, &Namespace, &mut State)| {
             *state = State::Running { since: now, is_wanted: true };
             namespace.clone()
         };
         due.into_iter().take(free).map(start).collect()
+    }
+
+    /// Brings a turn forward so that it is at most `period` away.
+    pub fn hasten(&mut self, namespace: &Namespace, period: Duration, now: Instant) {
+        if let Some(State::Due(at)) = self.0.get_mut(namespace) {
+            *at = (now + period).min(*at);
+        }
     }
 
     /// Ends a turn. The next is due `period` after this one began, and not before now.
@@ -78,19 +85,19 @@ mod tests {
     fn a_backlog_goes_to_the_back_of_the_queue() {
         let (mut queue, start) = (Queue::default(), Instant::now());
         queue.set(&names(&["a", "b"]), start);
-        assert_eq!(queue.start(1, start), names(&["a"]));
-        assert_eq!(queue.start(1, start), []);
+        assert_eq!(queue.start(1, start, |_| 0), names(&["a"]));
+        assert_eq!(queue.start(1, start, |_| 0), []);
         queue.finish(&Namespace::new("db", "a"), Duration::ZERO, start + TURN);
-        assert_eq!(queue.start(1, start + TURN), names(&["b"]));
+        assert_eq!(queue.start(1, start + TURN, |_| 0), names(&["b"]));
     }
 
     #[test]
     fn a_stuck_turn_frees_its_place_but_is_not_started_twice() {
         let (mut queue, start) = (Queue::default(), Instant::now());
         queue.set(&names(&["a", "b"]), start);
-        queue.start(1, start);
+        queue.start(1, start, |_| 0);
         queue.set(&[], start);
         queue.set(&names(&["a", "b"]), start);
-        assert_eq!(queue.start(5, start + STUCK), names(&["b"]));
+        assert_eq!(queue.start(5, start + STUCK, |_| 0), names(&["b"]));
     }
 }

@@ -128,6 +128,11 @@ fn audit(out: &mut Exposition, report: &Report) {
 }
 
 fn work(out: &mut Exposition, work: &BTreeMap<Namespace, Work>) {
+    let outlooks = || work.iter().filter_map(|(namespace, work)| Some((labels(namespace), work.outlook?)));
+    let margins = outlooks().filter_map(|(labels, outlook)| Some((labels, outlook.margin_seconds?)));
+    out.family("export_margin_seconds", "Time until native TTL reaches unexported documents.", margins);
+    let brakes = outlooks().map(|(labels, outlook)| (labels, outlook.is_braked.into()));
+    out.family("brake_engaged", "Whether the brake holds the collection's TTL back.", brakes);
     let mut each = |name, help, value: fn(&Work) -> f64| {
         out.family(name, help, work.iter().map(|(namespace, work)| (labels(namespace), value(work))));
     };

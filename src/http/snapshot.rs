@@ -9,7 +9,7 @@ use std::{
 use crate::{
     audit::Report,
     policy::{Moment, Namespace},
-    retention::Tally,
+    retention::{Outlook, Tally},
 };
 
 /// The loop turns several times a second, and never waits for MongoDB or a store.
@@ -31,6 +31,7 @@ pub struct Work {
     pub tally: Arc<Tally>,
     pub last_success: Option<Moment>,
     pub error: Option<String>,
+    pub outlook: Option<Outlook>,
 }
 
 impl Default for Snapshot {

@@ -6,12 +6,15 @@ pub mod control;
 pub mod delete;
 mod error;
 pub mod insert;
+mod lag;
 mod lookup;
 pub mod observe;
 pub mod privileges;
+mod references;
 pub mod scan;
 pub mod server;
 mod sharding;
+mod ttl;
 
 pub use client::{Mongo, check_uri};
 pub use error::{MongoError, code};

@@ -15,7 +15,7 @@ use super::{
     client::within,
     server::Topology,
 };
-use crate::policy::{Namespace, TimeField, TimeRange, all_of};
+use crate::policy::{Dates, Moment, Namespace, TimeField, TimeRange, all_of};
 
 /// Replies of about 2 MB for typical documents. The server caps each at 16 MB.
 const DOCUMENTS_PER_REPLY: u32 = 4000;
@@ -42,6 +42,12 @@ impl TimeAccess {
     pub fn is_in_index_order(&self) -> bool {
         let direction = self.index.as_ref().and_then(Index::leading_field).map(|(_, direction)| direction);
         direction == Some(Direction::Ascending) && self.topology != Topology::Sharded
+    }
+
+    fn times_only(&self, range: TimeRange) -> FindOptions {
+        let mut options = self.options(range);
+        options.projection = Some(doc! { &self.field.path: 1 });
+        options
     }
 
     fn options(&self, range: TimeRange) -> FindOptions {
@@ -100,18 +106,25 @@ impl Scan {
     }
 }
 
+/// Which of a document's dates must lie before the end of a range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DueBy {
+    Earliest,
+    Latest,
+}
+
 impl Mongo {
     /// The matches of `query` with a time in `range`, and possibly a few with a time outside it.
-    pub async fn scan(
-        &self,
-        access: &TimeAccess,
-        range: TimeRange,
-        query: &Document,
-        limit: Option<u64>,
-    ) -> Result<Scan, MongoError> {
-        let mut options = access.options(range);
-        options.limit = limit.and_then(|limit| i64::try_from(limit).ok());
-        self.scan_with(access, range, query, options).await
+    pub async fn scan(&self, access: &TimeAccess, range: TimeRange, query: &Document) -> Result<Scan, MongoError> {
+        self.scan_with(access, range, query, access.options(range)).await
+    }
+
+    /// The matches of `query` that may have no time, in no order.
+    pub async fn scan_undated(&self, access: &TimeAccess, query: &Document) -> Result<Scan, MongoError> {
+        let holds_all =
+            access.index.as_ref().is_some_and(|index| !index.flag("sparse") && index.partial_filter().is_none());
+        let options = FindOptions::builder().hint(access.hint().filter(|_| holds_all)).build();
+        self.open_scan(&access.namespace, all_of([access.field.undated(), query.clone()]), options).await
     }
 
     async fn scan_with(
@@ -136,7 +149,7 @@ impl Mongo {
         mut options: FindOptions,
     ) -> Result<Scan, MongoError> {
         options.read_concern = Some(ReadConcern::majority());
-        options.batch_size = Some(DOCUMENTS_PER_REPLY);
+        options.batch_size.get_or_insert(DOCUMENTS_PER_REPLY);
         options.max_time = Some(CURSOR_LIMIT);
         let collection = self.collection(namespace);
         let cursor =
@@ -144,23 +157,42 @@ impl Mongo {
         Ok(Scan(Some(cursor)))
     }
 
-    /// Counts up to `most` documents that a scan of `range` would read.
+    /// The time of the document that comes after `skip` others in `range`.
+    pub async fn nth_time(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        skip: u64,
+    ) -> Result<Option<Moment>, MongoError> {
+        let mut options = access.times_only(range);
+        (options.skip, options.limit) = (Some(skip), Some(1));
+        let Some(reply) = self.scan_with(access, range, query, options).await?.next().await? else { return Ok(None) };
+        Ok(reply.documents()?.first().and_then(|document| access.field.read(document)).map(|dates| dates.earliest))
+    }
+
+    /// Counts up to `most` documents that a pass over `range` would take.
     pub async fn count_due(
         &self,
         access: &TimeAccess,
         range: TimeRange,
         query: &Document,
+        by: DueBy,
         most: u64,
     ) -> Result<u64, MongoError> {
-        let mut options = access.options(range);
+        let mut options = access.times_only(range);
         options.sort = None;
-        options.limit = i64::try_from(most).ok();
-        options.projection = Some(doc! { "_id": 1 });
+        options.batch_size = Some(most.clamp(100, DOCUMENTS_PER_REPLY.into()) as u32);
         let mut scan = self.scan_with(access, range, query, options).await?;
+        let is_due =
+            |dates: &Dates| range.contains(dates.earliest) && (by == DueBy::Earliest || dates.latest < range.to);
         let mut count = 0;
-        while let Some(reply) = scan.next().await? {
-            count += reply.documents()?.len() as u64;
+        while count < most
+            && let Some(reply) = scan.next().await?
+        {
+            count += reply.documents()?.iter().filter_map(|document| access.field.read(document)).filter(is_due).count()
+                as u64;
         }
-        Ok(count)
+        Ok(count.min(most))
     }
 }

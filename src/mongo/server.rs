@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use bson::doc;
 
-use super::{
-    Mongo, MongoError,
-    client::{QUICK, number},
-};
+use super::{Mongo, MongoError, client::QUICK};
 use crate::policy::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,19 +45,5 @@ impl Mongo {
         let version = Version(parts.next().unwrap_or(0), parts.next().unwrap_or(0));
         let skew = now.since(Moment::host_now()).max(sent.since(now));
         Ok(Server { topology, version, replica_set, now, skew })
-    }
-
-    /// Counts up to `most` matches of `query`, reading the hinted index.
-    pub async fn count_up_to(
-        &self,
-        namespace: &crate::policy::Namespace,
-        query: bson::Document,
-        index: &str,
-        most: u64,
-    ) -> Result<u64, MongoError> {
-        let limit = i64::try_from(most).unwrap_or(i64::MAX);
-        let command = doc! { "count": &namespace.collection, "query": query, "hint": index, "limit": limit };
-        let reply = self.command(&namespace.database, command, QUICK).await?;
-        Ok(number(&reply, "n").unwrap_or(0).unsigned_abs())
     }
 }

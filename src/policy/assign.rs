@@ -27,6 +27,10 @@ pub fn assign(config: &Config, namespace: &Namespace) -> Assignment {
 }
 
 impl Assignment {
+    pub fn races_ttl(&self) -> bool {
+        self.policies.iter().any(|policy| policy.exports_ahead_of_ttl())
+    }
+
     /// What `policy` alone claims. An array or a collation can make a document match two filters that exclude each
     /// other on paper, and such a document is kept.
     pub fn exclusive_query(&self, policy: &Policy) -> Document {

@@ -44,6 +44,8 @@ pub struct DaemonSettings {
     /// Collections exported or deleted from at once.
     pub concurrency: usize,
     pub max_clock_skew: Duration,
+    /// Deletion waits while a secondary is further behind. `None` is "off".
+    pub max_replication_lag: Option<Duration>,
     pub log_format: LogFormat,
 }
 
@@ -56,6 +58,7 @@ impl Default for DaemonSettings {
             lease: Duration::from_secs(15),
             concurrency: 4,
             max_clock_skew: Duration::from_secs(300),
+            max_replication_lag: Some(Duration::from_secs(10)),
             log_format: LogFormat::Text,
         }
     }
@@ -92,4 +95,11 @@ pub struct ArchiveConfig {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Location {
     Folder(PathBuf),
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self::Folder(folder) = self;
+        folder.display().fmt(f)
+    }
 }

@@ -44,6 +44,7 @@ pub struct Daemon {
     pub lease: Quantity,
     pub concurrency: Count,
     pub max_clock_skew: Quantity,
+    pub max_replication_lag: Quantity,
     pub log_format: Text,
 }
 
@@ -78,6 +79,25 @@ pub struct Policy {
     pub batch_size: Quantity,
     pub batch_age: Quantity,
     pub sweep_documents: Count,
+    pub export_after: Quantity,
+    pub export_before: Quantity,
+    pub reconcile_before: Quantity,
+    pub brake: Switch,
+    pub brake_step: Count,
+    pub fields: List,
+    pub keep_if_referenced: Option<Spanned<Vec<Reference>>>,
+    pub max_rate: Count,
+    pub max_per_cycle: Count,
+    pub delete_windows: List,
+    pub time_zone: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reference {
+    pub collection: Spanned<String>,
+    pub field: Spanned<String>,
+    pub key: Text,
 }
 
 #[derive(Deserialize)]

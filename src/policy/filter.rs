@@ -48,7 +48,7 @@ pub enum FilterError {
     NotAnObject,
     #[error("larger than 1 MiB or nested deeper than {MAX_DEPTH} levels; simplify it")]
     TooLarge,
-    #[error("the operator `{0}` is not supported here; use comparisons, $in, $exists, $and or $or")]
+    #[error("the operator `{0}` is not supported here; use equality, ranges, $in, $exists, $and or $or")]
     Operator(String),
     #[error("`{operator}` needs {needs}")]
     Operand { operator: String, needs: &'static str },
@@ -64,6 +64,17 @@ impl Filter {
         }
     }
 
+    /// Accepts only what can also be evaluated on an archive, without a server.
+    pub fn parse_portable(text: &str) -> Result<Self, FilterError> {
+        let filter = Self::parse(text)?;
+        check_portable(&filter.0).map(|()| filter)
+    }
+
+    /// Text that parses back to the same query, types included.
+    pub fn canonical(&self) -> String {
+        Bson::from(&self.0).into_canonical_extjson().to_string()
+    }
+
     pub fn query(&self) -> &Document {
         &self.0
     }
@@ -75,6 +86,11 @@ impl Filter {
 
     /// [`Self::excludes`] for queries that come from the server.
     pub fn are_disjoint(a: &Document, b: &Document) -> bool {
+        filter_logic::exclude_each_other(a, b)
+    }
+
+    /// The same for queries that come from the server, such as an index's partial filter.
+    pub fn queries_exclude(a: &Document, b: &Document) -> bool {
         filter_logic::exclude_each_other(a, b)
     }
 
@@ -229,6 +245,23 @@ fn check_operators(condition: &Document) -> Result<(), FilterError> {
         };
         if !is_valid {
             return Err(operand(name, needs));
+        }
+    }
+    Ok(())
+}
+
+fn check_portable(query: &Document) -> Result<(), FilterError> {
+    let refuse = |name: &str| Err(FilterError::Operator(name.to_owned()));
+    for (name, value) in query {
+        let listed = value.as_array().map_or(&[][..], Vec::as_slice);
+        let is_pattern = |value: &Bson| matches!(value, Bson::RegularExpression(_));
+        match name.as_str() {
+            "$and" | "$or" => listed.iter().filter_map(Bson::as_document).try_for_each(check_portable)?,
+            "$in" if listed.iter().any(is_pattern) => return refuse("$regex"),
+            "$eq" | "$in" | "$gt" | "$gte" | "$lt" | "$lte" | "$exists" => {}
+            _ if name.starts_with('$') => return refuse(name),
+            _ if is_pattern(value) => return refuse("$regex"),
+            _ => operators(value).map_or(Ok(()), check_portable)?,
         }
     }
     Ok(())

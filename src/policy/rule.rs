@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use bson::Document;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Filter, Namespace, Pattern, TimeField, TimeFormat};
+use super::{ArchiveConfig, Filter, Namespace, Pattern, TimeField, TimeFormat, Timing, Windows};
 
 /// Who removes a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -69,6 +69,31 @@ pub struct Policy {
     pub batch_age: Duration,
     /// Documents behind the checkpoint that one cycle compares with the archive.
     pub sweep_documents: u64,
+    pub timing: Timing,
+    pub brake: bool,
+    /// Documents that one step of the brake's release hands back to TTL.
+    pub brake_step: u64,
+    /// What to archive of each document, beside `_id`, the time and the shard key.
+    pub fields: Option<Vec<String>>,
+    pub references: Vec<Reference>,
+    pub load: Load,
+}
+
+/// A document is kept while `field` of some document in `collection` equals its `key`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reference {
+    pub collection: Namespace,
+    pub field: String,
+    pub key: String,
+}
+
+/// Limits on deletion.
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// Documents a second.
+    pub max_rate: Option<u64>,
+    pub max_per_cycle: Option<u64>,
+    pub windows: Option<Windows>,
 }
 
 impl Policy {
@@ -86,6 +111,10 @@ impl Policy {
     /// Whether the daemon does more than audit.
     pub fn has_work(&self) -> bool {
         self.delete || self.store().is_some()
+    }
+
+    pub fn exports_ahead_of_ttl(&self) -> bool {
+        self.expiry == Expiry::Ttl && self.store().is_some()
     }
 
     /// The filter as a query, empty if there is none.

@@ -12,6 +12,8 @@ const EPOCH_SECONDS: Range<f64> = 1e8..1e11;
 const EPOCH_MILLIS: Range<f64> = 1e11..1e14;
 /// A time without an offset may be as late as UTC-12 makes it; a bare date lasts a day more.
 const UNZONED_DOUBT: Duration = Duration::from_secs(36 * 3600);
+/// A fraction can round to either side of a bound.
+const ROUNDING: Duration = Duration::from_millis(1);
 /// More than any offset, by which the order of ISO strings can differ from the order of their times.
 const OFFSET_SLACK: Duration = Duration::from_secs(48 * 3600);
 
@@ -95,8 +97,10 @@ impl TimeFormat {
         match self {
             Self::Date => (from.into(), to.into()),
             Self::Iso8601 => (day(from - OFFSET_SLACK), day(to + OFFSET_SLACK)),
-            Self::EpochSeconds => (number(from, EPOCH_SECONDS, 1000.0), number(to, EPOCH_SECONDS, 1000.0)),
-            Self::EpochMillis => (number(from, EPOCH_MILLIS, 1.0), number(to, EPOCH_MILLIS, 1.0)),
+            Self::EpochSeconds => {
+                (number(from - ROUNDING, EPOCH_SECONDS, 1000.0), number(to + ROUNDING, EPOCH_SECONDS, 1000.0))
+            }
+            Self::EpochMillis => (number(from - ROUNDING, EPOCH_MILLIS, 1.0), number(to + ROUNDING, EPOCH_MILLIS, 1.0)),
             Self::ObjectId => (object_id(from), object_id(to + Duration::from_millis(999))),
         }
     }
@@ -136,7 +140,19 @@ impl TimeField {
         });
         let (earliest, latest) = found?;
         let latest = if has_unreadable || !is_whole { Moment::MAX } else { latest };
-        Some(Dates { earliest, latest, is_single: values == 1 })
+        Some(Dates { earliest, latest, is_single: values == 1 && !crosses_array(document, &self.path) })
+    }
+
+    /// A query for the documents that [`Self::read`] finds no time in, and possibly a few more.
+    pub fn undated(&self) -> Document {
+        // Strings in the right range can still be nonsense.
+        const PLAUSIBLE_ISO: &str = r"^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-][01]\d:[0-5]\d)?$";
+        let (low, high) = self.format.bounds(TimeRange::ALL);
+        match self.format {
+            TimeFormat::Iso8601 => doc! { &self.path: { "$not": { "$regex": PLAUSIBLE_ISO } } },
+            TimeFormat::Date | TimeFormat::ObjectId => doc! { &self.path: { "$not": { "$gte": low } } },
+            _ => doc! { "$or": [{ &self.path: { "$not": { "$gte": low } } }, { &self.path: { "$gte": high } }] },
+        }
     }
 
     /// A query for every document with a time in `range`. It may match a few more: see [`TimeFormat::bounds`].
@@ -144,6 +160,11 @@ impl TimeField {
         let (low, high) = self.format.bounds(range);
         doc! { &self.path: { "$gte": low, "$lt": high } }
     }
+}
+
+fn crosses_array(document: &RawDocument, path: &str) -> bool {
+    let Some((key, rest)) = path.split_once('.') else { return false };
+    document.get_document(key).ok().is_none_or(|inner| crosses_array(inner, rest))
 }
 
 /// Visits what an index on the dotted `path` would hold: arrays are entered one level deep.

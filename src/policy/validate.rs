@@ -108,6 +108,12 @@ fn daemon(source: &Source, table: &file::Daemon) -> Checked<DaemonSettings> {
         max_clock_skew: source
             .at_least("max_clock_skew", &table.max_clock_skew, seconds(1))?
             .unwrap_or(default.max_clock_skew),
+        max_replication_lag: match table.max_replication_lag.as_ref().and_then(|lag| lag.get_ref().as_str()) {
+            Some(text) if text.trim().eq_ignore_ascii_case("off") => None,
+            _ => source
+                .at_least("max_replication_lag", &table.max_replication_lag, seconds(1))?
+                .or(default.max_replication_lag),
+        },
         log_format: source.optional_choice("log_format", &table.log_format, &formats)?.unwrap_or_default(),
     })
 }
@@ -148,7 +154,7 @@ fn location(source: &Source, written: &Spanned<String>) -> Checked<Location> {
     let folder = if text.contains("://") {
         url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
     } else {
-        Some(source.folder().join(text)).filter(|_| !text.is_empty())
+        std::path::absolute(source.folder().join(text)).ok().filter(|_| !text.is_empty())
     };
     folder
         .map(Location::Folder)

@@ -6,16 +6,19 @@ use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    ArchiveChoice, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Undated,
+    ArchiveChoice, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Timing, Undated,
     duration::BareM,
     error::Source,
     file::{self, Quantity, Text},
     filter::is_field_path,
     validate::{Checked, span_of},
+    validate_controls,
 };
 
 const DEFAULT_BATCH_BYTES: usize = 8 << 20;
 const DEFAULT_SWEEP_DOCUMENTS: u64 = 50_000;
+/// What the TTL monitor removes from one index before it turns to the next.
+const DEFAULT_BRAKE_STEP: u64 = 50_000;
 const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
 pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &Config) -> Checked<Policy> {
@@ -32,6 +35,7 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
     let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
     let retain = source.duration("retain", &written.retain, bare_m)?;
     let batch_age = source.duration("batch_age", &written.batch_age, BareM::Minutes)?;
+    let timing = validate_controls::timing(source, written, config)?;
     let policy = Policy {
         name,
         collections: patterns(source, &written.collections, config)?,
@@ -46,20 +50,31 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
         delete: written.delete.as_ref().is_some_and(|delete| *delete.get_ref()),
         filter: filter(source, &written.filter)?,
         batch_size: batch_size(source, &written.batch_size)?,
-        batch_age: batch_age.unwrap_or_else(|| default_batch_age(config.daemon.interval, retain)),
+        batch_age: batch_age.unwrap_or_else(|| default_batch_age(expiry, &timing, retain.unwrap_or_default())),
         sweep_documents: source
             .count("sweep_documents", &written.sweep_documents, 1..=i64::MAX)?
             .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
+        timing,
+        brake: written.brake.as_ref().is_some_and(|brake| *brake.get_ref()),
+        brake_step: source.count("brake_step", &written.brake_step, 1..=10_000_000)?.unwrap_or(DEFAULT_BRAKE_STEP),
+        fields: validate_controls::fields(source, written)?,
+        references: validate_controls::references(source, written)?,
+        load: validate_controls::load(source, written)?,
     };
-    match contradiction(&policy, written) {
-        Some((span, problem, mend)) => Err(source.error(span, problem, mend)),
+    let basic = contradiction(&policy, written).map(|(span, problem, mend)| (span, problem.to_owned(), mend));
+    match basic.or_else(|| validate_controls::contradiction(&policy, written)) {
+        Some((span, problem, mend)) => Err(source.error(span, &problem, mend)),
         None => Ok(policy),
     }
 }
 
-fn default_batch_age(interval: Duration, retain: Option<Duration>) -> Duration {
-    let by_interval = interval * 10;
-    retain.filter(|retain| !retain.is_zero()).map_or(by_interval, |retain| by_interval.min(retain / 4))
+fn default_batch_age(expiry: Expiry, timing: &Timing, retain: Duration) -> Duration {
+    let by_interval = timing.interval * 10;
+    match expiry {
+        Expiry::Ttl => by_interval.min(timing.leads(retain).export / 8),
+        _ if retain.is_zero() => by_interval,
+        _ => by_interval.min(retain / 4),
+    }
 }
 
 /// The first setting that disagrees with another: where, what is wrong, and the mend.
@@ -92,10 +107,10 @@ fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize
             "name an archive, or write archive = \"none\" to delete with no copy",
         ),
         (
-            !is(Expiry::Managed) && policy.store().is_some(),
+            !is(Expiry::Managed) && !is(Expiry::Ttl) && policy.store().is_some(),
             span_of(&written.archive),
-            "`archive` needs expiry = \"managed\"",
-            "remove it, or choose that expiry",
+            "`archive` needs expiry = \"managed\" or \"ttl\"",
+            "remove it, or choose one of those",
         ),
         (
             policy.undated == Undated::Quarantine && policy.store().is_none(),
@@ -159,7 +174,7 @@ pub(super) fn patterns(
     written.get_ref().iter().map(pattern).collect()
 }
 
-fn field_path(source: &Source, key: &str, written: &Spanned<String>) -> Checked<String> {
+pub(super) fn field_path(source: &Source, key: &str, written: &Spanned<String>) -> Checked<String> {
     let path = written.get_ref().trim();
     if is_field_path(path) {
         return Ok(path.to_owned());

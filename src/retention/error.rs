@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     archive::ArchiveError,
     mongo::{MongoError, delete::DeleteError},
-    policy::format_duration,
+    policy::{Namespace, format_duration},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +55,14 @@ pub enum Refusal {
         "the archive `{0}` holds another cluster's data for this collection; give each cluster a folder of its own"
     )]
     ForeignArchive(String),
+    #[error(
+        "the archive `{0}` no longer holds the folder that this collection was deleted against; mount its disk, or run `retentiond approve` to start a new one"
+    )]
+    VanishedArchive(String),
+    #[error("`keep_if_referenced` names {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
+    NoReferrer(Namespace),
+    #[error("a secondary's replication lag is over {}, so deletion waits", format_duration(*.0))]
+    Lag(Duration),
 }
 
 impl From<DeleteError> for WorkError {
@@ -79,7 +87,8 @@ impl WorkError {
             Self::Mongo(error) => error.is_passing(),
             Self::Delete(error) => matches!(error, DeleteError::Fenced | DeleteError::Replaced),
             Self::Archive(error) => matches!(error, ArchiveError::Overtaken),
-            Self::Refused(_) | Self::LeaseHeld | Self::Interrupted => false,
+            Self::Refused(refusal) => matches!(refusal, Refusal::Lag(_)),
+            Self::LeaseHeld | Self::Interrupted => false,
         }
     }
 }

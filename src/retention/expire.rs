@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{Refusal, WorkError, job::Outcome, pass::Pass, task::Task};
+use super::{
+    WorkError,
+    job::Outcome,
+    pace::Pacer,
+    pass::{Limits, Mode, Pass},
+    task::Task,
+};
 use crate::{
-    archive::{Check, Standing},
+    archive::Check,
     mongo::{
         catalog::Kind,
-        control::{Progress, Renewal},
+        control::Progress,
         delete::{DeleteError, Deleter, FencedSession, Order},
+        scan::DueBy,
     },
     policy::{Assignment, Moment, TimeRange},
 };
@@ -16,61 +23,62 @@ use crate::{
 const DELETERS: usize = 3;
 
 impl Task<'_> {
-    /// A reason to delete nothing, though export may go on.
-    pub(super) fn objection(&self, assignment: &Assignment) -> Option<Refusal> {
-        let skew = self.subject.server.skew;
-        let is_control_ours = match &self.destination {
-            Some(destination) => destination.standing == Standing::Ours,
-            None => self.job.first_cluster.get_or_init(|| self.cluster.to_owned()) == self.cluster,
-        };
-        match assignment.clash.clone() {
-            Some((first, second)) => Some(Refusal::Clash(first, second)),
-            None if skew > self.job.config.daemon.max_clock_skew => {
-                Some(Refusal::ClockSkew(std::time::Duration::from_secs(skew.as_secs())))
-            }
-            None => (!is_control_ours).then_some(Refusal::ControlReplaced),
-        }
-    }
-
     pub(super) async fn expire(&self, assignment: &Assignment, progress: &mut Progress) -> Result<Outcome, WorkError> {
         let cutoff = self.retention_cutoff();
         let range = TimeRange { from: progress.deleting_from.unwrap_or(Moment::MIN), to: cutoff };
-        let query = assignment.exclusive_query(&self.policy);
         let is_new_round = progress.deleting_from.is_none();
-        if is_new_round
-            && (self.mongo.count_due(&self.access, range, &query, 1).await? == 0
-                || self.should_gather(progress, range, &query).await?)
-        {
-            return Ok(Outcome::Done);
+        if is_new_round {
+            let query = self.deletable(assignment).await?;
+            if self.mongo.count_due(&self.access, range, &query, DueBy::Latest, 1).await? == 0
+                || self.should_gather(progress, range, &query, DueBy::Latest).await?
+            {
+                return Ok(Outcome::Done);
+            }
         }
+        let mut pacer = Pacer::new(
+            self.mongo.clone(),
+            self.policy.load.clone(),
+            self.job.config.daemon.max_replication_lag,
+            self.mongo.server().await?.now,
+        );
+        pacer.wait_for_secondaries().await?;
+        self.anchor_archive().await?;
+        // Holds and pauses count only when read after the fences are up.
         let sessions = self.raise_fences().await?;
-        let order = Arc::new(Order {
+        let query = self.deletable(assignment).await?;
+        if self.pause().await?.is_some() {
+            return Err(DeleteError::Fenced.into());
+        }
+        let order = Arc::new(self.order(query.clone(), cutoff));
+        let deleters = sessions.into_iter().map(|session| session.with_order(order.clone())).collect();
+        // A budget is for one cycle, so it is spent in one turn.
+        let has_budget = self.policy.load.max_per_cycle.is_some();
+        let limits = if has_budget { Limits::default() } else { self.job.limits() };
+        let mode = Mode::Delete { deleters, pacer: Box::new(pacer) };
+        let passed =
+            Pass { access: self.access.clone(), range, query, check: Check::ReadBack, mode, limits }.run(self).await;
+        progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
+        match self.conclude(passed, progress)? {
+            _ if has_budget => Ok(Outcome::Done),
+            // The stretch before the resume point has not been looked at for a while.
+            Outcome::Done if !is_new_round => Ok(Outcome::Unsettled),
+            outcome => Ok(outcome),
+        }
+    }
+
+    fn order(&self, query: bson::Document, cutoff: Moment) -> Order {
+        Order {
             access: self.access.clone(),
             collection_uuid: self.subject.uuid,
             shard_key: self.subject.shard_key.clone(),
-            query: query.clone(),
+            query,
+            references: self.policy.references.clone(),
             in_transactions: self.subject.has_transactions(),
             is_collated: self.subject.collection.is_collated(),
             has_id_index: self.subject.collection.kind != Kind::Clustered,
             policy: self.policy.name.clone(),
             archive: self.policy.store().map(|archive| archive.name.clone()),
             cutoff,
-        });
-        let deleters = sessions.into_iter().map(|session| session.with_order(order.clone())).collect();
-        let pass = Pass {
-            access: self.access.clone(),
-            range,
-            query,
-            check: Check::ReadBack,
-            deleters,
-            limits: self.job.limits(),
-        };
-        let passed = pass.run(self).await;
-        progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
-        match self.conclude(passed, progress)? {
-            // The stretch before the resume point has not been looked at for a while.
-            Outcome::Done if !is_new_round => Ok(Outcome::Unsettled),
-            outcome => Ok(outcome),
         }
     }
 
@@ -81,8 +89,8 @@ impl Task<'_> {
             sessions.push(Deleter::fenced(&self.control, lease, number).await?);
         }
         // Anyone who takes the lease after this check will find the fences, and revoke them.
-        let is_ours = self.control.renew(lease).await? == Renewal::Kept
-            && self.control.identity().await?.as_deref() == Some(self.cluster);
+        self.tenure.confirm().await?;
+        let is_ours = self.control.identity().await?.as_deref() == Some(self.cluster);
         if is_ours { Ok(sessions) } else { Err(DeleteError::Fenced.into()) }
     }
 }

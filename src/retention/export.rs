@@ -1,14 +1,16 @@
 //! Export where the daemon does not delete: forward from the checkpoint, then a rolling sweep behind it.
 
+use bson::Document;
+
 use super::{
     WorkError,
     job::Outcome,
-    pass::{Limits, Pass, Passed},
+    pass::{Limits, Mode, Pass, Passed},
     task::Task,
 };
 use crate::{
     archive::Check,
-    mongo::control::Progress,
+    mongo::{control::Progress, scan::DueBy},
     policy::{Moment, TimeRange},
 };
 
@@ -16,25 +18,24 @@ use crate::{
 const WORTH_A_BATCH: u64 = 5_000;
 
 impl Task<'_> {
-    pub(super) async fn export_range(&self, range: TimeRange, check: Check, limits: Limits) -> Passed {
-        Pass { access: self.access.clone(), range, query: self.policy.query(), check, deleters: Vec::new(), limits }
-            .run(self)
-            .await
+    fn pass(&self, range: TimeRange, limits: Limits) -> Pass {
+        Pass::exporting(self.access.clone(), range, self.policy.query(), Check::Digest, limits)
     }
 
-    /// Whether the last batch is so recent that a small one should wait. A one-off run never waits.
-    pub(super) fn wrote_recently(&self, progress: &Progress) -> bool {
-        !self.job.is_one_off && progress.last_batch_at.is_some_and(|at| self.now.since(at) < self.policy.batch_age)
+    /// Whether `at` is so recent that another small batch should wait. A one-off run never waits.
+    fn is_recent(&self, at: Option<Moment>) -> bool {
+        !self.job.is_one_off && at.is_some_and(|at| self.now.since(at) < self.policy.batch_age)
     }
 
     pub(super) async fn should_gather(
         &self,
         progress: &Progress,
         range: TimeRange,
-        query: &bson::Document,
+        query: &Document,
+        by: DueBy,
     ) -> Result<bool, WorkError> {
-        Ok(self.wrote_recently(progress)
-            && self.mongo.count_due(&self.access, range, query, WORTH_A_BATCH).await? < WORTH_A_BATCH)
+        Ok(self.is_recent(progress.last_batch_at)
+            && self.mongo.count_due(&self.access, range, query, by, WORTH_A_BATCH).await? < WORTH_A_BATCH)
     }
 
     /// Notes what a pass wrote, and returns its error if it had one.
@@ -53,27 +54,41 @@ impl Task<'_> {
     pub(super) async fn export(&self, cutoff: Moment, progress: &mut Progress) -> Result<Outcome, WorkError> {
         let behind = progress.exported_through.unwrap_or(Moment::MIN).min(cutoff);
         let ahead = TimeRange { from: behind, to: cutoff };
-        let may_sweep = !self.wrote_recently(progress);
-        if !self.should_gather(progress, ahead, &self.policy.query()).await? {
-            let passed = self.export_range(ahead, Check::Digest, self.job.limits()).await;
+        if !self.should_gather(progress, ahead, &self.policy.query(), DueBy::Earliest).await? {
+            let passed = self.pass(ahead, self.job.limits()).run(self).await;
             progress.exported_through = Some(passed.through);
             if self.conclude(passed, progress)? == Outcome::More {
                 return Ok(Outcome::More);
             }
         }
-        if may_sweep {
+        if !self.is_recent(progress.last_sweep_batch_at) {
             self.sweep(behind, progress).await?;
         }
         Ok(Outcome::Done)
     }
 
-    /// Finds edits and backdated inserts before `end`, a bounded stretch each cycle. It only ever adds.
-    async fn sweep(&self, end: Moment, progress: &mut Progress) -> Result<(), WorkError> {
-        let range =
-            TimeRange { from: progress.swept_through.filter(|from| *from < end).unwrap_or(Moment::MIN), to: end };
-        let limits = Limits { documents: Some(self.policy.sweep_documents), ..self.job.limits() };
-        let passed = self.export_range(range, Check::Digest, limits).await;
-        progress.swept_through = Some(passed.through).filter(|_| !passed.is_complete);
-        self.conclude(passed, progress).map(drop)
+    /// Finds edits and backdated inserts, a bounded stretch each cycle. It only ever adds. A round ends where the
+    /// checkpoint was when it began, or it might chase the checkpoint for ever.
+    async fn sweep(&self, checkpoint: Moment, progress: &mut Progress) -> Result<(), WorkError> {
+        let range = progress.unswept.filter(|range| range.to <= checkpoint).unwrap_or(TimeRange::before(checkpoint));
+        let passed = self
+            .pass(range, Limits { documents: Some(self.policy.sweep_documents), ..self.job.limits() })
+            .run(self)
+            .await;
+        progress.unswept = (!passed.is_complete).then_some(TimeRange { from: passed.through, ..range });
+        if passed.batches_written > 0 {
+            progress.last_sweep_batch_at = Some(self.now);
+        }
+        passed.error.map_or(Ok(()), Err)
+    }
+
+    /// Copies documents without a time. They have no order to resume by, so each look reads them all.
+    pub(super) async fn quarantine(&self, progress: &mut Progress) -> Result<(), WorkError> {
+        if self.is_recent(progress.last_quarantine_at) {
+            return Ok(());
+        }
+        progress.last_quarantine_at = Some(self.now);
+        let pass = Pass { mode: Mode::Quarantine, ..self.pass(TimeRange::ALL, Limits::default()) };
+        pass.run(self).await.error.map_or(Ok(()), Err)
     }
 }

@@ -7,16 +7,10 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Tally, WorkError,
-    pass::Limits,
-    subject::Subject,
-    task::{Destination, Task},
-    tenure::Tenure,
-};
+use super::{Tally, WorkError, pass::Limits, subject::Subject, tenure::Tenure, turn::Turn};
 use crate::{
-    mongo::{Mongo, control::Progress},
-    policy::{Assignment, Config, Moment, Namespace, Policy, assign},
+    mongo::{Mongo, control::Control},
+    policy::{Config, Moment, Namespace, assign},
 };
 
 /// How long a pass reads before the collection goes to the back of the queue.
@@ -47,8 +41,17 @@ pub enum Outcome {
 }
 
 impl Job {
+    pub(super) fn control(&self) -> Control {
+        self.mongo.control(&self.config.daemon.control_database)
+    }
+
     pub(super) fn limits(&self) -> Limits {
         Limits { documents: None, deadline: Some(Instant::now() + TURN) }
+    }
+
+    /// Whether the collection needs [`Job::guard`].
+    pub fn races_ttl(&self, namespace: &Namespace) -> bool {
+        assign(&self.config, namespace).races_ttl()
     }
 
     /// `not_after` fixes the cutoff across the turns of one cycle.
@@ -58,14 +61,23 @@ impl Job {
         not_after: Moment,
         tally: &Arc<Tally>,
     ) -> Result<Outcome, WorkError> {
-        let control = self.mongo.control(&self.config.daemon.control_database);
+        let control = self.control();
         let cluster = control.establish().await?;
+        // A loss has to be noticed before the checkpoint moves past it. A brake that fails must not stop the export.
+        let guarded = if self.races_ttl(namespace) { self.guard(namespace).await.map(drop) } else { Ok(()) };
+        let guarded = match guarded {
+            Err(error) if error.is_passing() => return Err(error),
+            guarded => guarded,
+        };
         let Some(tenure) = Tenure::begin(&control, namespace, self.config.daemon.lease, &self.stop).await? else {
             return Ok(Outcome::Busy);
         };
         let before = (tally.archived.get(), tally.deleted.get());
-        let outcome = self.each_policy(namespace, &tenure, &cluster, not_after, tally).await;
-        tenure.end().await;
+        let outcome = self
+            .take_turn(namespace, &tenure, &cluster, not_after, tally)
+            .await
+            .and_then(|outcome| guarded.map(|()| outcome));
+        tenure.end(outcome.as_ref().err().map(ToString::to_string)).await;
         let (archived, deleted) = (tally.archived.get() - before.0, tally.deleted.get() - before.1);
         if archived + deleted > 0 {
             tracing::info!(namespace = %namespace.escaped(), archived, deleted, "made progress");
@@ -73,8 +85,7 @@ impl Job {
         outcome
     }
 
-    /// A policy that fails does not keep the others on the collection from their work.
-    async fn each_policy(
+    async fn take_turn(
         &self,
         namespace: &Namespace,
         tenure: &Tenure,
@@ -82,74 +93,27 @@ impl Job {
         not_after: Moment,
         tally: &Arc<Tally>,
     ) -> Result<Outcome, WorkError> {
+        let brake = self.control().brake(namespace).await?;
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Outcome::Done) };
-        let assignment = assign(&self.config, namespace);
-        // If the clocks disagree, the earlier one exports less.
-        let is_skewed = subject.server.skew > self.config.daemon.max_clock_skew;
-        let now = subject.server.now.min(not_after).min(if is_skewed { Moment::host_now() } else { Moment::MAX });
-        let mut overall = Ok(Outcome::Done);
-        for policy in assignment.policies.iter().filter(|policy| policy.has_work()) {
-            let outcome = async {
-                let task = self.task(&subject, policy, tenure, cluster, now, tally).await?;
-                task.run(&assignment).await
-            };
-            overall = match (overall, outcome.await) {
-                (Ok(so_far), Ok(outcome)) => Ok(outcome.max(so_far)),
-                (Err(error), _) | (_, Err(error)) => Err(error),
-            };
-        }
-        overall
-    }
-
-    async fn task<'a>(
-        &'a self,
-        subject: &'a Subject,
-        policy: &Arc<Policy>,
-        tenure: &'a Tenure,
-        cluster: &'a str,
-        now: Moment,
-        tally: &'a Arc<Tally>,
-    ) -> Result<Task<'a>, WorkError> {
-        let scheme = subject.scheme(policy)?;
-        Ok(Task {
-            access: subject.access(&scheme.time_field, &policy.query())?,
-            destination: Destination::claim(policy, subject, cluster).await?,
-            control: self.mongo.control(&self.config.daemon.control_database),
+        // TTL does not stand still for a cycle. If the clocks disagree, the earlier one exports less.
+        let now = match self.races_ttl(namespace) {
+            true => subject.server.now,
+            false if subject.server.skew > self.config.daemon.max_clock_skew => {
+                subject.server.now.min(Moment::host_now())
+            }
+            false => subject.server.now.min(not_after),
+        };
+        Turn {
             job: self,
-            mongo: &self.mongo,
-            policy: policy.clone(),
-            scheme,
-            tally,
+            subject: &subject,
+            assignment: assign(&self.config, namespace),
+            brake,
             tenure,
-            subject,
             cluster,
             now,
-        })
-    }
-}
-
-impl Task<'_> {
-    async fn run(&self, assignment: &Assignment) -> Result<Outcome, WorkError> {
-        let stored = self.progress().await?;
-        let mut progress = stored.clone();
-        let outcome = self.advance(assignment, &mut progress).await;
-        // What was done before a failure still counts.
-        let saved = if progress == stored { Ok(()) } else { self.control.save_progress(&progress).await };
-        outcome.and_then(|outcome| Ok(saved.map(|()| outcome)?))
-    }
-
-    async fn advance(&self, assignment: &Assignment, progress: &mut Progress) -> Result<Outcome, WorkError> {
-        let objection = self.objection(assignment).filter(|_| self.policy.delete);
-        if self.policy.delete && objection.is_none() {
-            return self.expire(assignment, progress).await;
+            tally,
         }
-        let outcome = match self.destination {
-            Some(_) => self.export(self.retention_cutoff(), progress).await?,
-            None => Outcome::Done,
-        };
-        match objection {
-            Some(objection) if outcome != Outcome::More => Err(objection.into()),
-            _ => Ok(outcome),
-        }
+        .run()
+        .await
     }
 }

@@ -1,17 +1,18 @@
 //! A collection as the server describes it now, and how a policy's work on it has to be done.
 
-use bson::{Document, Uuid};
+use bson::{Document, Uuid, doc};
 
 use super::{Refusal, WorkError};
 use crate::{
-    archive::Scheme,
+    archive::{Digest, Origin, Scheme},
     mongo::{
         Mongo,
-        catalog::{Collection, Index, Kind},
+        catalog::{Collection, Index, Kind, Ttl},
+        control::{Control, Progress},
         scan::TimeAccess,
         server::{Server, Topology, Version},
     },
-    policy::{Namespace, Policy, TimeField, shell},
+    policy::{Filter, Moment, Namespace, Policy, TimeField, TimeFormat, shell},
 };
 
 pub struct Subject {
@@ -38,6 +39,36 @@ impl Subject {
         &self.collection.namespace
     }
 
+    pub fn ttls(&self) -> Vec<Ttl> {
+        self.collection.working_ttls(&self.indexes, self.server.version)
+    }
+
+    pub fn origin(&self, policy: &Policy, scheme: Scheme, cluster: &str, cutoff: Moment) -> Origin {
+        Origin {
+            cluster: cluster.to_owned(),
+            namespace: self.namespace().clone(),
+            scheme,
+            options: self.collection.options.clone(),
+            indexes: Origin::specifications(self.indexes.iter().map(|index| index.0.clone())),
+            fields: policy.fields.clone(),
+            policy: policy.name.clone(),
+            cutoff,
+            exported_at: self.server.now,
+        }
+    }
+
+    /// The checkpoints, as far as they can be known without the store.
+    pub async fn progress(&self, control: &Control, policy: &Policy) -> Result<Progress, WorkError> {
+        let location = policy.store().map(|archive| archive.location.to_string());
+        let scope = serde_json::json!([
+            location,
+            self.scheme(policy)?,
+            policy.filter.as_ref().map(Filter::canonical),
+            policy.fields
+        ]);
+        Ok(control.progress(self.namespace(), &policy.name, &Digest::of(scope.to_string().as_bytes()).hex()).await?)
+    }
+
     pub fn has_transactions(&self) -> bool {
         self.server.topology != Topology::Standalone && self.collection.kind != Kind::Capped
     }
@@ -57,7 +88,14 @@ impl Subject {
     /// The way to the matches of `query` in the order of `field`.
     pub fn access(&self, field: &TimeField, query: &Document) -> Result<TimeAccess, Refusal> {
         let is_stored_in_order = self.collection.own_time_field() == Some(field.path.as_str());
-        let index = match Index::for_time(&self.indexes, &field.path, query) {
+        // An index of dates alone holds nothing of any other format.
+        let dates_only = doc! { &field.path: { "$type": "date" } };
+        let fitting = self
+            .indexes
+            .iter()
+            .filter(|index| field.format == TimeFormat::Date || index.partial_filter() != Some(&dates_only));
+        let fitting: Vec<Index> = fitting.cloned().collect();
+        let index = match Index::for_time(&fitting, &field.path, query) {
             _ if is_stored_in_order => None,
             Some(index) => Some(index.clone()),
             None => {

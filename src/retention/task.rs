@@ -1,17 +1,20 @@
 //! One policy's work on one collection, with all that it needs at hand.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use super::{Refusal, Tally, WorkError, job::Job, subject::Subject, tenure::Tenure};
+use super::{Outcome, Refusal, Tally, WorkError, job::Job, subject::Subject, tenure::Tenure};
 use crate::{
-    archive::{Check, Claimant, Digest, Origin, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store},
+    archive::{Check, Claimant, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store},
     mongo::{
         Mongo,
-        control::{Control, Progress},
+        control::{Anchor, Control, Progress},
         scan::TimeAccess,
     },
-    policy::{Moment, Policy},
+    policy::{ArchiveConfig, Moment, Policy},
 };
+
+/// A writer checks its lease just before each manifest, so after this long none can still publish an upload.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Task<'a> {
     pub job: &'a Job,
@@ -34,18 +37,43 @@ pub struct Destination {
     pub shelf: Shelf,
     pub owner: Owner,
     pub standing: Standing,
+    location: String,
+}
+
+/// Whether the folder that documents were deleted against has gone from its place, as an unmounted disk's does.
+pub(super) async fn has_vanished(
+    control: &Control,
+    archive: &ArchiveConfig,
+    shelf: &Shelf,
+    subject: &Subject,
+) -> Result<bool, WorkError> {
+    let anchor = control.anchor(subject.namespace(), &archive.location.to_string()).await?;
+    match anchor.filter(|anchor| anchor.collection_uuid == subject.uuid.to_string()) {
+        Some(anchor) => Ok(shelf.owner().await?.is_none_or(|owner| owner.archive_id != anchor.archive_id)),
+        None => Ok(false),
+    }
 }
 
 impl Destination {
-    pub async fn claim(policy: &Policy, subject: &Subject, cluster: &str) -> Result<Option<Self>, WorkError> {
+    pub async fn claim(
+        control: &Control,
+        policy: &Policy,
+        subject: &Subject,
+        cluster: &str,
+    ) -> Result<Option<Self>, WorkError> {
         let Some(archive) = policy.store() else { return Ok(None) };
         let shelf = Store::open(archive).await?.shelf(subject.namespace());
+        if has_vanished(control, archive, &shelf, subject).await? {
+            return Err(Refusal::VanishedArchive(archive.name.clone()).into());
+        }
         let claimant = Claimant { cluster, collection_uuid: subject.uuid };
         let owner = shelf.claim(&claimant).await?;
-        match owner.standing(subject.namespace(), &claimant) {
-            Standing::Foreign => Err(Refusal::ForeignArchive(archive.name.clone()).into()),
-            standing => Ok(Some(Self { shelf, owner, standing })),
+        let standing = owner.standing(subject.namespace(), &claimant);
+        if standing == Standing::Foreign {
+            return Err(Refusal::ForeignArchive(archive.name.clone()).into());
         }
+        shelf.clear_abandoned(subject.server.now - ABANDONED_AFTER).await?;
+        Ok(Some(Self { shelf, owner, standing, location: archive.location.to_string() }))
     }
 }
 
@@ -55,24 +83,31 @@ impl Task<'_> {
         self.policy.retain.map_or(Moment::MIN, |retain| self.now - retain)
     }
 
+    /// Checkpoints belong to one archive, so they start over when its files do.
     pub async fn progress(&self) -> Result<Progress, WorkError> {
-        let archive_id = self.destination.as_ref().map(|destination| &destination.owner.archive_id);
-        let scope = serde_json::json!([archive_id, self.scheme, self.policy.filter.as_ref().map(ToString::to_string)]);
-        let scope = Digest::of(scope.to_string().as_bytes()).hex();
-        Ok(self.control.progress(self.subject.namespace(), &self.policy.name, &scope).await?)
+        let stored = self.subject.progress(&self.control, &self.policy).await?;
+        let archive_id = self.destination.as_ref().map(|destination| destination.owner.archive_id.clone());
+        if stored.archive_id == archive_id {
+            return Ok(stored);
+        }
+        Ok(Progress { archive_id, ..Progress::fresh(&stored.namespace, &stored.policy, &stored.scope) })
+    }
+
+    /// Saves what was done before `outcome`, even if that is a failure.
+    pub async fn save(&self, progress: &Progress, outcome: Result<Outcome, WorkError>) -> Result<Outcome, WorkError> {
+        let saved = self.control.save_progress(progress).await;
+        outcome.and_then(|outcome| Ok(saved.map(|()| outcome)?))
+    }
+
+    /// Records that this folder is about to hold the only copy of something.
+    pub async fn anchor_archive(&self) -> Result<(), WorkError> {
+        let Some(Destination { owner, location, .. }) = &self.destination else { return Ok(()) };
+        let anchor = Anchor { archive_id: owner.archive_id.clone(), collection_uuid: self.subject.uuid.to_string() };
+        Ok(self.control.set_anchor(self.subject.namespace(), location, Some(&anchor)).await?)
     }
 
     pub fn stager(&self, check: Check, cutoff: Moment) -> Option<Stager> {
-        let origin = Origin {
-            cluster: self.cluster.to_owned(),
-            namespace: self.subject.namespace().clone(),
-            scheme: self.scheme.clone(),
-            options: self.subject.collection.options.clone(),
-            indexes: Origin::specifications(self.subject.indexes.iter().map(|index| index.0.clone())),
-            policy: self.policy.name.clone(),
-            cutoff,
-            exported_at: self.subject.server.now,
-        };
+        let origin = self.subject.origin(&self.policy, self.scheme.clone(), self.cluster, cutoff);
         Some(Stager::new(self.destination.as_ref()?.shelf.clone(), origin, check, self.tenure.upcoming_batch()))
     }
 

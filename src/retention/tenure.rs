@@ -7,8 +7,9 @@ use std::{
 
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use super::WorkError;
 use crate::{
-    archive::BatchId,
+    archive::{ArchiveError, BatchId},
     mongo::{
         MongoError,
         control::{Control, Lease, Renewal},
@@ -45,7 +46,7 @@ impl Tenure {
         match control.revoke_fences(Some(namespace)).await {
             Ok(()) => Ok(Some(tenure)),
             Err(error) => {
-                tenure.end().await;
+                tenure.end(Some(error.to_string())).await;
                 Err(error)
             }
         }
@@ -60,10 +61,18 @@ impl Tenure {
         BatchId { epoch: self.lease.epoch, sequence: self.sequence.load(Ordering::Relaxed) }
     }
 
-    pub async fn end(self) {
+    /// Fails if someone else has taken the lease.
+    pub async fn confirm(&self) -> Result<(), WorkError> {
+        match self.control.renew(&self.lease).await? {
+            Renewal::Kept => Ok(()),
+            Renewal::Lost => Err(ArchiveError::Overtaken.into()),
+        }
+    }
+
+    pub async fn end(self, error: Option<String>) {
         let Self { lease, control, _renewal: renewal, .. } = self;
         drop(renewal);
-        if let Err(error) = control.release(&lease).await {
+        if let Err(error) = control.release(&lease, error).await {
             tracing::debug!(namespace = %lease.namespace, %error, "the lease was not released, and will lapse");
         }
     }

@@ -4,7 +4,7 @@ use super::scope::Scope;
 use crate::{
     archive::{Verification, verify_shelf},
     cli::{Exit, Failure, output::FormatOption},
-    policy::Namespace,
+    policy::{Namespace, TimeRange},
 };
 
 #[derive(clap::Args)]
@@ -24,6 +24,13 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let mut report = Verification::default();
     for shelf in args.scope.shelves(&config, args.collection.as_ref()).await? {
         verify_shelf(&shelf, range, &mut report).await?;
+    }
+    if let Some(namespace) = args
+        .collection
+        .as_ref()
+        .filter(|_| report.batches == 0 && report.problems.is_empty() && range == TimeRange::ALL)
+    {
+        return Err(Failure::incomplete(format!("no archive holds {}, so nothing was verified", namespace.escaped())));
     }
     let printed = args.format.print(&report, |report| {
         let problems: String = report.problems.iter().map(|problem| format!("{problem}\n")).collect();

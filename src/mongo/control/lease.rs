@@ -27,6 +27,16 @@ pub enum Renewal {
     Lost,
 }
 
+#[derive(serde::Deserialize)]
+pub struct LeaseState {
+    #[serde(rename = "_id")]
+    pub namespace: String,
+    pub holder: Option<String>,
+    pub expires: bson::DateTime,
+    pub last_turn_at: Option<bson::DateTime>,
+    pub last_error: Option<String>,
+}
+
 impl Lease {
     pub(super) fn stored_epoch(&self) -> i64 {
         i64::try_from(self.epoch).unwrap_or(i64::MAX)
@@ -69,9 +79,16 @@ impl Control {
         Ok(if renewed.is_some() { Renewal::Kept } else { Renewal::Lost })
     }
 
-    pub async fn release(&self, lease: &Lease) -> Result<(), MongoError> {
+    /// `error` is what the turn ended with, for `status`.
+    pub async fn release(&self, lease: &Lease, error: Option<String>) -> Result<(), MongoError> {
         let ours = doc! { "_id": lease.namespace.to_string(), "epoch": lease.stored_epoch() };
-        let free = doc! { "$set": { "expires": bson::DateTime::from_millis(0), "holder": null } };
-        self.modify(LEASES, ours, free, false).await.map(drop)
+        let free = doc! { "expires": bson::DateTime::from_millis(0), "holder": null, "last_error": error };
+        self.modify(LEASES, ours, doc! { "$set": free, "$currentDate": { "last_turn_at": true } }, false)
+            .await
+            .map(drop)
+    }
+
+    pub async fn leases(&self) -> Result<Vec<LeaseState>, MongoError> {
+        self.all(LEASES, doc! {}).await
     }
 }

@@ -3,6 +3,9 @@
 mod fence;
 mod lease;
 mod progress;
+mod restraints;
+mod trail;
+mod ttl_state;
 
 use std::time::Duration;
 
@@ -11,10 +14,14 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub(super) use fence::FENCES;
 pub use fence::Fence;
-pub use lease::{Lease, Renewal};
-pub use progress::Progress;
+pub use lease::{Lease, LeaseState, Renewal};
+pub use progress::{Anchor, Progress};
+pub use restraints::{Hold, Pause};
+pub use trail::{Event, Signature};
+pub use ttl_state::{Brake, BrakedTtl, Gap, Watch};
 
 use super::{Mongo, MongoError, client::QUICK, code};
+use crate::policy::Namespace;
 
 const FORMAT_VERSION: i32 = 1;
 const META: &str = "meta";
@@ -30,11 +37,17 @@ pub struct Control {
 struct Meta {
     format_version: i32,
     identity: String,
+    #[serde(default)]
+    is_vouched_for: bool,
 }
 
 /// Names the `$$NOW` of the server plus `duration`, in an update pipeline.
 fn now_plus(duration: Duration) -> Document {
     doc! { "$add": ["$$NOW", i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)] }
+}
+
+fn id(namespace: &Namespace, key: &str) -> Bson {
+    bson::bson!({ "namespace": namespace.to_string(), "key": key })
 }
 
 pub(super) fn majority() -> Document {
@@ -74,6 +87,21 @@ impl Control {
         self.identity()
             .await?
             .ok_or_else(|| MongoError::Reply("the control database was dropped while it was set up".into()))
+    }
+
+    /// Whether an operator has run `approve` on this database, and so knows which holds it has.
+    pub async fn is_vouched_for(&self) -> Result<bool, MongoError> {
+        Ok(self.get::<Meta>(META, "identity".into()).await?.is_some_and(|meta| meta.is_vouched_for))
+    }
+
+    pub async fn vouch_for(&self) -> Result<(), MongoError> {
+        self.modify(META, doc! { "_id": "identity" }, doc! { "$set": { "is_vouched_for": true } }, false)
+            .await
+            .map(drop)
+    }
+
+    async fn remove(&self, collection: &str, query: Document) -> Result<(), MongoError> {
+        self.write(doc! { "delete": collection, "deletes": [{ "q": query, "limit": 0 }] }, QUICK).await.map(drop)
     }
 
     async fn write(&self, mut command: Document, limit: Duration) -> Result<Document, MongoError> {

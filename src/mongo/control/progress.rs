@@ -1,53 +1,89 @@
-//! Checkpoints. They only save work: without one, a pass starts over and finds what is archived already.
+//! Checkpoints and anchors. Checkpoints only save work: without one, a pass starts over and finds what is archived.
 
-use bson::Bson;
+use bson::doc;
 use serde::{Deserialize, Serialize};
 
-use super::Control;
+use super::{Control, id};
 use crate::{
     mongo::MongoError,
-    policy::{Moment, Namespace},
+    policy::{Moment, Namespace, TimeRange},
 };
 
 const PROGRESS: &str = "progress";
+const ANCHORS: &str = "anchors";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub namespace: Namespace,
     pub policy: String,
-    /// A digest of what the checkpoints depend on: archive, collection UUID, time field and filter.
+    /// A digest of what the checkpoints depend on: the archive's place, collection UUID, time field, filter and fields.
     pub scope: String,
+    pub archive_id: Option<String>,
     /// Every document before this time was exported when the cursor passed it.
     pub exported_through: Option<Moment>,
-    /// Where the rolling sweep goes on.
-    pub swept_through: Option<Moment>,
+    /// For each TTL, how far its last reconciliation has got.
+    pub reconciled: Vec<(String, Moment)>,
+    /// What is left of the sweep's round.
+    pub unswept: Option<TimeRange>,
     /// Where an unfinished round of deletion goes on.
     pub deleting_from: Option<Moment>,
     pub last_batch_at: Option<Moment>,
+    pub last_sweep_batch_at: Option<Moment>,
+    pub last_quarantine_at: Option<Moment>,
+    /// Why deletion waited in the last turn, so that it is logged once.
+    pub waiting: Option<String>,
+}
+
+/// The archive folder that a collection's documents were deleted against.
+#[derive(Serialize, Deserialize)]
+pub struct Anchor {
+    pub archive_id: String,
+    pub collection_uuid: String,
 }
 
 impl Progress {
-    fn id(namespace: &Namespace, policy: &str) -> Bson {
-        bson::bson!({ "namespace": namespace.to_string(), "policy": policy })
+    pub fn fresh(namespace: &Namespace, policy: &str, scope: &str) -> Self {
+        Self {
+            namespace: namespace.clone(),
+            policy: policy.to_owned(),
+            scope: scope.to_owned(),
+            archive_id: None,
+            exported_through: None,
+            reconciled: Vec::new(),
+            unswept: None,
+            deleting_from: None,
+            last_batch_at: None,
+            last_sweep_batch_at: None,
+            last_quarantine_at: None,
+            waiting: None,
+        }
     }
 }
 
 impl Control {
     /// What is recorded under `scope`, or a fresh start.
     pub async fn progress(&self, namespace: &Namespace, policy: &str, scope: &str) -> Result<Progress, MongoError> {
-        let stored = self.get::<Progress>(PROGRESS, Progress::id(namespace, policy)).await?;
-        Ok(stored.filter(|stored| stored.scope == scope).unwrap_or_else(|| Progress {
-            namespace: namespace.clone(),
-            policy: policy.to_owned(),
-            scope: scope.to_owned(),
-            exported_through: None,
-            swept_through: None,
-            deleting_from: None,
-            last_batch_at: None,
-        }))
+        let stored = self.get::<Progress>(PROGRESS, id(namespace, policy)).await?;
+        Ok(stored.filter(|stored| stored.scope == scope).unwrap_or_else(|| Progress::fresh(namespace, policy, scope)))
     }
 
     pub async fn save_progress(&self, progress: &Progress) -> Result<(), MongoError> {
-        self.put(PROGRESS, Progress::id(&progress.namespace, &progress.policy), progress).await
+        self.put(PROGRESS, id(&progress.namespace, &progress.policy), progress).await
+    }
+
+    pub async fn anchor(&self, namespace: &Namespace, location: &str) -> Result<Option<Anchor>, MongoError> {
+        self.get(ANCHORS, id(namespace, location)).await
+    }
+
+    pub async fn set_anchor(
+        &self,
+        namespace: &Namespace,
+        location: &str,
+        anchor: Option<&Anchor>,
+    ) -> Result<(), MongoError> {
+        match anchor {
+            Some(anchor) => self.put(ANCHORS, id(namespace, location), anchor).await,
+            None => self.remove(ANCHORS, doc! { "_id": id(namespace, location) }).await,
+        }
     }
 }

@@ -23,7 +23,7 @@ use super::{
     control::{Control, Fence, Lease, RECEIPTS},
     scan::TimeAccess,
 };
-use crate::policy::{Moment, TimeRange};
+use crate::policy::{Moment, Reference, TimeRange};
 
 /// Below the minute after which the server ends a transaction.
 const STEP_LIMIT: Duration = Duration::from_secs(50);
@@ -37,6 +37,7 @@ pub struct Order {
     pub shard_key: Vec<String>,
     /// The policy's filter less whatever is held. The server checks it again at each delete.
     pub query: Document,
+    pub references: Vec<Reference>,
     pub in_transactions: bool,
     pub is_collated: bool,
     pub has_id_index: bool,

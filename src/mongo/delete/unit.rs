@@ -68,6 +68,12 @@ impl Unit {
         self.targets.len()
     }
 
+    /// At most `most` of it, or `None` if that is nothing.
+    pub fn first(mut self, most: usize) -> Option<Self> {
+        self.targets.truncate(most);
+        (most > 0).then_some(self)
+    }
+
     pub(super) fn range(&self) -> TimeRange {
         TimeRange::spanning(self.targets.iter().map(|target| target.time)).unwrap_or(TimeRange::before(Moment::MIN))
     }

@@ -23,6 +23,7 @@ pub struct Chunk {
 
 pub struct Chunker {
     size: usize,
+    most_records: usize,
     open: BTreeMap<Partition, (Vec<Record>, Vec<Target>)>,
     bytes: usize,
     count: usize,
@@ -34,8 +35,22 @@ pub struct Chunker {
 }
 
 impl Chunker {
-    pub fn new(size: usize, from: Moment) -> Self {
-        Self { size, open: BTreeMap::new(), bytes: 0, count: 0, position: from, cut_at: from, met: Default::default() }
+    pub fn new(size: usize, most_records: Option<u64>, from: Moment) -> Self {
+        let most_records = most_records.map_or(MAX_RECORDS, |most| most.min(MAX_RECORDS as u64) as usize);
+        Self {
+            size,
+            most_records,
+            open: BTreeMap::new(),
+            bytes: 0,
+            count: 0,
+            position: from,
+            cut_at: from,
+            met: Default::default(),
+        }
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.count > 0
     }
 
     pub fn position(&self) -> Moment {
@@ -56,7 +71,7 @@ impl Chunker {
             });
         }
         let is_past = |eighths: usize| {
-            self.bytes + next_size > self.size * eighths / 8 || self.count >= MAX_RECORDS * eighths / 8
+            self.bytes + next_size > self.size * eighths / 8 || self.count >= self.most_records * eighths / 8
         };
         let should_cut = is_past(if is_at_seam {
             1
@@ -108,7 +123,7 @@ mod tests {
     /// Each document has 25 bytes, so a chunk of 200 holds eight.
     fn sizes(documents: &[(i32, i64)], seams: &[Moment]) -> Vec<(usize, i64)> {
         let scheme = Scheme { collection_uuid: Uuid::new(), time_field: TimeField::date("t"), shard_key: Vec::new() };
-        let mut chunker = Chunker::new(200, Moment::from_millis(0));
+        let mut chunker = Chunker::new(200, None, Moment::from_millis(0));
         let mut chunks = Vec::new();
         for (id, time) in documents {
             let document = rawdoc! { "_id": *id, "t": bson::DateTime::from_millis(*time) };

@@ -7,6 +7,7 @@ use crate::policy::{Dates, TimeRange};
 pub enum Purpose {
     Export,
     Delete,
+    Quarantine,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,9 @@ pub enum Verdict {
 /// `range` ends at the cutoff. Export goes by the earliest date, as TTL does; deletion waits for the latest.
 pub fn judge(dates: Option<Dates>, range: TimeRange, purpose: Purpose) -> Verdict {
     match dates {
+        None if purpose == Purpose::Quarantine => Verdict::Take,
         None => Verdict::Undated,
+        Some(_) if purpose == Purpose::Quarantine => Verdict::OutOfRange,
         Some(dates) if !range.contains(dates.earliest) => Verdict::OutOfRange,
         Some(dates) if purpose == Purpose::Delete && dates.latest >= range.to => Verdict::PartlyYoung,
         Some(_) => Verdict::Take,

@@ -17,10 +17,14 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::eligibility::{Purpose, Verdict, judge};
-use self::{chunker::Chunk, reader::Reader, removal::Removers};
-use super::{WorkError, task::Task};
+use self::{
+    chunker::Chunk,
+    reader::Reader,
+    removal::{Removed, Removers},
+};
+use super::{WorkError, pace::Pacer, task::Task};
 use crate::{
-    archive::{Check, Publisher, Stager},
+    archive::{Check, Stager},
     mongo::{
         delete::{Deleter, Unit},
         scan::TimeAccess,
@@ -29,16 +33,24 @@ use crate::{
 };
 
 const CHUNKS_STAGED_AT_ONCE: usize = 2;
-const DOCUMENTS_PER_DELETE: usize = 1000;
 
 pub struct Pass {
     pub access: TimeAccess,
     pub range: TimeRange,
     pub query: Document,
     pub check: Check,
-    /// With none, the pass only exports.
-    pub deleters: Vec<Deleter>,
+    pub mode: Mode,
     pub limits: Limits,
+}
+
+pub enum Mode {
+    Export,
+    /// Exports the documents that have no time.
+    Quarantine,
+    Delete {
+        deleters: Vec<Deleter>,
+        pacer: Box<Pacer>,
+    },
 }
 
 /// When a pass stops early. It never stops before it has moved its checkpoint, so that the next one gets further.
@@ -52,6 +64,7 @@ pub struct Passed {
     /// All the work before this time is done, whether or not the pass then failed.
     pub through: Moment,
     pub is_complete: bool,
+    pub taken: u64,
     pub batches_written: u64,
     /// Documents that changed under the pass, and were not deleted.
     pub left: u64,
@@ -59,11 +72,22 @@ pub struct Passed {
 }
 
 impl Pass {
+    pub fn exporting(access: TimeAccess, range: TimeRange, query: Document, check: Check, limits: Limits) -> Self {
+        Self { access, range, query, check, mode: Mode::Export, limits }
+    }
+
     pub async fn run(self, task: &Task<'_>) -> Passed {
-        let Self { access, range, query, check, deleters, limits } = self;
-        let mut passed = Passed { through: range.from, is_complete: false, batches_written: 0, left: 0, error: None };
-        let purpose = if deleters.is_empty() { Purpose::Export } else { Purpose::Delete };
+        let Self { access, range, query, check, mode, limits } = self;
+        let mut passed =
+            Passed { through: range.from, is_complete: false, taken: 0, batches_written: 0, left: 0, error: None };
         let stop = task.tenure.stop.child_token();
+        let (purpose, most_records, removers) = match mode {
+            Mode::Export => (Purpose::Export, None, None),
+            Mode::Quarantine => (Purpose::Quarantine, None, None),
+            Mode::Delete { deleters, pacer } => {
+                (Purpose::Delete, pacer.chunk_size(), Some(Removers::start(deleters, *pacer, task.tally, &stop)))
+            }
+        };
         let stager = task.stager(check, range.to).map(Arc::new);
         let (chunks, received) = mpsc::channel(1);
         let reader = Reader {
@@ -76,15 +100,18 @@ impl Pass {
             range,
             query,
             purpose,
+            most_records,
             limits,
         };
         let reading = AbortOnDropHandle::new(tokio::spawn(reader.read_into(chunks)));
-        let removers = Removers::start(deleters, task.tally, &stop);
-        let secured = secure(task, received, stager, &removers, &mut passed).await;
+        let secured = secure(task, received, stager, removers.as_ref(), &mut passed).await;
         if secured.is_err() {
             stop.cancel();
         }
-        let removed = removers.finish().await;
+        let removed = match removers {
+            Some(removers) => removers.finish().await,
+            None => Removed { is_drained: true, left: 0, error: None },
+        };
         passed.left = removed.left;
         if !removed.is_drained {
             passed.through = range.from;
@@ -103,12 +130,14 @@ async fn secure(
     task: &Task<'_>,
     mut chunks: mpsc::Receiver<Chunk>,
     stager: Option<Arc<Stager>>,
-    removers: &Removers,
+    removers: Option<&Removers>,
     passed: &mut Passed,
 ) -> Result<(), WorkError> {
     let (Some(stager), Some(mut publisher)) = (stager, task.publisher()) else {
         while let Some(chunk) = chunks.recv().await {
-            removers.submit(Unit::without_copy(&task.policy, chunk.targets, DOCUMENTS_PER_DELETE)).await;
+            if let Some(removers) = removers {
+                removers.submit(Unit::without_copy(&task.policy, chunk.targets, removers.unit_size)).await;
+            }
             passed.through = chunk.through;
         }
         return Ok(());
@@ -117,26 +146,32 @@ async fn secure(
         // The place in the order is fixed as the chunk is read.
         let (stager, id) = (stager.clone(), task.tenure.next_batch());
         AbortOnDropHandle::new(tokio::spawn(async move {
+            let taken = chunk.records.len() as u64;
             let staged = if chunk.records.is_empty() {
                 None
             } else {
                 Some(stager.stage(id, chunk.records, chunk.targets).await?)
             };
-            Ok::<_, WorkError>((staged, chunk.through))
+            Ok::<_, WorkError>((staged, taken, chunk.through))
         }))
     });
     let mut staging = staging.buffered(CHUNKS_STAGED_AT_ONCE);
     while let Some(staged) = staging.next().await {
-        let (staged, through) = staged??;
+        let (staged, taken, through) = staged??;
+        passed.taken += taken;
         if let Some(staged) = staged {
-            let published = Publisher::publish(&mut publisher, staged).await?;
+            if staged.has_upload() {
+                // Whoever takes the lease after this finds the data file, and does not rely on anything older.
+                task.tenure.confirm().await?;
+            }
+            let published = publisher.publish(staged).await?;
             if let Some(manifest) = &published.written {
                 passed.batches_written += 1;
                 task.tally.archived.add(manifest.count);
                 task.tally.archived_bytes.add(manifest.size);
             }
-            if let Some(verified) = published.verified {
-                removers.submit(Unit::from_verified(verified, DOCUMENTS_PER_DELETE)).await;
+            if let Some((verified, removers)) = published.verified.zip(removers) {
+                removers.submit(Unit::from_verified(verified, removers.unit_size)).await;
             }
         }
         passed.through = through;

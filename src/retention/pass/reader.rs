@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Instant};
 
 use bson::{Document, RawDocument};
-use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +12,7 @@ use super::{
     judge,
 };
 use crate::{
-    archive::{Partition, Record, Scheme, Stager},
+    archive::{Digest, Partition, Record, Scheme, Stager},
     mongo::{Mongo, delete::Target, scan::TimeAccess},
     policy::{Moment, Policy, TimeRange},
     retention::WorkError,
@@ -29,20 +28,31 @@ pub struct Reader {
     pub range: TimeRange,
     pub query: Document,
     pub purpose: Purpose,
+    pub most_records: Option<u64>,
     pub limits: Limits,
 }
 
 impl Reader {
     pub async fn read_into(self, chunks: mpsc::Sender<Chunk>) -> Result<(), WorkError> {
-        let mut scan = self.mongo.scan(&self.access, self.range, &self.query, None).await?;
-        let mut chunker = Chunker::new(self.policy.batch_size, self.range.from);
+        let mut scan = match self.purpose {
+            Purpose::Quarantine => self.mongo.scan_undated(&self.access, &self.query).await?,
+            _ => self.mongo.scan(&self.access, self.range, &self.query).await?,
+        };
+        let references = if self.purpose == Purpose::Delete { &self.policy.references[..] } else { &[] };
+        let mut chunker = Chunker::new(self.policy.batch_size, self.most_records, self.range.from);
         let mut seams: (Option<Partition>, Vec<Moment>) = (None, Vec::new());
         let is_in_index_order = self.access.is_in_index_order();
         let mut read: u64 = 0;
         while let Some(reply) = scan.next().await? {
-            for document in reply.documents()? {
+            let documents = reply.documents()?;
+            let is_referenced = self.mongo.referenced(references, &documents).await?;
+            for (document, is_referenced) in documents.into_iter().zip(is_referenced) {
                 let dates = self.access.field.read(document);
-                let placed = dates.filter(|dates| dates.is_single || is_in_index_order);
+                let placed = dates.filter(|dates| {
+                    self.purpose != Purpose::Quarantine
+                        && dates.latest < Moment::MAX
+                        && (dates.is_single || is_in_index_order)
+                });
                 let position = placed.map_or(Moment::MIN, |dates| {
                     (dates.earliest - self.access.field.format.disorder()).min(self.range.to)
                 });
@@ -59,12 +69,19 @@ impl Reader {
                     return Ok(());
                 }
                 read += 1;
-                if judge(dates, self.range, self.purpose) == Verdict::Take {
-                    let (record, target) = self.take(document);
+                if judge(dates, self.range, self.purpose) == Verdict::Take
+                    && !is_referenced
+                    && let Some((record, target)) = self.take(document)
+                {
                     chunker.push(record, target);
                 }
             }
             if self.stop.is_cancelled() {
+                return Ok(());
+            }
+            // A long run of documents that are passed over closes no chunk.
+            if !chunker.has_records() && self.is_spent(read) && chunker.position() > self.range.from {
+                send(&chunks, chunker.cut(chunker.position())).await;
                 return Ok(());
             }
         }
@@ -78,12 +95,14 @@ impl Reader {
             || self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
-    /// The bytes are copied, since a slice would keep a whole reply alive for the sake of one document.
-    fn take(&self, document: &RawDocument) -> (Record, Option<Target>) {
-        let record = self.scheme.record(document, Bytes::copy_from_slice(document.as_bytes()));
-        let target =
-            (self.purpose == Purpose::Delete).then(|| Target::new(document, record.time, record.content)).flatten();
-        (record, target)
+    fn take(&self, document: &RawDocument) -> Option<(Record, Option<Target>)> {
+        let record = self.scheme.record_to_archive(document, self.policy.fields.as_deref())?;
+        if self.purpose != Purpose::Delete {
+            return Some((record, None));
+        }
+        let whole = if self.policy.fields.is_some() { Digest::of(document.as_bytes()) } else { record.content };
+        let target = Target::new(document, record.time, whole);
+        Some((record, target))
     }
 }
 

@@ -10,12 +10,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     mongo::delete::{Deleter, Unit},
-    retention::{Tally, WorkError},
+    retention::{Tally, WorkError, pace::Pacer},
 };
 
 const QUEUED_UNITS: usize = 16;
 
+/// One lock covers both, so that units are admitted one by one and in order.
+type Source = Arc<Mutex<(mpsc::Receiver<Unit>, Pacer)>>;
+
 pub struct Removers {
+    pub unit_size: usize,
     queue: mpsc::Sender<Unit>,
     workers: JoinSet<Removed>,
 }
@@ -28,11 +32,12 @@ pub struct Removed {
 }
 
 impl Removers {
-    pub fn start(deleters: Vec<Deleter>, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
+    pub fn start(deleters: Vec<Deleter>, pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
         let (queue, units) = mpsc::channel(QUEUED_UNITS);
-        let units = Arc::new(Mutex::new(units));
+        let unit_size = pacer.unit_size();
+        let units = Arc::new(Mutex::new((units, pacer)));
         let workers = deleters.into_iter().map(|deleter| work(deleter, units.clone(), tally.clone(), stop.clone()));
-        Self { queue, workers: workers.collect() }
+        Self { unit_size, queue, workers: workers.collect() }
     }
 
     /// Units that no deleter is left to take are dropped, which keeps their documents.
@@ -43,7 +48,7 @@ impl Removers {
     }
 
     pub async fn finish(self) -> Removed {
-        let Self { queue, mut workers } = self;
+        let Self { queue, mut workers, .. } = self;
         drop(queue);
         let mut all = Removed { is_drained: true, left: 0, error: None };
         while let Some(joined) = workers.join_next().await {
@@ -58,28 +63,27 @@ impl Removers {
     }
 }
 
-async fn work(
-    mut deleter: Deleter,
-    units: Arc<Mutex<mpsc::Receiver<Unit>>>,
-    tally: Arc<Tally>,
-    stop: CancellationToken,
-) -> Removed {
+async fn work(mut deleter: Deleter, source: Source, tally: Arc<Tally>, stop: CancellationToken) -> Removed {
     let mut left = 0;
-    loop {
-        let Some(unit) = units.lock().await.recv().await else {
-            return Removed { is_drained: true, left, error: None };
+    let error = loop {
+        let admitted = {
+            let (units, pacer) = &mut *source.lock().await;
+            let Some(unit) = units.recv().await else { return Removed { is_drained: true, left, error: None } };
+            if stop.is_cancelled() { Ok(None) } else { pacer.admit(unit, &stop).await }
         };
-        if stop.is_cancelled() {
-            return Removed { is_drained: false, left, error: None };
-        }
+        let unit = match admitted {
+            Ok(Some(unit)) => unit,
+            other => break other.err(),
+        };
         let deleting = deleter.delete(unit, |removal| {
             tally.deleted.add(removal.deleted);
             tally.skipped.add(removal.left);
             left += removal.left;
         });
         if let Err(error) = deleting.await {
-            stop.cancel();
-            return Removed { is_drained: false, left, error: Some(error.into()) };
+            break Some(error.into());
         }
-    }
+    };
+    stop.cancel();
+    Removed { is_drained: false, left, error }
 }

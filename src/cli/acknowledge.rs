@@ -1,0 +1,33 @@
+//! `acknowledge`: takes note of export gaps. They stay in every audit, as `info`.
+
+use super::{
+    Exit, Failure,
+    options::{ConfigOption, connect, not_blank},
+    output::say,
+};
+use crate::{policy::Namespace, retention::Operator};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigOption,
+    /// The collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Namespace,
+    /// What was done about them, for the trail
+    #[arg(long, value_name = "TEXT", value_parser = not_blank)]
+    reason: String,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.config.load()?;
+    let mongo = connect(&config).await?;
+    let gaps = Operator::sign_in(&mongo, &config, &args.reason).await?.acknowledge(&args.collection).await?;
+    for gap in &gaps {
+        say(&format!("Acknowledged the gap from {} to {}.", gap.range.from, gap.range.to))?;
+    }
+    if gaps.is_empty() {
+        say(&format!("{} has no open gap.", args.collection))?;
+    }
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,43 @@
+//! `trail`: who placed holds, approved, paused and braked, when and why.
+
+use serde::Serialize;
+
+use super::{
+    Exit, Failure,
+    options::{ConfigOption, connect},
+    output::{FormatOption, table},
+};
+use crate::mongo::control::Event;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigOption,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Serialize)]
+struct Report {
+    events: Vec<Event>,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.config.load()?;
+    let events = connect(&config).await?.control(&config.daemon.control_database).trail().await?;
+    args.format.print(&Report { events }, |Report { events }| {
+        table(["WHEN", "WHO", "ACTION", "COLLECTION", "WHY", "DETAIL"], events.iter().cloned().map(cells))
+    })?;
+    Ok(Exit::Fine)
+}
+
+fn cells(Event { action, namespace, detail, signature }: Event) -> [String; 6] {
+    [
+        signature.at.to_string(),
+        signature.by,
+        action,
+        namespace.map_or_else(|| "all".to_owned(), String::from),
+        signature.reason,
+        detail,
+    ]
+}

@@ -1,0 +1,112 @@
+//! What is remembered about native TTL: brakes, the last look at each TTL, and gaps.
+
+use bson::{Document, doc};
+use serde::{Deserialize, Serialize};
+
+use super::{Control, id};
+use crate::{
+    mongo::{MongoError, client::QUICK},
+    policy::{Moment, Namespace, TimeRange},
+};
+
+const BRAKES: &str = "brakes";
+const WATCHES: &str = "watches";
+const GAPS: &str = "gaps";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Brake {
+    pub namespace: Namespace,
+    pub collection_uuid: String,
+    pub since: Moment,
+    pub ttls: Vec<BrakedTtl>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BrakedTtl {
+    pub index: Option<String>,
+    pub field: String,
+    pub original_seconds: u32,
+    /// The values that we may have left on the server. Any other was set by someone else.
+    pub our_seconds: Vec<u32>,
+}
+
+/// The last look at one TTL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watch {
+    pub namespace: Namespace,
+    pub collection_uuid: String,
+    /// No unexported document had an earlier time.
+    pub unexported_from: Moment,
+    /// Whether a document was there, rather than only possibly arriving later.
+    pub was_seen: bool,
+    pub ttl_seconds: u32,
+}
+
+/// A stretch of time in which TTL may have removed documents before they were exported.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gap {
+    pub namespace: Namespace,
+    pub policy: String,
+    pub field: String,
+    #[serde(flatten)]
+    pub range: TimeRange,
+    /// Whether documents are known to have been there.
+    pub is_certain: bool,
+    pub noticed_at: Moment,
+    pub is_acknowledged: bool,
+}
+
+fn on(namespace: &Namespace) -> Document {
+    doc! { "namespace": namespace.to_string() }
+}
+
+impl Control {
+    pub async fn brakes(&self) -> Result<Vec<Brake>, MongoError> {
+        self.all(BRAKES, doc! {}).await
+    }
+
+    pub async fn brake(&self, namespace: &Namespace) -> Result<Option<Brake>, MongoError> {
+        self.get(BRAKES, namespace.to_string().into()).await
+    }
+
+    /// A brake on no TTL is removed.
+    pub async fn save_brake(&self, brake: &Brake) -> Result<(), MongoError> {
+        let id = brake.namespace.to_string();
+        if brake.ttls.is_empty() {
+            self.remove(BRAKES, doc! { "_id": id }).await
+        } else {
+            self.put(BRAKES, id.into(), brake).await
+        }
+    }
+
+    pub async fn watch(&self, namespace: &Namespace, key: &str) -> Result<Option<Watch>, MongoError> {
+        self.get(WATCHES, id(namespace, key)).await
+    }
+
+    pub async fn save_watch(&self, key: &str, watch: &Watch) -> Result<(), MongoError> {
+        self.put(WATCHES, id(&watch.namespace, key), watch).await
+    }
+
+    pub async fn forget_watches(&self, namespace: &Namespace) -> Result<(), MongoError> {
+        self.remove(WATCHES, on(namespace)).await
+    }
+
+    pub async fn gaps(&self) -> Result<Vec<Gap>, MongoError> {
+        self.all(GAPS, doc! {}).await
+    }
+
+    /// A gap under the same `key` grows, and then needs acknowledging again.
+    pub async fn add_gap(&self, key: &str, mut gap: Gap) -> Result<(), MongoError> {
+        let id = id(&gap.namespace, key);
+        if let Some(earlier) = self.get::<Gap>(GAPS, id.clone()).await? {
+            (gap.range, gap.noticed_at) = (gap.range.joined(earlier.range), earlier.noticed_at);
+            gap.is_certain |= earlier.is_certain;
+        }
+        self.put(GAPS, id, &gap).await
+    }
+
+    pub async fn acknowledge_gaps(&self, namespace: &Namespace) -> Result<(), MongoError> {
+        let update = doc! { "q": on(namespace), "u": { "$set": { "is_acknowledged": true } }, "multi": true };
+        self.write(doc! { "update": GAPS, "updates": [update] }, QUICK).await.map(drop)
+    }
+}

@@ -1,0 +1,107 @@
+//! What must be true before a policy deletes.
+
+use std::{fmt, time::Duration};
+
+use bson::{Document, doc};
+
+use super::{Refusal, WorkError, task::Task};
+use crate::{
+    archive::Standing,
+    mongo::control::{Hold, Pause},
+    policy::{Assignment, Ruling, all_of, rule_on},
+};
+
+/// A reason to delete nothing, though export goes on.
+pub enum Obstacle {
+    Fault(Refusal),
+    Wait(Wait),
+}
+
+/// Deletion that waits as an operator intends. It is no failure.
+#[derive(Clone, Debug)]
+pub enum Wait {
+    Approval(Vec<String>),
+    Paused(Pause),
+    Window,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Approval(changes) => write!(f, "waiting for `retentiond approve`: {}", changes.join("; ")),
+            Self::Paused(Pause { signature, .. }) => {
+                write!(f, "paused by {} at {}: {}", signature.by, signature.at, signature.reason)
+            }
+            Self::Window => f.write_str("outside its delete_windows"),
+        }
+    }
+}
+
+/// `query` less whatever the holds match.
+pub fn without_held(query: Document, holds: &[Hold]) -> Result<Document, WorkError> {
+    let held: Vec<Document> =
+        holds.iter().map(|hold| Ok(hold.filter()?.query().clone())).collect::<Result<_, WorkError>>()?;
+    Ok(if held.is_empty() { query } else { all_of([query, doc! { "$nor": held }]) })
+}
+
+impl Task<'_> {
+    pub(super) async fn obstacle(&self, assignment: &Assignment) -> Result<Option<Obstacle>, WorkError> {
+        if let Some(fault) = self.fault(assignment).await? {
+            return Ok(Some(Obstacle::Fault(fault)));
+        }
+        let is_closed =
+            self.policy.load.windows.as_ref().is_some_and(|windows| !windows.is_open(self.subject.server.now));
+        let wait = match self.unapproved_changes().await? {
+            Some(changes) => Some(Wait::Approval(changes)),
+            None => self.pause().await?.map(Wait::Paused).or(is_closed.then_some(Wait::Window)),
+        };
+        Ok(wait.map(Obstacle::Wait))
+    }
+
+    async fn fault(&self, assignment: &Assignment) -> Result<Option<Refusal>, WorkError> {
+        for reference in &self.policy.references {
+            if self.mongo.describe(&reference.collection).await?.is_none() {
+                return Ok(Some(Refusal::NoReferrer(reference.collection.clone())));
+            }
+        }
+        let skew = self.subject.server.skew;
+        let is_control_ours = match &self.destination {
+            Some(destination) => destination.standing == Standing::Ours,
+            None => {
+                self.job.first_cluster.get_or_init(|| self.cluster.to_owned()) == self.cluster
+                    || self.control.is_vouched_for().await?
+            }
+        };
+        Ok(match assignment.clash.clone() {
+            Some((first, second)) => Some(Refusal::Clash(first, second)),
+            None if skew > self.job.config.daemon.max_clock_skew => {
+                Some(Refusal::ClockSkew(Duration::from_secs(skew.as_secs())))
+            }
+            None => (!is_control_ours).then_some(Refusal::ControlReplaced),
+        })
+    }
+
+    /// If there are none, this becomes the last policy that was allowed to delete.
+    async fn unapproved_changes(&self) -> Result<Option<Vec<String>>, WorkError> {
+        let namespace = self.subject.namespace();
+        let stored = self.control.grant(namespace).await?;
+        let is_known = stored.iter().flat_map(|grant| &grant.terms).any(|terms| terms.policy == self.policy.name);
+        let grants = if is_known { stored.iter().cloned().collect() } else { self.control.grants().await? };
+        match rule_on(&self.job.config, &self.policy, namespace, &grants) {
+            Ruling::NeedsApproval(changes, _) => return Ok(Some(changes)),
+            Ruling::Allowed(grant) if stored.as_ref() != Some(&grant) => self.control.save_grant(&grant).await?,
+            Ruling::Allowed(_) => {}
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn pause(&self) -> Result<Option<Pause>, WorkError> {
+        Ok(self.control.pauses().await?.into_iter().find(|pause| pause.applies_to(self.subject.namespace())))
+    }
+
+    /// What this policy may delete, as of now.
+    pub(super) async fn deletable(&self, assignment: &Assignment) -> Result<Document, WorkError> {
+        let holds = self.control.holds_on(self.subject.namespace(), Some(self.subject.uuid)).await?;
+        without_held(assignment.exclusive_query(&self.policy), &holds)
+    }
+}

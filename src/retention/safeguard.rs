@@ -1,0 +1,79 @@
+//! Whether a TTL may be created or shortened. It only reads.
+
+use std::collections::BTreeMap;
+
+use super::{WorkError, steer::exposing, subject::Subject, ttl::originals};
+use crate::{
+    archive::{BatchId, Check, Partition, Record, Stager, Store},
+    mongo::{Mongo, catalog::Ttl, scan::TimeAccess},
+    policy::{Config, Filter, Namespace, Policy, TimeField, TimeRange, all_of, assign},
+};
+
+/// The reason, with its mend, if `ttl` could reach held or unarchived data, or would undo the brake.
+pub async fn objection_to_ttl(
+    mongo: &Mongo,
+    config: &Config,
+    namespace: &Namespace,
+    ttl: &Ttl,
+) -> Result<Option<String>, WorkError> {
+    let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok(None) };
+    let control = mongo.control(&config.daemon.control_database);
+    for hold in control.holds_on(namespace, Some(subject.uuid)).await? {
+        if !exposing(vec![ttl.clone()], &hold.filter()?).is_empty() {
+            return Ok(Some(format!(
+                "TTL would reach documents under the hold {:?}; release the hold first",
+                hold.name
+            )));
+        }
+    }
+    let brake = control.brake(namespace).await?;
+    if originals(brake.as_ref(), subject.uuid, subject.ttls()).iter().any(|(live, original)| live.after != *original) {
+        return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
+    }
+    for policy in assign(config, namespace)
+        .policies
+        .iter()
+        .filter(|policy| !Filter::queries_exclude(&ttl.filter, &policy.query()))
+    {
+        if has_unarchived(mongo, &subject, policy, ttl).await? {
+            return Ok(Some(format!(
+                "TTL would reach documents that the policy `{}` has not archived yet; let `retentiond run --once` export them first",
+                policy.name
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// Compares everything that would expire before the daemon could react with its newest copy in the store.
+async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: &Ttl) -> Result<bool, WorkError> {
+    let Some(archive) = policy.store() else { return Ok(false) };
+    let (field, query) = (TimeField::date(&ttl.field), all_of([policy.query(), ttl.filter.clone()]));
+    // The TTL index may be the first on this field.
+    let unindexed = TimeAccess {
+        namespace: subject.namespace().clone(),
+        field: field.clone(),
+        index: None,
+        topology: subject.server.topology,
+    };
+    let access = subject.access(&field, &query).unwrap_or(unindexed);
+    let range = TimeRange::before(subject.server.now - ttl.after + policy.timing.leads(ttl.after).danger());
+    let scheme = subject.scheme(policy)?;
+    let origin = subject.origin(policy, scheme.clone(), "", range.to);
+    let shelf = Store::open(archive).await?.shelf(subject.namespace());
+    let stager = Stager::new(shelf, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
+    let mut scan = mongo.scan(&access, range, &query).await?;
+    while let Some(reply) = scan.next().await? {
+        let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
+        for document in reply.documents()? {
+            let Some(record) = scheme.record_to_archive(document, policy.fields.as_deref()) else { return Ok(true) };
+            by_partition.entry(Partition::of(record.time)).or_default().push(record);
+        }
+        for records in by_partition.into_values() {
+            if !stager.unarchived(records).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,102 @@
+//! How far each collection is, and what blocks it. It only reads.
+
+use serde::Serialize;
+
+use super::{
+    WorkError, approval::unapproved, discover, gate::Wait, known::ControlState, subject::Subject, ttl::margins,
+};
+use crate::{
+    mongo::{Mongo, control::LeaseState},
+    policy::{Config, Expiry, Moment, Namespace, Policy, TimeRange, assign},
+};
+
+#[derive(Serialize)]
+pub struct Status {
+    pub namespace: Namespace,
+    pub policy: String,
+    pub expiry: Expiry,
+    pub exported_through: Option<Moment>,
+    /// The time of the oldest document that the policy covers and that is past retention.
+    pub oldest_due: Option<Moment>,
+    /// By the receipts.
+    pub deleted: u64,
+    pub margin_seconds: Option<f64>,
+    pub holds: Vec<String>,
+    pub lease_holder: Option<String>,
+    pub last_turn_at: Option<Moment>,
+    pub last_error: Option<String>,
+    pub blocked_by: Vec<String>,
+}
+
+pub async fn status(mongo: &Mongo, config: &Config) -> Result<Vec<Status>, WorkError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let state = ControlState::read(&control).await?;
+    let (deleted, leases) = (control.deleted_totals().await?, control.leases().await?);
+    let mut rows = Vec::new();
+    for namespace in discover(mongo, config).await?.namespaces {
+        let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
+        for policy in assign(config, &namespace).policies.iter().filter(|policy| policy.has_work()) {
+            let mut row = Status {
+                namespace: namespace.clone(),
+                policy: policy.name.clone(),
+                expiry: policy.expiry,
+                exported_through: None,
+                oldest_due: None,
+                deleted: deleted.get(&(namespace.to_string(), policy.name.clone())).copied().unwrap_or(0),
+                margin_seconds: None,
+                holds: Vec::new(),
+                lease_holder: None,
+                last_turn_at: lease.and_then(|lease| lease.last_turn_at).map(Moment::from),
+                last_error: lease.and_then(|lease| lease.last_error.clone()),
+                blocked_by: Vec::new(),
+            };
+            if let Err(error) = fill(&mut row, mongo, config, &state, policy, lease).await {
+                row.blocked_by.push(error.to_string());
+            }
+            row.blocked_by.extend(row.last_error.clone().filter(|error| !row.blocked_by.contains(error)));
+            rows.push(row);
+        }
+    }
+    Ok(rows)
+}
+
+async fn fill(
+    row: &mut Status,
+    mongo: &Mongo,
+    config: &Config,
+    state: &ControlState,
+    policy: &Policy,
+    lease: Option<&LeaseState>,
+) -> Result<(), WorkError> {
+    let (namespace, control) = (&row.namespace, mongo.control(&config.daemon.control_database));
+    let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok(()) };
+    let now = subject.server.now;
+    row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
+    row.holds = state
+        .holds
+        .iter()
+        .filter(|hold| hold.applies_to(namespace, Some(subject.uuid)))
+        .map(|hold| hold.name.clone())
+        .collect();
+    row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
+    let changes = unapproved(config, policy, namespace, &state.grants);
+    let is_closed = policy.load.windows.as_ref().is_some_and(|windows| !windows.is_open(now));
+    let pauses = state.pauses.iter().filter(|pause| pause.applies_to(namespace)).cloned().map(Wait::Paused);
+    let waits =
+        pauses.chain((!changes.is_empty()).then_some(Wait::Approval(changes))).chain(is_closed.then_some(Wait::Window));
+    row.blocked_by.extend(waits.map(|wait| wait.to_string()));
+    let brake = state.brake(namespace);
+    row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));
+    row.exported_through = subject.progress(&control, policy).await?.exported_through;
+    let access = subject.access(&subject.scheme(policy)?.time_field, &policy.query())?;
+    let cutoff = now - policy.retain.unwrap_or_default();
+    row.oldest_due =
+        mongo.nth_time(&access, TimeRange::before(cutoff), &policy.query(), 0).await?.filter(|oldest| *oldest < cutoff);
+    let margins = margins(mongo, &control, &subject, &assign(config, namespace), brake).await?;
+    row.margin_seconds = margins
+        .iter()
+        .filter(|margin| margin.policy.name == policy.name)
+        .map(|margin| margin.seconds())
+        .reduce(f64::min);
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! The brake: parks a collection's TTLs, and gives them back in steps. Each value is recorded before it is changed.
+
+use std::time::{Duration, Instant};
+
+use bson::Uuid;
+
+use crate::{
+    mongo::{
+        Mongo,
+        catalog::{PARKED_TTL, Ttl},
+        control::{Brake, BrakedTtl, Control},
+    },
+    policy::{Config, Moment, Namespace, format_duration},
+    retention::{WorkError, subject::Subject, tenure::holder_name},
+};
+
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
+pub(super) fn whole_seconds(duration: Duration) -> u32 {
+    u32::try_from(duration.min(PARKED_TTL).as_millis().div_ceil(1000)).unwrap_or(u32::MAX)
+}
+
+/// Each TTL with the value that it would have without our brake. A value that someone else has set since is theirs,
+/// and becomes the original. A TTL that someone else parked is left out.
+pub fn originals(brake: Option<&Brake>, uuid: Uuid, live: Vec<Ttl>) -> Vec<(Ttl, Duration)> {
+    let recorded = brake.filter(|brake| brake.collection_uuid == uuid.to_string()).map_or(&[][..], |brake| &brake.ttls);
+    let with_original = |ttl: Ttl| {
+        let is_ours = |braked: &&BrakedTtl| {
+            braked.index == ttl.index
+                && braked.field == ttl.field
+                && braked.our_seconds.contains(&whole_seconds(ttl.after))
+        };
+        let original = recorded
+            .iter()
+            .find(is_ours)
+            .map_or(ttl.after, |braked| Duration::from_secs(braked.original_seconds.into()));
+        (original < PARKED_TTL).then_some((ttl, original))
+    };
+    live.into_iter().filter_map(with_original).collect()
+}
+
+struct Change {
+    ttl: Ttl,
+    original: Duration,
+    next: Duration,
+}
+
+pub struct Braking<'a> {
+    mongo: &'a Mongo,
+    control: Control,
+    namespace: &'a Namespace,
+    term: Duration,
+}
+
+impl<'a> Braking<'a> {
+    pub fn new(mongo: &'a Mongo, config: &Config, namespace: &'a Namespace) -> Self {
+        Self { mongo, control: mongo.control(&config.daemon.control_database), namespace, term: config.daemon.lease }
+    }
+
+    pub async fn engage(&self, reason: &str) -> Result<(), WorkError> {
+        self.locked(async { self.change(reason, |_, _, _| PARKED_TTL).await }).await
+    }
+
+    /// Shortens each TTL so that it reaches up to `limit`, but never below its original value. With no limit it
+    /// stays. Holds are read under the lock that `hold add` takes to park, so one of the two sees the other.
+    pub async fn ease(&self, limit: impl Fn(&Ttl) -> Option<Moment>) -> Result<(), WorkError> {
+        self.locked(async {
+            let uuid = self.mongo.describe(self.namespace).await?.and_then(|collection| collection.uuid);
+            let is_paused = self.control.pauses().await?.iter().any(|pause| pause.applies_to(self.namespace));
+            if is_paused || !self.control.holds_on(self.namespace, uuid).await?.is_empty() {
+                return Ok(());
+            }
+            let next = |ttl: &Ttl, original: Duration, now: Moment| {
+                limit(ttl).map_or(ttl.after, |limit| now.since(limit).max(original).min(ttl.after))
+            };
+            self.change("the export has caught up", next).await
+        })
+        .await
+    }
+
+    /// After a hand-over to another kind of expiry, the TTLs stay as they are and stop being ours to restore.
+    pub async fn forget(&self, brake: Brake) -> Result<(), WorkError> {
+        let signature = self.control.sign(&holder_name(), "the policy no longer leaves expiry to TTL").await?;
+        let originals =
+            brake.ttls.iter().map(|ttl| format!("`{}` stays parked; it was {}s", ttl.field, ttl.original_seconds));
+        self.control
+            .record("brake-release", Some(self.namespace), originals.collect::<Vec<_>>().join("; "), &signature)
+            .await?;
+        Ok(self.control.save_brake(&Brake { ttls: Vec::new(), ..brake }).await?)
+    }
+
+    /// A lease of its own, under a name that no collection can have.
+    async fn locked(&self, work: impl Future<Output = Result<(), WorkError>>) -> Result<(), WorkError> {
+        let name = Namespace::new(&self.namespace.database, &format!("{}$brake", self.namespace.collection));
+        let started = Instant::now();
+        let lock = loop {
+            match self.control.acquire(&name, &holder_name(), self.term).await? {
+                Some(lock) => break lock,
+                None if started.elapsed() > self.term * 2 => return Err(WorkError::LeaseHeld),
+                None => tokio::time::sleep(LOCK_POLL).await,
+            }
+        };
+        let outcome = work.await;
+        outcome.and(self.control.release(&lock, None).await.map_err(WorkError::from))
+    }
+
+    async fn change(&self, reason: &str, next: impl Fn(&Ttl, Duration, Moment) -> Duration) -> Result<(), WorkError> {
+        let stored = self.control.brake(self.namespace).await?;
+        let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(()) };
+        let now = subject.server.now;
+        let change = |(ttl, original): (Ttl, Duration)| Change {
+            next: Duration::from_secs(whole_seconds(next(&ttl, original, now)).into()),
+            ttl,
+            original,
+        };
+        let changes: Vec<Change> =
+            originals(stored.as_ref(), subject.uuid, subject.ttls()).into_iter().map(change).collect();
+        let record = |is_done: bool| {
+            let entry = |change: &Change| BrakedTtl {
+                index: change.ttl.index.clone(),
+                field: change.ttl.field.clone(),
+                original_seconds: whole_seconds(change.original),
+                our_seconds: [change.next]
+                    .into_iter()
+                    .chain((!is_done).then_some(change.ttl.after))
+                    .map(whole_seconds)
+                    .collect(),
+            };
+            let ttls = changes.iter().filter(|change| !is_done || change.next != change.original).map(entry).collect();
+            Brake {
+                namespace: self.namespace.clone(),
+                collection_uuid: subject.uuid.to_string(),
+                since: stored.as_ref().map_or(now, |stored| stored.since),
+                ttls,
+            }
+        };
+        let moving: Vec<&Change> = changes.iter().filter(|change| change.next != change.ttl.after).collect();
+        if !moving.is_empty() {
+            self.announce(reason, &moving).await?;
+            self.control.save_brake(&record(false)).await?;
+            for change in moving {
+                self.mongo.set_ttl(self.namespace, change.ttl.index.as_deref(), change.next).await?;
+            }
+        }
+        Ok(self.control.save_brake(&record(true)).await?)
+    }
+
+    async fn announce(&self, reason: &str, moving: &[&Change]) -> Result<(), WorkError> {
+        let action =
+            if moving.iter().any(|change| change.next > change.ttl.after) { "brake-engage" } else { "brake-release" };
+        let value = |after: Duration| if after >= PARKED_TTL { "parked".to_owned() } else { format_duration(after) };
+        let describe = |change: &&Change| {
+            format!(
+                "TTL on {:?}: {} to {} (originally {})",
+                change.ttl.field,
+                value(change.ttl.after),
+                value(change.next),
+                value(change.original)
+            )
+        };
+        let detail = moving.iter().map(describe).collect::<Vec<_>>().join("; ");
+        tracing::warn!(namespace = %self.namespace.escaped(), action, reason, detail, "the brake changes TTL");
+        let signature = self.control.sign(&holder_name(), reason).await?;
+        Ok(self.control.record(action, Some(self.namespace), detail, &signature).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_values_stand_for_the_original() {
+        let uuid = Uuid::new();
+        let braked = BrakedTtl {
+            index: Some("t_1".into()),
+            field: "t".into(),
+            original_seconds: 60,
+            our_seconds: vec![whole_seconds(PARKED_TTL)],
+        };
+        let brake = Brake {
+            namespace: Namespace::new("a", "b"),
+            collection_uuid: uuid.to_string(),
+            since: Moment::MIN,
+            ttls: vec![braked],
+        };
+        let original = |brake, uuid, after| {
+            let ttl = Ttl { index: Some("t_1".into()), field: "t".into(), after, filter: bson::Document::new() };
+            originals(brake, uuid, vec![ttl]).pop().map(|(_, original)| original.as_secs())
+        };
+        assert_eq!(original(Some(&brake), uuid, PARKED_TTL), Some(60));
+        assert_eq!(original(Some(&brake), uuid, Duration::from_secs(90)), Some(90));
+        assert_eq!(original(Some(&brake), Uuid::new(), PARKED_TTL), None);
+        assert_eq!(original(None, uuid, PARKED_TTL), None);
+    }
+}

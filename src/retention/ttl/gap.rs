@@ -1,0 +1,95 @@
+//! Whether TTL got to documents before the export did, judged from two looks at the collection.
+
+use std::time::Duration;
+
+use super::Margin;
+use crate::{
+    mongo::control::Watch,
+    policy::{Moment, TimeRange},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub range: TimeRange,
+    pub is_certain: bool,
+}
+
+/// What the verdict needs from the second look.
+#[derive(Clone, Copy)]
+pub struct Look {
+    now: Moment,
+    ttl: Duration,
+    exported_through: Moment,
+    oldest: Option<Moment>,
+    slack: Duration,
+}
+
+impl From<&Margin> for Look {
+    fn from(margin: &Margin) -> Self {
+        let Margin { now, exported_through, oldest, .. } = *margin;
+        Self { now, ttl: margin.track.ttl.after, exported_through, oldest, slack: margin.track.leads.reconcile }
+    }
+}
+
+/// The monitor removes documents in time order, so it has not been past the oldest one that is left.
+pub fn between(before: &Watch, look: Look) -> Option<Loss> {
+    // The TTL may have been either value in the meantime.
+    let horizon = look.now - look.ttl.min(Duration::from_secs(before.ttl_seconds.into()));
+    let has_moved_on = look.exported_through > before.unexported_from;
+    let range = TimeRange {
+        from: before.unexported_from.max(look.exported_through),
+        to: horizon.min(look.oldest.unwrap_or(Moment::MAX)),
+    };
+    // With nothing waiting at the first look, only a real absence leaves room for a document to come and go.
+    let is_possible = before.was_seen || has_moved_on || horizon.since(range.from) > look.slack;
+    (is_possible && !range.is_empty()).then_some(Loss { range, is_certain: before.was_seen && !has_moved_on })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Namespace;
+
+    fn at(seconds: i64) -> Moment {
+        Moment::from_millis(seconds * 1000)
+    }
+
+    /// The first look found nothing unexported before 100, under a TTL of 30 seconds.
+    fn loss(was_seen: bool, now: i64, exported_through: i64, oldest: Option<i64>) -> Option<(i64, i64, bool)> {
+        let before = Watch {
+            namespace: Namespace::new("a", "b"),
+            collection_uuid: String::new(),
+            unexported_from: at(100),
+            was_seen,
+            ttl_seconds: 30,
+        };
+        let look = Look {
+            now: at(now),
+            ttl: Duration::from_secs(30),
+            exported_through: at(exported_through),
+            oldest: oldest.map(at),
+            slack: Duration::from_secs(15),
+        };
+        between(&before, look)
+            .map(|loss| (loss.range.from.millis() / 1000, loss.range.to.millis() / 1000, loss.is_certain))
+    }
+
+    #[test]
+    fn a_waiting_document_that_expired_and_went_is_a_gap() {
+        assert_eq!(loss(true, 150, 90, Some(110)), Some((100, 110, true)));
+        assert_eq!(loss(true, 150, 90, None), Some((100, 120, true)));
+    }
+
+    #[test]
+    fn nothing_is_lost_while_the_monitor_or_the_horizon_is_short_of_it() {
+        assert_eq!(loss(true, 150, 90, Some(100)), None);
+        assert_eq!(loss(true, 129, 90, None), None);
+        assert_eq!(loss(true, 150, 135, Some(121)), None);
+    }
+
+    #[test]
+    fn an_absence_longer_than_the_ttl_is_a_possible_gap() {
+        assert_eq!(loss(false, 135, 90, None), None);
+        assert_eq!(loss(false, 200, 90, None), Some((100, 170, false)));
+    }
+}

@@ -1,0 +1,102 @@
+//! The watch on native TTL. It needs neither the store nor the collection's lease, so that a stuck export cannot
+//! keep it from recording a gap or engaging the brake.
+
+use std::time::Duration;
+
+use super::{
+    Braking, Margin, Track,
+    brake::whole_seconds,
+    gap::{self, Loss},
+    margins,
+};
+use crate::{
+    mongo::control::{Control, Gap, Watch},
+    policy::{Moment, Namespace, assign},
+    retention::{Job, WorkError, subject::Subject},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outlook {
+    /// The smallest of the collection's margins. `None` if no TTL is at work.
+    pub margin_seconds: Option<f64>,
+    pub is_braked: bool,
+    /// How often the collection needs a look and a turn.
+    pub period: Duration,
+}
+
+impl Job {
+    pub async fn guard(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
+        let mut outlook = Outlook { margin_seconds: None, is_braked: false, period: self.config.daemon.interval };
+        let control = self.control();
+        control.establish().await?;
+        let brake = control.brake(namespace).await?;
+        let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
+        let assignment = assign(&self.config, namespace);
+        let measured = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
+        let may_brake = assignment.policies.iter().any(|policy| policy.brake);
+        let is_unparked = subject.ttls().iter().any(|ttl| !ttl.is_parked());
+        let reason = match &measured {
+            _ if !may_brake || !is_unparked => None,
+            _ if !control.holds_on(namespace, Some(subject.uuid)).await?.is_empty() => Some("a hold is in force"),
+            Ok(margins) => margins
+                .iter()
+                .any(|margin| margin.policy.brake && margin.needs_brake())
+                .then_some("the export's margin ran short"),
+            Err(error) => matches!(error, WorkError::Refused(_)).then_some("the collection cannot be exported"),
+        };
+        let engaged = match reason {
+            Some(reason) => Braking::new(&self.mongo, &self.config, namespace).engage(reason).await,
+            None => Ok(()),
+        };
+        for margin in &measured? {
+            note(&control, &subject, margin).await?;
+            outlook.margin_seconds = Some(margin.seconds().min(outlook.margin_seconds.unwrap_or(f64::MAX)));
+            outlook.period = outlook.period.min(margin.track.leads.period);
+            outlook.is_braked |= margin.track.is_braked() || reason.is_some();
+        }
+        engaged.map(|()| outlook)
+    }
+}
+
+/// Compares this look with the last, and stores it in its place.
+async fn note(control: &Control, subject: &Subject, margin: &Margin) -> Result<(), WorkError> {
+    let (namespace, key) = (subject.namespace(), margin.track.key());
+    let watch = Watch {
+        namespace: namespace.clone(),
+        collection_uuid: subject.uuid.to_string(),
+        unexported_from: margin.unexported_from(),
+        was_seen: margin.oldest_unexported == Some(margin.unexported_from()),
+        ttl_seconds: whole_seconds(margin.track.ttl.after),
+    };
+    let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
+    if let Some(loss) = before.as_ref().and_then(|before| gap::between(before, margin.into())) {
+        record_gap(control, subject, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
+    }
+    if before.as_ref() != Some(&watch) {
+        control.save_watch(&key, &watch).await?;
+    }
+    Ok(())
+}
+
+/// Losses join into one gap for as long as the export stands at the same place.
+pub(super) async fn record_gap(
+    control: &Control,
+    subject: &Subject,
+    policy: &str,
+    track: &Track,
+    exported_through: Moment,
+    loss: Loss,
+) -> Result<(), WorkError> {
+    let (namespace, Loss { range, is_certain }) = (subject.namespace().clone(), loss);
+    tracing::error!(namespace = %namespace.escaped(), from = %range.from, to = %range.to, "TTL may have removed documents before they were exported");
+    let gap = Gap {
+        namespace,
+        policy: policy.to_owned(),
+        field: track.ttl.field.clone(),
+        range,
+        is_certain,
+        noticed_at: subject.server.now,
+        is_acknowledged: false,
+    };
+    Ok(control.add_gap(&format!("{} {} {exported_through}", subject.uuid, track.key()), gap).await?)
+}

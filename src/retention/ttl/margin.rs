@@ -1,0 +1,121 @@
+//! How far the export is ahead of one TTL. It only reads MongoDB, so it works while the store is down.
+
+use std::{sync::Arc, time::Duration};
+
+use bson::doc;
+
+use super::Track;
+use crate::{
+    audit::Severity,
+    mongo::{
+        Mongo,
+        control::{Brake, Control, Progress},
+    },
+    policy::{Assignment, Moment, Policy, TimeRange, all_of},
+    retention::{WorkError, subject::Subject},
+};
+
+#[derive(Clone, Debug)]
+pub struct Margin {
+    pub policy: Arc<Policy>,
+    pub track: Track,
+    pub now: Moment,
+    pub exported_through: Moment,
+    pub reconciled_through: Moment,
+    /// The times of the oldest live document and of the oldest unexported one, among those before `looked_until`.
+    pub oldest: Option<Moment>,
+    pub oldest_unexported: Option<Moment>,
+    pub looked_until: Moment,
+}
+
+/// One for each TTL and each policy that exports ahead of it.
+pub async fn margins(
+    mongo: &Mongo,
+    control: &Control,
+    subject: &Subject,
+    assignment: &Assignment,
+    brake: Option<&Brake>,
+) -> Result<Vec<Margin>, WorkError> {
+    let mut margins = Vec::new();
+    for policy in assignment.policies.iter().filter(|policy| policy.exports_ahead_of_ttl()) {
+        let progress = subject.progress(control, policy).await?;
+        for track in Track::all(subject, policy, brake) {
+            margins.push(Margin::measure(mongo, subject, policy, track, &progress).await?);
+        }
+    }
+    Ok(margins)
+}
+
+impl Margin {
+    pub(super) async fn measure(
+        mongo: &Mongo,
+        subject: &Subject,
+        policy: &Arc<Policy>,
+        track: Track,
+        progress: &Progress,
+    ) -> Result<Self, WorkError> {
+        let now = subject.server.now;
+        let access = subject.access(&track.field(), &track.query)?;
+        let exported_through = track.exported_through(progress);
+        // A filter that matches nothing would have every young document read.
+        let looked_until = if track.query.is_empty() {
+            Moment::MAX
+        } else {
+            (now - track.original + track.leads.export).max(exported_through)
+        };
+        let oldest = mongo.nth_time(&access, TimeRange::before(looked_until), &track.query, 0).await?;
+        let oldest_unexported = match oldest {
+            Some(oldest) if oldest < exported_through => {
+                let has_no_earlier_date = doc! { &track.ttl.field: { "$not": { "$lt": exported_through } } };
+                let ahead = TimeRange { from: exported_through, to: looked_until };
+                mongo.nth_time(&access, ahead, &all_of([track.query.clone(), has_no_earlier_date]), 0).await?
+            }
+            oldest => oldest,
+        };
+        let reconciled_through = track.reconciled_through(progress);
+        Ok(Self {
+            policy: policy.clone(),
+            track,
+            now,
+            exported_through,
+            reconciled_through,
+            oldest,
+            oldest_unexported,
+            looked_until,
+        })
+    }
+
+    /// No unexported document has an earlier time, and none that is stamped from now on will.
+    pub fn unexported_from(&self) -> Moment {
+        self.oldest_unexported.unwrap_or(self.looked_until).min(self.now.max(self.exported_through))
+    }
+
+    /// The time until TTL reaches unexported data. Negative once it has.
+    pub fn seconds(&self) -> f64 {
+        (self.unexported_from() + self.track.ttl.after).millis().saturating_sub(self.now.millis()) as f64 / 1000.0
+    }
+
+    fn expires_within(&self, time: Option<Moment>, after: Duration, limit: Duration) -> bool {
+        time.is_some_and(|time| time + after < self.now + limit)
+    }
+
+    pub fn is_unexported_at_risk(&self) -> bool {
+        self.expires_within(self.oldest_unexported, self.track.ttl.after, self.track.leads.danger())
+    }
+
+    /// TTL is about to pass the reconciled point, and there are documents for it to remove.
+    pub fn needs_brake(&self) -> bool {
+        let is_near = |time| self.expires_within(time, self.track.ttl.after, self.track.leads.danger());
+        is_near(Some(self.reconciled_through)) && is_near(self.oldest)
+    }
+
+    /// `None` while more than half of the planned lead is left.
+    pub fn lateness(&self) -> Option<Severity> {
+        match self.expires_within(self.oldest_unexported, self.track.original, self.track.leads.export / 2) {
+            false => None,
+            true if self.is_unexported_at_risk() => Some(Severity::Critical),
+            true if self.track.is_braked() => Some(Severity::Warning),
+            true => Some(Severity::Error),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! One TTL on the server, as one policy has to keep ahead of it.
+
+use std::time::Duration;
+
+use bson::Document;
+
+use super::originals;
+use crate::{
+    mongo::{
+        catalog::Ttl,
+        control::{Brake, Progress},
+    },
+    policy::{Filter, Leads, Moment, Policy, TimeField, all_of},
+    retention::subject::Subject,
+};
+
+#[derive(Clone, Debug)]
+pub struct Track {
+    /// As it is now, which is longer than `original` under the brake.
+    pub ttl: Ttl,
+    pub original: Duration,
+    /// The documents that both the policy and this TTL cover.
+    pub query: Document,
+    pub leads: Leads,
+    /// Whether it is on the policy's own time field, so that the ordinary export runs ahead of it.
+    pub is_own: bool,
+}
+
+impl Track {
+    /// The TTLs that can remove the policy's documents, or could but for the brake.
+    pub fn all(subject: &Subject, policy: &Policy, brake: Option<&Brake>) -> Vec<Self> {
+        let own_field = policy.time(subject.collection.own_time_field()).map(|field| field.path);
+        let ttls = originals(brake, subject.uuid, subject.ttls());
+        let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::queries_exclude(&ttl.filter, &policy.query()));
+        let track = |(ttl, original): (Ttl, Duration)| {
+            let is_own = own_field.as_ref() == Some(&ttl.field);
+            let leads = policy.timing.leads(original);
+            let leads = if is_own { leads } else { Leads { export: leads.reconcile, ..leads } };
+            let query = if Filter::implies(&policy.query(), &ttl.filter) {
+                policy.query()
+            } else {
+                all_of([policy.query(), ttl.filter.clone()])
+            };
+            Self { ttl, original, query, leads, is_own }
+        };
+        reaching.map(track).collect()
+    }
+
+    pub fn field(&self) -> TimeField {
+        TimeField::date(&self.ttl.field)
+    }
+
+    /// Names what this track covers, whatever the policy is called.
+    pub fn key(&self) -> String {
+        serde_json::json!([self.ttl.index, self.ttl.field, self.query.to_string()]).to_string()
+    }
+
+    pub fn is_braked(&self) -> bool {
+        self.ttl.after != self.original
+    }
+
+    pub fn reconciled_through(&self, progress: &Progress) -> Moment {
+        let key = self.key();
+        progress.reconciled.iter().find(|(track, _)| *track == key).map_or(Moment::MIN, |(_, through)| *through)
+    }
+
+    pub fn set_reconciled_through(&self, progress: &mut Progress, through: Moment) {
+        let key = self.key();
+        progress.reconciled.retain(|(track, _)| *track != key);
+        progress.reconciled.push((key, through));
+    }
+
+    /// Every document before this time has been exported at least once.
+    pub fn exported_through(&self, progress: &Progress) -> Moment {
+        self.reconciled_through(progress).max(progress.exported_through.filter(|_| self.is_own).unwrap_or(Moment::MIN))
+    }
+}
