@@ -41,6 +41,8 @@ pub struct Case<'a> {
     pub document: &'a RawDocument,
     /// Those of [`questions`] that it matches.
     pub matched: &'a [Document],
+    /// By a collection in its policy's `keep_if_referenced`.
+    pub is_referenced: bool,
     pub monitor: Option<Monitor>,
 }
 
@@ -104,6 +106,8 @@ impl Case<'_> {
         };
         [
             self.is_held().then(|| hold.into()),
+            (remover == Some(Remover::Daemon))
+                .then(|| "`retentiond status` says whether anything holds the daemon up.".into()),
             monitor
                 .filter(|monitor| !monitor.is_enabled)
                 .map(|_| "The TTL monitor is disabled, and removes nothing until it is enabled.".into()),
@@ -192,6 +196,7 @@ impl Case<'_> {
         [
             (!policy.delete, "the policy does not set delete = true"),
             (self.is_held(), "a legal hold keeps it"),
+            (self.is_referenced, "a collection in keep_if_referenced still points to it"),
             (assignment.clash.is_some() || claims > 1, "two policies overlap here"),
             (collection.is_gridfs, "it is part of GridFS"),
             (!has_index, "there is no index on the time field; see `retentiond plan`"),

@@ -10,7 +10,7 @@ use super::{Exit, Failure, audit::SourceOption, options, output::printable};
 use crate::{
     audit::draft::{self, quoted},
     policy::Config,
-    retention::inspect,
+    retention::{inspect, known},
 };
 
 const ELSEWHERE: &str = "\
@@ -34,7 +34,7 @@ pub struct Args {
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = Config { policies: Vec::new(), ..args.source.load()? };
     let mongo = options::connect(&config).await?;
-    let observation = inspect::observe(&mongo, &config, &<_>::default()).await?;
+    let observation = inspect::observe(&mongo, &config, &known::load(&mongo, &config).await).await?;
     let uri = config.uri.read()?;
     let mongodb = connection(uri.expose());
     let text = draft::policy_file(&mongodb, &observation);

@@ -1,6 +1,7 @@
 //! The command line: a file for each command, arguments in and a report out.
 
 mod acknowledge;
+mod apply;
 mod approve;
 mod archive;
 mod audit;
@@ -14,6 +15,7 @@ mod logging;
 mod options;
 mod output;
 mod pause;
+mod plan;
 mod roles;
 mod run;
 mod status;
@@ -47,6 +49,10 @@ enum Command {
     Explain(explain::Args),
     /// Print the least-privilege role for the policy file, offline
     Roles(roles::Args),
+    /// Show what `apply` would change, and what would expire at once; changes nothing
+    Plan(plan::Args),
+    /// Make TTLs and time indexes match the policy file
+    Apply(apply::Args),
     /// Show how far each collection is, and what blocks it
     Status(status::Args),
     /// Accept a policy that deletes more than the one before it
@@ -90,6 +96,8 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Init(args) => init::run(&args).await,
         Command::Explain(args) => explain::run(&args).await,
         Command::Roles(args) => roles::run(&args),
+        Command::Plan(args) => plan::run(&args).await,
+        Command::Apply(args) => apply::run(&args).await,
         Command::Run(args) => run::run(&args).await,
         Command::Status(args) => status::run(&args).await,
         Command::Approve(args) => approve::run(&args).await,

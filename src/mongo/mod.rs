@@ -5,6 +5,7 @@ mod client;
 pub mod control;
 pub mod delete;
 mod error;
+mod indexing;
 pub mod insert;
 mod lag;
 mod lookup;

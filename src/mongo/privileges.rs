@@ -49,6 +49,10 @@ impl Privileges {
         let is_daemon = matches!(purpose, Use::Daemon);
         // The state of the TTL monitor, and `fsyncLock`.
         role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "serverStatus"].into());
+        if is_daemon && config.policies.iter().any(|policy| policy.delete) {
+            // Replication lag.
+            role.actions.entry(Resource::Cluster).or_default().insert("replSetGetStatus");
+        }
         // Shard keys.
         role.grant("config", "collections", &["find"]);
         let control = &config.daemon.control_database;
@@ -61,13 +65,16 @@ impl Privileges {
             let actions = [
                 ("find", true),
                 ("remove", is_daemon && policy.delete),
-                ("collMod", is_apply),
+                ("collMod", is_apply || is_daemon && policy.brake),
                 ("createIndex", is_apply && policy.expiry != Expiry::Never),
             ];
             let actions: Vec<_> =
                 actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
             for pattern in &policy.collections {
                 role.grant_matches(pattern, &actions);
+            }
+            for Namespace { database, collection } in policy.references.iter().map(|reference| &reference.collection) {
+                role.grant(database, collection, &["find"]);
             }
         }
         role

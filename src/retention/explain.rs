@@ -3,13 +3,14 @@
 use bson::{Bson, Document};
 use serde::Serialize;
 
+use super::{known, mend};
 use crate::{
     audit::{
-        Subject,
+        Code,
         fate::{self, Case, Fate},
     },
     mongo::{Mongo, MongoError, catalog::Kind},
-    policy::{Config, Namespace, assign},
+    policy::{Config, Namespace},
 };
 
 #[derive(Debug, Serialize)]
@@ -42,7 +43,8 @@ pub async fn explain(
     namespace: &Namespace,
     ids: &[Bson],
 ) -> Result<Explanation, ExplainError> {
-    let subject = subject(mongo, config, namespace).await?;
+    let known = known::load(mongo, config).await;
+    let subject = mend::subject(mongo, config, &known, namespace).await?;
     let subject = subject.ok_or_else(|| ExplainError::NoCollection(namespace.clone()))?;
     if subject.collection.kind == Kind::View {
         return Err(ExplainError::View(namespace.clone()));
@@ -60,23 +62,19 @@ pub async fn explain(
                 matched.push(query);
             }
         }
+        let mut is_referenced = false;
+        for policy in subject.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
+            is_referenced |= mongo.referenced(&policy.references, &[&document]).await?.contains(&true);
+        }
         let monitor = mongo.monitor(limit).await.ok();
-        let fate = Case { subject: &subject, document: &document, matched: &matched, monitor }.fate();
+        let mut fate =
+            Case { subject: &subject, document: &document, matched: &matched, is_referenced, monitor }.fate();
+        let doubts = known.findings.into_iter().filter(|finding| {
+            matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable)
+                && finding.namespace.as_ref().is_none_or(|place| place == namespace)
+        });
+        fate.reasons.extend(doubts.map(|finding| finding.message));
         return Ok(Explanation { namespace: namespace.clone(), id: shown(id), fate });
     }
     Err(ExplainError::NoDocument(ids.iter().map(|id| shown(id).to_string()).collect::<Vec<_>>().join(" or ")))
-}
-
-/// One collection as it is now. `None` if there is no such collection.
-async fn subject(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<Option<Subject>, MongoError> {
-    let server = mongo.server().await?;
-    let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
-    let is_view = collection.kind == Kind::View;
-    Ok(Some(Subject {
-        server,
-        collection,
-        indexes: if is_view { Vec::new() } else { mongo.indexes(namespace).await? },
-        assignment: assign(config, namespace),
-        known: <_>::default(),
-    }))
 }

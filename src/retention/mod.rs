@@ -10,6 +10,7 @@ mod gate;
 pub mod inspect;
 mod job;
 pub mod known;
+pub mod mend;
 mod pace;
 mod pass;
 mod restore;

@@ -81,6 +81,20 @@ fn under_a_policy_it_says_who_deletes_or_what_is_in_the_way() {
 }
 
 #[test]
+fn holds_and_references_keep_a_document() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..3, 40));
+    scenario.insert("claims", [doc! { "event": 1 }]);
+    scenario.manage("events", &format!("delete = true\n{}", kept_by_claims(&scenario)));
+    scenario.hold("case", "events", "{\"_id\": 0}").expect_success();
+    expect_never(&explain(&scenario, "events", "0"), "legal hold");
+    expect_never(&explain(&scenario, "events", "1"), "keep_if_referenced");
+    assert_eq!(explain(&scenario, "events", "2")["removed_by"], "daemon");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 2);
+}
+
+#[test]
 fn an_id_can_be_written_in_any_usual_way() {
     let scenario = Scenario::new();
     let (object, uuid) = (ObjectId::new(), Uuid::new());

@@ -1,0 +1,140 @@
+//! `apply`: makes TTLs and time indexes match the policy file, once someone has agreed to the plan.
+
+use std::{
+    fs,
+    io::{self, IsTerminal, Write},
+};
+
+use serde::Serialize;
+
+use super::{
+    Exit, Failure,
+    audit_text::wrap,
+    options::{self, ConfigOption},
+    output::FormatOption,
+    plan::{place, remarks, render, section},
+};
+use crate::{
+    audit::plan::{Agreed, ID_DIGITS, Plan, Remark, Step},
+    retention::mend::{self, Outcome},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigOption,
+    #[command(flatten)]
+    format: FormatOption,
+    /// Go ahead only if this is still the plan: a file from `plan --out`, or the id that `plan` printed
+    #[arg(long, value_name = "FILE|ID")]
+    plan: Option<String>,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    id: &'a str,
+    steps: Vec<Taken<'a>>,
+    obstacles: &'a [Remark],
+    unreadable: &'a [Remark],
+    notes: &'a [Remark],
+}
+
+#[derive(Serialize)]
+struct Taken<'a> {
+    #[serde(flatten)]
+    step: &'a Step,
+    #[serde(flatten)]
+    outcome: Outcome,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.config.load()?;
+    let saved = args.plan.as_deref().map(read_plan).transpose()?;
+    let mongo = options::connect(&config).await?;
+    let mut plan = mend::plan(&mongo, &config).await?;
+    if let Some(saved) = &saved {
+        refuse_if_stale(&plan, saved)?;
+    }
+    if !args.yes && !plan.steps.is_empty() {
+        ask(&plan)?;
+        // The question may have stood open for hours.
+        let agreed = plan.agreed();
+        plan = mend::plan(&mongo, &config).await?;
+        refuse_if_stale(&plan, &agreed)?;
+    }
+    let announce = |step: &Step| tracing::info!(namespace = %step.namespace.escaped(), action = step.kind, "applying");
+    let outcomes = mend::apply(&mongo, &config, &plan, announce).await;
+    let left_undone = outcomes.iter().filter(|outcome| **outcome != Outcome::Done).count()
+        + plan.obstacles.len()
+        + plan.unreadable.len();
+    let report = Report {
+        id: &plan.id,
+        steps: plan.steps.iter().zip(outcomes).map(|(step, outcome)| Taken { step, outcome }).collect(),
+        obstacles: &plan.obstacles,
+        unreadable: &plan.unreadable,
+        notes: &plan.notes,
+    };
+    let printed = args.format.print(&report, |report| as_text(&plan, report));
+    if left_undone > 0 {
+        return Err(Failure::incomplete("the server does not match the policy file yet; the report says what is left"));
+    }
+    printed?;
+    Ok(Exit::Fine)
+}
+
+fn read_plan(given: &str) -> Result<Agreed, Failure> {
+    let id = given.trim().to_lowercase();
+    if id.len() == ID_DIGITS && id.chars().all(|digit| digit.is_ascii_hexdigit()) {
+        return Ok(Agreed { id, steps: Vec::new() });
+    }
+    let mend = "give a file from `retentiond plan --out`, or the id that `plan` printed";
+    let text =
+        fs::read_to_string(given).map_err(|error| Failure::usage(format!("cannot read {given}: {error}; {mend}")))?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| Failure::usage(format!("{given} is not a plan ({error}); {mend}")))
+}
+
+fn refuse_if_stale(plan: &Plan, agreed: &Agreed) -> Result<(), Failure> {
+    plan.departure_from(agreed).map_or(Ok(()), |cause| {
+        Err(Failure::incomplete(format!(
+            "the plan is stale: {cause}. Nothing was changed; run `retentiond plan` again"
+        )))
+    })
+}
+
+fn ask(plan: &Plan) -> Result<(), Failure> {
+    let unasked = |error: io::Error| Failure::incomplete(format!("cannot ask: {error}; pass --yes"));
+    let mut prompt = io::stderr();
+    writeln!(prompt, "{}", render(plan)).map_err(unasked)?;
+    if !io::stdin().is_terminal() {
+        return Err(Failure::usage("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead"));
+    }
+    write!(prompt, "Apply this plan? What TTL removes does not come back. [y/N] ").map_err(unasked)?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).map_err(unasked)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::incomplete("cancelled; nothing was changed")),
+    }
+}
+
+fn as_text(plan: &Plan, report: &Report<'_>) -> String {
+    if report.steps.is_empty() {
+        return render(plan);
+    }
+    let steps = report.steps.iter().map(|Taken { step, outcome }| {
+        let (label, reason) = match outcome {
+            Outcome::Done => return section("DONE", &place(step), &step.description),
+            Outcome::Refused(reason) => ("REFUSED", reason),
+            Outcome::Failed(reason) => ("FAILED", reason),
+            Outcome::Skipped(reason) => ("SKIPPED", reason),
+        };
+        section(label, &place(step), &step.action.to_string()) + &wrap(reason, "  Why: ", "       ")
+    });
+    let done = report.steps.iter().filter(|taken| taken.outcome == Outcome::Done).count();
+    let verdict = format!("Plan {}: {done} of {} done.\n", report.id, report.steps.len());
+    steps.chain(remarks(plan)).chain([verdict]).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,113 @@
+//! `plan` and `apply`: gathers what the planner needs, and carries its steps out one at a time.
+
+use serde::Serialize;
+
+use super::{WorkError, inspect, known, safeguard};
+use crate::{
+    audit::{
+        Code, Known, Subject,
+        plan::{self, Plan, Remark, Step},
+        steps::{self, Action},
+    },
+    mongo::{
+        Mongo, MongoError,
+        catalog::{Kind, PARKED_TTL},
+    },
+    policy::{Config, Namespace, assign},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "lowercase")]
+pub enum Outcome {
+    Done,
+    Refused(String),
+    Failed(String),
+    Skipped(String),
+}
+
+/// Only reads.
+pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
+    let known = known::load(mongo, config).await;
+    let mut plan = plan::plan(config, &inspect::observe(mongo, config, &known).await?);
+    let relevant =
+        known.findings.into_iter().filter(|finding| matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable));
+    plan.notes.extend(relevant.map(|finding| Remark { namespace: finding.namespace, message: finding.message }));
+    for step in &mut plan.steps {
+        step.objection = objection(mongo, config, step).await;
+    }
+    Ok(plan)
+}
+
+/// Not being able to tell is an objection too.
+async fn objection(mongo: &Mongo, config: &Config, step: &Step) -> Option<String> {
+    safeguard::objection_to_ttl(mongo, config, &step.namespace, step.action.removes_more()?)
+        .await
+        .unwrap_or_else(|error| Some(format!("cannot tell whether TTL would reach unarchived or held data: {error}")))
+}
+
+/// An outcome for each step, in order. `starting` hears of a step before it is tried.
+pub async fn apply(mongo: &Mongo, config: &Config, plan: &Plan, mut starting: impl FnMut(&Step)) -> Vec<Outcome> {
+    let known = known::load(mongo, config).await;
+    let mut outcomes = Vec::new();
+    // The order of a collection's steps is what makes them safe, so none may follow one that failed.
+    let mut halted: Option<&Namespace> = None;
+    for step in &plan.steps {
+        let outcome = if halted == Some(&step.namespace) {
+            Outcome::Skipped("an earlier step on this collection failed".into())
+        } else {
+            starting(step);
+            take(mongo, config, &known, step).await.unwrap_or_else(|error| Outcome::Failed(error.to_string()))
+        };
+        if matches!(outcome, Outcome::Failed(_)) {
+            halted = Some(&step.namespace);
+        }
+        outcomes.push(outcome);
+    }
+    outcomes
+}
+
+async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Result<Outcome, WorkError> {
+    if !is_still_needed(mongo, config, known, step).await? {
+        return Ok(Outcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
+    }
+    if let Some(reason) = objection(mongo, config, step).await {
+        return Ok(Outcome::Refused(reason));
+    }
+    let namespace = &step.namespace;
+    match &step.action {
+        Action::SwitchOff(ttl) if ttl.index.is_none() => mongo.remove_own_ttl(namespace).await?,
+        Action::SwitchOff(ttl) => mongo.set_ttl(namespace, ttl.index.as_deref(), PARKED_TTL).await?,
+        Action::SetTtl { ttl, .. } => mongo.set_ttl(namespace, ttl.index.as_deref(), ttl.after).await?,
+        Action::CreateTtlIndex { index, .. } | Action::CreateTimeIndex(index) => {
+            mongo.create_index(namespace, index).await?
+        }
+        Action::Unhide(name) => mongo.unhide_index(namespace, name).await?,
+    }
+    Ok(Outcome::Done)
+}
+
+/// An earlier step can be an index build that took hours.
+async fn is_still_needed(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Result<bool, MongoError> {
+    let Some(subject) = subject(mongo, config, known, &step.namespace).await? else { return Ok(false) };
+    Ok(subject.collection.uuid == step.collection_uuid
+        && steps::changes(&subject).needed.iter().any(|change| change.action == step.action))
+}
+
+/// One collection as it is now. `None` if there is no such collection.
+pub(super) async fn subject(
+    mongo: &Mongo,
+    config: &Config,
+    known: &Known,
+    namespace: &Namespace,
+) -> Result<Option<Subject>, MongoError> {
+    let server = mongo.server().await?;
+    let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
+    let is_view = collection.kind == Kind::View;
+    Ok(Some(Subject {
+        server,
+        collection,
+        indexes: if is_view { Vec::new() } else { mongo.indexes(namespace).await? },
+        assignment: assign(config, namespace),
+        known: known.collections.get(namespace).cloned().unwrap_or_default(),
+    }))
+}

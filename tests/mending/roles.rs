@@ -1,0 +1,140 @@
+//! The product under exactly the roles that `roles` prints.
+
+use std::sync::LazyLock;
+
+use super::*;
+
+static SERVER: LazyLock<Server> = LazyLock::new(|| ServerBuilder::replica_set().auth().start());
+
+/// The URI of a new user who has only the printed role, less the `withheld` actions.
+fn user(scenario: &Scenario, arguments: &[&str], withheld: &[&str]) -> String {
+    let name = format!("u{:08x}", rand::random::<u32>());
+    let mut role = scenario.report(&[&["roles", "--name", &name], arguments].concat()).expect_success().json();
+    let privileges = role["privileges"].as_array_mut().unwrap();
+    privileges.retain_mut(|privilege| {
+        let actions = privilege["actions"].as_array_mut().unwrap();
+        actions.retain(|action| !withheld.contains(&action.as_str().unwrap()));
+        !actions.is_empty()
+    });
+    SERVER.admin(bson::serialize_to_document(&role).unwrap());
+    SERVER.admin(doc! { "createUser": &name, "pwd": "password", "roles": [&name] });
+    SERVER.uri_as(&name, "password")
+}
+
+fn log_in(scenario: &mut Scenario, uri: &str, policies: &str) {
+    scenario.mongodb_settings = format!("uri = {uri:?}");
+    scenario.write_policies(policies);
+}
+
+#[track_caller]
+fn unreadable(scenario: &Scenario) -> Vec<Value> {
+    let mut audit = scenario.report(&["audit"]).json();
+    let findings = std::mem::take(audit["findings"].as_array_mut().unwrap());
+    findings.into_iter().filter(|finding| finding["code"] == "unreadable").collect()
+}
+
+#[test]
+fn each_role_is_enough_for_its_use_and_no_more() {
+    let mut scenario = Scenario::on(&*SERVER);
+    for collection in ["clicks", "events", "uncovered"] {
+        scenario.insert(collection, aged_documents(0..300, 40));
+    }
+    scenario.create_index("invoices", doc! { "at": 1 }, ttl(DAY));
+    scenario.execute(doc! { "create": "series", "timeseries": { "timeField": "at" } });
+    let policies = [
+        scenario.policy("clicks", TTL_POLICY),
+        scenario.managed_policy("events", "delete = true"),
+        scenario.policy("invoices", "expiry = 'never'"),
+        scenario.policy("series", TTL_POLICY),
+    ]
+    .concat();
+    scenario.write_policies(&policies);
+    let (events, restored) = (scenario.namespace("events"), scenario.namespace("restored"));
+    let daemon = user(&scenario, &[], &[]);
+    let [auditor, applier] = ["audit", "apply"].map(|purpose| user(&scenario, &["--for", purpose], &[]));
+    let restorer = user(&scenario, &["--for", "restore", "--into", &restored], &[]);
+    let restore = ["archive", "restore", "--collection", &events, "--into", &restored];
+
+    log_in(&mut scenario, &daemon, &policies);
+    let attempt = scenario.report(&["apply", "--yes"]).expect_code(3).json();
+    assert_eq!(column(&attempt, "steps", "outcome"), ["failed"; 4]);
+
+    log_in(&mut scenario, &applier, &policies);
+    assert_eq!(converge(&scenario).len(), 4);
+
+    log_in(&mut scenario, &auditor, &policies);
+    assert_eq!(unreadable(&scenario), [] as [Value; 0]);
+    scenario.run(&["explain", "--collection", &events, "--id", "1"]).expect_success();
+    scenario.run_once().expect_code(3);
+    assert_eq!(scenario.count("events"), 300);
+
+    log_in(&mut scenario, &daemon, &policies);
+    assert_eq!(unreadable(&scenario), [] as [Value; 0]);
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (0, 300));
+    scenario.run(&restore).expect_code(3);
+    let database = mongodb::sync::Client::with_uri_str(&daemon).unwrap().database(scenario.database.name());
+    assert!(database.collection::<Document>("uncovered").find_one(doc! {}).run().is_err());
+    assert!(database.collection::<Document>("clicks").delete_many(doc! {}).run().is_err());
+
+    log_in(&mut scenario, &restorer, &policies);
+    scenario.run(&restore).expect_success();
+    assert_eq!(scenario.count("restored"), 300);
+}
+
+#[test]
+fn the_daemons_role_serves_references_holds_and_the_brake() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.seed("events", aged_documents(0..10, 40));
+    scenario.seed("claims", [doc! { "event": 3 }]);
+    scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));
+    scenario.insert("clicks", aged_documents(0..10, 5));
+    let policies = scenario.managed_policy("events", &format!("delete = true\n{}", kept_by_claims(&scenario)))
+        + &scenario.policy("clicks", &format!("{TTL_POLICY}{EXPORTED}brake = true"));
+    scenario.write_policies(&policies);
+    let daemon = user(&scenario, &[], &[]);
+    log_in(&mut scenario, &daemon, &policies);
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), scenario.archive_of("clicks").documents().len()), (1, 10));
+    scenario.hold("case", "clicks", "{}").expect_success();
+    expect_indexes(&scenario, "clicks", &[("at_1", Some(PARKED))]);
+    assert_eq!(unreadable(&scenario), [] as [Value; 0]);
+}
+
+#[test]
+fn a_pattern_over_databases_is_served() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.seed("tenant_events", aged_documents(0..10, 40));
+    let pattern = format!("{}*.tenant_events", scenario.database.name());
+    let policy = scenario.managed_policy("tenant_events", &format!("delete = true\ncollections = ['{pattern}']"));
+    scenario.write_policies(&policy);
+    scenario.run(&["roles"]).expect_stdout("reaches further").expect_stdout("db.getSiblingDB(\"admin\").createRole({");
+    let daemon = user(&scenario, &[], &[]);
+    log_in(&mut scenario, &daemon, &policy);
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("tenant_events"), 0);
+}
+
+#[test]
+fn with_fewer_privileges_it_says_so_and_carries_on() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.create_index("clicks", doc! { "seen": 1 }, ttl(DAY));
+    scenario.insert("clicks", aged_documents(0..10, 40));
+    let policy = scenario.policy("clicks", TTL_POLICY);
+    scenario.write_policies(&policy);
+    for action in ["find", "listIndexes", "listCollections", "serverStatus"] {
+        let uri = user(&scenario, &["--for", "audit"], &[action]);
+        log_in(&mut scenario, &uri, &policy);
+        assert!(!unreadable(&scenario).is_empty(), "without {action}");
+        if action.starts_with("list") {
+            scenario.run(&["plan"]).expect_code(3).expect_stdout("UNREADABLE").expect_nowhere("Nothing to change");
+        }
+    }
+
+    // The old TTL cannot be stopped, so the new one must not start beside it.
+    let uri = user(&scenario, &["--for", "apply"], &["collMod"]);
+    log_in(&mut scenario, &uri, &policy);
+    let report = scenario.report(&["apply", "--yes"]).expect_code(3).json();
+    assert_eq!(column(&report, "steps", "outcome"), ["failed", "skipped"]);
+    expect_indexes(&scenario, "clicks", &[("seen_1", Some(DAY))]);
+}

@@ -1,0 +1,55 @@
+//! `apply` lets no TTL reach unarchived or held data, and leaves the brake to the daemon.
+
+use super::*;
+
+#[track_caller]
+fn outcomes(scenario: &Scenario) -> Vec<String> {
+    column(&scenario.report(&["apply", "--yes"]).expect_code(3).json(), "steps", "outcome")
+}
+
+#[test]
+fn a_first_ttl_waits_for_the_export() {
+    let scenario = Scenario::on(ttl_replica_set());
+    scenario.insert("clicks", aged_documents(0..20, 40));
+    scenario.insert("other", aged_documents(0..1, 1));
+    let clicks = scenario.policy("clicks", &format!("{TTL_POLICY}{EXPORTED}"));
+    scenario.write_policies(&(clicks + &scenario.policy("other", TTL_POLICY)));
+    let documents = scenario.documents("clicks");
+
+    scenario.run(&["plan"]).expect_success().expect_stdout("REFUSED");
+    assert_eq!(outcomes(&scenario), ["done", "refused", "done"]);
+    expect_indexes(&scenario, "clicks", &[("at_1", None)]);
+
+    scenario.run_once().expect_success();
+    converge(&scenario);
+    wait_until("TTL has removed them", || scenario.count("clicks") == 0);
+    assert_same_documents(&scenario.find_archived("clicks", &[]), &documents);
+}
+
+#[test]
+fn a_hold_placed_after_the_plan_stops_the_step() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..5, 40));
+    scenario.write_policies(&scenario.policy("events", TTL_POLICY));
+    let id = text(&scenario.report(&["plan"]).json()["id"]);
+    scenario.hold("case", "events", "{\"_id\": 1}").expect_success();
+    scenario.run(&["apply", "--yes", "--plan", &id]).expect_code(3).expect_stdout("REFUSED").expect_stdout("case");
+    expect_indexes(&scenario, "events", &[("at_1", None)]);
+    scenario.release_hold("case").expect_success();
+    assert_eq!(converge(&scenario).len(), 1);
+}
+
+#[test]
+fn the_brake_is_neither_drift_nor_undone() {
+    let scenario = Scenario::new();
+    scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));
+    let keys = format!("{TTL_POLICY}{EXPORTED}brake = true");
+    scenario.write_policies(&scenario.policy("clicks", &keys));
+    scenario.hold("case", "clicks", "{}").expect_success();
+    assert_eq!(converge(&scenario), [] as [&str; 0]);
+
+    scenario.release_hold("case").expect_success();
+    scenario.write_policies(&scenario.policy("clicks", &keys.replace("30d", "20d")));
+    assert_eq!(outcomes(&scenario), ["refused"]);
+    expect_indexes(&scenario, "clicks", &[("at_1", Some(PARKED))]);
+}
