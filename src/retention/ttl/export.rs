@@ -39,7 +39,8 @@ impl Task<'_> {
     ) -> Result<(Outcome, Clearance), WorkError> {
         let access = self.subject.access(&track.field(), &track.query)?;
         let lead = track.leads.reconcile;
-        let end = self.horizon_to_prepare(track, &access).await? + lead;
+        let step_end = self.step_end(track, &access).await?;
+        let end = step_end.unwrap_or(self.now - track.original) + lead;
         let margin = Margin::measure(self.mongo, self.subject, &self.policy, track.clone(), progress).await?;
         let last_look_end = self.now - track.ttl.after + track.leads.period * LAST_LOOKS;
         // A TTL is given back only over what was compared in this very turn, and a one-off run has no next turn.
@@ -58,19 +59,19 @@ impl Task<'_> {
         };
         track.set_reconciled_through(progress, passed.through.max(margin.reconciled_through.min(end)));
         // A quarter of the lead is the time that this turn may take.
-        let clearance = Clearance { index: track.ttl.index.clone(), until: passed.through - (lead - lead / 4) };
+        let until = (passed.through - (lead - lead / 4)).min(step_end.unwrap_or(Moment::MAX));
+        let clearance = Clearance { index: track.ttl.index.clone(), until };
         Ok((self.conclude(passed, progress)?, clearance))
     }
 
-    /// Where TTL will stand. Under the brake that is one step further, so that no delete storm follows.
-    async fn horizon_to_prepare(&self, track: &Track, access: &TimeAccess) -> Result<Moment, WorkError> {
-        let unbraked = self.now - track.original;
+    /// How far the brake may let go in this turn with no delete storm. `None` if it need not stop short.
+    async fn step_end(&self, track: &Track, access: &TimeAccess) -> Result<Option<Moment>, WorkError> {
         if !track.is_braked() {
-            return Ok(unbraked);
+            return Ok(None);
         }
-        let step_end =
-            self.mongo.nth_time(access, TimeRange::before(unbraked), &track.query, self.policy.brake_step).await?;
-        Ok(step_end.map_or(unbraked, |end| end.max(self.now - track.ttl.after)))
+        let overdue = TimeRange::before(self.now - track.original);
+        let end = self.mongo.nth_time(access, overdue, &track.query, self.policy.brake_step).await?;
+        Ok(end.map(|end| end.max(self.now - track.ttl.after)))
     }
 
     async fn compare(&self, track: &Track, access: &TimeAccess, range: TimeRange) -> Passed {
