@@ -41,7 +41,7 @@ pub fn between(before: &Watch, look: Look) -> Option<Loss> {
         to: horizon.min(look.oldest.unwrap_or(Moment::MAX)),
     };
     // With nothing waiting at the first look, only a real absence leaves room for a document to come and go.
-    let is_possible = before.was_seen || has_moved_on || horizon.since(range.from) > look.slack;
+    let is_possible = before.was_seen || has_moved_on || look.now.since(range.from) > look.slack;
     (is_possible && !range.is_empty()).then_some(Loss { range, is_certain: before.was_seen && !has_moved_on })
 }
 
@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn an_absence_longer_than_the_ttl_is_a_possible_gap() {
-        assert_eq!(loss(false, 135, 90, None), None);
+        assert_eq!(loss(false, 129, 90, None), None);
+        assert_eq!(loss(false, 135, 90, None), Some((100, 105, false)));
         assert_eq!(loss(false, 200, 90, None), Some((100, 170, false)));
     }
 }
