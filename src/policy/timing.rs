@@ -40,9 +40,10 @@ impl Timing {
         let usual = (self.interval * 10).max(Duration::from_secs(15)).max((after / 100).min(self.interval * 30));
         let usual = if after.is_zero() { usual } else { usual.min(after / 2) };
         let asked = match self.export_at {
-            ExportAt::Age(age) => after.saturating_sub(age),
+            ExportAt::Age(age) if age < after => after - age,
             ExportAt::Lead(lead) => lead,
-            ExportAt::Default => (after / 2).max(usual),
+            // The server may have a TTL that is shorter than the export age.
+            ExportAt::Age(_) | ExportAt::Default => (after / 2).max(usual),
         };
         let default = if asked.is_zero() { usual } else { usual.min(asked) };
         let reconcile = self.reconcile_before.unwrap_or(default).max(Duration::from_secs(1));
