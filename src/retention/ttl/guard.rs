@@ -37,7 +37,9 @@ impl Job {
         let is_unparked = subject.ttls().iter().any(|ttl| !ttl.is_parked());
         let reason = match &measured {
             _ if !may_brake || !is_unparked => None,
-            _ if !control.holds_on(namespace, Some(subject.uuid)).await?.is_empty() => Some("a hold is in force"),
+            _ if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) => {
+                Some("a hold is in force, or the holds cannot be read")
+            }
             Ok(margins) => margins
                 .iter()
                 .any(|margin| margin.policy.brake && margin.needs_brake())
