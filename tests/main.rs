@@ -1,13 +1,19 @@
 //! Integration tests: the built binary against real servers. `./dev setup` installs the servers.
 
+mod approval;
 mod archive_commands;
 mod audit;
 mod awkward_documents;
+mod brake;
 mod daemon;
+mod failover;
 mod harness;
+mod holds;
 mod http;
+mod load_control;
 mod managed;
 mod mending;
+mod pause;
 mod policy_file;
 mod race;
 mod recovery;
@@ -16,5 +22,8 @@ mod restore;
 mod secrets;
 mod selection;
 mod service_manager;
+mod several_daemons;
 mod shipped_files;
 mod support;
+mod ttl_export;
+mod what_is_kept;

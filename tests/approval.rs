@@ -1,0 +1,198 @@
+//! A policy that would delete more waits for `approve`.
+
+use crate::support::*;
+
+const CLOSED: &str = "delete = true\nfilter = '{\"state\": \"closed\"}'";
+
+/// Three documents that `CLOSED` keeps, after a run in which it deleted a fourth. Each is within reach of one edit.
+fn after_a_first_run() -> Scenario {
+    let scenario = Scenario::new();
+    let (old, young) = (days_ago(40), days_ago(20));
+    scenario.create_index("events", doc! { "seen": 1 }, doc! {});
+    scenario.seed(
+        "events",
+        [
+            doc! { "_id": "due", "state": "closed", "at": old },
+            doc! { "_id": "young", "state": "closed", "at": young, "seen": old },
+            doc! { "_id": "open", "state": "open", "at": old },
+            doc! { "_id": "text", "state": "closed", "at": old.try_to_rfc3339_string().unwrap() },
+        ],
+    );
+    run_with(&scenario, CLOSED);
+    assert_eq!(scenario.count("events"), 3);
+    scenario
+}
+
+fn run_with(scenario: &Scenario, keys: &str) {
+    scenario.manage("events", keys);
+    scenario.run_once().expect_success();
+}
+
+/// Expects that one document of the collection waits, and goes once it is approved.
+#[track_caller]
+fn assert_one_waits(scenario: &Scenario, collection: &str) {
+    let before = scenario.count(collection);
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count(collection), before, "it deleted without approval");
+    assert!(scenario.has_finding(collection, "approval-needed"));
+    scenario.expect_blocker(collection, "approv");
+
+    let report = scenario.report(&["approve", "--yes"]).expect_success().json();
+    let [approval] = &report["approvals"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!(approval["namespace"], *scenario.namespace(collection));
+    assert_eq!(approval["documents"], serde_json::json!({ "count": 1, "exact": true }));
+    assert!(approval["changes"][0].is_string(), "{approval}");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count(collection), before - 1);
+    assert_eq!(scenario.finding(collection, "approval-needed"), None);
+}
+
+fn assert_edit_waits(keys: &str) {
+    let scenario = after_a_first_run();
+    scenario.manage("events", keys);
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn a_shorter_retention_waits() {
+    assert_edit_waits(&format!("{CLOSED}\nretain = '10d'"));
+}
+
+#[test]
+fn a_wider_filter_waits() {
+    assert_edit_waits("delete = true");
+}
+
+#[test]
+fn another_time_field_waits() {
+    assert_edit_waits(&format!("{CLOSED}\ntime_field = 'seen'"));
+}
+
+#[test]
+fn another_time_format_waits() {
+    assert_edit_waits(&format!("{CLOSED}\ntime_format = 'iso8601'"));
+}
+
+#[test]
+fn removing_the_archive_waits() {
+    let scenario = after_a_first_run();
+    scenario.edit("events", "open", doc! { "state": "closed" });
+    scenario.manage("events", &format!("{CLOSED}\narchive = 'none'"));
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn a_wider_pattern_waits_even_under_another_name() {
+    for name in ["events", "renamed"] {
+        let scenario = after_a_first_run();
+        scenario.seed("events_eu", [doc! { "state": "closed", "at": days_ago(40) }]);
+        scenario.manage("events*", &format!("{CLOSED}\nname = '{name}'"));
+        assert_one_waits(&scenario, "events_eu");
+    }
+}
+
+#[test]
+fn renaming_the_policy_does_not_get_round_it() {
+    assert_edit_waits(&format!("{CLOSED}\nretain = '10d'\nname = 'renamed'"));
+}
+
+#[test]
+fn switching_delete_off_and_on_does_not_get_round_it() {
+    let scenario = after_a_first_run();
+    let shorter = format!("{CLOSED}\nretain = '10d'");
+    run_with(&scenario, &shorter.replace("true", "false"));
+    scenario.write_policies("");
+    scenario.run_once().expect_success();
+    scenario.manage("events", &shorter);
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn going_back_from_a_longer_retention_waits() {
+    let scenario = after_a_first_run();
+    run_with(&scenario, &format!("{CLOSED}\nretain = '90d'"));
+    scenario.edit("events", "open", doc! { "state": "closed" });
+    scenario.manage("events", CLOSED);
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn an_approval_covers_only_the_policy_that_was_shown() {
+    let scenario = after_a_first_run();
+    scenario.manage("events", &format!("{CLOSED}\nretain = '25d'"));
+    scenario.run(&["approve", "--yes", "--reason", "new rules"]).expect_success();
+    let [event] = &scenario.trail()[..] else { panic!("not one event") };
+    assert_eq!([&event["action"], &event["reason"]], ["approve", "new rules"]);
+    scenario.manage("events", &format!("{CLOSED}\nretain = '10d'"));
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn a_dry_run_shows_the_count_and_approves_nothing() {
+    let scenario = after_a_first_run();
+    scenario.manage("events", "delete = true\nretain = '10d'");
+    let report = scenario.report(&["approve", "--dry-run"]).expect_success().json();
+    assert_eq!(report["approvals"][0]["documents"]["count"], 2);
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), scenario.trail().len()), (3, 0));
+}
+
+#[test]
+fn a_running_daemon_waits_after_a_reload_and_needs_no_restart_after_the_approval() {
+    let scenario = after_a_first_run();
+    let mut daemon = scenario.start_daemon();
+    scenario.manage("events", "delete = true");
+    daemon.signal(Signal::SIGHUP);
+    daemon.wait_for_log("approval-needed");
+    scenario.wait_for_turn("events");
+    assert_eq!(scenario.count("events"), 3);
+    scenario.run_on("events", &["approve"]).expect_success();
+    wait_until("the wider policy has run", || scenario.count("events") == 2);
+}
+
+#[test]
+fn edits_that_delete_no_more_need_no_approval() {
+    let scenario = Scenario::new();
+    scenario.create_index("events", doc! { "at": 1 }, doc! {});
+    run_with(&scenario, "retain = '90d'");
+    let second = temp_folder();
+    let archives = format!("[archives.second]\nurl = {:?}\n", second.path());
+    for keys in [
+        "",
+        "name = 'renamed'",
+        "retain = '35d'",
+        "retain = '35d'\nfilter = '{\"_id\": 0}'",
+        "retain = '35d'\nfilter = '{\"_id\": 0}'\narchive = 'second'",
+    ] {
+        scenario.insert("events", aged_documents(0..1, 40));
+        scenario.write_policies(&(scenario.managed_policy("events", &format!("delete = true\n{keys}")) + &archives));
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("events"), 0, "{keys}");
+    }
+}
+
+#[test]
+fn a_recreated_collection_and_a_new_match_of_the_same_pattern_need_no_approval() {
+    let scenario = Scenario::new();
+    scenario.manage("log_*", "delete = true");
+    for name in ["log_a", "log_a", "log_b"] {
+        scenario.collection(name).drop().run().unwrap();
+        scenario.seed(name, aged_documents(0..3, 40));
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count(name), 0);
+    }
+}
+
+#[test]
+fn an_empty_mount_point_is_not_taken_for_a_new_archive() {
+    let scenario = after_a_first_run();
+    scenario.take_store_down();
+    std::fs::create_dir(scenario.archive().root()).unwrap();
+    scenario.edit("events", "open", doc! { "state": "closed" });
+    scenario.run_once().expect_code(3).expect_stderr("approve");
+    assert_eq!((scenario.count("events"), scenario.archive().files().len()), (3, 0));
+
+    scenario.run(&["approve"]).expect_success();
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (2, 1));
+}
