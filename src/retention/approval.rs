@@ -23,7 +23,7 @@ pub struct Approval {
 
 /// What has to change for a folder to be used again.
 enum Repair {
-    Adopt { shelf: Shelf, owner: Owner, collection_uuid: bson::Uuid },
+    Adopt { shelf: Shelf, owner: Box<Owner>, collection_uuid: bson::Uuid },
     StartAnew { location: String },
 }
 
@@ -92,7 +92,7 @@ async fn repair(
         }
         _ => return None,
     };
-    Some((change, Repair::Adopt { shelf, owner, collection_uuid: subject.uuid }))
+    Some((change, Repair::Adopt { shelf, owner: Box::new(owner), collection_uuid: subject.uuid }))
 }
 
 async fn count_due(
@@ -120,7 +120,10 @@ impl Operator<'_> {
             match &approval.repair {
                 Some(Repair::Adopt { shelf, owner, collection_uuid }) => {
                     shelf
-                        .adopt(owner.clone(), &Claimant { cluster: &self.cluster, collection_uuid: *collection_uuid })
+                        .adopt(
+                            Owner::clone(owner),
+                            &Claimant { cluster: &self.cluster, collection_uuid: *collection_uuid },
+                        )
                         .await?
                 }
                 Some(Repair::StartAnew { location }) => self.control.set_anchor(namespace, location, None).await?,
