@@ -124,6 +124,9 @@ pub fn changes(subject: &Subject) -> Changes {
     for policy in &subject.assignment.policies {
         planner.provide_ttl(policy);
     }
+    if subject.collection.kind == Kind::TimeSeries {
+        planner.give_up_on_fixed_indexes();
+    }
     planner.changes.needed.sort_by_key(|change| match &change.action {
         action if action.removes_more().is_some() => 2,
         Action::CreateTimeIndex(_) | Action::Unhide(_) => 1,
@@ -229,6 +232,23 @@ impl Planner {
                 self.add(policy, Action::SetTtl { ttl, from: Some(actual.after) });
             }
         }
+    }
+
+    /// The server refuses `collMod` on the TTL index of a time series. While one is wrong, no TTL may start beside it.
+    fn give_up_on_fixed_indexes(&mut self) {
+        let fixed = |change: &Change| match &change.action {
+            Action::SwitchOff(ttl) | Action::SetTtl { ttl, .. } => ttl.index.clone(),
+            _ => None,
+        };
+        let Changes { needed, obstacles } = &mut self.changes;
+        let names: Vec<String> = needed.iter().filter_map(fixed).collect();
+        if !names.is_empty() {
+            needed.retain(|change| fixed(change).is_none() && change.action.removes_more().is_none());
+        }
+        obstacles.extend(names.iter().map(|name| {
+            let drop = fix::drop_index(self.subject.namespace(), name);
+            format!("The TTL of a time series' index cannot be changed. Drop `{name}`, then apply again: {drop}")
+        }));
     }
 
     fn establish(&self, policy: &Policy, wanted: Ttl) -> Result<Action, String> {

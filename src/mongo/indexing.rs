@@ -4,17 +4,37 @@ use std::time::Duration;
 
 use bson::{Document, doc};
 
-use super::{Mongo, MongoError, catalog::Index, client::QUICK, control::majority};
+use super::{
+    Mongo, MongoError,
+    catalog::{Index, PARKED_TTL},
+    client::QUICK,
+    control::majority,
+    server::Version,
+};
 use crate::policy::Namespace;
 
 /// A build reads the whole collection, and someone asked for it.
 const BUILD_LIMIT: Duration = Duration::from_secs(24 * 3600);
+/// MongoDB 5.0 creates no TTL index that reaches back beyond 1970.
+const LONGEST_NEW_TTL_ON_5: i32 = 55 * 365 * 86_400;
 
 impl Mongo {
     pub async fn create_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
         let command =
             doc! { "createIndexes": &namespace.collection, "indexes": [&index.0], "writeConcern": majority() };
         self.command(&namespace.database, command, BUILD_LIMIT).await.map(drop)
+    }
+
+    /// Creates a TTL index with its TTL switched off.
+    pub async fn create_dormant_ttl_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
+        let mut dormant = index.clone();
+        if self.server().await?.version >= Version(6, 0) {
+            dormant.0.insert("expireAfterSeconds", i32::MAX);
+            return self.create_index(namespace, &dormant).await;
+        }
+        dormant.0.insert("expireAfterSeconds", index.0.get_i32("expireAfterSeconds")?.max(LONGEST_NEW_TTL_ON_5));
+        self.create_index(namespace, &dormant).await?;
+        self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
     }
 
     pub async fn unhide_index(&self, namespace: &Namespace, name: &str) -> Result<(), MongoError> {

@@ -67,9 +67,10 @@ pub async fn apply(mongo: &Mongo, config: &Config, plan: &Plan, mut starting: im
 }
 
 async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Result<Outcome, WorkError> {
-    if !is_still_needed(mongo, config, known, step).await? {
+    let subject = subject(mongo, config, known, &step.namespace).await?;
+    let Some(subject) = subject.filter(|subject| still_needs(subject, step)) else {
         return Ok(Outcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
-    }
+    };
     if let Some(reason) = objection(mongo, config, step).await {
         return Ok(Outcome::Refused(reason));
     }
@@ -78,19 +79,28 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
         Action::SwitchOff(ttl) if ttl.index.is_none() => mongo.remove_own_ttl(namespace).await?,
         Action::SwitchOff(ttl) => mongo.set_ttl(namespace, ttl.index.as_deref(), PARKED_TTL).await?,
         Action::SetTtl { ttl, .. } => mongo.set_ttl(namespace, ttl.index.as_deref(), ttl.after).await?,
-        Action::CreateTtlIndex { index, .. } | Action::CreateTimeIndex(index) => {
+        // `collMod` cannot start the TTL of a time series' index.
+        Action::CreateTtlIndex { index, .. } if subject.collection.kind == Kind::TimeSeries => {
             mongo.create_index(namespace, index).await?
         }
+        Action::CreateTtlIndex { ttl, index } => {
+            // A hold can be placed during a long build, so the TTL starts only after a second look.
+            mongo.create_dormant_ttl_index(namespace, index).await?;
+            if let Some(reason) = objection(mongo, config, step).await {
+                return Ok(Outcome::Refused(format!("the index is built, with its TTL switched off: {reason}")));
+            }
+            mongo.set_ttl(namespace, Some(index.name()), ttl.after).await?
+        }
+        Action::CreateTimeIndex(index) => mongo.create_index(namespace, index).await?,
         Action::Unhide(name) => mongo.unhide_index(namespace, name).await?,
     }
     Ok(Outcome::Done)
 }
 
 /// An earlier step can be an index build that took hours.
-async fn is_still_needed(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Result<bool, MongoError> {
-    let Some(subject) = subject(mongo, config, known, &step.namespace).await? else { return Ok(false) };
-    Ok(subject.collection.uuid == step.collection_uuid
-        && steps::changes(&subject).needed.iter().any(|change| change.action == step.action))
+fn still_needs(subject: &Subject, step: &Step) -> bool {
+    subject.collection.uuid == step.collection_uuid
+        && steps::changes(subject).needed.iter().any(|change| change.action == step.action)
 }
 
 /// One collection as it is now. `None` if there is no such collection.

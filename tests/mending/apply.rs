@@ -117,6 +117,19 @@ fn time_series_and_clustered_collections_have_their_own_option_set() {
 }
 
 #[test]
+fn a_time_series_takes_a_partial_ttl_from_7_0() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "series", "timeseries": { "timeField": "at", "metaField": "m" } });
+    scenario.write_policies(&scenario.policy("series", &format!("{TTL_POLICY}filter = '{{\"m\": 1}}'")));
+    if mongodb_at_least(7, 0) {
+        assert_eq!(converge(&scenario), ["create-ttl-index"]);
+        // That index cannot be switched off, so the collection's own TTL must not start.
+        scenario.write_policies(&scenario.policy("series", &TTL_POLICY.replace("30d", "60d")));
+    }
+    scenario.run(&["apply", "--yes"]).expect_code(3).expect_stdout("CANNOT").expect_nowhere("DONE");
+}
+
+#[test]
 fn what_cannot_be_mended_is_named_and_the_rest_is_applied() {
     let scenario = Scenario::new();
     for collection in ["clash", "fine", "fs.files", "regex"] {

@@ -40,6 +40,25 @@ fn a_hold_placed_after_the_plan_stops_the_step() {
 }
 
 #[test]
+fn a_hold_placed_during_the_index_build_keeps_the_ttl_off() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.insert("events", aged_documents(0..5, 40));
+    scenario.write_policies(&scenario.policy("events", TTL_POLICY));
+    // The control database builds its own indexes on first use.
+    scenario.hold("other", "other", "{}").expect_success();
+    let hang = "hangAfterStartingIndexBuild";
+    server.admin(doc! { "configureFailPoint": hang, "mode": "alwaysOn" });
+    let mut apply = scenario.spawn(&["apply", "--yes"]);
+    server.admin(doc! { "waitForFailPoint": hang, "timesEntered": 1, "maxTimeMS": 120_000 });
+    // On 5.0 the index is built with a TTL of 55 years, of which the hold warns.
+    scenario.hold("case", "events", "{}").expect_code(if mongodb_at_least(6, 0) { 0 } else { 3 });
+    server.admin(doc! { "configureFailPoint": hang, "mode": "off" });
+    apply.wait().expect_code(3).expect_stdout("REFUSED");
+    expect_indexes(&scenario, "events", &[("at_1", Some(PARKED))]);
+}
+
+#[test]
 fn the_brake_is_neither_drift_nor_undone() {
     let scenario = Scenario::new();
     scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));
