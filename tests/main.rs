@@ -25,5 +25,6 @@ mod service_manager;
 mod several_daemons;
 mod shipped_files;
 mod support;
+mod time_series;
 mod ttl_export;
 mod what_is_kept;

@@ -1,10 +1,12 @@
 //! A batch that was read from the store, and its checks against the manifest.
 
+use std::iter::{repeat, repeat_n};
+
 use bson::RawDocument;
 use bytes::Bytes;
 
-use super::{Damage, Digest, Manifest, Record, Scheme, bson_zst, digest::set_digest};
-use crate::policy::TimeRange;
+use super::{Damage, Digest, Identity, Manifest, Record, Scheme, bson_zst, digest::set_digest, record::Bucket};
+use crate::policy::{Moment, TimeRange};
 
 /// The largest `batch_size`, the last document past it, and room to spare.
 pub(super) const MAX_RAW_BYTES: u64 = 256 << 20;
@@ -43,7 +45,30 @@ impl Batch {
     }
 
     pub(super) fn records(&self, scheme: &Scheme) -> Vec<Record> {
-        self.documents().map(|(document, bytes)| scheme.record(document, bytes)).collect()
+        if self.manifest.buckets.is_empty() {
+            return self.documents().map(|(document, bytes)| scheme.record(document, bytes)).collect();
+        }
+        let (mut documents, mut start) = (bson_zst::documents(&self.raw), 0);
+        let record = |bucket: &Bucket| {
+            let size: usize = documents.by_ref().take(bucket.count).map(|document| document.as_bytes().len()).sum();
+            start += size;
+            scheme.bucket_record(*bucket, self.raw.slice(start - size..start))
+        };
+        self.manifest.buckets.iter().map(record).collect()
+    }
+
+    /// Each document with its time, and with the time and identity by which a newer version replaces it.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (Moment, (Moment, Identity), Bytes)> {
+        let scheme = &self.manifest.origin.scheme;
+        let owners = self
+            .manifest
+            .buckets
+            .iter()
+            .flat_map(|bucket| repeat_n((bucket.start, scheme.bucket_identity(*bucket)), bucket.count));
+        self.documents().zip(owners.map(Some).chain(repeat(None))).map(|((document, bytes), owner)| {
+            let time = scheme.time_of(document);
+            (time, owner.unwrap_or_else(|| (time, scheme.identity_of(document, time))), bytes)
+        })
     }
 
     /// The slower checks: every document is well formed, and bounds and digests are the manifest's.
@@ -52,7 +77,7 @@ impl Batch {
         let records = self.records(&manifest.origin.scheme);
         let problem = if !self.documents().all(|(document, _)| is_well_formed(document, 0)) {
             "holds a document that is not valid BSON"
-        } else if TimeRange::spanning(records.iter().map(|record| record.time)) != Some(manifest.bounds) {
+        } else if TimeRange::spanning(records.iter().flat_map(Record::times)) != Some(manifest.bounds) {
             "has other time bounds than its manifest"
         } else if identifiers_digest(&records) != manifest.identifiers_digest {
             "holds other identifiers than its manifest"

@@ -4,7 +4,7 @@ use bson::{Bson, Document};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{ArchiveError, BatchId, BatchName, Damage, Digest, FORMAT_VERSION, Scheme};
+use super::{ArchiveError, BatchId, BatchName, Damage, Digest, FORMAT_VERSION, Scheme, record::Bucket};
 use crate::policy::{Moment, Namespace, TimeRange};
 
 pub(super) const MAX_MANIFEST_BYTES: u64 = 16 << 20;
@@ -27,6 +27,9 @@ pub struct Manifest {
     pub sha256: String,
     pub identifiers_digest: String,
     pub content_digest: String,
+    /// Of a time series, in the order of the data file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub buckets: Vec<Bucket>,
 }
 
 /// Where and why a batch was read.

@@ -1,5 +1,7 @@
 //! Which cluster a collection's folder belongs to.
 
+use std::time::Duration;
+
 use bson::Uuid;
 use serde::{Deserialize, Serialize};
 
@@ -14,12 +16,15 @@ pub struct Owner {
     /// The identity of the control database.
     pub cluster: String,
     pub collection_uuid: String,
+    /// How far a batch can reach past the end of its time folder: the longest span of a time series bucket.
+    pub overhang_seconds: u64,
 }
 
 /// Who wants to write.
 pub struct Claimant<'a> {
     pub cluster: &'a str,
     pub collection_uuid: Uuid,
+    pub overhang: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +68,14 @@ impl Shelf {
                 .into());
             }
         };
-        let uuid = claimant.collection_uuid.to_string();
-        if owner.standing(&self.namespace, claimant) == Standing::Ours && owner.collection_uuid != uuid {
-            owner.collection_uuid = uuid;
+        let mut current =
+            Owner { overhang_seconds: owner.overhang_seconds.max(claimant.overhang.as_secs()), ..owner.clone() };
+        let standing = owner.standing(&self.namespace, claimant);
+        if standing == Standing::Ours {
+            current.collection_uuid = claimant.collection_uuid.to_string();
+        }
+        if standing != Standing::Foreign && current != owner {
+            owner = current;
             self.replace_sealed(OWNER_FILE, &owner).await?;
         }
         Ok(owner)
@@ -78,6 +88,7 @@ impl Shelf {
             namespace: self.namespace.clone(),
             cluster: claimant.cluster.to_owned(),
             collection_uuid: claimant.collection_uuid.to_string(),
+            overhang_seconds: claimant.overhang.as_secs(),
         };
         let mut names = self.batches(TimeRange::ALL).await?;
         names.sort_by_key(|name| name.id);
@@ -91,13 +102,9 @@ impl Shelf {
         Ok(owner)
     }
 
-    /// Hands the folder to `claimant`, on an operator's word.
-    pub async fn adopt(&self, owner: Owner, claimant: &Claimant<'_>) -> Result<(), ArchiveError> {
-        let owner = Owner {
-            cluster: claimant.cluster.to_owned(),
-            collection_uuid: claimant.collection_uuid.to_string(),
-            ..owner
-        };
+    /// Hands the folder to `cluster`, on an operator's word.
+    pub async fn adopt(&self, owner: Owner, cluster: &str) -> Result<(), ArchiveError> {
+        let owner = Owner { cluster: cluster.to_owned(), ..owner };
         self.replace_sealed(OWNER_FILE, &owner).await
     }
 }

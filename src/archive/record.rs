@@ -1,11 +1,13 @@
 //! One archived thing, and what makes two of them versions of each other.
 
-use bson::{RawDocument, RawDocumentBuf, Uuid, cstr};
+use std::borrow::Cow;
+
+use bson::{RawDocument, RawDocumentBuf, Uuid, cstr, oid::ObjectId};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, UNDATED};
-use crate::policy::{Moment, TimeField, project, values_at};
+use crate::policy::{Dates, Moment, TimeField, project, values_at};
 
 /// A digest of collection UUID, time, `_id` and shard key. `_id` alone is reused, and can exist on two shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +19,52 @@ pub struct Record {
     pub identity: Identity,
     /// Of `bytes`.
     pub content: Digest,
+    /// One document, or the measurements of one bucket.
     pub bytes: Bytes,
+    pub bucket: Option<Bucket>,
+}
+
+impl Record {
+    pub fn documents(&self) -> u64 {
+        self.bucket.map_or(1, |bucket| bucket.count as u64)
+    }
+
+    /// The times that it covers.
+    pub(super) fn times(&self) -> [Moment; 2] {
+        [self.time, self.bucket.map_or(self.time, |bucket| bucket.last)]
+    }
+}
+
+/// A run of measurements in a data file. A later version of the bucket replaces all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bucket {
+    pub(super) id: ObjectId,
+    pub(super) start: Moment,
+    pub(super) last: Moment,
+    pub(super) count: usize,
+}
+
+/// One string each, since a manifest can list thousands.
+impl Serialize for Bucket {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{} {} {} {}", self.id, self.start, self.last, self.count))
+    }
+}
+
+impl<'de> Deserialize<'de> for Bucket {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| {
+            let [id, start, last, count] = *text.split(' ').collect::<Vec<_>>() else { return None };
+            Some(Self {
+                id: id.parse().ok()?,
+                start: start.parse().ok()?,
+                last: last.parse().ok()?,
+                count: count.parse().ok()?,
+            })
+        };
+        parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| serde::de::Error::custom("a bucket's entry is malformed"))
+    }
 }
 
 /// How a collection's documents are filed and told apart.
@@ -27,6 +74,8 @@ pub struct Scheme {
     pub collection_uuid: Uuid,
     pub time_field: TimeField,
     pub shard_key: Vec<String>,
+    /// Of a time series. Like the shard key, it is archived whatever the policy's `fields`.
+    pub meta_field: Option<String>,
 }
 
 impl Scheme {
@@ -46,23 +95,61 @@ impl Scheme {
                 values.append(cstr!(""), bson::RawBsonRef::Null);
             }
         }
-        let parts: [&[u8]; 3] = [&self.collection_uuid.bytes(), &time.millis().to_le_bytes(), values.as_bytes()];
+        self.identity(time, values.as_bytes())
+    }
+
+    fn identity(&self, time: Moment, key: &[u8]) -> Identity {
+        let parts: [&[u8]; 3] = [&self.collection_uuid.bytes(), &time.millis().to_le_bytes(), key];
         Identity(Digest::of(&parts.concat()).short())
     }
 
-    /// The record of a live document, cut down to `fields`. The bytes are copied, since a slice would keep a whole
-    /// reply alive for the sake of one document. `None` if the document cannot be cut.
+    /// What is archived of a live document. `None` if it cannot be cut down to `fields`.
+    fn archived_form<'a>(&self, document: &'a RawDocument, fields: Option<&[String]>) -> Option<Cow<'a, [u8]>> {
+        let Some(fields) = fields else { return Some(document.as_bytes().into()) };
+        let chosen = fields
+            .iter()
+            .chain(&self.shard_key)
+            .chain(&self.meta_field)
+            .chain([&self.time_field.path])
+            .map(String::as_str);
+        project(document, &chosen.chain(["_id"]).collect::<Vec<_>>()).map(Cow::from)
+    }
+
+    /// The bytes are copied, since a slice would keep a whole reply alive for the sake of one document.
     pub fn record_to_archive(&self, document: &RawDocument, fields: Option<&[String]>) -> Option<Record> {
-        let Some(fields) = fields else {
-            return Some(self.record(document, Bytes::copy_from_slice(document.as_bytes())));
-        };
-        let chosen = fields.iter().chain(&self.shard_key).chain([&self.time_field.path]).map(String::as_str);
-        Some(self.record(document, project(document, &chosen.chain(["_id"]).collect::<Vec<_>>())?.into()))
+        Some(self.record(document, self.archived_form(document, fields)?.into_owned().into()))
+    }
+
+    pub fn bucket_to_archive(
+        &self,
+        id: ObjectId,
+        dates: Dates,
+        measurements: &[&RawDocument],
+        fields: Option<&[String]>,
+    ) -> Option<Record> {
+        let forms: Vec<Cow<'_, [u8]>> =
+            measurements.iter().map(|measurement| self.archived_form(measurement, fields)).collect::<Option<_>>()?;
+        let bucket = Bucket { id, start: dates.earliest, last: dates.latest.min(UNDATED), count: measurements.len() };
+        Some(self.bucket_record(bucket, forms.concat().into()))
+    }
+
+    pub(super) fn bucket_identity(&self, bucket: Bucket) -> Identity {
+        self.identity(bucket.start, &bucket.id.bytes())
+    }
+
+    pub(super) fn bucket_record(&self, bucket: Bucket, bytes: Bytes) -> Record {
+        Record {
+            time: bucket.start,
+            identity: self.bucket_identity(bucket),
+            content: Digest::of(&bytes),
+            bytes,
+            bucket: Some(bucket),
+        }
     }
 
     pub fn record(&self, document: &RawDocument, bytes: Bytes) -> Record {
         let time = self.time_of(document);
-        Record { time, identity: self.identity_of(document, time), content: Digest::of(&bytes), bytes }
+        Record { time, identity: self.identity_of(document, time), content: Digest::of(&bytes), bytes, bucket: None }
     }
 }
 

@@ -115,19 +115,19 @@ impl Search {
     }
 
     async fn select(&mut self, batch: &Batch, newer: &[BatchName]) -> Result<Vec<Bytes>, ArchiveError> {
-        let (range, scheme) = (self.selection.range, &batch.manifest.origin.scheme);
+        let range = self.selection.range;
         if newer.is_empty() && range.joined(batch.manifest.bounds) == range {
             return Ok(batch.documents().map(|(_, bytes)| bytes).collect());
         }
-        let timed = batch.documents().map(|(document, bytes)| (scheme.time_of(document), document, bytes));
-        let mut kept: Vec<_> = timed
-            .filter(|(time, ..)| range.contains(*time))
-            .map(|(time, document, bytes)| (time, scheme.identity_of(document, time), bytes))
-            .collect();
-        for other in newer.iter().filter(|other| other.range.overlaps(range)) {
+        let mut kept: Vec<_> = batch.entries().filter(|(time, ..)| range.contains(*time)).collect();
+        // A bucket that starts before the range can replace measurements inside it.
+        let filed = TimeRange::spanning(kept.iter().map(|(_, (filed, _), _)| *filed));
+        for other in newer.iter().filter(|other| filed.is_some_and(|filed| other.range.overlaps(filed))) {
             // A damaged batch is reported when its own turn comes; until then the older copy is the best there is.
             if let Ok(keys) = self.cache.keys(other).await? {
-                kept.retain(|(time, identity, _)| !other.range.contains(*time) || keys.content_of(*identity).is_none());
+                kept.retain(|(_, (time, identity), _)| {
+                    !other.range.contains(*time) || keys.content_of(*identity).is_none()
+                });
             }
         }
         Ok(kept.into_iter().map(|(.., bytes)| bytes).collect())

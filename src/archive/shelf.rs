@@ -1,5 +1,7 @@
 //! One collection's part of a store.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
@@ -17,6 +19,8 @@ pub(super) const OWNER_FILE: &str = "_owner";
 pub(super) const HEAD_FILE: &str = "_head";
 /// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
 const PENDING_FOLDER: &str = "_pending";
+/// The longest span that MongoDB allows a bucket.
+const LONGEST_OVERHANG: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Shelf {
@@ -81,7 +85,9 @@ impl Shelf {
 
     /// The time folders that exist for `range`, in order.
     pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
-        let wanted = Partition::of(range.from)..=Partition::of(range.to - std::time::Duration::from_millis(1));
+        let owner = if range.from == Moment::MIN { None } else { survive(self.owner().await)?.ok().flatten() };
+        let overhang = owner.map_or(LONGEST_OVERHANG, |owner| Duration::from_secs(owner.overhang_seconds));
+        let wanted = Partition::of(range.from - overhang)..=Partition::of(range.to - Duration::from_millis(1));
         let mut found = Vec::new();
         for folder in self.store.entries(&self.folder).await?.folders {
             if folder == Partition::Undated.folder() {

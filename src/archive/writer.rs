@@ -146,7 +146,7 @@ impl Stager {
     /// Uploads what is new among `records` as batch `id`, and reads it back. `items` belong to those records.
     pub async fn stage<T>(&self, id: BatchId, records: Vec<Record>, items: Vec<T>) -> Result<Staged<T>, ArchiveError> {
         let new = self.unarchived(records).await?;
-        let manifest = match TimeRange::spanning(new.iter().map(|record| record.time)) {
+        let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
             Some(range) => {
                 let name = BatchName { id, range };
                 let uploaded = self.upload(name, new).await;
@@ -164,6 +164,7 @@ impl Stager {
     async fn upload(&self, name: BatchName, records: Vec<Record>) -> Result<Manifest, ArchiveError> {
         let (store, path) = (&self.shelf.store, self.shelf.data_path(&name));
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
+        let buckets = records.iter().filter_map(|record| record.bucket).collect();
         let parts: Arc<[Bytes]> = records.into_iter().map(|record| record.bytes).collect();
         let encoding = compute({
             let parts = parts.clone();
@@ -185,6 +186,7 @@ impl Stager {
             sha256: sha256.hex(),
             identifiers_digest,
             content_digest,
+            buckets,
         };
         store.create(&path, file).await?;
         let stored = store.get(&path, manifest.size).await?.unwrap_or_default();

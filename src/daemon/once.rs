@@ -39,6 +39,7 @@ pub struct Finished {
     pub namespace: Namespace,
     pub archived: u64,
     pub deleted: u64,
+    pub kept_buckets: u64,
     pub error: Option<String>,
 }
 
@@ -101,7 +102,13 @@ async fn finish(job: &Job, namespace: Namespace, began: Moment) -> Finished {
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
     }
-    Finished { namespace, archived: tally.archived.get(), deleted: tally.deleted.get(), error }
+    Finished {
+        namespace,
+        archived: tally.archived.get(),
+        deleted: tally.deleted.get(),
+        kept_buckets: tally.kept_buckets.get(),
+        error,
+    }
 }
 
 async fn take_turns(job: &Job, namespace: &Namespace, began: Moment, tally: &Arc<Tally>) -> Result<(), WorkError> {

@@ -146,6 +146,9 @@ fn work(out: &mut Exposition, work: &BTreeMap<Namespace, Work>) {
     each("skipped_documents_total", "Deletes that were left out because the document had changed.", |work| {
         work.tally.skipped.get() as f64
     });
+    each("kept_buckets", "Buckets kept whole in the last round, as part of each must stay.", |work| {
+        work.tally.kept_buckets.get() as f64
+    });
     each("work_failures_total", "Turns on the collection that ended in an error.", |work| {
         work.tally.failures.get() as f64
     });

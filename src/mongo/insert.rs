@@ -9,6 +9,7 @@ use super::{
     client::{QUICK, check_write, max_time_ms, number, within},
     code,
     control::majority,
+    series::Series,
 };
 use crate::policy::Namespace;
 
@@ -21,6 +22,7 @@ pub struct Destination {
     pub namespace: Namespace,
     /// Old documents may predate the collection's validator.
     pub bypass_validation: bool,
+    pub series: Option<Series>,
 }
 
 impl Mongo {
@@ -43,7 +45,7 @@ impl Mongo {
     }
 
     pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
-        let command = doc! { "find": &namespace.collection, "projection": { "_id": 1 }, "limit": 1 };
+        let command = doc! { "find": &namespace.collection, "limit": 1 };
         Ok(self.collect_raw(&namespace.database, command, QUICK).await?.is_empty())
     }
 
@@ -70,7 +72,7 @@ impl Mongo {
         documents: &[&RawDocument],
     ) -> Result<Vec<usize>, MongoError> {
         let (stamped, plain): (Vec<usize>, Vec<usize>) =
-            (0..documents.len()).partition(|index| has_empty_timestamp(documents[*index]));
+            (0..documents.len()).partition(|index| into.series.is_none() && has_empty_timestamp(documents[*index]));
         let name = into.namespace.collection.as_str();
         let mut refused = Vec::new();
         if !plain.is_empty() {

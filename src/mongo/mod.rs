@@ -13,6 +13,7 @@ pub mod observe;
 pub mod privileges;
 mod references;
 pub mod scan;
+pub mod series;
 pub mod server;
 mod sharding;
 mod ttl;

@@ -13,12 +13,14 @@ use super::{
     Mongo, MongoError,
     catalog::{Direction, Index},
     client::within,
+    series::Series,
     server::Topology,
 };
 use crate::policy::{Dates, Moment, Namespace, TimeField, TimeRange, all_of};
 
 /// Replies of about 2 MB for typical documents. The server caps each at 16 MB.
 const DOCUMENTS_PER_REPLY: u32 = 4000;
+const BUCKETS_PER_REPLY: u32 = 500;
 /// The server's working time for a whole cursor. A pass is far shorter, and the next one resumes.
 const CURSOR_LIMIT: Duration = Duration::from_secs(3600);
 const REPLY_LIMIT: Duration = Duration::from_secs(600);
@@ -31,9 +33,24 @@ pub struct TimeAccess {
     /// `None` where the collection itself is in the order of the field.
     pub index: Option<Index>,
     pub topology: Topology,
+    /// With it, cursors give buckets, and no query applies to them.
+    pub series: Option<Series>,
 }
 
 impl TimeAccess {
+    /// The collection that holds what the cursor gives.
+    pub(super) fn stored_in(&self) -> &Namespace {
+        self.series.as_ref().map_or(&self.namespace, |series| &series.buckets)
+    }
+
+    pub(super) fn within(&self, range: TimeRange) -> Document {
+        self.series.as_ref().map_or_else(|| self.field.within(range), |series| series.starting_within(range))
+    }
+
+    fn dates(&self, stored: &RawDocument) -> Option<Dates> {
+        self.series.as_ref().map_or_else(|| self.field.read(stored), |series| series.dates(stored))
+    }
+
     pub(super) fn hint(&self) -> Option<Hint> {
         self.index.as_ref().map(|index| Hint::Name(index.name().to_owned()))
     }
@@ -46,7 +63,11 @@ impl TimeAccess {
 
     fn times_only(&self, range: TimeRange) -> FindOptions {
         let mut options = self.options(range);
-        options.projection = Some(doc! { &self.field.path: 1 });
+        options.projection = Some(if self.series.is_some() {
+            doc! { "control": 1, format!("data.{}", self.field.path): 1 }
+        } else {
+            doc! { &self.field.path: 1 }
+        });
         options
     }
 
@@ -60,7 +81,8 @@ impl TimeAccess {
                 (options.min, options.max) = (Some(index_bound(index, low)), Some(index_bound(index, high)));
             }
             None => {
-                options.sort = Some(doc! { &self.field.path: 1 });
+                options.sort = Some(doc! { if self.series.is_some() { "_id" } else { &self.field.path }: 1 });
+                options.batch_size = self.series.as_ref().map(|_| BUCKETS_PER_REPLY);
                 options.allow_disk_use = Some(true);
             }
         }
@@ -79,7 +101,8 @@ fn index_bound(index: &Index, value: Bson) -> Document {
         .collect()
 }
 
-pub struct Scan(Option<RawBatchCursor>);
+/// Cursors to read one after another, the last first.
+pub struct Scan(Vec<RawBatchCursor>);
 
 pub struct Reply(RawBatch);
 
@@ -98,11 +121,18 @@ impl Reply {
 
 impl Scan {
     pub async fn next(&mut self) -> Result<Option<Reply>, MongoError> {
-        let Some(mut cursor) = self.0.take() else { return Ok(None) };
-        let (cursor, batch) =
-            within(REPLY_LIMIT, async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) }).await?;
-        self.0 = batch.is_some().then_some(cursor);
-        Ok(batch.map(Reply))
+        while let Some(mut cursor) = self.0.pop() {
+            let (cursor, batch) =
+                within(REPLY_LIMIT, async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) })
+                    .await?;
+            if let Some(batch) = batch {
+                self.0.push(cursor);
+                if !batch.doc_slices()?.is_empty() {
+                    return Ok(Some(Reply(batch)));
+                }
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -124,7 +154,9 @@ impl Mongo {
         let holds_all =
             access.index.as_ref().is_some_and(|index| !index.flag("sparse") && index.partial_filter().is_none());
         let options = FindOptions::builder().hint(access.hint().filter(|_| holds_all)).build();
-        self.open_scan(&access.namespace, all_of([access.field.undated(), query.clone()]), options).await
+        Ok(Scan(vec![
+            self.open_cursor(&access.namespace, all_of([access.field.undated(), query.clone()]), options).await?,
+        ]))
     }
 
     async fn scan_with(
@@ -136,25 +168,33 @@ impl Mongo {
     ) -> Result<Scan, MongoError> {
         let (low, high) = access.field.format.bounds(range);
         if range.is_empty() || low == high {
-            return Ok(Scan(None));
+            return Ok(Scan(Vec::new()));
         }
-        self.open_scan(&access.namespace, all_of([access.field.within(range), query.clone()]), options).await
+        let filters = match &access.series {
+            Some(series) => series.stretches(range),
+            None => vec![all_of([access.field.within(range), query.clone()])],
+        };
+        let mut cursors = Vec::new();
+        for filter in filters.into_iter().rev() {
+            cursors.push(self.open_cursor(access.stored_in(), filter, options.clone()).await?);
+        }
+        Ok(Scan(cursors))
     }
 
     /// Majority reads, so that nothing is archived that a rollback could take back.
-    pub(super) async fn open_scan(
+    async fn open_cursor(
         &self,
         namespace: &Namespace,
         filter: Document,
         mut options: FindOptions,
-    ) -> Result<Scan, MongoError> {
+    ) -> Result<RawBatchCursor, MongoError> {
         options.read_concern = Some(ReadConcern::majority());
         options.batch_size.get_or_insert(DOCUMENTS_PER_REPLY);
         options.max_time = Some(CURSOR_LIMIT);
         let collection = self.collection(namespace);
         let cursor =
             within(REPLY_LIMIT, async move { collection.find(filter).with_options(options).batch().await }).await?;
-        Ok(Scan(Some(cursor)))
+        Ok(cursor)
     }
 
     /// The time of the document that comes after `skip` others in `range`.
@@ -168,7 +208,7 @@ impl Mongo {
         let mut options = access.times_only(range);
         (options.skip, options.limit) = (Some(skip), Some(1));
         let Some(reply) = self.scan_with(access, range, query, options).await?.next().await? else { return Ok(None) };
-        Ok(reply.documents()?.first().and_then(|document| access.field.read(document)).map(|dates| dates.earliest))
+        Ok(reply.documents()?.first().and_then(|document| access.dates(document)).map(|dates| dates.earliest))
     }
 
     /// Counts up to `most` documents that a pass over `range` would take.
@@ -190,8 +230,13 @@ impl Mongo {
         while count < most
             && let Some(reply) = scan.next().await?
         {
-            count += reply.documents()?.iter().filter_map(|document| access.field.read(document)).filter(is_due).count()
-                as u64;
+            let due = reply
+                .documents()?
+                .into_iter()
+                .filter(|stored| access.dates(stored).is_some_and(|dates| is_due(&dates)));
+            count += due
+                .map(|stored| access.series.as_ref().and_then(|series| series.size(stored)).unwrap_or(1) as u64)
+                .sum::<u64>();
         }
         Ok(count.min(most))
     }

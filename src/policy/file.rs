@@ -90,6 +90,20 @@ pub struct Policy {
     pub max_per_cycle: Count,
     pub delete_windows: List,
     pub time_zone: Text,
+    pub rollup: Option<Spanned<Vec<Rollup>>>,
+    pub allow_untested_server: Switch,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rollup {
+    pub into: Spanned<String>,
+    pub unit: Spanned<String>,
+    pub bin_size: Count,
+    pub time_zone: Text,
+    pub by: List,
+    pub fields: List,
+    pub retain: Quantity,
 }
 
 #[derive(Deserialize)]

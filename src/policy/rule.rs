@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Filter, Namespace, Pattern, TimeField, TimeFormat, Timing, Windows};
+use super::{ArchiveConfig, Filter, Namespace, Pattern, Rollup, TimeField, TimeFormat, Timing, Windows};
 
 /// Who removes a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +77,9 @@ pub struct Policy {
     pub fields: Option<Vec<String>>,
     pub references: Vec<Reference>,
     pub load: Load,
+    pub rollups: Vec<Rollup>,
+    /// Allows deleting buckets on a server newer than any that was tested.
+    pub allow_untested_server: bool,
 }
 
 /// A document is kept while `field` of some document in `collection` equals its `key`.

@@ -131,6 +131,7 @@ pub(super) fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(
     let groups = [
         unmet(&for_export, is_archived, "an archive"),
         unmet(&for_ttl, is_archived && policy.expiry == Expiry::Ttl, "expiry = \"ttl\" and an archive"),
+        unmet(&[given("rollup", span_of(&written.rollup))], policy.has_work(), "an archive, or delete = true"),
         unmet(&for_managed, policy.expiry == Expiry::Managed, "expiry = \"managed\""),
     ];
     let is_too_late = matches!((policy.timing.export_at, policy.retain), (ExportAt::Age(age), Some(retain)) if age > retain || (age == retain && policy.expiry == Expiry::Ttl));

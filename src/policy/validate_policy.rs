@@ -11,6 +11,7 @@ use super::{
     error::Source,
     file::{self, Quantity, Text},
     filter::is_field_path,
+    rollup,
     validate::{Checked, span_of},
     validate_controls,
 };
@@ -19,7 +20,7 @@ const DEFAULT_BATCH_BYTES: usize = 8 << 20;
 const DEFAULT_SWEEP_DOCUMENTS: u64 = 50_000;
 /// What the TTL monitor removes from one index before it turns to the next.
 const DEFAULT_BRAKE_STEP: u64 = 50_000;
-const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
+pub(super) const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
 pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &Config) -> Checked<Policy> {
     let written = table.get_ref();
@@ -60,6 +61,13 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
         fields: validate_controls::fields(source, written)?,
         references: validate_controls::references(source, written)?,
         load: validate_controls::load(source, written)?,
+        rollups: written
+            .rollup
+            .iter()
+            .flat_map(Spanned::get_ref)
+            .map(|written| rollup::validate(source, written, retain, config))
+            .collect::<Checked<_>>()?,
+        allow_untested_server: written.allow_untested_server.as_ref().is_some_and(|allow| *allow.get_ref()),
     };
     let basic = contradiction(&policy, written).map(|(span, problem, mend)| (span, problem.to_owned(), mend));
     match basic.or_else(|| validate_controls::contradiction(&policy, written)) {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{WorkError, discover, gate::without_held, steer::Operator, subject::Subject, task::has_vanished};
 use crate::{
-    archive::{Claimant, Owner, Shelf, Standing, Store},
+    archive::{Owner, Shelf, Standing, Store},
     audit::Count,
     mongo::{Mongo, control::Control, scan::DueBy},
     policy::{Config, Grant, Namespace, Policy, Ruling, TimeRange, assign, rule_on},
@@ -23,7 +23,7 @@ pub struct Approval {
 
 /// What has to change for a folder to be used again.
 enum Repair {
-    Adopt { shelf: Shelf, owner: Box<Owner>, collection_uuid: bson::Uuid },
+    Adopt { shelf: Box<Shelf>, owner: Owner },
     StartAnew { location: String },
 }
 
@@ -85,14 +85,14 @@ async fn repair(
         return Some((change, Repair::StartAnew { location: archive.location.to_string() }));
     }
     let owner = shelf.owner().await.ok()??;
-    let change = match owner.standing(subject.namespace(), &Claimant { cluster, collection_uuid: subject.uuid }) {
+    let change = match owner.standing(subject.namespace(), &subject.claimant(cluster)) {
         Standing::ControlReplaced => "the control database was replaced: holds placed before then are gone".into(),
         Standing::Foreign if adopt_foreign => {
             format!("this cluster takes over the collection's folder in `{}`", archive.name)
         }
         _ => return None,
     };
-    Some((change, Repair::Adopt { shelf, owner: Box::new(owner), collection_uuid: subject.uuid }))
+    Some((change, Repair::Adopt { shelf: Box::new(shelf), owner }))
 }
 
 async fn count_due(
@@ -118,14 +118,7 @@ impl Operator<'_> {
             let detail = format!("policy {:?}, {due} documents due: {}", approval.policy, approval.changes.join("; "));
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
-                Some(Repair::Adopt { shelf, owner, collection_uuid }) => {
-                    shelf
-                        .adopt(
-                            Owner::clone(owner),
-                            &Claimant { cluster: &self.cluster, collection_uuid: *collection_uuid },
-                        )
-                        .await?
-                }
+                Some(Repair::Adopt { shelf, owner }) => shelf.adopt(owner.clone(), &self.cluster).await?,
                 Some(Repair::StartAnew { location }) => self.control.set_anchor(namespace, location, None).await?,
                 None => {}
             }

@@ -33,8 +33,14 @@ pub enum Refusal {
     GridFs,
     #[error("it is a view; name the collection that it reads")]
     View,
-    #[error("time series collections are audited, but not archived")]
-    TimeSeries,
+    #[error("a time series is kept by its own date in `{0}`; remove `time_field` and `time_format`")]
+    SeriesTime(String),
+    #[error("it is not a time series, and only those have rollups; remove `rollup`, or narrow `collections`")]
+    RollupSource,
+    #[error(
+        "deleting buckets has not been tested on this MongoDB version, so nothing is deleted; set allow_untested_server = true to go ahead"
+    )]
+    UntestedServer,
     #[error("MongoDB 5.0 cannot delete from a capped collection; set delete = false, or upgrade")]
     CappedDelete,
     #[error("the policy `{0}` has no `time_field`, and the collection supplies none; add one")]

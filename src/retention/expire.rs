@@ -29,7 +29,9 @@ impl Task<'_> {
         let is_new_round = progress.deleting_from.is_none();
         if is_new_round {
             let query = self.deletable(assignment).await?;
-            if self.mongo.count_due(&self.access, range, &query, DueBy::Latest, 1).await? == 0
+            // A bucket that is only partly due still gets a pass, which counts it.
+            let by = if self.access.series.is_some() { DueBy::Earliest } else { DueBy::Latest };
+            if self.mongo.count_due(&self.access, range, &query, by, 1).await? == 0
                 || self.should_gather(progress, range, &query, DueBy::Latest).await?
             {
                 return Ok(Outcome::Done);
@@ -67,15 +69,17 @@ impl Task<'_> {
     }
 
     fn order(&self, query: bson::Document, cutoff: Moment) -> Order {
+        // A bucket's measurements were checked when it was read, and its content is guarded.
+        let is_series = self.access.series.is_some();
         Order {
             access: self.access.clone(),
             collection_uuid: self.subject.uuid,
             shard_key: self.subject.shard_key.clone(),
-            query,
-            references: self.policy.references.clone(),
+            query: if is_series { bson::Document::new() } else { query },
+            references: if is_series { Vec::new() } else { self.policy.references.clone() },
             in_transactions: self.subject.has_transactions(),
             is_collated: self.subject.collection.is_collated(),
-            has_id_index: self.subject.collection.kind != Kind::Clustered,
+            has_id_index: !is_series && self.subject.collection.kind != Kind::Clustered,
             policy: self.policy.name.clone(),
             archive: self.policy.store().map(|archive| archive.name.clone()),
             cutoff,

@@ -7,9 +7,15 @@ use bson::{Document, doc};
 use super::{Refusal, WorkError, task::Task};
 use crate::{
     archive::Standing,
-    mongo::control::{Hold, Pause},
+    mongo::{
+        control::{Hold, Pause},
+        server::Version,
+    },
     policy::{Assignment, Ruling, all_of, rule_on},
 };
+
+/// The layout of buckets is not a public interface of MongoDB.
+const NEWEST_TESTED: Version = Version(8, 3);
 
 /// A reason to delete nothing, though export goes on.
 pub enum Obstacle {
@@ -63,6 +69,12 @@ impl Task<'_> {
             if self.mongo.describe(&reference.collection).await?.is_none() {
                 return Ok(Some(Refusal::NoReferrer(reference.collection.clone())));
             }
+        }
+        if self.access.series.is_some()
+            && self.subject.server.version > NEWEST_TESTED
+            && !self.policy.allow_untested_server
+        {
+            return Ok(Some(Refusal::UntestedServer));
         }
         let skew = self.subject.server.skew;
         let is_control_ours = match &self.destination {

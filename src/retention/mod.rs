@@ -14,6 +14,7 @@ pub mod mend;
 mod pace;
 mod pass;
 mod restore;
+mod restore_series;
 mod restore_target;
 pub mod safeguard;
 mod status;

@@ -47,11 +47,11 @@ impl Pacer {
     /// Waits until `unit` may go, and returns as much of it as the budget allows. `None` ends the pass.
     pub async fn admit(&mut self, unit: Unit, stop: &CancellationToken) -> Result<Option<Unit>, WorkError> {
         let budget = self.load.max_per_cycle.map_or(u64::MAX, |budget| budget.saturating_sub(self.admitted));
-        let Some(unit) = unit.first(usize::try_from(budget).unwrap_or(usize::MAX)) else { return Ok(None) };
-        self.admitted += unit.len() as u64;
+        let Some(unit) = unit.first(budget) else { return Ok(None) };
+        self.admitted += unit.documents();
         if let Some(rate) = self.load.max_rate {
             // Time spent waiting for the archive earns no burst.
-            let cost = Duration::from_secs_f64(unit.len() as f64 / rate as f64);
+            let cost = Duration::from_secs_f64(unit.documents() as f64 / rate as f64);
             self.paid_until = (self.paid_until + cost).max(Instant::now());
             stop.run_until_cancelled(tokio::time::sleep_until(self.paid_until.into())).await;
         }

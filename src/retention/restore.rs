@@ -7,7 +7,10 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::restore_target::{RestoreError, prepare};
+use super::{
+    restore_series::Census,
+    restore_target::{RestoreError, prepare},
+};
 use crate::{
     archive::{BatchName, Damage, Digest, Found, KeyCache, Manifest, Search, Selection, Shelf},
     mongo::{Mongo, insert::Destination},
@@ -60,8 +63,16 @@ impl Restore<'_> {
         let batches = shelf.batches(self.selection.range).await?;
         let Some(destination) = prepare(self, shelf, &batches, &mut report.notes).await? else { return Ok(()) };
         // Where an `_id` was used twice, the document with the later time gets it.
-        let mut search = Search::start(shelf.clone(), Selection { backwards: true, ..self.selection.clone() }).await?;
-        let mut loader = Loader { mongo: self.mongo, destination, batches, cache: KeyCache::new(shelf.clone(), None) };
+        let backwards = destination.series.is_none();
+        let mut search = Search::start(shelf.clone(), Selection { backwards, ..self.selection.clone() }).await?;
+        let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
+        let census = destination
+            .series
+            .clone()
+            .filter(|_| may_hold_some)
+            .map(|series| Census::new(self.mongo, &self.into, series));
+        let mut loader =
+            Loader { mongo: self.mongo, destination, batches, cache: KeyCache::new(shelf.clone(), None), census };
         while let Some(found) = search.next().await? {
             match found {
                 Found::Documents { manifest, documents } => loader.load(&manifest, &documents, report).await?,
@@ -78,6 +89,7 @@ struct Loader<'a> {
     destination: Destination,
     batches: Vec<BatchName>,
     cache: KeyCache,
+    census: Option<Census<'a>>,
 }
 
 impl Loader<'_> {
@@ -87,12 +99,18 @@ impl Loader<'_> {
         documents: &[Bytes],
         report: &mut Restored,
     ) -> Result<(), RestoreError> {
-        let mut ids = HashSet::new();
-        let parsed = documents.iter().rev().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-        let (mut latest, earlier): (Vec<&RawDocument>, Vec<&RawDocument>) =
-            parsed.partition(|document| ids.insert(id_key(document)));
-        latest.reverse();
-        for documents in [latest, earlier] {
+        let parsed: Vec<&RawDocument> =
+            documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()).collect();
+        let rounds = match &mut self.census {
+            Some(census) => {
+                let absent = census.absent(manifest.bounds.from, parsed).await?;
+                report.already_present += (documents.len() - absent.len()) as u64;
+                [absent, Vec::new()]
+            }
+            None if self.destination.series.is_some() => [parsed, Vec::new()],
+            None => latest_of_each_id_first(parsed),
+        };
+        for documents in rounds {
             let (mongo, destination) = (self.mongo, &self.destination);
             let inserts: Vec<_> = commands(&documents)
                 .into_iter()
@@ -144,6 +162,14 @@ impl Loader<'_> {
         }
         Ok(())
     }
+}
+
+fn latest_of_each_id_first(documents: Vec<&RawDocument>) -> [Vec<&RawDocument>; 2] {
+    let mut ids = HashSet::new();
+    let (mut latest, earlier): (Vec<_>, Vec<_>) =
+        documents.into_iter().rev().partition(|document| ids.insert(id_key(document)));
+    latest.reverse();
+    [latest, earlier]
 }
 
 fn id_key(document: &RawDocument) -> Vec<u8> {

@@ -11,6 +11,7 @@ use crate::{
         MongoError,
         catalog::{Index, Kind},
         insert::Destination,
+        series::Series,
     },
     policy::{Expiry, Moment, Namespace, assign, format_duration},
 };
@@ -45,8 +46,7 @@ pub(super) async fn prepare(
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
     if mongo.describe(into).await?.is_none() {
-        let options = origin.options.clone().into_iter().filter(|(name, _)| !EXPIRING_OPTIONS.contains(&name.as_str()));
-        mongo.create_collection(into, options.collect()).await?;
+        mongo.create_collection(into, lasting_options(&origin.options)).await?;
     }
     // Indexes come before documents, so that an empty target is one whose set-up may not have finished.
     if mongo.is_empty(into).await? {
@@ -63,8 +63,23 @@ pub(super) async fn prepare(
             }
         }
     }
-    let has_validator = mongo.describe(into).await?.is_some_and(|target| target.options.contains_key("validator"));
-    Ok(Some(Destination { namespace: into.clone(), bypass_validation: has_validator }))
+    let target = mongo.describe(into).await?;
+    let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
+    Ok(Some(Destination { namespace: into.clone(), bypass_validation, series: target.as_ref().and_then(Series::of) }))
+}
+
+fn lasting_options(options: &Document) -> Document {
+    let mut options: Document =
+        options.clone().into_iter().filter(|(name, _)| !EXPIRING_OPTIONS.contains(&name.as_str())).collect();
+    // The other settings follow from these, or mean nothing to another version.
+    if let Ok(series) = options.get_document_mut("timeseries") {
+        *series = series
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| ["timeField", "metaField", "granularity"].contains(&name.as_str()))
+            .collect();
+    }
+    options
 }
 
 fn without_ttl(index: &Index) -> Document {
@@ -109,8 +124,16 @@ async fn objection(restore: &Restore<'_>, origin: &Origin, oldest: Moment) -> Re
     match target.kind {
         Kind::View => return Ok(Some("it is a view".into())),
         Kind::Capped => return Ok(Some("it is capped, and would push documents out".into())),
-        Kind::TimeSeries => return Ok(Some("it is a time series, which does not keep documents as they are".into())),
-        Kind::Ordinary | Kind::Clustered => {}
+        _ => {}
+    }
+    let archived = origin
+        .options
+        .contains_key("timeseries")
+        .then(|| (origin.scheme.time_field.path.clone(), origin.scheme.meta_field.clone()));
+    if Series::of(&target).map(|series| (series.time_field, series.meta_field)) != archived {
+        return Ok(Some(
+            "a time series goes into one with the same time and metadata fields, and nothing else does".into(),
+        ));
     }
     let ttls = target.working_ttls(&mongo.indexes(into).await?, server.version);
     let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), ttl.after));

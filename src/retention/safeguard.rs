@@ -1,8 +1,14 @@
 //! Whether a TTL may be created or shortened. It only reads.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{WorkError, steer::exposing, subject::Subject, ttl::originals};
+use super::{
+    WorkError,
+    pass::{Purpose, Sieve},
+    steer::exposing,
+    subject::Subject,
+    ttl::originals,
+};
 use crate::{
     archive::{BatchId, Check, Partition, Record, Stager, Store},
     mongo::{Mongo, catalog::Ttl, scan::TimeAccess},
@@ -55,23 +61,31 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
         field: field.clone(),
         index: None,
         topology: subject.server.topology,
+        series: None,
     };
     let access = subject.access(&field, &query).unwrap_or(unindexed);
-    let range = TimeRange::before(subject.server.now - ttl.after + policy.timing.leads(ttl.after).danger());
+    let range = TimeRange::before(
+        subject.server.now - ttl.after - subject.collection.bucket_span().unwrap_or_default()
+            + policy.timing.leads(ttl.after).danger(),
+    );
     let scheme = subject.scheme(policy)?;
     let origin = subject.origin(policy, scheme.clone(), "", range.to);
     let shelf = Store::open(archive).await?.shelf(subject.namespace());
     let stager = Stager::new(shelf, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
     let mut scan = mongo.scan(&access, range, &query).await?;
+    // With no rollups, since this only reads.
+    let policy = Arc::new(Policy { rollups: Vec::new(), ..policy.clone() });
+    let sieve = Sieve { mongo: mongo.clone(), scheme, policy, access, range, query, purpose: Purpose::Export };
     while let Some(reply) = scan.next().await? {
-        let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
-        for document in reply.documents()? {
-            let Some(record) = scheme.record_to_archive(document, policy.fields.as_deref()) else { return Ok(true) };
-            by_partition.entry(Partition::of(record.time)).or_default().push(record);
-        }
-        for records in by_partition.into_values() {
-            if !stager.unarchived(records).await?.is_empty() {
-                return Ok(true);
+        for group in sieve.groups(&reply.documents()?) {
+            let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
+            for (record, _) in sieve.sift(group).await?.into_iter().filter_map(|sifted| sifted.taken) {
+                by_partition.entry(Partition::of(record.time)).or_default().push(record);
+            }
+            for records in by_partition.into_values() {
+                if !stager.unarchived(records).await?.is_empty() {
+                    return Ok(true);
+                }
             }
         }
     }

@@ -4,12 +4,13 @@ use bson::{Document, Uuid, doc};
 
 use super::{Refusal, WorkError};
 use crate::{
-    archive::{Digest, Origin, Scheme},
+    archive::{Claimant, Digest, Origin, Scheme},
     mongo::{
         Mongo,
         catalog::{Collection, Index, Kind, Ttl},
         control::{Control, Progress},
         scan::TimeAccess,
+        series::Series,
         server::{Server, Topology, Version},
     },
     policy::{Filter, Moment, Namespace, Policy, TimeField, TimeFormat, shell},
@@ -37,6 +38,14 @@ impl Subject {
 
     pub fn namespace(&self) -> &Namespace {
         &self.collection.namespace
+    }
+
+    pub fn series(&self) -> Option<Series> {
+        Series::of(&self.collection)
+    }
+
+    pub fn claimant<'a>(&self, cluster: &'a str) -> Claimant<'a> {
+        Claimant { cluster, collection_uuid: self.uuid, overhang: self.collection.bucket_span().unwrap_or_default() }
     }
 
     pub fn ttls(&self) -> Vec<Ttl> {
@@ -70,19 +79,31 @@ impl Subject {
     }
 
     pub fn has_transactions(&self) -> bool {
-        self.server.topology != Topology::Standalone && self.collection.kind != Kind::Capped
+        match self.collection.kind {
+            Kind::Capped => false,
+            Kind::TimeSeries if self.server.version < Version(6, 0) => false,
+            _ => self.server.topology != Topology::Standalone,
+        }
     }
 
     pub fn scheme(&self, policy: &Policy) -> Result<Scheme, Refusal> {
+        let own = self.collection.own_time_field();
         match self.collection.kind {
             _ if self.collection.is_gridfs => return Err(Refusal::GridFs),
-            Kind::TimeSeries => return Err(Refusal::TimeSeries),
+            Kind::TimeSeries if policy.time(own) != own.map(TimeField::date) => {
+                return Err(Refusal::SeriesTime(own.unwrap_or_default().to_owned()));
+            }
+            kind if kind != Kind::TimeSeries && !policy.rollups.is_empty() => return Err(Refusal::RollupSource),
             Kind::Capped if policy.delete && self.server.version < Version(6, 0) => return Err(Refusal::CappedDelete),
             _ => {}
         }
-        let time_field =
-            policy.time(self.collection.own_time_field()).ok_or_else(|| Refusal::NoTimeField(policy.name.clone()))?;
-        Ok(Scheme { collection_uuid: self.uuid, time_field, shard_key: self.shard_key.clone() })
+        let time_field = policy.time(own).ok_or_else(|| Refusal::NoTimeField(policy.name.clone()))?;
+        Ok(Scheme {
+            collection_uuid: self.uuid,
+            time_field,
+            shard_key: self.shard_key.clone(),
+            meta_field: self.series().and_then(|series| series.meta_field),
+        })
     }
 
     /// The way to the matches of `query` in the order of `field`.
@@ -110,6 +131,7 @@ impl Subject {
             field: field.clone(),
             index,
             topology: self.server.topology,
+            series: self.series(),
         })
     }
 }

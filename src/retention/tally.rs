@@ -10,6 +10,10 @@ impl Total {
         self.0.fetch_add(amount, Ordering::Relaxed);
     }
 
+    pub fn set(&self, amount: u64) {
+        self.0.store(amount, Ordering::Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
@@ -22,5 +26,7 @@ pub struct Tally {
     pub deleted: Total,
     /// Documents that changed between export and delete.
     pub skipped: Total,
+    /// In the last round of deletion: buckets that stayed whole for the sake of some of their measurements.
+    pub kept_buckets: Total,
     pub failures: Total,
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Outcome, Refusal, Tally, WorkError, job::Job, subject::Subject, tenure::Tenure};
 use crate::{
-    archive::{Check, Claimant, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store},
+    archive::{Check, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store},
     mongo::{
         Mongo,
         control::{Anchor, Control, Progress},
@@ -66,7 +66,7 @@ impl Destination {
         if has_vanished(control, archive, &shelf, subject).await? {
             return Err(Refusal::VanishedArchive(archive.name.clone()).into());
         }
-        let claimant = Claimant { cluster, collection_uuid: subject.uuid };
+        let claimant = subject.claimant(cluster);
         let owner = shelf.claim(&claimant).await?;
         let standing = owner.standing(subject.namespace(), &claimant);
         if standing == Standing::Foreign {

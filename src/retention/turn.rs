@@ -86,6 +86,9 @@ impl<'a> Turn<'a> {
             cluster,
             now,
         };
+        for rollup in &policy.rollups {
+            job.mongo.prepare_rollup(rollup).await?;
+        }
         let progress = task.progress().await?;
         Ok((task, progress))
     }
@@ -122,7 +125,7 @@ impl<'a> Turn<'a> {
 
     async fn advance(&self, task: &Task<'_>, progress: &mut Progress) -> Result<Outcome, WorkError> {
         let policy = &task.policy;
-        if policy.undated == Undated::Quarantine {
+        if policy.undated == Undated::Quarantine && task.access.series.is_none() {
             task.quarantine(progress).await?;
         }
         if policy.exports_ahead_of_ttl() {

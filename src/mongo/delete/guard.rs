@@ -21,6 +21,12 @@ pub(super) struct Current {
     pub others: Vec<RawDocumentBuf>,
 }
 
+impl Current {
+    pub fn all(self) -> Vec<RawDocumentBuf> {
+        [self.unchanged, self.others].concat()
+    }
+}
+
 pub(super) fn raw(document: &Document) -> Result<RawDocumentBuf, MongoError> {
     Ok(RawDocumentBuf::try_from(document)?)
 }
@@ -37,8 +43,16 @@ pub(super) fn with_ids<'a>(ids: impl Iterator<Item = RawBsonRef<'a>>) -> RawDocu
 impl Worker {
     /// Matches the documents among `ids` that are still in the unit's time range, in the filter and not held.
     pub(super) fn still_due(&self, unit: &Unit, ids: RawDocumentBuf) -> Result<RawArrayBuf, MongoError> {
-        let due = all_of([self.order.access.field.within(unit.range()), self.order.query.clone()]);
+        let due = all_of([self.order.access.within(unit.range()), self.order.query.clone()]);
         Ok([ids, raw(&due)?].into_iter().collect())
+    }
+
+    /// The number of documents, or of measurements in buckets.
+    pub(super) fn weigh(&self, stored: &[RawDocumentBuf]) -> u64 {
+        let weight = |stored: &RawDocumentBuf| {
+            self.order.access.series.as_ref().and_then(|series| series.size(stored)).unwrap_or(1)
+        };
+        stored.iter().map(weight).sum::<usize>() as u64
     }
 
     pub(super) fn hint(&self, command: &mut RawDocumentBuf) {
@@ -48,7 +62,7 @@ impl Worker {
     }
 
     pub(super) async fn read_again(&self, session: &mut ClientSession, unit: &Unit) -> Result<Current, DeleteError> {
-        let namespace = &self.order.access.namespace;
+        let namespace = self.order.access.stored_in();
         let ids = with_ids(unit.targets.iter().map(|target| target.id.as_raw_bson_ref()));
         let mut find = rawdoc! {
             "find": namespace.collection.as_str(),

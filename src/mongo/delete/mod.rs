@@ -99,7 +99,7 @@ impl Deleter {
     pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(Removal)) -> Result<(), DeleteError> {
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
         while let Some((unit, is_retry)) = waiting.pop() {
-            let total = unit.len() as u64;
+            let total = unit.documents();
             match self.attempt(unit.clone()).await {
                 Ok(deleted) => record(Removal { deleted, left: total.saturating_sub(deleted) }),
                 Err(DeleteError::Mongo(error)) if error.is_transient() && !is_retry => waiting.push((unit, true)),

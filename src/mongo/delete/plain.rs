@@ -9,7 +9,10 @@ use super::{
     DeleteError, Unit, Worker,
     guard::{id_of, raw, with_ids},
 };
-use crate::{mongo::control::majority, policy::Moment};
+use crate::{
+    mongo::{control::majority, series},
+    policy::Moment,
+};
 
 pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
     let start_by = worker.control.enter(&worker.fence).await?.ok_or(DeleteError::Fenced)?;
@@ -27,7 +30,7 @@ async fn steps(
     unit: &Unit,
     start_by: Moment,
 ) -> Result<u64, DeleteError> {
-    let (namespace, control) = (&worker.order.access.namespace, &worker.control.database);
+    let (namespace, control) = (worker.order.access.stored_in(), &worker.control.database);
     worker.require_same_collection().await?;
     let unchanged = worker.read_again(session, unit).await?.unchanged;
     if unchanged.is_empty() {
@@ -39,15 +42,23 @@ async fn steps(
         raw(&command)
     };
     // If we die before the second receipt, this one shows how many may have gone.
-    let asked = unchanged.len() as i64;
+    let asked = worker.weigh(&unchanged) as i64;
     worker.write(session, control, receipt(doc! { "deleted": 0_i64, "unconfirmed": asked })?).await?;
     let delete = rawdoc! {
         "delete": namespace.collection.as_str(),
-        "deletes": [statement(worker, unit, unchanged, start_by)?],
+        "deletes": [statement(worker, unit, &unchanged, start_by)?],
         "writeConcern": raw(&majority())?,
     };
-    let deleted = worker.write(session, &namespace.database, delete).await?;
-    let counts = doc! { "deleted": deleted as i64, "unconfirmed": -asked, "skipped": (unit.len() as u64).saturating_sub(deleted) as i64 };
+    let mut deleted = worker.write(session, &namespace.database, delete).await?;
+    if worker.order.access.series.is_some() {
+        // The reply counts buckets, and does not say which.
+        let left =
+            if deleted == unchanged.len() as u64 { Vec::new() } else { worker.read_again(session, unit).await?.all() };
+        let gone: Vec<RawDocumentBuf> =
+            unchanged.into_iter().filter(|bucket| left.iter().all(|other| id_of(other) != id_of(bucket))).collect();
+        deleted = worker.weigh(&gone);
+    }
+    let counts = doc! { "deleted": deleted as i64, "unconfirmed": -asked, "skipped": unit.documents().saturating_sub(deleted) as i64 };
     worker.write(session, control, receipt(counts)?).await?;
     Ok(deleted)
 }
@@ -55,7 +66,7 @@ async fn steps(
 fn statement(
     worker: &Worker,
     unit: &Unit,
-    unchanged: Vec<RawDocumentBuf>,
+    unchanged: &[RawDocumentBuf],
     start_by: Moment,
 ) -> Result<RawDocumentBuf, DeleteError> {
     let ids = || unchanged.iter().map(|document| id_of(document));
@@ -63,10 +74,12 @@ fn statement(
         ids().any(|id| matches!(id, RawBsonRef::String(_) | RawBsonRef::Symbol(_) | RawBsonRef::Document(_)));
     // The filter is left out: it held for these very bytes, under the collection's own collation.
     let mut conditions: RawArrayBuf =
-        [with_ids(ids()), raw(&worker.order.access.field.within(unit.range()))?].into_iter().collect();
-    // The server builds a hash set from a constant list, so one statement guards a whole unit.
-    let whole: RawArrayBuf = unchanged.into_iter().collect();
-    conditions.push(rawdoc! { "$expr": { "$setIsSubset": [["$$ROOT"], { "$literal": whole }] } });
+        [with_ids(ids()), raw(&worker.order.access.within(unit.range()))?].into_iter().collect();
+    conditions.push(match worker.order.access.series {
+        Some(_) => series::unchanged(&unchanged.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
+        // The server builds a hash set from a constant list, so one statement guards a whole unit.
+        None => rawdoc! { "$expr": { "$setIsSubset": [["$$ROOT"], { "$literal": unchanged.iter().collect::<RawArrayBuf>() }] } },
+    });
     // A daemon that was frozen past its announcement deletes nothing when it wakes.
     conditions.push(raw(&doc! { "$expr": { "$lt": ["$$NOW", start_by] } })?);
     let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0, "collation": { "locale": "simple" } };

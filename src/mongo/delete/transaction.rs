@@ -33,7 +33,7 @@ pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &
 }
 
 async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
-    let (namespace, control) = (&worker.order.access.namespace, &worker.control.database);
+    let (namespace, control) = (worker.order.access.stored_in(), &worker.control.database);
     // It must be a real write: only that conflicts with a revocation.
     let pass_fence =
         doc! { "update": FENCES, "updates": [{ "q": worker.fence.standing(), "u": { "$inc": { "passes": 1_i64 } } }] };
@@ -54,11 +54,11 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0 };
     worker.hint(&mut statement);
     let delete = rawdoc! { "delete": namespace.collection.as_str(), "deletes": [statement] };
-    let deleted = worker.write(session, &namespace.database, delete).await?;
-    if deleted != current.unchanged.len() as u64 {
+    if worker.write(session, &namespace.database, delete).await? != current.unchanged.len() as u64 {
         return Err(DeleteError::Miscount);
     }
-    let counts = doc! { "deleted": deleted as i64, "skipped": (unit.len() as u64).saturating_sub(deleted) as i64 };
+    let deleted = worker.weigh(&current.unchanged);
+    let counts = doc! { "deleted": deleted as i64, "skipped": unit.documents().saturating_sub(deleted) as i64 };
     worker.write(session, control, raw(&worker.receipt(counts, unit.range()))?).await?;
     Ok(deleted)
 }

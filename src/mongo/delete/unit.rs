@@ -10,21 +10,23 @@ use crate::{
 /// Small enough to keep transactions short and off the server's cache limits.
 const MAX_BYTES: usize = 4 << 20;
 
-/// One version of one document.
+/// One version of one document or bucket.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub(super) id: RawBson,
     pub(super) time: Moment,
     /// Of the whole document, whatever part of it is archived.
     pub(super) content: Digest,
+    /// The documents that it stands for: more than one for a bucket.
+    pub(super) weight: u64,
     size: usize,
 }
 
 impl Target {
     /// `None` if the `_id` cannot be read, and so cannot be asked for.
-    pub fn new(document: &RawDocument, time: Moment, content: Digest) -> Option<Self> {
+    pub fn new(document: &RawDocument, time: Moment, content: Digest, weight: u64) -> Option<Self> {
         let id = document.get("_id").ok()??.into();
-        Some(Self { id, time, content, size: document.as_bytes().len() })
+        Some(Self { id, time, content, weight, size: document.as_bytes().len() })
     }
 }
 
@@ -53,7 +55,7 @@ impl Unit {
         for target in targets {
             bytes += target.size;
             match units.last_mut() {
-                Some(unit) if unit.len() < most && bytes <= MAX_BYTES => unit.targets.push(target),
+                Some(unit) if unit.targets.len() < most && bytes <= MAX_BYTES => unit.targets.push(target),
                 _ => {
                     bytes = target.size;
                     units.push(Self { targets: vec![target] });
@@ -63,15 +65,19 @@ impl Unit {
         units
     }
 
-    #[expect(clippy::len_without_is_empty, reason = "a unit is never empty")]
-    pub fn len(&self) -> usize {
-        self.targets.len()
+    pub fn documents(&self) -> u64 {
+        self.targets.iter().map(|target| target.weight).sum()
     }
 
-    /// At most `most` of it, or `None` if that is nothing.
-    pub fn first(mut self, most: usize) -> Option<Self> {
-        self.targets.truncate(most);
-        (most > 0).then_some(self)
+    /// As much of it as `budget` allows, or `None` if that is spent. The last bucket may overshoot, since one that
+    /// is larger than the budget would otherwise never go.
+    pub fn first(mut self, budget: u64) -> Option<Self> {
+        let mut spent = 0;
+        self.targets.retain(|target| {
+            spent += target.weight;
+            spent - target.weight < budget
+        });
+        (budget > 0).then_some(self)
     }
 
     pub(super) fn range(&self) -> TimeRange {
@@ -79,7 +85,7 @@ impl Unit {
     }
 
     pub(super) fn halves(&self) -> Option<[Self; 2]> {
-        let (first, second) = self.targets.split_at(self.len() / 2);
+        let (first, second) = self.targets.split_at(self.targets.len() / 2);
         (!first.is_empty()).then(|| [second, first].map(|half| Self { targets: half.to_vec() }))
     }
 }

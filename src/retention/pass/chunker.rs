@@ -122,7 +122,12 @@ mod tests {
 
     /// Each document has 25 bytes, so a chunk of 200 holds eight.
     fn sizes(documents: &[(i32, i64)], seams: &[Moment]) -> Vec<(usize, i64)> {
-        let scheme = Scheme { collection_uuid: Uuid::new(), time_field: TimeField::date("t"), shard_key: Vec::new() };
+        let scheme = Scheme {
+            collection_uuid: Uuid::new(),
+            time_field: TimeField::date("t"),
+            shard_key: Vec::new(),
+            meta_field: None,
+        };
         let mut chunker = Chunker::new(200, None, Moment::from_millis(0));
         let mut chunks = Vec::new();
         for (id, time) in documents {

@@ -8,6 +8,7 @@ mod chunker;
 mod eligibility;
 mod reader;
 mod removal;
+mod sift;
 
 use std::{sync::Arc, time::Instant};
 
@@ -16,15 +17,18 @@ use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::eligibility::{Purpose, Verdict, judge};
 use self::{
-    chunker::Chunk,
+    chunker::{Chunk, Chunker},
     reader::Reader,
     removal::{Removed, Removers},
 };
+pub use self::{
+    eligibility::{Purpose, Verdict, judge},
+    sift::Sieve,
+};
 use super::{WorkError, pace::Pacer, task::Task};
 use crate::{
-    archive::{Check, Stager},
+    archive::{Check, Record, Stager},
     mongo::{
         delete::{Deleter, Unit},
         scan::TimeAccess,
@@ -90,20 +94,20 @@ impl Pass {
         };
         let stager = task.stager(check, range.to).map(Arc::new);
         let (chunks, received) = mpsc::channel(1);
-        let reader = Reader {
+        let is_series = access.series.is_some();
+        let sieve = Sieve {
             mongo: task.mongo.clone(),
             scheme: task.scheme.clone(),
             policy: task.policy.clone(),
-            seams_from: stager.clone().filter(|_| check == Check::Digest),
-            stop: stop.clone(),
             access,
             range,
             query,
             purpose,
-            most_records,
-            limits,
         };
-        let reading = AbortOnDropHandle::new(tokio::spawn(reader.read_into(chunks)));
+        let chunker = Chunker::new(task.policy.batch_size, most_records, range.from);
+        let reader =
+            Reader::new(chunks, chunker, stager.clone().filter(|_| check == Check::Digest), stop.clone(), limits);
+        let reading = AbortOnDropHandle::new(tokio::spawn(reader.read(sieve)));
         let secured = secure(task, received, stager, removers.as_ref(), &mut passed).await;
         if secured.is_err() {
             stop.cancel();
@@ -118,7 +122,13 @@ impl Pass {
         }
         passed.error = match (secured, removed.error) {
             (Err(error), _) | (_, Some(error)) => Some(error),
-            (Ok(()), None) => reading.await.map_err(WorkError::from).and_then(|read| read).err(),
+            (Ok(()), None) => match reading.await.map_err(WorkError::from).and_then(|read| read) {
+                Ok(passed_over) if is_series && purpose == Purpose::Delete => {
+                    task.tally.kept_buckets.set(passed_over);
+                    None
+                }
+                read => read.err(),
+            },
         };
         passed.is_complete = passed.error.is_none() && passed.through >= range.to;
         passed
@@ -146,7 +156,7 @@ async fn secure(
         // The place in the order is fixed as the chunk is read.
         let (stager, id) = (stager.clone(), task.tenure.next_batch());
         AbortOnDropHandle::new(tokio::spawn(async move {
-            let taken = chunk.records.len() as u64;
+            let taken: u64 = chunk.records.iter().map(Record::documents).sum();
             let staged = if chunk.records.is_empty() {
                 None
             } else {

@@ -1,117 +1,136 @@
 //! The first stage: from the cursor to chunks.
 
-use std::{sync::Arc, time::Instant};
+use std::{ops::ControlFlow, sync::Arc, time::Instant};
 
-use bson::{Document, RawDocument};
+use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Limits, Purpose, Verdict,
+    Limits, Purpose,
     chunker::{Chunk, Chunker},
-    judge,
+    sift::{Sieve, Sifted},
 };
 use crate::{
-    archive::{Digest, Partition, Record, Scheme, Stager},
-    mongo::{Mongo, delete::Target, scan::TimeAccess},
-    policy::{Moment, Policy, TimeRange},
+    archive::{Partition, Stager},
+    policy::{Dates, Moment},
     retention::WorkError,
 };
 
+/// So that the server unpacks one group of buckets while we hash another.
+const GROUPS_AT_ONCE: usize = 2;
+
 pub struct Reader {
-    pub mongo: Mongo,
-    pub scheme: Scheme,
-    pub policy: Arc<Policy>,
-    pub seams_from: Option<Arc<Stager>>,
-    pub stop: CancellationToken,
-    pub access: TimeAccess,
-    pub range: TimeRange,
-    pub query: Document,
-    pub purpose: Purpose,
-    pub most_records: Option<u64>,
-    pub limits: Limits,
+    chunks: mpsc::Sender<Chunk>,
+    chunker: Chunker,
+    seams_from: Option<Arc<Stager>>,
+    seams: (Option<Partition>, Vec<Moment>),
+    stop: CancellationToken,
+    limits: Limits,
+    started_at: Moment,
+    read: u64,
+    passed_over: u64,
 }
 
 impl Reader {
-    pub async fn read_into(self, chunks: mpsc::Sender<Chunk>) -> Result<(), WorkError> {
-        let mut scan = match self.purpose {
-            Purpose::Quarantine => self.mongo.scan_undated(&self.access, &self.query).await?,
-            _ => self.mongo.scan(&self.access, self.range, &self.query).await?,
+    pub fn new(
+        chunks: mpsc::Sender<Chunk>,
+        chunker: Chunker,
+        seams_from: Option<Arc<Stager>>,
+        stop: CancellationToken,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            chunks,
+            started_at: chunker.position(),
+            chunker,
+            seams_from,
+            seams: (None, Vec::new()),
+            stop,
+            limits,
+            read: 0,
+            passed_over: 0,
+        }
+    }
+
+    /// Returns how many documents or buckets it read and did not take.
+    pub async fn read(mut self, sieve: Sieve) -> Result<u64, WorkError> {
+        let mut scan = match sieve.purpose {
+            Purpose::Quarantine => sieve.mongo.scan_undated(&sieve.access, &sieve.query).await?,
+            _ => sieve.mongo.scan(&sieve.access, sieve.range, &sieve.query).await?,
         };
-        let references = if self.purpose == Purpose::Delete { &self.policy.references[..] } else { &[] };
-        let mut chunker = Chunker::new(self.policy.batch_size, self.most_records, self.range.from);
-        let mut seams: (Option<Partition>, Vec<Moment>) = (None, Vec::new());
-        let is_in_index_order = self.access.is_in_index_order();
-        let mut read: u64 = 0;
+        let is_in_index_order = sieve.access.is_in_index_order();
+        // Only a document whose place in the cursor's order is certain may move the checkpoint.
+        let position = |dates: Option<Dates>| {
+            let is_placed = |dates: &Dates| {
+                sieve.purpose != Purpose::Quarantine
+                    && dates.latest < Moment::MAX
+                    && (dates.is_single || is_in_index_order)
+            };
+            dates.filter(is_placed).map_or(Moment::MIN, |dates| {
+                (dates.earliest - sieve.access.field.format.disorder()).min(sieve.range.to)
+            })
+        };
         while let Some(reply) = scan.next().await? {
             let documents = reply.documents()?;
-            let is_referenced = self.mongo.referenced(references, &documents).await?;
-            for (document, is_referenced) in documents.into_iter().zip(is_referenced) {
-                let dates = self.access.field.read(document);
-                let placed = dates.filter(|dates| {
-                    self.purpose != Purpose::Quarantine
-                        && dates.latest < Moment::MAX
-                        && (dates.is_single || is_in_index_order)
-                });
-                let position = placed.map_or(Moment::MIN, |dates| {
-                    (dates.earliest - self.access.field.format.disorder()).min(self.range.to)
-                });
-                if let Some(stager) = self.seams_from.as_ref().filter(|_| position > chunker.position())
-                    && seams.0 != Some(Partition::of(position))
-                {
-                    seams = (Some(Partition::of(position)), stager.seams(Partition::of(position)).await?);
+            let sifting: Vec<_> = sieve.groups(&documents).into_iter().map(|group| sieve.sift(group)).collect();
+            let mut groups = stream::iter(sifting).buffered(GROUPS_AT_ONCE);
+            while let Some(group) = groups.next().await {
+                for sifted in group? {
+                    if self.accept(position(sifted.dates), sifted).await?.is_break() {
+                        return Ok(self.passed_over);
+                    }
                 }
-                let closed = chunker.advance(position, document.as_bytes().len(), &seams.1);
-                let was_cut = !closed.is_empty();
-                if !send(&chunks, closed).await
-                    || (was_cut && self.is_spent(read) && chunker.position() > self.range.from)
-                {
-                    return Ok(());
+                if self.stop.is_cancelled() {
+                    return Ok(self.passed_over);
                 }
-                read += 1;
-                if judge(dates, self.range, self.purpose) == Verdict::Take
-                    && !is_referenced
-                    && let Some((record, target)) = self.take(document)
-                {
-                    chunker.push(record, target);
-                }
-            }
-            if self.stop.is_cancelled() {
-                return Ok(());
             }
             // A long run of documents that are passed over closes no chunk.
-            if !chunker.has_records() && self.is_spent(read) && chunker.position() > self.range.from {
-                send(&chunks, chunker.cut(chunker.position())).await;
-                return Ok(());
+            if !self.chunker.has_records() && self.is_spent() {
+                return Ok(self.finish(None).await);
             }
         }
-        send(&chunks, chunker.cut(self.range.to)).await;
-        Ok(())
+        Ok(self.finish(Some(sieve.range.to)).await)
     }
 
-    fn is_spent(&self, read: u64) -> bool {
-        self.stop.is_cancelled()
-            || self.limits.documents.is_some_and(|most| read >= most)
-            || self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-    }
-
-    fn take(&self, document: &RawDocument) -> Option<(Record, Option<Target>)> {
-        let record = self.scheme.record_to_archive(document, self.policy.fields.as_deref())?;
-        if self.purpose != Purpose::Delete {
-            return Some((record, None));
+    async fn accept(&mut self, position: Moment, sifted: Sifted) -> Result<ControlFlow<()>, WorkError> {
+        if let Some(stager) = self.seams_from.as_ref().filter(|_| position > self.chunker.position())
+            && self.seams.0 != Some(Partition::of(position))
+        {
+            self.seams = (Some(Partition::of(position)), stager.seams(Partition::of(position)).await?);
         }
-        let whole = if self.policy.fields.is_some() { Digest::of(document.as_bytes()) } else { record.content };
-        let target = Target::new(document, record.time, whole);
-        Some((record, target))
-    }
-}
-
-/// False once nobody is listening.
-async fn send(chunks: &mpsc::Sender<Chunk>, closed: Vec<Chunk>) -> bool {
-    for chunk in closed {
-        if chunks.send(chunk).await.is_err() {
-            return false;
+        let size = sifted.taken.as_ref().map_or(0, |(record, _)| record.bytes.len());
+        let closed = self.chunker.advance(position, size, &self.seams.1);
+        if !closed.is_empty() && (!self.send(closed).await || self.is_spent()) {
+            return Ok(ControlFlow::Break(()));
         }
+        self.read += sifted.weight;
+        match sifted.taken {
+            Some((record, target)) => self.chunker.push(record, target),
+            None => self.passed_over += 1,
+        }
+        Ok(ControlFlow::Continue(()))
     }
-    true
+
+    async fn finish(mut self, through: Option<Moment>) -> u64 {
+        let last = self.chunker.cut(through.unwrap_or(self.chunker.position()));
+        self.send(last).await;
+        self.passed_over
+    }
+
+    fn is_spent(&self) -> bool {
+        let is_over = self.limits.documents.is_some_and(|most| self.read >= most)
+            || self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        is_over && self.chunker.position() > self.started_at
+    }
+
+    /// False once nobody is listening.
+    async fn send(&self, closed: Vec<Chunk>) -> bool {
+        for chunk in closed {
+            if self.chunks.send(chunk).await.is_err() {
+                return false;
+            }
+        }
+        true
+    }
 }

@@ -27,7 +27,7 @@ pub struct Clearance {
 impl Task<'_> {
     /// The ordinary export keeps ahead of the earliest TTL on the policy's field, or of `retain` if there is none.
     pub(in crate::retention) fn cutoff_ahead_of(&self, tracks: &[Track]) -> Moment {
-        let earliest = tracks.iter().filter(|track| track.is_own).map(|track| track.original).min();
+        let earliest = tracks.iter().filter(|track| track.is_own).map(|track| track.original - track.delay).min();
         let after = earliest.or(self.policy.retain).unwrap_or_default();
         self.now - after + self.policy.timing.leads(after).export
     }
@@ -60,7 +60,7 @@ impl Task<'_> {
         track.set_reconciled_through(progress, passed.through.max(margin.reconciled_through.min(end)));
         // A quarter of the lead is the time that this turn may take.
         let until = (passed.through - (lead - lead / 4)).min(step_end.unwrap_or(Moment::MAX));
-        let clearance = Clearance { index: track.ttl.index.clone(), until };
+        let clearance = Clearance { index: track.ttl.index.clone(), until: until + track.delay };
         Ok((self.conclude(passed, progress)?, clearance))
     }
 
@@ -92,7 +92,9 @@ impl Task<'_> {
         let passed = self.compare(track, access, exposed).await;
         let reached = self.mongo.server().await?.now - track.ttl.after;
         let lost = TimeRange { from: oldest, to: reached.min(range.to) };
-        if passed.is_complete && passed.taken < waiting && !lost.is_empty() {
+        // The count cannot apply a filter to buckets.
+        let is_comparable = access.series.is_none() || track.query.is_empty();
+        if is_comparable && passed.is_complete && passed.taken < waiting && !lost.is_empty() {
             let loss = Loss { range: lost, is_certain: true };
             record_gap(&self.control, self.subject, &self.policy.name, track, margin.exported_through, loss).await?;
         }

@@ -16,9 +16,11 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Track {
-    /// As it is now, which is longer than `original` under the brake.
+    /// As it is now, which is longer than `original` under the brake. Both include `delay`.
     pub ttl: Ttl,
     pub original: Duration,
+    /// A bucket expires only once its whole span has, counted from its start.
+    pub delay: Duration,
     /// The documents that both the policy and this TTL cover.
     pub query: Document,
     pub leads: Leads,
@@ -32,6 +34,7 @@ impl Track {
         let own_field = policy.time(subject.collection.own_time_field()).map(|field| field.path);
         let ttls = originals(brake, subject.uuid, subject.ttls());
         let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::queries_exclude(&ttl.filter, &policy.query()));
+        let delay = subject.collection.bucket_span().unwrap_or_default();
         let track = |(ttl, original): (Ttl, Duration)| {
             let is_own = own_field.as_ref() == Some(&ttl.field);
             let leads = policy.timing.leads(original);
@@ -41,7 +44,14 @@ impl Track {
             } else {
                 all_of([policy.query(), ttl.filter.clone()])
             };
-            Self { ttl, original, query, leads, is_own }
+            Self {
+                ttl: Ttl { after: ttl.after + delay, ..ttl },
+                original: original + delay,
+                delay,
+                query,
+                leads,
+                is_own,
+            }
         };
         reaching.map(track).collect()
     }

@@ -1,0 +1,156 @@
+//! Decides what a pass takes from the cursor, and makes records and delete targets of it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bson::{Document, RawDocument, RawDocumentBuf, oid::ObjectId};
+
+use super::{Purpose, Verdict, judge};
+use crate::{
+    archive::{Digest, Record, Scheme},
+    mongo::{Mongo, MongoError, delete::Target, scan::TimeAccess, series::Series},
+    policy::{Dates, Policy, Reference, TimeRange},
+};
+
+/// Bounds what is unpacked at once, which can be a hundred times the size of its buckets.
+const GROUP_MEASUREMENTS: usize = 10_000;
+const GROUP_BYTES: usize = 2 << 20;
+/// How often a bucket that changed while it was unpacked is read again.
+const BUCKET_TRIES: usize = 3;
+
+type Taken = (Record, Option<Target>);
+
+/// One document or bucket from the cursor.
+pub struct Sifted {
+    pub dates: Option<Dates>,
+    /// The documents that it stands for.
+    pub weight: u64,
+    pub taken: Option<Taken>,
+}
+
+pub struct Sieve {
+    pub mongo: Mongo,
+    pub scheme: Scheme,
+    pub policy: Arc<Policy>,
+    pub access: TimeAccess,
+    pub range: TimeRange,
+    pub query: Document,
+    pub purpose: Purpose,
+}
+
+impl Sieve {
+    /// Splits a reply into the pieces that are sifted at once.
+    pub fn groups<'a, 'b>(&self, reply: &'a [&'b RawDocument]) -> Vec<&'a [&'b RawDocument]> {
+        let Some(series) = &self.access.series else { return vec![reply] };
+        let (mut measurements, mut bytes) = (0, 0);
+        let stays_together = |before: &&RawDocument, next: &&RawDocument| {
+            (measurements, bytes) = (measurements + series.size(before).unwrap_or(0), bytes + before.as_bytes().len());
+            let fits = measurements < GROUP_MEASUREMENTS && bytes + next.as_bytes().len() < GROUP_BYTES;
+            if !fits {
+                (measurements, bytes) = (0, 0);
+            }
+            fits
+        };
+        reply.chunk_by(stays_together).collect()
+    }
+
+    pub async fn sift(&self, group: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+        match &self.access.series {
+            Some(series) => self.sift_buckets(series, group).await,
+            None => self.sift_documents(group).await,
+        }
+    }
+
+    fn references(&self) -> &[Reference] {
+        if self.purpose == Purpose::Delete { &self.policy.references } else { &[] }
+    }
+
+    fn is_due(&self, dates: Option<Dates>) -> bool {
+        judge(dates, self.range, self.purpose) == Verdict::Take
+    }
+
+    async fn sift_documents(&self, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+        let is_referenced = self.mongo.referenced(self.references(), documents).await?;
+        let sift = |(document, is_referenced): (&&RawDocument, bool)| {
+            let dates = self.access.field.read(document);
+            let record = (self.is_due(dates) && !is_referenced)
+                .then(|| self.scheme.record_to_archive(document, self.policy.fields.as_deref()))
+                .flatten();
+            Sifted { dates, weight: 1, taken: record.map(|record| self.with_target(record, document, 1)) }
+        };
+        Ok(documents.iter().zip(is_referenced).map(sift).collect())
+    }
+
+    /// The target guards all of what is stored, whatever part or form of it is archived.
+    fn with_target(&self, record: Record, stored: &RawDocument, weight: usize) -> Taken {
+        if self.purpose != Purpose::Delete {
+            return (record, None);
+        }
+        let is_verbatim = self.policy.fields.is_none() && record.bucket.is_none();
+        let content = if is_verbatim { record.content } else { Digest::of(stored.as_bytes()) };
+        let target = Target::new(stored, record.time, content, weight as u64);
+        (record, target)
+    }
+
+    async fn sift_buckets(&self, series: &Series, buckets: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+        let mut taken: HashMap<ObjectId, Taken> = HashMap::new();
+        let mut changed = self.take_buckets(series, buckets, &mut taken).await?;
+        for _ in 1..BUCKET_TRIES {
+            if changed.is_empty() {
+                break;
+            }
+            let fresh = self.mongo.read_buckets_again(series, &borrowed(&changed)).await?;
+            changed = self.take_buckets(series, &borrowed(&fresh), &mut taken).await?;
+        }
+        let sift = |bucket: &&RawDocument| Sifted {
+            dates: series.dates(bucket),
+            weight: series.size(bucket).unwrap_or(1) as u64,
+            taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
+        };
+        Ok(buckets.iter().map(sift).collect())
+    }
+
+    /// A bucket is exported if any measurement in it matches, and deleted only if every one is eligible.
+    /// Returns the buckets that changed meanwhile.
+    async fn take_buckets(
+        &self,
+        series: &Series,
+        buckets: &[&RawDocument],
+        taken: &mut HashMap<ObjectId, Taken>,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let mut due: Vec<&RawDocument> =
+            buckets.iter().copied().filter(|bucket| self.is_due(series.dates(bucket))).collect();
+        if !self.query.is_empty() && !due.is_empty() {
+            let is_deleting = self.purpose == Purpose::Delete;
+            let matches = self.mongo.matches_in_buckets(series, &due, &self.query, is_deleting).await?;
+            due.retain(|bucket| {
+                let matches = bucket.get_object_id("_id").ok().and_then(|id| matches.get(&id).copied());
+                matches.is_some() && (!is_deleting || matches == series.size(bucket))
+            });
+        }
+        let (mut changed, mut whole) = (Vec::new(), Vec::new());
+        for (bucket, measurements) in due.iter().zip(self.mongo.unpack(series, &due).await?) {
+            let Some(measurements) = measurements else {
+                changed.push((*bucket).to_owned());
+                continue;
+            };
+            let measurements = borrowed(&measurements);
+            if self.mongo.referenced(self.references(), &measurements).await?.contains(&true) {
+                continue;
+            }
+            let Some((id, dates)) = bucket.get_object_id("_id").ok().zip(series.dates(bucket)) else { continue };
+            if let Some(record) = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields.as_deref())
+            {
+                taken.insert(id, self.with_target(record, bucket, measurements.len()));
+                whole.push(*bucket);
+            }
+        }
+        for rollup in self.policy.rollups.iter().filter(|_| !whole.is_empty()) {
+            self.mongo.roll_up(&self.access.namespace, series, rollup, &self.policy.query(), &whole).await?;
+        }
+        Ok(changed)
+    }
+}
+
+fn borrowed(documents: &[RawDocumentBuf]) -> Vec<&RawDocument> {
+    documents.iter().map(AsRef::as_ref).collect()
+}
