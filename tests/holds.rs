@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::support::*;
 
-on_each_topology!(held_documents_stay_until_the_release);
+on_each_topology!(held_documents_stay_until_the_release, a_hold_added_between_two_deletes_keeps_every_match);
 
 const OF_ANN: &str = r#"{"owner": "ann"}"#;
 
@@ -44,6 +44,19 @@ fn held_documents_stay_until_the_release(scenario: Scenario) {
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("events"), 0);
     assert_same_documents(&scenario.find_archived("events", &[]), &seeded);
+}
+
+/// No transaction is open for the hold to abort, so only the check of the fence can stop the next one.
+fn a_hold_added_between_two_deletes_keeps_every_match(scenario: Scenario) {
+    scenario.seed("events", owned(2000));
+    scenario.manage("events", "delete = true\nmax_rate = 20");
+    let _daemon = scenario.start_daemon();
+    wait_until("it is at work", || scenario.count("events") < 2000);
+
+    scenario.hold("case-7", "events", OF_ANN).expect_success();
+    let (held, left) = (of_ann(&scenario), scenario.count("events"));
+    wait_until("deletion has gone on", || scenario.count("events") < left - 20);
+    assert_same_documents(&of_ann(&scenario), &held);
 }
 
 /// The server holds up each delete command, so that some are in flight when the hold is added.

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::support::*;
 
+on_each_topology!(a_daemon_frozen_between_deletes_is_replaced_and_deletes_nothing_when_it_wakes);
+
 const DELETED: &str = "retentiond_deleted_documents_total";
 
 /// An abandoned transaction outlasts any test here, unless a daemon ends it.
@@ -40,38 +42,48 @@ fn two_daemons_share_the_work_and_do_none_of_it_twice() {
     }
 }
 
-fn a_frozen_daemon_is_replaced_and_deletes_nothing_when_it_wakes(server: ServerBuilder) {
-    let server = server.test_commands().start();
-    let mut scenario = Scenario::on(&server);
-    let seeded = scenario.seed("events", aged_documents(0..3000, 40));
-    scenario.set_daemon("lease", "3s");
-    let mut frozen = interrupt_in_mid_delete(&server, &scenario, Signal::SIGSTOP);
+/// Lets a second daemon finish the work, brings the documents back under a hold, and wakes the first.
+fn assert_replaced_and_harmless(scenario: &Scenario, mut frozen: Daemon, seeded: &[RawDocumentBuf]) {
+    scenario.manage("events", "delete = true");
     let second = scenario.start_another_daemon();
     wait_until("the second daemon has done the work", || scenario.count("events") == 0);
     second.terminate().expect_success();
-    assert_none_lost(&scenario.archive().documents(), &seeded);
+    assert_none_lost(&scenario.archive().documents(), seeded);
 
     // The sleeper still has verified batches of these very bytes in hand, and has never heard of the hold.
     scenario.hold("all", "events", "{}").expect_success();
-    scenario.database.collection::<RawDocumentBuf>("events").insert_many(&seeded).run().unwrap();
+    scenario.database.collection::<RawDocumentBuf>("events").insert_many(seeded).run().unwrap();
     frozen.signal(Signal::SIGCONT);
     scenario.wait_for_turn("events");
-    assert_same_documents(&scenario.documents("events"), &seeded);
+    assert_same_documents(&scenario.documents("events"), seeded);
 
     scenario.release_hold("all").expect_success();
+    frozen.signal(Signal::SIGHUP);
     wait_until("the first daemon works again", || scenario.count("events") == 0);
-    assert_same_documents(&scenario.find_archived("events", &[]), &seeded);
+    assert_same_documents(&scenario.find_archived("events", &[]), seeded);
     scenario.run(&["archive", "verify"]).expect_success();
 }
 
-#[test]
-fn a_frozen_daemon_is_replaced_and_deletes_nothing_when_it_wakes_on_a_replica_set() {
-    a_frozen_daemon_is_replaced_and_deletes_nothing_when_it_wakes(with_endless_transactions());
+fn a_daemon_frozen_between_deletes_is_replaced_and_deletes_nothing_when_it_wakes(mut scenario: Scenario) {
+    let seeded = scenario.seed("events", aged_documents(0..500, 40));
+    scenario.set_daemon("lease", "3s");
+    scenario.manage("events", "delete = true\nmax_rate = 4");
+    let mut daemon = scenario.start_daemon();
+    wait_until("it is at work", || scenario.count("events") < 500);
+    daemon.signal(Signal::SIGSTOP);
+    assert_replaced_and_harmless(&scenario, daemon, &seeded);
 }
 
 #[test]
-fn a_frozen_daemon_is_replaced_and_deletes_nothing_when_it_wakes_on_a_standalone() {
-    a_frozen_daemon_is_replaced_and_deletes_nothing_when_it_wakes(ServerBuilder::standalone());
+fn a_daemon_frozen_in_mid_delete_is_replaced_and_deletes_nothing_when_it_wakes() {
+    for server in [with_endless_transactions(), ServerBuilder::standalone()] {
+        let server = server.test_commands().start();
+        let mut scenario = Scenario::on(&server);
+        let seeded = scenario.seed("events", aged_documents(0..1000, 40));
+        scenario.set_daemon("lease", "3s");
+        let frozen = interrupt_in_mid_delete(&server, &scenario, Signal::SIGSTOP);
+        assert_replaced_and_harmless(&scenario, frozen, &seeded);
+    }
 }
 
 #[test]

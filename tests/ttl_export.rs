@@ -100,20 +100,22 @@ fn an_array_of_dates_is_exported_by_its_earliest() {
 #[test]
 fn the_last_reconciliation_catches_edits_and_backdated_inserts() {
     let scenario = Scenario::on(ttl_replica_set());
-    scenario.create_ttl_index("events", 18);
-    // The rolling sweep is slowed to a crawl, so that only the last reconciliation can find the changes.
-    let keys = "retain = '18s'\nexport_after = '1s'\nreconcile_before = '8s'\nbatch_age = '0s'\nsweep_documents = 1";
+    scenario.create_ttl_index("events", 20);
+    let keys = "retain = '20s'\nexport_after = '1s'\nreconcile_before = '8s'\nbatch_age = '1h'";
     scenario.write_policies(&scenario.ttl_policy("events", keys));
     let _daemon = scenario.start_daemon();
-    let documents = aged_documents(0..400, 0);
-    let backdated = doc! { "_id": -1, "at": &documents[300]["at"] };
-    scenario.insert("events", documents);
-    wait_until("all are exported", || scenario.archive().documents().len() == 400);
+    scenario.wait_for_turn("events");
+    let at = seconds_ago(1);
+    scenario.insert("events", (0..20).map(|id| doc! { "_id": id, "at": at }));
+    wait_until("all are exported", || scenario.archive().documents().len() == 20);
+    // Once the rolling sweep has written a batch it rests for `batch_age`, and finds none of the later changes.
+    scenario.edit("events", 1, doc! { "edited": "early" });
+    wait_until("the sweep has found the edit", || scenario.archive().documents().len() > 20);
 
-    scenario.edit("events", 350, doc! { "payload": "edited" });
-    scenario.insert("events", [backdated]);
+    scenario.edit("events", 2, doc! { "edited": "late" });
+    scenario.insert("events", [doc! { "_id": 20, "at": at }]);
     let last_versions = scenario.documents("events");
-    assert_eq!(last_versions.len(), 401);
+    assert_eq!(last_versions.len(), 21);
     wait_until("TTL has removed them", || scenario.count("events") == 0);
     assert_same_documents(&scenario.find_archived("events", &[]), &last_versions);
 }
