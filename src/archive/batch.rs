@@ -75,9 +75,13 @@ impl Batch {
     pub(super) fn check_content(&self) -> Result<(), Damage> {
         let manifest = &self.manifest;
         let records = self.records(&manifest.origin.scheme);
+        // A rewritten batch keeps its first bounds.
+        let fits = |span: TimeRange| {
+            span == manifest.bounds || (manifest.revision > 0 && span.joined(manifest.bounds) == manifest.bounds)
+        };
         let problem = if !self.documents().all(|(document, _)| is_well_formed(document, 0)) {
             "holds a document that is not valid BSON"
-        } else if TimeRange::spanning(records.iter().flat_map(Record::times)) != Some(manifest.bounds) {
+        } else if !TimeRange::spanning(records.iter().flat_map(Record::times)).is_some_and(fits) {
             "has other time bounds than its manifest"
         } else if identifiers_digest(&records) != manifest.identifiers_digest {
             "holds other identifiers than its manifest"

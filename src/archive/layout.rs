@@ -73,6 +73,8 @@ impl fmt::Display for BatchId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchName {
     pub id: BatchId,
+    /// Zero until an erase rewrites the batch. The highest that has a manifest counts.
+    pub revision: u64,
     pub range: TimeRange,
 }
 
@@ -82,15 +84,16 @@ impl BatchName {
     }
 
     pub(super) fn stem(&self) -> String {
-        format!("{}_{}_{}", self.id, self.range.from.millis(), self.range.to.millis())
+        format!("{}_{}_{}_{}", self.id, self.revision, self.range.from.millis(), self.range.to.millis())
     }
 
     pub(super) fn from_stem(stem: &str) -> Option<Self> {
-        let [id, from, to] = *stem.split('_').collect::<Vec<_>>() else { return None };
+        let [id, revision, from, to] = *stem.split('_').collect::<Vec<_>>() else { return None };
         let (epoch, sequence) = id.split_once('-')?;
         let moment = |millis: &str| millis.parse().ok().map(Moment::from_millis);
         let name = Self {
             id: BatchId { epoch: epoch.parse().ok()?, sequence: sequence.parse().ok()? },
+            revision: revision.parse().ok()?,
             range: TimeRange { from: moment(from)?, to: moment(to)? },
         };
         (name.stem() == stem).then_some(name)
@@ -131,7 +134,7 @@ mod tests {
     #[test]
     fn a_name_gives_back_order_and_bounds() {
         let range = TimeRange { from: Moment::MIN, to: Moment::from_millis(-5) };
-        let name = BatchName { id: BatchId { epoch: 7, sequence: 1_234_567 }, range };
+        let name = BatchName { id: BatchId { epoch: 7, sequence: 1_234_567 }, revision: 0, range };
         assert_eq!(BatchName::from_manifest_file(&name.manifest_file()), Some(name));
         assert_eq!(name.partition().folder(), "year=-9999/month=01");
         assert_eq!(BatchName::from_manifest_file("_notes.json"), None);

@@ -1,8 +1,8 @@
 //! The batches in one time folder, as their file names describe them.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{cmp::Reverse, collections::HashMap};
 
-use super::{BatchName, Partition};
+use super::{BatchId, BatchName, Partition};
 use crate::policy::{Moment, TimeRange};
 
 pub struct Listing {
@@ -10,6 +10,8 @@ pub struct Listing {
     pub batches: Vec<BatchName>,
     /// Data files that have no manifest.
     pub orphans: Vec<BatchName>,
+    /// Files of earlier revisions, which an interrupted erase left.
+    pub replaced: Vec<BatchName>,
     /// For each batch, the latest end among it and those before it.
     reach: Vec<Moment>,
 }
@@ -19,15 +21,26 @@ impl Listing {
         let named = |parse: fn(&str) -> Option<BatchName>| {
             files.iter().filter_map(move |file| parse(file)).filter(|name| name.partition() == partition)
         };
-        let mut batches: Vec<BatchName> = named(BatchName::from_manifest_file).collect();
+        let published: HashMap<BatchId, u64> =
+            named(BatchName::from_manifest_file).fold(HashMap::new(), |mut newest, name| {
+                let revision = newest.entry(name.id).or_default();
+                *revision = name.revision.max(*revision);
+                newest
+            });
+        let standing = |name: &BatchName| Some(name.revision).cmp(&published.get(&name.id).copied());
+        let mut batches: Vec<BatchName> =
+            named(BatchName::from_manifest_file).filter(|name| standing(name).is_eq()).collect();
         batches.sort_by_key(|name| (name.range.from, name.id));
-        let published: HashSet<_> = batches.iter().map(|name| name.id).collect();
-        let orphans = named(BatchName::from_data_file).filter(|name| !published.contains(&name.id)).collect();
+        let orphans = named(BatchName::from_data_file).filter(|name| standing(name).is_gt()).collect();
+        let replaced = named(BatchName::from_data_file)
+            .chain(named(BatchName::from_manifest_file))
+            .filter(|name| standing(name).is_lt())
+            .collect();
         let reach = batches.iter().scan(Moment::MIN, |reach, name| {
             *reach = name.range.to.max(*reach);
             Some(*reach)
         });
-        Self { reach: reach.collect(), batches, orphans }
+        Self { reach: reach.collect(), batches, orphans, replaced }
     }
 
     /// The batches that may hold a document with a time in `range`, newest first.

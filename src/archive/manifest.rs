@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{ArchiveError, BatchId, BatchName, Damage, Digest, FORMAT_VERSION, Scheme, record::Bucket};
-use crate::policy::{Moment, Namespace, TimeRange};
+use crate::policy::{Matcher, Moment, Namespace, TimeRange};
 
 pub(super) const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
@@ -14,6 +14,7 @@ pub struct Manifest {
     pub format: String,
     pub mapping_version: u32,
     pub batch: BatchId,
+    pub revision: u64,
     /// The batch published before this one, by which a removed batch is noticed.
     pub previous: Option<BatchId>,
     #[serde(flatten)]
@@ -54,6 +55,12 @@ pub struct Origin {
 pub struct Specification(#[serde(with = "extended_json")] pub Document);
 
 impl Origin {
+    /// Whether `matcher` gives the same answer on these copies as the server would on the originals.
+    pub fn can_decide(&self, matcher: &Matcher) -> bool {
+        let fields = self.fields.as_deref().map(|fields| self.scheme.archived_paths(fields));
+        matcher.is_decidable(fields.as_deref(), self.options.contains_key("collation"))
+    }
+
     pub fn specifications(indexes: impl IntoIterator<Item = Document>) -> Vec<Specification> {
         indexes.into_iter().map(Specification).collect()
     }
@@ -61,7 +68,7 @@ impl Origin {
 
 impl Manifest {
     pub fn name(&self) -> BatchName {
-        BatchName { id: self.batch, range: self.bounds }
+        BatchName { id: self.batch, revision: self.revision, range: self.bounds }
     }
 }
 

@@ -6,7 +6,7 @@ use bson::Uuid;
 use serde::{Deserialize, Serialize};
 
 use super::{ArchiveError, Shelf, error::survive, manifest::seal, shelf::OWNER_FILE};
-use crate::policy::{Namespace, TimeRange};
+use crate::policy::{Moment, Namespace, TimeRange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
@@ -18,6 +18,7 @@ pub struct Owner {
     pub collection_uuid: String,
     /// How far a batch can reach past the end of its time folder: the longest span of a time series bucket.
     pub overhang_seconds: u64,
+    pub pruned_before: Option<Moment>,
 }
 
 /// Who wants to write.
@@ -89,6 +90,7 @@ impl Shelf {
             cluster: claimant.cluster.to_owned(),
             collection_uuid: claimant.collection_uuid.to_string(),
             overhang_seconds: claimant.overhang.as_secs(),
+            pruned_before: None,
         };
         let mut names = self.batches(TimeRange::ALL).await?;
         names.sort_by_key(|name| name.id);

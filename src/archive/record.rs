@@ -106,13 +106,12 @@ impl Scheme {
     /// What is archived of a live document. `None` if it cannot be cut down to `fields`.
     fn archived_form<'a>(&self, document: &'a RawDocument, fields: Option<&[String]>) -> Option<Cow<'a, [u8]>> {
         let Some(fields) = fields else { return Some(document.as_bytes().into()) };
-        let chosen = fields
-            .iter()
-            .chain(&self.shard_key)
-            .chain(&self.meta_field)
-            .chain([&self.time_field.path])
-            .map(String::as_str);
-        project(document, &chosen.chain(["_id"]).collect::<Vec<_>>()).map(Cow::from)
+        project(document, &self.archived_paths(fields)).map(Cow::from)
+    }
+
+    pub(super) fn archived_paths<'a>(&'a self, fields: &'a [String]) -> Vec<&'a str> {
+        let chosen = fields.iter().chain(&self.shard_key).chain(&self.meta_field).chain([&self.time_field.path]);
+        chosen.map(String::as_str).chain(["_id"]).collect()
     }
 
     /// The bytes are copied, since a slice would keep a whole reply alive for the sake of one document.

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use bson::RawDocument;
 use bytes::Bytes;
 use tokio::task::JoinHandle;
 
@@ -12,11 +13,12 @@ use super::{
     ArchiveError, BatchName, Damage, Identity, KeyCache, Manifest, Partition, Shelf, batch::Batch, digest::set_digest,
     error::survive, listing::Listing,
 };
-use crate::policy::TimeRange;
+use crate::policy::{Matcher, TimeRange};
 
 #[derive(Clone, Debug)]
 pub struct Selection {
     pub range: TimeRange,
+    pub filter: Option<Matcher>,
     pub all_versions: bool,
     /// Visit batches from the latest time to the earliest.
     pub backwards: bool,
@@ -45,6 +47,7 @@ pub struct Search {
     /// The read of the first waiting batch, started while the caller works on the one before.
     ahead: Option<JoinHandle<Result<Batch, ArchiveError>>>,
     lost: Vec<Damage>,
+    has_warned: bool,
 }
 
 impl Search {
@@ -63,6 +66,7 @@ impl Search {
             waiting: VecDeque::new(),
             ahead: None,
             lost: Vec::new(),
+            has_warned: false,
         })
     }
 
@@ -110,7 +114,16 @@ impl Search {
             }
         };
         let newer = if self.selection.all_versions { Vec::new() } else { newer };
-        let documents = self.select(&batch, &newer).await?;
+        let mut documents = self.select(&batch, &newer).await?;
+        // Only after the choice of versions, so that an old version cannot match in place of the newest.
+        if let Some(filter) = &self.selection.filter {
+            documents.retain(|bytes| RawDocument::from_bytes(bytes).is_ok_and(|document| filter.matches(document)));
+            if !batch.manifest.origin.can_decide(filter) && !std::mem::replace(&mut self.has_warned, true) {
+                tracing::warn!(
+                    "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly"
+                );
+            }
+        }
         Ok(Found::Documents { manifest: Box::new(batch.manifest), documents })
     }
 

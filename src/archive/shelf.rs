@@ -126,7 +126,9 @@ impl Shelf {
 
     /// Removes the uploads that writers from before `limit` never published.
     pub async fn clear_abandoned(&self, limit: Moment) -> Result<(), ArchiveError> {
-        let is_old = |name: &BatchName| i64::try_from(name.id.epoch).is_ok_and(|millis| millis < limit.millis());
+        let is_old = |name: &BatchName| {
+            i64::try_from(name.id.epoch.max(name.revision)).is_ok_and(|millis| millis < limit.millis())
+        };
         for name in self.pending().await?.into_iter().filter(is_old) {
             self.clear_upload(&name).await?;
         }

@@ -33,7 +33,7 @@ impl Shelf {
     }
 
     /// Of the data files without a manifest, those that once had one.
-    pub(super) async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
+    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
         let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
         let mut lost = Vec::new();
         for name in orphans.iter().filter(|name| !pending.contains(name)) {
@@ -50,7 +50,12 @@ impl Shelf {
 }
 
 /// Adds to `report` what is found in the batches that touch `range`.
-pub async fn verify_shelf(shelf: &Shelf, range: TimeRange, report: &mut Verification) -> Result<(), ArchiveError> {
+pub async fn verify_shelf(
+    shelf: &Shelf,
+    range: TimeRange,
+    report: &mut Verification,
+    tick: &dyn Fn(),
+) -> Result<(), ArchiveError> {
     // Read first, so that it cannot name a batch that is published after the listing.
     let head = survive(shelf.read_sealed::<Head>(HEAD_FILE).await)?;
     let last = head.as_ref().ok().and_then(Option::as_ref).map(|head| head.last);
@@ -69,6 +74,7 @@ pub async fn verify_shelf(shelf: &Shelf, range: TimeRange, report: &mut Verifica
             stream::iter(touching(&listing.batches)).map(|name| async move { (name, shelf.verify(&name).await) });
         let mut checks = checks.buffered(BATCHES_AT_ONCE);
         while let Some((name, checked)) = checks.next().await {
+            tick();
             report.batches += 1;
             match checked {
                 Ok(Ok(manifest)) => {
@@ -90,6 +96,16 @@ pub async fn verify_shelf(shelf: &Shelf, range: TimeRange, report: &mut Verifica
     }
     // The chain runs in the order of writing, not of time, so only a whole run can follow it.
     if range == TimeRange::ALL {
+        match survive(shelf.removals().await)? {
+            Ok(receipts) => present.extend(
+                receipts
+                    .iter()
+                    .flat_map(|receipt| &receipt.batches)
+                    .filter(|removed| removed.is_whole)
+                    .map(|removed| removed.batch),
+            ),
+            Err(damage) => report.problems.push(damage),
+        }
         let is_settled = |id: &&BatchId| last.is_none_or(|last| **id <= last);
         let gone = referred.iter().filter(is_settled).filter(|id| !present.contains(id));
         report.problems.extend(gone.map(|id| {

@@ -5,16 +5,13 @@
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
-use bytes::Bytes;
 use tokio::sync::Mutex;
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Digest, KeyCache, Manifest, Origin, Owner, Partition, Record, Shelf,
+    ArchiveError, BatchId, BatchName, KeyCache, Manifest, Origin, Owner, Partition, Record, Shelf,
     batch::{content_digest, identifiers_digest},
-    bson_zst, compute,
     error::survive,
     listing::Listing,
-    manifest::seal,
     shelf::{HEAD_FILE, Head},
 };
 use crate::policy::{Moment, TimeRange};
@@ -147,55 +144,10 @@ impl Stager {
     pub async fn stage<T>(&self, id: BatchId, records: Vec<Record>, items: Vec<T>) -> Result<Staged<T>, ArchiveError> {
         let new = self.unarchived(records).await?;
         let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
-            Some(range) => {
-                let name = BatchName { id, range };
-                let uploaded = self.upload(name, new).await;
-                if uploaded.is_err() {
-                    // If this fails too, the pending mark has it cleared later.
-                    let _ = self.shelf.clear_upload(&name).await;
-                }
-                Some(uploaded?)
-            }
+            Some(range) => Some(self.shelf.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
             None => None,
         };
         Ok(Staged { items, manifest, check: self.check })
-    }
-
-    async fn upload(&self, name: BatchName, records: Vec<Record>) -> Result<Manifest, ArchiveError> {
-        let (store, path) = (&self.shelf.store, self.shelf.data_path(&name));
-        let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
-        let buckets = records.iter().filter_map(|record| record.bucket).collect();
-        let parts: Arc<[Bytes]> = records.into_iter().map(|record| record.bytes).collect();
-        let encoding = compute({
-            let parts = parts.clone();
-            move || bson_zst::encode(&parts).map(|file| (Digest::of(&file), Bytes::from(file)))
-        });
-        let pending = self.shelf.pending_path(&name);
-        let (encoded, ()) = tokio::try_join!(encoding, store.replace(&pending, Bytes::new()))?;
-        let (sha256, file) = encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
-        let manifest = Manifest {
-            format: "bson".into(),
-            mapping_version: 1,
-            batch: name.id,
-            previous: None,
-            origin: self.origin.clone(),
-            bounds: name.range,
-            count: parts.iter().map(|part| bson_zst::documents(part).count() as u64).sum(),
-            size: file.len() as u64,
-            raw_size: parts.iter().map(|part| part.len() as u64).sum(),
-            sha256: sha256.hex(),
-            identifiers_digest,
-            content_digest,
-            buckets,
-        };
-        store.create(&path, file).await?;
-        let stored = store.get(&path, manifest.size).await?.unwrap_or_default();
-        if !compute(move || Digest::of(&stored) == sha256 && bson_zst::decodes_to(&stored, &parts).unwrap_or(false))
-            .await?
-        {
-            return Err(Damage::new(&path, "was read back different from what was written").into());
-        }
-        Ok(manifest)
     }
 }
 
@@ -233,11 +185,8 @@ impl Publisher {
             Some(last) => Some(last),
             None => survive(shelf.read_sealed::<Head>(HEAD_FILE).await)?.ok().flatten().map(|head| head.last),
         };
-        let path = shelf.manifest_path(&name);
-        shelf.store.create(&path, seal(&path, manifest)?.into()).await?;
-        shelf.manifest(&name).await?;
+        shelf.publish_manifest(manifest).await?;
         self.last = Some(name.id);
-        shelf.replace_sealed(HEAD_FILE, &Head { last: name.id }).await?;
-        shelf.store.remove(&shelf.pending_path(&name)).await
+        shelf.replace_sealed(HEAD_FILE, &Head { last: name.id }).await
     }
 }

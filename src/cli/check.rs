@@ -28,17 +28,20 @@ struct Report {
 }
 
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     name: String,
     collections: Vec<String>,
     expiry: Expiry,
     retain: Option<String>,
     archive: Option<String>,
     delete: bool,
+    time_field: Option<String>,
+    filter: Option<String>,
+    archive_retain: Option<String>,
 }
 
 impl Row {
-    fn new(policy: &Policy) -> Self {
+    pub fn new(policy: &Policy) -> Self {
         Self {
             name: policy.name.clone(),
             collections: policy.collections.iter().map(ToString::to_string).collect(),
@@ -46,6 +49,9 @@ impl Row {
             retain: policy.retain.map(format_duration),
             archive: policy.store().map(|archive| archive.name.clone()),
             delete: policy.delete,
+            time_field: policy.time_field.clone(),
+            filter: policy.filter.as_ref().map(ToString::to_string),
+            archive_retain: policy.archive_retain.map(format_duration),
         }
     }
 
@@ -58,6 +64,14 @@ impl Row {
         };
         let retain = self.retain.clone().unwrap_or_else(|| "-".into());
         [self.name.clone(), self.collections.join(", "), self.expiry.name().into(), retain, work]
+    }
+}
+
+pub fn policy_table(rows: &[Row]) -> String {
+    if rows.is_empty() {
+        String::new()
+    } else {
+        table(["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"], rows.iter().map(Row::cells))
     }
 }
 
@@ -82,12 +96,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     };
     args.format.print(&report, |report| {
         let mut text = String::from("The policy file is valid.\n");
-        if !report.policies.is_empty() {
-            text += &table(
-                ["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"],
-                report.policies.iter().map(Row::cells),
-            );
-        }
+        text += &policy_table(&report.policies);
         text.extend(report.warnings.iter().map(|warning| format!("warning: {warning}\n")));
         text
     })?;

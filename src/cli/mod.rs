@@ -68,7 +68,7 @@ enum Command {
     Acknowledge(acknowledge::Args),
     /// Show who placed holds, approved, paused and braked, when and why
     Trail(trail::Args),
-    /// List, verify, search and restore what is archived
+    /// List, verify, search, restore, prune and erase what is archived
     #[command(subcommand)]
     Archive(archive::Command),
 }

@@ -25,10 +25,12 @@ struct Report {
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let events = connect(&config).await?.control(&config.daemon.control_database).trail().await?;
-    args.format.print(&Report { events }, |Report { events }| {
-        table(["WHEN", "WHO", "ACTION", "COLLECTION", "WHY", "DETAIL"], events.iter().cloned().map(cells))
-    })?;
+    args.format.print(&Report { events }, |report| event_table(&report.events))?;
     Ok(Exit::Fine)
+}
+
+pub fn event_table(events: &[Event]) -> String {
+    table(["WHEN", "WHO", "ACTION", "COLLECTION", "WHY", "DETAIL"], events.iter().cloned().map(cells))
 }
 
 fn cells(Event { action, namespace, detail, signature }: Event) -> [String; 6] {

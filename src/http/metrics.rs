@@ -149,6 +149,12 @@ fn work(out: &mut Exposition, work: &BTreeMap<Namespace, Work>) {
     each("kept_buckets", "Buckets kept whole in the last round, as part of each must stay.", |work| {
         work.tally.kept_buckets.get() as f64
     });
+    each("verified_batches_total", "Old batches that the daemon has read back.", |work| {
+        work.tally.rechecked_batches.get() as f64
+    });
+    each("damaged_batches", "Batches that failed when they were last read back.", |work| {
+        work.tally.damaged_batches.get() as f64
+    });
     each("work_failures_total", "Turns on the collection that ended in an error.", |work| {
         work.tally.failures.get() as f64
     });

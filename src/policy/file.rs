@@ -79,6 +79,7 @@ pub struct Policy {
     pub batch_size: Quantity,
     pub batch_age: Quantity,
     pub sweep_documents: Count,
+    pub archive_retain: Quantity,
     pub export_after: Quantity,
     pub export_before: Quantity,
     pub reconcile_before: Quantity,

@@ -1,6 +1,7 @@
 //! The policy file and the pure decisions that follow from it.
 
 mod assign;
+mod bson_order;
 mod code;
 mod config;
 mod duration;
@@ -9,6 +10,7 @@ mod file;
 mod filter;
 mod filter_logic;
 mod load;
+mod matcher;
 mod moment;
 mod namespace;
 mod pattern;
@@ -33,6 +35,7 @@ pub use duration::format_duration;
 pub use error::PolicyError;
 pub use filter::{Filter, FilterError, all_of, parse_extended_json};
 pub use load::load;
+pub use matcher::Matcher;
 pub use moment::{Moment, TimeRange};
 pub use namespace::Namespace;
 pub use pattern::Pattern;

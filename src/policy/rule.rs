@@ -69,6 +69,8 @@ pub struct Policy {
     pub batch_age: Duration,
     /// Documents behind the checkpoint that one cycle compares with the archive.
     pub sweep_documents: u64,
+    /// The age of a document at which its archived copies may be pruned.
+    pub archive_retain: Option<Duration>,
     pub timing: Timing,
     pub brake: bool,
     /// Documents that one step of the brake's release hands back to TTL.

@@ -55,6 +55,7 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
         sweep_documents: source
             .count("sweep_documents", &written.sweep_documents, 1..=i64::MAX)?
             .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
+        archive_retain: source.duration("archive_retain", &written.archive_retain, BareM::Refused)?,
         timing,
         brake: written.brake.as_ref().is_some_and(|brake| *brake.get_ref()),
         brake_step: source.count("brake_step", &written.brake_step, 1..=10_000_000)?.unwrap_or(DEFAULT_BRAKE_STEP),
@@ -119,6 +120,12 @@ fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize
             span_of(&written.archive),
             "`archive` needs expiry = \"managed\" or \"ttl\"",
             "remove it, or choose one of those",
+        ),
+        (
+            policy.archive_retain.is_some_and(|archive_retain| archive_retain <= retain || policy.store().is_none()),
+            span_of(&written.archive_retain),
+            "`archive_retain` needs an archive, and must be longer than `retain`",
+            "both count from a document's own time",
         ),
         (
             policy.undated == Undated::Quarantine && policy.store().is_none(),

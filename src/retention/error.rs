@@ -67,6 +67,14 @@ pub enum Refusal {
     VanishedArchive(String),
     #[error("`keep_if_referenced` names {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
     NoReferrer(Namespace),
+    #[error(
+        "the folder in `{0}` belongs to another control database, so its holds are unknown; add them again, then run `retentiond approve`"
+    )]
+    UnknownHolds(String),
+    #[error("deletion is paused; run `retentiond resume` first")]
+    Paused,
+    #[error("{0} matches are live in MongoDB and would be exported again; delete them there first, or add --force")]
+    StillLive(u64),
     #[error("a secondary's replication lag is over {}, so deletion waits", format_duration(*.0))]
     Lag(Duration),
 }

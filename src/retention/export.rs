@@ -23,7 +23,7 @@ impl Task<'_> {
     }
 
     /// Whether `at` is so recent that another small batch should wait. A one-off run never waits.
-    fn is_recent(&self, at: Option<Moment>) -> bool {
+    pub(super) fn is_recent(&self, at: Option<Moment>) -> bool {
         !self.job.is_one_off && at.is_some_and(|at| self.now.since(at) < self.policy.batch_age)
     }
 

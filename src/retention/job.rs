@@ -69,6 +69,9 @@ impl Job {
             Err(error) if error.is_passing() => return Err(error),
             guarded => guarded,
         };
+        if control.is_pressed_for(namespace).await? {
+            return Ok(Outcome::Busy);
+        }
         let Some(tenure) = Tenure::begin(&control, namespace, self.config.daemon.lease, &self.stop).await? else {
             return Ok(Outcome::Busy);
         };

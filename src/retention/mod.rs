@@ -1,8 +1,11 @@
 //! The workflows that join MongoDB and the archive.
 
 mod approval;
+mod custody;
 mod discover;
+mod erase;
 mod error;
+mod evidence;
 mod expire;
 pub mod explain;
 mod export;
@@ -13,6 +16,8 @@ pub mod known;
 pub mod mend;
 mod pace;
 mod pass;
+mod prune;
+mod recheck;
 mod restore;
 mod restore_series;
 mod restore_target;
@@ -28,8 +33,11 @@ mod turn;
 
 pub use approval::{Approval, pending_approvals};
 pub use discover::{Discovery, discover};
+pub use erase::{Erased, preview_erasure};
 pub use error::{Refusal, WorkError};
+pub use evidence::{Account, Evidence, evidence};
 pub use job::{Job, Outcome, TURN};
+pub use prune::{Pruning, plan_pruning};
 pub use restore::{Listed, Restore, Restored};
 pub use status::{Status, status};
 pub use steer::{Operator, Placed};

@@ -55,11 +55,13 @@ pub struct Restore<'a> {
     pub config: &'a Config,
     pub into: Namespace,
     pub selection: Selection,
+    /// Count what would happen, and write nothing.
+    pub is_dry_run: bool,
 }
 
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
-    pub async fn from_shelf(&self, shelf: &Shelf, report: &mut Restored) -> Result<(), RestoreError> {
+    pub async fn from_shelf(&self, shelf: &Shelf, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
         let batches = shelf.batches(self.selection.range).await?;
         let Some(destination) = prepare(self, shelf, &batches, &mut report.notes).await? else { return Ok(()) };
         // Where an `_id` was used twice, the document with the later time gets it.
@@ -71,9 +73,16 @@ impl Restore<'_> {
             .clone()
             .filter(|_| may_hold_some)
             .map(|series| Census::new(self.mongo, &self.into, series));
-        let mut loader =
-            Loader { mongo: self.mongo, destination, batches, cache: KeyCache::new(shelf.clone(), None), census };
+        let mut loader = Loader {
+            mongo: self.mongo,
+            destination,
+            batches,
+            cache: KeyCache::new(shelf.clone(), None),
+            census,
+            is_dry_run: self.is_dry_run,
+        };
         while let Some(found) = search.next().await? {
+            tick();
             match found {
                 Found::Documents { manifest, documents } => loader.load(&manifest, &documents, report).await?,
                 Found::Damaged { is_replaced: true, .. } => {}
@@ -90,6 +99,7 @@ struct Loader<'a> {
     batches: Vec<BatchName>,
     cache: KeyCache,
     census: Option<Census<'a>>,
+    is_dry_run: bool,
 }
 
 impl Loader<'_> {
@@ -111,11 +121,15 @@ impl Loader<'_> {
             None => latest_of_each_id_first(parsed),
         };
         for documents in rounds {
-            let (mongo, destination) = (self.mongo, &self.destination);
+            let (mongo, destination, is_dry_run) = (self.mongo, &self.destination, self.is_dry_run);
             let inserts: Vec<_> = commands(&documents)
                 .into_iter()
                 .map(|part| async move {
-                    let refused = mongo.insert_absent(destination, part).await?;
+                    let refused = if is_dry_run {
+                        would_refuse(mongo, destination, part).await?
+                    } else {
+                        mongo.insert_absent(destination, part).await?
+                    };
                     Ok::<_, RestoreError>((
                         part.len(),
                         refused.into_iter().map(|index| part[index]).collect::<Vec<_>>(),
@@ -162,6 +176,17 @@ impl Loader<'_> {
         }
         Ok(())
     }
+}
+
+/// Sees the `_id`s that are taken now, but not other unique keys, nor collisions within the restore itself.
+async fn would_refuse(
+    mongo: &Mongo,
+    into: &Destination,
+    documents: &[&RawDocument],
+) -> Result<Vec<usize>, RestoreError> {
+    let live = if into.series.is_some() { Vec::new() } else { mongo.with_same_ids(&into.namespace, documents).await? };
+    let taken: HashSet<Vec<u8>> = live.iter().map(|document| id_key(document)).collect();
+    Ok((0..documents.len()).filter(|index| taken.contains(&id_key(documents[*index]))).collect())
 }
 
 fn latest_of_each_id_first(documents: Vec<&RawDocument>) -> [Vec<&RawDocument>; 2] {

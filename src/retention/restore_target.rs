@@ -45,11 +45,11 @@ pub(super) async fn prepare(
     if let Some(reason) = objection(restore, &origin, oldest).await? {
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
-    if mongo.describe(into).await?.is_none() {
+    if !restore.is_dry_run && mongo.describe(into).await?.is_none() {
         mongo.create_collection(into, lasting_options(&origin.options)).await?;
     }
     // Indexes come before documents, so that an empty target is one whose set-up may not have finished.
-    if mongo.is_empty(into).await? {
+    if !restore.is_dry_run && mongo.is_empty(into).await? {
         let existing = mongo.indexes(into).await?;
         let indexes = origin.indexes.iter().map(|specification| Index(specification.0.clone()));
         for index in

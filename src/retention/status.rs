@@ -31,7 +31,7 @@ pub struct Status {
 pub async fn status(mongo: &Mongo, config: &Config) -> Result<Vec<Status>, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let state = ControlState::read(&control).await?;
-    let (deleted, leases) = (control.deleted_totals().await?, control.leases().await?);
+    let (deleted, leases) = (control.receipt_sums(TimeRange::ALL).await?, control.leases().await?);
     let mut rows = Vec::new();
     for namespace in discover(mongo, config).await?.namespaces {
         let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
@@ -42,7 +42,11 @@ pub async fn status(mongo: &Mongo, config: &Config) -> Result<Vec<Status>, WorkE
                 expiry: policy.expiry,
                 exported_through: None,
                 oldest_due: None,
-                deleted: deleted.get(&(namespace.to_string(), policy.name.clone())).copied().unwrap_or(0),
+                deleted: deleted
+                    .iter()
+                    .filter(|sum| sum.namespace == namespace && sum.policy == policy.name)
+                    .map(|sum| sum.deleted)
+                    .sum(),
                 margin_seconds: None,
                 holds: Vec::new(),
                 lease_holder: None,

@@ -28,5 +28,8 @@ pub struct Tally {
     pub skipped: Total,
     /// In the last round of deletion: buckets that stayed whole for the sake of some of their measurements.
     pub kept_buckets: Total,
+    pub rechecked_batches: Total,
+    /// As the last round over the archive found them.
+    pub damaged_batches: Total,
     pub failures: Total,
 }

@@ -106,6 +106,12 @@ impl Task<'_> {
         Ok(self.control.set_anchor(self.subject.namespace(), location, Some(&anchor)).await?)
     }
 
+    /// Documents before this time have been pruned for their age, and are not exported again unless to be deleted.
+    pub fn pruned_before(&self) -> Moment {
+        let pruned = self.destination.as_ref().and_then(|destination| destination.owner.pruned_before);
+        pruned.zip(self.policy.archive_retain).map_or(Moment::MIN, |(pruned, retain)| pruned.min(self.now - retain))
+    }
+
     pub fn stager(&self, check: Check, cutoff: Moment) -> Option<Stager> {
         let origin = self.subject.origin(&self.policy, self.scheme.clone(), self.cluster, cutoff);
         Some(Stager::new(self.destination.as_ref()?.shelf.clone(), origin, check, self.tenure.upcoming_batch()))

@@ -52,6 +52,20 @@ impl Tenure {
         }
     }
 
+    /// The same for a command, which must not starve behind a daemon with a backlog.
+    pub async fn begin_pressing(
+        control: &Control,
+        namespace: &Namespace,
+        term: Duration,
+        stop: &CancellationToken,
+    ) -> Result<Option<Self>, MongoError> {
+        let tenure = Self::begin(control, namespace, term, stop).await?;
+        if tenure.is_none() {
+            control.press_for(namespace).await?;
+        }
+        Ok(tenure)
+    }
+
     pub fn next_batch(&self) -> BatchId {
         BatchId { epoch: self.lease.epoch, sequence: self.sequence.fetch_add(1, Ordering::Relaxed) }
     }

@@ -59,7 +59,10 @@ impl<'a> Turn<'a> {
         }
         for (task, progress) in &mut tasks {
             let stored = progress.clone();
-            let outcome = self.advance(task, progress).await;
+            let mut outcome = self.advance(task, progress).await;
+            if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
+                outcome = combine(outcome, task.recheck(progress).await.map(|()| Outcome::Done));
+            }
             overall = combine(overall, if *progress == stored { outcome } else { task.save(progress, outcome).await });
         }
         if self.job.races_ttl(self.subject.namespace()) && self.job.is_one_off {

@@ -1,14 +1,15 @@
 //! `archive find`: streams archived documents to standard output.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
-use bson::{Bson, Document, RawDocument, Utf8Lossy};
+use bson::RawDocument;
+use indicatif::ProgressBar;
 
 use super::scope::Scope;
 use crate::{
-    archive::{Found, Search, Selection},
-    cli::{Exit, Failure},
-    policy::Namespace,
+    archive::{Found, Search, Selection, write_json},
+    cli::{Exit, Failure, output::progress},
+    policy::{Matcher, Namespace},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -24,6 +25,9 @@ pub struct Args {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
+    /// Only documents that match this Extended JSON
+    #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
+    filter: Option<Matcher>,
     #[command(flatten)]
     scope: Scope,
     /// How to write the documents
@@ -35,13 +39,20 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let config = args.scope.config.load()?;
-    let selection = Selection { range: args.scope.range()?, all_versions: args.all_versions, backwards: false };
+    let config = args.scope.place.config.load()?;
+    let selection = Selection {
+        range: args.scope.range()?,
+        filter: args.filter.clone(),
+        all_versions: args.all_versions,
+        backwards: false,
+    };
     let mut out = BufWriter::with_capacity(1 << 18, io::stdout());
     let mut exit = Exit::Fine;
-    for shelf in args.scope.stocked_shelves(&config, &args.collection).await? {
+    let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("batches") };
+    for shelf in args.scope.place.stocked_shelves(&config, &args.collection).await? {
         let mut search = Search::start(shelf, selection.clone()).await?;
         while let Some(found) = search.next().await? {
+            bar.inc(1);
             match found {
                 Found::Documents { documents, .. } => {
                     documents.iter().try_for_each(|document| write(&mut out, document, args.output))?
@@ -56,6 +67,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
             }
         }
     }
+    bar.finish_and_clear();
     out.flush()?;
     Ok(exit)
 }
@@ -64,10 +76,7 @@ fn write(out: &mut impl Write, document: &[u8], output: Output) -> io::Result<()
     match output {
         Output::Bson => out.write_all(document),
         Output::Json => {
-            let decoded = RawDocument::from_bytes(document)
-                .and_then(Utf8Lossy::<Document>::try_from)
-                .map_err(io::Error::other)?;
-            serde_json::to_writer(&mut *out, &Bson::Document(decoded.0).into_canonical_extjson())?;
+            write_json(out, RawDocument::from_bytes(document).map_err(io::Error::other)?)?;
             out.write_all(b"\n")
         }
     }

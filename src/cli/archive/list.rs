@@ -79,10 +79,10 @@ impl Row {
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let config = args.scope.config.load()?;
+    let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
-    for shelf in &args.scope.shelves(&config, args.collection.as_ref()).await? {
+    for shelf in &args.scope.place.shelves(&config, args.collection.as_ref()).await? {
         let reads = stream::iter(shelf.batches(range).await?).map(|name| async move { shelf.manifest(&name).await });
         let mut manifests = reads.buffered(MANIFESTS_AT_ONCE);
         while let Some(manifest) = manifests.next().await {

@@ -1,7 +1,10 @@
 //! `archive`: commands on the archive. Only those that write to MongoDB need it to be reachable.
 
+mod erase;
+mod evidence;
 mod find;
 mod list;
+mod prune;
 mod restore;
 mod scope;
 mod verify;
@@ -19,6 +22,12 @@ pub enum Command {
     Find(find::Args),
     /// Put archived documents into a collection, byte for byte
     Restore(restore::Args),
+    /// Remove batches that are past `archive_retain`; previews unless given --yes
+    Prune(prune::Args),
+    /// Remove every version of matching documents; previews unless given --yes
+    Erase(erase::Args),
+    /// Report for an auditor what was done between --from and --to
+    Evidence(evidence::Args),
 }
 
 impl From<ArchiveError> for Failure {
@@ -31,6 +40,9 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
     match command {
         Command::List(args) => list::run(args).await,
         Command::Verify(args) => verify::run(args).await,
+        Command::Prune(args) => prune::run(args).await,
+        Command::Erase(args) => erase::run(args).await,
+        Command::Evidence(args) => evidence::run(args).await,
         Command::Find(args) => find::run(args).await,
         Command::Restore(args) => restore::run(args).await,
     }

@@ -3,8 +3,12 @@
 use super::scope::Scope;
 use crate::{
     archive::Selection,
-    cli::{Exit, Failure, options::connect, output::FormatOption},
-    policy::Namespace,
+    cli::{
+        Exit, Failure,
+        options::connect,
+        output::{FormatOption, progress},
+    },
+    policy::{Matcher, Namespace},
     retention::{Listed, Restore, Restored},
 };
 
@@ -18,29 +22,41 @@ pub struct Args {
     /// The collection to restore into; it is created if it does not exist
     #[arg(long, value_name = "NS")]
     into: Namespace,
+    /// Only documents that match this Extended JSON
+    #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
+    filter: Option<Matcher>,
     #[command(flatten)]
     scope: Scope,
+    /// Count what would be restored, and write nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     format: FormatOption,
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let config = args.scope.config.load()?;
-    let selection = Selection { range: args.scope.range()?, all_versions: false, backwards: true };
-    let shelves = args.scope.stocked_shelves(&config, &args.collection).await?;
-    if shelves.is_empty() {
-        return Err(Failure::incomplete(format!("no archive holds {}", args.collection.escaped())));
-    }
-    let restore = Restore { mongo: &connect(&config).await?, config: &config, into: args.into.clone(), selection };
-    let mut report = Restored::default();
+    let config = args.scope.place.config.load()?;
+    let selection =
+        Selection { range: args.scope.range()?, filter: args.filter.clone(), all_versions: false, backwards: true };
+    let shelves = args.scope.place.required_shelves(&config, &args.collection).await?;
+    let restore = Restore {
+        mongo: &connect(&config).await?,
+        config: &config,
+        into: args.into.clone(),
+        selection,
+        is_dry_run: args.dry_run,
+    };
+    let (mut report, bar) = (Restored::default(), progress("batches"));
+    report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
     for shelf in &shelves {
-        restore.from_shelf(shelf, &mut report).await.map_err(|error| match report.restored {
+        restore.from_shelf(shelf, &mut report, &|| bar.inc(1)).await.map_err(|error| match report.restored {
             0 => Failure::incomplete(error),
             done => Failure::incomplete(format!(
                 "{error}; at least {done} documents were restored, and it is safe to run this again"
             )),
         })?;
     }
+    bar.finish_and_clear();
     let printed = args.format.print(&report, describe);
     let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
     if is_whole { Ok(printed.map(|()| Exit::Fine)?) } else { Ok(Exit::Incomplete) }

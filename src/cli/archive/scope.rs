@@ -7,18 +7,24 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Scope {
+pub struct Place {
     #[command(flatten)]
     pub config: ConfigOption,
     /// Only this archive of the policy file
     #[arg(long, value_name = "NAME")]
     archive: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Scope {
+    #[command(flatten)]
+    pub place: Place,
     /// Only documents from this time on, such as 2026-01-31 (UTC) or 2026-01-31T12:00:00+01:00
     #[arg(long, value_name = "TIME")]
-    from: Option<Moment>,
+    pub from: Option<Moment>,
     /// Only documents before this time
     #[arg(long, value_name = "TIME")]
-    to: Option<Moment>,
+    pub to: Option<Moment>,
 }
 
 impl Scope {
@@ -29,7 +35,9 @@ impl Scope {
         };
         if range.from > range.to { Err(Failure::usage("--from is later than --to; swap them")) } else { Ok(range) }
     }
+}
 
+impl Place {
     fn archives<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
         let mut chosen: Vec<&ArchiveConfig> = Vec::new();
         for archive in
@@ -59,6 +67,16 @@ impl Scope {
             }
         }
         Ok(shelves)
+    }
+
+    /// Like [`Self::stocked_shelves`], for commands that would do nothing useful after a mistyped name.
+    pub async fn required_shelves(&self, config: &Config, collection: &Namespace) -> Result<Vec<Shelf>, Failure> {
+        let shelves = self.stocked_shelves(config, collection).await?;
+        if shelves.is_empty() {
+            Err(Failure::incomplete(format!("no archive holds {}", collection.escaped())))
+        } else {
+            Ok(shelves)
+        }
     }
 
     /// The folders that hold batches of `collection`, those of its policies first.

@@ -3,7 +3,10 @@
 use super::scope::Scope;
 use crate::{
     archive::{Verification, verify_shelf},
-    cli::{Exit, Failure, output::FormatOption},
+    cli::{
+        Exit, Failure,
+        output::{FormatOption, progress},
+    },
     policy::{Namespace, TimeRange},
 };
 
@@ -19,12 +22,13 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let config = args.scope.config.load()?;
+    let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
-    let mut report = Verification::default();
-    for shelf in args.scope.shelves(&config, args.collection.as_ref()).await? {
-        verify_shelf(&shelf, range, &mut report).await?;
+    let (mut report, bar) = (Verification::default(), progress("batches"));
+    for shelf in args.scope.place.shelves(&config, args.collection.as_ref()).await? {
+        verify_shelf(&shelf, range, &mut report, &|| bar.inc(1)).await?;
     }
+    bar.finish_and_clear();
     if let Some(namespace) = args
         .collection
         .as_ref()

@@ -71,6 +71,17 @@ impl Control {
         Ok(Some(Lease { namespace: namespace.clone(), epoch: epoch.unsigned_abs(), term }))
     }
 
+    /// Asks daemons to leave the lease alone for a moment, so that a command gets it between two turns.
+    pub async fn press_for(&self, namespace: &Namespace) -> Result<(), MongoError> {
+        let ask = vec![doc! { "$set": { "wanted_until": now_plus(Duration::from_secs(3)) } }];
+        self.modify(LEASES, doc! { "_id": namespace.to_string() }, ask, false).await.map(drop)
+    }
+
+    pub async fn is_pressed_for(&self, namespace: &Namespace) -> Result<bool, MongoError> {
+        let wanted = doc! { "_id": namespace.to_string(), "$expr": { "$gt": ["$wanted_until", "$$NOW"] } };
+        Ok(!self.all::<LeaseState>(LEASES, wanted).await?.is_empty())
+    }
+
     pub async fn renew(&self, lease: &Lease) -> Result<Renewal, MongoError> {
         let ours =
             doc! { "_id": lease.namespace.to_string(), "epoch": lease.stored_epoch(), "holder": { "$ne": null } };

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(super) use fence::FENCES;
 pub use fence::Fence;
 pub use lease::{Lease, LeaseState, Renewal};
-pub use progress::{Anchor, Progress};
+pub use progress::{Anchor, Progress, Recheck};
 pub use restraints::{Hold, Pause};
-pub use trail::{Event, Signature};
+pub use trail::{Event, ReceiptSum, Signature};
 pub use ttl_state::{Brake, BrakedTtl, Gap, Watch};
 
 use super::{Mongo, MongoError, client::QUICK, code};

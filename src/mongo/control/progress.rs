@@ -1,5 +1,7 @@
 //! Checkpoints and anchors. Checkpoints only save work: without one, a pass starts over and finds what is archived.
 
+use std::collections::BTreeSet;
+
 use bson::doc;
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +32,20 @@ pub struct Progress {
     pub last_batch_at: Option<Moment>,
     pub last_sweep_batch_at: Option<Moment>,
     pub last_quarantine_at: Option<Moment>,
+    pub recheck: Recheck,
     /// Why deletion waited in the last turn, so that it is logged once.
     pub waiting: Option<String>,
+}
+
+/// The daemon's round over old batches.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recheck {
+    pub at: Option<Moment>,
+    /// The start and name of the last batch that was read.
+    pub after: Option<(Moment, String)>,
+    /// The paths that failed in this round, and in the one before.
+    pub damaged: BTreeSet<String>,
+    pub damaged_before: BTreeSet<String>,
 }
 
 /// The archive folder that a collection's documents were deleted against.
@@ -55,6 +69,7 @@ impl Progress {
             last_batch_at: None,
             last_sweep_batch_at: None,
             last_quarantine_at: None,
+            recheck: Recheck::default(),
             waiting: None,
         }
     }

@@ -1,17 +1,12 @@
 //! The durable record of who did what, when and why, and the totals of the receipts.
 
-use std::collections::BTreeMap;
-
 use bson::{doc, oid::ObjectId};
 use serde::{Deserialize, Serialize};
 
 use super::{Control, RECEIPTS};
 use crate::{
-    mongo::{
-        MongoError,
-        client::{QUICK, number},
-    },
-    policy::{Moment, Namespace},
+    mongo::{MongoError, client::QUICK},
+    policy::{Moment, Namespace, TimeRange},
 };
 
 const TRAIL: &str = "trail";
@@ -30,6 +25,16 @@ pub struct Event {
     pub detail: String,
     #[serde(flatten)]
     pub signature: Signature,
+}
+
+#[derive(Deserialize)]
+pub struct ReceiptSum {
+    pub namespace: Namespace,
+    pub policy: String,
+    pub deleted: u64,
+    pub without_copy: u64,
+    pub skipped: u64,
+    pub unconfirmed: u64,
 }
 
 impl Control {
@@ -53,21 +58,25 @@ impl Control {
         Ok(events)
     }
 
-    /// Documents deleted so far, by collection and policy.
-    pub async fn deleted_totals(&self) -> Result<BTreeMap<(String, String), u64>, MongoError> {
-        let group = doc! { "$group": { "_id": { "namespace": "$namespace", "policy": "$policy" }, "deleted": { "$sum": "$deleted" } } };
+    /// By collection and policy, for the receipts that were last added to in `period`.
+    pub async fn receipt_sums(&self, period: TimeRange) -> Result<Vec<ReceiptSum>, MongoError> {
+        let pipeline = [
+            doc! { "$match": { "at": { "$gte": period.from, "$lt": period.to } } },
+            doc! { "$group": {
+                "_id": ["$namespace", "$policy"],
+                "namespace": { "$first": "$namespace" },
+                "policy": { "$first": "$policy" },
+                "deleted": { "$sum": "$deleted" },
+                "without_copy": { "$sum": { "$cond": [{ "$eq": ["$archive", null] }, "$deleted", 0] } },
+                "skipped": { "$sum": "$skipped" },
+                "unconfirmed": { "$sum": "$unconfirmed" },
+            } },
+        ];
         let rows = self
             .mongo
-            .collect(&self.database, doc! { "aggregate": RECEIPTS, "pipeline": [group], "cursor": {} }, QUICK)
+            .collect(&self.database, doc! { "aggregate": RECEIPTS, "pipeline": &pipeline[..], "cursor": {} }, QUICK)
             .await?;
-        let total = |row: &bson::Document| {
-            let id = row.get_document("_id").ok()?;
-            Some((
-                (id.get_str("namespace").ok()?.to_owned(), id.get_str("policy").ok()?.to_owned()),
-                number(row, "deleted")?.unsigned_abs(),
-            ))
-        };
-        Ok(rows.iter().filter_map(total).collect())
+        rows.into_iter().map(|row| Ok(bson::deserialize_from_document(row)?)).collect()
     }
 
     /// Signs as this process's user, with the MongoDB login if there is one.

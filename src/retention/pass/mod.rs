@@ -81,7 +81,10 @@ impl Pass {
     }
 
     pub async fn run(self, task: &Task<'_>) -> Passed {
-        let Self { access, range, query, check, mode, limits } = self;
+        let Self { access, mut range, query, check, mode, limits } = self;
+        if matches!(mode, Mode::Export) && access.field == task.scheme.time_field {
+            range.from = range.from.max(task.pruned_before().min(range.to));
+        }
         let mut passed =
             Passed { through: range.from, is_complete: false, taken: 0, batches_written: 0, left: 0, error: None };
         let stop = task.tenure.stop.child_token();

@@ -1,0 +1,182 @@
+//! Finds every version of the documents that match a filter, and rewrites their batches without them.
+
+use std::collections::{BTreeSet, HashSet};
+
+use bson::RawDocument;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ArchiveError, BatchName, Damage, Identity, Manifest, Partition, Record, Removed, Shelf, batch::Batch, bson_zst,
+    error::survive,
+};
+use crate::policy::{Matcher, TimeRange};
+
+/// While an erase runs, the identities that it is after. Once a matching version is gone, a second run could not
+/// otherwise find the versions that never matched.
+const UNFINISHED_FILE: &str = "_erasing";
+
+/// A legal hold, as the archive evaluates it.
+pub struct Keep {
+    pub name: String,
+    pub matcher: Matcher,
+}
+
+impl Keep {
+    /// One that cannot be evaluated on this batch keeps all of it.
+    fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
+        !manifest.origin.can_decide(&self.matcher) || self.matcher.matches(document)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Unfinished {
+    identities: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Erasure {
+    pub batches: Vec<(BatchName, Removed)>,
+    /// Copies that match, but stay for these holds.
+    pub held: u64,
+    pub holds: BTreeSet<String>,
+    /// Files in which a match cannot be ruled out.
+    pub problems: Vec<Damage>,
+    doomed: HashSet<Identity>,
+    /// Those among `doomed` that have a version that does not match.
+    hidden: HashSet<Identity>,
+}
+
+impl Shelf {
+    /// The first of `holds` that keeps some document of the batch. A batch that cannot be read is kept by any.
+    pub async fn held_by<'a>(&self, name: &BatchName, holds: &'a [Keep]) -> Result<Option<&'a Keep>, ArchiveError> {
+        if holds.is_empty() {
+            return Ok(None);
+        }
+        let Ok(batch) = survive(self.read(name).await)? else { return Ok(holds.first()) };
+        Ok(holds.iter().find(|hold| batch.documents().any(|(document, _)| hold.keeps(&batch.manifest, document))))
+    }
+
+    /// It only reads. `tick` is called for each batch.
+    pub async fn plan_erasure(
+        &self,
+        subject: &Matcher,
+        holds: &[Keep],
+        tick: &dyn Fn(),
+    ) -> Result<Erasure, ArchiveError> {
+        let mut erasure = Erasure::default();
+        let unfinished = self.read_sealed::<Unfinished>(UNFINISHED_FILE).await?.unwrap_or_default();
+        let carried: HashSet<Identity> =
+            unfinished.identities.iter().filter_map(|hex| u128::from_str_radix(hex, 16).ok()).map(Identity).collect();
+        for partition in self.partitions(TimeRange::ALL).await? {
+            self.plan_partition(partition, subject, holds, &carried, &mut erasure, tick).await?;
+        }
+        Ok(erasure)
+    }
+
+    async fn plan_partition(
+        &self,
+        partition: Partition,
+        subject: &Matcher,
+        holds: &[Keep],
+        carried: &HashSet<Identity>,
+        erasure: &mut Erasure,
+        tick: &dyn Fn(),
+    ) -> Result<(), ArchiveError> {
+        let listing = self.listing(partition).await?;
+        erasure.problems.extend(self.lost_manifests(listing.orphans.clone()).await?);
+        let (mut matching, mut spans) = (carried.clone(), Vec::new());
+        for name in &listing.batches {
+            tick();
+            match survive(self.read(name).await)? {
+                Ok(batch) => {
+                    if !batch.manifest.origin.can_decide(subject) {
+                        let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
+                        erasure.problems.push(Damage::new(&self.data_path(name), problem));
+                    }
+                    let matches: Vec<Identity> =
+                        keyed(&batch, |document| subject.matches(document)).map(|(identity, _)| identity).collect();
+                    spans.extend((!matches.is_empty() || !carried.is_empty()).then_some(name.range));
+                    matching.extend(matches);
+                }
+                Err(damage) => erasure.problems.push(damage),
+            }
+        }
+        // Each batch that may hold another version, with the copies in it.
+        let (mut copies, mut held) = (Vec::new(), HashSet::new());
+        for name in listing.batches.iter().filter(|name| spans.iter().any(|span| span.overlaps(name.range))) {
+            let Ok(batch) = survive(self.read(name).await)? else { continue };
+            let mut found = Vec::new();
+            for (identity, document) in keyed(&batch, |_| true).filter(|(identity, _)| matching.contains(identity)) {
+                if let Some(hold) = holds.iter().find(|hold| hold.keeps(&batch.manifest, document)) {
+                    held.insert(identity);
+                    erasure.holds.insert(hold.name.clone());
+                }
+                erasure.hidden.extend((!subject.matches(document)).then_some(identity));
+                found.push(identity);
+            }
+            copies.push((*name, batch.manifest.count, batch.manifest.origin.exported_at, found));
+        }
+        for (name, count, exported_at, found) in copies {
+            let (kept, doomed): (Vec<Identity>, Vec<Identity>) =
+                found.into_iter().partition(|identity| held.contains(identity));
+            erasure.held += kept.len() as u64;
+            let documents = doomed.len() as u64;
+            let removed = Removed {
+                batch: name.id,
+                revision: name.revision,
+                documents,
+                is_whole: documents == count,
+                exported_at: Some(exported_at),
+            };
+            erasure.batches.extend((documents > 0).then_some((name, removed)));
+            erasure.doomed.extend(doomed);
+        }
+        erasure.hidden.retain(|identity| !held.contains(identity));
+        Ok(())
+    }
+
+    pub async fn begin_erasure(&self, erasure: &Erasure) -> Result<(), ArchiveError> {
+        let identities = erasure.hidden.iter().map(|identity| format!("{:x}", identity.0)).collect();
+        self.replace_sealed(UNFINISHED_FILE, &Unfinished { identities }).await
+    }
+
+    pub async fn finish_erasure(&self) -> Result<(), ArchiveError> {
+        self.store.remove(&self.path(UNFINISHED_FILE)).await
+    }
+
+    /// `revision` must not have been used for this batch before.
+    pub async fn erase_from(&self, name: &BatchName, erasure: &Erasure, revision: u64) -> Result<(), ArchiveError> {
+        let batch = self.read(name).await?;
+        let scheme = &batch.manifest.origin.scheme;
+        let without_doomed = |record: Record| match record.bucket {
+            None => (!erasure.doomed.contains(&record.identity)).then_some(record),
+            // An emptied bucket keeps its entry, so that it still replaces its older versions.
+            Some(bucket) => {
+                let left = bson_zst::documents(&record.bytes)
+                    .filter(|measurement| !erasure.doomed.contains(&measurement_key(measurement)));
+                let left: Vec<&[u8]> = left.map(RawDocument::as_bytes).collect();
+                Some(scheme.bucket_record(super::record::Bucket { count: left.len(), ..bucket }, left.concat().into()))
+            }
+        };
+        let records: Vec<Record> = batch.records(scheme).into_iter().filter_map(without_doomed).collect();
+        if records.iter().all(|record| record.documents() == 0) {
+            return self.remove_batch(name).await;
+        }
+        self.rewrite(&batch.manifest, revision, records).await
+    }
+}
+
+/// A measurement has no identity but its content.
+fn measurement_key(measurement: &RawDocument) -> Identity {
+    Identity(super::Digest::of(measurement.as_bytes()).short())
+}
+
+fn keyed(batch: &Batch, is_wanted: impl Fn(&RawDocument) -> bool) -> impl Iterator<Item = (Identity, &RawDocument)> {
+    let scheme = &batch.manifest.origin.scheme;
+    batch.documents().map(|(document, _)| document).filter(move |document| is_wanted(document)).map(|document| {
+        match batch.manifest.buckets.is_empty() {
+            true => (scheme.identity_of(document, scheme.time_of(document)), document),
+            false => (measurement_key(document), document),
+        }
+    })
+}

@@ -1,0 +1,65 @@
+//! Canonical Extended JSON, straight from raw BSON. Going through a tree of values costs several times as much, and
+//! drops a repeated field name.
+
+use std::io::{self, Write};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bson::{Bson, RawBsonRef, RawDocument};
+
+/// More than MongoDB stores, and little enough for the stack.
+const MAX_DEPTH: usize = 256;
+
+pub fn write_json(out: &mut impl Write, document: &RawDocument) -> io::Result<()> {
+    write_elements(out, document.as_bytes(), true, 0)
+}
+
+fn write_elements(out: &mut impl Write, bytes: &[u8], with_names: bool, depth: usize) -> io::Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(io::Error::other("a document is nested too deeply"));
+    }
+    out.write_all(if with_names { b"{" } else { b"[" })?;
+    for (index, element) in RawDocument::from_bytes(bytes).map_err(undecodable)?.iter_elements().enumerate() {
+        let element = element.map_err(undecodable)?;
+        if index > 0 {
+            out.write_all(b",")?;
+        }
+        if with_names {
+            serde_json::to_writer(&mut *out, element.key().as_str())?;
+            out.write_all(b":")?;
+        }
+        match element.value() {
+            Ok(value) => write_value(out, value, depth)?,
+            // JSON cannot hold text that is not UTF-8.
+            Err(_) => write_value(out, element.value_utf8_lossy().map_err(undecodable)?.as_raw_bson_ref(), depth)?,
+        }
+    }
+    out.write_all(if with_names { b"}" } else { b"]" })
+}
+
+fn write_value(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io::Result<()> {
+    match value {
+        RawBsonRef::String(text) => Ok(serde_json::to_writer(out, text)?),
+        RawBsonRef::Document(inner) => write_elements(out, inner.as_bytes(), true, depth + 1),
+        RawBsonRef::Array(items) => write_elements(out, items.as_bytes(), false, depth + 1),
+        RawBsonRef::Boolean(truth) => write!(out, "{truth}"),
+        RawBsonRef::Null => out.write_all(b"null"),
+        RawBsonRef::Int32(number) => write!(out, r#"{{"$numberInt":"{number}"}}"#),
+        RawBsonRef::Int64(number) => write!(out, r#"{{"$numberLong":"{number}"}}"#),
+        RawBsonRef::Double(number) if number.is_finite() => write!(out, r#"{{"$numberDouble":"{number:?}"}}"#),
+        RawBsonRef::DateTime(date) => write!(out, r#"{{"$date":{{"$numberLong":"{}"}}}}"#, date.timestamp_millis()),
+        RawBsonRef::ObjectId(id) => write!(out, r#"{{"$oid":"{id}"}}"#),
+        RawBsonRef::Binary(binary) => {
+            write!(
+                out,
+                r#"{{"$binary":{{"base64":"{}","subType":"{:02x}"}}}}"#,
+                STANDARD.encode(binary.bytes),
+                u8::from(binary.subtype)
+            )
+        }
+        rare => Ok(serde_json::to_writer(out, &Bson::try_from(rare).map_err(undecodable)?.into_canonical_extjson())?),
+    }
+}
+
+fn undecodable(_: bson::error::Error) -> io::Error {
+    io::Error::other("a document cannot be written as JSON; use --output bson")
+}

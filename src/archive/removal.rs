@@ -1,0 +1,93 @@
+//! Taking things out of the archive. A receipt comes first, and a crash at any point leaves an archive that verifies.
+//! The caller holds the collection's lease.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ArchiveError, BatchId, BatchName, Manifest, Partition, Record, Shelf, shelf::OWNER_FILE};
+use crate::policy::{Moment, Namespace, TimeRange};
+
+const RECEIPTS_FOLDER: &str = "_removals";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RemovalKind {
+    Prune,
+    Erase,
+}
+
+/// It holds neither the filter nor anything from a document.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RemovalReceipt {
+    pub kind: RemovalKind,
+    pub namespace: Namespace,
+    pub at: Moment,
+    pub by: String,
+    pub reason: String,
+    pub batches: Vec<Removed>,
+}
+
+/// It has taken effect once this revision of the batch is gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Removed {
+    pub batch: BatchId,
+    pub revision: u64,
+    pub documents: u64,
+    pub is_whole: bool,
+    pub exported_at: Option<Moment>,
+}
+
+impl Shelf {
+    /// `id` only has to be unique.
+    pub async fn record_removal(&self, id: BatchId, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
+        self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{id}"), receipt).await
+    }
+
+    /// Oldest first.
+    pub async fn removals(&self) -> Result<Vec<RemovalReceipt>, ArchiveError> {
+        let mut files = self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files;
+        files.sort();
+        let mut receipts = Vec::new();
+        for file in files {
+            receipts.extend(self.read_sealed::<RemovalReceipt>(&format!("{RECEIPTS_FOLDER}/{file}")).await?);
+        }
+        Ok(receipts)
+    }
+
+    pub async fn note_pruned(&self, before: Moment) -> Result<(), ArchiveError> {
+        let Some(mut owner) = self.owner().await? else { return Ok(()) };
+        owner.pruned_before = owner.pruned_before.max(Some(before));
+        self.replace_sealed(OWNER_FILE, &owner).await
+    }
+
+    /// The pending mark keeps a half-removed batch from looking like one that lost its manifest.
+    pub async fn remove_batch(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.mark_pending(name).await?;
+        self.store.remove(&self.manifest_path(name)).await?;
+        self.clear_upload(name).await
+    }
+
+    /// Publishes the batch again with only `records`, at the same place in the order, then removes the old files.
+    pub(super) async fn rewrite(
+        &self,
+        old: &Manifest,
+        revision: u64,
+        records: Vec<Record>,
+    ) -> Result<(), ArchiveError> {
+        let name = BatchName { revision: revision.max(old.revision + 1), ..old.name() };
+        let manifest = Manifest { previous: old.previous, ..self.upload(name, &old.origin, records).await? };
+        self.publish_manifest(&manifest).await?;
+        self.remove_batch(&old.name()).await
+    }
+
+    /// Removes what an interrupted export, prune or erase left behind.
+    pub async fn tidy(&self) -> Result<(), ArchiveError> {
+        self.clear_abandoned(Moment::MAX).await?;
+        let partitions: Vec<Partition> = self.partitions(TimeRange::ALL).await?;
+        for partition in partitions {
+            for name in &self.listing(partition).await?.replaced {
+                self.remove_batch(name).await?;
+            }
+        }
+        Ok(())
+    }
+}

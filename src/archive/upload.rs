@@ -1,0 +1,84 @@
+//! Puts one batch into the store: a pending mark, the data file, its read-back, and last the manifest.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{
+    ArchiveError, BatchName, Damage, Digest, Manifest, Origin, Record, Shelf,
+    batch::{content_digest, identifiers_digest},
+    bson_zst, compute,
+    manifest::seal,
+};
+
+impl Shelf {
+    /// The data file, read back and compared. The batch does not exist until its manifest is published.
+    pub(super) async fn upload(
+        &self,
+        name: BatchName,
+        origin: &Origin,
+        records: Vec<Record>,
+    ) -> Result<Manifest, ArchiveError> {
+        let uploaded = self.put_and_read_back(name, origin, records).await;
+        if uploaded.is_err() {
+            // If this fails too, the pending mark has it cleared later.
+            let _ = self.clear_upload(&name).await;
+        }
+        uploaded
+    }
+
+    async fn put_and_read_back(
+        &self,
+        name: BatchName,
+        origin: &Origin,
+        records: Vec<Record>,
+    ) -> Result<Manifest, ArchiveError> {
+        let path = self.data_path(&name);
+        let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
+        let (count, buckets) =
+            (records.iter().map(Record::documents).sum(), records.iter().filter_map(|record| record.bucket).collect());
+        let parts: Arc<[Bytes]> = records.into_iter().map(|record| record.bytes).collect();
+        let encoding = compute({
+            let parts = parts.clone();
+            move || bson_zst::encode(&parts).map(|file| (Digest::of(&file), Bytes::from(file)))
+        });
+        let (encoded, ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
+        let (sha256, file) = encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
+        let manifest = Manifest {
+            format: "bson".into(),
+            mapping_version: 1,
+            batch: name.id,
+            revision: name.revision,
+            previous: None,
+            origin: origin.clone(),
+            bounds: name.range,
+            count,
+            size: file.len() as u64,
+            raw_size: parts.iter().map(|part| part.len() as u64).sum(),
+            sha256: sha256.hex(),
+            identifiers_digest,
+            content_digest,
+            buckets,
+        };
+        self.store.create(&path, file).await?;
+        let stored = self.store.get(&path, manifest.size).await?.unwrap_or_default();
+        if !compute(move || Digest::of(&stored) == sha256 && bson_zst::decodes_to(&stored, &parts).unwrap_or(false))
+            .await?
+        {
+            return Err(Damage::new(&path, "was read back different from what was written").into());
+        }
+        Ok(manifest)
+    }
+
+    pub(super) async fn mark_pending(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.store.replace(&self.pending_path(name), Bytes::new()).await
+    }
+
+    pub(super) async fn publish_manifest(&self, manifest: &Manifest) -> Result<(), ArchiveError> {
+        let name = manifest.name();
+        let path = self.manifest_path(&name);
+        self.store.create(&path, seal(&path, manifest)?.into()).await?;
+        self.manifest(&name).await?;
+        self.store.remove(&self.pending_path(&name)).await
+    }
+}

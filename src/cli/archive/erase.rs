@@ -1,0 +1,83 @@
+//! `archive erase`: removes a subject from the archive. Without `--yes` it only shows what it would.
+
+use serde::Serialize;
+
+use super::scope::Place;
+use crate::{
+    cli::{
+        Exit, Failure,
+        options::connect,
+        output::{FormatOption, progress},
+    },
+    policy::{Matcher, Namespace},
+    retention::{Erased, Operator, preview_erasure},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Namespace,
+    /// The documents to erase, as Extended JSON
+    #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
+    subject: Matcher,
+    #[command(flatten)]
+    place: Place,
+    /// Erase them, rather than only count them
+    #[arg(long)]
+    yes: bool,
+    /// Go ahead though matches are live in MongoDB and will be exported again
+    #[arg(long)]
+    force: bool,
+    /// Why, for the receipt; give a ticket's number, not a person's name
+    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
+    reason: String,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Serialize)]
+struct Report {
+    preview: bool,
+    #[serde(flatten)]
+    erased: Erased,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    if args.subject.filter.query().is_empty() {
+        return Err(Failure::usage(
+            "an empty --where would erase everything; name the subject, or use `archive prune`",
+        ));
+    }
+    let config = args.place.config.load()?;
+    let shelves = args.place.required_shelves(&config, &args.collection).await?;
+    let (mongo, bar) = (connect(&config).await?, progress("batches"));
+    let tick = || bar.inc(1);
+    let erased = match args.yes {
+        true => {
+            Operator::sign_in(&mongo, &config, &args.reason)
+                .await?
+                .erase(&args.collection, &shelves, &args.subject, args.force, &tick)
+                .await?
+        }
+        false => preview_erasure(&mongo, &config, &args.collection, &shelves, &args.subject, &tick).await?,
+    };
+    bar.finish_and_clear();
+    let is_complete = erased.held == 0 && erased.problems.is_empty();
+    args.format.print(&Report { preview: !args.yes, erased }, describe).map_err(Failure::incomplete)?;
+    Ok(if is_complete || !args.yes { Exit::Fine } else { Exit::Incomplete })
+}
+
+fn describe(Report { preview, erased }: &Report) -> String {
+    let verb = if *preview { "Would erase" } else { "Erased" };
+    let holds: Vec<String> = erased.holds.iter().map(|name| format!("{name:?}")).collect();
+    let lines = [
+        Some(format!("{verb} {} copies from {} batches.", erased.documents, erased.batches)),
+        (erased.held > 0)
+            .then(|| format!("{} copies stay, in conflict with the hold {}.", erased.held, holds.join(", "))),
+        (erased.live > 0).then(|| format!("{} matches are live in MongoDB and would be exported again.", erased.live)),
+    ];
+    let problems = erased.problems.iter().map(|problem| format!("Not certain: {problem}"));
+    let last = preview.then(|| "This was a preview. Add --yes to erase them.".to_owned());
+    lines.into_iter().flatten().chain(problems).chain(last).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,97 @@
+//! `archive evidence`: a report for an auditor. `--from` and `--to` bound when things were done.
+
+use serde::Serialize;
+
+use super::scope::Scope;
+use crate::{
+    cli::{
+        Exit, Failure,
+        check::{self, Row},
+        options::connect,
+        output::{FormatOption, table},
+        trail,
+    },
+    policy::{Moment, Namespace},
+    retention::{Account, Evidence, evidence},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Option<Namespace>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Serialize)]
+struct Report {
+    from: Option<Moment>,
+    to: Option<Moment>,
+    /// As the policy file has them now.
+    policies: Vec<Row>,
+    #[serde(flatten)]
+    evidence: Evidence,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.scope.place.config.load()?;
+    let (period, only) = (args.scope.range()?, args.collection.as_ref());
+    let shelves = if config.archives.is_empty() { Vec::new() } else { args.scope.place.shelves(&config, only).await? };
+    let evidence = evidence(&connect(&config).await?, &config, &shelves, only, period).await?;
+    let reconciles = evidence.collections.iter().all(|account| account.reconciles);
+    let policies = config
+        .policies
+        .iter()
+        .filter(|policy| only.is_none_or(|only| policy.covers(only)))
+        .map(|policy| Row::new(policy))
+        .collect();
+    args.format
+        .print(&Report { from: args.scope.from, to: args.scope.to, policies, evidence }, describe)
+        .map_err(Failure::incomplete)?;
+    Ok(if reconciles { Exit::Fine } else { Exit::Findings })
+}
+
+fn describe(Report { from, to, policies, evidence }: &Report) -> String {
+    let from = from.map_or_else(|| "the beginning".to_owned(), |from| from.to_string());
+    let section = |title: &str, body: String| format!("\n{title}\n{}", if body.is_empty() { "none\n" } else { &body });
+    let header =
+        ["COLLECTION", "ARCHIVED", "IN ARCHIVE", "PRUNED", "ERASED", "DELETED", "SKIPPED", "HELD NOW", "RECONCILES"];
+    let problems = evidence
+        .collections
+        .iter()
+        .flat_map(|account| account.problems.iter().map(|problem| format!("{}: {problem}\n", account.namespace)));
+    let holds = evidence.holds.iter().map(|hold| {
+        format!("{} on {} since {}: {}\n", hold.name, hold.namespace, hold.signature.at, hold.signature.reason)
+    });
+    let gaps =
+        evidence.gaps.iter().map(|gap| format!("{}: from {} to {}\n", gap.namespace, gap.range.from, gap.range.to));
+    [
+        format!("Retention evidence from {from} to {}\n", to.unwrap_or(evidence.generated_at)),
+        section("Policies", check::policy_table(policies)),
+        section("Documents", table(header, evidence.collections.iter().map(cells)) + &problems.collect::<String>()),
+        section("Holds in force", holds.collect()),
+        section("Export gaps", gaps.collect()),
+        section("Approvals, holds, pauses, brakes, prunes and erasures", trail::event_table(&evidence.events)),
+    ]
+    .concat()
+}
+
+fn cells(Account { namespace, counts, reconciles, .. }: &Account) -> [String; 9] {
+    let [archived, kept, pruned, erased, deleted, skipped, held] =
+        [counts.archived, counts.in_archive, counts.pruned, counts.erased, counts.deleted, counts.skipped, counts.held]
+            .map(|count| count.to_string());
+    [
+        namespace.to_string(),
+        archived,
+        kept,
+        pruned,
+        erased,
+        deleted,
+        skipped,
+        held,
+        if *reconciles { "yes" } else { "NO" }.into(),
+    ]
+}

@@ -1,0 +1,81 @@
+//! `archive prune`: expires old batches. Without `--yes` it only shows them.
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::scope::Place;
+use crate::{
+    cli::{
+        Exit, Failure,
+        options::connect,
+        output::{FormatOption, progress},
+    },
+    policy::Namespace,
+    retention::{Operator, Pruning, plan_pruning},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Option<Namespace>,
+    #[command(flatten)]
+    place: Place,
+    /// Remove the batches, rather than only show them
+    #[arg(long)]
+    yes: bool,
+    /// Why, for the receipt
+    #[arg(long, value_name = "TEXT", default_value = "past archive_retain")]
+    reason: String,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Serialize)]
+struct Report {
+    preview: bool,
+    collections: Vec<Pruning>,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.place.config.load()?;
+    let mongo = connect(&config).await?;
+    let operator = if args.yes { Some(Operator::sign_in(&mongo, &config, &args.reason).await?) } else { None };
+    let (bar, mut exit) = (progress("batches"), Exit::Fine);
+    let mut report = Report { preview: !args.yes, collections: Vec::new() };
+    for shelf in args.place.shelves(&config, args.collection.as_ref()).await? {
+        let tick = || bar.inc(1);
+        let pruned = match &operator {
+            Some(operator) => operator.prune(&shelf, &tick).await,
+            None => plan_pruning(&mongo, &config, &shelf, &tick).await,
+        };
+        match pruned {
+            Ok(pruning) => report.collections.extend(pruning),
+            Err(error) => {
+                tracing::error!(namespace = %shelf.namespace.escaped(), %error, "pruning stopped");
+                exit = Exit::Incomplete;
+            }
+        }
+    }
+    bar.finish_and_clear();
+    args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    Ok(exit)
+}
+
+fn describe(report: &Report) -> String {
+    let verb = if report.preview { "would remove" } else { "removed" };
+    let one = |pruning: &Pruning| {
+        let Pruning { namespace, archive, batches, documents, bytes, kept, .. } = pruning;
+        let kept: String = kept.iter().map(|kept| format!("  kept {}: {}\n", kept.path, kept.why)).collect();
+        format!(
+            "{namespace} in {archive}: {verb} {batches} batches, {documents} documents, {}\n{kept}",
+            ByteSize(*bytes)
+        )
+    };
+    let text: String = report.collections.iter().map(one).collect();
+    match text.is_empty() {
+        true => "No archived collection has a policy with `archive_retain`.".into(),
+        false if report.preview => text + "This was a preview. Add --yes to remove them.",
+        false => text,
+    }
+}

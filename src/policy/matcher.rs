@@ -1,0 +1,180 @@
+//! Evaluates a portable filter on raw documents, with MongoDB's meaning.
+
+use std::cmp::Ordering;
+
+use bson::{Bson, Document, RawArray, RawBson, RawBsonRef, RawDocument};
+
+use super::{
+    Filter, FilterError,
+    bson_order::{bracket, compare, is_nan},
+    filter::operators,
+};
+
+#[derive(Clone, Debug)]
+pub struct Matcher {
+    pub filter: Filter,
+    root: Node,
+}
+
+#[derive(Clone, Debug)]
+enum Node {
+    All(Vec<Node>),
+    Any(Vec<Node>),
+    Exists {
+        path: String,
+        wanted: bool,
+    },
+    /// The value at `path` stands in one of the `accepted` orders to one of the `operands`.
+    Compare {
+        path: String,
+        accepted: &'static [Ordering],
+        operands: Vec<RawBson>,
+    },
+}
+
+/// What a path leads to. `None` is a missing field.
+type Found<'a> = Option<RawBsonRef<'a>>;
+
+impl Matcher {
+    pub fn parse(text: &str) -> Result<Self, FilterError> {
+        Self::new(Filter::parse_portable(text)?)
+    }
+
+    pub fn new(filter: Filter) -> Result<Self, FilterError> {
+        Ok(Self { root: compile(filter.query())?, filter })
+    }
+
+    pub fn matches(&self, document: &RawDocument) -> bool {
+        self.root.matches(document)
+    }
+
+    /// Whether the answer on an archived copy is what the server's would have been. It is not if the copy lacks a
+    /// field that the filter reads, or if text was compared under a collation.
+    pub fn is_decidable(&self, archived_fields: Option<&[&str]>, is_collated: bool) -> bool {
+        let is_archived = |path: &str| {
+            archived_fields.is_none_or(|fields| {
+                fields
+                    .iter()
+                    .any(|field| path.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
+            })
+        };
+        let may_hold_text = |operand: &RawBson| {
+            matches!(operand, RawBson::String(_) | RawBson::Symbol(_) | RawBson::Document(_) | RawBson::Array(_))
+        };
+        let mut nodes = vec![&self.root];
+        while let Some(node) = nodes.pop() {
+            match node {
+                Node::All(inner) | Node::Any(inner) => nodes.extend(inner),
+                Node::Compare { operands, .. } if is_collated && operands.iter().any(may_hold_text) => return false,
+                Node::Compare { path, .. } | Node::Exists { path, .. } if !is_archived(path) => return false,
+                _ => {}
+            }
+        }
+        true
+    }
+}
+
+fn compile(query: &Document) -> Result<Node, FilterError> {
+    let mut nodes = Vec::new();
+    for (path, condition) in query {
+        let branches = || {
+            condition
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Bson::as_document)
+                .map(compile)
+                .collect::<Result<_, _>>()
+        };
+        match (path.as_str(), operators(condition)) {
+            ("$and", _) => nodes.push(Node::All(branches()?)),
+            ("$or", _) => nodes.push(Node::Any(branches()?)),
+            (_, None) => nodes.push(compile_test(path, "$eq", condition)?),
+            (_, Some(tests)) => nodes.extend(
+                tests.iter().map(|(name, operand)| compile_test(path, name, operand)).collect::<Result<Vec<_>, _>>()?,
+            ),
+        }
+    }
+    Ok(Node::All(nodes))
+}
+
+fn compile_test(path: &str, operator: &str, operand: &Bson) -> Result<Node, FilterError> {
+    use Ordering::{Equal, Greater, Less};
+    let path = path.to_owned();
+    let accepted: &[Ordering] = match operator {
+        "$exists" => {
+            return Ok(Node::Exists { path, wanted: !matches!(operand, Bson::Boolean(false) | Bson::Int32(0)) });
+        }
+        "$eq" | "$in" => &[Equal],
+        "$gt" => &[Greater],
+        "$gte" => &[Greater, Equal],
+        "$lt" => &[Less],
+        "$lte" => &[Less, Equal],
+        other => return Err(FilterError::Operator(other.to_owned())),
+    };
+    let listed = operand.as_array().filter(|_| operator == "$in").map_or(std::slice::from_ref(operand), Vec::as_slice);
+    let operands = listed.iter().cloned().map(RawBson::try_from).collect::<Result<_, _>>();
+    Ok(Node::Compare { path, accepted, operands: operands.map_err(|error| FilterError::Json(error.to_string()))? })
+}
+
+impl Node {
+    fn matches(&self, document: &RawDocument) -> bool {
+        match self {
+            Self::All(nodes) => nodes.iter().all(|node| node.matches(document)),
+            Self::Any(nodes) => nodes.iter().any(|node| node.matches(document)),
+            Self::Exists { path, wanted } => any_in_document(document, path, &|found| found.is_some()) == *wanted,
+            Self::Compare { path, accepted, operands } => any_in_document(document, path, &|found| {
+                operands.iter().any(|operand| {
+                    order(found, operand.as_raw_bson_ref()).is_some_and(|order| accepted.contains(&order))
+                })
+            }),
+        }
+    }
+}
+
+/// `None` if the two cannot be compared.
+fn order(found: Found<'_>, operand: RawBsonRef<'_>) -> Option<Ordering> {
+    let value = found.unwrap_or(RawBsonRef::Null);
+    let is_comparable = matches!(operand, RawBsonRef::MinKey | RawBsonRef::MaxKey)
+        || (bracket(value) == bracket(operand) && is_nan(value) == is_nan(operand));
+    is_comparable.then(|| compare(value, operand))
+}
+
+fn split(path: &str) -> (&str, Option<&str>) {
+    path.split_once('.').map_or((path, None), |(key, rest)| (key, Some(rest)))
+}
+
+fn any_in_document(document: &RawDocument, path: &str, test: &dyn Fn(Found<'_>) -> bool) -> bool {
+    let (key, rest) = split(path);
+    // A value that cannot be decoded is there, and equal to nothing.
+    match (document.get(key).unwrap_or(Some(RawBsonRef::Undefined)), rest) {
+        (whole @ Some(RawBsonRef::Array(array)), None) => items(array).any(|item| test(Some(item))) || test(whole),
+        (found, None) => test(found),
+        (Some(RawBsonRef::Document(inner)), Some(rest)) => any_in_document(inner, rest, test),
+        (Some(RawBsonRef::Array(array)), Some(rest)) => any_in_array(array, rest, test),
+        (_, Some(_)) => test(None),
+    }
+}
+
+/// The next step of the path is tried as a field of each item, and as a position.
+fn any_in_array(array: &RawArray, path: &str, test: &dyn Fn(Found<'_>) -> bool) -> bool {
+    let (key, rest) = split(path);
+    let position = key.parse::<usize>().ok().filter(|position| position.to_string() == key);
+    items(array).enumerate().any(|(index, item)| {
+        let by_position = || match (item, rest) {
+            (_, None) => test(Some(item)),
+            (RawBsonRef::Document(inner), Some(rest)) => any_in_document(inner, rest, test),
+            (RawBsonRef::Array(inner), Some(rest)) => any_in_array(inner, rest, test),
+            _ => false,
+        };
+        item.as_document().is_some_and(|inner| any_in_document(inner, path, test))
+            || (position == Some(index) && by_position())
+    })
+}
+
+fn items(array: &RawArray) -> impl Iterator<Item = RawBsonRef<'_>> {
+    let elements = RawDocument::from_bytes(array.as_bytes())
+        .into_iter()
+        .flat_map(|array| array.iter_elements().map_while(Result::ok));
+    elements.map(|element| element.value().unwrap_or(RawBsonRef::Undefined))
+}

@@ -1,0 +1,112 @@
+//! The right to take things out of a collection's archive: its lease, a fence, and the holds read behind that fence.
+
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Operator, Refusal, WorkError, tenure::Tenure};
+use crate::{
+    archive::{Keep, RemovalKind, RemovalReceipt, Removed, Shelf},
+    mongo::{
+        MongoError,
+        control::{Control, Fence},
+        delete::DeleteError,
+    },
+    policy::{Matcher, Namespace},
+};
+
+/// Longer than a daemon's turn and the work that it has queued.
+const LEASE_PATIENCE: Duration = Duration::from_secs(600);
+const LEASE_POLL: Duration = Duration::from_millis(200);
+/// Keeps a receipt far below the size limit of a manifest.
+pub(super) const BATCHES_PER_RECEIPT: usize = 1000;
+
+pub(super) struct Custody<'a> {
+    operator: &'a Operator<'a>,
+    tenure: Tenure,
+    fence: Fence,
+}
+
+/// The holds on what `shelf` holds, under its name or under the collection's new one.
+pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Keep>, WorkError> {
+    let owner = shelf.owner().await?;
+    let identity = control.identity().await?;
+    if owner.as_ref().is_none_or(|owner| Some(&owner.cluster) != identity.as_ref()) {
+        return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
+    }
+    let uuid = owner.and_then(|owner| bson::Uuid::parse_str(owner.collection_uuid).ok());
+    let keep = |hold: crate::mongo::control::Hold| {
+        let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
+        Ok(Keep { name: hold.name, matcher })
+    };
+    control.holds_on(&shelf.namespace, uuid).await?.into_iter().map(keep).collect()
+}
+
+impl<'a> Custody<'a> {
+    /// Runs `work` under the lease, which a daemon gives up at the end of its turn.
+    pub async fn with<T>(
+        operator: &'a Operator<'a>,
+        namespace: &Namespace,
+        work: impl AsyncFnOnce(&Self) -> Result<T, WorkError>,
+    ) -> Result<T, WorkError> {
+        let (control, started) = (&operator.control, Instant::now());
+        let tenure = loop {
+            match Tenure::begin_pressing(control, namespace, operator.config.daemon.lease, &CancellationToken::new())
+                .await?
+            {
+                Some(tenure) => break tenure,
+                None if started.elapsed() > LEASE_PATIENCE => return Err(WorkError::LeaseHeld),
+                None => tokio::time::sleep(LEASE_POLL).await,
+            }
+        };
+        let fence = control.raise_fence(&tenure.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
+        let custody = Self { operator, tenure, fence };
+        let outcome = async {
+            custody.tenure.confirm().await?;
+            if control.pauses().await?.iter().any(|pause| pause.applies_to(namespace)) {
+                return Err(Refusal::Paused.into());
+            }
+            work(&custody).await
+        };
+        let outcome = outcome.await;
+        custody.tenure.end(None).await;
+        outcome
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.tenure.lease.epoch
+    }
+
+    pub async fn record(&self, shelf: &Shelf, kind: RemovalKind, batches: Vec<Removed>) -> Result<(), WorkError> {
+        let signature = self.operator.signature.clone();
+        let detail = format!(
+            "{} documents in {} batches of `{}`",
+            batches.iter().map(|batch| batch.documents).sum::<u64>(),
+            batches.len(),
+            shelf.archive()
+        );
+        let action = if kind == RemovalKind::Prune { "prune" } else { "erase" };
+        self.operator.control.record(action, Some(&shelf.namespace), detail, &signature).await?;
+        let receipt = RemovalReceipt {
+            kind,
+            namespace: shelf.namespace.clone(),
+            at: signature.at,
+            by: signature.by,
+            reason: signature.reason,
+            batches,
+        };
+        Ok(shelf.record_removal(self.tenure.next_batch(), &receipt).await?)
+    }
+
+    /// Does one removal, unless a hold or a pause has come since the holds were read. They wait for it to end.
+    pub async fn fenced(
+        &self,
+        removal: impl Future<Output = Result<(), crate::archive::ArchiveError>>,
+    ) -> Result<(), WorkError> {
+        let control = &self.operator.control;
+        let until = control.enter(&self.fence).await?.ok_or(DeleteError::Fenced)?;
+        let removed = removal.await;
+        control.leave(&self.fence, until).await?;
+        Ok(removed?)
+    }
+}

@@ -1,0 +1,189 @@
+//! The report for an auditor: what the archive's manifests and the control database each say about a period.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{WorkError, known::ControlState};
+use crate::{
+    archive::{ArchiveError, RemovalKind, Shelf},
+    mongo::{
+        Mongo,
+        control::{Event, Gap, Hold},
+    },
+    policy::{Config, Moment, Namespace, TimeRange, assign},
+};
+
+const MANIFESTS_AT_ONCE: usize = 16;
+const MOST_HELD_COUNTED: u64 = 10_000_000;
+
+#[derive(Serialize)]
+pub struct Evidence {
+    pub generated_at: Moment,
+    pub collections: Vec<Account>,
+    /// In force now.
+    pub holds: Vec<Hold>,
+    /// Holds, approvals, pauses, brakes, prunes and erasures in the period.
+    pub events: Vec<Event>,
+    pub gaps: Vec<Gap>,
+    pub removals: Vec<Removal>,
+}
+
+/// `archived = in_archive + pruned + erased`, for the copies written in the period.
+#[derive(Default, Serialize)]
+pub struct Counts {
+    pub archived: u64,
+    pub in_archive: u64,
+    pub pruned: u64,
+    pub erased: u64,
+    pub deleted: u64,
+    pub deleted_without_copy: u64,
+    /// Deletes that were left out because the document had changed.
+    pub skipped: u64,
+    /// Deletes that were sent without a transaction, and whose reply was never recorded.
+    pub unconfirmed: u64,
+    /// Live documents under a hold now.
+    pub held: u64,
+    /// Since the beginning, up to the end of the period.
+    pub archived_ever: u64,
+    pub deleted_with_copy_ever: u64,
+}
+
+#[derive(Serialize)]
+pub struct Account {
+    pub namespace: Namespace,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Every manifest could be read, and they list at least as many copies as the receipts list deletions.
+    pub reconciles: bool,
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Removal {
+    pub kind: RemovalKind,
+    pub namespace: Namespace,
+    pub at: Moment,
+    pub by: String,
+    pub reason: String,
+    pub documents: u64,
+}
+
+pub async fn evidence(
+    mongo: &Mongo,
+    config: &Config,
+    shelves: &[Shelf],
+    only: Option<&Namespace>,
+    period: TimeRange,
+) -> Result<Evidence, WorkError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let ControlState { mut holds, mut gaps, .. } = ControlState::read(&control).await?;
+    let is_wanted = |namespace: &Namespace| only.is_none_or(|only| only == namespace);
+    holds.retain(|hold| is_wanted(&hold.namespace));
+    gaps.retain(|gap| is_wanted(&gap.namespace) && (period.contains(gap.noticed_at) || period.overlaps(gap.range)));
+    let mut events = control.trail().await?;
+    events.retain(|event| event.namespace.as_ref().is_none_or(is_wanted) && period.contains(event.signature.at));
+    let mut accounts: BTreeMap<Namespace, (Counts, Vec<String>)> = BTreeMap::new();
+    // Receipts first: a copy is archived before it is deleted, so a running daemon cannot make the sums disagree.
+    for (sums, is_period) in [
+        (control.receipt_sums(period).await?, true),
+        (control.receipt_sums(TimeRange::before(period.to)).await?, false),
+    ] {
+        for sum in sums.into_iter().filter(|sum| is_wanted(&sum.namespace)) {
+            let (counts, _) = accounts.entry(sum.namespace).or_default();
+            if is_period {
+                (counts.deleted, counts.deleted_without_copy) =
+                    (counts.deleted + sum.deleted, counts.deleted_without_copy + sum.without_copy);
+                (counts.skipped, counts.unconfirmed) =
+                    (counts.skipped + sum.skipped, counts.unconfirmed + sum.unconfirmed);
+            } else {
+                counts.deleted_with_copy_ever += sum.deleted - sum.without_copy;
+            }
+        }
+    }
+    let mut removals = Vec::new();
+    for shelf in shelves {
+        let (counts, problems) = accounts.entry(shelf.namespace.clone()).or_default();
+        removals.extend(count_shelf(shelf, period, counts, problems).await?);
+    }
+    for hold in &holds {
+        accounts.entry(hold.namespace.clone()).or_default();
+    }
+    let mut collections = Vec::new();
+    for (namespace, (mut counts, mut problems)) in accounts {
+        let on_it =
+            holds.iter().filter(|hold| hold.namespace == namespace).map(|hold| Ok(hold.filter()?.query().clone()));
+        let held: Vec<bson::Document> = on_it.collect::<Result<_, WorkError>>()?;
+        if !held.is_empty() {
+            counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
+        }
+        if counts.deleted_with_copy_ever > counts.archived_ever {
+            let is_covered = !assign(config, &namespace).policies.is_empty();
+            let hint = if is_covered {
+                "is a batch or a whole archive missing?"
+            } else {
+                "its archive may not be in this policy file"
+            };
+            problems.push(format!("more documents were deleted than the manifests account for; {hint}"));
+        }
+        collections.push(Account { namespace, counts, reconciles: problems.is_empty(), problems });
+    }
+    Ok(Evidence { generated_at: mongo.server().await?.now, collections, holds, events, gaps, removals })
+}
+
+async fn count_shelf(
+    shelf: &Shelf,
+    period: TimeRange,
+    counts: &mut Counts,
+    problems: &mut Vec<String>,
+) -> Result<Vec<Removal>, WorkError> {
+    let names = shelf.batches(TimeRange::ALL).await?;
+    let mut add = |exported_at: Moment, documents: u64, fate: Option<RemovalKind>| {
+        counts.archived_ever += if exported_at < period.to { documents } else { 0 };
+        if period.contains(exported_at) {
+            counts.archived += documents;
+            *match fate {
+                None => &mut counts.in_archive,
+                Some(RemovalKind::Prune) => &mut counts.pruned,
+                Some(RemovalKind::Erase) => &mut counts.erased,
+            } += documents;
+        }
+    };
+    let mut manifests = stream::iter(&names).map(|name| shelf.manifest(name)).buffered(MANIFESTS_AT_ONCE);
+    while let Some(manifest) = manifests.next().await {
+        match manifest {
+            Ok(manifest) => add(manifest.origin.exported_at, manifest.count, None),
+            Err(ArchiveError::Damaged(damage)) => problems.push(damage.to_string()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    // A receipt is written before its removal. It counts if the revision is gone and no later receipt names it too.
+    let receipts = shelf.removals().await?;
+    let present: HashSet<_> = names.iter().map(|name| (name.id, name.revision)).collect();
+    let named = receipts.iter().enumerate().flat_map(|(index, receipt)| {
+        receipt.batches.iter().map(move |removed| ((removed.batch, removed.revision), index))
+    });
+    let last_named: HashMap<_, usize> = named.filter(|(key, _)| !present.contains(key)).collect();
+    let mut removals = Vec::new();
+    for (index, receipt) in receipts.into_iter().enumerate() {
+        let mut documents = 0;
+        for removed in
+            receipt.batches.iter().filter(|removed| last_named.get(&(removed.batch, removed.revision)) == Some(&index))
+        {
+            add(removed.exported_at.unwrap_or(Moment::MIN), removed.documents, Some(receipt.kind));
+            documents += removed.documents;
+        }
+        if period.contains(receipt.at) {
+            removals.push(Removal {
+                kind: receipt.kind,
+                namespace: receipt.namespace,
+                at: receipt.at,
+                by: receipt.by,
+                reason: receipt.reason,
+                documents,
+            });
+        }
+    }
+    Ok(removals)
+}

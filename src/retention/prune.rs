@@ -1,0 +1,137 @@
+//! Expires whole batches once their newest document is past `archive_retain`.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+use super::{
+    Operator, WorkError,
+    custody::{BATCHES_PER_RECEIPT, Custody, holds_on},
+};
+use crate::{
+    archive::{ArchiveError, BatchName, Manifest, Partition, RemovalKind, Removed, Shelf},
+    mongo::Mongo,
+    policy::{Config, Moment, Namespace, Policy, TimeRange, assign},
+};
+
+#[derive(Serialize)]
+pub struct Pruning {
+    pub archive: String,
+    pub namespace: Namespace,
+    pub batches: u64,
+    pub documents: u64,
+    pub bytes: u64,
+    /// Expired batches that stay.
+    pub kept: Vec<Kept>,
+    #[serde(skip)]
+    expired: Vec<(BatchName, Removed)>,
+}
+
+#[derive(Serialize)]
+pub struct Kept {
+    pub path: String,
+    pub why: String,
+}
+
+/// That of the policy that wrote the batch. If it is gone, the longest of those that took over.
+fn archive_retain(policies: &[Arc<Policy>], manifest: Option<&Manifest>) -> Option<Duration> {
+    match policies.iter().find(|policy| manifest.is_some_and(|manifest| manifest.origin.policy == policy.name)) {
+        Some(policy) => policy.archive_retain,
+        None => policies.iter().map(|policy| policy.archive_retain).collect::<Option<Vec<_>>>()?.into_iter().max(),
+    }
+}
+
+/// It only reads. `None` if no policy sets `archive_retain` for the shelf.
+pub async fn plan_pruning(
+    mongo: &Mongo,
+    config: &Config,
+    shelf: &Shelf,
+    tick: &dyn Fn(),
+) -> Result<Option<Pruning>, WorkError> {
+    let mut policies = assign(config, &shelf.namespace).policies;
+    let location = config.archives.get(shelf.archive()).map(|archive| &archive.location);
+    policies.retain(|policy| policy.store().map(|archive| &archive.location) == location);
+    let Some(shortest) = policies.iter().filter_map(|policy| policy.archive_retain).min() else { return Ok(None) };
+    let (holds, server) =
+        (holds_on(&mongo.control(&config.daemon.control_database), shelf).await?, mongo.server().await?);
+    let now = server.now.min(Moment::host_now());
+    let mut pruning = Pruning {
+        archive: shelf.archive().to_owned(),
+        namespace: shelf.namespace.clone(),
+        batches: 0,
+        documents: 0,
+        bytes: 0,
+        kept: Vec::new(),
+        expired: Vec::new(),
+    };
+    // Undated documents are never deleted, and nor are their copies.
+    for partition in shelf
+        .partitions(TimeRange::before(now - shortest))
+        .await?
+        .into_iter()
+        .filter(|partition| *partition != Partition::Undated)
+    {
+        let listing = shelf.listing(partition).await?;
+        let mut candidates: Vec<BatchName> =
+            listing.batches.iter().filter(|name| name.range.to <= now - shortest).copied().collect();
+        candidates.sort_by_key(|name| name.id);
+        let mut going = HashSet::new();
+        for name in candidates {
+            tick();
+            let manifest = match shelf.manifest(&name).await {
+                Err(ArchiveError::Damaged(_)) => None,
+                manifest => Some(manifest?),
+            };
+            if archive_retain(&policies, manifest.as_ref()).is_none_or(|retain| name.range.to > now - retain) {
+                continue;
+            }
+            let why = match shelf.held_by(&name, &holds).await? {
+                Some(hold) => Some(format!("the hold {:?} matches it, or cannot be evaluated on it", hold.name)),
+                None => listing
+                    .overlapping(name.range)
+                    .iter()
+                    .any(|older| older.id < name.id && !going.contains(&older.id))
+                    .then(|| "it may replace versions in an older batch that stays".to_owned()),
+            };
+            if let Some(why) = why {
+                pruning.kept.push(Kept { path: shelf.data_path(&name), why });
+                continue;
+            }
+            let (documents, bytes, exported_at) = manifest
+                .map_or((0, 0, None), |manifest| (manifest.count, manifest.size, Some(manifest.origin.exported_at)));
+            (pruning.batches, pruning.documents, pruning.bytes) =
+                (pruning.batches + 1, pruning.documents + documents, pruning.bytes + bytes);
+            pruning.expired.push((
+                name,
+                Removed { batch: name.id, revision: name.revision, documents, is_whole: true, exported_at },
+            ));
+            going.insert(name.id);
+        }
+    }
+    Ok(Some(pruning))
+}
+
+impl Operator<'_> {
+    /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
+    pub async fn prune(&self, shelf: &Shelf, tick: &dyn Fn()) -> Result<Option<Pruning>, WorkError> {
+        Custody::with(self, &shelf.namespace, async |custody| {
+            let Some(pruning) = plan_pruning(self.mongo, self.config, shelf, tick).await? else { return Ok(None) };
+            shelf.tidy().await?;
+            if let Some(end) = pruning.expired.iter().map(|(name, _)| name.range.to).max() {
+                shelf.note_pruned(end).await?;
+            }
+            // Oldest first, so that a crash never uncovers a replaced version.
+            for batches in pruning.expired.chunks(BATCHES_PER_RECEIPT) {
+                custody
+                    .record(shelf, RemovalKind::Prune, batches.iter().map(|(_, removed)| removed.clone()).collect())
+                    .await?;
+                for (name, _) in batches {
+                    tick();
+                    custody.fenced(shelf.remove_batch(name)).await?;
+                }
+            }
+            Ok(Some(pruning))
+        })
+        .await
+    }
+}
