@@ -1,6 +1,7 @@
 //! Integration tests: the built binary against real servers. `./dev setup` installs the servers.
 
 mod approval;
+mod archive_care;
 mod archive_commands;
 mod audit;
 mod awkward_documents;

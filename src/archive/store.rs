@@ -105,6 +105,7 @@ impl Store {
     }
 
     async fn request<T>(&self, request: impl Future<Output = T>) -> Result<T, ArchiveError> {
+        tracing::debug!(archive = &*self.name, "store request");
         tokio::time::timeout(DEADLINE, request).await.map_err(|_| failure(&self.name, "it did not answer in time"))
     }
 

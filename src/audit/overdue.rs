@@ -39,6 +39,10 @@ pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, othe
         Some((Expiry::Managed, false)) => {
             (Severity::Info, "Nothing, while the policy only exports. Set delete = true to have them removed.")
         }
+        Some((Expiry::Managed, true)) if watch.policy().is_some_and(|policy| !policy.references.is_empty()) => (
+            Severity::Info,
+            "This includes what keep_if_referenced keeps. `retentiond status` says whether anything blocks the rest.",
+        ),
         Some((Expiry::Managed, true)) => {
             (Severity::Error, "Check that `retentiond run` is running; its log says what blocks deletion.")
         }

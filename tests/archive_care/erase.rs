@@ -1,0 +1,105 @@
+//! `archive erase`.
+
+use std::{fs, thread, time::Duration};
+
+use super::*;
+
+/// Document 0 was Ada's and then nobody's; document 1 was Bo's and then Ada's.
+fn archived_with_versions(count: i32) -> Scenario {
+    let mut scenario = Scenario::new();
+    scenario.set_daemon("lease", "2s");
+    scenario.seed("events", owned(0..count, 40));
+    scenario.manage("events", "batch_size = '1KiB'");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 0, doc! { "owner": "nobody" });
+    scenario.edit("events", 1, doc! { "owner": "ada@example.com" });
+    scenario.manage("events", "batch_size = '1KiB'\ndelete = true");
+    scenario.run_once().expect_success();
+    scenario
+}
+
+fn assert_ada_is_gone(scenario: &Scenario, count: i32) {
+    let others: Vec<i32> = (2..count).filter(|id| id % 3 != 0).collect();
+    assert_eq!(ids(&scenario.archive().documents()), others);
+    assert_eq!(ids(&scenario.find_archived("events", &["--all-versions"])), others);
+    scenario.run(&["archive", "verify"]).expect_success();
+}
+
+#[test]
+fn every_version_goes_from_every_file_and_no_trace_stays() {
+    let scenario = archived_with_versions(30);
+    let files = scenario.archive().files();
+    assert_eq!(erase(&scenario, ADA, &[]).expect_success().json()["documents"], 13);
+    assert_eq!(scenario.archive().files(), files);
+    assert_eq!(erase(&scenario, ADA, &["--yes"]).expect_success().expect_nowhere("ada@").json()["documents"], 13);
+    assert_ada_is_gone(&scenario, 30);
+    for file in scenario.archive().files() {
+        assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("ada@"), "{}", file.display());
+    }
+    scenario.run(&["trail"]).expect_stdout("erase").expect_nowhere("ada@");
+}
+
+#[test]
+fn a_kill_at_any_point_leaves_an_archive_that_verifies_and_a_second_run_finishes() {
+    let scenario = archived_with_versions(1500);
+    let collection = scenario.namespace("events");
+    for delay in [0, 3, 11, 23] {
+        let before = scenario.archive().data_files();
+        let mut erasing = scenario.spawn(&["archive", "erase", "--collection", &collection, "--where", ADA, "--yes"]);
+        wait_until("a batch has been rewritten", || !erasing.is_running() || before.iter().any(|file| !file.exists()));
+        thread::sleep(Duration::from_millis(delay));
+        erasing.kill();
+        scenario.run(&["archive", "verify"]).expect_success();
+        assert_eq!(scenario.find_archived("events", &["--where", r#"{"owner": "cy@example.com"}"#]).len(), 500);
+    }
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert_ada_is_gone(&scenario, 1500);
+    let account = &scenario.report(&["archive", "evidence"]).expect_success().json()["collections"][0];
+    assert_eq!((&account["archived"], &account["erased"]), (&1502.into(), &503.into()));
+}
+
+#[test]
+fn a_held_document_stays_and_is_reported() {
+    let scenario = archived_with_versions(9);
+    hold(&scenario, r#"{"owner": "nobody"}"#);
+    let report = erase(&scenario, ADA, &["--yes"]).expect_code(3).json();
+    assert_eq!((&report["held"], &report["holds"][0]), (&2.into(), &"case".into()));
+    assert_eq!(ids(&scenario.archive().documents()), [0, 0, 2, 4, 5, 7, 8]);
+}
+
+#[test]
+fn live_matches_stop_it_unless_it_is_forced() {
+    let scenario = archived_with_versions(9);
+    scenario.insert("events", owned(9..10, 1));
+    erase(&scenario, ADA, &["--yes"]).expect_code(3).expect_stderr("live in MongoDB");
+    assert_eq!(scenario.archive().documents().len(), 11);
+    erase(&scenario, ADA, &["--yes", "--force"]).expect_success();
+    assert_ada_is_gone(&scenario, 9);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named() {
+    let scenario = archived_with_versions(30);
+    Archive::damage(&scenario.archive().data_files()[1]);
+    erase(&scenario, ADA, &["--yes"]).expect_code(3).expect_stdout("SHA-256");
+}
+
+#[test]
+fn it_gets_the_lease_from_a_running_daemon() {
+    let scenario = archived_with_versions(9);
+    let _daemon = scenario.start_daemon();
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert_ada_is_gone(&scenario, 9);
+}
+
+#[test]
+fn measurements_go_one_by_one() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at" } });
+    scenario.insert("events", owned(0..9, 40));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert_eq!(ids(&scenario.find_archived("events", &[])), [1, 2, 4, 5, 7, 8]);
+    scenario.run(&["archive", "verify"]).expect_success();
+}

@@ -1,0 +1,77 @@
+//! `archive_retain` and `archive prune`.
+
+use super::*;
+
+fn archived(keys: &str) -> Scenario {
+    let scenario = Scenario::new();
+    scenario.seed("events", [owned(0..1, 500), owned(1..3, 420), owned(3..6, 100)].concat());
+    scenario.manage("events", &format!("archive_retain = '365d'\n{keys}"));
+    scenario.run_once().expect_success();
+    scenario
+}
+
+fn prune(scenario: &Scenario) -> serde_json::Value {
+    scenario.report(&["archive", "prune", "--yes"]).expect_success().json()["collections"][0].clone()
+}
+
+#[test]
+fn it_previews_then_removes_only_expired_batches() {
+    let scenario = archived("delete = true");
+    let files = scenario.archive().files();
+    scenario.run(&["archive", "prune"]).expect_success().expect_stdout("would remove 2 batches, 3 documents");
+    assert_eq!(scenario.archive().files(), files);
+    assert_eq!(prune(&scenario)["documents"], 3);
+    assert_eq!(ids(&scenario.archive().documents()), [3, 4, 5]);
+    scenario.run(&["archive", "verify"]).expect_success();
+}
+
+#[test]
+fn a_held_batch_stays() {
+    let scenario = archived("delete = true");
+    hold(&scenario, ADA);
+    assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
+    assert_eq!(ids(&scenario.archive().documents()), [0, 3, 4, 5]);
+}
+
+#[test]
+fn a_hold_on_a_field_that_was_not_archived_keeps_every_batch() {
+    let scenario = archived("delete = true\nfields = ['other']");
+    hold(&scenario, ADA);
+    assert_eq!(prune(&scenario)["batches"], 0);
+}
+
+#[test]
+fn nothing_goes_while_paused_or_when_the_holds_are_lost() {
+    let scenario = archived("delete = true");
+    scenario.run(&["pause"]).expect_success();
+    scenario.run(&["archive", "prune", "--yes"]).expect_code(3).expect_stderr("paused");
+    scenario.control.drop().run().unwrap();
+    scenario.run(&["archive", "prune", "--yes"]).expect_code(3).expect_stderr("holds are unknown");
+    assert_eq!(scenario.archive().documents().len(), 6);
+}
+
+#[test]
+fn a_pruned_range_is_exported_again_only_to_be_deleted() {
+    let scenario = archived("");
+    prune(&scenario);
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario.archive().documents()), [3, 4, 5]);
+    scenario.manage("events", "archive_retain = '365d'\ndelete = true");
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (0, 6));
+}
+
+#[test]
+fn pruning_never_uncovers_a_replaced_version() {
+    let scenario = Scenario::new();
+    let at = |text| bson::DateTime::parse_rfc3339_str(text).unwrap();
+    let (early, late) = (at("2020-01-02T00:00:00Z"), at("2020-01-28T00:00:00Z"));
+    scenario.seed("events", [doc! { "_id": 0, "at": early }, doc! { "_id": 1, "at": late }]);
+    let between = (bson::DateTime::now().timestamp_millis() - early.timestamp_millis()) / 86_400_000 - 10;
+    scenario.manage("events", &format!("archive_retain = '{between}d'"));
+    scenario.run_once().expect_success();
+    scenario.edit("events", 0, doc! { "edited": true });
+    scenario.run_once().expect_success();
+    assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
+    assert_same_documents(&scenario.find_archived("events", &[]), &scenario.documents("events"));
+}
