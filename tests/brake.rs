@@ -29,14 +29,14 @@ fn recover(scenario: &Scenario) {
 #[test]
 fn with_the_store_down_for_longer_than_the_retention_the_brake_loses_nothing() {
     let scenario = Scenario::on(ttl_replica_set());
-    scenario.create_ttl_index("events", 12);
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '12s'\nbrake = true"));
+    scenario.create_ttl_index("events", 20);
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '20s'\nreconcile_before = '18s'\nbrake = true"));
     let daemon = scenario.start_daemon();
     scenario.wait_for_turn("events");
     scenario.take_store_down();
     let writer = SteadyWriter::start(&scenario, "events");
     let outlived = seconds_ago(0);
-    wait_until("the outage has outlasted the retention", || seconds_ago(14) > outlived);
+    wait_until("the outage has outlasted the retention", || seconds_ago(22) > outlived);
     let written = writer.stop();
     assert_same_documents(&scenario.documents("events"), &written);
     daemon.wait_for_metric(ENGAGED, &scenario.labels("events"), 1.0);
@@ -44,7 +44,7 @@ fn with_the_store_down_for_longer_than_the_retention_the_brake_loses_nothing() {
     scenario.bring_store_back();
     wait_until("TTL has removed everything", || scenario.count("events") == 0);
     assert_same_documents(&scenario.find_archived("events", &[]), &written);
-    scenario.wait_for_ttls("events", &[12]);
+    scenario.wait_for_ttls("events", &[20]);
     daemon.wait_for_metric(ENGAGED, &scenario.labels("events"), 0.0);
     assert_eq!(scenario.finding("events", "export-gap"), None);
 }

@@ -27,8 +27,8 @@ fn export(scenario: &Scenario, keys: &str) {
 #[test]
 fn a_live_ttl_index_with_a_steady_writer_loses_no_document() {
     let scenario = Scenario::on(ttl_replica_set());
-    scenario.create_ttl_index("events", 12);
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '12s'"));
+    scenario.create_ttl_index("events", 20);
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '20s'\nexport_after = '2s'"));
     let daemon = scenario.start_daemon();
     let writer = SteadyWriter::start(&scenario, "events");
     let has_first = || !scenario.matching("events", doc! { "_id": 0 }).is_empty();
@@ -40,7 +40,7 @@ fn a_live_ttl_index_with_a_steady_writer_loses_no_document() {
     assert_same_documents(&scenario.find_archived("events", &[]), &written);
     assert!(daemon.metric(MARGIN, &scenario.labels("events")) > Some(0.0));
     assert_eq!(scenario.deleted_by_receipts("events"), 0);
-    assert_eq!(scenario.ttls("events"), [12]);
+    assert_eq!(scenario.ttls("events"), [20]);
     assert_eq!(scenario.finding("events", "export-gap"), None);
 }
 
