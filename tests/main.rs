@@ -25,6 +25,7 @@ mod selection;
 mod service_manager;
 mod several_daemons;
 mod shipped_files;
+mod stores;
 mod support;
 mod time_series;
 mod ttl_export;

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::policy::PolicyError;
+
 #[derive(Clone, Debug, Serialize, thiserror::Error)]
 #[error("{path}: {problem}")]
 pub struct Damage {
@@ -21,6 +23,16 @@ impl Damage {
 pub enum ArchiveError {
     #[error("the archive folder {} does not exist; mount it or create it", .0.display())]
     MissingFolder(PathBuf),
+    #[error("the bucket of {0} does not exist; create it, or mend `url`")]
+    MissingBucket(String),
+    #[error(transparent)]
+    Options(#[from] PolicyError),
+    #[error("the archive `{archive}` did not answer in time; check that it is reachable, and not overloaded")]
+    Unanswered { archive: String },
+    #[error(
+        "the archive `{archive}` ignores create-only writes, so one writer could replace another's files; upgrade the store, or use another"
+    )]
+    Overwrites { archive: String },
     #[error("the archive `{archive}` cannot be used: {cause}; check that it is reachable, writable and not full")]
     Store { archive: String, cause: String },
     #[error(transparent)]

@@ -12,6 +12,7 @@ mod listing;
 mod manifest;
 mod owner;
 mod record;
+mod remote;
 mod removal;
 mod search;
 mod shelf;

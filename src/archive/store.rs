@@ -3,18 +3,38 @@
 use std::{fmt::Display, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, local::LocalFileSystem, path::Path};
+use object_store::{
+    Error::{AlreadyExists, NotFound},
+    ListResult, ObjectStore, ObjectStoreExt, PutMode,
+    list::{PaginatedListOptions, PaginatedListResult},
+    local::LocalFileSystem,
+    path::Path,
+};
 
-use super::{ArchiveError, Damage};
-use crate::policy::{ArchiveConfig, Location};
+use super::{
+    ArchiveError, Damage,
+    remote::{Remote, is_missing_bucket},
+};
+use crate::policy::{ArchiveConfig, Location, PolicyError};
 
-const DEADLINE: Duration = Duration::from_secs(300);
+const FOLDER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A transfer gets the timeout once more for each this many bytes.
+const BYTES_PER_TIMEOUT: u64 = 2 << 20;
+/// A folder is listed in one step however large it is, so that is timed like a transfer of this size.
+const FOLDER_LISTING_BYTES: u64 = 16 << 20;
+const PROBE_FILE: &str = "_probe";
 
 #[derive(Clone)]
 pub struct Store {
     name: Arc<str>,
     objects: Arc<dyn ObjectStore>,
-    folder: Option<Arc<PathBuf>>,
+    root: Root,
+}
+
+#[derive(Clone)]
+enum Root {
+    Folder(Arc<PathBuf>),
+    Remote(Arc<Remote>),
 }
 
 #[derive(Default)]
@@ -23,17 +43,44 @@ pub(super) struct Entries {
     pub files: Vec<String>,
 }
 
+impl Entries {
+    fn add(&mut self, listed: &ListResult) {
+        let name = |path: &Path| path.filename().map(str::to_owned);
+        self.folders.extend(listed.common_prefixes.iter().filter_map(name));
+        self.files.extend(listed.objects.iter().filter_map(|object| name(&object.location)));
+    }
+}
+
 impl Store {
+    /// Reads the secrets and checks all that needs no request.
+    pub fn check(config: &ArchiveConfig) -> Result<(), PolicyError> {
+        match &config.location {
+            Location::Folder(_) => Ok(()),
+            Location::Bucket(bucket, options) => Remote::shared(&config.name, bucket, options).map(drop),
+        }
+    }
+
+    /// Fails unless the folder or bucket is there, so that a missing one is never taken for an empty archive.
     pub async fn open(config: &ArchiveConfig) -> Result<Self, ArchiveError> {
-        let Location::Folder(folder) = &config.location;
-        require_folder(folder).await?;
-        let objects =
-            LocalFileSystem::new_with_prefix(folder).map_err(|error| failure(&config.name, error))?.with_fsync(true);
-        Ok(Self {
-            name: config.name.as_str().into(),
-            objects: Arc::new(objects),
-            folder: Some(Arc::new(folder.clone())),
-        })
+        let name = config.name.as_str().into();
+        match &config.location {
+            Location::Folder(folder) => {
+                require_folder(folder).await?;
+                let objects = LocalFileSystem::new_with_prefix(folder).map_err(|error| failure(&config.name, error))?;
+                Ok(Self {
+                    name,
+                    objects: Arc::new(objects.with_fsync(true)),
+                    root: Root::Folder(folder.clone().into()),
+                })
+            }
+            Location::Bucket(bucket, options) => {
+                let remote = Remote::shared(&config.name, bucket, options)?;
+                let store = Self { name, objects: remote.client.clone(), root: Root::Remote(remote.clone()) };
+                let one = PaginatedListOptions { max_keys: Some(1), ..Default::default() };
+                store.page(&remote, &bucket.prefix, one).await?;
+                Ok(store)
+            }
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -42,75 +89,138 @@ impl Store {
 
     /// `None` if there is no such file. A file larger than `limit` counts as damaged and is not read.
     pub(super) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
-        let found = match self.request(self.objects.get(&self.path(path)?)).await? {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => found.map_err(|error| failure(&self.name, error))?,
+        let found = match self.request(0, self.objects.get(&self.path(path)?)).await? {
+            Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => return Ok(None),
+            found => found.map_err(|error| self.failure(&error))?,
         };
         if found.meta.size > limit {
             return Err(
                 Damage::new(path, format!("has {} bytes, more than the {limit} expected", found.meta.size)).into()
             );
         }
-        self.finish(found.bytes()).await.map(Some)
+        self.finish(found.meta.size, found.bytes()).await.map(Some)
     }
 
     /// Writes a file that must not exist yet. Finding our own bytes there means that only a reply was lost.
     pub(super) async fn create(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
-        self.require_root().await?;
-        let Err(error) = self
-            .request(self.objects.put_opts(&self.path(path)?, bytes.clone().into(), PutMode::Create.into()))
-            .await?
-        else {
-            return Ok(());
+        self.prepare_to_write().await?;
+        let (error, is_taken) = match self.put_if_absent(path, bytes.clone()).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => (ArchiveError::Taken { path: path.to_owned() }, true),
+            // A file can be visible in a folder though it never reached the disk.
+            Err(error) if matches!(self.root, Root::Folder(_)) => return Err(error),
+            Err(error) => (error, false),
         };
-        match (self.get(path, bytes.len() as u64).await, error) {
-            (Ok(Some(found)), object_store::Error::AlreadyExists { .. }) if found == bytes => Ok(()),
-            (_, object_store::Error::AlreadyExists { .. }) => Err(ArchiveError::Taken { path: path.to_owned() }),
-            (_, error) => Err(failure(&self.name, error)),
+        match self.get(path, bytes.len() as u64).await {
+            Ok(Some(found)) if found == bytes => Ok(()),
+            Err(unread @ (ArchiveError::Store { .. } | ArchiveError::Unanswered { .. })) if is_taken => Err(unread),
+            _ => Err(error),
         }
     }
 
     pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
-        self.require_root().await?;
-        self.finish(self.objects.put(&self.path(path)?, bytes.into())).await.map(drop)
+        self.prepare_to_write().await?;
+        self.finish(bytes.len() as u64, self.objects.put(&self.path(path)?, bytes.into())).await.map(drop)
     }
 
     pub(super) async fn remove(&self, path: &str) -> Result<(), ArchiveError> {
-        match self.request(self.objects.delete(&self.path(path)?)).await? {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            removed => removed.map_err(|error| failure(&self.name, error)),
+        match self.request(0, self.objects.delete(&self.path(path)?)).await? {
+            Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => Ok(()),
+            removed => removed.map_err(|error| self.failure(&error)),
         }
     }
 
     /// The names directly inside `folder`.
     pub(super) async fn entries(&self, folder: &str) -> Result<Entries, ArchiveError> {
-        let listed = self.finish(self.objects.list_with_delimiter(Some(&self.path(folder)?))).await?;
-        let name = |path: &Path| path.filename().map(str::to_owned);
-        Ok(Entries {
-            folders: listed.common_prefixes.iter().filter_map(name).collect(),
-            files: listed.objects.iter().filter_map(|object| name(&object.location)).collect(),
-        })
-    }
-
-    /// A write would create a missing folder, on whatever disk lies under the mount point.
-    async fn require_root(&self) -> Result<(), ArchiveError> {
-        match &self.folder {
-            Some(folder) => require_folder(folder).await,
-            None => Ok(()),
+        let (folder, mut entries) = (self.path(folder)?, Entries::default());
+        let Root::Remote(remote) = &self.root else {
+            entries.add(&self.finish(FOLDER_LISTING_BYTES, self.objects.list_with_delimiter(Some(&folder))).await?);
+            return Ok(entries);
+        };
+        // Page by page, so that the deadline need not allow for the largest folder.
+        let prefix = if folder.as_ref().is_empty() { String::new() } else { format!("{folder}/") };
+        let mut page_token = None;
+        loop {
+            let options = PaginatedListOptions { delimiter: Some("/".into()), page_token, ..Default::default() };
+            let page = self.page(remote, &prefix, options).await?;
+            entries.add(&page.result);
+            page_token = page.page_token.filter(|token| !token.is_empty());
+            if page_token.is_none() {
+                return Ok(entries);
+            }
         }
     }
 
+    async fn page(
+        &self,
+        remote: &Remote,
+        prefix: &str,
+        options: PaginatedListOptions,
+    ) -> Result<PaginatedListResult, ArchiveError> {
+        self.finish(0, remote.client.list_paginated(Some(prefix).filter(|prefix| !prefix.is_empty()), options)).await
+    }
+
+    /// Whether the file was written.
+    async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool, ArchiveError> {
+        let (path, size) = (self.path(path)?, bytes.len() as u64);
+        match self.request(size, self.objects.put_opts(&path, bytes.into(), PutMode::Create.into())).await? {
+            Ok(_) => Ok(true),
+            Err(AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.failure(&error)),
+        }
+    }
+
+    async fn prepare_to_write(&self) -> Result<(), ArchiveError> {
+        match &self.root {
+            // A write would create a missing folder, on whatever disk lies under the mount point.
+            Root::Folder(folder) => require_folder(folder).await,
+            Root::Remote(remote) => remote.probed.get_or_try_init(|| self.probe()).await.copied(),
+        }
+    }
+
+    /// Some stores accept a create-only write and ignore the condition. The file stays, so that probes cannot race.
+    async fn probe(&self) -> Result<(), ArchiveError> {
+        let write =
+            || self.put_if_absent(PROBE_FILE, Bytes::from_static(b"retentiond tests create-only writes here\n"));
+        if write().await? && write().await? {
+            return Err(ArchiveError::Overwrites { archive: self.name.to_string() });
+        }
+        Ok(())
+    }
+
     fn path(&self, path: &str) -> Result<Path, ArchiveError> {
-        Path::parse(path).map_err(|error| failure(&self.name, error))
+        let prefix = match &self.root {
+            Root::Folder(_) => "",
+            Root::Remote(remote) => &remote.bucket.prefix,
+        };
+        Path::parse(format!("{prefix}{path}")).map_err(|error| failure(&self.name, error))
     }
 
-    async fn request<T>(&self, request: impl Future<Output = T>) -> Result<T, ArchiveError> {
+    async fn request<T>(&self, bytes: u64, request: impl Future<Output = T>) -> Result<T, ArchiveError> {
         tracing::debug!(archive = &*self.name, "store request");
-        tokio::time::timeout(DEADLINE, request).await.map_err(|_| failure(&self.name, "it did not answer in time"))
+        let timeout = match &self.root {
+            Root::Folder(_) => FOLDER_TIMEOUT,
+            Root::Remote(remote) => remote.timeout(),
+        };
+        let deadline = timeout.mul_f64(1.0 + bytes as f64 / BYTES_PER_TIMEOUT as f64);
+        let answer = tokio::time::timeout(deadline, request).await;
+        answer.map_err(|_| ArchiveError::Unanswered { archive: self.name.to_string() })
     }
 
-    async fn finish<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T, ArchiveError> {
-        self.request(request).await?.map_err(|error| failure(&self.name, error))
+    async fn finish<T>(
+        &self,
+        bytes: u64,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T, ArchiveError> {
+        self.request(bytes, request).await?.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&self, error: &object_store::Error) -> ArchiveError {
+        match &self.root {
+            Root::Folder(_) => failure(&self.name, error),
+            Root::Remote(remote) if is_missing_bucket(error) => ArchiveError::MissingBucket(remote.bucket.to_string()),
+            Root::Remote(remote) => failure(&self.name, remote.describe(error)),
+        }
     }
 }
 
@@ -119,7 +229,7 @@ fn failure(archive: &str, cause: impl Display) -> ArchiveError {
 }
 
 async fn require_folder(folder: &std::path::Path) -> Result<(), ArchiveError> {
-    match tokio::time::timeout(DEADLINE, tokio::fs::metadata(folder)).await {
+    match tokio::time::timeout(FOLDER_TIMEOUT, tokio::fs::metadata(folder)).await {
         Ok(Ok(metadata)) if metadata.is_dir() => Ok(()),
         Ok(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => {
             Err(failure(&folder.display().to_string(), error))

@@ -8,6 +8,7 @@ use super::{
     output::{FormatOption, table},
 };
 use crate::{
+    archive::Store,
     mongo,
     policy::{Expiry, Namespace, Policy, PolicyError, assign, format_duration},
 };
@@ -79,6 +80,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     mongo::check_uri(&config.uri.read()?)
         .map_err(|error| PolicyError::at_place(&config.uri.place, &error.to_string(), "mend the URI"))?;
+    config.archives.values().try_for_each(|archive| Store::check(archive))?;
     // Clashes between patterns show only against a server; those on a collection named in full show here.
     let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
     let named =

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Policy, SecretSource, Waiver};
+use super::{Bucket, Policy, SecretSource, StoreOptions, Waiver};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -92,14 +92,28 @@ pub struct ArchiveConfig {
     pub location: Location,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Eq)]
 pub enum Location {
     Folder(PathBuf),
+    Bucket(Bucket, StoreOptions),
+}
+
+/// The same place, whatever the credentials.
+impl PartialEq for Location {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Folder(a), Self::Folder(b)) => a == b,
+            (Self::Bucket(a, _), Self::Bucket(b, _)) => a == b,
+            _ => false,
+        }
+    }
 }
 
 impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self::Folder(folder) = self;
-        folder.display().fmt(f)
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Bucket(bucket, _) => bucket.fmt(f),
+        }
     }
 }

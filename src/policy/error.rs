@@ -4,7 +4,8 @@ use std::{ops::Range, path::PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-const SECRET_HINTS: [&str; 8] = ["uri", "mongodb:", "mongodb+", "@", "secret", "key", "token", "pass"];
+const SECRET_HINTS: [&str; 10] =
+    ["uri", "mongodb:", "mongodb+", "@", "secret", "key", "token", "pass", "sig=", "options"];
 
 /// Ready to print after `error: `.
 #[derive(Clone, Debug, thiserror::Error)]

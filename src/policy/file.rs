@@ -61,6 +61,8 @@ pub struct Audit {
 pub struct Archive {
     pub url: Spanned<String>,
     pub format: Text,
+    #[serde(default)]
+    pub options: BTreeMap<Spanned<String>, Spanned<Value>>,
 }
 
 #[derive(Deserialize)]

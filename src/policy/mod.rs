@@ -2,6 +2,7 @@
 
 mod assign;
 mod bson_order;
+mod bucket;
 mod code;
 mod config;
 mod duration;
@@ -19,16 +20,20 @@ mod rollup;
 mod rule;
 mod secret;
 pub mod shell;
+mod store_keys;
+mod store_options;
 mod terms;
 mod time_field;
 mod timing;
 mod validate;
+mod validate_archive;
 mod validate_controls;
 mod validate_policy;
 mod waiver;
 mod window;
 
 pub use assign::{Assignment, assign};
+pub use bucket::{Bucket, Provider};
 pub use code::Code;
 pub use config::{ArchiveConfig, AuditSettings, Config, DaemonSettings, Location, LogFormat};
 pub use duration::format_duration;
@@ -43,6 +48,7 @@ pub use projection::project;
 pub use rollup::Rollup;
 pub use rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated};
 pub use secret::{Secret, SecretSource};
+pub use store_options::{StoreOptions, StoreSettings};
 pub use terms::{Grant, Ruling, rule_on};
 pub use time_field::{Dates, TimeField, TimeFormat, values_at};
 pub use timing::{ExportAt, Leads, Timing};

@@ -13,12 +13,12 @@ use std::{
 use toml::{Spanned, Value};
 
 use super::{
-    ArchiveConfig, AuditSettings, Config, DaemonSettings, Location, LogFormat, Policy, PolicyError, SecretSource,
+    ArchiveConfig, AuditSettings, Config, DaemonSettings, LogFormat, Policy, PolicyError, SecretSource,
     duration::{BareM, DurationError, format_duration, parse_duration},
     error::Source,
     file::{self, Count, File, Quantity, Text},
     secret::{Origin, Secret},
-    validate_policy, waiver,
+    validate_archive, validate_policy, waiver,
 };
 
 type Parsed = (Source, File);
@@ -141,24 +141,10 @@ fn archives(files: &[&Parsed]) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> 
                     "choose another name",
                 ));
             }
-            source.optional_choice("format", &table.format, &[("bson", ())])?;
-            let location = location(source, &table.url)?;
-            archives.insert(name.clone(), Arc::new(ArchiveConfig { name, location }));
+            archives.insert(name.clone(), Arc::new(validate_archive::validate(source, name, table)?));
         }
     }
     Ok(archives)
-}
-
-fn location(source: &Source, written: &Spanned<String>) -> Checked<Location> {
-    let text = written.get_ref().trim();
-    let folder = if text.contains("://") {
-        url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
-    } else {
-        std::path::absolute(source.folder().join(text)).ok().filter(|_| !text.is_empty())
-    };
-    folder
-        .map(Location::Folder)
-        .ok_or_else(|| source.error(written.span(), "`url` does not name a folder", "write a path, or file:///path"))
 }
 
 /// Readers for each kind of value. All forgive stray spaces.

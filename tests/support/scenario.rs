@@ -23,6 +23,8 @@ pub struct Scenario {
     pub mongodb_settings: String,
     /// The body of `[daemon]` in the next policy file.
     pub daemon_settings: toml::Table,
+    /// The body of `[archives.cold]` in the next policy file.
+    pub archive_settings: String,
     folder: TempDir,
 }
 
@@ -50,6 +52,7 @@ impl Scenario {
                 control_database = control
                 interval = "1s"
             },
+            archive_settings: format!("url = {:?}", folder.path().join("archive")),
             folder,
         }
     }
@@ -199,10 +202,8 @@ impl Scenario {
     /// Writes the policy file: `[mongodb]`, `[daemon]`, `[archives.cold]`, then `policies`.
     pub fn write_policies(&self, policies: &str) {
         let text = format!(
-            "[mongodb]\n{}\n\n[daemon]\n{}\n[archives.cold]\nurl = {:?}\n\n{policies}",
-            self.mongodb_settings,
-            self.daemon_settings,
-            self.archive().root(),
+            "[mongodb]\n{}\n\n[daemon]\n{}\n[archives.cold]\n{}\n\n{policies}",
+            self.mongodb_settings, self.daemon_settings, self.archive_settings,
         );
         fs::write(self.config_path(), text).unwrap();
     }

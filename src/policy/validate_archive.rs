@@ -1,0 +1,81 @@
+//! Validates one `[archives.NAME]`. Its lines can hold secrets under any name, so errors give only their place.
+
+use std::collections::BTreeMap;
+
+use toml::{Spanned, Value};
+
+use super::{
+    ArchiveConfig, Bucket, Location, PolicyError, Provider, StoreOptions,
+    error::Source,
+    file::{self, Text},
+    validate::Checked,
+};
+
+const SUFFIXES: [&str; 3] = ["", "_file", "_env"];
+
+pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> Checked<ArchiveConfig> {
+    source.optional_choice("format", &table.format, &[("bson", ())])?;
+    let text = table.url.get_ref().trim();
+    let (scheme, rest) = text.split_once("://").unwrap_or_default();
+    let Some(provider) = Provider::ALL.into_iter().find(|provider| provider.scheme().eq_ignore_ascii_case(scheme))
+    else {
+        let location = folder(source, &table.url)?;
+        return match table.options.keys().next() {
+            Some(key) => Err(error(source, key, "a folder takes no `options`", "remove them, or name an object store")),
+            None => Ok(ArchiveConfig { name, location }),
+        };
+    };
+    let bucket = Bucket::parse(provider, rest).ok_or_else(|| {
+        let mend =
+            format!("write {}://bucket/folder, and put credentials and the endpoint in `options`", provider.scheme());
+        error(source, &table.url, "`url` does not name a bucket", &mend)
+    })?;
+    let options = options(source, provider, table)?;
+    Ok(ArchiveConfig { name, location: Location::Bucket(Bucket { service: options.service(), ..bucket }, options) })
+}
+
+fn folder(source: &Source, written: &Spanned<String>) -> Checked<Location> {
+    let text = written.get_ref().trim();
+    let folder = if text.contains("://") {
+        url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
+    } else {
+        std::path::absolute(source.folder().join(text)).ok().filter(|_| !text.is_empty())
+    };
+    folder.map(Location::Folder).ok_or_else(|| {
+        let mend = "write a path, file:///path, s3://bucket, az://container or gs://bucket";
+        error(source, written, "`url` names neither a folder nor a bucket", mend)
+    })
+}
+
+fn options(source: &Source, provider: Provider, table: &file::Archive) -> Checked<StoreOptions> {
+    let spellings = || provider.keys().flat_map(|(name, _)| SUFFIXES.map(|suffix| format!("{name}{suffix}")));
+    let mut texts: BTreeMap<&str, Spanned<String>> = BTreeMap::new();
+    for (key, value) in &table.options {
+        let name = key.get_ref().as_str();
+        if spellings().all(|known| known != name) {
+            let likeness = |known: &String| strsim::sorensen_dice(known, &name.to_lowercase());
+            let nearest = spellings().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let mend = match nearest.filter(|nearest| likeness(nearest) > 0.6) {
+                Some(nearest) => format!("did you mean `{nearest}`?"),
+                None => format!("use one of {}", provider.keys().map(|(name, _)| name).collect::<Vec<_>>().join(", ")),
+            };
+            return Err(error(source, key, &format!("{}:// has no option `{name}`", provider.scheme()), &mend));
+        }
+        let text = match value.get_ref() {
+            Value::String(text) => text.clone(),
+            Value::Boolean(switch) => switch.to_string(),
+            _ => return Err(error(source, value, &format!("the option `{name}` is not text"), "put it in quotes")),
+        };
+        texts.insert(name, Spanned::new(value.span(), text));
+    }
+    let mut sources = BTreeMap::new();
+    for (name, kind) in provider.keys() {
+        let given: [Text; 3] = SUFFIXES.map(|suffix| texts.get(format!("{name}{suffix}").as_str()).cloned());
+        sources.extend(source.secret(name, given.each_ref())?.map(|secret| (name, (kind, secret))));
+    }
+    StoreOptions::new(provider, source.place(&table.url.span()), sources)
+}
+
+fn error<T>(source: &Source, at: &Spanned<T>, problem: &str, mend: &str) -> PolicyError {
+    PolicyError::at_place(&source.place(&at.span()), problem, mend)
+}

@@ -1,0 +1,180 @@
+//! A real store behind a proxy that makes it fail.
+
+use std::fs;
+
+use crate::support::*;
+
+struct Setup {
+    scenario: Scenario,
+    service: Service,
+    proxy: Proxy,
+    seeded: Vec<RawDocumentBuf>,
+}
+
+impl Setup {
+    fn new(service: Service, options: &str) -> Self {
+        let (scenario, proxy) = (Scenario::new(), Proxy::before(service.port()));
+        let seeded = scenario.seed("events", aged_documents(0..20, 40));
+        let mut setup = Self { scenario, service, proxy, seeded };
+        setup.configure(&(service.credentials() + options));
+        setup
+    }
+
+    fn configure(&mut self, options: &str) {
+        self.scenario.use_store(self.service, self.proxy.port, options);
+        self.scenario.manage("events", "delete = true");
+    }
+
+    #[track_caller]
+    fn expect_delay(&self, cause: &str) -> Output {
+        let output = self.scenario.run_once().expect_code(3).expect_stderr(cause).expect_nowhere(STORE_SECRET);
+        assert_eq!(self.scenario.count("events"), 20);
+        output
+    }
+
+    /// Each document is gone from MongoDB, and in the store once.
+    #[track_caller]
+    fn expect_moved(&self) {
+        assert_eq!(self.scenario.count("events"), 0);
+        assert_same_documents(&self.scenario.stored(Some(self.service)).download().documents(), &self.seeded);
+    }
+
+    #[track_caller]
+    fn expect_recovery(&mut self) {
+        self.proxy.heal();
+        self.configure(&self.service.credentials());
+        self.scenario.run_once().expect_success();
+        self.expect_moved();
+        self.scenario.run(&["archive", "verify"]).expect_success();
+    }
+}
+
+#[test]
+fn a_store_that_is_down_delays_deletion() {
+    let mut setup = Setup::new(Service::Minio, "");
+    setup.scenario.use_store(Service::Minio, free_port(), &Service::Minio.credentials());
+    setup.scenario.manage("events", "delete = true");
+    setup.expect_delay("refused");
+    setup.expect_recovery();
+}
+
+#[test]
+fn a_full_or_read_only_store_delays_deletion() {
+    for service in [Service::Minio, Service::Azurite] {
+        let mut setup = Setup::new(service, "");
+        for (suffix, status, code) in [("", 403, "AccessDenied"), (".zst", 507, "Full"), (".json", 403, "Quota")] {
+            setup.proxy.set(move |request| request.writes(suffix).then(|| Fault::Answer(error_reply(status, code))));
+            setup.expect_delay(code);
+        }
+        setup.expect_recovery();
+    }
+}
+
+#[test]
+fn a_store_that_stalls_delays_deletion() {
+    let mut setup = Setup::new(Service::Minio, "timeout = '2s'");
+    setup.proxy.set(|request| request.writes(".zst").then_some(Fault::Hang));
+    setup.expect_delay("did not answer in time");
+    setup.expect_recovery();
+}
+
+#[test]
+fn a_store_that_drops_what_it_accepts_delays_deletion() {
+    let mut setup = Setup::new(Service::Minio, "");
+    setup.proxy.set(|request| request.writes(".zst").then(|| Fault::Answer(reply(200, ""))));
+    setup.expect_delay("read back");
+    setup.expect_recovery();
+}
+
+#[test]
+fn a_store_that_ignores_create_only_writes_is_refused() {
+    let setup = Setup::new(Service::Minio, "");
+    setup.proxy.set(|request| request.writes("").then(|| Fault::LoseReply(Some(reply(200, "")))));
+    setup.expect_delay("ignores create-only writes");
+    assert_eq!(setup.scenario.stored(Some(Service::Minio)).paths(), ["_probe"]);
+}
+
+#[test]
+fn the_daemon_stops_while_a_store_hangs() {
+    let setup = Setup::new(Service::Minio, "timeout = '3s'");
+    setup.proxy.set(|_| Some(Fault::Hang));
+    let daemon = setup.scenario.start_daemon();
+    wait_until("a request hangs", || !setup.proxy.requests().is_empty());
+    daemon.terminate().expect_success();
+    assert_eq!(setup.scenario.count("events"), 20);
+}
+
+#[test]
+fn an_upload_whose_reply_was_lost_is_recognised() {
+    // A closed connection is retried, and meets its own file. A garbled reply is not retried.
+    for (service, instead) in [(Service::Minio, ""), (Service::Minio, "garbled\r\n\r\n"), (Service::Azurite, "")] {
+        let setup = Setup::new(service, "");
+        setup.proxy.set(move |request| {
+            let is_batch = request.writes(".zst") || request.writes(".json");
+            is_batch.then(|| Fault::LoseReply(Some(instead.into())))
+        });
+        setup.scenario.run_once().expect_success();
+        setup.expect_moved();
+    }
+}
+
+#[test]
+fn encryption_settings_reach_the_store() {
+    let setup =
+        Setup::new(Service::Minio, &format!("server_side_encryption = 'aws:kms'\nsse_kms_key_id = '{KMS_KEY}'"));
+    setup.scenario.run_once().expect_success();
+    setup.expect_moved();
+    let writes: Vec<Request> = setup.proxy.requests().into_iter().filter(|request| request.writes("")).collect();
+    assert!(!writes.is_empty());
+    for write in writes {
+        assert_eq!(write.header("x-amz-server-side-encryption"), Some("aws:kms"));
+        assert_eq!(write.header("x-amz-server-side-encryption-aws-kms-key-id"), Some(KMS_KEY));
+    }
+}
+
+#[test]
+fn no_secret_reaches_an_error_or_the_control_database() {
+    let mut setup = Setup::new(Service::Azurite, "");
+    setup.configure("account_name = 'tester'\nsas_token = 'sv=2024-01-01&sig=hunter2%2B'");
+    setup.proxy.set(|request| Some(Fault::Answer(reply(403, &request.target))));
+    setup.expect_delay("403").expect_nowhere("hunter2");
+    assert!(setup.proxy.requests()[0].target.contains("hunter2"));
+    assert!(!setup.scenario.status("events").to_string().contains("hunter2"));
+
+    setup.expect_recovery();
+    let control = &setup.scenario.control;
+    let names = control.list_collection_names().run().unwrap();
+    let all = names.iter().flat_map(|name| control.collection::<Document>(name).find(doc! {}).run().unwrap());
+    let text: String = all.map(|document| document.unwrap().to_string()).collect();
+    let place = format!("az://{BUCKET}/{}/ at http://127.0.0.1:{}/", setup.scenario.database.name(), setup.proxy.port);
+    assert!(text.contains(&place) && !text.contains(STORE_SECRET), "{text}");
+}
+
+#[test]
+fn a_secret_file_is_read_again_and_the_client_is_kept_until_it_changes() {
+    let mut setup = Setup::new(Service::Minio, "");
+    let file = setup.scenario.folder().join("secret");
+    fs::write(&file, "outdated").unwrap();
+    setup.configure("access_key_id_env = 'WHO'\nsecret_access_key_file = 'secret'");
+    let daemon = Daemon::start(setup.scenario.command(&["run"]).env("WHO", STORE_USER), setup.scenario.port);
+    daemon.wait_for_log("SignatureDoesNotMatch");
+    fs::write(&file, format!("{STORE_SECRET}\n")).unwrap();
+    wait_until("the documents go", || setup.scenario.count("events") == 0);
+    setup.scenario.insert("events", aged_documents(20..25, 40));
+    wait_until("a later turn writes", || setup.scenario.count("events") == 0);
+    assert_eq!(setup.proxy.requests().iter().filter(|request| request.writes("_probe")).count(), 2);
+}
+
+#[test]
+fn instance_identity_is_asked_for_when_chosen() {
+    let metadata = serve(|request| {
+        let credentials = serde_json::json!({
+            "AccessKeyId": STORE_USER, "SecretAccessKey": STORE_SECRET, "Token": "", "Expiration": "2999-01-01T00:00:00Z",
+        });
+        Some(reply(200, if request.path().ends_with("/role") { credentials.to_string() } else { "role".into() }))
+    });
+    let mut setup = Setup::new(Service::Minio, "");
+    setup.configure(&format!("instance_identity = true\nmetadata_endpoint = 'http://127.0.0.1:{metadata}'"));
+    setup.scenario.run_once().expect_success();
+    setup.expect_moved();
+}

@@ -1,0 +1,5 @@
+//! Archives in object stores.
+
+mod faults;
+mod options;
+mod suite;
