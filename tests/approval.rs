@@ -196,3 +196,23 @@ fn an_empty_mount_point_is_not_taken_for_a_new_archive() {
     scenario.run_once().expect_success();
     assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (2, 1));
 }
+
+#[test]
+fn a_policy_that_is_renamed_or_split_off_beside_another_does_not_get_round_it() {
+    for was_split in [true, false] {
+        let scenario = Scenario::new();
+        scenario.seed("events", [doc! { "state": "open", "at": days_ago(20) }]);
+        let part = |name: &str, state: &str, retain: &str| {
+            let keys =
+                format!("name = '{name}'\ndelete = true\nretain = '{retain}'\nfilter = '{{\"state\": \"{state}\"}}'");
+            scenario.managed_policy("events", &keys)
+        };
+        scenario.write_policies(&match was_split {
+            true => part("events", "closed", "30d") + &part("open", "open", "30d"),
+            false => scenario.managed_policy("events", "delete = true"),
+        });
+        scenario.run_once().expect_success();
+        scenario.write_policies(&(part("events", "closed", "30d") + &part("other", "open", "10d")));
+        assert_one_waits(&scenario, "events");
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Filter, Namespace, Pattern, Policy, Reference, TimeFormat, assign, format_duration};
+use super::{Config, Expiry, Filter, Namespace, Pattern, Policy, Reference, TimeFormat, assign, format_duration};
 
 /// The parts of a policy that decide what is lost to a collection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +61,13 @@ impl Terms {
 
     fn may_overlap(&self, other: &Self) -> bool {
         !self.filter().zip(other.filter()).is_some_and(|(a, b)| a.excludes(&b))
+    }
+
+    /// These terms, as the ones that `heir` is judged by.
+    fn left_to(&self, heir: &Self) -> Self {
+        let is_part =
+            heir.filter().zip(self.filter()).is_some_and(|(new, old)| Filter::implies(new.query(), old.query()));
+        Self { policy: heir.policy.clone(), filter: if is_part { heir } else { self }.filter.clone(), ..self.clone() }
     }
 
     /// The ways in which `new` deletes more.
@@ -121,8 +128,16 @@ pub fn rule_on(config: &Config, policy: &Policy, namespace: &Namespace, grants: 
         }
     }
     let grant = |terms: Terms| {
-        let others = here.iter().copied().filter(|old| is_anothers(old, namespace)).cloned();
-        let mut terms: Vec<Terms> = others.chain([terms]).collect();
+        let (others, replaced): (Vec<&Terms>, Vec<&Terms>) = here.iter().partition(|old| is_anothers(old, namespace));
+        // A neighbour that was renamed or split off has no terms yet, and must still find those that it follows.
+        let is_heir = |other: &Terms| other.policy != policy.name && here.iter().all(|old| old.policy != other.policy);
+        let neighbours = assign(config, namespace).policies.into_iter().filter(|other| other.expiry == Expiry::Managed);
+        let mut inherited = Vec::new();
+        for heir in neighbours.map(|other| Terms::of(&other)).filter(is_heir) {
+            let followed = replaced.iter().filter(|old| old.may_overlap(&heir) || !old.may_overlap(&terms));
+            inherited.extend(followed.map(|old| old.left_to(&heir)));
+        }
+        let mut terms: Vec<Terms> = others.into_iter().cloned().chain(inherited).chain([terms]).collect();
         terms.sort_by(|a, b| a.policy.cmp(&b.policy));
         Grant { namespace: namespace.clone(), terms }
     };
