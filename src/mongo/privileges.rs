@@ -19,6 +19,8 @@ enum Resource {
     Cluster,
     /// An empty name stands for any.
     Collections(Namespace),
+    /// Those of the time series among these collections.
+    Buckets(Namespace),
 }
 
 #[derive(Default)]
@@ -76,6 +78,13 @@ impl Privileges {
             for Namespace { database, collection } in policy.references.iter().map(|reference| &reference.collection) {
                 role.grant(database, collection, &["find"]);
             }
+            for rollup in policy.rollups.iter().filter(|_| is_daemon) {
+                for Namespace { database, collection } in [&rollup.into, &rollup.parts()] {
+                    let actions =
+                        ["collMod", "createCollection", "createIndex", "find", "insert", "listIndexes", "update"];
+                    role.grant(database, collection, &actions);
+                }
+            }
         }
         role
     }
@@ -91,6 +100,10 @@ impl Privileges {
         // The audit lists the neighbours that have no policy. None of these reads a document.
         self.grant(database.unwrap_or_default(), "", &["collStats", "listCollections", "listIndexes"]);
         self.grant(database.unwrap_or_default(), collection.unwrap_or_default(), actions);
+        // The policy file does not say which collections are time series.
+        let buckets = Resource::Buckets(Namespace::new(database.unwrap_or_default(), collection.unwrap_or_default()));
+        let on_buckets = actions.iter().copied().filter(|action| ["find", "remove"].contains(action));
+        self.actions.entry(buckets).or_default().extend(on_buckets);
     }
 
     fn grant(&mut self, database: &str, collection: &str, actions: &[&'static str]) {
@@ -103,6 +116,7 @@ impl Privileges {
             let resource = match resource {
                 Resource::Cluster => json!({ "cluster": true }),
                 Resource::Collections(names) => json!({ "db": names.database, "collection": names.collection }),
+                Resource::Buckets(names) => json!({ "db": names.database, "system_buckets": names.collection }),
             };
             json!({ "resource": resource, "actions": actions })
         };

@@ -138,3 +138,33 @@ fn with_fewer_privileges_it_says_so_and_carries_on() {
     assert_eq!(column(&report, "steps", "outcome"), ["failed", "skipped"]);
     expect_indexes(&scenario, "clicks", &[("seen_1", Some(DAY))]);
 }
+
+#[test]
+fn the_roles_serve_time_series_with_their_rollups_brake_and_restore() {
+    let mut scenario = Scenario::on(&*SERVER);
+    let series = doc! { "timeField": "at", "metaField": "source" };
+    scenario.execute(doc! { "create": "readings", "timeseries": &series });
+    scenario.execute(doc! { "create": "live_a", "timeseries": &series, "expireAfterSeconds": 30 * DAY });
+    scenario.insert("readings", aged_documents(0..10, 40));
+    scenario.insert("live_a", aged_documents(0..10, 20));
+    let [readings, daily, restored] = ["readings", "daily", "restored"].map(|name| scenario.namespace(name));
+    let rollup = format!("rollup = [{{ into = '{daily}', unit = 'day', retain = '900d' }}]");
+    let policies = scenario.managed_policy("readings", &format!("delete = true\n{rollup}"))
+        + &scenario.ttl_policy("live_*", "brake = true");
+    scenario.write_policies(&policies);
+    let daemon = user(&scenario, &[], &[]);
+    let restorer = user(&scenario, &["--for", "restore", "--into", &restored], &[]);
+
+    log_in(&mut scenario, &daemon, &policies);
+    assert_eq!(unreadable(&scenario), [] as [Value; 0]);
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("readings"), scenario.find_archived("live_a", &[]).len()), (0, 10));
+    assert!(scenario.count("daily") > 0);
+    scenario.hold("case", "live_a", "{}").expect_success();
+
+    log_in(&mut scenario, &restorer, &policies);
+    for _ in 0..2 {
+        scenario.run(&["archive", "restore", "--collection", &readings, "--into", &restored]).expect_success();
+        assert_eq!(scenario.count("restored"), 10);
+    }
+}
