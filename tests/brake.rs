@@ -171,3 +171,14 @@ fn holds_that_cannot_be_read_engage_it() {
     scenario.run_once();
     assert_eq!(scenario.ttls("events"), [PARKED]);
 }
+
+#[test]
+fn a_hold_on_a_date_that_even_a_parked_ttl_reaches_is_not_called_safe() {
+    let scenario = Scenario::new();
+    scenario.create_ttl_index("events", TTL);
+    scenario
+        .insert("events", [doc! { "_id": 1, "at": days_ago(70 * 365) }, doc! { "_id": 2, "at": days_ago(60 * 365) }]);
+    scenario.write_policies(&scenario.ttl_policy("events", BRAKE));
+    scenario.hold("ancient", "events", r#"{"_id": 1}"#).expect_code(3).expect_stderr("68 years");
+    scenario.hold("old", "events", r#"{"_id": 2}"#).expect_success();
+}

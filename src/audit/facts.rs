@@ -70,7 +70,13 @@ impl Subject {
 
     /// The TTLs that the server acts on, as they are now.
     pub fn ttls(&self) -> Vec<Ttl> {
-        self.collection.working_ttls(&self.indexes, self.server.version)
+        let mut ttls = self.collection.working_ttls(&self.indexes, self.server.version);
+        // The brake parks a time series by switching its expiry off.
+        if ttls.iter().all(|ttl| ttl.index.is_some()) {
+            let off = self.known.braked.iter().find(|original| original.index.is_none());
+            ttls.extend(off.map(|original| Ttl { after: crate::mongo::catalog::PARKED_TTL, ..original.clone() }));
+        }
+        ttls
     }
 
     /// The same, as they would be without our brake.

@@ -97,12 +97,19 @@ fn cells(hold: &Hold) -> [String; 6] {
 fn report_placement(name: &str, collection: &Namespace, placed: Placed) -> Result<(), Failure> {
     match placed {
         Placed::NameTaken => Err(Failure::usage(format!("another hold is named {name:?}; choose another name"))),
-        Placed::Exposed(ttls) => {
+        Placed::Exposed { ttls, can_brake } => {
+            let mend = match can_brake {
+                true => {
+                    "set brake = true on the collection's policy and run this again, or hand it over to expiry = \"managed\""
+                }
+                false => {
+                    "the brake cannot stop the TTL index of a time series, nor save dates that are 68 years old, so drop the index and run this again"
+                }
+            };
             let ttls: Vec<String> =
                 ttls.iter().map(|ttl| format!("{} on {:?}", format_duration(ttl.after), ttl.field)).collect();
             Err(Failure::incomplete(format!(
-                "the hold is recorded, but native TTL ({}) heeds no hold and can still remove these documents; \
-                 set brake = true on the collection's policy and run this again, or hand it over to expiry = \"managed\"",
+                "the hold is recorded, but native TTL ({}) heeds no hold and can still remove these documents; {mend}",
                 ttls.join(", ")
             )))
         }

@@ -1,16 +1,19 @@
 //! What an operator does to running retention: holds, the stop switch, and owning up to gaps.
 
-use std::env;
+use std::{env, time::Duration};
 
-use super::{WorkError, ttl::Braking};
+use super::{WorkError, subject::Subject, ttl::Braking};
 use crate::{
     mongo::{
         Mongo,
         catalog::Ttl,
         control::{Control, Gap, Hold, Pause, Signature},
     },
-    policy::{Config, Filter, Namespace, assign},
+    policy::{Config, Filter, Namespace, TimeField, TimeRange, all_of, assign},
 };
+
+/// A hold counts as safe from a parked TTL if that will not reach a match for this long.
+const HOLD_FORESIGHT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub struct Operator<'a> {
     pub(super) mongo: &'a Mongo,
@@ -27,7 +30,11 @@ pub enum Placed {
         is_braked: bool,
     },
     /// The hold is recorded, but these TTLs do not heed it.
-    Exposed(Vec<Ttl>),
+    Exposed {
+        ttls: Vec<Ttl>,
+        /// False if one of them is beyond the brake: it cannot be parked, or a match is too old for that to help.
+        can_brake: bool,
+    },
     NameTaken,
 }
 
@@ -76,19 +83,30 @@ impl<'a> Operator<'a> {
         if is_braked {
             Braking::new(self.mongo, self.config, namespace).engage("a hold is in force").await?;
         }
-        let exposed = exposing(self.ttls(namespace).await?, held);
-        Ok(if exposed.is_empty() {
-            Placed::Safe { collection_exists: collection.is_some(), is_braked }
+        let Some(subject) = Subject::observe(self.mongo, namespace).await? else {
+            return Ok(Placed::Safe { collection_exists: false, is_braked });
+        };
+        let mut ttls = exposing(subject.ttls(), held);
+        ttls.extend(self.parked_in_vain(&subject, held).await?);
+        let can_brake = ttls.iter().all(|ttl| subject.can_change(ttl) && !ttl.is_parked());
+        Ok(if ttls.is_empty() {
+            Placed::Safe { collection_exists: true, is_braked }
         } else {
-            Placed::Exposed(exposed)
+            Placed::Exposed { ttls, can_brake }
         })
     }
 
-    async fn ttls(&self, namespace: &Namespace) -> Result<Vec<Ttl>, WorkError> {
-        Ok(super::subject::Subject::observe(self.mongo, namespace)
-            .await?
-            .map(|subject| subject.ttls())
-            .unwrap_or_default())
+    /// A parked TTL still removes what is 68 years old.
+    async fn parked_in_vain(&self, subject: &Subject, held: &Filter) -> Result<Vec<Ttl>, WorkError> {
+        let mut reaching = Vec::new();
+        for ttl in subject.ttls().into_iter().filter(Ttl::is_parked) {
+            let reached = TimeRange::before(subject.server.now - ttl.after + HOLD_FORESIGHT);
+            let query = all_of([TimeField::date(&ttl.field).within(reached), ttl.filter.clone(), held.query().clone()]);
+            if self.mongo.has_match(subject.namespace(), query).await? {
+                reaching.push(ttl);
+            }
+        }
+        Ok(reaching)
     }
 
     /// `None` if there is no such hold.

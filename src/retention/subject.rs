@@ -52,6 +52,11 @@ impl Subject {
         self.collection.working_ttls(&self.indexes, self.server.version)
     }
 
+    /// MongoDB refuses `collMod` on the TTL index of a time series.
+    pub fn can_change(&self, ttl: &Ttl) -> bool {
+        self.collection.kind != Kind::TimeSeries || ttl.index.is_none()
+    }
+
     pub fn origin(&self, policy: &Policy, scheme: Scheme, cluster: &str, cutoff: Moment) -> Origin {
         Origin {
             cluster: cluster.to_owned(),

@@ -22,8 +22,18 @@ pub(super) fn whole_seconds(duration: Duration) -> u32 {
 
 /// Each TTL with the value that it would have without our brake. A value that someone else has set since is theirs,
 /// and becomes the original. A TTL that someone else parked is left out.
-pub fn originals(brake: Option<&Brake>, uuid: Uuid, live: Vec<Ttl>) -> Vec<(Ttl, Duration)> {
+pub fn originals(brake: Option<&Brake>, uuid: Uuid, mut live: Vec<Ttl>) -> Vec<(Ttl, Duration)> {
     let recorded = brake.filter(|brake| brake.collection_uuid == uuid.to_string()).map_or(&[][..], |brake| &brake.ttls);
+    // The expiry of a time series is parked by switching it off, so that only the record shows it.
+    if live.iter().all(|ttl| ttl.index.is_some()) {
+        let off = recorded.iter().find(|braked| braked.index.is_none());
+        live.extend(off.map(|braked| Ttl {
+            index: None,
+            field: braked.field.clone(),
+            after: PARKED_TTL,
+            filter: bson::Document::new(),
+        }));
+    }
     let with_original = |ttl: Ttl| {
         let is_ours = |braked: &&BrakedTtl| {
             braked.index == ttl.index
@@ -108,13 +118,17 @@ impl<'a> Braking<'a> {
         let stored = self.control.brake(self.namespace).await?;
         let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(()) };
         let now = subject.server.now;
-        let change = |(ttl, original): (Ttl, Duration)| Change {
-            next: Duration::from_secs(whole_seconds(next(&ttl, original, now)).into()),
-            ttl,
-            original,
+        let is_series = subject.series().is_some();
+        let change = |(ttl, original): (Ttl, Duration)| {
+            let next = Duration::from_secs(whole_seconds(next(&ttl, original, now)).into());
+            // A time series refuses an expiry that reaches back before 1970.
+            let is_refused = is_series && now - next < Moment::from_millis(0);
+            Change { next: if is_refused { PARKED_TTL } else { next }, ttl, original }
         };
-        let changes: Vec<Change> =
-            originals(stored.as_ref(), subject.uuid, subject.ttls()).into_iter().map(change).collect();
+        let (covered, uncovered): (Vec<_>, Vec<_>) = originals(stored.as_ref(), subject.uuid, subject.ttls())
+            .into_iter()
+            .partition(|(ttl, _)| subject.can_change(ttl));
+        let changes: Vec<Change> = covered.into_iter().map(change).collect();
         let record = |is_done: bool| {
             let entry = |change: &Change| BrakedTtl {
                 index: change.ttl.index.clone(),
@@ -136,16 +150,22 @@ impl<'a> Braking<'a> {
         };
         let moving: Vec<&Change> = changes.iter().filter(|change| change.next != change.ttl.after).collect();
         if !moving.is_empty() {
-            self.announce(reason, &moving).await?;
+            self.announce(reason, &moving, &uncovered).await?;
             self.control.save_brake(&record(false)).await?;
+            // One TTL that is refused must not leave the others running. The record then keeps both values of each.
+            let mut outcome = Ok(());
             for change in moving {
-                self.mongo.set_ttl(self.namespace, change.ttl.index.as_deref(), change.next).await?;
+                outcome = outcome.and(match is_series && change.next >= PARKED_TTL {
+                    true => self.mongo.remove_own_ttl(self.namespace).await,
+                    false => self.mongo.set_ttl(self.namespace, change.ttl.index.as_deref(), change.next).await,
+                });
             }
+            outcome?;
         }
         Ok(self.control.save_brake(&record(true)).await?)
     }
 
-    async fn announce(&self, reason: &str, moving: &[&Change]) -> Result<(), WorkError> {
+    async fn announce(&self, reason: &str, moving: &[&Change], uncovered: &[(Ttl, Duration)]) -> Result<(), WorkError> {
         let action =
             if moving.iter().any(|change| change.next > change.ttl.after) { "brake-engage" } else { "brake-release" };
         let value = |after: Duration| if after >= PARKED_TTL { "parked".to_owned() } else { format_duration(after) };
@@ -158,7 +178,9 @@ impl<'a> Braking<'a> {
                 value(change.original)
             )
         };
-        let detail = moving.iter().map(describe).collect::<Vec<_>>().join("; ");
+        let running = uncovered.iter().filter_map(|(ttl, _)| ttl.index.as_ref());
+        let running = running.map(|name| format!("the TTL index {name:?} cannot be parked, and runs on"));
+        let detail = moving.iter().map(describe).chain(running).collect::<Vec<_>>().join("; ");
         tracing::warn!(namespace = %self.namespace.escaped(), action, reason, detail, "the brake changes TTL");
         let signature = self.control.sign(&holder_name(), reason).await?;
         Ok(self.control.record(action, Some(self.namespace), detail, &signature).await?)

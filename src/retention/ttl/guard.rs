@@ -34,7 +34,7 @@ impl Job {
         let assignment = assign(&self.config, namespace);
         let measured = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
         let may_brake = assignment.policies.iter().any(|policy| policy.brake);
-        let is_unparked = subject.ttls().iter().any(|ttl| !ttl.is_parked());
+        let is_unparked = subject.ttls().iter().any(|ttl| !ttl.is_parked() && subject.can_change(ttl));
         let reason = match &measured {
             _ if !may_brake || !is_unparked => None,
             _ if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) => {
@@ -52,6 +52,10 @@ impl Job {
         };
         for margin in &measured? {
             note(&control, &subject, margin).await?;
+            if margin.policy.brake && margin.needs_brake() && !subject.can_change(&margin.track.ttl) {
+                let index = margin.track.ttl.index.as_deref();
+                tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
+            }
             outlook.margin_seconds = Some(margin.seconds().min(outlook.margin_seconds.unwrap_or(f64::MAX)));
             outlook.period = outlook.period.min(margin.track.leads.period);
             outlook.is_braked |= margin.track.is_braked() || reason.is_some();
