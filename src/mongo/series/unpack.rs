@@ -19,6 +19,12 @@ const UNPACK_LIMIT: Duration = Duration::from_secs(120);
 pub(super) const TAG: &str = "__retentiond_bucket";
 
 impl Series {
+    fn unpacking(&self) -> Document {
+        let mut specification = doc! { "timeField": &self.time_field };
+        specification.extend(self.meta_field.iter().map(|field| ("metaField".to_owned(), field.into())));
+        doc! { "$_unpackBucket": specification }
+    }
+
     /// Stages that turn buckets into measurements, each with its bucket's `_id` in `TAG.id`.
     pub(super) fn tagged_measurements(&self) -> Vec<Document> {
         let mut stages = vec![
@@ -70,13 +76,8 @@ impl Mongo {
         while let Some(group) = waiting.pop().filter(|group| !group.is_empty()) {
             let members: Vec<&RawDocument> = group.iter().map(|index| buckets[*index]).collect();
             let sizes = members.iter().filter_map(|bucket| series.size(bucket));
-            let mut specification = doc! { "timeField": &series.time_field };
-            specification.extend(series.meta_field.iter().map(|field| ("metaField".to_owned(), field.into())));
-            let stages = vec![
-                doc! { "$sort": { "_id": 1 } },
-                doc! { "$limit": group.len() as i64 },
-                doc! { "$_unpackBucket": specification },
-            ];
+            let stages =
+                vec![doc! { "$sort": { "_id": 1 } }, doc! { "$limit": group.len() as i64 }, series.unpacking()];
             let measurements = self
                 .aggregate_buckets(series, unchanged(&members), stages, doc! { "collation": { "locale": "simple" } })
                 .await?;
@@ -91,6 +92,17 @@ impl Mongo {
             }
         }
         Ok(unpacked)
+    }
+
+    /// The measurements of whichever version of `bucket` there is now. No delete can be guarded by them.
+    pub async fn unpack_unguarded(
+        &self,
+        series: &Series,
+        bucket: &RawDocument,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let stages = vec![doc! { "$limit": 1 }, series.unpacking()];
+        self.aggregate_buckets(series, with_ids(&[bucket]), stages, doc! { "readConcern": { "level": "majority" } })
+            .await
     }
 
     /// The present state of `buckets`.

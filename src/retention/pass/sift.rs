@@ -101,12 +101,32 @@ impl Sieve {
             let fresh = self.mongo.read_buckets_again(series, &borrowed(&changed)).await?;
             changed = self.take_buckets(series, &borrowed(&fresh), &mut taken).await?;
         }
+        // A bucket that never rests can wait for its deletion, but TTL would not wait for its export.
+        for bucket in changed.iter().filter(|_| self.purpose == Purpose::Export) {
+            taken.extend(self.take_as_it_is(series, bucket).await?);
+        }
         let sift = |bucket: &&RawDocument| Sifted {
             dates: series.dates(bucket),
             weight: series.size(bucket).unwrap_or(1) as u64,
             taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
         };
         Ok(buckets.iter().map(sift).collect())
+    }
+
+    async fn take_as_it_is(
+        &self,
+        series: &Series,
+        bucket: &RawDocument,
+    ) -> Result<Option<(ObjectId, Taken)>, MongoError> {
+        let measurements = self.mongo.unpack_unguarded(series, bucket).await?;
+        let measurements = borrowed(&measurements);
+        let latest = measurements.iter().map(|measurement| self.scheme.time_of(measurement)).max();
+        let take = || {
+            let (id, dates) = (bucket.get_object_id("_id").ok()?, Dates { latest: latest?, ..series.dates(bucket)? });
+            let record = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields.as_deref())?;
+            Some((id, (record, None)))
+        };
+        Ok(take())
     }
 
     /// A bucket is exported if any measurement in it matches, and deleted only if every one is eligible.
