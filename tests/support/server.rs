@@ -57,12 +57,13 @@ pub struct ServerBuilder {
     set_name: Option<String>,
     auth: bool,
     ttl_monitor: bool,
+    version: Option<String>,
     arguments: Vec<String>,
 }
 
 impl ServerBuilder {
     pub fn standalone() -> Self {
-        Self { set_name: None, auth: false, ttl_monitor: false, arguments: Vec::new() }
+        Self { set_name: None, auth: false, ttl_monitor: false, version: None, arguments: Vec::new() }
     }
 
     pub fn replica_set() -> Self {
@@ -81,6 +82,11 @@ impl ServerBuilder {
     /// Turns the TTL monitor on, with a pass each second.
     pub fn ttl_monitor(self) -> Self {
         Self { ttl_monitor: true, ..self }.parameter("ttlMonitorSleepSecs", "1")
+    }
+
+    /// Of another version than the one under test, where the run covers several.
+    pub fn other_version(self) -> Self {
+        Self { version: Some(tools::other_mongodb_version()), ..self }
     }
 
     /// Allows `configureFailPoint`.
@@ -200,7 +206,10 @@ impl Server {
 
     fn command(&self) -> Command {
         let settings = &self.settings;
-        let mut command = Command::new(tools::server_program("mongod"));
+        let mut command = Command::new(match &settings.version {
+            Some(version) => tools::installed(&format!("mongodb-{version}"), "mongod"),
+            None => tools::server_program("mongod"),
+        });
         command
             .args(["--bind_ip=127.0.0.1", "--nounixsocket", "--quiet"])
             .arg(format!("--port={}", self.port))

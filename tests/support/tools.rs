@@ -14,6 +14,14 @@ pub fn mongodb_at_least(major: u32, minor: u32) -> bool {
     version >= vec![major, minor]
 }
 
+/// Another version than the one under test if `./dev test --all` names some, or else that one.
+pub fn other_mongodb_version() -> String {
+    let (ours, all) = (mongodb_version(), env::var("RETENTIOND_TEST_MONGODB_ALL").unwrap_or_default());
+    // The next in a ring, so that each version is restored into once, the oldest from the newest.
+    let ring = all.split_whitespace().chain(all.split_whitespace());
+    ring.skip_while(|version| *version != ours).nth(1).unwrap_or(&ours).to_owned()
+}
+
 /// `mongod` or `mongos`, of the version under test.
 pub fn server_program(name: &str) -> PathBuf {
     installed(&format!("mongodb-{}", mongodb_version()), name)

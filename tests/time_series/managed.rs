@@ -91,31 +91,20 @@ fn a_search_finds_measurements_that_a_bucket_carried_into_the_next_month() {
 }
 
 #[test]
-fn rollups_equal_the_aggregation_of_all_that_was_ever_there() {
+fn a_measurement_from_1960_goes_and_comes_back_like_any_other() {
     let scenario = Scenario::new();
     create_series(&scenario, "m");
-    let into = scenario.namespace("daily");
-    scenario.manage("m", &format!("delete = true\nrollup = [{{ into = '{into}', unit = 'day', by = ['source.sensor'], fields = ['value'], retain = '900d' }}]"));
-    let start = days_ago(60);
-    for count in [2000, 100] {
-        let fresh = measurements(start, count);
-        scenario.insert("m", fresh.clone());
-        scenario.insert("all", fresh.into_iter().map(|mut one| one.remove("_id").map(|_| one).unwrap()));
-        scenario.run_once().expect_success();
-        assert_eq!(scenario.count("m"), 0);
+    scenario.insert("m", measurements(DateTime::parse_rfc3339_str("1960-06-01T00:00:00Z").unwrap(), 3));
+    scenario.insert("m", measurements(days_ago(50), 3));
+    let old = scenario.documents("m");
+    // The `_id` of this bucket wraps round to a date that is long past.
+    scenario.insert("m", measurements(DateTime::parse_rfc3339_str("2110-06-01T00:00:00Z").unwrap(), 1));
+    scenario.manage("m", "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("m"), 1);
+    assert_eq!(scenario.find_archived("m", &["--to", "1961-01-01"]).len(), 3);
+    for _ in 0..2 {
+        scenario.run_on("m", &["archive", "restore", "--into", &scenario.namespace("back")]).expect_success();
+        assert_eq!(unordered(&scenario.documents("back")), unordered(&old));
     }
-    let rows = |collection: &str, stage: Document| -> Vec<Document> {
-        let rows = scenario.collection(collection).aggregate([stage, doc! { "$sort": { "_id": 1 } }]).run().unwrap();
-        rows.map(Result::unwrap).collect()
-    };
-    let day = doc! { "$dateTrunc": { "date": "$at", "unit": "day" } };
-    let expected = doc! { "$group": {
-        "_id": { "start": day, "sensor": "$source.sensor" }, "count": { "$sum": 1 },
-        "sum": { "$sum": "$value" }, "min": { "$min": "$value" }, "max": { "$max": "$value" }, "avg": { "$avg": "$value" },
-    } };
-    let actual = doc! { "$replaceWith": {
-        "_id": { "start": "$start", "sensor": "$by.source_sensor" }, "count": "$count",
-        "sum": "$values.value.sum", "min": "$values.value.min", "max": "$values.value.max", "avg": "$values.value.avg",
-    } };
-    assert_eq!(rows("daily", actual), rows("all", expected));
 }

@@ -1,6 +1,10 @@
 //! Time series: export and deletion by whole bucket, restore and rollups.
 
+mod expiry;
 mod managed;
+mod races;
+mod restore;
+mod rollups;
 
 use bson::{DateTime, Document, RawDocumentBuf, doc};
 
@@ -26,4 +30,14 @@ fn unordered(documents: &[RawDocumentBuf]) -> Vec<String> {
     let mut described: Vec<String> = documents.iter().map(describe).collect();
     described.sort();
     described
+}
+
+fn options(scenario: &Scenario, name: &str) -> serde_json::Value {
+    let reply = scenario.execute(doc! { "listCollections": 1, "filter": { "name": name } });
+    Bson::from(reply).into_relaxed_extjson()["cursor"]["firstBatch"][0]["options"].take()
+}
+
+/// The collection's own `expireAfterSeconds`.
+fn expiry(scenario: &Scenario, name: &str) -> Option<i64> {
+    options(scenario, name)["expireAfterSeconds"].as_i64()
 }
