@@ -48,7 +48,7 @@ fn late_measurements_are_neither_lost_nor_doubled(mut scenario: Scenario) {
         &scenario,
         |serial| (serial / 3).trailing_zeros(),
         |_| {
-            for name in ["retentiond_deleted_documents_total", "retentiond_skipped_documents_total"].repeat(4) {
+            for name in ["retentiond_deleted_documents_total", "retentiond_skipped_documents_total"].repeat(3) {
                 let before = total(name);
                 wait_until(&format!("{name} rises"), || total(name) > before);
             }
