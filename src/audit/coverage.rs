@@ -53,7 +53,11 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
     };
     let needs_index = policy.expiry != Expiry::Ttl || policy.has_work() && !subject.ttls().is_empty();
     let has_index = collection.own_time_field() == Some(&time.path)
-        || Index::for_time(&subject.indexes, &time.path, &policy.query()).is_some();
+        || Index::for_time(&subject.indexes, &time.path, &policy.query()).is_some()
+        // The mend for ttl-shard-mismatch brings that index.
+        || subject.ttls().iter().any(|ttl| {
+            ttl.field == time.path && !ttl.is_parked() && subject.spread.uneven_index(ttl).is_some()
+        });
     (facts.are_indexes_known && needs_index && !has_index).then(|| index_missing(subject, policy, &time.path))
 }
 

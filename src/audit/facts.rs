@@ -9,8 +9,10 @@ use crate::{
     mongo::{
         MongoError,
         catalog::{Collection, Index, Ttl},
-        observe::{Monitor, Storage, Tally},
+        observe::{Monitor, Series, Storage, Tally},
         server::Server,
+        sharding::Shard,
+        spread::Spread,
     },
     policy::{Assignment, Namespace},
 };
@@ -35,6 +37,8 @@ pub struct KnownCollection {
 pub struct Observation {
     pub server: Server,
     pub monitor: Result<Monitor, MongoError>,
+    /// Empty unless the server is a `mongos`.
+    pub shards: Result<Vec<Shard>, MongoError>,
     pub collections: Vec<Facts>,
     /// Databases whose collections could not be listed. `None` stands for the list of databases itself.
     pub unlisted: Vec<(Option<String>, MongoError)>,
@@ -46,6 +50,7 @@ pub struct Subject {
     pub server: Server,
     pub collection: Collection,
     pub indexes: Vec<Index>,
+    pub spread: Spread,
     pub assignment: Assignment,
     pub known: KnownCollection,
 }
@@ -58,6 +63,7 @@ pub struct Facts {
     pub tallies: Vec<(Watch, Tally)>,
     /// The bytes that a GridFS files collection with a TTL lists.
     pub gridfs_length: Option<u64>,
+    pub series: Option<Series>,
     /// What stopped the inspection. The other fields hold what was seen until then.
     pub failure: Option<MongoError>,
     pub are_indexes_known: bool,
@@ -68,9 +74,9 @@ impl Subject {
         &self.collection.namespace
     }
 
-    /// The TTLs that the server acts on, as they are now.
+    /// The TTLs that the server acts on, as they are now, each at its shortest on any shard.
     pub fn ttls(&self) -> Vec<Ttl> {
-        let mut ttls = self.collection.working_ttls(&self.indexes, self.server.version);
+        let mut ttls = self.spread.shortest(self.collection.working_ttls(&self.indexes, self.server.version));
         // The brake parks a time series by switching its expiry off.
         if ttls.iter().all(|ttl| ttl.index.is_some()) {
             let off = self.known.braked.iter().find(|original| original.index.is_none());
@@ -111,6 +117,7 @@ impl Facts {
             storage: None,
             tallies: Vec::new(),
             gridfs_length: None,
+            series: None,
             failure: None,
             are_indexes_known: false,
         }

@@ -76,7 +76,7 @@ pub fn drop_index(namespace: &Namespace, name: &str) -> String {
     format!("{}.dropIndex({});", collection(namespace), quote(name))
 }
 
-fn coll_mod(namespace: &Namespace, change: &str) -> String {
+pub(super) fn coll_mod(namespace: &Namespace, change: &str) -> String {
     let (database, name) = (quote(&namespace.database), quote(&namespace.collection));
     format!("db.getSiblingDB({database}).runCommand({{\n  collMod: {name}, {change}}});")
 }
@@ -110,6 +110,11 @@ pub(super) fn way_to(subject: &Subject, wanted: &Ttl) -> Result<Way, &'static st
         (
             kind == Kind::TimeSeries && version < Version(7, 0),
             "a time series takes a partial TTL only from MongoDB 7.0",
+        ),
+        (
+            kind == Kind::TimeSeries
+                && !names_only(&wanted.filter, subject.collection.meta_field().unwrap_or_default()),
+            "the partial TTL of a time series can go only by its metadata",
         ),
         (wanted.field == "_id", "`_id` cannot have a TTL index"),
         (!suits_partial_index(&wanted.filter, version), "a partial index cannot have this filter"),
@@ -146,6 +151,16 @@ fn create_ttl_index(subject: &Subject, wanted: &Ttl, direction: i32) -> String {
     }
     let (target, field) = (collection(subject.namespace()), quote(&wanted.field));
     format!("{target}.createIndex(\n  {{{field}: {direction}}}, {{{options}}});")
+}
+
+/// Whether every path in `filter` is `field` or lies inside it.
+fn names_only(filter: &Document, field: &str) -> bool {
+    filter.iter().all(|(key, value)| match value {
+        Bson::Array(parts) if key.starts_with('$') => {
+            parts.iter().filter_map(Bson::as_document).all(|part| names_only(part, field))
+        }
+        _ => key.split('.').next() == Some(field),
+    })
 }
 
 fn suits_partial_index(filter: &Document, version: Version) -> bool {

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::{
-    Code, CollectionReport, Facts, Finding, Known, Observation, Report, Severity, Uncovered, coverage, documents,
-    drift, gridfs, monitor,
+    Code, CollectionReport, Facts, Finding, Known, Observation, Report, Severity, ShardReport, Uncovered, coverage,
+    documents, drift, gridfs, monitor,
     overdue::{self, Pace},
-    range, specs, waive,
+    range, series, shards, specs, waive,
 };
 use crate::{
     mongo::{catalog::Kind, observe::Monitor},
@@ -14,8 +14,11 @@ use crate::{
 };
 
 pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Report {
+    let shards: Vec<ShardReport> = observation.shards.iter().flatten().map(ShardReport::from).collect();
+    let monitor = observation.monitor.as_ref().ok().copied();
+    let monitors = monitor.into_iter().chain(shards.iter().filter_map(|shard| shard.monitor));
     let pace = Pace {
-        monitor_sleep: observation.monitor.as_ref().map_or(Monitor::DEFAULT_SLEEP, |monitor| monitor.sleep),
+        monitor_sleep: monitors.map(|monitor| monitor.sleep).max().unwrap_or(Monitor::DEFAULT_SLEEP),
         daemon_interval: config.daemon.interval,
     };
     let audited = observation.collections.iter().filter(|facts| facts.subject.is_audited());
@@ -25,7 +28,8 @@ pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Repor
     collections.extend(unseen.filter_map(|finding| finding.namespace.clone()).map(CollectionReport::unknown));
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
 
-    findings.extend(monitor::finding(observation));
+    findings.extend(monitor::findings(observation));
+    findings.extend(shards::unknown_lag(config, observation));
     findings.extend(observation.collections.iter().flat_map(|facts| of_collection(facts, pace)));
     findings
         .extend(observation.collections.iter().filter_map(|facts| gridfs::finding(facts, &observation.collections)));
@@ -37,8 +41,7 @@ pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Repor
     }));
     findings.extend(known.findings.iter().cloned());
 
-    let monitor = observation.monitor.as_ref().ok().copied();
-    let mut report = Report { collections, uncovered, monitor, ..Report::empty(observation.server.now) };
+    let mut report = Report { collections, uncovered, monitor, shards, ..Report::empty(observation.server.now) };
     for finding in findings {
         waive::admit(&config.waivers, &mut report, finding);
     }
@@ -62,6 +65,8 @@ fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
     }
     findings.extend(drift::findings(facts));
     findings.extend(specs::findings(facts));
+    findings.extend(shards::of_collection(subject));
+    findings.extend(series::findings(facts));
     for (watch, tally) in facts.judged() {
         findings.extend(documents::findings(subject, watch, tally));
         findings.extend(range::findings(subject, watch, tally));

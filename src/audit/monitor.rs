@@ -3,28 +3,47 @@
 use std::time::Duration;
 
 use super::{Code, Count, Facts, Finding, Observation, Severity, Watch, fix, rough_duration};
-use crate::mongo::{catalog::Ttl, observe::Monitor, server::Topology};
+use crate::mongo::{MongoError, catalog::Ttl, observe::Monitor, server::Topology, sharding::Shard};
 
 /// A longer sleep than this is a setting that someone forgot.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 /// What one pass may take before it counts as stuck.
 const LONGEST_PASS: Duration = Duration::from_secs(300);
 
-pub fn finding(observation: &Observation) -> Option<Finding> {
+pub fn findings(observation: &Observation) -> Vec<Finding> {
     let is_needed = observation.collections.iter().any(|facts| facts.subject.ttls().iter().any(|ttl| !ttl.is_parked()));
-    let finding = |code, severity, message: &str, fix: &str| Some(Finding::new(code, severity, None, message, fix));
-    let monitor = match &observation.monitor {
-        Ok(monitor) => monitor,
-        Err(_) if !is_needed => return None,
-        Err(_) if observation.server.topology == Topology::Sharded => {
-            let message = "The TTL monitor runs on each shard, and mongos does not show its state.";
-            return finding(Code::Unreadable, Severity::Info, message, "Audit each shard's replica set directly.");
-        }
+    let unknown = |severity, whose: &str, error: &MongoError, fix: &str| {
+        let message = format!("The state of the TTL monitor{whose} is unknown: {error}.");
+        is_needed.then(|| Finding::new(Code::Unreadable, severity, None, message, fix))
+    };
+    let grant = "Grant this user the clusterMonitor role.";
+    let of_shard = |shard: &Shard| match &shard.monitor {
+        Ok(monitor) => fault(observation, monitor, is_needed).map(|finding| on_shard(finding, &shard.name)),
+        // A cluster's users cannot log in to its shards, so this is the usual case.
         Err(error) => {
-            let message = format!("The state of the TTL monitor is unknown: {error}.");
-            return finding(Code::Unreadable, Severity::Warning, &message, "Grant this user the clusterMonitor role.");
+            let fix =
+                "Create a user with the same name and password on the shard itself, with the clusterMonitor role.";
+            unknown(Severity::Info, &format!(" on shard `{}`", shard.name), error, fix)
         }
     };
+    match (observation.server.topology, &observation.shards, &observation.monitor) {
+        (Topology::Sharded, Ok(shards), _) => shards.iter().filter_map(of_shard).collect(),
+        (Topology::Sharded, Err(error), _) => Vec::from_iter(unknown(Severity::Info, " on the shards", error, grant)),
+        (.., Ok(monitor)) => Vec::from_iter(fault(observation, monitor, is_needed)),
+        (.., Err(error)) => Vec::from_iter(unknown(Severity::Warning, "", error, grant)),
+    }
+}
+
+pub fn on_shard(finding: Finding, shard: &str) -> Finding {
+    Finding {
+        message: format!("Shard `{shard}`: {}", finding.message),
+        fix: fix::script(&format!("On the primary of shard `{shard}`, not through mongos."), &finding.fix),
+        ..finding
+    }
+}
+
+fn fault(observation: &Observation, monitor: &Monitor, is_needed: bool) -> Option<Finding> {
+    let finding = |code, severity, message: &str, fix: &str| Some(Finding::new(code, severity, None, message, fix));
     let resume = |advice: &str, command: &str| {
         fix::script(
             &format!("{} {advice}", fix::expiring(Some(waiting(observation)))),

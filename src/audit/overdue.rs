@@ -55,7 +55,9 @@ pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, othe
         ),
     };
     let causes: &[Code] = match watch.is_native() {
-        true => &[Code::TtlMissing, Code::TtlTooLong, Code::TtlFilterMismatch, Code::TimeOutOfRange],
+        true => {
+            &[Code::TtlMissing, Code::TtlTooLong, Code::TtlFilterMismatch, Code::TtlShardMismatch, Code::TimeOutOfRange]
+        }
         false => &[Code::PolicyClash, Code::Unsupported, Code::TimeIndexMissing],
     };
     let cause =

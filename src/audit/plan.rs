@@ -6,7 +6,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Code, Count, Facts, Observation, Severity, coverage, fix,
+    Code, Count, Facts, Observation, Severity, coverage, fix, series,
     steps::{self, Action},
     words,
 };
@@ -101,14 +101,14 @@ pub fn plan(config: &Config, observation: &Observation) -> Plan {
         }
     }
     let covered = observation.collections.iter().filter(|facts| !facts.subject.assignment.policies.is_empty());
-    let grounds: Vec<serde_json::Value> = covered.filter_map(|facts| plan.add(facts)).collect();
+    let grounds: Vec<serde_json::Value> = covered.filter_map(|facts| plan.add(config, facts)).collect();
     plan.id = hex::encode(&Sha256::digest(json!(grounds).to_string())[..ID_DIGITS / 2]);
     plan
 }
 
 impl Plan {
     /// Returns all that this collection's steps depend on, if it has any.
-    fn add(&mut self, facts: &Facts) -> Option<serde_json::Value> {
+    fn add(&mut self, config: &Config, facts: &Facts) -> Option<serde_json::Value> {
         let subject = &facts.subject;
         let remark = |message| Remark { namespace: Some(subject.namespace().clone()), message };
         if !facts.are_indexes_known {
@@ -119,7 +119,8 @@ impl Plan {
         let policies = &subject.assignment.policies;
         let managed = policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
         self.managed.extend(managed.map(|policy| workload(facts, policy)));
-        let changes = steps::changes(subject);
+        let mut changes = steps::changes(subject);
+        changes.needed.extend(coarsening(config, facts));
         self.obstacles.extend(changes.obstacles.into_iter().map(remark));
         let first = self.steps.len();
         self.steps.extend(changes.needed.into_iter().map(|change| step(facts, change)));
@@ -159,6 +160,17 @@ impl Plan {
             ))
         })
     }
+}
+
+/// It cannot be undone, so a waiver of the finding is taken as a refusal.
+fn coarsening(config: &Config, facts: &Facts) -> Option<steps::Change> {
+    let subject = &facts.subject;
+    let is_waived = config.waivers.iter().any(|waiver| {
+        waiver.covers(Code::TimeseriesGranularity, Some(subject.namespace())) && subject.server.now < waiver.until
+    });
+    let to = series::coarsening(facts).filter(|_| !is_waived && subject.assignment.clash.is_none())?;
+    let action = Action::Coarsen { to, bucketing: series::bucketing(subject, to) };
+    Some(steps::Change { policy: subject.assignment.policies.first()?.name.clone(), action })
 }
 
 fn past_retention(facts: &Facts, name: &str) -> Option<Count> {

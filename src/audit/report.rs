@@ -6,7 +6,10 @@ use serde::{Serialize, Serializer};
 
 use super::{Backlog, Count, Finding, Severity};
 use crate::{
-    mongo::observe::{Monitor, Storage},
+    mongo::{
+        observe::{Monitor, Storage},
+        sharding::Shard,
+    },
     policy::{Moment, Namespace},
 };
 
@@ -23,6 +26,28 @@ pub struct Report {
     pub uncovered: Vec<Uncovered>,
     #[serde(skip)]
     pub monitor: Option<Monitor>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<ShardReport>,
+}
+
+/// What is `None` is unknown.
+#[derive(Clone, Debug, Serialize)]
+pub struct ShardReport {
+    pub name: String,
+    #[serde(rename = "monitor_enabled", serialize_with = "is_enabled")]
+    pub monitor: Option<Monitor>,
+    #[serde(rename = "replication_lag_seconds", serialize_with = "whole_seconds")]
+    pub lag: Option<Duration>,
+}
+
+impl From<&Shard> for ShardReport {
+    fn from(shard: &Shard) -> Self {
+        Self { name: shard.name.clone(), monitor: shard.monitor.clone().ok(), lag: shard.lag.clone().ok() }
+    }
+}
+
+fn is_enabled<S: Serializer>(monitor: &Option<Monitor>, serializer: S) -> Result<S::Ok, S::Error> {
+    monitor.map(|monitor| monitor.is_enabled).serialize(serializer)
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -48,6 +73,7 @@ impl Report {
             waived: Vec::new(),
             uncovered: Vec::new(),
             monitor: None,
+            shards: Vec::new(),
         }
     }
 

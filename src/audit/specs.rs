@@ -201,7 +201,14 @@ mod tests {
         let namespace = Namespace::new("a", "b");
         let collection = Collection { namespace, kind: Kind::Ordinary, uuid: None, options: doc! {}, is_gridfs: false };
         let indexes = vec![Index(doc! { "name": "old", "key": key, option: value.into() })];
-        let subject = Subject { server, collection, indexes, assignment: <_>::default(), known: <_>::default() };
+        let subject = Subject {
+            server,
+            collection,
+            indexes,
+            spread: <_>::default(),
+            assignment: <_>::default(),
+            known: <_>::default(),
+        };
         findings(&Facts::new(subject)).iter().map(|finding| (finding.code, finding.severity)).collect()
     }
 

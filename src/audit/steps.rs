@@ -10,10 +10,11 @@ use bson::{Bson, Document, doc};
 use super::{
     Subject,
     fix::{self, Way, is_same_filter, is_within},
+    series::{self, Granularity},
     words::{capitalised, ttl_name},
 };
 use crate::{
-    mongo::catalog::{Index, Kind, Ttl, gridfs_partner},
+    mongo::catalog::{Index, Kind, PARKED_TTL, Ttl, gridfs_partner},
     policy::{Expiry, Namespace, Policy, format_duration},
 };
 
@@ -32,6 +33,13 @@ pub enum Action {
     },
     CreateTimeIndex(Index),
     Unhide(String),
+    /// Builds a TTL index on the shards that lack it, and switches it off on all.
+    SpreadIndex(Index),
+    /// `bucketing` is what `collMod` takes.
+    Coarsen {
+        to: Granularity,
+        bucketing: Document,
+    },
 }
 
 /// An action, and the policy that asks for it.
@@ -59,6 +67,8 @@ impl Action {
             Self::CreateTtlIndex { .. } => "create-ttl-index",
             Self::CreateTimeIndex(_) => "create-time-index",
             Self::Unhide(_) => "unhide-index",
+            Self::SpreadIndex(_) => "spread-index",
+            Self::Coarsen { .. } => "coarsen-granularity",
         }
     }
 
@@ -101,7 +111,23 @@ impl fmt::Display for Action {
                 write!(f, "Create the index `{}` on {}, with no TTL.", index.name(), index.key())
             }
             Self::Unhide(name) => write!(f, "Unhide the index `{name}`."),
+            Self::SpreadIndex(index) => {
+                write!(
+                    f,
+                    "Build the index `{}` on the shards that lack it, and switch its TTL off on all.",
+                    index.name()
+                )
+            }
+            Self::Coarsen { to, .. } => write!(f, "Coarsen the granularity to {}. {}", to.name, series::price(*to)),
         }
+    }
+}
+
+/// Whether `action` is what the collection needs as it is now.
+pub fn is_needed(subject: &Subject, action: &Action) -> bool {
+    match action {
+        Action::Coarsen { to, .. } => subject.collection.bucket_span().is_some_and(|span| span < to.span),
+        _ => changes(subject).needed.iter().any(|change| change.action == *action),
     }
 }
 
@@ -117,6 +143,9 @@ pub fn changes(subject: &Subject) -> Changes {
         return Changes { needed: Vec::new(), obstacles: vec![clash] };
     }
     let mut planner = Planner { subject: subject.clone(), changes: Changes::default() };
+    if let Err(obstacle) = planner.spread_indexes() {
+        return Changes { needed: Vec::new(), obstacles: vec![obstacle] };
+    }
     planner.switch_off_strays();
     for policy in &subject.assignment.policies {
         planner.provide_time_index(policy);
@@ -160,6 +189,34 @@ impl Planner {
         if self.changes.needed.iter().all(|change| change.action != action) {
             self.changes.needed.push(Change { policy: policy.name.clone(), action });
         }
+    }
+
+    /// `collMod` fails, or reaches only some shards, while one of them lacks the index.
+    fn spread_indexes(&mut self) -> Result<(), String> {
+        let subject = self.subject.clone();
+        for ttl in subject.ttls() {
+            let Some(index) = subject.spread.uneven_index(&ttl) else { continue };
+            let Some(policy) = subject.policies_reached(&ttl).pop() else { continue };
+            let parked = Ttl { after: PARKED_TTL, ..ttl };
+            for part in &mut self.subject.spread.parts {
+                let is_rival = |own: &&Index| own.name() == index.name() || own.covers_the_same_as(index);
+                if let Some(rival) = part.indexes.iter().find(is_rival).filter(|_| !part.has(index)) {
+                    return Err(format!(
+                        "The index `{}` on shard `{}` stands where other shards have a different one, `{}`. Drop one \
+                         of the two through mongos.",
+                        rival.name(),
+                        part.shard,
+                        index.name()
+                    ));
+                }
+                part.indexes.push(index.clone());
+                part.ttls.retain(|own| own.index != parked.index);
+                part.ttls.push(parked.clone());
+            }
+            self.subject.indexes.push(index.clone());
+            self.add(policy, Action::SpreadIndex(index.clone()));
+        }
+        Ok(())
     }
 
     fn switch_off_strays(&mut self) {
@@ -227,7 +284,10 @@ impl Planner {
         // The earliest TTL wins, so a longer one beside it may stay.
         for pair @ (meant, actual) in &matching {
             let is_wrong = meant.after < wanted.after || pair == earliest && meant.after > wanted.after;
-            if is_wrong && actual.after != wanted.after {
+            let longest = self.subject.spread.longest(actual);
+            if longest != actual.after {
+                self.level(policy, actual, longest, wanted.after);
+            } else if is_wrong && actual.after != wanted.after {
                 let ttl = Ttl { after: wanted.after, ..actual.clone() };
                 self.add(policy, Action::SetTtl { ttl, from: Some(actual.after) });
             }
@@ -249,6 +309,17 @@ impl Planner {
             let drop = fix::drop_index(self.subject.namespace(), name);
             format!("The TTL of a time series' index cannot be changed. Drop `{name}`, then apply again: {drop}")
         }));
+    }
+
+    /// Shards that disagree are lengthened in a step of its own, which no objection to shortening can hold up.
+    fn level(&mut self, policy: &Policy, shortest: &Ttl, longest: Duration, wanted: Duration) {
+        let set = |from, after| Action::SetTtl { ttl: Ttl { after, ..shortest.clone() }, from: Some(from) };
+        if shortest.after < wanted {
+            self.add(policy, set(shortest.after, longest.max(wanted)));
+        }
+        if longest > wanted {
+            self.add(policy, set(longest, wanted));
+        }
     }
 
     fn establish(&self, policy: &Policy, wanted: Ttl) -> Result<Action, String> {

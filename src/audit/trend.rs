@@ -41,8 +41,8 @@ struct Sample {
 #[derive(Debug, Default)]
 pub struct Trend {
     samples: BTreeMap<Namespace, VecDeque<Sample>>,
-    /// The monitor's count of passes, and when it was first seen to have that value.
-    passes: Option<(u64, Moment)>,
+    /// By shard, if any: the monitor's count of passes, and when it was first seen to have that value.
+    passes: BTreeMap<Option<String>, (u64, Moment)>,
 }
 
 impl Trend {
@@ -67,17 +67,25 @@ impl Trend {
     }
 
     fn watch_monitor(&mut self, report: &mut Report, waivers: &[Waiver]) {
-        let running = report.monitor.filter(|monitor| monitor.is_enabled);
-        self.passes = running.map(|monitor| match self.passes {
-            Some((passes, since)) if passes == monitor.passes => (passes, since),
-            _ => (monitor.passes, report.observed_at),
-        });
-        let Some((state, (_, since))) = running.zip(self.passes) else { return };
+        let of_shards = report.shards.iter().map(|shard| (Some(shard.name.clone()), shard.monitor));
+        let monitors = [(None, report.monitor)].into_iter().chain(of_shards);
+        let running = monitors.filter_map(|(shard, monitor)| Some((shard, monitor.filter(|state| state.is_enabled)?)));
+        let earlier = std::mem::take(&mut self.passes);
+        let mut stalled = Vec::new();
+        for (shard, state) in running {
+            let unchanged = earlier.get(&shard).filter(|(passes, _)| *passes == state.passes);
+            let since = unchanged.map_or(report.observed_at, |(_, since)| *since);
+            stalled.extend(monitor::without_a_pass(state, report.observed_at.since(since)).map(
+                |finding| match &shard {
+                    Some(shard) => monitor::on_shard(finding, shard),
+                    None => finding,
+                },
+            ));
+            self.passes.insert(shard, (state.passes, since));
+        }
         let mut all = report.findings.iter().chain(report.waived.iter().map(|waived| &waived.finding));
-        if !all.any(|finding| finding.code == Code::MonitorStalled)
-            && let Some(finding) = monitor::without_a_pass(state, report.observed_at.since(since))
-        {
-            waive::admit(waivers, report, finding);
+        if !all.any(|finding| finding.code == Code::MonitorStalled) {
+            stalled.into_iter().for_each(|finding| waive::admit(waivers, report, finding));
             report.sort_findings();
         }
     }

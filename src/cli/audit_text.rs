@@ -6,7 +6,9 @@ use bytesize::ByteSize;
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::output::{printable, table};
-use crate::audit::{Code, CollectionReport, Count, Finding, Report, Severity, Uncovered, Waived, rough_duration};
+use crate::audit::{
+    Code, CollectionReport, Count, Finding, Report, Severity, ShardReport, Uncovered, Waived, rough_duration,
+};
 use crate::mongo::observe::Storage;
 
 const WIDTH: usize = 100;
@@ -22,6 +24,9 @@ pub fn render(report: &Report) -> String {
     if !report.collections.is_empty() {
         sections.push(collections(report));
     }
+    if !report.shards.is_empty() {
+        sections.push(shards(&report.shards));
+    }
     sections.extend(listed(report).map(finding));
     sections.extend(report.waived.iter().filter(|waived| waived.finding.code != Code::Uncovered).map(waived));
     if !report.uncovered.is_empty() {
@@ -34,6 +39,14 @@ pub fn render(report: &Report) -> String {
 /// Uncovered collections have a table instead.
 fn listed(report: &Report) -> impl Iterator<Item = &Finding> {
     report.findings.iter().filter(|finding| finding.code != Code::Uncovered)
+}
+
+fn shards(shards: &[ShardReport]) -> String {
+    let row = |shard: &ShardReport| {
+        let monitor = shard.monitor.map_or("unknown", |monitor| if monitor.is_enabled { "on" } else { "off" });
+        [shard.name.clone(), monitor.into(), shard.lag.map_or("unknown".into(), rough_duration)]
+    };
+    named_table(["SHARD", "TTL MONITOR", "REPLICATION LAG"], shards.iter().map(row), NAME_WIDTH)
 }
 
 fn uncovered(uncovered: &[Uncovered]) -> String {

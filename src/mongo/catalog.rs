@@ -45,10 +45,36 @@ impl Collection {
         }
     }
 
+    pub fn meta_field(&self) -> Option<&str> {
+        self.options.get_document("timeseries").ok()?.get_str("metaField").ok()
+    }
+
     /// The longest stretch of time that one bucket of a time series covers.
     pub fn bucket_span(&self) -> Option<Duration> {
         let options = self.options.get_document("timeseries").ok()?;
         Some(Duration::from_secs(number(options, "bucketMaxSpanSeconds").map_or(3600, i64::unsigned_abs)))
+    }
+
+    /// How far before its first measurement a bucket can start.
+    pub fn bucket_rounding(&self) -> Duration {
+        match self.options.get_document("timeseries").ok().and_then(|options| options.get_str("granularity").ok()) {
+            Some("seconds") => Duration::from_secs(60),
+            Some("minutes") => Duration::from_secs(3600),
+            Some("hours") => Duration::from_secs(86_400),
+            _ => self.bucket_span().unwrap_or_default(),
+        }
+    }
+
+    /// An aggregation over what the server stores, which for a time series is its buckets.
+    pub(super) fn aggregate_as_stored(&self, version: Version, pipeline: Vec<Document>) -> Document {
+        let name = &self.namespace.collection;
+        let mut command = doc! { "aggregate": name, "pipeline": pipeline, "cursor": {} };
+        match self.kind {
+            Kind::TimeSeries if version >= Version(8, 3) => command.insert("rawData", true),
+            Kind::TimeSeries => command.insert("aggregate", format!("system.buckets.{name}")),
+            _ => None,
+        };
+        command
     }
 
     pub fn is_collated(&self) -> bool {
@@ -140,6 +166,14 @@ impl Index {
 
     pub fn partial_filter(&self) -> Option<&Document> {
         self.0.get_document("partialFilterExpression").ok()
+    }
+
+    pub fn covers_the_same_as(&self, other: &Self) -> bool {
+        let shape = |index: &Self| {
+            let field = |(field, kind): (String, Bson)| (field, Direction::of(&kind), kind.as_str().map(str::to_owned));
+            index.key().into_iter().map(field).collect::<Vec<_>>()
+        };
+        shape(self) == shape(other) && self.partial_filter() == other.partial_filter()
     }
 
     /// Old clients stored switches as numbers.

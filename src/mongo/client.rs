@@ -1,6 +1,6 @@
 //! The connection, and the few ways in which commands are sent over it.
 
-use std::{future::IntoFuture, time::Duration};
+use std::{future::IntoFuture, sync::Arc, time::Duration};
 
 use bson::{Document, RawDocumentBuf};
 use futures::TryStreamExt;
@@ -9,7 +9,7 @@ use mongodb::{
     options::{ClientOptions, ConnectionString, ReadPreference, SelectionCriteria},
 };
 
-use super::MongoError;
+use super::{MongoError, sharding::Direct};
 use crate::policy::{Namespace, Secret};
 
 /// For commands whose cost does not depend on the data.
@@ -24,6 +24,7 @@ const FOREIGN_OPTIONS: [&str; 5] =
 #[derive(Clone)]
 pub struct Mongo {
     pub(super) client: Client,
+    pub(super) direct: Arc<Direct>,
 }
 
 /// Checks a URI without the network.
@@ -65,7 +66,7 @@ impl Mongo {
         options.selection_criteria = Some(SelectionCriteria::ReadPreference(ReadPreference::Primary));
         options.read_concern = None;
         options.write_concern = None;
-        Ok(Self { client: Client::with_options(options)? })
+        Ok(Self { client: Client::with_options(options.clone())?, direct: Direct::new(options) })
     }
 
     /// Runs a command under a time limit. Write errors in the reply become errors.

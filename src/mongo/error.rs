@@ -10,6 +10,7 @@ pub mod code {
     pub const NAMESPACE_NOT_FOUND: i32 = 26;
     pub const NAMESPACE_EXISTS: i32 = 48;
     pub const MAX_TIME_EXPIRED: i32 = 50;
+    pub const INDEX_OPTIONS_CONFLICT: i32 = 85;
     pub const WRITE_CONFLICT: i32 = 112;
     pub const ATLAS_FORBIDDEN: i32 = 8000;
     pub const DUPLICATE_KEY: i32 = 11000;

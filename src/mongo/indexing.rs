@@ -8,6 +8,7 @@ use super::{
     Mongo, MongoError,
     catalog::{Index, PARKED_TTL},
     client::QUICK,
+    code,
     control::majority,
     server::Version,
 };
@@ -35,6 +36,20 @@ impl Mongo {
         dormant.0.insert("expireAfterSeconds", index.0.get_i32("expireAfterSeconds")?.max(LONGEST_NEW_TTL_ON_5));
         self.create_index(namespace, &dormant).await?;
         self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
+    }
+
+    /// Builds a TTL index on the shards that lack it, and leaves its TTL switched off on all.
+    pub async fn spread_ttl_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
+        match self.create_dormant_ttl_index(namespace, index).await {
+            // The shards that have it object, and the others build it all the same.
+            Err(error) if error.code() == Some(code::INDEX_OPTIONS_CONFLICT) => {}
+            created => created?,
+        }
+        self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
+    }
+
+    pub async fn set_bucketing(&self, namespace: &Namespace, bucketing: &Document) -> Result<(), MongoError> {
+        self.modify_collection(namespace, doc! { "timeseries": bucketing }).await
     }
 
     pub async fn unhide_index(&self, namespace: &Namespace, name: &str) -> Result<(), MongoError> {

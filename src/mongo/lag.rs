@@ -16,12 +16,22 @@ use crate::policy::Moment;
 const MEMBER_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Mongo {
-    /// Zero where there are no secondaries to see.
+    /// Zero where there are no secondaries to see. Through `mongos`, that of the shard which is furthest behind.
     pub async fn replication_lag(&self) -> Result<Duration, MongoError> {
-        let hello = self.command("admin", doc! { "hello": 1 }, QUICK).await?;
+        match self.hello().await? {
+            hello if hello.get_str("msg").ok() == Some("isdbgrid") => self.worst_shard_lag().await,
+            hello => self.lag_within_set(&hello).await,
+        }
+    }
+
+    pub(super) async fn hello(&self) -> Result<Document, MongoError> {
+        self.command("admin", doc! { "hello": 1 }, QUICK).await
+    }
+
+    pub(super) async fn lag_within_set(&self, hello: &Document) -> Result<Duration, MongoError> {
         let listed = ["hosts", "passives"].into_iter().filter_map(|list| hello.get_array(list).ok()).flatten();
         let members: Vec<&str> = listed.filter_map(Bson::as_str).collect();
-        let Some(newest) = last_write(&hello).filter(|_| members.len() > 1) else { return Ok(Duration::ZERO) };
+        let Some(newest) = last_write(hello).filter(|_| members.len() > 1) else { return Ok(Duration::ZERO) };
         let applied: Vec<Moment> = match self.command("admin", doc! { "replSetGetStatus": 1 }, QUICK).await {
             Ok(status) => {
                 let rows = status.get_array("members")?.iter().filter_map(Bson::as_document);

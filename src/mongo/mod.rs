@@ -15,7 +15,8 @@ mod references;
 pub mod scan;
 pub mod series;
 pub mod server;
-mod sharding;
+pub mod sharding;
+pub mod spread;
 mod ttl;
 
 pub use client::{Mongo, check_uri};

@@ -49,8 +49,8 @@ impl Privileges {
             return role;
         }
         let is_daemon = matches!(purpose, Use::Daemon);
-        // The state of the TTL monitor, and `fsyncLock`.
-        role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "serverStatus"].into());
+        // The state of the TTL monitor, `fsyncLock`, and where the shards are.
+        role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "listShards", "serverStatus"].into());
         if is_daemon && config.policies.iter().any(|policy| policy.delete) {
             // Replication lag.
             role.actions.entry(Resource::Cluster).or_default().insert("replSetGetStatus");
@@ -98,12 +98,13 @@ impl Privileges {
             self.widened.insert(text.clone());
         }
         // The audit lists the neighbours that have no policy. None of these reads a document.
-        self.grant(database.unwrap_or_default(), "", &["collStats", "listCollections", "listIndexes"]);
+        self.grant(database.unwrap_or_default(), "", &["collStats", "indexStats", "listCollections", "listIndexes"]);
         self.grant(database.unwrap_or_default(), collection.unwrap_or_default(), actions);
         // The policy file does not say which collections are time series.
         let buckets = Resource::Buckets(Namespace::new(database.unwrap_or_default(), collection.unwrap_or_default()));
         let on_buckets = actions.iter().copied().filter(|action| ["find", "remove"].contains(action));
-        self.actions.entry(buckets).or_default().extend(on_buckets);
+        // Listing them shows each shard's expiry.
+        self.actions.entry(buckets).or_default().extend(on_buckets.chain(["listCollections", "listIndexes"]));
     }
 
     fn grant(&mut self, database: &str, collection: &str, actions: &[&'static str]) {

@@ -10,7 +10,7 @@ use crate::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
         observe::Target,
-        server::Server,
+        server::{Server, Topology},
     },
     policy::{Config, Namespace, assign},
 };
@@ -26,7 +26,11 @@ pub async fn audit(mongo: &Mongo, config: &Config, known: &Known) -> Result<Repo
 pub async fn observe(mongo: &Mongo, config: &Config, known: &Known) -> Result<Observation, MongoError> {
     let server = mongo.server().await?;
     let monitor = mongo.monitor(config.audit.query_timeout).await;
-    let mut observation = Observation { server, monitor, collections: Vec::new(), unlisted: Vec::new() };
+    let shards = match server.topology {
+        Topology::Sharded => mongo.shards(config.audit.query_timeout).await,
+        _ => Ok(Vec::new()),
+    };
+    let mut observation = Observation { server, monitor, shards, collections: Vec::new(), unlisted: Vec::new() };
     let listed = list(mongo, config, &mut observation).await?;
     let inspections: Vec<_> = listed
         .into_iter()
@@ -82,6 +86,7 @@ pub async fn inspect(mongo: &Mongo, config: &Config, known: &Known, server: &Ser
     let subject = Subject {
         server: server.clone(),
         indexes: Vec::new(),
+        spread: <_>::default(),
         assignment: assign(config, &collection.namespace),
         known: known.collections.get(&collection.namespace).cloned().unwrap_or_default(),
         collection,
@@ -100,12 +105,13 @@ pub async fn inspect(mongo: &Mongo, config: &Config, known: &Known, server: &Ser
 
 async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(), MongoError> {
     let (subject, limits) = (&mut facts.subject, &config.audit);
-    subject.indexes = mongo.indexes(subject.namespace()).await?;
+    (subject.indexes, subject.spread) = mongo.layout(&subject.server, &subject.collection).await?;
     facts.are_indexes_known = true;
     // The counts do not need the sizes, and a user may have the right to one and not the other.
     facts.storage = mongo.storage(subject.namespace(), limits.query_timeout).await.ok();
     let target = Target {
         version: subject.server.version,
+        is_sharded: subject.server.topology == Topology::Sharded,
         collection: &subject.collection,
         indexes: &subject.indexes,
         storage: facts.storage,
@@ -113,6 +119,9 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
     for watch in subject.watches() {
         let tally = mongo.tally(target, &watch.probe, limits).await?;
         facts.tallies.push((watch, tally));
+    }
+    if subject.collection.kind == Kind::TimeSeries {
+        facts.series = Some(mongo.series(&subject.server, &subject.collection, limits).await);
     }
     if subject.collection.is_gridfs && subject.namespace().collection.ends_with(".files") && !subject.ttls().is_empty()
     {

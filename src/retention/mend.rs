@@ -92,6 +92,8 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
             mongo.set_ttl(namespace, Some(index.name()), ttl.after).await?
         }
         Action::CreateTimeIndex(index) => mongo.create_index(namespace, index).await?,
+        Action::SpreadIndex(index) => mongo.spread_ttl_index(namespace, index).await?,
+        Action::Coarsen { bucketing, .. } => mongo.set_bucketing(namespace, bucketing).await?,
         Action::Unhide(name) => mongo.unhide_index(namespace, name).await?,
     }
     Ok(Outcome::Done)
@@ -99,8 +101,7 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
 
 /// An earlier step can be an index build that took hours.
 fn still_needs(subject: &Subject, step: &Step) -> bool {
-    subject.collection.uuid == step.collection_uuid
-        && steps::changes(subject).needed.iter().any(|change| change.action == step.action)
+    subject.collection.uuid == step.collection_uuid && steps::is_needed(subject, &step.action)
 }
 
 /// One collection as it is now. `None` if there is no such collection.
@@ -113,10 +114,12 @@ pub(super) async fn subject(
     let server = mongo.server().await?;
     let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
     let is_view = collection.kind == Kind::View;
+    let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
     Ok(Some(Subject {
         server,
         collection,
-        indexes: if is_view { Vec::new() } else { mongo.indexes(namespace).await? },
+        indexes,
+        spread,
         assignment: assign(config, namespace),
         known: known.collections.get(namespace).cloned().unwrap_or_default(),
     }))

@@ -135,7 +135,8 @@ async fn objection(restore: &Restore<'_>, origin: &Origin, oldest: Moment) -> Re
             "a time series goes into one with the same time and metadata fields, and nothing else does".into(),
         ));
     }
-    let ttls = target.working_ttls(&mongo.indexes(into).await?, server.version);
+    let (indexes, spread) = mongo.layout(&server, &target).await?;
+    let ttls = spread.shortest(target.working_ttls(&indexes, server.version));
     let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), ttl.after));
     Ok(removing.map(|ttl| {
         format!("its TTL of {} on `{}` would remove the documents again", format_duration(ttl.after), ttl.field)

@@ -12,6 +12,7 @@ use crate::{
         scan::TimeAccess,
         series::Series,
         server::{Server, Topology, Version},
+        spread::Spread,
     },
     policy::{Filter, Moment, Namespace, Policy, TimeField, TimeFormat, shell},
 };
@@ -21,6 +22,7 @@ pub struct Subject {
     pub collection: Collection,
     pub uuid: Uuid,
     pub indexes: Vec<Index>,
+    pub spread: Spread,
     pub shard_key: Vec<String>,
 }
 
@@ -30,10 +32,10 @@ impl Subject {
         let server = mongo.server().await?;
         let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
         let uuid = collection.uuid.ok_or(Refusal::View)?;
-        let indexes = mongo.indexes(namespace).await?;
+        let (indexes, spread) = mongo.layout(&server, &collection).await?;
         let shard_key =
             if server.topology == Topology::Sharded { mongo.shard_key(namespace).await? } else { Vec::new() };
-        Ok(Some(Self { server, collection, uuid, indexes, shard_key }))
+        Ok(Some(Self { server, collection, uuid, indexes, spread, shard_key }))
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -48,8 +50,9 @@ impl Subject {
         Claimant { cluster, collection_uuid: self.uuid, overhang: self.collection.bucket_span().unwrap_or_default() }
     }
 
+    /// Each at its shortest on any shard.
     pub fn ttls(&self) -> Vec<Ttl> {
-        self.collection.working_ttls(&self.indexes, self.server.version)
+        self.spread.shortest(self.collection.working_ttls(&self.indexes, self.server.version))
     }
 
     /// MongoDB refuses `collMod` on the TTL index of a time series.

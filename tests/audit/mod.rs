@@ -4,6 +4,7 @@ mod cost;
 mod counts;
 mod drift;
 mod faults;
+mod series;
 mod server;
 mod truth;
 

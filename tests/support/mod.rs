@@ -12,6 +12,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod archive;
+mod cluster;
 mod daemon;
 mod data;
 mod fail_point;
@@ -31,6 +32,7 @@ mod web;
 mod writer;
 
 pub use archive::{Archive, split_documents};
+pub use cluster::{Cluster, two_shards};
 pub use daemon::{Daemon, Metrics, Response};
 pub use data::{
     aged_documents, assert_none_lost, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago,

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
+use bson::{Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
 use mongodb::ClientSession;
 
-use super::{DeleteError, STEP_LIMIT, Unit, Worker};
+use super::{DeleteError, STEP_LIMIT, Unit, Worker, unit::place_of};
 use crate::{
     archive::Digest,
     mongo::{
         MongoError,
         client::{check_write, max_time_ms, number},
     },
-    policy::{all_of, values_at},
+    policy::all_of,
 };
 
 /// What the server holds now under a unit's identifiers.
@@ -40,11 +40,33 @@ pub(super) fn with_ids<'a>(ids: impl Iterator<Item = RawBsonRef<'a>>) -> RawDocu
     rawdoc! { "_id": { "$in": ids.collect::<RawArrayBuf>() } }
 }
 
+fn condition(path: &str, test: RawDocumentBuf) -> Result<RawDocumentBuf, MongoError> {
+    let mut condition = RawDocumentBuf::new();
+    condition.append(<&bson::raw::CStr>::try_from(path)?, test);
+    Ok(condition)
+}
+
+/// Whether `$in` takes this for a value, and not for a pattern or an operator.
+fn is_literal(value: &RawBson) -> bool {
+    match value {
+        RawBson::Document(inner) => inner.iter().flatten().all(|(key, _)| !key.as_str().starts_with('$')),
+        other => !matches!(other, RawBson::RegularExpression(_) | RawBson::Undefined),
+    }
+}
+
 impl Worker {
     /// Matches the documents among `ids` that are still in the unit's time range, in the filter and not held.
+    /// The unit's shard key values let `mongos` leave out the shards that hold none of them.
     pub(super) fn still_due(&self, unit: &Unit, ids: RawDocumentBuf) -> Result<RawArrayBuf, MongoError> {
         let due = all_of([self.order.access.within(unit.range()), self.order.query.clone()]);
-        Ok([ids, raw(&due)?].into_iter().collect())
+        let mut conditions: RawArrayBuf = [ids, raw(&due)?].into_iter().collect();
+        for (position, path) in self.order.shard_key.iter().enumerate() {
+            let values = unit.targets.iter().map(|target| target.place.get(position).filter(|value| is_literal(value)));
+            if let Some(values) = values.map(|value| Some(value?.as_raw_bson_ref())).collect::<Option<RawArrayBuf>>() {
+                conditions.push(condition(path, rawdoc! { "$in": values })?);
+            }
+        }
+        Ok(conditions)
     }
 
     /// The number of documents, or of measurements in buckets.
@@ -93,14 +115,9 @@ impl Worker {
     /// Names one document among those that share an `_id` across shards.
     pub(super) fn on_its_shard(&self, document: &RawDocument) -> Result<RawDocumentBuf, MongoError> {
         let mut conditions = RawArrayBuf::new();
-        conditions.push(rawdoc! { "_id": { "$eq": bson::RawBson::from(id_of(document)) } });
-        for path in &self.order.shard_key {
-            let mut value = RawBsonRef::Null;
-            values_at(document, path, &mut |found| value = found);
-            let mut condition = RawDocumentBuf::new();
-            condition
-                .append(<&bson::raw::CStr>::try_from(path.as_str())?, rawdoc! { "$eq": bson::RawBson::from(value) });
-            conditions.push(condition);
+        conditions.push(rawdoc! { "_id": { "$eq": RawBson::from(id_of(document)) } });
+        for (path, value) in self.order.shard_key.iter().zip(place_of(document, &self.order.shard_key)) {
+            conditions.push(condition(path, rawdoc! { "$eq": value })?);
         }
         Ok(rawdoc! { "$and": conditions })
     }

@@ -1,6 +1,6 @@
 //! The guarded delete in one snapshot transaction. A write that slips in after the re-read aborts it.
 
-use bson::{RawArrayBuf, doc, rawdoc};
+use bson::{RawArrayBuf, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::{
     ClientSession,
     error::UNKNOWN_TRANSACTION_COMMIT_RESULT,
@@ -9,9 +9,9 @@ use mongodb::{
 
 use super::{
     DeleteError, STEP_LIMIT, Unit, Worker,
-    guard::{id_of, raw, with_ids},
+    guard::{Current, id_of, raw, with_ids},
 };
-use crate::mongo::control::FENCES;
+use crate::mongo::{MongoError, control::FENCES};
 
 const COMMIT_TRIES: usize = 3;
 
@@ -46,14 +46,7 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     if current.unchanged.is_empty() {
         return Ok(0);
     }
-    let mut conditions = worker.still_due(unit, with_ids(current.unchanged.iter().map(|document| id_of(document))))?;
-    if !worker.order.shard_key.is_empty() && !current.others.is_empty() {
-        let twins = current.others.iter().map(|document| worker.on_its_shard(document));
-        conditions.push(rawdoc! { "$nor": twins.collect::<Result<RawArrayBuf, _>>()? });
-    }
-    let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0 };
-    worker.hint(&mut statement);
-    let delete = rawdoc! { "delete": namespace.collection.as_str(), "deletes": [statement] };
+    let delete = rawdoc! { "delete": namespace.collection.as_str(), "deletes": [statement(worker, unit, &current)?] };
     if worker.write(session, &namespace.database, delete).await? != current.unchanged.len() as u64 {
         return Err(DeleteError::Miscount);
     }
@@ -61,6 +54,32 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     let counts = doc! { "deleted": deleted as i64, "skipped": unit.documents().saturating_sub(deleted) as i64 };
     worker.write(session, control, raw(&worker.receipt(counts, unit.range()))?).await?;
     Ok(deleted)
+}
+
+fn statement(worker: &Worker, unit: &Unit, current: &Current) -> Result<RawDocumentBuf, MongoError> {
+    let order = &worker.order;
+    let each = |documents: &[RawDocumentBuf]| {
+        documents.iter().map(|document| worker.on_its_shard(document)).collect::<Result<RawArrayBuf, _>>()
+    };
+    let may_have_twins = !order.shard_key.is_empty() && !current.others.is_empty();
+    if may_have_twins && order.is_collated {
+        // Shards go by the bytes of a key, so twins can be equal under the collation. The filter is left out, since
+        // it held for these very documents in this snapshot.
+        let query =
+            rawdoc! { "$and": [raw(&order.access.field.within(unit.range()))?, { "$or": each(&current.unchanged)? }] };
+        let mut statement = rawdoc! { "q": query, "limit": 0, "collation": { "locale": "simple" } };
+        if let Some(index) = &order.access.index {
+            statement.append(cstr!("hint"), index.name());
+        }
+        return Ok(statement);
+    }
+    let mut conditions = worker.still_due(unit, with_ids(current.unchanged.iter().map(|document| id_of(document))))?;
+    if may_have_twins {
+        conditions.push(rawdoc! { "$nor": each(&current.others)? });
+    }
+    let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0 };
+    worker.hint(&mut statement);
+    Ok(statement)
 }
 
 /// Committing again is safe, and is the only way to learn an outcome whose reply was lost.

@@ -4,7 +4,7 @@ use bson::{RawBson, RawDocument};
 
 use crate::{
     archive::{Digest, VerifiedBatch},
-    policy::{ArchiveChoice, Moment, Policy, TimeRange},
+    policy::{ArchiveChoice, Moment, Policy, TimeRange, values_at},
 };
 
 /// Small enough to keep transactions short and off the server's cache limits.
@@ -19,6 +19,8 @@ pub struct Target {
     pub(super) content: Digest,
     /// The documents that it stands for: more than one for a bucket.
     pub(super) weight: u64,
+    /// The value of each field of the shard key, where that is known.
+    pub(super) place: Vec<RawBson>,
     size: usize,
 }
 
@@ -26,8 +28,22 @@ impl Target {
     /// `None` if the `_id` cannot be read, and so cannot be asked for.
     pub fn new(document: &RawDocument, time: Moment, content: Digest, weight: u64) -> Option<Self> {
         let id = document.get("_id").ok()??.into();
-        Some(Self { id, time, content, weight, size: document.as_bytes().len() })
+        Some(Self { id, time, content, weight, place: Vec::new(), size: document.as_bytes().len() })
     }
+
+    pub fn placed(self, document: &RawDocument, shard_key: &[String]) -> Self {
+        Self { place: place_of(document, shard_key), ..self }
+    }
+}
+
+/// A missing field counts as null, as it does for the server.
+pub(super) fn place_of(document: &RawDocument, shard_key: &[String]) -> Vec<RawBson> {
+    let value = |path: &String| {
+        let mut value = RawBson::Null;
+        values_at(document, path, &mut |found| value = found.into());
+        value
+    };
+    shard_key.iter().map(value).collect()
 }
 
 /// The targets of one transaction. Never empty.

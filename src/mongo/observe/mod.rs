@@ -4,11 +4,13 @@ mod monitor;
 mod probe;
 mod read;
 mod route;
+mod series;
 mod shape;
 mod storage;
 mod tally;
 
 pub use monitor::Monitor;
 pub use probe::{Probe, Target};
+pub use series::{Sample, Series};
 pub use storage::Storage;
 pub use tally::{Count, Group, Mistyped, Tally, type_name};

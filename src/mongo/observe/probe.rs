@@ -46,6 +46,8 @@ pub struct Probe {
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub version: Version,
+    /// `mongos` hands on what the shards send in any order, unless it is asked to sort.
+    pub is_sharded: bool,
     pub collection: &'a Collection,
     pub indexes: &'a [Index],
     pub storage: Option<Storage>,
@@ -96,11 +98,12 @@ impl Survey<'_> {
             residual: route.residual.clone(),
         };
         let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
-        let do_arrays_matter = route.is_descending || !probe.goes_by_latest;
+        let needs_sort = route.is_descending || self.target.is_sharded;
+        let do_arrays_matter = needs_sort || !probe.goes_by_latest;
         let is_multikey =
             do_arrays_matter && self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
         // The oldest come first, unless arrays would make the server sort the whole backlog for that.
-        let sort = (route.is_descending && !is_multikey).then(|| doc! { path: 1 });
+        let sort = (needs_sort && !is_multikey).then(|| doc! { path: 1 });
         let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
         self.read_ends(old, window(doc! { "$gte": self.stored(probe.horizon) })).await?;
 
@@ -146,7 +149,10 @@ impl Survey<'_> {
         self.read_ends(old, self.unhinted(doc! { "$gte": self.stored(probe.horizon) })).await?;
         let other_type = doc! { "_id": { "$not": { "$gte": least_value(probe.time.format) } } };
         for direction in [1, -1] {
-            let from_end = Window { hint: Some(doc! { "$natural": direction }.into()), ..self.scan_window() };
+            let from_end = match self.target.is_sharded {
+                true => Window { sort: Some(doc! { "_id": direction }), ..self.scan_window() },
+                false => Window { hint: Some(doc! { "$natural": direction }.into()), ..self.scan_window() },
+            };
             let (end, _) = self.read(Window { most: 1, residual: other_type.clone(), ..from_end.clone() }).await?;
             if !end.missing.is_empty() || !end.mistyped.group.is_empty() {
                 let residual = all_of([probe.scope.clone(), other_type]);

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Storage {
-    /// An estimate. A time series has none.
+    /// An estimate, which on 5.0 includes orphans. A time series has none.
     pub documents: Option<u64>,
     /// The documents, before compression.
     pub live_bytes: u64,
@@ -29,7 +29,7 @@ impl Mongo {
             "in": "$$this.v.block-manager.file bytes available for reuse",
         } } };
         let sizes = doc! {
-            "documents": "$storageStats.count",
+            "documents": { "$subtract": ["$storageStats.count", { "$ifNull": ["$storageStats.numOrphanDocs", 0] }] },
             "live": "$storageStats.size",
             "allocated": { "$sum": ["$storageStats.storageSize", "$storageStats.totalIndexSize"] },
             "reusable": { "$sum": ["$storageStats.freeStorageSize", free_in_indexes] },

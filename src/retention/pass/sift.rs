@@ -88,7 +88,7 @@ impl Sieve {
         let is_verbatim = self.policy.fields.is_none() && record.bucket.is_none();
         let content = if is_verbatim { record.content } else { Digest::of(stored.as_bytes()) };
         let target = Target::new(stored, record.time, content, weight as u64);
-        (record, target)
+        (record, target.map(|target| target.placed(stored, &self.scheme.shard_key)))
     }
 
     async fn sift_buckets(&self, series: &Series, buckets: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {

@@ -121,6 +121,9 @@ impl<'a> Braking<'a> {
         let is_series = subject.series().is_some();
         let change = |(ttl, original): (Ttl, Duration)| {
             let next = Duration::from_secs(whole_seconds(next(&ttl, original, now)).into());
+            // All shards get one value back, and none may come out shorter than it went in.
+            let is_first_parking = next > ttl.after && original == ttl.after;
+            let original = if is_first_parking { subject.spread.longest_working(&ttl) } else { original };
             // A time series refuses an expiry that reaches back before 1970.
             let is_refused = is_series && now - next < Moment::from_millis(0);
             Change { next: if is_refused { PARKED_TTL } else { next }, ttl, original }

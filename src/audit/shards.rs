@@ -1,0 +1,64 @@
+//! Shards that disagree about a TTL, and what could not be seen of them.
+
+use super::{
+    Code, Finding, Observation, Severity, Subject, fix,
+    words::{capitalised, ttl_name},
+};
+use crate::{
+    mongo::{
+        catalog::{PARKED_TTL, Ttl},
+        spread::Part,
+    },
+    policy::{Config, format_duration},
+};
+
+pub fn of_collection(subject: &Subject) -> Vec<Finding> {
+    let uneven = subject.ttls().into_iter().filter(|ttl| subject.spread.longest(ttl) != ttl.after);
+    let unknown = subject.spread.refusal.iter().filter(|_| subject.is_audited()).map(|error| {
+        let message = format!("Whether its shards agree about TTL is unknown: {error}.");
+        subject.finding(Code::Unreadable, Severity::Warning, message, "`retentiond roles` prints the privileges.")
+    });
+    uneven.map(|ttl| mismatch(subject, &ttl)).chain(unknown).collect()
+}
+
+fn mismatch(subject: &Subject, ttl: &Ttl) -> Finding {
+    let spread = &subject.spread;
+    let uneven_index = spread.uneven_index(ttl);
+    let state = |part: &Part| match part.value_of(ttl) {
+        _ if uneven_index.is_some_and(|index| !part.has(index)) => format!("missing on `{}`", part.shard),
+        PARKED_TTL => format!("off on `{}`", part.shard),
+        after => format!("{} on `{}`", format_duration(after), part.shard),
+    };
+    let states: Vec<String> = spread.parts.iter().map(state).collect();
+    let message = format!("{} differs between shards: {}.", capitalised(&ttl_name(ttl)), states.join(", "));
+    let fix = if !subject.policies_reached(ttl).is_empty() {
+        "Run `retentiond apply`, which gives every shard what the policy asks for.".into()
+    } else if uneven_index.is_some() || spread.longest(ttl) == PARKED_TTL {
+        "Say what is meant in a policy. `retentiond plan` then shows how many documents would expire at once, and \
+         `retentiond apply` gives it to every shard."
+            .into()
+    } else {
+        let command = fix::change_ttl(subject.namespace(), ttl.index.as_deref(), spread.longest(ttl));
+        fix::script("Through mongos, this gives every shard the longest of the values, and removes nothing.", &command)
+    };
+    subject.finding(Code::TtlShardMismatch, Severity::Error, message, fix)
+}
+
+/// It matters only where deletion is meant to wait for secondaries.
+pub fn unknown_lag(config: &Config, observation: &Observation) -> Vec<Finding> {
+    if config.daemon.max_replication_lag.is_none() || config.policies.iter().all(|policy| !policy.delete) {
+        return Vec::new();
+    }
+    let finding = |whose: &str, error, fix| {
+        let message = format!("The replication lag of {whose} is unknown, and does not hold deletion back: {error}.");
+        Finding::new(Code::Unreadable, Severity::Warning, None, message, fix)
+    };
+    match &observation.shards {
+        Err(error) => vec![finding("the shards", error, "Grant this user the listShards action.")],
+        Ok(shards) => {
+            let fix = "Let this host reach the shard's members, or limit the load with max_rate.";
+            let unknown = shards.iter().filter_map(|shard| Some((&shard.name, shard.lag.as_ref().err()?)));
+            unknown.map(|(name, error)| finding(&format!("shard `{name}`"), error, fix)).collect()
+        }
+    }
+}
