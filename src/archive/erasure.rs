@@ -9,7 +9,7 @@ use super::{
     ArchiveError, BatchName, Damage, Identity, Manifest, Partition, Record, Removed, Shelf, batch::Batch, bson_zst,
     error::survive,
 };
-use crate::policy::{Matcher, TimeRange};
+use crate::policy::{Matcher, Moment, TimeRange};
 
 /// While an erase runs, the identities that it is after. Once a matching version is gone, a second run could not
 /// otherwise find the versions that never matched.
@@ -54,6 +54,13 @@ impl Shelf {
         }
         let Ok(batch) = survive(self.read(name).await)? else { return Ok(holds.first()) };
         Ok(holds.iter().find(|hold| batch.documents().any(|(document, _)| hold.keeps(&batch.manifest, document))))
+    }
+
+    /// The latest date in the batch, which an array of dates puts past its bounds. `None` if it cannot be read.
+    pub async fn latest_date(&self, name: &BatchName) -> Result<Option<Moment>, ArchiveError> {
+        let Ok(batch) = survive(self.read(name).await)? else { return Ok(None) };
+        let field = &batch.manifest.origin.scheme.time_field;
+        Ok(batch.documents().filter_map(|(document, _)| field.read(document)).map(|dates| dates.latest).max())
     }
 
     /// It only reads. `tick` is called for each batch.

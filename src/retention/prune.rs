@@ -82,11 +82,13 @@ pub async fn plan_pruning(
                 Err(ArchiveError::Damaged(_)) => None,
                 manifest => Some(manifest?),
             };
-            if archive_retain(&policies, manifest.as_ref()).is_none_or(|retain| name.range.to > now - retain) {
-                continue;
-            }
+            let cutoff = archive_retain(&policies, manifest.as_ref()).map(|retain| now - retain);
+            let Some(cutoff) = cutoff.filter(|cutoff| name.range.to <= *cutoff) else { continue };
             let why = match shelf.held_by(&name, &holds).await? {
                 Some(hold) => Some(format!("the hold {:?} matches it, or cannot be evaluated on it", hold.name)),
+                None if shelf.latest_date(&name).await? >= Some(cutoff) => {
+                    Some("an array of dates in it has one that is not yet expired, or cannot be read".to_owned())
+                }
                 None => listing
                     .overlapping(name.range)
                     .iter()

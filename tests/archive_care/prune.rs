@@ -75,3 +75,14 @@ fn pruning_never_uncovers_a_replaced_version() {
     assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
     assert_same_documents(&scenario.find_archived("events", &[]), &scenario.documents("events"));
 }
+
+#[test]
+fn an_array_of_dates_expires_by_its_latest() {
+    let scenario = Scenario::new();
+    let dated = |id: i32, first, last| doc! { "_id": id, "at": [days_ago(first), days_ago(last)] };
+    scenario.seed("events", [dated(0, 500, 40), dated(1, 420, 400)]);
+    scenario.manage("events", "archive_retain = '365d'\ndelete = true");
+    scenario.run_once().expect_success();
+    assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
+    assert_eq!(ids(&scenario.archive().documents()), [0]);
+}
