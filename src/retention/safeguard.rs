@@ -12,7 +12,7 @@ use super::{
 use crate::{
     archive::{BatchId, Check, Partition, Record, Stager, Store},
     mongo::{Mongo, catalog::Ttl, scan::TimeAccess},
-    policy::{Config, Filter, Namespace, Policy, TimeField, TimeRange, all_of, assign},
+    policy::{Config, Filter, Moment, Namespace, Policy, TimeField, TimeRange, all_of, assign},
 };
 
 /// The reason, with its mend, if `ttl` could reach held or unarchived data, or would undo the brake.
@@ -75,7 +75,16 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
     let mut scan = mongo.scan(&access, range, &query).await?;
     // With no rollups, since this only reads.
     let policy = Arc::new(Policy { rollups: Vec::new(), ..policy.clone() });
-    let sieve = Sieve { mongo: mongo.clone(), scheme, policy, access, range, query, purpose: Purpose::Export };
+    let sieve = Sieve {
+        mongo: mongo.clone(),
+        scheme,
+        policy,
+        access,
+        range,
+        query,
+        purpose: Purpose::Export,
+        pruned_before: Moment::MIN,
+    };
     while let Some(reply) = scan.next().await? {
         for group in sieve.groups(&reply.documents()?) {
             let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();

@@ -86,3 +86,18 @@ fn an_array_of_dates_expires_by_its_latest() {
     assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
     assert_eq!(ids(&scenario.archive().documents()), [0]);
 }
+
+#[test]
+fn a_bucket_that_reaches_out_of_a_pruned_range_is_still_exported() {
+    let scenario = Scenario::new();
+    let options = doc! { "timeField": "at", "metaField": "owner", "granularity": "hours" };
+    scenario.execute(doc! { "create": "events", "timeseries": options });
+    let measured = |id: i32, owner: &str, days| doc! { "_id": id, "owner": owner, "at": days_ago(days) };
+    scenario.insert("events", [measured(0, "ada", 105)]);
+    scenario.manage("events", "archive_retain = '100d'");
+    scenario.run_once().expect_success();
+    assert_eq!(prune(&scenario)["documents"], 1);
+    scenario.insert("events", [measured(1, "bo", 110), measured(2, "bo", 95)]);
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario.archive().documents()), [1, 2]);
+}

@@ -82,9 +82,11 @@ impl Pass {
 
     pub async fn run(self, task: &Task<'_>) -> Passed {
         let Self { access, mut range, query, check, mode, limits } = self;
-        if matches!(mode, Mode::Export) && access.field == task.scheme.time_field {
-            range.from = range.from.max(task.pruned_before().min(range.to));
-        }
+        let skips_pruned = matches!(mode, Mode::Export) && access.field == task.scheme.time_field;
+        let pruned_before = if skips_pruned { task.pruned_before() } else { Moment::MIN };
+        // A bucket that starts in the pruned range can reach out of it.
+        let overhang = task.subject.collection.bucket_span().unwrap_or_default();
+        range.from = range.from.max((pruned_before - overhang).min(range.to));
         let mut passed =
             Passed { through: range.from, is_complete: false, taken: 0, batches_written: 0, left: 0, error: None };
         let stop = task.tenure.stop.child_token();
@@ -106,6 +108,7 @@ impl Pass {
             range,
             query,
             purpose,
+            pruned_before,
         };
         let chunker = Chunker::new(task.policy.batch_size, most_records, range.from);
         let reader =

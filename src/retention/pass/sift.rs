@@ -8,7 +8,7 @@ use super::{Purpose, Verdict, judge};
 use crate::{
     archive::{Digest, Record, Scheme},
     mongo::{Mongo, MongoError, delete::Target, scan::TimeAccess, series::Series},
-    policy::{Dates, Policy, Reference, TimeRange},
+    policy::{Dates, Moment, Policy, Reference, TimeRange},
 };
 
 /// Bounds what is unpacked at once, which can be a hundred times the size of its buckets.
@@ -35,6 +35,8 @@ pub struct Sieve {
     pub range: TimeRange,
     pub query: Document,
     pub purpose: Purpose,
+    /// What ends before this is passed over.
+    pub pruned_before: Moment,
 }
 
 impl Sieve {
@@ -66,6 +68,7 @@ impl Sieve {
 
     fn is_due(&self, dates: Option<Dates>) -> bool {
         judge(dates, self.range, self.purpose) == Verdict::Take
+            && dates.is_none_or(|dates| dates.latest >= self.pruned_before)
     }
 
     async fn sift_documents(&self, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
