@@ -44,6 +44,8 @@ pub struct Erasure {
     doomed: HashSet<Identity>,
     /// Those among `doomed` that have a version that does not match.
     hidden: HashSet<Identity>,
+    /// Those that this run cannot finish, for a hold or a damaged file, and that a later one might not find again.
+    deferred: HashSet<Identity>,
 }
 
 impl Shelf {
@@ -92,6 +94,7 @@ impl Shelf {
         let listing = self.listing(partition).await?;
         erasure.problems.extend(self.lost_manifests(listing.orphans.clone()).await?);
         let (mut matching, mut spans) = (carried.clone(), Vec::new());
+        let mut unread: Vec<TimeRange> = listing.orphans.iter().map(|name| name.range).collect();
         for name in &listing.batches {
             tick();
             match survive(self.read(name).await)? {
@@ -105,7 +108,10 @@ impl Shelf {
                     spans.extend((!matches.is_empty() || !carried.is_empty()).then_some(name.range));
                     matching.extend(matches);
                 }
-                Err(damage) => erasure.problems.push(damage),
+                Err(damage) => {
+                    erasure.problems.push(damage);
+                    unread.push(name.range);
+                }
             }
         }
         // Each batch that may hold another version, with the copies in it.
@@ -136,19 +142,30 @@ impl Shelf {
                 exported_at: Some(exported_at),
             };
             erasure.batches.extend((documents > 0).then_some((name, removed)));
+            if unread.iter().any(|range| range.overlaps(name.range)) {
+                erasure.deferred.extend(&doomed);
+            }
             erasure.doomed.extend(doomed);
         }
+        erasure.deferred.extend(carried.iter().filter(|identity| held.contains(identity) || !unread.is_empty()));
         erasure.hidden.retain(|identity| !held.contains(identity));
         Ok(())
     }
 
     pub async fn begin_erasure(&self, erasure: &Erasure) -> Result<(), ArchiveError> {
-        let identities = erasure.hidden.iter().map(|identity| format!("{:x}", identity.0)).collect();
-        self.replace_sealed(UNFINISHED_FILE, &Unfinished { identities }).await
+        self.note_unfinished(&(&erasure.hidden | &erasure.deferred)).await
     }
 
-    pub async fn finish_erasure(&self) -> Result<(), ArchiveError> {
-        self.store.remove(&self.path(UNFINISHED_FILE)).await
+    pub async fn finish_erasure(&self, erasure: &Erasure) -> Result<(), ArchiveError> {
+        self.note_unfinished(&erasure.deferred).await
+    }
+
+    async fn note_unfinished(&self, identities: &HashSet<Identity>) -> Result<(), ArchiveError> {
+        if identities.is_empty() {
+            return self.store.remove(&self.path(UNFINISHED_FILE)).await;
+        }
+        let identities = identities.iter().map(|identity| format!("{:x}", identity.0)).collect();
+        self.replace_sealed(UNFINISHED_FILE, &Unfinished { identities }).await
     }
 
     /// `revision` must not have been used for this batch before.

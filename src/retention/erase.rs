@@ -100,7 +100,7 @@ impl Operator<'_> {
                         custody.fenced(shelf.erase_from(name, &erasure, custody.epoch())).await?;
                     }
                 }
-                shelf.finish_erasure().await?;
+                shelf.finish_erasure(&erasure).await?;
                 erased.add(erasure);
             }
             Ok(erased)

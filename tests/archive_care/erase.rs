@@ -1,6 +1,11 @@
 //! `archive erase`.
 
-use std::{fs, thread, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
 
 use super::*;
 
@@ -102,4 +107,58 @@ fn measurements_go_one_by_one() {
     erase(&scenario, ADA, &["--yes"]).expect_success();
     assert_eq!(ids(&scenario.find_archived("events", &[])), [1, 2, 4, 5, 7, 8]);
     scenario.run(&["archive", "verify"]).expect_success();
+}
+
+/// Runs an erase that stops when it comes to remove `data_file`, because a folder is in the way of its pending mark.
+fn erase_up_to(scenario: &Scenario, data_file: &Path) {
+    let stem = data_file.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
+    let obstacle = scenario.archive_of("events").root().join("_pending").join(stem);
+    fs::create_dir_all(&obstacle).unwrap();
+    erase(scenario, ADA, &["--yes"]).expect_code(3);
+    fs::remove_dir(obstacle).unwrap();
+}
+
+/// Two files: Ada's document, and a version of it that no longer names her.
+fn archived_then_renamed() -> (Scenario, PathBuf) {
+    let scenario = Scenario::new();
+    scenario.seed("events", owned(0..1, 40));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 0, doc! { "owner": "nobody" });
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    let newer = scenario.archive().data_files().remove(1);
+    (scenario, newer)
+}
+
+#[test]
+fn a_second_run_finds_the_versions_that_never_matched() {
+    let (scenario, newer) = archived_then_renamed();
+    erase_up_to(&scenario, &newer);
+    assert_eq!(scenario.archive().data_files(), [newer]);
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert_eq!(scenario.archive().documents().len(), 0);
+}
+
+#[test]
+fn a_hold_that_interrupts_it_only_delays_the_rest() {
+    let (scenario, newer) = archived_then_renamed();
+    erase_up_to(&scenario, &newer);
+    hold(&scenario, r#"{"owner": "nobody"}"#);
+    assert_eq!(erase(&scenario, ADA, &["--yes"]).expect_code(3).json()["held"], 1);
+    scenario.release_hold("case").expect_success();
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert_eq!(scenario.archive().documents().len(), 0);
+}
+
+#[test]
+fn a_version_in_a_damaged_file_goes_once_the_file_is_mended() {
+    let (scenario, newer) = archived_then_renamed();
+    let backup = fs::read(&newer).unwrap();
+    Archive::damage(&newer);
+    erase(&scenario, ADA, &["--yes"]).expect_code(3);
+    fs::write(&newer, backup).unwrap();
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert_eq!(scenario.archive().documents().len(), 0);
+    assert!(!scenario.archive_of("events").root().join("_erasing").exists());
 }
