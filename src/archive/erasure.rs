@@ -129,6 +129,8 @@ impl Shelf {
             }
             copies.push((*name, batch.manifest.count, batch.manifest.origin.exported_at, found));
         }
+        // Oldest first, so that a crash never uncovers a replaced version.
+        copies.sort_by_key(|(name, ..)| name.id);
         for (name, count, exported_at, found) in copies {
             let (kept, doomed): (Vec<Identity>, Vec<Identity>) =
                 found.into_iter().partition(|identity| held.contains(identity));

@@ -162,3 +162,20 @@ fn a_version_in_a_damaged_file_goes_once_the_file_is_mended() {
     assert_eq!(scenario.archive().documents().len(), 0);
     assert!(!scenario.archive_of("events").root().join("_erasing").exists());
 }
+
+#[test]
+fn an_interruption_never_uncovers_a_replaced_version() {
+    let scenario = Scenario::new();
+    let at = |text| bson::DateTime::parse_rfc3339_str(text).unwrap();
+    scenario.seed("events", [doc! { "_id": 0, "at": at("2020-01-20T00:00:00Z"), "owner": "bo@example.com" }]);
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    // The newer batch starts at an earlier time.
+    scenario.insert("events", [doc! { "_id": 1, "at": at("2020-01-10T00:00:00Z") }]);
+    scenario.edit("events", 0, doc! { "owner": "ada@example.com" });
+    let newest = scenario.documents("events");
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    erase_up_to(&scenario, &scenario.archive().data_files()[0]);
+    assert_same_documents(&scenario.find_archived("events", &[]), &newest);
+}
