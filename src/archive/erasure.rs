@@ -127,11 +127,15 @@ impl Shelf {
                 erasure.hidden.extend((!subject.matches(document)).then_some(identity));
                 found.push(identity);
             }
-            copies.push((*name, batch.manifest.count, batch.manifest.origin.exported_at, found));
+            // Emptied buckets must stay for as long as they may replace older versions.
+            let may_replace = !batch.manifest.buckets.is_empty()
+                && listing.overlapping(name.range).iter().any(|older| older.id < name.id);
+            let whole = (!may_replace).then_some(batch.manifest.count);
+            copies.push((*name, whole, batch.manifest.origin.exported_at, found));
         }
         // Oldest first, so that a crash never uncovers a replaced version.
         copies.sort_by_key(|(name, ..)| name.id);
-        for (name, count, exported_at, found) in copies {
+        for (name, whole, exported_at, found) in copies {
             let (kept, doomed): (Vec<Identity>, Vec<Identity>) =
                 found.into_iter().partition(|identity| held.contains(identity));
             erasure.held += kept.len() as u64;
@@ -140,7 +144,7 @@ impl Shelf {
                 batch: name.id,
                 revision: name.revision,
                 documents,
-                is_whole: documents == count,
+                is_whole: Some(documents) == whole,
                 exported_at: Some(exported_at),
             };
             erasure.batches.extend((documents > 0).then_some((name, removed)));
@@ -171,7 +175,13 @@ impl Shelf {
     }
 
     /// `revision` must not have been used for this batch before.
-    pub async fn erase_from(&self, name: &BatchName, erasure: &Erasure, revision: u64) -> Result<(), ArchiveError> {
+    pub async fn erase_from(
+        &self,
+        name: &BatchName,
+        removed: &Removed,
+        erasure: &Erasure,
+        revision: u64,
+    ) -> Result<(), ArchiveError> {
         let batch = self.read(name).await?;
         let scheme = &batch.manifest.origin.scheme;
         let without_doomed = |record: Record| match record.bucket {
@@ -185,7 +195,7 @@ impl Shelf {
             }
         };
         let records: Vec<Record> = batch.records(scheme).into_iter().filter_map(without_doomed).collect();
-        if records.iter().all(|record| record.documents() == 0) {
+        if removed.is_whole && records.iter().all(|record| record.documents() == 0) {
             return self.remove_batch(name).await;
         }
         self.rewrite(&batch.manifest, revision, records).await

@@ -95,9 +95,9 @@ impl Operator<'_> {
                     custody
                         .record(shelf, RemovalKind::Erase, batches.iter().map(|(_, removed)| removed.clone()).collect())
                         .await?;
-                    for (name, _) in batches {
+                    for (name, removed) in batches {
                         tick();
-                        custody.fenced(shelf.erase_from(name, &erasure, custody.epoch())).await?;
+                        custody.fenced(shelf.erase_from(name, removed, &erasure, custody.epoch())).await?;
                     }
                 }
                 shelf.finish_erasure(&erasure).await?;

@@ -179,3 +179,18 @@ fn an_interruption_never_uncovers_a_replaced_version() {
     erase_up_to(&scenario, &scenario.archive().data_files()[0]);
     assert_same_documents(&scenario.find_archived("events", &[]), &newest);
 }
+
+#[test]
+fn an_emptied_bucket_still_replaces_its_older_version() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at", "metaField": "owner" } });
+    scenario.insert("events", owned(1..2, 40));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    scenario.collection("events").update_many(doc! {}, doc! { "$set": { "owner": "ada@example.com" } }).run().unwrap();
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!(erase(&scenario, ADA, &["--yes"]).expect_success().json()["documents"], 1);
+    assert_eq!(scenario.find_archived("events", &[]).len(), 0);
+    scenario.run(&["archive", "verify"]).expect_success();
+}
