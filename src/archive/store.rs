@@ -124,6 +124,13 @@ impl Store {
     }
 
     pub(super) async fn remove(&self, path: &str) -> Result<(), ArchiveError> {
+        if let Root::Folder(folder) = &self.root {
+            // A killed write leaves its bytes under this name, which `object_store` neither lists nor removes.
+            match self.request(0, tokio::fs::remove_file(folder.join(format!("{path}#1")))).await? {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(failure(&self.name, error)),
+                _ => {}
+            }
+        }
         match self.request(0, self.objects.delete(&self.path(path)?)).await? {
             Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => Ok(()),
             removed => removed.map_err(|error| self.failure(&error)),

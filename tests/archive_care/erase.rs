@@ -194,3 +194,15 @@ fn an_emptied_bucket_still_replaces_its_older_version() {
     assert_eq!(scenario.find_archived("events", &[]).len(), 0);
     scenario.run(&["archive", "verify"]).expect_success();
 }
+
+#[test]
+fn the_temporary_file_of_a_killed_upload_goes_too() {
+    let (scenario, newer) = archived_then_renamed();
+    let name = newer.file_name().unwrap().to_str().unwrap();
+    let temporary = newer.with_file_name(format!("{name}#1"));
+    fs::remove_file(Archive::manifest_path(&newer)).unwrap();
+    fs::rename(&newer, &temporary).unwrap();
+    fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert!(!temporary.exists());
+}
