@@ -14,6 +14,7 @@ mod http;
 mod load_control;
 mod managed;
 mod mending;
+mod parquet;
 mod pause;
 mod policy_file;
 mod race;

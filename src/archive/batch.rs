@@ -19,7 +19,7 @@ pub struct Batch {
 
 impl Batch {
     /// Checks the file's hash and size, that it decodes, and the number of documents.
-    pub(super) fn decode(manifest: Manifest, path: String, file: &[u8]) -> Result<Self, Damage> {
+    pub(super) fn decode(manifest: Manifest, path: String, file: &Bytes) -> Result<Self, Damage> {
         let damage = |problem: String| Damage::new(&path, problem);
         if file.len() as u64 != manifest.size {
             return Err(damage(format!("has {} bytes, but its manifest says {}", file.len(), manifest.size)));
@@ -30,7 +30,10 @@ impl Batch {
         if manifest.raw_size > MAX_RAW_BYTES {
             return Err(damage("would decompress to more than 256 MiB".into()));
         }
-        let raw = bson_zst::decode(file, manifest.raw_size as usize)
+        let raw = manifest
+            .origin
+            .codec
+            .decode(file, manifest.raw_size as usize)
             .map_err(|error| damage(format!("does not decompress: {error}")))?;
         let found = bson_zst::documents(&raw)
             .fold((0, 0), |(count, size), document| (count + 1, size + document.as_bytes().len() as u64));

@@ -101,7 +101,7 @@ impl Shelf {
                 Ok(batch) => {
                     if !batch.manifest.origin.can_decide(subject) {
                         let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
-                        erasure.problems.push(Damage::new(&self.data_path(name), problem));
+                        erasure.problems.push(Damage::new(&self.data_path(&batch.manifest), problem));
                     }
                     let matches: Vec<Identity> =
                         keyed(&batch, |document| subject.matches(document)).map(|(identity, _)| identity).collect();

@@ -36,7 +36,7 @@ fn write_elements(out: &mut impl Write, bytes: &[u8], with_names: bool, depth: u
     out.write_all(if with_names { b"}" } else { b"]" })
 }
 
-fn write_value(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io::Result<()> {
+pub(super) fn write_value(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io::Result<()> {
     match value {
         RawBsonRef::String(text) => Ok(serde_json::to_writer(out, text)?),
         RawBsonRef::Document(inner) => write_elements(out, inner.as_bytes(), true, depth + 1),

@@ -7,7 +7,7 @@ use jiff::{Timestamp, tz::Offset};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use super::{Codec, Digest};
 use crate::policy::{Moment, Namespace, TimeRange};
 
 /// The time under which documents without one are filed.
@@ -108,12 +108,12 @@ impl BatchName {
         Self::from_stem(file.strip_prefix('_')?.strip_suffix(".json")?)
     }
 
-    pub(super) fn data_file(&self) -> String {
-        format!("{}.bson.zst", self.stem())
+    pub(super) fn data_file(&self, suffix: &str) -> String {
+        format!("{}{suffix}", self.stem())
     }
 
     pub(super) fn from_data_file(file: &str) -> Option<Self> {
-        Self::from_stem(file.strip_suffix(".bson.zst")?)
+        Self::from_stem(Codec::SUFFIXES.iter().find_map(|suffix| file.strip_suffix(suffix))?)
     }
 }
 

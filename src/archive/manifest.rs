@@ -4,14 +4,15 @@ use bson::{Bson, Document};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{ArchiveError, BatchId, BatchName, Damage, Digest, FORMAT_VERSION, Scheme, record::Bucket};
+use super::{
+    ArchiveError, BatchId, BatchName, Codec, Damage, Digest, FORMAT_VERSION, Scheme, codec::Misfits, record::Bucket,
+};
 use crate::policy::{Matcher, Moment, Namespace, TimeRange};
 
 pub(super) const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
-    pub format: String,
     pub mapping_version: u32,
     pub batch: BatchId,
     pub revision: u64,
@@ -31,11 +32,15 @@ pub struct Manifest {
     /// Of a time series, in the order of the data file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub buckets: Vec<Bucket>,
+    #[serde(default, skip_serializing_if = "Misfits::is_empty")]
+    pub misfits: Misfits,
 }
 
-/// Where and why a batch was read.
+/// Where and why a batch was read, and the form that it is written in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
+    #[serde(flatten)]
+    pub codec: Codec,
     /// The identity of the cluster's control database.
     pub cluster: String,
     pub namespace: Namespace,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod bson_zst;
+mod codec;
 mod digest;
 mod erasure;
 mod error;
@@ -11,6 +12,7 @@ mod layout;
 mod listing;
 mod manifest;
 mod owner;
+mod parquet;
 mod record;
 mod remote;
 mod removal;
@@ -21,6 +23,7 @@ mod upload;
 mod verify;
 mod writer;
 
+pub use codec::Codec;
 pub use digest::Digest;
 pub use erasure::{Erasure, Keep};
 pub use error::{ArchiveError, Damage};

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Manifest, Owner, Partition, Store,
+    ArchiveError, BatchId, BatchName, Codec, Damage, Manifest, Owner, Partition, Store,
     batch::{Batch, MAX_RAW_BYTES},
+    codec::MAPPING_VERSION,
     compute,
     error::survive,
     layout::collection_folder,
@@ -71,11 +72,15 @@ impl Shelf {
         format!("{}/{file}", self.folder)
     }
 
-    pub fn data_path(&self, name: &BatchName) -> String {
-        self.path(&format!("{}/{}", name.partition().folder(), name.data_file()))
+    pub fn data_path(&self, manifest: &Manifest) -> String {
+        self.data_path_with(&manifest.name(), manifest.origin.codec.suffix())
     }
 
-    pub(super) fn manifest_path(&self, name: &BatchName) -> String {
+    pub(super) fn data_path_with(&self, name: &BatchName, suffix: &str) -> String {
+        self.path(&format!("{}/{}", name.partition().folder(), name.data_file(suffix)))
+    }
+
+    pub fn manifest_path(&self, name: &BatchName) -> String {
         self.path(&format!("{}/{}", name.partition().folder(), name.manifest_file()))
     }
 
@@ -137,7 +142,10 @@ impl Shelf {
 
     pub(super) async fn clear_upload(&self, name: &BatchName) -> Result<(), ArchiveError> {
         if self.store.get(&self.manifest_path(name), u64::MAX).await?.is_none() {
-            self.store.remove(&self.data_path(name)).await?;
+            // Only the manifest would have said which format it is.
+            for suffix in Codec::SUFFIXES {
+                self.store.remove(&self.data_path_with(name, suffix)).await?;
+            }
         }
         self.store.remove(&self.pending_path(name)).await
     }
@@ -146,6 +154,9 @@ impl Shelf {
         let path = self.manifest_path(name);
         let bytes = self.store.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
         let manifest: Manifest = unseal(&path, &bytes)?;
+        if manifest.mapping_version > MAPPING_VERSION {
+            return Err(ArchiveError::NewerFormat { path, version: manifest.mapping_version.into() });
+        }
         if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
             return Err(Damage::new(&path, "is the manifest of another batch").into());
         }
@@ -154,7 +165,7 @@ impl Shelf {
 
     pub(super) async fn read(&self, name: &BatchName) -> Result<Batch, ArchiveError> {
         let manifest = self.manifest(name).await?;
-        let path = self.data_path(name);
+        let path = self.data_path(&manifest);
         let file = self
             .store
             .get(&path, manifest.size.min(2 * MAX_RAW_BYTES))

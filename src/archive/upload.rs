@@ -7,7 +7,8 @@ use bytes::Bytes;
 use super::{
     ArchiveError, BatchName, Damage, Digest, Manifest, Origin, Record, Shelf,
     batch::{content_digest, identifiers_digest},
-    bson_zst, compute,
+    codec::MAPPING_VERSION,
+    compute,
     manifest::seal,
 };
 
@@ -20,7 +21,8 @@ impl Shelf {
         records: Vec<Record>,
     ) -> Result<Manifest, ArchiveError> {
         let uploaded = self.put_and_read_back(name, origin, records).await;
-        if uploaded.is_err() {
+        // An upload that got no answer may yet arrive, and must then find its pending mark.
+        if uploaded.as_ref().is_err_and(|error| !matches!(error, ArchiveError::Unanswered { .. })) {
             // If this fails too, the pending mark has it cleared later.
             let _ = self.clear_upload(&name).await;
         }
@@ -33,20 +35,27 @@ impl Shelf {
         origin: &Origin,
         records: Vec<Record>,
     ) -> Result<Manifest, ArchiveError> {
-        let path = self.data_path(&name);
+        let path = self.data_path_with(&name, origin.codec.suffix());
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
         let (count, buckets) =
             (records.iter().map(Record::documents).sum(), records.iter().filter_map(|record| record.bucket).collect());
-        let parts: Arc<[Bytes]> = records.into_iter().map(|record| record.bytes).collect();
+        let records: Arc<[Record]> = records.into();
         let encoding = compute({
-            let parts = parts.clone();
-            move || bson_zst::encode(&parts).map(|file| (Digest::of(&file), Bytes::from(file)))
+            let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
+            move || {
+                codec
+                    .encode(&name, &scheme, &records)
+                    .map(|(file, misfits)| (Digest::of(&file), Bytes::from(file), misfits))
+            }
         });
         let (encoded, ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
-        let (sha256, file) = encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
+        let (sha256, file, misfits) =
+            encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
+        if !misfits.is_empty() {
+            tracing::warn!(path, ?misfits, "values that do not fit their columns are null there; `_bson` holds them");
+        }
         let manifest = Manifest {
-            format: "bson".into(),
-            mapping_version: 1,
+            mapping_version: MAPPING_VERSION,
             batch: name.id,
             revision: name.revision,
             previous: None,
@@ -54,17 +63,17 @@ impl Shelf {
             bounds: name.range,
             count,
             size: file.len() as u64,
-            raw_size: parts.iter().map(|part| part.len() as u64).sum(),
+            raw_size: records.iter().map(|record| record.bytes.len() as u64).sum(),
             sha256: sha256.hex(),
             identifiers_digest,
             content_digest,
             buckets,
+            misfits,
         };
         self.store.create(&path, file).await?;
         let stored = self.store.get(&path, manifest.size).await?.unwrap_or_default();
-        if !compute(move || Digest::of(&stored) == sha256 && bson_zst::decodes_to(&stored, &parts).unwrap_or(false))
-            .await?
-        {
+        let codec = origin.codec.clone();
+        if !compute(move || Digest::of(&stored) == sha256 && codec.decodes_to(&stored, &records)).await? {
             return Err(Damage::new(&path, "was read back different from what was written").into());
         }
         Ok(manifest)

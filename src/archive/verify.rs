@@ -39,10 +39,7 @@ impl Shelf {
         for name in orphans.iter().filter(|name| !pending.contains(name)) {
             // It may have been published since the listing.
             if survive(self.manifest(name).await)?.is_err() {
-                lost.push(Damage::new(
-                    &self.manifest_path(name),
-                    format!("is missing, though {} is there", name.data_file()),
-                ));
+                lost.push(Damage::new(&self.manifest_path(name), "is missing, though its data file is there"));
             }
         }
         Ok(lost)

@@ -90,6 +90,15 @@ impl Default for AuditSettings {
 pub struct ArchiveConfig {
     pub name: String,
     pub location: Location,
+    /// Of new batches.
+    pub format: ArchiveFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ArchiveFormat {
+    #[default]
+    Bson,
+    Parquet,
 }
 
 #[derive(Debug, Eq)]

@@ -87,6 +87,8 @@ pub struct Policy {
     pub reconcile_before: Quantity,
     pub brake: Switch,
     pub brake_step: Count,
+    #[serde(default)]
+    pub columns: BTreeMap<Spanned<String>, Spanned<Value>>,
     pub fields: List,
     pub keep_if_referenced: Option<Spanned<Vec<Reference>>>,
     pub max_rate: Count,

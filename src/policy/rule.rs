@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Filter, Namespace, Pattern, Rollup, TimeField, TimeFormat, Timing, Windows};
+use super::{ArchiveConfig, Column, Filter, Namespace, Pattern, Rollup, TimeField, TimeFormat, Timing, Windows};
 
 /// Who removes a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +77,8 @@ pub struct Policy {
     pub brake_step: u64,
     /// What to archive of each document, beside `_id`, the time and the shard key.
     pub fields: Option<Vec<String>>,
+    /// The typed columns of Parquet files.
+    pub columns: Vec<Column>,
     pub references: Vec<Reference>,
     pub load: Load,
     pub rollups: Vec<Rollup>,

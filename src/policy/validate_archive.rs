@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::{Spanned, Value};
 
 use super::{
-    ArchiveConfig, Bucket, Location, PolicyError, Provider, StoreOptions,
+    ArchiveConfig, ArchiveFormat, Bucket, Location, PolicyError, Provider, StoreOptions,
     error::Source,
     file::{self, Text},
     validate::Checked,
@@ -14,7 +14,8 @@ use super::{
 const SUFFIXES: [&str; 3] = ["", "_file", "_env"];
 
 pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> Checked<ArchiveConfig> {
-    source.optional_choice("format", &table.format, &[("bson", ())])?;
+    let formats = [("bson", ArchiveFormat::Bson), ("parquet", ArchiveFormat::Parquet)];
+    let format = source.optional_choice("format", &table.format, &formats)?.unwrap_or_default();
     let text = table.url.get_ref().trim();
     let (scheme, rest) = text.split_once("://").unwrap_or_default();
     let Some(provider) = Provider::ALL.into_iter().find(|provider| provider.scheme().eq_ignore_ascii_case(scheme))
@@ -22,7 +23,7 @@ pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> 
         let location = folder(source, &table.url)?;
         return match table.options.keys().next() {
             Some(key) => Err(error(source, key, "a folder takes no `options`", "remove them, or name an object store")),
-            None => Ok(ArchiveConfig { name, location }),
+            None => Ok(ArchiveConfig { name, location, format }),
         };
     };
     let bucket = Bucket::parse(provider, rest).ok_or_else(|| {
@@ -31,7 +32,11 @@ pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> 
         error(source, &table.url, "`url` does not name a bucket", &mend)
     })?;
     let options = options(source, provider, table)?;
-    Ok(ArchiveConfig { name, location: Location::Bucket(Bucket { service: options.service(), ..bucket }, options) })
+    Ok(ArchiveConfig {
+        name,
+        location: Location::Bucket(Bucket { service: options.service(), ..bucket }, options),
+        format,
+    })
 }
 
 fn folder(source: &Source, written: &Spanned<String>) -> Checked<Location> {

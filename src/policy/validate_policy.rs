@@ -6,7 +6,8 @@ use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    ArchiveChoice, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Timing, Undated,
+    ArchiveChoice, ArchiveFormat, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Timing, Undated,
+    columns,
     duration::BareM,
     error::Source,
     file::{self, Quantity, Text},
@@ -37,6 +38,8 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
     let retain = source.duration("retain", &written.retain, bare_m)?;
     let batch_age = source.duration("batch_age", &written.batch_age, BareM::Minutes)?;
     let timing = validate_controls::timing(source, written, config)?;
+    let archive = archive(source, &written.archive, config)?;
+    let is_parquet = matches!(&archive, ArchiveChoice::Store(store) if store.format == ArchiveFormat::Parquet);
     let policy = Policy {
         name,
         collections: patterns(source, &written.collections, config)?,
@@ -47,7 +50,7 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
             .unwrap_or_default(),
         undated: source.optional_choice("undated", &written.undated, &Undated::NAMES)?.unwrap_or_default(),
         retain,
-        archive: archive(source, &written.archive, config)?,
+        archive,
         delete: written.delete.as_ref().is_some_and(|delete| *delete.get_ref()),
         filter: filter(source, &written.filter)?,
         batch_size: batch_size(source, &written.batch_size)?,
@@ -60,6 +63,7 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
         brake: written.brake.as_ref().is_some_and(|brake| *brake.get_ref()),
         brake_step: source.count("brake_step", &written.brake_step, 1..=10_000_000)?.unwrap_or(DEFAULT_BRAKE_STEP),
         fields: validate_controls::fields(source, written)?,
+        columns: columns::validate(source, written, is_parquet)?,
         references: validate_controls::references(source, written)?,
         load: validate_controls::load(source, written)?,
         rollups: written

@@ -96,7 +96,8 @@ pub async fn plan_pruning(
                     .then(|| "it may replace versions in an older batch that stays".to_owned()),
             };
             if let Some(why) = why {
-                pruning.kept.push(Kept { path: shelf.data_path(&name), why });
+                let path = manifest.map_or_else(|| shelf.manifest_path(&name), |manifest| shelf.data_path(&manifest));
+                pruning.kept.push(Kept { path, why });
                 continue;
             }
             let (documents, bytes, exported_at) = manifest

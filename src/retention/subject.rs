@@ -4,7 +4,7 @@ use bson::{Document, Uuid, doc};
 
 use super::{Refusal, WorkError};
 use crate::{
-    archive::{Claimant, Digest, Origin, Scheme},
+    archive::{Claimant, Codec, Digest, Origin, Scheme},
     mongo::{
         Mongo,
         catalog::{Collection, Index, Kind, Ttl},
@@ -62,6 +62,7 @@ impl Subject {
 
     pub fn origin(&self, policy: &Policy, scheme: Scheme, cluster: &str, cutoff: Moment) -> Origin {
         Origin {
+            codec: Codec::of(policy),
             cluster: cluster.to_owned(),
             namespace: self.namespace().clone(),
             scheme,

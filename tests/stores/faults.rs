@@ -75,6 +75,11 @@ fn a_store_that_stalls_delays_deletion() {
     let mut setup = Setup::new(Service::Minio, "timeout = '2s'");
     setup.proxy.set(|request| request.writes(".zst").then_some(Fault::Hang));
     setup.expect_delay("did not answer in time");
+    // The stalled upload arrives after all, and must not pass for a batch that lost its manifest.
+    let root = format!("/{BUCKET}/{}/", setup.scenario.database.name());
+    for late in setup.proxy.requests().into_iter().filter(|request| request.writes(".zst")) {
+        setup.scenario.stored(Some(Service::Minio)).put(late.path().strip_prefix(&root).unwrap(), late.body);
+    }
     setup.expect_recovery();
 }
 

@@ -54,7 +54,7 @@ impl Archive {
 
     pub fn manifest_path(data_file: &Path) -> PathBuf {
         let name = data_file.file_name().unwrap().to_str().unwrap();
-        data_file.with_file_name(format!("_{}.json", name.strip_suffix(DATA_SUFFIX).unwrap()))
+        data_file.with_file_name(format!("_{}.json", name.split('.').next().unwrap()))
     }
 
     pub fn manifest(data_file: &Path) -> serde_json::Value {

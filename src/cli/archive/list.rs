@@ -54,7 +54,7 @@ impl Row {
         Self {
             archive: shelf.archive().to_owned(),
             batch: manifest.batch.to_string(),
-            path: shelf.data_path(&manifest.name()),
+            path: shelf.data_path(&manifest),
             count: manifest.count,
             size: manifest.size,
             from: bounds.map(|bounds| bounds.from),

@@ -1,0 +1,126 @@
+//! The choice of data file. A manifest records it whole, so that a batch can be written again without the policy.
+
+use std::{collections::BTreeMap, io};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{BatchName, Record, Scheme, bson_zst, parquet};
+use crate::policy::{ArchiveFormat, Column, Policy};
+
+/// How documents become columns. A manifest with a higher one is refused.
+pub(super) const MAPPING_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "format", rename_all = "lowercase")]
+pub enum Codec {
+    Bson,
+    Parquet { columns: Vec<Column> },
+}
+
+/// For each column that had any, the number of values that did not fit it.
+pub type Misfits = BTreeMap<String, u64>;
+
+impl Codec {
+    pub(super) const SUFFIXES: [&'static str; 2] = [".bson.zst", ".parquet"];
+
+    pub fn of(policy: &Policy) -> Self {
+        match policy.store().map(|archive| archive.format) {
+            Some(ArchiveFormat::Parquet) => Self::Parquet { columns: policy.columns.clone() },
+            Some(ArchiveFormat::Bson) | None => Self::Bson,
+        }
+    }
+
+    pub(super) fn suffix(&self) -> &'static str {
+        let [bson, parquet] = Self::SUFFIXES;
+        match self {
+            Self::Bson => bson,
+            Self::Parquet { .. } => parquet,
+        }
+    }
+
+    pub(super) fn encode(
+        &self,
+        name: &BatchName,
+        scheme: &Scheme,
+        records: &[Record],
+    ) -> io::Result<(Vec<u8>, Misfits)> {
+        match self {
+            Self::Bson => Ok((bson_zst::encode(&parts(records))?, Misfits::new())),
+            Self::Parquet { columns } => Ok(parquet::encode(columns, name, scheme, records)?),
+        }
+    }
+
+    /// The documents, concatenated. It fails rather than produce more than `raw_size` bytes.
+    pub(super) fn decode(&self, file: &Bytes, raw_size: usize) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Bson => bson_zst::decode(file, raw_size),
+            Self::Parquet { columns } => Ok(parquet::decode(columns, file, raw_size)?),
+        }
+    }
+
+    /// Whether `file` holds exactly the bytes of `records`.
+    pub(super) fn decodes_to(&self, file: &Bytes, records: &[Record]) -> bool {
+        if *self == Self::Bson {
+            return bson_zst::decodes_to(file, &parts(records)).unwrap_or(false);
+        }
+        self.decode(file, records.iter().map(|record| record.bytes.len()).sum()).is_ok_and(|raw| {
+            let rest = records.iter().try_fold(&raw[..], |rest, record| rest.strip_prefix(&record.bytes[..]));
+            rest.is_some_and(<[u8]>::is_empty)
+        })
+    }
+}
+
+fn parts(records: &[Record]) -> Vec<Bytes> {
+    records.iter().map(|record| record.bytes.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{DateTime, Uuid, rawdoc};
+
+    use super::*;
+    use crate::{
+        archive::BatchId,
+        policy::{ColumnType, TimeField, TimeRange},
+    };
+
+    fn sample(count: i64, padding: usize) -> (Codec, Vec<Record>, Bytes) {
+        let time_field = TimeField::date("at");
+        let scheme =
+            Scheme { collection_uuid: Uuid::from_bytes([7; 16]), time_field, shard_key: Vec::new(), meta_field: None };
+        let document = |n: i64| rawdoc! { "_id": n, "at": DateTime::from_millis(n), "text": "x".repeat(padding) };
+        let records: Vec<_> = (0..count).filter_map(|n| scheme.record_to_archive(&document(n), None)).collect();
+        let column = Column { name: "n".into(), field: "_id".into(), kind: ColumnType::Int64 };
+        let codec = Codec::Parquet { columns: vec![column] };
+        let name = BatchName { id: BatchId { epoch: 1, sequence: 2 }, range: TimeRange::ALL, revision: 0 };
+        let file = codec.encode(&name, &scheme, &records).unwrap().0;
+        (codec, records, file.into())
+    }
+
+    #[test]
+    fn only_the_exact_records_pass_the_parquet_read_back() {
+        let (codec, mut records, file) = sample(3000, 1000);
+        assert!(codec.decodes_to(&file, &records));
+        assert!(!codec.decodes_to(&file, &records[1..]));
+        assert!(!codec.decodes_to(&file, &[&records[..], &records[..1]].concat()));
+        records.swap(0, 2999);
+        assert!(!codec.decodes_to(&file, &records));
+        assert!(codec.decode(&file, 1000).is_err());
+    }
+
+    #[test]
+    fn no_damage_to_a_parquet_file_panics_or_passes_the_limit() {
+        let (codec, records, file) = sample(3, 10);
+        let size = records.iter().map(|record| record.bytes.len()).sum();
+        for position in 0..file.len() {
+            assert!(codec.decode(&file.slice(..position), size).is_err());
+            // The last is the largest number that Thrift can give as a length.
+            for stray in [&[0][..], &[1], &[0x7f], &[0xff], &[file[position] ^ 0x10], &[0xfe, 0xff, 0xff, 0xff, 0x0f]] {
+                let mut damaged = file.to_vec();
+                damaged[position..].iter_mut().zip(stray).for_each(|(byte, stray)| *byte = *stray);
+                assert!(codec.decode(&damaged.into(), size).unwrap_or_default().len() <= size);
+            }
+        }
+    }
+}
