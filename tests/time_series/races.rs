@@ -42,16 +42,22 @@ fn late_measurements_are_neither_lost_nor_doubled(mut scenario: Scenario) {
     scenario.set_daemon("interval", "100ms");
     scenario.manage("m", "delete = true");
     let daemon = scenario.start_daemon();
-    let total = |name| daemon.metric(name, &scenario.labels("m")).unwrap_or(0.0);
+    let total = |name: &str| daemon.metric(name, &scenario.labels("m")).unwrap_or(0.0);
     // Each source is half as busy as the one before, so that on any machine some race the delete closely.
     let written = with_late_writers(
         &scenario,
         |serial| (serial / 3).trailing_zeros(),
         |_| {
-            for name in ["retentiond_deleted_documents_total", "retentiond_skipped_documents_total"].repeat(3) {
-                let before = total(name);
-                wait_until(&format!("{name} rises"), || total(name) > before);
+            let [archived, deleted, skipped] =
+                ["archived", "deleted", "skipped"].map(|what| format!("retentiond_{what}_documents_total"));
+            for _ in 0..3 {
+                let before = total(&deleted);
+                wait_until("more is deleted", || total(&deleted) > before);
             }
+            // A guard stops such a delete. Without one, it takes more than was archived.
+            wait_until("a delete has met a late measurement", || {
+                total(&skipped) > 0.0 || total(&deleted) > total(&archived)
+            });
         },
     );
     wait_until("everything is deleted", || scenario.count("m") == 0);
