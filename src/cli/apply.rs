@@ -11,7 +11,7 @@ use super::{
     Exit, Failure,
     audit_text::wrap,
     options::{self, ConfigOption},
-    output::FormatOption,
+    output::{FormatOption, confirm},
     plan::{place, remarks, render, section},
 };
 use crate::{
@@ -112,12 +112,9 @@ fn ask(plan: &Plan) -> Result<(), Failure> {
     if !io::stdin().is_terminal() {
         return Err(Failure::usage("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead"));
     }
-    write!(prompt, "Apply this plan? What TTL removes does not come back. [y/N] ").map_err(unasked)?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).map_err(unasked)?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::incomplete("cancelled; nothing was changed")),
+    match confirm("Apply this plan? What TTL removes does not come back.").map_err(unasked)? {
+        true => Ok(()),
+        false => Err(Failure::incomplete("cancelled; nothing was changed")),
     }
 }
 

@@ -89,11 +89,6 @@ impl Filter {
         filter_logic::exclude_each_other(a, b)
     }
 
-    /// The same for queries that come from the server, such as an index's partial filter.
-    pub fn queries_exclude(a: &Document, b: &Document) -> bool {
-        filter_logic::exclude_each_other(a, b)
-    }
-
     /// True only if it is certain that every match of `narrow` is a match of `wide`.
     pub fn implies(narrow: &Document, wide: &Document) -> bool {
         filter_logic::implies(narrow, wide)

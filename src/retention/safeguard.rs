@@ -36,10 +36,8 @@ pub async fn objection_to_ttl(
     if originals(brake.as_ref(), subject.uuid, subject.ttls()).iter().any(|(live, original)| live.after != *original) {
         return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
     }
-    for policy in assign(config, namespace)
-        .policies
-        .iter()
-        .filter(|policy| !Filter::queries_exclude(&ttl.filter, &policy.query()))
+    for policy in
+        assign(config, namespace).policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query()))
     {
         if has_unarchived(mongo, &subject, policy, ttl).await? {
             return Ok(Some(format!(

@@ -40,7 +40,7 @@ pub enum Placed {
 
 /// The TTLs that can remove a match of `held`.
 pub(super) fn exposing(ttls: Vec<Ttl>, held: &Filter) -> Vec<Ttl> {
-    ttls.into_iter().filter(|ttl| !ttl.is_parked() && !Filter::queries_exclude(&ttl.filter, held.query())).collect()
+    ttls.into_iter().filter(|ttl| !ttl.is_parked() && !Filter::are_disjoint(&ttl.filter, held.query())).collect()
 }
 
 impl<'a> Operator<'a> {

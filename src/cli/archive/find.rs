@@ -47,7 +47,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         backwards: false,
     };
     let mut out = BufWriter::with_capacity(1 << 18, io::stdout());
-    let mut exit = Exit::Fine;
+    let (mut exit, mut line) = (Exit::Fine, Vec::new());
     let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("batches") };
     for shelf in args.scope.place.stocked_shelves(&config, &args.collection).await? {
         let mut search = Search::start(shelf, selection.clone()).await?;
@@ -55,7 +55,15 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
             bar.inc(1);
             match found {
                 Found::Documents { documents, .. } => {
-                    documents.iter().try_for_each(|document| write(&mut out, document, args.output))?
+                    for document in &documents {
+                        match render(document, args.output, &mut line) {
+                            Ok(bytes) => out.write_all(bytes)?,
+                            Err(error) => {
+                                tracing::error!(%error, "a document is left out");
+                                exit = Exit::Incomplete;
+                            }
+                        }
+                    }
                 }
                 Found::Damaged { damage, is_replaced: true } => {
                     tracing::warn!(%damage, "a batch is damaged, but newer ones hold all of its documents")
@@ -72,12 +80,11 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
-fn write(out: &mut impl Write, document: &[u8], output: Output) -> io::Result<()> {
-    match output {
-        Output::Bson => out.write_all(document),
-        Output::Json => {
-            write_json(out, RawDocument::from_bytes(document).map_err(io::Error::other)?)?;
-            out.write_all(b"\n")
-        }
-    }
+/// JSON goes through `line`, so that a document that cannot be written leaves no half of a line behind.
+fn render<'a>(document: &'a [u8], output: Output, line: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+    let Output::Json = output else { return Ok(document) };
+    line.clear();
+    write_json(line, RawDocument::from_bytes(document).map_err(io::Error::other)?)?;
+    line.push(b'\n');
+    Ok(line)
 }

@@ -33,7 +33,7 @@ impl Track {
     pub fn all(subject: &Subject, policy: &Policy, brake: Option<&Brake>) -> Vec<Self> {
         let own_field = policy.time(subject.collection.own_time_field()).map(|field| field.path);
         let ttls = originals(brake, subject.uuid, subject.ttls());
-        let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::queries_exclude(&ttl.filter, &policy.query()));
+        let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::are_disjoint(&ttl.filter, &policy.query()));
         let delay = subject.collection.bucket_span().unwrap_or_default();
         let track = |(ttl, original): (Ttl, Duration)| {
             let is_own = own_field.as_ref() == Some(&ttl.field);
