@@ -15,6 +15,7 @@ mod load_control;
 mod managed;
 mod mending;
 mod parquet;
+mod pages;
 mod pause;
 mod policy_file;
 mod race;

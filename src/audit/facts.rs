@@ -31,6 +31,7 @@ pub struct KnownCollection {
     pub braked: Vec<Ttl>,
     /// The queries of legal holds. Their matches are not overdue.
     pub kept: Vec<Document>,
+    pub archived: Option<crate::policy::TimeRange>,
 }
 
 /// All that one audit saw.

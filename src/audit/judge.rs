@@ -103,6 +103,12 @@ fn summary(facts: &Facts) -> CollectionReport {
             tallies().map(|tally| tally.missing.size + tally.mistyped.group.size + tally.too_early.size).sum()
         }),
         storage: facts.storage,
+        ages: super::report::Ages {
+            retain: facts.judged().map(|(watch, _)| watch.retain).min(),
+            ttl: subject.ttls().iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after).min(),
+            archived: subject.known.archived,
+            holds: subject.known.kept.len(),
+        },
         ..CollectionReport::unknown(subject.namespace().clone())
     }
 }

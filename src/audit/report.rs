@@ -10,7 +10,7 @@ use crate::{
         observe::{Monitor, Storage},
         sharding::Shard,
     },
-    policy::{Moment, Namespace},
+    policy::{Moment, Namespace, TimeRange},
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -103,6 +103,18 @@ pub struct CollectionReport {
     /// Filled in by a [`super::Trend`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<Backlog>,
+    #[serde(skip)]
+    pub ages: Ages,
+}
+
+/// What a picture of the collection by age needs.
+#[derive(Clone, Debug, Default)]
+pub struct Ages {
+    /// The shortest, where there are several.
+    pub retain: Option<Duration>,
+    pub ttl: Option<Duration>,
+    pub archived: Option<TimeRange>,
+    pub holds: usize,
 }
 
 impl CollectionReport {
@@ -116,6 +128,7 @@ impl CollectionReport {
             never_expiring: None,
             storage: None,
             backlog: None,
+            ages: Ages::default(),
         }
     }
 }

@@ -1,12 +1,15 @@
 //! `audit`: a read-only report on what expires, what does not, and why.
 
+use std::io::{self, Write};
+
 use super::{
     Exit, Failure, audit_text,
     options::{self, ConfigOption},
-    output::FormatOption,
+    output::{Format, FormatOption},
 };
 use crate::{
     audit::Severity,
+    http,
     policy::{Config, SecretSource},
     retention::{inspect, known},
 };
@@ -15,11 +18,20 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     source: SourceOption,
-    #[command(flatten)]
-    format: FormatOption,
+    /// How to print the report
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    format: ReportFormat,
     /// Exit with status 1 on a finding of this severity or worse
     #[arg(long, value_enum, ignore_case = true, value_name = "SEVERITY", default_value = "error")]
     fail_on: Threshold,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ReportFormat {
+    Table,
+    Json,
+    /// One self-contained page
+    Html,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,6 +81,10 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = options::connect(&config).await?;
     let report = inspect::audit(&mongo, &config, &known::load(&mongo, &config).await).await?;
-    args.format.print(&report, audit_text::render)?;
+    match args.format {
+        ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, audit_text::render)?,
+        ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, audit_text::render)?,
+        ReportFormat::Html => writeln!(io::stdout(), "{}", http::report_file(&report))?,
+    }
     Ok(if report.worst().is_some_and(|worst| args.fail_on.is_reached_by(worst)) { Exit::Findings } else { Exit::Fine })
 }

@@ -81,6 +81,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     mongo::check_uri(&config.uri.read()?)
         .map_err(|error| PolicyError::at_place(&config.uri.place, &error.to_string(), "mend the URI"))?;
     config.archives.values().try_for_each(|archive| Store::check(archive))?;
+    config.daemon.read_token()?;
     // Clashes between patterns show only against a server; those on a collection named in full show here.
     let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
     let named =

@@ -101,12 +101,13 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
     let uri = checked_uri(&config)?;
     let address = config.daemon.listen;
     let listener = TcpListener::bind(address).await.map_err(|error| DaemonError::Listen(address, error))?;
-    let (snapshot, snapshots) = watch::channel(Snapshot::default());
+    let (token, config) = (config.daemon.read_token()?, Arc::new(config));
+    let (snapshot, snapshots) = watch::channel(Snapshot::new(config.clone(), token));
     tokio::spawn(http::serve(listener, snapshots));
     tracing::info!(listen = %address, policies = config.policies.len(), "started");
     let mut daemon = Daemon {
         path: path.to_owned(),
-        config: Arc::new(config),
+        config,
         uri,
         mongo: None,
         stop: CancellationToken::new(),
@@ -304,7 +305,7 @@ impl Daemon {
                 self.trend.observe(&mut report, &self.config.waivers);
                 let before = self.snapshot.borrow().report.clone();
                 announce::changes(before.as_deref(), &report);
-                self.snapshot.send_modify(|snapshot| snapshot.report = Some(Arc::new(report)));
+                self.snapshot.send_modify(|snapshot| snapshot.set_report(report));
                 self.note_success();
             }
         }
@@ -352,17 +353,18 @@ impl Daemon {
 
     fn reload(&mut self) {
         self.systemd.reloading();
-        let loaded =
-            policy::load(&self.path).map_err(DaemonError::from).and_then(|config| Ok((checked_uri(&config)?, config)));
+        let loaded = policy::load(&self.path)
+            .map_err(DaemonError::from)
+            .and_then(|config| Ok((checked_uri(&config)?, config.daemon.read_token()?, config)));
         self.snapshot.send_modify(|snapshot| snapshot.was_reload_successful = loaded.is_ok());
         match loaded {
             Err(error) => tracing::error!(%error, "the policy file was not reloaded; the old policy stays in force"),
-            Ok((uri, config)) => self.switch_to(uri, config),
+            Ok((uri, token, config)) => self.switch_to(uri, token, config),
         }
         self.systemd.ready();
     }
 
-    fn switch_to(&mut self, uri: Secret, config: Config) {
+    fn switch_to(&mut self, uri: Secret, token: Option<Secret>, config: Config) {
         let (old, new) = (&self.config.daemon, &config.daemon);
         if (old.listen, old.log_format) != (new.listen, new.log_format) {
             tracing::warn!("`listen` and `log_format` change only at a restart");
@@ -377,6 +379,7 @@ impl Daemon {
         (self.survey.started, self.audit.started) = (None, None);
         tracing::info!(policies = config.policies.len(), "reloaded");
         (self.uri, self.config) = (uri, Arc::new(config));
+        self.snapshot.send_modify(|snapshot| (snapshot.config, snapshot.token) = (self.config.clone(), token));
     }
 
     async fn wind_down(mut self) {

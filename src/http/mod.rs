@@ -1,6 +1,10 @@
-//! Metrics and health, served from the last snapshot. No request reaches MongoDB.
+//! Metrics, health and pages, served from the last snapshot. No request reaches MongoDB.
 
+mod access;
+mod browse;
 mod metrics;
+mod pages;
+mod site;
 mod snapshot;
 
 use axum::{
@@ -12,6 +16,7 @@ use axum::{
 };
 use tokio::{net::TcpListener, sync::watch};
 
+pub use pages::report_file;
 pub use snapshot::{Snapshot, Work};
 
 type Latest = State<watch::Receiver<Snapshot>>;
@@ -19,7 +24,12 @@ type Latest = State<watch::Receiver<Snapshot>>;
 pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) -> std::io::Result<()> {
     let routes =
         Router::new().route("/metrics", get(scrape)).route("/healthz", get(health)).route("/readyz", get(readiness));
-    axum::serve(listener, routes.with_state(snapshots)).await
+    let site = site::routes(snapshots.clone(), listener.local_addr()?.ip().is_loopback());
+    axum::serve(
+        listener,
+        routes.with_state(snapshots).merge(site).into_make_service_with_connect_info::<std::net::SocketAddr>(),
+    )
+    .await
 }
 
 async fn scrape(State(latest): Latest) -> Response {

@@ -8,19 +8,24 @@ use std::{
 
 use crate::{
     audit::Report,
-    policy::{Moment, Namespace},
+    policy::{Config, Moment, Namespace, Secret},
     retention::{Outlook, Tally},
 };
 
+const AUDITS_REMEMBERED: usize = 120;
 /// The loop turns several times a second, and never waits for MongoDB or a store.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Snapshot {
+    pub config: Arc<Config>,
+    pub token: Option<Secret>,
     pub heartbeat: Instant,
     pub is_mongodb_up: bool,
     pub was_reload_successful: bool,
     pub report: Option<Arc<Report>>,
+    /// Overdue documents at each recent audit.
+    pub history: Arc<BTreeMap<Namespace, Vec<(Moment, u64)>>>,
     /// The last time that the audit ran and no collection's work was failing.
     pub last_success: Option<Moment>,
     pub work: BTreeMap<Namespace, Work>,
@@ -34,20 +39,34 @@ pub struct Work {
     pub outlook: Option<Outlook>,
 }
 
-impl Default for Snapshot {
-    fn default() -> Self {
+impl Snapshot {
+    pub fn new(config: Arc<Config>, token: Option<Secret>) -> Self {
         Self {
+            config,
+            token,
             heartbeat: Instant::now(),
             is_mongodb_up: false,
             was_reload_successful: true,
             report: None,
+            history: Arc::default(),
             last_success: None,
             work: BTreeMap::new(),
         }
     }
-}
 
-impl Snapshot {
+    pub fn set_report(&mut self, report: Report) {
+        let extended = report.collections.iter().map(|one| {
+            let earlier = self.history.get(&one.namespace).map_or(&[][..], Vec::as_slice);
+            let kept = earlier.iter().skip((earlier.len() + 1).saturating_sub(AUDITS_REMEMBERED)).copied();
+            (
+                one.namespace.clone(),
+                kept.chain(one.overdue.map(|overdue| (report.observed_at, overdue.count))).collect(),
+            )
+        });
+        self.history = Arc::new(extended.collect());
+        self.report = Some(Arc::new(report));
+    }
+
     pub(super) fn unhealthy(&self) -> Option<&'static str> {
         (self.heartbeat.elapsed() > LONGEST_SILENCE).then_some("the main loop has stopped\n")
     }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Bucket, Policy, SecretSource, StoreOptions, Waiver};
+use super::{Bucket, Policy, PolicyError, Secret, SecretSource, StoreOptions, Waiver};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -21,6 +21,17 @@ pub struct Config {
 }
 
 impl Config {
+    /// Each place once, even if it has two names.
+    pub fn distinct_archives(&self) -> Vec<&ArchiveConfig> {
+        let mut distinct: Vec<&ArchiveConfig> = Vec::new();
+        for archive in self.archives.values() {
+            if distinct.iter().all(|other| other.location.to_string() != archive.location.to_string()) {
+                distinct.push(archive);
+            }
+        }
+        distinct
+    }
+
     /// Default settings and no policies, for `--uri`.
     pub fn for_uri(uri: SecretSource) -> Self {
         Self {
@@ -47,6 +58,23 @@ pub struct DaemonSettings {
     /// Deletion waits while a secondary is further behind. `None` is "off".
     pub max_replication_lag: Option<Duration>,
     pub log_format: LogFormat,
+    pub token: Option<SecretSource>,
+}
+
+impl DaemonSettings {
+    pub fn read_token(&self) -> Result<Option<Secret>, PolicyError> {
+        let Some(source) = &self.token else { return Ok(None) };
+        let token = source.read()?;
+        // Nothing limits how often one may be guessed.
+        if token.expose().len() < 16 {
+            return Err(PolicyError::at_place(
+                &source.place,
+                "the token is shorter than 16 characters",
+                "make one with `openssl rand -hex 24`",
+            ));
+        }
+        Ok(Some(token))
+    }
 }
 
 impl Default for DaemonSettings {
@@ -60,6 +88,7 @@ impl Default for DaemonSettings {
             max_clock_skew: Duration::from_secs(300),
             max_replication_lag: Some(Duration::from_secs(10)),
             log_format: LogFormat::Text,
+            token: None,
         }
     }
 }

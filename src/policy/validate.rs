@@ -114,6 +114,7 @@ fn daemon(source: &Source, table: &file::Daemon) -> Checked<DaemonSettings> {
                 .at_least("max_replication_lag", &table.max_replication_lag, seconds(1))?
                 .or(default.max_replication_lag),
         },
+        token: source.secret("token", [&table.token, &table.token_file, &table.token_env])?,
         log_format: source.optional_choice("log_format", &table.log_format, &formats)?.unwrap_or_default(),
     })
 }

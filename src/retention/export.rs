@@ -40,7 +40,8 @@ impl Task<'_> {
 
     /// Notes what a pass wrote, and returns its error if it had one.
     pub(super) fn conclude(&self, passed: Passed, progress: &mut Progress) -> Result<Outcome, WorkError> {
-        if passed.batches_written > 0 {
+        if let Some(written) = passed.written {
+            progress.archived = Some(progress.archived.unwrap_or(written).joined(written));
             progress.last_batch_at = Some(self.now);
         }
         match passed.error {
@@ -76,7 +77,7 @@ impl Task<'_> {
             .run(self)
             .await;
         progress.unswept = (!passed.is_complete).then_some(TimeRange { from: passed.through, ..range });
-        if passed.batches_written > 0 {
+        if passed.written.is_some() {
             progress.last_sweep_batch_at = Some(self.now);
         }
         passed.error.map_or(Ok(()), Err)

@@ -20,7 +20,7 @@ use crate::{
         code,
         control::{Brake, Control, Gap, Hold, Pause},
     },
-    policy::{Config, Grant, Namespace, assign, format_duration},
+    policy::{Config, Grant, Namespace, TimeRange, assign, format_duration},
 };
 
 /// All that restrains deletion, read once.
@@ -90,6 +90,11 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Known {
             }
             Err(error) => known.findings.push(unreadable(Some(namespace), "Its holds and export margin", &error)),
         }
+    }
+    // It only decorates a page, so a failure is no finding.
+    for progress in if has_work { control.all_progress().await.unwrap_or_default() } else { Vec::new() } {
+        let archived = &mut known.collections.entry(progress.namespace).or_default().archived;
+        *archived = archived.take().into_iter().chain(progress.archived).reduce(TimeRange::joined);
     }
     known
 }

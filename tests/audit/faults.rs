@@ -150,8 +150,11 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
     let known = Known {
         findings: vec![Finding::new(Code::BrakeEngaged, Severity::Warning, Some(namespace("braked")), "", "")],
         collections: [
-            (namespace("braked"), KnownCollection { braked: vec![original], kept: vec![] }),
-            (namespace("held"), KnownCollection { braked: vec![], kept: vec![doc! { "_id": { "$lt": 3 } }] }),
+            (namespace("braked"), KnownCollection { braked: vec![original], kept: vec![], archived: None }),
+            (
+                namespace("held"),
+                KnownCollection { braked: vec![], kept: vec![doc! { "_id": { "$lt": 3 } }], archived: None },
+            ),
         ]
         .into(),
     };

@@ -39,14 +39,10 @@ impl Scope {
 
 impl Place {
     fn archives<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
-        let mut chosen: Vec<&ArchiveConfig> = Vec::new();
-        for archive in
-            config.archives.values().filter(|archive| self.archive.as_ref().is_none_or(|name| *name == archive.name))
-        {
-            if chosen.iter().all(|other| other.location != archive.location) {
-                chosen.push(archive);
-            }
-        }
+        let chosen = match &self.archive {
+            Some(name) => config.archives.get(name).map(AsRef::as_ref).into_iter().collect(),
+            None => config.distinct_archives(),
+        };
         match &self.archive {
             Some(name) if chosen.is_empty() => Err(Failure::usage(format!("the policy file has no [archives.{name}]"))),
             None if chosen.is_empty() => {

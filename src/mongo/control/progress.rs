@@ -23,6 +23,8 @@ pub struct Progress {
     pub archive_id: Option<String>,
     /// Every document before this time was exported when the cursor passed it.
     pub exported_through: Option<Moment>,
+    /// The times of all that has been exported.
+    pub archived: Option<TimeRange>,
     /// For each TTL, how far its last reconciliation has got.
     pub reconciled: Vec<(String, Moment)>,
     /// What is left of the sweep's round.
@@ -63,6 +65,7 @@ impl Progress {
             scope: scope.to_owned(),
             archive_id: None,
             exported_through: None,
+            archived: None,
             reconciled: Vec::new(),
             unswept: None,
             deleting_from: None,
@@ -80,6 +83,10 @@ impl Control {
     pub async fn progress(&self, namespace: &Namespace, policy: &str, scope: &str) -> Result<Progress, MongoError> {
         let stored = self.get::<Progress>(PROGRESS, id(namespace, policy)).await?;
         Ok(stored.filter(|stored| stored.scope == scope).unwrap_or_else(|| Progress::fresh(namespace, policy, scope)))
+    }
+
+    pub async fn all_progress(&self) -> Result<Vec<Progress>, MongoError> {
+        self.all(PROGRESS, doc! {}).await
     }
 
     pub async fn save_progress(&self, progress: &Progress) -> Result<(), MongoError> {

@@ -69,7 +69,8 @@ pub struct Passed {
     pub through: Moment,
     pub is_complete: bool,
     pub taken: u64,
-    pub batches_written: u64,
+    /// The times of the new batches, if there are any.
+    pub written: Option<TimeRange>,
     /// Documents that changed under the pass, and were not deleted.
     pub left: u64,
     pub error: Option<WorkError>,
@@ -88,7 +89,7 @@ impl Pass {
         let overhang = task.subject.collection.bucket_span().unwrap_or_default();
         range.from = range.from.max((pruned_before - overhang).min(range.to));
         let mut passed =
-            Passed { through: range.from, is_complete: false, taken: 0, batches_written: 0, left: 0, error: None };
+            Passed { through: range.from, is_complete: false, taken: 0, written: None, left: 0, error: None };
         let stop = task.tenure.stop.child_token();
         let (purpose, most_records, removers) = match mode {
             Mode::Export => (Purpose::Export, None, None),
@@ -182,7 +183,7 @@ async fn secure(
             }
             let published = publisher.publish(staged).await?;
             if let Some(manifest) = &published.written {
-                passed.batches_written += 1;
+                passed.written = Some(passed.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
                 task.tally.archived.add(manifest.count);
                 task.tally.archived_bytes.add(manifest.size);
             }

@@ -1,0 +1,141 @@
+//! Reads the archive for the browser, within limits on rows, bytes and time.
+
+use std::time::Duration;
+
+use bson::RawDocument;
+use bytes::Bytes;
+use serde::Deserialize;
+
+use crate::{
+    archive::{ArchiveError, Found, Search, Selection, Store, UNDATED, write_json},
+    policy::{Config, Matcher, Moment, Namespace, TimeRange},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub collection: String,
+    pub from: String,
+    pub to: String,
+    #[serde(rename = "where")]
+    pub filter: String,
+    pub skip: usize,
+    pub bson: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    rows: usize,
+    bytes: usize,
+    time: Duration,
+}
+
+pub const PAGE: Bounds = Bounds { rows: 50, bytes: 1 << 20, time: Duration::from_secs(15) };
+pub const DOWNLOAD: Bounds = Bounds { rows: 100_000, bytes: 32 << 20, time: Duration::from_secs(60) };
+
+#[derive(Default)]
+pub struct Extract {
+    /// Each as a line of JSON or as BSON.
+    pub documents: Vec<Bytes>,
+    /// More documents match.
+    pub has_more: bool,
+    /// Other reasons why the result may be incomplete.
+    pub notes: Vec<String>,
+    size: usize,
+    passed: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BrowseError {
+    #[error("{field}: {cause}")]
+    Input { field: &'static str, cause: String },
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+}
+
+fn parsed<T, E: ToString>(
+    field: &'static str,
+    text: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, BrowseError> {
+    let given = Some(text).filter(|text| !text.trim().is_empty());
+    given.map(parse).transpose().map_err(|error| BrowseError::Input { field, cause: error.to_string() })
+}
+
+impl Request {
+    fn selection(&self) -> Result<Selection, BrowseError> {
+        let (from, to) =
+            (parsed("From", &self.from, str::parse::<Moment>)?, parsed("Before", &self.to, str::parse::<Moment>)?);
+        let end = if from.is_some() { UNDATED } else { Moment::MAX };
+        let range = TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(end) };
+        Ok(Selection {
+            range,
+            filter: parsed("Filter", &self.filter, Matcher::parse)?,
+            all_versions: false,
+            backwards: false,
+        })
+    }
+
+    pub async fn read(&self, config: &Config, bounds: Bounds) -> Result<Extract, BrowseError> {
+        let namespace = self
+            .collection
+            .parse::<Namespace>()
+            .map_err(|error| BrowseError::Input { field: "Collection", cause: error.to_string() })?;
+        let (selection, mut extract) = (self.selection()?, Extract::default());
+        match tokio::time::timeout(bounds.time, self.fill(config, &namespace, selection, bounds, &mut extract)).await {
+            Ok(filled) => filled?,
+            Err(_) => extract.notes.push(format!(
+                "Cut off after {} seconds. Narrow the time range, or use `retentiond archive find`.",
+                bounds.time.as_secs()
+            )),
+        }
+        Ok(extract)
+    }
+
+    async fn fill(
+        &self,
+        config: &Config,
+        namespace: &Namespace,
+        selection: Selection,
+        bounds: Bounds,
+        extract: &mut Extract,
+    ) -> Result<(), ArchiveError> {
+        for archive in config.distinct_archives() {
+            let mut search = Search::start(Store::open(archive).await?.shelf(namespace), selection.clone()).await?;
+            while let Some(found) = search.next().await? {
+                match found {
+                    Found::Documents { documents, .. } => {
+                        documents.iter().for_each(|document| self.add(document, bounds, extract))
+                    }
+                    Found::Damaged { is_replaced: true, .. } => {}
+                    Found::Damaged { damage, .. } => extract.notes.push(format!("Not read: {damage}")),
+                }
+                if extract.has_more {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The first document always fits, so that paging gets past a large one.
+    fn add(&self, document: &[u8], bounds: Bounds, extract: &mut Extract) {
+        extract.passed += 1;
+        if extract.has_more || extract.passed <= self.skip {
+            return;
+        }
+        let mut rendered = Vec::new();
+        if self.bson {
+            rendered.extend(document);
+        } else if RawDocument::from_bytes(document).is_ok_and(|document| write_json(&mut rendered, document).is_ok()) {
+            rendered.push(b'\n');
+        } else {
+            rendered.clear();
+            extract.notes.push("A document cannot be shown as JSON; it is in the BSON download.".into());
+        }
+        extract.size += rendered.len();
+        extract.has_more =
+            extract.documents.len() == bounds.rows || (extract.size > bounds.bytes && !extract.documents.is_empty());
+        extract.documents.extend((!extract.has_more).then(|| rendered.into()));
+    }
+}

@@ -1,0 +1,65 @@
+//! The archive browser's form and results, and the login.
+
+use maud::{Markup, html};
+
+use super::{encoded, notice};
+use crate::{http::browse::Request, policy::Namespace};
+
+pub struct Listing {
+    /// As JSON.
+    pub documents: Vec<String>,
+    pub next_skip: Option<usize>,
+    pub notes: Vec<String>,
+}
+
+pub fn login(was_refused: bool) -> Markup {
+    html! {
+        h1 { "Sign in" }
+        @if was_refused { (notice("That is not the token.")) } @else { p.dim { "This page needs the daemon's token." } }
+        form.card method="post" action="/login" {
+            label.wide { "Token" input type="password" name="token" autocomplete="current-password" required autofocus; }
+            button { "Sign in" }
+        }
+    }
+}
+
+/// `result` is `None` until a collection is chosen.
+pub fn browser(request: &Request, known: &[&Namespace], result: Option<Result<Listing, String>>) -> Markup {
+    let Request { collection, from, to, filter, skip, .. } = request;
+    let search = format!(
+        "collection={}&from={}&to={}&where={}",
+        encoded(collection),
+        encoded(from),
+        encoded(to),
+        encoded(filter)
+    );
+    html! {
+        h1 { "Archive" }
+        p.dim { "The newest version of each archived document. Times without an offset are UTC." }
+        form.card action="/archive" {
+            label.wide { "Collection" input name="collection" list="known" value=(collection) placeholder="database.collection" required; }
+            datalist #known { @for namespace in known { option value=(namespace) {} } }
+            label { "From" input name="from" value=(from) placeholder="2026-01-01"; }
+            label { "Before" input name="to" value=(to) placeholder="2026-02-01"; }
+            label.wide { "Filter" input name="where" value=(filter) placeholder=r#"{"customer": 4711}"#; }
+            button { "Search" }
+        }
+        @match result {
+            None => {}
+            Some(Err(problem)) => (notice(&problem)),
+            Some(Ok(listing)) => {
+                @for note in &listing.notes { (notice(note)) }
+                @if listing.documents.is_empty() { p.card { "No documents." } } @else {
+                    div.actions {
+                        strong { "Documents " (skip + 1) " to " (skip + listing.documents.len()) }
+                        @if *skip > 0 { a href={ "/archive?" (search) } { "First page" } }
+                        @if let Some(next) = listing.next_skip { a rel="next" href={ "/archive?" (search) "&skip=" (next) } { "Next page" } }
+                        a href={ "/archive/download?" (search) } { "Download JSON lines" }
+                        a href={ "/archive/download?" (search) "&bson=true" } { "Download BSON" }
+                    }
+                    div.card { @for document in &listing.documents { pre { (document) } } }
+                }
+            }
+        }
+    }
+}

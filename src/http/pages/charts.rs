@@ -1,0 +1,88 @@
+//! Small SVG charts that stretch with the page.
+
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use super::time;
+use crate::{
+    audit::{CollectionReport, rough_duration},
+    policy::Moment,
+};
+
+const LANE_HEIGHT: usize = 42;
+
+struct Lane {
+    class: &'static str,
+    label: String,
+    ages: (Duration, Duration),
+}
+
+/// Age runs from now on the left. `None` where there is no retention to draw.
+pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
+    let (ages, retain) = (&one.ages, one.ages.retain?);
+    let late = one.oldest_overdue_age.unwrap_or_default();
+    let archived = ages.archived.map(|range| (now.since(range.to), now.since(range.from)));
+    let oldest =
+        [retain + late, archived.map_or(retain, |(_, oldest)| oldest), ages.ttl.unwrap_or(retain)].into_iter().max()?;
+    let scale = oldest.mul_f64(1.15).max(Duration::from_secs(1));
+    let overdue = one.overdue.map_or_else(|| "unknown".to_owned(), |count| count.to_string());
+    let mut lanes = vec![
+        Lane {
+            class: "fine",
+            label: format!("Within retention: {}", rough_duration(retain)),
+            ages: (Duration::ZERO, retain),
+        },
+        Lane { class: "error", label: format!("Overdue: {overdue}"), ages: (retain, retain + late) },
+    ];
+    lanes.extend(archived.map(|ages| Lane {
+        class: "archived",
+        label: format!("Exported: from {} to {} old", rough_duration(ages.0), rough_duration(ages.1)),
+        ages,
+    }));
+    lanes.extend((ages.holds > 0).then(|| Lane {
+        class: "held",
+        label: format!("Held at any age: the matches of {} hold(s)", ages.holds),
+        ages: (Duration::ZERO, scale),
+    }));
+    let share = |age: Duration| 100.0 * age.as_secs_f64() / scale.as_secs_f64();
+    let percent = |share: f64| format!("{share:.2}%");
+    let height = lanes.len() * LANE_HEIGHT;
+    Some(html! {
+        svg height=(height) role="img" aria-label="The collection's data by age" {
+            @for (index, Lane { class, label, ages: (young, old) }) in lanes.iter().enumerate() {
+                @let top = index * LANE_HEIGHT;
+                text.label y=(top + 12) { (label) }
+                rect.track y=(top + 18) width="100%" height="14" rx="3" {}
+                @if old > young { rect class=(class) x=(percent(share(*young))) y=(top + 18) width=(percent(share(*old - *young).max(0.6))) height="14" rx="3" {} }
+                @if let Some(x) = ages.ttl.map(|ttl| percent(share(ttl))) { line x1=(x) x2=(x) y1=(top + 15) y2=(top + 35) {} }
+            }
+        }
+        div.axis {
+            span { "now" }
+            span { @match ages.ttl { Some(ttl) => { "┃ TTL removes at " (rough_duration(ttl)) } None => "no TTL at work" } }
+            span { (rough_duration(scale)) " old" }
+        }
+    })
+}
+
+/// Overdue documents at each recent audit. `None` until there are two.
+pub fn backlog(history: &[(Moment, u64)]) -> Option<Markup> {
+    let [(first, _), .., (last, _)] = *history else { return None };
+    let most = history.iter().map(|(_, count)| *count).max()?;
+    let span = last.since(first).as_secs_f64().max(1.0);
+    let point = |(at, count): &(Moment, u64)| {
+        format!(
+            "{:.2},{:.2}",
+            100.0 * at.since(first).as_secs_f64() / span,
+            100.0 - 100.0 * *count as f64 / most.max(1) as f64
+        )
+    };
+    Some(html! {
+        small { "Overdue documents, from 0 to " (most) }
+        svg height="90" viewBox="0 -4 100 108" preserveAspectRatio="none" role="img" aria-label="Overdue documents over time" {
+            polyline.archived points=(history.iter().map(point).collect::<Vec<_>>().join(" ")) {}
+        }
+        div.axis { span { (time(first)) } span { (time(last)) } }
+    })
+}

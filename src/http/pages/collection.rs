@@ -1,0 +1,45 @@
+//! One collection: its figures, its data by age, its backlog and its findings.
+
+use bytesize::ByteSize;
+use maud::{Markup, html};
+
+use super::{charts, figure, finding_card, findings_on, or_dash};
+use crate::{
+    audit::{CollectionReport, Heading, Report, rough_duration},
+    policy::Moment,
+};
+
+pub fn collection(report: &Report, one: &CollectionReport, history: &[(Moment, u64)]) -> Markup {
+    let findings = || findings_on(report, Some(&one.namespace));
+    html! {
+        h1 { (one.namespace) }
+        p.dim { (one.retention.join(", ")) @if !one.policies.is_empty() { " · policy " (one.policies.join(", ")) } }
+        div.figures {
+            (figure(&or_dash(one.overdue), "documents overdue"))
+            (figure(&or_dash(one.never_expiring), "never expire"))
+            (figure(&or_dash(one.storage.map(|storage| ByteSize(storage.live_bytes))), "of live data"))
+            (figure(&or_dash(one.storage.map(|storage| ByteSize(storage.reusable_bytes))), "reusable on disk"))
+        }
+        @if let Some(chart) = charts::ages(one, report.observed_at) {
+            h2 { "Data by age" }
+            div.card { (chart) }
+        }
+        @if let Some(chart) = charts::backlog(history) {
+            h2 { "Backlog" }
+            div.card {
+                @if let Some(backlog) = one.backlog {
+                    p { @match (backlog.heading, backlog.drains_in) {
+                        (_, Some(time)) => { "Shrinking, and gone in about " (rough_duration(time)) "." }
+                        (Heading::Growing, _) => "Growing.",
+                        (Heading::Steady, _) => "Steady.",
+                        (Heading::Shrinking, _) => "Shrinking.",
+                    } }
+                }
+                (chart)
+            }
+        }
+        h2 { "Findings" }
+        @for finding in findings() { (finding_card(finding)) }
+        @if findings().next().is_none() { p.card.fine { "None." } }
+    }
+}

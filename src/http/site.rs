@@ -1,0 +1,225 @@
+//! The routes of the pages, and who gets through to each.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{
+    Form, Router,
+    extract::{ConnectInfo, Query, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    middleware,
+    response::{Html, IntoResponse, Redirect, Response},
+    routing::{get, post},
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+use tokio::sync::{Semaphore, watch};
+
+use super::{
+    Snapshot,
+    access::Door,
+    browse::{self, Bounds, BrowseError, Extract, Request},
+    pages::{self, Listing, Medium},
+};
+use crate::policy::Namespace;
+
+const READS_AT_ONCE: usize = 2;
+const CONTENT_POLICY: &str =
+    "default-src 'none'; style-src 'self'; script-src 'self'; form-action 'self'; frame-ancestors 'none'";
+
+struct Site {
+    snapshots: watch::Receiver<Snapshot>,
+    door: Door,
+    reads: Semaphore,
+}
+
+type Shared = State<Arc<Site>>;
+type Peer = ConnectInfo<SocketAddr>;
+
+/// Why a request gets no page.
+enum Denial {
+    NoToken,
+    SignIn { was_refused: bool },
+}
+
+pub fn routes(snapshots: watch::Receiver<Snapshot>, is_loopback: bool) -> Router {
+    let site = Site { snapshots, door: Door::new(is_loopback), reads: Semaphore::new(READS_AT_ONCE) };
+    Router::new()
+        .route("/", get(overview))
+        .route("/collection", get(collection))
+        .route("/archive", get(archive))
+        .route("/archive/download", get(download))
+        .route("/login", post(login))
+        .route("/assets/style.css", get(([(header::CONTENT_TYPE, "text/css")], pages::STYLE)))
+        .route("/assets/copy.js", get(([(header::CONTENT_TYPE, "text/javascript")], pages::SCRIPT)))
+        .layer(middleware::map_response(harden))
+        .with_state(Arc::new(site))
+}
+
+async fn harden(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn page(status: StatusCode, title: &str, body: Markup) -> Response {
+    (status, Html(pages::frame(title, Medium::Served, body).into_string())).into_response()
+}
+
+impl IntoResponse for Denial {
+    fn into_response(self) -> Response {
+        match self {
+            Self::NoToken => page(
+                StatusCode::FORBIDDEN,
+                "Off",
+                pages::notice("This page is off until token_file, token_env or token is set under [daemon]."),
+            ),
+            Self::SignIn { was_refused } => page(StatusCode::UNAUTHORIZED, "Sign in", pages::login(was_refused)),
+        }
+    }
+}
+
+impl Site {
+    /// Documents always need the token. The other pages need it anywhere but on loopback.
+    fn admit(&self, headers: &HeaderMap, shows_documents: bool) -> Result<Snapshot, Denial> {
+        let snapshot = self.snapshots.borrow().clone();
+        match &snapshot.token {
+            _ if !shows_documents && self.door.is_local(headers) => Ok(snapshot),
+            Some(token) if self.door.is_signed_in(token, headers) => Ok(snapshot),
+            Some(_) => Err(Denial::SignIn { was_refused: false }),
+            None => Err(Denial::NoToken),
+        }
+    }
+
+    /// The filter is not logged, since it usually names a person.
+    async fn read(
+        &self,
+        snapshot: &Snapshot,
+        request: &Request,
+        bounds: Bounds,
+        peer: SocketAddr,
+    ) -> Result<Extract, (StatusCode, String)> {
+        let busy = |_| (StatusCode::TOO_MANY_REQUESTS, "Other searches are running. Try again in a moment.".to_owned());
+        let _permit = self.reads.try_acquire().map_err(busy)?;
+        let extract = request.read(&snapshot.config, bounds).await.map_err(|error| match error {
+            BrowseError::Input { .. } => (StatusCode::BAD_REQUEST, error.to_string()),
+            BrowseError::Archive(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
+        })?;
+        let (documents, is_filtered) = (extract.documents.len(), !request.filter.is_empty());
+        tracing::info!(%peer, collection = ?request.collection, from = ?request.from, to = ?request.to, is_filtered, documents, "the archive was read");
+        Ok(extract)
+    }
+}
+
+fn warnings(snapshot: &Snapshot, only: Option<&Namespace>) -> Markup {
+    let failing = snapshot.work.iter().filter(|(namespace, _)| only.is_none_or(|only| only == *namespace));
+    html! {
+        @if !snapshot.is_mongodb_up { (pages::notice("MongoDB is not reachable, so any figures here are old.")) }
+        @if !snapshot.was_reload_successful { (pages::notice("The last reload failed, and the old policy is still in force.")) }
+        @for (namespace, error) in failing.filter_map(|(namespace, work)| Some((namespace, work.error.as_ref()?))).take(5) {
+            (pages::notice(&format!("Work on {namespace} has stopped: {error}.")))
+        }
+    }
+}
+
+async fn overview(State(site): Shared, headers: HeaderMap) -> Result<Response, Denial> {
+    let snapshot = site.admit(&headers, false)?;
+    let body = snapshot.report.as_ref().map_or_else(
+        || pages::notice("The first audit has not finished."),
+        |report| pages::overview(report, Medium::Served),
+    );
+    Ok(page(StatusCode::OK, "Overview", html! { (warnings(&snapshot, None)) (body) }))
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: Namespace,
+}
+
+async fn collection(
+    State(site): Shared,
+    headers: HeaderMap,
+    Query(Named { name }): Query<Named>,
+) -> Result<Response, Denial> {
+    let snapshot = site.admit(&headers, false)?;
+    let found = snapshot
+        .report
+        .as_ref()
+        .and_then(|report| Some((report, report.collections.iter().find(|one| one.namespace == name)?)));
+    let Some((report, one)) = found else {
+        return Ok(page(StatusCode::NOT_FOUND, "Not found", pages::notice("The last audit has no such collection.")));
+    };
+    let history = snapshot.history.get(&name).map_or(&[][..], Vec::as_slice);
+    Ok(page(
+        StatusCode::OK,
+        &name.to_string(),
+        html! { (warnings(&snapshot, Some(&name))) (pages::collection(report, one, history)) },
+    ))
+}
+
+async fn archive(
+    State(site): Shared,
+    ConnectInfo(peer): Peer,
+    headers: HeaderMap,
+    Query(request): Query<Request>,
+) -> Result<Response, Denial> {
+    let (snapshot, request) = (site.admit(&headers, true)?, Request { bson: false, ..request });
+    let read = if request.collection.is_empty() {
+        None
+    } else {
+        Some(site.read(&snapshot, &request, browse::PAGE, peer).await)
+    };
+    let status = read.as_ref().and_then(|read| read.as_ref().err()).map_or(StatusCode::OK, |(status, _)| *status);
+    let listing = |extract: Extract| Listing {
+        next_skip: extract.has_more.then(|| request.skip + extract.documents.len()),
+        documents: extract.documents.iter().map(|line| String::from_utf8_lossy(line).into_owned()).collect(),
+        notes: extract.notes,
+    };
+    let result = read.map(|read| read.map(listing).map_err(|(_, problem)| problem));
+    Ok(page(status, "Archive", pages::browser(&request, &snapshot.work.keys().collect::<Vec<_>>(), result)))
+}
+
+/// It is gathered before it is sent, so that its name and a header can say if it was cut off.
+async fn download(
+    State(site): Shared,
+    ConnectInfo(peer): Peer,
+    headers: HeaderMap,
+    Query(request): Query<Request>,
+) -> Result<Response, Denial> {
+    let snapshot = site.admit(&headers, true)?;
+    let extract = match site.read(&snapshot, &request, browse::DOWNLOAD, peer).await {
+        Ok(extract) => extract,
+        Err((status, problem)) => return Ok(page(status, "Archive", pages::notice(&problem))),
+    };
+    let is_complete = !extract.has_more && extract.notes.is_empty();
+    let (extension, kind) = if request.bson { ("bson", "application/bson") } else { ("jsonl", "application/x-ndjson") };
+    let disposition =
+        format!("attachment; filename=\"archive{}.{extension}\"", if is_complete { "" } else { "-INCOMPLETE" });
+    let headers = [
+        ("content-type", kind.to_owned()),
+        ("content-disposition", disposition),
+        ("retentiond-complete", is_complete.to_string()),
+    ];
+    Ok((headers, extract.documents.concat()).into_response())
+}
+
+#[derive(Deserialize)]
+struct Credentials {
+    token: String,
+}
+
+async fn login(
+    State(site): Shared,
+    ConnectInfo(peer): Peer,
+    Form(credentials): Form<Credentials>,
+) -> Result<Response, Denial> {
+    let token = site.snapshots.borrow().token.clone().ok_or(Denial::NoToken)?;
+    let cookie = site.door.cookie_for(&token, &credentials.token);
+    tracing::info!(%peer, accepted = cookie.is_some(), "a sign-in");
+    let cookie = cookie.ok_or(Denial::SignIn { was_refused: true })?;
+    Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/archive")).into_response())
+}

@@ -1,0 +1,125 @@
+//! The daemon's pages and its archive browser, over HTTP.
+
+use crate::support::*;
+
+const TOKEN: &str = "correct-horse-battery-staple";
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+struct Reply {
+    status: u16,
+    headers: ureq::http::HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+}
+
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0).build().into()
+}
+
+fn get(scenario: &Scenario, path: &str, query: &[(&str, &str)], header: (&str, &str)) -> Reply {
+    let request = agent().get(format!("http://127.0.0.1:{}{path}", scenario.port)).query_pairs(query.iter().copied());
+    let (parts, mut body) = request.header(header.0, header.1).call().unwrap().into_parts();
+    Reply {
+        status: parts.status.as_u16(),
+        headers: parts.headers,
+        body: body.with_config().limit(1 << 26).read_to_vec().unwrap(),
+    }
+}
+
+fn with_browser(documents: Vec<bson::Document>) -> (Scenario, Daemon) {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", documents);
+    scenario.set_daemon("token", TOKEN);
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let daemon = scenario.start_daemon();
+    (scenario, daemon)
+}
+
+#[test]
+fn pages_put_the_worst_first_and_keep_names_as_text() {
+    let scenario = Scenario::new();
+    scenario.seed("a_fine", aged_documents(0..1, 1));
+    scenario.seed(MARKUP, [doc! { "at": "yesterday" }]);
+    scenario.manage("*", "");
+    let daemon = scenario.start_daemon();
+    wait_until("the first audit is in", || daemon.get("/readyz").status == 200);
+    let file = scenario.run(&["audit", "--format", "html"]).expect_code(1).stdout;
+    assert!(file.contains("Data by age") && !file.contains("/assets/"));
+    let own_page =
+        get(&scenario, "/collection", &[("name", &scenario.namespace(MARKUP))], ("accept", "text/html")).text();
+    assert!(own_page.contains("time-wrong-type") && !own_page.contains(MARKUP));
+    for page in [daemon.get("/").body, file] {
+        let place = |name: &str| page.find(&scenario.namespace(name)).unwrap();
+        assert!(place("&lt;img") < place("a_fine") && !page.contains(MARKUP));
+    }
+}
+
+#[test]
+fn the_browser_is_off_without_a_token_and_another_host_name_gets_no_page() {
+    let scenario = Scenario::new();
+    scenario.manage("events", "");
+    let daemon = scenario.start_daemon();
+    assert_eq!(["/", "/archive", "/archive/download"].map(|path| daemon.get(path).status), [200, 403, 403]);
+    assert_eq!(get(&scenario, "/", &[], ("host", "rebound.example")).status, 403);
+}
+
+#[test]
+fn only_the_token_opens_the_browser_and_never_from_a_url() {
+    let (scenario, daemon) = with_browser(aged_documents(0..1, 40));
+    assert_eq!(daemon.get(&format!("/archive?token={TOKEN}")).status, 401);
+    assert_eq!(get(&scenario, "/archive/download", &[], ("authorization", "Bearer wrong")).status, 401);
+    let sign_in = |token| {
+        agent().post(format!("http://127.0.0.1:{}/login", scenario.port)).send_form([("token", token)]).unwrap()
+    };
+    assert_eq!(sign_in("wrong").status(), 401);
+    let accepted = sign_in(TOKEN);
+    let cookie = accepted.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    assert!(!cookie.contains(TOKEN));
+    assert_eq!(get(&scenario, "/archive", &[], ("cookie", cookie)).status, 200);
+    daemon.terminate().expect_nowhere(TOKEN);
+}
+
+#[test]
+fn it_pages_filters_and_downloads_and_logs_no_content() {
+    let documents = (0..120)
+        .map(|id| doc! { "_id": id, "at": seconds_ago(4_000_000 - i64::from(id)), "note": MARKUP, "odd": id % 2 });
+    let (scenario, daemon) = with_browser(documents.collect());
+    let (collection, bearer) = (scenario.namespace("events"), format!("Bearer {TOKEN}"));
+    let ask = |path, more: (&str, &str)| {
+        get(
+            &scenario,
+            path,
+            &[("collection", &collection), ("where", r#"{"odd": 1}"#), more],
+            ("authorization", &bearer),
+        )
+    };
+    let (first, last) = (ask("/archive", ("skip", "0")).text(), ask("/archive", ("skip", "50")).text());
+    assert!(first.contains("Documents 1 to 50") && first.contains("skip=50") && !first.contains(MARKUP));
+    assert!(last.contains("Documents 51 to 60") && !last.contains("Next page"));
+    let expected = scenario.matching("events", doc! { "odd": 1 });
+    assert_same_documents(&split_documents(&ask("/archive/download", ("bson", "true")).body), &expected);
+    let lines = ask("/archive/download", ("bson", "false"));
+    assert_same_documents(&parse_json_lines(&lines.text()), &expected);
+    assert_eq!(lines.headers["retentiond-complete"], "true");
+    assert_eq!(ask("/archive", ("from", "last week")).status, 400);
+    daemon.terminate().expect_stderr("the archive was read").expect_nowhere("odd").expect_nowhere("onerror");
+}
+
+#[test]
+fn a_download_that_is_cut_off_says_so() {
+    let (scenario, _daemon) =
+        with_browser((0..5).map(|id| doc! { "_id": id, "at": days_ago(40), "text": "x".repeat(9 << 20) }).collect());
+    let query = [("collection", &*scenario.namespace("events")), ("bson", "true")];
+    let reply = get(&scenario, "/archive/download", &query, ("authorization", &format!("Bearer {TOKEN}")));
+    assert_eq!(
+        (split_documents(&reply.body).len(), reply.headers["retentiond-complete"].to_str().unwrap()),
+        (3, "false")
+    );
+    assert!(reply.headers["content-disposition"].to_str().unwrap().contains("INCOMPLETE"));
+}
