@@ -130,6 +130,14 @@ impl Operator<'_> {
                 self.control.save_grant(&grant).await?;
             }
         }
-        Ok(self.control.vouch_for().await?)
+        if !self.control.is_vouched_for().await? {
+            if approvals.is_empty() {
+                self.control
+                    .record("approve", None, "this control database and its holds".into(), &self.signature)
+                    .await?;
+            }
+            self.control.vouch_for().await?;
+        }
+        Ok(())
     }
 }
