@@ -77,10 +77,11 @@ pub fn render(snapshot: &Snapshot) -> prometheus::Result<String> {
         "Whether the policy file loaded at the last attempt.",
         snapshot.was_reload_successful.into(),
     );
-    out.single(
+    let of_each = snapshot.work.iter().map(|(namespace, work)| (labels(namespace), seconds(work.last_success)));
+    out.family(
         "last_success_timestamp_seconds",
-        "When a cycle last ran with no collection failing; 0 if never.",
-        seconds(snapshot.last_success),
+        "When a collection's turn last succeeded, or without labels a whole cycle; 0 if never.",
+        [(Vec::new(), seconds(snapshot.last_success))].into_iter().chain(of_each),
     );
     let observed_at = snapshot.report.as_ref().map(|report| report.observed_at);
     out.single(
@@ -160,8 +161,5 @@ fn work(out: &mut Exposition, work: &BTreeMap<Namespace, Work>) {
     });
     each("work_failing", "Whether the last turn on the collection ended in an error.", |work| {
         work.error.is_some().into()
-    });
-    each("work_last_success_timestamp_seconds", "When a turn on the collection last succeeded; 0 if never.", |work| {
-        seconds(work.last_success)
     });
 }
