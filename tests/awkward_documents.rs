@@ -125,8 +125,9 @@ fn ids_under_a_case_insensitive_collation(scenario: Scenario) {
 fn a_hundred_thousand_documents_on_one_timestamp() {
     let scenario = Scenario::new();
     let at = days_ago(40);
-    // Stored in another order than that of `_id`, which a time index does not sort by.
-    let documents = (0..100_000).map(|n| doc! { "_id": n * 7919 % 100_000, "at": at });
+    // Stored in another order than that of `_id`, which a time index does not sort by. They come in runs, since
+    // a seek for each one takes the server minutes when other tests keep the processors busy.
+    let documents = (0..100_000).map(|n| doc! { "_id": n / 1000 * 37 % 100 * 1000 + n % 1000, "at": at });
     let seeded = scenario.seed("events", documents);
     scenario.manage("events", "delete = true\nbatch_size = '256KiB'");
     scenario.run_once().expect_success();
