@@ -13,7 +13,7 @@ use super::{
     ArchiveError, BatchName, Damage, Identity, KeyCache, Manifest, Partition, Shelf, batch::Batch, digest::set_digest,
     error::survive, listing::Listing,
 };
-use crate::policy::{Matcher, TimeRange};
+use crate::policy::{Matcher, Moment, TimeRange};
 
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -22,6 +22,16 @@ pub struct Selection {
     pub all_versions: bool,
     /// Visit batches from the latest time to the earliest.
     pub backwards: bool,
+}
+
+impl Selection {
+    /// Undated documents are included only when neither bound is given.
+    pub fn between(from: Option<Moment>, to: Option<Moment>) -> TimeRange {
+        match (from, to) {
+            (None, None) => TimeRange::ALL,
+            _ => TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(super::UNDATED) },
+        }
+    }
 }
 
 pub enum Found {

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use crate::{
-    archive::{ArchiveError, Found, Search, Selection, Store, UNDATED, write_json},
-    policy::{Config, Matcher, Moment, Namespace, TimeRange},
+    archive::{ArchiveError, Found, Search, Selection, Store, write_json},
+    policy::{Config, Matcher, Moment, Namespace},
 };
 
 #[derive(Default, Deserialize)]
@@ -66,8 +66,7 @@ impl Request {
     fn selection(&self) -> Result<Selection, BrowseError> {
         let (from, to) =
             (parsed("From", &self.from, str::parse::<Moment>)?, parsed("Before", &self.to, str::parse::<Moment>)?);
-        let end = if from.is_some() { UNDATED } else { Moment::MAX };
-        let range = TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(end) };
+        let range = Selection::between(from, to);
         Ok(Selection {
             range,
             filter: parsed("Filter", &self.filter, Matcher::parse)?,

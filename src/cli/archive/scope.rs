@@ -1,7 +1,7 @@
 //! Which part of the archives a command is about.
 
 use crate::{
-    archive::{Shelf, Store, UNDATED},
+    archive::{Selection, Shelf, Store},
     cli::{Failure, options::ConfigOption},
     policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign},
 };
@@ -29,10 +29,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn range(&self) -> Result<TimeRange, Failure> {
-        let range = match (self.from, self.to) {
-            (None, None) => TimeRange::ALL,
-            (from, to) => TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(UNDATED) },
-        };
+        let range = Selection::between(self.from, self.to);
         if range.from > range.to { Err(Failure::usage("--from is later than --to; swap them")) } else { Ok(range) }
     }
 }
