@@ -54,11 +54,16 @@ class Contest:
     server: Server
     folder: Path
     shape: Shape
+    template: Collection[Document]
     runs: dict[str, list[Measurement]] = field(default_factory=lambda: defaultdict(list))
     sizes: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
 
+    def load(self) -> None:
+        shape = self.shape
+        dataset.load(self.template, dataset.events(shape.documents, shape.size_bytes, text_ids=shape.text_ids))
+
     def fresh_events(self) -> Collection[Document]:
-        return dataset.copy(self.server.client.bench.template, "events", self.shape.indexes)
+        return dataset.copy(self.template, "events", self.shape.indexes)
 
     def retentiond(self, name: str, events: Collection[Document]) -> None:
         config = program.write_config(self.folder, self.server.uri, events.full_name, delete=name == CYCLE)
@@ -80,6 +85,9 @@ class Contest:
         self.sizes[name].append(file.stat().st_size)
         shutil.rmtree(out)
 
+    def cycle(self) -> None:
+        self.retentiond(CYCLE, self.fresh_events())
+
     def peers(self) -> None:
         """Whatever only reads shares one copy with the delete that follows it."""
         events, due = self.fresh_events(), {dataset.TIME_FIELD: {"$lt": datetime.now(UTC) - dataset.RETAIN}}
@@ -99,18 +107,20 @@ class Contest:
         return [run.peak_rss_bytes / 1e6 for run in self.runs[name]]
 
 
-def hold_contest(shape: Shape, rounds: int) -> Contest:
-    with workspace() as folder, (standalone if shape.is_standalone else replica_set)(folder) as server:
-        print(f"  on MongoDB {server.client.server_info()['version']}, {rounds} rounds", flush=True)
-        documents = dataset.events(shape.documents, shape.size_bytes, text_ids=shape.text_ids)
-        dataset.load(server.client.bench.template, documents)
-        contest = Contest(server, folder, shape)
-        sides = [contest.peers, lambda: contest.retentiond(CYCLE, contest.fresh_events())]
+def hold_contests(shapes: dict[str, Shape], rounds: int) -> dict[str, Contest]:
+    """The shapes take turns on one server, so that a slow spell of the machine hits them all."""
+    start = standalone if any(shape.is_standalone for shape in shapes.values()) else replica_set
+    with workspace() as folder, start(folder) as server:
+        print(f"{', '.join(shapes)}: MongoDB {server.client.server_info()['version']}, {rounds} rounds", flush=True)
+        contests = {name: Contest(server, folder, shape, server.client.bench[name]) for name, shape in shapes.items()}
+        for contest in contests.values():
+            contest.load()
+        sides = [side for contest in contests.values() for side in (contest.peers, contest.cycle)]
         for _ in range(rounds):
             for side in sides:
                 side()
             sides.reverse()
-        return contest
+        return contests
 
 
 def publish(report: Report, contest: Contest, is_main: bool) -> None:
@@ -133,10 +143,12 @@ def main() -> None:
     options = parser.parse_args()
 
     report, contests = Report(), {}
-    for name in options.shapes:
-        print(f"{name}: {SHAPES[name].documents:,} documents of {SHAPES[name].size_bytes:,} bytes", flush=True)
-        contests[name] = hold_contest(SHAPES[name], options.rounds)
-        publish(report, contests[name], is_main=name == "main")
+    compared = [name for name in ("main", "tenth") if name in options.shapes]
+    for names in filter(None, [compared, *([name] for name in options.shapes if name not in compared)]):
+        contests |= hold_contests({name: SHAPES[name] for name in names}, options.rounds)
+        for name in names:
+            print(f"{name}: {SHAPES[name].documents:,} documents of {SHAPES[name].size_bytes:,} bytes")
+            publish(report, contests[name], is_main=name == "main")
     if (large := contests.get("main")) and (small := contests.get("tenth")):
         print("ten times the documents")
         report.ratio("time", large.walls(CYCLE), small.walls(CYCLE), limit=LIMIT_TENFOLD_TIME)

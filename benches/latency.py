@@ -1,6 +1,7 @@
 """What an application feels: the latency of its writes to a collection while that collection's backlog drains."""
 
 import argparse
+import gc
 import statistics
 import sys
 import time
@@ -30,6 +31,10 @@ def latencies_during(events: Collection[Document], work: Callable[[], object]) -
         return (time.monotonic() - due) * 1000
 
     with ThreadPoolExecutor(WRITERS + 1) as pool:
+        # An application has its threads and connections already, and no old garbage to collect.
+        list(pool.map(lambda _: events.database.client.admin.command("sleep", millis=200, lock="none"), range(WRITERS)))
+        gc.collect()
+        gc.freeze()
         working, due, writes = pool.submit(work), time.monotonic(), []
         while not working.done():
             due += 1 / WRITES_PER_SECOND
@@ -63,7 +68,7 @@ def main() -> None:
     options, report = parser.parse_args(), Report()
 
     slow, seconds = defaultdict(list), defaultdict(list)
-    with workspace() as folder, replica_set(folder, "--setParameter=ttlMonitorSleepSecs=1") as server:
+    with workspace() as folder, replica_set(folder, "--setParameter=ttlMonitorSleepSecs=1", "--setParameter=enableTestCommands=1") as server:
         dataset.load(server.client.bench.template, dataset.events(options.documents, 500))
         removers = {
             QUIET: lambda _events: time.sleep(QUIET_SECONDS),
