@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use serde_json::Value;
@@ -180,4 +181,28 @@ fn each_has_a_folder_of_its_own(scenario: &Scenario) {
     };
     let homes: BTreeSet<String> = inside(database).iter().map(|folder| home(folder)).collect();
     assert_eq!(homes, names().into_iter().collect());
+}
+
+#[test]
+fn where_a_file_system_ignores_case_the_second_name_touches_nothing() {
+    let scenario = Scenario::new();
+    let first = scenario.seed("Events", aged_documents(0..3, 400));
+    scenario.manage("Events", "delete = true");
+    scenario.run_once().expect_success();
+    // Two names for one folder, as such a file system has.
+    symlink("Events", scenario.archive_of("events").root()).unwrap();
+    let files = scenario.archive_of("Events").files();
+
+    scenario.seed("events", aged_documents(3..5, 400));
+    scenario.manage("events", "delete = true\narchive_retain = '365d'");
+    let prune = scenario.run_on("events", &["archive", "prune", "--yes"]);
+    assert_same_documents(&scenario.archive_of("Events").documents(), &first);
+    let erase = scenario.run_on("events", &["archive", "erase", "--where", r#"{"_id": 0}"#, "--yes"]);
+    for output in [prune, erase] {
+        output.expect_code(3).expect_stderr("belongs to another collection");
+    }
+    scenario.run_once().expect_code(3).expect_stderr("ignores case");
+    assert!(scenario.run_on("events", &["archive", "find"]).expect_code(3).stdout.is_empty());
+    assert_eq!(scenario.count("events"), 2);
+    assert_eq!(scenario.archive_of("Events").files(), files);
 }

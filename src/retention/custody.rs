@@ -1,6 +1,9 @@
 //! The right to take things out of a collection's archive: its lease, a fence, and the holds read behind that fence.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -30,12 +33,6 @@ pub(super) struct Custody<'a> {
 /// The holds on what `shelf` holds, under its name or under the collection's new one.
 pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Keep>, WorkError> {
     let owner = shelf.owner().await?;
-    // The other collection's batches would pass for damaged ones of this, and its holds would not be read.
-    if let Some(owner) = owner.as_ref().filter(|owner| owner.namespace != shelf.namespace) {
-        return Err(
-            Refusal::SharedFolder { archive: shelf.archive().to_owned(), owner: owner.namespace.clone() }.into()
-        );
-    }
     let identity = control.identity().await?;
     if owner.as_ref().is_none_or(|owner| Some(&owner.cluster) != identity.as_ref()) {
         return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
@@ -107,10 +104,20 @@ impl<'a> Custody<'a> {
     /// Does one removal, unless a hold or a pause has come since the holds were read. They wait for it to end.
     pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
         let control = &self.operator.control;
-        let until = control.enter(&self.fence).await?.ok_or(DeleteError::Fenced)?;
-        let removed = removal.await;
-        // A request that got no answer may yet take effect, and whoever waits for it must go on waiting.
-        if !matches!(removed, Err(ArchiveError::Unanswered { .. })) {
+        let mut until = control.enter(&self.fence).await?.ok_or(DeleteError::Fenced)?;
+        let mut removal = pin!(removal);
+        let removed = loop {
+            // The clock comes first, so that a process that was frozen past its announcement goes no further.
+            tokio::select! {
+                biased;
+                () = tokio::time::sleep(self.tenure.lease.term / 4) => {
+                    until = control.prolong(&self.fence, until).await?.ok_or(DeleteError::Fenced)?;
+                }
+                removed = &mut removal => break removed,
+            }
+        };
+        // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
+        if !matches!(removed, Err(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. })) {
             control.leave(&self.fence, until).await?;
         }
         Ok(removed?)

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     archive::{ArchiveError, BatchName, Manifest, Partition, RemovalKind, Removed, Shelf},
-    mongo::Mongo,
+    mongo::{Mongo, control::Control},
     policy::{Config, Moment, Namespace, Policy, TimeRange, assign},
 };
 
@@ -24,7 +24,13 @@ pub struct Pruning {
     /// Expired batches that stay.
     pub kept: Vec<Kept>,
     #[serde(skip)]
-    expired: Vec<(BatchName, Removed)>,
+    expired: Vec<Expired>,
+}
+
+struct Expired {
+    /// The current one comes last. Otherwise a revision that an erase replaced would take its place.
+    revisions: Vec<BatchName>,
+    removed: Removed,
 }
 
 #[derive(Serialize)]
@@ -44,6 +50,7 @@ fn archive_retain(policies: &[Arc<Policy>], manifest: Option<&Manifest>) -> Opti
 /// It only reads. `None` if no policy sets `archive_retain` for the shelf.
 pub async fn plan_pruning(
     mongo: &Mongo,
+    control: &Control,
     config: &Config,
     shelf: &Shelf,
     tick: &dyn Fn(),
@@ -52,8 +59,7 @@ pub async fn plan_pruning(
     let location = config.archives.get(shelf.archive()).map(|archive| &archive.location);
     policies.retain(|policy| policy.store().map(|archive| &archive.location) == location);
     let Some(shortest) = policies.iter().filter_map(|policy| policy.archive_retain).min() else { return Ok(None) };
-    let (holds, server) =
-        (holds_on(&mongo.control(&config.daemon.control_database), shelf).await?, mongo.server().await?);
+    let (holds, server) = (holds_on(control, shelf).await?, mongo.server().await?);
     let now = server.now.min(Moment::host_now());
     let mut pruning = Pruning {
         archive: shelf.archive().to_owned(),
@@ -104,10 +110,16 @@ pub async fn plan_pruning(
                 .map_or((0, 0, None), |manifest| (manifest.count, manifest.size, Some(manifest.origin.exported_at)));
             (pruning.batches, pruning.documents, pruning.bytes) =
                 (pruning.batches + 1, pruning.documents + documents, pruning.bytes + bytes);
-            pruning.expired.push((
-                name,
-                Removed { batch: name.id, revision: name.revision, documents, is_whole: true, exported_at },
-            ));
+            pruning.expired.push(Expired {
+                revisions: listing
+                    .replaced
+                    .iter()
+                    .filter(|earlier| earlier.id == name.id)
+                    .chain([&name])
+                    .copied()
+                    .collect(),
+                removed: Removed { batch: name.id, revision: name.revision, documents, is_whole: true, exported_at },
+            });
             going.insert(name.id);
         }
     }
@@ -118,17 +130,20 @@ impl Operator<'_> {
     /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
     pub async fn prune(&self, shelf: &Shelf, tick: &dyn Fn()) -> Result<Option<Pruning>, WorkError> {
         Custody::with(self, &shelf.namespace, async |custody| {
-            let Some(pruning) = plan_pruning(self.mongo, self.config, shelf, tick).await? else { return Ok(None) };
+            let Some(pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, tick).await? else {
+                return Ok(None);
+            };
             shelf.tidy().await?;
-            if let Some(end) = pruning.expired.iter().map(|(name, _)| name.range.to).max() {
+            if let Some(end) = pruning.expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max()
+            {
                 shelf.note_pruned(end).await?;
             }
             // Oldest first, so that a crash never uncovers a replaced version.
             for batches in pruning.expired.chunks(BATCHES_PER_RECEIPT) {
                 custody
-                    .record(shelf, RemovalKind::Prune, batches.iter().map(|(_, removed)| removed.clone()).collect())
+                    .record(shelf, RemovalKind::Prune, batches.iter().map(|batch| batch.removed.clone()).collect())
                     .await?;
-                for (name, _) in batches {
+                for name in batches.iter().flat_map(|batch| &batch.revisions) {
                     tick();
                     custody.fenced(shelf.remove_batch(name)).await?;
                 }

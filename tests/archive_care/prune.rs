@@ -1,5 +1,7 @@
 //! `archive_retain` and `archive prune`.
 
+use std::{fs, path::PathBuf};
+
 use super::*;
 
 fn archived(keys: &str) -> Scenario {
@@ -100,4 +102,17 @@ fn a_bucket_that_reaches_out_of_a_pruned_range_is_still_exported() {
     scenario.insert("events", [measured(1, "bo", 110), measured(2, "bo", 95)]);
     scenario.run_once().expect_success();
     assert_eq!(ids(&scenario.archive().documents()), [1, 2]);
+}
+
+#[test]
+fn a_damaged_batch_takes_the_revision_that_an_erase_replaced_with_it() {
+    let scenario = archived("delete = true");
+    let before: Vec<_> = scenario.archive().files().into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
+    erase(&scenario, r#"{"_id": 1}"#, &["--yes"]).expect_success();
+    let is_new = |file: &PathBuf| before.iter().all(|(_, old)| old != file);
+    Archive::damage(&scenario.archive().data_files().into_iter().find(is_new).unwrap());
+    // As if the erase had been killed before it removed the earlier one.
+    before.iter().filter(|(_, file)| !file.exists()).for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+    prune(&scenario);
+    assert_eq!(ids(&scenario.find_archived("events", &[])), [3, 4, 5]);
 }

@@ -47,7 +47,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         let tick = || bar.inc(1);
         let pruned = match &operator {
             Some(operator) => operator.prune(&shelf, &tick).await,
-            None => plan_pruning(&mongo, &config, &shelf, &tick).await,
+            None => plan_pruning(&mongo, &mongo.control(&config.daemon.control_database), &config, &shelf, &tick).await,
         };
         match pruned {
             Ok(pruning) => report.collections.extend(pruning),

@@ -59,8 +59,19 @@ impl Control {
     /// For work outside a transaction: announces it, and returns the time by which it must start. A revocation
     /// waits for [`Control::leave`] or for that time. `None` if the fence is gone.
     pub async fn enter(&self, fence: &Fence) -> Result<Option<Moment>, MongoError> {
+        self.announce(fence, fence.standing()).await
+    }
+
+    /// Keeps a revocation waiting for work that has begun. `None` if the announcement has lapsed.
+    pub async fn prolong(&self, fence: &Fence, entered_until: Moment) -> Result<Option<Moment>, MongoError> {
+        let running =
+            doc! { "_id": &fence.id, "busy_until": entered_until, "$expr": { "$gt": ["$busy_until", "$$NOW"] } };
+        self.announce(fence, running).await
+    }
+
+    async fn announce(&self, fence: &Fence, condition: Document) -> Result<Option<Moment>, MongoError> {
         let announce = vec![doc! { "$set": { "busy_until": now_plus(fence.term) } }];
-        let entered = self.modify(FENCES, fence.standing(), announce, false).await?;
+        let entered = self.modify(FENCES, condition, announce, false).await?;
         Ok(entered.and_then(|stored| stored.get_datetime("busy_until").ok().copied()).map(Moment::from))
     }
 
