@@ -55,6 +55,24 @@ fn a_lost_cursor_or_a_new_primary_only_makes_the_turn_start_over() {
 }
 
 #[test]
+fn a_collection_that_is_re_created_before_the_cursor_opens_is_not_archived_as_its_predecessor() {
+    let server = faulty();
+    let scenario = Scenario::on(&*server);
+    scenario.seed("events", aged_documents(0..5, 40));
+    let successors = scenario.seed("next", aged_documents(5..10, 40));
+    scenario.manage("events", "");
+    let delay = FailPoint::delay(&server, &scenario.namespace("events"), &["find"], Duration::from_secs(3));
+    let mut run = scenario.spawn(&["run", "--once"]);
+    delay.wait_until_entered();
+    let (from, to) = (scenario.namespace("next"), scenario.namespace("events"));
+    server.admin(doc! { "renameCollection": from, "to": to, "dropTarget": true });
+    delay.release();
+    run.wait().expect_success();
+    scenario.run_once().expect_success();
+    assert_same_documents(&scenario.find_archived("events", &[]), &successors);
+}
+
+#[test]
 fn a_delete_whose_reply_mongos_lost_is_waited_for() {
     let server = faulty();
     let mut scenario = Scenario::on(&*server);

@@ -60,6 +60,18 @@ fn documents_are_exported_at_the_chosen_age_once_and_are_left_to_ttl() {
 }
 
 #[test]
+fn what_a_ttl_on_another_field_is_about_to_take_is_filed_under_the_policys_field() {
+    let scenario = Scenario::new();
+    scenario.create_index("events", doc! { "seen": 1 }, doc! { "expireAfterSeconds": 100 * DAY });
+    let seen = seconds_ago(100 * DAY - 600);
+    let seeded = scenario.seed("events", [doc! { "_id": 1, "at": days_ago(1), "seen": seen }]);
+    export(&scenario, "reconcile_before = '1h'");
+    export(&scenario, "reconcile_before = '1h'");
+    assert_same_documents(&scenario.archive().documents(), &seeded);
+    scenario.run(&["archive", "verify"]).expect_success();
+}
+
+#[test]
 fn export_before_serves_a_field_that_holds_the_expiry_time() {
     let scenario = Scenario::new();
     scenario.create_ttl_index("events", 0);

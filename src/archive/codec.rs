@@ -92,7 +92,7 @@ mod tests {
             Scheme { collection_uuid: Uuid::from_bytes([7; 16]), time_field, shard_key: Vec::new(), meta_field: None };
         let document = |n: i64| rawdoc! { "_id": n, "at": DateTime::from_millis(n), "text": "x".repeat(padding) };
         let records: Vec<_> =
-            (0..count).filter_map(|n| scheme.record_to_archive(&document(n), None, &mut <_>::default())).collect();
+            (0..count).map(document).map(|one| scheme.record(&one, one.as_bytes().to_vec().into())).collect();
         let name = BatchName { id: BatchId { epoch: 1, sequence: 2 }, range: TimeRange::ALL, revision: 0 };
         let file = codec.encode(&name, &scheme, &records).unwrap().0;
         (records, file.into())

@@ -42,7 +42,7 @@ pub use search::{Found, Search, Selection};
 pub use shelf::Shelf;
 pub use store::Store;
 pub use verify::{Verification, verify_shelf};
-pub use writer::{Check, Published, Publisher, Stager, VerifiedBatch};
+pub use writer::{Check, Publisher, Staged, Stager, VerifiedBatch};
 
 /// The newest archive format that this build reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;

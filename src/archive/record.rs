@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use bson::{RawDocument, RawDocumentBuf, Uuid, cstr, oid::ObjectId};
-use bytes::{Bytes, BytesMut};
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf, Uuid, cstr, oid::ObjectId, spec::ElementType};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, UNDATED};
@@ -78,12 +78,24 @@ pub struct Scheme {
     pub meta_field: Option<String>,
 }
 
+fn filed_under(dates: Option<Dates>) -> Moment {
+    dates.map_or(UNDATED, |dates| dates.earliest.min(UNDATED))
+}
+
 impl Scheme {
     pub fn time_of(&self, document: &RawDocument) -> Moment {
-        self.time_field.read(document).map_or(UNDATED, |dates| dates.earliest.min(UNDATED))
+        filed_under(self.time_field.read(document))
     }
 
     pub fn identity_of(&self, document: &RawDocument, time: Moment) -> Identity {
+        if self.shard_key.is_empty()
+            && let Ok(Some(RawBsonRef::ObjectId(id))) = document.get("_id")
+        {
+            // The bytes that the rest gives for the usual case, without its three allocations.
+            let mut values = [19, 0, 0, 0, ElementType::ObjectId as u8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+            values[6..18].copy_from_slice(&id.bytes());
+            return self.identity(time, &values);
+        }
         let mut values = RawDocumentBuf::new();
         for path in ["_id"].into_iter().chain(self.shard_key.iter().map(String::as_str)) {
             let mut is_present = false;
@@ -92,7 +104,7 @@ impl Scheme {
                 values.append(cstr!(""), value);
             });
             if !is_present {
-                values.append(cstr!(""), bson::RawBsonRef::Null);
+                values.append(cstr!(""), RawBsonRef::Null);
             }
         }
         self.identity(time, values.as_bytes())
@@ -114,15 +126,20 @@ impl Scheme {
         chosen.map(String::as_str).chain(["_id"]).collect()
     }
 
-    /// The bytes are copied to `room`, since a slice would keep a whole reply alive for the sake of one document.
+    /// `dates` are those of `time_field`. With `shared`, which must hold `document`, the record is a slice of
+    /// that and keeps all of it alive.
     pub fn record_to_archive(
         &self,
         document: &RawDocument,
+        dates: Option<Dates>,
         fields: Option<&[String]>,
-        room: &mut BytesMut,
+        shared: Option<&Bytes>,
     ) -> Option<Record> {
-        room.extend_from_slice(&self.archived_form(document, fields)?);
-        Some(self.record(document, room.split().freeze()))
+        let bytes = match (self.archived_form(document, fields)?, shared) {
+            (Cow::Borrowed(whole), Some(shared)) => shared.slice_ref(whole),
+            (form, _) => form.into_owned().into_boxed_slice().into(),
+        };
+        Some(self.record_at(filed_under(dates), document, bytes))
     }
 
     pub fn bucket_to_archive(
@@ -153,7 +170,10 @@ impl Scheme {
     }
 
     pub fn record(&self, document: &RawDocument, bytes: Bytes) -> Record {
-        let time = self.time_of(document);
+        self.record_at(self.time_of(document), document, bytes)
+    }
+
+    fn record_at(&self, time: Moment, document: &RawDocument, bytes: Bytes) -> Record {
         Record { time, identity: self.identity_of(document, time), content: Digest::of(&bytes), bytes, bucket: None }
     }
 }
@@ -168,5 +188,23 @@ pub(super) mod uuid_text {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Uuid, D::Error> {
         Uuid::parse_str(String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+
+    #[test]
+    fn an_object_id_has_the_same_identity_as_any_other_value_would() {
+        let time_field = TimeField::date("at");
+        let scheme = Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None };
+        let (id, time) = (ObjectId::new(), Moment::from_millis(5));
+        assert_eq!(
+            scheme.identity_of(&rawdoc! { "_id": id }, time),
+            scheme.identity(time, rawdoc! { "": id }.as_bytes())
+        );
     }
 }

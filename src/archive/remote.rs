@@ -94,7 +94,7 @@ fn client(bucket: &Bucket, options: &StoreOptions, settings: &StoreSettings) -> 
 
 /// No builder here starts from the environment.
 fn build(bucket: &Bucket, settings: &StoreSettings, http: ClientOptions) -> object_store::Result<Arc<dyn Client>> {
-    // Google takes one write to a name each second, and `_head` is written for each batch. The retries outlast that.
+    // Google takes one write to a name each second, and `_head` can be written for each batch. The retries outlast that.
     let init_backoff = Duration::from_millis(if bucket.provider == Provider::Google { 400 } else { 200 });
     let backoff = BackoffConfig { init_backoff, max_backoff: Duration::from_secs(2), base: 3.0 };
     let retry = RetryConfig { backoff, max_retries: RETRIES, ..RetryConfig::default() };

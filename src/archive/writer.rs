@@ -49,13 +49,6 @@ impl<T> Staged<T> {
     }
 }
 
-pub struct Published<T> {
-    /// `None` unless the check was [`Check::ReadBack`].
-    pub verified: Option<VerifiedBatch<T>>,
-    /// The new batch, if any record was new.
-    pub written: Option<Manifest>,
-}
-
 /// It sees the batches that existed before the pass. The caller must not offer an identity twice in one pass.
 pub struct Stager {
     shelf: Shelf,
@@ -167,26 +160,38 @@ impl Publisher {
         Self { shelf, owner, last: None }
     }
 
-    pub async fn publish<T>(&mut self, staged: Staged<T>) -> Result<Published<T>, ArchiveError> {
-        let Staged { items, mut manifest, check } = staged;
-        if let Some(manifest) = &mut manifest {
-            self.write_manifest(manifest).await?;
+    /// Writes the manifests, and shows each to `written`. Only [`Check::ReadBack`] gives verified batches.
+    pub async fn publish<T>(
+        &mut self,
+        mut group: Vec<Staged<T>>,
+        mut written: impl FnMut(&Manifest),
+    ) -> Result<Vec<VerifiedBatch<T>>, ArchiveError> {
+        if group.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut head = self.last;
+        for manifest in group.iter_mut().filter_map(|staged| staged.manifest.as_mut()) {
+            manifest.previous = match self.last {
+                Some(last) => Some(last),
+                None => self.shelf.last_published().await?,
+            };
+            self.shelf.publish_manifest(manifest).await?;
+            self.last = Some(manifest.batch);
+            written(manifest);
+            // A second manifest tells `verify` that there must be a head.
+            if manifest.previous.is_none() {
+                self.shelf.set_head(manifest.batch).await?;
+                head = self.last;
+            }
+        }
+        if let Some(last) = self.last.filter(|_| self.last != head) {
+            self.shelf.set_head(last).await?;
         }
         // Nothing may be deleted on the word of a folder that has since been replaced by another.
         if self.shelf.owner().await?.is_none_or(|owner| owner.archive_id != self.owner.archive_id) {
             return Err(ArchiveError::Swapped);
         }
-        Ok(Published { verified: (check == Check::ReadBack).then_some(VerifiedBatch { items }), written: manifest })
-    }
-
-    async fn write_manifest(&mut self, manifest: &mut Manifest) -> Result<(), ArchiveError> {
-        let (shelf, name) = (&self.shelf, manifest.name());
-        manifest.previous = match self.last {
-            Some(last) => Some(last),
-            None => shelf.last_published().await?,
-        };
-        shelf.publish_manifest(manifest).await?;
-        self.last = Some(name.id);
-        shelf.set_head(name.id).await
+        let read_back = group.into_iter().filter(|staged| staged.check == Check::ReadBack);
+        Ok(read_back.map(|staged| VerifiedBatch { items: staged.items }).collect())
     }
 }

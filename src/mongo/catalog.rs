@@ -230,6 +230,12 @@ impl Mongo {
         Ok(found.into_iter().find(|collection| collection.namespace == *namespace))
     }
 
+    /// Fails unless `namespace` still names the collection with this UUID.
+    pub async fn require_uuid(&self, namespace: &Namespace, uuid: Uuid) -> Result<(), MongoError> {
+        let found = self.describe(namespace).await?.and_then(|collection| collection.uuid);
+        if found == Some(uuid) { Ok(()) } else { Err(MongoError::Replaced) }
+    }
+
     async fn list_collections(&self, database: &str, filter: Document) -> Result<Vec<Collection>, MongoError> {
         let entries = self.collect(database, doc! { "listCollections": 1, "filter": filter }, QUICK).await?;
         let by_name: std::collections::BTreeMap<&str, &Document> =

@@ -115,7 +115,7 @@ where
 {
     match tokio::time::timeout(limit + GRACE, tokio::spawn(work.into_future())).await {
         Ok(Ok(result)) => result.map_err(Into::into),
-        Ok(Err(_)) => Err(MongoError::Reply("the driver stopped".into())),
+        Ok(Err(_)) => Err(MongoError::stopped()),
         Err(_) => Err(MongoError::Deadline(limit + GRACE)),
     }
 }

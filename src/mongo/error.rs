@@ -39,6 +39,8 @@ pub enum MongoError {
     Server { code: i32, detail: String, is_transient: bool },
     #[error("unexpected reply from MongoDB: {0}")]
     Reply(String),
+    #[error("the collection was dropped, renamed or re-created during the work")]
+    Replaced,
 }
 
 impl MongoError {
@@ -54,19 +56,24 @@ impl MongoError {
         matches!(self, Self::Server { is_transient: true, .. })
     }
 
-    /// Whether it is of the kind that an election or a lost connection causes.
+    /// Whether it is of the kind that an election, a lost connection or a re-created collection causes.
     pub fn is_passing(&self) -> bool {
         // Lost hosts and cursors, a write concern that timed out, shutdowns, elections and killed sessions.
         const PASSING: [i32; 20] =
             [6, 7, 43, 64, 89, 91, 133, 134, 175, 189, 202, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436];
         self.is_transient()
-            || matches!(self, Self::Unreachable(_))
+            || matches!(self, Self::Unreachable(_) | Self::Replaced)
             || self.code().is_some_and(|code| PASSING.contains(&code))
     }
 
     /// Whether the command may still be running: its reply was lost, on the way to us or from a shard to `mongos`.
     pub(super) fn may_still_run(&self) -> bool {
-        self.code().is_none_or(|code| [6, 89, 202, 9001].contains(&code))
+        !matches!(self, Self::Replaced)
+            && self.code().is_none_or(|code| [6, code::MAX_TIME_EXPIRED, 89, 202, 9001].contains(&code))
+    }
+
+    pub(super) fn stopped() -> Self {
+        Self::Reply("the driver stopped".into())
     }
 
     pub(super) fn server(code: i32, name: &str, message: &str, is_transient: bool) -> Self {

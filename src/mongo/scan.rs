@@ -1,14 +1,15 @@
 //! One streaming cursor over a time range, as raw batches.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bson::{Bson, Document, RawDocument, doc};
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
 use mongodb::{
     options::{FindOptions, Hint, ReadConcern},
     raw_batch_cursor::{RawBatch, RawBatchCursor},
 };
-use tokio::task::JoinHandle;
+use tokio::sync::{Semaphore, mpsc};
 
 use super::{
     Mongo, MongoError,
@@ -21,6 +22,8 @@ use crate::policy::{Dates, Moment, Namespace, TimeField, TimeFormat, TimeRange, 
 
 /// The server fills a reply up to 16 MB, unless it is given a number of documents.
 const REPLY_BYTES: u64 = 1 << 20;
+/// For replies that wait for the reader. One more can wait for room.
+const AHEAD_BYTES: u32 = 3 << 20;
 const DOCUMENTS_PER_REPLY: u32 = 4000;
 const BUCKETS_PER_REPLY: u32 = 500;
 /// The server's working time for a whole cursor. A pass is far shorter, and the next one resumes.
@@ -110,18 +113,26 @@ fn index_bound(index: &Index, value: Bson) -> Document {
         .collect()
 }
 
-/// The cursor comes back with its batch, or with none at its end.
-type Fetched = (RawBatchCursor, Option<RawBatch>);
-
 pub struct Scan {
     /// To read one after another, the last first.
     cursors: Vec<RawBatchCursor>,
-    asked: Option<JoinHandle<Result<Fetched, MongoError>>>,
 }
 
-pub struct Reply(RawBatch);
+#[derive(Clone)]
+pub struct Reply(Arc<RawBatch>);
+
+impl AsRef<[u8]> for Reply {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_raw_document().as_bytes()
+    }
+}
 
 impl Reply {
+    /// All of the reply, of which each of its documents is a slice.
+    pub fn bytes(&self) -> Bytes {
+        Bytes::from_owner(self.clone())
+    }
+
     pub fn documents(&self) -> Result<Vec<&RawDocument>, MongoError> {
         let documents = self.0.doc_slices()?.into_iter();
         documents
@@ -135,38 +146,41 @@ impl Reply {
 }
 
 impl Scan {
-    fn of(cursors: Vec<RawBatchCursor>) -> Self {
-        Self { cursors, asked: None }
-    }
-
-    fn ask(&mut self) {
-        if self.asked.is_none()
-            && let Some(mut cursor) = self.cursors.pop()
-        {
-            let fetch = async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) };
-            self.asked = Some(tokio::spawn(within(REPLY_LIMIT, fetch)));
-        }
-    }
-
-    /// Has the server prepare the next reply while the caller works on this one. A scan that is dropped closes its
-    /// cursor once that reply is in.
-    pub async fn read_ahead(&mut self) {
-        self.ask();
-        tokio::task::yield_now().await;
-    }
-
     pub async fn next(&mut self) -> Result<Option<Reply>, MongoError> {
-        loop {
-            self.ask();
-            let Some(asked) = self.asked.take() else { return Ok(None) };
-            let (cursor, batch) = asked.await.map_err(|_| MongoError::Reply("the driver stopped".into()))??;
-            if let Some(batch) = batch {
+        while let Some(mut cursor) = self.cursors.pop() {
+            let fetch = async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) };
+            if let (cursor, Some(batch)) = within(REPLY_LIMIT, fetch).await? {
                 self.cursors.push(cursor);
                 if !batch.doc_slices()?.is_empty() {
-                    return Ok(Some(Reply(batch)));
+                    return Ok(Some(Reply(batch.into())));
                 }
             }
         }
+        Ok(None)
+    }
+
+    /// Keeps the server at work on the next replies while the caller is busy with one. A stream that is dropped
+    /// closes its cursor once the reply that was asked for is in.
+    pub fn read_ahead(mut self) -> impl Stream<Item = Result<Reply, MongoError>> + Unpin {
+        let (replies, mut received) = mpsc::unbounded_channel();
+        let room = Arc::new(Semaphore::new(AHEAD_BYTES as usize));
+        tokio::spawn(async move {
+            loop {
+                let next = self.next().await;
+                let size = next.as_ref().map_or(0, |reply| reply.as_ref().map_or(0, |reply| reply.as_ref().len()));
+                let is_last = !matches!(next, Ok(Some(_)));
+                let taken_up = room.clone().acquire_many_owned(size.min(AHEAD_BYTES as usize) as u32).await;
+                if replies.send((next, taken_up)).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        // Only an explicit end is one: a task that died must not make a range look finished.
+        stream::poll_fn(move |context| {
+            received
+                .poll_recv(context)
+                .map(|next| next.map_or(Err(MongoError::stopped()), |(next, _)| next).transpose())
+        })
     }
 }
 
@@ -200,9 +214,8 @@ impl Mongo {
         let holds_all =
             access.index.as_ref().is_some_and(|index| !index.flag("sparse") && index.partial_filter().is_none());
         let options = FindOptions::builder().hint(access.hint().filter(|_| holds_all)).build();
-        Ok(Scan::of(vec![
-            self.open_cursor(&access.namespace, all_of([access.field.undated(), query.clone()]), options).await?,
-        ]))
+        let filter = all_of([access.field.undated(), query.clone()]);
+        Ok(Scan { cursors: vec![self.open_cursor(&access.namespace, filter, options).await?] })
     }
 
     async fn scan_with(
@@ -214,7 +227,7 @@ impl Mongo {
     ) -> Result<Scan, MongoError> {
         let (low, high) = access.field.format.bounds(range);
         if range.is_empty() || low == high {
-            return Ok(Scan::of(Vec::new()));
+            return Ok(Scan { cursors: Vec::new() });
         }
         let filters = match &access.series {
             Some(series) => series.stretches(range),
@@ -225,7 +238,7 @@ impl Mongo {
         for filter in filters.into_iter().rev() {
             cursors.push(self.open_cursor(access.stored_in(), filter, options.clone()).await?);
         }
-        Ok(Scan::of(cursors))
+        Ok(Scan { cursors })
     }
 
     /// Majority reads, so that nothing is archived that a rollback could take back.

@@ -162,15 +162,20 @@ impl TimeField {
     }
 }
 
+/// It runs for each document, and on a short path a plain loop is cheaper than `split_once`.
+fn first_key(path: &str) -> (&str, Option<&str>) {
+    path.bytes().position(|byte| byte == b'.').map_or((path, None), |dot| (&path[..dot], Some(&path[dot + 1..])))
+}
+
 fn crosses_array(document: &RawDocument, path: &str) -> bool {
-    let Some((key, rest)) = path.split_once('.') else { return false };
+    let (key, Some(rest)) = first_key(path) else { return false };
     document.get_document(key).ok().is_none_or(|inner| crosses_array(inner, rest))
 }
 
 /// Visits what an index on the dotted `path` would hold: arrays are entered one level deep.
 /// Returns false if part of the document could not be followed.
 pub fn values_at<'a>(document: &'a RawDocument, path: &str, visit: &mut dyn FnMut(RawBsonRef<'a>)) -> bool {
-    let (key, rest) = path.split_once('.').map_or((path, None), |(key, rest)| (key, Some(rest)));
+    let (key, rest) = first_key(path);
     let mut step = |value: RawBsonRef<'a>| match (rest, value) {
         (None, value) => {
             visit(value);

@@ -103,7 +103,7 @@ impl WorkError {
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Mongo(error) => error.is_passing(),
-            Self::Delete(error) => matches!(error, DeleteError::Fenced | DeleteError::Replaced),
+            Self::Delete(error) => matches!(error, DeleteError::Fenced),
             Self::Archive(error) => matches!(error, ArchiveError::Overtaken),
             Self::Refused(refusal) => matches!(refusal, Refusal::Lag(_)),
             Self::LeaseHeld | Self::Interrupted => false,

@@ -84,9 +84,10 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
         pruned_before: Moment::MIN,
     };
     while let Some(reply) = scan.next().await? {
+        let bytes = reply.bytes();
         for group in sieve.groups(&reply.documents()?) {
             let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
-            for (record, _) in sieve.sift(group).await?.into_iter().filter_map(|sifted| sifted.taken) {
+            for (record, _) in sieve.sift(&bytes, group).await?.into_iter().filter_map(|sifted| sifted.taken) {
                 by_partition.entry(Partition::of(record.time)).or_default().push(record);
             }
             for records in by_partition.into_values() {

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::support::*;
@@ -127,14 +129,61 @@ fn an_upload_whose_reply_was_lost_is_recognised() {
 }
 
 #[test]
-fn a_write_that_meets_another_in_progress_is_tried_again() {
-    let (setup, refused) = (Setup::new(Service::Minio, ""), Mutex::new(HashSet::new()));
-    setup.proxy.set(move |request| {
-        let is_first = request.header("if-none-match").is_some() && refused.lock().unwrap().insert(request.path());
-        is_first.then(|| Fault::Answer(error_reply(409, "ConditionalRequestConflict")))
-    });
+fn a_write_that_meets_another_in_progress_or_a_reset_is_tried_again() {
+    for refusal in [error_reply(409, "ConditionalRequestConflict"), RESET.to_vec()] {
+        let (setup, refused) = (Setup::new(Service::Minio, ""), Mutex::new(HashSet::new()));
+        setup.proxy.set(move |request| {
+            let is_first = request.header("if-none-match").is_some() && refused.lock().unwrap().insert(request.path());
+            is_first.then(|| Fault::Answer(refusal.clone()))
+        });
+        setup.scenario.run_once().expect_success();
+        setup.expect_moved();
+    }
+}
+
+#[test]
+fn an_export_that_fails_among_its_first_batches_leaves_a_sound_archive_and_skips_nothing() {
+    for suffix in [".zst", ".json"] {
+        let (setup, writes) = (Setup::new(Service::Minio, ""), AtomicUsize::new(0));
+        setup.scenario.insert(
+            "events",
+            (1..6).flat_map(|month| aged_documents(month * 20..month * 20 + 2, (40 + month * 32).into())),
+        );
+        setup.scenario.manage("events", "");
+        setup.proxy.set(move |request| {
+            let is_fourth = request.writes(suffix) && writes.fetch_add(1, Ordering::Relaxed) == 3;
+            is_fourth.then(|| Fault::Answer(error_reply(403, "Quota")))
+        });
+        setup.scenario.run_once().expect_code(3);
+        setup.scenario.run(&["archive", "verify"]).expect_success();
+        // Without the sweep, only the checkpoint decides what is read.
+        setup.scenario.manage("events", "sweep_documents = 1");
+        setup.scenario.run_once().expect_success();
+        assert_same_documents(&setup.scenario.find_archived("events", &[]), &setup.scenario.documents("events"));
+    }
+}
+
+#[test]
+fn a_hold_waits_for_an_erase_that_outlasts_the_lease() {
+    let mut setup = Setup::new(Service::Minio, "");
+    setup.scenario.set_daemon("lease", "2s");
+    setup.configure(&Service::Minio.credentials());
     setup.scenario.run_once().expect_success();
-    setup.expect_moved();
+    let (arrived, has_arrived) = mpsc::channel();
+    setup.proxy.set(move |request| {
+        if request.writes(".zst") && arrived.send(()).is_ok() {
+            thread::sleep(Duration::from_secs(5));
+        }
+        None
+    });
+    let collection = setup.scenario.namespace("events");
+    let mut erase =
+        setup.scenario.spawn(&["archive", "erase", "--collection", &collection, "--where", r#"{"_id": 3}"#, "--yes"]);
+    has_arrived.recv_timeout(PATIENCE).unwrap();
+    setup.scenario.hold("case", "events", "{}").expect_success();
+    let when_held = setup.scenario.stored(Some(Service::Minio)).download().documents();
+    erase.wait();
+    assert_same_documents(&setup.scenario.find_archived("events", &[]), &when_held);
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub use store::{BUCKET, KMS_KEY, STORE_SECRET, STORE_USER, Service, Stored};
 pub use tools::{installed, mongo_tool, mongodb_at_least, server_program};
 pub use ttl::{DAY, PARKED};
 pub use wait::{PATIENCE, wait_for, wait_until};
-pub use web::{Fault, Proxy, Request, error_reply, reply, serve};
+pub use web::{Fault, Proxy, RESET, Request, error_reply, reply, serve};
 pub use writer::SteadyWriter;
 
 pub use bson::{Bson, DateTime, Document, RawDocumentBuf, doc, rawdoc};

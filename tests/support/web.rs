@@ -4,6 +4,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
+
+/// As a reply, it resets the connection.
+pub const RESET: &[u8] = b"reset";
 
 #[derive(Clone)]
 pub struct Request {
@@ -73,6 +77,7 @@ pub fn serve(answer: impl Fn(Request) -> Option<Vec<u8>> + Send + Sync + 'static
         for mut stream in listener.incoming().flatten() {
             let answer = answer.clone();
             thread::spawn(move || match answer(Request::read(&stream)?) {
+                Some(reply) if reply == RESET => socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok(),
                 Some(reply) => stream.write_all(&reply).ok(),
                 None => io::copy(&mut stream, &mut io::sink()).ok().map(drop),
             });

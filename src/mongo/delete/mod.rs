@@ -60,8 +60,6 @@ pub enum DeleteError {
     Mongo(#[from] MongoError),
     #[error("a hold, a pause or another daemon stopped this round of deletion")]
     Fenced,
-    #[error("the collection was dropped, renamed or re-created during the work")]
-    Replaced,
     #[error("the server would have deleted other documents than those verified, so the transaction was aborted")]
     Miscount,
 }
@@ -176,11 +174,7 @@ impl Worker {
         doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": &self.receipt_id }, "u": update, "upsert": true }] }
     }
 
-    async fn require_same_collection(&self) -> Result<(), DeleteError> {
-        let found = self.control.mongo.describe(&self.order.access.namespace).await?;
-        match found.and_then(|collection| collection.uuid) {
-            Some(uuid) if uuid == self.order.collection_uuid => Ok(()),
-            _ => Err(DeleteError::Replaced),
-        }
+    async fn require_same_collection(&self) -> Result<(), MongoError> {
+        self.control.mongo.require_uuid(&self.order.access.namespace, self.order.collection_uuid).await
     }
 }

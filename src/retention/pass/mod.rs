@@ -8,19 +8,20 @@ mod chunker;
 mod eligibility;
 mod reader;
 mod removal;
+mod secure;
 mod sift;
 
 use std::{sync::Arc, time::Instant};
 
 use bson::Document;
-use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
-    chunker::{Chunk, Chunker},
+    chunker::Chunker,
     reader::Reader,
     removal::{Removed, Removers},
+    secure::secure,
 };
 pub use self::{
     eligibility::{Purpose, Verdict, judge},
@@ -28,17 +29,10 @@ pub use self::{
 };
 use super::{WorkError, pace::Pacer, task::Task};
 use crate::{
-    archive::{Check, Record, Stager},
-    mongo::{
-        delete::{Deleter, Unit},
-        scan::TimeAccess,
-    },
+    archive::Check,
+    mongo::{delete::Deleter, scan::TimeAccess},
     policy::{Moment, TimeRange},
 };
-
-/// Deleting is slower than staging, so there a third chunk would only take up memory.
-const STAGED_WHILE_DELETING: usize = 2;
-const STAGED_WHILE_EXPORTING: usize = 3;
 
 pub struct Pass {
     pub access: TimeAccess,
@@ -142,58 +136,4 @@ impl Pass {
         passed.is_complete = passed.error.is_none() && passed.through >= range.to;
         passed
     }
-}
-
-/// Gets each chunk into the archive, and only then hands it to the removers.
-async fn secure(
-    task: &Task<'_>,
-    mut chunks: mpsc::Receiver<Chunk>,
-    stager: Option<Arc<Stager>>,
-    removers: Option<&Removers>,
-    passed: &mut Passed,
-) -> Result<(), WorkError> {
-    let (Some(stager), Some(mut publisher)) = (stager, task.publisher()) else {
-        while let Some(chunk) = chunks.recv().await {
-            if let Some(removers) = removers {
-                removers.submit(Unit::without_copy(&task.policy, chunk.targets, removers.unit_size)).await;
-            }
-            passed.through = chunk.through;
-        }
-        return Ok(());
-    };
-    let staging = stream::poll_fn(move |context| chunks.poll_recv(context)).map(|chunk| {
-        // The place in the order is fixed as the chunk is read.
-        let (stager, id) = (stager.clone(), task.tenure.next_batch());
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            let taken: u64 = chunk.records.iter().map(Record::documents).sum();
-            let staged = if chunk.records.is_empty() {
-                None
-            } else {
-                Some(stager.stage(id, chunk.records, chunk.targets).await?)
-            };
-            Ok::<_, WorkError>((staged, taken, chunk.through))
-        }))
-    });
-    let mut staging = staging.buffered(if removers.is_some() { STAGED_WHILE_DELETING } else { STAGED_WHILE_EXPORTING });
-    while let Some(staged) = staging.next().await {
-        let (staged, taken, through) = staged??;
-        passed.taken += taken;
-        if let Some(staged) = staged {
-            if staged.has_upload() {
-                // Whoever takes the lease after this finds the data file, and does not rely on anything older.
-                task.tenure.confirm().await?;
-            }
-            let published = publisher.publish(staged).await?;
-            if let Some(manifest) = &published.written {
-                passed.written = Some(passed.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
-                task.tally.archived.add(manifest.count);
-                task.tally.archived_bytes.add(manifest.size);
-            }
-            if let Some((verified, removers)) = published.verified.zip(removers) {
-                removers.submit(Unit::from_verified(verified, removers.unit_size)).await;
-            }
-        }
-        passed.through = through;
-    }
-    Ok(())
 }

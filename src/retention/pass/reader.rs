@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, sync::Arc, time::Instant};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     archive::{Partition, Stager},
-    mongo::delete::DeleteError,
     policy::{Dates, Moment},
     retention::WorkError,
 };
@@ -56,15 +55,11 @@ impl Reader {
 
     /// Returns how many documents or buckets it read and did not take.
     pub async fn read(mut self, sieve: Sieve) -> Result<u64, WorkError> {
-        let mut scan = match sieve.purpose {
+        let scan = match sieve.purpose {
             Purpose::Quarantine => sieve.mongo.scan_undated(&sieve.access, &sieve.query).await?,
             _ => sieve.mongo.scan(&sieve.access, sieve.range, &sieve.query).await?,
         };
-        // A cursor finds its collection by name. A successor's documents must not be archived under this one's UUID.
-        let found = sieve.mongo.describe(&sieve.access.namespace).await?;
-        if found.and_then(|collection| collection.uuid) != Some(sieve.scheme.collection_uuid) {
-            return Err(DeleteError::Replaced.into());
-        }
+        sieve.require_same_collection().await?;
         let is_in_index_order = sieve.access.is_in_index_order();
         // Only a document whose place in the cursor's order is certain may move the checkpoint.
         let position = |dates: Option<Dates>| {
@@ -77,10 +72,10 @@ impl Reader {
                 (dates.earliest - sieve.access.field.format.disorder()).min(sieve.range.to)
             })
         };
-        while let Some(reply) = scan.next().await? {
-            scan.read_ahead().await;
-            let documents = reply.documents()?;
-            let sifting: Vec<_> = sieve.groups(&documents).into_iter().map(|group| sieve.sift(group)).collect();
+        let mut replies = scan.read_ahead();
+        while let Some(reply) = replies.try_next().await? {
+            let (bytes, documents) = (reply.bytes(), reply.documents()?);
+            let sifting: Vec<_> = sieve.groups(&documents).into_iter().map(|group| sieve.sift(&bytes, group)).collect();
             let mut groups = stream::iter(sifting).buffered(GROUPS_AT_ONCE);
             while let Some(group) = groups.next().await {
                 for sifted in group? {

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use bson::{Document, RawDocument, RawDocumentBuf, oid::ObjectId};
-use bytes::BytesMut;
+use bytes::Bytes;
 
 use super::{Purpose, Verdict, judge};
 use crate::{
@@ -15,8 +15,6 @@ use crate::{
 /// Bounds what is unpacked at once, which can be a hundred times the size of its buckets.
 const GROUP_MEASUREMENTS: usize = 10_000;
 const GROUP_BYTES: usize = 2 << 20;
-/// Small documents share allocations of about this size.
-const BLOCK_BYTES: usize = 32 << 10;
 /// How often a bucket that changed while it was unpacked is read again.
 const BUCKET_TRIES: usize = 3;
 
@@ -58,11 +56,17 @@ impl Sieve {
         reply.chunk_by(stays_together).collect()
     }
 
-    pub async fn sift(&self, group: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+    pub async fn sift(&self, reply: &Bytes, group: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
         match &self.access.series {
             Some(series) => self.sift_buckets(series, group).await,
-            None => self.sift_documents(group).await,
+            None => self.sift_documents(reply, group).await,
         }
+    }
+
+    /// Call it after any read that found its collection by name. A successor's documents must not be archived under
+    /// this one's UUID.
+    pub async fn require_same_collection(&self) -> Result<(), MongoError> {
+        self.mongo.require_uuid(&self.access.namespace, self.scheme.collection_uuid).await
     }
 
     fn references(&self) -> &[Reference] {
@@ -74,18 +78,19 @@ impl Sieve {
             && dates.is_none_or(|dates| dates.latest >= self.pruned_before)
     }
 
-    async fn sift_documents(&self, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+    async fn sift_documents(&self, reply: &Bytes, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
         let is_referenced = self.mongo.referenced(self.references(), documents).await?;
         let dates: Vec<Option<Dates>> = documents.iter().map(|document| self.access.field.read(document)).collect();
         let is_taken = |position: &usize| self.is_due(dates[*position]) && !is_referenced[*position];
-        let mut room = BytesMut::new();
+        let taken_bytes: usize = (0..documents.len()).filter(is_taken).map(|at| documents[at].as_bytes().len()).sum();
+        // A few documents are copied, so that they do not keep a whole reply alive.
+        let shared = (taken_bytes >= reply.len() / 4 * 3).then_some(reply);
+        let reads_filing_field = self.access.field == self.scheme.time_field;
         let sift = |(position, document): (usize, &&RawDocument)| {
             let record = is_taken(&position).then(|| {
-                if room.capacity() == 0 && self.policy.fields.is_none() {
-                    let upcoming = (position..documents.len()).filter(is_taken);
-                    room = BytesMut::with_capacity(block_size(upcoming.map(|next| documents[next].as_bytes().len())));
-                }
-                self.scheme.record_to_archive(document, self.policy.fields.as_deref(), &mut room)
+                // A TTL can be on another field than the one that the archive files documents under.
+                let filed_by = if reads_filing_field { dates[position] } else { self.scheme.time_field.read(document) };
+                self.scheme.record_to_archive(document, filed_by, self.policy.fields.as_deref(), shared)
             });
             let taken = record.flatten().map(|record| self.with_target(record, document, 1));
             Sifted { dates: dates[position], weight: 1, taken }
@@ -107,6 +112,7 @@ impl Sieve {
     async fn sift_buckets(&self, series: &Series, buckets: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
         let mut taken: HashMap<ObjectId, Taken> = HashMap::new();
         let mut changed = self.take_buckets(series, buckets, &mut taken).await?;
+        let reads_again = !changed.is_empty();
         for _ in 1..BUCKET_TRIES {
             if changed.is_empty() {
                 break;
@@ -117,6 +123,9 @@ impl Sieve {
         // A bucket that never rests can wait for its deletion, but TTL would not wait for its export.
         for bucket in changed.iter().filter(|_| self.purpose == Purpose::Export) {
             taken.extend(self.take_as_it_is(series, bucket).await?);
+        }
+        if reads_again {
+            self.require_same_collection().await?;
         }
         let sift = |bucket: &&RawDocument| Sifted {
             dates: series.dates(bucket),
@@ -182,17 +191,6 @@ impl Sieve {
         }
         Ok(changed)
     }
-}
-
-/// Exactly the size of the next few documents, so that a record keeps no unused memory alive.
-fn block_size(mut sizes: impl Iterator<Item = usize>) -> usize {
-    let mut total = 0;
-    while total < BLOCK_BYTES
-        && let Some(size) = sizes.next()
-    {
-        total += size;
-    }
-    total
 }
 
 fn borrowed(documents: &[RawDocumentBuf]) -> Vec<&RawDocument> {
