@@ -1,7 +1,9 @@
 //! The right to take things out of a collection's archive: its lease, a fence, and the holds read behind that fence.
 
 use std::{
+    future::poll_fn,
     pin::pin,
+    task::Poll,
     time::{Duration, Instant},
 };
 
@@ -15,7 +17,7 @@ use crate::{
         control::{Control, Fence},
         delete::DeleteError,
     },
-    policy::{Matcher, Namespace},
+    policy::{Matcher, Moment, Namespace},
 };
 
 /// Longer than a daemon's turn and the work that it has queued.
@@ -104,22 +106,54 @@ impl<'a> Custody<'a> {
     /// Does one removal, unless a hold or a pause has come since the holds were read. They wait for it to end.
     pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
         let control = &self.operator.control;
-        let mut until = control.enter(&self.fence).await?.ok_or(DeleteError::Fenced)?;
-        let mut removal = pin!(removal);
-        let removed = loop {
-            // The clock comes first, so that a process that was frozen past its announcement goes no further.
-            tokio::select! {
-                biased;
-                () = tokio::time::sleep(self.tenure.lease.term / 4) => {
-                    until = control.prolong(&self.fence, until).await?.ok_or(DeleteError::Fenced)?;
-                }
-                removed = &mut removal => break removed,
-            }
+        let announce = async |until: Option<Moment>| match until {
+            None => control.enter(&self.fence).await,
+            Some(until) => control.prolong(&self.fence, until).await,
         };
+        let (removed, until) = while_announced(self.tenure.lease.term, announce, removal).await?;
         // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
         if !matches!(removed, Err(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. })) {
             control.leave(&self.fence, until).await?;
         }
         Ok(removed?)
+    }
+}
+
+/// Runs `work` only while an announcement, which lasts for `term`, is sure to stand. Returns the last one too.
+async fn while_announced<T>(
+    term: Duration,
+    announce: impl AsyncFn(Option<Moment>) -> Result<Option<Moment>, MongoError>,
+    work: impl Future<Output = T>,
+) -> Result<(T, Moment), DeleteError> {
+    let (mut work, mut last) = (pin!(work), None);
+    loop {
+        // Counted from the request, since the process may be frozen, or the reply late, for longer than the term.
+        let asked = Instant::now();
+        let until = announce(last).await?.ok_or(DeleteError::Fenced)?;
+        let in_time =
+            poll_fn(|context| if asked.elapsed() < term { work.as_mut().poll(context) } else { Poll::Pending });
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(term / 4) => last = Some(until),
+            done = in_time => return Ok((done, until)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_is_removed_on_an_announcement_whose_reply_came_too_late() {
+        let (term, has_run) = (Duration::from_millis(20), Cell::new(false));
+        let announce = async |last: Option<Moment>| {
+            tokio::time::sleep(term).await;
+            Ok(last.is_none().then_some(Moment::MIN))
+        };
+        let outcome = while_announced(term, announce, async { has_run.set(true) }).await;
+        assert!(matches!(outcome, Err(DeleteError::Fenced)) && !has_run.get());
     }
 }
