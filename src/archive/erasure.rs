@@ -6,27 +6,14 @@ use bson::RawDocument;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchName, Damage, Identity, Manifest, Partition, Record, Removed, Shelf, batch::Batch, bson_zst,
-    error::survive,
+    ArchiveError, BatchName, Damage, Digest, Identity, Keep, Partition, Record, Removed, Shelf, batch::Batch, bson_zst,
+    error::survive, record::Bucket,
 };
-use crate::policy::{Matcher, Moment, TimeRange};
+use crate::policy::{Matcher, TimeRange};
 
 /// While an erase runs, the identities that it is after. Once a matching version is gone, a second run could not
 /// otherwise find the versions that never matched.
 const UNFINISHED_FILE: &str = "_erasing";
-
-/// A legal hold, as the archive evaluates it.
-pub struct Keep {
-    pub name: String,
-    pub matcher: Matcher,
-}
-
-impl Keep {
-    /// One that cannot be evaluated on this batch keeps all of it.
-    fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
-        !manifest.origin.can_decide(&self.matcher) || self.matcher.matches(document)
-    }
-}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Unfinished {
@@ -49,22 +36,6 @@ pub struct Erasure {
 }
 
 impl Shelf {
-    /// The first of `holds` that keeps some document of the batch. A batch that cannot be read is kept by any.
-    pub async fn held_by<'a>(&self, name: &BatchName, holds: &'a [Keep]) -> Result<Option<&'a Keep>, ArchiveError> {
-        if holds.is_empty() {
-            return Ok(None);
-        }
-        let Ok(batch) = survive(self.read(name).await)? else { return Ok(holds.first()) };
-        Ok(holds.iter().find(|hold| batch.documents().any(|(document, _)| hold.keeps(&batch.manifest, document))))
-    }
-
-    /// The latest date in the batch, which an array of dates puts past its bounds. `None` if it cannot be read.
-    pub async fn latest_date(&self, name: &BatchName) -> Result<Option<Moment>, ArchiveError> {
-        let Ok(batch) = survive(self.read(name).await)? else { return Ok(None) };
-        let field = &batch.manifest.origin.scheme.time_field;
-        Ok(batch.documents().filter_map(|(document, _)| field.read(document)).map(|dates| dates.latest).max())
-    }
-
     /// What would stop the next erase.
     pub(super) async fn check_unfinished(&self) -> Result<(), ArchiveError> {
         self.read_sealed::<Unfinished>(UNFINISHED_FILE).await.map(drop)
@@ -196,7 +167,7 @@ impl Shelf {
                 let left = bson_zst::documents(&record.bytes)
                     .filter(|measurement| !erasure.doomed.contains(&measurement_key(measurement)));
                 let left: Vec<&[u8]> = left.map(RawDocument::as_bytes).collect();
-                Some(scheme.bucket_record(super::record::Bucket { count: left.len(), ..bucket }, left.concat().into()))
+                Some(scheme.bucket_record(Bucket { count: left.len(), ..bucket }, left.concat().into()))
             }
         };
         let records: Vec<Record> = batch.records(scheme).into_iter().filter_map(without_doomed).collect();
@@ -209,7 +180,7 @@ impl Shelf {
 
 /// A measurement has no identity but its content.
 fn measurement_key(measurement: &RawDocument) -> Identity {
-    Identity(super::Digest::of(measurement.as_bytes()).short())
+    Identity(Digest::of(measurement.as_bytes()).short())
 }
 
 fn keyed(batch: &Batch, is_wanted: impl Fn(&RawDocument) -> bool) -> impl Iterator<Item = (Identity, &RawDocument)> {

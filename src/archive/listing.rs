@@ -10,7 +10,7 @@ pub struct Listing {
     pub batches: Vec<BatchName>,
     /// Data files that have no manifest.
     pub orphans: Vec<BatchName>,
-    /// Files of earlier revisions, which an interrupted erase left.
+    /// Earlier revisions of which an interrupted erase left a file, oldest first.
     pub replaced: Vec<BatchName>,
     /// For each batch, the latest end among it and those before it.
     reach: Vec<Moment>,
@@ -32,10 +32,12 @@ impl Listing {
             named(BatchName::from_manifest_file).filter(|name| standing(name).is_eq()).collect();
         batches.sort_by_key(|name| (name.range.from, name.id));
         let orphans = named(BatchName::from_data_file).filter(|name| standing(name).is_gt()).collect();
-        let replaced = named(BatchName::from_data_file)
+        let mut replaced: Vec<BatchName> = named(BatchName::from_data_file)
             .chain(named(BatchName::from_manifest_file))
             .filter(|name| standing(name).is_lt())
             .collect();
+        replaced.sort_by_key(|name| (name.id, name.revision));
+        replaced.dedup();
         let reach = batches.iter().scan(Moment::MIN, |reach, name| {
             *reach = name.range.to.max(*reach);
             Some(*reach)
@@ -50,6 +52,11 @@ impl Listing {
         let mut found: Vec<BatchName> = candidates.filter(|name| name.range.overlaps(range)).copied().collect();
         found.sort_by_key(|name| Reverse(name.id));
         found
+    }
+
+    /// All that is left of `batch`, with the current revision last.
+    pub fn revisions_of(&self, batch: &BatchName) -> Vec<BatchName> {
+        self.replaced.iter().filter(|earlier| earlier.id == batch.id).chain([batch]).copied().collect()
     }
 
     /// The batches that may hold newer versions of the documents in `batch`.

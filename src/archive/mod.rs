@@ -8,6 +8,7 @@ mod digest;
 mod erasure;
 mod error;
 mod json;
+mod keep;
 mod keys;
 mod layout;
 #[cfg(test)]
@@ -29,9 +30,10 @@ mod writer;
 
 pub use codec::Codec;
 pub use digest::Digest;
-pub use erasure::{Erasure, Keep};
+pub use erasure::Erasure;
 pub use error::{ArchiveError, Damage};
 pub use json::write_json;
+pub use keep::Keep;
 pub use keys::KeyCache;
 pub use layout::{BatchId, BatchName, Partition, UNDATED};
 pub use manifest::{Manifest, Origin};

@@ -90,9 +90,10 @@ pub async fn plan_pruning(
             };
             let cutoff = archive_retain(&policies, manifest.as_ref()).map(|retain| now - retain);
             let Some(cutoff) = cutoff.filter(|cutoff| name.range.to <= *cutoff) else { continue };
+            let revisions = listing.revisions_of(&name);
             let why = match shelf.held_by(&name, &holds).await? {
                 Some(hold) => Some(format!("the hold {:?} matches it, or cannot be evaluated on it", hold.name)),
-                None if shelf.latest_date(&name).await? >= Some(cutoff) => {
+                None if shelf.latest_date(&revisions).await? >= Some(cutoff) => {
                     Some("an array of dates in it has one that is not yet expired, or cannot be read".to_owned())
                 }
                 None => listing
@@ -111,13 +112,7 @@ pub async fn plan_pruning(
             (pruning.batches, pruning.documents, pruning.bytes) =
                 (pruning.batches + 1, pruning.documents + documents, pruning.bytes + bytes);
             pruning.expired.push(Expired {
-                revisions: listing
-                    .replaced
-                    .iter()
-                    .filter(|earlier| earlier.id == name.id)
-                    .chain([&name])
-                    .copied()
-                    .collect(),
+                revisions,
                 removed: Removed { batch: name.id, revision: name.revision, documents, is_whole: true, exported_at },
             });
             going.insert(name.id);

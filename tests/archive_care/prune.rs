@@ -104,15 +104,32 @@ fn a_bucket_that_reaches_out_of_a_pruned_range_is_still_exported() {
     assert_eq!(ids(&scenario.archive().documents()), [1, 2]);
 }
 
-#[test]
-fn a_damaged_batch_takes_the_revision_that_an_erase_replaced_with_it() {
-    let scenario = archived("delete = true");
+/// Erases document 1, and leaves the earlier revision of its batch beside a damaged later one.
+fn erase_and_damage(scenario: &Scenario) {
     let before: Vec<_> = scenario.archive().files().into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
-    erase(&scenario, r#"{"_id": 1}"#, &["--yes"]).expect_success();
+    erase(scenario, r#"{"_id": 1}"#, &["--yes"]).expect_success();
     let is_new = |file: &PathBuf| before.iter().all(|(_, old)| old != file);
     Archive::damage(&scenario.archive().data_files().into_iter().find(is_new).unwrap());
     // As if the erase had been killed before it removed the earlier one.
     before.iter().filter(|(_, file)| !file.exists()).for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+}
+
+#[test]
+fn a_damaged_batch_takes_the_revision_that_an_erase_replaced_with_it() {
+    let scenario = archived("delete = true");
+    erase_and_damage(&scenario);
     prune(&scenario);
     assert_eq!(ids(&scenario.find_archived("events", &[])), [3, 4, 5]);
+}
+
+#[test]
+fn an_earlier_revision_that_is_the_only_sound_copy_stays_for_its_latest_date() {
+    let (scenario, old) = (Scenario::new(), days_ago(500));
+    scenario.seed("events", [doc! { "_id": 0, "at": [old, days_ago(40)] }, doc! { "_id": 1, "at": old }]);
+    scenario.manage("events", "archive_retain = '365d'\ndelete = true");
+    scenario.run_once().expect_success();
+    erase_and_damage(&scenario);
+    let files = scenario.archive().data_files();
+    assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
+    assert_eq!((files.len(), scenario.archive().data_files()), (2, files));
 }

@@ -1,0 +1,42 @@
+//! What keeps a batch from being taken out of the archive: a hold, or a date that has not expired.
+
+use bson::RawDocument;
+
+use super::{ArchiveError, BatchName, Manifest, Shelf, error::survive};
+use crate::policy::{Matcher, Moment};
+
+/// A legal hold, as the archive evaluates it.
+pub struct Keep {
+    pub name: String,
+    pub matcher: Matcher,
+}
+
+impl Keep {
+    /// One that cannot be evaluated on this batch keeps all of it.
+    pub(super) fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
+        !manifest.origin.can_decide(&self.matcher) || self.matcher.matches(document)
+    }
+}
+
+impl Shelf {
+    /// The first of `holds` that keeps some document of the batch. A batch that cannot be read is kept by any.
+    pub async fn held_by<'a>(&self, name: &BatchName, holds: &'a [Keep]) -> Result<Option<&'a Keep>, ArchiveError> {
+        if holds.is_empty() {
+            return Ok(None);
+        }
+        let Ok(batch) = survive(self.read(name).await)? else { return Ok(holds.first()) };
+        Ok(holds.iter().find(|hold| batch.documents().any(|(document, _)| hold.keeps(&batch.manifest, document))))
+    }
+
+    /// The latest date in a batch, which an array of dates puts past its bounds. It goes by the last of `revisions`
+    /// that is not damaged, and is `None` if all are.
+    pub async fn latest_date(&self, revisions: &[BatchName]) -> Result<Option<Moment>, ArchiveError> {
+        for name in revisions.iter().rev() {
+            let Ok(batch) = survive(self.read(name).await)? else { continue };
+            let field = &batch.manifest.origin.scheme.time_field;
+            let dates = batch.documents().filter_map(|(document, _)| field.read(document));
+            return Ok(dates.map(|dates| dates.latest).max());
+        }
+        Ok(None)
+    }
+}
