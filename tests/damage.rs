@@ -404,3 +404,27 @@ fn an_erase_keeps_an_earlier_revision_while_the_later_one_is_damaged() {
     fs::write(root.join("_erasing"), "").unwrap();
     assert_eq!(problems(scenario.report(&["archive", "verify"])).len(), 3);
 }
+
+#[test]
+fn batches_that_a_kill_left_ahead_of_the_head_are_still_missed() {
+    // The next pass either has a batch to add, or only deletes.
+    for months in [3, 4] {
+        let (scenario, documents) = (Scenario::new(), monthly(0..months, 10));
+        scenario.seed("events", documents[..1].to_vec());
+        scenario.manage("events", "");
+        scenario.run_once().expect_success();
+        let head = scenario.archive_of("events").root().join("_head");
+        let behind = fs::read(&head).unwrap();
+        scenario.insert("events", documents[1..3].to_vec());
+        scenario.run_once().expect_success();
+        fs::write(head, behind).unwrap();
+
+        documents[3..].iter().for_each(|document| scenario.insert("events", [document.clone()]));
+        scenario.manage("events", "delete = true");
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("events"), 0);
+        let lost = data_files(&scenario, "events").remove(2);
+        lose_batch(&lost);
+        assert!(problems(scenario.report(&["archive", "verify"]))[0].contains(batch_id(&lost)));
+    }
+}

@@ -26,12 +26,14 @@ impl Shelf {
         self.replace_sealed(HEAD_FILE, &Head { namespace: self.namespace.clone(), last }).await
     }
 
-    /// Without a sound `_head` it takes a listing of every folder, so that the chain does not break there.
-    pub(super) async fn last_published(&self) -> Result<Option<BatchId>, ArchiveError> {
-        match survive(self.head().await)? {
-            Ok(Some(last)) => Ok(Some(last)),
-            _ => Ok(self.batches(TimeRange::ALL).await?.iter().map(|name| name.id).max()),
-        }
+    /// `None` if it is missing or damaged.
+    pub(super) async fn sound_head(&self) -> Result<Option<BatchId>, ArchiveError> {
+        Ok(survive(self.head().await)?.ok().flatten())
+    }
+
+    /// It takes a listing of every folder.
+    pub(super) async fn newest_batch(&self) -> Result<Option<BatchId>, ArchiveError> {
+        Ok(self.batches(TimeRange::ALL).await?.iter().map(|name| name.id).max())
     }
 }
 
@@ -45,7 +47,7 @@ pub(super) struct Chain {
 impl Chain {
     /// Call it before any listing, so that the head cannot name a batch that was published after that.
     pub async fn start(shelf: &Shelf) -> Result<Self, ArchiveError> {
-        let last = survive(shelf.head().await)?.ok().flatten();
+        let last = shelf.sound_head().await?;
         Ok(Self { last, referred: last.into_iter().collect(), present: HashSet::new() })
     }
 

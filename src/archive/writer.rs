@@ -40,6 +40,8 @@ impl<T> VerifiedBatch<T> {
 pub struct Staged<T> {
     items: Vec<T>,
     manifest: Option<Manifest>,
+    /// Among the earlier batches of its time folder.
+    newest_found: Option<BatchId>,
     check: Check,
 }
 
@@ -135,12 +137,19 @@ impl Stager {
 
     /// Uploads what is new among `records` as batch `id`, and reads it back. `items` belong to those records.
     pub async fn stage<T>(&self, id: BatchId, records: Vec<Record>, items: Vec<T>) -> Result<Staged<T>, ArchiveError> {
+        let newest_found = match records.first() {
+            Some(record) => {
+                let listing = self.listing(Partition::of(record.time)).await?;
+                listing.batches.iter().map(|name| name.id).filter(|found| *found < self.first).max()
+            }
+            None => None,
+        };
         let new = self.unarchived(records).await?;
         let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
             Some(range) => Some(self.shelf.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
             None => None,
         };
-        Ok(Staged { items, manifest, check: self.check })
+        Ok(Staged { items, manifest, newest_found, check: self.check })
     }
 }
 
@@ -152,6 +161,7 @@ fn positions_in(records: &[Record], range: TimeRange) -> Range<usize> {
 pub struct Publisher {
     shelf: Shelf,
     owner: Owner,
+    /// The end of the chain, once `_head` has been read.
     last: Option<BatchId>,
 }
 
@@ -170,11 +180,15 @@ impl Publisher {
             return Ok(Vec::new());
         }
         let mut head = self.last;
-        for manifest in group.iter_mut().filter_map(|staged| staged.manifest.as_mut()) {
-            manifest.previous = match self.last {
-                Some(last) => Some(last),
-                None => self.shelf.last_published().await?,
-            };
+        if self.last.is_none() {
+            head = self.shelf.sound_head().await?;
+            self.last = if head.is_some() { head } else { self.shelf.newest_batch().await? };
+        }
+        for staged in &mut group {
+            // A writer that was cut off left `_head` behind its manifests, which the chain would then pass by.
+            self.last = self.last.max(staged.newest_found);
+            let Some(manifest) = &mut staged.manifest else { continue };
+            manifest.previous = self.last;
             self.shelf.publish_manifest(manifest).await?;
             self.last = Some(manifest.batch);
             written(manifest);

@@ -13,7 +13,7 @@ use crate::{
     policy::{ArchiveConfig, Moment, Policy},
 };
 
-/// A writer checks its lease just before each manifest, so after this long none can still publish an upload.
+/// A writer checks its lease just before each group of manifests, so after this long none can still publish an upload.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Task<'a> {
