@@ -428,3 +428,31 @@ fn batches_that_a_kill_left_ahead_of_the_head_are_still_missed() {
         assert!(problems(scenario.report(&["archive", "verify"]))[0].contains(batch_id(&lost)));
     }
 }
+
+#[test]
+fn a_forged_batch_that_is_nested_too_deeply_is_damage() {
+    const LEVELS: u32 = 200_000;
+    let scenario = Scenario::new();
+    let seeded = scenario.seed("events", monthly(0..3, 10));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let files = data_files(&scenario, "events");
+    // Each level is a length, the type of a document, an empty name, the next level and an end.
+    let starts = (1..=LEVELS).rev().flat_map(|inside| (5 + 7 * inside).to_le_bytes().into_iter().chain([3, 0]));
+    let ends = [5, 0, 0, 0, 0].into_iter().chain((0..LEVELS).map(|_| 0));
+    let deep = RawDocumentBuf::from_bytes(starts.chain(ends).collect::<Vec<u8>>()).unwrap();
+    let code = bson::RawJavaScriptCodeWithScope { code: String::new(), scope: deep.clone() };
+    for (file, forged) in files.iter().zip([rawdoc! { "_id": deep }, rawdoc! { "_id": 1, "code": code }]) {
+        fs::write(file, zstd::bulk::compress(forged.as_bytes(), 1).unwrap()).unwrap();
+        vouch_for(file, json!({ "raw_size": forged.as_bytes().len() }));
+    }
+
+    let named = problems(scenario.report(&["archive", "verify"]));
+    assert!(named.len() == 2 && named.iter().all(|problem| problem.contains("nested deeper")), "{named:#?}");
+    let output = scenario.run_on("events", &["archive", "find"]).expect_code(3).expect_stderr("nested deeper");
+    assert_same_documents(&parse_json_lines(&output.stdout), &seeded[2..]);
+    let into = scenario.namespace("back");
+    scenario.run_on("events", &["archive", "restore", "--into", &into, "--dry-run"]).expect_code(3);
+    assert_same_documents(&restore(&scenario, "events", 3), &seeded[2..]);
+    scenario.run_on("events", &["archive", "erase", "--where", r#"{"_id": 7}"#, "--yes"]).expect_code(3);
+}

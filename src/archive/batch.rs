@@ -5,7 +5,12 @@ use std::iter::{repeat, repeat_n};
 use bson::RawDocument;
 use bytes::Bytes;
 
-use super::{Damage, Digest, Identity, Manifest, Record, Scheme, bson_zst, digest::set_digest, record::Bucket};
+use super::{
+    Damage, Digest, Identity, Manifest, Record, Scheme, bson_zst,
+    digest::set_digest,
+    record::Bucket,
+    structure::{MAX_LEVELS, Structure, is_too_deep},
+};
 use crate::policy::{Moment, TimeRange};
 
 pub struct Batch {
@@ -15,8 +20,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Checks the file's hash and size, that it decodes, and the number of documents. The manifest must be within the
-    /// limits.
+    /// Checks the file's hash and size, that it decodes, and the number and depth of its documents. The manifest must
+    /// be within the limits.
     pub(super) fn decode(manifest: Manifest, path: String, file: &Bytes) -> Result<Self, Damage> {
         let damage = |problem: String| Damage::new(&path, problem);
         if file.len() as u64 != manifest.size {
@@ -34,6 +39,12 @@ impl Batch {
             .fold((0, 0), |(count, size), document| (count + 1, size + document.as_bytes().len() as u64));
         if found != (manifest.count, manifest.raw_size) {
             return Err(damage(format!("holds {} documents, but its manifest says {}", found.0, manifest.count)));
+        }
+        // Whoever gets the documents may recurse into them.
+        if bson_zst::documents(&raw).any(is_too_deep) {
+            return Err(damage(format!(
+                "holds a document that is nested deeper than the limit of {MAX_LEVELS} levels"
+            )));
         }
         Ok(Self { manifest, path, raw: raw.into() })
     }
@@ -77,7 +88,7 @@ impl Batch {
         let fits = |span: TimeRange| {
             span == manifest.bounds || (manifest.revision > 0 && span.joined(manifest.bounds) == manifest.bounds)
         };
-        let problem = if !self.documents().all(|(document, _)| is_well_formed(document, 0)) {
+        let problem = if !self.documents().all(|(document, _)| Structure::of(document).is_well_formed) {
             "holds a document that is not valid BSON"
         } else if !TimeRange::spanning(records.iter().flat_map(Record::times)).is_some_and(fits) {
             "has other time bounds than its manifest"
@@ -90,20 +101,6 @@ impl Batch {
         };
         Err(Damage::new(&self.path, problem))
     }
-}
-
-/// Checks structure only, since MongoDB stores strings that are not UTF-8 and so do we.
-fn is_well_formed(document: &RawDocument, depth: usize) -> bool {
-    const DEEPER_THAN_MONGODB_ALLOWS: usize = 256;
-    depth < DEEPER_THAN_MONGODB_ALLOWS
-        && document.iter_elements().all(|element| match element.map(|element| element.value()) {
-            Ok(Ok(bson::RawBsonRef::Document(inner))) => is_well_formed(inner, depth + 1),
-            Ok(Ok(bson::RawBsonRef::Array(inner))) => {
-                RawDocument::from_bytes(inner.as_bytes()).is_ok_and(|inner| is_well_formed(inner, depth + 1))
-            }
-            Ok(_) => true,
-            Err(error) => matches!(error.kind, bson::error::ErrorKind::Utf8Encoding { .. }),
-        })
 }
 
 pub(super) fn identifiers_digest<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {

@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bson::{Bson, RawBsonRef, RawDocument};
 
+use super::structure::Structure;
+
 /// More than MongoDB stores, and little enough for the stack.
 const MAX_DEPTH: usize = 256;
 
@@ -15,7 +17,7 @@ pub fn write_json(out: &mut impl Write, document: &RawDocument) -> io::Result<()
 
 fn write_elements(out: &mut impl Write, bytes: &[u8], with_names: bool, depth: usize) -> io::Result<()> {
     if depth > MAX_DEPTH {
-        return Err(io::Error::other("a document is nested too deeply"));
+        return Err(too_deep());
     }
     out.write_all(if with_names { b"{" } else { b"[" })?;
     for (index, element) in RawDocument::from_bytes(bytes).map_err(undecodable)?.iter_elements().enumerate() {
@@ -56,8 +58,15 @@ pub(super) fn write_value(out: &mut impl Write, value: RawBsonRef<'_>, depth: us
                 u8::from(binary.subtype)
             )
         }
+        RawBsonRef::JavaScriptCodeWithScope(code) if depth + Structure::of(code.scope).levels > MAX_DEPTH => {
+            Err(too_deep())
+        }
         rare => Ok(serde_json::to_writer(out, &Bson::try_from(rare).map_err(undecodable)?.into_canonical_extjson())?),
     }
+}
+
+fn too_deep() -> io::Error {
+    io::Error::other("a document is nested too deeply for JSON; use --output bson")
 }
 
 fn undecodable(_: bson::error::Error) -> io::Error {

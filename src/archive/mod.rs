@@ -24,6 +24,7 @@ mod removal;
 mod search;
 mod shelf;
 mod store;
+mod structure;
 mod upload;
 mod verify;
 mod writer;
