@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -455,4 +456,77 @@ fn a_forged_batch_that_is_nested_too_deeply_is_damage() {
     scenario.run_on("events", &["archive", "restore", "--into", &into, "--dry-run"]).expect_code(3);
     assert_same_documents(&restore(&scenario, "events", 3), &seeded[2..]);
     scenario.run_on("events", &["archive", "erase", "--where", r#"{"_id": 7}"#, "--yes"]).expect_code(3);
+}
+
+/// Puts a socket in its place, which even root cannot open.
+fn make_unreadable(scenario: &Scenario, file: &Path) {
+    let socket = scenario.folder().join("s");
+    UnixListener::bind(&socket).unwrap();
+    fs::rename(socket, file).unwrap();
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named_and_allows_no_removal() {
+    let scenario = Scenario::new();
+    let seeded = scenario.seed("events", monthly(0..5, 10));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let files = data_files(&scenario, "events");
+    make_unreadable(&scenario, &files[0]);
+    make_unreadable(&scenario, &manifest(&files[4]));
+    for file in [files[2].clone(), manifest(&files[3])] {
+        remove(&file);
+        fs::create_dir(file).unwrap();
+    }
+
+    let named = problems(scenario.report(&["archive", "verify"]));
+    assert_eq!(named.len(), 4, "{named:#?}");
+    for (index, cause) in [(0, "cannot be read"), (2, "is missing"), (3, "is missing"), (4, "cannot be read")] {
+        assert!(named.iter().any(|line| line.contains(batch_id(&files[index])) && line.contains(cause)), "{named:#?}");
+    }
+    assert_same_documents(&find(&scenario, "events", 3), &seeded[1..2]);
+    assert_same_documents(&restore(&scenario, "events", 3), &seeded[1..2]);
+
+    scenario.manage("events", "delete = true\narchive_retain = '365d'");
+    scenario.run_once().expect_code(3).expect_stderr("cannot be used");
+    scenario.run(&["archive", "prune", "--yes"]).expect_code(3).expect_stderr("cannot be used");
+    assert!(scenario.count("events") == 5 && files.iter().all(|file| file.exists()));
+
+    // With nothing else to be read either, it is the store that fails.
+    make_unreadable(&scenario, &scenario.archive_of("events").root().join("_owner"));
+    scenario.run(&["archive", "verify"]).expect_code(3).expect_stderr("cannot be used");
+}
+
+#[test]
+fn damage_in_a_bucket_is_named_and_an_outage_is_not() {
+    let (mut scenario, proxy) = (Scenario::new(), Proxy::before(Service::Minio.port()));
+    let seeded = scenario.seed("events", monthly(0..4, 100));
+    scenario.use_store(Service::Minio, proxy.port, &Service::Minio.credentials());
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let stored = scenario.stored(Some(Service::Minio));
+    let files: Vec<String> = stored.paths().into_iter().filter(|path| path.ends_with(".zst")).collect();
+    stored.put(&files[0], stored.get(&files[0]).into_iter().rev().collect());
+    stored.put(manifest(Path::new(&files[1])).to_str().unwrap(), Vec::new());
+    let refuse = |part: &str, status| {
+        let part = part.to_owned();
+        proxy.set(move |request| request.path().contains(&part).then(|| Fault::Answer(error_reply(status, "No"))));
+    };
+
+    refuse(&files[2], 403);
+    let named = problems(scenario.report(&["archive", "verify"]));
+    assert_eq!(named.len(), 3, "{named:#?}");
+    assert!(named.iter().zip(&files).all(|(line, file)| line.contains(batch_id(Path::new(file)))), "{named:#?}");
+    assert_same_documents(&find(&scenario, "events", 3), &seeded[3..]);
+    for (part, status) in [("/events/", 403), (files[2].as_str(), 400)] {
+        refuse(part, status);
+        scenario.run(&["archive", "verify"]).expect_code(3).expect_stderr("cannot be used");
+    }
+
+    proxy.heal();
+    scenario.manage("events", "delete = true");
+    let cycle = scenario.report(&["run", "--once"]).expect_success().json();
+    assert_eq!(cycle["collections"][0]["archived"], 2);
+    assert_eq!(scenario.count("events"), 0);
+    assert_same_documents(&find(&scenario, "events", 3), &seeded);
 }

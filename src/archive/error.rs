@@ -36,7 +36,12 @@ pub enum ArchiveError {
     #[error(
         "the archive `{archive}` cannot be used: {cause}; check that it is reachable, not full, and writable (under systemd, see `ReadWritePaths=`)"
     )]
-    Store { archive: String, cause: String },
+    Store {
+        archive: String,
+        cause: String,
+        /// A read failed in a way that one file can cause. An outage can look the same.
+        may_be_one_file: bool,
+    },
     #[error(transparent)]
     Damaged(#[from] Damage),
     #[error("{path} has format version {version}, which is newer than this retentiond reads; upgrade retentiond")]

@@ -137,8 +137,14 @@ pub(super) fn is_busy(error: &object_store::Error) -> bool {
 /// MinIO resets a connection after it refuses a write, and the library does not send a create-only write again.
 pub(super) fn was_interrupted(error: &object_store::Error) -> bool {
     use object_store::client::{HttpError, HttpErrorKind};
-    let causes = std::iter::successors(Some::<&(dyn std::error::Error + 'static)>(error), |&cause| cause.source());
-    causes.filter_map(|cause| cause.downcast_ref::<HttpError>()).any(|http| http.kind() == HttpErrorKind::Interrupted)
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref::<HttpError>())
+        .any(|http| http.kind() == HttpErrorKind::Interrupted)
+}
+
+/// The error itself, then what led to it.
+pub(super) fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    successors(Some::<&(dyn Error + 'static)>(error), |&cause| cause.source())
 }
 
 /// The request without its query, and the status and code of the reply. A reply's body can echo signed headers.
@@ -146,10 +152,7 @@ fn summary(error: &object_store::Error) -> String {
     let text = error.to_string();
     let cause = match between(&text, "status code: ", ":") {
         Some(status) => error_code(&text).map_or(status.to_owned(), |code| format!("{status} ({code})")),
-        None => {
-            let causes = successors(Some(error as &dyn Error), |error| (*error).source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        }
+        None => causes(error).last().map(ToString::to_string).unwrap_or_default(),
     };
     match between(&text, "Error performing ", " in ").and_then(|request| request.rsplit("Error performing ").next()) {
         Some(request) => format!("{}: {cause}", request.split('?').next().unwrap_or_default()),

@@ -64,6 +64,7 @@ pub struct Search {
 
 impl Search {
     pub async fn start(shelf: Shelf, selection: Selection) -> Result<Self, ArchiveError> {
+        let shelf = shelf.passing_unreadable();
         let chain = if selection.range == TimeRange::ALL { Some(Chain::start(&shelf).await?) } else { None };
         let mut partitions = shelf.partitions(selection.range).await?;
         if selection.backwards {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     ArchiveError, BatchName, Codec, Damage, Manifest, Partition, Store,
     batch::Batch,
+    chain::HEAD_FILE,
     compute,
     error::survive,
     layout::collection_folder,
@@ -27,11 +29,13 @@ pub struct Shelf {
     pub(super) store: Store,
     pub(super) folder: String,
     pub namespace: Namespace,
+    passes_unreadable: bool,
 }
 
 impl Store {
     pub fn shelf(&self, namespace: &Namespace) -> Shelf {
-        Shelf { store: self.clone(), folder: collection_folder(namespace), namespace: namespace.clone() }
+        let folder = collection_folder(namespace);
+        Shelf { store: self.clone(), folder, namespace: namespace.clone(), passes_unreadable: false }
     }
 
     /// Every collection that has a folder here.
@@ -41,7 +45,7 @@ impl Store {
         for database in self.entries("").await?.folders.iter().filter(|name| *name != "lost+found") {
             for collection in self.entries(database).await?.folders {
                 let namespace = Namespace::new(&decode(database), &decode(&collection));
-                let mut shelf = Shelf { store: self.clone(), folder: format!("{database}/{collection}"), namespace };
+                let mut shelf = Shelf { folder: format!("{database}/{collection}"), ..self.shelf(&namespace) };
                 // A very long name is cut short in its folder, and only the owner file has it whole.
                 if collection.contains('+')
                     && let Ok(Some(owner)) = survive(shelf.owner().await)?
@@ -59,6 +63,29 @@ impl Store {
 impl Shelf {
     pub fn archive(&self) -> &str {
         self.store.name()
+    }
+
+    /// A view in which one file that cannot be read counts as damaged. It is for those who only read and report:
+    /// the file may be sound, and a damaged batch can be pruned.
+    pub fn passing_unreadable(&self) -> Self {
+        Self { passes_unreadable: true, ..self.clone() }
+    }
+
+    async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
+        let found = self.store.get(path, limit).await;
+        if self.passes_unreadable
+            && let Err(ArchiveError::Store { cause, may_be_one_file: true, .. }) = &found
+            && self.can_read_other_than(path).await
+        {
+            return Err(Damage::new(path, format!("cannot be read, though other files can: {cause}")).into());
+        }
+        found
+    }
+
+    /// Tells a fault of one file from one of the whole store.
+    async fn can_read_other_than(&self, path: &str) -> bool {
+        let other = if path == self.path(OWNER_FILE) { HEAD_FILE } else { OWNER_FILE };
+        matches!(self.store.get(&self.path(other), MAX_MANIFEST_BYTES).await, Ok(Some(_)))
     }
 
     pub(super) fn path(&self, file: &str) -> String {
@@ -122,8 +149,15 @@ impl Shelf {
         Ok(names)
     }
 
+    /// Names each of `orphans` that once had a manifest.
+    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
+        let damage =
+            |name: &BatchName| Damage::new(&self.manifest_path(name), "is missing, though its data file is there");
+        Ok(self.once_published(orphans).await?.iter().map(damage).collect())
+    }
+
     /// Of the data files without a manifest, those that once had one.
-    pub(super) async fn once_published(&self, orphans: Vec<BatchName>) -> Result<Vec<BatchName>, ArchiveError> {
+    async fn once_published(&self, orphans: Vec<BatchName>) -> Result<Vec<BatchName>, ArchiveError> {
         let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
         let mut lost = Vec::new();
         for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
@@ -146,7 +180,7 @@ impl Shelf {
 
     /// It reads none of the file, which may have any size.
     async fn exists(&self, path: &str) -> Result<bool, ArchiveError> {
-        Ok(!matches!(survive(self.store.get(path, 0).await)?, Ok(None)))
+        Ok(!matches!(survive(self.get(path, 0).await)?, Ok(None)))
     }
 
     async fn pending(&self) -> Result<Vec<BatchName>, ArchiveError> {
@@ -177,7 +211,7 @@ impl Shelf {
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {
         let path = self.manifest_path(name);
-        let bytes = self.store.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        let bytes = self.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
         let manifest: Manifest = unseal(&path, &bytes)?;
         if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
             return Err(Damage::new(&path, "is the manifest of another batch").into());
@@ -191,7 +225,7 @@ impl Shelf {
     pub(super) async fn read(&self, name: &BatchName) -> Result<Batch, ArchiveError> {
         let manifest = self.manifest(name).await?;
         let path = self.data_path(&manifest);
-        let file = self.store.get(&path, manifest.size).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        let file = self.get(&path, manifest.size).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
         Ok(compute(move || Batch::decode(manifest, path, &file)).await??)
     }
 
@@ -205,7 +239,7 @@ impl Shelf {
 
     pub(super) async fn read_sealed<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, ArchiveError> {
         let path = self.path(file);
-        self.store.get(&path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(&path, &bytes)).transpose()
+        self.get(&path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(&path, &bytes)).transpose()
     }
 
     pub(super) async fn replace_sealed<T: Serialize>(&self, file: &str, content: &T) -> Result<(), ArchiveError> {

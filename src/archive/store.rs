@@ -4,7 +4,7 @@ use std::{fmt::Display, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use object_store::{
-    Error::{AlreadyExists, NotFound},
+    Error::{AlreadyExists, NotFound, PermissionDenied},
     ListResult, ObjectStore, ObjectStoreExt, PutMode,
     list::{PaginatedListOptions, PaginatedListResult},
     local::LocalFileSystem,
@@ -13,7 +13,7 @@ use object_store::{
 
 use super::{
     ArchiveError, Damage,
-    remote::{Remote, is_busy, is_missing_bucket, was_interrupted},
+    remote::{Remote, causes, is_busy, is_missing_bucket, was_interrupted},
 };
 use crate::policy::{ArchiveConfig, Location, PolicyError};
 
@@ -22,6 +22,8 @@ const FOLDER_TIMEOUT: Duration = Duration::from_secs(30);
 const BYTES_PER_TIMEOUT: u64 = 2 << 20;
 /// A folder is listed in one step however large it is, so that is timed like a transfer of this size.
 const FOLDER_LISTING_BYTES: u64 = 16 << 20;
+/// EPERM, EIO, ENXIO, EACCES, and the EBADMSG and EUCLEAN with which Linux reports a corrupt inode.
+const FILE_ERRORS: [i32; 6] = [1, 5, 6, 13, 74, 117];
 const PROBE_FILE: &str = "_probe";
 const BUSY_TRIES: usize = 4;
 const BUSY_PAUSE: Duration = Duration::from_millis(300);
@@ -119,14 +121,14 @@ impl Store {
     pub(super) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
         let found = match self.request(0, self.objects.get(&self.path(path)?)).await? {
             Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => return Ok(None),
-            found => found.map_err(|error| self.failure(&error))?,
+            found => found.map_err(|error| self.read_failure(&error))?,
         };
         if found.meta.size > limit {
             return Err(
                 Damage::new(path, format!("has {} bytes, more than the {limit} expected", found.meta.size)).into()
             );
         }
-        self.finish(found.meta.size, found.bytes()).await.map(Some)
+        self.request(found.meta.size, found.bytes()).await?.map(Some).map_err(|error| self.read_failure(&error))
     }
 
     /// Writes a file that must not exist yet. Finding our own bytes there means that only a reply was lost.
@@ -261,6 +263,19 @@ impl Store {
         self.request(bytes, request).await?.map_err(|error| self.failure(&error))
     }
 
+    fn read_failure(&self, error: &object_store::Error) -> ArchiveError {
+        let mut failure = self.failure(error);
+        if let ArchiveError::Store { may_be_one_file, .. } = &mut failure {
+            *may_be_one_file = match self.root {
+                Root::Remote(_) => matches!(error, PermissionDenied { .. }),
+                Root::Folder(_) => causes(error)
+                    .filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+                    .any(|number| FILE_ERRORS.contains(&number)),
+            };
+        }
+        failure
+    }
+
     fn failure(&self, error: &object_store::Error) -> ArchiveError {
         match &self.root {
             Root::Folder(_) => failure(&self.name, error),
@@ -271,7 +286,7 @@ impl Store {
 }
 
 fn failure(archive: &str, cause: impl Display) -> ArchiveError {
-    ArchiveError::Store { archive: archive.to_owned(), cause: cause.to_string() }
+    ArchiveError::Store { archive: archive.to_owned(), cause: cause.to_string(), may_be_one_file: false }
 }
 
 async fn require_folder(folder: &std::path::Path) -> Result<(), ArchiveError> {

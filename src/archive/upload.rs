@@ -95,3 +95,46 @@ impl Shelf {
         self.store.remove(&self.pending_path(&name)).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bson::{Document, Uuid, rawdoc};
+
+    use super::*;
+    use crate::{
+        archive::{BatchId, Codec, Scheme, Store},
+        policy::{ArchiveConfig, ArchiveFormat, Location, Moment, Namespace, TimeField, TimeRange},
+    };
+
+    #[tokio::test]
+    async fn a_batch_that_could_not_be_read_again_is_not_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let location = Location::Folder(folder.path().into());
+        let config = ArchiveConfig { name: "cold".into(), location, format: ArchiveFormat::Bson };
+        let shelf = Store::open(&config).await.unwrap().shelf(&Namespace::new("a", "b"));
+        let time_field = TimeField::date("at");
+        let origin = Origin {
+            codec: Codec::Bson,
+            cluster: String::new(),
+            namespace: shelf.namespace.clone(),
+            scheme: Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None },
+            options: Document::new(),
+            indexes: Vec::new(),
+            fields: None,
+            policy: String::new(),
+            cutoff: Moment::MIN,
+            exported_at: Moment::MIN,
+        };
+        let document = rawdoc! { "_id": 1 };
+        let record = origin.scheme.record(&document, document.as_bytes().to_vec().into());
+        let range = TimeRange::spanning(record.times()).unwrap();
+        let name = BatchName { id: BatchId { epoch: 1, sequence: 0 }, revision: 0, range };
+
+        let refusal = shelf.upload(name, &origin, vec![record.clone(); 100_001]).await.unwrap_err();
+        assert!(refusal.to_string().contains("100001 documents, past the limit of 100000"), "{refusal}");
+        for path in [shelf.data_path_with(&name, origin.codec.suffix()), shelf.pending_path(&name)] {
+            assert!(!folder.path().join(path).exists());
+        }
+        assert_eq!(shelf.upload(name, &origin, vec![record; 100_000]).await.unwrap().count, 100_000);
+    }
+}

@@ -25,18 +25,10 @@ pub struct Verification {
 impl Shelf {
     /// Reads one batch and checks all that its manifest says.
     pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>, ArchiveError> {
-        match survive(self.read(name).await) {
-            Ok(Ok(batch)) => compute(move || batch.check_content().map(|()| batch.manifest)).await,
-            Ok(Err(damage)) => Ok(Err(damage)),
-            Err(error) => Err(error),
+        match survive(self.read(name).await)? {
+            Ok(batch) => compute(move || batch.check_content().map(|()| batch.manifest)).await,
+            Err(damage) => Ok(Err(damage)),
         }
-    }
-
-    /// Of the data files without a manifest, those that once had one.
-    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
-        let damage =
-            |name: &BatchName| Damage::new(&self.manifest_path(name), "is missing, though its data file is there");
-        Ok(self.once_published(orphans).await?.iter().map(damage).collect())
     }
 
     /// Read after the batches, so that a folder that is just being started does not seem to lack them.
@@ -61,6 +53,7 @@ pub async fn verify_shelf(
     report: &mut Verification,
     tick: &dyn Fn(),
 ) -> Result<(), ArchiveError> {
+    let shelf = &shelf.passing_unreadable();
     let mut chain = Chain::start(shelf).await?;
     let mut cache = KeyCache::new(shelf.clone(), None);
     for partition in shelf.partitions(range).await? {

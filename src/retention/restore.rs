@@ -62,6 +62,7 @@ pub struct Restore<'a> {
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
     pub async fn from_shelf(&self, shelf: &Shelf, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
+        let shelf = &shelf.passing_unreadable();
         let batches = shelf.batches(self.selection.range).await?;
         let Some(destination) = prepare(self, shelf, &batches, &mut report.notes).await? else { return Ok(()) };
         // Where an `_id` was used twice, the document with the later time gets it.
