@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::Uuid;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, Shelf, error::survive, manifest::seal, shelf::OWNER_FILE};
+use super::{ArchiveError, Damage, Shelf, error::survive, manifest::seal, shelf::OWNER_FILE};
 use crate::policy::{Moment, Namespace, TimeRange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl Shelf {
                 owner
             }
             Err(damage) => {
-                return Err(super::Damage {
+                return Err(Damage {
                     problem: format!("{}; remove it, and it is written again", damage.problem),
                     ..damage
                 }

@@ -51,6 +51,11 @@ impl MongoError {
         }
     }
 
+    /// Whether this user, or Atlas, may not run the command.
+    pub(super) fn is_forbidden(&self) -> bool {
+        matches!(self.code(), Some(code::UNAUTHORIZED | code::ATLAS_FORBIDDEN))
+    }
+
     /// Whether the same work may succeed at once on a second try.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Server { is_transient: true, .. })
@@ -66,7 +71,7 @@ impl MongoError {
             || self.code().is_some_and(|code| PASSING.contains(&code))
     }
 
-    /// Whether the command may still be running: its reply was lost, on the way to us or from a shard to `mongos`.
+    /// Whether the command may still be running: its reply was lost, or `mongos` gave up on a shard's.
     pub(super) fn may_still_run(&self) -> bool {
         !matches!(self, Self::Replaced)
             && self.code().is_none_or(|code| [6, code::MAX_TIME_EXPIRED, 89, 202, 9001].contains(&code))

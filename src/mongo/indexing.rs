@@ -1,4 +1,4 @@
-//! The changes to indexes that `apply` makes. None of them drops one.
+//! Creates and changes indexes and TTLs. Nothing here drops an index.
 
 use std::time::Duration;
 
@@ -21,9 +21,18 @@ const LONGEST_NEW_TTL_ON_5: i32 = 55 * 365 * 86_400;
 
 impl Mongo {
     pub async fn create_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
+        self.build_index(namespace, &index.0, BUILD_LIMIT).await
+    }
+
+    pub(super) async fn build_index(
+        &self,
+        namespace: &Namespace,
+        specification: &Document,
+        limit: Duration,
+    ) -> Result<(), MongoError> {
         let command =
-            doc! { "createIndexes": &namespace.collection, "indexes": [&index.0], "writeConcern": majority() };
-        self.command(&namespace.database, command, BUILD_LIMIT).await.map(drop)
+            doc! { "createIndexes": &namespace.collection, "indexes": [specification], "writeConcern": majority() };
+        self.command(&namespace.database, command, limit).await.map(drop)
     }
 
     /// Creates a TTL index with its TTL switched off.
@@ -46,6 +55,17 @@ impl Mongo {
             created => created?,
         }
         self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
+    }
+
+    /// `index` is `None` for the option of a time series or clustered collection. The value is rounded up, and
+    /// is always a plain int32: a server reads NaN as zero.
+    pub async fn set_ttl(&self, namespace: &Namespace, index: Option<&str>, after: Duration) -> Result<(), MongoError> {
+        let seconds = i32::try_from(after.min(PARKED_TTL).as_millis().div_ceil(1000)).unwrap_or(i32::MAX);
+        let change = match index {
+            Some(name) => doc! { "index": { "name": name, "expireAfterSeconds": seconds } },
+            None => doc! { "expireAfterSeconds": seconds },
+        };
+        self.modify_collection(namespace, change).await
     }
 
     pub async fn set_bucketing(&self, namespace: &Namespace, bucketing: &Document) -> Result<(), MongoError> {

@@ -40,9 +40,7 @@ impl Mongo {
         namespace: &Namespace,
         specification: Document,
     ) -> Result<(), MongoError> {
-        let command =
-            doc! { "createIndexes": &namespace.collection, "indexes": [specification], "writeConcern": majority() };
-        self.command(&namespace.database, command, INDEX_LIMIT).await.map(drop)
+        self.build_index(namespace, &specification, INDEX_LIMIT).await
     }
 
     pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {

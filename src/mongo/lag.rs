@@ -9,7 +9,7 @@ use mongodb::options::SelectionCriteria;
 use super::{
     Mongo, MongoError,
     client::{QUICK, number},
-    code,
+    server::Topology,
 };
 use crate::policy::Moment;
 
@@ -19,13 +19,9 @@ impl Mongo {
     /// Zero where there are no secondaries to see. Through `mongos`, that of the shard which is furthest behind.
     pub async fn replication_lag(&self) -> Result<Duration, MongoError> {
         match self.hello().await? {
-            hello if hello.get_str("msg").ok() == Some("isdbgrid") => self.worst_shard_lag().await,
+            hello if Topology::of(&hello) == Topology::Sharded => self.worst_shard_lag().await,
             hello => self.lag_within_set(&hello).await,
         }
-    }
-
-    pub(super) async fn hello(&self) -> Result<Document, MongoError> {
-        self.command("admin", doc! { "hello": 1 }, QUICK).await
     }
 
     pub(super) async fn lag_within_set(&self, hello: &Document) -> Result<Duration, MongoError> {
@@ -44,7 +40,7 @@ impl Mongo {
                     .collect()
             }
             // Any user may ask each member for its last write.
-            Err(error) if matches!(error.code(), Some(code::UNAUTHORIZED | code::ATLAS_FORBIDDEN)) => {
+            Err(error) if error.is_forbidden() => {
                 join_all(members.iter().map(|member| self.last_write_of(member))).await.into_iter().flatten().collect()
             }
             Err(error) => return Err(error),

@@ -17,7 +17,6 @@ pub mod series;
 pub mod server;
 pub mod sharding;
 pub mod spread;
-mod ttl;
 mod unreachable;
 mod uri;
 

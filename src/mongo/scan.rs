@@ -105,7 +105,10 @@ impl TimeAccess {
 /// The first key of `index` that starts with `value`.
 fn index_bound(index: &Index, value: Bson) -> Document {
     let mut first = Some(value);
-    let lowest = |direction: Bson| if direction.to_string().contains('-') { Bson::MaxKey } else { Bson::MinKey };
+    let lowest = |direction: Bson| match Direction::of(&direction) {
+        Direction::Ascending => Bson::MinKey,
+        Direction::Descending => Bson::MaxKey,
+    };
     index
         .key()
         .into_iter()
@@ -252,9 +255,7 @@ impl Mongo {
         options.batch_size.get_or_insert(DOCUMENTS_PER_REPLY);
         options.max_time = Some(CURSOR_LIMIT);
         let collection = self.collection(namespace);
-        let cursor =
-            within(REPLY_LIMIT, async move { collection.find(filter).with_options(options).batch().await }).await?;
-        Ok(cursor)
+        within(REPLY_LIMIT, async move { collection.find(filter).with_options(options).batch().await }).await
     }
 
     /// The time of the document that comes after `skip` others in `range`.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bson::doc;
+use bson::{Document, doc};
 
 use super::{Mongo, MongoError, client::QUICK};
 use crate::policy::Moment;
@@ -12,6 +12,16 @@ pub enum Topology {
     Standalone,
     ReplicaSet,
     Sharded,
+}
+
+impl Topology {
+    pub(super) fn of(hello: &Document) -> Self {
+        match (hello.get_str("msg"), hello.get_str("setName")) {
+            (Ok("isdbgrid"), _) => Self::Sharded,
+            (_, Ok(_)) => Self::ReplicaSet,
+            _ => Self::Standalone,
+        }
+    }
 }
 
 /// Major and minor version.
@@ -30,20 +40,19 @@ pub struct Server {
 }
 
 impl Mongo {
+    pub(super) async fn hello(&self) -> Result<Document, MongoError> {
+        self.command("admin", doc! { "hello": 1 }, QUICK).await
+    }
+
     pub async fn server(&self) -> Result<Server, MongoError> {
         let build = self.command("admin", doc! { "buildInfo": 1 }, QUICK).await?;
         let mut parts = build.get_str("version")?.split('.').map(|part| part.parse().unwrap_or(0));
         let sent = Moment::host_now();
-        let hello = self.command("admin", doc! { "hello": 1 }, QUICK).await?;
+        let hello = self.hello().await?;
         let now = Moment::from(*hello.get_datetime("localTime")?);
         let replica_set = hello.get_str("setName").ok().map(str::to_owned);
-        let topology = match (hello.get_str("msg"), &replica_set) {
-            (Ok("isdbgrid"), _) => Topology::Sharded,
-            (_, Some(_)) => Topology::ReplicaSet,
-            _ => Topology::Standalone,
-        };
         let version = Version(parts.next().unwrap_or(0), parts.next().unwrap_or(0));
         let skew = now.since(Moment::host_now()).max(sent.since(now));
-        Ok(Server { topology, version, replica_set, now, skew })
+        Ok(Server { topology: Topology::of(&hello), version, replica_set, now, skew })
     }
 }

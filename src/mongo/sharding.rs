@@ -13,7 +13,7 @@ use mongodb::{
     options::{ClientOptions, ServerAddress},
 };
 
-use super::{Mongo, MongoError, client::QUICK, code, observe::Monitor};
+use super::{Mongo, MongoError, client::QUICK, observe::Monitor};
 use crate::policy::Namespace;
 
 /// How long the deleter leaves a shard alone that did not answer, so that it does not wait for it at every unit.
@@ -105,7 +105,7 @@ impl Mongo {
     /// Of the shards that can be seen.
     pub(super) async fn worst_shard_lag(&self) -> Result<Duration, MongoError> {
         let shards = match self.seed_lists().await {
-            Err(error) if matches!(error.code(), Some(code::UNAUTHORIZED | code::ATLAS_FORBIDDEN)) => Vec::new(),
+            Err(error) if error.is_forbidden() => Vec::new(),
             shards => shards?,
         };
         let lags = join_all(shards.iter().map(|(name, seeds)| self.direct.lag_unless_silent(name, seeds))).await;

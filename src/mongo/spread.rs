@@ -8,7 +8,6 @@ use super::{
     Mongo, MongoError,
     catalog::{Collection, Index, PARKED_TTL, Ttl},
     client::QUICK,
-    code,
     server::{Server, Topology, Version},
 };
 
@@ -93,9 +92,7 @@ impl Mongo {
         }
         let spread = match self.parts(server.version, collection).await {
             Ok(parts) if parts.len() > 1 => Spread { parts, refusal: None },
-            Err(error) if matches!(error.code(), Some(code::UNAUTHORIZED | code::ATLAS_FORBIDDEN)) => {
-                Spread { parts: Vec::new(), refusal: Some(error) }
-            }
+            Err(error) if error.is_forbidden() => Spread { parts: Vec::new(), refusal: Some(error) },
             parts => parts.map(|_| Spread::default())?,
         };
         indexes.retain(|index| spread.is_everywhere(index));

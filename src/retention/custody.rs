@@ -14,7 +14,7 @@ use crate::{
     archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf},
     mongo::{
         MongoError,
-        control::{Control, Fence},
+        control::{Control, Fence, Hold},
         delete::DeleteError,
     },
     policy::{Matcher, Moment, Namespace},
@@ -40,7 +40,7 @@ pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Kee
         return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
     }
     let uuid = owner.and_then(|owner| bson::Uuid::parse_str(owner.collection_uuid).ok());
-    let keep = |hold: crate::mongo::control::Hold| {
+    let keep = |hold: Hold| {
         let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
         Ok(Keep { name: hold.name, matcher })
     };
@@ -68,7 +68,7 @@ impl<'a> Custody<'a> {
         let custody = Self { operator, tenure, fence };
         let outcome = async {
             custody.tenure.confirm().await?;
-            if control.pauses().await?.iter().any(|pause| pause.applies_to(namespace)) {
+            if control.pause_on(namespace).await?.is_some() {
                 return Err(Refusal::Paused.into());
             }
             work(&custody).await

@@ -93,10 +93,10 @@ pub async fn evidence(
         for sum in sums.into_iter().filter(|sum| is_wanted(&sum.namespace)) {
             let (counts, _) = accounts.entry(sum.namespace).or_default();
             if is_period {
-                (counts.deleted, counts.deleted_without_copy) =
-                    (counts.deleted + sum.deleted, counts.deleted_without_copy + sum.without_copy);
-                (counts.skipped, counts.unconfirmed) =
-                    (counts.skipped + sum.skipped, counts.unconfirmed + sum.unconfirmed);
+                counts.deleted += sum.deleted;
+                counts.deleted_without_copy += sum.without_copy;
+                counts.skipped += sum.skipped;
+                counts.unconfirmed += sum.unconfirmed;
             } else {
                 counts.deleted_with_copy_ever += sum.deleted - sum.without_copy;
             }

@@ -3,7 +3,7 @@
 use bson::{Bson, Document};
 use serde::Serialize;
 
-use super::{known, mend};
+use super::{inspect, known};
 use crate::{
     audit::{
         Code,
@@ -44,7 +44,7 @@ pub async fn explain(
     ids: &[Bson],
 ) -> Result<Explanation, ExplainError> {
     let known = known::load(mongo, config).await?;
-    let subject = mend::subject(mongo, config, &known, namespace).await?;
+    let subject = inspect::subject(mongo, config, &known, namespace).await?;
     let subject = subject.ok_or_else(|| ExplainError::NoCollection(namespace.clone()))?;
     if subject.collection.kind == Kind::View {
         return Err(ExplainError::View(namespace.clone()));

@@ -108,7 +108,7 @@ impl Task<'_> {
     }
 
     pub(super) async fn pause(&self) -> Result<Option<Pause>, WorkError> {
-        Ok(self.control.pauses().await?.into_iter().find(|pause| pause.applies_to(self.subject.namespace())))
+        Ok(self.control.pause_on(self.subject.namespace()).await?)
     }
 
     /// What this policy may delete, as of now.

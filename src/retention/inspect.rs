@@ -83,6 +83,27 @@ async fn give_up_if_gone(mongo: &Mongo, failure: Option<&MongoError>) -> Result<
     }
 }
 
+/// One collection as it is now. `None` if there is no such collection.
+pub(super) async fn subject(
+    mongo: &Mongo,
+    config: &Config,
+    known: &Known,
+    namespace: &Namespace,
+) -> Result<Option<Subject>, MongoError> {
+    let server = mongo.server().await?;
+    let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
+    let is_view = collection.kind == Kind::View;
+    let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
+    Ok(Some(Subject {
+        server,
+        collection,
+        indexes,
+        spread,
+        assignment: assign(config, namespace),
+        known: known.collections.get(namespace).cloned().unwrap_or_default(),
+    }))
+}
+
 /// The facts about one collection, as far as they can be had.
 pub async fn inspect(mongo: &Mongo, config: &Config, known: &Known, server: &Server, collection: Collection) -> Facts {
     let subject = Subject {

@@ -13,7 +13,7 @@ use crate::{
         Mongo, MongoError,
         catalog::{Kind, PARKED_TTL},
     },
-    policy::{Config, Namespace, assign},
+    policy::{Config, Namespace},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -70,7 +70,7 @@ pub async fn apply(mongo: &Mongo, config: &Config, plan: &Plan, mut starting: im
 }
 
 async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Result<Outcome, WorkError> {
-    let subject = subject(mongo, config, known, &step.namespace).await?;
+    let subject = inspect::subject(mongo, config, known, &step.namespace).await?;
     let Some(subject) = subject.filter(|subject| still_needs(subject, step)) else {
         return Ok(Outcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
     };
@@ -105,25 +105,4 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
 /// An earlier step can be an index build that took hours.
 fn still_needs(subject: &Subject, step: &Step) -> bool {
     subject.collection.uuid == step.collection_uuid && steps::is_needed(subject, &step.action)
-}
-
-/// One collection as it is now. `None` if there is no such collection.
-pub(super) async fn subject(
-    mongo: &Mongo,
-    config: &Config,
-    known: &Known,
-    namespace: &Namespace,
-) -> Result<Option<Subject>, MongoError> {
-    let server = mongo.server().await?;
-    let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
-    let is_view = collection.kind == Kind::View;
-    let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
-    Ok(Some(Subject {
-        server,
-        collection,
-        indexes,
-        spread,
-        assignment: assign(config, namespace),
-        known: known.collections.get(namespace).cloned().unwrap_or_default(),
-    }))
 }

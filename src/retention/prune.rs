@@ -109,8 +109,9 @@ pub async fn plan_pruning(
             }
             let (documents, bytes, exported_at) = manifest
                 .map_or((0, 0, None), |manifest| (manifest.count, manifest.size, Some(manifest.origin.exported_at)));
-            (pruning.batches, pruning.documents, pruning.bytes) =
-                (pruning.batches + 1, pruning.documents + documents, pruning.bytes + bytes);
+            pruning.batches += 1;
+            pruning.documents += documents;
+            pruning.bytes += bytes;
             pruning.expired.push(Expired {
                 revisions,
                 removed: Removed { batch: name.id, revision: name.revision, documents, is_whole: true, exported_at },

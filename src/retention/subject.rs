@@ -111,7 +111,7 @@ impl Subject {
             collection_uuid: self.uuid,
             time_field,
             shard_key: self.shard_key.clone(),
-            meta_field: self.series().and_then(|series| series.meta_field),
+            meta_field: self.collection.meta_field().map(str::to_owned),
         })
     }
 

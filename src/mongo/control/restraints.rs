@@ -79,6 +79,11 @@ impl Control {
         self.all(PAUSES, doc! {}).await
     }
 
+    /// One that covers the collection, if any does.
+    pub async fn pause_on(&self, namespace: &Namespace) -> Result<Option<Pause>, MongoError> {
+        Ok(self.pauses().await?.into_iter().find(|pause| pause.applies_to(namespace)))
+    }
+
     pub async fn add_pause(&self, pause: &Pause) -> Result<(), MongoError> {
         self.put(PAUSES, Pause::id(pause.namespace.as_ref()), pause).await
     }

@@ -24,13 +24,12 @@ pub struct Series {
 
 impl Series {
     pub fn of(collection: &Collection) -> Option<Self> {
-        let options =
-            collection.options.get_document("timeseries").ok().filter(|_| collection.kind == Kind::TimeSeries)?;
+        let time_field = collection.own_time_field().filter(|_| collection.kind == Kind::TimeSeries)?;
         let Namespace { database, collection: name } = &collection.namespace;
         Some(Self {
             buckets: Namespace::new(database, &format!("system.buckets.{name}")),
-            time_field: options.get_str("timeField").ok()?.to_owned(),
-            meta_field: options.get_str("metaField").ok().map(str::to_owned),
+            time_field: time_field.to_owned(),
+            meta_field: collection.meta_field().map(str::to_owned),
             span: collection.bucket_span()?,
         })
     }

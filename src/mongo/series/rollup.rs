@@ -7,7 +7,12 @@ use bson::{Bson, Document, RawDocument, doc};
 
 use super::{Series, unchanged, unpack::TAG};
 use crate::{
-    mongo::{Mongo, MongoError, client::QUICK, control::majority},
+    mongo::{
+        Mongo, MongoError,
+        catalog::PARKED_TTL,
+        client::{QUICK, number},
+        control::majority,
+    },
     policy::{Namespace, Rollup},
 };
 
@@ -96,16 +101,11 @@ impl Mongo {
                     index.extend(
                         wanted.map(|retain| ("expireAfterSeconds".to_owned(), Bson::Int64(retain.as_secs() as i64))),
                     );
-                    self.command(
-                        &namespace.database,
-                        doc! { "createIndexes": &namespace.collection, "indexes": [index], "writeConcern": majority() },
-                        QUICK,
-                    )
-                    .await?;
+                    self.build_index(&namespace, &index, QUICK).await?;
                     continue;
                 };
-                let wanted = wanted.unwrap_or(crate::mongo::catalog::PARKED_TTL);
-                if crate::mongo::client::number(&index.0, "expireAfterSeconds")
+                let wanted = wanted.unwrap_or(PARKED_TTL);
+                if number(&index.0, "expireAfterSeconds")
                     .is_some_and(|seconds| seconds.unsigned_abs() < wanted.as_secs())
                 {
                     self.set_ttl(&namespace, Some(&name), wanted).await?;

@@ -76,7 +76,7 @@ impl<'a> Braking<'a> {
     pub async fn ease(&self, limit: impl Fn(&Ttl) -> Option<Moment>) -> Result<(), WorkError> {
         self.locked(async {
             let uuid = self.mongo.describe(self.namespace).await?.and_then(|collection| collection.uuid);
-            let is_paused = self.control.pauses().await?.iter().any(|pause| pause.applies_to(self.namespace));
+            let is_paused = self.control.pause_on(self.namespace).await?.is_some();
             if is_paused || !self.control.holds_on(self.namespace, uuid).await?.is_empty() {
                 return Ok(());
             }
