@@ -1,12 +1,8 @@
 //! Whether policies and collections meet, and what could not be looked at.
 
-use super::{Code, Facts, Finding, Observation, Severity, Subject, fix};
+use super::{Code, Facts, Finding, Observation, Severity, Subject, fix, words};
 use crate::{
-    mongo::{
-        MongoError,
-        catalog::{Index, Kind},
-        code,
-    },
+    mongo::{MongoError, catalog::Kind, code},
     policy::{Config, Expiry, Namespace, Pattern, Policy, shell},
 };
 
@@ -31,7 +27,7 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
     let collection = &subject.collection;
     if collection.kind == Kind::View {
         // A glob is expected to sweep up a few views.
-        let is_named = policy.collections.iter().any(|pattern| named(pattern).as_ref() == Some(subject.namespace()));
+        let is_named = policy.collections.iter().any(|pattern| pattern.literal().as_ref() == Some(subject.namespace()));
         let severity = if is_named { Severity::Error } else { Severity::Info };
         let message = format!("Policy `{name}` does nothing here: this is a view, and holds no documents of its own.");
         let source = collection.options.get_str("viewOn").unwrap_or_default();
@@ -52,8 +48,7 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
         return Some(subject.finding(Code::TimeMissing, Severity::Error, message, "Add time_field to the policy."));
     };
     let needs_index = policy.expiry != Expiry::Ttl || policy.has_work() && !subject.ttls().is_empty();
-    let has_index = collection.own_time_field() == Some(&time.path)
-        || Index::for_time(&subject.indexes, &time.path, &policy.query()).is_some()
+    let has_index = subject.has_time_index(policy, &time.path)
         // The mend for ttl-shard-mismatch brings that index.
         || subject.ttls().iter().any(|ttl| {
             ttl.field == time.path && !ttl.is_parked() && subject.spread.uneven_index(ttl).is_some()
@@ -67,11 +62,7 @@ fn index_missing(subject: &Subject, policy: &Policy, field: &str) -> Finding {
         false => (Severity::Warning, "the audit can count only while the collection is small"),
     };
     let message = format!("No usable index starts with `{field}`, so {effect}.");
-    let is_hidden_one = |index: &&Index| {
-        let mut visible = (*index).clone();
-        visible.0.remove("hidden").is_some() && Index::for_time(&[visible], field, &policy.query()).is_some()
-    };
-    let fix = match subject.indexes.iter().find(is_hidden_one) {
+    let fix = match subject.hidden_time_index(policy, field) {
         Some(index) => {
             let command =
                 format!("{}.unhideIndex({});", shell::collection(subject.namespace()), shell::quote(index.name()));
@@ -116,11 +107,6 @@ fn mend(error: &MongoError) -> &'static str {
     }
 }
 
-/// The collection that a pattern names in full.
-pub fn named(pattern: &Pattern) -> Option<Namespace> {
-    Some(Namespace::new(pattern.literal_database()?, pattern.literal_collection()?))
-}
-
 /// Databases that could not be listed, and patterns that match nothing.
 pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
     let patterns =
@@ -131,12 +117,9 @@ pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
     };
     let mut findings = Vec::new();
     for (database, error) in &observation.unlisted {
-        let message = match database {
-            Some(database) => format!("Could not list the collections of `{database}`: {error}."),
-            None => format!("Could not list the databases: {error}."),
-        };
+        let message = words::unlisted(database.as_deref(), error);
         let mut hidden: Vec<Option<Namespace>> =
-            patterns().filter(|(_, pattern)| hides(database, pattern)).map(|(_, pattern)| named(pattern)).collect();
+            patterns().filter(|(_, pattern)| hides(database, pattern)).map(|(_, pattern)| pattern.literal()).collect();
         hidden.sort();
         hidden.dedup();
         let matters = !hidden.is_empty() || config.policies.is_empty();
@@ -162,7 +145,7 @@ pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
             message += &format!(" Did you mean `{nearest}`?");
         }
         let fix = "Correct the name, unless the collection is yet to be created.";
-        findings.push(Finding::new(Code::PolicyUnmatched, Severity::Warning, named(pattern), message, fix));
+        findings.push(Finding::new(Code::PolicyUnmatched, Severity::Warning, pattern.literal(), message, fix));
     }
     findings
 }

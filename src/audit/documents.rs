@@ -25,8 +25,7 @@ fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<F
     if size.count == 0 {
         return None;
     }
-    let number = |count: u64| Count { count, exact: true };
-    let types: Vec<String> = mistyped.types.iter().map(|(name, count)| format!("{} {name}", number(*count))).collect();
+    let types: Vec<String> = mistyped.types.iter().map(|(name, count)| format!("{} {name}", Count::exactly(*count))).collect();
     let mut message = format!(
         "{} never {}: `{}` does not hold {} (found {}).",
         capitalised(&documents(size)),
@@ -37,7 +36,7 @@ fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<F
     );
     let guess = |(format, count): (&TimeFormat, &u64)| {
         let (one, many) = format_names(*format);
-        if *count == 1 { format!("1 looks like {one}") } else { format!("{} look like {many}", number(*count)) }
+        if *count == 1 { format!("1 looks like {one}") } else { format!("{} look like {many}", Count::exactly(*count)) }
     };
     if !mistyped.formats.is_empty() {
         message += &format!(" {}.", mistyped.formats.iter().map(guess).collect::<Vec<_>>().join(", "));

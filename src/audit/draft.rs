@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use bson::Bson;
 use bytesize::ByteSize;
 
-use super::{Code, Facts, Finding, Observation, Severity, fix, specs, steps::is_same_rule};
+use super::{Code, Facts, Finding, Observation, Severity, specs, ttl::{is_same_filter, is_same_rule}, words};
 use crate::{
     mongo::catalog::{Kind, Ttl},
     policy::{Filter, Pattern, format_duration},
@@ -45,10 +45,7 @@ pub fn policy_file(mongodb: &str, observation: &Observation) -> String {
 
 /// What the file cannot describe.
 pub fn unseen(observation: &Observation) -> Vec<String> {
-    let databases = observation.unlisted.iter().map(|(database, error)| match database {
-        Some(database) => format!("Could not list the collections of `{database}`: {error}."),
-        None => format!("Could not list the databases: {error}."),
-    });
+    let databases = observation.unlisted.iter().map(|(database, error)| words::unlisted(database.as_deref(), error));
     let collections = observation.collections.iter().filter(|facts| !facts.are_indexes_known).filter_map(|facts| {
         Some(format!("Could not list the indexes of `{}`: {}.", facts.subject.namespace(), facts.failure.as_ref()?))
     });
@@ -107,7 +104,7 @@ fn filter_text(ttl: &Ttl) -> String {
 }
 
 fn reads_back(ttl: &Ttl, text: &str) -> bool {
-    Filter::parse(text).is_ok_and(|filter| fix::is_same_filter(&ttl.field, filter.query(), &ttl.filter))
+    Filter::parse(text).is_ok_and(|filter| is_same_filter(&ttl.field, filter.query(), &ttl.filter))
 }
 
 /// Once a policy states a value, the audit takes it as meant. So the file has to carry the doubt.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use bson::Document;
 
 use super::{
-    Code, Facts, Finding, Severity, Subject,
-    fix::{self, is_same_filter, is_within},
+    Code, Facts, Finding, Severity, Subject, fix,
+    ttl::{is_same_filter, is_within, wanted_ttl},
     words::{capitalised, ttl_name},
 };
 use crate::{
@@ -16,7 +16,8 @@ use crate::{
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let subject = &facts.subject;
-    let wanted = subject.assignment.policies.iter().filter_map(|policy| Wanted::new(facts, policy));
+    let policies = subject.assignment.policies.iter();
+    let wanted = policies.filter_map(|policy| Some(Wanted { facts, policy, ttl: wanted_ttl(subject, policy)? }));
     let mut findings: Vec<Finding> = wanted.flat_map(|wanted| wanted.findings()).collect();
     for ttl in subject.ttls() {
         let objections =
@@ -33,13 +34,7 @@ struct Wanted<'a> {
     ttl: Ttl,
 }
 
-impl<'a> Wanted<'a> {
-    fn new(facts: &'a Facts, policy: &'a Policy) -> Option<Self> {
-        let field = policy.time(facts.subject.collection.own_time_field())?.path;
-        let ttl = Ttl { index: None, field, after: policy.retain?, filter: policy.query() };
-        (policy.expiry == Expiry::Ttl).then_some(Self { facts, policy, ttl })
-    }
-
+impl Wanted<'_> {
     fn findings(&self) -> Vec<Finding> {
         let Ttl { field, filter, after, .. } = &self.ttl;
         let on_field = self.facts.subject.unbraked_ttls().into_iter().filter(|ttl| ttl.field == *field);
@@ -128,9 +123,7 @@ impl<'a> Wanted<'a> {
     }
 
     fn at_once(&self) -> String {
-        let mut tallies = self.facts.tallies.iter();
-        let own = tallies.find(|(watch, _)| watch.policy().is_some_and(|policy| policy.name == self.policy.name));
-        fix::at_once(&self.facts.subject, own.map(|(_, tally)| tally.overdue.size))
+        fix::at_once(&self.facts.subject, self.facts.past_retention(&self.policy.name))
     }
 }
 

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use bson::Document;
 
-use super::{Code, Finding, Reason, Severity, Watch};
+use super::{Code, Count, Finding, Reason, Severity, Watch};
 use crate::{
     mongo::{
         MongoError,
-        catalog::{Collection, Index, Ttl},
+        catalog::{Collection, Index, PARKED_TTL, Ttl},
         observe::{Monitor, Series, Storage, Tally},
         server::Server,
         sharding::Shard,
         spread::Spread,
     },
-    policy::{Assignment, Namespace},
+    policy::{Assignment, Namespace, Policy, TimeRange},
 };
 
 /// What the control database knows.
@@ -31,7 +31,7 @@ pub struct KnownCollection {
     pub braked: Vec<Ttl>,
     /// The queries of legal holds. Their matches are not overdue.
     pub kept: Vec<Document>,
-    pub archived: Option<crate::policy::TimeRange>,
+    pub archived: Option<TimeRange>,
 }
 
 /// All that one audit saw.
@@ -81,7 +81,7 @@ impl Subject {
         // The brake parks a time series by switching its expiry off.
         if ttls.iter().all(|ttl| ttl.index.is_some()) {
             let off = self.known.braked.iter().find(|original| original.index.is_none());
-            ttls.extend(off.map(|original| Ttl { after: crate::mongo::catalog::PARKED_TTL, ..original.clone() }));
+            ttls.extend(off.map(|original| Ttl { after: PARKED_TTL, ..original.clone() }));
         }
         ttls
     }
@@ -93,6 +93,24 @@ impl Subject {
             None => ttl,
         };
         self.ttls().into_iter().map(original).collect()
+    }
+
+    /// Those of [`Self::ttls`] that are neither switched off nor parked by the brake.
+    pub(super) fn active_ttls(&self) -> Vec<Ttl> {
+        self.ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect()
+    }
+
+    /// Whether the policy's documents can be read in the order of `field`.
+    pub(super) fn has_time_index(&self, policy: &Policy, field: &str) -> bool {
+        self.collection.own_time_field() == Some(field) || Index::for_time(&self.indexes, field, &policy.query()).is_some()
+    }
+
+    /// An index that would serve for that, if it were not hidden.
+    pub(super) fn hidden_time_index(&self, policy: &Policy, field: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| {
+            let mut visible = (*index).clone();
+            visible.0.remove("hidden").is_some() && Index::for_time(&[visible], field, &policy.query()).is_some()
+        })
     }
 
     /// Whether there is a policy or anything that is meant as a TTL.
@@ -138,6 +156,12 @@ impl Facts {
             Reason::Proposed(_) => self.tallies.len() == 1,
             Reason::Held => false,
         })
+    }
+
+    /// `None` if the policy's documents were not counted.
+    pub(super) fn past_retention(&self, policy: &str) -> Option<Count> {
+        let own = self.tallies.iter().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == policy));
+        own.map(|(_, tally)| tally.overdue.size)
     }
 
     pub(super) fn held(&self) -> impl Iterator<Item = &Tally> {

@@ -5,12 +5,12 @@ use serde::Serialize;
 
 use super::{
     Subject, rough_duration,
-    steps::{is_same_rule, wanted_ttl},
+    ttl::{is_same_rule, wanted_ttl},
     words::{capitalised, ttl_name},
 };
 use crate::{
     mongo::{
-        catalog::{Index, Kind, Ttl},
+        catalog::{Kind, Ttl},
         observe::{Monitor, type_name},
     },
     policy::{Dates, Expiry, Moment, Policy, TimeField, TimeFormat, format_duration, values_at},
@@ -189,10 +189,9 @@ impl Case<'_> {
 
     /// What keeps the daemon from deleting the document, whatever its age.
     fn obstacle(&self, policy: &Policy, time: &TimeField) -> Option<&'static str> {
-        let Subject { collection, assignment, indexes, .. } = self.subject;
+        let Subject { collection, assignment, .. } = self.subject;
         let claims = assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
-        let has_index = collection.own_time_field() == Some(&time.path)
-            || Index::for_time(indexes, &time.path, &policy.query()).is_some();
+        let has_index = self.subject.has_time_index(policy, &time.path);
         [
             (!policy.delete, "the policy does not set delete = true"),
             (self.is_held(), "a legal hold keeps it"),

@@ -71,6 +71,11 @@ impl Finding {
         Self { code, severity, namespace, message: message.into(), fix: fix.into(), evidence: None }
     }
 
+    /// Whether the fix is for mongosh, rather than advice in words.
+    pub fn has_script(&self) -> bool {
+        self.fix.starts_with("//")
+    }
+
     pub(super) fn shown_by(self, evidence: impl Into<Evidence>) -> Self {
         Self { evidence: Some(evidence.into()), ..self }
     }

@@ -11,7 +11,7 @@ const CHUNK_OVERHEAD_BYTES: u64 = 62;
 /// `all` is sorted by name.
 pub fn finding(facts: &Facts, all: &[Facts]) -> Option<Finding> {
     let subject = &facts.subject;
-    let working_ttl = |facts: &Facts| facts.subject.ttls().into_iter().find(|ttl| !ttl.is_parked());
+    let working_ttl = |facts: &Facts| facts.subject.active_ttls().into_iter().next();
     let other = gridfs_partner(&subject.namespace().collection).filter(|_| subject.collection.is_gridfs)?;
     let ttl = working_ttl(facts)?;
     let wanted = Namespace::new(&subject.namespace().database, &other);

@@ -107,7 +107,7 @@ fn summary(facts: &Facts) -> CollectionReport {
         storage: facts.storage,
         ages: Ages {
             retain: facts.judged().map(|(watch, _)| watch.retain).min(),
-            ttl: subject.ttls().iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after).min(),
+            ttl: subject.active_ttls().iter().map(|ttl| ttl.after).min(),
             archived: subject.known.archived,
             held: facts.held().next().map(|_| Held {
                 documents: facts.held().map(|tally| tally.overdue.size).sum(),

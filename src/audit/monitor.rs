@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Code, Count, Facts, Finding, Observation, Severity, Watch, fix, rough_duration};
+use super::{Code, Count, Facts, Finding, Observation, Severity, Watch, fix, rough_duration, ttl::is_same_filter};
 use crate::mongo::{MongoError, catalog::Ttl, observe::Monitor, server::Topology, sharding::Shard};
 
 /// A longer sleep than this is a setting that someone forgot.
@@ -11,7 +11,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 const LONGEST_PASS: Duration = Duration::from_secs(300);
 
 pub fn findings(observation: &Observation) -> Vec<Finding> {
-    let is_needed = observation.collections.iter().any(|facts| facts.subject.ttls().iter().any(|ttl| !ttl.is_parked()));
+    let is_needed = observation.collections.iter().any(|facts| !facts.subject.active_ttls().is_empty());
     let unknown = |severity, whose: &str, error: &MongoError, fix: &str| {
         let message = format!("The state of the TTL monitor{whose} is unknown: {error}.");
         is_needed.then(|| Finding::new(Code::Unreadable, severity, None, message, fix))
@@ -96,12 +96,12 @@ pub fn without_a_pass(monitor: Monitor, wait: Duration) -> Option<Finding> {
 /// What the monitor would remove in its next pass. A lower bound where a TTL was not counted by its own terms.
 fn waiting(observation: &Observation) -> Count {
     let of_collection = |facts: &Facts| {
-        let ttls: Vec<_> = facts.subject.ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect();
+        let ttls = facts.subject.active_ttls();
         let is_counted = |watch: &Watch, ttl: &Ttl| {
             let probe = &watch.probe;
             watch.is_native()
                 && (&probe.time.path, watch.retain) == (&ttl.field, ttl.after)
-                && fix::is_same_filter(&ttl.field, &probe.scope, &ttl.filter)
+                && is_same_filter(&ttl.field, &probe.scope, &ttl.filter)
         };
         let counted = facts.counted().filter(|(watch, _)| ttls.iter().any(|ttl| is_counted(watch, ttl)));
         let mut due: Count = counted.map(|(_, tally)| tally.overdue.size).sum();

@@ -10,7 +10,7 @@ use super::{
     steps::{self, Action},
     words,
 };
-use crate::policy::{Config, Expiry, Moment, Namespace, Policy};
+use crate::policy::{Config, Expiry, Filter, Moment, Namespace, Policy};
 
 pub const ID_DIGITS: usize = 16;
 /// Time alone makes more documents due. Up to twice as many and this many more is still the plan that was agreed to.
@@ -73,13 +73,7 @@ pub struct Agreed {
 
 #[derive(Debug, Deserialize)]
 pub struct AgreedStep {
-    expires_at_once: Option<AgreedCount>,
-}
-
-#[derive(Debug, Deserialize)]
-struct AgreedCount {
-    count: u64,
-    exact: bool,
+    expires_at_once: Option<Count>,
 }
 
 pub fn plan(config: &Config, observation: &Observation) -> Plan {
@@ -136,8 +130,7 @@ impl Plan {
     }
 
     pub fn agreed(&self) -> Agreed {
-        let count = |Count { count, exact }| AgreedCount { count, exact };
-        let steps = self.steps.iter().map(|step| AgreedStep { expires_at_once: step.expires_at_once.map(count) });
+        let steps = self.steps.iter().map(|step| AgreedStep { expires_at_once: step.expires_at_once });
         Agreed { id: self.id.clone(), steps: steps.collect() }
     }
 
@@ -147,7 +140,7 @@ impl Plan {
             return Some(format!("a TTL, a collection or a policy has changed since plan {} was made", agreed.id));
         }
         self.steps.iter().zip(&agreed.steps).find_map(|(step, agreed)| {
-            let before = agreed.expires_at_once.as_ref().filter(|count| count.exact)?.count;
+            let before = agreed.expires_at_once.filter(|count| count.exact)?.count;
             let most = before.saturating_mul(2).saturating_add(NATURAL_GROWTH);
             let now = match step.expires_at_once {
                 Some(now) if now.exact && now.count <= most => return None,
@@ -173,17 +166,12 @@ fn coarsening(config: &Config, facts: &Facts) -> Option<steps::Change> {
     Some(steps::Change { policy: subject.assignment.policies.first()?.name.clone(), action })
 }
 
-fn past_retention(facts: &Facts, name: &str) -> Option<Count> {
-    let own = facts.tallies.iter().find(|(watch, _)| watch.policy().is_some_and(|policy| policy.name == name));
-    own.map(|(_, tally)| tally.overdue.size)
-}
-
 fn step(facts: &Facts, change: steps::Change) -> Step {
     let (subject, steps::Change { policy, action }) = (&facts.subject, change);
-    let due = past_retention(facts, &policy);
+    let due = facts.past_retention(&policy);
     let outlives_policies = |filter| {
         let mut policies = subject.assignment.policies.iter();
-        !policies.any(|policy| crate::policy::Filter::implies(filter, &policy.query()))
+        !policies.any(|policy| Filter::implies(filter, &policy.query()))
     };
     let (expires_at_once, effect) = match &action {
         action if action.removes_more().is_some() => (due, fix::at_once(subject, due)),
@@ -205,7 +193,7 @@ fn step(facts: &Facts, change: steps::Change) -> Step {
 }
 
 fn workload(facts: &Facts, policy: &Policy) -> Workload {
-    let due = past_retention(facts, &policy.name);
+    let due = facts.past_retention(&policy.name);
     let archive = policy.store().map(|archive| archive.name.clone());
     let work = match (&archive, policy.delete && facts.subject.assignment.clash.is_none()) {
         (Some(archive), true) => format!("exports them to `{archive}`, then DELETES them"),

@@ -101,16 +101,15 @@ fn poor_fill(subject: &Subject, sample: &Sample) -> Option<Finding> {
     if !is_poorly_filled(sample) {
         return None;
     }
-    let number = |count| Count { count, exact: true };
     let state = format!(
         "A sample of {} buckets holds {} measurements, where each bucket could hold 1,000.",
-        number(sample.buckets),
-        number(sample.measurements())
+        Count::exactly(sample.buckets),
+        Count::exactly(sample.measurements())
     );
     let sources = sample.sources.len();
     let Some(interval) = interval(subject, sample) else {
         let meta = subject.collection.meta_field().filter(|_| sources >= MANY_SOURCES)?;
-        let message = format!("{state} They have {} different values of `{meta}`.", number(sources as u64));
+        let message = format!("{state} They have {} different values of `{meta}`.", Count::exactly(sources as u64));
         let fix =
             format!("Keep in `{meta}` only what names the source, and write whatever changes as an ordinary field.");
         return Some(subject.finding(Code::TimeseriesCardinality, Severity::Warning, message, fix));

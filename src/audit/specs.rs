@@ -6,6 +6,7 @@ use bson::Bson;
 
 use super::{
     Code, Facts, Finding, Reason, Severity, Subject, fix,
+    ttl::is_within,
     words::{capitalised, ttl_name},
 };
 use crate::{
@@ -95,7 +96,7 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
         subject
             .ttls()
             .iter()
-            .any(|ttl| ttl.field == meant.field && fix::is_within(&ttl.field, &meant.filter, &ttl.filter))
+            .any(|ttl| ttl.field == meant.field && is_within(&ttl.field, &meant.filter, &ttl.filter))
     });
     let is_unwanted = !policies.is_empty() && policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
     let (severity, fix) = match &inert.meant {

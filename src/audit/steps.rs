@@ -8,9 +8,9 @@ use std::{fmt, time::Duration};
 use bson::{Bson, Document, doc};
 
 use super::{
-    Subject,
-    fix::{self, Way, is_same_filter, is_within},
+    Subject, fix,
     series::{self, Granularity},
+    ttl::{Way, is_same_rule, is_within, spare_name, wanted_ttl, way_to},
     words::{capitalised, ttl_name},
 };
 use crate::{
@@ -164,17 +164,6 @@ pub fn changes(subject: &Subject) -> Changes {
     planner.changes
 }
 
-/// The TTL that a policy asks for, with no index named.
-pub(super) fn wanted_ttl(subject: &Subject, policy: &Policy) -> Option<Ttl> {
-    let field = policy.time(subject.collection.own_time_field())?.path;
-    let ttl = Ttl { index: None, field, after: policy.retain?, filter: policy.query() };
-    (policy.expiry == Expiry::Ttl).then_some(ttl)
-}
-
-pub(super) fn is_same_rule(a: &Ttl, b: &Ttl) -> bool {
-    a.field == b.field && is_same_filter(&a.field, &a.filter, &b.filter)
-}
-
 struct Planner {
     /// Gains each index that is planned, so that later decisions can build on it.
     subject: Subject,
@@ -221,7 +210,7 @@ impl Planner {
 
     fn switch_off_strays(&mut self) {
         let subject = self.subject.clone();
-        for ttl in subject.ttls().into_iter().filter(|ttl| !ttl.is_parked()) {
+        for ttl in subject.active_ttls() {
             let tolerates = |policy: &Policy| match wanted_ttl(&subject, policy) {
                 Some(wanted) if is_same_rule(&ttl, &wanted) => true,
                 Some(wanted) => {
@@ -249,19 +238,13 @@ impl Planner {
             let obstacle = format!("Policy `{name}` has no time_field, and this collection supplies none. Add one.");
             return self.changes.obstacles.push(obstacle);
         };
-        let serves = |indexes: &[Index]| Index::for_time(indexes, &time.path, &policy.query()).is_some();
         let is_needless = policy.expiry == Expiry::Ttl && !policy.has_work()
             || collection.kind == Kind::TimeSeries
-            || collection.is_gridfs && policy.has_work()
-            || collection.own_time_field() == Some(&time.path);
-        if is_needless || serves(&self.subject.indexes) {
+            || collection.is_gridfs && policy.has_work();
+        if is_needless || self.subject.has_time_index(policy, &time.path) {
             return;
         }
-        let hidden = self.subject.indexes.iter().find(|index| {
-            let mut visible = (*index).clone();
-            visible.0.remove("hidden").is_some() && serves(&[visible])
-        });
-        let action = match hidden {
+        let action = match self.subject.hidden_time_index(policy, &time.path) {
             Some(index) => Action::Unhide(index.name().to_owned()),
             None => Action::CreateTimeIndex(Index(self.new_index(&time.path, 1))),
         };
@@ -328,7 +311,7 @@ impl Planner {
         if partner.is_some_and(|partner| !policy.covers(&Namespace::new(database, &partner))) {
             return Err("TTL on one half of GridFS leaves the other behind. Use expiry = \"external\".".into());
         }
-        let way = fix::way_to(&self.subject, &wanted)
+        let way = way_to(&self.subject, &wanted)
             .map_err(|obstacle| format!("{}. Use expiry = \"managed\".", capitalised(obstacle)))?;
         Ok(match way {
             Way::Change(index) => Action::SetTtl { ttl: Ttl { index, ..wanted }, from: None },
@@ -346,7 +329,7 @@ impl Planner {
     }
 
     fn new_index(&self, field: &str, direction: i32) -> Document {
-        let name = fix::spare_name(&self.subject, field, direction).unwrap_or_else(|| format!("{field}_{direction}"));
+        let name = spare_name(&self.subject, field, direction).unwrap_or_else(|| format!("{field}_{direction}"));
         doc! { "key": { field: direction }, "name": name }
     }
 }

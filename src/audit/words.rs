@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Count;
-use crate::mongo::catalog::Ttl;
+use crate::mongo::{MongoError, catalog::Ttl};
 
 /// `1 document`, `at least 1,200 documents`.
 pub fn documents(size: Count) -> String {
-    let number = Count { exact: true, ..size };
+    let number = Count::exactly(size.count);
     format!("{}{number} document{}", if size.exact { "" } else { "at least " }, if size.count == 1 { "" } else { "s" })
 }
 
@@ -20,6 +20,14 @@ pub fn ttl_name(ttl: &Ttl) -> String {
     match &ttl.index {
         Some(name) => format!("the TTL index `{name}`"),
         None => "the collection's expireAfterSeconds".into(),
+    }
+}
+
+/// `None` stands for the list of databases itself.
+pub fn unlisted(database: Option<&str>, error: &MongoError) -> String {
+    match database {
+        Some(database) => format!("Could not list the collections of `{database}`: {error}."),
+        None => format!("Could not list the databases: {error}."),
     }
 }
 

@@ -52,7 +52,7 @@ fn shards(shards: &[ShardReport]) -> String {
 fn uncovered(uncovered: &[Uncovered]) -> String {
     let row = |collection: &Uncovered| {
         let documents = collection.storage.and_then(|storage| storage.documents);
-        let documents = documents.map_or("-".into(), |count| Count { count, exact: true }.to_string());
+        let documents = documents.map_or("-".into(), |count| Count::exactly(count).to_string());
         let [live, allocated, reusable] = sizes(collection.storage);
         [collection.namespace.to_string(), documents, live, allocated, reusable]
     };
@@ -140,7 +140,7 @@ fn finding(finding: &Finding) -> String {
         let ids: Vec<String> = evidence.example_ids.iter().map(ToString::to_string).collect();
         text += &wrap(&ids.join(", "), "  Example _ids: ", "    ");
     }
-    if !finding.fix.starts_with("//") {
+    if !finding.has_script() {
         return text + &wrap(&finding.fix, "  Fix: ", "       ");
     }
     text += "  Fix, in mongosh:\n";

@@ -1,5 +1,7 @@
 //! `check`: validates the policy file without the network.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{
@@ -10,7 +12,7 @@ use super::{
 use crate::{
     archive::Store,
     mongo,
-    policy::{Expiry, Namespace, Policy, assign, format_duration},
+    policy::{Expiry, Namespace, Pattern, Policy, assign, format_duration},
 };
 
 #[derive(Serialize)]
@@ -76,9 +78,8 @@ pub fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     config.daemon.read_token()?;
     // Clashes between patterns show only against a server; those on a collection named in full show here.
     let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
-    let named =
-        patterns.filter_map(|pattern| Some(Namespace::new(pattern.literal_database()?, pattern.literal_collection()?)));
-    let warnings = named.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(|namespace| {
+    let named: BTreeSet<Namespace> = patterns.filter_map(Pattern::literal).collect();
+    let warnings = named.into_iter().filter_map(|namespace| {
         let (first, second) = assign(&config, &namespace).clash?;
         Some(format!(
             "the policies `{first}` and `{second}` may overlap on {namespace}, so nothing there will be deleted"

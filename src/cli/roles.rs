@@ -4,9 +4,11 @@ use serde_json::json;
 
 use super::{Exit, Failure, audit_text::wrap, options::ConfigOption, output::FormatOption};
 use crate::{
-    audit::fix,
     mongo::privileges::{Privileges, Use},
-    policy::{Namespace, shell::quote},
+    policy::{
+        Namespace,
+        shell::{one_line, quote},
+    },
 };
 
 #[derive(clap::Args)]
@@ -58,7 +60,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 }
 
 fn script(name: &str, privileges: &Privileges) -> String {
-    let comment = |text: &str| wrap(fix::script(text, "").trim_start_matches("// ").trim_end(), "// ", "// ");
+    let comment = |text: &str| wrap(&one_line(text), "// ", "// ");
     let mut text =
         comment("Paste into mongosh, then give the role to a user. Print it again when the policies change.");
     text.extend(privileges.widened.iter().map(|pattern| {

@@ -86,6 +86,11 @@ impl Pattern {
         self.database.matches(database)
     }
 
+    /// The one collection that a pattern without wildcards names.
+    pub fn literal(&self) -> Option<Namespace> {
+        Some(Namespace::new(self.literal_database()?, self.literal_collection()?))
+    }
+
     /// The database, if the pattern names exactly one.
     pub fn literal_database(&self) -> Option<&str> {
         self.database.literal()

@@ -8,6 +8,11 @@ pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
 }
 
+/// Text that cannot end a `//` comment. JavaScript ends one at the two Unicode separators as well.
+pub fn one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
+}
+
 pub fn collection(namespace: &Namespace) -> String {
     format!("db.getSiblingDB({}).getCollection({})", quote(&namespace.database), quote(&namespace.collection))
 }

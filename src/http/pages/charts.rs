@@ -81,7 +81,7 @@ pub fn backlog(history: &[(Moment, u64)]) -> Option<Markup> {
     };
     let points = history.iter().map(point).collect::<Vec<_>>().join(" ");
     Some(html! {
-        small { "Overdue documents at each audit. The most: " (Count { count: most, exact: true }) }
+        small { "Overdue documents at each audit. The most: " (Count::exactly(most)) }
         svg height="90" viewBox="0 -4 100 108" preserveAspectRatio="none" role="img" aria-label="Overdue documents over time" {
             polygon.archived points={ "0,100 " (points) " 100,100" } {}
             polyline.archived points=(points) {}

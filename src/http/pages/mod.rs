@@ -121,7 +121,7 @@ fn finding_card(finding: &Finding) -> Markup {
         article.card {
             (badge(Some(finding.severity))) " " strong { (finding.code.name()) }
             p { (prose(&finding.message)) }
-            @if finding.fix.starts_with("//") {
+            @if finding.has_script() {
                 pre { (finding.fix) }
                 button.copy type="button" { "Copy for mongosh" }
             } @else {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bson::{Bson, RawBsonRef, RawDocument, spec::ElementType};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Probe;
 use crate::policy::{Moment, TimeFormat, values_at};
@@ -18,15 +18,21 @@ const EXAMPLES: usize = 3;
 const LARGEST_EXAMPLE_BYTES: usize = 512;
 
 /// A number of documents. One that is not exact is a lower bound.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Count {
     pub count: u64,
     pub exact: bool,
 }
 
+impl Count {
+    pub fn exactly(count: u64) -> Self {
+        Self { count, exact: true }
+    }
+}
+
 impl Default for Count {
     fn default() -> Self {
-        Self { count: 0, exact: true }
+        Self::exactly(0)
     }
 }
 
