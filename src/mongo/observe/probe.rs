@@ -61,7 +61,7 @@ pub struct Target<'a> {
 
 impl Mongo {
     pub async fn tally(&self, target: Target<'_>, probe: &Probe, limits: &AuditSettings) -> Result<Tally, MongoError> {
-        let mut survey = Survey { mongo: self, target, probe, limits, tally: Tally::default() };
+        let mut survey = Survey { mongo: self, target, probe, limits, tally: Tally::default(), is_multikey: None };
         let is_tiny = target.storage.is_some_and(|storage| storage.live_bytes <= TINY_BYTES)
             && survey.holds_at_most(TINY_DOCUMENTS.min(limits.count_limit));
         // No range of an index holds all the strings that fail to parse.
@@ -69,10 +69,10 @@ impl Mongo {
         let is_own_field = target.collection.own_time_field() == Some(&probe.time.path);
         match Route::best(target.indexes, &probe.time.path, &probe.scope) {
             _ if is_own_field && target.collection.kind == Kind::TimeSeries => survey.time_series().await?,
-            _ if prefers_scan => survey.scan(&[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?,
+            _ if prefers_scan => survey.scan().await?,
             _ if is_own_field => survey.clustered().await?,
             Some(route) if target.collection.kind != Kind::TimeSeries => survey.indexed(&route).await?,
-            _ => survey.scan(&[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?,
+            _ => survey.scan().await?,
         }
         let (mut tally, collection) = (survey.tally, target.collection);
         if !tally.missing.examples.is_empty() && collection.kind != Kind::TimeSeries {
@@ -90,6 +90,8 @@ struct Survey<'a> {
     probe: &'a Probe,
     limits: &'a AuditSettings,
     tally: Tally,
+    /// What the planner said of the route's index, once it has been asked.
+    is_multikey: Option<bool>,
 }
 
 impl Survey<'_> {
@@ -103,22 +105,19 @@ impl Survey<'_> {
             most,
             residual: route.residual.clone(),
         };
-        let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
         let needs_sort = route.is_descending || self.target.is_sharded;
         let do_arrays_matter = needs_sort || !probe.goes_by_latest;
-        let is_multikey =
-            do_arrays_matter && self.mongo.is_multikey(namespace, &route.index, path, &route.answered, limit).await?;
+        let is_multikey = do_arrays_matter && self.is_multikey(route).await?;
         // The oldest come first, unless arrays would make the server sort the whole backlog for that.
         let sort = (needs_sort && !is_multikey).then(|| doc! { path: 1 });
         let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
         let far = window(doc! { "$gte": self.stored(probe.horizon) });
         match self.glance(route, &old).await? {
-            Some((found, is_exact)) => {
-                self.tally.merge(found, &OLD_PARTS, is_exact);
-                self.read_far_end(old, far).await?;
-            }
-            None => self.read_ends(old, far).await?,
+            Some((found, is_exact)) => self.tally.merge(found, &OLD_PARTS, is_exact),
+            None => self.count(old.clone(), &OLD_PARTS).await?,
         }
+        self.count_far_end(&old, far).await?;
+        self.settle_ends(&old);
 
         // `$not` with `$type` would scan the whole index; with a comparison it has bounds.
         let undated = window(doc! { "$not": { "$gte": least_value(format) } });
@@ -139,7 +138,7 @@ impl Survey<'_> {
 
     /// Where each key below the cutoff is one overdue document, a long backlog is counted by the server.
     /// `None` if the documents have to be read.
-    async fn glance(&self, route: &Route, old: &Window) -> Result<Option<(Tally, bool)>, MongoError> {
+    async fn glance(&mut self, route: &Route, old: &Window) -> Result<Option<(Tally, bool)>, MongoError> {
         let probe = self.probe;
         let takes_all = old.residual.is_empty() && probe.not_overdue.is_empty() && probe.not_undated.is_empty();
         let is_plain = probe.time.format == TimeFormat::Date && probe.floor == Moment::MIN;
@@ -147,14 +146,13 @@ impl Survey<'_> {
             return Ok(None);
         }
         let (mut found, is_exact) = self.read(Window { most: GLANCE_DOCUMENTS, ..old.clone() }).await?;
-        let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
         if is_exact || found.is_cut_short {
             return Ok(Some((found, is_exact)));
         }
-        if self.mongo.is_multikey(namespace, &route.index, &probe.time.path, &route.answered, limit).await? {
+        if self.is_multikey(route).await? {
             return Ok(None);
         }
-        match self.mongo.window_size(namespace, old, limit).await {
+        match self.mongo.window_size(&self.target.collection.namespace, old, self.limits.query_timeout).await {
             // The backlog has drained since the glance.
             Ok(size) if size <= GLANCE_DOCUMENTS => Ok(None),
             Ok(size) => {
@@ -168,18 +166,33 @@ impl Survey<'_> {
         }
     }
 
+    async fn is_multikey(&mut self, route: &Route) -> Result<bool, MongoError> {
+        if let Some(known) = self.is_multikey {
+            return Ok(known);
+        }
+        let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
+        let answer = self.mongo.is_multikey(namespace, &route.index, &self.probe.time.path, &route.answered, limit).await?;
+        self.is_multikey = Some(answer);
+        Ok(answer)
+    }
+
     /// The two ends of the values that have the right type. Invalid numbers and strings gather there too.
     async fn read_ends(&mut self, old: Window, far: Window) -> Result<(), MongoError> {
         self.count(old.clone(), &OLD_PARTS).await?;
-        self.read_far_end(old, far).await
+        self.count_far_end(&old, far).await?;
+        self.settle_ends(&old);
+        Ok(())
     }
 
-    async fn read_far_end(&mut self, old: Window, far: Window) -> Result<(), MongoError> {
-        let is_filtered = !old.residual.is_empty();
-        self.tally.is_sample = is_filtered && !self.tally.overdue.size.exact;
+    async fn count_far_end(&mut self, old: &Window, far: Window) -> Result<(), MongoError> {
         // An array can have a value at each end, and its document counts once.
-        let far = if self.tally.has_arrays { excluding(far, &[old.bounds]) } else { far };
-        self.count(far, &[TooLate, Mistyped]).await?;
+        let far = if self.tally.has_arrays { excluding(far, std::slice::from_ref(&old.bounds)) } else { far };
+        self.count(far, &[TooLate, Mistyped]).await
+    }
+
+    /// Decides what the counts of both ends are worth, where one stopped at its limit.
+    fn settle_ends(&mut self, old: &Window) {
+        self.tally.is_sample = !old.residual.is_empty() && !self.tally.overdue.size.exact;
         // Only an array mixes a date with something else, so a long backlog of plain dates hides nothing.
         if matches!(self.probe.time.format, TimeFormat::Date | TimeFormat::ObjectId)
             && !(self.probe.goes_by_latest && self.tally.has_arrays)
@@ -187,7 +200,6 @@ impl Survey<'_> {
             self.tally.mistyped.group.size.exact = true;
         }
         self.tally.too_early.size.exact |= self.tally.oldest.is_some() || self.probe.floor == Moment::MIN;
-        Ok(())
     }
 
     /// The collection is in `_id` order, so other types can lie only at its two ends.
@@ -228,8 +240,8 @@ impl Survey<'_> {
         Ok(())
     }
 
-    async fn scan(&mut self, parts: &[Part]) -> Result<(), MongoError> {
-        self.count(self.scan_window(), parts).await?;
+    async fn scan(&mut self) -> Result<(), MongoError> {
+        self.count(self.scan_window(), &[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?;
         self.tally.is_sample = !self.tally.overdue.size.exact;
         Ok(())
     }

@@ -141,7 +141,7 @@ impl Tally {
         });
         let stray = stray.or((!is_whole).then_some(ElementType::Array));
         let dates = probe.time.read(document);
-        self.has_arrays |= dates.is_some() && crosses_array(document, &probe.time.path);
+        self.has_arrays |= dates.is_some() && is_or_lies_in_array(document, &probe.time.path);
         // TTL overlooks a stray value beside a date, while the daemon keeps such a document.
         match (dates, stray.filter(|_| dates.is_none() || probe.goes_by_latest)) {
             (_, Some(kind)) => {
@@ -189,7 +189,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn group(&mut self, part: Part) -> &mut Group {
+    fn group(&mut self, part: Part) -> &mut Group {
         match part {
             Part::Overdue => &mut self.overdue,
             Part::Missing => &mut self.missing,
@@ -200,11 +200,11 @@ impl Tally {
     }
 }
 
-fn crosses_array(document: &RawDocument, path: &str) -> bool {
+fn is_or_lies_in_array(document: &RawDocument, path: &str) -> bool {
     let (key, rest) = path.split_once('.').unwrap_or((path, ""));
     match document.get(key) {
         Ok(Some(RawBsonRef::Array(_))) => true,
-        Ok(Some(RawBsonRef::Document(inner))) if !rest.is_empty() => crosses_array(inner, rest),
+        Ok(Some(RawBsonRef::Document(inner))) if !rest.is_empty() => is_or_lies_in_array(inner, rest),
         _ => false,
     }
 }
