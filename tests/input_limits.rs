@@ -50,11 +50,15 @@ fn a_large_file_is_refused_and_included_files_count() {
         (format!("include = ['huge']\n{MONGODB}"), "4 MiB"),
         (format!("include = ['*.part']\n{MONGODB}"), "4 MiB"),
         ("[mongodb]\nuri_file = 'huge'".to_owned(), "1 MiB"),
+        ("[mongodb]\nuri = 'mongodb://127.0.0.1/?tlsCAFile=huge'".to_owned(), "1 MiB"),
+        (format!("[mongodb]\nuri = 'mongodb://127.0.0.1/?{}=1'", "x".repeat(MIB)), "longer than 100 bytes"),
         (format!("a = [{}]", "{a.a.a.a.a.a.a.a=1},".repeat(200_000)), "250,000"),
         (format!("{} = 1", "x".repeat(MIB)), "unknown key"),
     ] {
         expect_refused_in(folder.path(), &text, cause);
     }
+    fs::write(folder.path().join("retentiond.toml"), MONGODB).unwrap();
+    expect_refusal(folder.path(), &["apply", "--plan", "huge"], "64 MiB");
 }
 
 #[test]

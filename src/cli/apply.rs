@@ -1,8 +1,8 @@
 //! `apply`: makes TTLs and time indexes match the policy file, once someone has agreed to the plan.
 
 use std::{
-    fs,
     io::{self, IsTerminal, Write},
+    path::Path,
 };
 
 use serde::Serialize;
@@ -16,8 +16,12 @@ use super::{
 };
 use crate::{
     audit::plan::{Agreed, ID_DIGITS, Plan, Remark, Step},
+    policy::bounded::read_text,
     retention::mend::{self, Outcome},
 };
+
+/// Room for a hundred thousand steps.
+const MAX_PLAN_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,8 +95,9 @@ fn read_plan(given: &str) -> Result<Agreed, Failure> {
         return Ok(Agreed { id, steps: Vec::new() });
     }
     let mend = "give a file from `retentiond plan --out`, or the id that `plan` printed";
-    let text =
-        fs::read_to_string(given).map_err(|error| Failure::usage(format!("cannot read {given}: {error}; {mend}")))?;
+    let text = read_text(Path::new(given), MAX_PLAN_BYTES)
+        .map_err(|error| Failure::usage(format!("cannot read {given}: {error}; {mend}")))?
+        .ok_or_else(|| Failure::usage(format!("{given} is larger than 64 MiB; {mend}")))?;
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| Failure::usage(format!("{given} is not a plan ({error}); {mend}")))
 }

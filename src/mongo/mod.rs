@@ -22,4 +22,4 @@ mod uri;
 
 pub use client::Mongo;
 pub use error::{MongoError, code};
-pub use uri::check_uri;
+pub use uri::{check_uri, option_pairs};

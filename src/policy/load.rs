@@ -15,10 +15,10 @@ use toml::{
 
 use super::{
     Config, PolicyError,
+    bounded::read_text,
     error::{Source, clipped},
     file::File,
     include::Search,
-    text_file::read_text,
     validate::validate,
 };
 

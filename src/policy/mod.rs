@@ -1,6 +1,7 @@
 //! The policy file and the pure decisions that follow from it.
 
 mod assign;
+pub mod bounded;
 mod bson_order;
 mod bucket;
 mod code;
@@ -29,7 +30,6 @@ pub mod shell;
 mod store_keys;
 mod store_options;
 mod terms;
-mod text_file;
 mod time_field;
 mod timing;
 mod validate;

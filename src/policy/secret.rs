@@ -2,7 +2,7 @@
 
 use std::{env, fmt, path::PathBuf};
 
-use super::{PolicyError, text_file::read_text};
+use super::{PolicyError, bounded::read_text};
 
 /// Room for a bundle of certificates.
 const MAX_FILE_BYTES: usize = 1 << 20;

@@ -9,6 +9,7 @@ use mongodb::options::{AuthMechanism, ConnectionString, HostInfo, Tls};
 use percent_encoding::percent_decode_str;
 
 use self::options::Options;
+pub use self::options::option_pairs;
 use super::MongoError;
 use crate::policy::Secret;
 
@@ -48,7 +49,7 @@ impl Uri {
         let (login, place) = address.rsplit_once('@').unwrap_or(("", address));
         check_login(login)?;
         check_place(place)?;
-        let options = Options::sort(query)?;
+        let options = Options::parse(query)?;
         // The driver's messages name its rule and quote nothing from the URI.
         let mut connection = ConnectionString::parse(format!("{scheme}://{address}?{}", options.for_driver()))
             .map_err(|error| error.kind.to_string().replace("An invalid argument was provided: ", ""))?;

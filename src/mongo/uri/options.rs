@@ -16,6 +16,8 @@ enum Rule {
     Refuse(&'static str),
 }
 
+/// Far above any real name. An unknown one is quoted, and compared with every known one.
+const MAX_NAME_BYTES: usize = 100;
 const NO_REVOCATION: &str = "revocation is never checked; remove the option if that is acceptable";
 const MECHANISMS: [&str; 5] = ["SCRAM-SHA-256", "SCRAM-SHA-1", "MONGODB-X509", "PLAIN", "MONGODB-OIDC"];
 
@@ -69,13 +71,16 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub fn sort(query: &str) -> Result<Self, String> {
+    pub fn parse(query: &str) -> Result<Self, String> {
         let (mut options, mut implies_tls) = (Self::default(), false);
-        for (position, pair) in (1..).zip(pairs(query)) {
+        for (position, pair) in (1..).zip(option_pairs(query)) {
             let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
             let Some((written, value)) = pair.split_once('=').filter(|(name, _)| is_name(name)) else {
                 return Err(format!("option {position} is not of the form name=value; mend or remove it"));
             };
+            if written.len() > MAX_NAME_BYTES {
+                return Err(format!("the name of option {position} is longer than {MAX_NAME_BYTES} bytes; mend or remove it"));
+            }
             // Studio 3T keeps its own settings in the URIs that it exports.
             let (name, rule) = match rule_for(written) {
                 Some(known) => known,
@@ -116,14 +121,14 @@ impl Options {
 
 /// Whether what looks like the options may be the end of a password that holds a `?`.
 pub(super) fn has_stray_at_sign(query: &str) -> bool {
-    pairs(query).filter(|pair| pair.contains('@')).any(|pair| {
+    option_pairs(query).filter(|pair| pair.contains('@')).any(|pair| {
         let rule = pair.split_once('=').and_then(|(name, _)| rule_for(name));
         !matches!(rule, Some((_, Rule::Text | Rule::Path | Rule::Refuse(_))))
     })
 }
 
-/// Java and C# also separate with `;`, and XML files write `&amp;`.
-fn pairs(query: &str) -> impl Iterator<Item = &str> {
+/// The `name=value` parts of a query. Java and C# also separate with `;`, and XML files write `&amp;`.
+pub fn option_pairs(query: &str) -> impl Iterator<Item = &str> {
     query.split("&amp;").flat_map(|part| part.split(['&', ';'])).map(str::trim).filter(|pair| !pair.is_empty())
 }
 

@@ -1,9 +1,13 @@
 //! The files that a URI names. The driver takes a CA file with no certificate, and does not say which file it missed.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use mongodb::options::TlsOptions;
 
+use crate::policy::bounded::read_bytes;
+
+/// Several times a system's whole bundle of certificates.
+const MAX_FILE_BYTES: usize = 1 << 20;
 const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
 
 pub(super) fn check(tls: &TlsOptions) -> Result<(), String> {
@@ -23,9 +27,10 @@ pub(super) fn check(tls: &TlsOptions) -> Result<(), String> {
 }
 
 fn read_certificates(option: &str, path: &Path) -> Result<String, String> {
-    let bytes = fs::read(path).map_err(|error| {
+    let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
         format!("cannot read {option} {path:?}: {error}; give the full path of a file that this user can read")
     })?;
+    let bytes = bytes.ok_or_else(|| format!("{option} {path:?} is larger than 1 MiB; name a PEM file"))?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
         .filter(|text| text.contains(CERTIFICATE))
         .ok_or_else(|| format!("{option} {path:?} holds no certificate; it must be a PEM file, with {CERTIFICATE}"))
