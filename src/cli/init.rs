@@ -9,6 +9,7 @@ use std::{
 use super::{Exit, Failure, audit::SourceOption, options, output::printable};
 use crate::{
     audit::draft::{self, quoted},
+    mongo::option_pairs,
     policy::Config,
     retention::{inspect, known},
 };
@@ -77,12 +78,12 @@ fn connection(uri: &str) -> String {
         words.iter().any(|word| name.contains(word))
     };
     let has_secret =
-        login.contains(':') || options.split('&').any(|option| is_named(option, &["password", "properties"]));
+        login.contains(':') || option_pairs(options).any(|option| is_named(option, &["password", "properties"]));
     if !has_secret {
         return format!("uri = {}\n", quoted(uri));
     }
-    let is_public = |option: &&str| !option.is_empty() && !is_named(option, &["auth", "password", "proxyusername"]);
-    let options: Vec<&str> = options.split('&').filter(is_public).collect();
+    let is_public = |option: &&str| !is_named(option, &["auth", "password", "proxyusername"]);
+    let options: Vec<&str> = option_pairs(options).filter(is_public).collect();
     let public = format!("{scheme}://{hosts}{}{}", if options.is_empty() { "" } else { "?" }, options.join("&"));
     format!("uri = {}\n{ELSEWHERE}", quoted(&public))
 }
@@ -99,10 +100,19 @@ mod tests {
             "mongodb://a/?tls=true&tlsCertificateKeyFilePassword=hunter2",
             "mongodb://a/?tlsCertificateKeyFilePassword=hunter2@hunter2",
             "mongodb+srv://a.example/?authMechanism=MONGODB-AWS&authMechanismProperties=AWS_SESSION_TOKEN:hunter2",
+            "mongodb://a/?tls=true;authMechanismProperties=TOKEN_RESOURCE:hunter2",
         ] {
             assert!(!connection(uri).contains("hunter2"), "{}", connection(uri));
         }
         let kept = connection("mongodb://u:p@a:1,b:2/db?authSource=admin&replicaSet=rs");
         assert!(kept.starts_with("uri = \"mongodb://a:1,b:2/db?replicaSet=rs\"\n"), "{kept}");
+    }
+
+    #[test]
+    fn tls_is_kept_whatever_separates_the_options() {
+        for separator in ["&", ";", "&amp;"] {
+            let kept = connection(&format!("mongodb://u:p@a/?authSource=admin{separator}tls=true"));
+            assert!(kept.starts_with("uri = \"mongodb://a/?tls=true\"\n"), "{kept}");
+        }
     }
 }
