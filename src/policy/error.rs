@@ -1,6 +1,6 @@
 //! Errors in a policy file, shown with file, line and the mend.
 
-use std::{ops::Range, path::PathBuf};
+use std::{ops::Range, path::{Path, PathBuf}};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
@@ -19,6 +19,8 @@ pub(super) fn clipped(text: &str) -> &str {
 #[error("{0}")]
 pub struct PolicyError(String);
 
+pub(super) type Checked<T> = Result<T, PolicyError>;
+
 impl PolicyError {
     pub fn at_place(place: &str, problem: &str, mend: &str) -> Self {
         Self(format!("{}\n  --> {place}\n   = help: {}", clipped(problem), clipped(mend)))
@@ -32,6 +34,11 @@ pub(super) struct Source {
 }
 
 impl Source {
+    /// Where its relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
     fn line_number(&self, offset: usize) -> usize {
         self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
     }

@@ -22,7 +22,7 @@ pub struct File {
     #[serde(default)]
     pub archives: BTreeMap<Spanned<String>, Archive>,
     #[serde(default)]
-    pub policy: Vec<Spanned<Policy>>,
+    pub policy: Vec<Policy>,
     #[serde(default)]
     pub waive: Vec<Waive>,
 }

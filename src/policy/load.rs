@@ -64,12 +64,6 @@ pub fn load(path: &Path) -> Result<Config, PolicyError> {
     validate(&(source, file), &included)
 }
 
-impl Source {
-    pub(super) fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-}
-
 fn read(path: &Path, allowance: &mut Allowance) -> Result<(Source, File), PolicyError> {
     let fail = |problem: &str, mend| PolicyError::at_place(&path.display().to_string(), problem, mend);
     let too_large = |limit: &str| {

@@ -8,6 +8,7 @@ use super::{
     Filter, FilterError,
     bson_order::{bracket, compare, is_nan},
     filter::operators,
+    time_field::first_key,
 };
 
 #[derive(Clone, Debug)]
@@ -140,12 +141,8 @@ fn order(found: Found<'_>, operand: RawBsonRef<'_>) -> Option<Ordering> {
     is_comparable.then(|| compare(value, operand))
 }
 
-fn split(path: &str) -> (&str, Option<&str>) {
-    path.split_once('.').map_or((path, None), |(key, rest)| (key, Some(rest)))
-}
-
 fn any_in_document(document: &RawDocument, path: &str, test: &dyn Fn(Found<'_>) -> bool) -> bool {
-    let (key, rest) = split(path);
+    let (key, rest) = first_key(path);
     // A value that cannot be decoded is there, and equal to nothing.
     match (document.get(key).unwrap_or(Some(RawBsonRef::Undefined)), rest) {
         (whole @ Some(RawBsonRef::Array(array)), None) => items(array).any(|item| test(Some(item))) || test(whole),
@@ -158,7 +155,7 @@ fn any_in_document(document: &RawDocument, path: &str, test: &dyn Fn(Found<'_>) 
 
 /// The next step of the path is tried as a field of each item, and as a position.
 fn any_in_array(array: &RawArray, path: &str, test: &dyn Fn(Found<'_>) -> bool) -> bool {
-    let (key, rest) = split(path);
+    let (key, rest) = first_key(path);
     let position = key.parse::<usize>().ok().filter(|position| position.to_string() == key);
     items(array).enumerate().any(|(index, item)| {
         let by_position = || match (item, rest) {

@@ -36,6 +36,7 @@ mod validate;
 mod validate_archive;
 mod validate_controls;
 mod validate_policy;
+mod values;
 mod waiver;
 mod window;
 

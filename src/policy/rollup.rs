@@ -7,10 +7,10 @@ use jiff::tz::TimeZone;
 use super::{
     Config, Namespace,
     duration::BareM,
-    error::Source,
+    error::{Checked, Source},
     file::{self, List},
-    validate::{Checked, span_of},
-    validate_policy::{LONGEST_TTL, field_path},
+    validate_policy::LONGEST_TTL,
+    values::span_of,
 };
 
 const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
@@ -94,7 +94,7 @@ pub(super) fn validate(
 fn paths(source: &Source, key: &str, written: &List) -> Checked<Option<Vec<String>>> {
     let Some(written) = written else { return Ok(None) };
     let mut columns = HashSet::new();
-    let path = |text: &toml::Spanned<String>| match field_path(source, key, text)? {
+    let path = |text: &toml::Spanned<String>| match source.field_path(key, text)? {
         path if columns.insert(Rollup::column(&path)) => Ok(path),
         _ => Err(source.error(
             text.span(),

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     PolicyError, Provider, Secret, SecretSource,
+    error::Checked,
     secret::Origin,
     store_keys::{Kind, SignIn, parse_timeout},
-    validate::Checked,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -140,7 +140,7 @@ impl TimeField {
         });
         let (earliest, latest) = found?;
         let latest = if has_unreadable || !is_whole { Moment::MAX } else { latest };
-        Some(Dates { earliest, latest, is_single: values == 1 && !crosses_array(document, &self.path) })
+        Some(Dates { earliest, latest, is_single: values == 1 && !lies_in_array(document, &self.path) })
     }
 
     /// A query for the documents that [`Self::read`] finds no time in, and possibly a few more.
@@ -163,13 +163,13 @@ impl TimeField {
 }
 
 /// It runs for each document, and on a short path a plain loop is cheaper than `split_once`.
-fn first_key(path: &str) -> (&str, Option<&str>) {
+pub(super) fn first_key(path: &str) -> (&str, Option<&str>) {
     path.bytes().position(|byte| byte == b'.').map_or((path, None), |dot| (&path[..dot], Some(&path[dot + 1..])))
 }
 
-fn crosses_array(document: &RawDocument, path: &str) -> bool {
+fn lies_in_array(document: &RawDocument, path: &str) -> bool {
     let (key, Some(rest)) = first_key(path) else { return false };
-    document.get_document(key).ok().is_none_or(|inner| crosses_array(inner, rest))
+    document.get_document(key).ok().is_none_or(|inner| lies_in_array(inner, rest))
 }
 
 /// Visits what an index on the dotted `path` would hold: arrays are entered one level deep.

@@ -6,9 +6,8 @@ use toml::{Spanned, Value};
 
 use super::{
     ArchiveConfig, ArchiveFormat, Bucket, Location, PolicyError, Provider, StoreOptions,
-    error::{Source, clipped},
+    error::{Checked, Source, clipped},
     file::{self, Text},
-    validate::Checked,
 };
 
 const SUFFIXES: [&str; 3] = ["", "_file", "_env"];

@@ -7,10 +7,11 @@ use jiff::tz::TimeZone;
 use super::{
     Config, Expiry, ExportAt, Load, Policy, Reference, Timing, Windows,
     duration::BareM,
-    error::Source,
+    error::{Checked, Source},
     file,
-    validate::{Checked, span_of},
-    validate_policy::field_path,
+    namespace::BadNamespace,
+    values::span_of,
+    window::BadWindow,
 };
 
 pub(super) fn timing(source: &Source, written: &file::Policy, config: &Config) -> Checked<Timing> {
@@ -49,7 +50,7 @@ pub(super) fn load(source: &Source, written: &file::Policy) -> Checked<Load> {
                 .get_ref()
                 .iter()
                 .map(|text| {
-                    text.get_ref().parse().map_err(|error: super::window::BadWindow| {
+                    text.get_ref().parse().map_err(|error: BadWindow| {
                         source.error(text.span(), "this is not a time window", &error.to_string())
                     })
                 })
@@ -86,18 +87,18 @@ pub(super) fn fields(source: &Source, written: &file::Policy) -> Checked<Option<
             "list the fields to archive, or remove it to archive whole documents",
         ));
     }
-    list.get_ref().iter().map(|path| field_path(source, "fields", path)).collect::<Checked<_>>().map(Some)
+    list.get_ref().iter().map(|path| source.field_path("fields", path)).collect::<Checked<_>>().map(Some)
 }
 
 pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec<Reference>> {
     let reference = |written: &file::Reference| {
         let name = &written.collection;
         Ok(Reference {
-            collection: name.get_ref().trim().parse().map_err(|error: super::namespace::BadNamespace| {
+            collection: name.get_ref().trim().parse().map_err(|error: BadNamespace| {
                 source.error(name.span(), "this is not a collection's full name", &error.to_string())
             })?,
-            field: field_path(source, "field", &written.field)?,
-            key: written.key.as_ref().map_or(Ok("_id".to_owned()), |key| field_path(source, "key", key))?,
+            field: source.field_path("field", &written.field)?,
+            key: written.key.as_ref().map_or(Ok("_id".to_owned()), |key| source.field_path("key", key))?,
         })
     };
     written.keep_if_referenced.iter().flat_map(|list| list.get_ref()).map(reference).collect()

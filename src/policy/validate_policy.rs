@@ -9,12 +9,10 @@ use super::{
     ArchiveChoice, ArchiveFormat, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Timing, Undated,
     columns,
     duration::BareM,
-    error::Source,
+    error::{Checked, Source},
     file::{self, Quantity, Text},
-    filter::is_field_path,
-    rollup,
-    validate::{Checked, span_of},
-    validate_controls,
+    rollup, validate_controls,
+    values::span_of,
 };
 
 const DEFAULT_BATCH_BYTES: usize = 3 << 20;
@@ -25,16 +23,7 @@ const DEFAULT_BRAKE_STEP: u64 = 50_000;
 const MAX_PATTERN_BYTES: usize = 512;
 pub(super) const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
-pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &Config) -> Checked<Policy> {
-    let written = table.get_ref();
-    let name = written.name.get_ref().trim().to_owned();
-    if name.is_empty() || config.policies.iter().any(|other| other.name == name) {
-        return Err(source.error(
-            written.name.span(),
-            &format!("the policy name `{name}` is empty or taken"),
-            "give each policy a name of its own",
-        ));
-    }
+pub(super) fn validate(source: &Source, written: &file::Policy, config: &Config) -> Checked<Policy> {
     let expiry = source.choice("expiry", &written.expiry, &Expiry::NAMES)?;
     let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
     let retain = source.duration("retain", &written.retain, bare_m)?;
@@ -43,10 +32,10 @@ pub(super) fn validate(source: &Source, table: &Spanned<file::Policy>, config: &
     let archive = archive(source, &written.archive, config)?;
     let is_parquet = matches!(&archive, ArchiveChoice::Store(store) if store.format == ArchiveFormat::Parquet);
     let policy = Policy {
-        name,
+        name: written.name.get_ref().trim().to_owned(),
         collections: patterns(source, &written.collections, config)?,
         expiry,
-        time_field: written.time_field.as_ref().map(|path| field_path(source, "time_field", path)).transpose()?,
+        time_field: written.time_field.as_ref().map(|path| source.field_path("time_field", path)).transpose()?,
         time_format: source
             .optional_choice("time_format", &written.time_format, &TimeFormat::NAMES)?
             .unwrap_or_default(),
@@ -197,18 +186,6 @@ pub(super) fn patterns(
         Ok(pattern)
     };
     written.get_ref().iter().map(pattern).collect()
-}
-
-pub(super) fn field_path(source: &Source, key: &str, written: &Spanned<String>) -> Checked<String> {
-    let path = written.get_ref().trim();
-    if is_field_path(path) {
-        return Ok(path.to_owned());
-    }
-    Err(source.error(
-        written.span(),
-        &format!("`{key}` is not a field path"),
-        "write a name such as \"createdAt\" or \"meta.at\", with no $",
-    ))
 }
 
 fn archive(source: &Source, written: &Text, config: &Config) -> Checked<ArchiveChoice> {

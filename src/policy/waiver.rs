@@ -6,9 +6,8 @@ use toml::{Spanned, Value};
 
 use super::{
     Code, Config, Moment, Namespace, Pattern,
-    error::{Source, clipped},
+    error::{Checked, Source, clipped},
     file,
-    validate::Checked,
     validate_policy,
 };
 
