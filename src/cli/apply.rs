@@ -9,9 +9,8 @@ use serde::Serialize;
 
 use super::{
     Exit, Failure,
-    audit_text::wrap,
     options::{self, ConfigOption},
-    output::{FormatOption, confirm},
+    output::{FormatOption, confirm, wrap},
     plan::{place, remarks, render, section},
 };
 use crate::{

@@ -4,13 +4,12 @@ use std::io::{self, Write};
 
 use super::{
     Exit, Failure, audit_text,
-    options::{self, ConfigOption},
+    options::{self, SourceOption},
     output::{Format, FormatOption},
 };
 use crate::{
     audit::Severity,
     http,
-    policy::{Config, SecretSource},
     retention::inspect,
 };
 
@@ -52,28 +51,6 @@ impl Threshold {
             Self::Critical => severity == Severity::Critical,
             Self::Never => false,
         }
-    }
-}
-
-/// A policy file, or only a server.
-#[derive(clap::Args)]
-pub struct SourceOption {
-    #[command(flatten)]
-    config: ConfigOption,
-    /// Look at this server with no policy file
-    #[arg(long, value_name = "URI")]
-    uri: Option<String>,
-}
-
-impl SourceOption {
-    /// Given both, the file's policies are held against the server at `--uri`.
-    pub fn load(&self) -> Result<Config, Failure> {
-        let Some(uri) = &self.uri else { return self.config.load() };
-        let uri = SecretSource::inline("--uri", uri);
-        if self.config.path.as_os_str() == options::DEFAULT_CONFIG {
-            return Ok(Config::for_uri(uri));
-        }
-        Ok(Config { uri, ..self.config.load()? })
     }
 }
 

@@ -3,15 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use bytesize::ByteSize;
-use textwrap::{Options, WordSeparator, WordSplitter};
 
-use super::output::{printable, table};
+use super::output::{printable, table, wrap};
 use crate::audit::{
     Code, CollectionReport, Count, Finding, Report, Severity, ShardReport, Uncovered, Waived, rough_duration,
 };
 use crate::mongo::observe::Storage;
 
-const WIDTH: usize = 100;
 /// What the figures leave of a line.
 const NAME_WIDTH: usize = 28;
 /// Beyond this many rows, collections that have no finding are only counted.
@@ -150,15 +148,6 @@ fn finding(finding: &Finding) -> String {
         None => format!("    {line}\n"),
     }));
     text
-}
-
-pub(super) fn wrap(text: &str, first: &str, others: &str) -> String {
-    let options = Options::new(WIDTH)
-        .initial_indent(first)
-        .subsequent_indent(others)
-        .word_separator(WordSeparator::AsciiSpace)
-        .word_splitter(WordSplitter::NoHyphenation);
-    textwrap::fill(&printable(text), options) + "\n"
 }
 
 fn verdict(report: &Report) -> String {

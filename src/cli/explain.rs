@@ -4,10 +4,8 @@ use bson::{Bson, Uuid, oid::ObjectId};
 
 use super::{
     Exit, Failure,
-    audit::SourceOption,
-    audit_text::wrap,
-    options,
-    output::{FormatOption, printable},
+    options::{self, SourceOption},
+    output::{FormatOption, printable, wrap},
 };
 use crate::{
     policy::{Namespace, parse_extended_json},

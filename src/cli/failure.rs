@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, io};
 
-use crate::{mongo::MongoError, policy::PolicyError, retention::WorkError};
+use crate::{archive::ArchiveError, daemon::DaemonError, mongo::MongoError, policy::PolicyError, retention::WorkError};
 
 pub const EXIT_HELP: &str = "Exit status: 0 fine; 1 a serious finding or a failed verification; \
 2 bad usage or policy file; 3 the work could not be completed.";
@@ -56,5 +56,21 @@ impl From<io::Error> for Failure {
 impl From<WorkError> for Failure {
     fn from(error: WorkError) -> Self {
         Self::incomplete(error)
+    }
+}
+
+impl From<ArchiveError> for Failure {
+    fn from(error: ArchiveError) -> Self {
+        Self::incomplete(error)
+    }
+}
+
+impl From<DaemonError> for Failure {
+    fn from(error: DaemonError) -> Self {
+        match error {
+            DaemonError::Policy(error) => error.into(),
+            DaemonError::Mongo(error) => error.into(),
+            other => Self::incomplete(other),
+        }
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{
     Exit, Failure,
-    options::{ConfigOption, connect},
+    options::{ConfigOption, connect, not_blank},
     output::{FormatOption, say, table},
 };
 use crate::{
@@ -18,7 +18,7 @@ pub enum Command {
     /// Keep matching documents; once this returns, no delete in flight removes one
     Add {
         /// A name to release it by
-        #[arg(value_parser = super::options::not_blank)]
+        #[arg(value_parser = not_blank)]
         name: String,
         /// The collection, as database.collection
         #[arg(long, value_name = "NS")]
@@ -27,7 +27,7 @@ pub enum Command {
         #[arg(long = "where", value_name = "JSON", value_parser = Filter::parse_portable, default_value = "{}")]
         condition: Filter,
         /// Why, for the trail
-        #[arg(long, value_name = "TEXT", value_parser = super::options::not_blank)]
+        #[arg(long, value_name = "TEXT", value_parser = not_blank)]
         reason: String,
         #[command(flatten)]
         config: ConfigOption,
@@ -41,10 +41,10 @@ pub enum Command {
     },
     /// End a hold; what is past retention is then deleted
     Release {
-        #[arg(value_parser = super::options::not_blank)]
+        #[arg(value_parser = not_blank)]
         name: String,
         /// Why, for the trail
-        #[arg(long, value_name = "TEXT", value_parser = super::options::not_blank)]
+        #[arg(long, value_name = "TEXT", value_parser = not_blank)]
         reason: String,
         #[command(flatten)]
         config: ConfigOption,

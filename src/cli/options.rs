@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::{Failure, logging, output::FormatOption};
 use crate::{
     mongo::Mongo,
-    policy::{self, Config},
+    policy::{self, Config, SecretSource},
 };
 
-pub const DEFAULT_CONFIG: &str = "/etc/retentiond/retentiond.toml";
+const DEFAULT_CONFIG: &str = "/etc/retentiond/retentiond.toml";
 
 #[derive(clap::Args)]
 pub struct ConfigOption {
@@ -31,6 +31,28 @@ impl ConfigOption {
         let config = policy::load(&self.path)?;
         logging::start(config.daemon.log_format);
         Ok(config)
+    }
+}
+
+/// A policy file, or only a server.
+#[derive(clap::Args)]
+pub struct SourceOption {
+    #[command(flatten)]
+    config: ConfigOption,
+    /// Look at this server with no policy file
+    #[arg(long, value_name = "URI")]
+    uri: Option<String>,
+}
+
+impl SourceOption {
+    /// Given both, the file's policies are held against the server at `--uri`.
+    pub fn load(&self) -> Result<Config, Failure> {
+        let Some(uri) = &self.uri else { return self.config.load() };
+        let uri = SecretSource::inline("--uri", uri);
+        if self.config.path.as_os_str() == DEFAULT_CONFIG {
+            return Ok(Config::for_uri(uri));
+        }
+        Ok(Config { uri, ..self.config.load()? })
     }
 }
 

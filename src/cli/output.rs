@@ -4,6 +4,9 @@ use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use textwrap::{Options, WordSeparator, WordSplitter};
+
+const WIDTH: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -40,6 +43,16 @@ pub fn line(text: &str) -> String {
     printable(text) + "\n"
 }
 
+/// A paragraph, with one indent for its first line and another for the rest.
+pub fn wrap(text: &str, first: &str, others: &str) -> String {
+    let options = Options::new(WIDTH)
+        .initial_indent(first)
+        .subsequent_indent(others)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
@@ -66,6 +79,6 @@ pub fn confirm(question: &str) -> io::Result<bool> {
 /// A running count on standard error, drawn only on a terminal.
 pub fn progress(unit: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {human_pos} {msg} in {elapsed}")
-        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        .expect("the template is valid");
     ProgressBar::new_spinner().with_style(style).with_message(unit)
 }

@@ -4,9 +4,8 @@ use std::{fs, path::PathBuf};
 
 use super::{
     Exit, Failure,
-    audit_text::wrap,
     options::{self, ConfigOption},
-    output::{FormatOption, printable},
+    output::{FormatOption, printable, wrap},
 };
 use crate::{
     audit::plan::{Plan, Remark, Step},

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Exit, Failure, audit_text::wrap, options::ConfigOption, output::FormatOption};
+use super::{Exit, Failure, options::ConfigOption, output::{FormatOption, wrap}};
 use crate::{
     mongo::privileges::{Privileges, Use},
     policy::{

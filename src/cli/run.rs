@@ -5,7 +5,7 @@ use super::{
     options::ConfigOption,
     output::{FormatOption, table},
 };
-use crate::daemon::{self, DaemonError};
+use crate::daemon;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,16 +16,6 @@ pub struct Args {
     once: bool,
     #[command(flatten)]
     format: FormatOption,
-}
-
-impl From<DaemonError> for Failure {
-    fn from(error: DaemonError) -> Self {
-        match error {
-            DaemonError::Policy(error) => error.into(),
-            DaemonError::Mongo(error) => error.into(),
-            other => Self::incomplete(other),
-        }
-    }
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {

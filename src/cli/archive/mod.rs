@@ -1,4 +1,4 @@
-//! `archive`: commands on the archive. Only those that write to MongoDB need it to be reachable.
+//! `archive`: commands on the archive. `list`, `verify` and `find` work without MongoDB.
 
 mod erase;
 mod evidence;
@@ -10,7 +10,6 @@ mod scope;
 mod verify;
 
 use super::{Exit, Failure};
-use crate::archive::ArchiveError;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,12 +27,6 @@ pub enum Command {
     Erase(erase::Args),
     /// Report for an auditor what was done between --from and --to
     Evidence(scope::Review),
-}
-
-impl From<ArchiveError> for Failure {
-    fn from(error: ArchiveError) -> Self {
-        Self::incomplete(error)
-    }
 }
 
 pub async fn run(command: &Command) -> Result<Exit, Failure> {
