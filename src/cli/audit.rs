@@ -58,10 +58,12 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = options::connect(&config).await?;
     let report = inspect::audit(&mongo, &config).await?;
-    match args.format {
-        ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, audit_text::render)?,
-        ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, audit_text::render)?,
-        ReportFormat::Html => writeln!(io::stdout(), "{}", http::report_file(&report))?,
-    }
-    Ok(if report.worst().is_some_and(|worst| args.fail_on.is_reached_by(worst)) { Exit::Findings } else { Exit::Fine })
+    let printed = match args.format {
+        ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, audit_text::render),
+        ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, audit_text::render),
+        ReportFormat::Html => writeln!(io::stdout(), "{}", http::report_file(&report)),
+    };
+    let fails = report.worst().is_some_and(|worst| args.fail_on.is_reached_by(worst));
+    let exit = if fails { Exit::Findings } else { Exit::Fine };
+    exit.after(printed)
 }

@@ -15,6 +15,16 @@ pub enum Exit {
     Incomplete = 3,
 }
 
+impl Exit {
+    /// This status, once its report is printed. A reader that leaves early, as `head` does, must not make it a success.
+    pub fn after(self, printed: io::Result<()>) -> Result<Self, Failure> {
+        match printed {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(self),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,

@@ -31,11 +31,12 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         fs::write(path, json + "\n")
             .map_err(|error| Failure::incomplete(format!("cannot write {}: {error}", path.display())))?;
     }
-    args.format.print(&plan, |plan| match plan.steps.is_empty() {
+    let printed = args.format.print(&plan, |plan| match plan.steps.is_empty() {
         true => render(plan),
         false => render(plan) + &format!("Nothing was changed. To go ahead: retentiond apply --plan {}\n", plan.id),
-    })?;
-    Ok(if plan.unreadable.is_empty() { Exit::Fine } else { Exit::Incomplete })
+    });
+    let exit = if plan.unreadable.is_empty() { Exit::Fine } else { Exit::Incomplete };
+    exit.after(printed)
 }
 
 pub fn render(plan: &Plan) -> String {

@@ -86,3 +86,13 @@ fn with_times(values: impl IntoIterator<Item = impl Into<Bson>>) -> Vec<Document
 fn padding(fields: Document) -> Vec<Document> {
     vec![fields; 300]
 }
+
+#[test]
+fn a_reader_that_has_gone_does_not_hide_a_finding_from_the_exit_status() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..1, 1));
+    scenario.write_policies(&scenario.policy("events", TTL_POLICY));
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(scenario.command(&["audit"]).stdout(writer).status().unwrap().code(), Some(1));
+}

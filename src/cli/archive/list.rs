@@ -82,7 +82,7 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
             }
         }
     }
-    args.format.print(&catalogue, |Catalogue { batches, .. }| {
+    let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
         let sum = |of: fn(&Row) -> u64| batches.iter().map(of).sum::<u64>();
         let total =
             format!("{} batches, {} documents, {}", batches.len(), sum(|row| row.count), ByteSize(sum(|row| row.size)));
@@ -91,6 +91,7 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
         } else {
             table(["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"], batches.iter().map(Row::cells)) + &total
         }
-    })?;
-    Ok(if catalogue.problems.is_empty() { Exit::Fine } else { Exit::Incomplete })
+    });
+    let exit = if catalogue.problems.is_empty() { Exit::Fine } else { Exit::Incomplete };
+    exit.after(printed)
 }

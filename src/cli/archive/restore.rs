@@ -59,7 +59,8 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     bar.finish_and_clear();
     let printed = args.format.print(&report, describe);
     let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
-    if is_whole { Ok(printed.map(|()| Exit::Fine)?) } else { Ok(Exit::Incomplete) }
+    let exit = if is_whole { Exit::Fine } else { Exit::Incomplete };
+    exit.after(printed)
 }
 
 fn describe(report: &Restored) -> String {

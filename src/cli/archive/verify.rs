@@ -31,5 +31,5 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
             report.problems.len()
         )
     });
-    if report.problems.is_empty() { Ok(printed.map(|()| Exit::Fine)?) } else { Ok(Exit::Findings) }
+    if report.problems.is_empty() { Exit::Fine.after(printed) } else { Ok(Exit::Findings) }
 }
