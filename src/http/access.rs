@@ -37,12 +37,12 @@ impl Door {
 
     pub fn is_signed_in(&self, token: &Secret, headers: &HeaderMap) -> bool {
         let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-        let cookies =
+        let mut cookies =
             values(header::COOKIE).flat_map(|list| list.split(';')).filter_map(|cookie| cookie.trim().split_once('='));
         values(header::AUTHORIZATION)
             .filter_map(|value| value.strip_prefix("Bearer "))
             .any(|given| same(given, token.expose()))
-            || cookies.into_iter().any(|(name, value)| name == COOKIE && same(value, &self.session(token)))
+            || cookies.any(|(name, value)| name == COOKIE && same(value, &self.session(token)))
     }
 
     /// The host name counts too: another site can point a name of its own at 127.0.0.1.

@@ -52,5 +52,8 @@ async fn readiness(State(latest): Latest) -> (StatusCode, String) {
 }
 
 fn answer(problem: Option<&str>) -> (StatusCode, String) {
-    problem.map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem.into()))
+    match problem {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
+    }
 }

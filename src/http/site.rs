@@ -4,8 +4,8 @@ use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Form, Router,
-    extract::{ConnectInfo, Query, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    extract::{ConnectInfo, FromRequestParts, Query, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts},
     middleware,
     response::{Html, IntoResponse, Redirect, Response},
     routing::{get, post},
@@ -93,17 +93,33 @@ impl Site {
             None => Err(Denial::NoToken),
         }
     }
+}
 
+/// A request for archived documents that has been let in.
+struct Visit {
+    site: Arc<Site>,
+    snapshot: Snapshot,
+    peer: SocketAddr,
+    request: Request,
+}
+
+impl FromRequestParts<Arc<Site>> for Visit {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self, Response> {
+        let snapshot = site.admit(&parts.headers, true).map_err(IntoResponse::into_response)?;
+        let ConnectInfo(peer) = Peer::from_request_parts(parts, site).await.map_err(IntoResponse::into_response)?;
+        let Query(request) = Query::<Request>::try_from_uri(&parts.uri).map_err(IntoResponse::into_response)?;
+        Ok(Self { site: site.clone(), snapshot, peer, request })
+    }
+}
+
+impl Visit {
     /// The filter is not logged, since it usually names a person.
-    async fn read(
-        &self,
-        snapshot: &Snapshot,
-        request: &Request,
-        plan: Plan,
-        peer: SocketAddr,
-    ) -> Result<Extract, (StatusCode, String)> {
+    async fn read(&self, plan: Plan) -> Result<Extract, (StatusCode, String)> {
+        let Self { site, snapshot, peer, request } = self;
         let busy = |_| (StatusCode::TOO_MANY_REQUESTS, "Other searches are running. Try again in a moment.".to_owned());
-        let _permit = self.reads.try_acquire().map_err(busy)?;
+        let _permit = site.reads.try_acquire().map_err(busy)?;
         let extract = request.read(&snapshot.config, plan).await.map_err(|error| match error {
             BrowseError::Input { .. } => (StatusCode::BAD_REQUEST, error.to_string()),
             BrowseError::Archive(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
@@ -160,15 +176,9 @@ async fn collection(
     ))
 }
 
-async fn archive(
-    State(site): Shared,
-    ConnectInfo(peer): Peer,
-    headers: HeaderMap,
-    Query(request): Query<Request>,
-) -> Result<Response, Denial> {
-    let snapshot = site.admit(&headers, true)?;
-    let read =
-        if request.collection.is_empty() { None } else { Some(site.read(&snapshot, &request, Plan::PAGE, peer).await) };
+async fn archive(visit: Visit) -> Response {
+    let request = &visit.request;
+    let read = if request.collection.is_empty() { None } else { Some(visit.read(Plan::PAGE).await) };
     let status = read.as_ref().and_then(|read| read.as_ref().err()).map_or(StatusCode::OK, |(status, _)| *status);
     let listing = |extract: Extract| Listing {
         next_skip: extract.has_more.then(|| request.skip + extract.documents.len()),
@@ -176,24 +186,18 @@ async fn archive(
         notes: extract.notes,
     };
     let result = read.map(|read| read.map(listing).map_err(|(_, problem)| problem));
-    Ok(page(status, "Archive", pages::browser(&request, &snapshot.work.keys().collect::<Vec<_>>(), result)))
+    page(status, "Archive", pages::browser(request, &visit.snapshot.work.keys().collect::<Vec<_>>(), result))
 }
 
 /// It is gathered before it is sent, so that its name and a header can say if it was cut off.
-async fn download(
-    State(site): Shared,
-    ConnectInfo(peer): Peer,
-    headers: HeaderMap,
-    Query(request): Query<Request>,
-) -> Result<Response, Denial> {
-    let snapshot = site.admit(&headers, true)?;
-    let (notation, extension, kind) = match request.bson {
+async fn download(visit: Visit) -> Response {
+    let (notation, extension, kind) = match visit.request.bson {
         true => (Notation::Bson, "bson", "application/bson"),
         false => (Notation::Canonical, "jsonl", "application/x-ndjson"),
     };
-    let extract = match site.read(&snapshot, &request, Plan::download(notation), peer).await {
+    let extract = match visit.read(Plan::download(notation)).await {
         Ok(extract) => extract,
-        Err((status, problem)) => return Ok(page(status, "Archive", pages::notice(&problem))),
+        Err((status, problem)) => return page(status, "Archive", pages::notice(&problem)),
     };
     let is_complete = !extract.has_more && extract.notes.is_empty();
     let disposition =
@@ -203,7 +207,7 @@ async fn download(
         ("content-disposition", disposition),
         ("retentiond-complete", is_complete.to_string()),
     ];
-    Ok((headers, extract.documents.concat()).into_response())
+    (headers, extract.documents.concat()).into_response()
 }
 
 #[derive(Deserialize)]

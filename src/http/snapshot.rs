@@ -86,13 +86,13 @@ impl Snapshot {
     }
 
     pub(super) fn unhealthy(&self) -> Option<&'static str> {
-        (self.heartbeat.elapsed() > LONGEST_SILENCE).then_some("the main loop has stopped\n")
+        (self.heartbeat.elapsed() > LONGEST_SILENCE).then_some("the main loop has stopped")
     }
 
     pub(super) fn unready(&self) -> Option<&str> {
         match self.report {
-            _ if !self.is_mongodb_up => Some(self.outage.as_deref().unwrap_or("MongoDB is not reachable\n")),
-            None => Some("the first audit has not finished\n"),
+            _ if !self.is_mongodb_up => Some(self.outage.as_deref().unwrap_or("MongoDB is not reachable")),
+            None => Some("the first audit has not finished"),
             Some(_) => self.unhealthy(),
         }
     }

@@ -88,7 +88,6 @@ struct Daemon {
     racing: Queue,
     guards: Queue,
     is_all_listed: bool,
-    outage: Option<String>,
     snapshot: watch::Sender<Snapshot>,
     systemd: Systemd,
 }
@@ -100,7 +99,11 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
     let listener = TcpListener::bind(address).await.map_err(|error| DaemonError::Listen(address, error))?;
     let (token, config) = (config.daemon.read_token()?, Arc::new(config));
     let (snapshot, snapshots) = watch::channel(Snapshot::new(config.clone(), token));
-    tokio::spawn(http::serve(listener, snapshots));
+    tokio::spawn(async move {
+        if let Err(error) = http::serve(listener, snapshots).await {
+            tracing::error!(%error, "metrics, health and pages are not served");
+        }
+    });
     tracing::info!(listen = %address, policies = config.policies.len(), "started");
     let mut daemon = Daemon {
         path: path.to_owned(),
@@ -118,7 +121,6 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         racing: Queue::default(),
         guards: Queue::default(),
         is_all_listed: true,
-        outage: None,
         snapshot,
         systemd: Systemd::new(),
     };

@@ -47,7 +47,7 @@ impl Daemon {
             Ok(surveyed) => surveyed,
             Err(error) => return self.note_outage(&error),
         };
-        if self.outage.take().is_some() {
+        if self.snapshot.borrow().outage.is_some() {
             tracing::info!("MongoDB is reachable again");
         }
         for (database, error) in discovery.unreadable.iter().filter(|_| self.is_all_listed) {
@@ -61,7 +61,7 @@ impl Daemon {
         self.racing.set(&racing, Instant::now());
         self.guards.set(&racing, Instant::now());
         self.snapshot.send_modify(|snapshot| {
-            snapshot.is_mongodb_up = true;
+            (snapshot.is_mongodb_up, snapshot.outage) = (true, None);
             let mut old = std::mem::take(&mut snapshot.work);
             snapshot.work = discovery
                 .namespaces
@@ -76,14 +76,13 @@ impl Daemon {
 
     fn note_outage(&mut self, error: &MongoError) {
         let cause = error.to_string();
-        if self.outage.as_ref() != Some(&cause) {
+        if self.snapshot.borrow().outage.as_ref() != Some(&cause) {
             tracing::error!(%error, "MongoDB is not usable; trying again");
         }
         self.snapshot.send_modify(|snapshot| {
             (snapshot.is_mongodb_up, snapshot.audited) = (false, None);
-            snapshot.outage = Some(format!("{cause}\n"));
+            snapshot.outage = Some(cause);
         });
-        self.outage = Some(cause);
         self.audit.started = None;
     }
 
