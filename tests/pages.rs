@@ -61,6 +61,14 @@ fn pages_put_the_worst_first_and_keep_names_as_text() {
 }
 
 #[test]
+fn a_finding_about_a_collection_without_a_page_is_on_the_overview() {
+    let scenario = Scenario::new();
+    scenario.manage("misspelt", "");
+    let page = scenario.run(&["audit", "--format", "html"]).stdout;
+    assert!(page.contains("policy-unmatched") && page.contains(&scenario.namespace("misspelt")), "{page}");
+}
+
+#[test]
 fn the_browser_is_off_without_a_token_and_another_host_name_gets_no_page() {
     let scenario = Scenario::new();
     scenario.manage("events", "");

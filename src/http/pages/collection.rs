@@ -3,14 +3,14 @@
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::{Medium, charts, encoded, figure, finding_card, findings_on, or_dash};
+use super::{Medium, charts, encoded, figure, finding_card, or_dash};
 use crate::{
     audit::{CollectionReport, Heading, Report, rough_duration},
     policy::Moment,
 };
 
 pub fn collection(report: &Report, one: &CollectionReport, history: &[(Moment, u64)], medium: Medium) -> Markup {
-    let findings = || findings_on(report, Some(&one.namespace));
+    let findings = || report.findings.iter().filter(|finding| finding.namespace.as_ref() == Some(&one.namespace));
     html! {
         h1 { (one.namespace) }
         p.dim { (one.retention.join(", ")) @if !one.policies.is_empty() { " · policy " (one.policies.join(", ")) } }

@@ -12,7 +12,7 @@ pub use collection::collection;
 pub use overview::overview;
 
 use crate::{
-    audit::{Code, Finding, Report, Severity},
+    audit::{Finding, Report, Severity},
     policy::{Moment, Namespace},
 };
 
@@ -106,14 +106,6 @@ fn figure(value: &str, caption: &str) -> Markup {
 fn badge(severity: Option<Severity>) -> Markup {
     let name = severity.map_or("fine", Severity::name);
     html! { span class={ "badge " (name) } { (name) } }
-}
-
-/// Uncovered collections have a table instead.
-fn findings_on<'a>(report: &'a Report, namespace: Option<&'a Namespace>) -> impl Iterator<Item = &'a Finding> {
-    report
-        .findings
-        .iter()
-        .filter(move |finding| finding.namespace.as_ref() == namespace && finding.code != Code::Uncovered)
 }
 
 fn finding_card(finding: &Finding) -> Markup {

@@ -1,13 +1,13 @@
 //! Every collection on one page, worst first.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::{BTreeMap, BTreeSet}};
 
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::{Medium, badge, figure, finding_card, findings_on, link, or_dash, time};
+use super::{Medium, badge, figure, finding_card, link, or_dash, time};
 use crate::{
-    audit::{CollectionReport, Count, Finding, Report, Severity},
+    audit::{Code, CollectionReport, Count, Finding, Report, Severity},
     policy::Namespace,
 };
 
@@ -29,6 +29,7 @@ pub fn overview(report: &Report, medium: Medium) -> Markup {
         report.collections.iter().filter_map(of).sum::<Count>().to_string()
     };
     let serious = report.findings.iter().filter(|finding| finding.severity >= Severity::Error).count();
+    let others = without_a_page(report);
     html! {
         h1 { "Retention overview" }
         p.dim { "Audited at " (time(report.observed_at)) }
@@ -38,9 +39,12 @@ pub fn overview(report: &Report, medium: Medium) -> Markup {
             (figure(&total(|one| one.overdue), "documents overdue"))
             (figure(&total(|one| one.never_expiring), "never expire"))
         }
-        @if findings_on(report, None).next().is_some() {
+        @if !others.is_empty() {
             h2 { "Server and policy file" }
-            @for finding in findings_on(report, None) { (finding_card(finding)) }
+            @for finding in &others {
+                @if let Some(namespace) = &finding.namespace { p.dim { (namespace) } }
+                (finding_card(finding))
+            }
         }
         h2 { "Collections" }
         div.card { table {
@@ -66,4 +70,12 @@ pub fn overview(report: &Report, medium: Medium) -> Markup {
             } }
         }
     }
+}
+
+/// The findings about the server, or about a collection that was not audited, such as one that a policy misspells.
+/// Uncovered collections have a table instead.
+fn without_a_page(report: &Report) -> Vec<&Finding> {
+    let audited: BTreeSet<&Namespace> = report.collections.iter().map(|one| &one.namespace).collect();
+    let has_page = |finding: &Finding| finding.namespace.as_ref().is_some_and(|namespace| audited.contains(namespace));
+    report.findings.iter().filter(|finding| finding.code != Code::Uncovered && !has_page(finding)).collect()
 }
