@@ -17,12 +17,8 @@ impl Reply {
     }
 }
 
-fn agent() -> ureq::Agent {
-    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0).build().into()
-}
-
 fn get(scenario: &Scenario, path: &str, query: &[(&str, &str)], header: (&str, &str)) -> Reply {
-    let request = agent().get(format!("http://127.0.0.1:{}{path}", scenario.port)).query_pairs(query.iter().copied());
+    let request = http_client().get(format!("http://127.0.0.1:{}{path}", scenario.port)).query_pairs(query.iter().copied());
     let (parts, mut body) = request.header(header.0, header.1).call().unwrap().into_parts();
     Reply {
         status: parts.status.as_u16(),
@@ -83,7 +79,7 @@ fn only_the_token_opens_the_browser_and_never_from_a_url() {
     assert_eq!(daemon.get(&format!("/archive?token={TOKEN}")).status, 401);
     assert_eq!(get(&scenario, "/archive/download", &[], ("authorization", "Bearer wrong")).status, 401);
     let sign_in = |token| {
-        agent().post(format!("http://127.0.0.1:{}/login", scenario.port)).send_form([("token", token)]).unwrap()
+        http_client().post(format!("http://127.0.0.1:{}/login", scenario.port)).send_form([("token", token)]).unwrap()
     };
     assert_eq!(sign_in("wrong").status(), 401);
     let accepted = sign_in(TOKEN);

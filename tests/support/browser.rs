@@ -8,7 +8,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{PATIENCE, Process, free_port, temp_folder, wait_for, wait_until};
+use super::{Process, free_port, http_client, temp_folder, wait_for, wait_until};
 
 /// Width and height in CSS pixels.
 pub const LAPTOP: (u32, u32) = (1280, 800);
@@ -21,8 +21,7 @@ pub struct Browser {
 }
 
 fn post(url: &str, body: Value) -> Result<Value, String> {
-    let request = ureq::post(url).config().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
-    let mut response = request.build().send(body.to_string()).map_err(|error| error.to_string())?;
+    let mut response = http_client().post(url).send(body.to_string()).map_err(|error| error.to_string())?;
     let mut reply: Value = serde_json::from_reader(response.body_mut().as_reader()).unwrap();
     if response.status().is_success() { Ok(reply["value"].take()) } else { Err(reply["value"]["message"].to_string()) }
 }
@@ -144,6 +143,6 @@ impl Browser {
 impl Drop for Browser {
     /// Ending the session ends the browser, which would outlive a killed driver.
     fn drop(&mut self) {
-        let _ = ureq::delete(&self.session).config().proxy(None).timeout_global(Some(PATIENCE)).build().call();
+        let _ = http_client().delete(&self.session).call();
     }
 }

@@ -4,18 +4,13 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use super::{Output, PATIENCE, Process, wait_until};
+use super::client::{self, Response};
+use super::{Output, Process, wait_until};
 
 /// Killed when dropped. Its log is printed if the test fails.
 pub struct Daemon {
     pub process: Process,
     pub port: u16,
-}
-
-pub struct Response {
-    pub status: u16,
-    pub content_type: String,
-    pub body: String,
 }
 
 impl Daemon {
@@ -25,7 +20,7 @@ impl Daemon {
         let mut daemon = Self { process: Process::spawn(command), port };
         wait_until("the daemon listens", || {
             assert!(daemon.process.is_running(), "the daemon exited");
-            daemon.try_get("/healthz").is_ok()
+            client::get(port, "/healthz", &[]).is_ok()
         });
         daemon
     }
@@ -53,22 +48,7 @@ impl Daemon {
 
     #[track_caller]
     pub fn get(&self, path: &str) -> Response {
-        self.try_get(path).unwrap()
-    }
-
-    fn try_get(&self, path: &str) -> Result<Response, ureq::Error> {
-        let mut response = ureq::get(format!("http://127.0.0.1:{}{path}", self.port))
-            .config()
-            .proxy(None)
-            .http_status_as_error(false)
-            .timeout_global(Some(PATIENCE))
-            .build()
-            .call()?;
-        Ok(Response {
-            status: response.status().as_u16(),
-            content_type: response.body().mime_type().unwrap_or_default().to_owned(),
-            body: response.body_mut().read_to_string()?,
-        })
+        client::get(self.port, path, &[]).unwrap()
     }
 
     #[track_caller]

@@ -8,12 +8,10 @@
 //! assert_eq!(scenario.archive().documents().len(), 100);
 //! ```
 
-// A toolbox: not every tool has a user at all times.
-#![allow(dead_code, unused_imports)]
-
 mod archive;
 mod browser;
 mod certificates;
+mod client;
 mod cluster;
 mod daemon;
 mod data;
@@ -37,15 +35,16 @@ mod writer;
 pub use archive::{Archive, split_documents};
 pub use browser::{Browser, LAPTOP, PHONE};
 pub use certificates::{CLIENT_SUBJECT, certificate, tls_arguments};
-pub use cluster::{Cluster, two_shards};
-pub use daemon::{Daemon, Metrics, Response};
+pub use client::http_client;
+pub use cluster::two_shards;
+pub use daemon::{Daemon, Metrics};
 pub use data::{
     aged_documents, assert_none_lost, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago,
 };
 pub use fail_point::FailPoint;
 pub use process::{Output, Process};
-pub use program::retentiond;
-pub use prometheus::{Prometheus, project_file, promtool};
+pub use program::{project_file, retentiond};
+pub use prometheus::{Prometheus, promtool};
 pub use replica_set::ReplicaSet;
 pub use sandbox::{free_port, temp_folder};
 pub use scenario::Scenario;

@@ -1,17 +1,12 @@
 //! A real Prometheus on the shipped scrape example and rules.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, Process, free_port, installed, temp_folder, wait_for, wait_until};
-
-pub fn project_file(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
+use super::{Process, client, free_port, installed, project_file, temp_folder, wait_for, wait_until};
 
 pub fn promtool(arguments: &[&str]) -> Command {
     let mut command = Command::new(installed("prometheus", "promtool"));
@@ -45,27 +40,15 @@ impl Prometheus {
         let mut prometheus = Self { process, port, _folder: folder };
         wait_until("Prometheus is ready", || {
             assert!(prometheus.process.is_running(), "Prometheus exited");
-            prometheus.get("/-/ready", &[]).is_ok_and(|(status, _)| status == 200)
+            client::get(port, "/-/ready", &[]).is_ok_and(|response| response.status == 200)
         });
         prometheus
-    }
-
-    fn get(&self, path: &str, parameters: &[(&str, &str)]) -> Result<(u16, String), ureq::Error> {
-        let mut response = ureq::get(format!("http://127.0.0.1:{}{path}", self.port))
-            .query_pairs(parameters.iter().copied())
-            .config()
-            .proxy(None)
-            .http_status_as_error(false)
-            .timeout_global(Some(PATIENCE))
-            .build()
-            .call()?;
-        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
     }
 
     /// The `data` of an answer from the HTTP API.
     #[track_caller]
     pub fn api(&self, path: &str, parameters: &[(&str, &str)]) -> Value {
-        let (status, body) = self.get(&format!("/api/v1/{path}"), parameters).unwrap();
+        let client::Response { status, body, .. } = client::get(self.port, &format!("/api/v1/{path}"), parameters).unwrap();
         assert_eq!(status, 200, "{parameters:?}: {body}");
         serde_json::from_str::<Value>(&body).unwrap()["data"].take()
     }
