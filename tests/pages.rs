@@ -18,7 +18,8 @@ impl Reply {
 }
 
 fn get(scenario: &Scenario, path: &str, query: &[(&str, &str)], header: (&str, &str)) -> Reply {
-    let request = http_client().get(format!("http://127.0.0.1:{}{path}", scenario.port)).query_pairs(query.iter().copied());
+    let request =
+        http_client().get(format!("http://127.0.0.1:{}{path}", scenario.port)).query_pairs(query.iter().copied());
     let (parts, mut body) = request.header(header.0, header.1).call().unwrap().into_parts();
     Reply {
         status: parts.status.as_u16(),

@@ -25,7 +25,8 @@ fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<F
     if size.count == 0 {
         return None;
     }
-    let types: Vec<String> = mistyped.types.iter().map(|(name, count)| format!("{} {name}", Count::exactly(*count))).collect();
+    let types: Vec<String> =
+        mistyped.types.iter().map(|(name, count)| format!("{} {name}", Count::exactly(*count))).collect();
     let mut message = format!(
         "{} never {}: `{}` does not hold {} (found {}).",
         capitalised(&documents(size)),

@@ -5,7 +5,11 @@ use std::cmp::Reverse;
 use bson::Bson;
 use bytesize::ByteSize;
 
-use super::{Code, Facts, Finding, Observation, Severity, specs, ttl::{is_same_filter, is_same_rule}, words};
+use super::{
+    Code, Facts, Finding, Observation, Severity, specs,
+    ttl::{is_same_filter, is_same_rule},
+    words,
+};
 use crate::{
     mongo::catalog::{Kind, Ttl},
     policy::{Filter, Pattern, format_duration},

@@ -102,7 +102,8 @@ impl Subject {
 
     /// Whether the policy's documents can be read in the order of `field`.
     pub(super) fn has_time_index(&self, policy: &Policy, field: &str) -> bool {
-        self.collection.own_time_field() == Some(field) || Index::for_time(&self.indexes, field, &policy.query()).is_some()
+        self.collection.own_time_field() == Some(field)
+            || Index::for_time(&self.indexes, field, &policy.query()).is_some()
     }
 
     /// An index that would serve for that, if it were not hidden.

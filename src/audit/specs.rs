@@ -93,10 +93,7 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
     let subject = &facts.subject;
     let policies = &subject.assignment.policies;
     let is_replaced = inert.meant.as_ref().is_some_and(|meant| {
-        subject
-            .ttls()
-            .iter()
-            .any(|ttl| ttl.field == meant.field && is_within(&ttl.field, &meant.filter, &ttl.filter))
+        subject.ttls().iter().any(|ttl| ttl.field == meant.field && is_within(&ttl.field, &meant.filter, &ttl.filter))
     });
     let is_unwanted = !policies.is_empty() && policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
     let (severity, fix) = match &inert.meant {

@@ -7,11 +7,7 @@ use super::{
     options::{self, SourceOption},
     output::{Format, FormatOption},
 };
-use crate::{
-    audit::Severity,
-    http,
-    retention::inspect,
-};
+use crate::{audit::Severity, http, retention::inspect};
 
 #[derive(clap::Args)]
 pub struct Args {

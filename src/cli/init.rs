@@ -6,7 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Exit, Failure, options::{self, SourceOption}, output::printable};
+use super::{
+    Exit, Failure,
+    options::{self, SourceOption},
+    output::printable,
+};
 use crate::{
     audit::draft::{self, quoted},
     mongo::option_pairs,

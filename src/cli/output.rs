@@ -78,7 +78,7 @@ pub fn confirm(question: &str) -> io::Result<bool> {
 
 /// A running count on standard error, drawn only on a terminal.
 pub fn progress(unit: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {human_pos} {msg} in {elapsed}")
-        .expect("the template is valid");
+    let style =
+        ProgressStyle::with_template("{spinner} {human_pos} {msg} in {elapsed}").expect("the template is valid");
     ProgressBar::new_spinner().with_style(style).with_message(unit)
 }

@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Exit, Failure, options::ConfigOption, output::{FormatOption, wrap}};
+use super::{
+    Exit, Failure,
+    options::ConfigOption,
+    output::{FormatOption, wrap},
+};
 use crate::{
     mongo::privileges::{Privileges, Use},
     policy::{

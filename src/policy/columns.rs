@@ -5,7 +5,11 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
 
-use super::{error::{Checked, Source}, file, filter::is_field_path};
+use super::{
+    error::{Checked, Source},
+    file,
+    filter::is_field_path,
+};
 
 const MAX_COLUMNS: usize = 256;
 /// Every file has these, or gets them from its folders. `_id` is not here, since a policy may give it a type.

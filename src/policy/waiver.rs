@@ -7,8 +7,7 @@ use toml::{Spanned, Value};
 use super::{
     Code, Config, Moment, Namespace, Pattern,
     error::{Checked, Source, clipped},
-    file,
-    validate_policy,
+    file, validate_policy,
 };
 
 const DAY: Duration = Duration::from_secs(86_400);

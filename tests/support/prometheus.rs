@@ -48,7 +48,8 @@ impl Prometheus {
     /// The `data` of an answer from the HTTP API.
     #[track_caller]
     pub fn api(&self, path: &str, parameters: &[(&str, &str)]) -> Value {
-        let client::Response { status, body, .. } = client::get(self.port, &format!("/api/v1/{path}"), parameters).unwrap();
+        let client::Response { status, body, .. } =
+            client::get(self.port, &format!("/api/v1/{path}"), parameters).unwrap();
         assert_eq!(status, 200, "{parameters:?}: {body}");
         serde_json::from_str::<Value>(&body).unwrap()["data"].take()
     }

@@ -188,11 +188,6 @@ impl Server {
         self.take_process().kill();
     }
 
-    pub fn signal(&self, signal: Signal) {
-        let mut process = self.process.lock().unwrap();
-        process.as_mut().expect("the server is running").signal(signal);
-    }
-
     /// Starts again after `stop` or `kill`, with the same data and port.
     pub fn restart(&self) {
         self.launch();

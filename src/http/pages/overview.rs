@@ -1,6 +1,9 @@
 //! Every collection on one page, worst first.
 
-use std::{cmp::Reverse, collections::{BTreeMap, BTreeSet}};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use bytesize::ByteSize;
 use maud::{Markup, html};

@@ -171,7 +171,8 @@ impl Survey<'_> {
             return Ok(known);
         }
         let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
-        let answer = self.mongo.is_multikey(namespace, &route.index, &self.probe.time.path, &route.answered, limit).await?;
+        let answer =
+            self.mongo.is_multikey(namespace, &route.index, &self.probe.time.path, &route.answered, limit).await?;
         self.is_multikey = Some(answer);
         Ok(answer)
     }

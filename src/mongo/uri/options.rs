@@ -79,7 +79,9 @@ impl Options {
                 return Err(format!("option {position} is not of the form name=value; mend or remove it"));
             };
             if written.len() > MAX_NAME_BYTES {
-                return Err(format!("the name of option {position} is longer than {MAX_NAME_BYTES} bytes; mend or remove it"));
+                return Err(format!(
+                    "the name of option {position} is longer than {MAX_NAME_BYTES} bytes; mend or remove it"
+                ));
             }
             // Studio 3T keeps its own settings in the URIs that it exports.
             let (name, rule) = match rule_for(written) {
