@@ -15,6 +15,8 @@ const LAG_CHECK: Duration = Duration::from_millis(500);
 const LAG_PATIENCE: Duration = Duration::from_secs(3);
 /// Under a rate limit a chunk holds this many seconds of work, so that a turn can end on time.
 const SECONDS_PER_CHUNK: u64 = 10;
+/// Whoever limits the rate cares for the application's writes, and those feel each commit of a large delete.
+const LARGEST_PACED_UNIT: u64 = 500;
 
 pub struct Pacer {
     mongo: Mongo,
@@ -37,7 +39,7 @@ impl Pacer {
     }
 
     pub fn unit_size(&self) -> usize {
-        self.load.max_rate.map_or(self.largest_unit, |rate| (rate / 4).clamp(1, self.largest_unit)) as usize
+        self.load.max_rate.map_or(self.largest_unit, |rate| (rate / 4).clamp(1, self.largest_unit.min(LARGEST_PACED_UNIT))) as usize
     }
 
     pub fn chunk_size(&self) -> Option<u64> {
