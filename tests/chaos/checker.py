@@ -20,15 +20,32 @@ def identity_of(document: RawBSONDocument) -> Identity:
     return key_of(document), document["at"]
 
 
-def newest_archived(files: dict[str, bytes]) -> dict[Identity, bytes]:
-    """Only a batch with a whole manifest, and the data file that it describes, counts."""
-    batches = []
+def manifests(files: dict[str, bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each with its data file."""
     for path, content in files.items():
         folder, _, name = path.rpartition("/")
-        if name.startswith("_") and name.endswith(".json") and content.rstrip().endswith(b"}"):
-            manifest, data = json.loads(content), files.get(f"{folder}/{name[1:-5]}.bson.zst", b"")
-            if hashlib.sha256(data).hexdigest() == manifest["sha256"]:
-                batches.append((manifest["batch"]["epoch"], manifest["batch"]["sequence"], data))
+        if name.startswith("_") and name.endswith(".json"):
+            yield content, files.get(f"{folder}/{name[1:-5]}.bson.zst", b"")
+
+
+def parsed(manifest: bytes) -> Document | None:
+    try:
+        return json.loads(manifest)
+    except ValueError:
+        return None
+
+
+def has_torn_manifest(files: dict[str, bytes]) -> bool:
+    return any(parsed(content) is None for content, _ in manifests(files))
+
+
+def newest_archived(files: dict[str, bytes]) -> dict[Identity, bytes]:
+    """Only a batch with a whole manifest, and the data file that it describes, counts."""
+    batches = [
+        (manifest["batch"]["epoch"], manifest["batch"]["sequence"], data)
+        for content, data in manifests(files)
+        if (manifest := parsed(content)) and hashlib.sha256(data).hexdigest() == manifest["sha256"]
+    ]
     documents = (bson.decode_all(zstandard.decompress(data), RAW) for _, _, data in sorted(batches))
     return {identity_of(document): bytes(document.raw) for batch in documents for document in batch}
 

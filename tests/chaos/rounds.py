@@ -25,6 +25,7 @@ from workload import IN_BUCKET, ON_DISK, RETAIN, Workload
 
 STEP_SECONDS = 20
 DRAIN_SECONDS = 120
+INCOMPLETE = 3
 
 
 @dataclass
@@ -109,7 +110,8 @@ class Stage:
         self.outcome.archived += len(archived)
         yield from checker.losses(workload.expected, workload.live({}), archived)
         find = operator.command("archive", "find", "--collection", workload.collection.full_name, "--output", "bson")
-        if find.returncode != 0:
+        # A manifest that the store tore is damage, which `find` must report while it gives the rest.
+        if find.returncode != (INCOMPLETE if checker.has_torn_manifest(files) else 0):
             yield f"find exits with {find.returncode}: {find.stderr.decode()[-500:]}"
         yield from checker.misreadings(find.stdout, archived)
 
