@@ -87,9 +87,10 @@ impl Shelf {
         self.remove_batch(&old.name()).await
     }
 
-    /// Removes what an interrupted export, prune or erase left behind.
-    pub async fn tidy(&self) -> Result<(), ArchiveError> {
-        self.clear_abandoned(Moment::MAX).await?;
+    /// Removes what an interrupted export, prune or erase left behind before the lease `epoch`. A later holder of
+    /// the lease may be about to delete against its upload.
+    pub async fn tidy(&self, epoch: u64) -> Result<(), ArchiveError> {
+        self.clear_abandoned(Moment::from_millis(i64::try_from(epoch).unwrap_or(i64::MAX))).await?;
         let partitions: Vec<Partition> = self.partitions(TimeRange::ALL).await?;
         for partition in partitions {
             let listing = self.listing(partition).await?;

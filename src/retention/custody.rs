@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     pin::pin,
     task::Poll,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use tokio_util::sync::CancellationToken;
@@ -128,10 +128,16 @@ async fn while_announced<T>(
     let (mut work, mut last) = (pin!(work), None);
     loop {
         // Counted from the request, since the process may be frozen, or the reply late, for longer than the term.
-        let asked = Instant::now();
+        // Only the wall clock counts a suspend of the machine, and only the other cannot be set back.
+        let (asked, asked_at) = (Instant::now(), SystemTime::now());
         let until = announce(last).await?.ok_or(DeleteError::Fenced)?;
-        let in_time =
-            poll_fn(|context| if asked.elapsed() < term { work.as_mut().poll(context) } else { Poll::Pending });
+        let in_time = poll_fn(|context| {
+            if asked.elapsed().max(asked_at.elapsed().unwrap_or_default()) < term {
+                work.as_mut().poll(context)
+            } else {
+                Poll::Pending
+            }
+        });
         tokio::select! {
             biased;
             () = tokio::time::sleep(term / 4) => last = Some(until),

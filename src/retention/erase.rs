@@ -88,7 +88,7 @@ impl Operator<'_> {
             for shelf in shelves {
                 let holds = holds_on(&self.control, shelf).await?;
                 // Leftovers hold documents too.
-                shelf.tidy().await?;
+                custody.fenced(shelf.tidy(custody.epoch())).await?;
                 let erasure = shelf.plan_erasure(subject, &holds, tick).await?;
                 shelf.begin_erasure(&erasure).await?;
                 for batches in erasure.batches.chunks(BATCHES_PER_RECEIPT) {

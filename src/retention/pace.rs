@@ -39,7 +39,10 @@ impl Pacer {
     }
 
     pub fn unit_size(&self) -> usize {
-        self.load.max_rate.map_or(self.largest_unit, |rate| (rate / 4).clamp(1, self.largest_unit.min(LARGEST_PACED_UNIT))) as usize
+        self.load
+            .max_rate
+            .map_or(self.largest_unit, |rate| (rate / 4).clamp(1, self.largest_unit.min(LARGEST_PACED_UNIT)))
+            as usize
     }
 
     pub fn chunk_size(&self) -> Option<u64> {

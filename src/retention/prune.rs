@@ -129,7 +129,7 @@ impl Operator<'_> {
             let Some(pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, tick).await? else {
                 return Ok(None);
             };
-            shelf.tidy().await?;
+            custody.fenced(shelf.tidy(custody.epoch())).await?;
             if let Some(end) = pruning.expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max()
             {
                 shelf.note_pruned(end).await?;

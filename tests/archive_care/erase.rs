@@ -182,6 +182,10 @@ fn an_interruption_never_uncovers_a_replaced_version() {
 
 #[test]
 fn an_emptied_bucket_still_replaces_its_older_version() {
+    // Earlier servers cannot update a time series.
+    if !mongodb_at_least(6, 0) {
+        return;
+    }
     let scenario = Scenario::new();
     scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at", "metaField": "owner" } });
     scenario.insert("events", owned(1..2, 40));
@@ -205,4 +209,17 @@ fn the_temporary_file_of_a_killed_upload_goes_too() {
     fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
     erase(&scenario, ADA, &["--yes"]).expect_success();
     assert!(!temporary.exists());
+}
+
+#[test]
+fn the_upload_of_a_later_holder_of_the_lease_stays() {
+    let (scenario, newer) = archived_then_renamed();
+    let (_, rest) = newer.file_name().unwrap().to_str().unwrap().split_once('-').unwrap();
+    // As if the erase had been frozen until a daemon took over.
+    let name = format!("{}-{rest}", days_ago(-1).timestamp_millis());
+    let upload = newer.with_file_name(&name);
+    fs::copy(&newer, &upload).unwrap();
+    fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
+    erase(&scenario, ADA, &["--yes"]).expect_success();
+    assert!(upload.exists());
 }
