@@ -1,7 +1,7 @@
 //! Reads documents back, a batch at a time, leaving out versions that newer batches replace.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -10,8 +10,8 @@ use bytes::Bytes;
 use tokio::task::JoinHandle;
 
 use super::{
-    ArchiveError, BatchName, Damage, Identity, KeyCache, Manifest, Partition, Shelf, batch::Batch, chain::Chain,
-    digest::set_digest, error::survive, listing::Listing,
+    ArchiveError, BatchId, BatchName, Damage, Identity, KeyCache, Manifest, Partition, Shelf, batch::Batch,
+    chain::Chain, digest::set_digest, error::survive, listing::Listing,
 };
 use crate::policy::{Matcher, Moment, TimeRange};
 
@@ -57,6 +57,8 @@ pub struct Search {
     /// The read of the first waiting batch, started while the caller works on the one before.
     ahead: Option<JoinHandle<Result<Batch, ArchiveError>>>,
     lost: Vec<Damage>,
+    /// Newer batches of this folder that could not be asked what they replace. `None` once a visit has reported one.
+    unasked: BTreeMap<BatchId, Option<Damage>>,
     /// Only a search of all times can follow it.
     chain: Option<Chain>,
     has_warned: bool,
@@ -80,6 +82,7 @@ impl Search {
             waiting: VecDeque::new(),
             ahead: None,
             lost: Vec::new(),
+            unasked: BTreeMap::new(),
             chain,
             has_warned: false,
         })
@@ -92,6 +95,10 @@ impl Search {
             }
             if let (Some(name), Some(listing)) = (self.waiting.pop_front(), self.listing.clone()) {
                 return self.visit(name, &listing).await.map(Some);
+            }
+            if !self.unasked.is_empty() {
+                self.lost.extend(std::mem::take(&mut self.unasked).into_values().flatten());
+                continue;
             }
             let Some(partition) = self.partitions.pop_front() else {
                 return self.warn_of_gone_batches().await.map(|()| None);
@@ -137,6 +144,7 @@ impl Search {
         let batch = match survive(reading.await.map_err(|_| ArchiveError::Interrupted)?)? {
             Ok(batch) => batch,
             Err(damage) => {
+                self.unasked.insert(name.id, None);
                 let Ok(manifest) = survive(self.shelf.manifest(&name).await)? else {
                     return Ok(Found::Damaged { damage, is_replaced: false });
                 };
@@ -183,16 +191,18 @@ impl Search {
         let may_replace = |other: &&BatchName| {
             other.id > batch.manifest.batch && filed.is_some_and(|filed| other.range.overlaps(filed))
         };
-        // Past a damaged batch the older copy is the best there is. One outside the range gets no turn to be reported.
-        let is_outside = |other: &BatchName| !other.range.overlaps(range);
         for other in newer.iter().filter(may_replace) {
             match self.cache.keys(other).await? {
                 Ok(keys) => kept.retain(|(_, (time, identity), _)| {
                     !other.range.contains(*time) || keys.content_of(*identity).is_none()
                 }),
-                Err(damage) => self.lost.extend(is_outside(other).then_some(damage)),
+                // The older copy is the best there is. The other batch may get no visit, or pass it after a mere hiccup.
+                Err(damage) => {
+                    self.unasked.entry(other.id).or_insert(Some(damage));
+                }
             }
         }
+        let is_outside = |other: &BatchName| !other.range.overlaps(range);
         let orphans: Vec<BatchName> = orphans.iter().filter(may_replace).copied().filter(is_outside).collect();
         self.lost.extend(self.shelf.lost_manifests(orphans).await?);
         Ok(kept.into_iter().map(|(.., bytes)| bytes).collect())

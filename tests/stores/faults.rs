@@ -164,6 +164,30 @@ fn an_export_that_fails_among_its_first_batches_leaves_a_sound_archive_and_skips
 }
 
 #[test]
+fn a_search_that_was_once_refused_a_newer_batch_does_not_pass_for_complete() {
+    for refused in 0..2 {
+        let (setup, reads) = (Setup::new(Service::Minio, ""), AtomicUsize::new(0));
+        setup.scenario.manage("events", "");
+        setup.scenario.run_once().expect_success();
+        setup.scenario.edit("events", 3, doc! { "edited": true });
+        setup.scenario.run_once().expect_success();
+        let newer = setup
+            .scenario
+            .stored(Some(Service::Minio))
+            .paths()
+            .into_iter()
+            .rfind(|path| path.ends_with(".zst"))
+            .unwrap();
+        // It is read for its documents, and for what it replaces.
+        setup.proxy.set(move |request| {
+            let is_refused = request.path().ends_with(&newer) && reads.fetch_add(1, Ordering::Relaxed) == refused;
+            is_refused.then(|| Fault::Answer(error_reply(403, "AccessDenied")))
+        });
+        setup.scenario.run_on("events", &["archive", "find"]).expect_code(3);
+    }
+}
+
+#[test]
 fn a_hold_waits_for_an_erase_that_outlasts_the_lease() {
     let mut setup = Setup::new(Service::Minio, "");
     setup.scenario.set_daemon("lease", "2s");

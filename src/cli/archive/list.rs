@@ -69,6 +69,7 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
     for shelf in &args.scope.place.shelves(&config, args.collection.as_ref()).await? {
+        let shelf = &shelf.passing_unreadable();
         let reads = stream::iter(shelf.batches(range).await?).map(|name| async move { shelf.manifest(&name).await });
         let mut manifests = reads.buffered(MANIFESTS_AT_ONCE);
         while let Some(manifest) = manifests.next().await {
