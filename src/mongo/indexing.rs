@@ -7,7 +7,7 @@ use bson::{Document, doc};
 use super::{
     Mongo, MongoError,
     catalog::{Index, PARKED_TTL},
-    client::QUICK,
+    client::{QUICK, number},
     code,
     control::majority,
     server::Version,
@@ -42,7 +42,8 @@ impl Mongo {
             dormant.0.insert("expireAfterSeconds", i32::MAX);
             return self.create_index(namespace, &dormant).await;
         }
-        dormant.0.insert("expireAfterSeconds", index.0.get_i32("expireAfterSeconds")?.max(LONGEST_NEW_TTL_ON_5));
+        let wanted = number(&index.0, "expireAfterSeconds").and_then(|seconds| i32::try_from(seconds).ok());
+        dormant.0.insert("expireAfterSeconds", wanted.unwrap_or(i32::MAX).max(LONGEST_NEW_TTL_ON_5));
         self.create_index(namespace, &dormant).await?;
         self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
     }

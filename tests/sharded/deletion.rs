@@ -101,6 +101,12 @@ fn orphans_are_neither_counted_nor_archived() {
     let mut collections = report["collections"].as_array().unwrap().iter();
     let events = collections.find(|collection| collection["namespace"] == *scenario.namespace("events")).unwrap();
     assert_eq!([&events["overdue"]["count"], &events["never_expiring"]["count"]], [300, 0]);
+    if !mongodb_at_least(6, 0) {
+        // There a delete would take orphans with it, so it waits until the server has removed them.
+        scenario.run_once().expect_code(3).expect_stderr("other documents than those verified");
+        assert_same_documents(&scenario.documents("events"), &owned);
+        a.collection::<Document>("events").delete_many(doc! { "k": { "$gt": 0 } }).run().unwrap();
+    }
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.archive().documents(), &owned);
     assert_eq!((scenario.count("events"), scenario.deleted_by_receipts("events")), (0, 300));
