@@ -65,6 +65,25 @@ fn the_daemon_spends_one_budget_in_each_interval() {
 }
 
 #[test]
+fn a_one_off_run_that_is_stopped_does_not_claim_to_be_done() {
+    let scenario = backlog(400, "max_rate = 5");
+    let mut run = scenario.spawn(&["run", "--once"]);
+    wait_until("deletion has begun", || scenario.count("events") < 400);
+    run.signal(Signal::SIGTERM);
+    run.wait().expect_code(3).expect_stderr("a signal stopped it").expect_stdout("failed");
+}
+
+#[test]
+fn documents_that_wait_for_a_window_are_not_overdue() {
+    let scenario = Scenario::new();
+    scenario.seed("events", [doc! { "at": days_ago(33) }]);
+    for (window, is_overdue) in [("Mon 01:00-02:00", false), ("01:00-02:00", true)] {
+        scenario.manage("events", &format!("delete = true\ndelete_windows = ['{window}']\ntime_zone = 'UTC'"));
+        assert_eq!(scenario.has_finding("events", "overdue"), is_overdue, "{window}");
+    }
+}
+
+#[test]
 fn a_window_is_read_in_its_time_zone() {
     assert!(is_open(&[&between(-1, 1)], "Asia/Tokyo"));
     assert!(!is_open(&[&between(-1, 1)], "UTC"));

@@ -31,6 +31,7 @@ pub fn age(watch: &Watch, tally: &Tally) -> Duration {
 
 /// `others` are the collection's other findings, one of which may be the cause.
 pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, others: &[Finding]) -> Option<Finding> {
+    tally.oldest?;
     let (age, normal, size) = (age(watch, tally), normal_lateness(subject, watch, pace), tally.overdue.size);
     if age <= normal || watch.is_native() && !subject.known.braked.is_empty() {
         return None;
@@ -79,7 +80,8 @@ pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, othe
 fn normal_lateness(subject: &Subject, watch: &Watch, pace: Pace) -> Duration {
     let wait = match watch.policy() {
         Some(policy) if policy.expiry == Expiry::Managed => {
-            pace.daemon_interval.saturating_mul(2).saturating_add(policy.batch_age).saturating_add(MINUTE)
+            let closed = policy.load.windows.as_ref().map_or(Duration::ZERO, |windows| windows.longest_wait());
+            pace.daemon_interval.saturating_mul(2).saturating_add(policy.batch_age).saturating_add(MINUTE + closed)
         }
         Some(policy) if policy.expiry == Expiry::External => {
             (watch.retain / 10).clamp(EXTERNAL_LATENESS.0, EXTERNAL_LATENESS.1)

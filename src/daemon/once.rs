@@ -67,7 +67,9 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     guards_stop.cancel();
     guards.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-    if !job.stop.is_cancelled() {
+    if job.stop.is_cancelled() {
+        errors.push("a signal stopped it; run it again".into());
+    } else {
         match inspect::audit(&job.mongo, &job.config).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
@@ -118,9 +120,9 @@ async fn take_turns(job: &Job, namespace: &Namespace, began: Moment, tally: &Arc
         let outcome = job.work_on(namespace, began, tally).await;
         let waited = waiting_since.take();
         let pause = match outcome {
-            Ok(Outcome::Done) => break,
+            Ok(Outcome::Done) => return Ok(()),
             Ok(Outcome::More) => Duration::ZERO,
-            Ok(Outcome::Unsettled) if rounds + 1 == MOST_ROUNDS => break,
+            Ok(Outcome::Unsettled) if rounds + 1 == MOST_ROUNDS => return Ok(()),
             Ok(Outcome::Unsettled) => {
                 rounds += 1;
                 Duration::ZERO
@@ -144,5 +146,5 @@ async fn take_turns(job: &Job, namespace: &Namespace, began: Moment, tally: &Arc
         };
         job.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
-    Ok(())
+    Err(WorkError::Interrupted)
 }

@@ -1,6 +1,6 @@
 //! The hours in which a policy may delete.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use jiff::tz::TimeZone;
 
@@ -35,6 +35,23 @@ impl Windows {
         let Some(local) = now.timestamp().map(|now| self.zone.to_datetime(now)) else { return false };
         let day = usize::from(local.weekday().to_monday_zero_offset().unsigned_abs());
         let minute = u32::from(local.hour().unsigned_abs()) * 60 + u32::from(local.minute().unsigned_abs());
+        self.is_open_at(day, minute)
+    }
+
+    /// The longest stretch of a week without a window, and an hour for a change of the clocks.
+    pub fn longest_wait(&self) -> Duration {
+        let (mut longest, mut closed_for) = (0, 0);
+        // Two weeks, for a stretch that runs from one into the next.
+        for day in (0..7).chain(0..7) {
+            for minute in 0..MINUTES_A_DAY {
+                closed_for = if self.is_open_at(day, minute) { 0 } else { closed_for + 1 };
+                longest = longest.max(closed_for);
+            }
+        }
+        Duration::from_mins(if longest == 0 { 0 } else { longest + 60 })
+    }
+
+    fn is_open_at(&self, day: usize, minute: u32) -> bool {
         self.windows.iter().any(|window| match window.opens < window.closes {
             true => window.days[day] && (window.opens..window.closes).contains(&minute),
             false => {
@@ -97,6 +114,17 @@ mod tests {
     fn hours_follow_summer_time() {
         assert!(is_open("02:00-03:00", "2026-01-10T01:30Z"));
         assert!(!is_open("02:00-03:00", "2026-07-10T01:30Z"));
+    }
+
+    #[test]
+    fn the_longest_wait_can_span_the_end_of_a_week() {
+        let hours = |texts: &[&str]| {
+            let windows = texts.iter().map(|text| text.parse().unwrap()).collect();
+            Windows { zone: TimeZone::UTC, windows }.longest_wait().as_secs() / 3600
+        };
+        assert_eq!(hours(&["22:00-06:00", "Sat-Sun 00:00-24:00"]), 16 + 1);
+        assert_eq!(hours(&["Tue-Fri 22:00-06:00"]), 3 * 24 + 16 + 1);
+        assert_eq!(hours(&["00:00-24:00"]), 0);
     }
 
     #[test]
