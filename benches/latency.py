@@ -68,7 +68,10 @@ def main() -> None:
     options, report = parser.parse_args(), Report()
 
     slow, seconds = defaultdict(list), defaultdict(list)
-    with workspace() as folder, replica_set(folder, "--setParameter=ttlMonitorSleepSecs=1", "--setParameter=enableTestCommands=1") as server:
+    with (
+        workspace() as folder,
+        replica_set(folder, "--setParameter=ttlMonitorSleepSecs=1", "--setParameter=enableTestCommands=1") as server,
+    ):
         dataset.load(server.client.bench.template, dataset.events(options.documents, 500))
         removers = {
             QUIET: lambda _events: time.sleep(QUIET_SECONDS),

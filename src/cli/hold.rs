@@ -41,6 +41,7 @@ pub enum Command {
     },
     /// End a hold; what is past retention is then deleted
     Release {
+        /// As `hold list` shows it
         #[arg(value_parser = not_blank)]
         name: String,
         /// Why, for the trail

@@ -50,7 +50,9 @@ impl SourceOption {
         let Some(uri) = &self.uri else { return self.config.load() };
         let uri = SecretSource::inline("--uri", uri);
         if self.config.path.as_os_str() == DEFAULT_CONFIG {
-            return Ok(Config::for_uri(uri));
+            let config = Config::for_uri(uri);
+            logging::start(config.daemon.log_format);
+            return Ok(config);
         }
         Ok(Config { uri, ..self.config.load()? })
     }

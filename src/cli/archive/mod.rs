@@ -26,6 +26,10 @@ pub enum Command {
     /// Remove every version of matching documents; previews unless given --yes
     Erase(erase::Args),
     /// Report for an auditor what was done between --from and --to
+    #[command(
+        mut_arg("from", |from| from.help("Only what was done from this time on, such as 2026-01-31 (UTC)")),
+        mut_arg("to", |to| to.help("Only what was done before this time"))
+    )]
     Evidence(scope::Review),
 }
 

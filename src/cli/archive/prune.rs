@@ -58,7 +58,10 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         }
     }
     bar.finish_and_clear();
-    args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    let text = |report: &Report| {
+        if exit == Exit::Fine || !report.collections.is_empty() { describe(report) } else { String::new() }
+    };
+    args.format.print(&report, text).map_err(Failure::incomplete)?;
     Ok(exit)
 }
 

@@ -28,8 +28,10 @@ pub fn overview(report: &Report, medium: Medium) -> Markup {
         |one: &CollectionReport| by_collection.get(&one.namespace).and_then(|findings| findings.first().copied());
     let mut rows: Vec<&CollectionReport> = report.collections.iter().collect();
     rows.sort_by_key(|one| Reverse(worst(one).map(|finding| finding.severity)));
+    let is_all_read = report.findings.iter().all(|finding| finding.code != Code::Unreadable);
     let total = |of: fn(&CollectionReport) -> Option<Count>| {
-        report.collections.iter().filter_map(of).sum::<Count>().to_string()
+        let sum: Count = report.collections.iter().filter_map(of).sum();
+        Count { exact: sum.exact && is_all_read, ..sum }.to_string()
     };
     let serious = report.findings.iter().filter(|finding| finding.severity >= Severity::Error).count();
     let others = without_a_page(report);
