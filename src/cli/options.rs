@@ -37,8 +37,9 @@ impl ConfigOption {
 /// A policy file, or only a server.
 #[derive(clap::Args)]
 pub struct SourceOption {
-    #[command(flatten)]
-    config: ConfigOption,
+    /// The policy file [default, without --uri: /etc/retentiond/retentiond.toml]
+    #[arg(long, value_name = "FILE", env = "RETENTIOND_CONFIG")]
+    config: Option<PathBuf>,
     /// Look at this server with no policy file
     #[arg(long, value_name = "URI")]
     uri: Option<String>,
@@ -47,14 +48,15 @@ pub struct SourceOption {
 impl SourceOption {
     /// Given both, the file's policies are held against the server at `--uri`.
     pub fn load(&self) -> Result<Config, Failure> {
-        let Some(uri) = &self.uri else { return self.config.load() };
+        let file = ConfigOption { path: self.config.clone().unwrap_or_else(|| DEFAULT_CONFIG.into()) };
+        let Some(uri) = &self.uri else { return file.load() };
         let uri = SecretSource::inline("--uri", uri);
-        if self.config.path.as_os_str() == DEFAULT_CONFIG {
-            let config = Config::for_uri(uri);
-            logging::start(config.daemon.log_format);
-            return Ok(config);
+        if self.config.is_some() {
+            return Ok(Config { uri, ..file.load()? });
         }
-        Ok(Config { uri, ..self.config.load()? })
+        let config = Config::for_uri(uri);
+        logging::start(config.daemon.log_format);
+        Ok(config)
     }
 }
 

@@ -96,3 +96,13 @@ fn a_reader_that_has_gone_does_not_hide_a_finding_from_the_exit_status() {
     drop(reader);
     assert_eq!(scenario.command(&["audit"]).stdout(writer).status().unwrap().code(), Some(1));
 }
+
+#[test]
+fn a_policy_file_from_the_environment_is_held_against_the_server_at_uri() {
+    let mut scenario = Scenario::new();
+    scenario.mongodb_settings = format!("uri = 'mongodb://127.0.0.1:{}'", free_port());
+    scenario.seed("events", aged_documents(0..1, 1));
+    scenario.write_policies(&scenario.policy("events", TTL_POLICY));
+    let mut audit = retentiond(&["audit", "--uri", &replica_set().uri()]);
+    Process::run(audit.env("RETENTIOND_CONFIG", scenario.config_path())).expect_code(1).expect_stdout("ttl-missing");
+}
