@@ -41,6 +41,10 @@ pub enum MongoError {
     Reply(String),
     #[error("the collection was dropped, renamed or re-created during the work")]
     Replaced,
+    #[error(
+        "MongoDB 5.0 cannot build this TTL index without putting at risk the documents dated 55 years ago or more; correct or remove them first"
+    )]
+    AncientDates,
 }
 
 impl MongoError {

@@ -12,7 +12,7 @@ use super::{
     control::majority,
     server::Version,
 };
-use crate::policy::Namespace;
+use crate::policy::{Namespace, TimeField, TimeRange, all_of};
 
 /// A build reads the whole collection, and someone asked for it.
 const BUILD_LIMIT: Duration = Duration::from_secs(24 * 3600);
@@ -50,12 +50,26 @@ impl Mongo {
 
     /// Builds a TTL index on the shards that lack it, and leaves its TTL switched off on all.
     pub async fn spread_ttl_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
+        self.require_no_ancient_dates(namespace, index).await?;
         match self.create_dormant_ttl_index(namespace, index).await {
             // The shards that have it object, and the others build it all the same.
             Err(error) if error.code() == Some(code::INDEX_OPTIONS_CONFLICT) => {}
             created => created?,
         }
         self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
+    }
+
+    /// On MongoDB 5.0 a dormant index has a working TTL until it is parked.
+    async fn require_no_ancient_dates(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
+        let server = self.server().await?;
+        let Some((field, _)) = index.leading_field().filter(|_| server.version < Version(6, 0)) else { return Ok(()) };
+        let reach = server.now - Duration::from_secs(LONGEST_NEW_TTL_ON_5.unsigned_abs().into()) + BUILD_LIMIT;
+        let ancient = TimeField::date(field).within(TimeRange::before(reach));
+        let query = all_of([ancient, index.partial_filter().cloned().unwrap_or_default()]);
+        match self.count_matches(namespace, query, 1).await? {
+            0 => Ok(()),
+            _ => Err(MongoError::AncientDates),
+        }
     }
 
     /// `index` is `None` for the option of a time series or clustered collection. The value is rounded up, and

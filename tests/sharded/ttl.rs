@@ -58,6 +58,22 @@ fn apply_levels_a_ttl_that_was_changed_or_dropped_on_one_shard() {
 }
 
 #[test]
+fn spreading_an_index_exposes_no_date_from_1970() {
+    let (scenario, shards) = with_ttl(0);
+    shards[1].run_command(doc! { "dropIndexes": "events", "index": "at_1" }).run().unwrap();
+    scenario.insert("events", [doc! { "k": 1, "at": DateTime::from_millis(0) }]);
+    scenario.write_policies(&scenario.policy("events", POLICY));
+    scenario.hold("case", "events", "{}").expect_code(3);
+    let applied = scenario.run(&["apply", "--yes"]).expect_code(3);
+    if mongodb_at_least(6, 0) {
+        assert_eq!(ttls(&shards), [Some(PARKED); 2]);
+    } else {
+        applied.expect_stdout("55 years");
+        assert_eq!(ttls(&shards), [Some(30 * DAY), None]);
+    }
+}
+
+#[test]
 fn apply_does_not_shorten_one_shard_onto_unarchived_documents() {
     let (scenario, shards) = with_ttl(40);
     set_ttl(&shards[1], 60 * DAY);
