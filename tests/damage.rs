@@ -498,6 +498,18 @@ fn a_file_that_cannot_be_read_is_named_and_allows_no_removal() {
 }
 
 #[test]
+fn the_daemons_round_over_old_batches_goes_past_a_file_that_cannot_be_read() {
+    let scenario = Scenario::new();
+    scenario.seed("events", monthly(0..3, 10));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    let files = data_files(&scenario, "events");
+    make_unreadable(&scenario, &files[0]);
+    Archive::damage(&files[2]);
+    scenario.start_daemon().wait_for_metric("retentiond_damaged_batches", &scenario.labels("events"), 2.0);
+}
+
+#[test]
 fn damage_in_a_bucket_is_named_and_an_outage_is_not() {
     let (mut scenario, proxy) = (Scenario::new(), Proxy::before(Service::Minio.port()));
     let seeded = scenario.seed("events", monthly(0..4, 100));

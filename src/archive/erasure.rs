@@ -70,7 +70,7 @@ impl Shelf {
         let listing = self.listing(partition).await?;
         erasure.problems.extend(self.lost_manifests(listing.orphans.clone()).await?);
         let (mut matching, mut spans) = (carried.clone(), Vec::new());
-        let mut unread: Vec<TimeRange> = listing.orphans.iter().map(|name| name.range).collect();
+        let mut damaged = Vec::new();
         for name in &listing.batches {
             tick();
             match survive(self.read(name).await)? {
@@ -86,14 +86,19 @@ impl Shelf {
                 }
                 Err(damage) => {
                     erasure.problems.push(damage);
-                    unread.push(name.range);
+                    damaged.push(*name);
                 }
             }
         }
+        let unread: Vec<TimeRange> = listing.orphans.iter().chain(&damaged).map(|name| name.range).collect();
         // Each batch that may hold another version, with the copies in it.
         let (mut copies, mut held) = (Vec::new(), HashSet::new());
         for name in listing.batches.iter().filter(|name| spans.iter().any(|span| span.overlaps(name.range))) {
-            let Ok(batch) = survive(self.read(name).await)? else { continue };
+            if damaged.contains(name) {
+                continue;
+            }
+            // It was sound a moment ago. Going on without it could remove a newer version and leave an older one.
+            let batch = self.read(name).await?;
             let mut found = Vec::new();
             for (identity, document) in keyed(&batch, |_| true).filter(|(identity, _)| matching.contains(identity)) {
                 if let Some(hold) = holds.iter().find(|hold| hold.keeps(&batch.manifest, document)) {

@@ -1,6 +1,6 @@
 //! What keeps a batch from being taken out of the archive: a hold, or a date that has not expired.
 
-use bson::RawDocument;
+use bson::{RawDocument, Uuid};
 
 use super::{ArchiveError, BatchName, Manifest, Shelf, error::survive};
 use crate::policy::{Matcher, Moment};
@@ -9,22 +9,34 @@ use crate::policy::{Matcher, Moment};
 pub struct Keep {
     pub name: String,
     pub matcher: Matcher,
+    /// For a hold under another name than the folder's: it reaches the batches of this collection alone.
+    pub only: Option<Uuid>,
 }
 
 impl Keep {
+    fn reaches(&self, manifest: &Manifest) -> bool {
+        self.only.is_none_or(|uuid| uuid == manifest.origin.scheme.collection_uuid)
+    }
+
     /// One that cannot be evaluated on this batch keeps all of it.
     pub(super) fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
-        !manifest.origin.can_decide(&self.matcher) || self.matcher.matches(document)
+        self.reaches(manifest) && (!manifest.origin.can_decide(&self.matcher) || self.matcher.matches(document))
     }
 }
 
 impl Shelf {
-    /// The first of `holds` that keeps some document of the batch. A batch that cannot be read is kept by any.
-    pub async fn held_by<'a>(&self, name: &BatchName, holds: &'a [Keep]) -> Result<Option<&'a Keep>, ArchiveError> {
-        if holds.is_empty() {
+    /// The first of `holds` that keeps some document of the batch. A batch that cannot be read is kept by any that
+    /// may reach it.
+    pub async fn held_by<'a>(
+        &self,
+        name: &BatchName,
+        manifest: Option<&Manifest>,
+        holds: &'a [Keep],
+    ) -> Result<Option<&'a Keep>, ArchiveError> {
+        let Some(first) = holds.iter().find(|hold| manifest.is_none_or(|manifest| hold.reaches(manifest))) else {
             return Ok(None);
-        }
-        let Ok(batch) = survive(self.read(name).await)? else { return Ok(holds.first()) };
+        };
+        let Ok(batch) = survive(self.read(name).await)? else { return Ok(Some(first)) };
         Ok(holds.iter().find(|hold| batch.documents().any(|(document, _)| hold.keeps(&batch.manifest, document))))
     }
 
@@ -35,7 +47,7 @@ impl Shelf {
             let Ok(batch) = survive(self.read(name).await)? else { continue };
             let field = &batch.manifest.origin.scheme.time_field;
             let dates = batch.documents().filter_map(|(document, _)| field.read(document));
-            return Ok(dates.map(|dates| dates.latest).max());
+            return Ok(Some(dates.map(|dates| dates.latest).max().unwrap_or(Moment::MIN)));
         }
         Ok(None)
     }

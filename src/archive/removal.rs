@@ -90,7 +90,12 @@ impl Shelf {
     /// Removes what an interrupted export, prune or erase left behind before the lease `epoch`. A later holder of
     /// the lease may be about to delete against its upload.
     pub async fn tidy(&self, epoch: u64) -> Result<(), ArchiveError> {
-        self.clear_abandoned(Moment::from_millis(i64::try_from(epoch).unwrap_or(i64::MAX))).await?;
+        let leased_at = Moment::from_millis(i64::try_from(epoch).unwrap_or(i64::MAX));
+        self.clear_abandoned(leased_at).await?;
+        // The younger marks stay: a frozen writer may yet upload, and nothing would clear a file that has none.
+        for name in self.pending_before(leased_at).await? {
+            self.remove_unpublished(&name).await?;
+        }
         let partitions: Vec<Partition> = self.partitions(TimeRange::ALL).await?;
         for partition in partitions {
             let listing = self.listing(partition).await?;

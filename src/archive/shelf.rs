@@ -21,6 +21,8 @@ use crate::policy::{Moment, Namespace, TimeRange};
 pub(super) const OWNER_FILE: &str = "_owner";
 /// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
 const PENDING_FOLDER: &str = "_pending";
+/// A writer checks its lease just before each group of manifests. Only one that is frozen for this long comes later.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// The longest span that MongoDB allows a bucket.
 const LONGEST_OVERHANG: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -188,25 +190,34 @@ impl Shelf {
         Ok(files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect())
     }
 
-    /// Removes the uploads that writers from before `limit` never published.
-    pub async fn clear_abandoned(&self, limit: Moment) -> Result<(), ArchiveError> {
+    /// The uploads and removals that were begun under a lease from before `limit`, and not finished.
+    pub(super) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>, ArchiveError> {
         let is_old = |name: &BatchName| {
             i64::try_from(name.id.epoch.max(name.revision)).is_ok_and(|millis| millis < limit.millis())
         };
-        for name in self.pending().await?.into_iter().filter(is_old) {
+        Ok(self.pending().await?.into_iter().filter(is_old).collect())
+    }
+
+    pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
+        for name in self.pending_before(now - ABANDONED_AFTER).await? {
             self.clear_upload(&name).await?;
         }
         Ok(())
     }
 
     pub(super) async fn clear_upload(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.remove_unpublished(name).await?;
+        self.store.remove(&self.pending_path(name)).await
+    }
+
+    pub(super) async fn remove_unpublished(&self, name: &BatchName) -> Result<(), ArchiveError> {
         if !self.exists(&self.manifest_path(name)).await? {
             // Only the manifest would have said which format it is.
             for suffix in Codec::SUFFIXES {
                 self.store.remove(&self.data_path_with(name, suffix)).await?;
             }
         }
-        self.store.remove(&self.pending_path(name)).await
+        Ok(())
     }
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use bson::Uuid;
 use tokio_util::sync::CancellationToken;
 
 use super::{Operator, Refusal, WorkError, tenure::Tenure};
@@ -14,7 +15,7 @@ use crate::{
     archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf},
     mongo::{
         MongoError,
-        control::{Control, Fence, Hold},
+        control::{Control, Fence},
         delete::DeleteError,
     },
     policy::{Matcher, Moment, Namespace},
@@ -32,19 +33,26 @@ pub(super) struct Custody<'a> {
     fence: Fence,
 }
 
-/// The holds on what `shelf` holds, under its name or under the collection's new one.
+/// The holds that may reach what `shelf` holds. A renamed collection leaves its batches under the old name, which
+/// another collection may since have taken.
 pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Keep>, WorkError> {
     let owner = shelf.owner().await?;
     let identity = control.identity().await?;
     if owner.as_ref().is_none_or(|owner| Some(&owner.cluster) != identity.as_ref()) {
         return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
     }
-    let uuid = owner.and_then(|owner| bson::Uuid::parse_str(owner.collection_uuid).ok());
-    let keep = |hold: Hold| {
+    let uuid = owner.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
+    let mut keeps = Vec::new();
+    for hold in control.holds().await? {
+        let only = match hold.collection_uuid.as_deref().map(Uuid::parse_str) {
+            _ if hold.applies_to(&shelf.namespace, uuid) => None,
+            Some(held) => held.ok(),
+            None => continue,
+        };
         let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
-        Ok(Keep { name: hold.name, matcher })
-    };
-    control.holds_on(&shelf.namespace, uuid).await?.into_iter().map(keep).collect()
+        keeps.push(Keep { name: hold.name, matcher, only });
+    }
+    Ok(keeps)
 }
 
 impl<'a> Custody<'a> {
@@ -100,10 +108,11 @@ impl<'a> Custody<'a> {
             reason: signature.reason,
             batches,
         };
-        Ok(shelf.record_removal(self.tenure.next_batch(), &receipt).await?)
+        self.fenced(shelf.record_removal(self.tenure.next_batch(), &receipt)).await
     }
 
-    /// Does one removal, unless a hold or a pause has come since the holds were read. They wait for it to end.
+    /// Makes one change to the archive, unless a hold, a pause or another holder of the lease has come since the holds
+    /// were read. They wait for it to end.
     pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
         let control = &self.operator.control;
         let announce = async |until: Option<Moment>| match until {

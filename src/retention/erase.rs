@@ -90,7 +90,7 @@ impl Operator<'_> {
                 // Leftovers hold documents too.
                 custody.fenced(shelf.tidy(custody.epoch())).await?;
                 let erasure = shelf.plan_erasure(subject, &holds, tick).await?;
-                shelf.begin_erasure(&erasure).await?;
+                custody.fenced(shelf.begin_erasure(&erasure)).await?;
                 for batches in erasure.batches.chunks(BATCHES_PER_RECEIPT) {
                     custody
                         .record(shelf, RemovalKind::Erase, batches.iter().map(|(_, removed)| removed.clone()).collect())
@@ -100,7 +100,7 @@ impl Operator<'_> {
                         custody.fenced(shelf.erase_from(name, removed, &erasure, custody.epoch())).await?;
                     }
                 }
-                shelf.finish_erasure(&erasure).await?;
+                custody.fenced(shelf.finish_erasure(&erasure)).await?;
                 erased.add(erasure);
             }
             Ok(erased)

@@ -37,7 +37,7 @@ pub use erase::{Erased, preview_erasure};
 pub use error::{Refusal, WorkError};
 pub use evidence::{Account, Evidence, evidence};
 pub use job::{Job, Outcome, TURN};
-pub use prune::{Pruning, plan_pruning};
+pub use prune::{Damaged, Pruning, plan_pruning};
 pub use restore::{Listed, Restore, Restored};
 pub use status::{Status, status};
 pub use steer::{Operator, Placed};

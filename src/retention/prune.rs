@@ -27,6 +27,13 @@ pub struct Pruning {
     expired: Vec<Expired>,
 }
 
+/// What becomes of a damaged batch whose name says that it has expired. The name has only each array's earliest date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Damaged {
+    Stay,
+    Go,
+}
+
 struct Expired {
     /// The current one comes last. Otherwise a revision that an erase replaced would take its place.
     revisions: Vec<BatchName>,
@@ -47,12 +54,26 @@ fn archive_retain(policies: &[Arc<Policy>], manifest: Option<&Manifest>) -> Opti
     }
 }
 
+/// `latest` is `None` for a batch that cannot be read.
+fn objection_to_dates(latest: Option<Moment>, cutoff: Moment, damaged: Damaged) -> Option<&'static str> {
+    match latest {
+        Some(latest) if latest >= cutoff => {
+            Some("an array of dates in it has one that is not yet expired, or cannot be read")
+        }
+        None if damaged == Damaged::Stay => {
+            Some("it is damaged, so its dates cannot be read; mend it, or add --include-damaged")
+        }
+        _ => None,
+    }
+}
+
 /// It only reads. `None` if no policy sets `archive_retain` for the shelf.
 pub async fn plan_pruning(
     mongo: &Mongo,
     control: &Control,
     config: &Config,
     shelf: &Shelf,
+    damaged: Damaged,
     tick: &dyn Fn(),
 ) -> Result<Option<Pruning>, WorkError> {
     let mut policies = assign(config, &shelf.namespace).policies;
@@ -91,17 +112,15 @@ pub async fn plan_pruning(
             let cutoff = archive_retain(&policies, manifest.as_ref()).map(|retain| now - retain);
             let Some(cutoff) = cutoff.filter(|cutoff| name.range.to <= *cutoff) else { continue };
             let revisions = listing.revisions_of(&name);
-            let why = match shelf.held_by(&name, &holds).await? {
+            let why = match shelf.held_by(&name, manifest.as_ref(), &holds).await? {
                 Some(hold) => Some(format!("the hold {:?} matches it, or cannot be evaluated on it", hold.name)),
-                None if shelf.latest_date(&revisions).await? >= Some(cutoff) => {
-                    Some("an array of dates in it has one that is not yet expired, or cannot be read".to_owned())
-                }
-                None => listing
-                    .overlapping(name.range)
-                    .iter()
-                    .any(|older| older.id < name.id && !going.contains(&older.id))
-                    .then(|| "it may replace versions in an older batch that stays".to_owned()),
+                None => objection_to_dates(shelf.latest_date(&revisions).await?, cutoff, damaged).map(str::to_owned),
             };
+            let may_replace = |older: &BatchName| older.id < name.id && !going.contains(&older.id);
+            let why = why.or_else(|| {
+                (listing.overlapping(name.range).iter().any(may_replace))
+                    .then(|| "it may replace versions in an older batch that stays".to_owned())
+            });
             if let Some(why) = why {
                 let path = manifest.map_or_else(|| shelf.manifest_path(&name), |manifest| shelf.data_path(&manifest));
                 pruning.kept.push(Kept { path, why });
@@ -124,15 +143,16 @@ pub async fn plan_pruning(
 
 impl Operator<'_> {
     /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
-    pub async fn prune(&self, shelf: &Shelf, tick: &dyn Fn()) -> Result<Option<Pruning>, WorkError> {
+    pub async fn prune(&self, shelf: &Shelf, damaged: Damaged, tick: &dyn Fn()) -> Result<Option<Pruning>, WorkError> {
         Custody::with(self, &shelf.namespace, async |custody| {
-            let Some(pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, tick).await? else {
+            let Some(pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, damaged, tick).await?
+            else {
                 return Ok(None);
             };
             custody.fenced(shelf.tidy(custody.epoch())).await?;
             if let Some(end) = pruning.expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max()
             {
-                shelf.note_pruned(end).await?;
+                custody.fenced(shelf.note_pruned(end)).await?;
             }
             // Oldest first, so that a crash never uncovers a replaced version.
             for batches in pruning.expired.chunks(BATCHES_PER_RECEIPT) {

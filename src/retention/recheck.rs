@@ -24,7 +24,7 @@ impl Task<'_> {
         let Some(shelf) = self.destination.as_ref().map(|destination| &destination.shelf) else { return Ok(()) };
         if !self.job.is_one_off && !self.is_recent(progress.recheck.at) {
             progress.recheck.at = Some(self.now);
-            for range in self.step(shelf, &mut progress.recheck).await? {
+            for range in self.step(&shelf.passing_unreadable(), &mut progress.recheck).await? {
                 // Whatever is still live goes out again. Where the daemon deletes, its own read-back sees to that.
                 if !self.policy.delete {
                     let pass = Pass::exporting(

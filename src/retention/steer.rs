@@ -77,7 +77,7 @@ impl<'a> Operator<'a> {
                 }
             }
         }
-        self.control.revoke_fences(Some(namespace)).await?;
+        self.control.revoke_for_hold(namespace).await?;
         let is_braked =
             collection.is_some() && assign(self.config, namespace).policies.iter().any(|policy| policy.brake);
         if is_braked {

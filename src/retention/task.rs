@@ -1,6 +1,6 @@
 //! One policy's work on one collection, with all that it needs at hand.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{Outcome, Refusal, Tally, WorkError, job::Job, subject::Subject, tenure::Tenure};
 use crate::{
@@ -12,9 +12,6 @@ use crate::{
     },
     policy::{ArchiveConfig, Moment, Policy},
 };
-
-/// A writer checks its lease just before each group of manifests, so after this long none can still publish an upload.
-const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Task<'a> {
     pub job: &'a Job,
@@ -75,7 +72,7 @@ impl Destination {
         if standing == Standing::Foreign {
             return Err(Refusal::ForeignArchive(archive.name.clone()).into());
         }
-        shelf.clear_abandoned(subject.server.now - ABANDONED_AFTER).await?;
+        shelf.clear_abandoned(subject.server.now).await?;
         Ok(Some(Self { shelf, owner, standing, location: archive.location.to_string() }))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use super::*;
 
-/// Document 0 was Ada's and then nobody's; document 1 was Bo's and then Ada's.
+/// Document 0 was alpha's and then nobody's; document 1 was beta's and then alpha's.
 fn archived_with_versions(count: i32) -> Scenario {
     let mut scenario = Scenario::new();
     scenario.set_daemon("lease", "2s");
@@ -17,13 +17,13 @@ fn archived_with_versions(count: i32) -> Scenario {
     scenario.manage("events", "batch_size = '1KiB'");
     scenario.run_once().expect_success();
     scenario.edit("events", 0, doc! { "owner": "nobody" });
-    scenario.edit("events", 1, doc! { "owner": "ada@example.com" });
+    scenario.edit("events", 1, doc! { "owner": "alpha@example.com" });
     scenario.manage("events", "batch_size = '1KiB'\ndelete = true");
     scenario.run_once().expect_success();
     scenario
 }
 
-fn assert_ada_is_gone(scenario: &Scenario, count: i32) {
+fn assert_alpha_is_gone(scenario: &Scenario, count: i32) {
     let others: Vec<i32> = (2..count).filter(|id| id % 3 != 0).collect();
     assert_eq!(ids(&scenario.archive().documents()), others);
     assert_eq!(ids(&scenario.find_archived("events", &["--all-versions"])), others);
@@ -34,14 +34,14 @@ fn assert_ada_is_gone(scenario: &Scenario, count: i32) {
 fn every_version_goes_from_every_file_and_no_trace_stays() {
     let scenario = archived_with_versions(30);
     let files = scenario.archive().files();
-    assert_eq!(erase(&scenario, ADA, &[]).expect_success().json()["documents"], 13);
+    assert_eq!(erase(&scenario, ALPHA, &[]).expect_success().json()["documents"], 13);
     assert_eq!(scenario.archive().files(), files);
-    assert_eq!(erase(&scenario, ADA, &["--yes"]).expect_success().expect_nowhere("ada@").json()["documents"], 13);
-    assert_ada_is_gone(&scenario, 30);
+    assert_eq!(erase(&scenario, ALPHA, &["--yes"]).expect_success().expect_nowhere("alpha@").json()["documents"], 13);
+    assert_alpha_is_gone(&scenario, 30);
     for file in scenario.archive().files() {
-        assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("ada@"), "{}", file.display());
+        assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("alpha@"), "{}", file.display());
     }
-    scenario.run(&["trail"]).expect_stdout("erase").expect_nowhere("ada@");
+    scenario.run(&["trail"]).expect_stdout("erase").expect_nowhere("alpha@");
 }
 
 #[test]
@@ -50,15 +50,15 @@ fn a_kill_at_any_point_leaves_an_archive_that_verifies_and_a_second_run_finishes
     let collection = scenario.namespace("events");
     for delay in [0, 3, 11, 23] {
         let before = scenario.archive().data_files();
-        let mut erasing = scenario.spawn(&["archive", "erase", "--collection", &collection, "--where", ADA, "--yes"]);
+        let mut erasing = scenario.spawn(&["archive", "erase", "--collection", &collection, "--where", ALPHA, "--yes"]);
         wait_until("a batch has been rewritten", || !erasing.is_running() || before.iter().any(|file| !file.exists()));
         thread::sleep(Duration::from_millis(delay));
         erasing.kill();
         scenario.run(&["archive", "verify"]).expect_success();
-        assert_eq!(scenario.find_archived("events", &["--where", r#"{"owner": "cy@example.com"}"#]).len(), 500);
+        assert_eq!(scenario.find_archived("events", &["--where", r#"{"owner": "gamma@example.com"}"#]).len(), 500);
     }
-    erase(&scenario, ADA, &["--yes"]).expect_success();
-    assert_ada_is_gone(&scenario, 1500);
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    assert_alpha_is_gone(&scenario, 1500);
     let account = &scenario.report(&["archive", "evidence"]).expect_success().json()["collections"][0];
     assert_eq!((&account["archived"], &account["erased"]), (&1502.into(), &503.into()));
 }
@@ -67,7 +67,7 @@ fn a_kill_at_any_point_leaves_an_archive_that_verifies_and_a_second_run_finishes
 fn a_held_document_stays_and_is_reported() {
     let scenario = archived_with_versions(9);
     hold(&scenario, r#"{"owner": "nobody"}"#);
-    let report = erase(&scenario, ADA, &["--yes"]).expect_code(3).json();
+    let report = erase(&scenario, ALPHA, &["--yes"]).expect_code(3).json();
     assert_eq!((&report["held"], &report["holds"][0]), (&2.into(), &"case".into()));
     assert_eq!(ids(&scenario.archive().documents()), [0, 0, 2, 4, 5, 7, 8]);
 }
@@ -76,25 +76,25 @@ fn a_held_document_stays_and_is_reported() {
 fn live_matches_stop_it_unless_it_is_forced() {
     let scenario = archived_with_versions(9);
     scenario.insert("events", owned(9..10, 1));
-    erase(&scenario, ADA, &["--yes"]).expect_code(3).expect_stderr("live in MongoDB");
+    erase(&scenario, ALPHA, &["--yes"]).expect_code(3).expect_stderr("live in MongoDB");
     assert_eq!(scenario.archive().documents().len(), 11);
-    erase(&scenario, ADA, &["--yes", "--force"]).expect_success();
-    assert_ada_is_gone(&scenario, 9);
+    erase(&scenario, ALPHA, &["--yes", "--force"]).expect_success();
+    assert_alpha_is_gone(&scenario, 9);
 }
 
 #[test]
 fn a_file_that_cannot_be_read_is_named() {
     let scenario = archived_with_versions(30);
     Archive::damage(&scenario.archive().data_files()[1]);
-    erase(&scenario, ADA, &["--yes"]).expect_code(3).expect_stdout("SHA-256");
+    erase(&scenario, ALPHA, &["--yes"]).expect_code(3).expect_stdout("SHA-256");
 }
 
 #[test]
 fn it_gets_the_lease_from_a_running_daemon() {
     let scenario = archived_with_versions(9);
     let _daemon = scenario.start_daemon();
-    erase(&scenario, ADA, &["--yes"]).expect_success();
-    assert_ada_is_gone(&scenario, 9);
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    assert_alpha_is_gone(&scenario, 9);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn measurements_go_one_by_one() {
     scenario.insert("events", owned(0..9, 40));
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success();
-    erase(&scenario, ADA, &["--yes"]).expect_success();
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert_eq!(ids(&scenario.find_archived("events", &[])), [1, 2, 4, 5, 7, 8]);
     scenario.run(&["archive", "verify"]).expect_success();
 }
@@ -114,11 +114,11 @@ fn erase_up_to(scenario: &Scenario, data_file: &Path) {
     let stem = data_file.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
     let obstacle = scenario.archive_of("events").root().join("_pending").join(stem);
     fs::create_dir_all(&obstacle).unwrap();
-    erase(scenario, ADA, &["--yes"]).expect_code(3);
+    erase(scenario, ALPHA, &["--yes"]).expect_code(3);
     fs::remove_dir(obstacle).unwrap();
 }
 
-/// Two files: Ada's document, and a version of it that no longer names her.
+/// Two files: alpha's document, and a version of it that no longer matches.
 fn archived_then_renamed() -> (Scenario, PathBuf) {
     let scenario = Scenario::new();
     scenario.seed("events", owned(0..1, 40));
@@ -136,7 +136,7 @@ fn a_second_run_finds_the_versions_that_never_matched() {
     let (scenario, newer) = archived_then_renamed();
     erase_up_to(&scenario, &newer);
     assert_eq!(scenario.archive().data_files(), [newer]);
-    erase(&scenario, ADA, &["--yes"]).expect_success();
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert_eq!(scenario.archive().documents().len(), 0);
 }
 
@@ -145,9 +145,9 @@ fn a_hold_that_interrupts_it_only_delays_the_rest() {
     let (scenario, newer) = archived_then_renamed();
     erase_up_to(&scenario, &newer);
     hold(&scenario, r#"{"owner": "nobody"}"#);
-    assert_eq!(erase(&scenario, ADA, &["--yes"]).expect_code(3).json()["held"], 1);
+    assert_eq!(erase(&scenario, ALPHA, &["--yes"]).expect_code(3).json()["held"], 1);
     scenario.release_hold("case").expect_success();
-    erase(&scenario, ADA, &["--yes"]).expect_success();
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert_eq!(scenario.archive().documents().len(), 0);
 }
 
@@ -156,9 +156,9 @@ fn a_version_in_a_damaged_file_goes_once_the_file_is_mended() {
     let (scenario, newer) = archived_then_renamed();
     let backup = fs::read(&newer).unwrap();
     Archive::damage(&newer);
-    erase(&scenario, ADA, &["--yes"]).expect_code(3);
+    erase(&scenario, ALPHA, &["--yes"]).expect_code(3);
     fs::write(&newer, backup).unwrap();
-    erase(&scenario, ADA, &["--yes"]).expect_success();
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert_eq!(scenario.archive().documents().len(), 0);
     assert!(!scenario.archive_of("events").root().join("_erasing").exists());
 }
@@ -167,12 +167,12 @@ fn a_version_in_a_damaged_file_goes_once_the_file_is_mended() {
 fn an_interruption_never_uncovers_a_replaced_version() {
     let scenario = Scenario::new();
     let at = |text| bson::DateTime::parse_rfc3339_str(text).unwrap();
-    scenario.seed("events", [doc! { "_id": 0, "at": at("2020-01-20T00:00:00Z"), "owner": "bo@example.com" }]);
+    scenario.seed("events", [doc! { "_id": 0, "at": at("2020-01-20T00:00:00Z"), "owner": "beta@example.com" }]);
     scenario.manage("events", "");
     scenario.run_once().expect_success();
     // The newer batch starts at an earlier time.
     scenario.insert("events", [doc! { "_id": 1, "at": at("2020-01-10T00:00:00Z") }]);
-    scenario.edit("events", 0, doc! { "owner": "ada@example.com" });
+    scenario.edit("events", 0, doc! { "owner": "alpha@example.com" });
     let newest = scenario.documents("events");
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success();
@@ -191,12 +191,20 @@ fn an_emptied_bucket_still_replaces_its_older_version() {
     scenario.insert("events", owned(1..2, 40));
     scenario.manage("events", "");
     scenario.run_once().expect_success();
-    scenario.collection("events").update_many(doc! {}, doc! { "$set": { "owner": "ada@example.com" } }).run().unwrap();
+    scenario
+        .collection("events")
+        .update_many(doc! {}, doc! { "$set": { "owner": "alpha@example.com" } })
+        .run()
+        .unwrap();
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success();
-    assert_eq!(erase(&scenario, ADA, &["--yes"]).expect_success().json()["documents"], 1);
+    assert_eq!(erase(&scenario, ALPHA, &["--yes"]).expect_success().json()["documents"], 1);
     assert_eq!(scenario.find_archived("events", &[]).len(), 0);
     scenario.run(&["archive", "verify"]).expect_success();
+}
+
+fn mark_pending(scenario: &Scenario, name: &str) {
+    fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
 }
 
 #[test]
@@ -206,8 +214,8 @@ fn the_temporary_file_of_a_killed_upload_goes_too() {
     let temporary = newer.with_file_name(format!("{name}#1"));
     fs::remove_file(Archive::manifest_path(&newer)).unwrap();
     fs::rename(&newer, &temporary).unwrap();
-    fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
-    erase(&scenario, ADA, &["--yes"]).expect_success();
+    mark_pending(&scenario, name);
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert!(!temporary.exists());
 }
 
@@ -219,7 +227,20 @@ fn the_upload_of_a_later_holder_of_the_lease_stays() {
     let name = format!("{}-{rest}", days_ago(-1).timestamp_millis());
     let upload = newer.with_file_name(&name);
     fs::copy(&newer, &upload).unwrap();
-    fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
-    erase(&scenario, ADA, &["--yes"]).expect_success();
+    mark_pending(&scenario, &name);
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert!(upload.exists());
+}
+
+#[test]
+fn an_upload_that_a_frozen_writer_makes_after_it_is_still_cleared() {
+    let (scenario, newer) = archived_then_renamed();
+    let (name, bytes) = (newer.file_name().unwrap().to_str().unwrap(), fs::read(&newer).unwrap());
+    fs::remove_file(Archive::manifest_path(&newer)).unwrap();
+    fs::remove_file(&newer).unwrap();
+    mark_pending(&scenario, name);
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    fs::write(&newer, bytes).unwrap();
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    assert!(!newer.exists());
 }

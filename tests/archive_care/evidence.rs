@@ -12,9 +12,9 @@ fn the_counts_reconcile_until_a_batch_goes_missing() {
     hold(&scenario, r#"{"_id": 14}"#);
     scenario.run_once().expect_success();
     scenario.run(&["archive", "prune", "--yes"]).expect_success();
-    erase(&scenario, ADA, &["--yes", "--reason", "ticket 7"]).expect_success();
+    erase(&scenario, ALPHA, &["--yes", "--reason", "ticket 7"]).expect_success();
 
-    let report = scenario.report(&["archive", "evidence"]).expect_success().expect_nowhere("ada@").json();
+    let report = scenario.report(&["archive", "evidence"]).expect_success().expect_nowhere("alpha@").json();
     let counts = ["archived", "in_archive", "pruned", "erased", "deleted", "held"]
         .map(|name| report["collections"][0][name].as_u64().unwrap());
     assert_eq!(counts, [14, 5, 6, 3, 14, 1]);

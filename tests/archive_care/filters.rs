@@ -119,8 +119,8 @@ fn a_replaced_version_does_not_match_for_the_newest() {
     scenario.run_once().expect_success();
     scenario.edit("events", 0, doc! { "owner": "nobody" });
     scenario.run_once().expect_success();
-    assert_eq!(ids(&scenario.find_archived("events", &["--where", ADA])), [3]);
-    assert_eq!(ids(&scenario.find_archived("events", &["--where", ADA, "--all-versions"])), [0, 3]);
+    assert_eq!(ids(&scenario.find_archived("events", &["--where", ALPHA])), [3]);
+    assert_eq!(ids(&scenario.find_archived("events", &["--where", ALPHA, "--all-versions"])), [0, 3]);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_dry_run_counts_what_the_restore_then_does() {
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success();
     let (from, into) = (scenario.namespace("events"), scenario.namespace("back"));
-    let restore = ["archive", "restore", "--collection", &from, "--into", &into, "--where", ADA];
+    let restore = ["archive", "restore", "--collection", &from, "--into", &into, "--where", ALPHA];
     assert_eq!(scenario.report(&[&restore[..], &["--dry-run"]].concat()).expect_success().json()["restored"], 3);
     assert_eq!(scenario.database.list_collection_names().run().unwrap(), ["events"]);
     scenario.run(&restore).expect_success();

@@ -27,9 +27,9 @@ fn erase(scenario: &Scenario, condition: &str, flags: &[&str]) -> Output {
 
 /// Each belongs to one of three owners, in turn.
 fn owned(ids: std::ops::Range<i32>, days: i64) -> Vec<bson::Document> {
-    let owners = ["ada@example.com", "bo@example.com", "cy@example.com"];
+    let owners = ["alpha@example.com", "beta@example.com", "gamma@example.com"];
     ids.map(|id| doc! { "_id": id, "at": seconds_ago(days * 86_400 - i64::from(id)), "owner": owners[id as usize % 3] })
         .collect()
 }
 
-const ADA: &str = r#"{"owner": "ada@example.com"}"#;
+const ALPHA: &str = r#"{"owner": "alpha@example.com"}"#;

@@ -30,7 +30,7 @@ fn it_previews_then_removes_only_expired_batches() {
 #[test]
 fn a_held_batch_stays() {
     let scenario = archived("delete = true");
-    hold(&scenario, ADA);
+    hold(&scenario, ALPHA);
     assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
     assert_eq!(ids(&scenario.archive().documents()), [0, 3, 4, 5]);
 }
@@ -38,7 +38,7 @@ fn a_held_batch_stays() {
 #[test]
 fn a_hold_on_a_field_that_was_not_archived_keeps_every_batch() {
     let scenario = archived("delete = true\nfields = ['other']");
-    hold(&scenario, ADA);
+    hold(&scenario, ALPHA);
     assert_eq!(prune(&scenario)["batches"], 0);
 }
 
@@ -95,11 +95,11 @@ fn a_bucket_that_reaches_out_of_a_pruned_range_is_still_exported() {
     let options = doc! { "timeField": "at", "metaField": "owner", "granularity": "hours" };
     scenario.execute(doc! { "create": "events", "timeseries": options });
     let measured = |id: i32, owner: &str, days| doc! { "_id": id, "owner": owner, "at": days_ago(days) };
-    scenario.insert("events", [measured(0, "ada", 105)]);
+    scenario.insert("events", [measured(0, "alpha", 105)]);
     scenario.manage("events", "archive_retain = '100d'");
     scenario.run_once().expect_success();
     assert_eq!(prune(&scenario)["documents"], 1);
-    scenario.insert("events", [measured(1, "bo", 110), measured(2, "bo", 95)]);
+    scenario.insert("events", [measured(1, "beta", 110), measured(2, "beta", 95)]);
     scenario.run_once().expect_success();
     assert_eq!(ids(&scenario.archive().documents()), [1, 2]);
 }
@@ -132,4 +132,30 @@ fn an_earlier_revision_that_is_the_only_sound_copy_stays_for_its_latest_date() {
     let files = scenario.archive().data_files();
     assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 1);
     assert_eq!((files.len(), scenario.archive().data_files()), (2, files));
+}
+
+#[test]
+fn a_batch_whose_dates_cannot_be_read_stays_unless_it_is_asked_for() {
+    let scenario = Scenario::new();
+    scenario.seed("events", [doc! { "_id": 0, "at": [days_ago(500), days_ago(40)] }]);
+    scenario.manage("events", "archive_retain = '365d'\ndelete = true");
+    scenario.run_once().expect_success();
+    Archive::damage(&Archive::manifest_path(&scenario.archive().data_files()[0]));
+    scenario.run(&["archive", "prune", "--yes"]).expect_success().expect_stdout("--include-damaged");
+    assert_eq!(ids(&scenario.archive().documents()), [0]);
+    scenario.run(&["archive", "prune", "--yes", "--include-damaged"]).expect_success();
+    assert_eq!(scenario.archive().data_files().len(), 0);
+    scenario.run(&["archive", "verify"]).expect_success();
+}
+
+#[test]
+fn a_hold_on_a_renamed_collection_keeps_its_batches_among_its_successors() {
+    let scenario = archived("delete = true");
+    scenario.rename("events", "earlier");
+    scenario.seed("events", owned(6..9, 600));
+    scenario.run_once().expect_success();
+    scenario.hold("case", "earlier", ALPHA).expect_success();
+    assert_eq!(erase(&scenario, r#"{"_id": {"$in": [3, 6]}}"#, &["--yes"]).expect_code(3).json()["held"], 1);
+    assert_eq!(prune(&scenario)["documents"], 4);
+    assert_eq!(ids(&scenario.archive().documents()), [0, 3, 4, 5]);
 }

@@ -163,36 +163,59 @@ fn an_export_that_fails_among_its_first_batches_leaves_a_sound_archive_and_skips
     }
 }
 
+/// Two batches, of which the second holds an edit of document 3. One read of the data file at `place` is answered so.
+fn with_one_bad_read(place: usize, read: usize, answer: Vec<u8>) -> Setup {
+    let (setup, reads) = (Setup::new(Service::Minio, ""), AtomicUsize::new(0));
+    setup.scenario.manage("events", "");
+    setup.scenario.run_once().expect_success();
+    setup.scenario.edit("events", 3, doc! { "edited": true });
+    setup.scenario.run_once().expect_success();
+    let paths = setup.scenario.stored(Some(Service::Minio)).paths();
+    let file = paths.into_iter().filter(|path| path.ends_with(".zst")).nth(place).unwrap();
+    setup.proxy.set(move |request| {
+        let is_bad = request.path().ends_with(&file) && reads.fetch_add(1, Ordering::Relaxed) == read;
+        is_bad.then(|| Fault::Answer(answer.clone()))
+    });
+    setup
+}
+
 #[test]
 fn a_search_that_was_once_refused_a_newer_batch_does_not_pass_for_complete() {
-    for refused in 0..2 {
-        let (setup, reads) = (Setup::new(Service::Minio, ""), AtomicUsize::new(0));
-        setup.scenario.manage("events", "");
-        setup.scenario.run_once().expect_success();
-        setup.scenario.edit("events", 3, doc! { "edited": true });
-        setup.scenario.run_once().expect_success();
-        let newer = setup
-            .scenario
-            .stored(Some(Service::Minio))
-            .paths()
-            .into_iter()
-            .rfind(|path| path.ends_with(".zst"))
-            .unwrap();
-        // It is read for its documents, and for what it replaces.
-        setup.proxy.set(move |request| {
-            let is_refused = request.path().ends_with(&newer) && reads.fetch_add(1, Ordering::Relaxed) == refused;
-            is_refused.then(|| Fault::Answer(error_reply(403, "AccessDenied")))
-        });
+    // It is read for its documents, and for what it replaces.
+    for read in 0..2 {
+        let setup = with_one_bad_read(1, read, error_reply(403, "AccessDenied"));
         setup.scenario.run_on("events", &["archive", "find"]).expect_code(3);
     }
 }
 
 #[test]
+fn an_erase_that_once_missed_a_batch_does_not_pass_for_complete() {
+    // It is read for matches, for their other versions, and to be rewritten.
+    for read in 0..3 {
+        let setup = with_one_bad_read(0, read, error_reply(404, "NoSuchKey"));
+        let erase = ["archive", "erase", "--where", r#"{"edited": true}"#, "--yes", "--force"];
+        setup.scenario.run_on("events", &erase).expect_code(3);
+        setup.scenario.run_on("events", &erase).expect_success();
+        assert_eq!(setup.scenario.find_archived("events", &["--all-versions"]).len(), 19);
+    }
+}
+
+#[test]
 fn a_hold_waits_for_an_erase_that_outlasts_the_lease() {
+    a_hold_waits_for_a_slow_erase(None);
+}
+
+#[test]
+fn a_hold_waits_for_an_erase_under_the_collections_old_name() {
+    a_hold_waits_for_a_slow_erase(Some("renamed"));
+}
+
+fn a_hold_waits_for_a_slow_erase(new_name: Option<&str>) {
     let mut setup = Setup::new(Service::Minio, "");
     setup.scenario.set_daemon("lease", "2s");
     setup.configure(&Service::Minio.credentials());
     setup.scenario.run_once().expect_success();
+    new_name.inspect(|name| setup.scenario.rename("events", name));
     let (arrived, has_arrived) = mpsc::channel();
     setup.proxy.set(move |request| {
         if request.writes(".zst") && arrived.send(()).is_ok() {
@@ -204,7 +227,7 @@ fn a_hold_waits_for_an_erase_that_outlasts_the_lease() {
     let mut erase =
         setup.scenario.spawn(&["archive", "erase", "--collection", &collection, "--where", r#"{"_id": 3}"#, "--yes"]);
     has_arrived.recv_timeout(PATIENCE).unwrap();
-    setup.scenario.hold("case", "events", "{}").expect_success();
+    setup.scenario.hold("case", new_name.unwrap_or("events"), "{}").expect_success();
     let when_held = setup.scenario.stored(Some(Service::Minio)).download().documents();
     erase.wait();
     assert_same_documents(&setup.scenario.find_archived("events", &[]), &when_held);

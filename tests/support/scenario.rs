@@ -104,6 +104,11 @@ impl Scenario {
         self.documents(collection)
     }
 
+    pub fn rename(&self, collection: &str, to: &str) {
+        let command = doc! { "renameCollection": self.namespace(collection), "to": self.namespace(to) };
+        self.client.database("admin").run_command(command).run().unwrap();
+    }
+
     pub fn count(&self, collection: &str) -> u64 {
         self.collection(collection).count_documents(doc! {}).run().unwrap()
     }

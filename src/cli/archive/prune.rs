@@ -11,7 +11,7 @@ use crate::{
         output::{FormatOption, line, progress},
     },
     policy::Namespace,
-    retention::{Operator, Pruning, plan_pruning},
+    retention::{Damaged, Operator, Pruning, plan_pruning},
 };
 
 #[derive(clap::Args)]
@@ -24,6 +24,9 @@ pub struct Args {
     /// Remove the batches, rather than only show them
     #[arg(long)]
     yes: bool,
+    /// Also remove damaged batches, going by the times in their names
+    #[arg(long)]
+    include_damaged: bool,
     /// Why, for the receipt
     #[arg(long, value_name = "TEXT", default_value = "past archive_retain")]
     reason: String,
@@ -43,11 +46,13 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let operator = if args.yes { Some(Operator::sign_in(&mongo, &config, &args.reason).await?) } else { None };
     let (bar, mut exit) = (progress("batches"), Exit::Fine);
     let mut report = Report { preview: !args.yes, collections: Vec::new() };
+    let damaged = if args.include_damaged { Damaged::Go } else { Damaged::Stay };
+    let control = mongo.control(&config.daemon.control_database);
     for shelf in args.place.shelves(&config, args.collection.as_ref()).await? {
         let tick = || bar.inc(1);
         let pruned = match &operator {
-            Some(operator) => operator.prune(&shelf, &tick).await,
-            None => plan_pruning(&mongo, &mongo.control(&config.daemon.control_database), &config, &shelf, &tick).await,
+            Some(operator) => operator.prune(&shelf, damaged, &tick).await,
+            None => plan_pruning(&mongo, &control, &config, &shelf, damaged, &tick).await,
         };
         match pruned {
             Ok(pruning) => report.collections.extend(pruning),

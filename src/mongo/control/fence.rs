@@ -41,7 +41,7 @@ struct Stored {
 }
 
 impl Control {
-    /// `None` if a later holder of the lease has been here.
+    /// `None` if a later holder of the lease has been here. Only a prune or an erase has no `session`.
     pub async fn raise_fence(
         &self,
         lease: &Lease,
@@ -82,7 +82,15 @@ impl Control {
 
     /// Returns once no delete that began under the old fences can still take effect. `None` is every collection.
     pub async fn revoke_fences(&self, namespace: Option<&Namespace>) -> Result<(), MongoError> {
-        let scope = namespace.map(|namespace| doc! { "namespace": namespace.to_string() }).unwrap_or_default();
+        self.revoke(namespace.map(|namespace| doc! { "namespace": namespace.to_string() }).unwrap_or_default()).await
+    }
+
+    /// The same for one collection, and for every prune and erase, since its batches may lie under an earlier name.
+    pub async fn revoke_for_hold(&self, namespace: &Namespace) -> Result<(), MongoError> {
+        self.revoke(doc! { "$or": [{ "namespace": namespace.to_string() }, { "session": null }] }).await
+    }
+
+    async fn revoke(&self, scope: Document) -> Result<(), MongoError> {
         let with = |condition: Document| crate::policy::all_of([scope.clone(), condition]);
         let standing = with(doc! { "token": { "$ne": null } });
         let revoke = doc! { "update": FENCES, "updates": [{ "q": &standing, "u": { "$set": { "token": null } }, "multi": true }] };
