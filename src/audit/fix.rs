@@ -13,7 +13,7 @@ use crate::{
     mongo::catalog::{PARKED_TTL, Ttl},
     policy::{
         Namespace,
-        shell::{collection, one_line, quote},
+        shell::{self, collection, one_line, quote},
     },
 };
 
@@ -105,6 +105,6 @@ pub fn create_time_index(subject: &Subject, field: &str) -> String {
     let target = collection(subject.namespace());
     match spare_name(subject, field, 1) {
         Some(name) => format!("{target}.createIndex(\n  {{{}: 1}}, {{name: {}}});", quote(field), quote(&name)),
-        None => format!("{target}.createIndex({{{}: 1}});", quote(field)),
+        None => shell::create_time_index(subject.namespace(), field) + ";",
     }
 }
