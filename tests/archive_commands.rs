@@ -1,6 +1,7 @@
 //! `archive list`, `verify` and `find`.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use crate::support::*;
@@ -168,4 +169,33 @@ fn the_archive_is_readable_without_mongodb() {
     assert!(!batches(&scenario, &[]).is_empty());
     scenario.run(&["archive", "verify"]).expect_success();
     assert_same_documents(&scenario.find_archived("events", &[]), &events);
+}
+
+#[test]
+fn each_archive_is_read_unless_one_is_named() {
+    let mut scenario = Scenario::new();
+    fs::create_dir(scenario.folder().join("second")).unwrap();
+    scenario.archive_settings += "\n[archives.second]\nurl = 'second'";
+    let seeded = scenario.seed("events", aged_documents(0..2, 40));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    let later = scenario.seed("events", aged_documents(2..5, 40));
+    scenario.manage("events", "archive = 'second'");
+    scenario.run_once().expect_success();
+    assert_same_documents(&scenario.find_archived("events", &["--archive", "cold"]), &seeded);
+    assert_same_documents(&scenario.find_archived("events", &["--archive", "second"]), &later);
+    assert_eq!(scenario.find_archived("events", &[]).len(), 5);
+    scenario.run(&["archive", "list", "--archive", "third"]).expect_code(2).expect_stderr("[archives.third]");
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_nowhere_else() {
+    let (scenario, _) = archived();
+    assert_eq!(scenario.run(&["archive", "verify"]).expect_success().stderr, "");
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let verified =
+        scenario.command(&["archive", "verify"]).env("TERM", "xterm").stderr(terminal.slave).output().unwrap();
+    let mut shown = [0; 4096];
+    let length = fs::File::from(terminal.master).read(&mut shown).unwrap();
+    assert!(verified.status.success() && String::from_utf8_lossy(&shown[..length]).contains("batches in"));
 }

@@ -6,19 +6,19 @@ use crate::support::*;
 
 on_each_topology!(held_documents_stay_until_the_release, a_hold_added_between_two_deletes_keeps_every_match);
 
-const OF_ANN: &str = r#"{"owner": "ann"}"#;
+const OF_ALPHA: &str = r#"{"owner": "alpha"}"#;
 
-/// Old documents, of which each fourth is Ann's.
+/// Old documents, of which each fourth is alpha's.
 fn owned(count: i32) -> Vec<Document> {
     let mut documents = aged_documents(0..count, 40);
-    for (document, owner) in documents.iter_mut().zip(["ann", "bob", "bob", "bob"].iter().cycle()) {
+    for (document, owner) in documents.iter_mut().zip(["alpha", "beta", "beta", "beta"].iter().cycle()) {
         document.insert("owner", *owner);
     }
     documents
 }
 
-fn of_ann(scenario: &Scenario) -> Vec<RawDocumentBuf> {
-    scenario.matching("events", doc! { "owner": "ann" })
+fn of_alpha(scenario: &Scenario) -> Vec<RawDocumentBuf> {
+    scenario.matching("events", doc! { "owner": "alpha" })
 }
 
 fn listed(scenario: &Scenario) -> Vec<serde_json::Value> {
@@ -28,9 +28,9 @@ fn listed(scenario: &Scenario) -> Vec<serde_json::Value> {
 fn held_documents_stay_until_the_release(scenario: Scenario) {
     let seeded = scenario.seed("events", owned(40));
     scenario.seed("events_elsewhere", owned(4));
-    let held = of_ann(&scenario);
+    let held = of_alpha(&scenario);
     scenario.manage("events*", "delete = true");
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.documents("events"), &held);
     assert_eq!(scenario.count("events_elsewhere"), 0);
@@ -53,10 +53,10 @@ fn a_hold_added_between_two_deletes_keeps_every_match(scenario: Scenario) {
     let _daemon = scenario.start_daemon();
     wait_until("it is at work", || scenario.count("events") < 2000);
 
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
-    let (held, left) = (of_ann(&scenario), scenario.count("events"));
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
+    let (held, left) = (of_alpha(&scenario), scenario.count("events"));
     wait_until("deletion has gone on", || scenario.count("events") < left - 20);
-    assert_same_documents(&of_ann(&scenario), &held);
+    assert_same_documents(&of_alpha(&scenario), &held);
 }
 
 /// The server holds up each delete command, so that some are in flight when the hold is added.
@@ -69,8 +69,8 @@ fn a_hold_added_in_mid_run_keeps_every_match(server: ServerBuilder) {
     let mut run = scenario.spawn(&["run", "--once"]);
     slow.wait_until_entered();
 
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
-    let held = of_ann(&scenario);
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
+    let held = of_alpha(&scenario);
     assert!(held.len() > 500, "the run was nearly over");
     slow.release();
     run.wait().expect_success();
@@ -91,12 +91,12 @@ fn a_hold_added_in_mid_run_keeps_every_match_on_a_standalone() {
 fn holds_add_up_and_bind_a_policy_without_an_archive_too() {
     let scenario = Scenario::new();
     scenario.seed("events", aged_documents(0..10, 40));
-    scenario.edit("events", 5, doc! { "flag": { "by": "$ann" } });
+    scenario.edit("events", 5, doc! { "flag": { "by": "$alpha" } });
     scenario.manage("events", "delete = true\narchive = 'none'");
     for (name, query) in [
         ("list", r#"{"_id": {"$in": [0, 1]}}"#),
         ("range", r#"{"$and": [{"_id": {"$gte": 1}}, {"_id": {"$lt": 3}}]}"#),
-        ("either", r#"{"$or": [{"flag.by": "$ann"}, {"absent": {"$exists": true}}]}"#),
+        ("either", r#"{"$or": [{"flag.by": "$alpha"}, {"absent": {"$exists": true}}]}"#),
     ] {
         scenario.hold(name, "events", query).expect_success();
     }
@@ -111,13 +111,13 @@ fn the_list_and_the_trail_say_who_when_and_why() {
     let scenario = Scenario::new();
     scenario.seed("events", owned(4));
     scenario.manage("events", "delete = true");
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
     let [hold] = &listed(&scenario)[..] else { panic!("not one hold") };
     assert_eq!(
         [&hold["name"], &hold["namespace"], &hold["reason"]],
         ["case-7", &scenario.namespace("events"), "a lawsuit"]
     );
-    assert!(hold["where"].to_string().contains("ann") && hold["by"].is_string() && hold["at"].is_string(), "{hold}");
+    assert!(hold["where"].to_string().contains("alpha") && hold["by"].is_string() && hold["at"].is_string(), "{hold}");
     scenario.run(&["hold", "list"]).expect_success().expect_stdout("case-7");
 
     scenario.release_hold("case-7").expect_success();
@@ -137,11 +137,11 @@ fn a_bad_hold_is_refused_and_changes_nothing() {
     for query in ["owner", "[]", r#"{"$where": "true"}"#, r#"{"owner": {"$regex": "a"}}"#, r#"{"_id": {"$in": 1}}"#] {
         scenario.hold("case-7", "events", query).expect_code(2);
     }
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
-    assert!(!scenario.hold("case-7", "events", r#"{"owner": "bob"}"#).expect_stderr("case-7").status.success());
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
+    assert!(!scenario.hold("case-7", "events", r#"{"owner": "beta"}"#).expect_stderr("case-7").status.success());
     assert!(!scenario.release_hold("case-8").expect_stderr("case-8").status.success());
     assert_eq!(scenario.trail_actions(), ["hold-add"]);
-    let held = of_ann(&scenario);
+    let held = of_alpha(&scenario);
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.documents("events"), &held);
 }
@@ -152,7 +152,7 @@ fn a_hold_that_ttl_can_defeat_fails_but_is_kept_and_reported() {
     scenario.create_ttl_index("events", 60 * DAY);
     scenario.insert("events", owned(4));
     scenario.write_policies(&scenario.ttl_policy("events", "retain = '60d'"));
-    scenario.hold("case-7", "events", OF_ANN).expect_code(3).expect_stderr("TTL");
+    scenario.hold("case-7", "events", OF_ALPHA).expect_code(3).expect_stderr("TTL");
     assert_eq!(listed(&scenario).len(), 1);
     assert!(scenario.findings("events").contains(&"critical hold-exposed".to_owned()));
     assert_eq!(scenario.ttls("events"), [60 * DAY]);
@@ -168,7 +168,7 @@ fn a_ttl_index_that_appears_later_exposes_the_hold() {
     let scenario = Scenario::new();
     scenario.seed("events", owned(4));
     scenario.manage("events", "delete = true");
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
     assert_eq!(scenario.finding("events", "hold-exposed"), None);
     scenario.create_index("events", doc! { "at": -1 }, doc! { "expireAfterSeconds": 60 * DAY });
     assert!(scenario.has_finding("events", "hold-exposed"));
@@ -179,7 +179,7 @@ fn a_hold_that_cannot_be_read_stops_deletion() {
     let scenario = Scenario::new();
     scenario.seed("events", owned(8));
     scenario.manage("events", "delete = true");
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
     let holds = scenario.control.collection::<Document>("holds");
     holds.replace_one(doc! {}, doc! { "namespace": scenario.namespace("events") }).run().unwrap();
     scenario.run_once().expect_code(3).expect_stderr("hold");
@@ -191,7 +191,7 @@ fn a_dropped_control_database_does_not_read_as_no_holds() {
     let scenario = Scenario::new();
     scenario.seed("events", owned(8));
     scenario.manage("events", "delete = true");
-    scenario.hold("case-7", "events", OF_ANN).expect_success();
+    scenario.hold("case-7", "events", OF_ALPHA).expect_success();
     scenario.run_once().expect_success();
     scenario.control.drop().run().unwrap();
     scenario.run_once().expect_code(3).expect_stderr("approve");

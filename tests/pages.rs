@@ -31,7 +31,8 @@ fn get(scenario: &Scenario, path: &str, query: &[(&str, &str)], header: (&str, &
 fn with_browser(documents: Vec<bson::Document>) -> (Scenario, Daemon) {
     let mut scenario = Scenario::new();
     scenario.seed("events", documents);
-    scenario.set_daemon("token", TOKEN);
+    std::fs::write(scenario.folder().join("token"), format!("{TOKEN}\n")).unwrap();
+    scenario.set_daemon("token_file", "token");
     scenario.manage("events", "");
     scenario.run_once().expect_success();
     let daemon = scenario.start_daemon();

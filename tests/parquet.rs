@@ -229,16 +229,16 @@ fn a_damaged_file_or_a_lost_manifest_is_reported_and_exported_again() {
 #[test]
 fn erasure_rewrites_a_file_with_the_columns_that_it_had() {
     let mut scenario = parquet_scenario();
-    scenario.seed("events", ["ada", "bob"].map(|name| doc! { "at": date("2020-01-02"), "name": name }));
+    scenario.seed("events", ["alpha", "beta"].map(|name| doc! { "at": date("2020-01-02"), "name": name }));
     scenario.manage("events", "delete = true\ncolumns = { name = 'string' }");
     scenario.run_once().expect_success();
     scenario.archive_settings = scenario.archive_settings.replace("parquet", "bson");
     scenario.manage("events", "delete = true");
     let collection = scenario.namespace("events");
     scenario
-        .run(&["archive", "erase", "--collection", &collection, "--where", r#"{"name": "ada"}"#, "--yes"])
+        .run(&["archive", "erase", "--collection", &collection, "--where", r#"{"name": "alpha"}"#, "--yes"])
         .expect_success();
-    assert_eq!(rows(&scenario, "SELECT name FROM versions"), [json!({ "name": "bob" })]);
+    assert_eq!(rows(&scenario, "SELECT name FROM versions"), [json!({ "name": "beta" })]);
     scenario.run(&["archive", "verify"]).expect_success();
 }
 

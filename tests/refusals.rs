@@ -76,6 +76,25 @@ fn without_a_usable_time_index_it_gives_the_command_and_does_the_other_collectio
 }
 
 #[test]
+fn clocks_that_disagree_stop_deletion_and_only_the_servers_sets_the_cutoff() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", [aged_documents(0..5, 40), aged_documents(5..7, 29)].concat());
+    scenario.manage("events", "delete = true");
+    let run_with_skew = |scenario: &Scenario, skew| {
+        let clock = [("FAKETIME", skew), ("DONT_FAKE_MONOTONIC", "1")];
+        Process::run(scenario.command(&["run", "--once"]).env("LD_PRELOAD", libfaketime()).envs(clock))
+    };
+    for skew in ["+1h", "-1h"] {
+        run_with_skew(&scenario, skew).expect_code(3).expect_stderr("mend the clocks");
+        assert_eq!(scenario.count("events"), 7);
+    }
+    scenario.set_daemon("max_clock_skew", "3d");
+    scenario.manage("events", "delete = true");
+    run_with_skew(&scenario, "+2d").expect_success();
+    assert_eq!(scenario.count("events"), 2);
+}
+
+#[test]
 fn gridfs_is_refused() {
     let scenario = Scenario::new();
     let at = days_ago(40);

@@ -12,7 +12,13 @@ fn project_files(pattern: &str) -> Vec<PathBuf> {
 
 #[track_caller]
 fn assert_loads(config: &Path, origin: &Path) {
-    let output = Process::run(retentiond(&["check", "--config"]).arg(config));
+    let credentials = temp_folder();
+    for name in ["token", "s3-secret"] {
+        fs::write(credentials.path().join(name), "long enough for a token\n").unwrap();
+    }
+    let mut check = retentiond(&["check", "--config"]);
+    check.arg(config).env("CREDENTIALS_DIRECTORY", credentials.path()).env("AWS_ACCESS_KEY_ID", "sample");
+    let output = Process::run(&mut check);
     assert!(output.status.success(), "{}: {output}", origin.display());
 }
 
@@ -27,22 +33,31 @@ fn every_sample_policy_file_loads() {
     }
 }
 
+/// Puts a part of a policy file into a whole one.
+fn completed(block: &str) -> String {
+    let server = "[mongodb]\nuri = 'mongodb://127.0.0.1'\n";
+    let policy = "[[policy]]\nname = 'p'\ncollections = ['a.b']\nexpiry = 'managed'\ntime_field = 'at'\n\
+        retain = '1d'\narchive = 'none'\ndelete = true\n";
+    match block {
+        _ if block.contains("[mongodb]") => block.to_owned(),
+        _ if block.trim_start().starts_with('[') => [server, block].concat(),
+        _ => [server, policy, block].concat(),
+    }
+}
+
 #[test]
-fn every_whole_policy_file_in_the_manual_loads() {
+fn every_sample_in_the_manual_loads() {
     let folder = temp_folder();
     let config = folder.path().join("retentiond.toml");
     let mut checked = 0;
     for page in [project_files("README.md"), project_files("docs/**/*.md")].concat() {
         for rest in fs::read_to_string(&page).unwrap().split("```toml").skip(1) {
-            let (block, _) = rest.split_once("```").unwrap();
-            if block.lines().any(|line| line.trim().starts_with("[mongodb]")) {
-                fs::write(&config, block).unwrap();
-                assert_loads(&config, &page);
-                checked += 1;
-            }
+            fs::write(&config, completed(rest.split_once("```").unwrap().0)).unwrap();
+            assert_loads(&config, &page);
+            checked += 1;
         }
     }
-    assert!(checked > 0, "the manual shows no whole policy file");
+    assert!(checked > 0, "the manual shows no policy file");
 }
 
 #[test]

@@ -50,6 +50,10 @@ pub fn without_held(query: Document, holds: &[Hold]) -> Result<Document, WorkErr
     Ok(if held.is_empty() { query } else { all_of([query, doc! { "$nor": held }]) })
 }
 
+fn may_delete_buckets(version: Version, allows_untested: bool) -> bool {
+    version <= NEWEST_TESTED || allows_untested
+}
+
 impl Task<'_> {
     pub(super) async fn obstacle(&self, assignment: &Assignment) -> Result<Option<Obstacle>, WorkError> {
         if let Some(fault) = self.fault(assignment).await? {
@@ -71,8 +75,7 @@ impl Task<'_> {
             }
         }
         if self.access.series.is_some()
-            && self.subject.server.version > NEWEST_TESTED
-            && !self.policy.allow_untested_server
+            && !may_delete_buckets(self.subject.server.version, self.policy.allow_untested_server)
         {
             return Ok(Some(Refusal::UntestedServer));
         }
@@ -115,5 +118,17 @@ impl Task<'_> {
     pub(super) async fn deletable(&self, assignment: &Assignment) -> Result<Document, WorkError> {
         let holds = self.control.holds_on(self.subject.namespace(), Some(self.subject.uuid)).await?;
         without_held(assignment.exclusive_query(&self.policy), &holds)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buckets_stay_on_a_server_newer_than_any_tested_unless_the_policy_allows_it() {
+        let versions = [Version(5, 0), Version(8, 3), Version(8, 4), Version(9, 0)];
+        assert_eq!(versions.map(|version| may_delete_buckets(version, false)), [true, true, false, false]);
+        assert_eq!(versions.map(|version| may_delete_buckets(version, true)), [true; 4]);
     }
 }

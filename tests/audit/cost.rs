@@ -33,7 +33,7 @@ fn the_profiler_sees_no_write_and_no_unbounded_scan() {
     let mut policies = scenario.managed_policy("filtered", "filter = '{\"kind\": \"b\"}'")
         + &scenario.managed_policy("epoch", "time_format = 'epoch_millis'")
         + &scenario.managed_policy("unindexed", "");
-    policies += &format!("[audit]\ncount_limit = {LIMIT}\n");
+    policies += &format!("[audit]\ncount_limit = {LIMIT}\nconcurrency = 1\nquery_timeout = '7s'\n");
     // 5.0 has no clustered collections, and there a small time series is scanned whole.
     if mongodb_at_least(6, 0) {
         let series = doc! { "timeField": "at", "metaField": "source" };
@@ -56,6 +56,8 @@ fn the_profiler_sees_no_write_and_no_unbounded_scan() {
     let profile = scenario.collection("system.profile").find(doc! { "appName": "retentiond" }).run().unwrap();
     let operations: Vec<Document> = profile.map(Result::unwrap).collect();
     assert!(operations.len() > 50);
+    let limit = |operation: &Document| Bson::from(operation).into_relaxed_extjson()["command"]["maxTimeMS"].as_i64();
+    assert!(operations.iter().any(|operation| limit(operation) == Some(7_000)));
     for operation in operations {
         let command = operation.get_document("originatingCommand").or(operation.get_document("command")).unwrap();
         let name = command.keys().next().unwrap().as_str();

@@ -24,7 +24,7 @@ fn mistyped_times_are_named_with_their_likely_format() {
 }
 
 #[test]
-fn each_time_format_counts_its_own_values_and_keeps_the_rest() {
+fn each_time_format_counts_and_deletes_its_own_values_and_keeps_the_rest() {
     let scenario = Scenario::new();
     let (old, young) = (days_ago(40).timestamp_millis(), days_ago(1).timestamp_millis());
     let iso = |millis| DateTime::from_millis(millis).try_to_rfc3339_string().unwrap();
@@ -43,11 +43,16 @@ fn each_time_format_counts_its_own_values_and_keeps_the_rest() {
     for (format, young, values) in &formats {
         scenario.seed(format, padding(doc! { "at": young }));
         scenario.insert(format, with_times(values.as_array().unwrap().clone()));
-        policies += &scenario.managed_policy(format, &format!("time_format = '{format}'"));
+        policies += &scenario.managed_policy(format, &format!("time_format = '{format}'\ndelete = true"));
     }
     let audit = Audit::with(&scenario, &policies);
-    for (format, ..) in formats {
+    let seeded = formats.each_ref().map(|(format, ..)| scenario.documents(format));
+    scenario.run_once().expect_success();
+    for ((format, ..), mut kept) in formats.into_iter().zip(seeded) {
         assert_eq!(audit.counts(format), ["2", "3"], "{format}");
+        let due: Vec<RawDocumentBuf> = kept.drain(300..302).collect();
+        assert_same_documents(&scenario.archive_of(format).documents(), &due);
+        assert_same_documents(&scenario.documents(format), &kept);
     }
 }
 
@@ -105,6 +110,11 @@ fn uncovered_collections_come_largest_first() {
     let prefix = scenario.namespace("");
     assert_eq!(names.filter_map(|name| name.strip_prefix(&prefix)).collect::<Vec<_>>(), ["b", "c", "a"]);
     assert_eq!(audit.findings("a"), ["info uncovered"]);
+    let storage = &audit.about("uncovered", "b")[0]["storage"];
+    let [live, allocated, reusable] =
+        ["live_bytes", "allocated_bytes", "reusable_bytes"].map(|name| storage[name].as_u64().unwrap());
+    assert_eq!(live, scenario.documents("b").iter().map(|document| document.as_bytes().len() as u64).sum::<u64>());
+    assert!(reusable < allocated, "{storage}");
 }
 
 #[test]

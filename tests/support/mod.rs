@@ -50,7 +50,7 @@ pub use sandbox::{free_port, temp_folder};
 pub use scenario::Scenario;
 pub use server::{Deployment, Server, ServerBuilder, UNCERTIFIED_HOST, replica_set, standalone, ttl_replica_set};
 pub use store::{BUCKET, KMS_KEY, STORE_SECRET, STORE_USER, Service, Stored};
-pub use tools::{installed, mongo_tool, mongodb_at_least, server_program};
+pub use tools::{installed, libfaketime, mongo_tool, mongodb_at_least, server_program};
 pub use ttl::{DAY, PARKED};
 pub use wait::{PATIENCE, wait_for, wait_until};
 pub use web::{Fault, Proxy, RESET, Request, error_reply, reply, serve};

@@ -32,6 +32,13 @@ pub fn mongo_tool(name: &str) -> PathBuf {
     installed("mongo-tools", name)
 }
 
+/// For `LD_PRELOAD`.
+pub fn libfaketime() -> PathBuf {
+    let folder = glob::Pattern::escape(tools_folder().to_str().unwrap());
+    let mut found = glob::glob(&format!("{folder}/faketime/**/libfaketimeMT.so.1")).unwrap();
+    found.next().expect("libfaketime is not installed: run `./dev setup`").unwrap()
+}
+
 pub fn installed(package: &str, program: &str) -> PathBuf {
     let prefix = tools_folder().join(package);
     let path = prefix.join("bin").join(program);

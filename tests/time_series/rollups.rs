@@ -46,6 +46,23 @@ fn late_measurements_join_windows_whose_raw_data_is_gone() {
         assert_eq!(scenario.count("m"), 0);
     }
     assert_rollup_is_exact(&scenario);
+    assert_eq!(["daily", "daily.parts"].map(|name| scenario.ttls(name)), [[900 * DAY]; 2]);
+}
+
+#[test]
+fn windows_have_their_bin_size_and_begin_in_their_time_zone() {
+    let (scenario, at) = (Scenario::new(), |text| DateTime::parse_rfc3339_str(text).unwrap());
+    create_series(&scenario, "m");
+    scenario.insert("m", measurements(at("2020-03-01T17:00:00+05:30"), 90));
+    let window = "unit = 'hour', bin_size = 6, time_zone = 'Asia/Kolkata', by = [], fields = ['value']";
+    scenario.manage("m", &format!("rollup = [{{ into = '{}', {window} }}]", scenario.namespace("quarters")));
+    scenario.run_once().expect_success();
+    let rows = scenario.collection("quarters").find(doc! {}).sort(doc! { "start": 1 }).run().unwrap();
+    let windows: Vec<_> = rows
+        .map(Result::unwrap)
+        .map(|row| (*row.get_datetime("start").unwrap(), row.get_i32("count").unwrap()))
+        .collect();
+    assert_eq!(windows, [(at("2020-03-01T12:00:00+05:30"), 60), (at("2020-03-01T18:00:00+05:30"), 30)]);
 }
 
 #[test]
