@@ -50,6 +50,15 @@ fn late_measurements_join_windows_whose_raw_data_is_gone() {
 }
 
 #[test]
+fn a_collection_that_holds_other_documents_gets_no_ttl() {
+    let scenario = rolled_up();
+    scenario.insert("daily", [doc! { "start": days_ago(2000) }]);
+    record(&scenario, measurements(days_ago(60), 3));
+    scenario.run_once().expect_success().expect_stderr("gets no TTL");
+    assert_eq!((scenario.ttls("daily"), scenario.count("m")), (vec![], 0));
+}
+
+#[test]
 fn windows_have_their_bin_size_and_begin_in_their_time_zone() {
     let (scenario, at) = (Scenario::new(), |text| DateTime::parse_rfc3339_str(text).unwrap());
     create_series(&scenario, "m");

@@ -87,7 +87,8 @@ fn total_stages(rollup: &Rollup, windows: &[Bson]) -> Vec<Document> {
 }
 
 impl Mongo {
-    /// Creates the indexes of a rollup. Its TTL is lengthened to match the policy, but never shortened.
+    /// Creates the indexes of a rollup. Its TTL is lengthened to match the policy, but never shortened, nor put on
+    /// documents that are there already, which may be someone else's.
     pub async fn prepare_rollup(&self, rollup: &Rollup) -> Result<(), MongoError> {
         for (namespace, fields) in
             [(rollup.into.clone(), &["start"][..]), (rollup.parts(), &["start", "window", "bucket"])]
@@ -98,9 +99,16 @@ impl Mongo {
                 let wanted = rollup.retain.filter(|_| *field == "start");
                 let Some(index) = existing.iter().find(|index| index.name() == name) else {
                     let mut index = doc! { "key": { *field: 1 }, "name": name };
-                    index.extend(
-                        wanted.map(|retain| ("expireAfterSeconds".to_owned(), Bson::Int64(retain.as_secs() as i64))),
-                    );
+                    match wanted {
+                        Some(retain) if self.is_empty(&namespace).await? => {
+                            index.insert("expireAfterSeconds", retain.as_secs() as i64);
+                        }
+                        Some(_) => tracing::warn!(
+                            namespace = %namespace.escaped(),
+                            "a rollup's collection holds documents already, so it gets no TTL; set one on `start_1` if all may expire"
+                        ),
+                        None => {}
+                    }
                     self.build_index(&namespace, &index, QUICK).await?;
                     continue;
                 };
