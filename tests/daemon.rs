@@ -185,3 +185,20 @@ fn text_logs_name_the_collection_and_have_no_colour_off_a_terminal() {
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success().expect_stderr(&scenario.namespace("events")).expect_nowhere("\u{1b}[");
 }
+
+#[test]
+fn an_early_export_and_deletion_do_not_wait_for_each_others_batches() {
+    let scenario = Scenario::new();
+    scenario.seed("events", [aged_documents(0..1, 40), aged_documents(1..2, 10)].concat());
+    scenario.manage("events", "delete = true\nexport_after = '1d'\nbatch_age = '1h'");
+    let _daemon = scenario.start_daemon();
+    wait_until("the young document is exported", || scenario.archive().documents().len() == 2);
+
+    let busy = Scenario::new();
+    busy.seed("events", aged_documents(0..1, 10));
+    busy.manage("events", "delete = true\nexport_after = '1d'\nbatch_age = '1h'");
+    busy.run_once().expect_success();
+    busy.insert("events", aged_documents(1..2, 40));
+    let _daemon = busy.start_daemon();
+    wait_until("the old document is deleted", || busy.count("events") == 1);
+}

@@ -33,7 +33,7 @@ impl Task<'_> {
             // A bucket that is only partly due still gets a pass, which counts it.
             let by = if self.access.series.is_some() { DueBy::Earliest } else { DueBy::Latest };
             if self.mongo.count_due(&self.access, range, &query, by, 1).await? == 0
-                || self.should_gather(progress, range, &query, DueBy::Latest).await?
+                || self.should_gather(progress.last_expiry_batch_at, range, &query, DueBy::Latest).await?
             {
                 return Ok(Outcome::Done);
             }
@@ -62,6 +62,7 @@ impl Task<'_> {
         let passed =
             Pass { access: self.access.clone(), range, query, check: Check::ReadBack, mode, limits }.run(self).await;
         progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
+        progress.last_expiry_batch_at = passed.written.map(|_| self.now).or(progress.last_expiry_batch_at);
         match self.conclude(passed, progress)? {
             _ if has_budget => Ok(Outcome::Done),
             // The stretch before the resume point has not been looked at for a while.

@@ -29,12 +29,12 @@ impl Task<'_> {
 
     pub(super) async fn should_gather(
         &self,
-        progress: &Progress,
+        last_batch_at: Option<Moment>,
         range: TimeRange,
         query: &Document,
         by: DueBy,
     ) -> Result<bool, WorkError> {
-        Ok(self.is_recent(progress.last_batch_at)
+        Ok(self.is_recent(last_batch_at)
             && self.mongo.count_due(&self.access, range, query, by, WORTH_A_BATCH).await? < WORTH_A_BATCH)
     }
 
@@ -42,7 +42,6 @@ impl Task<'_> {
     pub(super) fn conclude(&self, passed: Passed, progress: &mut Progress) -> Result<Outcome, WorkError> {
         if let Some(written) = passed.written {
             progress.archived = Some(progress.archived.unwrap_or(written).joined(written));
-            progress.last_batch_at = Some(self.now);
         }
         match passed.error {
             Some(error) => Err(error),
@@ -55,9 +54,10 @@ impl Task<'_> {
     pub(super) async fn export(&self, cutoff: Moment, progress: &mut Progress) -> Result<Outcome, WorkError> {
         let behind = progress.exported_through.unwrap_or(Moment::MIN).min(cutoff);
         let ahead = TimeRange { from: behind, to: cutoff };
-        if !self.should_gather(progress, ahead, &self.policy.query(), DueBy::Earliest).await? {
+        if !self.should_gather(progress.last_batch_at, ahead, &self.policy.query(), DueBy::Earliest).await? {
             let passed = self.pass(ahead, self.job.limits()).run(self).await;
             progress.exported_through = Some(passed.through);
+            progress.last_batch_at = passed.written.map(|_| self.now).or(progress.last_batch_at);
             if self.conclude(passed, progress)? == Outcome::More {
                 return Ok(Outcome::More);
             }

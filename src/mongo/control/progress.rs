@@ -33,7 +33,9 @@ pub struct Progress {
     pub unswept: Option<TimeRange>,
     /// Where an unfinished round of deletion goes on.
     pub deleting_from: Option<Moment>,
+    /// When each kind of pass last wrote a batch. With one time for all, the first to run would keep the rest waiting.
     pub last_batch_at: Option<Moment>,
+    pub last_expiry_batch_at: Option<Moment>,
     pub last_sweep_batch_at: Option<Moment>,
     pub last_quarantine_at: Option<Moment>,
     pub recheck: Recheck,
@@ -80,6 +82,7 @@ impl Progress {
             unswept: None,
             deleting_from: None,
             last_batch_at: None,
+            last_expiry_batch_at: None,
             last_sweep_batch_at: None,
             last_quarantine_at: None,
             recheck: Recheck::default(),
