@@ -12,7 +12,7 @@ use super::{
 use crate::{
     audit::rough_duration,
     policy::Moment,
-    retention::{self, Status},
+    retention::{self, Discovery, Status},
 };
 
 #[derive(Serialize)]
@@ -22,7 +22,22 @@ struct Report {
 
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let config = args.config.load()?;
-    let collections = retention::status(&connect(&config).await?, &config).await?;
+    let mongo = connect(&config).await?;
+    let Discovery { namespaces, unreadable } = retention::discover(&mongo, &config).await?;
+    let collections = retention::status(&mongo, &config, namespaces).await?;
+    if let Some((database, error)) = unreadable.first() {
+        // An empty table would say that there is no work.
+        if !collections.is_empty() {
+            print(args, collections)?;
+        }
+        return Err(Failure::incomplete(format!(
+            "the database {database:?} cannot be listed, and is left out: {error}"
+        )));
+    }
+    print(args, collections).map(|()| Exit::Fine)
+}
+
+fn print(args: &ReportOptions, collections: Vec<Status>) -> Result<(), Failure> {
     args.format.print(&Report { collections }, |Report { collections }| {
         if collections.is_empty() {
             return "No policy exports or deletes from a collection that exists.".into();
@@ -36,7 +51,7 @@ pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
             .filter_map(|row| Some(line(&format!("{}: {} is at work", row.namespace, row.lease_holder.as_ref()?))));
         table(header, collections.iter().map(cells)) + "\n" + &blocks.chain(workers).collect::<String>()
     })?;
-    Ok(Exit::Fine)
+    Ok(())
 }
 
 fn cells(row: &Status) -> [String; 7] {

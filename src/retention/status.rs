@@ -2,9 +2,7 @@
 
 use serde::Serialize;
 
-use super::{
-    WorkError, approval::unapproved, discover, gate::Wait, known::ControlState, subject::Subject, ttl::margins,
-};
+use super::{WorkError, approval::unapproved, gate::Wait, known::ControlState, subject::Subject, ttl::margins};
 use crate::{
     mongo::{Mongo, control::LeaseState},
     policy::{Config, Expiry, Moment, Namespace, Policy, TimeRange, assign},
@@ -28,12 +26,12 @@ pub struct Status {
     pub blocked_by: Vec<String>,
 }
 
-pub async fn status(mongo: &Mongo, config: &Config) -> Result<Vec<Status>, WorkError> {
+pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) -> Result<Vec<Status>, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let state = ControlState::read(&control).await?;
     let (deleted, leases) = (control.receipt_sums(TimeRange::ALL).await?, control.leases().await?);
     let mut rows = Vec::new();
-    for namespace in discover(mongo, config).await?.namespaces {
+    for namespace in namespaces {
         let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
         for policy in assign(config, &namespace).policies.iter().filter(|policy| policy.has_work()) {
             let mut row = Status {

@@ -102,6 +102,18 @@ fn the_daemons_role_serves_references_holds_and_the_brake() {
 }
 
 #[test]
+fn status_does_not_hide_a_database_that_the_role_cannot_list() {
+    let (mut scenario, closed) = (Scenario::on(&*SERVER), Scenario::on(&*SERVER));
+    scenario.seed("events", aged_documents(0..1, 40));
+    let policy = scenario.managed_policy("events", "");
+    scenario.write_policies(&policy);
+    let daemon = user(&scenario, &[], &[]);
+    log_in(&mut scenario, &daemon, &(policy + &closed.managed_policy("added", "")));
+    let status = scenario.run(&["status"]).expect_code(3);
+    status.expect_stdout(&scenario.namespace("events")).expect_stderr(closed.database.name());
+}
+
+#[test]
 fn a_pattern_over_databases_is_served() {
     let mut scenario = Scenario::on(&*SERVER);
     scenario.seed("tenant_events", aged_documents(0..10, 40));
