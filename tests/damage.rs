@@ -501,12 +501,14 @@ fn a_file_that_cannot_be_read_is_named_and_allows_no_removal() {
 fn the_daemons_round_over_old_batches_goes_past_a_file_that_cannot_be_read() {
     let scenario = Scenario::new();
     scenario.seed("events", monthly(0..3, 10));
-    scenario.manage("events", "delete = true");
+    scenario.manage("events", "");
     scenario.run_once().expect_success();
     let files = data_files(&scenario, "events");
     make_unreadable(&scenario, &files[0]);
     Archive::damage(&files[2]);
-    scenario.start_daemon().wait_for_metric("retentiond_damaged_batches", &scenario.labels("events"), 2.0);
+    let (before, daemon) = (data_files(&scenario, "events").len(), scenario.start_daemon());
+    daemon.wait_for_metric("retentiond_damaged_batches", &scenario.labels("events"), 2.0);
+    wait_until("the damaged batch is exported again", || data_files(&scenario, "events").len() > before);
 }
 
 #[test]

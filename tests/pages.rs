@@ -92,6 +92,21 @@ fn only_the_token_opens_the_browser_and_never_from_a_url() {
 }
 
 #[test]
+fn the_browser_says_when_its_filter_reads_a_field_that_was_not_archived() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..1, 40));
+    scenario.set_daemon("token", TOKEN);
+    scenario.manage("events", "fields = ['other']");
+    scenario.run_once().expect_success();
+    let _daemon = scenario.start_daemon();
+    let (collection, bearer) = (scenario.namespace("events"), format!("Bearer {TOKEN}"));
+    let query = [("collection", collection.as_str()), ("where", r#"{"payload": "x"}"#)];
+    let ask = |path| get(&scenario, path, &query, ("authorization", &bearer));
+    assert!(ask("/archive").text().contains("sees only what is stored"));
+    assert_eq!(ask("/archive/download").headers["retentiond-complete"], "false");
+}
+
+#[test]
 fn it_pages_filters_and_downloads_and_logs_no_content() {
     let documents = (0..120)
         .map(|id| doc! { "_id": id, "at": seconds_ago(4_000_000 - i64::from(id)), "note": MARKUP, "odd": id % 2 });

@@ -149,3 +149,27 @@ fn the_archive_alone_restores_onto_another_server() {
     elsewhere.run(&["archive", "restore", "--collection", &source, "--into", &target]).expect_success();
     assert_same_documents(&elsewhere.documents("events"), &seeded);
 }
+
+#[test]
+fn a_document_that_got_its_time_wins_over_its_quarantined_copy() {
+    let scenario = Scenario::new();
+    scenario.seed("events", [doc! { "_id": 1 }]);
+    scenario.manage("events", "delete = true\nundated = 'quarantine'");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 1, doc! { "at": days_ago(40) });
+    let dated = scenario.documents("events");
+    scenario.run_once().expect_success();
+    assert_eq!(restore(&scenario, "back", &[]).expect_code(3).json()["collisions"]["count"], 1);
+    assert_same_documents(&scenario.documents("back"), &dated);
+}
+
+#[test]
+fn a_unique_key_that_was_not_archived_keeps_no_copy_out() {
+    let scenario = Scenario::new();
+    scenario.create_index("events", doc! { "payload": 1 }, doc! { "unique": true });
+    scenario.seed("events", aged_documents(0..5, 40));
+    scenario.manage("events", "delete = true\nfields = ['other']");
+    scenario.run_once().expect_success();
+    restore(&scenario, "back", &[]).expect_success().expect_stdout("is not unique").expect_stdout("hold only");
+    assert_eq!(scenario.count("back"), 5);
+}

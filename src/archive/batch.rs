@@ -80,6 +80,15 @@ impl Batch {
         })
     }
 
+    /// The scheme under which a newer batch knows these documents, if the collection was since sharded or its key
+    /// refined. Under any other key, two of them might pass for one.
+    pub(super) fn refined_scheme(&self, shard_key: &[String]) -> Option<Scheme> {
+        let scheme = &self.manifest.origin.scheme;
+        let is_refined = shard_key.len() > scheme.shard_key.len() && shard_key.starts_with(&scheme.shard_key);
+        (is_refined && self.manifest.buckets.is_empty())
+            .then(|| Scheme { shard_key: shard_key.to_vec(), ..scheme.clone() })
+    }
+
     /// The slower checks: every document is well formed, and bounds and digests are the manifest's.
     pub(super) fn check_content(&self) -> Result<(), Damage> {
         let manifest = &self.manifest;

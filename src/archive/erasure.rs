@@ -79,8 +79,10 @@ impl Shelf {
                         let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
                         erasure.problems.push(Damage::new(&self.data_path(&batch.manifest), problem));
                     }
-                    let matches: Vec<Identity> =
-                        keyed(&batch, |document| subject.matches(document)).map(|(identity, _)| identity).collect();
+                    let limits = batch.manifest.origin.limits();
+                    let matches: Vec<Identity> = keyed(&batch, |document| subject.surely_matches(document, &limits))
+                        .map(|(identity, _)| identity)
+                        .collect();
                     spans.extend((!matches.is_empty() || !carried.is_empty()).then_some(name.range));
                     matching.extend(matches);
                 }
@@ -99,13 +101,13 @@ impl Shelf {
             }
             // It was sound a moment ago. Going on without it could remove a newer version and leave an older one.
             let batch = self.read(name).await?;
-            let mut found = Vec::new();
+            let (mut found, limits) = (Vec::new(), batch.manifest.origin.limits());
             for (identity, document) in keyed(&batch, |_| true).filter(|(identity, _)| matching.contains(identity)) {
                 if let Some(hold) = holds.iter().find(|hold| hold.keeps(&batch.manifest, document)) {
                     held.insert(identity);
                     erasure.holds.insert(hold.name.clone());
                 }
-                erasure.hidden.extend((!subject.matches(document)).then_some(identity));
+                erasure.hidden.extend((!subject.surely_matches(document, &limits)).then_some(identity));
                 found.push(identity);
             }
             // Emptied buckets must stay for as long as they may replace older versions.

@@ -15,12 +15,17 @@ pub(super) struct Key {
     pub content: Digest,
 }
 
-/// Sorted by identity. Only a batch that passed its checks has keys.
-pub(super) struct Keys(pub Vec<Key>);
+/// Only a batch that passed its checks has keys.
+pub(super) struct Keys {
+    /// By identity.
+    pub sorted: Vec<Key>,
+    /// The one that the identities were made with.
+    pub shard_key: Vec<String>,
+}
 
 impl Keys {
     pub fn content_of(&self, identity: Identity) -> Option<Digest> {
-        self.0.binary_search_by_key(&identity, |key| key.identity).ok().map(|index| self.0[index].content)
+        self.sorted.binary_search_by_key(&identity, |key| key.identity).ok().map(|index| self.sorted[index].content)
     }
 }
 
@@ -49,7 +54,7 @@ impl KeyCache {
         self.recent.push_front((*name, loaded.clone()));
         let mut total = 0;
         let fits = |(_, loaded): &&(BatchName, Loaded)| {
-            total += loaded.as_ref().map_or(0, |keys| keys.0.len());
+            total += loaded.as_ref().map_or(0, |keys| keys.sorted.len());
             total <= MAX_KEYS
         };
         let kept = self.recent.iter().take(MAX_BATCHES).take_while(fits).count();
@@ -67,7 +72,7 @@ impl KeyCache {
                 .map(|record| Key { identity: record.identity, time: record.time, content: record.content })
                 .collect();
             keys.sort_unstable_by_key(|key| key.identity);
-            Arc::new(Keys(keys))
+            Arc::new(Keys { sorted: keys, shard_key: scheme.shard_key })
         })
         .await
     }
@@ -80,7 +85,7 @@ impl KeyCache {
         content: Digest,
     ) -> Result<bool, ArchiveError> {
         for name in candidates.iter().filter(|name| name.range.contains(time)) {
-            if self.keys(name).await?.is_ok_and(|keys| keys.0.iter().any(|key| key.content == content)) {
+            if self.keys(name).await?.is_ok_and(|keys| keys.sorted.iter().any(|key| key.content == content)) {
                 return Ok(true);
             }
         }

@@ -10,7 +10,7 @@ use super::{
     limits::MAX_MANIFEST_VALUES,
     record::Bucket,
 };
-use crate::policy::{Matcher, Moment, Namespace, TimeRange};
+use crate::policy::{CopyLimits, Matcher, Moment, Namespace, TimeRange};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -63,8 +63,12 @@ pub struct Specification(#[serde(with = "extended_json")] pub Document);
 impl Origin {
     /// Whether `matcher` gives the same answer on these copies as the server would on the originals.
     pub fn can_decide(&self, matcher: &Matcher) -> bool {
-        let fields = self.fields.as_deref().map(|fields| self.scheme.archived_paths(fields));
-        matcher.is_decidable(fields.as_deref(), self.options.contains_key("collation"))
+        matcher.is_decidable(&self.limits())
+    }
+
+    pub fn limits(&self) -> CopyLimits<'_> {
+        let archived_paths = self.fields.as_deref().map(|fields| self.scheme.archived_paths(fields));
+        CopyLimits { archived_paths, is_collated: self.options.contains_key("collation") }
     }
 
     pub fn specifications(indexes: impl IntoIterator<Item = Document>) -> Vec<Specification> {

@@ -92,9 +92,11 @@ impl Shelf {
     pub async fn tidy(&self, epoch: u64) -> Result<(), ArchiveError> {
         let leased_at = Moment::from_millis(i64::try_from(epoch).unwrap_or(i64::MAX));
         self.clear_abandoned(leased_at).await?;
-        // The younger marks stay: a frozen writer may yet upload, and nothing would clear a file that has none.
         for name in self.pending_before(leased_at).await? {
-            self.remove_unpublished(&name).await?;
+            // An unpublished upload keeps its mark: a frozen writer may yet send the file, which nothing else clears.
+            if !self.remove_unpublished(&name).await? {
+                self.store.remove(&self.pending_path(&name)).await?;
+            }
         }
         let partitions: Vec<Partition> = self.partitions(TimeRange::ALL).await?;
         for partition in partitions {

@@ -15,12 +15,14 @@ use super::{
 };
 use crate::policy::{Matcher, Moment, TimeRange};
 
+const UNDECIDABLE: &str = "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly";
+
 #[derive(Clone, Debug)]
 pub struct Selection {
     pub range: TimeRange,
     pub filter: Option<Matcher>,
     pub all_versions: bool,
-    /// Visit batches from the latest time to the earliest.
+    /// Visit batches from the latest time to the earliest, and then the undated.
     pub backwards: bool,
 }
 
@@ -61,7 +63,7 @@ pub struct Search {
     unasked: BTreeMap<BatchId, Option<Damage>>,
     /// Only a search of all times can follow it.
     chain: Option<Chain>,
-    has_warned: bool,
+    warnings: Vec<String>,
 }
 
 impl Search {
@@ -71,6 +73,8 @@ impl Search {
         let mut partitions = shelf.partitions(selection.range).await?;
         if selection.backwards {
             partitions.reverse();
+            // A quarantined copy is from before the document got its time.
+            partitions.sort_by_key(|partition| *partition == Partition::Undated);
         }
         let cache = KeyCache::new(shelf.clone(), None);
         Ok(Self {
@@ -84,7 +88,7 @@ impl Search {
             lost: Vec::new(),
             unasked: BTreeMap::new(),
             chain,
-            has_warned: false,
+            warnings: Vec::new(),
         })
     }
 
@@ -107,12 +111,24 @@ impl Search {
         }
     }
 
+    /// Why the results so far may be incomplete. They have been logged too.
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            tracing::warn!("{warning}");
+            self.warnings.push(warning);
+        }
+    }
+
     /// Only a warning, since nothing that an operator can do would end a failure.
     async fn warn_of_gone_batches(&mut self) -> Result<(), ArchiveError> {
         let Some(chain) = self.chain.take() else { return Ok(()) };
         let gone = chain.gone(&self.shelf).await?;
         if let Some(first) = gone.first() {
-            tracing::warn!(batches = gone.len(), %first, "batches are gone, so documents may be missing or outdated");
+            self.warn(format!("{} batches are gone, so documents may be missing or outdated: {first}", gone.len()));
         }
         Ok(())
     }
@@ -160,10 +176,8 @@ impl Search {
         // Only after the choice of versions, so that an old version cannot match in place of the newest.
         if let Some(filter) = &self.selection.filter {
             documents.retain(|bytes| RawDocument::from_bytes(bytes).is_ok_and(|document| filter.matches(document)));
-            if !batch.manifest.origin.can_decide(filter) && !std::mem::replace(&mut self.has_warned, true) {
-                tracing::warn!(
-                    "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly"
-                );
+            if !batch.manifest.origin.can_decide(filter) {
+                self.warn(UNDECIDABLE.to_owned());
             }
         }
         Ok(Found::Documents { manifest: Box::new(batch.manifest), documents })
@@ -193,9 +207,16 @@ impl Search {
         };
         for other in newer.iter().filter(may_replace) {
             match self.cache.keys(other).await? {
-                Ok(keys) => kept.retain(|(_, (time, identity), _)| {
-                    !other.range.contains(*time) || keys.content_of(*identity).is_none()
-                }),
+                Ok(keys) => {
+                    let refined = batch.refined_scheme(&keys.shard_key);
+                    kept.retain(|(_, (time, identity), bytes)| {
+                        let identity = match (&refined, RawDocument::from_bytes(bytes)) {
+                            (Some(scheme), Ok(document)) => scheme.identity_of(document, *time),
+                            _ => *identity,
+                        };
+                        !other.range.contains(*time) || keys.content_of(identity).is_none()
+                    })
+                }
                 // The older copy is the best there is. The other batch may get no visit, or pass it after a mere hiccup.
                 Err(damage) => {
                     self.unasked.entry(other.id).or_insert(Some(damage));
@@ -218,7 +239,8 @@ pub(super) async fn is_replaced(
     let mut identities: HashSet<Identity> = HashSet::new();
     for other in newer {
         if let Ok(keys) = cache.keys(other).await? {
-            identities.extend(keys.0.iter().filter(|key| manifest.bounds.contains(key.time)).map(|key| key.identity));
+            identities
+                .extend(keys.sorted.iter().filter(|key| manifest.bounds.contains(key.time)).map(|key| key.identity));
         }
         if identities.len() as u64 > manifest.count {
             return Ok(false);

@@ -210,14 +210,16 @@ impl Shelf {
         self.store.remove(&self.pending_path(name)).await
     }
 
-    pub(super) async fn remove_unpublished(&self, name: &BatchName) -> Result<(), ArchiveError> {
-        if !self.exists(&self.manifest_path(name)).await? {
+    /// False if it has a manifest, and so stays.
+    pub(super) async fn remove_unpublished(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+        let is_unpublished = !self.exists(&self.manifest_path(name)).await?;
+        if is_unpublished {
             // Only the manifest would have said which format it is.
             for suffix in Codec::SUFFIXES {
                 self.store.remove(&self.data_path_with(name, suffix)).await?;
             }
         }
-        Ok(())
+        Ok(is_unpublished)
     }
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {

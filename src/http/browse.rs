@@ -130,9 +130,13 @@ impl Request {
         plan: Plan,
         extract: &mut Extract,
     ) -> Result<(), ArchiveError> {
+        let mut stocked = 0;
         for archive in config.distinct_archives() {
             let mut search = Search::start(Store::open(archive).await?.shelf(namespace), selection.clone()).await?;
-            while let Some(found) = search.next().await? {
+            let passed_before = extract.passed;
+            while !extract.has_more
+                && let Some(found) = search.next().await?
+            {
                 match found {
                     Found::Documents { documents, .. } => {
                         documents.iter().for_each(|document| self.add(document, plan, extract))
@@ -140,10 +144,15 @@ impl Request {
                     Found::Damaged { is_replaced: true, .. } => {}
                     Found::Damaged { damage, .. } => extract.notes.push(format!("Not read: {damage}")),
                 }
-                if extract.has_more {
-                    return Ok(());
-                }
             }
+            stocked += usize::from(extract.passed > passed_before);
+            extract.notes.extend(search.into_warnings().into_iter().map(|warning| format!("Note: {warning}.")));
+            if extract.has_more {
+                break;
+            }
+        }
+        if stocked > 1 {
+            extract.notes.push("Several archives hold matches, so a document can appear once for each.".into());
         }
         Ok(())
     }

@@ -46,32 +46,49 @@ impl Matcher {
     }
 
     pub fn matches(&self, document: &RawDocument) -> bool {
-        self.root.matches(document)
+        self.root.matches(document, &|_| false)
     }
 
-    /// Whether the answer on an archived copy is what the server's would have been. It is not if the copy lacks a
-    /// field that the filter reads, or if text was compared under a collation.
-    pub fn is_decidable(&self, archived_fields: Option<&[&str]>, is_collated: bool) -> bool {
-        let is_archived = |path: &str| {
-            archived_fields.is_none_or(|fields| {
-                fields
-                    .iter()
-                    .any(|field| path.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
-            })
-        };
-        let may_hold_text = |operand: &RawBson| {
-            matches!(operand, RawBson::String(_) | RawBson::Symbol(_) | RawBson::Document(_) | RawBson::Array(_))
-        };
+    /// Whether the answer on an archived copy is what the server's would have been.
+    pub fn is_decidable(&self, copy: &CopyLimits<'_>) -> bool {
         let mut nodes = vec![&self.root];
         while let Some(node) = nodes.pop() {
             match node {
                 Node::All(inner) | Node::Any(inner) => nodes.extend(inner),
-                Node::Compare { operands, .. } if is_collated && operands.iter().any(may_hold_text) => return false,
-                Node::Compare { path, .. } | Node::Exists { path, .. } if !is_archived(path) => return false,
+                test if copy.lacks_the_field_of(test) || copy.is_collated && test.compares_text() => return false,
                 _ => {}
             }
         }
         true
+    }
+
+    /// Whether the original of an archived copy is sure to have matched. No node negates another, so it is enough to
+    /// take each test in doubt as false.
+    pub fn surely_matches(&self, document: &RawDocument, copy: &CopyLimits<'_>) -> bool {
+        // Text that is the same is equal under every collation.
+        let is_range = |test: &Node| matches!(test, Node::Compare { accepted, .. } if *accepted != [Ordering::Equal]);
+        let is_in_doubt =
+            |test: &Node| copy.lacks_the_field_of(test) || copy.is_collated && test.compares_text() && is_range(test);
+        self.root.matches(document, &is_in_doubt)
+    }
+}
+
+/// How an archived copy falls short of the document on the server.
+pub struct CopyLimits<'a> {
+    /// `None` is the whole document.
+    pub archived_paths: Option<Vec<&'a str>>,
+    pub is_collated: bool,
+}
+
+impl CopyLimits<'_> {
+    pub fn holds_whole(&self, path: &str) -> bool {
+        let is_inside =
+            |field: &&str| path.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        self.archived_paths.as_ref().is_none_or(|fields| fields.iter().any(is_inside))
+    }
+
+    fn lacks_the_field_of(&self, test: &Node) -> bool {
+        matches!(test, Node::Compare { path, .. } | Node::Exists { path, .. } if !self.holds_whole(path))
     }
 }
 
@@ -119,10 +136,18 @@ fn compile_test(path: &str, operator: &str, operand: &Bson) -> Result<Node, Filt
 }
 
 impl Node {
-    fn matches(&self, document: &RawDocument) -> bool {
+    fn compares_text(&self) -> bool {
+        let may_hold_text = |operand: &RawBson| {
+            matches!(operand, RawBson::String(_) | RawBson::Symbol(_) | RawBson::Document(_) | RawBson::Array(_))
+        };
+        matches!(self, Self::Compare { operands, .. } if operands.iter().any(may_hold_text))
+    }
+
+    fn matches(&self, document: &RawDocument, is_in_doubt: &impl Fn(&Self) -> bool) -> bool {
         match self {
-            Self::All(nodes) => nodes.iter().all(|node| node.matches(document)),
-            Self::Any(nodes) => nodes.iter().any(|node| node.matches(document)),
+            Self::All(nodes) => nodes.iter().all(|node| node.matches(document, is_in_doubt)),
+            Self::Any(nodes) => nodes.iter().any(|node| node.matches(document, is_in_doubt)),
+            test if is_in_doubt(test) => false,
             Self::Exists { path, wanted } => any_in_document(document, path, &|found| found.is_some()) == *wanted,
             Self::Compare { path, accepted, operands } => any_in_document(document, path, &|found| {
                 operands.iter().any(|operand| {

@@ -49,7 +49,7 @@ pub use duration::format_duration;
 pub use error::PolicyError;
 pub use filter::{Filter, FilterError, all_of, parse_extended_json};
 pub use load::load;
-pub use matcher::Matcher;
+pub use matcher::{CopyLimits, Matcher};
 pub use moment::{Moment, TimeRange};
 pub use namespace::Namespace;
 pub use pattern::Pattern;

@@ -121,7 +121,7 @@ pub async fn evidence(
         if counts.deleted_with_copy_ever > counts.archived_ever {
             let is_covered = !assign(config, &namespace).policies.is_empty();
             let hint = if is_covered {
-                "is a batch or a whole archive missing?"
+                "is a batch or a whole archive missing, or were documents restored into it and deleted again?"
             } else {
                 "its archive may not be in this policy file"
             };

@@ -22,6 +22,8 @@ fn place(name: &BatchName) -> (Moment, String) {
 impl Task<'_> {
     pub(super) async fn recheck(&self, progress: &mut Progress) -> Result<(), WorkError> {
         let Some(shelf) = self.destination.as_ref().map(|destination| &destination.shelf) else { return Ok(()) };
+        // The round has moved on, so a range that fails must not keep the next from being exported.
+        let mut outcome = Ok(());
         if !self.job.is_one_off && !self.is_recent(progress.recheck.at) {
             progress.recheck.at = Some(self.now);
             for range in self.step(&shelf.passing_unreadable(), &mut progress.recheck).await? {
@@ -34,13 +36,13 @@ impl Task<'_> {
                         Check::ReadBack,
                         Limits::default(),
                     );
-                    self.conclude(pass.run(self).await, progress)?;
+                    outcome = outcome.and(self.conclude(pass.run(self).await, progress).map(drop));
                 }
             }
         }
         let Recheck { damaged, damaged_before, .. } = &progress.recheck;
         self.tally.damaged_batches.set(damaged.union(damaged_before).count() as u64);
-        Ok(())
+        outcome
     }
 
     /// Returns the time ranges of the damaged batches that it met.

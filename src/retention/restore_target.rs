@@ -45,6 +45,8 @@ pub(super) async fn prepare(
     if let Some(reason) = objection(restore, &origin, oldest).await? {
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
+    notes
+        .extend(origin.fields.as_ref().map(|fields| format!("the copies hold only the policy's `fields`: {fields:?}")));
     if !restore.is_dry_run && mongo.describe(into).await?.is_none() {
         mongo.create_collection(into, lasting_options(&origin.options)).await?;
     }
@@ -55,7 +57,13 @@ pub(super) async fn prepare(
         for index in
             indexes.filter(|index| !index.is_clustered() && existing.iter().all(|other| other.name() != index.name()))
         {
-            match mongo.create_restored_index(into, without_ttl(&index)).await {
+            let mut specification = without_ttl(&index);
+            // Copies that lack the key would all have the same one.
+            if index.flag("unique") && !index.key().keys().all(|path| origin.limits().holds_whole(path)) {
+                specification.remove("unique");
+                notes.push(format!("the index {} is not unique, since its key was not archived", index.name()));
+            }
+            match mongo.create_restored_index(into, specification).await {
                 Err(error) if error.code().is_some() && !error.is_passing() => {
                     notes.push(format!("the index {} was not recreated: {error}", index.name()))
                 }

@@ -244,3 +244,35 @@ fn an_upload_that_a_frozen_writer_makes_after_it_is_still_cleared() {
     erase(&scenario, ALPHA, &["--yes"]).expect_success();
     assert!(!newer.exists());
 }
+
+#[test]
+fn the_mark_of_a_batch_that_was_published_goes_and_hides_no_later_damage() {
+    let (scenario, newer) = archived_then_renamed();
+    mark_pending(&scenario, newer.file_name().unwrap().to_str().unwrap());
+    erase(&scenario, r#"{"_id": 9}"#, &["--yes"]).expect_success();
+    fs::remove_file(Archive::manifest_path(&newer)).unwrap();
+    scenario.run(&["archive", "verify"]).expect_code(1).expect_stdout("its data file is there");
+}
+
+#[test]
+fn a_field_that_was_not_archived_does_not_count_as_missing() {
+    let scenario = Scenario::new();
+    scenario.seed("events", owned(0..3, 40));
+    scenario.manage("events", "delete = true\nfields = ['other']");
+    scenario.run_once().expect_success();
+    let ownerless_or_first = r#"{"$or": [{"owner": null}, {"owner": {"$exists": false}}, {"_id": 0}]}"#;
+    assert_eq!(erase(&scenario, ownerless_or_first, &["--yes"]).expect_code(3).json()["documents"], 1);
+    assert_eq!(ids(&scenario.archive().documents()), [1, 2]);
+}
+
+#[test]
+fn under_a_collation_only_equal_text_is_a_certain_match() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "collation": { "locale": "en", "numericOrdering": true } });
+    scenario
+        .seed("events", [(0, "10"), (1, "7")].map(|(id, code)| doc! { "_id": id, "at": days_ago(40), "code": code }));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    erase(&scenario, r#"{"$or": [{"code": {"$lt": "5"}}, {"code": "7"}]}"#, &["--yes"]).expect_code(3);
+    assert_eq!(ids(&scenario.archive().documents()), [0]);
+}

@@ -23,6 +23,7 @@ fn the_counts_reconcile_until_a_batch_goes_missing() {
     assert_eq!(actions, ["hold-add", "prune", "erase"]);
     assert_eq!(report["policies"][0]["retain"], "30d");
     scenario.run(&["archive", "evidence"]).expect_success().expect_stdout("ticket 7");
+    scenario.run(&["archive", "evidence", "--archive", "cold"]).expect_code(2).expect_stderr("--collection");
 
     let earlier = scenario.report(&["archive", "evidence", "--to", "2020-01-01"]).expect_success().json();
     assert_eq!((&earlier["collections"][0]["deleted"], &earlier["events"]), (&0.into(), &serde_json::json!([])));

@@ -161,3 +161,17 @@ fn nothing_is_lost_while_chunks_migrate() {
     assert_same_documents(&scenario.find_archived("events", &[]), &old.iter().map(raw).collect::<Vec<_>>());
     assert_eq!(scenario.deleted_by_receipts("events"), old.len() as i64);
 }
+
+#[test]
+fn a_version_from_before_the_collection_was_sharded_is_replaced() {
+    let scenario = two_shards().scenario();
+    scenario.create_index("events", doc! { "k": 1 }, doc! {});
+    scenario.seed("events", with_key(0..4, 40, on_both));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    two_shards().split(&scenario, "events", "k", 0);
+    scenario.edit("events", 1, doc! { "edited": true });
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.archive().documents().len(), 5);
+    assert_same_documents(&scenario.find_archived("events", &[]), &scenario.documents("events"));
+}

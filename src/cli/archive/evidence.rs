@@ -26,6 +26,9 @@ struct Report {
 }
 
 pub async fn run(args: &Review) -> Result<Exit, Failure> {
+    if args.scope.place.archive.is_some() {
+        return Err(Failure::usage("deletes are held against all archives together; use --collection, not --archive"));
+    }
     let config = args.scope.place.config.load()?;
     let (period, only) = (args.scope.range()?, args.collection.as_ref());
     let shelves = if config.archives.is_empty() { Vec::new() } else { args.scope.place.shelves(&config, only).await? };

@@ -75,7 +75,7 @@ fn describe(report: &Restored) -> String {
     text += &listed(&report.conflicts, "in conflict with a live document, and not restored");
     text += &listed(
         &report.collisions,
-        "colliding with another archived document of the same _id; restore them elsewhere with --from and --to",
+        "colliding with another archived document of the same _id; `archive find` gives each, or restore them elsewhere with --from and --to",
     );
     text.extend(report.damaged.iter().map(|damage| format!("not read: {damage}\n")));
     text.extend(report.notes.iter().map(|note| format!("note: {note}\n")));

@@ -12,7 +12,7 @@ pub struct Place {
     pub config: ConfigOption,
     /// Only this archive of the policy file
     #[arg(long, value_name = "NAME")]
-    archive: Option<String>,
+    pub archive: Option<String>,
 }
 
 #[derive(clap::Args)]
