@@ -95,6 +95,51 @@ fn a_ttl_that_someone_sets_meanwhile_is_parked_again_and_is_the_one_given_back()
 }
 
 #[test]
+fn it_gives_back_no_less_than_the_policy_now_retains() {
+    let scenario = braked(|_| ());
+    scenario.write_policies(&scenario.ttl_policy("events", &format!("{BRAKE}\nretain = '365d'")));
+    let fix = scenario.finding("events", "ttl-too-short").unwrap()["fix"].to_string();
+    assert!(fix.contains("brake") && !fix.contains("collMod"), "{fix}");
+    recover(&scenario);
+    assert_eq!((scenario.ttls("events"), scenario.findings("events")), (vec![365 * DAY], vec![]));
+    assert!(scenario.trail().iter().any(|event| event["detail"].as_str().unwrap().contains("now asks for 365d")));
+}
+
+#[test]
+fn a_ttl_that_now_reaches_a_never_policy_stays_parked_and_is_left_to_apply() {
+    let scenario = braked(|_| ());
+    let expiring = scenario.ttl_policy("events", &format!("{BRAKE}\nfilter = '{{\"kind\": \"a\"}}'"));
+    let kept = scenario.policy("events", "name = 'kept'\nexpiry = 'never'\nfilter = '{\"kind\": \"b\"}'");
+    scenario.write_policies(&(expiring + &kept));
+    recover(&scenario);
+    assert_eq!(scenario.ttls("events"), [PARKED]);
+    assert_eq!(scenario.trail_actions(), ["brake-engage", "brake-release"]);
+    scenario.run(&["apply", "--yes"]).expect_success();
+    assert_eq!(scenario.ttls("events"), [TTL, PARKED]);
+}
+
+#[test]
+fn apply_sets_a_parked_ttl_going_once_no_policy_would_give_it_back() {
+    let scenario = braked(|_| ());
+    scenario.write_policies(&scenario.policy("events", "expiry = 'ttl'\ntime_field = 'at'\nretain = '30d'"));
+    assert_eq!(scenario.findings("events"), ["error ttl-too-long"]);
+    scenario.run(&["apply", "--yes"]).expect_success();
+    assert_eq!((scenario.ttls("events"), scenario.findings("events")), (vec![TTL], vec![]));
+}
+
+#[test]
+fn a_ttl_that_apply_left_off_does_not_come_back_with_the_archive() {
+    let scenario = braked(|_| ());
+    let narrower = r#"filter = '{"kind": "a"}'"#;
+    let unarchived = format!("expiry = 'ttl'\ntime_field = 'at'\nretain = '30d'\n{narrower}");
+    scenario.write_policies(&scenario.policy("events", &unarchived));
+    scenario.run(&["apply", "--yes"]).expect_success();
+    scenario.write_policies(&scenario.ttl_policy("events", &format!("{BRAKE}\n{narrower}")));
+    recover(&scenario);
+    assert_eq!(scenario.ttls("events"), [TTL, PARKED]);
+}
+
+#[test]
 fn an_index_that_someone_drops_meanwhile_is_not_made_again() {
     let scenario = braked(|_| ());
     scenario.execute(doc! { "dropIndexes": "events", "index": "at_1" });

@@ -164,6 +164,17 @@ fn a_hold_that_ttl_can_defeat_fails_but_is_kept_and_reported() {
 }
 
 #[test]
+fn a_partial_ttl_exposes_a_hold_only_if_a_document_can_match_both() {
+    let scenario = Scenario::new();
+    let partial = doc! { "expireAfterSeconds": 60 * DAY, "partialFilterExpression": { "tags": "temporary" } };
+    scenario.create_index("events", doc! { "at": 1 }, partial);
+    scenario.insert("events", [doc! { "tags": "audit" }, doc! { "tags": ["temporary", "legal"] }]);
+    scenario.write_policies("");
+    scenario.hold("apart", "events", r#"{"tags": "audit"}"#).expect_success();
+    scenario.hold("both", "events", r#"{"tags": "legal"}"#).expect_code(3).expect_stderr("TTL");
+}
+
+#[test]
 fn a_ttl_index_that_appears_later_exposes_the_hold() {
     let scenario = Scenario::new();
     scenario.seed("events", owned(4));
@@ -172,6 +183,8 @@ fn a_ttl_index_that_appears_later_exposes_the_hold() {
     assert_eq!(scenario.finding("events", "hold-exposed"), None);
     scenario.create_index("events", doc! { "at": -1 }, doc! { "expireAfterSeconds": 60 * DAY });
     assert!(scenario.has_finding("events", "hold-exposed"));
+    scenario.rename("events", "renamed");
+    assert!(scenario.has_finding("renamed", "hold-exposed"));
 }
 
 #[test]

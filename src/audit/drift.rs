@@ -14,11 +14,19 @@ use crate::{
     policy::{Expiry, Filter, Policy, format_duration},
 };
 
+const UNDER_THE_BRAKE: &str = "Leave the TTL alone while the brake is on: changing it could remove held or unarchived \
+    documents. A TTL on the policy's time field comes back no shorter than `retain`; drop any other that \
+    must not come back. Then run `retentiond apply`.";
+
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let subject = &facts.subject;
     let policies = subject.assignment.policies.iter();
     let wanted = policies.filter_map(|policy| Some(Wanted { facts, policy, ttl: wanted_ttl(subject, policy)? }));
     let mut findings: Vec<Finding> = wanted.flat_map(|wanted| wanted.findings()).collect();
+    if !subject.known.braked.is_empty() {
+        // These judge the TTL by its original value, and their commands would set the parked one going.
+        findings.iter_mut().for_each(|finding| finding.fix = UNDER_THE_BRAKE.into());
+    }
     for ttl in subject.ttls() {
         let objections =
             subject.policies_reached(&ttl).into_iter().filter_map(|policy| unexpected(subject, policy, &ttl));

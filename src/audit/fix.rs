@@ -17,6 +17,8 @@ use crate::{
     },
 };
 
+pub const HELD_TOO: &str = " Documents under a legal hold are not in that number, and TTL would remove them too.";
+
 /// Advice as a comment, then the commands.
 pub fn script(advice: &str, commands: &str) -> String {
     format!("// {}\n{commands}", one_line(advice))
@@ -24,8 +26,7 @@ pub fn script(advice: &str, commands: &str) -> String {
 
 /// What a fix that creates or shortens a TTL must say.
 pub fn at_once(subject: &Subject, due: Option<Count>) -> String {
-    let held = " Documents under a legal hold are not in that number, and TTL would remove them too.";
-    expiring(due) + if subject.known.kept.is_empty() { "" } else { held }
+    expiring(due) + if subject.known.kept.is_empty() { "" } else { HELD_TOO }
 }
 
 pub fn expiring(due: Option<Count>) -> String {

@@ -44,9 +44,12 @@ pub fn on_shard(finding: Finding, shard: &str) -> Finding {
 
 fn fault(observation: &Observation, monitor: &Monitor, is_needed: bool) -> Option<Finding> {
     let finding = |code, severity, message: &str, fix: &str| Some(Finding::new(code, severity, None, message, fix));
+    let exposes_a_hold =
+        |facts: &Facts| !facts.subject.known.kept.is_empty() && !facts.subject.active_ttls().is_empty();
     let resume = |advice: &str, command: &str| {
+        let held = if observation.collections.iter().any(exposes_a_hold) { fix::HELD_TOO } else { "" };
         fix::script(
-            &format!("{} {advice}", fix::expiring(Some(waiting(observation)))),
+            &format!("{}{held} {advice}", fix::expiring(Some(waiting(observation)))),
             &format!("db.adminCommand({command});"),
         )
     };
@@ -109,5 +112,6 @@ fn waiting(observation: &Observation) -> Count {
             facts.failure.is_none() && ttls.iter().all(|ttl| facts.counted().any(|(watch, _)| is_counted(watch, ttl)));
         due
     };
-    observation.collections.iter().map(of_collection).sum()
+    let total: Count = observation.collections.iter().map(of_collection).sum();
+    Count { exact: total.exact && observation.unlisted.is_empty(), ..total }
 }

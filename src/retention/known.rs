@@ -10,18 +10,23 @@ use super::{
     discover,
     steer::exposing,
     subject::Subject,
-    ttl::{Margin, margins, originals},
+    ttl::{Margin, is_brake_abandoned, margins, originals},
 };
 use crate::{
     audit::{Code, Finding, Known, KnownCollection, Severity, rough_duration},
     mongo::{
         Mongo, MongoError,
-        catalog::Ttl,
+        catalog::{Collection, Ttl},
         code,
         control::{Brake, Control, Gap, Hold, Pause},
     },
     policy::{Config, Grant, Namespace, TimeRange, assign, format_duration},
 };
+
+const BRAKE_FIX: &str =
+    "It lets go once the export has caught up and no hold or pause remains; see `retentiond status`.";
+const UNATTENDED_BRAKE_FIX: &str = "Only a daemon whose policy exports this collection lets go. If there is none any \
+    more, give the collection a ttl policy and run `retentiond apply`.";
 
 /// All that restrains deletion, read once.
 #[derive(Default)]
@@ -77,6 +82,7 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
         .holds
         .iter()
         .map(|hold| hold.namespace.clone())
+        .chain(held_by_uuid(mongo, &state.holds).await)
         .chain(state.brakes.iter().map(|brake| brake.namespace.clone()));
     let (control, state) = (&control, &state);
     let looks = stream::iter(racing.chain(restrained).collect::<BTreeSet<_>>()).map(|namespace| async move {
@@ -100,6 +106,17 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
     Ok(known)
 }
 
+/// The present names of the held collections, which may have been renamed within their databases.
+async fn held_by_uuid(mongo: &Mongo, holds: &[Hold]) -> Vec<Namespace> {
+    let mut held = Vec::new();
+    for database in holds.iter().map(|hold| &hold.namespace.database).collect::<BTreeSet<_>>() {
+        let collections = mongo.collections(database).await.unwrap_or_default().into_iter();
+        let is_held = |one: &Collection| holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid));
+        held.extend(collections.filter(is_held).map(|collection| collection.namespace));
+    }
+    held
+}
+
 async fn look_at(
     mongo: &Mongo,
     control: &Control,
@@ -121,7 +138,8 @@ async fn look_at(
         }
         known.kept.push(held.query().clone());
     }
-    let brake = state.brake(namespace);
+    let assignment = assign(config, namespace);
+    let brake = state.brake(namespace).filter(|_| !is_brake_abandoned(&assignment));
     let braked =
         originals(brake, subject.uuid, subject.ttls()).into_iter().filter(|(ttl, original)| ttl.after != *original);
     known.braked = braked.map(|(ttl, after)| Ttl { after, ..ttl }).collect();
@@ -136,10 +154,10 @@ async fn look_at(
             Code::BrakeEngaged,
             Severity::Warning,
             message,
-            "It lets go once the export has caught up and no hold or pause remains; see `retentiond status`.",
+            if assignment.races_ttl() { BRAKE_FIX } else { UNATTENDED_BRAKE_FIX },
         ));
     }
-    match margins(mongo, control, &subject, &assign(config, namespace), brake).await {
+    match margins(mongo, control, &subject, &assignment, brake).await {
         Ok(margins) => findings.extend(margins.iter().filter_map(|margin| {
             Some(finding(Code::ExportBehind, margin.lateness()?, describe_margin(margin), BEHIND_FIX))
         })),

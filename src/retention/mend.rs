@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 
-use super::{WorkError, inspect, known, safeguard};
+use super::{
+    WorkError, inspect, known, safeguard,
+    ttl::{Braking, is_brake_abandoned},
+};
 use crate::{
     audit::{
         Code, Known, Subject,
@@ -12,6 +15,7 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Kind, PARKED_TTL},
+        code,
     },
     policy::{Config, Namespace},
 };
@@ -78,6 +82,12 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
         return Ok(Outcome::Refused(reason));
     }
     let namespace = &step.namespace;
+    if is_brake_abandoned(&subject.assignment)
+        && let Err(error) = forget_brake(mongo, config, namespace).await
+    {
+        // The role for `apply` cannot write to the control database.
+        tracing::warn!(%error, "an old brake stays on record: before this collection is exported again, drop its parked TTL indexes");
+    }
     match &step.action {
         Action::SwitchOff(ttl) if ttl.index.is_none() => mongo.remove_own_ttl(namespace).await?,
         Action::SwitchOff(ttl) => mongo.set_ttl(namespace, ttl.index.as_deref(), PARKED_TTL).await?,
@@ -100,6 +110,17 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
         Action::Unhide(name) => mongo.unhide_index(namespace, name).await?,
     }
     Ok(Outcome::Done)
+}
+
+/// Otherwise a later policy with an archive would give back a TTL that these steps leave off.
+async fn forget_brake(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<(), WorkError> {
+    match mongo.control(&config.daemon.control_database).brake(namespace).await {
+        Ok(Some(brake)) => Braking::new(mongo, config, namespace).forget(brake).await,
+        Ok(None) => Ok(()),
+        // A user who never runs the daemon needs no control database.
+        Err(error) if error.code() == Some(code::UNAUTHORIZED) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// An earlier step can be an index build that took hours.

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     WorkError,
     pass::{Purpose, Sieve},
-    steer::exposing,
+    steer::exposing_in_fact,
     subject::Subject,
-    ttl::originals,
+    ttl::{is_brake_abandoned, originals},
 };
 use crate::{
     archive::{BatchId, Check, Partition, Record, Stager, Store},
@@ -25,20 +25,19 @@ pub async fn objection_to_ttl(
     let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok(None) };
     let control = mongo.control(&config.daemon.control_database);
     for hold in control.holds_on(namespace, Some(subject.uuid)).await? {
-        if !exposing(vec![ttl.clone()], &hold.filter()?).is_empty() {
+        if !exposing_in_fact(mongo, namespace, vec![ttl.clone()], &hold.filter()?).await?.is_empty() {
             return Ok(Some(format!(
                 "TTL would reach documents under the hold {:?}; release the hold first",
                 hold.name
             )));
         }
     }
-    let brake = control.brake(namespace).await?;
+    let assignment = assign(config, namespace);
+    let brake = control.brake(namespace).await?.filter(|_| !is_brake_abandoned(&assignment));
     if originals(brake.as_ref(), subject.uuid, subject.ttls()).iter().any(|(live, original)| live.after != *original) {
         return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
     }
-    for policy in
-        assign(config, namespace).policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query()))
-    {
+    for policy in assignment.policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query())) {
         if has_unarchived(mongo, &subject, policy, ttl).await? {
             return Ok(Some(format!(
                 "TTL would reach documents that the policy `{}` has not archived yet; let `retentiond run --once` export them first",

@@ -38,9 +38,27 @@ pub enum Placed {
     NameTaken,
 }
 
-/// The TTLs that can remove a match of `held`.
+/// The TTLs that can remove a match of `held`, going by the filters alone.
 pub(super) fn exposing(ttls: Vec<Ttl>, held: &Filter) -> Vec<Ttl> {
     ttls.into_iter().filter(|ttl| !ttl.is_parked() && !Filter::are_disjoint(&ttl.filter, held.query())).collect()
+}
+
+/// Also asks the server, since an array or a collation can make a document match two filters that exclude each other
+/// on paper. It may read the whole collection.
+pub(super) async fn exposing_in_fact(
+    mongo: &Mongo,
+    namespace: &Namespace,
+    ttls: Vec<Ttl>,
+    held: &Filter,
+) -> Result<Vec<Ttl>, WorkError> {
+    let mut reaching = Vec::new();
+    for ttl in ttls.into_iter().filter(|ttl| !ttl.is_parked()) {
+        let both = all_of([ttl.filter.clone(), held.query().clone()]);
+        if !Filter::are_disjoint(&ttl.filter, held.query()) || mongo.count_matches(namespace, both, 1).await? > 0 {
+            reaching.push(ttl);
+        }
+    }
+    Ok(reaching)
 }
 
 impl<'a> Operator<'a> {
@@ -77,16 +95,18 @@ impl<'a> Operator<'a> {
                 }
             }
         }
-        self.control.revoke_for_hold(namespace).await?;
+        self.control.revoke_fences(Some(namespace)).await?;
         let is_braked =
             collection.is_some() && assign(self.config, namespace).policies.iter().any(|policy| policy.brake);
         if is_braked {
             Braking::new(self.mongo, self.config, namespace).engage("a hold is in force").await?;
         }
+        // The collection's batches may lie under an earlier name. This can wait long, so the brake comes first.
+        self.control.revoke_archive_fences().await?;
         let Some(subject) = Subject::observe(self.mongo, namespace).await? else {
             return Ok(Placed::Safe { collection_exists: false, is_braked });
         };
-        let mut ttls = exposing(subject.ttls(), held);
+        let mut ttls = exposing_in_fact(self.mongo, namespace, subject.ttls(), held).await?;
         ttls.extend(self.parked_in_vain(&subject, held).await?);
         let can_brake = ttls.iter().all(|ttl| subject.can_change(ttl) && !ttl.is_parked());
         Ok(if ttls.is_empty() {

@@ -1,6 +1,6 @@
 //! The order of work within a turn: first what TTL is about to take, then the brake, then everything else.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Job, Outcome, Tally, WorkError,
@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{
     mongo::{
-        catalog::Ttl,
+        catalog::{PARKED_TTL, Ttl},
         control::{Brake, Progress},
     },
-    policy::{Assignment, Expiry, ExportAt, Moment, Policy, Undated},
+    policy::{Assignment, Expiry, ExportAt, Filter, Moment, Policy, Undated},
 };
 
 pub struct Turn<'a> {
@@ -105,13 +105,13 @@ impl<'a> Turn<'a> {
         let braking = Braking::new(&self.job.mongo, &self.job.config, namespace);
         if !self.job.races_ttl(namespace) {
             self.job.control().forget_watches(namespace).await?;
-            let is_handed_over = self.assignment.policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
-            return match self.brake.clone().filter(|_| is_handed_over) {
+            return match self.brake.clone() {
                 Some(brake) => braking.forget(brake).await,
                 None => Ok(()),
             };
         }
-        if self.brake.is_none() {
+        // After a reload, these policies may no longer be the operator's.
+        if self.brake.is_none() || self.tenure.stop.is_cancelled() {
             return Ok(());
         }
         // A TTL that reaches no exporting policy's documents has nothing to wait for. One that has changed since
@@ -123,7 +123,19 @@ impl<'a> Turn<'a> {
                 clearances.iter().filter(|clearance| clearance.index == ttl.index).map(|clearance| clearance.until);
             is_known.then(|| limits.min().unwrap_or(Moment::MAX))
         };
-        braking.ease(limit).await
+        braking.ease(|ttl| self.shortest_allowed(ttl), limit).await
+    }
+
+    /// The policies may have changed while the brake was on, and `apply` cannot follow them then.
+    fn shortest_allowed(&self, ttl: &Ttl) -> Duration {
+        let own_field = self.subject.collection.own_time_field();
+        let allowed = |policy: &Arc<Policy>| match policy.expiry {
+            _ if Filter::are_disjoint(&ttl.filter, &policy.query()) => None,
+            Expiry::Managed | Expiry::Never => Some(PARKED_TTL),
+            Expiry::Ttl if policy.time(own_field).is_some_and(|time| time.path == ttl.field) => policy.retain,
+            Expiry::Ttl | Expiry::External => None,
+        };
+        self.assignment.policies.iter().filter_map(allowed).max().unwrap_or_default()
     }
 
     async fn advance(&self, task: &Task<'_>, progress: &mut Progress) -> Result<Outcome, WorkError> {

@@ -85,9 +85,9 @@ impl Control {
         self.revoke(namespace.map(|namespace| doc! { "namespace": namespace.to_string() }).unwrap_or_default()).await
     }
 
-    /// The same for one collection, and for every prune and erase, since its batches may lie under an earlier name.
-    pub async fn revoke_for_hold(&self, namespace: &Namespace) -> Result<(), MongoError> {
-        self.revoke(doc! { "$or": [{ "namespace": namespace.to_string() }, { "session": null }] }).await
+    /// The same for every prune and erase.
+    pub async fn revoke_archive_fences(&self) -> Result<(), MongoError> {
+        self.revoke(doc! { "session": null }).await
     }
 
     async fn revoke(&self, scope: Document) -> Result<(), MongoError> {

@@ -10,7 +10,7 @@ use crate::{
         catalog::{PARKED_TTL, Ttl},
         control::{Brake, BrakedTtl, Control},
     },
-    policy::{Config, Moment, Namespace, format_duration},
+    policy::{Assignment, Config, Moment, Namespace, format_duration},
     retention::{WorkError, subject::Subject, tenure::holder_name},
 };
 
@@ -49,10 +49,17 @@ pub fn originals(brake: Option<&Brake>, uuid: Uuid, mut live: Vec<Ttl>) -> Vec<(
     live.into_iter().filter_map(with_original).collect()
 }
 
+/// Whether the collection has policies, but none that would give a brake back. Its TTLs are then for `apply` to set.
+pub fn is_brake_abandoned(assignment: &Assignment) -> bool {
+    !assignment.policies.is_empty() && !assignment.races_ttl()
+}
+
 struct Change {
     ttl: Ttl,
     original: Duration,
     next: Duration,
+    /// What `original` was, if the policies no longer allow that.
+    overruled: Option<Duration>,
 }
 
 pub struct Braking<'a> {
@@ -68,12 +75,16 @@ impl<'a> Braking<'a> {
     }
 
     pub async fn engage(&self, reason: &str) -> Result<(), WorkError> {
-        self.locked(async { self.change(reason, |_, _, _| PARKED_TTL).await }).await
+        self.locked(async { self.change(reason, |_| Duration::ZERO, |_, _, _| PARKED_TTL).await }).await
     }
 
-    /// Shortens each TTL so that it reaches up to `limit`, but never below its original value. With no limit it
-    /// stays. Holds are read under the lock that `hold add` takes to park, so one of the two sees the other.
-    pub async fn ease(&self, limit: impl Fn(&Ttl) -> Option<Moment>) -> Result<(), WorkError> {
+    /// Shortens each TTL so that it reaches up to `limit`, but never below its original value or `least`. With no
+    /// limit it stays. Holds are read under the lock that `hold add` takes to park, so one of the two sees the other.
+    pub async fn ease(
+        &self,
+        least: impl Fn(&Ttl) -> Duration,
+        limit: impl Fn(&Ttl) -> Option<Moment>,
+    ) -> Result<(), WorkError> {
         self.locked(async {
             let uuid = self.mongo.describe(self.namespace).await?.and_then(|collection| collection.uuid);
             let is_paused = self.control.pause_on(self.namespace).await?.is_some();
@@ -81,18 +92,18 @@ impl<'a> Braking<'a> {
                 return Ok(());
             }
             let next = |ttl: &Ttl, original: Duration, now: Moment| {
-                limit(ttl).map_or(ttl.after, |limit| now.since(limit).max(original).min(ttl.after))
+                limit(ttl).map_or(ttl.after, |limit| now.since(limit).min(ttl.after)).max(original)
             };
-            self.change("the export has caught up", next).await
+            self.change("the export has caught up", least, next).await
         })
         .await
     }
 
-    /// After a hand-over to another kind of expiry, the TTLs stay as they are and stop being ours to restore.
+    /// Once no policy exports ahead of them, the TTLs stay as they are and stop being ours to restore.
     pub async fn forget(&self, brake: Brake) -> Result<(), WorkError> {
-        let signature = self.control.sign(&holder_name(), "the policy no longer leaves expiry to TTL").await?;
+        let signature = self.control.sign(&holder_name(), "no policy exports ahead of TTL any more").await?;
         let originals =
-            brake.ttls.iter().map(|ttl| format!("`{}` stays parked; it was {}s", ttl.field, ttl.original_seconds));
+            brake.ttls.iter().map(|ttl| format!("`{}` is left as it is; it was {}s", ttl.field, ttl.original_seconds));
         self.control
             .record("brake-release", Some(self.namespace), originals.collect::<Vec<_>>().join("; "), &signature)
             .await?;
@@ -114,19 +125,28 @@ impl<'a> Braking<'a> {
         outcome.and(self.control.release(&lock, None).await.map_err(WorkError::from))
     }
 
-    async fn change(&self, reason: &str, next: impl Fn(&Ttl, Duration, Moment) -> Duration) -> Result<(), WorkError> {
+    async fn change(
+        &self,
+        reason: &str,
+        least: impl Fn(&Ttl) -> Duration,
+        next: impl Fn(&Ttl, Duration, Moment) -> Duration,
+    ) -> Result<(), WorkError> {
         let stored = self.control.brake(self.namespace).await?;
         let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(()) };
         let now = subject.server.now;
         let is_series = subject.series().is_some();
-        let change = |(ttl, original): (Ttl, Duration)| {
+        let change = |(ttl, recorded): (Ttl, Duration)| {
+            // A TTL that is not under the brake is for `apply` to lengthen.
+            let least = Duration::from_secs(whole_seconds(least(&ttl)).into());
+            let original = if recorded == ttl.after { recorded } else { recorded.max(least) };
+            let overruled = (original != recorded).then_some(recorded);
             let next = Duration::from_secs(whole_seconds(next(&ttl, original, now)).into());
             // All shards get one value back, and none may come out shorter than it went in.
             let is_first_parking = next > ttl.after && original == ttl.after;
             let original = if is_first_parking { subject.spread.longest_working(&ttl) } else { original };
             // A time series refuses an expiry that reaches back before 1970.
             let is_refused = is_series && now - next < Moment::from_millis(0);
-            Change { next: if is_refused { PARKED_TTL } else { next }, ttl, original }
+            Change { next: if is_refused { PARKED_TTL } else { next }, ttl, original, overruled }
         };
         let (covered, uncovered): (Vec<_>, Vec<_>) = originals(stored.as_ref(), subject.uuid, subject.ttls())
             .into_iter()
@@ -151,13 +171,15 @@ impl<'a> Braking<'a> {
                 ttls,
             }
         };
-        let moving: Vec<&Change> = changes.iter().filter(|change| change.next != change.ttl.after).collect();
-        if !moving.is_empty() {
-            self.announce(reason, &moving, &uncovered).await?;
+        let is_moving = |change: &&Change| change.next != change.ttl.after;
+        let news: Vec<&Change> =
+            changes.iter().filter(|change| is_moving(change) || change.overruled.is_some()).collect();
+        if !news.is_empty() {
+            self.announce(reason, &news, &uncovered).await?;
             self.control.save_brake(&record(false)).await?;
             // One TTL that is refused must not leave the others running. The record then keeps both values of each.
             let mut outcome = Ok(());
-            for change in moving {
+            for change in changes.iter().filter(is_moving) {
                 outcome = outcome.and(match is_series && change.next >= PARKED_TTL {
                     true => self.mongo.remove_own_ttl(self.namespace).await,
                     false => self.mongo.set_ttl(self.namespace, change.ttl.index.as_deref(), change.next).await,
@@ -168,22 +190,20 @@ impl<'a> Braking<'a> {
         Ok(self.control.save_brake(&record(true)).await?)
     }
 
-    async fn announce(&self, reason: &str, moving: &[&Change], uncovered: &[(Ttl, Duration)]) -> Result<(), WorkError> {
-        let action =
-            if moving.iter().any(|change| change.next > change.ttl.after) { "brake-engage" } else { "brake-release" };
+    async fn announce(&self, reason: &str, news: &[&Change], uncovered: &[(Ttl, Duration)]) -> Result<(), WorkError> {
+        let is_engaging = news.iter().any(|change| change.next > change.ttl.after && change.overruled.is_none());
+        let action = if is_engaging { "brake-engage" } else { "brake-release" };
         let value = |after: Duration| if after >= PARKED_TTL { "parked".to_owned() } else { format_duration(after) };
-        let describe = |change: &&Change| {
-            format!(
-                "TTL on {:?}: {} to {} (originally {})",
-                change.ttl.field,
-                value(change.ttl.after),
-                value(change.next),
-                value(change.original)
-            )
+        let describe = |Change { ttl, original, next, overruled }: &&Change| {
+            let origin = match overruled {
+                Some(was) => format!("{}, but the policy now asks for {}", value(*was), value(*original)),
+                None => value(*original),
+            };
+            format!("TTL on {:?}: {} to {} (originally {origin})", ttl.field, value(ttl.after), value(*next))
         };
         let running = uncovered.iter().filter_map(|(ttl, _)| ttl.index.as_ref());
         let running = running.map(|name| format!("the TTL index {name:?} cannot be parked, and runs on"));
-        let detail = moving.iter().map(describe).chain(running).collect::<Vec<_>>().join("; ");
+        let detail = news.iter().map(describe).chain(running).collect::<Vec<_>>().join("; ");
         tracing::warn!(namespace = %self.namespace.escaped(), action, reason, detail, "the brake changes TTL");
         let signature = self.control.sign(&holder_name(), reason).await?;
         Ok(self.control.record(action, Some(self.namespace), detail, &signature).await?)

@@ -7,7 +7,7 @@ mod guard;
 mod margin;
 mod track;
 
-pub use brake::{Braking, originals};
+pub use brake::{Braking, is_brake_abandoned, originals};
 pub use export::Clearance;
 pub use guard::Outlook;
 pub use margin::{Margin, margins};
