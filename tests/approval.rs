@@ -202,7 +202,11 @@ fn a_policy_that_is_renamed_or_split_off_beside_another_does_not_get_round_it() 
     for was_split in [true, false] {
         let scenario = Scenario::new();
         scenario.seed("events", [doc! { "state": "open", "at": days_ago(20) }]);
-        let part = |name, state, retain| of_state(&scenario, name, state, retain);
+        let part = |name: &str, state: &str, retain: &str| {
+            let keys =
+                format!("name = '{name}'\ndelete = true\nretain = '{retain}'\nfilter = '{{\"state\": \"{state}\"}}'");
+            scenario.managed_policy("events", &keys)
+        };
         scenario.write_policies(&match was_split {
             true => part("events", "closed", "30d") + &part("open", "open", "30d"),
             false => scenario.managed_policy("events", "delete = true"),
@@ -211,39 +215,4 @@ fn a_policy_that_is_renamed_or_split_off_beside_another_does_not_get_round_it() 
         scenario.write_policies(&(part("events", "closed", "30d") + &part("other", "open", "10d")));
         assert_one_waits(&scenario, "events");
     }
-}
-
-fn of_state(scenario: &Scenario, name: &str, state: &str, retain: &str) -> String {
-    let keys = format!("name = '{name}'\ndelete = true\nretain = '{retain}'\nfilter = '{{\"state\": \"{state}\"}}'");
-    scenario.managed_policy("events", &keys)
-}
-
-/// The policy `spam` has run beside that of [`after_a_first_run`], and then alone.
-fn with_a_policy_taken_out() -> (Scenario, String) {
-    let scenario = after_a_first_run();
-    let spam = of_state(&scenario, "spam", "spam", "30d");
-    for closed in [scenario.managed_policy("events", CLOSED), String::new()] {
-        scenario.write_policies(&(closed + &spam));
-        scenario.run_once().expect_success();
-    }
-    (scenario, spam)
-}
-
-#[test]
-fn a_policy_that_was_taken_out_binds_itself_when_it_comes_back_and_no_newcomer() {
-    let (scenario, spam) = with_a_policy_taken_out();
-    let others = spam + &of_state(&scenario, "open", "open", "30d");
-    scenario.write_policies(&others);
-    scenario.run_once().expect_success();
-    assert_eq!(scenario.count("events"), 2);
-    scenario.write_policies(&(others + &of_state(&scenario, "events", "closed", "10d")));
-    assert_one_waits(&scenario, "events");
-}
-
-#[test]
-fn a_policy_that_was_taken_out_does_not_vouch_for_its_neighbour() {
-    let (scenario, _) = with_a_policy_taken_out();
-    scenario.edit("events", "open", doc! { "state": "closed" });
-    scenario.write_policies(&of_state(&scenario, "spam", "closed", "30d"));
-    assert_one_waits(&scenario, "events");
 }

@@ -20,9 +20,6 @@ pub struct Terms {
     is_archived: bool,
     fields: Option<Vec<String>>,
     references: Vec<Reference>,
-    /// Its policy left the file while a neighbour went on. It binds only a policy that takes up its documents.
-    #[serde(default)]
-    is_absent: bool,
 }
 
 /// The terms under which a collection may be deleted from. They outlive the policies that set them.
@@ -51,7 +48,6 @@ impl Terms {
             is_archived: policy.store().is_some(),
             fields: policy.fields.clone(),
             references: policy.references.clone(),
-            is_absent: false,
         }
     }
 
@@ -108,13 +104,9 @@ pub fn rule_on(config: &Config, policy: &Policy, namespace: &Namespace, grants: 
     let is_anothers = |old: &Terms, on: &Namespace| {
         old.policy != policy.name && assign(config, on).policies.iter().any(|other| other.name == old.policy)
     };
+    let is_forerunner = |old: &Terms, on: &Namespace| old.may_overlap(&new) || !is_anothers(old, on);
     let here: Vec<&Terms> =
         grants.iter().filter(|grant| grant.namespace == *namespace).flat_map(|grant| &grant.terms).collect();
-    let has_own_terms = here.iter().any(|old| old.policy == policy.name);
-    let is_forerunner = |old: &Terms, on: &Namespace| match old.is_absent {
-        true => old.policy == policy.name || !has_own_terms && old.may_overlap(&new),
-        false => old.may_overlap(&new) || !is_anothers(old, on),
-    };
     let mut forerunners: Vec<&Terms> = here.iter().copied().filter(|old| is_forerunner(old, namespace)).collect();
     let is_new_here = forerunners.is_empty();
     if is_new_here {
@@ -137,7 +129,6 @@ pub fn rule_on(config: &Config, policy: &Policy, namespace: &Namespace, grants: 
     }
     let grant = |terms: Terms| {
         let (others, replaced): (Vec<&Terms>, Vec<&Terms>) = here.iter().partition(|old| is_anothers(old, namespace));
-        let (mut absent, replaced): (Vec<&Terms>, Vec<&Terms>) = replaced.into_iter().partition(|old| old.is_absent);
         // A neighbour that was renamed or split off has no terms yet, and must still find those that it follows.
         let is_heir = |other: &Terms| other.policy != policy.name && here.iter().all(|old| old.policy != other.policy);
         let neighbours = assign(config, namespace).policies.into_iter().filter(|other| other.expiry == Expiry::Managed);
@@ -146,11 +137,6 @@ pub fn rule_on(config: &Config, policy: &Policy, namespace: &Namespace, grants: 
             let followed = replaced.iter().filter(|old| old.may_overlap(&heir) || !old.may_overlap(&terms));
             inherited.extend(followed.map(|old| old.left_to(&heir)));
         }
-        if inherited.is_empty() {
-            absent.extend(replaced);
-        }
-        absent.retain(|old| old.policy != policy.name && !old.may_overlap(&terms));
-        inherited.extend(absent.into_iter().map(|old| Terms { is_absent: true, ..old.clone() }));
         let mut terms: Vec<Terms> = others.into_iter().cloned().chain(inherited).chain([terms]).collect();
         terms.sort_by(|a, b| a.policy.cmp(&b.policy));
         Grant { namespace: namespace.clone(), terms }
