@@ -82,11 +82,12 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
         return Ok(Outcome::Refused(reason));
     }
     let namespace = &step.namespace;
-    if is_brake_abandoned(&subject.assignment)
+    if step.action.removes_more().is_some()
+        && is_brake_abandoned(&subject.assignment)
         && let Err(error) = forget_brake(mongo, config, namespace).await
     {
         // The role for `apply` cannot write to the control database.
-        tracing::warn!(%error, "an old brake stays on record: before this collection is exported again, drop its parked TTL indexes");
+        tracing::warn!(%error, "an old brake may stay on record; if a TTL index is left parked, a later policy with an archive would set it going");
     }
     match &step.action {
         Action::SwitchOff(ttl) if ttl.index.is_none() => mongo.remove_own_ttl(namespace).await?,

@@ -12,10 +12,10 @@ use super::{
 use crate::{
     archive::{BatchId, Check, Partition, Record, Stager, Store},
     mongo::{Mongo, catalog::Ttl, scan::TimeAccess},
-    policy::{Config, Filter, Moment, Namespace, Policy, TimeField, TimeRange, all_of, assign},
+    policy::{Config, Expiry, Filter, Moment, Namespace, Policy, TimeField, TimeRange, all_of, assign},
 };
 
-/// The reason, with its mend, if `ttl` could reach held or unarchived data, or would undo the brake.
+/// The reason, with its mend, if `ttl` could reach held, unarchived or another policy's data, or would undo the brake.
 pub async fn objection_to_ttl(
     mongo: &Mongo,
     config: &Config,
@@ -33,6 +33,16 @@ pub async fn objection_to_ttl(
         }
     }
     let assignment = assign(config, namespace);
+    let keeping = assignment.policies.iter().filter(|policy| matches!(policy.expiry, Expiry::Managed | Expiry::Never));
+    for policy in keeping {
+        let both = all_of([ttl.filter.clone(), policy.query()]);
+        if mongo.count_matches(namespace, both, 1).await? > 0 {
+            return Ok(Some(format!(
+                "TTL would reach documents of the policy `{}`, which match both filters through an array or a collation; change them or the filters",
+                policy.name
+            )));
+        }
+    }
     let brake = control.brake(namespace).await?.filter(|_| !is_brake_abandoned(&assignment));
     if originals(brake.as_ref(), subject.uuid, subject.ttls()).iter().any(|(live, original)| live.after != *original) {
         return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));

@@ -105,7 +105,8 @@ impl<'a> Turn<'a> {
         let braking = Braking::new(&self.job.mongo, &self.job.config, namespace);
         if !self.job.races_ttl(namespace) {
             self.job.control().forget_watches(namespace).await?;
-            return match self.brake.clone() {
+            let is_handed_over = self.assignment.policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
+            return match self.brake.clone().filter(|_| is_handed_over) {
                 Some(brake) => braking.forget(brake).await,
                 None => Ok(()),
             };

@@ -27,6 +27,17 @@ fn a_first_ttl_waits_for_the_export() {
 }
 
 #[test]
+fn a_document_that_an_array_puts_under_never_keeps_the_ttl_from_being_built() {
+    let scenario = Scenario::new();
+    scenario.insert("events", [doc! { "at": days_ago(40), "tags": ["temporary", "legal"] }]);
+    let kept = scenario.policy("events", "name = 'kept'\nexpiry = 'never'\nfilter = '{\"tags\": \"legal\"}'");
+    let expiring = scenario.policy("events", &format!("{TTL_POLICY}filter = '{{\"tags\": \"temporary\"}}'"));
+    scenario.write_policies(&(kept + &expiring));
+    scenario.run(&["apply", "--yes"]).expect_code(3).expect_stdout("`kept`");
+    assert_eq!(scenario.ttls("events"), [0; 0]);
+}
+
+#[test]
 fn a_hold_placed_after_the_plan_stops_the_step() {
     let scenario = Scenario::new();
     scenario.seed("events", aged_documents(0..5, 40));
