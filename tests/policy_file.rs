@@ -173,6 +173,17 @@ fn a_bad_value_is_refused_at_its_line() {
 }
 
 #[test]
+fn an_exclusion_or_a_pattern_that_would_be_taken_literally_is_refused() {
+    check_with("collections", "collections = ['shop.*', '!shop.invoices']").expect_code(2).expect_stderr("exclusions");
+    check_with("collections", r"collections = ['\!shop.invoices']").expect_success();
+    for field in ["customer.*", "items[].sku", "items.$.sku", "-payload", "total, customer"] {
+        check(&format!("{POLICY}\nfields = ['{field}']")).expect_code(2).expect_stderr("no patterns");
+    }
+    let filter = r#"filter = '{"status": {"$ne": {"$in": ["open"]}}}'"#;
+    check(&format!("{POLICY}\n{filter}")).expect_code(2).expect_stderr("$nin");
+}
+
+#[test]
 fn an_unknown_key_is_refused_and_the_near_one_named() {
     check_with("retain", "retian = '90d'").expect_code(2).expect_stderr("retentiond.toml:12:").expect_stderr("retain");
 }

@@ -47,6 +47,16 @@ fn a_missing_secret_is_named() {
 }
 
 #[test]
+fn a_uri_that_is_given_in_place_of_a_file_or_variable_is_not_repeated() {
+    let mut scenario = Scenario::new();
+    for key in ["uri_file", "uri_env"] {
+        scenario.mongodb_settings = format!("{key} = 'mongodb://keeper:hunter2@127.0.0.1'");
+        scenario.manage("events", "");
+        scenario.run_once().expect_code(2).expect_stderr("not the value").expect_nowhere("hunter2");
+    }
+}
+
+#[test]
 fn logs_and_metrics_hold_no_password_and_no_document_contents() {
     let server = ServerBuilder::replica_set().auth().start();
     server.admin(doc! { "createUser": "keeper", "pwd": "hunter2", "roles": ["root"] });

@@ -57,6 +57,21 @@ fn a_missing_referring_collection_stops_deletion() {
 }
 
 #[test]
+fn a_mistyped_field_or_key_stops_deletion_unless_it_is_indexed() {
+    let scenario = Scenario::new();
+    scenario.seed("customers", aged_documents(0..3, 40));
+    scenario.insert("orders", [doc! { "customer": 1 }]);
+    for (keys, mistyped) in [("field = 'customer', key = 'id'", "`id`"), ("field = 'buyer'", "`buyer`")] {
+        keep_for_orders(&scenario, keys);
+        scenario.run_once().expect_code(3).expect_stderr(mistyped);
+        assert_eq!(scenario.count("customers"), 3);
+    }
+    scenario.create_index("orders", doc! { "buyer": 1 }, doc! {});
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("customers"), 0);
+}
+
+#[test]
 fn fields_limits_the_copy_and_keeps_the_identity() {
     let scenario = Scenario::new();
     let at = days_ago(40);

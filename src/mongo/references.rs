@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use bson::{Bson, RawDocument, doc};
 
 use super::{Mongo, MongoError};
-use crate::policy::{Reference, values_at};
+use crate::policy::{Namespace, Reference, values_at};
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
 const KEYS_PER_LOOKUP: usize = 1000;
@@ -40,6 +40,15 @@ impl Mongo {
             }
         }
         Ok(is_referenced)
+    }
+
+    /// Whether the collection has documents, but none with `field` and no index on it, as when the name is mistyped.
+    pub async fn knows_nothing_of(&self, collection: &Namespace, field: &str) -> Result<bool, MongoError> {
+        // A view has no indexes, and a role may not be allowed to list them.
+        let indexes = self.indexes(collection).await.unwrap_or_default();
+        Ok(!indexes.iter().any(|index| index.key().contains_key(field))
+            && !self.has_match(collection, doc! { field: { "$exists": true } }).await?
+            && !self.is_empty(collection).await?)
     }
 
     /// The server has the last word on equality, which a collation can change: a key goes free only once a query

@@ -234,6 +234,8 @@ fn check_operators(condition: &Document) -> Result<(), FilterError> {
         let list = value.as_array();
         let (is_valid, needs) = match name.as_str() {
             "$eq" => (true, ""),
+            // MongoDB would compare with the operators as a document, which excludes nothing.
+            "$ne" if operators(value).is_some() => (false, "a value; to negate operators, use $not or $nin"),
             "$ne" | "$gt" | "$gte" | "$lt" | "$lte" => (!is_regex, "a value, not a pattern"),
             "$in" | "$nin" | "$all" => {
                 (list.is_some_and(|list| list.iter().all(|item| operators(item).is_none())), "a list of values")

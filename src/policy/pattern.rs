@@ -68,7 +68,8 @@ impl Pattern {
             let last = name.chars().count().saturating_sub(1);
             let mut text = String::new();
             for (index, c) in name.chars().enumerate() {
-                if matches!(c, '*' | '?' | '\\') || (c.is_whitespace() && (index == 0 || index == last)) {
+                let is_edge_space = c.is_whitespace() && (index == 0 || index == last);
+                if matches!(c, '*' | '?' | '\\') || is_edge_space || index == 0 && matches!(c, '!' | '^') {
                     text.push('\\');
                 }
                 text.push(c);

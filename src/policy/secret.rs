@@ -7,6 +7,8 @@ use super::{PolicyError, bounded::read_text};
 /// Room for a bundle of certificates.
 const MAX_FILE_BYTES: usize = 1 << 20;
 
+const PUT_IT_THERE: &str = "give the name of the file or variable that holds the value, not the value";
+
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
@@ -53,17 +55,25 @@ impl SecretSource {
             Origin::Inline(secret) => secret.clone(),
             Origin::File(path) => {
                 let text = read_text(path, MAX_FILE_BYTES).map_err(|error| {
-                    fail(format!("cannot read {}: {error}", path.display()), "save it as UTF-8, readable by this user")
+                    match path.to_string_lossy() {
+                        // A URI that was given in place of a path holds a password.
+                        shown if shown.contains(":/") => fail("this is a URI, not a file".into(), PUT_IT_THERE),
+                        shown => {
+                            fail(format!("cannot read {shown}: {error}"), "save it as UTF-8, readable by this user")
+                        }
+                    }
                 })?;
                 Secret::new(&text.ok_or_else(|| {
                     fail(format!("{} is larger than 1 MiB", path.display()), "name a file that holds only the value")
                 })?)
             }
-            Origin::Environment(name) => {
-                Secret::new(&env::var(name).map_err(|_| {
-                    fail(format!("the environment variable {name} is not set"), "set it for this process")
-                })?)
-            }
+            Origin::Environment(name) => Secret::new(&env::var(name).map_err(|_| {
+                // Anything but a usual name may be the secret itself.
+                match name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
+                    true => fail(format!("the environment variable {name} is not set"), "set it for this process"),
+                    false => fail("no environment variable of this name is set".into(), PUT_IT_THERE),
+                }
+            })?),
         };
         if secret.0.is_empty() {
             return Err(fail("the value is empty".into(), "give it a value, or remove the setting"));

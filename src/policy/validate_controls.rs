@@ -87,7 +87,16 @@ pub(super) fn fields(source: &Source, written: &file::Policy) -> Checked<Option<
             "list the fields to archive, or remove it to archive whole documents",
         ));
     }
-    list.get_ref().iter().map(|path| source.field_path("fields", path)).collect::<Checked<_>>().map(Some)
+    let field = |written: &toml::Spanned<String>| {
+        let path = source.field_path("fields", written)?;
+        // Taken as a name it would match nothing, and what was meant would be lost with the document.
+        if path.contains(['*', '[', ',']) || path.starts_with(['-', '!']) || path.split('.').any(|part| part == "$") {
+            let mend = "name each field to keep in its own quotes, such as \"customer\" or \"items.sku\"";
+            return Err(source.error(written.span(), "`fields` takes no patterns, lists or exclusions", mend));
+        }
+        Ok(path)
+    };
+    list.get_ref().iter().map(field).collect::<Checked<_>>().map(Some)
 }
 
 pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec<Reference>> {

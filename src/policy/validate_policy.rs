@@ -168,6 +168,10 @@ pub(super) fn patterns(
             let problem = format!("this name or pattern is longer than {MAX_PATTERN_BYTES} bytes");
             return Err(source.error(text.span(), &problem, "give each its own quotes, with commas between them"));
         }
+        if text.get_ref().trim_start().starts_with(['!', '^']) {
+            let mend = "list the collections to cover; if the database's name starts so, put a backslash first";
+            return Err(source.error(text.span(), "`collections` takes no exclusions or regular expressions", mend));
+        }
         let pattern = text
             .get_ref()
             .parse::<Pattern>()

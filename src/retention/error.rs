@@ -72,6 +72,10 @@ pub enum Refusal {
     #[error("`keep_if_referenced` names {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
     NoReferrer(Namespace),
     #[error(
+        "`keep_if_referenced` names `{field}`, which no document of {} has, so nothing is deleted; mend the name, or index the field if it is right", .collection.escaped()
+    )]
+    UnknownField { collection: Namespace, field: String },
+    #[error(
         "the folder in `{0}` belongs to another control database, so its holds are unknown; add them again, then run `retentiond approve`"
     )]
     UnknownHolds(String),

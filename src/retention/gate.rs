@@ -73,6 +73,12 @@ impl Task<'_> {
             if self.mongo.describe(&reference.collection).await?.is_none() {
                 return Ok(Some(Refusal::NoReferrer(reference.collection.clone())));
             }
+            let ends = [(&reference.collection, &reference.field), (self.subject.namespace(), &reference.key)];
+            for (collection, field) in ends {
+                if self.mongo.knows_nothing_of(collection, field).await? {
+                    return Ok(Some(Refusal::UnknownField { collection: collection.clone(), field: field.clone() }));
+                }
+            }
         }
         if self.access.series.is_some()
             && !may_delete_buckets(self.subject.server.version, self.policy.allow_untested_server)
