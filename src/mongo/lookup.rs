@@ -27,8 +27,17 @@ impl Mongo {
     }
 
     pub async fn has_match(&self, namespace: &Namespace, query: Document) -> Result<bool, MongoError> {
+        self.has_match_within(namespace, query, QUICK).await
+    }
+
+    pub(super) async fn has_match_within(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        limit: Duration,
+    ) -> Result<bool, MongoError> {
         let find = doc! { "find": &namespace.collection, "filter": query, "projection": { "_id": 1 }, "limit": 1 };
-        Ok(!self.collect_raw(&namespace.database, find, QUICK).await?.is_empty())
+        Ok(!self.collect_raw(&namespace.database, find, limit).await?.is_empty())
     }
 
     /// Counts up to `most`. It may read the whole collection, so it is for commands that a person runs.

@@ -76,7 +76,8 @@ impl Privileges {
                 role.grant_matches(pattern, &actions);
             }
             for Namespace { database, collection } in policy.references.iter().map(|reference| &reference.collection) {
-                role.grant(database, collection, &["find"]);
+                role.grant(database, "", &["listCollections"]);
+                role.grant(database, collection, &["find", "listIndexes"]);
             }
             for rollup in policy.rollups.iter().filter(|_| is_daemon) {
                 for Namespace { database, collection } in [&rollup.into, &rollup.parts()] {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use bson::{Bson, RawDocument, doc};
 
-use super::{Mongo, MongoError};
+use super::{Mongo, MongoError, code};
 use crate::policy::{Namespace, Reference, values_at};
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
@@ -42,13 +42,22 @@ impl Mongo {
         Ok(is_referenced)
     }
 
-    /// Whether the collection has documents, but none with `field` and no index on it, as when the name is mistyped.
-    pub async fn knows_nothing_of(&self, collection: &Namespace, field: &str) -> Result<bool, MongoError> {
-        // A view has no indexes, and a role may not be allowed to list them.
-        let indexes = self.indexes(collection).await.unwrap_or_default();
-        Ok(!indexes.iter().any(|index| index.key().contains_key(field))
-            && !self.has_match(collection, doc! { field: { "$exists": true } }).await?
-            && !self.is_empty(collection).await?)
+    /// Whether the collection has documents, but no index on `field` and none that is found to have it within `limit`,
+    /// as when the name is mistyped.
+    pub async fn knows_nothing_of(
+        &self,
+        collection: &Namespace,
+        field: &str,
+        limit: Duration,
+    ) -> Result<bool, MongoError> {
+        // A view has no indexes.
+        if self.indexes(collection).await.unwrap_or_default().iter().any(|index| index.key().contains_key(field)) {
+            return Ok(false);
+        }
+        match self.has_match_within(collection, doc! { field: { "$exists": true } }, limit).await {
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(true),
+            found => Ok(!found? && !self.is_empty(collection).await?),
+        }
     }
 
     /// The server has the last word on equality, which a collation can change: a key goes free only once a query

@@ -33,7 +33,9 @@ impl Half {
                 continue;
             }
             let plain = match next {
-                '\\' => chars.next_if(|c| matches!(c, '*' | '?' | '\\') || c.is_whitespace()).unwrap_or(next),
+                '\\' => {
+                    chars.next_if(|c| matches!(c, '*' | '?' | '\\' | '!' | '^') || c.is_whitespace()).unwrap_or(next)
+                }
                 other => other,
             };
             literal.push(plain);
@@ -155,7 +157,7 @@ mod tests {
 
     #[test]
     fn an_escaped_name_matches_only_itself() {
-        for name in ["a*", "a?", "a\\*", "a ", " a", "a\\"] {
+        for name in ["a*", "a?", "a\\*", "a ", " a", "a\\", "!a", "^a", "a\\!"] {
             let namespace = Namespace::new("db", name);
             let pattern: Pattern = Pattern::escape(&namespace).parse().unwrap();
             assert!(pattern.matches(&namespace), "{name}");

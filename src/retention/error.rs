@@ -72,7 +72,7 @@ pub enum Refusal {
     #[error("`keep_if_referenced` names {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
     NoReferrer(Namespace),
     #[error(
-        "`keep_if_referenced` names `{field}`, which no document of {} has, so nothing is deleted; mend the name, or index the field if it is right", .collection.escaped()
+        "`keep_if_referenced` names `{field}`, which was found in no document of {}, so nothing is deleted; mend the name, or index the field if it is right", .collection.escaped()
     )]
     UnknownField { collection: Namespace, field: String },
     #[error(

@@ -75,7 +75,7 @@ impl Task<'_> {
             }
             let ends = [(&reference.collection, &reference.field), (self.subject.namespace(), &reference.key)];
             for (collection, field) in ends {
-                if self.mongo.knows_nothing_of(collection, field).await? {
+                if self.mongo.knows_nothing_of(collection, field, self.job.config.audit.query_timeout).await? {
                     return Ok(Some(Refusal::UnknownField { collection: collection.clone(), field: field.clone() }));
                 }
             }

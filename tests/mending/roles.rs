@@ -102,6 +102,20 @@ fn the_daemons_role_serves_references_holds_and_the_brake() {
 }
 
 #[test]
+fn the_daemons_role_serves_a_reference_from_another_database() {
+    let (mut scenario, other) = (Scenario::on(&*SERVER), Scenario::on(&*SERVER));
+    scenario.seed("events", aged_documents(0..3, 40));
+    other.create_index("claims", doc! { "event": 1 }, doc! {});
+    other.insert("claims", [doc! { "state": "withdrawn" }]);
+    let policy = scenario.managed_policy("events", &format!("delete = true\n{}", kept_by_claims(&other)));
+    scenario.write_policies(&policy);
+    let daemon = user(&scenario, &[], &[]);
+    log_in(&mut scenario, &daemon, &policy);
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+}
+
+#[test]
 fn status_does_not_hide_a_database_that_the_role_cannot_list() {
     let (mut scenario, closed) = (Scenario::on(&*SERVER), Scenario::on(&*SERVER));
     scenario.seed("events", aged_documents(0..1, 40));
