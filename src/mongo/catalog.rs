@@ -65,18 +65,6 @@ impl Collection {
         }
     }
 
-    /// An aggregation over what the server stores, which for a time series is its buckets.
-    pub(super) fn aggregate_as_stored(&self, version: Version, pipeline: Vec<Document>) -> Document {
-        let name = &self.namespace.collection;
-        let mut command = doc! { "aggregate": name, "pipeline": pipeline, "cursor": {} };
-        match self.kind {
-            Kind::TimeSeries if version >= Version(8, 3) => command.insert("rawData", true),
-            Kind::TimeSeries => command.insert("aggregate", format!("system.buckets.{name}")),
-            _ => None,
-        };
-        command
-    }
-
     pub fn is_collated(&self) -> bool {
         self.options.get_document("collation").is_ok_and(|collation| collation.get_str("locale").ok() != Some("simple"))
     }

@@ -110,8 +110,8 @@ impl Mongo {
         }
         // Such a collection has a TTL among its options. 5.0 shards none of them.
         if collection.own_time_field().is_some() && version >= Version(6, 0) {
-            let command = collection.aggregate_as_stored(version, vec![doc! { "$listCatalog": {} }]);
-            for row in self.collect(&namespace.database, command, QUICK).await? {
+            let options = doc! { "pipeline": [{ "$listCatalog": {} }] };
+            for row in self.aggregate_as_stored(collection, version, options, QUICK).await? {
                 shards.entry(shard_of(&row)).or_default().0 = row.get_document("md")?.get_document("options")?.clone();
             }
         }

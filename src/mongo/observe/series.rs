@@ -89,9 +89,8 @@ impl Mongo {
     ) -> Result<Sample, MongoError> {
         let newest = |before: Option<Moment>, most: u64| async move {
             let pipeline = newest_buckets(collection, before, most.min(limits.count_limit));
-            let mut command = collection.aggregate_as_stored(server.version, pipeline);
-            command.insert("hint", doc! { "$natural": -1 });
-            let buckets = self.collect(&collection.namespace.database, command, limits.query_timeout).await?;
+            let options = doc! { "pipeline": pipeline, "hint": { "$natural": -1 } };
+            let buckets = self.aggregate_as_stored(collection, server.version, options, limits.query_timeout).await?;
             Sample::of(&buckets)
         };
         // Buckets whose span has not passed may be yet to fill, and count only where there are few others.

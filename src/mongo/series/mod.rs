@@ -7,7 +7,12 @@ use std::time::Duration;
 
 use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf, cstr, doc, oid::ObjectId, rawdoc};
 
-use super::catalog::{Collection, Kind};
+use super::{
+    Mongo, MongoError,
+    catalog::{Collection, Kind},
+    code,
+    server::Version,
+};
 use crate::policy::{Dates, Moment, Namespace, TimeFormat, TimeRange, all_of};
 
 /// A bucket's `_id` holds its start in 32 unsigned bits, so starts before 1970 wrap round to here and beyond.
@@ -73,6 +78,35 @@ impl Series {
         let plain = all_of([ids(range), doc! { "$nor": [&wrapped] }]);
         let stretches = (range.from < EPOCH).then_some(wrapped).into_iter().chain([plain]);
         stretches.map(|stretch| all_of([stretch, self.starting_within(range)])).collect()
+    }
+}
+
+impl Mongo {
+    /// Aggregates what the server stores, which for a time series is its buckets. `options` hold the pipeline.
+    pub(super) async fn aggregate_as_stored(
+        &self,
+        collection: &Collection,
+        version: Version,
+        options: Document,
+        limit: Duration,
+    ) -> Result<Vec<Document>, MongoError> {
+        let Namespace { database, collection: name } = &collection.namespace;
+        let run = |mut command: Document| {
+            command.extend(options.clone());
+            command.insert("cursor", doc! {});
+            self.collect(database, command, limit)
+        };
+        if collection.kind != Kind::TimeSeries {
+            return run(doc! { "aggregate": name }).await;
+        }
+        // The built-in `read` role allows only this way. Ours cannot name it, since older servers would refuse the role.
+        if version >= Version(8, 3) {
+            match run(doc! { "aggregate": name, "rawData": true }).await {
+                Err(error) if error.code() == Some(code::UNAUTHORIZED) => {}
+                rows => return rows,
+            }
+        }
+        run(doc! { "aggregate": format!("system.buckets.{name}") }).await
     }
 }
 
