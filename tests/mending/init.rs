@@ -36,7 +36,7 @@ fn the_file_describes_what_exists_and_holds_no_password() {
     assert_eq!(column(&checked, "policies", "retain"), ["1d", "1d", "1000d", "0s", "1d", "1d1h1min1s"], "{printed}");
     assert_eq!(column(&checked, "policies", "expiry"), ["ttl"; 6]);
     let audit = scenario.report(&["audit", "--uri", &uri]).json();
-    expect_no_drift(&audit);
+    expect_no_drift(&scenario, &audit);
     assert!(!column(&audit, "findings", "code").contains(&"policy-unmatched".into()), "{audit:#}");
 
     assert!(printed.contains("# expiry = \"never\"") && printed.contains("reach the same documents"), "{printed}");

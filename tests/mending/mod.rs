@@ -60,17 +60,21 @@ fn column(report: &Value, list: &str, field: &str) -> Vec<String> {
     report[list].as_array().unwrap().iter().map(|entry| text(&entry[field])).collect()
 }
 
+/// Other tests share the server, so findings about their databases do not count.
 #[track_caller]
-fn expect_no_drift(audit: &Value) {
-    let codes = column(audit, "findings", "code");
-    assert!(!codes.iter().any(|code| DRIFT.contains(&code.as_str())), "{:#}", audit["findings"]);
+fn expect_no_drift(scenario: &Scenario, audit: &Value) {
+    let own = scenario.namespace("");
+    for finding in audit["findings"].as_array().unwrap() {
+        let is_own = finding["namespace"].as_str().is_none_or(|namespace| namespace.starts_with(&own));
+        assert!(!(is_own && DRIFT.contains(&text(&finding["code"]).as_str())), "{finding:#}");
+    }
 }
 
 /// Applies, and checks that neither the audit nor a second plan finds anything left. Returns the actions taken.
 #[track_caller]
 fn converge(scenario: &Scenario) -> Vec<String> {
     let applied = scenario.report(&["apply", "--yes"]).expect_success().json();
-    expect_no_drift(&scenario.report(&["audit"]).json());
+    expect_no_drift(scenario, &scenario.report(&["audit"]).json());
     assert_eq!(scenario.report(&["plan"]).expect_success().json()["steps"], serde_json::json!([]));
     column(&applied, "steps", "action")
 }
