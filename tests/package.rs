@@ -100,6 +100,8 @@ fn check_manual(doc: &Path) {
     let copyright = fs::read_to_string(doc.join("copyright")).unwrap();
     assert!(copyright.starts_with("MIT License") && copyright.contains("\n  mongodb v"), "{copyright}");
     assert!(!copyright.contains(PROJECT), "{copyright}");
+    let texts = output_of(Command::new("zcat").arg(doc.join("crate-licences.gz")));
+    assert!(texts.contains("\n==== bson-") && texts.contains("/zstd/LICENSE\n") && texts.contains("Apache License"));
 }
 
 fn check_unit(root: &Path) {
