@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use crate::policy::{Config, Expiry, Namespace, Pattern};
 
+/// On the buckets of a time series.
+const SEE_SHARD_EXPIRY: [&str; 2] = ["listCollections", "listIndexes"];
+
 pub enum Use {
     Daemon,
     /// `audit`, `plan` and `explain`.
@@ -41,11 +44,13 @@ impl Privileges {
                 "createCollection",
                 "createIndex",
                 "find",
+                "indexStats",
                 "insert",
                 "listIndexes",
                 "update",
             ];
             role.grant(&into.database, &into.collection, &actions);
+            role.actions.insert(Resource::Buckets(into.clone()), SEE_SHARD_EXPIRY.into());
             return role;
         }
         let is_daemon = matches!(purpose, Use::Daemon);
@@ -104,8 +109,7 @@ impl Privileges {
         // The policy file does not say which collections are time series.
         let buckets = Resource::Buckets(Namespace::new(database.unwrap_or_default(), collection.unwrap_or_default()));
         let on_buckets = actions.iter().copied().filter(|action| ["find", "remove"].contains(action));
-        // Listing them shows each shard's expiry.
-        self.actions.entry(buckets).or_default().extend(on_buckets.chain(["listCollections", "listIndexes"]));
+        self.actions.entry(buckets).or_default().extend(on_buckets.chain(SEE_SHARD_EXPIRY));
     }
 
     fn grant(&mut self, database: &str, collection: &str, actions: &[&'static str]) {

@@ -42,7 +42,7 @@ pub(super) async fn prepare(
     let Some(origin) = newest_origin(shelf, batches).await? else { return Ok(None) };
     let oldest =
         batches.iter().map(|name| name.range.from).min().unwrap_or(Moment::MIN).max(restore.selection.range.from);
-    if let Some(reason) = objection(restore, &origin, oldest).await? {
+    if let Some(reason) = objection(restore, &origin, oldest, notes).await? {
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
     notes
@@ -112,7 +112,12 @@ async fn newest_origin(shelf: &Shelf, batches: &[BatchName]) -> Result<Option<Or
     outcome
 }
 
-async fn objection(restore: &Restore<'_>, origin: &Origin, oldest: Moment) -> Result<Option<String>, MongoError> {
+async fn objection(
+    restore: &Restore<'_>,
+    origin: &Origin,
+    oldest: Moment,
+    notes: &mut Vec<String>,
+) -> Result<Option<String>, MongoError> {
     let (mongo, into) = (restore.mongo, &restore.into);
     if into.is_reserved(&restore.config.daemon.control_database) {
         return Ok(Some("it belongs to MongoDB or to retentiond".into()));
@@ -144,6 +149,9 @@ async fn objection(restore: &Restore<'_>, origin: &Origin, oldest: Moment) -> Re
         ));
     }
     let (indexes, spread) = mongo.layout(&server, &target).await?;
+    notes.extend(spread.refusal.as_ref().map(|_| {
+        "only one shard's TTLs were checked; to check all, use the role from `retentiond roles --for restore`".into()
+    }));
     let ttls = spread.shortest(target.working_ttls(&indexes, server.version));
     let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), ttl.after));
     Ok(removing.map(|ttl| {

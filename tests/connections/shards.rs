@@ -18,8 +18,16 @@ impl Deployment for Router {
     }
 }
 
-#[test]
-fn a_shard_is_reached_with_the_same_tls_and_login() {
+/// One shard behind `mongos`, with TLS and logins.
+struct Secured {
+    router: Router,
+    port: u16,
+    shard: Server,
+    config: Server,
+    _mongos: Process,
+}
+
+fn secured_cluster() -> Secured {
     let [config, shard] = thread::scope(|scope| {
         [("config", "--configsvr"), ("a", "--shardsvr")]
             .map(|(name, role)| ServerBuilder::standalone().member_of(name).auth().tls().argument(role))
@@ -27,7 +35,7 @@ fn a_shard_is_reached_with_the_same_tls_and_login() {
             .map(|starting| starting.join().unwrap())
     });
     let port = free_port();
-    let _mongos = Process::spawn(
+    let mongos = Process::spawn(
         Command::new(server_program("mongos"))
             .args(["--bind_ip=127.0.0.1", "--nounixsocket", "--quiet", &format!("--port={port}")])
             .args([
@@ -41,10 +49,16 @@ fn a_shard_is_reached_with_the_same_tls_and_login() {
     let admin = router.client().database("admin");
     wait_until("mongos answers", || admin.run_command(doc! { "ping": 1 }).run().is_ok());
     admin.run_command(doc! { "addShard": format!("a/{}", shard.address()) }).run().unwrap();
+    Secured { router, port, shard, config, _mongos: mongos }
+}
+
+#[test]
+fn a_shard_is_reached_with_the_same_tls_and_login() {
+    let Secured { router, port, shard, .. } = &secured_cluster();
     let user = doc! { "createUser": CLIENT_SUBJECT, "roles": [{ "role": "root", "db": "admin" }] };
     router.client().database("$external").run_command(user.clone()).run().unwrap();
 
-    let mut scenario = Scenario::on(&router);
+    let mut scenario = Scenario::on(router);
     scenario.seed("events", aged_documents(0..20, 40));
     scenario.create_index("sessions", doc! { "at": 1 }, doc! { "expireAfterSeconds": 3600 });
     let by_x509 = format!("mongodb://127.0.0.1:{port}/?tlsCAFile={}&{}", certificate("ca.crt"), x509("client.pem"));
@@ -62,4 +76,29 @@ fn a_shard_is_reached_with_the_same_tls_and_login() {
     connect_by(&mut scenario, &by_x509);
     scenario.run_once().expect_success().expect_nowhere("lag is unknown");
     assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (0, 20));
+}
+
+#[test]
+fn the_restore_role_sees_each_shards_ttl_and_a_lesser_role_is_told() {
+    let Secured { router, port, config, .. } = &secured_cluster();
+    let mut scenario = Scenario::on(router);
+    scenario.seed("events", aged_documents(0..5, 40));
+    scenario.create_index("restored", doc! { "at": 1 }, doc! {});
+    connect_by(&mut scenario, &router.uri());
+    scenario.run_once().expect_success();
+    let (events, restored) = (scenario.namespace("events"), scenario.namespace("restored"));
+    let admin = router.client().database("admin");
+    let role = scenario.report(&["roles", "--name", "restorer", "--for", "restore", "--into", &restored]).json();
+    admin.run_command(bson::serialize_to_document(&role).unwrap()).run().unwrap();
+    let lesser = bson::bson!({ "role": "readWrite", "db": scenario.database.name() });
+
+    for (name, role, is_told) in [("full", "restorer".into(), false), ("lesser", lesser, true)] {
+        admin.run_command(doc! { "createUser": name, "pwd": "password", "roles": [role] }).run().unwrap();
+        let uri = config.uri_as(name, "password").replace(&config.address(), &format!("127.0.0.1:{port}"));
+        connect_by(&mut scenario, &uri);
+        let output =
+            scenario.run(&["archive", "restore", "--collection", &events, "--into", &restored]).expect_success();
+        assert_eq!(output.stdout.contains("only one shard"), is_told, "{output}");
+        assert_eq!(scenario.count("restored"), 5);
+    }
 }
