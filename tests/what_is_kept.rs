@@ -57,6 +57,43 @@ fn a_missing_referring_collection_stops_deletion() {
 }
 
 #[test]
+fn a_referring_collection_that_goes_in_mid_turn_stops_deletion() {
+    for server in [ServerBuilder::replica_set(), ServerBuilder::standalone()] {
+        let server = server.test_commands().start();
+        let scenario = Scenario::on(&server);
+        scenario.seed("customers", aged_documents(0..3, 40));
+        scenario.insert("orders", [doc! { "customer": 1 }]);
+        keep_for_orders(&scenario, "field = 'customer'");
+        let slow = FailPoint::delay(&server, &scenario.namespace("orders"), &["distinct"], Duration::from_secs(3));
+        let mut run = scenario.spawn(&["run", "--once"]);
+        slow.wait_until_entered();
+        scenario.collection("orders").drop().run().unwrap();
+        slow.release();
+        let output = run.wait();
+        assert!(ids(&scenario).contains(&1), "the referenced document is gone");
+        output.expect_code(3).expect_stderr(&scenario.namespace("orders"));
+    }
+}
+
+#[test]
+fn a_position_in_an_array_is_refused_where_it_would_lose_data() {
+    let scenario = Scenario::new();
+    scenario.seed("customers", [doc! { "_id": 1, "at": days_ago(40), "codes": ["c1"] }]);
+    scenario.insert("orders", [doc! { "code": "c1", "codes": ["c1"] }]);
+    let expect_refusal = || {
+        let output = scenario.run_once();
+        assert_eq!(ids(&scenario), [1]);
+        output.expect_code(2).expect_stderr("position");
+    };
+    for keys in ["field = 'code', key = 'codes.0'", "field = 'codes.0', key = 'codes'"] {
+        keep_for_orders(&scenario, keys);
+        expect_refusal();
+    }
+    scenario.manage("customers", "delete = true\nfields = ['codes.0']");
+    expect_refusal();
+}
+
+#[test]
 fn a_mistyped_field_or_key_stops_deletion_unless_it_is_indexed() {
     let scenario = Scenario::new();
     scenario.seed("customers", aged_documents(0..3, 40));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use mongodb::error::{Error, ErrorKind, WriteFailure};
 
 use super::unreachable;
+use crate::policy::Namespace;
 
 /// The server's error codes that we act on.
 pub mod code {
@@ -41,6 +42,8 @@ pub enum MongoError {
     Reply(String),
     #[error("the collection was dropped, renamed or re-created during the work")]
     Replaced,
+    #[error("`keep_if_referenced` names {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
+    NoReferrer(Namespace),
     #[error(
         "MongoDB 5.0 cannot build this TTL index without putting at risk the documents dated 55 years ago or more; correct or remove them first"
     )]
@@ -77,7 +80,7 @@ impl MongoError {
 
     /// Whether the command may still be running: its reply was lost, or `mongos` gave up on a shard's.
     pub(super) fn may_still_run(&self) -> bool {
-        !matches!(self, Self::Replaced)
+        !matches!(self, Self::Replaced | Self::NoReferrer(_))
             && self.code().is_none_or(|code| [6, code::MAX_TIME_EXPIRED, 89, 202, 9001].contains(&code))
     }
 

@@ -35,8 +35,15 @@ impl Mongo {
                 });
                 is_referenced[position] |= !is_readable || !is_whole;
             }
+            if keys.is_empty() {
+                continue;
+            }
             for position in self.pointed_to(reference, keys).await? {
                 is_referenced[position] = true;
+            }
+            // A collection that has just been dropped or renamed answers like one that points to nothing.
+            if self.describe(&reference.collection).await?.is_none() {
+                return Err(MongoError::NoReferrer(reference.collection.clone()));
             }
         }
         Ok(is_referenced)

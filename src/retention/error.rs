@@ -69,7 +69,7 @@ pub enum Refusal {
         "the archive `{0}` no longer holds the folder that this collection was deleted against; mount its disk, or run `retentiond approve` to start a new one"
     )]
     VanishedArchive(String),
-    #[error("`keep_if_referenced` names {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
+    #[error("{}", MongoError::NoReferrer(.0.clone()))]
     NoReferrer(Namespace),
     #[error(
         "`keep_if_referenced` names `{field}`, which was found in no document of {}, so nothing is deleted; mend the name, or index the field if it is right", .collection.escaped()
