@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use bson::Document;
 use serde::Serialize;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     archive::{Damage, Erasure, RemovalKind, Shelf},
-    mongo::Mongo,
+    mongo::{Mongo, catalog::Kind},
     policy::{Config, Matcher, Namespace, all_of, assign},
 };
 
@@ -44,11 +45,17 @@ async fn live_matches(
     namespace: &Namespace,
     subject: &Matcher,
 ) -> Result<u64, WorkError> {
+    let policies = assign(config, namespace).policies;
+    let mut exported: Vec<Document> =
+        policies.iter().filter(|policy| policy.store().is_some()).map(|policy| policy.query()).collect();
+    // A bucket is exported whole, with the measurements that are outside the filter.
+    if !exported.is_empty() && mongo.describe(namespace).await?.is_some_and(|found| found.kind == Kind::TimeSeries) {
+        exported = vec![Document::new()];
+    }
     let mut live = 0;
-    for policy in assign(config, namespace).policies.iter().filter(|policy| policy.store().is_some()) {
-        live += mongo
-            .count_matches(namespace, all_of([policy.query(), subject.filter.query().clone()]), MOST_LIVE_COUNTED)
-            .await?;
+    for query in exported {
+        live +=
+            mongo.count_matches(namespace, all_of([query, subject.filter.query().clone()]), MOST_LIVE_COUNTED).await?;
     }
     Ok(live)
 }

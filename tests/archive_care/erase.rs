@@ -83,6 +83,18 @@ fn live_matches_stop_it_unless_it_is_forced() {
 }
 
 #[test]
+fn a_live_measurement_outside_the_filter_stops_it_since_its_bucket_is_exported_whole() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at" } });
+    scenario.insert("events", owned(0..9, 40));
+    scenario.manage("events", r#"filter = '{"owner": "beta@example.com"}'"#);
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.archive().documents().len(), 9);
+    erase(&scenario, ALPHA, &["--yes"]).expect_code(3).expect_stderr("live in MongoDB");
+    assert_eq!(scenario.archive().documents().len(), 9);
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_named() {
     let scenario = archived_with_versions(30);
     Archive::damage(&scenario.archive().data_files()[1]);
