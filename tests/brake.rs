@@ -50,6 +50,18 @@ fn with_the_store_down_for_longer_than_the_retention_the_brake_loses_nothing() {
 }
 
 #[test]
+fn a_ttl_on_a_position_in_an_array_cannot_be_followed_and_engages_it() {
+    let scenario = Scenario::new();
+    scenario.create_ttl_index("events", TTL);
+    scenario.create_index("events", doc! { "visits.0.at": 1 }, doc! { "expireAfterSeconds": TTL });
+    scenario.insert("events", [doc! { "at": seconds_ago(0), "visits": [{ "at": seconds_ago(TTL - 3600) }] }]);
+    scenario.write_policies(&scenario.ttl_policy("events", BRAKE));
+    let output = scenario.run_once();
+    assert_eq!(scenario.ttls("events"), [PARKED, PARKED]);
+    output.expect_code(3).expect_stderr("`visits.0.at`");
+}
+
+#[test]
 fn it_stays_off_while_the_margin_is_long() {
     let scenario = Scenario::new();
     scenario.create_ttl_index("events", TTL);

@@ -89,8 +89,62 @@ fn a_position_in_an_array_is_refused_where_it_would_lose_data() {
         keep_for_orders(&scenario, keys);
         expect_refusal();
     }
-    scenario.manage("customers", "delete = true\nfields = ['codes.0']");
-    expect_refusal();
+    let rollup =
+        format!("rollup = [{{ into = '{}', unit = 'day', fields = ['codes.0'] }}]", scenario.namespace("days"));
+    for keys in ["fields = ['codes.0']", "time_field = 'visits.0.at'", &rollup] {
+        scenario.manage("customers", &format!("delete = true\n{keys}"));
+        expect_refusal();
+    }
+}
+
+#[test]
+fn a_view_refers_only_while_its_collection_exists() {
+    let scenario = Scenario::new();
+    scenario.seed("customers", aged_documents(0..3, 40));
+    scenario.execute(doc! { "create": "orders", "viewOn": "open" });
+    scenario.execute(doc! { "create": "open", "viewOn": "sales", "pipeline": [{ "$match": { "open": true } }] });
+    keep_for_orders(&scenario, "field = 'customer'");
+    let output = scenario.run_once();
+    assert_eq!(ids(&scenario), [0, 1, 2]);
+    output.expect_code(3).expect_stderr(&scenario.namespace("sales"));
+    let customers = scenario.namespace("customers");
+    let explained = scenario.run(&["explain", "--collection", &customers, "--id", "1"]);
+    explained.expect_success().expect_stdout(&scenario.namespace("sales"));
+
+    scenario.insert("sales", [doc! { "customer": 1, "open": true }, doc! { "customer": 2 }]);
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario), [1]);
+}
+
+#[test]
+fn a_field_that_holds_another_type_than_the_key_stops_deletion() {
+    let scenario = Scenario::new();
+    scenario.seed("customers", aged_documents(0..3, 40));
+    scenario.create_index("orders", doc! { "text": 1 }, doc! {});
+    let order = doc! { "customer": { "$ref": "customers", "$id": 1 }, "text": ["1"] };
+    scenario.insert("orders", [doc! { "customer": null, "text": [] }, order]);
+    for (field, held) in [("customer", "object"), ("text", "string")] {
+        keep_for_orders(&scenario, &format!("field = '{field}'"));
+        let output = scenario.run_once();
+        assert_eq!(ids(&scenario), [0, 1, 2]);
+        output.expect_code(3).expect_stderr(held);
+    }
+    keep_for_orders(&scenario, "field = 'customer.$id'");
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario), [1]);
+}
+
+#[test]
+fn one_type_in_common_is_enough_for_a_reference() {
+    for (keys, field) in [(bson::bson!(["a", 1]), bson::bson!([1])), (bson::bson!([1]), bson::bson!(["a", 1.0]))] {
+        let scenario = Scenario::new();
+        let at = days_ago(40);
+        scenario.seed("customers", [doc! { "_id": 0, "at": at, "codes": keys }, doc! { "_id": 1, "at": at }]);
+        scenario.insert("orders", [doc! { "code": field }]);
+        keep_for_orders(&scenario, "field = 'code', key = 'codes'");
+        scenario.run_once().expect_success();
+        assert_eq!(ids(&scenario), [0]);
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     mongo::catalog::{Kind, Ttl},
-    policy::{Filter, Pattern, format_duration},
+    policy::{Filter, Pattern, format_duration, may_name_position},
 };
 
 const HEADER: &str = "\
@@ -87,7 +87,7 @@ fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
     };
     let can_be_written = |ttl: &Ttl| {
         let is_path = Filter::parse(&serde_json::json!({ &ttl.field: 1 }).to_string()).is_ok();
-        is_path && ttl.field == ttl.field.trim() && reads_back(ttl, &filter_text(ttl))
+        is_path && !may_name_position(&ttl.field) && ttl.field == ttl.field.trim() && reads_back(ttl, &filter_text(ttl))
     };
     let can_be_named = Pattern::escape(namespace).parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace));
     if ttls.iter().enumerate().any(overlaps) {

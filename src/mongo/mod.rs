@@ -12,6 +12,7 @@ mod lookup;
 pub mod observe;
 pub mod privileges;
 mod references;
+mod referrer;
 pub mod scan;
 pub mod series;
 pub mod server;

@@ -4,8 +4,8 @@ use std::{collections::HashSet, time::Duration};
 
 use bson::{Bson, RawDocument, doc};
 
-use super::{Mongo, MongoError, code};
-use crate::policy::{Namespace, Reference, values_at};
+use super::{Mongo, MongoError};
+use crate::policy::{Reference, values_at};
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
 const KEYS_PER_LOOKUP: usize = 1000;
@@ -41,30 +41,10 @@ impl Mongo {
             for position in self.pointed_to(reference, keys).await? {
                 is_referenced[position] = true;
             }
-            // A collection that has just been dropped or renamed answers like one that points to nothing.
-            if self.describe(&reference.collection).await?.is_none() {
-                return Err(MongoError::NoReferrer(reference.collection.clone()));
-            }
+            // It may have been dropped or renamed since the turn began.
+            self.require_referrer(&reference.collection).await?;
         }
         Ok(is_referenced)
-    }
-
-    /// Whether the collection has documents, but no index on `field` and none that is found to have it within `limit`,
-    /// as when the name is mistyped.
-    pub async fn knows_nothing_of(
-        &self,
-        collection: &Namespace,
-        field: &str,
-        limit: Duration,
-    ) -> Result<bool, MongoError> {
-        // A view has no indexes.
-        if self.indexes(collection).await.unwrap_or_default().iter().any(|index| index.key().contains_key(field)) {
-            return Ok(false);
-        }
-        match self.has_match_within(collection, doc! { field: { "$exists": true } }, limit).await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(true),
-            found => Ok(!found? && !self.is_empty(collection).await?),
-        }
     }
 
     /// The server has the last word on equality, which a collation can change: a key goes free only once a query

@@ -59,7 +59,7 @@ pub use rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated};
 pub use secret::{Secret, SecretSource};
 pub use store_options::{StoreOptions, StoreSettings};
 pub use terms::{Grant, Ruling, rule_on};
-pub use time_field::{Dates, TimeField, TimeFormat, values_at};
+pub use time_field::{Dates, TimeField, TimeFormat, may_name_position, values_at};
 pub use timing::{ExportAt, Leads, Timing};
 pub use waiver::Waiver;
 pub use window::Windows;

@@ -172,6 +172,12 @@ fn lies_in_array(document: &RawDocument, path: &str) -> bool {
     document.get_document(key).ok().is_none_or(|inner| lies_in_array(inner, rest))
 }
 
+/// The server can take the `0` of `codes.0` as a position. [`values_at`], projections and pipelines take it as a name,
+/// and find nothing.
+pub fn may_name_position(path: &str) -> bool {
+    path.split('.').skip(1).any(|part| part.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
 /// Visits what an index on the dotted `path` would hold: arrays are entered one level deep.
 /// Returns false if part of the document could not be followed.
 pub fn values_at<'a>(document: &'a RawDocument, path: &str, visit: &mut dyn FnMut(RawBsonRef<'a>)) -> bool {

@@ -88,7 +88,7 @@ pub(super) fn fields(source: &Source, written: &file::Policy) -> Checked<Option<
         ));
     }
     let field = |written: &toml::Spanned<String>| {
-        let path = path_of_names(source, "fields", written)?;
+        let path = source.field_path("fields", written)?;
         // Taken as a name it would match nothing, and what was meant would be lost with the document.
         if path.contains(['*', '[', ',']) || path.starts_with(['-', '!']) || path.split('.').any(|part| part == "$") {
             let mend = "name each field to keep in its own quotes, such as \"customer\" or \"items.sku\"";
@@ -99,16 +99,6 @@ pub(super) fn fields(source: &Source, written: &file::Policy) -> Checked<Option<
     list.get_ref().iter().map(field).collect::<Checked<_>>().map(Some)
 }
 
-/// In a query `codes.0` can be a position. Here it would be taken as a name, find nothing, and so protect nothing.
-fn path_of_names(source: &Source, key: &str, written: &toml::Spanned<String>) -> Checked<String> {
-    let path = source.field_path(key, written)?;
-    if path.split('.').skip(1).any(|part| part.bytes().all(|byte| byte.is_ascii_digit())) {
-        let problem = format!("`{key}` has a part that may be a position in an array");
-        return Err(source.error(written.span(), &problem, "leave the number out, as in \"items\" or \"items.sku\""));
-    }
-    Ok(path)
-}
-
 pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec<Reference>> {
     let reference = |written: &file::Reference| {
         let name = &written.collection;
@@ -116,8 +106,8 @@ pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec
             collection: name.get_ref().trim().parse().map_err(|error: BadNamespace| {
                 source.error(name.span(), "this is not a collection's full name", &error.to_string())
             })?,
-            field: path_of_names(source, "field", &written.field)?,
-            key: written.key.as_ref().map_or(Ok("_id".to_owned()), |key| path_of_names(source, "key", key))?,
+            field: source.field_path("field", &written.field)?,
+            key: written.key.as_ref().map_or(Ok("_id".to_owned()), |key| source.field_path("key", key))?,
         })
     };
     written.keep_if_referenced.iter().flat_map(|list| list.get_ref()).map(reference).collect()

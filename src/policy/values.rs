@@ -15,6 +15,7 @@ use super::{
     error::{Checked, Source},
     file::{Count, Quantity, Text},
     filter::is_field_path,
+    may_name_position,
     secret::{Origin, Secret},
 };
 
@@ -83,14 +84,17 @@ impl Source {
 
     pub(super) fn field_path(&self, key: &str, written: &Spanned<String>) -> Checked<String> {
         let path = written.get_ref().trim();
-        if is_field_path(path) {
+        let (problem, mend) = if !is_field_path(path) {
+            ("is not a field path", "write a name such as \"createdAt\" or \"meta.at\", with no $ in front")
+        } else if may_name_position(path) {
+            (
+                "has a number in its path, which may mean a position in an array",
+                "name the whole array, as in \"items\" or \"items.sku\", or another field",
+            )
+        } else {
             return Ok(path.to_owned());
-        }
-        Err(self.error(
-            written.span(),
-            &format!("`{key}` is not a field path"),
-            "write a name such as \"createdAt\" or \"meta.at\", with no $",
-        ))
+        };
+        Err(self.error(written.span(), &format!("`{key}` {problem}"), mend))
     }
 
     /// A secret given as `key`, `key_file` or `key_env`.

@@ -48,6 +48,10 @@ pub enum Refusal {
     #[error("there is no usable index on `{field}`, and reading without one has no bound; create it with: {mend}")]
     NoTimeIndex { field: String, mend: String },
     #[error(
+        "the TTL on `{0}` may name a position in an array, which the export cannot follow; drop that index, and date the documents by a field of their own"
+    )]
+    TimeAtPosition(String),
+    #[error(
         "the policies `{0}` and `{1}` clash: their filters may overlap, so nothing is deleted; make the filters exclude each other"
     )]
     Clash(String, String),
@@ -75,6 +79,10 @@ pub enum Refusal {
         "`keep_if_referenced` names `{field}`, which was found in no document of {}, so nothing is deleted; mend the name, or index the field if it is right", .collection.escaped()
     )]
     UnknownField { collection: Namespace, field: String },
+    #[error(
+        "`keep_if_referenced` can match nothing, since `{field}` has the type {of_field} and its key the type {of_key}, so nothing is deleted; name the field that holds the key itself, which in a DBRef is `$id`, or a view that converts it"
+    )]
+    UnequalTypes { field: String, of_key: &'static str, of_field: &'static str },
     #[error(
         "the folder in `{0}` belongs to another control database, so its holds are unknown; add them again, then run `retentiond approve`"
     )]

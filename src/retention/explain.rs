@@ -62,9 +62,12 @@ pub async fn explain(
                 matched.push(query);
             }
         }
-        let mut is_referenced = false;
+        let (mut is_referenced, mut missing_referrer) = (false, None);
         for policy in subject.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
-            is_referenced |= mongo.referenced(&policy.references, &[&document]).await?.contains(&true);
+            match mongo.referenced(&policy.references, &[&document]).await {
+                Err(error @ MongoError::NoReferrer(_)) => missing_referrer = Some(error.to_string()),
+                answers => is_referenced |= answers?.contains(&true),
+            }
         }
         let monitor = mongo.monitor(limit).await.ok();
         let mut fate =
@@ -73,7 +76,7 @@ pub async fn explain(
             matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable)
                 && finding.namespace.as_ref().is_none_or(|place| place == namespace)
         });
-        fate.reasons.extend(doubts.map(|finding| finding.message));
+        fate.reasons.extend(doubts.map(|finding| finding.message).chain(missing_referrer));
         return Ok(Explanation { namespace: namespace.clone(), id: shown(id), fate });
     }
     Err(ExplainError::NoDocument(ids.iter().map(|id| shown(id).to_string()).collect::<Vec<_>>().join(" or ")))

@@ -8,10 +8,11 @@ use super::{Refusal, WorkError, task::Task};
 use crate::{
     archive::Standing,
     mongo::{
+        MongoError,
         control::{Hold, Pause},
         server::Version,
     },
-    policy::{Assignment, Ruling, all_of, rule_on},
+    policy::{Assignment, Reference, Ruling, all_of, rule_on},
 };
 
 /// The layout of buckets is not a public interface of MongoDB.
@@ -70,14 +71,8 @@ impl Task<'_> {
 
     async fn fault(&self, assignment: &Assignment) -> Result<Option<Refusal>, WorkError> {
         for reference in &self.policy.references {
-            if self.mongo.describe(&reference.collection).await?.is_none() {
-                return Ok(Some(Refusal::NoReferrer(reference.collection.clone())));
-            }
-            let ends = [(&reference.collection, &reference.field), (self.subject.namespace(), &reference.key)];
-            for (collection, field) in ends {
-                if self.mongo.knows_nothing_of(collection, field, self.job.config.audit.query_timeout).await? {
-                    return Ok(Some(Refusal::UnknownField { collection: collection.clone(), field: field.clone() }));
-                }
+            if let Some(flaw) = self.flaw_in(reference).await? {
+                return Ok(Some(flaw));
             }
         }
         if self.access.series.is_some()
@@ -100,6 +95,21 @@ impl Task<'_> {
             }
             None => (!is_control_ours).then_some(Refusal::ControlReplaced),
         })
+    }
+
+    async fn flaw_in(&self, reference: &Reference) -> Result<Option<Refusal>, WorkError> {
+        let (subject, limit) = (self.subject.namespace(), self.job.config.audit.query_timeout);
+        match self.mongo.require_referrer(&reference.collection).await {
+            Err(MongoError::NoReferrer(missing)) => return Ok(Some(Refusal::NoReferrer(missing))),
+            exists => exists?,
+        }
+        for (collection, field) in [(&reference.collection, &reference.field), (subject, &reference.key)] {
+            if self.mongo.knows_nothing_of(collection, field, limit).await? {
+                return Ok(Some(Refusal::UnknownField { collection: collection.clone(), field: field.clone() }));
+            }
+        }
+        let types = self.mongo.unequal_types(subject, reference, limit).await?;
+        Ok(types.map(|[of_key, of_field]| Refusal::UnequalTypes { field: reference.field.clone(), of_key, of_field }))
     }
 
     /// If there are none, this becomes the last policy that was allowed to delete.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    WorkError,
+    Refusal, WorkError,
     pass::{Purpose, Sieve},
     steer::exposing_in_fact,
     subject::Subject,
@@ -70,7 +70,10 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
         topology: subject.server.topology,
         series: None,
     };
-    let access = subject.access(&field, &query).unwrap_or(unindexed);
+    let access = match subject.access(&field, &query) {
+        Err(Refusal::NoTimeIndex { .. }) => unindexed,
+        access => access?,
+    };
     let range = TimeRange::before(
         subject.server.now - ttl.after - subject.collection.bucket_span().unwrap_or_default()
             + policy.timing.leads(ttl.after).danger(),

@@ -14,7 +14,7 @@ use crate::{
         server::{Server, Topology, Version},
         spread::Spread,
     },
-    policy::{Filter, Moment, Namespace, Policy, TimeField, TimeFormat, shell},
+    policy::{Filter, Moment, Namespace, Policy, TimeField, TimeFormat, may_name_position, shell},
 };
 
 pub struct Subject {
@@ -117,6 +117,9 @@ impl Subject {
 
     /// The way to the matches of `query` in the order of `field`.
     pub fn access(&self, field: &TimeField, query: &Document) -> Result<TimeAccess, Refusal> {
+        if may_name_position(&field.path) {
+            return Err(Refusal::TimeAtPosition(field.path.clone()));
+        }
         let is_stored_in_order = self.collection.own_time_field() == Some(field.path.as_str());
         // An index of dates alone holds nothing of any other format.
         let dates_only = doc! { &field.path: { "$type": "date" } };

@@ -21,6 +21,7 @@ fn the_file_describes_what_exists_and_holds_no_password() {
     // No policy can be live for these.
     scenario.create_index("two_fields", at(), ttl(DAY));
     scenario.create_index("two_fields", doc! { "seen": 1 }, ttl(DAY));
+    scenario.create_index("position", doc! { "visits.0.at": 1 }, ttl(DAY));
     scenario.create_index("hashed", doc! { "at": "hashed" }, ttl(DAY));
     scenario.insert("plain\nname", aged_documents(0..5, 400));
     scenario.execute(doc! { "create": "view", "viewOn": "sessions" });
