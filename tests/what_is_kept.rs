@@ -135,6 +135,22 @@ fn a_field_that_holds_another_type_than_the_key_stops_deletion() {
 }
 
 #[test]
+fn a_reference_whose_types_cannot_be_compared_in_time_stops_deletion() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.seed("customers", aged_documents(0..3, 40));
+    scenario.create_index("orders", doc! { "customer": 1 }, doc! {});
+    scenario.insert("orders", [doc! { "customer": "1" }]);
+    keep_for_orders(&scenario, "field = 'customer'");
+    let time_out = doc! { "failCommands": ["find"], "namespace": scenario.namespace("orders"), "errorCode": 50 };
+    server.admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": time_out });
+    let output = scenario.run_once();
+    assert_eq!(ids(&scenario), [0, 1, 2]);
+    output.expect_code(3).expect_stderr("query_timeout");
+    assert_eq!(scenario.archive().documents().len(), 3);
+}
+
+#[test]
 fn one_type_in_common_is_enough_for_a_reference() {
     for (keys, field) in [(bson::bson!(["a", 1]), bson::bson!([1])), (bson::bson!([1]), bson::bson!(["a", 1.0]))] {
         let scenario = Scenario::new();

@@ -74,7 +74,7 @@ impl Mongo {
         Ok((!can_match).then_some([of_key, of_field]))
     }
 
-    /// One of `types` that some document has at `path`, if that turns up within `limit`.
+    /// One of `types` that some document has at `path`.
     async fn type_among(
         &self,
         types: &[&str],
@@ -83,12 +83,8 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Option<&'static str>, MongoError> {
         let find = doc! { "find": &namespace.collection, "filter": { path: { "$type": types } }, "limit": 1 };
-        let documents = match self.collect_raw(&namespace.database, find, limit).await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => return Ok(None),
-            documents => documents?,
-        };
         let mut found = None;
-        for document in &documents {
+        for document in &self.collect_raw(&namespace.database, find, limit).await? {
             values_at(document, path, &mut |value| {
                 found = found.or(key_type(value.element_type()).filter(|name| types.contains(name)));
             });

@@ -84,6 +84,10 @@ pub enum Refusal {
     )]
     UnequalTypes { field: String, of_key: &'static str, of_field: &'static str },
     #[error(
+        "`keep_if_referenced` could not compare the types of `{0}` and its key in time, so nothing is deleted; index both, or raise query_timeout under [audit]"
+    )]
+    SlowReference(String),
+    #[error(
         "the folder in `{0}` belongs to another control database, so its holds are unknown; add them again, then run `retentiond approve`"
     )]
     UnknownHolds(String),

@@ -8,7 +8,7 @@ use super::{Refusal, WorkError, task::Task};
 use crate::{
     archive::Standing,
     mongo::{
-        MongoError,
+        MongoError, code,
         control::{Hold, Pause},
         server::Version,
     },
@@ -108,8 +108,11 @@ impl Task<'_> {
                 return Ok(Some(Refusal::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        let types = self.mongo.unequal_types(subject, reference, limit).await?;
-        Ok(types.map(|[of_key, of_field]| Refusal::UnequalTypes { field: reference.field.clone(), of_key, of_field }))
+        let field = reference.field.clone();
+        match self.mongo.unequal_types(subject, reference, limit).await {
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(Some(Refusal::SlowReference(field))),
+            types => Ok(types?.map(|[of_key, of_field]| Refusal::UnequalTypes { field, of_key, of_field })),
+        }
     }
 
     /// If there are none, this becomes the last policy that was allowed to delete.
