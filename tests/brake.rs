@@ -59,6 +59,7 @@ fn a_ttl_on_a_position_in_an_array_cannot_be_followed_and_engages_it() {
     let output = scenario.run_once();
     assert_eq!(scenario.ttls("events"), [PARKED, PARKED]);
     output.expect_code(3).expect_stderr("`visits.0.at`");
+    assert!(scenario.findings("events").contains(&"error export-behind".to_owned()));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::{
     Braking, Margin, Track,
     brake::whole_seconds,
     gap::{self, Loss},
-    margins,
+    margins, unfollowed,
 };
 use crate::{
     mongo::control::{Control, Gap, Watch},
@@ -40,6 +40,7 @@ impl Job {
             _ if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) => {
                 Some("a hold is in force, or the holds cannot be read")
             }
+            _ if unfollowed(&subject, &assignment, brake.as_ref()).is_some() => Some("the export cannot follow a TTL"),
             Ok(margins) => margins
                 .iter()
                 .any(|margin| margin.policy.brake && margin.needs_brake())

@@ -11,8 +11,8 @@ use crate::{
         Mongo,
         control::{Brake, Control, Progress},
     },
-    policy::{Assignment, Moment, Policy, TimeRange, all_of},
-    retention::{WorkError, subject::Subject},
+    policy::{Assignment, Moment, Policy, TimeRange, all_of, may_name_position},
+    retention::{Refusal, WorkError, subject::Subject},
 };
 
 #[derive(Clone, Debug)]
@@ -28,7 +28,14 @@ pub struct Margin {
     pub looked_until: Moment,
 }
 
-/// One for each TTL and each policy that exports ahead of it.
+/// Why some TTL has no margin, if one has none. It must not cost the others theirs.
+pub fn unfollowed(subject: &Subject, assignment: &Assignment, brake: Option<&Brake>) -> Option<Refusal> {
+    let exporting = assignment.policies.iter().filter(|policy| policy.exports_ahead_of_ttl());
+    let mut fields = exporting.flat_map(|policy| Track::all(subject, policy, brake)).map(|track| track.ttl.field);
+    fields.find(|field| may_name_position(field)).map(Refusal::TimeAtPosition)
+}
+
+/// One for each TTL that can be followed, and each policy that exports ahead of it.
 pub async fn margins(
     mongo: &Mongo,
     control: &Control,
@@ -39,7 +46,8 @@ pub async fn margins(
     let mut margins = Vec::new();
     for policy in assignment.policies.iter().filter(|policy| policy.exports_ahead_of_ttl()) {
         let progress = subject.progress(control, policy).await?;
-        for track in Track::all(subject, policy, brake) {
+        for track in Track::all(subject, policy, brake).into_iter().filter(|track| !may_name_position(&track.ttl.field))
+        {
             margins.push(Margin::measure(mongo, subject, policy, track, &progress).await?);
         }
     }
