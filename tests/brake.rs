@@ -50,6 +50,15 @@ fn with_the_store_down_for_longer_than_the_retention_the_brake_loses_nothing() {
 }
 
 #[test]
+fn it_is_reported_when_its_only_ttl_cannot_be_followed() {
+    let scenario = Scenario::new();
+    scenario.create_index("events", doc! { "at": 1 }, doc! {});
+    scenario.create_index("events", doc! { "visits.0.at": 1 }, doc! { "expireAfterSeconds": TTL });
+    scenario.write_policies(&scenario.ttl_policy("events", BRAKE));
+    scenario.start_daemon().wait_for_metric(ENGAGED, &scenario.labels("events"), 1.0);
+}
+
+#[test]
 fn a_ttl_on_a_position_in_an_array_cannot_be_followed_and_engages_it() {
     let scenario = Scenario::new();
     scenario.create_ttl_index("events", TTL);

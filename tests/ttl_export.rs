@@ -212,16 +212,19 @@ fn a_daemon_that_was_down_for_longer_than_the_margin_reports_a_gap() {
 }
 
 #[test]
-fn a_ttl_that_cannot_be_followed_hides_no_gap_of_another() {
-    let scenario = Scenario::on(ttl_replica_set());
-    scenario.create_ttl_index("events", 6);
-    scenario.create_index("events", doc! { "visits.0.at": 1 }, doc! { "expireAfterSeconds": 6 });
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '6s'"));
-    scenario.run_once().expect_code(3);
-    scenario.insert("events", aged_documents(0..20, 0));
-    wait_until("TTL has removed them", || scenario.count("events") == 0);
-    scenario.run_once().expect_code(3);
-    assert!(scenario.has_finding("events", "export-gap"));
+fn a_ttl_that_cannot_be_followed_leaves_no_margin_and_hides_no_gap_of_another() {
+    for (field, is_hidden) in [("visits.0.at", false), ("seen", true)] {
+        let scenario = Scenario::on(ttl_replica_set());
+        scenario.create_ttl_index("events", 6);
+        scenario.create_index("events", doc! { field: 1 }, doc! { "expireAfterSeconds": 6, "hidden": is_hidden });
+        scenario.write_policies(&scenario.ttl_policy("events", "retain = '6s'"));
+        scenario.run_once().expect_code(3);
+        scenario.insert("events", aged_documents(0..20, 0));
+        wait_until("TTL has removed them", || scenario.count("events") == 0);
+        scenario.run_once().expect_code(3);
+        assert!(scenario.has_finding("events", "export-gap"), "{field}");
+        assert!(scenario.status("events")["margin_seconds"].is_null(), "{field}");
+    }
 }
 
 #[test]

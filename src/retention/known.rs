@@ -10,7 +10,7 @@ use super::{
     discover,
     steer::exposing,
     subject::Subject,
-    ttl::{Margin, is_brake_abandoned, margins, originals, unfollowed},
+    ttl::{Margin, Margins, is_brake_abandoned, margins, originals},
 };
 use crate::{
     audit::{Code, Finding, Known, KnownCollection, Severity, rough_duration},
@@ -157,13 +157,16 @@ async fn look_at(
             if assignment.races_ttl() { BRAKE_FIX } else { UNATTENDED_BRAKE_FIX },
         ));
     }
-    findings.extend(unfollowed(&subject, &assignment, brake).map(|refusal| {
-        finding(Code::ExportBehind, Severity::Error, format!("Documents can expire unexported: {refusal}."), BEHIND_FIX)
-    }));
     match margins(mongo, control, &subject, &assignment, brake).await {
-        Ok(margins) => findings.extend(margins.iter().filter_map(|margin| {
-            Some(finding(Code::ExportBehind, margin.lateness()?, describe_margin(margin), BEHIND_FIX))
-        })),
+        Ok(Margins { measured, refused }) => {
+            findings.extend(measured.iter().filter_map(|margin| {
+                Some(finding(Code::ExportBehind, margin.lateness()?, describe_margin(margin), BEHIND_FIX))
+            }));
+            findings.extend(refused.first().map(|(_, refusal)| {
+                let message = format!("The export cannot follow a TTL: {refusal}.");
+                finding(Code::ExportBehind, Severity::Error, message, BEHIND_FIX)
+            }));
+        }
         Err(WorkError::Refused(refusal)) => findings.push(finding(
             Code::ExportBehind,
             Severity::Error,

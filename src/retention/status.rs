@@ -95,7 +95,11 @@ async fn fill(
     row.oldest_due =
         mongo.nth_time(&access, TimeRange::before(cutoff), &policy.query(), 0).await?.filter(|oldest| *oldest < cutoff);
     let margins = margins(mongo, &control, &subject, &assign(config, namespace), brake).await?;
+    if let Some((_, refusal)) = margins.refused.into_iter().next() {
+        return Err(refusal.into());
+    }
     row.margin_seconds = margins
+        .measured
         .iter()
         .filter(|margin| margin.policy.name == policy.name)
         .map(|margin| margin.seconds())

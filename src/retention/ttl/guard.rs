@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use super::{
-    Braking, Margin, Track,
+    Braking, Margin, Margins, Track,
     brake::whole_seconds,
     gap::{self, Loss},
-    margins, unfollowed,
+    margins,
 };
 use crate::{
     mongo::control::{Control, Gap, Watch},
@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
-    /// The smallest of the collection's margins. `None` if no TTL is at work.
+    /// The smallest of the collection's margins. `None` if no TTL is at work, or one cannot be followed.
     pub margin_seconds: Option<f64>,
     pub is_braked: bool,
     /// How often the collection needs a look and a turn.
@@ -32,16 +32,17 @@ impl Job {
         let brake = control.brake(namespace).await?;
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
         let assignment = assign(&self.config, namespace);
-        let measured = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
+        let looked = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
         let may_brake = assignment.policies.iter().any(|policy| policy.brake);
         let is_unparked = subject.ttls().iter().any(|ttl| !ttl.is_parked() && subject.can_change(ttl));
-        let reason = match &measured {
+        let reason = match &looked {
             _ if !may_brake || !is_unparked => None,
             _ if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) => {
                 Some("a hold is in force, or the holds cannot be read")
             }
-            _ if unfollowed(&subject, &assignment, brake.as_ref()).is_some() => Some("the export cannot follow a TTL"),
+            Ok(margins) if !margins.refused.is_empty() => Some("the export cannot follow a TTL"),
             Ok(margins) => margins
+                .measured
                 .iter()
                 .any(|margin| margin.policy.brake && margin.needs_brake())
                 .then_some("the export's margin ran short"),
@@ -51,15 +52,18 @@ impl Job {
             Some(reason) => Braking::new(&self.mongo, &self.config, namespace).engage(reason).await,
             None => Ok(()),
         };
-        for margin in &measured? {
+        let Margins { measured, refused } = looked?;
+        for margin in &measured {
             note(&control, &subject, margin).await?;
             if margin.policy.brake && margin.needs_brake() && !subject.can_change(&margin.track.ttl) {
                 let index = margin.track.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
             }
-            outlook.margin_seconds = Some(margin.seconds().min(outlook.margin_seconds.unwrap_or(f64::MAX)));
-            outlook.period = outlook.period.min(margin.track.leads.period);
-            outlook.is_braked |= margin.track.is_braked() || reason.is_some();
+        }
+        outlook.margin_seconds = measured.iter().map(Margin::seconds).reduce(f64::min).filter(|_| refused.is_empty());
+        for track in measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|(track, _)| track)) {
+            outlook.period = outlook.period.min(track.leads.period);
+            outlook.is_braked |= track.is_braked() || reason.is_some();
         }
         engaged.map(|()| outlook)
     }

@@ -11,7 +11,7 @@ use crate::{
         Mongo,
         control::{Brake, Control, Progress},
     },
-    policy::{Assignment, Moment, Policy, TimeRange, all_of, may_name_position},
+    policy::{Assignment, Moment, Policy, TimeRange, all_of},
     retention::{Refusal, WorkError, subject::Subject},
 };
 
@@ -28,27 +28,29 @@ pub struct Margin {
     pub looked_until: Moment,
 }
 
-/// Why some TTL has no margin, if one has none. It must not cost the others theirs.
-pub fn unfollowed(subject: &Subject, assignment: &Assignment, brake: Option<&Brake>) -> Option<Refusal> {
-    let exporting = assignment.policies.iter().filter(|policy| policy.exports_ahead_of_ttl());
-    let mut fields = exporting.flat_map(|policy| Track::all(subject, policy, brake)).map(|track| track.ttl.field);
-    fields.find(|field| may_name_position(field)).map(Refusal::TimeAtPosition)
+/// Each TTL, once for each policy that exports ahead of it.
+#[derive(Default)]
+pub struct Margins {
+    pub measured: Vec<Margin>,
+    /// The TTLs that the export cannot follow. They must not cost the others their margins.
+    pub refused: Vec<(Track, Refusal)>,
 }
 
-/// One for each TTL that can be followed, and each policy that exports ahead of it.
 pub async fn margins(
     mongo: &Mongo,
     control: &Control,
     subject: &Subject,
     assignment: &Assignment,
     brake: Option<&Brake>,
-) -> Result<Vec<Margin>, WorkError> {
-    let mut margins = Vec::new();
+) -> Result<Margins, WorkError> {
+    let mut margins = Margins::default();
     for policy in assignment.policies.iter().filter(|policy| policy.exports_ahead_of_ttl()) {
         let progress = subject.progress(control, policy).await?;
-        for track in Track::all(subject, policy, brake).into_iter().filter(|track| !may_name_position(&track.ttl.field))
-        {
-            margins.push(Margin::measure(mongo, subject, policy, track, &progress).await?);
+        for track in Track::all(subject, policy, brake) {
+            match Margin::measure(mongo, subject, policy, track.clone(), &progress).await {
+                Err(WorkError::Refused(refusal)) => margins.refused.push((track, refusal)),
+                measured => margins.measured.push(measured?),
+            }
         }
     }
     Ok(margins)

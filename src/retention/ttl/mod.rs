@@ -10,5 +10,5 @@ mod track;
 pub use brake::{Braking, is_brake_abandoned, originals};
 pub use export::Clearance;
 pub use guard::Outlook;
-pub use margin::{Margin, margins, unfollowed};
+pub use margin::{Margin, Margins, margins};
 pub use track::Track;
