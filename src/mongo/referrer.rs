@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bson::{doc, spec::ElementType};
 
-use super::{Mongo, MongoError, code};
+use super::{Mongo, MongoError, code, observe::type_name};
 use crate::policy::{Namespace, Reference, values_at};
 
 /// MongoDB's own limit.
@@ -12,18 +12,11 @@ const MOST_NESTED_VIEWS: usize = 20;
 const KEY_TYPES: [&str; 8] = ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp"];
 
 /// The name for `$type`, under which all values that can equal each other fall.
-fn key_type(kind: ElementType) -> Option<&'static str> {
-    Some(match kind {
+fn key_type(kind: ElementType) -> &'static str {
+    match kind {
         ElementType::Int32 | ElementType::Int64 | ElementType::Double | ElementType::Decimal128 => "number",
-        ElementType::String => "string",
-        ElementType::EmbeddedDocument => "object",
-        ElementType::Binary => "binData",
-        ElementType::ObjectId => "objectId",
-        ElementType::Boolean => "bool",
-        ElementType::DateTime => "date",
-        ElementType::Timestamp => "timestamp",
-        _ => return None,
-    })
+        other => type_name(other),
+    }
 }
 
 impl Mongo {
@@ -86,7 +79,7 @@ impl Mongo {
         let mut found = None;
         for document in &self.collect_raw(&namespace.database, find, limit).await? {
             values_at(document, path, &mut |value| {
-                found = found.or(key_type(value.element_type()).filter(|name| types.contains(name)));
+                found = found.or(Some(key_type(value.element_type())).filter(|name| types.contains(name)));
             });
         }
         Ok(found)
