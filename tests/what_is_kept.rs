@@ -142,8 +142,7 @@ fn a_reference_whose_types_cannot_be_compared_in_time_stops_deletion() {
     scenario.create_index("orders", doc! { "customer": 1 }, doc! {});
     scenario.insert("orders", [doc! { "customer": "1" }]);
     keep_for_orders(&scenario, "field = 'customer'");
-    let time_out = doc! { "failCommands": ["find"], "namespace": scenario.namespace("orders"), "errorCode": 50 };
-    server.admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": time_out });
+    FailPoint::time_out(&server, &scenario.namespace("orders"), "find");
     let output = scenario.run_once();
     assert_eq!(ids(&scenario), [0, 1, 2]);
     output.expect_code(3).expect_stderr("query_timeout");

@@ -63,8 +63,7 @@ fn a_collection_that_times_out_holds_up_no_other() {
         scenario.create_index(name, doc! { "at": 1 }, ttl(30 * DAY));
         scenario.insert(name, aged_documents(0..3, 40));
     }
-    let failure = doc! { "failCommands": ["aggregate"], "namespace": scenario.namespace("slow"), "errorCode": 50 };
-    server.admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": failure });
+    FailPoint::time_out(&server, &scenario.namespace("slow"), "aggregate");
     let audit = Audit::with(&scenario, "");
     assert_eq!(audit.findings("slow"), ["error unreadable"]);
     assert_eq!(audit.counts("slow"), ["null", "null"]);

@@ -1,4 +1,4 @@
-//! Holds up commands inside a server that was built with `test_commands`.
+//! Holds up or fails commands inside a server that was built with `test_commands`.
 
 use std::time::Duration;
 
@@ -27,6 +27,12 @@ impl<'a> FailPoint<'a> {
         let count = &reply["count"];
         let entered_before = count.as_i64().or(count.as_i32().map(i64::from)).unwrap();
         Self { server, entered_before }
+    }
+
+    /// From now on, the server answers this command on one namespace with `MaxTimeMSExpired`.
+    pub fn time_out(server: &Server, namespace: &str, command: &str) {
+        let data = doc! { "failCommands": [command], "namespace": namespace, "errorCode": 50 };
+        server.admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": data });
     }
 
     pub fn wait_until_entered(&self) {
