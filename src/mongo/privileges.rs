@@ -73,6 +73,8 @@ impl Privileges {
                 ("find", true),
                 ("remove", is_daemon && policy.delete),
                 ("collMod", is_apply || is_daemon && policy.brake),
+                // Late writes to documents that a TTL is about to remove.
+                ("changeStream", is_daemon && policy.store().is_some()),
                 ("createIndex", is_apply && policy.expiry != Expiry::Never),
             ];
             let actions: Vec<_> =

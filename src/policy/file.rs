@@ -78,6 +78,7 @@ pub struct Policy {
     pub time_field: Text,
     pub time_format: Text,
     pub undated: Text,
+    pub placeholder_dates: Text,
     pub retain: Quantity,
     pub archive: Text,
     pub delete: Switch,

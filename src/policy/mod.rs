@@ -18,6 +18,7 @@ mod matcher;
 mod moment;
 mod namespace;
 mod pattern;
+mod placeholder;
 mod projection;
 #[cfg(test)]
 mod properties;
@@ -53,6 +54,7 @@ pub use matcher::{CopyLimits, Matcher};
 pub use moment::{Moment, TimeRange};
 pub use namespace::Namespace;
 pub use pattern::Pattern;
+pub use placeholder::Placeholders;
 pub use projection::project;
 pub use rollup::Rollup;
 pub use rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated};

@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Column, Filter, Namespace, Pattern, Rollup, TimeField, TimeFormat, Timing, Windows};
+use super::{
+    ArchiveConfig, Column, Filter, Namespace, Pattern, Placeholders, Rollup, TimeField, TimeFormat, Timing, Windows,
+};
 
 /// Who removes a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -58,6 +60,7 @@ pub struct Policy {
     pub time_field: Option<String>,
     pub time_format: TimeFormat,
     pub undated: Undated,
+    pub placeholders: Placeholders,
     /// Absent only under `never`.
     pub retain: Option<Duration>,
     pub archive: ArchiveChoice,

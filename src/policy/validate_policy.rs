@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    ArchiveChoice, ArchiveFormat, Config, Expiry, Filter, Namespace, Pattern, Policy, TimeFormat, Timing, Undated,
-    columns,
+    ArchiveChoice, ArchiveFormat, Config, Expiry, Filter, Namespace, Pattern, Placeholders, Policy, TimeFormat, Timing,
+    Undated, columns,
     duration::BareM,
     error::{Checked, Source},
     file::{self, Quantity, Text},
@@ -40,6 +40,9 @@ pub(super) fn validate(source: &Source, written: &file::Policy, config: &Config)
             .optional_choice("time_format", &written.time_format, &TimeFormat::NAMES)?
             .unwrap_or_default(),
         undated: source.optional_choice("undated", &written.undated, &Undated::NAMES)?.unwrap_or_default(),
+        placeholders: source
+            .optional_choice("placeholder_dates", &written.placeholder_dates, &Placeholders::NAMES)?
+            .unwrap_or_default(),
         retain,
         archive,
         delete: written.delete.as_ref().is_some_and(|delete| *delete.get_ref()),

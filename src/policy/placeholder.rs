@@ -1,0 +1,74 @@
+//! Dates that programs write for "not set". Read as times, they would make live documents look ancient.
+
+use super::{Dates, Moment, TimeRange};
+
+/// The widest offset of a time zone. A program that stores local midnight is off by up to this much.
+const ZONE_MILLIS: i64 = 15 * 3_600_000;
+
+const fn around(midnight_millis: i64) -> TimeRange {
+    TimeRange {
+        from: Moment::from_millis(midnight_millis - ZONE_MILLIS),
+        to: Moment::from_millis(midnight_millis + ZONE_MILLIS),
+    }
+}
+
+/// In order of time.
+const RANGES: [TimeRange; 6] = [
+    // Up to the year 2: Go's zero time, .NET's `DateTime.MinValue`, MySQL's zero date and the least BSON date.
+    TimeRange::before(Moment::from_millis(-62_104_060_800_000)),
+    // 1601-01-01, Windows' file time.
+    around(-11_644_473_600_000),
+    // 1753-01-01, SQL Server's least `datetime`.
+    around(-6_847_804_800_000),
+    // 1899-12-30, day zero of OLE and of spreadsheets.
+    around(-2_209_161_600_000),
+    // 1900-01-01, SQL Server's default.
+    around(-2_208_988_800_000),
+    // The Unix epoch.
+    around(0),
+];
+
+/// What a policy takes such dates for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placeholders {
+    #[default]
+    Undated,
+    Real,
+}
+
+impl Placeholders {
+    pub const NAMES: [(&'static str, Self); 2] = [("undated", Self::Undated), ("real", Self::Real)];
+
+    /// The stretches of time that stand for "not set", in order.
+    pub fn ranges(self) -> &'static [TimeRange] {
+        if self == Self::Undated { &RANGES } else { &[] }
+    }
+
+    pub fn range_of(self, at: Moment) -> Option<TimeRange> {
+        self.ranges().iter().copied().find(|range| range.contains(at))
+    }
+
+    /// Whether a document with these dates counts as having none.
+    pub fn covers(self, dates: Dates) -> bool {
+        self.range_of(dates.earliest).or(self.range_of(dates.latest)).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_zero_dates_of_common_platforms_are_placeholders_in_any_zone() {
+        let is_placeholder = |text: &str| Placeholders::Undated.range_of(text.parse().unwrap()).is_some();
+        for day in ["0001-01-01", "1601-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "1970-01-01"] {
+            for zone in ["Z", "+14:00", "-12:00"] {
+                assert!(is_placeholder(&format!("{day}T00:00:00{zone}")), "{day} {zone}");
+            }
+        }
+        for real in ["0002-01-01", "1850-01-01", "1969-12-31", "1970-01-02", "2000-01-01"] {
+            assert!(!is_placeholder(real), "{real}");
+        }
+        assert_eq!(Placeholders::Real.range_of(Moment::from_millis(0)), None);
+    }
+}
