@@ -11,6 +11,25 @@ use crate::policy::{Namespace, Reference, values_at};
 const MOST_NESTED_VIEWS: usize = 20;
 const KEY_TYPES: [&str; 8] = ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp"];
 
+/// Why a reference cannot be trusted to keep what it points to. Each one stops deletion.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReferenceFlaw {
+    #[error("{}", MongoError::NoReferrer(.0.clone()))]
+    NoReferrer(Namespace),
+    #[error(
+        "`keep_if_referenced` names `{field}`, which was found in no document of {}, so nothing is deleted; correct the name, or index the field if it is right", .collection.escaped()
+    )]
+    UnknownField { collection: Namespace, field: String },
+    #[error(
+        "`keep_if_referenced` can match nothing, since `{field}` has the type {of_field} and its key the type {of_key}, so nothing is deleted; name the field that holds the key itself, which in a DBRef is `$id`, or a view that converts it"
+    )]
+    UnequalTypes { field: String, of_key: &'static str, of_field: &'static str },
+    #[error(
+        "`keep_if_referenced` could not compare the types of `{0}` and its key in time, so nothing is deleted; index both, or raise query_timeout under [audit]"
+    )]
+    Slow(String),
+}
+
 /// The name for `$type`, under which all values that can equal each other fall.
 fn key_type(kind: ElementType) -> &'static str {
     match kind {
@@ -20,6 +39,29 @@ fn key_type(kind: ElementType) -> &'static str {
 }
 
 impl Mongo {
+    /// What stops `reference` from protecting the documents of `subject`, if anything. Each query has `limit`.
+    pub async fn reference_flaw(
+        &self,
+        subject: &Namespace,
+        reference: &Reference,
+        limit: Duration,
+    ) -> Result<Option<ReferenceFlaw>, MongoError> {
+        match self.require_referrer(&reference.collection).await {
+            Err(MongoError::NoReferrer(missing)) => return Ok(Some(ReferenceFlaw::NoReferrer(missing))),
+            exists => exists?,
+        }
+        for (collection, field) in [(&reference.collection, &reference.field), (subject, &reference.key)] {
+            if self.knows_nothing_of(collection, field, limit).await? {
+                return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
+            }
+        }
+        let field = reference.field.clone();
+        match self.unequal_types(subject, reference, limit).await {
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(Some(ReferenceFlaw::Slow(field))),
+            types => Ok(types?.map(|[of_key, of_field]| ReferenceFlaw::UnequalTypes { field, of_key, of_field })),
+        }
+    }
+
     /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.
     pub async fn require_referrer(&self, collection: &Namespace) -> Result<(), MongoError> {
         let mut source = collection.clone();
