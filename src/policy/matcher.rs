@@ -36,6 +36,14 @@ enum Node {
 /// What a path leads to. `None` is a missing field.
 type Found<'a> = Option<RawBsonRef<'a>>;
 
+/// Versions of MongoDB differ in what they take for null. No node negates another, so more nulls mean more matches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nulls {
+    OnEveryVersion,
+    /// Also `undefined`, as before 8.0, and a path that an array leads nowhere, as from 9.0.
+    OnAnyVersion,
+}
+
 impl Matcher {
     pub fn parse(text: &str) -> Result<Self, FilterError> {
         Self::new(Filter::parse_portable(text)?)
@@ -45,8 +53,19 @@ impl Matcher {
         Ok(Self { root: compile(filter.query())?, filter })
     }
 
+    /// Whether it matches on every version of MongoDB.
     pub fn matches(&self, document: &RawDocument) -> bool {
-        self.root.matches(document, &|_| false)
+        self.root.matches(document, Nulls::OnEveryVersion, &|_| false)
+    }
+
+    /// Whether it matches on any version of MongoDB. A hold goes by this.
+    pub fn may_match(&self, document: &RawDocument) -> bool {
+        self.root.matches(document, Nulls::OnAnyVersion, &|_| false)
+    }
+
+    /// Whether it matches on some versions of MongoDB, and not on others.
+    pub fn depends_on_version(&self, document: &RawDocument) -> bool {
+        self.root.accepts_null() && self.may_match(document) && !self.matches(document)
     }
 
     /// Whether the answer on an archived copy is what the server's would have been.
@@ -69,7 +88,7 @@ impl Matcher {
         let is_range = |test: &Node| matches!(test, Node::Compare { accepted, .. } if *accepted != [Ordering::Equal]);
         let is_in_doubt =
             |test: &Node| copy.lacks_the_field_of(test) || copy.is_collated && test.compares_text() && is_range(test);
-        self.root.matches(document, &is_in_doubt)
+        self.root.matches(document, Nulls::OnEveryVersion, &is_in_doubt)
     }
 }
 
@@ -143,19 +162,34 @@ impl Node {
         matches!(self, Self::Compare { operands, .. } if operands.iter().any(may_hold_text))
     }
 
-    fn matches(&self, document: &RawDocument, is_in_doubt: &impl Fn(&Self) -> bool) -> bool {
+    fn accepts_null(&self) -> bool {
         match self {
-            Self::All(nodes) => nodes.iter().all(|node| node.matches(document, is_in_doubt)),
-            Self::Any(nodes) => nodes.iter().any(|node| node.matches(document, is_in_doubt)),
+            Self::All(nodes) | Self::Any(nodes) => nodes.iter().any(Self::accepts_null),
+            Self::Exists { .. } => false,
+            Self::Compare { accepted, operands, .. } => is_accepted(None, accepted, operands),
+        }
+    }
+
+    fn matches(&self, document: &RawDocument, nulls: Nulls, is_in_doubt: &impl Fn(&Self) -> bool) -> bool {
+        match self {
+            Self::All(nodes) => nodes.iter().all(|node| node.matches(document, nulls, is_in_doubt)),
+            Self::Any(nodes) => nodes.iter().any(|node| node.matches(document, nulls, is_in_doubt)),
             test if is_in_doubt(test) => false,
-            Self::Exists { path, wanted } => any_in_document(document, path, &|found| found.is_some()) == *wanted,
-            Self::Compare { path, accepted, operands } => any_in_document(document, path, &|found| {
-                operands.iter().any(|operand| {
-                    order(found, operand.as_raw_bson_ref()).is_some_and(|order| accepted.contains(&order))
-                })
+            Self::Exists { path, wanted } => {
+                any_in_document(document, path, nulls, &|found| found.is_some()) == *wanted
+            }
+            Self::Compare { path, accepted, operands } => any_in_document(document, path, nulls, &|found| {
+                let may_be_null = nulls == Nulls::OnAnyVersion && found == Some(RawBsonRef::Undefined);
+                is_accepted(found, accepted, operands) || may_be_null && is_accepted(None, accepted, operands)
             }),
         }
     }
+}
+
+fn is_accepted(found: Found<'_>, accepted: &[Ordering], operands: &[RawBson]) -> bool {
+    operands
+        .iter()
+        .any(|operand| order(found, operand.as_raw_bson_ref()).is_some_and(|order| accepted.contains(&order)))
 }
 
 /// `None` if the two cannot be compared.
@@ -166,30 +200,37 @@ fn order(found: Found<'_>, operand: RawBsonRef<'_>) -> Option<Ordering> {
     is_comparable.then(|| compare(value, operand))
 }
 
-fn any_in_document(document: &RawDocument, path: &str, test: &dyn Fn(Found<'_>) -> bool) -> bool {
+fn any_in_document(document: &RawDocument, path: &str, nulls: Nulls, test: &dyn Fn(Found<'_>) -> bool) -> bool {
     let (key, rest) = first_key(path);
     // A value that cannot be decoded is there, and equal to nothing.
     match (document.get(key).unwrap_or(Some(RawBsonRef::Undefined)), rest) {
         (whole @ Some(RawBsonRef::Array(array)), None) => items(array).any(|item| test(Some(item))) || test(whole),
         (found, None) => test(found),
-        (Some(RawBsonRef::Document(inner)), Some(rest)) => any_in_document(inner, rest, test),
-        (Some(RawBsonRef::Array(array)), Some(rest)) => any_in_array(array, rest, test),
+        (Some(RawBsonRef::Document(inner)), Some(rest)) => any_in_document(inner, rest, nulls, test),
+        (Some(RawBsonRef::Array(array)), Some(rest)) => any_in_array(array, rest, nulls, test),
         (_, Some(_)) => test(None),
     }
 }
 
 /// The next step of the path is tried as a field of each item, and as a position.
-fn any_in_array(array: &RawArray, path: &str, test: &dyn Fn(Found<'_>) -> bool) -> bool {
+fn any_in_array(array: &RawArray, path: &str, nulls: Nulls, test: &dyn Fn(Found<'_>) -> bool) -> bool {
     let (key, rest) = first_key(path);
     let position = key.parse::<usize>().ok().filter(|position| position.to_string() == key);
+    let has_dead_end = || match position.and_then(|position| items(array).nth(position)) {
+        Some(item) => rest.is_some() && !matches!(item, RawBsonRef::Document(_) | RawBsonRef::Array(_)),
+        None => array.is_empty() || items(array).any(|item| item.as_document().is_none()),
+    };
+    if nulls == Nulls::OnAnyVersion && test(None) && has_dead_end() {
+        return true;
+    }
     items(array).enumerate().any(|(index, item)| {
         let by_position = || match (item, rest) {
             (_, None) => test(Some(item)),
-            (RawBsonRef::Document(inner), Some(rest)) => any_in_document(inner, rest, test),
-            (RawBsonRef::Array(inner), Some(rest)) => any_in_array(inner, rest, test),
+            (RawBsonRef::Document(inner), Some(rest)) => any_in_document(inner, rest, nulls, test),
+            (RawBsonRef::Array(inner), Some(rest)) => any_in_array(inner, rest, nulls, test),
             _ => false,
         };
-        item.as_document().is_some_and(|inner| any_in_document(inner, path, test))
+        item.as_document().is_some_and(|inner| any_in_document(inner, path, nulls, test))
             || (position == Some(index) && by_position())
     })
 }

@@ -126,3 +126,31 @@ fn every_document_that_matches_a_narrower_filter_matches_the_wider() {
     });
     assert!(proved > 100, "only {proved} were narrower");
 }
+
+#[test]
+fn what_only_some_versions_take_for_null_may_match_but_is_not_sure_to() {
+    let answers = |filter: &str, a: &Bson| {
+        let (matcher, document) =
+            (Matcher::parse(filter).unwrap(), RawDocumentBuf::try_from(&doc! { "a": a }).unwrap());
+        (matcher.matches(&document), matcher.may_match(&document), matcher.depends_on_version(&document))
+    };
+    let (sure, disputed, never) = ((true, true, false), (false, true, true), (false, false, false));
+    for filter in [r#"{"a.b": null}"#, r#"{"a.b": {"$in": [7, null]}}"#, r#"{"$or": [{"a.b": {"$gte": null}}]}"#] {
+        for a in [bson!([]), bson!([1]), bson!([[{ "b": 1 }]]), bson!([1, { "b": 2 }]), bson!({ "b": Bson::Undefined })]
+        {
+            assert_eq!(answers(filter, &a), disputed, "{filter} on {a}");
+        }
+        for a in [bson!(1), bson!({}), bson!([{}]), bson!([1, { "b": null }])] {
+            assert_eq!(answers(filter, &a), sure, "{filter} on {a}");
+        }
+        for a in [bson!({ "b": 1 }), bson!([{ "b": 1 }]), bson!({ "b": [] })] {
+            assert_eq!(answers(filter, &a), never, "{filter} on {a}");
+        }
+    }
+    assert_eq!(answers(r#"{"a.b.c": null}"#, &bson!([{ "b": [] }])), disputed);
+    assert_eq!(answers(r#"{"a.1": null}"#, &bson!([1])), disputed);
+    assert_eq!(answers(r#"{"a.0": null}"#, &bson!([1])), never);
+    assert_eq!(answers(r#"{"a.b": 1}"#, &bson!([1])), never);
+    assert_eq!(answers(r#"{"a.b": {"$exists": false}}"#, &bson!([1])), sure);
+    assert_eq!(answers(r#"{"a.b": {"$exists": true}}"#, &bson!([])), never);
+}
