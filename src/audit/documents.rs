@@ -11,7 +11,7 @@ use super::{
 use crate::{
     mongo::observe::{Mistyped, Tally},
     policy::{
-        TimeFormat, TimeRange, Undated, all_of,
+        Placeholders, TimeFormat, TimeRange, Undated, all_of, may_name_position,
         shell::{collection, quote},
     },
 };
@@ -58,7 +58,10 @@ fn format_names(format: TimeFormat) -> (&'static str, &'static str) {
 
 fn retype(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
     let time = &watch.probe.time;
-    let Some((commonest, _)) = mistyped.formats.iter().max_by_key(|(_, count)| **count) else {
+    // Neither an update's pipeline nor a policy can name a position in an array.
+    let Some((commonest, _)) =
+        mistyped.formats.iter().max_by_key(|(_, count)| **count).filter(|_| !may_name_position(&time.path))
+    else {
         return format!("Correct these documents, and make the application write {}.", format_names(time.format).0);
     };
     let declare = format!("use expiry = \"managed\" with time_format = \"{}\"", commonest.name());
@@ -78,19 +81,21 @@ fn retype(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
     fix::script(&advice, &commands.join("\n"))
 }
 
-/// Converts the values that are valid in `format`, and leaves arrays and all others as they are.
+/// Converts the values that are valid in `format`, and leaves arrays, placeholders and all others as they are.
 fn convert(subject: &Subject, watch: &Watch, format: TimeFormat) -> Option<String> {
     let path = &watch.probe.time.path;
     let value = quote(&format!("${path}"));
-    let (low, high) = format.bounds(TimeRange::ALL);
+    let (low, high) = format.bounds(TimeRange { from: Placeholders::END, ..TimeRange::ALL });
     let (mut condition, input) = match format {
         TimeFormat::Date => return None,
-        TimeFormat::Iso8601 => (doc! { "$regex": "^[0-9]{4}-" }, value.clone()),
+        TimeFormat::Iso8601 => {
+            (doc! { "$regex": format!("^(?!{})[0-9]{{4}}-", Placeholders::ISO_DAYS) }, value.clone())
+        }
         TimeFormat::EpochSeconds => {
             (doc! { "$gte": low, "$lt": high }, format!("{{$toLong: {{$multiply: [{value}, 1000]}}}}"))
         }
         TimeFormat::EpochMillis => (doc! { "$gte": low, "$lt": high }, value.clone()),
-        TimeFormat::ObjectId => (doc! { "$type": "objectId" }, value.clone()),
+        TimeFormat::ObjectId => (doc! { "$gte": low }, value.clone()),
     };
     let mut own = Document::new();
     if path.contains('.') {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::Document;
 
 use super::{
-    Code, Facts, Finding, Severity, Subject, fix,
+    Code, Facts, Finding, Severity, Subject, fix, placeholders,
     ttl::{is_same_filter, is_within, wanted_ttl},
     words::{capitalised, ttl_name},
 };
@@ -131,7 +131,10 @@ impl Wanted<'_> {
     }
 
     fn at_once(&self) -> String {
-        fix::at_once(&self.facts.subject, self.facts.past_retention(&self.policy.name))
+        let name = &self.policy.name;
+        let own = self.facts.surveyed().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == *name));
+        fix::at_once(&self.facts.subject, self.facts.past_retention(name))
+            + &placeholders::among_expiring(own.map(|(_, tally)| tally))
     }
 }
 
@@ -155,7 +158,8 @@ fn unexpected(subject: &Subject, policy: &Policy, ttl: &Ttl) -> Option<Finding> 
         ttl.field,
         policy.name
     );
-    let advice = "This switches the TTL off. Remove it from the application too, which may create it again.";
+    let advice = "This switches the TTL off, except for dates over 68 years old. Remove it from the application too, \
+        which may create it again.";
     let fix = fix::script(advice, &fix::switch_off(subject.namespace(), ttl));
     Some(subject.finding(Code::TtlUnexpected, severity, message, fix))
 }

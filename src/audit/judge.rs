@@ -3,15 +3,18 @@
 use std::cmp::Reverse;
 
 use super::{
-    Code, CollectionReport, Facts, Finding, Known, Observation, Report, Severity, ShardReport, Uncovered, coverage,
-    documents, drift, gridfs, monitor,
+    Code, CollectionReport, Count, Facts, Finding, Known, Observation, Report, Severity, ShardReport, Uncovered, Watch,
+    cap, coverage, documents, drift, gridfs, monitor,
     overdue::{self, Pace},
-    range,
+    placeholders, range,
     report::{Ages, Held},
     series, shards, specs, waive,
 };
 use crate::{
-    mongo::{catalog::Kind, observe::Monitor},
+    mongo::{
+        catalog::Kind,
+        observe::{Monitor, Tally},
+    },
     policy::{Config, format_duration},
 };
 
@@ -65,16 +68,23 @@ fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
     if !facts.are_indexes_known || subject.collection.kind == Kind::View {
         return findings;
     }
+    findings.extend(cap::findings(facts));
+    findings.extend(placeholders::findings(facts));
     findings.extend(drift::findings(facts));
     findings.extend(specs::findings(facts));
     findings.extend(shards::of_collection(subject));
     findings.extend(series::findings(facts));
-    for (watch, tally) in facts.judged() {
+    for (watch, tally) in facts.surveyed() {
         findings.extend(documents::findings(subject, watch, tally));
         findings.extend(range::findings(subject, watch, tally));
         findings.extend(overdue::finding(subject, watch, tally, pace, &findings));
     }
     findings
+}
+
+fn never_expiring(watch: &Watch, tally: &Tally) -> Count {
+    let placeholders = if watch.is_native() { Count::default() } else { tally.placeholder.size };
+    tally.missing.size + tally.mistyped.group.size + tally.too_early.size + placeholders
 }
 
 fn summary(facts: &Facts) -> CollectionReport {
@@ -89,24 +99,22 @@ fn summary(facts: &Facts) -> CollectionReport {
         of_ttls.map(|ttl| format!("ttl {}", if ttl.is_parked() { "off".into() } else { format_duration(ttl.after) }));
     let inert = subject.inert_ttls().into_iter().map(|_| "ttl inert".to_owned()).filter(|_| policies.is_empty());
     // While policies clash, it is undecided which retention a document has.
-    let is_known = subject.assignment.clash.is_none() && facts.failure.is_none() && facts.counted().next().is_some();
-    let tallies = || facts.counted().map(|(_, tally)| tally);
+    let is_known = subject.assignment.clash.is_none() && facts.failure.is_none() && facts.totalled().next().is_some();
+    let tallies = || facts.totalled().map(|(_, tally)| tally);
     CollectionReport {
         policies: policies.iter().map(|policy| policy.name.clone()).collect(),
         retention: of_policies.chain(of_ttls).chain(inert).collect(),
         overdue: is_known.then(|| tallies().map(|tally| tally.overdue.size).sum()),
         oldest_overdue_age: facts
-            .counted()
-            .chain(facts.judged())
+            .totalled()
+            .chain(facts.surveyed())
             .map(|(watch, tally)| overdue::age(watch, tally))
             .max()
             .filter(|_| is_known),
-        never_expiring: is_known.then(|| {
-            tallies().map(|tally| tally.missing.size + tally.mistyped.group.size + tally.too_early.size).sum()
-        }),
+        never_expiring: is_known.then(|| facts.totalled().map(|(watch, tally)| never_expiring(watch, tally)).sum()),
         storage: facts.storage,
         ages: Ages {
-            retain: facts.judged().map(|(watch, _)| watch.retain).min(),
+            retain: facts.surveyed().map(|(watch, _)| watch.retain).min(),
             ttl: subject.active_ttls().iter().map(|ttl| ttl.after).min(),
             archived: subject.known.archived,
             held: facts.held().next().map(|_| Held {

@@ -2,6 +2,7 @@
 //!
 //! [`Subject::watches`] says what to count in a collection, and [`judge`] turns all that was seen into a report.
 
+mod cap;
 mod coverage;
 mod documents;
 pub mod draft;
@@ -14,6 +15,7 @@ mod gridfs;
 mod judge;
 mod monitor;
 mod overdue;
+mod placeholders;
 pub mod plan;
 mod range;
 mod report;

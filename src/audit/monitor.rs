@@ -106,10 +106,10 @@ fn waiting(observation: &Observation) -> Count {
                 && (&probe.time.path, watch.retain) == (&ttl.field, ttl.after)
                 && is_same_filter(&ttl.field, &probe.scope, &ttl.filter)
         };
-        let counted = facts.counted().filter(|(watch, _)| ttls.iter().any(|ttl| is_counted(watch, ttl)));
+        let counted = facts.totalled().filter(|(watch, _)| ttls.iter().any(|ttl| is_counted(watch, ttl)));
         let mut due: Count = counted.map(|(_, tally)| tally.overdue.size).sum();
         due.exact &=
-            facts.failure.is_none() && ttls.iter().all(|ttl| facts.counted().any(|(watch, _)| is_counted(watch, ttl)));
+            facts.failure.is_none() && ttls.iter().all(|ttl| facts.totalled().any(|(watch, _)| is_counted(watch, ttl)));
         due
     };
     let total: Count = observation.collections.iter().map(of_collection).sum();

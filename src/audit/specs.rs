@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use bson::Bson;
 
 use super::{
-    Code, Facts, Finding, Reason, Severity, Subject, fix,
+    Code, Facts, Finding, Reason, Severity, Subject, fix, placeholders,
     ttl::is_within,
     words::{capitalised, ttl_name},
 };
@@ -121,6 +121,7 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
 fn at_once(facts: &Facts, proposed: &Ttl) -> String {
     let own = facts.tallies.iter().find(|(watch, _)| matches!(&watch.reason, Reason::Proposed(ttl) if ttl == proposed));
     fix::at_once(&facts.subject, own.map(|(_, tally)| tally.overdue.size))
+        + &placeholders::among_expiring(own.map(|(_, tally)| tally))
 }
 
 fn suspect_value(facts: &Facts, ttl: &Ttl) -> Option<Finding> {
@@ -162,7 +163,17 @@ fn suspect_value(facts: &Facts, ttl: &Ttl) -> Option<Finding> {
 
 fn array_paths(facts: &Facts) -> impl Iterator<Item = Finding> {
     let subject = &facts.subject;
-    facts.judged().filter(|(watch, tally)| watch.is_native() && tally.has_arrays).map(|(watch, _)| {
+    let native = facts.surveyed().filter(|(watch, _)| watch.is_native());
+    native.filter(|(_, tally)| tally.has_arrays || tally.is_at_position).map(|(watch, tally)| {
+        if tally.is_at_position {
+            let message = format!(
+                "`{}` names a position in an array. TTL removes the whole document when the date at that position \
+                 expires, however young the other elements are, and no export can follow it.",
+                watch.probe.time.path
+            );
+            let fix = "Give each document a date field of its own, and put the TTL on that.";
+            return subject.finding(Code::TtlArrayPath, Severity::Warning, message, fix);
+        }
         let message = format!(
             "`{}` is, or lies in, an array. TTL removes the whole document when the earliest date there expires, not \
              that element.",

@@ -4,13 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use bson::{Document, doc};
 
-use super::Subject;
+use super::{
+    Facts, Subject,
+    ttl::{is_same_rule, wanted_ttl},
+};
 use crate::{
     mongo::{
         catalog::{Kind, Ttl},
-        observe::Probe,
+        observe::{Probe, Tally},
     },
-    policy::{Expiry, Filter, Moment, Policy, TimeField, all_of},
+    policy::{Expiry, Filter, Moment, Placeholders, Policy, TimeField, all_of},
 };
 
 /// A date this far ahead is a mistake or a marker for "never".
@@ -22,7 +25,7 @@ const END_OF_32_BIT_TIME: Moment = Moment::from_millis((i32::MAX as i64 + 1) * 1
 #[derive(Clone, Debug)]
 pub enum Reason {
     Policy(Arc<Policy>),
-    /// A TTL that no policy speaks for.
+    /// A TTL that no policy speaks for, or what any TTL takes of the earliest dates.
     Ttl(Ttl),
     /// One TTL's share of the totals, where several reach the same documents.
     Share,
@@ -53,6 +56,18 @@ impl Watch {
     }
 }
 
+impl Facts {
+    /// Those of [`Self::judged`] that looked at every kind of value.
+    pub(super) fn surveyed(&self) -> impl Iterator<Item = &(Watch, Tally)> {
+        self.judged().filter(|(watch, _)| !watch.probe.is_early_only)
+    }
+
+    /// The same for [`Self::counted`].
+    pub(super) fn totalled(&self) -> impl Iterator<Item = &(Watch, Tally)> {
+        self.counted().filter(|(watch, _)| !watch.probe.is_early_only)
+    }
+}
+
 impl Subject {
     pub fn watches(&self) -> Vec<Watch> {
         if self.collection.kind == Kind::View {
@@ -67,7 +82,8 @@ impl Subject {
         watches.extend(shares(&of_ttls));
         watches.extend(of_ttls);
         watches.extend(held);
-        watches.extend(self.proposed_ttls().iter().map(|ttl| self.watch_ttl(ttl, Reason::Proposed(ttl.clone()))));
+        watches.extend(self.proposed_ttls().iter().map(|ttl| self.watch_proposed(ttl)));
+        watches.extend(self.ttls().iter().filter_map(|ttl| self.watch_earliest(ttl)));
         watches
     }
 
@@ -81,11 +97,34 @@ impl Subject {
         let (time, retain) = (policy.time(self.collection.own_time_field())?, policy.retain?);
         let is_native = policy.expiry == Expiry::Ttl;
         let scope = if is_native { policy.query() } else { self.assignment.exclusive_query(policy) };
-        Some(Watch {
-            reason: Reason::Policy(policy.clone()),
-            retain,
-            probe: self.probe(time, scope, retain, is_native),
-        })
+        let mut probe = self.probe(time, scope, retain, is_native);
+        // A TTL that already runs has a watch of its own for them.
+        let runs = |wanted: Ttl| self.ttls().iter().any(|ttl| is_same_rule(ttl, &wanted) && ttl.after <= retain);
+        if !wanted_ttl(self, policy).is_some_and(runs) {
+            probe.placeholders = policy.placeholders;
+        }
+        Some(Watch { reason: Reason::Policy(policy.clone()), retain, probe })
+    }
+
+    fn watch_proposed(&self, ttl: &Ttl) -> Watch {
+        let mut watch = self.watch_ttl(ttl, Reason::Proposed(ttl.clone()));
+        watch.probe.placeholders = Placeholders::Undated;
+        watch
+    }
+
+    /// TTL knows neither placeholders nor holds, and even a parked one reaches back 68 years.
+    fn watch_earliest(&self, ttl: &Ttl) -> Option<Watch> {
+        let policies = self.policies_reached(ttl);
+        let are_real = !policies.is_empty() && policies.iter().all(|policy| policy.placeholders == Placeholders::Real);
+        let mut watch = self.watch_ttl(ttl, Reason::Ttl(ttl.clone()));
+        let probe = &mut watch.probe;
+        probe.is_early_only = true;
+        probe.placeholders = Placeholders::Undated;
+        probe.not_overdue.clear();
+        if !ttl.is_parked() {
+            probe.cutoff = probe.cutoff.min(Placeholders::END);
+        }
+        (probe.floor < probe.cutoff && (ttl.is_parked() || !are_real)).then_some(watch)
     }
 
     fn watch_ttl(&self, ttl: &Ttl, reason: Reason) -> Watch {
@@ -103,6 +142,8 @@ impl Subject {
             floor: if is_by_key { EPOCH } else { Moment::MIN },
             horizon: if is_by_bucket { END_OF_32_BIT_TIME } else { self.server.now + FAR_FUTURE },
             goes_by_latest: !is_native,
+            placeholders: Placeholders::Real,
+            is_early_only: false,
             not_overdue: self.known.kept.clone(),
             not_undated: Vec::new(),
         }

@@ -1,6 +1,8 @@
 //! Dates that programs write for "not set". Read as times, they would make live documents look ancient.
 
-use super::{Dates, Moment, TimeRange};
+use bson::RawBsonRef;
+
+use super::{Dates, Moment, TimeFormat, TimeRange};
 
 /// The widest offset of a time zone. A program that stores local midnight is off by up to this much.
 const ZONE_MILLIS: i64 = 15 * 3_600_000;
@@ -39,6 +41,12 @@ pub enum Placeholders {
 impl Placeholders {
     pub const NAMES: [(&'static str, Self); 2] = [("undated", Self::Undated), ("real", Self::Real)];
 
+    /// Every placeholder is earlier than this.
+    pub const END: Moment = RANGES[RANGES.len() - 1].to;
+
+    /// A regular expression for the days with which a placeholder can start as ISO 8601 text.
+    pub const ISO_DAYS: &'static str = "000[01]|(1600|1752|1969)-12-31|1899-12-(29|3)|(1601|1753|1900|1970)-01-01";
+
     /// The stretches of time that stand for "not set", in order.
     pub fn ranges(self) -> &'static [TimeRange] {
         if self == Self::Undated { &RANGES } else { &[] }
@@ -51,6 +59,28 @@ impl Placeholders {
     /// Whether a document with these dates counts as having none.
     pub fn covers(self, dates: Dates) -> bool {
         self.range_of(dates.earliest).or(self.range_of(dates.latest)).is_some()
+    }
+
+    /// Whether `value` is a placeholder in `format`. That includes 0 and -1 as epoch numbers and MySQL's zero date as
+    /// text, which the format does not read as times.
+    pub fn is_one(self, format: TimeFormat, value: RawBsonRef<'_>) -> bool {
+        let number = match value {
+            RawBsonRef::Int32(number) => Some(f64::from(number)),
+            RawBsonRef::Int64(number) => Some(number as f64),
+            RawBsonRef::Double(number) => Some(number),
+            RawBsonRef::Decimal128(number) => number.to_string().parse().ok(),
+            _ => None,
+        };
+        let epoch = |millis_each: f64| {
+            number.filter(|number| number.is_finite()).map(|number| Moment::from_millis((number * millis_each) as i64))
+        };
+        let at = match format {
+            TimeFormat::EpochSeconds => epoch(1000.0),
+            TimeFormat::EpochMillis => epoch(1.0),
+            TimeFormat::Iso8601 if value.as_str().is_some_and(|text| text.starts_with("0000-")) => Some(Moment::MIN),
+            _ => format.read(value).map(|(at, _)| at),
+        };
+        at.is_some_and(|at| self.range_of(at).is_some())
     }
 }
 

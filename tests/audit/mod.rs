@@ -1,9 +1,11 @@
 //! `retentiond audit` against real servers.
 
+mod caps;
 mod cost;
 mod counts;
 mod drift;
 mod faults;
+mod placeholders;
 mod series;
 mod server;
 mod truth;

@@ -143,3 +143,32 @@ fn a_date_after_2038_is_an_error_where_it_stops_a_time_series_expiring() {
     let has_stayed = scenario.count("early") > 0;
     assert_eq!(audit.finding("early", "time-out-of-range")["severity"] == "error", has_stayed);
 }
+
+#[test]
+fn a_ttl_on_a_position_in_an_array_goes_by_that_element() {
+    let server = paused_server();
+    let scenario = Scenario::on(&server);
+    let (old, future) = (doc! { "at": days_ago(9) }, doc! { "at": days_ago(-9) });
+    let names = ["scanned", "indexed", "healthy", "named"];
+    for name in names {
+        scenario.create_index(name, doc! { "visits.0.at": 1 }, ttl(DAY));
+    }
+    for name in &names[..2] {
+        let visits = [bson!([&old, &future]), bson!([&future, &old]), bson!([{ "at": "2020-01-01" }]), bson!([])];
+        scenario.insert(name, visits.map(|visits| doc! { "visits": visits }));
+    }
+    for name in &names[1..3] {
+        scenario.insert(name, padding(doc! { "visits": [&future, &old] }));
+    }
+    scenario.insert("named", [doc! { "visits": { "0": &future } }]);
+
+    let (audit, before) = audit_then_expire(&server, &scenario, names);
+    for (name, before) in names.into_iter().zip(before).take(2) {
+        assert_eq!(before - scenario.count(name), 1);
+        assert_eq!(audit.counts(name), ["1", "2"], "{name}");
+        audit.expect_text(name, "ttl-array-path", "message", "position");
+        assert!(!audit.finding(name, "time-wrong-type")["fix"].as_str().unwrap().contains("updateMany"));
+    }
+    assert_eq!(audit.findings("healthy"), ["warning ttl-array-path"]);
+    assert_eq!(audit.findings("named"), [""; 0]);
+}

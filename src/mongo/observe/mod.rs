@@ -1,6 +1,7 @@
 //! Facts for the audit. Nothing here writes, and each query has a limit in documents and in time.
 
 mod monitor;
+mod position;
 mod probe;
 mod read;
 mod route;

@@ -4,10 +4,10 @@
 use bson::{Bson, Document, doc, oid::ObjectId};
 
 use super::{
-    Storage, Tally,
+    Count, Storage, Tally,
     read::Window,
     route::Route,
-    tally::Part::{self, Missing, Mistyped, Overdue, TooEarly, TooLate},
+    tally::Part::{self, Missing, Mistyped, Overdue, Placeholder, TooEarly, TooLate},
 };
 use crate::{
     mongo::{
@@ -16,7 +16,7 @@ use crate::{
         code,
         server::Version,
     },
-    policy::{AuditSettings, Moment, TimeField, TimeFormat, TimeRange, all_of},
+    policy::{AuditSettings, Moment, Placeholders, TimeField, TimeFormat, TimeRange, all_of, may_name_position},
 };
 
 /// Up to here, one scan costs less than several index queries.
@@ -43,6 +43,10 @@ pub struct Probe {
     pub horizon: Moment,
     /// Which date of an array decides.
     pub goes_by_latest: bool,
+    /// The dates to count as placeholders.
+    pub placeholders: Placeholders,
+    /// Only what is overdue or a placeholder is counted, as for a cutoff that lies decades back.
+    pub is_early_only: bool,
     /// Matches of these queries are not counted as overdue.
     pub not_overdue: Vec<Document>,
     /// Matches of these are not counted as missing or mistyped.
@@ -68,6 +72,7 @@ impl Mongo {
         let prefers_scan = is_tiny || probe.time.format == TimeFormat::Iso8601 && survey.is_small();
         let is_own_field = target.collection.own_time_field() == Some(&probe.time.path);
         match Route::best(target.indexes, &probe.time.path, &probe.scope) {
+            route if probe.is_early_only => survey.early_only(route, is_own_field).await?,
             _ if is_own_field && target.collection.kind == Kind::TimeSeries => survey.time_series().await?,
             _ if prefers_scan => survey.scan().await?,
             _ if is_own_field => survey.clustered().await?,
@@ -79,6 +84,9 @@ impl Mongo {
             let paths =
                 self.time_paths(&collection.namespace, &tally.missing.examples, &probe.time, limits.query_timeout);
             tally.other_time_paths = paths.await?;
+        }
+        if collection.kind == Kind::Capped && !probe.is_early_only {
+            tally.next_dropped = self.first_time(&collection.namespace, &probe.time, limits.query_timeout).await?;
         }
         Ok(tally)
     }
@@ -98,13 +106,7 @@ impl Survey<'_> {
     async fn indexed(&mut self, route: &Route) -> Result<(), MongoError> {
         let (probe, most) = (self.probe, self.limits.count_limit);
         let (path, format) = (&probe.time.path, probe.time.format);
-        let window = |condition: Document| Window {
-            bounds: all_of([route.answered.clone(), doc! { path: condition }]),
-            hint: Some(route.index.clone().into()),
-            sort: None,
-            most,
-            residual: route.residual.clone(),
-        };
+        let window = |condition: Document| through(route, path, condition, most);
         let needs_sort = route.is_descending || self.target.is_sharded;
         let do_arrays_matter = needs_sort || !probe.goes_by_latest;
         let is_multikey = do_arrays_matter && self.is_multikey(route).await?;
@@ -112,9 +114,17 @@ impl Survey<'_> {
         let sort = (needs_sort && !is_multikey).then(|| doc! { path: 1 });
         let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
         let far = window(doc! { "$gte": self.stored(probe.horizon) });
-        match self.glance(route, &old).await? {
+        let mut backlog = old.clone();
+        self.count_placeholders(window).await?;
+        // Placeholders sort first, and enough of them would use up the limit. With arrays, a range has only one bound.
+        if self.has_undated_placeholders() && !self.is_multikey(route).await? {
+            self.count_among_placeholders(window).await?;
+            let later = doc! { "$gte": self.stored(Placeholders::END), "$lt": self.stored(probe.cutoff) };
+            backlog.bounds = window(later).bounds;
+        }
+        match self.glance(route, &backlog).await? {
             Some((found, is_exact)) => self.tally.merge(found, &OLD_PARTS, is_exact),
-            None => self.count(old.clone(), &OLD_PARTS).await?,
+            None => self.count(backlog, &OLD_PARTS).await?,
         }
         self.count_far_end(&old, far).await?;
         self.settle_ends(&old);
@@ -133,6 +143,50 @@ impl Survey<'_> {
         self.tally.mistyped.group.size.exact &= format != TimeFormat::Iso8601;
         // An array of young dates lies in none of those stretches.
         self.tally.has_arrays |= is_multikey;
+        if may_name_position(path) {
+            let (first, _) = self.read(Window { most: 1, ..window(doc! { "$gte": least_value(format) }) }).await?;
+            self.tally.is_at_position |= first.is_at_position;
+        }
+        Ok(())
+    }
+
+    async fn early_only(&mut self, route: Option<Route>, is_own_field: bool) -> Result<(), MongoError> {
+        let probe = self.probe;
+        let window = match route {
+            _ if is_own_field => self.unhinted(doc! { "$gte": probe.floor, "$lt": probe.cutoff }),
+            Some(route) => through(&route, &probe.time.path, doc! { "$lt": probe.cutoff }, self.limits.count_limit),
+            None => self.scan_window(),
+        };
+        self.count(window, &[Overdue, Placeholder]).await?;
+        self.tally.is_sample = !self.tally.overdue.size.exact;
+        Ok(())
+    }
+
+    async fn count_placeholders(&mut self, window: impl Fn(Document) -> Window) -> Result<(), MongoError> {
+        if self.probe.placeholders == Placeholders::Real {
+            return Ok(());
+        }
+        self.count(window(doc! { "$lt": self.stored(Placeholders::END) }), &[Placeholder]).await
+    }
+
+    /// Whether documents that are not overdue may lie below the cutoff for that reason.
+    fn has_undated_placeholders(&self) -> bool {
+        self.probe.goes_by_latest && self.tally.placeholder.size != Count::exactly(0)
+    }
+
+    /// Counts whatever else sorts before the last placeholder.
+    async fn count_among_placeholders(&mut self, window: impl Fn(Document) -> Window) -> Result<(), MongoError> {
+        let format = self.probe.time.format;
+        if format == TimeFormat::Date {
+            let ranges = self.probe.placeholders.ranges();
+            for (before, after) in ranges.iter().zip(ranges.iter().skip(1)) {
+                self.count(window(doc! { "$gte": before.to, "$lt": after.from }), &OLD_PARTS).await?;
+            }
+            return Ok(());
+        }
+        self.count(window(doc! { "$lt": self.stored(Placeholders::END) }), &OLD_PARTS).await?;
+        // The other formats hold no time that early.
+        self.tally.overdue.size.exact |= format != TimeFormat::Iso8601;
         Ok(())
     }
 
@@ -179,6 +233,8 @@ impl Survey<'_> {
 
     /// The two ends of the values that have the right type. Invalid numbers and strings gather there too.
     async fn read_ends(&mut self, old: Window, far: Window) -> Result<(), MongoError> {
+        let path = &self.probe.time.path;
+        self.count_placeholders(|condition| Window { bounds: doc! { path: condition }, ..old.clone() }).await?;
         self.count(old.clone(), &OLD_PARTS).await?;
         self.count_far_end(&old, far).await?;
         self.settle_ends(&old);
@@ -193,7 +249,8 @@ impl Survey<'_> {
 
     /// Decides what the counts of both ends are worth, where one stopped at its limit.
     fn settle_ends(&mut self, old: &Window) {
-        self.tally.is_sample = !old.residual.is_empty() && !self.tally.overdue.size.exact;
+        self.tally.is_sample =
+            (!old.residual.is_empty() || self.has_undated_placeholders()) && !self.tally.overdue.size.exact;
         // Only an array mixes a date with something else, so a long backlog of plain dates hides nothing.
         if matches!(self.probe.time.format, TimeFormat::Date | TimeFormat::ObjectId)
             && !(self.probe.goes_by_latest && self.tally.has_arrays)
@@ -242,7 +299,7 @@ impl Survey<'_> {
     }
 
     async fn scan(&mut self) -> Result<(), MongoError> {
-        self.count(self.scan_window(), &[Overdue, Missing, Mistyped, TooEarly, TooLate]).await?;
+        self.count(self.scan_window(), &[Overdue, Missing, Mistyped, Placeholder, TooEarly, TooLate]).await?;
         self.tally.is_sample = !self.tally.overdue.size.exact;
         Ok(())
     }
@@ -291,6 +348,16 @@ impl Survey<'_> {
 
     fn holds_at_most(&self, most: u64) -> bool {
         self.target.storage.and_then(|storage| storage.documents).is_some_and(|documents| documents <= most)
+    }
+}
+
+fn through(route: &Route, path: &str, condition: Document, most: u64) -> Window {
+    Window {
+        bounds: all_of([route.answered.clone(), doc! { path: condition }]),
+        hint: Some(route.index.clone().into()),
+        sort: None,
+        most,
+        residual: route.residual.clone(),
     }
 }
 

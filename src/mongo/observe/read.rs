@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
-use super::{Probe, Tally};
+use super::{Probe, Tally, position::before_position};
 use crate::{
     mongo::{
         Mongo, MongoError,
@@ -109,10 +109,10 @@ impl Mongo {
 }
 
 /// `_id` comes by itself, and naming a path inside it would hide the rest of it.
-fn projection(path: &str) -> Document {
+pub(super) fn projection(path: &str) -> Document {
     if path.starts_with("_id.") {
         doc! { "_id": 1 }
     } else {
-        doc! { path: 1 }
+        doc! { before_position(path): 1 }
     }
 }

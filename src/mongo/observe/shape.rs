@@ -6,11 +6,12 @@ use bson::{Bson, Document, RawBsonRef, RawDocument, doc};
 
 use crate::{
     mongo::{Mongo, MongoError, client::number},
-    policy::{AuditSettings, Moment, Namespace, TimeField, TimeFormat, all_of},
+    policy::{AuditSettings, Moment, Namespace, Placeholders, TimeField, TimeFormat, all_of},
 };
 
 const DEEPEST_PATH: usize = 4;
 const MOST_PATHS: usize = 50;
+const FIRST_DOCUMENTS: i32 = 20;
 
 impl Mongo {
     /// The paths at which these documents hold a time in the format of `like`.
@@ -28,6 +29,24 @@ impl Mongo {
             collect_paths(&document, &[], like.format, &mut paths);
         }
         Ok(paths)
+    }
+
+    /// The time of the first dated document in the order of storage, which is the order in which a cap drops them.
+    pub(super) async fn first_time(
+        &self,
+        namespace: &Namespace,
+        time: &TimeField,
+        limit: Duration,
+    ) -> Result<Option<Moment>, MongoError> {
+        let find = doc! {
+            "find": &namespace.collection,
+            "hint": { "$natural": 1 },
+            "projection": super::read::projection(&time.path),
+            "limit": FIRST_DOCUMENTS,
+        };
+        let documents = self.collect_raw(&namespace.database, find, limit).await?;
+        let mut dates = documents.iter().filter_map(|document| time.read(document));
+        Ok(dates.find(|dates| !Placeholders::Undated.covers(*dates)).map(|dates| dates.latest))
     }
 
     /// Whether the index has ever held an array on the way to `field`. It asks the planner, and reads no document.

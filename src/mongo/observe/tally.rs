@@ -10,8 +10,8 @@ use std::{
 use bson::{Bson, RawBsonRef, RawDocument, spec::ElementType};
 use serde::{Deserialize, Serialize};
 
-use super::Probe;
-use crate::policy::{Moment, TimeFormat, values_at};
+use super::{Probe, position::with_positions_named};
+use crate::policy::{Moment, Placeholders, TimeFormat, may_name_position, values_at};
 
 const EXAMPLES: usize = 3;
 /// A document whose `_id` and time are larger than this makes no readable example.
@@ -104,12 +104,18 @@ pub struct Tally {
     /// The field is absent, null or an empty array.
     pub missing: Group,
     pub mistyped: Mistyped,
+    /// Dates that stand for "not set". Under TTL these are overdue as well.
+    pub placeholder: Group,
     /// Times before [`Probe::floor`].
     pub too_early: Group,
     /// Times from [`Probe::horizon`] on.
     pub too_late: Group,
     /// The field is, or lies in, an array.
     pub has_arrays: bool,
+    /// A number in the path is a position in an array.
+    pub is_at_position: bool,
+    /// In a capped collection, the time of the first dated document.
+    pub next_dropped: Option<Moment>,
     /// Where the examples of `missing` do hold a time.
     pub other_time_paths: BTreeSet<String>,
     /// A query ran out of time.
@@ -124,16 +130,25 @@ pub(super) enum Part {
     Overdue,
     Missing,
     Mistyped,
+    Placeholder,
     TooEarly,
     TooLate,
 }
 
 impl Tally {
     pub(super) fn add(&mut self, probe: &Probe, document: &RawDocument) {
-        let (mut stray, mut format_of_stray) = (None, None);
+        let path = &probe.time.path;
+        let named = may_name_position(path).then(|| with_positions_named(document, path)).flatten();
+        self.is_at_position |= named.is_some();
+        let document = named.as_deref().unwrap_or(document);
+        let (mut stray, mut format_of_stray, mut is_unset) = (None, None, false);
         let is_whole = values_at(document, &probe.time.path, &mut |value| {
             let is_absent = matches!(value, RawBsonRef::Null | RawBsonRef::Undefined);
             if stray.is_none() && !is_absent && probe.time.format.read(value).is_none() {
+                if probe.placeholders.is_one(probe.time.format, value) {
+                    is_unset = true;
+                    return;
+                }
                 stray = Some(value.element_type());
                 format_of_stray =
                     TimeFormat::NAMES.iter().find_map(|(_, format)| Some((*format, format.read(value)?.0)));
@@ -142,13 +157,29 @@ impl Tally {
         let stray = stray.or((!is_whole).then_some(ElementType::Array));
         let dates = probe.time.read(document);
         self.has_arrays |= dates.is_some() && is_or_lies_in_array(document, &probe.time.path);
+        let is_placeholder = match dates {
+            Some(dates) if !probe.goes_by_latest => {
+                (probe.floor..probe.cutoff).contains(&dates.earliest)
+                    && probe.placeholders.range_of(dates.earliest).is_some()
+            }
+            _ => stray.is_none() && (is_unset || dates.is_some_and(|dates| probe.placeholders.covers(dates))),
+        };
+        if is_placeholder {
+            self.placeholder.add(document);
+            if probe.goes_by_latest {
+                return;
+            }
+        }
         // TTL overlooks a stray value beside a date, while the daemon keeps such a document.
         match (dates, stray.filter(|_| dates.is_none() || probe.goes_by_latest)) {
             (_, Some(kind)) => {
                 let mistyped = &mut self.mistyped;
                 mistyped.group.add(document);
                 *mistyped.types.entry(type_name(kind)).or_default() += 1;
-                if let Some((format, at)) = format_of_stray {
+                // No fix converts a placeholder, which TTL would then remove.
+                if let Some((format, at)) =
+                    format_of_stray.filter(|(_, at)| Placeholders::Undated.range_of(*at).is_none())
+                {
                     *mistyped.formats.entry(format).or_default() += 1;
                     mistyped.due_if_converted += u64::from(at < probe.cutoff);
                 }
@@ -169,6 +200,7 @@ impl Tally {
     /// Takes over some parts of what one query found.
     pub(super) fn merge(&mut self, mut found: Self, parts: &[Part], is_exact: bool) {
         self.has_arrays |= found.has_arrays;
+        self.is_at_position |= found.is_at_position;
         self.is_cut_short |= found.is_cut_short;
         for part in parts {
             let mut group = std::mem::take(found.group(*part));
@@ -176,7 +208,7 @@ impl Tally {
             self.group(*part).merge(group);
         }
         if parts.contains(&Part::Overdue) {
-            self.oldest = found.oldest;
+            self.oldest = self.oldest.into_iter().chain(found.oldest).min();
         }
         if parts.contains(&Part::Mistyped) {
             self.mistyped.due_if_converted += found.mistyped.due_if_converted;
@@ -194,6 +226,7 @@ impl Tally {
             Part::Overdue => &mut self.overdue,
             Part::Missing => &mut self.missing,
             Part::Mistyped => &mut self.mistyped.group,
+            Part::Placeholder => &mut self.placeholder,
             Part::TooEarly => &mut self.too_early,
             Part::TooLate => &mut self.too_late,
         }

@@ -1,0 +1,120 @@
+//! A capped collection drops its first documents to make room, whatever a policy says.
+
+use std::time::Duration;
+
+use bson::Bson;
+use bytesize::ByteSize;
+
+use super::{Code, Count, Facts, Finding, Severity, rough_duration};
+use crate::{
+    mongo::catalog::Kind,
+    policy::{Moment, Policy, Undated, format_duration},
+};
+
+/// Documents differ in size, so a collection that is already dropping stays a little under its cap.
+const FULL: f64 = 0.95;
+const FILLING: f64 = 0.5;
+
+const FIX: &str = "Move the documents to a collection that is not capped, or raise the cap with collMod (cappedSize \
+    and cappedMax, from MongoDB 6.0). If the cap is meant to decide, waive this finding.";
+
+pub fn findings(facts: &Facts) -> Vec<Finding> {
+    let subject = &facts.subject;
+    if subject.collection.kind != Kind::Capped {
+        return Vec::new();
+    }
+    let cap = Cap::of(facts);
+    let finding = |policy: &Policy| {
+        let own = facts.surveyed().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == policy.name));
+        let (severity, effect) = threat(facts, policy, cap.fill, own.and_then(|(_, tally)| tally.next_dropped))?;
+        let state = match cap.fill {
+            Some(FULL..) => " and is full".into(),
+            Some(fill) => format!(" and is {:.0}% full", fill * 100.0),
+            None => String::new(),
+        };
+        let message = format!(
+            "It is capped at {}{state}. A full cap drops the first documents to make room, and waits for no export or \
+             hold. {effect}",
+            cap.limits
+        );
+        Some(subject.finding(Code::CapRemoves, severity, message, FIX))
+    };
+    subject.assignment.policies.iter().filter_map(|policy| finding(policy)).collect()
+}
+
+struct Cap {
+    limits: String,
+    /// The share of the nearer limit that is used once another document comes.
+    fill: Option<f64>,
+}
+
+impl Cap {
+    fn of(facts: &Facts) -> Self {
+        let option = |name| {
+            let value = match facts.subject.collection.options.get(name)? {
+                Bson::Int32(value) => i64::from(*value),
+                Bson::Int64(value) => *value,
+                Bson::Double(value) => *value as i64,
+                _ => return None,
+            };
+            (value > 0).then_some(value.unsigned_abs())
+        };
+        // The server can list "no maximum" as the largest 32-bit number.
+        let (bytes, most) = (option("size"), option("max").filter(|most| *most < i32::MAX as u64));
+        let fill = facts.storage.and_then(|storage| {
+            let documents = storage.documents?;
+            let next_bytes = storage.live_bytes + storage.live_bytes / documents.max(1);
+            let by_count = most.map_or(0.0, |most| documents as f64 / most as f64);
+            Some(by_count.max(next_bytes as f64 / bytes? as f64))
+        });
+        let limits = [
+            bytes.map(|bytes| ByteSize(bytes).to_string()),
+            most.map(|most| super::words::documents(Count::exactly(most))),
+        ];
+        Self { limits: limits.into_iter().flatten().collect::<Vec<_>>().join(" or "), fill }
+    }
+}
+
+/// `next` is the time of the document that the cap drops next.
+fn threat(facts: &Facts, policy: &Policy, fill: Option<f64>, next: Option<Moment>) -> Option<(Severity, String)> {
+    let (subject, name) = (&facts.subject, &policy.name);
+    let is_full = fill.is_some_and(|fill| fill >= FULL);
+    let Some(retain) = policy.retain else {
+        let severity = if is_full { Severity::Critical } else { Severity::Error };
+        return Some((severity, format!("Policy `{name}` says that nothing here may go.")));
+    };
+    let age = next.map(|next| subject.server.now.since(next));
+    if let Some(severity) = shortfall(retain, fill, age) {
+        let first = age.map_or(String::new(), |age| format!(", and the next to go is {} old", rough_duration(age)));
+        return Some((severity, format!("Policy `{name}` keeps documents for {}{first}.", format_duration(retain))));
+    }
+    let is_archived = subject.known.archived.zip(next).is_some_and(|(archived, next)| next < archived.to);
+    let keeps_some_for_good = policy.undated == Undated::Keep || !policy.references.is_empty();
+    match policy.store() {
+        Some(_) if is_full && !is_archived => {
+            Some((Severity::Critical, format!("Policy `{name}` has yet to archive the next to go.")))
+        }
+        _ if keeps_some_for_good => {
+            Some((Severity::Warning, format!("Policy `{name}` keeps undated or referenced documents at any age.")))
+        }
+        Some(_) => {
+            Some((Severity::Info, format!("A burst of inserts can drop what policy `{name}` has yet to archive.")))
+        }
+        None => None,
+    }
+}
+
+/// How sure it is that the cap drops documents before `retain`. `None` if it clearly holds more than that.
+fn shortfall(retain: Duration, fill: Option<f64>, age: Option<Duration>) -> Option<Severity> {
+    let Some((fill, age)) = fill.zip(age) else {
+        return Some(if fill >= Some(FULL) { Severity::Error } else { Severity::Warning });
+    };
+    // At the rate so far, the full collection spans `age / fill`.
+    let spans = |time: Duration| age.as_secs_f64() >= time.as_secs_f64() * fill;
+    match fill {
+        FULL.. => (age < retain).then_some(Severity::Critical),
+        _ if age >= retain || age >= retain / 2 && spans(retain.saturating_mul(2)) => None,
+        FILLING.. if !spans(retain) => Some(Severity::Error),
+        _ => Some(Severity::Warning),
+    }
+}
