@@ -46,12 +46,27 @@ pub struct Kept {
     pub why: String,
 }
 
-/// That of the policy that wrote the batch. If it is gone, the longest of those that took over.
-fn archive_retain(policies: &[Arc<Policy>], manifest: Option<&Manifest>) -> Option<Duration> {
-    match policies.iter().find(|policy| manifest.is_some_and(|manifest| manifest.origin.policy == policy.name)) {
-        Some(policy) => policy.archive_retain,
-        None => policies.iter().map(|policy| policy.archive_retain).collect::<Option<Vec<_>>>()?.into_iter().max(),
-    }
+/// The policy that wrote the batch. If it is gone, all that took over.
+fn in_charge<'a>(policies: &'a [Arc<Policy>], manifest: Option<&Manifest>) -> &'a [Arc<Policy>] {
+    let writer = policies.iter().find(|policy| manifest.is_some_and(|manifest| manifest.origin.policy == policy.name));
+    writer.map_or(policies, std::slice::from_ref)
+}
+
+fn longest_archive_retain(policies: &[Arc<Policy>]) -> Option<Duration> {
+    policies.iter().map(|policy| policy.archive_retain).collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+/// Such documents count as undated. `range` spans the batch's earliest dates.
+fn objection_to_placeholders(
+    policies: &[Arc<Policy>],
+    range: TimeRange,
+    latest: Option<Moment>,
+) -> Option<&'static str> {
+    let span = TimeRange::spanning(latest).map_or(range, |end| TimeRange { to: range.to.max(end.to), ..range });
+    let mut placeholders = policies.iter().flat_map(|policy| policy.placeholders.ranges());
+    placeholders.any(|placeholder| placeholder.overlaps(span)).then_some(
+        "it may hold dates that stand for \"not set\"; if they are real, write placeholder_dates = \"real\" in the policy",
+    )
 }
 
 /// `latest` is `None` for a batch that cannot be read.
@@ -109,12 +124,17 @@ pub async fn plan_pruning(
                 Err(ArchiveError::Damaged(_)) => None,
                 manifest => Some(manifest?),
             };
-            let cutoff = archive_retain(&policies, manifest.as_ref()).map(|retain| now - retain);
+            let policies = in_charge(&policies, manifest.as_ref());
+            let cutoff = longest_archive_retain(policies).map(|retain| now - retain);
             let Some(cutoff) = cutoff.filter(|cutoff| name.range.to <= *cutoff) else { continue };
             let revisions = listing.revisions_of(&name);
             let why = match shelf.held_by(&name, manifest.as_ref(), &holds).await? {
                 Some(hold) => Some(format!("the hold {:?} matches it, or cannot be evaluated on it", hold.name)),
-                None => objection_to_dates(shelf.latest_date(&revisions).await?, cutoff, damaged).map(str::to_owned),
+                None => {
+                    let latest = shelf.latest_date(&revisions).await?;
+                    let objection = objection_to_dates(latest, cutoff, damaged);
+                    objection.or(objection_to_placeholders(policies, name.range, latest)).map(str::to_owned)
+                }
             };
             let may_replace = |older: &BatchName| older.id < name.id && !going.contains(&older.id);
             let why = why.or_else(|| {

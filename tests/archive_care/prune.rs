@@ -159,3 +159,19 @@ fn a_hold_on_a_renamed_collection_keeps_its_batches_among_its_successors() {
     assert_eq!(prune(&scenario)["documents"], 4);
     assert_eq!(ids(&scenario.archive().documents()), [0, 3, 4, 5]);
 }
+
+#[test]
+fn copies_with_placeholder_dates_stay_unless_the_policy_says_that_they_are_real() {
+    let scenario = Scenario::new();
+    let [year_one, year_1950, epoch] = [-62_135_596_800_000, -631_152_000_000, 0].map(DateTime::from_millis);
+    let times: [Bson; 4] = [year_one.into(), epoch.into(), vec![year_1950, epoch].into(), days_ago(500).into()];
+    scenario.seed("events", (0..).zip(times).map(|(id, at)| doc! { "_id": id, "at": at }));
+    let real = "archive_retain = '365d'\nplaceholder_dates = 'real'";
+    scenario.manage("events", real);
+    scenario.run_once().expect_success();
+    scenario.manage("events", "archive_retain = '365d'");
+    assert_eq!(prune(&scenario)["kept"].as_array().unwrap().len(), 3);
+    assert_eq!(ids(&scenario.archive().documents()), [0, 1, 2]);
+    scenario.manage("events", real);
+    assert_eq!(prune(&scenario)["documents"], 3);
+}
