@@ -1,5 +1,7 @@
 //! `keep_if_referenced`, `fields`, quarantine, and an early export under `managed`.
 
+mod spellings;
+
 use std::time::Duration;
 
 use crate::support::*;
@@ -41,7 +43,7 @@ fn a_reference_can_use_another_key_and_a_dotted_path() {
     let scenario = Scenario::new();
     scenario.seed("customers", (0..3).map(|id| doc! { "_id": id, "at": days_ago(40), "code": format!("c{id}") }));
     scenario.create_index("orders", doc! { "lines.buyer": 1 }, doc! {});
-    scenario.insert("orders", [doc! { "lines": [{ "buyer": "c1" }, { "buyer": 2 }] }]);
+    scenario.insert("orders", [doc! { "lines": [{ "buyer": "c1" }, { "buyer": "2" }] }]);
     keep_for_orders(&scenario, "field = 'lines.buyer', key = 'code'");
     scenario.run_once().expect_success();
     assert_eq!(ids(&scenario), [1]);
@@ -117,21 +119,17 @@ fn a_view_refers_only_while_its_collection_exists() {
 }
 
 #[test]
-fn a_field_that_holds_another_type_than_the_key_stops_deletion() {
-    let scenario = Scenario::new();
-    scenario.seed("customers", aged_documents(0..3, 40));
-    scenario.create_index("orders", doc! { "text": 1 }, doc! {});
-    let order = doc! { "customer": { "$ref": "customers", "$id": 1 }, "text": ["1"] };
-    scenario.insert("orders", [doc! { "customer": null, "text": [] }, order]);
-    for (field, held) in [("customer", "object"), ("text", "string")] {
+fn a_field_that_holds_another_type_than_the_key_keeps_what_it_points_to() {
+    for field in ["customer", "text", "customer.$id"] {
+        let scenario = Scenario::new();
+        scenario.seed("customers", aged_documents(0..3, 40));
+        scenario.create_index("orders", doc! { "text": 1 }, doc! {});
+        let order = doc! { "customer": { "$ref": "customers", "$id": 1 }, "text": ["1"] };
+        scenario.insert("orders", [doc! { "customer": null, "text": [] }, order]);
         keep_for_orders(&scenario, &format!("field = '{field}'"));
-        let output = scenario.run_once();
-        assert_eq!(ids(&scenario), [0, 1, 2]);
-        output.expect_code(3).expect_stderr(held);
+        scenario.run_once().expect_success();
+        assert_eq!(ids(&scenario), [1], "{field}");
     }
-    keep_for_orders(&scenario, "field = 'customer.$id'");
-    scenario.run_once().expect_success();
-    assert_eq!(ids(&scenario), [1]);
 }
 
 #[test]
@@ -150,16 +148,14 @@ fn a_reference_whose_types_cannot_be_compared_in_time_stops_deletion() {
 }
 
 #[test]
-fn one_type_in_common_is_enough_for_a_reference() {
-    for (keys, field) in [(bson::bson!(["a", 1]), bson::bson!([1])), (bson::bson!([1]), bson::bson!(["a", 1.0]))] {
-        let scenario = Scenario::new();
-        let at = days_ago(40);
-        scenario.seed("customers", [doc! { "_id": 0, "at": at, "codes": keys }, doc! { "_id": 1, "at": at }]);
-        scenario.insert("orders", [doc! { "code": field }]);
-        keep_for_orders(&scenario, "field = 'code', key = 'codes'");
-        scenario.run_once().expect_success();
-        assert_eq!(ids(&scenario), [0]);
-    }
+fn keys_of_several_types_allow_references_of_each() {
+    let (scenario, at) = (Scenario::new(), days_ago(40));
+    let keys = [bson::bson!(1), bson::bson!(["a", 2]), Bson::Null, bson::bson!("b")];
+    scenario.seed("customers", (0..).zip(keys).map(|(id, keys)| doc! { "_id": id, "at": at, "codes": keys }));
+    scenario.insert("orders", [doc! { "code": ["a", 1.0] }]);
+    keep_for_orders(&scenario, "field = 'code', key = 'codes'");
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario), [0, 1]);
 }
 
 #[test]

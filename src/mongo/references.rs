@@ -1,22 +1,18 @@
 //! Finds the documents that another collection still points to.
 
-use std::{collections::HashSet, time::Duration};
+mod lookup;
+pub(super) mod spelling;
 
-use bson::{Bson, RawDocument, doc};
+use bson::{Bson, RawDocument};
 
+pub(super) use self::lookup::values_as_rows;
+use self::lookup::{Key, Lookup};
 use super::{Mongo, MongoError};
-use crate::policy::{Reference, values_at};
-
-const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
-const KEYS_PER_LOOKUP: usize = 1000;
-/// The values do not fit one reply, as `mongod` and `mongos` report it.
-const TOO_MANY_VALUES: [i32; 3] = [17217, 31299, 10334];
-
-/// A value, and the position of the document that has it as its key.
-type Key = (usize, Bson);
+use crate::policy::{Namespace, Reference, values_at};
 
 impl Mongo {
-    /// For each of `documents`, whether any of `references` points to it. A key that cannot be read counts as yes.
+    /// For each of `documents`, whether any of `references` points to it, in any spelling. A key that
+    /// cannot be read counts as yes. What no spelling finds is for [`Self::reference_flaw`] to rule out.
     pub async fn referenced(
         &self,
         references: &[Reference],
@@ -24,22 +20,21 @@ impl Mongo {
     ) -> Result<Vec<bool>, MongoError> {
         let mut is_referenced = vec![false; documents.len()];
         for reference in references {
-            let mut keys: Vec<Key> = Vec::new();
+            let mut keys = Vec::new();
             for (position, document) in documents.iter().enumerate() {
-                let mut is_readable = true;
-                let is_whole = values_at(document, &reference.key, &mut |value| match Bson::try_from(value) {
-                    // Null would match every document that lacks the field.
-                    Ok(Bson::Null) => {}
-                    Ok(Bson::RegularExpression(_)) | Err(_) => is_readable = false,
-                    Ok(key) => keys.push((position, key)),
-                });
-                is_referenced[position] |= !is_readable || !is_whole;
+                match keys_of(document, &reference.key) {
+                    Some(values) => keys.extend(values.iter().map(|value| Key::new(position, value))),
+                    None => is_referenced[position] = true,
+                }
             }
             if keys.is_empty() {
                 continue;
             }
-            for position in self.pointed_to(reference, keys).await? {
-                is_referenced[position] = true;
+            for lookup in self.lookups(&reference.collection, reference, &keys).await? {
+                let open = keys.iter().filter(|key| !is_referenced[key.position] && lookup.suits(key)).collect();
+                for position in self.pointed_to(&lookup, open).await? {
+                    is_referenced[position] = true;
+                }
             }
             // It may have been dropped or renamed since the turn began.
             self.require_referrer(&reference.collection).await?;
@@ -47,42 +42,32 @@ impl Mongo {
         Ok(is_referenced)
     }
 
-    /// The server has the last word on equality, which a collation can change: a key goes free only once a query
-    /// for it has found nothing.
-    async fn pointed_to(&self, reference: &Reference, keys: Vec<Key>) -> Result<Vec<usize>, MongoError> {
-        let mut found = Vec::new();
-        let mut waiting: Vec<Vec<Key>> = keys.chunks(KEYS_PER_LOOKUP).map(<[Key]>::to_vec).collect();
-        while let Some(keys) = waiting.pop() {
-            let values: Vec<&Bson> = keys.iter().map(|(_, key)| key).collect();
-            let Reference { collection, field, .. } = reference;
-            let distinct =
-                doc! { "distinct": &collection.collection, "key": field, "query": { field: { "$in": values } } };
-            let reply = match self.command(&collection.database, distinct, LOOKUP_LIMIT).await {
-                // Where the field is an array, the reply holds every element of every match.
-                Err(error) if error.code().is_some_and(|code| TOO_MANY_VALUES.contains(&code)) => {
-                    for (position, key) in keys {
-                        if self.has_match(collection, doc! { field: { "$in": [key] } }).await? {
-                            found.push(position);
-                        }
-                    }
-                    continue;
-                }
-                reply => reply?,
-            };
-            // As text, the same number is equal whatever its type.
-            let seen: HashSet<String> = reply.get_array("values")?.iter().map(ToString::to_string).collect();
-            if seen.is_empty() {
-                continue;
-            }
-            let is_alone = keys.len() == 1;
-            let (hits, mut rest): (Vec<Key>, Vec<Key>) =
-                keys.into_iter().partition(|(_, key)| is_alone || seen.contains(&key.to_string()));
-            if hits.is_empty() {
-                waiting.push(rest.split_off(rest.len() / 2));
-            }
-            found.extend(hits.into_iter().map(|(position, _)| position));
-            waiting.extend((!rest.is_empty()).then_some(rest));
+    /// In the field and in its subdocuments, under each collation by which either side compares.
+    async fn lookups(
+        &self,
+        subject: &Namespace,
+        reference: &Reference,
+        keys: &[Key],
+    ) -> Result<Vec<Lookup>, MongoError> {
+        let mut lookups = vec![Lookup::plain(reference)];
+        if keys.iter().any(Key::has_text) {
+            let referrer = self.referrer(&reference.collection).await?;
+            let collations = self.other_collations(subject, reference, &referrer).await?;
+            lookups.extend(collations.into_iter().map(|collation| Lookup::collated(reference, &referrer, collation)));
         }
-        Ok(found)
+        let inside: Vec<Lookup> = lookups.iter().map(Lookup::in_subdocuments).collect();
+        Ok([lookups, inside].concat())
     }
+}
+
+/// `None` if one of them cannot be looked up.
+pub(super) fn keys_of(document: &RawDocument, path: &str) -> Option<Vec<Bson>> {
+    let (mut keys, mut is_readable) = (Vec::new(), true);
+    let is_whole = values_at(document, path, &mut |value| match Bson::try_from(value) {
+        // Null would match every document that lacks the field.
+        Ok(Bson::Null | Bson::Undefined) => {}
+        Ok(Bson::RegularExpression(_) | Bson::Array(_)) | Err(_) => is_readable = false,
+        Ok(key) => keys.push(key),
+    });
+    (is_readable && is_whole).then_some(keys)
 }

@@ -1,15 +1,24 @@
-//! Whether a reference, as it is written, can find anything. One that cannot would keep nothing, without an error.
+//! Whether a reference, as it is written, finds all that it should. One that does not would lose documents without an
+//! error.
+
+mod forms;
+mod survey;
+mod unequal;
 
 use std::time::Duration;
 
-use bson::{doc, spec::ElementType};
+use bson::{Bson, Document, doc};
 
-use super::{Mongo, MongoError, code, observe::type_name};
-use crate::policy::{Namespace, Reference, values_at};
+use self::survey::{MOST_READ, Survey};
+use super::{
+    Mongo, MongoError,
+    catalog::{Collection, Index, Kind},
+    code,
+};
+use crate::policy::{Namespace, Reference};
 
 /// MongoDB's own limit.
 const MOST_NESTED_VIEWS: usize = 20;
-const KEY_TYPES: [&str; 8] = ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp"];
 
 /// Why a reference cannot be trusted to keep what it points to. Each one stops deletion.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,21 +30,57 @@ pub enum ReferenceFlaw {
     )]
     UnknownField { collection: Namespace, field: String },
     #[error(
-        "`keep_if_referenced` can match nothing, since `{field}` has the type {of_field} and its key the type {of_key}, so nothing is deleted; name the field that holds the key itself, which in a DBRef is `$id`, or a view that converts it"
+        "{} holds {found}, which cannot be compared with the key `{}` (type {key_types}), so nothing is deleted; correct those references, or name the field that holds the key itself, or a view that converts them", place(.reference), .reference.key
     )]
-    UnequalTypes { field: String, of_key: &'static str, of_field: &'static str },
+    Incomparable { reference: Reference, found: String, key_types: String },
     #[error(
-        "`keep_if_referenced` could not compare the types of `{0}` and its key in time, so nothing is deleted; index both, or raise query_timeout under [audit]"
+        "{} misses what some documents hold in `{parent}`, such as a bare key, so nothing is deleted; correct those documents, or name `{parent}` itself, or a view that converts them", place(.reference)
     )]
-    Slow(String),
+    PassedBy { reference: Reference, parent: String },
+    #[error(
+        "{} holds over {MOST_READ} subdocuments (type object), which no index can search, so nothing is deleted; name and index the field in them that holds the key, which in a DBRef is `$id`", place(.0)
+    )]
+    TooManySubdocuments(Reference),
+    #[error(
+        "{} must also be compared under a collation that none of its indexes has, so nothing is deleted; create one with: {command}", place(.reference)
+    )]
+    NoCollatedIndex { reference: Reference, command: String },
+    #[error(
+        "{} could not be compared with its key in time, so nothing is deleted; give both an index that is not hashed, sparse or partial, or raise query_timeout under [audit]", place(.0)
+    )]
+    Slow(Reference),
 }
 
-/// The name for `$type`, under which all values that can equal each other fall.
-fn key_type(kind: ElementType) -> &'static str {
-    match kind {
-        ElementType::Int32 | ElementType::Int64 | ElementType::Double | ElementType::Decimal128 => "number",
-        other => type_name(other),
+fn place(reference: &Reference) -> String {
+    format!("`{}` of {}, in `keep_if_referenced`,", reference.field, reference.collection.escaped())
+}
+
+/// A referring collection or view, down to where its documents are stored.
+pub(super) struct Referrer {
+    /// The one by which it compares unless it is told otherwise. A view does not inherit its source's.
+    collation: Option<Document>,
+    pub source: Collection,
+    /// Those of the source.
+    indexes: Vec<Index>,
+    /// What makes the view of the source.
+    pub stages: Vec<Bson>,
+}
+
+impl Referrer {
+    fn indexes_on(&self, field: &str) -> impl Iterator<Item = &Index> {
+        let usable = self.indexes.iter().filter(|index| !index.flag("hidden") && !index.is_clustered());
+        usable.filter(move |index| index.leading_field().is_some_and(|(leading, _)| leading == field))
     }
+
+    /// Whether the source's indexes hold the very values that a query sees.
+    fn shows_stored_values(&self) -> bool {
+        let only_selects = |stage: &Bson| stage.as_document().is_some_and(|stage| stage.contains_key("$match"));
+        self.source.kind != Kind::TimeSeries && self.stages.iter().all(only_selects)
+    }
+}
+
+fn collation_in(options: &Document) -> Option<&Document> {
+    options.get_document("collation").ok().filter(|collation| collation.get_str("locale").ok() != Some("simple"))
 }
 
 impl Mongo {
@@ -46,33 +91,77 @@ impl Mongo {
         reference: &Reference,
         limit: Duration,
     ) -> Result<Option<ReferenceFlaw>, MongoError> {
-        match self.require_referrer(&reference.collection).await {
+        let referrer = match self.referrer(&reference.collection).await {
             Err(MongoError::NoReferrer(missing)) => return Ok(Some(ReferenceFlaw::NoReferrer(missing))),
-            exists => exists?,
-        }
+            referrer => referrer?,
+        };
         for (collection, field) in [(&reference.collection, &reference.field), (subject, &reference.key)] {
             if self.knows_nothing_of(collection, field, limit).await? {
                 return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        let field = reference.field.clone();
-        match self.unequal_types(subject, reference, limit).await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(Some(ReferenceFlaw::Slow(field))),
-            types => Ok(types?.map(|[of_key, of_field]| ReferenceFlaw::UnequalTypes { field, of_key, of_field })),
+        match (Survey { mongo: self, subject, reference, referrer, limit }).flaw().await {
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
+                Ok(Some(ReferenceFlaw::Slow(reference.clone())))
+            }
+            flaw => flaw,
         }
     }
 
     /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.
     pub async fn require_referrer(&self, collection: &Namespace) -> Result<(), MongoError> {
-        let mut source = collection.clone();
+        self.resolve(collection).await.map(drop)
+    }
+
+    /// The views that lead from `collection`, outermost first, and the collection in which they end.
+    async fn resolve(&self, collection: &Namespace) -> Result<(Vec<Collection>, Collection), MongoError> {
+        let (mut views, mut next) = (Vec::new(), collection.clone());
         for _ in 0..=MOST_NESTED_VIEWS {
-            let Some(found) = self.describe(&source).await? else { break };
+            let Some(found) = self.describe(&next).await? else { break };
             match found.options.get_str("viewOn") {
-                Ok(name) => source = Namespace::new(&collection.database, name),
-                Err(_) => return Ok(()),
+                Ok(name) => next = Namespace::new(&collection.database, name),
+                Err(_) => return Ok((views, found)),
+            }
+            views.push(found);
+        }
+        Err(MongoError::NoReferrer(next))
+    }
+
+    pub(super) async fn referrer(&self, collection: &Namespace) -> Result<Referrer, MongoError> {
+        let (views, source) = self.resolve(collection).await?;
+        let indexes = match self.indexes(&source.namespace).await {
+            // A user may be allowed the view alone.
+            Err(error) if error.is_forbidden() => Vec::new(),
+            indexes => indexes?,
+        };
+        let stages = views.iter().rev().filter_map(|view| view.options.get_array("pipeline").ok()).flatten();
+        let collation = collation_in(&views.first().unwrap_or(&source).options).cloned();
+        Ok(Referrer { collation, stages: stages.cloned().collect(), source, indexes })
+    }
+
+    /// The collations, beside the referrer's own, under which an application may take a reference to equal a key: those
+    /// of the two collections, and of the indexes that look either up.
+    pub(super) async fn other_collations(
+        &self,
+        subject: &Namespace,
+        reference: &Reference,
+        referrer: &Referrer,
+    ) -> Result<Vec<Document>, MongoError> {
+        let parent = self.describe(subject).await?.ok_or(MongoError::Replaced)?;
+        let indexes = self.indexes(subject).await?;
+        let of_key = indexes.iter().filter(|index| {
+            index.key().keys().position(|name| *name == reference.key).is_some_and(|at| at == 0 || index.flag("unique"))
+        });
+        let of_indexes = of_key.chain(referrer.indexes_on(&reference.field)).map(|index| &index.0);
+        let mut others = Vec::new();
+        for collation in
+            [&parent.options, &referrer.source.options].into_iter().chain(of_indexes).filter_map(collation_in)
+        {
+            if referrer.collation.as_ref() != Some(collation) && !others.contains(collation) {
+                others.push(collation.clone());
             }
         }
-        Err(MongoError::NoReferrer(source))
+        Ok(others)
     }
 
     /// Whether the collection has documents, but no index on `field` and none that is found to have it within `limit`,
@@ -91,39 +180,5 @@ impl Mongo {
             Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(true),
             found => Ok(!found? && !self.is_empty(collection).await?),
         }
-    }
-
-    /// A type of the key and one of the field, if neither is found on the other side, as with a DBRef or an
-    /// ObjectId's digits.
-    pub async fn unequal_types(
-        &self,
-        subject: &Namespace,
-        Reference { collection, field, key }: &Reference,
-        limit: Duration,
-    ) -> Result<Option<[&'static str; 2]>, MongoError> {
-        let Some(of_field) = self.type_among(&KEY_TYPES, collection, field, limit).await? else { return Ok(None) };
-        let Some(of_key) = self.type_among(&KEY_TYPES, subject, key, limit).await? else { return Ok(None) };
-        let can_match = of_key == of_field
-            || self.type_among(&[of_key], collection, field, limit).await?.is_some()
-            || self.type_among(&[of_field], subject, key, limit).await?.is_some();
-        Ok((!can_match).then_some([of_key, of_field]))
-    }
-
-    /// One of `types` that some document has at `path`.
-    async fn type_among(
-        &self,
-        types: &[&str],
-        namespace: &Namespace,
-        path: &str,
-        limit: Duration,
-    ) -> Result<Option<&'static str>, MongoError> {
-        let find = doc! { "find": &namespace.collection, "filter": { path: { "$type": types } }, "limit": 1 };
-        let mut found = None;
-        for document in &self.collect_raw(&namespace.database, find, limit).await? {
-            values_at(document, path, &mut |value| {
-                found = found.or(Some(key_type(value.element_type())).filter(|name| types.contains(name)));
-            });
-        }
-        Ok(found)
     }
 }

@@ -1,0 +1,144 @@
+//! References that do not hold the key as the parent writes it.
+
+use bson::{Binary, Uuid, UuidRepresentation, bson, oid::ObjectId, spec::BinarySubtype};
+
+use super::*;
+
+fn object_id(number: u8) -> ObjectId {
+    ObjectId::from_bytes([0xab, 0xcd, 0xef, 1, 2, 3, 4, 5, 6, 7, 8, number])
+}
+
+fn uuid(number: u8) -> Uuid {
+    Uuid::from_bytes([0xab, 0xcd, 0xef, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, number])
+}
+
+fn legacy(number: u8, driver: UuidRepresentation) -> Binary {
+    Binary::from_uuid_with_representation(uuid(number), driver)
+}
+
+/// Customers 0, 1, 2… with these keys in `code`, and an order for each of `references`.
+fn refer(scenario: &Scenario, keys: impl IntoIterator<Item = Bson>, references: &Bson) {
+    scenario.seed("customers", (0..).zip(keys).map(|(id, key)| doc! { "_id": id, "at": days_ago(40), "code": key }));
+    scenario.create_index("orders", doc! { "customer": 1 }, doc! {});
+    scenario.insert("orders", references.as_array().unwrap().iter().map(|value| doc! { "customer": value }));
+    keep_for_orders(scenario, "field = 'customer', key = 'code'");
+}
+
+/// The references point to customers 0, 1, 2… in turn, and one more customer has none.
+#[track_caller]
+fn expect_all_kept(key: impl Fn(u8) -> Bson, references: Bson) {
+    let (scenario, count) = (Scenario::new(), references.as_array().unwrap().len());
+    refer(&scenario, (0..=count as u8).map(key), &references);
+    let output = scenario.run_once();
+    assert_eq!(ids(&scenario), (0..count as i32).collect::<Vec<_>>());
+    output.expect_success();
+}
+
+#[test]
+fn an_object_id_is_found_as_text_and_in_a_subdocument() {
+    let hex = |number| object_id(number).to_hex();
+    let references = bson!([
+        object_id(0), hex(1), hex(2).to_uppercase(), { "$ref": "customers", "$id": object_id(3) },
+        { "$ref": "customers", "$id": hex(4), "$db": "shop" }, { "name": "Ada", "_id": object_id(5) }, [{ "id": hex(6) }],
+        [{ "_id": ObjectId::new(), "buyer": object_id(7) }], ["", hex(8), null],
+    ]);
+    expect_all_kept(|number| object_id(number).into(), references.clone());
+    expect_all_kept(|number| hex(number).into(), references);
+}
+
+#[test]
+fn a_number_is_found_as_text_and_the_reverse() {
+    let references = bson!([0, "1", "2.0", 3.0, { "_id": "4" }, 5_i64]);
+    expect_all_kept(|number| i32::from(number).into(), references.clone());
+    expect_all_kept(|number| f64::from(number).into(), references);
+    expect_all_kept(|number| number.to_string().into(), bson!(["0", 1, 2.0, { "id": 3 }]));
+}
+
+#[test]
+fn a_uuid_is_found_in_each_drivers_form() {
+    let text = |number| uuid(number).to_string();
+    let references = bson!([
+        uuid(0),
+        text(1),
+        text(2).to_uppercase(),
+        text(3).replace('-', ""),
+        legacy(4, UuidRepresentation::PythonLegacy),
+        legacy(5, UuidRepresentation::JavaLegacy),
+        legacy(6, UuidRepresentation::CSharpLegacy),
+    ]);
+    expect_all_kept(|number| uuid(number).into(), references.clone());
+    expect_all_kept(|number| text(number).into(), references.clone());
+    expect_all_kept(|number| legacy(number, UuidRepresentation::CSharpLegacy).into(), references);
+}
+
+#[test]
+fn a_compound_key_is_found_in_any_order() {
+    let references = bson!([{ "a": "x", "b": 0 }, { "b": 1, "a": "x" }, { "a": "x", "b": "2" }]);
+    expect_all_kept(|number| bson!({ "a": "x", "b": i32::from(number) }), references);
+}
+
+#[test]
+fn one_value_that_cannot_be_compared_stops_deletion() {
+    let (id, hex) = (|number| Bson::from(object_id(number)), object_id(1).to_hex());
+    let encrypted = Binary { subtype: BinarySubtype::Encrypted, bytes: vec![1; 16] };
+    let cases = [
+        (id(0), id(1), bson!(format!("ObjectId(\"{hex}\")")), "text"),
+        (id(0), id(1), bson!([id(0), hex.replacen('a', "A", 1)]), "text"),
+        (id(0), id(1), bson!(format!("{hex}\n")), "text"),
+        (id(0), id(1), bson!(1), "number"),
+        (id(0), id(1), bson!([id(0), [id(1)]]), "array"),
+        (id(0), id(1), bson!([{ "_id": id(0) }, { "buyer": id(1) }]), "subdocument"),
+        (id(0), id(1), bson!({ "_id": id(0), "buyer": { "_id": id(1) } }), "subdocument"),
+        (id(0), id(1), bson!({ "$ref": "customers", "$id": format!("customers/{hex}") }), "text"),
+        (bson!(0), bson!(1), bson!("001"), "text"),
+        (bson!("ada"), bson!("bob"), id(1), "objectId"),
+        (uuid(0).into(), uuid(1).into(), encrypted.into(), "binary"),
+        (bson!({ "a": 0 }), bson!({ "a": 1 }), bson!({ "a": 1, "name": "Bob" }), "subdocument"),
+    ];
+    let wrong = cases.into_iter().filter(|(good, other, stray, cause)| {
+        let scenario = Scenario::new();
+        let references = [vec![good.clone(); 200], vec![stray.clone()]].concat();
+        refer(&scenario, [good.clone(), other.clone()], &references.into());
+        let output = scenario.run_once();
+        if ids(&scenario) != [0, 1] {
+            return true;
+        }
+        output.expect_code(3).expect_stderr(cause);
+        false
+    });
+    assert_eq!(wrong.map(|(_, _, stray, _)| stray).collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn a_reference_that_the_path_passes_by_stops_deletion() {
+    let pointer = |id: i32| bson!({ "$ref": "customers", "$id": id });
+    for (field, good, stray) in [
+        ("customer.$id", pointer(0), bson!(1)),
+        ("customer.$id", pointer(0), bson!([pointer(0), 1])),
+        ("customer.$id", pointer(0), bson!({ "_id": 1 })),
+        ("customer.buyer", bson!([{ "buyer": 0 }]), bson!([[{ "buyer": 1 }]])),
+    ] {
+        let scenario = Scenario::new();
+        refer(&scenario, [bson!(0), bson!(1)], &bson!([good, null, &stray]));
+        scenario.create_index("orders", doc! { field: -1, "other": 1 }, doc! {});
+        keep_for_orders(&scenario, &format!("field = '{field}'"));
+        let output = scenario.run_once();
+        assert_eq!(ids(&scenario), [0, 1], "{stray}");
+        output.expect_code(3).expect_stderr("`customer`");
+    }
+}
+
+#[test]
+fn sound_references_are_checked_through_their_index() {
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
+    let references = [vec![bson!([object_id(200), object_id(201)]); 2_000], vec![object_id(0).to_hex().into()]];
+    refer(&scenario, (0..3).map(|number| object_id(number).into()), &references.concat().into());
+    scenario.execute(doc! { "profile": 2 });
+    scenario.run_once().expect_success();
+    scenario.execute(doc! { "profile": 0 });
+    assert_eq!(ids(&scenario), [0]);
+    let costly = ["docsExamined", "keysExamined"].map(|count| doc! { count: { "$gt": 20 } });
+    let costly = doc! { "ns": scenario.namespace("orders"), "$or": &costly[..] };
+    assert_eq!(scenario.collection("system.profile").find_one(costly).run().unwrap(), None);
+}
