@@ -7,6 +7,8 @@ pub const ID_NAMES: [&str; 4] = ["$id", "_id", "id", "$oid"];
 /// Of a key with several fields, whose spellings multiply.
 const MOST_SPELLINGS: usize = 64;
 const MOST_REORDERED_FIELDS: usize = 4;
+/// More than any number type holds exactly.
+const MOST_DIGITS: usize = 40;
 
 type UuidBytes = [u8; 16];
 
@@ -68,7 +70,9 @@ fn of_number(number: &Bson) -> Vec<Bson> {
 /// The server compares numbers across types, but exactly: a double that JavaScript made of a long differs from it.
 fn numbers_in(text: &str) -> Vec<Bson> {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
-    if !digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+    let is_plain = digits.len() <= MOST_DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    // A decimal parses even from empty text.
+    if !is_plain || text.parse::<f64>().is_err() {
         return Vec::new();
     }
     match text.parse::<i64>() {
