@@ -146,7 +146,7 @@ fn a_running_daemon_waits_after_a_reload_and_needs_no_restart_after_the_approval
     daemon.wait_for_log("approval-needed");
     scenario.wait_for_turn("events");
     assert_eq!(scenario.count("events"), 3);
-    scenario.run_on("events", &["approve"]).expect_success();
+    scenario.run_on("events", &["approve", "--yes"]).expect_success();
     wait_until("the wider policy has run", || scenario.count("events") == 2);
 }
 
@@ -192,7 +192,7 @@ fn an_empty_mount_point_is_not_taken_for_a_new_archive() {
     scenario.run_once().expect_code(3).expect_stderr("approve");
     assert_eq!((scenario.count("events"), scenario.archive().files().len()), (3, 0));
 
-    scenario.run(&["approve"]).expect_success();
+    scenario.approve();
     scenario.run_once().expect_success();
     assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (2, 1));
 }
@@ -213,6 +213,115 @@ fn a_policy_that_is_renamed_or_split_off_beside_another_does_not_get_round_it() 
         });
         scenario.run_once().expect_success();
         scenario.write_policies(&(part("events", "closed", "30d") + &part("other", "open", "10d")));
+        assert_one_waits(&scenario, "events");
+    }
+}
+
+#[test]
+fn without_a_terminal_only_yes_approves() {
+    let scenario = after_a_first_run();
+    scenario.manage("events", "delete = true");
+    scenario.run(&["approve"]).expect_code(2).expect_stderr("--yes");
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn a_first_policy_waits_unless_it_keeps_whole_copies() {
+    for keys in ["archive = 'none'", "fields = ['payload']"] {
+        let scenario = Scenario::new();
+        scenario.seed("events", aged_documents(0..1, 40));
+        scenario.manage("events", &format!("delete = true\n{keys}"));
+        assert_one_waits(&scenario, "events");
+    }
+}
+
+#[test]
+fn a_collection_stays_shielded_when_the_policy_that_shielded_it_leaves() {
+    let longer = "expiry = 'managed'\ntime_field = 'at'\nretain = '7300d'\narchive = 'cold'\ndelete = true";
+    for shield in ["expiry = 'never'", "expiry = 'external'\ntime_field = 'at'\nretain = '7300d'", longer] {
+        let scenario = Scenario::new();
+        scenario.seed("invoices", aged_documents(0..1, 40));
+        scenario.seed("logs", aged_documents(0..1, 40));
+        let all = scenario.managed_policy("*", "delete = true");
+        scenario.write_policies(&(all.clone() + &scenario.policy("invoices", shield)));
+        scenario.run_once();
+        assert_eq!([scenario.count("invoices"), scenario.count("logs")], [1, 0]);
+
+        scenario.write_policies(&all);
+        assert_one_waits(&scenario, "invoices");
+    }
+}
+
+#[test]
+fn a_document_that_an_array_put_under_a_former_policy_too_waits() {
+    let scenario = Scenario::new();
+    scenario.seed("events", [doc! { "at": days_ago(40), "state": ["closed", "legal"] }]);
+    let closed = scenario.managed_policy("events", CLOSED);
+    let legal = scenario.policy("events", "name = 'legal'\nexpiry = 'never'\nfilter = '{\"state\": \"legal\"}'");
+    for policies in [closed.clone() + &legal, closed] {
+        scenario.write_policies(&policies);
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("events"), 1);
+    }
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+}
+
+#[test]
+fn a_policy_that_is_pointed_at_another_collection_waits_under_any_name() {
+    for names in [&["events"][..], &["renamed"], &["events", "renamed"]] {
+        let scenario = after_a_first_run();
+        scenario.seed("orders", [doc! { "state": "closed", "at": days_ago(40) }]);
+        for name in names {
+            scenario.manage("orders", &format!("{CLOSED}\nname = '{name}'"));
+            scenario.run_once().expect_success();
+        }
+        assert_eq!(scenario.count("orders"), 1, "{names:?}");
+        assert_one_waits(&scenario, "orders");
+    }
+}
+
+#[test]
+fn a_policy_that_comes_back_is_judged_by_what_it_was_allowed() {
+    let scenario = after_a_first_run();
+    let open = scenario.managed_policy("events", "name = 'open'\ndelete = true\nfilter = '{\"state\": \"open\"}'");
+    scenario.write_policies(&open);
+    assert_one_waits(&scenario, "events");
+
+    scenario.write_policies(&(open + &scenario.managed_policy("events", &format!("{CLOSED}\nretain = '10d'"))));
+    assert_one_waits(&scenario, "events");
+}
+
+#[test]
+fn approving_one_collection_approves_no_other() {
+    let scenario = after_a_first_run();
+    for name in ["events_eu", "events_us"] {
+        scenario.seed(name, [doc! { "state": "closed", "at": days_ago(40) }]);
+    }
+    scenario.manage("events*", &format!("{CLOSED}\nname = 'events'"));
+    scenario.run_on("events_eu", &["approve", "--yes"]).expect_success();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events_eu"), 0);
+    assert_one_waits(&scenario, "events_us");
+}
+
+#[test]
+fn a_referring_collection_that_is_recreated_or_was_never_filled_waits() {
+    for is_recreated in [true, false] {
+        let scenario = Scenario::new();
+        scenario.seed("events", aged_documents(0..1, 40));
+        let keys = format!(
+            "delete = true\nkeep_if_referenced = [{{ collection = '{}', field = 'event' }}]",
+            scenario.namespace("notes")
+        );
+        scenario.manage("events", &keys);
+        if is_recreated {
+            scenario.insert("notes", [doc! { "event": 0 }]);
+            scenario.run_once().expect_success();
+            scenario.collection("notes").drop().run().unwrap();
+        }
+        scenario.create_index("notes", doc! { "event": 1 }, doc! {});
         assert_one_waits(&scenario, "events");
     }
 }

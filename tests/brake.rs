@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::support::*;
 
 const ENGAGED: &str = "retentiond_brake_engaged";
-const BRAKE: &str = "brake = true\nreconcile_before = '1d'";
+const BRAKE: &str = "reconcile_before = '1d'";
 const TTL: i64 = 30 * DAY;
 
 /// Documents an hour from expiry and a store that is down, after one run.
@@ -30,7 +30,7 @@ fn recover(scenario: &Scenario) {
 fn with_the_store_down_for_longer_than_the_retention_the_brake_loses_nothing() {
     let scenario = Scenario::on(ttl_replica_set());
     scenario.create_ttl_index("events", 20);
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '20s'\nreconcile_before = '18s'\nbrake = true"));
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '20s'\nreconcile_before = '18s'"));
     let daemon = scenario.start_daemon();
     scenario.wait_for_turn("events");
     scenario.take_store_down();
@@ -187,7 +187,7 @@ fn it_is_given_back_in_steps_and_only_over_what_is_archived() {
     let scenario = Scenario::on(ttl_replica_set());
     scenario.create_ttl_index("events", TTL);
     scenario.write_policies(&scenario.ttl_policy("events", &format!("{BRAKE}\nbrake_step = 100")));
-    scenario.hold("all", "events", "{}").expect_success();
+    scenario.hold_ahead("all", "events", "{}").expect_success();
     // What piles up under a long hold: one document a minute, all past retention.
     let overdue = |id: i32| doc! { "_id": id, "at": seconds_ago(TTL + 60 * i64::from(id + 1)) };
     scenario.insert("events", (0..400).map(overdue));
@@ -216,7 +216,7 @@ fn it_covers_a_hold_from_the_moment_the_command_returns_until_the_release() {
     let scenario = Scenario::on(ttl_replica_set());
     scenario.create_ttl_index("events", TTL);
     scenario.write_policies(&scenario.ttl_policy("events", BRAKE));
-    scenario.hold("case", "events", r#"{"_id": 1}"#).expect_success();
+    scenario.hold_ahead("case", "events", r#"{"_id": 1}"#).expect_success();
     scenario.insert("events", aged_documents(0..5, 40));
     scenario.run_once().expect_success();
     scenario.wait_for_ttl_pass();

@@ -93,6 +93,7 @@ fn holds_add_up_and_bind_a_policy_without_an_archive_too() {
     scenario.seed("events", aged_documents(0..10, 40));
     scenario.edit("events", 5, doc! { "flag": { "by": "$alpha" } });
     scenario.manage("events", "delete = true\narchive = 'none'");
+    scenario.approve();
     for (name, query) in [
         ("list", r#"{"_id": {"$in": [0, 1]}}"#),
         ("range", r#"{"$and": [{"_id": {"$gte": 1}}, {"_id": {"$lt": 3}}]}"#),
@@ -151,13 +152,13 @@ fn a_hold_that_ttl_can_defeat_fails_but_is_kept_and_reported() {
     let scenario = Scenario::new();
     scenario.create_ttl_index("events", 60 * DAY);
     scenario.insert("events", owned(4));
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '60d'"));
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '60d'\nbrake = false"));
     scenario.hold("case-7", "events", OF_ALPHA).expect_code(3).expect_stderr("TTL");
     assert_eq!(listed(&scenario).len(), 1);
     assert!(scenario.findings("events").contains(&"critical hold-exposed".to_owned()));
     assert_eq!(scenario.ttls("events"), [60 * DAY]);
 
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '60d'\nbrake = true"));
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '60d'"));
     scenario.run_once().expect_success();
     assert_eq!(scenario.ttls("events"), [PARKED]);
     assert_eq!(scenario.finding("events", "hold-exposed"), None);
@@ -169,7 +170,7 @@ fn a_partial_ttl_exposes_a_hold_only_if_a_document_can_match_both() {
     let partial = doc! { "expireAfterSeconds": 60 * DAY, "partialFilterExpression": { "tags": "temporary" } };
     scenario.create_index("events", doc! { "at": 1 }, partial);
     scenario.insert("events", [doc! { "tags": "audit" }, doc! { "tags": ["temporary", "legal"] }]);
-    scenario.write_policies("");
+    scenario.write_policies(&scenario.ttl_policy("events", "brake = false"));
     scenario.hold("apart", "events", r#"{"tags": "audit"}"#).expect_success();
     scenario.hold("both", "events", r#"{"tags": "legal"}"#).expect_code(3).expect_stderr("TTL");
 }
@@ -210,7 +211,11 @@ fn a_dropped_control_database_does_not_read_as_no_holds() {
     scenario.run_once().expect_code(3).expect_stderr("approve");
     assert_eq!(scenario.count("events"), 2);
 
-    scenario.run(&["approve", "--yes"]).expect_success();
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 2);
+
+    scenario.release_hold("case-7").expect_success();
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("events"), 0);
 }

@@ -58,6 +58,7 @@ fn archive_none_deletes_with_receipts_and_no_copy(scenario: Scenario) {
     let (_, young) = seed_old_and_young(&scenario);
     let keys = "expiry = 'managed'\ntime_field = 'at'\nretain = '30d'\narchive = 'none'\ndelete = true";
     scenario.write_policies(&scenario.policy("events", keys));
+    scenario.approve();
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.documents("events"), &young);
     assert!(scenario.archive().files().is_empty());

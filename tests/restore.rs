@@ -169,6 +169,7 @@ fn a_unique_key_that_was_not_archived_keeps_no_copy_out() {
     scenario.create_index("events", doc! { "payload": 1 }, doc! { "unique": true });
     scenario.seed("events", aged_documents(0..5, 40));
     scenario.manage("events", "delete = true\nfields = ['other']");
+    scenario.approve();
     scenario.run_once().expect_success();
     restore(&scenario, "back", &[]).expect_success().expect_stdout("is not unique").expect_stdout("hold only");
     assert_eq!(scenario.count("back"), 5);

@@ -141,7 +141,7 @@ fn a_folder_with_another_clusters_data_for_the_namespace_is_refused_until_it_is_
     second.run_once().expect_code(3);
     assert_eq!((second.count("events"), first.archive().files()), (5, files));
 
-    second.run_on("events", &["approve", "--adopt-archive"]).expect_success();
+    second.run_on("events", &["approve", "--adopt-archive", "--yes"]).expect_success();
     second.run_once().expect_success();
     assert_eq!((second.count("events"), first.archive().documents().len()), (0, 10));
 }

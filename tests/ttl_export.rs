@@ -152,7 +152,7 @@ fn a_short_margin_is_published_and_raises_export_behind() {
     let scenario = Scenario::new();
     scenario.create_ttl_index("events", 30 * DAY);
     scenario.insert("events", [doc! { "at": seconds_ago(30 * DAY - 3600) }]);
-    scenario.write_policies(&scenario.ttl_policy("events", "reconcile_before = '1d'"));
+    scenario.write_policies(&scenario.ttl_policy("events", "reconcile_before = '1d'\nbrake = false"));
     scenario.take_store_down();
     let daemon = scenario.start_daemon();
     let margin = || daemon.metric(MARGIN, &scenario.labels("events"));
@@ -174,7 +174,6 @@ fn a_short_margin_is_published_and_raises_export_behind() {
 fn assert_gap_is_kept(scenario: &Scenario) {
     scenario.run_once().expect_success();
     scenario.run_once().expect_success();
-    assert_eq!(scenario.archive_of("events").documents().len(), 0);
     assert!(scenario.findings("events").contains(&"critical export-gap".to_owned()));
     scenario.run(&["audit"]).expect_code(1);
 
@@ -189,7 +188,7 @@ fn assert_gap_is_kept(scenario: &Scenario) {
 fn without_the_brake_a_store_outage_is_reported_as_a_gap() {
     let scenario = Scenario::on(ttl_replica_set());
     scenario.create_ttl_index("events", 8);
-    scenario.write_policies(&scenario.ttl_policy("events", "retain = '8s'"));
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '8s'\nbrake = false"));
     let daemon = scenario.start_daemon();
     scenario.wait_for_turn("events");
     scenario.take_store_down();
@@ -205,7 +204,7 @@ fn without_the_brake_a_store_outage_is_reported_as_a_gap() {
 fn a_daemon_that_was_down_for_longer_than_the_margin_reports_a_gap() {
     let scenario = Scenario::on(ttl_replica_set());
     scenario.create_ttl_index("events", 6);
-    export(&scenario, "retain = '6s'\nbrake = true");
+    export(&scenario, "retain = '6s'");
     scenario.insert("events", aged_documents(0..20, 0));
     wait_until("TTL has removed them", || scenario.count("events") == 0);
     assert_gap_is_kept(&scenario);
@@ -217,7 +216,7 @@ fn a_ttl_that_cannot_be_followed_leaves_no_margin_and_hides_no_gap_of_another() 
         let scenario = Scenario::on(ttl_replica_set());
         scenario.create_ttl_index("events", 6);
         scenario.create_index("events", doc! { field: 1 }, doc! { "expireAfterSeconds": 6, "hidden": is_hidden });
-        scenario.write_policies(&scenario.ttl_policy("events", "retain = '6s'"));
+        scenario.write_policies(&scenario.ttl_policy("events", "retain = '6s'\nbrake = false"));
         scenario.run_once().expect_code(3);
         scenario.insert("events", aged_documents(0..20, 0));
         wait_until("TTL has removed them", || scenario.count("events") == 0);

@@ -9,18 +9,18 @@ use crate::policy::{Matcher, Moment};
 pub struct Keep {
     pub name: String,
     pub matcher: Matcher,
-    /// For a hold under another name than the folder's: it reaches the batches of this collection alone.
-    pub only: Option<Uuid>,
+    /// For a hold under another name than the folder's: it reaches the batches of these collections alone.
+    pub only: Option<Vec<Uuid>>,
 }
 
 impl Keep {
-    fn reaches(&self, manifest: &Manifest) -> bool {
-        self.only.is_none_or(|uuid| uuid == manifest.origin.scheme.collection_uuid)
+    pub fn reaches(&self, manifest: &Manifest) -> bool {
+        self.only.as_ref().is_none_or(|uuids| uuids.contains(&manifest.origin.scheme.collection_uuid))
     }
 
     /// One that cannot be evaluated on this batch keeps all of it.
     pub(super) fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
-        self.reaches(manifest) && (!manifest.origin.can_decide(&self.matcher) || self.matcher.matches(document))
+        self.reaches(manifest) && (!manifest.origin.can_decide(&self.matcher) || self.matcher.may_match(document))
     }
 }
 

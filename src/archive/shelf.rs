@@ -63,6 +63,10 @@ impl Store {
 }
 
 impl Shelf {
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn archive(&self) -> &str {
         self.store.name()
     }

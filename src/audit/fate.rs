@@ -33,6 +33,8 @@ pub struct Fate {
     pub held: bool,
     pub summary: String,
     pub reasons: Vec<String>,
+    /// What keeps its policy from deleting now, as `status` words it.
+    pub blocked_by: Vec<String>,
 }
 
 /// A document, and what the server said about it.
@@ -44,6 +46,15 @@ pub struct Case<'a> {
     /// By a collection in its policy's `keep_if_referenced`.
     pub is_referenced: bool,
     pub monitor: Option<Monitor>,
+    pub blockers: &'a [Blocked],
+}
+
+/// One reason why a policy that covers the document deletes nothing.
+pub struct Blocked {
+    pub policy: String,
+    pub why: String,
+    /// It ends only when someone changes the policy or the collection.
+    pub is_lasting: bool,
 }
 
 /// The queries that decide a document's fate. The server answers them, since it alone knows its rules and collations.
@@ -67,6 +78,11 @@ impl Case<'_> {
         if reasons.is_empty() {
             reasons.push("The collection has no TTL, and no policy covers it.".into());
         }
+        let blocked_by: Vec<String> = self.blockers.iter().map(|blocked| blocked.why.clone()).collect();
+        let is_told = |why: &&String| reasons.iter().any(|reason| reason.contains(*why));
+        let untold: Vec<String> =
+            blocked_by.iter().filter(|why| !is_told(why)).map(|why| format!("Deletion is blocked: {why}.")).collect();
+        reasons.extend(untold);
         reasons.extend(self.caveats(end.map(|(_, remover)| remover)));
         Fate {
             expires_at: end.map(|(at, _)| at),
@@ -75,6 +91,7 @@ impl Case<'_> {
             held: self.is_held(),
             summary: self.summary(end),
             reasons,
+            blocked_by,
         }
     }
 
@@ -106,8 +123,6 @@ impl Case<'_> {
         };
         [
             self.is_held().then(|| hold.into()),
-            (remover == Some(Remover::Daemon))
-                .then(|| "`retentiond status` says whether anything holds the daemon up.".into()),
             monitor
                 .filter(|monitor| !monitor.is_enabled)
                 .map(|_| "The TTL monitor is disabled, and removes nothing until it is enabled.".into()),
@@ -173,10 +188,13 @@ impl Case<'_> {
         if dates.latest == Moment::MAX {
             return says(&format!("keeps it: `{}` also holds a value that is no time", time.path));
         }
+        if policy.placeholders.covers(dates) {
+            return says(&format!("keeps it: `{}` is a placeholder date, which stands for \"not set\"", time.path));
+        }
         let at = dates.latest + retain;
         let which = if dates.is_single { "" } else { "the latest time in " };
         let term = format!("retains it until {at}, {} after {which}`{}`", format_duration(retain), time.path);
-        let (remover, then) = match (policy.expiry, self.obstacle(policy, &time), policy.store()) {
+        let (remover, then) = match (policy.expiry, self.obstacle(policy), policy.store()) {
             (Expiry::External, ..) => (Some(Remover::Application), "and leaves deletion to the application".into()),
             (_, Some(obstacle), _) => (None, format!("but the daemon does not delete it: {obstacle}")),
             (_, None, Some(archive)) => {
@@ -188,20 +206,20 @@ impl Case<'_> {
     }
 
     /// What keeps the daemon from deleting the document, whatever its age.
-    fn obstacle(&self, policy: &Policy, time: &TimeField) -> Option<&'static str> {
-        let Subject { collection, assignment, .. } = self.subject;
-        let claims = assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
-        let has_index = self.subject.has_time_index(policy, &time.path);
-        [
+    fn obstacle(&self, policy: &Policy) -> Option<&str> {
+        let claims =
+            self.subject.assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
+        let of_document = [
             (!policy.delete, "the policy does not set delete = true"),
             (self.is_held(), "a legal hold keeps it"),
             (self.is_referenced, "a collection in keep_if_referenced still points to it"),
-            (assignment.clash.is_some() || claims > 1, "two policies overlap here"),
-            (collection.is_gridfs, "it is part of GridFS"),
-            (!has_index, "there is no index on the time field; see `retentiond plan`"),
-        ]
-        .into_iter()
-        .find_map(|(applies, obstacle)| applies.then_some(obstacle))
+            (claims > 1, "two policies overlap here"),
+        ];
+        let lasting = self.blockers.iter().find(|blocked| blocked.policy == policy.name && blocked.is_lasting);
+        of_document
+            .into_iter()
+            .find_map(|(applies, obstacle)| applies.then_some(obstacle))
+            .or(lasting.map(|blocked| &*blocked.why))
     }
 
     fn is_held(&self) -> bool {

@@ -56,6 +56,17 @@ pub struct Workload {
     pub archive: Option<String>,
     pub delete: bool,
     pub description: String,
+    /// What keeps it from deleting now, as `status` words it.
+    pub blocked_by: Vec<String>,
+}
+
+impl Workload {
+    pub fn block(&mut self, blockers: Vec<String>) {
+        if !blockers.is_empty() {
+            self.description = describe(self.past_retention, self.archive.as_deref(), false);
+        }
+        self.blocked_by = blockers;
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -195,19 +206,24 @@ fn step(facts: &Facts, change: steps::Change) -> Step {
 fn workload(facts: &Facts, policy: &Policy) -> Workload {
     let due = facts.past_retention(&policy.name);
     let archive = policy.store().map(|archive| archive.name.clone());
-    let work = match (&archive, policy.delete && facts.subject.assignment.clash.is_none()) {
+    Workload {
+        namespace: facts.subject.namespace().clone(),
+        policy: policy.name.clone(),
+        past_retention: due,
+        description: describe(due, archive.as_deref(), policy.delete),
+        archive,
+        delete: policy.delete,
+        blocked_by: Vec::new(),
+    }
+}
+
+fn describe(due: Option<Count>, archive: Option<&str>, deletes: bool) -> String {
+    let work = match (archive, deletes) {
         (Some(archive), true) => format!("exports them to `{archive}`, then DELETES them"),
         (Some(archive), false) => format!("exports them to `{archive}`, and deletes none"),
         (None, true) => "DELETES them with no copy".into(),
         (None, false) => "neither exports nor deletes them".into(),
     };
     let size = due.map_or("documents that could not be counted".into(), words::documents);
-    Workload {
-        namespace: facts.subject.namespace().clone(),
-        policy: policy.name.clone(),
-        past_retention: due,
-        archive,
-        delete: policy.delete,
-        description: format!("Past retention: {size}. The daemon {work}."),
-    }
+    format!("Past retention: {size}. The daemon {work}.")
 }

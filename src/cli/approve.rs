@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     policy::Namespace,
-    retention::{Approval, Operator, pending_approvals},
+    retention::{Approval, HoldView, Operator, pending_approvals},
 };
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     /// Only show what waits
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask, even on a terminal
+    /// Do not ask; needed when there is no terminal
     #[arg(long)]
     yes: bool,
     /// Also take over the collection's folder from another cluster, after a migration
@@ -42,6 +42,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report<'a> {
     approvals: &'a [Approval],
+    /// Holds that the control database has lost, and that approving puts back.
+    lost_holds: Vec<HoldView>,
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
@@ -50,22 +52,32 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         return Err(Failure::usage(format!("the policy file has no policy named {name:?}")));
     }
     let mongo = connect(&config).await?;
-    let mut approvals = pending_approvals(&mongo, &config, args.adopt_archive).await?;
-    approvals.retain(|approval| {
+    let mut pending = pending_approvals(&mongo, &config, args.adopt_archive).await?;
+    pending.approvals.retain(|approval| {
         args.policy.as_ref().is_none_or(|name| *name == approval.policy)
             && args.collection.as_ref().is_none_or(|namespace| *namespace == approval.namespace)
     });
-    args.format.print(&Report { approvals: &approvals }, describe).map_err(Failure::incomplete)?;
-    if args.dry_run {
+    let report = Report {
+        approvals: &pending.approvals,
+        lost_holds: pending.lost_holds.iter().flatten().map(HoldView::from).collect(),
+    };
+    args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    if let Some(damage) = pending.lost_holds.iter().find_map(|lost| lost.as_ref().err()) {
+        return Err(Failure::incomplete(format!(
+            "the copy of a lost hold cannot be read: {damage}; add that hold again, remove the file, and run this again"
+        )));
+    }
+    if args.dry_run || pending.approvals.is_empty() && pending.lost_holds.is_empty() {
         return Ok(Exit::Fine);
     }
-    if !approvals.is_empty() && !args.yes && io::stdin().is_terminal() && !confirm("Approve?")? {
+    if !args.yes && !io::stdin().is_terminal() {
+        return Err(Failure::usage("there is no terminal to ask on, so nothing was approved; pass --yes to go ahead"));
+    }
+    if !args.yes && !confirm("Approve?")? {
         return Err(Failure::incomplete("nothing was approved"));
     }
-    Operator::sign_in(&mongo, &config, &args.reason).await?.approve(&approvals).await?;
-    if !approvals.is_empty() {
-        tracing::info!("approved; deletion goes on at the next cycle");
-    }
+    Operator::sign_in(&mongo, &config, &args.reason).await?.approve(&pending, args.collection.is_none()).await?;
+    tracing::info!("approved; deletion goes on at the next cycle");
     Ok(Exit::Fine)
 }
 
@@ -80,9 +92,13 @@ fn describe(report: &Report<'_>) -> String {
         line(&format!("{}: the policy `{}` would delete {due} documents now", approval.namespace, approval.policy))
             + &changes
     };
-    if report.approvals.is_empty() {
-        "Nothing waits for approval.".into()
-    } else {
-        report.approvals.iter().map(one).collect()
-    }
+    let lost = report.lost_holds.iter().map(|hold| {
+        line(&format!(
+            "The hold {:?} on {} is missing from the control database, and is put back",
+            hold.name,
+            hold.collections.join(", ")
+        ))
+    });
+    let text: String = lost.chain(report.approvals.iter().map(one)).collect();
+    if text.is_empty() { "Nothing waits for approval.".into() } else { text }
 }

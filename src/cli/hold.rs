@@ -3,15 +3,17 @@
 use serde::Serialize;
 
 use super::{
-    Exit, Failure,
+    failure::{Exit, Failure},
     options::{ConfigOption, connect, not_blank},
-    output::{FormatOption, say, table},
+    output::{FormatOption, line, say, table},
 };
 use crate::{
-    mongo::control::Hold,
-    policy::{Filter, Namespace, format_duration},
-    retention::{Operator, Placed},
+    mongo::control::{Hold, Signature},
+    policy::{Filter, Namespace, Pattern},
+    retention::{HoldRequest, HoldView, Matches, Operator, Placed, list_holds},
 };
+
+const MOST_NAMED: usize = 5;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,9 +22,12 @@ pub enum Command {
         /// A name to release it by
         #[arg(value_parser = not_blank)]
         name: String,
-        /// The collection, as database.collection
-        #[arg(long, value_name = "NS")]
-        collection: Namespace,
+        /// A collection, or a pattern such as 'shop.*', which also covers those that appear later; can be repeated
+        #[arg(long, value_name = "NS", required = true)]
+        collection: Vec<Pattern>,
+        /// Exit with 0 even if nothing matches yet
+        #[arg(long)]
+        allow_empty: bool,
         /// The documents to keep, as Extended JSON; all of them if left out
         #[arg(long = "where", value_name = "JSON", value_parser = Filter::parse_portable, default_value = "{}")]
         condition: Filter,
@@ -32,7 +37,7 @@ pub enum Command {
         #[command(flatten)]
         config: ConfigOption,
     },
-    /// List the holds in force
+    /// List the holds in force, and how many documents each matches
     List {
         #[command(flatten)]
         config: ConfigOption,
@@ -54,7 +59,17 @@ pub enum Command {
 
 #[derive(Serialize)]
 struct Holds {
-    holds: Vec<Hold>,
+    holds: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    hold: HoldView,
+    #[serde(flatten)]
+    matches: Matches,
+    #[serde(skip)]
+    condition: String,
 }
 
 pub async fn run(command: &Command) -> Result<Exit, Failure> {
@@ -62,65 +77,84 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
     let config = config.load()?;
     let mongo = connect(&config).await?;
     match command {
-        Command::Add { name, collection, condition, reason, .. } => {
-            let placing = async {
-                Operator::sign_in(&mongo, &config, reason).await?.place_hold(name, collection, condition).await
-            };
+        Command::Add { name, collection, condition, reason, allow_empty, .. } => {
+            let request = HoldRequest { name, patterns: collection, condition, allows_empty: *allow_empty };
+            let placing = async { Operator::sign_in(&mongo, &config, reason).await?.place_hold(request).await };
             let placed = placing.await.map_err(|error| {
                 Failure::incomplete(format!("{error}; the hold is not safely in force, so run this again"))
             })?;
-            report_placement(name, collection, placed)?;
+            let placed =
+                placed.ok_or_else(|| Failure::usage(format!("another hold is named {name:?}; choose another name")))?;
+            report_placement(name, &placed, *allow_empty)?;
         }
         Command::List { format, .. } => {
-            let holds = mongo.control(&config.daemon.control_database).holds().await?;
-            format.print(&Holds { holds }, |Holds { holds }| match holds.is_empty() {
-                true => "No holds.".into(),
-                false => table(["NAME", "COLLECTION", "WHERE", "SINCE", "BY", "REASON"], holds.iter().map(cells)),
-            })?;
+            let row = |(hold, matches): (Hold, Matches)| {
+                let condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
+                Row { hold: (&hold).into(), matches, condition }
+            };
+            format
+                .print(&Holds { holds: list_holds(&mongo, &config).await?.into_iter().map(row).collect() }, describe)?;
         }
         Command::Release { name, reason, .. } => {
             let released = Operator::sign_in(&mongo, &config, reason).await?.release_hold(name).await?;
             let hold = released.ok_or_else(|| {
                 Failure::usage(format!("there is no hold named {name:?}; see `retentiond hold list`"))
             })?;
-            say(&format!("Released the hold {name:?} on {}.", hold.namespace))?;
+            say(&format!("Released the hold {name:?} on {}.", hold.collections().join(", ")))?;
         }
     }
     Ok(Exit::Fine)
 }
 
-fn cells(hold: &Hold) -> [String; 6] {
-    let condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
-    let signature = hold.signature.clone();
-    [hold.name.clone(), hold.namespace.to_string(), condition, signature.at.to_string(), signature.by, signature.reason]
+fn describe(Holds { holds }: &Holds) -> String {
+    if holds.is_empty() {
+        return "No holds.".into();
+    }
+    let cells = |Row { hold, matches, condition }: &Row| {
+        let Signature { at, by, reason } = hold.signature.clone();
+        let (live, archived) = (matches.live.to_string(), matches.archived.to_string());
+        [hold.name.clone(), hold.collections.join(", "), condition.clone(), live, archived, at.to_string(), by, reason]
+    };
+    let notes = holds.iter().flat_map(|Row { hold, matches, .. }| {
+        let others: Vec<String> = hold.also_covers.iter().map(ToString::to_string).collect();
+        let renamed =
+            (!others.is_empty()).then(|| format!("{} also covers {}, through a rename", hold.name, others.join(", ")));
+        renamed
+            .into_iter()
+            .chain(matches.unmatched.as_ref().map(|cause| format!("{} matches nothing: {cause}", hold.name)))
+    });
+    let header = ["NAME", "COLLECTION", "WHERE", "LIVE", "ARCHIVED", "SINCE", "BY", "REASON"];
+    table(header, holds.iter().map(cells)) + "\n" + &notes.map(|note| line(&note)).collect::<String>()
 }
 
-fn report_placement(name: &str, collection: &Namespace, placed: Placed) -> Result<(), Failure> {
-    match placed {
-        Placed::NameTaken => Err(Failure::usage(format!("another hold is named {name:?}; choose another name"))),
-        Placed::Exposed { ttls, can_brake } => {
-            let mend = match can_brake {
-                true => {
-                    "set brake = true on the collection's policy and run this again, or hand it over to expiry = \"managed\""
-                }
-                false => {
-                    "the brake cannot stop the TTL index of a time series, nor save dates that are 68 years old, so drop the index and run this again"
-                }
-            };
-            let ttls: Vec<String> =
-                ttls.iter().map(|ttl| format!("{} on {:?}", format_duration(ttl.after), ttl.field)).collect();
-            Err(Failure::incomplete(format!(
-                "the hold is recorded, but native TTL ({}) heeds no hold and can still remove these documents; {mend}",
-                ttls.join(", ")
-            )))
-        }
-        Placed::Safe { collection_exists, is_braked } => {
-            let note = match (collection_exists, is_braked) {
-                (false, _) => " No such collection exists now: check the name, unless the hold is for its archive.",
-                (true, true) => " The brake has parked its TTL until the hold is released.",
-                (true, false) => "",
-            };
-            Ok(say(&format!("The hold {name:?} is in force on {collection}.{note}"))?)
-        }
+fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(), Failure> {
+    let Placed { collections, braked, matches, exposures, failures } = placed;
+    let listed = |names: &[Namespace]| match names {
+        [] => "no collection that exists now".to_owned(),
+        few if few.len() <= MOST_NAMED => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        many => format!("{} collections", many.len()),
+    };
+    let Matches { live, archived, unmatched } = matches;
+    say(&format!(
+        "The hold {name:?} is recorded on {}. It matches {live} live and {archived} archived documents.",
+        listed(collections)
+    ))?;
+    if !braked.is_empty() {
+        say(&format!(
+            "The brake has parked the TTL of {}: nothing expires there until the hold is released.",
+            listed(braked)
+        ))?;
     }
+    let exposed = exposures.iter().take(MOST_NAMED).map(|(namespace, exposure)| {
+        format!("its matches in {} can still be removed: {exposure}; {}", namespace.escaped(), exposure.fix())
+    });
+    let failed = failures.iter().map(|failure| format!("{failure}; then run this again"));
+    let empty = unmatched.iter().filter(|_| !allows_empty).map(|cause| {
+        format!("it matches nothing: {cause}\nIf that is a mistake, add the right hold under another name, then release this one. If not, add --allow-empty")
+    });
+    let problems: Vec<String> = exposed.chain(failed).chain(empty).collect();
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::incomplete(format!("the hold is recorded, but {}", problems.join("\nAlso, "))))
 }

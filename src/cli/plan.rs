@@ -44,10 +44,11 @@ pub fn render(plan: &Plan) -> String {
         let refusal = step.objection.iter().map(|reason| wrap(reason, "  Would be REFUSED: ", "    "));
         section(&step.kind.to_uppercase(), &place(step), &step.description) + &refusal.collect::<String>()
     });
-    let managed = plan
-        .managed
-        .iter()
-        .map(|work| section("MANAGED", &format!("{}  (policy `{}`)", work.namespace, work.policy), &work.description));
+    let managed = plan.managed.iter().map(|work| {
+        let blockers = work.blocked_by.iter().map(|why| wrap(why, "  Deletion is BLOCKED: ", "    "));
+        section("MANAGED", &format!("{}  (policy `{}`)", work.namespace, work.policy), &work.description)
+            + &blockers.collect::<String>()
+    });
     let mut sections: Vec<String> = steps.chain(managed).chain(remarks(plan)).collect();
     let is_whole = plan.obstacles.is_empty() && plan.unreadable.is_empty();
     sections.push(match plan.steps.len() {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     mongo::Mongo,
     policy::{Config, Moment, Namespace},
-    retention::{Job, Outcome, Outlook, Tally, WorkError, discover, inspect},
+    retention::{Job, Outcome, Outlook, Survey, Tally, WorkError, inspect, look_for_archived_matches, survey},
 };
 
 /// Rounds for documents that change under the work. One that never rests is left for the next cycle.
@@ -53,16 +53,20 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     });
     let mongo = Mongo::connect(&config.uri.read()?).await?;
     let began = mongo.server().await?.now;
-    let discovery = discover(&mongo, &config).await?;
+    let Survey { discovery, racing, guarded, failures } = survey(&mongo, &config).await?;
     let mut errors: Vec<String> = discovery
         .unreadable
         .iter()
         .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
         .collect();
-    let job = Job { mongo, config: Arc::new(config), stop, is_one_off: true, first_cluster: Arc::default() };
+    let job = Job { mongo, config: Arc::new(config), stop, is_one_off: true, late: Arc::default() };
+    errors.extend(failures.iter().map(|error| format!("policies and holds could not be brought up to date: {error}")));
+    for namespace in guarded.iter().filter(|namespace| !racing.contains(namespace)) {
+        errors.extend(job.guard(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
+    }
     let guards_stop = job.stop.child_token();
-    let (namespaces, guards) = by_urgency(&job, discovery.namespaces, &guards_stop).await;
-    let turns = stream::iter(namespaces).map(|namespace| finish(&job, namespace, began));
+    let (namespaces, guards) = by_urgency(&job, discovery.namespaces, &racing, &guards_stop).await;
+    let turns = stream::iter(namespaces).map(|namespace| finish(&job, racing.contains(&namespace), namespace, began));
     let mut collections: Vec<Finished> = turns.buffer_unordered(job.config.daemon.concurrency).collect().await;
     guards_stop.cancel();
     guards.join_all().await;
@@ -70,6 +74,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     if job.stop.is_cancelled() {
         errors.push("a signal stopped it; run it again".into());
     } else {
+        look_for_archived_matches(&job.mongo, &job.config).await;
         match inspect::audit(&job.mongo, &job.config).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
@@ -79,13 +84,18 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
 }
 
 /// Puts the smallest margin first, and keeps watch on each TTL while its collection waits or works.
-async fn by_urgency(job: &Job, namespaces: Vec<Namespace>, stop: &CancellationToken) -> (Vec<Namespace>, JoinSet<()>) {
+async fn by_urgency(
+    job: &Job,
+    namespaces: Vec<Namespace>,
+    racing: &[Namespace],
+    stop: &CancellationToken,
+) -> (Vec<Namespace>, JoinSet<()>) {
     let (mut ranked, mut guards) = (Vec::new(), JoinSet::new());
     for namespace in namespaces {
         // The collection's turn looks again, and reports an error.
-        let outlook = if job.races_ttl(&namespace) { job.guard(&namespace).await.ok() } else { None };
+        let outlook = if racing.contains(&namespace) { job.guard(&namespace).await.ok() } else { None };
         ranked.push((outlook.and_then(|outlook| outlook.margin_seconds).unwrap_or(f64::MAX), namespace.clone()));
-        if let Some(Outlook { period, .. }) = outlook {
+        if let Some(Outlook { look_period: period, .. }) = outlook {
             let (job, stop) = (job.clone(), stop.clone());
             guards.spawn(async move {
                 while stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some() {
@@ -98,9 +108,9 @@ async fn by_urgency(job: &Job, namespaces: Vec<Namespace>, stop: &CancellationTo
     (ranked.into_iter().map(|(_, namespace)| namespace).collect(), guards)
 }
 
-async fn finish(job: &Job, namespace: Namespace, began: Moment) -> Finished {
+async fn finish(job: &Job, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
     let tally = Arc::new(Tally::default());
-    let error = take_turns(job, &namespace, began, &tally).await.err().map(|error| error.to_string());
+    let error = take_turns(job, &namespace, is_racing, began, &tally).await.err().map(|error| error.to_string());
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
     }
@@ -113,11 +123,17 @@ async fn finish(job: &Job, namespace: Namespace, began: Moment) -> Finished {
     }
 }
 
-async fn take_turns(job: &Job, namespace: &Namespace, began: Moment, tally: &Arc<Tally>) -> Result<(), WorkError> {
+async fn take_turns(
+    job: &Job,
+    namespace: &Namespace,
+    is_racing: bool,
+    began: Moment,
+    tally: &Arc<Tally>,
+) -> Result<(), WorkError> {
     let (mut rounds, mut retries) = (0, 0);
     let mut waiting_since: Option<Instant> = None;
     while !job.stop.is_cancelled() {
-        let outcome = job.work_on(namespace, began, tally).await;
+        let outcome = job.work_on(namespace, is_racing, began, tally).await;
         let waited = waiting_since.take();
         let pause = match outcome {
             Ok(Outcome::Done) => return Ok(()),

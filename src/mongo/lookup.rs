@@ -7,12 +7,29 @@ use bson::{Bson, Document, RawDocumentBuf, doc};
 use super::{
     Mongo, MongoError,
     client::{QUICK, number},
+    code,
 };
 use crate::policy::{Namespace, all_of};
 
 const COUNT_LIMIT: Duration = Duration::from_secs(3600);
 
+/// MongoDB's own limit.
+const MOST_NESTED_VIEWS: usize = 20;
+
 impl Mongo {
+    /// The collection itself, or the one that a view reads. `None` if it is missing.
+    pub async fn source_of(&self, namespace: &Namespace) -> Result<Option<(Namespace, bson::Uuid)>, MongoError> {
+        let mut source = namespace.clone();
+        for _ in 0..=MOST_NESTED_VIEWS {
+            let Some(found) = self.describe(&source).await? else { break };
+            match found.options.get_str("viewOn") {
+                Ok(name) => source = Namespace::new(&namespace.database, name),
+                Err(_) => return Ok(found.uuid.map(|uuid| (source, uuid))),
+            }
+        }
+        Ok(None)
+    }
+
     /// Up to two matches of `query` with this `_id`, which is not unique in a time series or across shards.
     pub async fn look_up(
         &self,
@@ -40,10 +57,47 @@ impl Mongo {
         Ok(!self.collect_raw(&namespace.database, find, limit).await?.is_empty())
     }
 
+    /// Counts up to `most` matches. `None` if that takes longer than `limit`.
+    pub async fn count_within(
+        &self,
+        namespace: &Namespace,
+        query: &Document,
+        most: u64,
+        limit: Duration,
+    ) -> Result<Option<u64>, MongoError> {
+        match self.count(namespace, query.clone(), most, limit).await {
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(None),
+            count => count.map(Some),
+        }
+    }
+
+    /// Up to `most` matches, in the order of `sort` if there is one.
+    pub async fn first_matches(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        sort: Document,
+        most: u32,
+        limit: Duration,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let find = doc! { "find": &namespace.collection, "filter": query, "sort": sort, "limit": most };
+        self.collect_raw(&namespace.database, find, limit).await
+    }
+
     /// Counts up to `most`. It may read the whole collection, so it is for commands that a person runs.
     pub async fn count_matches(&self, namespace: &Namespace, query: Document, most: u64) -> Result<u64, MongoError> {
+        self.count(namespace, query, most, COUNT_LIMIT).await
+    }
+
+    async fn count(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        most: u64,
+        limit: Duration,
+    ) -> Result<u64, MongoError> {
         let command =
             doc! { "count": &namespace.collection, "query": query, "limit": i64::try_from(most).unwrap_or(i64::MAX) };
-        Ok(number(&self.command(&namespace.database, command, COUNT_LIMIT).await?, "n").unwrap_or(0).unsigned_abs())
+        Ok(number(&self.command(&namespace.database, command, limit).await?, "n").unwrap_or(0).unsigned_abs())
     }
 }

@@ -1,6 +1,7 @@
 //! Everything that talks to MongoDB.
 
 pub mod catalog;
+pub mod changes;
 mod client;
 pub mod control;
 pub mod delete;
@@ -12,7 +13,8 @@ mod lookup;
 pub mod observe;
 pub mod privileges;
 mod references;
-mod referrer;
+pub mod referrer;
+pub mod rights;
 pub mod scan;
 pub mod series;
 pub mod server;

@@ -1,5 +1,6 @@
 //! The policy file and the pure decisions that follow from it.
 
+mod approval;
 mod assign;
 pub mod bounded;
 mod bson_order;
@@ -30,7 +31,6 @@ pub mod seeded;
 pub mod shell;
 mod store_keys;
 mod store_options;
-mod terms;
 mod time_field;
 mod timing;
 mod validate;
@@ -41,6 +41,7 @@ mod values;
 mod waiver;
 mod window;
 
+pub use approval::{ApprovalCheck, ApprovalRecords, Approving, Grant, Reach, Referrer, Shield};
 pub use assign::{Assignment, assign};
 pub use bucket::{Bucket, Provider};
 pub use code::Code;
@@ -60,7 +61,6 @@ pub use rollup::Rollup;
 pub use rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated};
 pub use secret::{Secret, SecretSource};
 pub use store_options::{StoreOptions, StoreSettings};
-pub use terms::{Grant, Ruling, rule_on};
 pub use time_field::{Dates, TimeField, TimeFormat, may_name_position, values_at};
 pub use timing::{ExportAt, Leads, Timing};
 pub use waiver::Waiver;

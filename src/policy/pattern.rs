@@ -55,6 +55,18 @@ impl Half {
         }
     }
 
+    /// Where only `*` can match the other's wildcards, matching its text is matching all that it stands for.
+    fn contains(&self, other: &Self) -> bool {
+        match (self, other) {
+            (_, Self::Literal(name)) => self.matches(name),
+            (Self::Glob(outer), Self::Glob(inner)) => {
+                let is_plain = !outer.as_str().contains(['?', '[']) && !inner.as_str().contains('[');
+                outer == inner || is_plain && outer.matches(inner.as_str())
+            }
+            (Self::Literal(_), Self::Glob(_)) => false,
+        }
+    }
+
     fn literal(&self) -> Option<&str> {
         match self {
             Self::Literal(literal) => Some(literal),
@@ -83,6 +95,11 @@ impl Pattern {
 
     pub fn matches(&self, namespace: &Namespace) -> bool {
         self.database.matches(&namespace.database) && self.collection.matches(&namespace.collection)
+    }
+
+    /// True only if it is certain that this matches all that `other` does.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.database.contains(&other.database) && self.collection.contains(&other.collection)
     }
 
     pub fn matches_database(&self, database: &str) -> bool {

@@ -75,6 +75,7 @@ pub struct Policy {
     /// The age of a document at which its archived copies may be pruned.
     pub archive_retain: Option<Duration>,
     pub timing: Timing,
+    /// Whether a TTL may be parked, for a hold or for an export that is behind.
     pub brake: bool,
     /// Documents that one step of the brake's release hands back to TTL.
     pub brake_step: u64,
@@ -138,7 +139,7 @@ impl Policy {
         Some(TimeField { path: path.to_owned(), format: self.time_format })
     }
 
-    pub(super) fn may_overlap(&self, other: &Self) -> bool {
+    pub(in crate::policy) fn may_overlap(&self, other: &Self) -> bool {
         !matches!((&self.filter, &other.filter), (Some(a), Some(b)) if Filter::are_disjoint(a.query(), b.query()))
     }
 }

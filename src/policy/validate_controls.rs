@@ -117,14 +117,12 @@ pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec
 pub(super) fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize>, String, &'static str)> {
     let given = |key: &'static str, span: Range<usize>| (!span.is_empty()).then_some((key, span));
     let is_archived = policy.store().is_some();
-    let brake = given("brake", span_of(&written.brake)).filter(|_| policy.brake);
     let for_export = [
         given("export_after", span_of(&written.export_after)),
         given("export_before", span_of(&written.export_before)),
         given("fields", span_of(&written.fields)),
     ];
     let for_ttl = [
-        brake,
         given("reconcile_before", span_of(&written.reconcile_before)),
         given("brake_step", span_of(&written.brake_step)),
     ];

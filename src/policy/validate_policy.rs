@@ -54,7 +54,7 @@ pub(super) fn validate(source: &Source, written: &file::Policy, config: &Config)
             .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
         archive_retain: source.duration("archive_retain", &written.archive_retain, BareM::Refused)?,
         timing,
-        brake: written.brake.as_ref().is_some_and(|brake| *brake.get_ref()),
+        brake: written.brake.as_ref().is_none_or(|brake| *brake.get_ref()),
         brake_step: source.count("brake_step", &written.brake_step, 1..=10_000_000)?.unwrap_or(DEFAULT_BRAKE_STEP),
         fields: validate_controls::fields(source, written)?,
         columns: columns::validate(source, written, is_parquet)?,

@@ -10,7 +10,11 @@ use std::{
 use bson::Uuid;
 use tokio_util::sync::CancellationToken;
 
-use super::{Operator, Refusal, WorkError, tenure::Tenure};
+use super::{
+    Operator, Refusal, WorkError,
+    holds::{HoldCopies, keep_in},
+    tenure::Tenure,
+};
 use crate::{
     archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf},
     mongo::{
@@ -18,7 +22,7 @@ use crate::{
         control::{Control, Fence},
         delete::DeleteError,
     },
-    policy::{Matcher, Moment, Namespace},
+    policy::{Moment, Namespace},
 };
 
 /// Longer than a daemon's turn and the work that it has queued.
@@ -33,8 +37,7 @@ pub(super) struct Custody<'a> {
     fence: Fence,
 }
 
-/// The holds that may reach what `shelf` holds. A renamed collection leaves its batches under the old name, which
-/// another collection may since have taken.
+/// The holds that may reach what `shelf` holds.
 pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Keep>, WorkError> {
     let owner = shelf.owner().await?;
     let identity = control.identity().await?;
@@ -42,17 +45,14 @@ pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Kee
         return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
     }
     let uuid = owner.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
-    let mut keeps = Vec::new();
-    for hold in control.holds().await? {
-        let only = match hold.collection_uuid.as_deref().map(Uuid::parse_str) {
-            _ if hold.applies_to(&shelf.namespace, uuid) => None,
-            Some(held) => held.ok(),
-            None => continue,
-        };
-        let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
-        keeps.push(Keep { name: hold.name, matcher, only });
+    let copies = HoldCopies::in_store(shelf.store()).await?;
+    let holds = control.holds().await?;
+    let lost = copies.lost_names(control, &holds).await?;
+    if !lost.is_empty() {
+        return Err(Refusal::LostHolds(lost).into());
     }
-    Ok(keeps)
+    let keeps = holds.iter().filter_map(|hold| keep_in(hold, &shelf.namespace, uuid).transpose());
+    Ok(keeps.collect::<Result<_, _>>()?)
 }
 
 impl<'a> Custody<'a> {

@@ -1,9 +1,21 @@
-//! Finds the collections that policies give the daemon work on.
+//! Finds the collections that patterns match, and those that policies give the daemon work on.
+
+use futures::{StreamExt, stream};
 
 use crate::{
-    mongo::{Mongo, MongoError, catalog::Kind},
+    mongo::{
+        Mongo, MongoError,
+        catalog::{Collection, Kind},
+    },
     policy::{Config, Namespace, Pattern, assign},
 };
+
+#[derive(Default)]
+pub struct Listing {
+    pub collections: Vec<Collection>,
+    /// Databases that could not be listed.
+    pub unreadable: Vec<(String, MongoError)>,
+}
 
 #[derive(Default)]
 pub struct Discovery {
@@ -12,41 +24,48 @@ pub struct Discovery {
     pub unreadable: Vec<(String, MongoError)>,
 }
 
-pub async fn discover(mongo: &Mongo, config: &Config) -> Result<Discovery, MongoError> {
-    let working = config.policies.iter().filter(|policy| policy.has_work());
-    let patterns: Vec<&Pattern> = working.flat_map(|policy| &policy.collections).collect();
+/// Every collection of the databases that `patterns` reach, and of `others`.
+pub async fn list(
+    mongo: &Mongo,
+    config: &Config,
+    patterns: &[&Pattern],
+    others: &[String],
+) -> Result<Listing, MongoError> {
     let mut databases: Vec<String> =
         patterns.iter().filter_map(|pattern| pattern.literal_database()).map(str::to_owned).collect();
     if databases.len() < patterns.len() {
-        databases.extend(mongo.databases().await?);
+        let visible = mongo.databases().await?.into_iter();
+        databases.extend(visible.filter(|database| patterns.iter().any(|pattern| pattern.matches_database(database))));
     }
-    databases.retain(|database| {
-        !Namespace::is_reserved_database(database, &config.daemon.control_database)
-            && patterns.iter().any(|pattern| pattern.matches_database(database))
-    });
+    databases.extend_from_slice(others);
+    databases.retain(|database| !Namespace::is_reserved_database(database, &config.daemon.control_database));
     databases.sort();
     databases.dedup();
-    let mut discovery = Discovery::default();
-    for database in databases {
-        let collections = match mongo.collections(&database).await {
-            Ok(collections) => collections,
-            Err(error) if error.code().is_some() => {
-                discovery.unreadable.push((database, error));
-                continue;
-            }
+
+    let listings: Vec<_> = databases.into_iter().map(|name| async { (mongo.collections(&name).await, name) }).collect();
+    let (mut listings, mut listing) = (stream::iter(listings).buffered(config.audit.concurrency), Listing::default());
+    while let Some((collections, database)) = listings.next().await {
+        match collections {
+            Ok(collections) => listing.collections.extend(collections),
+            Err(error) if error.code().is_some() => listing.unreadable.push((database, error)),
             Err(error) => return Err(error),
-        };
-        for collection in collections {
-            let namespace = collection.namespace;
-            let is_named =
-                || patterns.iter().any(|pattern| pattern.literal_collection().is_some() && pattern.matches(&namespace));
-            // A pattern passes over views; naming one is a mistake worth reporting.
-            if assign(config, &namespace).policies.iter().any(|policy| policy.has_work())
-                && (collection.kind != Kind::View || is_named())
-            {
-                discovery.namespaces.push(namespace);
-            }
         }
     }
-    Ok(discovery)
+    Ok(listing)
+}
+
+pub async fn discover(mongo: &Mongo, config: &Config) -> Result<Discovery, MongoError> {
+    let working = config.policies.iter().filter(|policy| policy.has_work());
+    let patterns: Vec<&Pattern> = working.flat_map(|policy| &policy.collections).collect();
+    let Listing { collections, unreadable } = list(mongo, config, &patterns, &[]).await?;
+    let has_work = |Collection { namespace, kind, .. }: &Collection| {
+        let is_named =
+            || patterns.iter().any(|pattern| pattern.literal_collection().is_some() && pattern.matches(namespace));
+        // A pattern passes over views; naming one is a mistake worth reporting.
+        assign(config, namespace).policies.iter().any(|policy| policy.has_work()) && (*kind != Kind::View || is_named())
+    };
+    Ok(Discovery {
+        namespaces: collections.into_iter().filter(has_work).map(|one| one.namespace).collect(),
+        unreadable,
+    })
 }

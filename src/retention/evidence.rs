@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use super::{WorkError, known::ControlState};
+use super::{HoldView, WorkError, known::ControlState};
 use crate::{
     archive::{ArchiveError, RemovalKind, Shelf},
     mongo::{
         Mongo,
-        control::{Event, Gap, Hold},
+        control::{Event, Gap},
     },
     policy::{Config, Moment, Namespace, TimeRange, assign},
 };
@@ -23,7 +23,7 @@ pub struct Evidence {
     pub generated_at: Moment,
     pub collections: Vec<Account>,
     /// In force now.
-    pub holds: Vec<Hold>,
+    pub holds: Vec<HoldView>,
     /// Holds, approvals, pauses, brakes, prunes and erasures in the period.
     pub events: Vec<Event>,
     pub gaps: Vec<Gap>,
@@ -78,9 +78,10 @@ pub async fn evidence(
     period: TimeRange,
 ) -> Result<Evidence, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
-    let ControlState { mut holds, mut gaps, .. } = ControlState::read(&control).await?;
+    let state = ControlState::read(mongo, &control, config).await?;
+    let (mut holds, mut gaps) = (state.holds().to_vec(), state.gaps.clone());
     let is_wanted = |namespace: &Namespace| only.is_none_or(|only| only == namespace);
-    holds.retain(|hold| is_wanted(&hold.namespace));
+    holds.retain(|hold| only.is_none_or(|only| hold.concerns(only)));
     gaps.retain(|gap| is_wanted(&gap.namespace) && (period.contains(gap.noticed_at) || period.overlaps(gap.range)));
     let mut events = control.trail().await?;
     events.retain(|event| event.namespace.as_ref().is_none_or(is_wanted) && period.contains(event.signature.at));
@@ -107,15 +108,18 @@ pub async fn evidence(
         let (counts, problems) = accounts.entry(shelf.namespace.clone()).or_default();
         removals.extend(count_shelf(shelf, period, counts, problems).await?);
     }
+    let mut held_by: BTreeMap<&Namespace, Vec<bson::Document>> = BTreeMap::new();
     for hold in &holds {
-        accounts.entry(hold.namespace.clone()).or_default();
+        for collection in
+            state.followed.iter().flat_map(|followed| followed.held_by(hold)).filter(|one| is_wanted(&one.namespace))
+        {
+            accounts.entry(collection.namespace.clone()).or_default();
+            held_by.entry(&collection.namespace).or_default().push(hold.filter()?.query().clone());
+        }
     }
     let mut collections = Vec::new();
     for (namespace, (mut counts, mut problems)) in accounts {
-        let on_it =
-            holds.iter().filter(|hold| hold.namespace == namespace).map(|hold| Ok(hold.filter()?.query().clone()));
-        let held: Vec<bson::Document> = on_it.collect::<Result<_, WorkError>>()?;
-        if !held.is_empty() {
+        if let Some(held) = held_by.get(&namespace) {
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
         if counts.deleted_with_copy_ever > counts.archived_ever {
@@ -129,7 +133,14 @@ pub async fn evidence(
         }
         collections.push(Account { namespace, counts, reconciles: problems.is_empty(), problems });
     }
-    Ok(Evidence { generated_at: mongo.server().await?.now, collections, holds, events, gaps, removals })
+    Ok(Evidence {
+        generated_at: mongo.server().await?.now,
+        collections,
+        holds: holds.iter().map(HoldView::from).collect(),
+        events,
+        gaps,
+        removals,
+    })
 }
 
 async fn count_shelf(

@@ -1,43 +1,71 @@
 //! Managed expiry. There is no checkpoint to trust here: whatever is still there and eligible is unfinished work.
 
-use std::sync::Arc;
+use bson::Document;
 
 use super::{
-    WorkError,
+    Refusal, WorkError,
+    arm::Fences,
+    due::Due,
+    facts::FactReader,
     job::Outcome,
     pace::Pacer,
     pass::{Limits, Mode, Pass},
+    permit::{Blocker, Facts, Permit, decide},
     task::Task,
 };
 use crate::{
-    archive::Check,
-    mongo::{
-        catalog::Kind,
-        control::Progress,
-        delete::{DeleteError, Deleter, FencedSession, Order, largest_unit},
-        scan::{DueBy, TimeAccess},
-        server::Topology,
-    },
-    policy::{Assignment, Moment, TimeFormat, TimeRange},
+    archive::{Check, Standing},
+    mongo::{control::Progress, delete::largest_unit, scan::DueBy},
+    policy::{Approving, Assignment, Moment, TimeRange},
 };
 
-const DELETERS: usize = 3;
-
 impl Task<'_> {
-    pub(super) async fn expire(&self, assignment: &Assignment, progress: &mut Progress) -> Result<Outcome, WorkError> {
-        let cutoff = self.retention_cutoff();
-        let range = TimeRange { from: progress.deleting_from.unwrap_or(Moment::MIN), to: cutoff };
-        let is_new_round = progress.deleting_from.is_none();
-        if is_new_round {
-            let query = self.deletable(assignment).await?;
-            // A bucket that is only partly due still gets a pass, which counts it.
-            let by = if self.access.series.is_some() { DueBy::Earliest } else { DueBy::Latest };
-            if self.mongo.count_due(&self.access, range, &query, by, 1).await? == 0
-                || self.should_gather(progress.last_expiry_batch_at, range, &query, DueBy::Latest).await?
-            {
-                return Ok(Outcome::Done);
-            }
+    /// Deletes what is due, or says what blocks that.
+    pub(super) async fn expire(
+        &self,
+        assignment: &Assignment,
+        progress: &mut Progress,
+    ) -> Result<Result<Outcome, Vec<Blocker>>, WorkError> {
+        if !self.policy.delete {
+            return Ok(Err(vec![Blocker::ExportOnly]));
         }
+        let Self { mongo, control, subject, policy, .. } = self;
+        let reader = FactReader { mongo, control, config: &self.job.config, subject, assignment, policy };
+        let (mut facts, approvals) = reader.read().await?;
+        facts.now = self.now;
+        facts.restraints = reader.restraints(&control.holds().await?, &self.hold_copies).await?;
+        let is_replaced = self.destination.as_ref().is_some_and(|archive| archive.standing != Standing::Ours);
+        facts.faults.extend(is_replaced.then_some(Refusal::ControlReplaced));
+        let decision = decide(&facts);
+        // Terms that could not work are not recorded, or correcting them would need approval.
+        let is_sound = |blocker: &Blocker| matches!(blocker, Blocker::Paused(_) | Blocker::Window);
+        let approving = Approving::new(reader.config, subject.namespace(), &approvals.records, &approvals.referrers);
+        if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound))
+            && let Some(grant) = approving.renewed_grant()
+        {
+            control.save_grant(&grant).await?;
+        }
+        match decision {
+            Ok(permit) => self.delete_round(reader, facts, &permit, progress).await.map(Ok),
+            Err(blockers) => Ok(Err(blockers)),
+        }
+    }
+
+    async fn delete_round(
+        &self,
+        reader: FactReader<'_>,
+        facts: Facts<'_>,
+        permit: &Permit,
+        progress: &mut Progress,
+    ) -> Result<Outcome, WorkError> {
+        let is_new_round = progress.deleting_from.is_none();
+        let range = match progress.deleting_from {
+            Some(from) => TimeRange { from, to: permit.cutoff() },
+            None => match self.worth_a_round(TimeRange::before(permit.cutoff()), permit.query(), progress).await? {
+                Some(range) => range,
+                None => return Ok(Outcome::Done),
+            },
+        };
         let mut pacer = Pacer::new(
             self.mongo.clone(),
             self.policy.load.clone(),
@@ -47,20 +75,20 @@ impl Task<'_> {
         );
         pacer.wait_for_secondaries().await?;
         self.anchor_archive().await?;
-        // Holds and pauses count only when read after the fences are up.
-        let sessions = self.raise_fences().await?;
-        let query = self.deletable(assignment).await?;
-        if self.pause().await?.is_some() {
-            return Err(DeleteError::Fenced.into());
-        }
-        let order = Arc::new(self.order(query.clone(), cutoff, self.range_index(&query).await));
-        let deleters = sessions.into_iter().map(|session| session.with_order(order.clone())).collect();
+        let fences = Fences::raise(reader, self.tenure, self.cluster).await?;
+        let armed = fences.arm(reader, facts, &self.hold_copies, &self.access).await?;
         // A budget is for one cycle, so it is spent in one turn.
         let has_budget = self.policy.load.max_per_cycle.is_some();
-        let limits = if has_budget { Limits::default() } else { self.job.limits() };
-        let mode = Mode::Delete { deleters, pacer: Box::new(pacer) };
-        let passed =
-            Pass { access: self.access.clone(), range, query, check: Check::ReadBack, mode, limits }.run(self).await;
+        let pass = Pass {
+            access: self.access.clone(),
+            range,
+            query: armed.permit().query().clone(),
+            check: Check::ReadBack,
+            placeholders: self.policy.placeholders,
+            limits: if has_budget { Limits::default() } else { self.job.limits() },
+            mode: Mode::Delete { armed, pacer: Box::new(pacer) },
+        };
+        let passed = pass.run(self).await;
         progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
         progress.last_expiry_batch_at = passed.written.map(|_| self.now).or(progress.last_expiry_batch_at);
         match self.conclude(passed, progress)? {
@@ -71,49 +99,22 @@ impl Task<'_> {
         }
     }
 
-    /// `None` where a range of the index may hold many documents that stay, or where the server may walk more than
-    /// that range: on shards, in a partial index, for times that are not dates, and once the field has held an array.
-    async fn range_index(&self, query: &bson::Document) -> Option<String> {
-        let TimeAccess { namespace, field, index, topology, .. } = &self.access;
-        let takes_all = query.is_empty() && self.policy.references.is_empty();
-        let is_exact = *topology != Topology::Sharded && field.format == TimeFormat::Date;
-        let index = index.as_ref().filter(|index| index.partial_filter().is_none())?;
-        if !takes_all || !is_exact || !self.subject.has_transactions() {
-            return None;
+    /// The part of `range` to go over. `None` if nothing is due, or too little for another batch yet.
+    async fn worth_a_round(
+        &self,
+        range: TimeRange,
+        query: &Document,
+        progress: &Progress,
+    ) -> Result<Option<TimeRange>, WorkError> {
+        let Self { mongo, access, .. } = self;
+        // A bucket that is only partly due still gets a pass, which counts it.
+        let by = if access.series.is_some() { DueBy::Earliest } else { DueBy::Latest };
+        if mongo.count_due(access, range, query, by, 1).await? == 0 {
+            return Ok(None);
         }
-        let limit = self.job.config.audit.query_timeout;
-        let has_arrays = self.mongo.is_multikey(namespace, index.name(), &field.path, query, limit).await;
-        matches!(has_arrays, Ok(false)).then(|| index.name().to_owned())
-    }
-
-    fn order(&self, query: bson::Document, cutoff: Moment, range_index: Option<String>) -> Order {
-        // A bucket's measurements were checked when it was read, and its content is guarded.
-        let is_series = self.access.series.is_some();
-        Order {
-            access: self.access.clone(),
-            collection_uuid: self.subject.uuid,
-            shard_key: self.subject.shard_key.clone(),
-            query: if is_series { bson::Document::new() } else { query },
-            references: if is_series { Vec::new() } else { self.policy.references.clone() },
-            in_transactions: self.subject.has_transactions(),
-            is_collated: self.subject.collection.is_collated(),
-            has_id_index: !is_series && self.subject.collection.kind != Kind::Clustered,
-            range_index,
-            policy: self.policy.name.clone(),
-            archive: self.policy.store().map(|archive| archive.name.clone()),
-            cutoff,
-        }
-    }
-
-    async fn raise_fences(&self) -> Result<Vec<FencedSession>, WorkError> {
-        let lease = &self.tenure.lease;
-        let mut sessions = Vec::new();
-        for number in 0..DELETERS {
-            sessions.push(Deleter::fenced(&self.control, lease, number).await?);
-        }
-        // Anyone who takes the lease after this check will find the fences, and revoke them.
-        self.tenure.confirm().await?;
-        let is_ours = self.control.identity().await?.as_deref() == Some(self.cluster);
-        if is_ours { Ok(sessions) } else { Err(DeleteError::Fenced.into()) }
+        let (real, _) = Due { mongo, access, query, placeholders: self.policy.placeholders }.start(range).await?;
+        let is_idle = real != range && mongo.count_due(access, real, query, by, 1).await? == 0
+            || self.should_gather(progress.last_expiry_batch_at, real, query, DueBy::Latest).await?;
+        Ok((!is_idle).then_some(real))
     }
 }

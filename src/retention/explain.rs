@@ -3,11 +3,11 @@
 use bson::{Bson, Document};
 use serde::Serialize;
 
-use super::{inspect, known};
+use super::{blockers::BlockerFinder, inspect, known};
 use crate::{
     audit::{
         Code,
-        fate::{self, Case, Fate},
+        fate::{self, Blocked, Case, Fate},
     },
     mongo::{Mongo, MongoError, catalog::Kind},
     policy::{Config, Namespace},
@@ -62,21 +62,34 @@ pub async fn explain(
                 matched.push(query);
             }
         }
-        let (mut is_referenced, mut missing_referrer) = (false, None);
+        let (mut is_referenced, mut blockers, mut finder) = (false, Vec::new(), BlockerFinder::new(mongo, config));
         for policy in subject.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
             match mongo.referenced(&policy.references, &[&document]).await {
-                Err(error @ MongoError::NoReferrer(_)) => missing_referrer = Some(error.to_string()),
+                // It is among the blockers.
+                Err(MongoError::NoReferrer(_)) => {}
                 answers => is_referenced |= answers?.contains(&true),
             }
+            let found = if policy.delete { finder.of(namespace, policy).await } else { Vec::new() };
+            blockers.extend(found.iter().map(|blocker| Blocked {
+                policy: policy.name.clone(),
+                why: blocker.to_string(),
+                is_lasting: blocker.is_lasting(),
+            }));
         }
         let monitor = mongo.monitor(limit).await.ok();
-        let mut fate =
-            Case { subject: &subject, document: &document, matched: &matched, is_referenced, monitor }.fate();
+        let mut fate = Case {
+            subject: &subject,
+            document: &document,
+            matched: &matched,
+            is_referenced,
+            monitor,
+            blockers: &blockers,
+        }
+        .fate();
         let doubts = known.findings.into_iter().filter(|finding| {
-            matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable)
-                && finding.namespace.as_ref().is_none_or(|place| place == namespace)
+            finding.code == Code::Unreadable && finding.namespace.as_ref().is_none_or(|place| place == namespace)
         });
-        fate.reasons.extend(doubts.map(|finding| finding.message).chain(missing_referrer));
+        fate.reasons.extend(doubts.map(|finding| finding.message));
         return Ok(Explanation { namespace: namespace.clone(), id: shown(id), fate });
     }
     Err(ExplainError::NoDocument(ids.iter().map(|id| shown(id).to_string()).collect::<Vec<_>>().join(" or ")))

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     archive::Check,
     mongo::{control::Progress, scan::DueBy},
-    policy::{Moment, TimeRange},
+    policy::{Expiry, Moment, Placeholders, TimeRange},
 };
 
 /// A wait for more is pointless once this many documents are due.
@@ -19,7 +19,10 @@ const WORTH_A_BATCH: u64 = 5_000;
 
 impl Task<'_> {
     fn pass(&self, range: TimeRange, limits: Limits) -> Pass {
-        Pass::exporting(self.access.clone(), range, self.policy.query(), Check::Digest, limits)
+        // TTL takes a placeholder for a date like any other.
+        let placeholders =
+            if self.policy.expiry == Expiry::Ttl { Placeholders::Real } else { self.policy.placeholders };
+        Pass { placeholders, ..Pass::exporting(self.access.clone(), range, self.policy.query(), Check::Digest, limits) }
     }
 
     /// Whether `at` is so recent that another small batch should wait. A one-off run never waits.
@@ -90,6 +93,11 @@ impl Task<'_> {
         }
         progress.last_quarantine_at = Some(self.now);
         let pass = Pass { mode: Mode::Quarantine, ..self.pass(TimeRange::ALL, Limits::default()) };
-        pass.run(self).await.error.map_or(Ok(()), Err)
+        pass.run(self).await.error.map_or(Ok(()), Err)?;
+        for range in self.policy.placeholders.ranges() {
+            let pass = Pass { placeholders: Placeholders::Real, ..self.pass(*range, Limits::default()) };
+            self.conclude(pass.run(self).await, progress)?;
+        }
+        Ok(())
     }
 }

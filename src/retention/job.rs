@@ -1,13 +1,13 @@
 //! One turn on one collection: take its lease, do each policy's work for a bounded time, give the lease back.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Tally, WorkError, pass::Limits, subject::Subject, tenure::Tenure, turn::Turn};
+use super::{Tally, WorkError, holds, pass::Limits, subject::Subject, tenure::Tenure, ttl::LateWrites, turn::Turn};
 use crate::{
     mongo::{Mongo, control::Control},
     policy::{Config, Moment, Namespace, assign},
@@ -23,9 +23,7 @@ pub struct Job {
     pub stop: CancellationToken,
     /// `run --once`, which holds nothing back for a fuller batch.
     pub is_one_off: bool,
-    /// The control database that this process first met. With no archive to record it, this is how a dropped
-    /// one is noticed.
-    pub first_cluster: Arc<OnceLock<String>>,
+    pub late: Arc<LateWrites>,
 }
 
 /// In order of how soon the collection wants another turn.
@@ -49,22 +47,18 @@ impl Job {
         Limits { documents: None, deadline: Some(Instant::now() + TURN) }
     }
 
-    /// Whether the collection needs [`Job::guard`].
-    pub fn races_ttl(&self, namespace: &Namespace) -> bool {
-        assign(&self.config, namespace).races_ttl()
-    }
-
-    /// `not_after` fixes the cutoff across the turns of one cycle.
+    /// `not_after` fixes the cutoff across the turns of one cycle. `is_racing` is what the survey found.
     pub async fn work_on(
         &self,
         namespace: &Namespace,
+        is_racing: bool,
         not_after: Moment,
         tally: &Arc<Tally>,
     ) -> Result<Outcome, WorkError> {
         let control = self.control();
         let cluster = control.establish().await?;
         // A loss has to be noticed before the checkpoint moves past it. A brake that fails must not stop the export.
-        let guarded = if self.races_ttl(namespace) { self.guard(namespace).await.map(drop) } else { Ok(()) };
+        let guarded = if is_racing { self.guard(namespace).await.map(drop) } else { Ok(()) };
         let guarded = match guarded {
             Err(error) if error.is_passing() => return Err(error),
             guarded => guarded,
@@ -77,7 +71,7 @@ impl Job {
         };
         let before = (tally.archived.get(), tally.deleted.get());
         let outcome = self
-            .take_turn(namespace, &tenure, &cluster, not_after, tally)
+            .take_turn(namespace, is_racing, &tenure, &cluster, not_after, tally)
             .await
             .and_then(|outcome| guarded.map(|()| outcome));
         tenure.end(outcome.as_ref().err().map(ToString::to_string)).await;
@@ -91,6 +85,7 @@ impl Job {
     async fn take_turn(
         &self,
         namespace: &Namespace,
+        is_racing: bool,
         tenure: &Tenure,
         cluster: &str,
         not_after: Moment,
@@ -98,8 +93,15 @@ impl Job {
     ) -> Result<Outcome, WorkError> {
         let brake = self.control().brake(namespace).await?;
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Outcome::Done) };
+        // It may be a held collection under a new name, which has come since the survey.
+        if self.control().lineage(subject.uuid).await?.is_none() {
+            holds::follow(&self.mongo, &self.control(), &self.config).await?;
+            if self.control().lineage(subject.uuid).await?.is_none() {
+                return Ok(Outcome::Done);
+            }
+        }
         // TTL does not stand still for a cycle. If the clocks disagree, the earlier one exports less.
-        let now = match self.races_ttl(namespace) {
+        let now = match is_racing {
             true => subject.server.now,
             false if subject.server.skew > self.config.daemon.max_clock_skew => {
                 subject.server.now.min(Moment::host_now())
@@ -111,6 +113,7 @@ impl Job {
             subject: &subject,
             assignment: assign(&self.config, namespace),
             brake,
+            is_racing,
             tenure,
             cluster,
             now,

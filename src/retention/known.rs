@@ -1,26 +1,25 @@
 //! What the control database adds to an audit. It only reads.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, stream};
 
 use super::{
-    WorkError,
-    approval::unapproved,
-    discover,
-    steer::exposing,
+    WorkError, discover,
+    facts::referrers,
+    holds::{self, Followed, HoldCounter, exposures},
     subject::Subject,
-    ttl::{Margin, Margins, is_brake_abandoned, margins, originals},
+    ttl::{Margin, Margins, is_brake_abandoned, margins, may_brake, originals},
 };
 use crate::{
     audit::{Code, Finding, Known, KnownCollection, Severity, rough_duration},
     mongo::{
         Mongo, MongoError,
-        catalog::{Collection, Ttl},
+        catalog::Ttl,
         code,
         control::{Brake, Control, Gap, Hold, Pause},
     },
-    policy::{Config, Grant, Namespace, TimeRange, assign, format_duration},
+    policy::{ApprovalRecords, Approving, Config, Moment, Namespace, Policy, TimeRange, assign, format_duration},
 };
 
 const BRAKE_FIX: &str =
@@ -31,21 +30,35 @@ const UNATTENDED_BRAKE_FIX: &str = "Only a daemon whose policy exports this coll
 /// All that restrains deletion, read once.
 #[derive(Default)]
 pub(super) struct ControlState {
-    pub holds: Vec<Hold>,
+    /// `None` if there are no holds.
+    pub followed: Option<Followed>,
     pub pauses: Vec<Pause>,
     pub brakes: Vec<Brake>,
     pub gaps: Vec<Gap>,
-    pub grants: Vec<Grant>,
+    pub approvals: ApprovalRecords,
 }
 
 impl ControlState {
-    pub async fn read(control: &Control) -> Result<Self, MongoError> {
+    pub async fn read(mongo: &Mongo, control: &Control, config: &Config) -> Result<Self, MongoError> {
         if control.identity().await?.is_none() {
             return Ok(Self::default());
         }
-        let (holds, pauses, brakes, gaps, grants) =
-            tokio::join!(control.holds(), control.pauses(), control.brakes(), control.gaps(), control.grants());
-        Ok(Self { holds: holds?, pauses: pauses?, brakes: brakes?, gaps: gaps?, grants: grants? })
+        let (holds, pauses, brakes, gaps, approvals) = tokio::join!(
+            control.holds(),
+            control.pauses(),
+            control.brakes(),
+            control.gaps(),
+            control.approval_records()
+        );
+        let followed = match holds? {
+            holds if holds.is_empty() => None,
+            holds => Some(holds::trace(mongo, control, config, holds).await?),
+        };
+        Ok(Self { followed, pauses: pauses?, brakes: brakes?, gaps: gaps?, approvals: approvals? })
+    }
+
+    pub fn holds(&self) -> &[Hold] {
+        self.followed.as_ref().map_or(&[], |followed| &followed.holds)
     }
 
     pub fn brake(&self, namespace: &Namespace) -> Option<&Brake> {
@@ -59,7 +72,7 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
     let control = mongo.control(&config.daemon.control_database);
     let has_work = config.policies.iter().any(|policy| policy.has_work());
     let mut known = Known::default();
-    let state = match ControlState::read(&control).await {
+    let state = match ControlState::read(mongo, &control, config).await {
         Ok(state) => state,
         // A user who only audits needs no control database.
         Err(error) if !has_work && error.code() == Some(code::UNAUTHORIZED) => return Ok(known),
@@ -72,18 +85,27 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
     // The audit itself reports the databases that cannot be listed.
     let working = discover(mongo, config).await.map(|discovery| discovery.namespaces).unwrap_or_default();
     for namespace in &working {
-        let policies = assign(config, namespace).policies;
-        known.findings.extend(policies.iter().filter_map(|policy| {
-            approval_finding(namespace, &policy.name, &unapproved(config, policy, namespace, &state.grants))
-        }));
+        let assignment = assign(config, namespace);
+        // A referring collection that cannot be read stops deletion by itself.
+        let referrers = referrers(mongo, &assignment).await.unwrap_or_default();
+        let approving = Approving::new(config, namespace, &state.approvals, &referrers);
+        let waiting =
+            |policy: &Arc<Policy>| approval_finding(namespace, &policy.name, &approving.check(policy).changes);
+        known.findings.extend(assignment.policies.iter().filter_map(waiting));
+    }
+    let mut held = BTreeSet::new();
+    if let Some(followed) = &state.followed {
+        for hold in &followed.holds {
+            held.extend(followed.held_by(hold).map(|one| one.namespace.clone()));
+            known.findings.extend(unmatched_finding(HoldCounter { mongo, config, followed }, hold).await);
+        }
+    }
+    match missing_privileges(mongo, &control, config, &working, &held).await {
+        Ok(findings) => known.findings.extend(findings),
+        Err(error) => known.findings.push(unreadable(None, "This user's privileges", &error)),
     }
     let racing = working.into_iter().filter(|namespace| assign(config, namespace).races_ttl());
-    let restrained = state
-        .holds
-        .iter()
-        .map(|hold| hold.namespace.clone())
-        .chain(held_by_uuid(mongo, &state.holds).await)
-        .chain(state.brakes.iter().map(|brake| brake.namespace.clone()));
+    let restrained = held.into_iter().chain(state.brakes.iter().map(|brake| brake.namespace.clone()));
     let (control, state) = (&control, &state);
     let looks = stream::iter(racing.chain(restrained).collect::<BTreeSet<_>>()).map(|namespace| async move {
         let looked = look_at(mongo, control, config, state, &namespace).await;
@@ -106,15 +128,71 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
     Ok(known)
 }
 
-/// The present names of the held collections, which may have been renamed within their databases.
-async fn held_by_uuid(mongo: &Mongo, holds: &[Hold]) -> Vec<Namespace> {
-    let mut held = Vec::new();
-    for database in holds.iter().map(|hold| &hold.namespace.database).collect::<BTreeSet<_>>() {
-        let collections = mongo.collections(database).await.unwrap_or_default().into_iter();
-        let is_held = |one: &Collection| holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid));
-        held.extend(collections.filter(is_held).map(|collection| collection.namespace));
+async fn unmatched_finding(counter: HoldCounter<'_>, hold: &Hold) -> Option<Finding> {
+    let cause = match counter.unmatched(hold).await {
+        Ok(cause) => cause?,
+        Err(error) => {
+            return Some(unreadable(
+                hold.namespace(),
+                &format!("The matches of the hold {:?}", hold.name),
+                &error.into(),
+            ));
+        }
+    };
+    let message = format!("The hold {:?} on {} matches nothing: {cause}", hold.name, hold.collections().join(", "));
+    let fix = "If that is a mistake, add the right hold under another name, then release this one.";
+    let severity = if hold.allows_empty { Severity::Warning } else { Severity::Error };
+    Some(Finding::new(Code::HoldUnmatched, severity, hold.namespace(), format!("{message}.").replace("?.", "?"), fix))
+}
+
+/// What the daemon's user lacks to hold a TTL back, or to see late writes. A user who only audits needs neither.
+async fn missing_privileges(
+    mongo: &Mongo,
+    control: &Control,
+    config: &Config,
+    working: &[Namespace],
+    held: &BTreeSet<Namespace>,
+) -> Result<Vec<Finding>, WorkError> {
+    let mut findings = Vec::new();
+    if working.is_empty() && held.is_empty() || control.is_read_only().await? {
+        return Ok(findings);
     }
-    held
+    let rights = mongo.rights().await?;
+    for namespace in working.iter().chain(held).collect::<BTreeSet<_>>() {
+        let assignment = assign(config, namespace);
+        let is_archived = assignment.policies.iter().any(|policy| policy.store().is_some());
+        let cannot_brake =
+            (is_archived || held.contains(namespace)) && may_brake(&assignment) && rights.lacks("collMod", namespace);
+        let cannot_watch = is_archived && rights.lacks("changeStream", namespace);
+        let subject =
+            if cannot_brake || cannot_watch { Subject::observe(mongo, namespace).await.ok().flatten() } else { None };
+        let Some(subject) = subject.filter(|subject| assignment.races_ttl() || subject.has_ttl_to_park()) else {
+            continue;
+        };
+        let lacks = [
+            (
+                cannot_brake,
+                Severity::Critical,
+                "collMod, so the brake cannot keep TTL from unarchived or held documents",
+            ),
+            (
+                cannot_watch && subject.has_change_stream(),
+                Severity::Error,
+                "changeStream, so TTL can take a late edit unseen",
+            ),
+        ];
+        findings.extend(lacks.into_iter().filter(|(applies, ..)| *applies).map(|(_, severity, what)| {
+            let fix = "Give it the role that `retentiond roles` prints.";
+            Finding::new(
+                Code::PrivilegeMissing,
+                severity,
+                Some(namespace.clone()),
+                format!("This user lacks {what}."),
+                fix,
+            )
+        }));
+    }
+    Ok(findings)
 }
 
 async fn look_at(
@@ -129,17 +207,21 @@ async fn look_at(
     let finding = |code, severity, message: String, fix: &str| {
         Finding::new(code, severity, Some(namespace.clone()), message, fix)
     };
-    for hold in state.holds.iter().filter(|hold| hold.applies_to(namespace, Some(subject.uuid))) {
+    for hold in state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(subject.uuid))) {
         let held = hold.filter()?;
-        if let Some(ttl) = exposing(subject.ttls(), &held).first() {
-            let message = format!("The TTL on `{}` can remove documents under the hold {:?}.", ttl.field, hold.name);
-            let fix = "Set brake = true on a ttl policy with an archive, or change to expiry = \"managed\" and run `retentiond apply`.";
-            findings.push(finding(Code::HoldExposed, Severity::Critical, message, fix));
+        if let Some(exposure) = exposures(mongo, &subject, &held, config.audit.query_timeout).await?.first() {
+            let message = format!("Documents under the hold {:?} can be removed: {exposure}.", hold.name);
+            findings.push(finding(
+                Code::HoldExposed,
+                Severity::Critical,
+                message,
+                &format!("To keep them, {}.", exposure.fix()),
+            ));
         }
         known.kept.push(held.query().clone());
     }
     let assignment = assign(config, namespace);
-    let brake = state.brake(namespace).filter(|_| !is_brake_abandoned(&assignment));
+    let brake = state.brake(namespace).filter(|brake| !is_brake_abandoned(brake, &assignment));
     let braked =
         originals(brake, subject.uuid, subject.ttls()).into_iter().filter(|(ttl, original)| ttl.after != *original);
     known.braked = braked.map(|(ttl, after)| Ttl { after, ..ttl }).collect();
@@ -154,16 +236,19 @@ async fn look_at(
             Code::BrakeEngaged,
             Severity::Warning,
             message,
-            if assignment.races_ttl() { BRAKE_FIX } else { UNATTENDED_BRAKE_FIX },
+            if assignment.races_ttl() || brake.is_free_of_export { BRAKE_FIX } else { UNATTENDED_BRAKE_FIX },
         ));
+    }
+    if !assignment.races_ttl() {
+        return Ok((known, findings));
     }
     match margins(mongo, control, &subject, &assignment, brake).await {
         Ok(Margins { measured, refused }) => {
             findings.extend(measured.iter().filter_map(|margin| {
                 Some(finding(Code::ExportBehind, margin.lateness()?, describe_margin(margin), BEHIND_FIX))
             }));
-            findings.extend(refused.first().map(|(_, refusal)| {
-                let message = format!("The export cannot follow a TTL: {refusal}.");
+            findings.extend(refused.first().map(|unfollowed| {
+                let message = format!("The export cannot follow a TTL: {}.", unfollowed.refusal);
                 finding(Code::ExportBehind, Severity::Error, message, BEHIND_FIX)
             }));
         }
@@ -197,16 +282,16 @@ fn describe_margin(margin: &Margin) -> String {
 
 fn gap_finding(gap: &Gap) -> Finding {
     let verb = if gap.is_certain { "removed" } else { "may have removed" };
+    let from = if gap.range.from == Moment::MIN { "up".to_owned() } else { format!("from {}", gap.range.from) };
     let message = format!(
-        "TTL {verb} documents with `{}` from {} to {} before they were exported.",
-        gap.field, gap.range.from, gap.range.to
+        "TTL {verb} documents with `{}` {from} to {} before their last version was exported.",
+        gap.field, gap.range.to
     );
     let (severity, fix) = match gap.is_acknowledged {
         true => (Severity::Info, "Nothing; it has been acknowledged."),
-        false => (
-            Severity::Critical,
-            "Recover them from a backup if you need them, then run `retentiond acknowledge`. brake = true prevents most gaps.",
-        ),
+        false => {
+            (Severity::Critical, "Recover them from a backup if you need them, then run `retentiond acknowledge`.")
+        }
     };
     Finding::new(Code::ExportGap, severity, Some(gap.namespace.clone()), message, fix)
 }

@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::{
-    WorkError, inspect, known, safeguard,
+    WorkError,
+    blockers::BlockerFinder,
+    inspect, known, safeguard,
     ttl::{Braking, is_brake_abandoned},
 };
 use crate::{
@@ -17,7 +19,7 @@ use crate::{
         catalog::{Kind, PARKED_TTL},
         code,
     },
-    policy::{Config, Namespace},
+    policy::{Config, Namespace, assign},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -36,6 +38,12 @@ pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
     let relevant =
         known.findings.into_iter().filter(|finding| matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable));
     plan.notes.extend(relevant.map(|finding| Remark { namespace: finding.namespace, message: finding.message }));
+    let mut finder = BlockerFinder::new(mongo, config);
+    for work in plan.managed.iter_mut().filter(|work| work.delete) {
+        if let Some(policy) = config.policies.iter().find(|policy| policy.name == work.policy) {
+            work.block(finder.of(&work.namespace, policy).await.iter().map(ToString::to_string).collect());
+        }
+    }
     for step in &mut plan.steps {
         step.objection = objection(mongo, config, step).await;
     }
@@ -83,7 +91,6 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
     }
     let namespace = &step.namespace;
     if step.action.removes_more().is_some()
-        && is_brake_abandoned(&subject.assignment)
         && let Err(error) = forget_brake(mongo, config, namespace).await
     {
         // The role for `apply` cannot write to the control database.
@@ -116,8 +123,10 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
 /// Otherwise a later policy with an archive would give back a TTL that these steps leave off.
 async fn forget_brake(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<(), WorkError> {
     match mongo.control(&config.daemon.control_database).brake(namespace).await {
-        Ok(Some(brake)) => Braking::new(mongo, config, namespace).forget(brake).await,
-        Ok(None) => Ok(()),
+        Ok(Some(brake)) if is_brake_abandoned(&brake, &assign(config, namespace)) => {
+            Braking::new(mongo, config, namespace).forget(brake).await
+        }
+        Ok(_) => Ok(()),
         // A user who never runs the daemon needs no control database.
         Err(error) if error.code() == Some(code::UNAUTHORIZED) => Ok(()),
         Err(error) => Err(error.into()),

@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Refusal, WorkError,
+    holds::{self, HoldCopies, exposing_in_fact},
     pass::{Purpose, Sieve},
-    steer::exposing_in_fact,
     subject::Subject,
     ttl::{is_brake_abandoned, originals},
 };
 use crate::{
     archive::{BatchId, Check, Partition, Record, Stager, Store},
     mongo::{Mongo, catalog::Ttl, scan::TimeAccess},
-    policy::{Config, Expiry, Filter, Moment, Namespace, Policy, TimeField, TimeRange, all_of, assign},
+    policy::{Config, Expiry, Filter, Moment, Namespace, Placeholders, Policy, TimeField, TimeRange, all_of, assign},
 };
 
 /// The reason, with its mend, if `ttl` could reach held, unarchived or another policy's data, or would undo the brake.
@@ -24,8 +24,14 @@ pub async fn objection_to_ttl(
 ) -> Result<Option<String>, WorkError> {
     let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok(None) };
     let control = mongo.control(&config.daemon.control_database);
-    for hold in control.holds_on(namespace, Some(subject.uuid)).await? {
-        if !exposing_in_fact(mongo, namespace, vec![ttl.clone()], &hold.filter()?).await?.is_empty() {
+    let copies = HoldCopies::wherever_readable(config).await;
+    let holds = holds::as_followed(mongo, &control, config).await?;
+    let lost = copies.lost_names(&control, &holds).await?;
+    if !lost.is_empty() {
+        return Ok(Some(Refusal::LostHolds(lost).to_string()));
+    }
+    for hold in holds.iter().filter(|hold| hold.applies_to(namespace, Some(subject.uuid))) {
+        if exposing_in_fact(mongo, namespace, ttl, &hold.filter()?).await? {
             return Ok(Some(format!(
                 "TTL would reach documents under the hold {:?}; release the hold first",
                 hold.name
@@ -43,7 +49,7 @@ pub async fn objection_to_ttl(
             )));
         }
     }
-    let brake = control.brake(namespace).await?.filter(|_| !is_brake_abandoned(&assignment));
+    let brake = control.brake(namespace).await?.filter(|brake| !is_brake_abandoned(brake, &assignment));
     if originals(brake.as_ref(), subject.uuid, subject.ttls()).iter().any(|(live, original)| live.after != *original) {
         return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
     }
@@ -93,6 +99,7 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
         range,
         query,
         purpose: Purpose::Export,
+        placeholders: Placeholders::Real,
         pruned_before: Moment::MIN,
     };
     while let Some(reply) = scan.next().await? {

@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
-use super::{WorkError, approval::unapproved, gate::Wait, known::ControlState, subject::Subject, ttl::margins};
+use super::{
+    WorkError, blockers::BlockerFinder, due::Due, known::ControlState, permit::Blocker, subject::Subject, ttl::margins,
+};
 use crate::{
     mongo::{Mongo, control::LeaseState},
-    policy::{Config, Expiry, Moment, Namespace, Policy, TimeRange, assign},
+    policy::{Config, Expiry, Moment, Namespace, Placeholders, Policy, TimeRange, assign},
 };
 
 #[derive(Serialize)]
@@ -28,7 +30,8 @@ pub struct Status {
 
 pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) -> Result<Vec<Status>, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
-    let state = ControlState::read(&control).await?;
+    let state = ControlState::read(mongo, &control, config).await?;
+    let mut finder = BlockerFinder::new(mongo, config);
     let (deleted, leases) = (control.receipt_sums(TimeRange::ALL).await?, control.leases().await?);
     let mut rows = Vec::new();
     for namespace in namespaces {
@@ -52,9 +55,21 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
                 last_error: lease.and_then(|lease| lease.last_error.clone()),
                 blocked_by: Vec::new(),
             };
-            if let Err(error) = fill(&mut row, mongo, config, &state, policy, lease).await {
-                row.blocked_by.push(error.to_string());
-            }
+            let blockers = match policy.delete {
+                true => finder.of(&namespace, policy).await,
+                // A pause also keeps the brake on.
+                false => state
+                    .pauses
+                    .iter()
+                    .filter(|pause| pause.applies_to(&namespace))
+                    .cloned()
+                    .map(Blocker::Paused)
+                    .collect(),
+            };
+            row.blocked_by = blockers.iter().map(ToString::to_string).collect();
+            let failure =
+                fill(&mut row, mongo, config, &state, policy, lease).await.err().map(|error| error.to_string());
+            row.blocked_by.extend(failure.filter(|error| !row.blocked_by.contains(error)));
             row.blocked_by.extend(row.last_error.clone().filter(|error| !row.blocked_by.contains(error)));
             rows.push(row);
         }
@@ -75,28 +90,23 @@ async fn fill(
     let now = subject.server.now;
     row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
     row.holds = state
-        .holds
+        .holds()
         .iter()
         .filter(|hold| hold.applies_to(namespace, Some(subject.uuid)))
         .map(|hold| hold.name.clone())
         .collect();
     row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
-    let changes = unapproved(config, policy, namespace, &state.grants);
-    let is_closed = policy.load.windows.as_ref().is_some_and(|windows| !windows.is_open(now));
-    let pauses = state.pauses.iter().filter(|pause| pause.applies_to(namespace)).cloned().map(Wait::Paused);
-    let waits =
-        pauses.chain((!changes.is_empty()).then_some(Wait::Approval(changes))).chain(is_closed.then_some(Wait::Window));
-    row.blocked_by.extend(waits.map(|wait| wait.to_string()));
     let brake = state.brake(namespace);
     row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));
     row.exported_through = subject.progress(&control, policy).await?.exported_through;
     let access = subject.access(&subject.scheme(policy)?.time_field, &policy.query())?;
     let cutoff = now - policy.retain.unwrap_or_default();
-    row.oldest_due =
-        mongo.nth_time(&access, TimeRange::before(cutoff), &policy.query(), 0).await?.filter(|oldest| *oldest < cutoff);
+    let placeholders = if policy.expiry == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
+    let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
+    (_, row.oldest_due) = due.start(TimeRange::before(cutoff)).await?;
     let margins = margins(mongo, &control, &subject, &assign(config, namespace), brake).await?;
-    if let Some((_, refusal)) = margins.refused.into_iter().next() {
-        return Err(refusal.into());
+    if let Some(unfollowed) = margins.refused.into_iter().next() {
+        return Err(unfollowed.refusal.into());
     }
     row.margin_seconds = margins
         .measured

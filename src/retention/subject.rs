@@ -60,6 +60,10 @@ impl Subject {
         self.collection.kind != Kind::TimeSeries || ttl.index.is_none()
     }
 
+    pub fn has_ttl_to_park(&self) -> bool {
+        self.ttls().iter().any(|ttl| !ttl.is_parked() && self.can_change(ttl))
+    }
+
     pub fn origin(&self, policy: &Policy, scheme: Scheme, cluster: &str, cutoff: Moment) -> Origin {
         Origin {
             codec: Codec::of(policy),
@@ -85,6 +89,10 @@ impl Subject {
             policy.fields
         ]);
         Ok(control.progress(self.namespace(), &policy.name, &Digest::of(scope.to_string().as_bytes()).hex()).await?)
+    }
+
+    pub fn has_change_stream(&self) -> bool {
+        self.collection.kind != Kind::TimeSeries && self.server.topology != Topology::Standalone
     }
 
     pub fn has_transactions(&self) -> bool {

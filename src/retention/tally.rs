@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::archive::Manifest;
+
 #[derive(Debug, Default)]
 pub struct Total(AtomicU64);
 
@@ -32,4 +34,11 @@ pub struct Tally {
     /// As the last round over the archive found them.
     pub damaged_batches: Total,
     pub failures: Total,
+}
+
+impl Tally {
+    pub fn count_batch(&self, manifest: &Manifest) {
+        self.archived.add(manifest.count);
+        self.archived_bytes.add(manifest.size);
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Outcome, Refusal, Tally, WorkError, job::Job, subject::Subject, tenure::Tenure};
+use super::{Outcome, Refusal, Tally, WorkError, holds::HoldCopies, job::Job, subject::Subject, tenure::Tenure};
 use crate::{
     archive::{Check, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store},
     mongo::{
@@ -24,6 +24,7 @@ pub struct Task<'a> {
     pub scheme: Scheme,
     pub access: TimeAccess,
     pub destination: Option<Destination>,
+    pub hold_copies: HoldCopies,
     /// The identity of the control database.
     pub cluster: &'a str,
     /// The time from which this cycle's cutoffs are taken.
@@ -49,6 +50,25 @@ pub(super) async fn has_vanished(
         Some(anchor) => Ok(shelf.owner().await?.is_none_or(|owner| owner.archive_id != anchor.archive_id)),
         None => Ok(false),
     }
+}
+
+/// What [`Destination::claim`] would find wrong with the policy's archive. It only reads.
+pub(super) async fn archive_fault(
+    control: &Control,
+    policy: &Policy,
+    subject: &Subject,
+) -> Result<Option<Refusal>, WorkError> {
+    let Some(archive) = policy.store() else { return Ok(None) };
+    let shelf = Store::open(archive).await?.shelf(subject.namespace());
+    if has_vanished(control, archive, &shelf, subject).await? {
+        return Ok(Some(Refusal::VanishedArchive(archive.name.clone())));
+    }
+    let cluster = control.identity().await?.unwrap_or_default();
+    Ok(match shelf.owner().await?.map(|owner| owner.standing(subject.namespace(), &subject.claimant(&cluster))) {
+        Some(Standing::Foreign) => Some(Refusal::ForeignArchive(archive.name.clone())),
+        Some(Standing::ControlReplaced) => Some(Refusal::ControlReplaced),
+        Some(Standing::Ours) | None => None,
+    })
 }
 
 impl Destination {

@@ -1,21 +1,22 @@
 //! The order of work within a turn: first what TTL is about to take, then the brake, then everything else.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{
     Job, Outcome, Tally, WorkError,
-    gate::Obstacle,
+    holds::HoldCopies,
+    permit::Blocker,
     subject::Subject,
     task::{Destination, Task},
     tenure::Tenure,
-    ttl::{Braking, Clearance, Track, originals},
+    ttl::{Braking, Clearance, Track, is_brake_abandoned, originals, shortest_allowed},
 };
 use crate::{
     mongo::{
-        catalog::{PARKED_TTL, Ttl},
+        catalog::Ttl,
         control::{Brake, Progress},
     },
-    policy::{Assignment, Expiry, ExportAt, Filter, Moment, Policy, Undated},
+    policy::{Assignment, Expiry, ExportAt, Moment, Policy, Undated},
 };
 
 pub struct Turn<'a> {
@@ -23,6 +24,8 @@ pub struct Turn<'a> {
     pub subject: &'a Subject,
     pub assignment: Assignment,
     pub brake: Option<Brake>,
+    /// Whether it has had its look for gaps, which must come before any export ahead of a TTL.
+    pub is_racing: bool,
     pub tenure: &'a Tenure,
     pub cluster: &'a str,
     pub now: Moment,
@@ -46,7 +49,13 @@ impl<'a> Turn<'a> {
         }
         let mut clearances = Vec::new();
         for (task, progress) in &mut tasks {
-            for track in self.tracks(&task.policy) {
+            let (tracks, stored) = (self.tracks(&task.policy), progress.clone());
+            let caught_up =
+                task.archive_late_writes(&tracks, self.brake.as_ref().map(|brake| brake.since), progress).await;
+            progress.known_ttls = Some(tracks.iter().map(Track::name).collect());
+            overall =
+                combine(overall, if *progress == stored { caught_up } else { task.save(progress, caught_up).await });
+            for track in tracks {
                 let reconciled = task.reconcile(&track, progress).await.map(|(outcome, clearance)| {
                     clearances.push(clearance);
                     outcome
@@ -54,8 +63,18 @@ impl<'a> Turn<'a> {
                 overall = combine(overall, task.save(progress, reconciled).await);
             }
         }
+        if let Some(Some(read)) = tasks
+            .iter()
+            .filter(|(task, _)| task.destination.is_some())
+            .map(|(_, progress)| progress.changes.map(|read| read.through))
+            .min()
+            && overall.is_ok()
+        {
+            self.job.late.settle(self.subject.namespace(), read);
+        }
         if overall.is_ok() {
-            overall = combine(overall, self.settle_brake(&clearances).await.map(|()| Outcome::Done));
+            let copies: Vec<&HoldCopies> = tasks.iter().map(|(task, _)| &task.hold_copies).collect();
+            overall = combine(overall, self.settle_brake(&clearances, &copies).await.map(|()| Outcome::Done));
         }
         for (task, progress) in &mut tasks {
             let stored = progress.clone();
@@ -65,7 +84,7 @@ impl<'a> Turn<'a> {
             }
             overall = combine(overall, if *progress == stored { outcome } else { task.save(progress, outcome).await });
         }
-        if self.job.races_ttl(self.subject.namespace()) && self.job.is_one_off {
+        if self.is_racing && self.job.is_one_off {
             // The next run judges what was lost meanwhile by this last look.
             overall = combine(overall, self.job.guard(self.subject.namespace()).await.map(|_| Outcome::Done));
         }
@@ -75,9 +94,20 @@ impl<'a> Turn<'a> {
     async fn task(&self, policy: &Arc<Policy>) -> Result<(Task<'a>, Progress), WorkError> {
         let Self { job, subject, tenure, cluster, now, tally, .. } = *self;
         let scheme = subject.scheme(policy)?;
+        let access = subject.access(&scheme.time_field, &policy.query())?;
+        let destination = Destination::claim(&job.control(), policy, subject, cluster).await?;
+        let hold_copies = match &destination {
+            Some(destination) => HoldCopies::in_store(destination.shelf.store()).await?,
+            None => HoldCopies::wherever_readable(&job.config).await,
+        };
+        // A hold that cannot be read stops deletion by itself, and must not stop the export.
+        if let Err(error) = hold_copies.bring_up_to_date(&job.control()).await {
+            tracing::warn!(%error, "the copies of the holds in the archive are not up to date");
+        }
         let task = Task {
-            access: subject.access(&scheme.time_field, &policy.query())?,
-            destination: Destination::claim(&job.control(), policy, subject, cluster).await?,
+            access,
+            destination,
+            hold_copies,
             control: job.control(),
             mongo: &job.mongo,
             policy: policy.clone(),
@@ -97,16 +127,26 @@ impl<'a> Turn<'a> {
     }
 
     fn tracks(&self, policy: &Policy) -> Vec<Track> {
-        if policy.exports_ahead_of_ttl() { Track::all(self.subject, policy, self.brake.as_ref()) } else { Vec::new() }
+        if self.is_racing && policy.store().is_some() {
+            Track::all(self.subject, policy, self.brake.as_ref())
+        } else {
+            Vec::new()
+        }
     }
 
-    async fn settle_brake(&self, clearances: &[Clearance]) -> Result<(), WorkError> {
+    async fn settle_brake(&self, clearances: &[Clearance], copies: &[&HoldCopies]) -> Result<(), WorkError> {
         let namespace = self.subject.namespace();
         let braking = Braking::new(&self.job.mongo, &self.job.config, namespace);
-        if !self.job.races_ttl(namespace) {
+        if !self.is_racing {
             self.job.control().forget_watches(namespace).await?;
+        }
+        if !self.assignment.races_ttl() {
             let is_handed_over = self.assignment.policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
-            return match self.brake.clone().filter(|_| is_handed_over) {
+            return match self
+                .brake
+                .clone()
+                .filter(|brake| is_handed_over && is_brake_abandoned(brake, &self.assignment))
+            {
                 Some(brake) => braking.forget(brake).await,
                 None => Ok(()),
             };
@@ -124,19 +164,8 @@ impl<'a> Turn<'a> {
                 clearances.iter().filter(|clearance| clearance.index == ttl.index).map(|clearance| clearance.until);
             is_known.then(|| limits.min().unwrap_or(Moment::MAX))
         };
-        braking.ease(|ttl| self.shortest_allowed(ttl), limit).await
-    }
-
-    /// The policies may have changed while the brake was on, and `apply` cannot follow them then.
-    fn shortest_allowed(&self, ttl: &Ttl) -> Duration {
-        let own_field = self.subject.collection.own_time_field();
-        let allowed = |policy: &Arc<Policy>| match policy.expiry {
-            _ if Filter::are_disjoint(&ttl.filter, &policy.query()) => None,
-            Expiry::Managed | Expiry::Never => Some(PARKED_TTL),
-            Expiry::Ttl if policy.time(own_field).is_some_and(|time| time.path == ttl.field) => policy.retain,
-            Expiry::Ttl | Expiry::External => None,
-        };
-        self.assignment.policies.iter().filter_map(allowed).max().unwrap_or_default()
+        let least = |ttl: &Ttl| shortest_allowed(&self.assignment, self.subject.collection.own_time_field(), ttl);
+        braking.ease("the export has caught up", copies, least, limit).await
     }
 
     async fn advance(&self, task: &Task<'_>, progress: &mut Progress) -> Result<Outcome, WorkError> {
@@ -147,24 +176,25 @@ impl<'a> Turn<'a> {
         if policy.exports_ahead_of_ttl() {
             return task.export(task.cutoff_ahead_of(&self.tracks(policy)), progress).await;
         }
-        let obstacle = if policy.delete { task.obstacle(&self.assignment).await? } else { None };
-        let will_delete = policy.delete && obstacle.is_none();
-        let expired = if will_delete { task.expire(&self.assignment, progress).await? } else { Outcome::Done };
+        let (expired, blockers) = match task.expire(&self.assignment, progress).await? {
+            Ok(outcome) => (outcome, Vec::new()),
+            Err(blockers) => (Outcome::Done, blockers),
+        };
         let early_cutoff = match policy.timing.export_at {
             ExportAt::Age(age) => Some(self.now - age),
             ExportAt::Lead(lead) => Some(task.retention_cutoff() + lead),
             ExportAt::Default => None,
         };
-        let exported = match early_cutoff.or((!will_delete).then(|| task.retention_cutoff())) {
+        let exported = match early_cutoff.or((!blockers.is_empty()).then(|| task.retention_cutoff())) {
             Some(cutoff) if task.destination.is_some() && expired != Outcome::More => {
                 task.export(cutoff, progress).await?
             }
             _ => Outcome::Done,
         };
-        let waiting = match obstacle {
-            Some(Obstacle::Fault(fault)) if exported != Outcome::More => return Err(fault.into()),
-            Some(Obstacle::Wait(wait)) => Some(wait.to_string()),
-            _ => None,
+        let waiting = match blockers.into_iter().next() {
+            Some(Blocker::Fault(fault)) if exported != Outcome::More => return Err(fault.into()),
+            Some(Blocker::Fault(_) | Blocker::ExportOnly) | None => None,
+            Some(wait) => Some(wait.to_string()),
         };
         if let Some(why) = waiting.as_ref().filter(|_| self.job.is_one_off || waiting != progress.waiting) {
             tracing::warn!(namespace = %self.subject.namespace().escaped(), why, "deletion waits");

@@ -271,6 +271,7 @@ fn a_field_that_was_not_archived_does_not_count_as_missing() {
     let scenario = Scenario::new();
     scenario.seed("events", owned(0..3, 40));
     scenario.manage("events", "delete = true\nfields = ['other']");
+    scenario.approve();
     scenario.run_once().expect_success();
     let ownerless_or_first = r#"{"$or": [{"owner": null}, {"owner": {"$exists": false}}, {"_id": 0}]}"#;
     assert_eq!(erase(&scenario, ownerless_or_first, &["--yes"]).expect_code(3).json()["documents"], 1);

@@ -16,6 +16,17 @@ impl Scenario {
         self.run_on(collection, &["hold", "add", name, "--where", query, "--reason", "a lawsuit"])
     }
 
+    /// For documents that are yet to come.
+    #[track_caller]
+    pub fn hold_ahead(&self, name: &str, collection: &str, query: &str) -> Output {
+        self.run_on(collection, &["hold", "add", name, "--where", query, "--reason", "a lawsuit", "--allow-empty"])
+    }
+
+    #[track_caller]
+    pub fn approve(&self) {
+        self.run(&["approve", "--yes"]).expect_success();
+    }
+
     #[track_caller]
     pub fn release_hold(&self, name: &str) -> Output {
         self.run(&["hold", "release", name, "--reason", "settled"])

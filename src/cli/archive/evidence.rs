@@ -56,7 +56,13 @@ fn describe(Report { from, to, policies, evidence }: &Report) -> String {
         .iter()
         .flat_map(|account| account.problems.iter().map(|problem| line(&format!("{}: {problem}", account.namespace))));
     let holds = evidence.holds.iter().map(|hold| {
-        line(&format!("{} on {} since {}: {}", hold.name, hold.namespace, hold.signature.at, hold.signature.reason))
+        line(&format!(
+            "{} on {} since {}: {}",
+            hold.name,
+            hold.collections.join(", "),
+            hold.signature.at,
+            hold.signature.reason
+        ))
     });
     let gaps = evidence
         .gaps

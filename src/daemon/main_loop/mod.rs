@@ -4,9 +4,9 @@ mod reload;
 mod results;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,7 +15,7 @@ use tokio::{
     sync::watch,
     task::{self, JoinSet},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     DaemonError,
@@ -28,7 +28,9 @@ use crate::{
     http::{self, Snapshot},
     mongo::{Mongo, MongoError},
     policy::{Config, Moment, Namespace, Secret},
-    retention::{Discovery, Job, Outcome, Outlook, WorkError, discover, inspect},
+    retention::{
+        self, Job, LateWrites, Outcome, Outlook, Survey, WorkError, inspect, listen, look_for_archived_matches,
+    },
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -40,7 +42,7 @@ const WEDGED: Duration = Duration::from_secs(3600);
 const STOP_GRACE: Duration = Duration::from_secs(20);
 
 enum Event {
-    Surveyed(Result<(Mongo, Discovery), MongoError>),
+    Surveyed(Result<(Mongo, Survey), MongoError>),
     Audited(Result<Report, MongoError>),
     Guarded(Result<Outlook, WorkError>),
     Worked(Result<Outcome, WorkError>),
@@ -77,7 +79,9 @@ struct Daemon {
     mongo: Option<Mongo>,
     /// Replaced at each reload, so that no work goes on under the old policy.
     stop: CancellationToken,
-    first_cluster: Arc<OnceLock<String>>,
+    late: Arc<LateWrites>,
+    /// The change stream. It ends when this is dropped.
+    listener: Option<AbortOnDropHandle<()>>,
     tasks: JoinSet<Event>,
     activities: HashMap<task::Id, (Activity, CancellationToken)>,
     survey: Recurring,
@@ -88,6 +92,8 @@ struct Daemon {
     racing: Queue,
     guards: Queue,
     is_all_listed: bool,
+    /// What the last survey could not record, and why each collection with no turn could not be looked at.
+    logged: BTreeMap<Option<Namespace>, String>,
     snapshot: watch::Sender<Snapshot>,
     systemd: Systemd,
 }
@@ -111,7 +117,9 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         uri,
         mongo: None,
         stop: CancellationToken::new(),
-        first_cluster: Arc::default(),
+        late: Arc::default(),
+        listener: None,
+        logged: BTreeMap::new(),
         tasks: JoinSet::new(),
         activities: HashMap::new(),
         survey: Recurring::default(),
@@ -155,16 +163,27 @@ impl Daemon {
         let Some(mongo) = self.mongo.clone().filter(|_| is_up) else { return };
         if self.audit.begin_if_due(interval) {
             let (mongo, config) = (mongo.clone(), self.config.clone());
-            self.spawn(Activity::Audit, async move { Event::Audited(inspect::audit(&mongo, &config).await) });
+            self.spawn(Activity::Audit, async move {
+                look_for_archived_matches(&mongo, &config).await;
+                Event::Audited(inspect::audit(&mongo, &config).await)
+            });
         }
+        self.listener
+            .get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), self.late.clone()))));
         let job = Job {
             mongo,
             config: self.config.clone(),
             stop: self.stop.clone(),
             is_one_off: false,
-            first_cluster: self.first_cluster.clone(),
+            late: self.late.clone(),
         };
         let (limit, now) = (self.config.daemon.concurrency, Instant::now());
+        for namespace in self.late.urgent(interval) {
+            // A failing turn is tried again at its usual pace, but the brake must not wait for that.
+            let is_failing = self.snapshot.borrow().work.get(&namespace).is_some_and(|work| work.error.is_some());
+            self.racing.hasten(&namespace, if is_failing { RETRY } else { Duration::ZERO }, now);
+            self.guards.hasten(&namespace, Duration::from_secs(1), now);
+        }
         for namespace in self.guards.start(self.config.audit.concurrency, now, |_| 0) {
             let job = job.clone();
             self.spawn(Activity::Guard(namespace.clone()), async move { Event::Guarded(job.guard(&namespace).await) });
@@ -178,14 +197,15 @@ impl Daemon {
                 .map_or(0, |seconds| seconds as i64)
         };
         let mut due = self.racing.start(limit, now, margin);
+        let racing = due.len();
         due.extend(self.queue.start(limit, now, |_| 0));
-        for namespace in due {
+        for (position, namespace) in due.into_iter().enumerate() {
             let (job, tally) = (
                 job.clone(),
                 self.snapshot.borrow().work.get(&namespace).map(|work| work.tally.clone()).unwrap_or_default(),
             );
             self.spawn(Activity::Work(namespace.clone()), async move {
-                Event::Worked(job.work_on(&namespace, Moment::MAX, &tally).await)
+                Event::Worked(job.work_on(&namespace, position < racing, Moment::MAX, &tally).await)
             });
         }
     }
@@ -222,9 +242,8 @@ async fn survey(mongo: Option<Mongo>, uri: Secret, config: Arc<Config>) -> Event
             Some(mongo) => mongo,
             None => Mongo::connect(&uri).await?,
         };
-        mongo.server().await?;
-        let discovery = discover(&mongo, &config).await?;
-        Ok((mongo, discovery))
+        let survey = retention::survey(&mongo, &config).await?;
+        Ok((mongo, survey))
     };
     Event::Surveyed(surveyed.await)
 }

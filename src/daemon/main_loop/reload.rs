@@ -35,7 +35,7 @@ impl Daemon {
             tracing::warn!("`listen` and `log_format` change only at a restart");
         }
         if uri != self.uri {
-            self.mongo = None;
+            (self.mongo, self.listener, self.late) = (None, None, Arc::default());
         }
         std::mem::take(&mut self.stop).cancel();
         for queue in [&mut self.queue, &mut self.racing, &mut self.guards] {

@@ -11,8 +11,8 @@ use crate::{
     daemon::announce,
     http::Work,
     mongo::{Mongo, MongoError},
-    policy::{Moment, Namespace, assign},
-    retention::{Discovery, Outcome, Outlook, WorkError},
+    policy::{Moment, Namespace},
+    retention::{Outcome, Outlook, Survey, WorkError},
 };
 
 impl Daemon {
@@ -34,7 +34,13 @@ impl Daemon {
                     self.note_audit(audited);
                 }
             }
-            (Activity::Guard(namespace), Some(Event::Guarded(outlook))) => self.note_outlook(&namespace, outlook.ok()),
+            (Activity::Guard(namespace), Some(Event::Guarded(outlook))) => {
+                // Otherwise its turn reports it.
+                if !self.snapshot.borrow().work.contains_key(&namespace) {
+                    self.log_once(Some(&namespace), outlook.as_ref().err(), "the brake could not be set for a hold");
+                }
+                self.note_outlook(&namespace, outlook.ok());
+            }
             (Activity::Guard(namespace), _) => self.note_outlook(&namespace, None),
             (Activity::Work(namespace), Some(Event::Worked(outcome))) => self.note_work(&namespace, outcome),
             (Activity::Work(namespace), _) if stop.is_cancelled() => self.end_turn(&namespace, Duration::ZERO),
@@ -42,8 +48,8 @@ impl Daemon {
         }
     }
 
-    fn note_survey(&mut self, surveyed: Result<(Mongo, Discovery), MongoError>) {
-        let (mongo, discovery) = match surveyed {
+    fn note_survey(&mut self, surveyed: Result<(Mongo, Survey), MongoError>) {
+        let (mongo, Survey { discovery, racing, guarded, failures }) = match surveyed {
             Ok(surveyed) => surveyed,
             Err(error) => return self.note_outage(&error),
         };
@@ -55,11 +61,13 @@ impl Daemon {
         }
         self.is_all_listed = discovery.unreadable.is_empty();
         self.mongo = Some(mongo);
-        let (racing, others): (Vec<Namespace>, Vec<Namespace>) =
-            discovery.namespaces.iter().cloned().partition(|namespace| assign(&self.config, namespace).races_ttl());
+        self.log_once(None, failures.first(), "policies and holds could not be brought up to date");
+        let others: Vec<Namespace> =
+            discovery.namespaces.iter().filter(|one| racing.binary_search(one).is_err()).cloned().collect();
+        self.late.keep_only(&racing);
         self.queue.set(&others, Instant::now());
         self.racing.set(&racing, Instant::now());
-        self.guards.set(&racing, Instant::now());
+        self.guards.set(&guarded, Instant::now());
         self.snapshot.send_modify(|snapshot| {
             (snapshot.is_mongodb_up, snapshot.outage) = (true, None);
             let mut old = std::mem::take(&mut snapshot.work);
@@ -72,6 +80,13 @@ impl Daemon {
                 })
                 .collect();
         });
+    }
+
+    fn log_once(&mut self, namespace: Option<&Namespace>, error: Option<&WorkError>, message: &str) {
+        let Some(error) = error.map(ToString::to_string) else { return drop(self.logged.remove(&namespace.cloned())) };
+        if self.logged.insert(namespace.cloned(), error.clone()).as_ref() != Some(&error) {
+            tracing::error!(namespace = namespace.map(Namespace::escaped), error, "{message}");
+        }
     }
 
     fn note_outage(&mut self, error: &MongoError) {
@@ -166,7 +181,7 @@ impl Daemon {
             }
         });
         let period = if outlook.is_some() { self.period(namespace) } else { self.period(namespace).min(RETRY) };
-        self.guards.finish(namespace, period, Instant::now());
+        self.guards.finish(namespace, outlook.map_or(period, |outlook| outlook.look_period), Instant::now());
         self.racing.hasten(namespace, period, Instant::now());
     }
 }

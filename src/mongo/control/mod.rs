@@ -1,9 +1,12 @@
 //! The control database: state that a delete transaction can be fenced by. Every write to it is a majority write.
 
+mod approvals;
 mod fence;
+mod holds;
 mod lease;
+mod lineage;
+mod pauses;
 mod progress;
-mod restraints;
 mod trail;
 mod ttl_state;
 
@@ -17,9 +20,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub(super) use fence::FENCES;
 pub use fence::Fence;
+pub use holds::{ArchiveLook, Hold, Release};
 pub use lease::{Lease, LeaseState, Renewal};
-pub use progress::{Anchor, Progress, Recheck};
-pub use restraints::{Hold, Pause};
+pub use lineage::{Identified, Lineage, Sample};
+pub use pauses::Pause;
+pub use progress::{Anchor, ChangesRead, Progress, Recheck};
 pub use trail::{Event, ReceiptSum, Signature};
 pub use ttl_state::{Brake, BrakedTtl, Gap, Watch};
 
@@ -42,8 +47,6 @@ pub struct Control {
 struct Meta {
     format_version: i32,
     identity: String,
-    #[serde(default)]
-    is_vouched_for: bool,
 }
 
 /// Names the `$$NOW` of the server plus `duration`, in an update pipeline.
@@ -94,15 +97,9 @@ impl Control {
             .ok_or_else(|| MongoError::Reply("the control database was dropped while it was set up".into()))
     }
 
-    /// Whether an operator has run `approve` on this database, and so knows which holds it has.
-    pub async fn is_vouched_for(&self) -> Result<bool, MongoError> {
-        Ok(self.get::<Meta>(META, "identity".into()).await?.is_some_and(|meta| meta.is_vouched_for))
-    }
-
-    pub async fn vouch_for(&self) -> Result<(), MongoError> {
-        self.modify(META, doc! { "_id": "identity" }, doc! { "$set": { "is_vouched_for": true } }, false)
-            .await
-            .map(drop)
+    /// Whether this user may only read it, and so is no daemon's.
+    pub async fn is_read_only(&self) -> Result<bool, MongoError> {
+        Ok(self.mongo.rights().await?.lacks("update", &Namespace::new(&self.database, META)))
     }
 
     async fn remove(&self, collection: &str, query: Document) -> Result<(), MongoError> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Control, id};
 use crate::{
-    mongo::MongoError,
+    mongo::{MongoError, changes::ClusterTime},
     policy::{Moment, Namespace, TimeRange},
 };
 
@@ -41,6 +41,19 @@ pub struct Progress {
     pub recheck: Recheck,
     /// Why deletion waited in the last turn, so that it is logged once.
     pub waiting: Option<String>,
+    /// `None` where there is no TTL, or no change stream.
+    pub changes: Option<ChangesRead>,
+    /// The TTLs of the last turn, each as its index and field.
+    pub known_ttls: Option<Vec<(Option<String>, String)>>,
+}
+
+/// How far the collection's change stream has been read for late writes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChangesRead {
+    /// Every write before this is dealt with.
+    pub through: ClusterTime,
+    /// No live document had an earlier time then.
+    pub oldest: Moment,
 }
 
 /// The daemon's round over old batches.
@@ -87,6 +100,8 @@ impl Progress {
             last_quarantine_at: None,
             recheck: Recheck::default(),
             waiting: None,
+            changes: None,
+            known_ttls: None,
         }
     }
 }

@@ -19,6 +19,9 @@ pub struct Brake {
     pub collection_uuid: String,
     pub since: Moment,
     pub ttls: Vec<BrakedTtl>,
+    /// No `ttl` policy exported the collection while it was on, so no export has to catch up before it lets go.
+    #[serde(default)]
+    pub is_free_of_export: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

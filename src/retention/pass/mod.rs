@@ -27,11 +27,11 @@ pub use self::{
     eligibility::{Purpose, Verdict, judge},
     sift::Sieve,
 };
-use super::{WorkError, pace::Pacer, task::Task};
+use super::{WorkError, arm::Armed, pace::Pacer, task::Task};
 use crate::{
     archive::Check,
-    mongo::{delete::Deleter, scan::TimeAccess},
-    policy::{Moment, TimeRange},
+    mongo::scan::TimeAccess,
+    policy::{Moment, Placeholders, TimeRange},
 };
 
 pub struct Pass {
@@ -39,6 +39,8 @@ pub struct Pass {
     pub range: TimeRange,
     pub query: Document,
     pub check: Check,
+    /// Documents whose dates count as undated are passed over.
+    pub placeholders: Placeholders,
     pub mode: Mode,
     pub limits: Limits,
 }
@@ -48,7 +50,7 @@ pub enum Mode {
     /// Exports the documents that have no time.
     Quarantine,
     Delete {
-        deleters: Vec<Deleter>,
+        armed: Armed,
         pacer: Box<Pacer>,
     },
 }
@@ -74,11 +76,11 @@ pub struct Passed {
 
 impl Pass {
     pub fn exporting(access: TimeAccess, range: TimeRange, query: Document, check: Check, limits: Limits) -> Self {
-        Self { access, range, query, check, mode: Mode::Export, limits }
+        Self { access, range, query, check, placeholders: Placeholders::Real, mode: Mode::Export, limits }
     }
 
     pub async fn run(self, task: &Task<'_>) -> Passed {
-        let Self { access, mut range, query, check, mode, limits } = self;
+        let Self { access, mut range, query, check, placeholders, mode, limits } = self;
         let skips_pruned = matches!(mode, Mode::Export) && access.field == task.scheme.time_field;
         let pruned_before = if skips_pruned { task.pruned_before() } else { Moment::MIN };
         // A bucket that starts in the pruned range can reach out of it.
@@ -90,7 +92,8 @@ impl Pass {
         let (purpose, most_records, removers) = match mode {
             Mode::Export => (Purpose::Export, None, None),
             Mode::Quarantine => (Purpose::Quarantine, None, None),
-            Mode::Delete { deleters, pacer } => {
+            Mode::Delete { armed, pacer } => {
+                let deleters = armed.into_deleters();
                 (Purpose::Delete, pacer.chunk_size(), Some(Removers::start(deleters, *pacer, task.tally, &stop)))
             }
         };
@@ -105,6 +108,7 @@ impl Pass {
             range,
             query,
             purpose,
+            placeholders,
             pruned_before,
         };
         let chunker = Chunker::new(task.policy.batch_size, most_records, range.from);

@@ -109,8 +109,7 @@ async fn publish(
     }
     let count = |manifest: &Manifest| {
         passed.written = Some(passed.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
-        task.tally.archived.add(manifest.count);
-        task.tally.archived_bytes.add(manifest.size);
+        task.tally.count_batch(manifest);
     };
     for verified in publisher.publish(staged, count).await? {
         if let Some(removers) = removers {

@@ -9,7 +9,7 @@ use super::{Purpose, Verdict, judge};
 use crate::{
     archive::{Digest, Record, Scheme},
     mongo::{Mongo, MongoError, delete::Target, scan::TimeAccess, series::Series},
-    policy::{Dates, Moment, Policy, Reference, TimeRange},
+    policy::{Dates, Moment, Placeholders, Policy, Reference, TimeRange},
 };
 
 /// Bounds what is unpacked at once, which can be a hundred times the size of its buckets.
@@ -36,6 +36,7 @@ pub struct Sieve {
     pub range: TimeRange,
     pub query: Document,
     pub purpose: Purpose,
+    pub placeholders: Placeholders,
     /// What ends before this is passed over.
     pub pruned_before: Moment,
 }
@@ -75,7 +76,7 @@ impl Sieve {
 
     fn is_due(&self, dates: Option<Dates>) -> bool {
         judge(dates, self.range, self.purpose) == Verdict::Take
-            && dates.is_none_or(|dates| dates.latest >= self.pruned_before)
+            && dates.is_none_or(|dates| dates.latest >= self.pruned_before && !self.placeholders.covers(dates))
     }
 
     async fn sift_documents(&self, reply: &Bytes, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {

@@ -3,17 +3,25 @@
 use std::time::{Duration, Instant};
 
 use bson::Uuid;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     mongo::{
-        Mongo,
+        Mongo, MongoError,
         catalog::{PARKED_TTL, Ttl},
         control::{Brake, BrakedTtl, Control},
     },
-    policy::{Assignment, Config, Moment, Namespace, format_duration},
-    retention::{WorkError, subject::Subject, tenure::holder_name},
+    policy::{Assignment, Config, Moment, Namespace, assign, format_duration},
+    retention::{
+        WorkError,
+        holds::HoldCopies,
+        subject::Subject,
+        tenure::{Tenure, holder_name},
+    },
 };
 
+/// Longer than a holder waits for a few `collMod`s.
+const LOCK_PATIENCE: Duration = Duration::from_secs(120);
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
 pub(super) fn whole_seconds(duration: Duration) -> u32 {
@@ -49,9 +57,14 @@ pub fn originals(brake: Option<&Brake>, uuid: Uuid, mut live: Vec<Ttl>) -> Vec<(
     live.into_iter().filter_map(with_original).collect()
 }
 
-/// Whether the collection has policies, but none that would give a brake back. Its TTLs are then for `apply` to set.
-pub fn is_brake_abandoned(assignment: &Assignment) -> bool {
-    !assignment.policies.is_empty() && !assignment.races_ttl()
+/// Whether the export that the brake waits for has left the policies. Its TTLs are then for `apply` to set.
+pub fn is_brake_abandoned(brake: &Brake, assignment: &Assignment) -> bool {
+    !brake.is_free_of_export && !assignment.policies.is_empty() && !assignment.races_ttl()
+}
+
+/// Only a policy can opt out.
+pub fn may_brake(assignment: &Assignment) -> bool {
+    assignment.policies.is_empty() || assignment.policies.iter().any(|policy| policy.brake)
 }
 
 struct Change {
@@ -67,36 +80,68 @@ pub struct Braking<'a> {
     control: Control,
     namespace: &'a Namespace,
     term: Duration,
+    has_ttl_export: bool,
 }
 
 impl<'a> Braking<'a> {
     pub fn new(mongo: &'a Mongo, config: &Config, namespace: &'a Namespace) -> Self {
-        Self { mongo, control: mongo.control(&config.daemon.control_database), namespace, term: config.daemon.lease }
+        Self {
+            mongo,
+            control: mongo.control(&config.daemon.control_database),
+            namespace,
+            term: config.daemon.lease,
+            has_ttl_export: assign(config, namespace).races_ttl(),
+        }
     }
 
     pub async fn engage(&self, reason: &str) -> Result<(), WorkError> {
-        self.locked(async { self.change(reason, |_| Duration::ZERO, |_, _, _| PARKED_TTL).await }).await
+        self.locked(async |lock| self.change(lock, reason, |_| Duration::ZERO, |_, _, _| PARKED_TTL).await).await
+    }
+
+    /// Returns whether the brake is on.
+    pub async fn engage_if_running(&self, reason: &str) -> Result<bool, WorkError> {
+        // With a brake on record, another process may be restoring a TTL that looks parked.
+        let is_recorded = self.control.brake(self.namespace).await?.is_some();
+        let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(false) };
+        let is_needed = is_recorded || subject.has_ttl_to_park();
+        if is_needed {
+            self.engage(reason).await?;
+        }
+        Ok(is_needed)
     }
 
     /// Shortens each TTL so that it reaches up to `limit`, but never below its original value or `least`. With no
     /// limit it stays. Holds are read under the lock that `hold add` takes to park, so one of the two sees the other.
     pub async fn ease(
         &self,
+        reason: &str,
+        copies: &[&HoldCopies],
         least: impl Fn(&Ttl) -> Duration,
         limit: impl Fn(&Ttl) -> Option<Moment>,
     ) -> Result<(), WorkError> {
-        self.locked(async {
-            let uuid = self.mongo.describe(self.namespace).await?.and_then(|collection| collection.uuid);
-            let is_paused = self.control.pause_on(self.namespace).await?.is_some();
-            if is_paused || !self.control.holds_on(self.namespace, uuid).await?.is_empty() {
+        let uuid = self.mongo.describe(self.namespace).await?.and_then(|collection| collection.uuid);
+        let mut has_begun = false;
+        let eased = self.locked(async |lock| {
+            let holds = self.control.holds().await?;
+            let mut is_kept = holds.iter().any(|hold| hold.applies_to(self.namespace, uuid));
+            for copies in copies {
+                is_kept |= !copies.lost(&self.control, &holds).await?.is_empty();
+            }
+            if is_kept || self.control.pause_on(self.namespace).await?.is_some() {
                 return Ok(());
             }
             let next = |ttl: &Ttl, original: Duration, now: Moment| {
                 limit(ttl).map_or(ttl.after, |limit| now.since(limit).min(ttl.after)).max(original)
             };
-            self.change("the export has caught up", least, next).await
-        })
-        .await
+            has_begun = true;
+            self.change(lock, reason, least, next).await
+        });
+        let eased = eased.await;
+        // `collMod` takes no condition, so a process that froze and lost the lock may have shortened a held TTL.
+        if has_begun && !self.control.holds_on(self.namespace, uuid).await?.is_empty() {
+            self.engage("a hold is in force").await?;
+        }
+        eased
     }
 
     /// Once no policy exports ahead of them, the TTLs stay as they are and stop being ours to restore.
@@ -111,22 +156,27 @@ impl<'a> Braking<'a> {
     }
 
     /// A lease of its own, under a name that no collection can have.
-    async fn locked(&self, work: impl Future<Output = Result<(), WorkError>>) -> Result<(), WorkError> {
+    async fn locked(&self, work: impl AsyncFnOnce(&Tenure) -> Result<(), WorkError>) -> Result<(), WorkError> {
         let name = Namespace::new(&self.namespace.database, &format!("{}$brake", self.namespace.collection));
         let started = Instant::now();
         let lock = loop {
-            match self.control.acquire(&name, &holder_name(), self.term).await? {
+            match Tenure::begin(&self.control, &name, self.term, &CancellationToken::new()).await? {
                 Some(lock) => break lock,
-                None if started.elapsed() > self.term * 2 => return Err(WorkError::LeaseHeld),
+                None if started.elapsed() > self.term + LOCK_PATIENCE => return Err(WorkError::LeaseHeld),
                 None => tokio::time::sleep(LOCK_POLL).await,
             }
         };
-        let outcome = work.await;
-        outcome.and(self.control.release(&lock, None).await.map_err(WorkError::from))
+        let outcome = work(&lock).await;
+        // A `collMod` that we stopped waiting for may still run, so the lock is left to lapse.
+        if !matches!(outcome, Err(WorkError::Mongo(MongoError::Deadline(_) | MongoError::Unreachable(_)))) {
+            lock.end(None).await;
+        }
+        outcome
     }
 
     async fn change(
         &self,
+        lock: &Tenure,
         reason: &str,
         least: impl Fn(&Ttl) -> Duration,
         next: impl Fn(&Ttl, Duration, Moment) -> Duration,
@@ -169,6 +219,8 @@ impl<'a> Braking<'a> {
                 collection_uuid: subject.uuid.to_string(),
                 since: stored.as_ref().map_or(now, |stored| stored.since),
                 ttls,
+                is_free_of_export: !self.has_ttl_export
+                    && stored.as_ref().is_none_or(|stored| stored.is_free_of_export),
             }
         };
         let is_moving = |change: &&Change| change.next != change.ttl.after;
@@ -180,6 +232,7 @@ impl<'a> Braking<'a> {
             // One TTL that is refused must not leave the others running. The record then keeps both values of each.
             let mut outcome = Ok(());
             for change in changes.iter().filter(is_moving) {
+                lock.confirm().await?;
                 outcome = outcome.and(match is_series && change.next >= PARKED_TTL {
                     true => self.mongo.remove_own_ttl(self.namespace).await,
                     false => self.mongo.set_ttl(self.namespace, change.ttl.index.as_deref(), change.next).await,
@@ -187,6 +240,7 @@ impl<'a> Braking<'a> {
             }
             outcome?;
         }
+        lock.confirm().await?;
         Ok(self.control.save_brake(&record(true)).await?)
     }
 
@@ -228,6 +282,7 @@ mod tests {
             collection_uuid: uuid.to_string(),
             since: Moment::MIN,
             ttls: vec![braked],
+            is_free_of_export: false,
         };
         let original = |brake, uuid, after| {
             let ttl = Ttl { index: Some("t_1".into()), field: "t".into(), after, filter: bson::Document::new() };

@@ -42,7 +42,7 @@ impl Task<'_> {
         let step_end = self.step_end(track, &access).await?;
         let end = step_end.unwrap_or(self.now - track.original) + lead;
         let margin = Margin::measure(self.mongo, self.subject, &self.policy, track.clone(), progress).await?;
-        let last_look_end = self.now - track.ttl.after + track.leads.period * LAST_LOOKS;
+        let last_look_end = self.now - track.ttl.after + track.period(progress) * LAST_LOOKS;
         // A TTL is given back only over what was compared in this very turn, and a one-off run has no next turn.
         let from = match margin.reconciled_through.min(end) {
             from if from > last_look_end && !track.is_braked() && !self.job.is_one_off => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Margin;
+use super::{Margin, margin::is_new};
 use crate::{
     mongo::control::Watch,
     policy::{Moment, TimeRange},
@@ -43,6 +43,23 @@ pub fn between(before: &Watch, look: Look) -> Option<Loss> {
     // With nothing waiting at the first look, only a real absence leaves room for a document to come and go.
     let is_possible = before.was_seen || has_moved_on || look.now.since(range.from) > look.slack;
     (is_possible && !range.is_empty()).then_some(Loss { range, is_certain: before.was_seen && !has_moved_on })
+}
+
+/// What TTL may have removed beside what [`between`] finds. `is_first` if this TTL has had no look before.
+pub fn unseen(margin: &Margin, is_first: bool) -> Option<Loss> {
+    let Margin { track, progress, .. } = margin;
+    let to = (margin.now - track.ttl.after).min(margin.oldest.unwrap_or(Moment::MAX));
+    let from = if is_first {
+        // It was made since the last turn, and has been at work unwatched.
+        let is_exported = !track.is_own || progress.exported_through.is_some();
+        (is_new(track, progress) && is_exported).then_some(margin.exported_through)?
+    } else {
+        // With no change stream, nothing shows whether documents were edited after their last comparison.
+        let uncompared = TimeRange { from: margin.reconciled_through, to };
+        let was_there = !track.is_own || progress.archived.is_some_and(|archived| archived.overlaps(uncompared));
+        (progress.changes.is_none() && uncompared.from > Moment::MIN && was_there).then_some(uncompared.from)?
+    };
+    (from < to).then_some(Loss { range: TimeRange { from, to }, is_certain: false })
 }
 
 #[cfg(test)]

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use super::{
     Braking, Margin, Margins, Track,
-    brake::whole_seconds,
+    brake::{may_brake, whole_seconds},
     gap::{self, Loss},
-    margins,
+    margin::Unfollowed,
+    margins, release_unexported,
+    zone::Zone,
 };
 use crate::{
     mongo::control::{Control, Gap, Watch},
-    policy::{Moment, Namespace, assign},
+    policy::{Moment, Namespace, TimeRange, assign},
     retention::{Job, WorkError, subject::Subject},
 };
 
@@ -20,38 +22,34 @@ pub struct Outlook {
     /// The smallest of the collection's margins. `None` if no TTL is at work, or one cannot be followed.
     pub margin_seconds: Option<f64>,
     pub is_braked: bool,
-    /// How often the collection needs a look and a turn.
+    /// How often the collection needs a look.
+    pub look_period: Duration,
+    /// How often it needs a turn.
     pub period: Duration,
 }
 
 impl Job {
     pub async fn guard(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
-        let mut outlook = Outlook { margin_seconds: None, is_braked: false, period: self.config.daemon.interval };
+        let interval = self.config.daemon.interval;
+        let mut outlook = Outlook { margin_seconds: None, is_braked: false, look_period: interval, period: interval };
         let control = self.control();
         control.establish().await?;
         let brake = control.brake(namespace).await?;
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
         let assignment = assign(&self.config, namespace);
         let looked = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
-        let may_brake = assignment.policies.iter().any(|policy| policy.brake);
-        let is_unparked = subject.ttls().iter().any(|ttl| !ttl.is_parked() && subject.can_change(ttl));
-        let reason = match &looked {
-            _ if !may_brake || !is_unparked => None,
-            _ if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) => {
-                Some("a hold is in force, or the holds cannot be read")
-            }
-            Ok(margins) if !margins.refused.is_empty() => Some("the export cannot follow a TTL"),
-            Ok(margins) => margins
-                .measured
-                .iter()
-                .any(|margin| margin.policy.brake && margin.needs_brake())
-                .then_some("the export's margin ran short"),
-            Err(error) => matches!(error, WorkError::Refused(_)).then_some("the collection cannot be exported"),
+        if let Ok(margins) = &looked {
+            self.watch_late_writes(&subject, &margins.measured).await?;
+        }
+        let reason = match may_brake(&assignment) && subject.has_ttl_to_park() {
+            true => self.reason_to_brake(&control, &subject, &looked).await,
+            false => None,
         };
         let engaged = match reason {
             Some(reason) => Braking::new(&self.mongo, &self.config, namespace).engage(reason).await,
             None => Ok(()),
         };
+
         let Margins { measured, refused } = looked?;
         for margin in &measured {
             note(&control, &subject, margin).await?;
@@ -59,13 +57,67 @@ impl Job {
                 let index = margin.track.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
             }
+            outlook.look_period = outlook.look_period.min(margin.track.period(&margin.progress));
+            outlook.period = outlook.period.min(margin.turn_period());
+        }
+        for Unfollowed { policy, track, is_new, .. } in &refused {
+            let is_stopped = reason.is_some() && engaged.is_ok() && subject.can_change(&track.ttl);
+            if !track.ttl.is_parked() && (*is_new || !is_stopped) {
+                let loss = Loss { range: TimeRange::before(subject.server.now - track.ttl.after), is_certain: false };
+                record_gap(&control, &subject, &policy.name, track, Moment::MIN, loss).await?;
+            }
+            outlook.period = outlook.period.min(track.leads.period);
+            outlook.look_period = outlook.look_period.min(track.leads.period);
         }
         outlook.margin_seconds = measured.iter().map(Margin::seconds).reduce(f64::min).filter(|_| refused.is_empty());
-        for track in measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|(track, _)| track)) {
-            outlook.period = outlook.period.min(track.leads.period);
-            outlook.is_braked |= track.is_braked() || reason.is_some();
+        let mut tracks = measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|one| &one.track));
+        outlook.is_braked = reason.is_some() && engaged.is_ok() || tracks.any(Track::is_braked);
+        engaged?;
+        if brake.is_some() && reason.is_none() && !self.stop.is_cancelled() {
+            release_unexported(&self.mongo, &self.config, namespace).await?;
         }
-        engaged.map(|()| outlook)
+        Ok(outlook)
+    }
+
+    async fn reason_to_brake(
+        &self,
+        control: &Control,
+        subject: &Subject,
+        looked: &Result<Margins, WorkError>,
+    ) -> Option<&'static str> {
+        let namespace = subject.namespace();
+        if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
+            return Some("a hold is in force, or the holds cannot be read");
+        }
+        let margins = match looked {
+            Ok(margins) => margins,
+            Err(error) => return matches!(error, WorkError::Refused(_)).then_some("the collection cannot be exported"),
+        };
+        let mut braking = margins.measured.iter().filter(|margin| margin.policy.brake);
+        let is_stalled = |margin: &Margin| self.late.is_stalled(namespace, margin.now + margin.track.leads.danger());
+        match braking.clone().any(Margin::needs_brake) {
+            _ if margins.refused.iter().any(|one| one.policy.brake) => Some("the export cannot follow a TTL"),
+            true => Some("the export's margin ran short"),
+            false => braking.any(is_stalled).then_some("a late edit could not be archived in time"),
+        }
+    }
+
+    /// Points the daemon's change stream at all that the export has passed.
+    async fn watch_late_writes(&self, subject: &Subject, margins: &[Margin]) -> Result<(), WorkError> {
+        let namespace = subject.namespace();
+        if let Some(Some(read)) = margins.iter().map(|margin| margin.progress.changes.map(|read| read.through)).min() {
+            self.late.settle(namespace, read);
+        }
+        let zone =
+            |margin: &Margin| Zone::new(&margin.track, margin.track.leads.export, margin.exported_through, margin.now);
+        let zones: Vec<Zone> =
+            margins.iter().filter(|_| !self.is_one_off && subject.has_change_stream()).map(zone).collect();
+        if !self.late.is_watching(namespace, &zones)
+            && let Some(now) = self.mongo.cluster_time().await?
+        {
+            self.late.watch(namespace, zones, now);
+        }
+        Ok(())
     }
 }
 
@@ -80,7 +132,8 @@ async fn note(control: &Control, subject: &Subject, margin: &Margin) -> Result<(
         ttl_seconds: whole_seconds(margin.track.ttl.after),
     };
     let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
-    if let Some(loss) = before.as_ref().and_then(|before| gap::between(before, margin.into())) {
+    let overtaken = before.as_ref().and_then(|before| gap::between(before, margin.into()));
+    for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
         record_gap(control, subject, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
     }
     if before.as_ref() != Some(&watch) {

@@ -26,6 +26,7 @@ pub struct Margin {
     pub oldest: Option<Moment>,
     pub oldest_unexported: Option<Moment>,
     pub looked_until: Moment,
+    pub progress: Arc<Progress>,
 }
 
 /// Each TTL, once for each policy that exports ahead of it.
@@ -33,7 +34,19 @@ pub struct Margin {
 pub struct Margins {
     pub measured: Vec<Margin>,
     /// The TTLs that the export cannot follow. They must not cost the others their margins.
-    pub refused: Vec<(Track, Refusal)>,
+    pub refused: Vec<Unfollowed>,
+}
+
+pub struct Unfollowed {
+    pub policy: Arc<Policy>,
+    pub track: Track,
+    pub refusal: Refusal,
+    pub is_new: bool,
+}
+
+/// Whether the TTL was made after the policy's last turn.
+pub fn is_new(track: &Track, progress: &Progress) -> bool {
+    progress.known_ttls.as_ref().is_some_and(|known| !known.contains(&track.name()))
 }
 
 pub async fn margins(
@@ -44,11 +57,20 @@ pub async fn margins(
     brake: Option<&Brake>,
 ) -> Result<Margins, WorkError> {
     let mut margins = Margins::default();
-    for policy in assignment.policies.iter().filter(|policy| policy.exports_ahead_of_ttl()) {
+    for policy in assignment.policies.iter().filter(|policy| policy.store().is_some()) {
+        let tracks = Track::all(subject, policy, brake);
+        if tracks.is_empty() && !policy.exports_ahead_of_ttl() {
+            continue;
+        }
         let progress = subject.progress(control, policy).await?;
-        for track in Track::all(subject, policy, brake) {
+        for track in tracks {
             match Margin::measure(mongo, subject, policy, track.clone(), &progress).await {
-                Err(WorkError::Refused(refusal)) => margins.refused.push((track, refusal)),
+                Err(WorkError::Refused(refusal)) => margins.refused.push(Unfollowed {
+                    policy: policy.clone(),
+                    is_new: is_new(&track, &progress),
+                    track,
+                    refusal,
+                }),
                 measured => margins.measured.push(measured?),
             }
         }
@@ -92,6 +114,7 @@ impl Margin {
             oldest,
             oldest_unexported,
             looked_until,
+            progress: Arc::new(progress.clone()),
         })
     }
 
@@ -117,6 +140,13 @@ impl Margin {
     pub fn needs_brake(&self) -> bool {
         let is_near = |time| self.expires_within(time, self.track.ttl.after, self.track.leads.danger());
         is_near(Some(self.reconciled_through)) && is_near(self.oldest)
+    }
+
+    /// The time until the next turn. It is short only while a comparison has something to find.
+    pub fn turn_period(&self) -> Duration {
+        let period = self.track.period(&self.progress);
+        let is_near = self.expires_within(self.oldest, self.track.ttl.after, period * 6);
+        if is_near { period } else { self.track.leads.period }
     }
 
     /// `None` while more than half of the planned lead is left.

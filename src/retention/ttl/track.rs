@@ -10,9 +10,11 @@ use crate::{
         catalog::Ttl,
         control::{Brake, Progress},
     },
-    policy::{Filter, Leads, Moment, Policy, TimeField, all_of},
+    policy::{Expiry, Filter, Leads, Moment, Policy, TimeField, all_of},
     retention::subject::Subject,
 };
+
+const UNSTREAMED_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Track {
@@ -32,11 +34,13 @@ impl Track {
     /// The TTLs that can remove the policy's documents, or could but for the brake.
     pub fn all(subject: &Subject, policy: &Policy, brake: Option<&Brake>) -> Vec<Self> {
         let own_field = policy.time(subject.collection.own_time_field()).map(|field| field.path);
-        let ttls = originals(brake, subject.uuid, subject.ttls());
+        // Under `managed` a TTL is a leftover, which stays off once it is parked.
+        let is_wanted = policy.expiry == Expiry::Ttl;
+        let ttls = originals(brake.filter(|_| is_wanted), subject.uuid, subject.ttls());
         let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::are_disjoint(&ttl.filter, &policy.query()));
         let delay = subject.collection.bucket_span().unwrap_or_default();
         let track = |(ttl, original): (Ttl, Duration)| {
-            let is_own = own_field.as_ref() == Some(&ttl.field);
+            let is_own = is_wanted && own_field.as_ref() == Some(&ttl.field);
             let leads = policy.timing.leads(original);
             let leads = if is_own { leads } else { Leads { export: leads.reconcile, ..leads } };
             let query = if Filter::implies(&policy.query(), &ttl.filter) {
@@ -63,6 +67,15 @@ impl Track {
     /// Names what this track covers, whatever the policy is called.
     pub fn key(&self) -> String {
         serde_json::json!([self.ttl.index, self.ttl.field, self.query.to_string()]).to_string()
+    }
+
+    pub fn name(&self) -> (Option<String>, String) {
+        (self.ttl.index.clone(), self.ttl.field.clone())
+    }
+
+    /// The time between two comparisons of what is about to expire. With no change stream, only they find late writes.
+    pub fn period(&self, progress: &Progress) -> Duration {
+        if progress.changes.is_some() { self.leads.period } else { self.leads.period.min(UNSTREAMED_PERIOD) }
     }
 
     pub fn is_braked(&self) -> bool {

@@ -1,0 +1,50 @@
+//! Copies of the legal holds, at the archive's root. They show when the control database has lost one.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    ArchiveError, Damage, Store,
+    limits::MAX_MANIFEST_BYTES,
+    manifest::{seal, unseal},
+};
+use crate::policy::Moment;
+
+const FOLDER: &str = "_holds";
+
+/// The file's name says which hold it is, so that a listing is enough to check them all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HoldCopy {
+    pub key: String,
+    pub placed_at: Moment,
+}
+
+impl HoldCopy {
+    pub fn path(&self) -> String {
+        format!("{FOLDER}/{}_{}", self.key, self.placed_at.millis())
+    }
+
+    fn from_file(file: &str) -> Option<Self> {
+        let (key, millis) = file.split_once('_').filter(|(key, _)| key.len() == 64 && hex::decode(key).is_ok())?;
+        Some(Self { key: key.to_owned(), placed_at: Moment::from_millis(millis.parse().ok()?) })
+    }
+}
+
+impl Store {
+    pub async fn hold_copies(&self) -> Result<Vec<HoldCopy>, ArchiveError> {
+        Ok(self.entries(FOLDER).await?.files.iter().filter_map(|file| HoldCopy::from_file(file)).collect())
+    }
+
+    pub async fn read_hold<T: DeserializeOwned>(&self, copy: &HoldCopy) -> Result<T, ArchiveError> {
+        let path = copy.path();
+        unseal(&path, &self.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?)
+    }
+
+    pub async fn write_hold<T: Serialize>(&self, copy: &HoldCopy, hold: &T) -> Result<(), ArchiveError> {
+        let path = copy.path();
+        self.replace(&path, seal(&path, hold)?.into()).await
+    }
+
+    pub async fn remove_hold(&self, copy: &HoldCopy) -> Result<(), ArchiveError> {
+        self.remove(&copy.path()).await
+    }
+}

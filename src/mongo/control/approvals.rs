@@ -1,0 +1,61 @@
+//! What deletion was allowed, and what was shielded from it.
+
+use bson::{Bson, Document, doc};
+
+use super::{Control, id};
+use crate::{
+    archive::Digest,
+    mongo::MongoError,
+    policy::{ApprovalRecords, Grant, Namespace, Reach, Shield},
+};
+
+const GRANTS: &str = "grants";
+const SHIELDS: &str = "shields";
+const REACHES: &str = "reaches";
+
+fn shield_id(shield: &Shield) -> Result<Bson, MongoError> {
+    Ok(id(&shield.namespace, &Digest::of(&bson::serialize_to_vec(shield)?).hex()))
+}
+
+impl Control {
+    pub async fn approval_records(&self) -> Result<ApprovalRecords, MongoError> {
+        self.approval_records_with(doc! {}).await
+    }
+
+    /// As much of them as one collection's approvals depend on.
+    pub async fn approval_records_of(&self, namespace: &Namespace) -> Result<ApprovalRecords, MongoError> {
+        let its_own = doc! { "namespace": namespace.to_string() };
+        match self.get::<Grant>(GRANTS, namespace.to_string().into()).await?.filter(|grant| !grant.terms.is_empty()) {
+            Some(grant) => Ok(ApprovalRecords {
+                grants: vec![grant],
+                shields: self.all(SHIELDS, its_own).await?,
+                reaches: Vec::new(),
+            }),
+            None => self.approval_records_with(its_own).await,
+        }
+    }
+
+    async fn approval_records_with(&self, shields: Document) -> Result<ApprovalRecords, MongoError> {
+        let (grants, shields, reaches) =
+            tokio::join!(self.all(GRANTS, doc! {}), self.all(SHIELDS, shields), self.all(REACHES, doc! {}));
+        Ok(ApprovalRecords { grants: grants?, shields: shields?, reaches: reaches? })
+    }
+
+    pub async fn save_grant(&self, grant: &Grant) -> Result<(), MongoError> {
+        self.put(GRANTS, grant.namespace.to_string().into(), grant).await
+    }
+
+    pub async fn save_reach(&self, reach: &Reach) -> Result<(), MongoError> {
+        self.put(REACHES, reach.policy.as_str().into(), reach).await
+    }
+
+    pub async fn save_shield(&self, shield: &Shield) -> Result<(), MongoError> {
+        self.put(SHIELDS, shield_id(shield)?, shield).await
+    }
+
+    pub async fn remove_shield(&self, shield: &Shield) -> Result<(), MongoError> {
+        let same =
+            doc! { "namespace": shield.namespace.to_string(), "policy": &shield.policy, "filter": &shield.filter };
+        self.remove(SHIELDS, same).await
+    }
+}

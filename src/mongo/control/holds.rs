@@ -1,0 +1,190 @@
+//! Legal holds, and the record that one was released.
+
+use bson::{Uuid, doc};
+use serde::{Deserialize, Serialize};
+
+use super::{Control, Identified, Signature};
+use crate::{
+    archive::Digest,
+    mongo::MongoError,
+    policy::{Filter, Moment, Namespace, Pattern},
+};
+
+const HOLDS: &str = "holds";
+const RELEASES: &str = "releases";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Hold {
+    pub name: String,
+    /// Never empty.
+    pub patterns: Vec<Pattern>,
+    /// Each collection that a pattern has matched, under every name and UUID that it is known to have had.
+    pub followed: Vec<Identified>,
+    pub condition: String,
+    pub allows_empty: bool,
+    /// The last look for matches in the archives.
+    pub archive_look: Option<ArchiveLook>,
+    pub signature: Signature,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ArchiveLook {
+    pub at: Moment,
+    pub has_match: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    name: String,
+    /// With `collection_uuid`, the form of format version 1. It is left out of a hold that says more than one name,
+    /// so that a daemon of that version stops at it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<Namespace>,
+    collection_uuid: Option<String>,
+    #[serde(default)]
+    collections: Vec<String>,
+    #[serde(default)]
+    followed: Vec<Identified>,
+    #[serde(rename = "where")]
+    condition: String,
+    #[serde(default)]
+    allows_empty: bool,
+    archive_look: Option<ArchiveLook>,
+    #[serde(flatten)]
+    signature: Signature,
+}
+
+impl TryFrom<Stored> for Hold {
+    type Error = &'static str;
+
+    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
+        let Stored { name, namespace, mut collections, mut followed, condition, allows_empty, archive_look, .. } =
+            stored;
+        if let Some(namespace) = namespace {
+            // The name may have been meant as a pattern, and keeping more is safe.
+            if collections.is_empty() {
+                let as_pattern = namespace.to_string().parse::<Pattern>().ok().filter(|one| one.matches(&namespace));
+                collections.push(as_pattern.map_or_else(|| Pattern::escape(&namespace), |one| one.to_string()));
+            }
+            let first = stored.collection_uuid.map(|uuid| Identified { namespace, uuid });
+            followed.extend(first.filter(|first| !followed.contains(first)));
+        }
+        let patterns: Option<Vec<Pattern>> = collections.iter().map(|text| text.parse().ok()).collect();
+        let patterns = patterns.filter(|patterns| !patterns.is_empty()).ok_or("a hold names no collection")?;
+        Ok(Self { name, patterns, followed, condition, allows_empty, archive_look, signature: stored.signature })
+    }
+}
+
+impl From<Hold> for Stored {
+    fn from(hold: Hold) -> Self {
+        let namespace = hold.patterns.first().filter(|_| hold.patterns.len() == 1).and_then(Pattern::literal);
+        let first = hold.followed.iter().find(|one| Some(&one.namespace) == namespace.as_ref());
+        Self {
+            collections: hold.collections(),
+            collection_uuid: first.map(|one| one.uuid.clone()),
+            name: hold.name,
+            namespace,
+            followed: hold.followed,
+            condition: hold.condition,
+            allows_empty: hold.allows_empty,
+            archive_look: hold.archive_look,
+            signature: hold.signature,
+        }
+    }
+}
+
+impl Hold {
+    pub fn filter(&self) -> Result<Filter, MongoError> {
+        Filter::parse_portable(&self.condition)
+            .map_err(|_| MongoError::Reply(format!("the condition of the hold {:?} is damaged", self.name)))
+    }
+
+    pub fn collections(&self) -> Vec<String> {
+        self.patterns.iter().map(ToString::to_string).collect()
+    }
+
+    /// The collection, if it names just one.
+    pub fn namespace(&self) -> Option<Namespace> {
+        self.patterns.first().filter(|_| self.patterns.len() == 1)?.literal()
+    }
+
+    pub fn names(&self, namespace: &Namespace) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(namespace))
+    }
+
+    /// Whether it names the collection, or has followed one to that name.
+    pub fn concerns(&self, namespace: &Namespace) -> bool {
+        self.names(namespace) || self.followed.iter().any(|one| one.namespace == *namespace)
+    }
+
+    pub fn applies_to(&self, namespace: &Namespace, uuid: Option<Uuid>) -> bool {
+        let uuid = uuid.map(|uuid| uuid.to_string());
+        self.names(namespace) || self.followed.iter().any(|one| Some(&one.uuid) == uuid.as_ref())
+    }
+
+    /// Equal for two holds that have one name and keep the same documents.
+    pub fn key(&self) -> String {
+        let mut collections = self.collections();
+        collections.sort();
+        Digest::of(serde_json::json!([self.name, collections, self.condition]).to_string().as_bytes()).hex()
+    }
+}
+
+/// It tells a hold that was released from one that the control database has lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    #[serde(rename = "_id")]
+    pub key: String,
+    /// When the released hold was placed.
+    pub placed_at: Moment,
+}
+
+impl Control {
+    /// One that cannot be decoded is an error, since it might apply anywhere.
+    pub async fn holds(&self) -> Result<Vec<Hold>, MongoError> {
+        self.all(HOLDS, doc! {}).await
+    }
+
+    pub async fn holds_on(&self, namespace: &Namespace, uuid: Option<Uuid>) -> Result<Vec<Hold>, MongoError> {
+        Ok(self.holds().await?.into_iter().filter(|hold| hold.applies_to(namespace, uuid)).collect())
+    }
+
+    /// False if the name is taken.
+    pub async fn add_hold(&self, hold: &Hold) -> Result<bool, MongoError> {
+        let mut document = doc! { "_id": &hold.name };
+        document.extend(bson::serialize_to_document(hold)?);
+        self.insert_new(HOLDS, document).await
+    }
+
+    pub async fn extend_hold(&self, hold: &Hold, collections: &[Identified]) -> Result<(), MongoError> {
+        let each = bson::serialize_to_bson(&collections)?;
+        self.change_hold(hold, doc! { "$addToSet": { "followed": { "$each": each } } }).await
+    }
+
+    pub async fn note_archive_look(&self, hold: &Hold, look: ArchiveLook) -> Result<(), MongoError> {
+        self.change_hold(hold, doc! { "$set": { "archive_look": bson::serialize_to_bson(&look)? } }).await
+    }
+
+    /// Its name may have been released and used again since it was read.
+    async fn change_hold(&self, hold: &Hold, update: bson::Document) -> Result<(), MongoError> {
+        self.modify(HOLDS, doc! { "_id": &hold.name, "at": hold.signature.at.to_string() }, update, false)
+            .await
+            .map(drop)
+    }
+
+    pub async fn release_hold(&self, hold: &Hold) -> Result<(), MongoError> {
+        self.note_release(hold).await?;
+        self.remove(HOLDS, doc! { "_id": &hold.name }).await
+    }
+
+    /// From then on its copies in the archives count for nothing.
+    pub async fn note_release(&self, hold: &Hold) -> Result<(), MongoError> {
+        let release = Release { key: hold.key(), placed_at: hold.signature.at };
+        self.put(RELEASES, release.key.as_str().into(), &release).await
+    }
+
+    pub async fn releases(&self) -> Result<Vec<Release>, MongoError> {
+        self.all(RELEASES, doc! {}).await
+    }
+}

@@ -1,0 +1,63 @@
+//! The collections that retentiond has met, by UUID, so that it knows one again after a rename.
+
+use bson::{Bson, doc};
+use serde::{Deserialize, Serialize};
+
+use super::Control;
+use crate::{
+    mongo::{MongoError, client::QUICK},
+    policy::{Moment, Namespace},
+};
+
+const LINEAGES: &str = "lineages";
+const LINEAGES_PER_WRITE: usize = 200;
+
+/// A collection under one name and one UUID.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Identified {
+    pub namespace: Namespace,
+    pub uuid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub current: Identified,
+    /// What it was, or may have been, before.
+    pub former: Vec<Identified>,
+    /// A rename into another database gives a collection a new UUID, and only its documents show what it was.
+    pub samples: Vec<Sample>,
+    /// When it was first missed.
+    pub gone_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub id: Bson,
+    pub sha256: String,
+}
+
+impl Control {
+    pub async fn lineages(&self) -> Result<Vec<Lineage>, MongoError> {
+        self.all(LINEAGES, doc! {}).await
+    }
+
+    pub async fn lineage(&self, uuid: bson::Uuid) -> Result<Option<Lineage>, MongoError> {
+        self.get(LINEAGES, uuid.to_string().into()).await
+    }
+
+    /// In their order.
+    pub async fn save_lineages(&self, lineages: &[Lineage]) -> Result<(), MongoError> {
+        for part in lineages.chunks(LINEAGES_PER_WRITE) {
+            let update = |one: &Lineage| {
+                Ok(doc! { "q": { "_id": &one.current.uuid }, "u": bson::serialize_to_document(one)?, "upsert": true })
+            };
+            let updates: Vec<_> = part.iter().map(update).collect::<Result<_, MongoError>>()?;
+            self.write(doc! { "update": LINEAGES, "updates": updates }, QUICK).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn forget_lineage(&self, lineage: &Lineage) -> Result<(), MongoError> {
+        self.remove(LINEAGES, doc! { "_id": &lineage.current.uuid }).await
+    }
+}

@@ -1,0 +1,168 @@
+//! Judges a policy by what is on record for its collection, so that no name, removal or return changes the answer.
+
+use bson::Document;
+
+use super::{
+    Grant, Reach, Referrer, Shield,
+    shield::Keeps,
+    terms::{Terms, stored_filter},
+};
+use crate::policy::{Assignment, Config, Expiry, Namespace, Policy, assign};
+
+/// What the control database remembers. The grants of other collections matter only to one that has none.
+#[derive(Clone, Debug, Default)]
+pub struct ApprovalRecords {
+    pub grants: Vec<Grant>,
+    pub shields: Vec<Shield>,
+    pub reaches: Vec<Reach>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ApprovalCheck {
+    /// The ways in which the policy deletes more than it may. It waits while there is one.
+    pub changes: Vec<String>,
+    /// The filters of former neighbours. They exclude this policy's on paper, and what matches both stays.
+    pub spared: Vec<Document>,
+}
+
+/// One collection, with all that decides its approvals.
+pub struct Approving<'a> {
+    config: &'a Config,
+    namespace: &'a Namespace,
+    assignment: Assignment,
+    records: &'a ApprovalRecords,
+    referrers: &'a [Referrer],
+}
+
+impl<'a> Approving<'a> {
+    pub fn new(
+        config: &'a Config,
+        namespace: &'a Namespace,
+        records: &'a ApprovalRecords,
+        referrers: &'a [Referrer],
+    ) -> Self {
+        Self { config, namespace, assignment: assign(config, namespace), records, referrers }
+    }
+
+    /// While policies clash nothing is deleted, and there is nothing to approve.
+    pub fn check(&self, policy: &Policy) -> ApprovalCheck {
+        if !policy.delete || self.assignment.clash.is_some() {
+            return ApprovalCheck::default();
+        }
+        let new = Terms::of(policy, self.referrers);
+        let mut changes = match self.allowed() {
+            [] => self.as_first(policy, &new),
+            allowed => closest(allowed.iter().filter(|old| old.may_overlap(&new) || old.policy == new.policy), &new)
+                .unwrap_or_else(|| vec!["it deletes documents that no policy here was allowed to".into()]),
+        };
+        changes.extend(self.former_shields().filter_map(|shield| shield.breach_by(&new)));
+        changes.dedup();
+        let apart = self.former_shields().filter(|shield| !shield.may_overlap(&new));
+        let apart = apart.filter(|shield| shield.policy != policy.name || shield.keeps == Keeps::Everything);
+        let spared = apart.filter_map(|shield| stored_filter(shield.filter.as_deref()));
+        ApprovalCheck { changes, spared: spared.map(|filter| filter.query().clone()).collect() }
+    }
+
+    /// What to store now that the policies that need no approval may delete. `None` if it is stored already.
+    pub fn renewed_grant(&self) -> Option<Grant> {
+        Some(self.grant(&[], &[])).filter(|grant| grant.terms != self.allowed())
+    }
+
+    /// What to store when `approved` are approved, and the shields that end with that. Only with
+    /// `is_for_new_collections` do their terms also count for collections that have none.
+    pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool) -> (Grant, Vec<Shield>) {
+        let ended: Vec<Shield> = self.former_shields().cloned().collect();
+        let mut grant = self.grant(approved, &ended);
+        for terms in grant.terms.iter_mut().filter(|terms| approved.iter().any(|policy| policy.name == terms.policy)) {
+            terms.is_local = !is_for_new_collections;
+        }
+        (grant, ended)
+    }
+
+    fn allowed(&self) -> &'a [Terms] {
+        let here = self.records.grants.iter().find(|grant| grant.namespace == *self.namespace);
+        here.map_or(&[], |grant| &grant.terms)
+    }
+
+    fn former_shields(&self) -> impl Iterator<Item = &'a Shield> {
+        let here = self.records.shields.iter().filter(|shield| shield.namespace == *self.namespace);
+        here.filter(|shield| !shield.is_standing(&self.assignment))
+    }
+
+    fn reach(&self, policy: &Policy) -> Option<Reach> {
+        let reaches = Reach::update(self.config, &self.records.reaches, &self.records.grants);
+        reaches.into_iter().find(|reach| reach.policy == policy.name)
+    }
+
+    /// On a collection that nothing was ever allowed to delete from, a policy goes by its other collections.
+    fn as_first(&self, policy: &Policy, new: &Terms) -> Vec<String> {
+        let is_anothers =
+            |old: &Terms, on: &Namespace| assign(self.config, on).policies.iter().any(|other| other.name == old.policy);
+        let is_forerunner = |old: &Terms, on: &Namespace| {
+            old.policy == policy.name || policy.covers(on) && (old.may_overlap(new) || !is_anothers(old, on))
+        };
+        let grants = self.records.grants.iter();
+        let forerunners: Vec<&Terms> =
+            grants.flat_map(|grant| grant.terms.iter().filter(|old| is_forerunner(old, &grant.namespace))).collect();
+        let shared = forerunners.iter().copied().filter(|old| !old.is_local);
+        let mut changes = closest(shared, new).unwrap_or_else(|| match forerunners.is_empty() {
+            true => new.risks(self.referrers),
+            false => vec!["it was approved only for other collections".into()],
+        });
+        let is_reached = match self.reach(policy) {
+            Some(reach) => reach.includes(self.namespace),
+            None => forerunners.is_empty() || forerunners.iter().any(|old| old.reaches(self.namespace)),
+        };
+        changes.extend((!is_reached).then(|| "`collections` has changed, and now reaches this collection".into()));
+        changes
+    }
+
+    fn grant(&self, approved: &[&Policy], ended: &[Shield]) -> Grant {
+        let is_approved = |policy: &Policy| approved.iter().any(|one| one.name == policy.name);
+        let may_delete = |policy: &Policy| {
+            policy.delete
+                && self.assignment.clash.is_none()
+                && (is_approved(policy) || self.check(policy).changes.is_empty())
+        };
+        let managed = self.assignment.policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
+        let (deleting, waiting): (Vec<_>, Vec<_>) = managed.partition(|policy| may_delete(policy));
+        let mut terms: Vec<Terms> = deleting.iter().map(|policy| self.terms_to_store(policy)).collect();
+        let mut kept = Vec::new();
+        for old in self.allowed() {
+            if terms.iter().all(|new| !new.may_overlap(old)) {
+                kept.push(old.clone());
+                continue;
+            }
+            // A part that was split off, and does not delete yet, must still find the terms that it follows.
+            let heirs = waiting.iter().map(|policy| Terms::of(policy, &[])).filter(|heir| old.covers(heir));
+            kept.extend(heirs.map(|heir| old.left_to(heir)));
+        }
+        // Only what is approved now may pass a shield that ends now.
+        kept.retain(|old| ended.iter().all(|shield| shield.breach_by(old).is_none()));
+        terms.extend(kept);
+        terms.sort_by(|a, b| a.policy.cmp(&b.policy));
+        Grant { namespace: self.namespace.clone(), terms }
+    }
+
+    /// Wider patterns are never stored here, or this collection would vouch for others.
+    fn terms_to_store(&self, policy: &Policy) -> Terms {
+        let mut new = Terms::of(policy, self.referrers);
+        let followed = self.allowed().iter().find(|old| old.policy == new.policy || old.may_overlap(&new));
+        let patterns = followed.map(|old| old.patterns.clone()).or_else(|| Some(self.reach(policy)?.patterns));
+        new.patterns = patterns.unwrap_or(new.patterns);
+        new.is_local = followed.is_some_and(|old| old.is_local);
+        new
+    }
+}
+
+/// How `new` exceeds the one of `allowed` that it exceeds least. `None` if there are none.
+fn closest<'a>(allowed: impl Iterator<Item = &'a Terms>, new: &Terms) -> Option<Vec<String>> {
+    let mut fewest: Option<Vec<String>> = None;
+    for changes in allowed.map(|old| old.exceeded_by(new)) {
+        if changes.is_empty() {
+            return Some(changes);
+        }
+        fewest = fewest.into_iter().chain([changes]).min_by_key(Vec::len);
+    }
+    fewest
+}

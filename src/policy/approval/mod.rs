@@ -1,0 +1,13 @@
+//! Whether a policy deletes more from a collection than was last allowed, or than was shielded. It is all pure.
+
+mod check;
+#[cfg(test)]
+mod properties;
+mod reach;
+mod shield;
+mod terms;
+
+pub use check::{ApprovalCheck, ApprovalRecords, Approving};
+pub use reach::Reach;
+pub use shield::Shield;
+pub use terms::{Grant, Referrer};

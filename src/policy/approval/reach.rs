@@ -1,0 +1,77 @@
+//! The collections on which a policy that has deleted may start to delete without approval.
+
+use serde::{Deserialize, Serialize};
+
+use super::Grant;
+use crate::policy::{Config, Namespace, Pattern, Policy};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reach {
+    pub policy: String,
+    /// Edits only ever narrow them.
+    pub(super) patterns: Vec<String>,
+    /// It had left the file when the file was last seen, so no policy that comes now is it under another name.
+    is_absent: bool,
+}
+
+impl Reach {
+    pub fn approved(policy: &Policy) -> Self {
+        let patterns = policy.collections.iter().map(ToString::to_string).collect();
+        Self { policy: policy.name.clone(), patterns, is_absent: false }
+    }
+
+    /// What `stored` becomes under `config`. A policy that has none yet gets the patterns in its grants.
+    pub fn update(config: &Config, stored: &[Self], grants: &[Grant]) -> Vec<Self> {
+        let mut reaches = stored.to_vec();
+        for terms in grants.iter().flat_map(|grant| &grant.terms) {
+            match reaches.iter().position(|reach| reach.policy == terms.policy) {
+                Some(at) if at < stored.len() => {}
+                Some(at) => reaches[at].add(&terms.patterns),
+                None => reaches.push(Self {
+                    policy: terms.policy.clone(),
+                    patterns: terms.patterns.clone(),
+                    is_absent: false,
+                }),
+            }
+        }
+        let named = |name: &str| config.policies.iter().find(|policy| policy.name == name);
+        // A policy that comes in the very edit in which another goes may be that one, renamed.
+        let left: Vec<Self> =
+            reaches.iter().filter(|reach| !reach.is_absent && named(&reach.policy).is_none()).cloned().collect();
+        for policy in config.policies.iter().filter(|policy| policy.delete && !left.is_empty()) {
+            if reaches.iter().all(|reach| reach.policy != policy.name) {
+                let mut heir = Self { policy: policy.name.clone(), patterns: Vec::new(), is_absent: false };
+                left.iter().for_each(|reach| heir.add(&reach.patterns));
+                reaches.push(heir);
+            }
+        }
+        for reach in &mut reaches {
+            reach.is_absent = named(&reach.policy).map(|policy| reach.narrow_to(&policy.collections)).is_none();
+        }
+        reaches
+    }
+
+    fn parsed(&self) -> impl Iterator<Item = Pattern> {
+        self.patterns.iter().filter_map(|text| text.parse().ok())
+    }
+
+    pub(super) fn includes(&self, namespace: &Namespace) -> bool {
+        self.parsed().any(|pattern| pattern.matches(namespace))
+    }
+
+    fn add(&mut self, patterns: &[String]) {
+        self.patterns.extend_from_slice(patterns);
+        self.patterns.sort();
+        self.patterns.dedup();
+    }
+
+    fn narrow_to(&mut self, new: &[Pattern]) {
+        let old: Vec<Pattern> = self.parsed().collect();
+        let inside = |inner: &[Pattern], outer: &[Pattern]| -> Vec<String> {
+            let kept = inner.iter().filter(|one| outer.iter().any(|other| other.contains(one)));
+            kept.map(ToString::to_string).collect()
+        };
+        self.patterns = inside(&old, new);
+        self.add(&inside(new, &old));
+    }
+}

@@ -1,0 +1,149 @@
+//! The parts of a policy that decide what a collection loses.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Filter, Namespace, Pattern, Placeholders, Policy, Reference, TimeFormat, format_duration};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub(super) policy: String,
+    /// The collections that the policy was allowed to reach.
+    pub(super) patterns: Vec<String>,
+    retain_millis: i64,
+    /// Canonical Extended JSON.
+    pub(super) filter: Option<String>,
+    time_field: Option<String>,
+    time_format: TimeFormat,
+    is_archived: bool,
+    fields: Option<Vec<String>>,
+    references: Vec<Reference>,
+    #[serde(default)]
+    deletes_placeholders: bool,
+    /// The UUID that each referring collection had.
+    #[serde(default)]
+    referrers: Vec<(Namespace, String)>,
+    /// They were approved for this collection alone.
+    #[serde(default)]
+    pub(super) is_local: bool,
+}
+
+/// The terms under which a collection may be deleted from. They outlive the policies that set them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub namespace: Namespace,
+    pub terms: Vec<Terms>,
+}
+
+/// A collection in `keep_if_referenced`, as it is now. A view stands for the collection that it reads.
+#[derive(Clone, Debug)]
+pub struct Referrer {
+    pub namespace: Namespace,
+    pub uuid: String,
+    pub is_empty: bool,
+}
+
+/// `None` if the stored text cannot be read.
+pub(super) fn stored_filter(text: Option<&str>) -> Option<Filter> {
+    Filter::parse(text.unwrap_or("{}")).ok()
+}
+
+pub(super) fn may_overlap(a: Option<&str>, b: Option<&str>) -> bool {
+    !stored_filter(a).zip(stored_filter(b)).is_some_and(|(a, b)| Filter::are_disjoint(a.query(), b.query()))
+}
+
+impl Terms {
+    pub(super) fn of(policy: &Policy, referrers: &[Referrer]) -> Self {
+        let is_its_own = |one: &&Referrer| policy.references.iter().any(|named| named.collection == one.namespace);
+        Self {
+            policy: policy.name.clone(),
+            patterns: policy.collections.iter().map(ToString::to_string).collect(),
+            retain_millis: policy.retain.and_then(|retain| retain.as_millis().try_into().ok()).unwrap_or(i64::MAX),
+            filter: policy.filter.as_ref().map(Filter::canonical),
+            time_field: policy.time_field.clone(),
+            time_format: policy.time_format,
+            is_archived: policy.store().is_some(),
+            fields: policy.fields.clone(),
+            references: policy.references.clone(),
+            is_local: false,
+            deletes_placeholders: policy.placeholders == Placeholders::Real,
+            referrers: referrers
+                .iter()
+                .filter(is_its_own)
+                .map(|one| (one.namespace.clone(), one.uuid.clone()))
+                .collect(),
+        }
+    }
+
+    pub(super) fn may_overlap(&self, other: &Self) -> bool {
+        may_overlap(self.filter.as_deref(), other.filter.as_deref())
+    }
+
+    pub(super) fn reaches(&self, namespace: &Namespace) -> bool {
+        self.patterns.iter().any(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
+    }
+
+    /// These terms, for the part of their documents that `heir` covers.
+    pub(super) fn left_to(&self, heir: Self) -> Self {
+        Self { policy: heir.policy, filter: heir.filter, ..self.clone() }
+    }
+
+    pub(super) fn covers(&self, new: &Self) -> bool {
+        let filters = stored_filter(new.filter.as_deref()).zip(stored_filter(self.filter.as_deref()));
+        filters.is_some_and(|(new, old)| Filter::implies(new.query(), old.query()))
+    }
+
+    /// The ways in which `new` deletes more.
+    pub(super) fn exceeded_by(&self, new: &Self) -> Vec<String> {
+        let mut changes = self.exceeded_within_filter_by(new);
+        changes.extend((!self.covers(new)).then(|| "the filter is wider, or different".into()));
+        changes
+    }
+
+    /// The same, among the documents that both cover.
+    pub(super) fn exceeded_within_filter_by(&self, new: &Self) -> Vec<String> {
+        let retain = |terms: &Self| format_duration(Duration::from_millis(terms.retain_millis.unsigned_abs()));
+        let keeps_fields = new
+            .fields
+            .as_ref()
+            .is_none_or(|new| self.fields.as_ref().is_some_and(|old| old.iter().all(|field| new.contains(field))));
+        let changes = [
+            (
+                new.retain_millis < self.retain_millis,
+                format!("retain is shorter: {} in place of {}", retain(new), retain(self)),
+            ),
+            (new.time_field != self.time_field, "time_field is different".into()),
+            (new.time_format != self.time_format, "time_format is different".into()),
+            (self.is_archived && !new.is_archived, "the archive is removed".into()),
+            (self.is_archived && !keeps_fields, "fewer fields are archived".into()),
+            (
+                !self.references.iter().all(|reference| new.references.contains(reference)),
+                "keep_if_referenced keeps less".into(),
+            ),
+            (new.deletes_placeholders && !self.deletes_placeholders, "placeholder dates now count as real".into()),
+        ];
+        let is_recreated = |(name, uuid): &&(Namespace, String)| {
+            self.referrers.iter().any(|(old_name, old_uuid)| old_name == name && old_uuid != uuid)
+        };
+        let recreated =
+            new.referrers.iter().filter(is_recreated).map(|(name, _)| {
+                format!("{} was re-created, and may not hold all of its references yet", name.escaped())
+            });
+        changes.into_iter().filter_map(|(applies, change)| applies.then_some(change)).chain(recreated).collect()
+    }
+
+    /// Why these terms need approval even as a collection's first: a mistake in them could not be undone.
+    pub(super) fn risks(&self, referrers: &[Referrer]) -> Vec<String> {
+        let copy = match (self.is_archived, &self.fields) {
+            (false, _) => Some("it deletes with no copy".to_owned()),
+            (true, Some(_)) => Some("it archives only some fields".to_owned()),
+            (true, None) => None,
+        };
+        let is_its_own = |one: &&Referrer| self.referrers.iter().any(|(name, _)| *name == one.namespace);
+        let empty = referrers.iter().filter(is_its_own).filter(|one| one.is_empty);
+        let empty =
+            empty.map(|one| format!("{} is empty, so keep_if_referenced keeps nothing", one.namespace.escaped()));
+        copy.into_iter().chain(empty).collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! What keeps each policy from deleting, for `status`, `explain` and `plan`. It only reads.
+
+use std::{collections::HashMap, time::Duration};
+
+use super::{
+    Refusal, WorkError,
+    facts::FactReader,
+    holds::{self, HoldCopies},
+    permit::{Blocker, decide},
+    subject::Subject,
+    task::archive_fault,
+};
+use crate::{
+    mongo::{
+        Mongo,
+        control::{Control, Hold},
+    },
+    policy::{Config, Namespace, Policy, assign},
+};
+
+/// After an idle spell a healthy secondary looks far behind for a moment.
+const LAG_LOOKS: u32 = 4;
+const LAG_PAUSE: Duration = Duration::from_millis(500);
+
+/// It asks once for what several collections share.
+pub struct BlockerFinder<'a> {
+    mongo: &'a Mongo,
+    config: &'a Config,
+    control: Control,
+    /// By the name of the policy's archive.
+    copies: HashMap<Option<String>, Result<HoldCopies, String>>,
+    holds: Option<Vec<Hold>>,
+    lag: Option<Duration>,
+}
+
+impl<'a> BlockerFinder<'a> {
+    pub fn new(mongo: &'a Mongo, config: &'a Config) -> Self {
+        let control = mongo.control(&config.daemon.control_database);
+        Self { mongo, config, control, copies: HashMap::new(), holds: None, lag: None }
+    }
+
+    pub async fn of(&mut self, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
+        if !policy.delete {
+            return vec![Blocker::ExportOnly];
+        }
+        self.find(namespace, policy).await.unwrap_or_else(|error| match error {
+            WorkError::Refused(refusal) => vec![Blocker::Fault(refusal)],
+            other => vec![Blocker::Unknown(other.to_string())],
+        })
+    }
+
+    async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {
+        let Some(subject) = Subject::observe(self.mongo, namespace).await? else { return Ok(Vec::new()) };
+        let (copies, lag) = (self.copies(policy).await, self.lag().await?);
+        let holds = match self.holds.take() {
+            Some(holds) => holds,
+            None => holds::as_followed(self.mongo, &self.control, self.config).await?,
+        };
+        let Self { mongo, config, ref control, .. } = *self;
+        let assignment = assign(config, namespace);
+        let reader = FactReader { mongo, control, config, subject: &subject, assignment: &assignment, policy };
+        let (mut facts, _) = reader.read().await?;
+        facts.replication_lag = lag;
+        facts.restraints = reader.restraints(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
+        self.holds = Some(holds);
+        let fault: Result<Option<Refusal>, String> = match copies {
+            Ok(_) => archive_fault(control, policy, &subject).await.map_err(|error| error.to_string()),
+            Err(cause) => Err(cause),
+        };
+        match fault {
+            Ok(fault) => facts.faults.extend(fault),
+            Err(cause) => facts.unknown.push(cause),
+        }
+        Ok(decide(&facts).err().unwrap_or_default())
+    }
+
+    async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
+        let name = policy.store().map(|archive| archive.name.clone());
+        if let Some(known) = self.copies.get(&name) {
+            return known.clone();
+        }
+        let listed = match policy.store() {
+            Some(archive) => HoldCopies::in_archive(archive).await,
+            None => Ok(HoldCopies::wherever_readable(self.config).await),
+        };
+        // Holds count only when read after the copies.
+        self.holds = None;
+        self.copies.entry(name).or_insert(listed).clone()
+    }
+
+    async fn lag(&mut self) -> Result<Duration, WorkError> {
+        let (Some(most), None) = (self.config.daemon.max_replication_lag, self.lag) else {
+            return Ok(self.lag.unwrap_or_default());
+        };
+        let mut lag = self.mongo.replication_lag().await?;
+        for _ in 1..LAG_LOOKS {
+            if lag > most {
+                tokio::time::sleep(LAG_PAUSE).await;
+                lag = self.mongo.replication_lag().await?;
+            }
+        }
+        Ok(*self.lag.insert(lag))
+    }
+}

@@ -1,0 +1,90 @@
+//! Reads the facts that the permit is decided on. The daemon and the reports share it, so they cannot disagree.
+
+use std::time::Duration;
+
+use super::{
+    Refusal, WorkError,
+    holds::HoldCopies,
+    permit::{Facts, Restraints},
+    subject::Subject,
+};
+use crate::{
+    mongo::{
+        Mongo, MongoError,
+        control::{Control, Hold},
+    },
+    policy::{ApprovalCheck, ApprovalRecords, Approving, Assignment, Config, Moment, Policy, Referrer},
+};
+
+/// What a collection's approvals are judged by.
+pub struct ApprovalFacts {
+    pub records: ApprovalRecords,
+    pub referrers: Vec<Referrer>,
+}
+
+/// The referring collections of the deleting policies. One that is missing is a fault, which is found apart.
+pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<Referrer>, MongoError> {
+    let mut referrers: Vec<Referrer> = Vec::new();
+    let deleting = assignment.policies.iter().filter(|policy| policy.delete);
+    for namespace in deleting.flat_map(|policy| &policy.references).map(|reference| &reference.collection) {
+        if referrers.iter().all(|known| known.namespace != *namespace)
+            && let Some((source, uuid)) = mongo.source_of(namespace).await?
+        {
+            let is_empty = mongo.is_empty(&source).await?;
+            referrers.push(Referrer { namespace: namespace.clone(), uuid: uuid.to_string(), is_empty });
+        }
+    }
+    Ok(referrers)
+}
+
+/// One policy on one collection.
+#[derive(Clone, Copy)]
+pub struct FactReader<'a> {
+    pub mongo: &'a Mongo,
+    pub control: &'a Control,
+    pub config: &'a Config,
+    pub subject: &'a Subject,
+    pub assignment: &'a Assignment,
+    pub policy: &'a Policy,
+}
+
+impl<'a> FactReader<'a> {
+    /// All but the restraints, the lag and the faults of the archive, which are the caller's to add.
+    pub async fn read(self) -> Result<(Facts<'a>, ApprovalFacts), WorkError> {
+        let Self { mongo, config, subject, assignment, policy, .. } = self;
+        let namespace = subject.namespace();
+        let access = subject.scheme(policy).and_then(|scheme| subject.access(&scheme.time_field, &policy.query()));
+        let mut faults: Vec<Refusal> = access.err().into_iter().collect();
+        for reference in &policy.references {
+            let flaw = mongo.reference_flaw(namespace, reference, config.audit.query_timeout).await?;
+            faults.extend(flaw.map(Refusal::Reference));
+        }
+        let records = self.control.approval_records_of(namespace).await?;
+        let referrers = referrers(mongo, assignment).await?;
+        let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
+        let facts = Facts {
+            policy,
+            assignment,
+            settings: &config.daemon,
+            server: &subject.server,
+            now: Moment::MAX,
+            is_time_series: subject.series().is_some(),
+            faults,
+            unknown: Vec::new(),
+            approval,
+            restraints: Restraints::default(),
+            replication_lag: Duration::ZERO,
+        };
+        Ok((facts, ApprovalFacts { records, referrers }))
+    }
+
+    /// `holds` are all that are in force, and must have been read after `copies` were listed.
+    pub async fn restraints(self, holds: &[Hold], copies: &HoldCopies) -> Result<Restraints, WorkError> {
+        let (namespace, uuid) = (self.subject.namespace(), Some(self.subject.uuid));
+        let here = holds.iter().filter(|hold| hold.applies_to(namespace, uuid));
+        let held = here.map(|hold| Ok(hold.filter()?.query().clone())).collect::<Result<_, MongoError>>()?;
+        let mut pauses = self.control.pauses().await?;
+        pauses.retain(|pause| pause.applies_to(namespace));
+        Ok(Restraints { held, pauses, lost_holds: copies.lost_names(self.control, holds).await? })
+    }
+}

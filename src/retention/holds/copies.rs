@@ -1,0 +1,106 @@
+//! Compares the holds in the control database with their copies in the archives.
+//!
+//! A hold is written to the control database first, and a release before its hold is removed. So whoever lists the
+//! copies, then reads the holds and then the releases, finds each copy accounted for unless it was lost.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::{
+    archive::{ArchiveError, HoldCopy, Store},
+    mongo::control::{Control, Hold, Release},
+    policy::{ArchiveConfig, Config},
+    retention::WorkError,
+};
+
+/// For a command or a check that must not hang on a store that it can do without.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Default)]
+pub struct HoldCopies(Vec<(Store, Vec<HoldCopy>)>);
+
+/// The hold, or else why its copy cannot be read.
+pub type LostHold = Result<Hold, String>;
+
+fn copy_of(hold: &Hold) -> HoldCopy {
+    HoldCopy { key: hold.key(), placed_at: hold.signature.at }
+}
+
+fn is_released(copy: &HoldCopy, releases: &[Release]) -> bool {
+    releases.iter().any(|release| release.key == copy.key && release.placed_at >= copy.placed_at)
+}
+
+impl HoldCopies {
+    pub async fn in_store(store: &Store) -> Result<Self, ArchiveError> {
+        Ok(Self(vec![(store.clone(), store.hold_copies().await?)]))
+    }
+
+    pub async fn in_archive(archive: &ArchiveConfig) -> Result<Self, String> {
+        let listing = async { Self::in_store(&Store::open(archive).await?).await };
+        match tokio::time::timeout(PATIENCE, listing).await {
+            Ok(listed) => listed.map_err(|error| error.to_string()),
+            Err(_) => Err(format!("the archive `{}` did not answer within {}s", archive.name, PATIENCE.as_secs())),
+        }
+    }
+
+    /// For work that has no archive of its own.
+    pub async fn wherever_readable(config: &Config) -> Self {
+        let listed = join_all(config.distinct_archives().into_iter().map(Self::in_archive)).await;
+        Self(listed.into_iter().flatten().flat_map(|copies| copies.0).collect())
+    }
+
+    /// `holds` are all that are in force.
+    pub async fn lost(&self, control: &Control, holds: &[Hold]) -> Result<Vec<LostHold>, WorkError> {
+        let mut known: Vec<String> = if self.is_empty() { Vec::new() } else { holds.iter().map(Hold::key).collect() };
+        let mut unknown: Vec<(&Store, &HoldCopy)> =
+            self.each().filter(|(_, copy)| !known.contains(&copy.key)).collect();
+        if !unknown.is_empty() {
+            let releases = control.releases().await?;
+            unknown.retain(|(_, copy)| !is_released(copy, &releases));
+        }
+        let mut lost = Vec::new();
+        for (store, copy) in unknown {
+            match store.read_hold::<Hold>(copy).await {
+                Ok(_) if known.contains(&copy.key) => {}
+                Ok(hold) => {
+                    known.push(copy.key.clone());
+                    lost.push(Ok(hold));
+                }
+                Err(ArchiveError::Damaged(damage)) => lost.push(Err(format!("{damage}, in `{}`", store.name()))),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(lost)
+    }
+
+    pub async fn lost_names(&self, control: &Control, holds: &[Hold]) -> Result<Vec<String>, WorkError> {
+        let name = |lost: LostHold| lost.map_or_else(|damage| damage, |hold| format!("{:?}", hold.name));
+        Ok(self.lost(control, holds).await?.into_iter().map(name).collect())
+    }
+
+    /// Writes the copies that are missing, and removes those of released holds.
+    pub async fn bring_up_to_date(&self, control: &Control) -> Result<(), WorkError> {
+        let holds = if self.0.is_empty() { Vec::new() } else { control.holds().await? };
+        let wanted: Vec<HoldCopy> = holds.iter().map(copy_of).collect();
+        for (store, copies) in &self.0 {
+            for (hold, copy) in holds.iter().zip(&wanted).filter(|(_, copy)| !copies.contains(copy)) {
+                store.write_hold(copy, hold).await?;
+            }
+        }
+        let spare: Vec<_> = self.each().filter(|(_, copy)| !wanted.contains(copy)).collect();
+        let releases = if spare.is_empty() { Vec::new() } else { control.releases().await? };
+        for (store, copy) in spare.into_iter().filter(|(_, copy)| is_released(copy, &releases)) {
+            store.remove_hold(copy).await?;
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.each().next().is_none()
+    }
+
+    fn each(&self) -> impl Iterator<Item = (&Store, &HoldCopy)> {
+        self.0.iter().flat_map(|(store, copies)| copies.iter().map(move |copy| (store, copy)))
+    }
+}

@@ -1,0 +1,301 @@
+//! Keeps track of collections through renames, and extends the holds to follow them.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use bson::{Document, RawDocumentBuf, doc};
+use futures::{StreamExt, stream};
+
+use super::succession::{Likeness, successors, unfollowed};
+use crate::{
+    archive::Digest,
+    mongo::{
+        Mongo, MongoError,
+        catalog::{Collection, Kind},
+        changes::DocumentId,
+        control::{Brake, Control, Hold, Identified, Lineage, Sample},
+    },
+    policy::{Config, Moment, Namespace, Pattern, assign},
+    retention::discover::{Listing, list},
+};
+
+/// From each end of the `_id` index.
+const SAMPLES_PER_END: u32 = 4;
+const LARGEST_SAMPLE_ID: usize = 256;
+const SAMPLES_PER_QUERY: usize = 500;
+/// How long a collection that is gone, and not held, is looked for among new ones.
+const MEMORY: Duration = Duration::from_secs(30 * 86_400);
+
+/// The holds as they stand once they have followed every rename.
+pub struct Followed {
+    pub holds: Vec<Hold>,
+    /// The collections that a policy or a hold reaches, and their neighbours.
+    pub collections: Vec<Collection>,
+    stored: BTreeMap<String, Lineage>,
+    /// By UUID. One that is gone and has been found again is left out.
+    lineages: BTreeMap<String, Lineage>,
+    /// For each hold, what it did not follow before.
+    extensions: Vec<Vec<Identified>>,
+    /// The renames that are certain.
+    moves: Vec<(Identified, Identified)>,
+}
+
+impl Followed {
+    pub fn held_by<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Collection> {
+        self.collections.iter().filter(|one| one.uuid.is_some() && hold.applies_to(&one.namespace, one.uuid))
+    }
+}
+
+fn identify(collection: &Collection) -> Option<Identified> {
+    // A rename into another database builds its copy under such a name.
+    let is_half_renamed = collection.namespace.collection.ends_with(".renameCollection");
+    Some(Identified {
+        namespace: collection.namespace.clone(),
+        uuid: collection.uuid.filter(|_| !is_half_renamed)?.to_string(),
+    })
+}
+
+/// The holds, as [`follow`] would leave them. It only reads.
+pub async fn as_followed(mongo: &Mongo, control: &Control, config: &Config) -> Result<Vec<Hold>, MongoError> {
+    let holds = control.holds().await?;
+    Ok(if holds.is_empty() { holds } else { trace(mongo, control, config, holds).await?.holds })
+}
+
+/// What [`follow`] would find. It only reads.
+pub async fn trace(
+    mongo: &Mongo,
+    control: &Control,
+    config: &Config,
+    holds: Vec<Hold>,
+) -> Result<Followed, MongoError> {
+    let stored: BTreeMap<String, Lineage> =
+        control.lineages().await?.into_iter().map(|lineage| (lineage.current.uuid.clone(), lineage)).collect();
+    let of_policies = config.policies.iter().filter(|policy| policy.has_work()).flat_map(|policy| &policy.collections);
+    let patterns: Vec<&Pattern> = of_policies.chain(holds.iter().flat_map(|hold| &hold.patterns)).collect();
+    let known = stored.values().filter(|lineage| lineage.gone_at.is_none()).map(|lineage| &lineage.current);
+    let known = known.chain(holds.iter().flat_map(|hold| &hold.followed));
+    let databases: Vec<String> = known.map(|one| one.namespace.database.clone()).collect();
+    let listing = list(mongo, config, &patterns, &databases).await?;
+
+    let is_wanted = |one: &Collection| {
+        assign(config, &one.namespace).policies.iter().any(|policy| policy.has_work())
+            || holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid))
+    };
+    let mut followed = Followed {
+        holds: Vec::new(),
+        collections: Vec::new(),
+        lineages: stored.clone(),
+        stored,
+        extensions: Vec::new(),
+        moves: Vec::new(),
+    };
+    let mut new: Vec<Collection> =
+        listing.collections.iter().filter(|one| followed.is_new(one) && is_wanted(one)).cloned().collect();
+    // Only a listing that follows the sight of a new collection is sure to lack the one that it came from.
+    let later =
+        if new.is_empty() || databases.is_empty() { None } else { Some(list(mongo, config, &[], &databases).await?) };
+    let gone = followed.gone_from(later.as_ref().unwrap_or(&listing));
+    followed.collections = listing.collections;
+    let is_held =
+        |lineage: &Lineage| holds.iter().flat_map(|hold| &hold.followed).any(|one| one.uuid == lineage.current.uuid);
+    let wanted = new.len();
+    if gone.iter().any(|lineage| lineage.gone_at.is_none() && is_held(lineage)) {
+        let everything = list(mongo, config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await?.collections;
+        new.extend(everything.into_iter().filter(|one| followed.is_new(one) && !is_wanted(one)));
+    }
+    followed.note_names();
+    if !gone.is_empty() {
+        followed.find_successors(mongo, &gone, &new, wanted).await?;
+    }
+    for current in new[..wanted].iter().filter_map(identify) {
+        followed.lineage(current);
+    }
+    followed.extend(holds);
+    Ok(followed)
+}
+
+/// Nothing is deleted from a collection that this has not met.
+pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result<Followed, MongoError> {
+    let followed = trace(mongo, control, config, control.holds().await?).await?;
+    // The holds come first: once a collection is on record, nobody asks again where it came from.
+    for (hold, extension) in followed.holds.iter().zip(&followed.extensions).filter(|(_, new)| !new.is_empty()) {
+        control.extend_hold(hold, extension).await?;
+    }
+    for (from, to) in &followed.moves {
+        move_brake(control, from, to).await?;
+    }
+    let held: HashSet<&String> = followed.holds.iter().flat_map(|hold| &hold.followed).map(|one| &one.uuid).collect();
+    let is_plain = |lineage: &Lineage| {
+        followed
+            .collections
+            .iter()
+            .any(|one| one.namespace == lineage.current.namespace && one.kind != Kind::TimeSeries)
+    };
+    let sampling: Vec<_> = (followed.lineages.iter())
+        .map(|(uuid, lineage)| {
+            let is_due = lineage.gone_at.is_none() && (held.contains(uuid) || !followed.stored.contains_key(uuid));
+            resample(mongo, config, lineage.clone(), is_due && is_plain(lineage))
+        })
+        .collect();
+    let mut changed: Vec<Lineage> = stream::iter(sampling).buffered(config.audit.concurrency).collect().await;
+    changed.retain(|lineage| followed.stored.get(&lineage.current.uuid) != Some(lineage));
+    changed.sort_by_key(|lineage| lineage.gone_at);
+    control.save_lineages(&changed).await?;
+    for (uuid, lineage) in &followed.stored {
+        let is_long_gone =
+            lineage.gone_at.is_some_and(|at| Moment::host_now().since(at) > MEMORY) && !held.contains(uuid);
+        if is_long_gone || !followed.lineages.contains_key(uuid) {
+            control.forget_lineage(lineage).await?;
+        }
+    }
+    Ok(followed)
+}
+
+impl Followed {
+    fn is_new(&self, collection: &Collection) -> bool {
+        identify(collection).is_some_and(|one| !self.stored.contains_key(&one.uuid))
+    }
+
+    fn lineage(&mut self, current: Identified) -> &mut Lineage {
+        let new = Lineage { current: current.clone(), former: Vec::new(), samples: Vec::new(), gone_at: None };
+        self.lineages.entry(current.uuid).or_insert(new)
+    }
+
+    fn gone_from(&self, listing: &Listing) -> Vec<Lineage> {
+        let present: HashSet<String> = listing.collections.iter().filter_map(identify).map(|one| one.uuid).collect();
+        let is_unknown = |namespace: &Namespace| listing.unreadable.iter().any(|(name, _)| *name == namespace.database);
+        let is_gone = |one: &Identified| !present.contains(&one.uuid) && !is_unknown(&one.namespace);
+        self.stored.values().filter(|lineage| is_gone(&lineage.current)).cloned().collect()
+    }
+
+    /// Renames within a database.
+    fn note_names(&mut self) {
+        for current in self.collections.iter().filter_map(identify) {
+            let Some(lineage) = self.lineages.get_mut(&current.uuid) else { continue };
+            lineage.gone_at = None;
+            if lineage.current != current {
+                let old = std::mem::replace(&mut lineage.current, current.clone());
+                lineage.former.retain(|one| *one != current);
+                lineage.former.push(old.clone());
+                self.moves.push((old, current));
+            }
+        }
+    }
+
+    /// The first `wanted` of `new` are those that a policy or a hold names. Any other counts only if it is certain.
+    async fn find_successors(
+        &mut self,
+        mongo: &Mongo,
+        gone: &[Lineage],
+        new: &[Collection],
+        wanted: usize,
+    ) -> Result<(), MongoError> {
+        let (now, mut seen) = (mongo.server().await?.now, Vec::new());
+        for (position, collection) in new.iter().enumerate() {
+            let found = match find_samples(mongo, collection, gone).await {
+                Err(error) if position >= wanted && error.code().is_some() => Vec::new(),
+                found => found?,
+            };
+            seen.extend(identify(collection).map(|one| (one, collection, found, position < wanted)));
+        }
+        for old in gone {
+            let likened = seen
+                .iter()
+                .map(|(one, collection, found, is_wanted)| (one, *collection, likeness(old, found), *is_wanted));
+            let likened: Vec<_> =
+                likened.filter(|(.., likeness, is_wanted)| *is_wanted || *likeness == Likeness::Documents).collect();
+            let candidates: Vec<_> = likened.iter().map(|(one, _, likeness, _)| (*one, *likeness)).collect();
+            self.lineage(old.current.clone()).gone_at = old.gone_at.or(Some(now));
+            for (successor, collection, likeness, is_wanted) in
+                successors(old, now, &candidates).into_iter().map(|at| likened[at])
+            {
+                self.lineage(successor.clone()).former.extend(old.former.iter().chain([&old.current]).cloned());
+                self.collections.extend(
+                    (!is_wanted && self.collections.iter().all(|one| one.uuid != collection.uuid))
+                        .then(|| collection.clone()),
+                );
+                if likeness == Likeness::Documents {
+                    self.lineages.remove(&old.current.uuid);
+                    self.moves.push((old.current.clone(), successor.clone()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn extend(&mut self, holds: Vec<Hold>) {
+        for mut hold in holds {
+            let extension = unfollowed(&hold, self.lineages.values().filter(|lineage| lineage.gone_at.is_none()));
+            hold.followed.extend(extension.iter().cloned());
+            self.extensions.push(extension);
+            self.holds.push(hold);
+        }
+    }
+}
+
+fn id_of(sample: &Sample) -> Option<DocumentId> {
+    DocumentId::of(&RawDocumentBuf::try_from(&doc! { "_id": &sample.id }).ok()?)
+}
+
+/// The identifier and digest of each sample of `gone` that the collection has.
+async fn find_samples(
+    mongo: &Mongo,
+    collection: &Collection,
+    gone: &[Lineage],
+) -> Result<Vec<(DocumentId, String)>, MongoError> {
+    let ids: HashSet<DocumentId> = gone.iter().flat_map(|lineage| &lineage.samples).filter_map(id_of).collect();
+    let (ids, mut found) = (Vec::from_iter(ids), Vec::new());
+    for part in ids.chunks(SAMPLES_PER_QUERY).filter(|_| collection.kind != Kind::TimeSeries) {
+        for document in mongo.find_ids(&collection.namespace, part, &Document::new(), false).await? {
+            found.extend(DocumentId::of(&document).map(|id| (id, Digest::of(document.as_bytes()).hex())));
+        }
+    }
+    Ok(found)
+}
+
+fn likeness(gone: &Lineage, found: &[(DocumentId, String)]) -> Likeness {
+    let of_sample = |sample: &Sample| {
+        let id = id_of(sample);
+        match found.iter().find(|(other, _)| Some(other) == id.as_ref()) {
+            Some((_, sha256)) if *sha256 == sample.sha256 => Likeness::Documents,
+            Some(_) => Likeness::Ids,
+            None => Likeness::Nothing,
+        }
+    };
+    gone.samples.iter().map(of_sample).max().unwrap_or(Likeness::Nothing)
+}
+
+/// Samples only narrow the search, so a failure keeps the old ones.
+async fn resample(mongo: &Mongo, config: &Config, mut lineage: Lineage, is_due: bool) -> Lineage {
+    let mut samples: Vec<Sample> = Vec::new();
+    for direction in [1, -1].into_iter().filter(|_| is_due) {
+        let (namespace, sort) = (&lineage.current.namespace, doc! { "_id": direction });
+        let end =
+            mongo.first_matches(namespace, Document::new(), sort, SAMPLES_PER_END, config.audit.query_timeout).await;
+        samples.extend(end.unwrap_or_default().iter().filter_map(|document| {
+            DocumentId::of(document).filter(|id| id.size() <= LARGEST_SAMPLE_ID)?;
+            Some(Sample {
+                id: document.get("_id").ok()??.try_into().ok()?,
+                sha256: Digest::of(document.as_bytes()).hex(),
+            })
+        }));
+    }
+    if !samples.is_empty() {
+        lineage.samples = samples;
+    }
+    lineage
+}
+
+/// A parked TTL goes along with its collection, and so must the record of its value.
+async fn move_brake(control: &Control, from: &Identified, to: &Identified) -> Result<(), MongoError> {
+    let is_its_own = |brake: &Brake| brake.collection_uuid == from.uuid && from.namespace != to.namespace;
+    let Some(brake) = control.brake(&from.namespace).await?.filter(is_its_own) else { return Ok(()) };
+    if control.brake(&to.namespace).await?.is_none_or(|there| there.collection_uuid != to.uuid) {
+        control
+            .save_brake(&Brake { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..brake.clone() })
+            .await?;
+    }
+    control.save_brake(&Brake { ttls: Vec::new(), ..brake }).await
+}

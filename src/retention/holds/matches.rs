@@ -1,0 +1,213 @@
+//! How many live and archived documents a hold matches, at a bounded cost, and the likely cause if none.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use bson::{Document, RawDocumentBuf, Uuid, doc};
+use serde::Serialize;
+
+use super::{
+    Followed,
+    cause::{comparisons, likely_cause, nearest},
+};
+use crate::{
+    archive::{ArchiveError, Found, Keep, Search, Selection, Shelf, Store},
+    audit::Count,
+    mongo::{Mongo, MongoError, catalog::Collection, control::Hold},
+    policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, Pattern, TimeRange},
+    retention::discover::list,
+};
+
+/// What is read of the archives for one hold, newest first, before compression.
+const ARCHIVE_BYTES: u64 = 256 << 20;
+const ARCHIVE_TIME: Duration = Duration::from_secs(20);
+/// How many times `query_timeout` all the live counts of one hold may take.
+const LIVE_QUERIES: u32 = 4;
+const LOOK_PERIOD: Duration = Duration::from_secs(6 * 3600);
+const SAMPLES: u32 = 20;
+const SAMPLED_COLLECTIONS: usize = 3;
+const UNKNOWN: Count = Count { count: 0, exact: false };
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Matches {
+    pub live: Count,
+    pub archived: Count,
+    /// The likely cause, if the hold or one of its collections matches nothing.
+    pub unmatched: Option<String>,
+}
+
+/// `None` if the hold cannot reach this folder. A renamed collection leaves its batches under the old name, which
+/// another collection may since have taken.
+pub fn keep_in(hold: &Hold, folder: &Namespace, owner: Option<Uuid>) -> Result<Option<Keep>, MongoError> {
+    let uuids: Vec<Uuid> = hold.followed.iter().filter_map(|one| Uuid::parse_str(&one.uuid).ok()).collect();
+    let only = (!hold.applies_to(folder, owner)).then_some(uuids);
+    if only.as_ref().is_some_and(Vec::is_empty) {
+        return Ok(None);
+    }
+    let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
+    Ok(Some(Keep { name: hold.name.clone(), matcher, only }))
+}
+
+pub struct HoldCounter<'a> {
+    pub mongo: &'a Mongo,
+    pub config: &'a Config,
+    pub followed: &'a Followed,
+}
+
+/// What one look at the archives found.
+#[derive(Default)]
+struct Archived {
+    count: Count,
+    folders: Vec<Namespace>,
+    samples: Vec<RawDocumentBuf>,
+    bytes: u64,
+}
+
+impl HoldCounter<'_> {
+    pub async fn count(&self, hold: &Hold) -> Result<Matches, MongoError> {
+        let live = self.live(hold, self.config.audit.count_limit).await?;
+        let archived = self.archived(hold).await;
+        let is_vacant = |pattern: &&Pattern| {
+            let mut known = hold.followed.iter().map(|one| &one.namespace).chain(&archived.folders);
+            !known.any(|namespace| pattern.matches(namespace))
+        };
+        let vacant = hold.patterns.iter().find(is_vacant);
+        let unmatched = match vacant {
+            Some(pattern) => Some(self.why_vacant(pattern).await),
+            None if live.count + archived.count.count > 0 => None,
+            None => Some(self.why_unmatched(hold, live + archived.count, archived.samples).await?),
+        };
+        Ok(Matches { live, archived: archived.count, unmatched })
+    }
+
+    /// Whether it is time to look in the archives again, where matches may have gone since the last look.
+    pub fn is_look_due(hold: &Hold, now: Moment) -> bool {
+        hold.archive_look.is_none_or(|look| !look.has_match && now.since(look.at) > LOOK_PERIOD)
+    }
+
+    /// The likely cause if nothing matches. It reads the archives only if nobody has looked there before.
+    pub async fn unmatched(&self, hold: &Hold) -> Result<Option<String>, MongoError> {
+        let Some(look) = hold.archive_look else { return Ok(self.count(hold).await?.unmatched) };
+        let is_vacant = |pattern: &&Pattern| hold.followed.iter().all(|one| !pattern.matches(&one.namespace));
+        match hold.patterns.iter().find(is_vacant) {
+            _ if look.has_match => Ok(None),
+            Some(pattern) => Ok(Some(self.why_vacant(pattern).await)),
+            None => match self.live(hold, 1).await? {
+                live if live.count > 0 => Ok(None),
+                live => self.why_unmatched(hold, live, Vec::new()).await.map(Some),
+            },
+        }
+    }
+
+    async fn live(&self, hold: &Hold, most: u64) -> Result<Count, MongoError> {
+        let (filter, limit, started) = (hold.filter()?, self.config.audit.query_timeout, Instant::now());
+        let mut total = Count::default();
+        for Collection { namespace, .. } in self.followed.held_by(hold) {
+            if total.count >= most || started.elapsed() > limit * LIVE_QUERIES {
+                return Ok(total + UNKNOWN);
+            }
+            total = total
+                + match self.mongo.count_within(namespace, filter.query(), most, limit).await {
+                    Ok(Some(count)) => Count { count, exact: count < most },
+                    // The first match may come long before the last.
+                    Ok(None) if most > 1 => Count {
+                        count: self.mongo.count_within(namespace, filter.query(), 1, limit).await?.unwrap_or(0),
+                        exact: false,
+                    },
+                    Err(error) if error.code().is_none() => return Err(error),
+                    _ => UNKNOWN,
+                };
+        }
+        Ok(total)
+    }
+
+    async fn archived(&self, hold: &Hold) -> Archived {
+        let (mut archived, deadline) = (Archived::default(), tokio::time::Instant::now() + ARCHIVE_TIME);
+        for archive in self.config.distinct_archives() {
+            let searched = tokio::time::timeout_at(deadline, archived.search(archive, hold)).await;
+            archived.count.exact &= matches!(searched, Ok(Ok(())));
+        }
+        archived
+    }
+
+    async fn why_vacant(&self, pattern: &Pattern) -> String {
+        let written = pattern.to_string();
+        let everything = list(self.mongo, self.config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await;
+        let existing = everything.map(|listing| listing.collections).unwrap_or_default();
+        if let Some(view) = existing.iter().find(|one| one.uuid.is_none() && pattern.matches(&one.namespace)) {
+            return format!("{} is a view; name the collection that it reads", view.namespace.escaped());
+        }
+        let names: Vec<String> = existing.iter().map(|one| one.namespace.to_string()).collect();
+        let hint = nearest(&written, &names).map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
+        format!("no collection matches {written:?}{hint}")
+    }
+
+    async fn why_unmatched(
+        &self,
+        hold: &Hold,
+        found: Count,
+        mut samples: Vec<RawDocumentBuf>,
+    ) -> Result<String, MongoError> {
+        let filter = hold.filter()?;
+        let with_field = comparisons(filter.query()).into_iter().map(|(path, _)| doc! { path: { "$exists": true } });
+        let probes: Vec<Document> = [Document::new()].into_iter().chain(with_field).take(SAMPLES as usize).collect();
+        for collection in self.followed.held_by(hold).take(SAMPLED_COLLECTIONS) {
+            for probe in &probes {
+                let limit = self.config.audit.query_timeout / SAMPLES;
+                let some = self
+                    .mongo
+                    .first_matches(&collection.namespace, probe.clone(), Document::new(), SAMPLES, limit)
+                    .await;
+                samples.extend(some.unwrap_or_default());
+            }
+        }
+        let cause = likely_cause(filter.query(), &samples);
+        Ok(if found.exact { cause } else { format!("not all could be searched, but in what was, {cause}") })
+    }
+}
+
+impl Archived {
+    async fn search(&mut self, archive: &ArchiveConfig, hold: &Hold) -> Result<(), ArchiveError> {
+        let store = Store::open(archive).await?;
+        let mut folders: BTreeSet<Namespace> = hold.followed.iter().map(|one| one.namespace.clone()).collect();
+        folders.extend(hold.patterns.iter().filter_map(Pattern::literal));
+        if hold.patterns.iter().any(|pattern| pattern.literal().is_none()) {
+            folders.extend(
+                store.shelves().await?.into_iter().map(|shelf| shelf.namespace).filter(|name| hold.names(name)),
+            );
+        }
+        for folder in folders {
+            if let Ok(Some(keep)) = keep_in(hold, &folder, None) {
+                self.search_folder(store.shelf(&folder), &keep).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn search_folder(&mut self, shelf: Shelf, keep: &Keep) -> Result<(), ArchiveError> {
+        let folder = shelf.namespace.clone();
+        let selection = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: true };
+        let mut search = Search::start(shelf, selection).await?;
+        while let Some(found) = search.next().await? {
+            self.folders.extend((self.folders.last() != Some(&folder)).then(|| folder.clone()));
+            let Found::Documents { manifest, documents } = found else {
+                self.count.exact = false;
+                continue;
+            };
+            if self.bytes > ARCHIVE_BYTES {
+                self.count.exact = false;
+                break;
+            }
+            self.bytes += manifest.raw_size;
+            let documents = documents.iter().filter_map(|bytes| bson::RawDocument::from_bytes(bytes).ok());
+            for document in documents.filter(|_| keep.reaches(&manifest)) {
+                self.count.count += u64::from(keep.matcher.matches(document));
+                self.samples.extend((self.samples.len() < SAMPLES as usize).then(|| document.to_owned()));
+            }
+            self.count.exact &= !keep.reaches(&manifest) || manifest.origin.can_decide(&keep.matcher);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! Legal holds: which collections they reach, their copies in the archives, what they match, and what can defeat them.
+
+mod cause;
+mod copies;
+mod exposure;
+mod follow;
+mod matches;
+mod succession;
+
+pub use copies::{HoldCopies, LostHold};
+pub use exposure::{Exposure, exposing_in_fact, exposures};
+pub use follow::{Followed, as_followed, follow, trace};
+pub use matches::{HoldCounter, Matches, keep_in};

@@ -1,0 +1,105 @@
+//! The one permission to delete. [`decide`] is pure, and alone can make a [`Permit`].
+
+mod blocker;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use bson::{Document, doc};
+
+pub use self::blocker::Blocker;
+use super::refusal::Refusal;
+use crate::{
+    mongo::{
+        control::Pause,
+        server::{Server, Version},
+    },
+    policy::{ApprovalCheck, Assignment, DaemonSettings, Moment, Policy, all_of},
+};
+
+/// The layout of buckets is not a public interface of MongoDB.
+const NEWEST_TESTED: Version = Version(8, 3);
+
+/// All that decides whether one policy may delete from one collection.
+#[derive(Clone)]
+pub struct Facts<'a> {
+    pub policy: &'a Policy,
+    pub assignment: &'a Assignment,
+    pub settings: &'a DaemonSettings,
+    pub server: &'a Server,
+    /// The time from which the cutoff is taken, if that is before the server's.
+    pub now: Moment,
+    pub is_time_series: bool,
+    /// What is wrong with the collection, its archive or its references.
+    pub faults: Vec<Refusal>,
+    /// What could not be found out.
+    pub unknown: Vec<String>,
+    pub approval: ApprovalCheck,
+    pub restraints: Restraints,
+    pub replication_lag: Duration,
+}
+
+/// What an operator can change at any moment. For a delete, it counts only when read behind the fences.
+#[derive(Clone, Default)]
+pub struct Restraints {
+    /// The query of each hold on the collection.
+    pub held: Vec<Document>,
+    pub pauses: Vec<Pause>,
+    /// The names of holds that the archive records and the control database lacks.
+    pub lost_holds: Vec<String>,
+}
+
+/// Leave to delete the matches of one query that are older than one cutoff.
+#[derive(Debug)]
+pub struct Permit {
+    query: Document,
+    cutoff: Moment,
+}
+
+impl Permit {
+    /// The policy's filter, less what is held and what another policy claims.
+    pub fn query(&self) -> &Document {
+        &self.query
+    }
+
+    pub fn cutoff(&self) -> Moment {
+        self.cutoff
+    }
+}
+
+impl Facts<'_> {
+    /// What a permit covers, once nothing blocks it.
+    pub fn deletable(&self) -> Document {
+        let kept: Vec<&Document> = self.restraints.held.iter().chain(&self.approval.spared).collect();
+        let claimed = self.assignment.exclusive_query(self.policy);
+        if kept.is_empty() { claimed } else { all_of([claimed, doc! { "$nor": kept }]) }
+    }
+}
+
+/// Gives every blocker, the faults first.
+pub fn decide(facts: &Facts<'_>) -> Result<Permit, Vec<Blocker>> {
+    let Facts { policy, server, settings, restraints, .. } = facts;
+    let Some(retain) = policy.retain.filter(|_| policy.delete) else { return Err(vec![Blocker::ExportOnly]) };
+    let is_untested = facts.is_time_series && server.version > NEWEST_TESTED && !policy.allow_untested_server;
+    let faults = [
+        facts.assignment.clash.clone().map(|(first, second)| Refusal::Clash(first, second)),
+        is_untested.then_some(Refusal::UntestedServer),
+        (server.skew > settings.max_clock_skew).then(|| Refusal::ClockSkew(Duration::from_secs(server.skew.as_secs()))),
+        (!restraints.lost_holds.is_empty()).then(|| Refusal::LostHolds(restraints.lost_holds.clone())),
+        settings.max_replication_lag.filter(|most| facts.replication_lag > *most).map(Refusal::Lag),
+    ];
+    let is_closed = policy.load.windows.as_ref().is_some_and(|windows| !windows.is_open(server.now));
+    let changes = Some(&facts.approval.changes).filter(|changes| !changes.is_empty());
+    let blockers: Vec<Blocker> = (facts.faults.iter().cloned().chain(faults.into_iter().flatten()).map(Blocker::Fault))
+        .chain(facts.unknown.iter().cloned().map(Blocker::Unknown))
+        .chain(changes.cloned().map(Blocker::Approval))
+        .chain(restraints.pauses.iter().cloned().map(Blocker::Paused))
+        .chain(is_closed.then_some(Blocker::Window))
+        .collect();
+    if blockers.is_empty() {
+        Ok(Permit { query: facts.deletable(), cutoff: facts.now.min(server.now) - retain })
+    } else {
+        Err(blockers)
+    }
+}

@@ -1,0 +1,325 @@
+//! Archives the writes that came after the export had passed their documents, and records what TTL took first.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use bson::{Bson, RawDocument, RawDocumentBuf, doc};
+
+use super::{
+    Track,
+    gap::Loss,
+    guard::record_gap,
+    ledger::{Gone, Ledger},
+    zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
+};
+use crate::{
+    archive::{Check, Found, Identity, Manifest, Partition, Record, Search, Selection},
+    mongo::{
+        changes::{ChangeFeed, ClusterTime, DocumentId, StreamScope},
+        control::{ChangesRead, Progress},
+    },
+    policy::{Filter, Matcher, Moment, TimeRange},
+    retention::{Outcome, TURN, WorkError, task::Task},
+};
+
+const WAIT: Duration = Duration::from_millis(50);
+/// An idle shard can hold a stream back for ten seconds. The next turn reads the rest.
+const PATIENCE: Duration = Duration::from_millis(1500);
+/// The daemon's own stream is trusted while it is no further behind than this.
+const FRESH: Duration = Duration::from_secs(20);
+/// Changes are dealt with in parts of this size.
+const PART_BYTES: usize = 8 << 20;
+/// For documents that are gone, and whose deletes the stream has yet to show.
+const MOST_OPEN_BYTES: usize = 32 << 20;
+/// What is read of the archive to tell whether TTL or the application removed an edited document.
+const MOST_SEARCHED_BYTES: u64 = 256 << 20;
+/// Two passes of the TTL monitor.
+const MONITOR_DELAY: Duration = Duration::from_secs(120);
+
+struct CatchUp<'a, 'b> {
+    task: &'a Task<'b>,
+    tracks: &'a [Track],
+    zones: Vec<Zone>,
+    /// Since when the brake has been on.
+    braked_since: Option<Moment>,
+    /// The times of the documents that TTL may have removed since the last turn.
+    expired: TimeRange,
+    was_watched: bool,
+}
+
+impl Task<'_> {
+    pub(in crate::retention) async fn archive_late_writes(
+        &self,
+        tracks: &[Track],
+        braked_since: Option<Moment>,
+        progress: &mut Progress,
+    ) -> Result<Outcome, WorkError> {
+        let has_stream = !tracks.is_empty() && self.subject.has_change_stream();
+        let Some(now) = (if has_stream { self.mongo.cluster_time().await? } else { None }) else {
+            progress.changes = None;
+            return Ok(Outcome::Done);
+        };
+        let zone = |track: &Track| Zone::new(track, track.leads.reconcile, track.exported_through(progress), self.now);
+        let oldest = self.mongo.nth_time(&self.access, TimeRange::before(self.now), &self.policy.query(), 0).await?;
+        let longest = tracks.iter().map(|track| track.original).max().unwrap_or_default();
+        let read = |through: ClusterTime| {
+            let expiring = through.moment() - longest - MONITOR_DELAY;
+            Some(ChangesRead { through, oldest: oldest.unwrap_or(Moment::MAX).min(expiring) })
+        };
+        let before = progress.changes;
+        let vouched = before.and_then(|before| self.job.late.vouch(self.subject.namespace(), before.through));
+        let from = vouched.as_ref().map(|vouched| vouched.until).or(before.map(|before| before.through)).unwrap_or(now);
+        if vouched.as_ref().is_some_and(|vouched| !vouched.has_late_writes && now.moment().since(from.moment()) < FRESH)
+        {
+            progress.changes = read(from);
+            return Ok(Outcome::Done);
+        }
+        let catch_up = CatchUp {
+            task: self,
+            tracks,
+            zones: tracks.iter().map(zone).collect(),
+            braked_since,
+            expired: TimeRange {
+                from: before.map_or(Moment::MAX, |before| before.oldest),
+                to: oldest.map_or(Moment::MAX, Moment::next),
+            },
+            was_watched: vouched.is_some(),
+        };
+        match catch_up.run(from, now, progress).await {
+            Ok((through, Outcome::Done)) => progress.changes = read(through),
+            Ok((_, outcome)) => return Ok(outcome),
+            Err(WorkError::Mongo(error)) if error.rules_out_change_stream() => progress.changes = None,
+            Err(WorkError::Mongo(error)) if error.is_history_lost() => {
+                catch_up.record_unseen(from, progress).await?;
+                progress.changes = read(now);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+impl CatchUp<'_, '_> {
+    async fn open(&self, from: ClusterTime) -> Result<ChangeFeed, WorkError> {
+        let Task { mongo, subject, now, .. } = self.task;
+        let mut wanted = late_inserts(&self.zones, *now);
+        wanted.push(doc! { "operationType": { "$ne": "insert" } });
+        let scope = StreamScope::Collection(subject.namespace().clone());
+        Ok(mongo.changes(&scope, from, vec![doc! { "$match": { "$or": wanted } }], WAIT).await?)
+    }
+
+    /// Returns the place before which every write is dealt with.
+    async fn run(
+        &self,
+        from: ClusterTime,
+        until: ClusterTime,
+        progress: &mut Progress,
+    ) -> Result<(ClusterTime, Outcome), WorkError> {
+        let (mut feed, mut ledger, mut bytes) = (self.open(from).await?, Ledger::default(), 0);
+        let (started, mut moved_at) = (Instant::now(), Instant::now());
+        loop {
+            let batch = feed.next().await?;
+            let is_empty = batch.changes.is_empty();
+            moved_at = if is_empty { moved_at } else { Instant::now() };
+            bytes += batch.changes.into_iter().map(|change| ledger.note(change)).sum::<usize>();
+            let is_there =
+                batch.through > until || is_empty && (batch.through == until || moved_at.elapsed() > PATIENCE);
+            let is_done = batch.is_last || is_there;
+            if !is_done && bytes < PART_BYTES {
+                continue;
+            }
+            bytes = 0;
+            self.settle(&mut ledger, progress).await?;
+            if ledger.open_bytes() > MOST_OPEN_BYTES {
+                self.record_unseen(ledger.first_open().unwrap_or(from), progress).await?;
+                ledger = Ledger::default();
+            }
+            // After a drop, no delete will ever be shown.
+            let through = ledger.first_open().filter(|_| !batch.is_last).unwrap_or(batch.through);
+            progress.changes = progress.changes.map(|read| ChangesRead { through, ..read });
+            if is_done || started.elapsed() > TURN && through > from {
+                return Ok((through, if is_done { Outcome::Done } else { Outcome::More }));
+            }
+        }
+    }
+
+    /// What stays open is gone, but its delete has not been read.
+    async fn settle(&self, ledger: &mut Ledger, progress: &mut Progress) -> Result<(), WorkError> {
+        let Task { mongo, subject, now, .. } = self.task;
+        // These come first, since a live document with the same `_id` is newer.
+        self.rescue(ledger.take_gone(), progress).await?;
+        let (mut gathered, mut bytes) = (Vec::new(), 0);
+        for ids in ledger.open_ids().chunks(IDS_PER_LOOKUP) {
+            let (late, missing) = look_up(mongo, subject.namespace(), &self.zones, ids, *now).await?;
+            ids.iter().filter(|id| !missing.contains(id)).for_each(|id| ledger.close(id));
+            bytes += late.iter().map(|document| document.as_bytes().len()).sum::<usize>();
+            gathered.extend(late);
+            if bytes > self.task.policy.batch_size {
+                bytes = 0;
+                self.archive(std::mem::take(&mut gathered), progress).await?;
+            }
+        }
+        self.archive(gathered, progress).await
+    }
+
+    /// Whether this TTL could have removed a document of this time then.
+    fn was_due(&self, track: &Track, time: Moment, gone: &Gone) -> bool {
+        let deleted_by = gone.deleted_at.moment() + Duration::from_secs(1);
+        let was_parked =
+            track.ttl.is_parked() && self.braked_since.is_some_and(|since| since + MONITOR_DELAY < deleted_by);
+        time + if was_parked { track.ttl.after } else { track.original } <= deleted_by
+    }
+
+    /// `None` where only the server could tell.
+    fn is_covered(&self, track: &Track, document: &RawDocument) -> Option<bool> {
+        if track.query.is_empty() {
+            return Some(true);
+        }
+        let filter = Filter::parse_portable(&Bson::from(&track.query).into_canonical_extjson().to_string()).ok()?;
+        let matches = Matcher::new(filter).ok()?.matches(document);
+        (matches || !self.task.subject.collection.is_collated()).then_some(matches)
+    }
+
+    async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
+        let (mut rescued, mut edited, mut losses) = (Vec::new(), Vec::new(), BTreeMap::<usize, Loss>::new());
+        let mut lose = |track: usize, range: TimeRange, is_certain: bool| {
+            let loss = losses.entry(track).or_insert(Loss { range, is_certain });
+            *loss = Loss { range: loss.range.joined(range), is_certain: loss.is_certain || is_certain };
+        };
+        let at = |time: Moment| TimeRange { from: time, to: time.next() };
+        for one in gone {
+            let captured = || self.task.job.late.captured(self.task.subject.namespace(), &one.id, one.writes.last_at);
+            let Some(document) = one.writes.last_version().cloned().or_else(captured) else {
+                let may_be_due = |track: &Track| {
+                    one.writes
+                        .time(&track.ttl.field)
+                        .is_none_or(|time| time.is_some_and(|time| self.was_due(track, time, &one)))
+                };
+                edited.extend(self.tracks.iter().any(may_be_due).then_some(one));
+                continue;
+            };
+            let mut is_rescued = false;
+            for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
+                let Some(time) = zone.time_of(&document).filter(|time| self.was_due(track, *time, &one)) else {
+                    continue;
+                };
+                match self.is_covered(track, &document) {
+                    Some(is_covered) => is_rescued |= is_covered,
+                    None => lose(position, at(time), false),
+                }
+            }
+            rescued.extend(is_rescued.then_some(document));
+        }
+        self.archive(rescued, progress).await?;
+        let (copies, is_searched) = self.copies_of(&edited).await?;
+        let is_archived = |path: &str| {
+            let top = |path: &str| path.split('.').next().map(str::to_owned);
+            self.task.policy.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
+        };
+        for one in
+            edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
+        {
+            for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
+                let copy = copies.get(&one.id);
+                // An old document that an edit moves into the filter was never archived, and can go at once.
+                let is_filed_by_it = is_searched && track.ttl.field == self.task.scheme.time_field.path;
+                let may_be_unseen =
+                    one.writes.touches(&track.query) || !is_filed_by_it && !self.was_watched || !is_searched;
+                match one.writes.time(&zone.field).or_else(|| copy.map(|copy| zone.time_of(copy))) {
+                    Some(Some(time)) if self.was_due(track, time, one) => {
+                        lose(position, at(time), track.query.is_empty())
+                    }
+                    None if may_be_unseen => lose(position, self.removable(track, one.writes.first_at), false),
+                    _ => {}
+                }
+            }
+        }
+        for (position, loss) in losses {
+            self.record(&self.tracks[position], loss, progress).await?;
+        }
+        Ok(())
+    }
+
+    /// The newest archived copies of those that were about to expire, and whether all such copies were looked at.
+    async fn copies_of(&self, gone: &[Gone]) -> Result<(HashMap<DocumentId, RawDocumentBuf>, bool), WorkError> {
+        let (mut copies, mut bytes) = (HashMap::new(), 0);
+        let filing = &self.task.scheme.time_field.path;
+        let shortest = self.tracks.iter().filter(|track| track.ttl.field == *filing).map(|track| track.original).min();
+        let (Some(destination), Some(shortest), false) = (&self.task.destination, shortest, gone.is_empty()) else {
+            return Ok((copies, true));
+        };
+        let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
+        let expired =
+            TimeRange { to: self.expired.to.min(self.task.mongo.server().await?.now - shortest), ..self.expired };
+        let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
+        for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
+            let selection = Selection { range, filter: None, all_versions: false, backwards: false };
+            let mut search = Search::start(destination.shelf.clone(), selection).await?;
+            while let Some(found) = search.next().await? {
+                let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
+                let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
+                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.task.subject.uuid) {
+                    copies.extend(
+                        DocumentId::of(document).filter(|id| wanted.contains(id)).map(|id| (id, document.to_owned())),
+                    );
+                }
+                bytes += manifest.raw_size;
+                if bytes > MOST_SEARCHED_BYTES {
+                    return Ok((copies, false));
+                }
+            }
+        }
+        Ok((copies, true))
+    }
+
+    async fn archive(&self, documents: Vec<RawDocumentBuf>, progress: &mut Progress) -> Result<(), WorkError> {
+        let task = self.task;
+        let (Some(stager), Some(mut publisher), false) =
+            (task.stager(Check::ReadBack, task.now), task.publisher(), documents.is_empty())
+        else {
+            return Ok(());
+        };
+        task.mongo.require_uuid(task.subject.namespace(), task.subject.uuid).await?;
+        let mut by_partition: BTreeMap<Partition, HashMap<Identity, Record>> = BTreeMap::new();
+        for document in &documents {
+            let dates = task.scheme.time_field.read(document);
+            if let Some(record) = task.scheme.record_to_archive(document, dates, task.policy.fields.as_deref(), None) {
+                by_partition.entry(Partition::of(record.time)).or_default().insert(record.identity, record);
+            }
+        }
+        for records in by_partition.into_values() {
+            let staged =
+                stager.stage::<()>(task.tenure.next_batch(), records.into_values().collect(), Vec::new()).await?;
+            task.tenure.confirm().await?;
+            let count = |manifest: &Manifest| {
+                progress.archived = Some(progress.archived.unwrap_or(manifest.bounds).joined(manifest.bounds));
+                task.tally.count_batch(manifest);
+            };
+            publisher.publish(vec![staged], count).await?;
+        }
+        Ok(())
+    }
+
+    /// The times that TTL has gone over since `since`.
+    fn removable(&self, track: &Track, since: ClusterTime) -> TimeRange {
+        let from = (since.moment() - track.original - MONITOR_DELAY).min(self.expired.from);
+        TimeRange { from, to: self.task.now - track.original + Duration::from_secs(1) }
+    }
+
+    /// The changes from `since` on cannot be read, or are too many to follow.
+    async fn record_unseen(&self, since: ClusterTime, progress: &Progress) -> Result<(), WorkError> {
+        let was_parked =
+            |track: &&Track| track.ttl.is_parked() && self.braked_since.is_some_and(|at| at < since.moment());
+        for track in self.tracks.iter().filter(|track| !was_parked(track)) {
+            self.record(track, Loss { range: self.removable(track, since), is_certain: false }, progress).await?;
+        }
+        Ok(())
+    }
+
+    async fn record(&self, track: &Track, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
+        let Task { control, subject, policy, .. } = self.task;
+        record_gap(control, subject, &policy.name, track, track.exported_through(progress), loss).await
+    }
+}

@@ -1,0 +1,207 @@
+//! What a hold reaches: patterns, renames, TTLs and caps, and a control database that loses it.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const FIRST_FIVE: &str = r#"{"_id": {"$lt": 5}}"#;
+
+fn listed(scenario: &Scenario) -> Value {
+    scenario.report(&["hold", "list"]).expect_success().json()["holds"][0].take()
+}
+
+/// Another database, which the scenario's policy covers too.
+fn with_a_second_database(scenario: &Scenario, keys: &str) -> mongodb::sync::Database {
+    let name = scenario.database.name();
+    scenario.manage("events", &format!("delete = true\ncollections = ['{name}*.*']\n{keys}"));
+    scenario.client.database(&format!("{name}_other"))
+}
+
+fn rename(scenario: &Scenario, from: &str, to: &str) {
+    scenario.client.database("admin").run_command(doc! { "renameCollection": from, "to": to }).run().unwrap();
+}
+
+fn count(database: &mongodb::sync::Database, collection: &str) -> u64 {
+    database.collection::<Document>(collection).count_documents(doc! {}).run().unwrap()
+}
+
+on_each_topology!(a_hold_follows_its_collection_into_another_database);
+
+#[test]
+fn a_hold_takes_patterns_and_several_collections_and_covers_later_ones() {
+    let scenario = Scenario::new();
+    for name in ["log_a", "log_b", "orders", "other"] {
+        scenario.seed(name, aged_documents(0..10, 40));
+    }
+    scenario.manage("*", "delete = true");
+    let orders = scenario.namespace("orders");
+    let add = ["hold", "add", "case", "--where", FIRST_FIVE, "--reason", "a lawsuit", "--collection", &orders];
+    scenario.run_on("log_*", &add).expect_success().expect_stdout("15 live and 0 archived");
+
+    scenario.seed("log_c", aged_documents(0..10, 40));
+    scenario.run_once().expect_success();
+    scenario.rename("log_c", "moved");
+    scenario.run_once().expect_success();
+    assert_eq!(["log_a", "log_b", "moved", "orders", "other"].map(|name| scenario.count(name)), [5, 5, 5, 5, 0]);
+    assert_eq!(listed(&scenario)["live"], json!({ "count": 20, "exact": true }));
+}
+
+#[test]
+fn a_hold_that_matches_nothing_is_recorded_and_fails_with_the_cause() {
+    for (collection, query, cause) in [
+        ("events", r#"{"customerId": "42"}"#, "without quotes"),
+        ("events", r#"{"customerID": 42}"#, r#"did you mean "customerId""#),
+        ("evnts", r#"{"customerId": 42}"#, ".events\"?"),
+        ("events", r#"{"customerId": 43}"#, "these values"),
+    ] {
+        let scenario = Scenario::new();
+        scenario.seed("events", [doc! { "at": days_ago(1), "customerId": 42 }]);
+        scenario.manage("events", "delete = true");
+        scenario.hold("case", collection, query).expect_code(3).expect_stderr(cause);
+        assert!(listed(&scenario)["unmatched"].as_str().unwrap().contains(cause));
+        assert!(scenario.findings(collection).contains(&"error hold-unmatched".to_owned()));
+
+        scenario.release_hold("case").expect_success();
+        scenario.hold_ahead("case", collection, query).expect_success();
+        assert!(scenario.findings(collection).contains(&"warning hold-unmatched".to_owned()));
+    }
+}
+
+#[test]
+fn a_match_in_the_archive_alone_is_enough() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..10, 40));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    scenario.hold("case", "events", FIRST_FIVE).expect_success().expect_stdout("0 live and 5 archived");
+    assert_eq!(scenario.finding("events", "hold-unmatched"), None);
+}
+
+fn a_hold_follows_its_collection_into_another_database(scenario: Scenario) {
+    let other = with_a_second_database(&scenario, "");
+    scenario.seed("events", aged_documents(0..10, 40));
+    scenario.seed("bystander", aged_documents(0..10, 40));
+    scenario.hold("case", "events", FIRST_FIVE).expect_success();
+
+    rename(&scenario, &scenario.namespace("events"), &format!("{}.moved", other.name()));
+    rename(&scenario, &scenario.namespace("bystander"), &format!("{}.bystander", other.name()));
+    assert_eq!(listed(&scenario)["live"]["count"], 5);
+    scenario.run_once().expect_success();
+    assert_eq!([count(&other, "moved"), count(&other, "bystander")], [5, 0]);
+
+    // With every document edited, nothing but its `_id`s shows what it was.
+    rename(&scenario, &format!("{}.moved", other.name()), &scenario.namespace("back"));
+    scenario.collection("back").update_many(doc! {}, doc! { "$set": { "edited": true } }).run().unwrap();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("back"), 5);
+    other.drop().run().unwrap();
+}
+
+#[test]
+fn a_hold_under_the_new_name_keeps_the_archive_under_the_old_one() {
+    let scenario = Scenario::new();
+    let other = with_a_second_database(&scenario, "archive_retain = '35d'");
+    scenario.seed("events", [aged_documents(0..5, 40), aged_documents(5..10, 1)].concat());
+    scenario.run_once().expect_success();
+    let moved = format!("{}.moved", other.name());
+    rename(&scenario, &scenario.namespace("events"), &moved);
+
+    let add = ["hold", "add", "case", "--where", FIRST_FIVE, "--reason", "a lawsuit", "--collection", &moved];
+    scenario.run(&add).expect_success().expect_stdout("5 archived");
+    scenario.run(&["archive", "prune", "--yes"]);
+    assert_eq!(scenario.archive_of("events").documents().len(), 5);
+    other.drop().run().unwrap();
+}
+
+#[test]
+fn a_control_database_that_has_lost_a_hold_stops_deletion_until_approve_puts_it_back() {
+    for is_dropped in [true, false] {
+        let scenario = Scenario::new();
+        scenario.seed("events", aged_documents(0..10, 40));
+        scenario.manage("events", "delete = true");
+        scenario.hold("case", "events", FIRST_FIVE).expect_success();
+        match is_dropped {
+            true => scenario.control.drop().run().unwrap(),
+            false => scenario.control.collection::<Document>("holds").drop().run().unwrap(),
+        }
+
+        scenario.expect_blocker("events", "\"case\"");
+        scenario.run_once().expect_code(3).expect_stderr("\"case\"");
+        assert_eq!(scenario.count("events"), 10);
+        scenario.approve();
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("events"), 5);
+
+        scenario.take_store_down();
+        scenario.release_hold("case").expect_success();
+        scenario.bring_store_back();
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("events"), 0);
+        assert_eq!(Archive::at(scenario.archive().root().join("_holds")).files().len(), 0);
+    }
+}
+
+#[test]
+fn a_hold_that_the_archive_could_not_record_fails_and_a_run_records_it() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..10, 40));
+    scenario.manage("events", "delete = true");
+    scenario.take_store_down();
+    scenario.hold("case", "events", FIRST_FIVE).expect_code(3).expect_stderr("no copy");
+    scenario.bring_store_back();
+    scenario.run_once().expect_success();
+
+    scenario.control.collection::<Document>("holds").drop().run().unwrap();
+    scenario.run_once().expect_code(3);
+    assert_eq!(scenario.count("events"), 5);
+}
+
+#[test]
+fn a_hold_parks_ttl_with_or_without_an_archive_or_a_policy_until_its_release() {
+    for archive in [Some("cold"), Some("none"), None] {
+        let scenario = Scenario::on(ttl_replica_set());
+        scenario.create_ttl_index("events", 30 * DAY);
+        scenario.insert("events", aged_documents(0..1, 1));
+        let policy = archive.map(|archive| scenario.ttl_policy("events", &format!("archive = '{archive}'")));
+        scenario.write_policies(&policy.unwrap_or_default());
+        scenario.hold("case", "events", FIRST_FIVE).expect_success().expect_stdout("parked");
+
+        scenario.insert("events", aged_documents(1..5, 40));
+        scenario.run_once().expect_success();
+        scenario.wait_for_ttl_pass();
+        assert_eq!(scenario.count("events"), 5, "{archive:?}");
+        assert_eq!(scenario.finding("events", "ttl-too-long"), None);
+
+        scenario.release_hold("case").expect_success();
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.ttls("events"), [30 * DAY], "{archive:?}");
+    }
+}
+
+#[test]
+fn the_daemon_parks_a_ttl_that_comes_after_the_hold_and_restores_it_under_a_new_name() {
+    let scenario = Scenario::new();
+    scenario.write_policies("");
+    scenario.hold_ahead("case", "log_*", "{}").expect_success();
+    let _daemon = scenario.start_daemon();
+    scenario.create_ttl_index("log_a", DAY);
+    scenario.wait_for_ttls("log_a", &[PARKED]);
+
+    scenario.rename("log_a", "moved");
+    scenario.release_hold("case").expect_success();
+    scenario.wait_for_ttls("moved", &[DAY]);
+}
+
+#[test]
+fn a_cap_or_a_date_that_a_parked_ttl_still_takes_exposes_a_hold() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "capped", "capped": true, "size": 4096, "max": 3 });
+    scenario.insert("capped", aged_documents(0..1, 1));
+    scenario.create_ttl_index("unset", DAY);
+    scenario.insert("unset", [doc! { "_id": 0, "at": DateTime::from_millis(-62_135_596_800_000) }]);
+    scenario.write_policies("");
+    for (name, cause) in [("capped", "is capped"), ("unset", "year 1")] {
+        scenario.hold(name, name, FIRST_FIVE).expect_code(3).expect_stderr(cause);
+        assert!(scenario.findings(name).contains(&"critical hold-exposed".to_owned()), "{name}");
+    }
+}
