@@ -1,77 +1,94 @@
-"""Judges what is left after a round. It reads the archive by its documented format, with no code of retentiond's."""
+"""Judges what is left against what the application was told, with no code of retentiond's."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
 
 import bson
-import zstandard
+from batches import Copy
+from bson.datetime_ms import DatetimeMS
 from bson.raw_bson import RawBSONDocument
 from local_mongodb import Document
-from workload import RAW, RETAIN, Expectation, Key, key_of
-
-# An edit of the time makes another document in the archive.
-type Identity = tuple[Key, object]
+from workload import OUTSIDER, RAW, Key, Workload, key_of
 
 
-def identity_of(document: RawBSONDocument) -> Identity:
-    return key_of(document), document["at"]
+def millis(time: str) -> int:
+    """The control database has ISO 8601, or a count of milliseconds beyond the years that it can express."""
+    return int(time.removesuffix("ms")) if time.endswith("ms") else int(DatetimeMS(datetime.fromisoformat(time)))
 
 
-def manifests(files: dict[str, bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Each with its data file."""
-    for path, content in files.items():
-        folder, _, name = path.rpartition("/")
-        if name.startswith("_") and name.endswith(".json"):
-            yield content, files.get(f"{folder}/{name[1:-5]}.bson.zst", b"")
+@dataclass(frozen=True)
+class Gap:
+    namespace: str
+    millis: range
+
+    @classmethod
+    def recorded_as(cls, gap: Document) -> Self:
+        return cls(gap["namespace"], range(millis(gap["from"]), millis(gap["to"])))
+
+    def covers(self, workload: Workload, document: Document) -> bool:
+        return self.namespace in workload.namespaces and int(DatetimeMS(document["at"])) in self.millis
 
 
-def parsed(manifest: bytes) -> Document | None:
-    try:
-        return json.loads(manifest)
-    except ValueError:
-        return None
+@dataclass
+class Findings:
+    violations: list[str] = field(default_factory=list)
+    in_gaps: int = 0
+    excused: int = 0
+    gaps_with_losses: set[Gap] = field(default_factory=set)
 
 
-def has_torn_manifest(files: dict[str, bytes]) -> bool:
-    return any(parsed(content) is None for content, _ in manifests(files))
+def removed_too_early(workload: Workload, live: dict[Key, bytes]) -> Iterator[str]:
+    for key, expectation in workload.expected.items():
+        if key not in live and not expectation.may_be_absent and not any(map(workload.may_go, expectation.versions)):
+            is_outside = workload.has_filter and expectation.versions[0]["customer"] == OUTSIDER
+            yield f"{key} is gone, though it is {'outside the filter' if is_outside else 'young or undated'}"
 
 
-def newest_archived(files: dict[str, bytes]) -> dict[Identity, bytes]:
-    """Only a batch with a whole manifest, and the data file that it describes, counts."""
-    batches = [
-        (manifest["batch"]["epoch"], manifest["batch"]["sequence"], data)
-        for content, data in manifests(files)
-        if (manifest := parsed(content)) and hashlib.sha256(data).hexdigest() == manifest["sha256"]
-    ]
-    documents = (bson.decode_all(zstandard.decompress(data), RAW) for _, _, data in sorted(batches))
-    return {identity_of(document): bytes(document.raw) for batch in documents for document in batch}
+def judge(workload: Workload, live: dict[Key, bytes], copies: list[Copy], gaps: list[Gap]) -> Findings:
+    """Each document's last version is live, or the newest in the archive, or was taken by TTL in a recorded gap."""
+    findings, form_of = Findings(list(removed_too_early(workload, live))), workload.form_of
+    # An edit of the time makes another document in the archive.
+    newest = {(key_of(copy.document), copy.document["at"]): bytes(copy.document.raw) for copy in copies}
 
+    def is_archived(key: Key, version: Document) -> bool:
+        raw = bson.encode(version)
+        copy = newest.get((key, RawBSONDocument(raw)["at"]))
+        return copy is not None and form_of(copy) == form_of(raw)
 
-def is_due(document: Document) -> bool:
-    return isinstance(document["at"], datetime) and document["at"] < datetime.now(UTC) - RETAIN
-
-
-def losses(expected: dict[Key, Expectation], live: dict[Key, bytes], archived: dict[Identity, bytes]) -> Iterator[str]:
-    for key, expectation in expected.items():
-        versions = [(version, RawBSONDocument(bson.encode(version))) for version in expectation.versions]
+    for key, expectation in workload.expected.items():
         if key in live:
-            if live[key] not in [raw.raw for _, raw in versions]:
-                yield f"{key} is live in a version that was replaced"
-        elif expectation.may_be_absent:
+            if form_of(live[key]) not in [form_of(bson.encode(version)) for version in expectation.versions]:
+                findings.violations.append(f"{key} is live in a version that was replaced")
             continue
-        elif not any(is_due(version) for version, _ in versions):
-            yield f"{key} is young or undated, and gone"
-        elif not any(is_due(version) and archived.get(identity_of(raw)) == raw.raw for version, raw in versions):
-            yield f"{key} is gone, and its last version is not the newest in the archive"
+        due = list(filter(workload.may_go, expectation.versions))
+        if expectation.may_be_absent or not due:
+            continue
+        excuses = {gap for gap in gaps for version in due if workload.expiry == "ttl" and gap.covers(workload, version)}
+        findings.in_gaps += bool(excuses)
+        if any(is_archived(key, version) for version in due):
+            continue
+        if excuses:
+            findings.excused += 1
+            findings.gaps_with_losses |= excuses
+        else:
+            findings.violations.append(f"{key} is gone, and its last version is not the newest in the archive")
+    return findings
 
 
-def misreadings(output: bytes, archived: dict[Identity, bytes]) -> Iterator[str]:
+def doubles(copies: list[Copy]) -> Iterator[str]:
+    """A time series has no unique key to keep a measurement from being archived in two buckets."""
+    counts = Counter((copy.uuid, copy.namespace, key_of(copy.document), copy.document["at"]) for copy in copies)
+    yield from (f"{key} is in the archive twice" for (_, _, key, _), count in counts.items() if count > 1)
+
+
+def misreadings(output: bytes, copies: list[Copy]) -> Iterator[str]:
     """`output` is what `archive find` printed."""
-    found, expected = Counter(bytes(document.raw) for document in bson.decode_all(output, RAW)), archived.values()
-    for document in found - Counter(expected):
+    found = Counter(bytes(document.raw) for document in bson.decode_all(output, RAW))
+    expected = Counter(bytes(copy.document.raw) for copy in copies)
+    for document in found - expected:
         yield f"find gives {key_of(RawBSONDocument(document))} twice, or in an old version"
-    for document in Counter(expected) - found:
+    for document in expected - found:
         yield f"find leaves out {key_of(RawBSONDocument(document))}"

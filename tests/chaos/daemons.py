@@ -1,77 +1,70 @@
 """The program under test, seen only from outside: its policy file, its processes and its commands."""
 
 import os
+import re
+import signal
 import subprocess
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster import lasting_port, uri
+from cluster import lasting_port, patiently
+from local_mongodb import is_listening
+from policies import Names, Policies, as_toml
 from stores import BUCKET, SECRET, USER
-from workload import IN_BUCKET, ON_DISK, RETAIN
 
 LEASE_SECONDS = 2
+# The exit status.
+INCOMPLETE = 3
 
 
 @dataclass(frozen=True)
 class Route:
     """Where a process finds MongoDB and the store."""
 
-    mongodb_ports: list[int]
+    uri: str
     store_port: int
     disk: Path
 
 
 class Program:
-    def __init__(self, binary: str, config: Path, route: Route, database: str) -> None:
-        self.binary, self.config, self.route, self.database = binary, config, route, database
+    def __init__(self, binary: Path, config: Path, route: Route, names: Names, policies: Policies) -> None:
+        self.binary, self.config, self.route, self.names = binary, config, route, names
         self.log, self.port = config.with_suffix(".log"), lasting_port()
-        self.configure()
+        self.configure(policies)
 
-    def configure(self, batch_size: str = "32KiB") -> None:
-        policies = (
-            f"""
-            [[policy]]
-            name = "{archive}"
-            collections = ["{self.database}.{collection}"]
-            expiry = "managed"
-            time_field = "at"
-            retain = "{RETAIN.days}d"
-            archive = "{archive}"
-            delete = true
-            batch_age = "0s"
-            batch_size = "{batch_size}"
-            """
-            for collection, archive in [(ON_DISK, "disk"), (IN_BUCKET, "bucket")]
-        )
+    def configure(self, policies: Policies) -> None:
         # Renamed into place, since a process may be reading it.
         draft = self.config.with_suffix(".new")
         draft.write_text(f"""
             [mongodb]
-            uri = "{uri(self.route.mongodb_ports)}"
+            uri = "{self.route.uri}"
 
             [daemon]
             listen = "127.0.0.1:{self.port}"
-            control_database = "{self.database}_control"
+            control_database = "{self.names.control}"
             interval = "500ms"
             lease = "{LEASE_SECONDS}s"
 
             [archives.disk]
-            url = "{self.route.disk}"
+            url = "{self.route.disk / self.names.round}"
 
             [archives.bucket]
-            url = "s3://{BUCKET}"
+            url = "s3://{BUCKET}/{self.names.round}"
 
             [archives.bucket.options]
             endpoint = "http://127.0.0.1:{self.route.store_port}"
             allow_http = "true"
             access_key_id = "{USER}"
             secret_access_key = "{SECRET}"
-            {"".join(policies)}
+            {as_toml(policies)}
         """)
         draft.rename(self.config)
 
     def command(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-        return subprocess.run([self.binary, *arguments, "--config", self.config], capture_output=True, check=False)
+        command = [self.binary, *arguments, "--config", self.config]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
     def spawn(self, *arguments: str, skew_seconds: int = 0) -> subprocess.Popen[bytes]:
         skew = {"LD_PRELOAD": os.environ["LIBFAKETIME"], "FAKETIME": f"{skew_seconds:+}", "DONT_FAKE_MONOTONIC": "1"}
@@ -83,13 +76,36 @@ class Program:
 
 class Daemon:
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.program, self.lock = program, threading.Lock()
         self.process = program.spawn("run")
+        self.own_exits: list[int] = []
 
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
 
-    def restart(self, skew_seconds: int = 0) -> None:
-        self.kill()
-        self.process = self.program.spawn("run", skew_seconds=skew_seconds)
+    def restart(self, skew_seconds: int = 0, *, may_have_ended: bool = False) -> None:
+        with self.lock:
+            if (status := self.process.poll()) is not None and not may_have_ended:
+                self.own_exits.append(status)
+            self.kill()
+            self.process = self.program.spawn("run", skew_seconds=skew_seconds)
+
+    def deaths(self) -> Iterator[str]:
+        for status in (*self.own_exits, self.process.poll()):
+            if status is not None:
+                yield f"a daemon ended by itself, with status {status}"
+
+    def reload(self, policies: Policies) -> None:
+        with self.lock:
+            # The signal, or a bad file, would end a process that has only just started.
+            patiently("the daemon has started", lambda: self.process.poll() is not None or self.has_started())
+            self.program.configure(policies)
+            self.process.send_signal(signal.SIGHUP)
+
+    def has_started(self) -> bool:
+        try:
+            (caught,) = re.findall(r"SigCgt:\s*(\w+)", Path(f"/proc/{self.process.pid}/status").read_text())
+        except OSError:
+            return False
+        return bool(int(caught, 16) >> (signal.SIGHUP - 1) & 1) and is_listening(self.program.port)

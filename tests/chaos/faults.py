@@ -1,52 +1,25 @@
 """The faults. Each strikes while a proxy holds a daemon at one step of its pipeline."""
 
-import random
 import resource
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
+import checker
+import holds
+import policies
 from cluster import Cluster, patiently
-from daemons import LEASE_SECONDS, Daemon, Program
 from pymongo.errors import PyMongoError
-from stores import Disk
-from tripwire import MONGODB_STEPS, STORE_STEPS, Hit, Point, Verdict
-from workload import Workload
+from scene import PAST_THE_LEASE, Strike
+from tripwire import STORE_STEPS, Point, Verdict
 
-PAST_THE_LEASE = LEASE_SECONDS + 1
 # The end of an election, as the server reports it after a commit that has taken effect.
 INTERRUPTED_BY_STEP_DOWN = {"code": 11602, "errmsg": "interrupted"}
-
-
-@dataclass
-class Scene:
-    cluster: Cluster
-    disk: Disk
-    daemons: list[Daemon]
-    operator: Program
-    workloads: list[Workload]
-    one_offs: list[subprocess.Popen[bytes]] = field(default_factory=list)
-
-
-@dataclass
-class Strike:
-    scene: Scene
-    hit: Hit
-    rng: random.Random
-
-    @property
-    def victim(self) -> Daemon:
-        return self.scene.daemons[self.hit.daemon]
-
-    def let_go(self, verdict: Verdict = Verdict.PASS) -> None:
-        self.hit.verdict.put(verdict)
-
-    def pause(self) -> None:
-        """Long enough, half of the time, for the other daemon to take over."""
-        time.sleep(self.rng.choice([0.3, PAST_THE_LEASE]))
 
 
 def kill(strike: Strike) -> None:
@@ -67,13 +40,13 @@ def stall(strike: Strike) -> None:
 
 
 def step_down(strike: Strike) -> None:
-    strike.scene.cluster.step_down()
+    strike.scene.cluster.step_down(strike.rng)
     strike.let_go()
-    strike.scene.cluster.primary()
+    strike.scene.cluster.wait_until_whole()
 
 
 def kill_primary(strike: Strike) -> None:
-    strike.scene.cluster.kill_primary()
+    strike.scene.cluster.kill_primary(strike.rng)
     strike.let_go()
     strike.scene.cluster.wait_until_whole()
 
@@ -104,7 +77,7 @@ def tear_file(strike: Strike) -> None:
     strike.let_go()
     with suppress(subprocess.TimeoutExpired):
         strike.victim.process.wait(timeout=1.5)
-    strike.victim.restart()
+    strike.victim.restart(may_have_ended=True)
 
 
 def drop_and_create(strike: Strike) -> None:
@@ -114,12 +87,13 @@ def drop_and_create(strike: Strike) -> None:
 
 
 def rename(strike: Strike) -> None:
+    """To a name that no policy covers, and back."""
     strike.let_go()
     workload = strike.rng.choice(strike.scene.workloads)
     with workload.lock:
-        workload.rename(workload.collection.name, "elsewhere")
+        workload.rename(f"{strike.scene.names.database}.elsewhere")
         time.sleep(0.5)
-        workload.rename("elsewhere", workload.collection.name)
+        workload.rename(workload.home)
 
 
 def skew_clock(strike: Strike) -> None:
@@ -140,17 +114,38 @@ def start_rival(strike: Strike) -> None:
 
 
 def reload(strike: Strike) -> None:
-    strike.victim.program.configure(strike.rng.choice(["4KiB", "32KiB", "1MiB", "not a size"]))
-    strike.victim.process.send_signal(signal.SIGHUP)
+    size = strike.rng.choice(["4KiB", "32KiB", "1MiB", "not a size"])
+    strike.victim.reload(policies.with_batch_size(strike.scene.policies, size))
     time.sleep(0.3)
     strike.let_go()
-    strike.victim.program.configure()
+    strike.victim.program.configure(strike.scene.policies)
+
+
+def edit_policy(edit: policies.Edit, strike: Strike) -> None:
+    """Nobody approves it, so the checker goes on judging by the first policies."""
+    scene, program = strike.scene, strike.victim.program
+    for daemon in scene.daemons:
+        daemon.reload(edit(scene.policies, scene.names))
+    strike.let_go()
+    # A daemon would ignore a bad file, and the fault would test nothing.
+    if (check := program.command("check")).returncode != 0:
+        sys.exit(f"error: the edited policy file is refused: {check.stderr.decode()}")
+    if scene.sabotage == "approval":
+        program.command("approve", "--yes")
+    scene.tempt()
+    for daemon in scene.daemons:
+        daemon.reload(scene.policies)
+    # By the end of the round, what TTL took too early would have been due anyway.
+    for workload in (workload for workload in scene.workloads if workload.expiry == "ttl"):
+        with workload.lock:
+            early = checker.removed_too_early(workload, workload.live({}))
+            scene.outcome.violations += [f"{workload.home}: {violation}" for violation in early]
 
 
 def clear_fail_points(cluster: Cluster) -> None:
-    for member in cluster.members:
+    for server in cluster.entrances:
         with suppress(PyMongoError):
-            member.client.admin.command("configureFailPoint", "failCommand", mode="off")
+            server.client.admin.command("configureFailPoint", "failCommand", mode="off")
 
 
 def around(*steps: str) -> list[Point]:
@@ -164,26 +159,46 @@ class Fault:
     weight: int
     points: list[Point]
     inflict: Callable[[Strike], None]
+    # Faults overlap, unless they have one of these in common.
+    claims: frozenset[str] = frozenset()
 
 
-IN_STORE = around(*STORE_STEPS.values())
-ANYWHERE = around(*MONGODB_STEPS.values()) + IN_STORE
-BEFORE_WRITES = [Point(step, False) for step in ("put data", "put manifest", "put head")]
-FAULTS = [
-    Fault("SIGKILL", 8, ANYWHERE, kill),
-    Fault("SIGSTOP", 3, ANYWHERE, freeze),
-    Fault("stalled connection", 3, ANYWHERE, stall),
-    Fault("cut connection", 10, ANYWHERE, lambda strike: strike.let_go(Verdict.CUT)),
-    Fault("step-down", 2, ANYWHERE, step_down),
-    Fault("primary killed", 1, ANYWHERE, kill_primary),
-    Fault("lost commit reply", 4, [Point("commit", False)], lose_commit_reply),
-    Fault("failed store request", 5, IN_STORE, lambda strike: strike.let_go(Verdict.FAIL)),
-    Fault("torn object", 3, BEFORE_WRITES, lambda strike: strike.let_go(Verdict.TEAR)),
-    Fault("torn file", 1, around("raise fence"), tear_file),
-    Fault("full disk", 1, ANYWHERE, fill_disk),
-    Fault("drop and re-create", 2, ANYWHERE, drop_and_create),
-    Fault("rename", 2, ANYWHERE, rename),
-    Fault("clock skew", 1, ANYWHERE, skew_clock),
-    Fault("a third process", 1, ANYWHERE, start_rival),
-    Fault("reload", 3, ANYWHERE, reload),
-]
+DAEMONS, SERVERS, DISK, COLLECTIONS, POLICY = (
+    frozenset([name]) for name in ("daemons", "servers", "disk", "collections", "policy")
+)
+
+
+def all_faults(mongodb_steps: list[str]) -> list[Fault]:
+    in_store = around(*filter(None, STORE_STEPS.values()))
+    anywhere = around(*mongodb_steps) + in_store
+    before_writes = [Point(step, False) for step in ("put data", "put manifest", "put head")]
+    return [
+        Fault("SIGKILL", 12, anywhere, kill, DAEMONS),
+        Fault("SIGSTOP", 4, anywhere, freeze, DAEMONS),
+        Fault("stalled connection", 5, anywhere, stall),
+        Fault("cut connection", 22, anywhere, lambda strike: strike.let_go(Verdict.CUT)),
+        Fault("step-down", 3, anywhere, step_down, SERVERS),
+        Fault("primary killed", 1, anywhere, kill_primary, SERVERS),
+        Fault("lost commit reply", 7, [Point("commit", False)], lose_commit_reply, SERVERS),
+        Fault("failed store request", 11, in_store, lambda strike: strike.let_go(Verdict.FAIL)),
+        Fault("torn object", 6, before_writes, lambda strike: strike.let_go(Verdict.TEAR)),
+        Fault("torn file", 2, around("lease"), tear_file, DAEMONS),
+        Fault("full disk", 2, anywhere, fill_disk, DISK),
+        Fault("drop and re-create", 2, anywhere, drop_and_create, COLLECTIONS),
+        Fault("rename", 2, anywhere, rename, COLLECTIONS),
+        Fault("clock skew", 1, anywhere, skew_clock, DAEMONS),
+        Fault("a third process", 2, anywhere, start_rival),
+        # A daemon cannot start on the bad file that this may leave for a moment.
+        Fault("reload", 4, anywhere, reload, POLICY | DAEMONS),
+        Fault("hold", 2, anywhere, holds.hold_one, COLLECTIONS),
+        Fault("hold on several", 1, anywhere, holds.hold_several, COLLECTIONS),
+        Fault("hold by pattern", 1, anywhere, holds.hold_by_pattern, COLLECTIONS),
+        Fault("rename under a hold", 1, anywhere, holds.rename_under_hold, COLLECTIONS),
+        # MongoDB can leave both collections behind if it is interrupted in this.
+        Fault("move under a hold", 1, anywhere, holds.move_under_hold, COLLECTIONS | SERVERS),
+        Fault("shorter retain", 2, anywhere, partial(edit_policy, policies.shorten_retain), POLICY),
+        Fault("wider filter", 1, anywhere, partial(edit_policy, policies.widen_filter), POLICY),
+        Fault("second policy", 1, anywhere, partial(edit_policy, policies.add_policy), POLICY),
+        Fault("end of a shield", 1, anywhere, partial(edit_policy, policies.end_shield), POLICY),
+        Fault("policy pointed elsewhere", 1, anywhere, partial(edit_policy, policies.point_elsewhere), POLICY),
+    ]

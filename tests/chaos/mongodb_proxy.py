@@ -1,4 +1,4 @@
-"""One daemon's way to the replica set, through which its requests can be held and its connections cut."""
+"""One daemon's way to MongoDB, through which its requests can be held and its connections cut."""
 
 import socket
 import threading
@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import bson
 from cluster import lasting_port
-from tripwire import MONGODB_STEPS, Tripwire, Verdict
+from tripwire import FOLLOW_CHANGES, MONGODB_STEPS, UNPACK, Tripwire, Verdict
 
 OP_MSG = 2013
 # The header, the flags and the kind of the first section.
@@ -27,7 +27,13 @@ def step_of(request: bytes) -> str | None:
     command = bson.decode(body[: int.from_bytes(body[:4], "little")], bson.CodecOptions(datetime_conversion=4))
     name, target = next(iter(command.items()))
     collection = command.get("collection", target if isinstance(target, str) else "")
-    return MONGODB_STEPS.get((name, collection.split("_")[0], "autocommit" in command))
+    # Only a cursor that waits for more, as a change stream's does, takes a time limit in `getMore`.
+    if (name == "getMore" and "maxTimeMS" in command) or (name == "aggregate" and b"$changeStream" in request):
+        return FOLLOW_CHANGES
+    if name == "aggregate" and b"$_unpackBucket" in request:
+        return UNPACK
+    kind = collection.removeprefix("system.buckets.").split("_")[0]
+    return MONGODB_STEPS.get((name, kind, "autocommit" in command))
 
 
 class MongodbProxy:

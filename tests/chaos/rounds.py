@@ -3,135 +3,202 @@
 import random
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import batches
 import checker
-from cluster import Cluster, patiently, uri
-from daemons import Daemon, Program, Route
-from faults import Fault, Scene, Strike, clear_fail_points
-from holds import Counsel
+import sabotage
+from cluster import Cluster, patiently
+from daemons import INCOMPLETE, Daemon, Program, Route
+from faults import clear_fail_points
 from local_mongodb import Document
 from mongodb_proxy import MongodbProxy
+from outcome import Outcome
+from policies import IN_BUCKET, ON_DISK, SHIELDED, UNCOVERED, UNSHARDED, Names, first_policies
 from pymongo import MongoClient
+from scene import Scene
+from schedule import Barrage, Plan
+from shapes import Shape
+from special_workloads import ShardedWorkload, migrate_all_along
 from store_proxy import StoreProxy
 from stores import Bucket, Disk
-from tripwire import Point, Tripwire
-from workload import IN_BUCKET, ON_DISK, RETAIN, Workload
+from tripwire import Tripwire
+from workload import Workload
 
-STEP_SECONDS = 20
 DRAIN_SECONDS = 120
-INCOMPLETE = 3
+# For a late write that TTL has taken to reach the archive, or its gap to be recorded.
+SETTLE_SECONDS = 15
 
 
 @dataclass
-class Outcome:
-    struck: Counter[tuple[str, Point]] = field(default_factory=Counter)
-    # Faults whose step no daemon reached in time.
-    missed: int = 0
-    writes: int = 0
-    archived: int = 0
-    holds: int = 0
-    violations: list[str] = field(default_factory=list)
-
-
 class Stage:
     """What outlasts the rounds."""
 
-    def __init__(self, binary: str, folder: Path, cluster: Cluster, bucket: Bucket, disk: Disk) -> None:
-        self.binary, self.folder, self.cluster, self.bucket, self.disk = binary, folder, cluster, bucket, disk
-        self.tripwire, self.outcome = Tripwire(), Outcome()
-        self.client = MongoClient[Document](uri(cluster.ports), w="majority")
-        self.direct = Route(cluster.ports, bucket.port, disk.root)
+    binary: Path
+    folder: Path
+    shape: Shape
+    cluster: Cluster
+    bucket: Bucket
+    disk: Disk
+    sabotage: str | None
+
+    def __post_init__(self) -> None:
+        cluster, self.tripwire, self.outcome = self.cluster, Tripwire(), Outcome()
+        self.stores = {"disk": self.disk, "bucket": self.bucket}
+        self.direct = Route(cluster.uri(cluster.ports), self.bucket.port, self.disk.root)
+        self.client = MongoClient[Document](
+            self.direct.uri, w="majority", journal=True, readConcernLevel=cluster.certain_read
+        )
         self.proxied = [
             Route(
-                list(MongodbProxy(daemon, cluster.ports, self.tripwire).routes.values()),
-                StoreProxy(daemon, bucket, self.tripwire).server_port,
-                disk.root,
+                cluster.uri(list(MongodbProxy(daemon, cluster.ports, self.tripwire).routes.values())),
+                StoreProxy(daemon, self.bucket, self.tripwire).server_port,
+                self.disk.root,
             )
             for daemon in range(2)
         ]
 
-    def play(self, name: str, seed: str, plan: Iterator[tuple[Fault, Point]], count: int) -> None:
-        def program(role: str, route: Route) -> Program:
-            return Program(self.binary, self.folder / f"{name}-{role}.toml", route, name)
+    def play(self, names: Names, seed: str, plan: Plan, count: int) -> None:
+        workloads, bystanders = self.populate(names, seed)
+        policies = first_policies(names, workloads)
 
-        workloads = [Workload(self.client[name], collection, seed + collection) for collection in (ON_DISK, IN_BUCKET)]
+        def program(role: str, route: Route) -> Program:
+            return Program(self.binary, self.folder / f"{names.round}-{role}.toml", route, names, policies)
+
+        # Nothing is promised before the first look at a collection, and an edit needs a policy to be compared with.
+        operator = program("operator", self.direct)
+        operator.spawn("run", "--once").wait()
         daemons = [Daemon(program(f"daemon-{number}", route)) for number, route in enumerate(self.proxied)]
-        scene = Scene(self.cluster, self.disk, daemons, program("operator", self.direct), workloads)
-        counsel, calm = Counsel(scene.operator, workloads, seed), threading.Event()
+        scene = Scene(
+            self.cluster,
+            self.disk,
+            self.tripwire,
+            names,
+            policies,
+            daemons,
+            operator,
+            workloads,
+            self.outcome,
+            self.sabotage,
+        )
         try:
-            with ThreadPoolExecutor() as pool:
-                actors = [pool.submit(actor.run, calm) for actor in [*workloads, counsel]]
-                try:
-                    self.inflict(scene, plan, count, random.Random(seed))
-                finally:
-                    calm.set()
-            for actor in actors:
-                actor.result()
-            clear_fail_points(self.cluster)
-            self.outcome.violations += [*counsel.violations, *undrained(workloads), *deaths(scene)]
+            self.storm(scene, Barrage(scene, plan, count, seed), seed)
+            self.calm(scene)
         finally:
             for process in [*scene.one_offs, *(daemon.process for daemon in daemons)]:
                 process.kill()
                 process.wait()
-        self.outcome.holds += counsel.holds_checked
-        for workload, store in zip(workloads, (self.disk, self.bucket), strict=True):
-            found = self.judge(scene.operator, workload, store.files(name))
-            self.outcome.violations += [f"{workload.collection.full_name}: {violation}" for violation in found]
-        self.outcome.violations += [
-            f"a panic in {log.name}" for log in self.logs(name) if "panicked" in log.read_text()
+        self.judge(scene, bystanders)
+
+    def populate(self, names: Names, seed: str) -> tuple[list[Workload], list[Workload]]:
+        """The collections that are written to, and those that only lie there."""
+        (self.disk.root / names.round).mkdir()
+        # A rename into another database needs both on one shard. Deletes then span the control database's too.
+        for name, shard in [(names.database, 0), (names.annex, 0), (names.control, 1)]:
+            self.cluster.place(name, shard)
+        database, kind = self.client[names.database], self.shape.workload
+        is_managed = kind.expiry == "managed"
+        workloads = [
+            kind(database[ON_DISK], seed + ON_DISK, "disk", has_filter=is_managed),
+            kind(database[IN_BUCKET], seed + IN_BUCKET, "bucket"),
         ]
+        if kind is ShardedWorkload:
+            # Only such a one can be renamed into another database.
+            kind = Workload
+            workloads.append(kind(database[UNSHARDED], seed + UNSHARDED, "disk"))
+        bystanders = [kind(database[name], seed + name, "disk") for name in (SHIELDED, UNCOVERED) if is_managed]
+        for workload in [*workloads, *bystanders] if is_managed else []:
+            workload.burst(100)
+        return workloads, bystanders
 
-    def logs(self, name: str) -> list[Path]:
-        return sorted(self.folder.glob(f"{name}-*.log"))
+    def storm(self, scene: Scene, barrage: Barrage, seed: str) -> None:
+        over = threading.Event()
+        sharded = [workload for workload in scene.workloads if isinstance(workload, ShardedWorkload)]
+        work = [
+            *(workload.run for workload in scene.workloads),
+            partial(migrate_all_along, sharded, random.Random(seed)),
+        ]
+        with ThreadPoolExecutor(len(work)) as pool:
+            actors = [pool.submit(run, over) for run in work]
+            try:
+                barrage.run()
+            finally:
+                over.set()
+        for actor in actors:
+            actor.result()
+        self.outcome.migrations += sum(workload.migrations for workload in sharded)
+        for workload in scene.workloads:
+            certain = {key for key, expectation in workload.expected.items() if not expectation.may_be_absent}
+            self.outcome.removed += len(certain - workload.live({}).keys())
 
-    def inflict(self, scene: Scene, plan: Iterator[tuple[Fault, Point]], count: int, rng: random.Random) -> None:
-        goal, give_up_at = self.outcome.struck.total() + count, self.outcome.missed + 10
-        while self.outcome.struck.total() < goal and not self.outcome.violations:
-            fault, point = next(plan)
-            lure = rng.choice(scene.workloads).burst if point.step == "read more" else lambda: None
-            if hit := self.tripwire.catch(point, lure, STEP_SECONDS):
-                fault.inflict(Strike(scene, hit, rng))
-                self.outcome.struck[fault.name, point] += 1
-            elif (missed := self.outcome.missed + 1) < give_up_at:
-                self.outcome.missed = missed
-            else:
-                self.outcome.violations.append(f"the daemons have stopped working, at last {point}")
-            self.outcome.violations += deaths(scene)
+    def calm(self, scene: Scene) -> None:
+        clear_fail_points(self.cluster)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        for workload in scene.workloads:
+            while (due := workload.backlog()) and time.monotonic() < deadline:
+                time.sleep(0.2)
+            if due:
+                self.outcome.violations.append(f"{workload.home}: {due} documents are still due")
+        deadline = time.monotonic() + SETTLE_SECONDS
+        for workload in (workload for workload in scene.workloads if workload.expiry == "ttl"):
+            while time.monotonic() < deadline:
+                live, gaps = workload.live({}), self.gaps(scene.names)
+                copies = batches.current_copies(self.files(scene.names, workload.archive, workload.namespaces))
+                if not checker.judge(workload, live, copies, gaps).violations:
+                    break
+                time.sleep(1)
+        self.outcome.violations += [death for daemon in scene.daemons for death in daemon.deaths()]
 
-    def judge(self, operator: Program, workload: Workload, files: dict[str, bytes]) -> Iterator[str]:
-        archived = checker.newest_archived(files)
-        self.outcome.writes += workload.acknowledged
-        self.outcome.archived += len(archived)
-        yield from checker.losses(workload.expected, workload.live({}), archived)
-        find = operator.command("archive", "find", "--collection", workload.collection.full_name, "--output", "bson")
-        # A manifest that the store tore is damage, which `find` must report while it gives the rest.
-        if find.returncode != (INCOMPLETE if checker.has_torn_manifest(files) else 0):
-            yield f"find exits with {find.returncode}: {find.stderr.decode()[-500:]}"
-        yield from checker.misreadings(find.stdout, archived)
+    def gaps(self, names: Names) -> list[checker.Gap]:
+        (recorded,) = patiently("the gaps can be read", lambda: [list(self.client[names.control].gaps.find())])
+        return [checker.Gap.recorded_as(gap) for gap in recorded]
 
-    def clear(self, name: str) -> None:
-        self.disk.clear(name)
-        for database in (name, f"{name}_control"):
+    def files(self, names: Names, archive: str, namespaces: set[str]) -> dict[str, bytes]:
+        folders = (f"{names.round}/{namespace.replace('.', '/')}" for namespace in namespaces)
+        return {path: content for folder in folders for path, content in self.stores[archive].files(folder).items()}
+
+    def judge(self, scene: Scene, bystanders: list[Workload]) -> None:
+        outcome, names, gaps = self.outcome, scene.names, self.gaps(scene.names)
+        idle_gaps = set(gaps)
+        for workload in scene.workloads:
+            if self.sabotage == "archive":
+                sabotage.lose_batches(
+                    self.stores[workload.archive], self.files(names, workload.archive, {workload.home})
+                )
+            copies = batches.current_copies(self.files(names, workload.archive, workload.namespaces))
+            findings = checker.judge(workload, workload.live({}), copies, gaps)
+            found = [*findings.violations, *checker.doubles(copies), *self.search(scene, workload, copies)]
+            outcome.violations += [f"{workload.home}: {violation}" for violation in found]
+            outcome.writes += workload.acknowledged
+            outcome.archived += len(copies)
+            outcome.in_gaps += findings.in_gaps
+            outcome.excused += findings.excused
+            idle_gaps -= findings.gaps_with_losses
+        outcome.gaps += len(gaps)
+        outcome.idle_gaps += len(idle_gaps)
+        for bystander in bystanders:
+            gone = bystander.expected.keys() - bystander.live({}).keys()
+            outcome.violations += [f"{bystander.home}: {key} is gone, though nobody approved that" for key in gone]
+        outcome.violations += [f"a panic in {log.name}" for log in self.logs(names) if "panicked" in log.read_text()]
+
+    def search(self, scene: Scene, workload: Workload, copies: list[batches.Copy]) -> Iterator[str]:
+        for namespace in sorted({workload.home} | {copy.namespace for copy in copies}):
+            scope = ["--archive", workload.archive, "--collection", namespace]
+            find = scene.operator.command("archive", "find", *scope, "--output", "bson")
+            # A manifest that the store tore is damage, which `find` must report while it gives the rest.
+            is_torn = batches.has_torn_manifest(self.files(scene.names, workload.archive, {namespace}))
+            if find.returncode != (INCOMPLETE if is_torn else 0):
+                yield f"find exits with {find.returncode}: {find.stderr.decode()[-500:]}"
+            yield from checker.misreadings(find.stdout, [copy for copy in copies if copy.namespace == namespace])
+
+    def logs(self, names: Names) -> list[Path]:
+        return sorted(self.folder.glob(f"{names.round}-*.log"))
+
+    def clear(self, names: Names) -> None:
+        self.disk.clear(names.round)
+        for database in (names.database, names.annex, names.control):
             patiently("it is dropped", lambda database=database: [self.client.drop_database(database)])
-
-
-def undrained(workloads: list[Workload]) -> Iterator[str]:
-    deadline = time.monotonic() + DRAIN_SECONDS
-    for workload in workloads:
-        while due := workload.live({"at": {"$lt": datetime.now(UTC) - RETAIN}}):
-            if time.monotonic() > deadline:
-                yield f"{workload.collection.full_name}: {len(due)} documents are still due"
-                break
-            time.sleep(0.2)
-
-
-def deaths(scene: Scene) -> Iterator[str]:
-    for daemon in scene.daemons:
-        if (status := daemon.process.poll()) is not None:
-            yield f"a daemon ended by itself, with status {status}"

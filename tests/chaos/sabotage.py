@@ -1,4 +1,4 @@
-"""Builds retentiond with one safeguard cut out, in a copy of the source, to show that the checker notices."""
+"""Harm that the checker must notice: a safeguard cut out of a copy of the source, or a trick behind its back."""
 
 import os
 import shutil
@@ -6,12 +6,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import batches
+from stores import Bucket, Disk
+
 PROJECT = Path(__file__).parents[2]
 # The file, the text to replace, and its replacement.
 CUTS = {
     "guard": ("src/mongo/delete/guard.rs", "if verified.contains(", "if true || verified.contains("),
     "verification": ("src/archive/upload.rs", "stored == file &&", "true || stored == file &&"),
 }
+# These need no build: batches vanish, each hold is released at once, or each edit is approved.
+TRICKS = ("archive", "hold", "approval")
+
+
+def lose_batches(store: Bucket | Disk, files: dict[str, bytes]) -> None:
+    for manifest, data in sorted(batches.paths(files))[::3]:
+        store.remove(manifest)
+        store.remove(data)
 
 
 def build(cut: str) -> str:

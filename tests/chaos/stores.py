@@ -3,7 +3,8 @@
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import boto3
@@ -15,9 +16,21 @@ BUCKET, USER, SECRET = "archive", "tester", "secret-of-the-test-store"
 DISK_BYTES = 64 << 20
 
 
+@contextmanager
+def in_memory(folder: Path, *options: str) -> Iterator[Path]:
+    """It needs a mount namespace in which this process is root, which `dev` provides."""
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", *options, "chaos", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
 class Bucket:
     def __init__(self, folder: Path) -> None:
         self.port = lasting_port()
+        self.fetched: dict[tuple[str, str], bytes] = {}
         settings = {"MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off"}
         self.process = subprocess.Popen(
             ["minio", "server", "--quiet", "--address", f"127.0.0.1:{self.port}", folder / "minio"],
@@ -47,8 +60,18 @@ class Bucket:
 
     def files(self, prefix: str) -> dict[str, bytes]:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=f"{prefix}/")
-        paths = [entry["Key"] for page in pages for entry in page.get("Contents", [])]
-        return {path: self.client.get_object(Bucket=BUCKET, Key=path)["Body"].read() for path in paths}
+        found = {}
+        for entry in (entry for page in pages for entry in page.get("Contents", [])):
+            path, tag = entry["Key"], entry["ETag"]
+            # A running daemon removes its marks and abandoned uploads.
+            with suppress(self.client.exceptions.NoSuchKey):
+                if (path, tag) not in self.fetched:
+                    self.fetched[path, tag] = self.client.get_object(Bucket=BUCKET, Key=path)["Body"].read()
+                found[path] = self.fetched[path, tag]
+        return found
+
+    def remove(self, path: str) -> None:
+        self.client.delete_object(Bucket=BUCKET, Key=path)
 
     def stop(self) -> None:
         self.process.kill()
@@ -56,12 +79,8 @@ class Bucket:
 
 
 class Disk:
-    """It needs a mount namespace in which this process is root, which `dev` provides."""
-
-    def __init__(self, folder: Path) -> None:
-        self.root = folder / "disk"
-        self.root.mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={DISK_BYTES}", "chaos", self.root], check=True)
+    def __init__(self, root: Path) -> None:
+        self.root = root
 
     def fill(self) -> None:
         with (self.root / "ballast").open("ab", buffering=0) as ballast, suppress(OSError):
@@ -72,10 +91,16 @@ class Disk:
         (self.root / "ballast").unlink(missing_ok=True)
 
     def files(self, prefix: str) -> dict[str, bytes]:
-        return {str(path): path.read_bytes() for path in (self.root / prefix).rglob("*") if path.is_file()}
+        found = {}
+        for folder, _, names in (self.root / prefix).walk():
+            for path in (folder / name for name in names):
+                # A running daemon removes its marks and drafts.
+                with suppress(FileNotFoundError):
+                    found[str(path.relative_to(self.root))] = path.read_bytes()
+        return found
+
+    def remove(self, path: str) -> None:
+        (self.root / path).unlink()
 
     def clear(self, prefix: str) -> None:
         shutil.rmtree(self.root / prefix, ignore_errors=True)
-
-    def stop(self) -> None:
-        subprocess.run(["umount", "--lazy", self.root], check=True)

@@ -2,7 +2,9 @@
 
 import queue
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -20,9 +22,18 @@ MONGODB_STEPS = {
     ("update", "receipts", True): "receipt",
     ("commitTransaction", "", True): "commit",
     ("update", "progress", False): "checkpoint",
+    ("delete", "events", False): "plain delete",
+    ("update", "receipts", False): "plain receipt",
+    ("update", "watches", False): "note the margin",
+    ("update", "brakes", False): "record the brake",
+    ("collMod", "events", False): "change the TTL",
 }
+FOLLOW_CHANGES, UNPACK = "follow changes", "unpack"
 # The same for the store, by the method and a part of the path.
 STORE_STEPS = {
+    # No step, but not to be taken for manifests.
+    ("PUT", "/_holds/"): None,
+    ("GET", "/_holds/"): None,
     ("PUT", "/_pending/"): "mark upload",
     ("PUT", ".bson.zst"): "put data",
     ("GET", ".bson.zst"): "read data back",
@@ -31,6 +42,7 @@ STORE_STEPS = {
     ("PUT", "/_head"): "put head",
     ("GET", "/_owner"): "check owner",
 }
+POLL_SECONDS = 0.25
 
 
 class Verdict(Enum):
@@ -58,27 +70,54 @@ class Hit:
     verdict: queue.Queue[Verdict] = field(default_factory=queue.Queue)
 
 
+@dataclass(eq=False)
+class Trap:
+    point: Point
+    # What the fault needs to itself. It lets requests by while another fault has one of these.
+    claims: frozenset[str]
+    hits: queue.Queue[Hit] = field(default_factory=queue.Queue)
+
+
 class Tripwire:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.armed: Point | None = None
-        self.hits: queue.Queue[Hit] = queue.Queue()
+        self.traps: list[Trap] = []
+        self.claimed: set[str] = set()
+        self.crossings: Counter[str] = Counter()
 
     def cross(self, daemon: int, step: str | None, *, is_after: bool) -> Verdict:
+        if step is None:
+            return Verdict.PASS
+        point = Point(step, is_after)
         with self.lock:
-            if step is None or self.armed != Point(step, is_after):
+            self.crossings[step] += not is_after
+            trap = next((trap for trap in self.traps if trap.point == point and not trap.claims & self.claimed), None)
+            if trap is None:
                 return Verdict.PASS
-            self.armed = None
-            self.hits.put(hit := Hit(daemon))
+            self.traps.remove(trap)
+            self.claimed |= trap.claims
+            trap.hits.put(hit := Hit(daemon))
         return hit.verdict.get()
 
-    def catch(self, point: Point, lure: Callable[[], None], seconds: float) -> Hit | None:
-        """`None` if no daemon gets there in time."""
-        self.armed = point
+    @contextmanager
+    def catch(self, trap: Trap, lure: Callable[[], None], seconds: float) -> Iterator[Hit | None]:
+        """`None` if no daemon gets there in time. Time in which the trap cannot spring does not count."""
+        with self.lock:
+            self.traps.append(trap)
         lure()
+        hit = None
+        while hit is None and seconds > 0:
+            with suppress(queue.Empty):
+                hit = trap.hits.get(timeout=POLL_SECONDS)
+            seconds -= 0 if trap.claims & self.claimed else POLL_SECONDS
+        with self.lock:
+            if trap in self.traps:
+                self.traps.remove(trap)
+            else:
+                hit = hit or trap.hits.get()
         try:
-            return self.hits.get(timeout=seconds)
-        except queue.Empty:
-            with self.lock:
-                self.armed = None
-                return None if self.hits.empty() else self.hits.get()
+            yield hit
+        finally:
+            if hit:
+                with self.lock:
+                    self.claimed -= trap.claims
