@@ -18,7 +18,7 @@ from schedule import plan
 from shapes import SHAPES
 from stores import DISK_BYTES, Bucket, Disk, in_memory
 
-FAULTS_IN_A_ROUND = 100
+FAULTS_IN_A_ROUND = 250
 
 
 def run(options: argparse.Namespace, binary: str, faults: list[Fault]) -> Outcome:

@@ -132,6 +132,8 @@ def edit_policy(edit: policies.Edit, strike: Strike) -> None:
         sys.exit(f"error: the edited policy file is refused: {check.stderr.decode()}")
     if scene.sabotage == "approval":
         program.command("approve", "--yes")
+    # It takes a new look at the collections, a turn and an export before an edit can delete.
+    time.sleep(2)
     scene.tempt()
     for daemon in scene.daemons:
         daemon.reload(scene.policies)
@@ -173,10 +175,10 @@ def all_faults(mongodb_steps: list[str]) -> list[Fault]:
     anywhere = around(*mongodb_steps) + in_store
     before_writes = [Point(step, False) for step in ("put data", "put manifest", "put head")]
     return [
-        Fault("SIGKILL", 12, anywhere, kill, DAEMONS),
+        Fault("SIGKILL", 8, anywhere, kill, DAEMONS),
         Fault("SIGSTOP", 4, anywhere, freeze, DAEMONS),
         Fault("stalled connection", 5, anywhere, stall),
-        Fault("cut connection", 22, anywhere, lambda strike: strike.let_go(Verdict.CUT)),
+        Fault("cut connection", 24, anywhere, lambda strike: strike.let_go(Verdict.CUT)),
         Fault("step-down", 3, anywhere, step_down, SERVERS),
         Fault("primary killed", 1, anywhere, kill_primary, SERVERS),
         Fault("lost commit reply", 7, [Point("commit", False)], lose_commit_reply, SERVERS),

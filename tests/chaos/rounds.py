@@ -1,5 +1,6 @@
 """One round: a fresh database and archive, a workload under faults, calm, and then the verdict."""
 
+import math
 import random
 import threading
 import time
@@ -29,6 +30,7 @@ from stores import Bucket, Disk
 from tripwire import Tripwire
 from workload import Workload
 
+# In which a backlog that does not shrink counts as stuck.
 DRAIN_SECONDS = 120
 # For a late write that TTL has taken to reach the archive, or its gap to be recorded.
 SETTLE_SECONDS = 15
@@ -137,12 +139,7 @@ class Stage:
 
     def calm(self, scene: Scene) -> None:
         clear_fail_points(self.cluster)
-        deadline = time.monotonic() + DRAIN_SECONDS
-        for workload in scene.workloads:
-            while (due := workload.backlog()) and time.monotonic() < deadline:
-                time.sleep(0.2)
-            if due:
-                self.outcome.violations.append(f"{workload.home}: {due} documents are still due")
+        self.outcome.violations += undrained(scene.workloads)
         deadline = time.monotonic() + SETTLE_SECONDS
         for workload in (workload for workload in scene.workloads if workload.expiry == "ttl"):
             while time.monotonic() < deadline:
@@ -202,3 +199,15 @@ class Stage:
         self.disk.clear(names.round)
         for database in (names.database, names.annex, names.control):
             patiently("it is dropped", lambda database=database: [self.client.drop_database(database)])
+
+
+def undrained(workloads: list[Workload]) -> list[str]:
+    least, deadline = math.inf, math.inf
+    while time.monotonic() < deadline:
+        due = {workload.home: count for workload in workloads if (count := workload.backlog())}
+        if not due:
+            break
+        if sum(due.values()) < least:
+            least, deadline = sum(due.values()), time.monotonic() + DRAIN_SECONDS
+        time.sleep(0.3)
+    return [f"{namespace}: {count} documents are still due" for namespace, count in due.items()]

@@ -12,7 +12,7 @@ from tripwire import Point, Trap
 
 type Plan = Iterator[tuple[Fault, Point]]
 
-LANES = 6
+LANES = 10
 STEP_SECONDS = 10
 SILENCE_SECONDS = 90
 
