@@ -19,8 +19,8 @@ MONGOD_OPTIONS = [
     # Frequent checkpoints keep the recovery after a kill short.
     "--syncdelay=10",
     "--setParameter=ttlMonitorSleepSecs=1",
-    # A killed daemon's transaction would keep a drop or a migration waiting for a minute. This outlasts any freeze.
-    "--setParameter=transactionLifetimeLimitSeconds=6",
+    # A killed daemon's transaction would keep a drop or a migration waiting for a minute.
+    "--setParameter=transactionLifetimeLimitSeconds=20",
 ]
 taken_ports: set[int] = set()
 
