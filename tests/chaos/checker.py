@@ -47,16 +47,25 @@ def removed_too_early(workload: Workload, live: dict[Key, bytes]) -> Iterator[st
             yield f"{key} is gone, though it is {'outside the filter' if is_outside else 'young or undated'}"
 
 
+def shortfall(version: Document, copy: bytes | None) -> str:
+    if copy is None:
+        return "the archive has no copy"
+    if bson.decode(copy) == bson.decode(bson.encode(version)):
+        return "its newest copy differs in a number's type"
+    return "its newest copy is another version"
+
+
 def judge(workload: Workload, live: dict[Key, bytes], copies: list[Copy], gaps: list[Gap]) -> Findings:
     """Each document's last version is live, or the newest in the archive, or was taken by TTL in a recorded gap."""
     findings, form_of = Findings(list(removed_too_early(workload, live))), workload.form_of
     # An edit of the time makes another document in the archive.
     newest = {(key_of(copy.document), copy.document["at"]): bytes(copy.document.raw) for copy in copies}
 
-    def is_archived(key: Key, version: Document) -> bool:
-        raw = bson.encode(version)
-        copy = newest.get((key, RawBSONDocument(raw)["at"]))
-        return copy is not None and form_of(copy) == form_of(raw)
+    def copy_of(version: Document) -> bytes | None:
+        return newest.get((key_of(version), RawBSONDocument(bson.encode(version))["at"]))
+
+    def is_archived(version: Document) -> bool:
+        return (copy := copy_of(version)) is not None and form_of(copy) == form_of(bson.encode(version))
 
     for key, expectation in workload.expected.items():
         if key in live:
@@ -68,13 +77,13 @@ def judge(workload: Workload, live: dict[Key, bytes], copies: list[Copy], gaps: 
             continue
         excuses = {gap for gap in gaps for version in due if workload.expiry == "ttl" and gap.covers(workload, version)}
         findings.in_gaps += bool(excuses)
-        if any(is_archived(key, version) for version in due):
+        if any(map(is_archived, due)):
             continue
         if excuses:
             findings.excused += 1
             findings.gaps_with_losses |= excuses
         else:
-            findings.violations.append(f"{key} is gone, and its last version is not the newest in the archive")
+            findings.violations.append(f"{key} is gone, and {shortfall(due[0], copy_of(due[0]))}")
     return findings
 
 
