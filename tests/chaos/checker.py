@@ -83,7 +83,8 @@ def judge(workload: Workload, live: dict[Key, bytes], copies: list[Copy], gaps: 
             findings.excused += 1
             findings.gaps_with_losses |= excuses
         else:
-            findings.violations.append(f"{key} is gone, and {shortfall(due[0], copy_of(due[0]))}")
+            dated = f"{key} of {due[0]['at']:%FT%T.%fZ}"
+            findings.violations.append(f"{dated} is gone, and {shortfall(due[0], copy_of(due[0]))}")
     return findings
 
 
