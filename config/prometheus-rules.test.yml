@@ -111,7 +111,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, job: retentiond, database: shop, collection: events }
             exp_annotations:
-              summary: 'TTL can remove documents of shop.events that are under a legal hold.'
+              summary: 'A TTL or a cap can remove documents of shop.events that are under a legal hold.'
               runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondholdexposed
       - { alertname: RetentiondHoldExposed, eval_time: 30m, exp_alerts: [] }
 
@@ -136,7 +136,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, job: retentiond, database: shop, collection: events }
             exp_annotations:
-              summary: 'TTL can remove documents of shop.events that are under a legal hold.'
+              summary: 'A TTL or a cap can remove documents of shop.events that are under a legal hold.'
               runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondholdexposed
       - { alertname: RetentiondHoldExposed, eval_time: 20m, exp_alerts: [] }
       - { alertname: RetentiondAuditStale, eval_time: 10m, exp_alerts: [] }
@@ -163,7 +163,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, job: retentiond, database: shop, collection: events }
             exp_annotations:
-              summary: 'TTL can remove documents of shop.events that are under a legal hold.'
+              summary: 'A TTL or a cap can remove documents of shop.events that are under a legal hold.'
               runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondholdexposed
 
   - name: damage that any daemon finds pages

@@ -48,7 +48,7 @@ groups:
         labels:
           severity: page
         annotations:
-          summary: 'TTL can remove documents of {{ $labels.database }}.{{ $labels.collection }} that are under a legal hold.'
+          summary: 'A TTL or a cap can remove documents of {{ $labels.database }}.{{ $labels.collection }} that are under a legal hold.'
           runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondholdexposed
 
       - alert: RetentiondVerificationFailed
