@@ -24,7 +24,10 @@ mod trail;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
 
 use failure::{Exit, Failure};
 
@@ -79,7 +82,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::try_parse().unwrap_or_else(|error| without_uris(error).exit()).command;
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::incomplete).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
         // A store that hangs in a blocking call must not keep the process alive.
@@ -93,6 +96,16 @@ pub fn main() -> ExitCode {
         failure.exit
     });
     ExitCode::from(exit as u8)
+}
+
+/// A URI that was given without `--uri` can hold a password.
+fn without_uris(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if text.contains("://")) {
+            error.insert(kind, ContextValue::String("<a URI>".into()));
+        }
+    }
+    error
 }
 
 async fn dispatch(command: Command) -> Result<Exit, Failure> {

@@ -1,14 +1,13 @@
 //! Errors in a policy file, shown with file, line and the mend.
 
+mod discretion;
+
 use std::{
     ops::Range,
     path::{Path, PathBuf},
 };
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-
-const SECRET_HINTS: [&str; 10] =
-    ["uri", "mongodb:", "mongodb+", "@", "secret", "key", "token", "pass", "sig=", "options"];
 
 /// Of a line or a message. Nobody types more, and nobody would read it.
 const MAX_QUOTED_BYTES: usize = 1000;
@@ -61,14 +60,14 @@ impl Source {
     pub fn error(&self, span: Range<usize>, problem: &str, mend: &str) -> PolicyError {
         let line = self.line_around(span.start);
         let text = &self.text[line.clone()];
-        let lowercase = text.to_lowercase();
-        if SECRET_HINTS.iter().any(|hint| lowercase.contains(hint)) {
-            // Parsers quote the value that they did not expect.
-            let problem = match (problem.find('"'), problem.rfind('"')) {
-                (Some(open), Some(close)) if open < close => format!("{}...{}", &problem[..=open], &problem[close..]),
-                _ => problem.to_owned(),
-            };
-            return PolicyError::at_place(&self.place(&span), &problem, mend);
+        if discretion::may_hold_secret(&self.text[..line.start], text) {
+            let (mut place, before) = (self.place(&span), &self.text[..self.text.floor_char_boundary(span.start)]);
+            // An error at the start of a setting or a header is not about the value above it.
+            let starts_anew = before[line.start..].trim().is_empty() && (text.contains('=') || text.contains('['));
+            if let Some(key) = discretion::secret_key_at_end(before).filter(|_| !starts_anew) {
+                place = format!("{place}, in `{key}`");
+            }
+            return PolicyError::at_place(&place, &discretion::without_value(problem), mend);
         }
         if text.len() > MAX_QUOTED_BYTES {
             return PolicyError::at_place(&self.place(&span), problem, mend);

@@ -65,7 +65,10 @@ pub fn load(path: &Path) -> Result<Config, PolicyError> {
 }
 
 fn read(path: &Path, allowance: &mut Allowance) -> Result<(Source, File), PolicyError> {
-    let fail = |problem: &str, mend| PolicyError::at_place(&path.display().to_string(), problem, mend);
+    // A URI that was given in place of a path can hold a password.
+    let place = Some(path.display().to_string()).filter(|shown| !shown.contains("://"));
+    let fail =
+        |problem: &str, mend| PolicyError::at_place(place.as_deref().unwrap_or("a URI, not a path"), problem, mend);
     let too_large = |limit: &str| {
         let problem = format!("the policy file, with those that it includes, has more than {limit}");
         fail(&problem, "cover many collections with one pattern, such as \"tenant_*.events\"")

@@ -4,10 +4,14 @@ use std::{env, fmt, path::PathBuf};
 
 use super::{PolicyError, bounded::read_text};
 
+/// Of the keys that give a value, its file and its environment variable.
+pub(super) const SUFFIXES: [&str; 3] = ["", "_file", "_env"];
 /// Room for a bundle of certificates.
 const MAX_FILE_BYTES: usize = 1 << 20;
 
-const PUT_IT_THERE: &str = "give the name of the file or variable that holds the value, not the value";
+const NAME_A_FILE: &str = "give the path of a UTF-8 file that this user can read, not the value; a relative path starts \
+                           at the policy file's folder";
+const NAME_A_VARIABLE: &str = "give the variable's name, not the value, and set it for this process";
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -32,16 +36,22 @@ impl fmt::Debug for Secret {
 /// Read only when needed, so that a command can run without the secrets that it does not use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SecretSource {
-    /// Where it was set, such as `retentiond.toml:3:7`.
+    /// Where it was set, such as "retentiond.toml:3:7, in `uri`".
     pub place: String,
     pub(super) origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum Origin {
     Inline(Secret),
     File(PathBuf),
     Environment(String),
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
 }
 
 impl SecretSource {
@@ -49,30 +59,34 @@ impl SecretSource {
         Self { place: place.to_owned(), origin: Origin::Inline(Secret::new(text)) }
     }
 
+    /// Adds the key to the place, since no error shows its value. `stem` is the key without `_file` or `_env`.
+    pub(super) fn under_key(self, stem: &str) -> Self {
+        let suffix = match self.origin {
+            Origin::Inline(_) => "",
+            Origin::File(_) => "_file",
+            Origin::Environment(_) => "_env",
+        };
+        Self { place: format!("{}, in `{stem}{suffix}`", self.place), ..self }
+    }
+
+    /// No error shows the name of the file or variable: nothing tells it from a secret that was typed in its place.
     pub fn read(&self) -> Result<Secret, PolicyError> {
         let fail = |problem: String, mend: &str| PolicyError::at_place(&self.place, &problem, mend);
         let secret = match &self.origin {
             Origin::Inline(secret) => secret.clone(),
             Origin::File(path) => {
-                let text = read_text(path, MAX_FILE_BYTES).map_err(|error| {
-                    match path.to_string_lossy() {
-                        // A URI that was given in place of a path holds a password.
-                        shown if shown.contains(":/") => fail("this is a URI, not a file".into(), PUT_IT_THERE),
-                        shown => {
-                            fail(format!("cannot read {shown}: {error}"), "save it as UTF-8, readable by this user")
-                        }
-                    }
-                })?;
+                let text = read_text(path, MAX_FILE_BYTES)
+                    .map_err(|error| fail(format!("cannot read the file that this key names: {error}"), NAME_A_FILE))?;
                 Secret::new(&text.ok_or_else(|| {
-                    fail(format!("{} is larger than 1 MiB", path.display()), "name a file that holds only the value")
+                    fail(
+                        "the file that this key names is larger than 1 MiB".into(),
+                        "name a file that holds only the value",
+                    )
                 })?)
             }
-            Origin::Environment(name) => Secret::new(&env::var(name).map_err(|_| {
-                // Anything but a usual name may be the secret itself.
-                match name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
-                    true => fail(format!("the environment variable {name} is not set"), "set it for this process"),
-                    false => fail("no environment variable of this name is set".into(), PUT_IT_THERE),
-                }
+            Origin::Environment(name) => Secret::new(&env::var(name).map_err(|error| {
+                let state = if error == env::VarError::NotPresent { "is not set" } else { "is not UTF-8" };
+                fail(format!("the environment variable that this key names {state}"), NAME_A_VARIABLE)
             })?),
         };
         if secret.0.is_empty() {

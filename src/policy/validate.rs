@@ -23,9 +23,16 @@ pub(super) fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
     let uri = match only_one(&files, "mongodb", |file| &file.mongodb)? {
         Some((source, table)) => {
             let keys = table.get_ref();
-            source.secret("uri", [&keys.uri, &keys.uri_file, &keys.uri_env])?.ok_or_else(|| {
-                source.error(table.span(), "[mongodb] does not say where to connect", "add uri, uri_file or uri_env")
-            })?
+            source
+                .secret("uri", [&keys.uri, &keys.uri_file, &keys.uri_env])?
+                .map(|uri| uri.under_key("uri"))
+                .ok_or_else(|| {
+                    source.error(
+                        table.span(),
+                        "[mongodb] does not say where to connect",
+                        "add uri, uri_file or uri_env",
+                    )
+                })?
         }
         None => {
             return Err(main.0.error(
@@ -117,7 +124,9 @@ fn daemon(source: &Source, table: &file::Daemon) -> Checked<DaemonSettings> {
         max_metric_collections: source
             .count("max_metric_collections", &table.max_metric_collections, 1..=1_000_000)?
             .unwrap_or(default.max_metric_collections),
-        token: source.secret("token", [&table.token, &table.token_file, &table.token_env])?,
+        token: source
+            .secret("token", [&table.token, &table.token_file, &table.token_env])?
+            .map(|token| token.under_key("token")),
         log_format: source.optional_choice("log_format", &table.log_format, &formats)?.unwrap_or_default(),
     })
 }

@@ -8,9 +8,8 @@ use super::{
     ArchiveConfig, ArchiveFormat, Bucket, Location, PolicyError, Provider, StoreOptions,
     error::{Checked, Source, clipped},
     file::{self, Text},
+    secret::SUFFIXES,
 };
-
-const SUFFIXES: [&str; 3] = ["", "_file", "_env"];
 
 pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> Checked<ArchiveConfig> {
     let formats = [("bson", ArchiveFormat::Bson), ("parquet", ArchiveFormat::Parquet)];
@@ -75,7 +74,7 @@ fn options(source: &Source, provider: Provider, table: &file::Archive) -> Checke
     let mut sources = BTreeMap::new();
     for (name, kind) in provider.keys() {
         let given: [Text; 3] = SUFFIXES.map(|suffix| texts.get(format!("{name}{suffix}").as_str()).cloned());
-        sources.extend(source.secret(name, given.each_ref())?.map(|secret| (name, (kind, secret))));
+        sources.extend(source.secret(name, given.each_ref())?.map(|secret| (name, (kind, secret.under_key(name)))));
     }
     StoreOptions::new(provider, source.place(&table.url.span()), sources)
 }
