@@ -1,5 +1,7 @@
 //! A place that holds files, with a deadline on every request.
 
+mod folder;
+
 use std::{fmt::Display, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -11,6 +13,7 @@ use object_store::{
     path::Path,
 };
 
+use self::folder::IfPresent;
 use super::{
     ArchiveError, Damage,
     remote::{Remote, causes, is_busy, is_missing_bucket, was_interrupted},
@@ -97,11 +100,7 @@ impl Store {
             Location::Folder(folder) => {
                 require_folder(folder).await?;
                 let objects = LocalFileSystem::new_with_prefix(folder).map_err(|error| failure(&config.name, error))?;
-                Ok(Self {
-                    name,
-                    objects: Arc::new(objects.with_fsync(true)),
-                    root: Root::Folder(folder.clone().into()),
-                })
+                Ok(Self { name, objects: Arc::new(objects), root: Root::Folder(folder.clone().into()) })
             }
             Location::Bucket(bucket, options) => {
                 let remote = Remote::shared(&config.name, bucket, options)?;
@@ -150,6 +149,9 @@ impl Store {
 
     pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
         self.prepare_to_write().await?;
+        if let Root::Folder(root) = &self.root {
+            return self.write_file(root, path, bytes, IfPresent::Replace).await.map(drop);
+        }
         self.finish(bytes.len() as u64, self.objects.put(&self.path(path)?, bytes.into())).await.map(drop)
     }
 
@@ -204,6 +206,9 @@ impl Store {
 
     /// Whether the file was written.
     async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool, ArchiveError> {
+        if let Root::Folder(root) = &self.root {
+            return self.write_file(root, path, bytes, IfPresent::Keep).await;
+        }
         let (path, size) = (self.path(path)?, bytes.len() as u64);
         let mut tries = 1;
         loop {
@@ -218,9 +223,21 @@ impl Store {
         }
     }
 
+    async fn write_file(
+        &self,
+        root: &Arc<PathBuf>,
+        path: &str,
+        bytes: Bytes,
+        if_present: IfPresent,
+    ) -> Result<bool, ArchiveError> {
+        let (name, size, within) = (PathBuf::from(self.path(path)?.as_ref()), bytes.len() as u64, root.clone());
+        let writing = tokio::task::spawn_blocking(move || folder::write(&within, &name, &bytes, if_present));
+        let written = self.request(size, writing).await?.map_err(|_| ArchiveError::Interrupted)?;
+        written.map_err(|error| failure(&self.name, format!("cannot write {}: {error}", root.join(path).display())))
+    }
+
     async fn prepare_to_write(&self) -> Result<(), ArchiveError> {
         match &self.root {
-            // A write would create a missing folder, on whatever disk lies under the mount point.
             Root::Folder(folder) => require_folder(folder).await,
             Root::Remote(remote) => remote.probed.get_or_try_init(|| self.probe()).await.copied(),
         }
