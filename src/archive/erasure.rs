@@ -14,6 +14,8 @@ use crate::policy::{Matcher, TimeRange};
 /// While an erase runs, the identities that it is after. Once a matching version is gone, a second run could not
 /// otherwise find the versions that never matched.
 const UNFINISHED_FILE: &str = "_erasing";
+const DISPUTED: &str = "since only some versions of MongoDB take their value for null; to erase them, name them by _id \
+                        or with {\"$exists\": false}";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Unfinished {
@@ -70,7 +72,7 @@ impl Shelf {
         let listing = self.listing(partition).await?;
         erasure.problems.extend(self.lost_manifests(listing.orphans.clone()).await?);
         let (mut matching, mut spans) = (carried.clone(), Vec::new());
-        let mut damaged = Vec::new();
+        let (mut damaged, mut disputed) = (Vec::new(), Vec::new());
         for name in &listing.batches {
             tick();
             match survive(self.read(name).await)? {
@@ -85,12 +87,21 @@ impl Shelf {
                         .collect();
                     spans.extend((!matches.is_empty() || !carried.is_empty()).then_some(name.range));
                     matching.extend(matches);
+                    let depends_on_version = keyed(&batch, |document| subject.depends_on_version(document));
+                    let identities: Vec<Identity> = depends_on_version.map(|(identity, _)| identity).collect();
+                    disputed.extend((!identities.is_empty()).then(|| (self.data_path(&batch.manifest), identities)));
                 }
                 Err(damage) => {
                     erasure.problems.push(damage);
                     damaged.push(*name);
                 }
             }
+        }
+        for (path, identities) in disputed {
+            let staying = identities.iter().filter(|identity| !matching.contains(identity)).count();
+            erasure
+                .problems
+                .extend((staying > 0).then(|| Damage::new(&path, format!("{staying} copies stay, {DISPUTED}"))));
         }
         let unread: Vec<TimeRange> = listing.orphans.iter().chain(&damaged).map(|name| name.range).collect();
         // Each batch that may hold another version, with the copies in it.

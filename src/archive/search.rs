@@ -16,6 +16,7 @@ use super::{
 use crate::policy::{Matcher, Moment, TimeRange};
 
 const UNDECIDABLE: &str = "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly";
+const DISPUTED: &str = "some documents are left out whose value only some versions of MongoDB take for null; find them with {\"$exists\": false}";
 
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -175,9 +176,13 @@ impl Search {
         let mut documents = self.select(&batch, newer, orphans).await?;
         // Only after the choice of versions, so that an old version cannot match in place of the newest.
         if let Some(filter) = &self.selection.filter {
+            let mut readable = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
+            let is_disputed = readable.any(|document| filter.depends_on_version(document));
             documents.retain(|bytes| RawDocument::from_bytes(bytes).is_ok_and(|document| filter.matches(document)));
             if !batch.manifest.origin.can_decide(filter) {
                 self.warn(UNDECIDABLE.to_owned());
+            } else if is_disputed {
+                self.warn(DISPUTED.to_owned());
             }
         }
         Ok(Found::Documents { manifest: Box::new(batch.manifest), documents })
