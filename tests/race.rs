@@ -6,6 +6,8 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
+use bson::bson;
+
 use crate::support::*;
 
 const KILLS: usize = 4;
@@ -164,4 +166,110 @@ fn writes_just_before_the_delete_command_survive_on_a_replica_set() {
 #[test]
 fn writes_just_before_the_delete_command_survive_on_a_standalone() {
     writes_just_before_the_delete_command_survive(ServerBuilder::standalone());
+}
+
+fn decimal(text: &str) -> Bson {
+    Bson::Decimal128(text.parse().unwrap())
+}
+
+/// Pairs that the server compares as equal.
+fn equal_values() -> Vec<(Bson, Bson)> {
+    let ones = [Bson::Int32(1), Bson::Int64(1), Bson::Double(1.0), decimal("1"), decimal("1.0"), decimal("1.00")];
+    let zeros = [Bson::Int32(0), Bson::Double(0.0), Bson::Double(-0.0), decimal("0"), decimal("-0"), decimal("0E+3")];
+    let others = [[Bson::Double(f64::NAN), decimal("NaN")], ["a".into(), Bson::Symbol("a".into())]];
+    let groups = [&ones[..], &zeros, &others[0], &others[1]];
+    let pairs = groups.into_iter().flat_map(|group| {
+        let positions = (0..group.len()).flat_map(|a| (0..group.len()).map(move |b| (a, b)));
+        positions.filter(|(a, b)| a != b).map(|(a, b)| (group[a].clone(), group[b].clone()))
+    });
+    pairs.collect()
+}
+
+fn nested(value: Bson, levels: usize) -> Bson {
+    (0..levels)
+        .fold(value, |inner, level| if level % 2 == 0 { bson!([7, inner]) } else { bson!({ "a.b": inner, "": [] }) })
+}
+
+/// Makes `edit` while the server holds the delete command, and checks that what it wrote is what the archive has.
+fn edit_survives(server: &Server, scenario: &Scenario, stored_in: &str, edit: impl FnOnce()) {
+    scenario.manage("events", "delete = true");
+    let held = FailPoint::delay(server, &scenario.namespace(stored_in), &["delete"], Duration::from_secs(5));
+    let mut run = scenario.spawn(&["run", "--once"]);
+    held.wait_until_entered();
+    edit();
+    let edited = scenario.documents("events");
+    assert!(!edited.is_empty(), "the edit came too late");
+    held.release();
+    run.wait().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+    assert_none_lost(&scenario.find_archived("events", &[]), &edited);
+}
+
+#[test]
+fn an_edit_that_changes_only_a_type_survives_on_a_standalone() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    let mut edits = Vec::new();
+    for (old, new) in equal_values() {
+        edits
+            .extend([0, 1, 2, 24, 25, 26, 40].map(|levels| (nested(old.clone(), levels), nested(new.clone(), levels))));
+    }
+    // Neither the size nor the number of each type changes.
+    edits.push((bson!([1, 1.0]), bson!([1.0, 1])));
+    assert!(edits.len() <= 500, "one delete takes them all");
+    let at = days_ago(40);
+    scenario.seed("events", (0..).zip(&edits).map(|(id, (old, _))| doc! { "_id": id, "at": at, "n": old }));
+    let replace = |(id, (_, new)): (i32, &(Bson, Bson))| doc! { "q": { "_id": id }, "u": { "at": at, "n": new } };
+    let update = raw(&doc! { "update": "events", "updates": (0..).zip(&edits).map(replace).collect::<Vec<_>>() });
+    edit_survives(&server, &scenario, "events", || {
+        let reply = scenario.database.run_raw_command(update).run().unwrap();
+        assert_eq!(reply.get_i32("nModified").unwrap() as usize, edits.len());
+    });
+}
+
+#[test]
+fn an_edit_that_changes_only_a_type_in_a_bucket_survives_on_a_standalone() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at", "metaField": "source" } });
+    scenario.insert("events", [doc! { "at": days_ago(40), "source": { "sensor": 1 } }]);
+    let stored_in = if mongodb_at_least(8, 3) { "events" } else { "system.buckets.events" };
+    edit_survives(&server, &scenario, stored_in, || {
+        // 5.0 cannot update a time series, only its buckets.
+        let (buckets, retype) = (scenario.collection("system.buckets.events"), doc! { "$set": { "meta.sensor": 1.0 } });
+        assert_eq!(buckets.update_many(doc! {}, retype).run().unwrap().modified_count, 1);
+    });
+}
+
+#[test]
+fn the_check_of_types_lets_unchanged_documents_go_unless_the_server_cannot_compare_them() {
+    let scenario = Scenario::on(standalone());
+    let at = days_ago(40);
+    let decimals = "-NaN sNaN -Infinity 1E+3 1.0E-10 0.000001 1E-7 0E-6176 0.00000000 -12.50 1E+6111 \
+                    1234567890123456789012345678901234E+5 0.1234567890123456789012345678901234";
+    let values = [
+        decimals.split_whitespace().map(decimal).collect(),
+        bson!([f64::NEG_INFINITY, -f64::NAN, f64::MIN_POSITIVE, i64::MIN, Bson::Undefined, null, {}, [], [[]]]),
+        bson!({ "k": "v", "v": [{ "v": [1.0] }], "$x": 1, "0": { "1": 2_i64 } }),
+        nested(Bson::Double(-0.0), 170),
+        vec![Bson::Double(0.5); 600_000].into(),
+        vec![bson!({ "a": 1 }); 20_000].into(),
+    ];
+    let mut documents: Vec<RawDocumentBuf> =
+        (0..).zip(values).map(|(id, value)| raw(&doc! { "_id": id, "at": at, "n": value })).collect();
+    documents.push(rawdoc! { "_id": 100, "at": at, "n": { "twice": 1, "twice": 2 } });
+    let mut latin_1 = rawdoc! { "_id": 101, "at": at, "n": ["caf?", 1.0] }.into_bytes();
+    let position = latin_1.windows(4).position(|bytes| bytes == b"caf?").unwrap();
+    latin_1[position + 3] = 0xe9;
+    documents.push(RawDocumentBuf::from_bytes(latin_1).unwrap());
+    scenario.create_index("events", doc! { "at": 1 }, doc! {});
+    for document in documents {
+        let insert = rawdoc! { "insert": "events", "documents": [document] };
+        assert_eq!(scenario.database.run_raw_command(insert).run().unwrap().get_i32("n").unwrap(), 1);
+    }
+    scenario.manage("events", "delete = true");
+    let output = scenario.run_once();
+    let left = scenario.collection("events").distinct("_id", doc! {}).run().unwrap();
+    assert_eq!(left, [Bson::Int32(100)], "{output}");
+    output.expect_success().expect_stderr("two fields of one name");
 }

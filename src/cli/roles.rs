@@ -8,7 +8,11 @@ use super::{
     output::{FormatOption, wrap},
 };
 use crate::{
-    mongo::privileges::{Privileges, Use},
+    mongo::{
+        privileges::{Privileges, Use},
+        series::RAW_DATA_SINCE,
+        server::Version,
+    },
     policy::{
         Namespace,
         shell::{one_line, quote},
@@ -30,6 +34,9 @@ pub struct Args {
     /// The role's name [default: retentiond, or retentiond-USE]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
+    /// The oldest MongoDB that the role is for. Time series on 9.0 need a role for 8.3 or later
+    #[arg(long, value_name = "VERSION", default_value = "5.0")]
+    server_version: Version,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -56,17 +63,20 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         (Purpose::Audit, None) => (Use::Audit, "retentiond-audit"),
         (Purpose::Apply, None) => (Use::Apply, "retentiond-apply"),
     };
-    let privileges = Privileges::needed(&args.config.load()?, &purpose);
+    let privileges = Privileges::needed(&args.config.load()?, &purpose).for_server(args.server_version);
     let name = args.name.as_deref().unwrap_or(usual_name);
     let command = json!({ "createRole": name, "privileges": privileges.to_json(), "roles": [] });
-    args.format.print(&command, |_| script(name, &privileges))?;
+    args.format.print(&command, |_| script(name, &privileges, args.server_version))?;
     Ok(Exit::Fine)
 }
 
-fn script(name: &str, privileges: &Privileges) -> String {
+fn script(name: &str, privileges: &Privileges, version: Version) -> String {
     let comment = |text: &str| wrap(&one_line(text), "// ", "// ");
     let mut text =
         comment("Paste into mongosh, then give the role to a user. Print it again when the policies change.");
+    if version < RAW_DATA_SINCE {
+        text += &comment("For time series on MongoDB 9.0 or later, print it with --server-version 9.0.");
+    }
     text.extend(privileges.widened.iter().map(|pattern| {
         comment(&format!("A role cannot hold a pattern, so this one reaches further than {}.", quote(pattern)))
     }));

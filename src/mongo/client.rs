@@ -9,7 +9,7 @@ use mongodb::{
     options::{ClientOptions, ReadPreference, SelectionCriteria},
 };
 
-use super::{MongoError, sharding::Direct, uri::Uri};
+use super::{MongoError, series::Ways, sharding::Direct, uri::Uri};
 use crate::policy::{Namespace, Secret};
 
 /// For commands whose cost does not depend on the data.
@@ -25,6 +25,7 @@ const MOST_CONNECTIONS: u32 = 1000;
 pub struct Mongo {
     pub(super) client: Client,
     pub(super) direct: Arc<Direct>,
+    pub(super) ways: Arc<Ways>,
 }
 
 impl Mongo {
@@ -40,7 +41,11 @@ impl Mongo {
         options.read_concern = None;
         options.write_concern = None;
         options.max_pool_size = Some(MOST_CONNECTIONS);
-        Ok(Self { client: Client::with_options(options.clone())?, direct: Direct::new(options) })
+        Self::with_options(options)
+    }
+
+    pub(super) fn with_options(options: ClientOptions) -> Result<Self, MongoError> {
+        Ok(Self { client: Client::with_options(options.clone())?, direct: Direct::new(options), ways: Arc::default() })
     }
 
     /// Runs a command under a time limit. Write errors in the reply become errors. The driver sends it again only

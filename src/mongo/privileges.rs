@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::{series::RAW_DATA_SINCE, server::Version};
 use crate::policy::{Config, Expiry, Namespace, Pattern};
 
 /// On the buckets of a time series.
@@ -95,6 +96,21 @@ impl Privileges {
             }
         }
         role
+    }
+
+    /// Older servers refuse a role that names the action for `rawData`, and 9.0 has no other way to the buckets.
+    pub fn for_server(mut self, version: Version) -> Self {
+        if version < RAW_DATA_SINCE {
+            return self;
+        }
+        for (resource, actions) in std::mem::take(&mut self.actions) {
+            let (resource, added) = match resource {
+                Resource::Buckets(series) => (Resource::Collections(series), Some("performRawDataOperations")),
+                other => (other, None),
+            };
+            self.actions.entry(resource).or_default().extend(actions.into_iter().chain(added));
+        }
+        self
     }
 
     fn grant_matches(&mut self, pattern: &Pattern, actions: &[&'static str]) {

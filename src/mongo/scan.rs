@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bson::{Bson, Document, RawDocument, doc};
+use bson::{Bson, Document, RawDocument, cstr, doc};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use mongodb::{
@@ -15,7 +15,7 @@ use super::{
     Mongo, MongoError,
     catalog::{Direction, Index},
     client::{QUICK, within},
-    series::Series,
+    series::{Need, Series, Stored},
     server::Topology,
 };
 use crate::policy::{Dates, Moment, Namespace, TimeField, TimeFormat, TimeRange, all_of};
@@ -43,16 +43,11 @@ pub struct TimeAccess {
 }
 
 impl TimeAccess {
-    /// The collection that holds what the cursor gives.
-    pub(super) fn stored_in(&self) -> &Namespace {
-        self.series.as_ref().map_or(&self.namespace, |series| &series.buckets)
-    }
-
     pub(super) fn within(&self, range: TimeRange) -> Document {
         self.series.as_ref().map_or_else(|| self.field.within(range), |series| series.starting_within(range))
     }
 
-    fn dates(&self, stored: &RawDocument) -> Option<Dates> {
+    pub(super) fn dates(&self, stored: &RawDocument) -> Option<Dates> {
         self.series.as_ref().map_or_else(|| self.field.read(stored), |series| series.dates(stored))
     }
 
@@ -218,7 +213,7 @@ impl Mongo {
             access.index.as_ref().is_some_and(|index| !index.flag("sparse") && index.partial_filter().is_none());
         let options = FindOptions::builder().hint(access.hint().filter(|_| holds_all)).build();
         let filter = all_of([access.field.undated(), query.clone()]);
-        Ok(Scan { cursors: vec![self.open_cursor(&access.namespace, filter, options).await?] })
+        Ok(Scan { cursors: vec![self.open_cursor(&Stored::documents(&access.namespace), filter, options).await?] })
     }
 
     async fn scan_with(
@@ -237,9 +232,9 @@ impl Mongo {
             None if access.has_exact_bounds() => vec![query.clone()],
             None => vec![all_of([access.field.within(range), query.clone()])],
         };
-        let mut cursors = Vec::new();
+        let (stored, mut cursors) = (self.stored(access, Need::Read).await?, Vec::new());
         for filter in filters.into_iter().rev() {
-            cursors.push(self.open_cursor(access.stored_in(), filter, options.clone()).await?);
+            cursors.push(self.open_cursor(&stored, filter, options.clone()).await?);
         }
         Ok(Scan { cursors })
     }
@@ -247,14 +242,24 @@ impl Mongo {
     /// Majority reads, so that nothing is archived that a rollback could take back.
     async fn open_cursor(
         &self,
-        namespace: &Namespace,
+        stored: &Stored,
         filter: Document,
         mut options: FindOptions,
     ) -> Result<RawBatchCursor, MongoError> {
         options.read_concern = Some(ReadConcern::majority());
-        options.batch_size.get_or_insert(DOCUMENTS_PER_REPLY);
+        let batch_size = *options.batch_size.get_or_insert(DOCUMENTS_PER_REPLY);
         options.max_time = Some(CURSOR_LIMIT);
-        let collection = self.collection(namespace);
+        if stored.is_raw {
+            // The driver's `find` has no such option.
+            let mut find = Document::try_from(stored.command(cstr!("find")))?;
+            find.insert("filter", filter);
+            find.extend(bson::serialize_to_document(&options)?);
+            find.insert("readConcern", doc! { "level": "majority" });
+            let database = self.client.database(&stored.namespace.database);
+            let open = async move { database.run_cursor_command(find).batch_size(batch_size).batch().await };
+            return within(REPLY_LIMIT, open).await;
+        }
+        let collection = self.collection(&stored.namespace);
         within(REPLY_LIMIT, async move { collection.find(filter).with_options(options).batch().await }).await
     }
 

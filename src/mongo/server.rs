@@ -1,6 +1,6 @@
 //! What kind of server this is, and its clock.
 
-use std::time::Duration;
+use std::{str::FromStr, time::Duration};
 
 use bson::{Document, doc};
 
@@ -27,6 +27,22 @@ impl Topology {
 /// Major and minor version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32);
+
+#[derive(Debug, thiserror::Error)]
+#[error("write a version of MongoDB, such as 8.0 or 8.3.7")]
+pub struct NotAVersion;
+
+impl FromStr for Version {
+    type Err = NotAVersion;
+
+    fn from_str(text: &str) -> Result<Self, NotAVersion> {
+        let mut parts = text.trim().trim_start_matches('v').split('.').map(str::parse);
+        match (parts.next(), parts.next().unwrap_or(Ok(0))) {
+            (Some(Ok(major)), Ok(minor)) => Ok(Self(major, minor)),
+            _ => Err(NotAVersion),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Server {

@@ -1,22 +1,19 @@
-//! What a sharded cluster knows about a collection, and the way past `mongos` to each shard.
+//! What a sharded cluster knows about a collection, and the way past the URI to each shard and member.
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use bson::{Bson, doc};
+use bson::{Bson, Document, doc};
 use futures::future::join_all;
-use mongodb::{
-    Client,
-    options::{ClientOptions, ServerAddress},
-};
+use mongodb::options::{ClientOptions, ServerAddress};
 
-use super::{Mongo, MongoError, client::QUICK, observe::Monitor};
+use super::{Mongo, MongoError, client::QUICK, observe::Monitor, series::Stored};
 use crate::policy::Namespace;
 
-/// How long the deleter leaves a shard alone that did not answer, so that it does not wait for it at every unit.
+/// How long a shard or member that did not answer is not waited for, so that it does not slow every unit.
 const SILENCE: Duration = Duration::from_secs(60);
 
 /// What `mongos` does not show of a shard.
@@ -27,36 +24,47 @@ pub struct Shard {
     pub lag: Result<Duration, MongoError>,
 }
 
-/// Connections to the shards themselves, made on first use.
+/// Connections to the shards and members themselves, made on first use.
 pub(super) struct Direct {
     /// Those of the cluster, whose TLS settings and login the shards get too.
     options: ClientOptions,
     /// By seed list, and by whether they log in.
     clients: Mutex<HashMap<(String, bool), Mongo>>,
     silent_since: Mutex<HashMap<String, Instant>>,
+    reported: Mutex<HashSet<String>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Direct {
     pub fn new(options: ClientOptions) -> Arc<Self> {
-        Arc::new(Self { options, clients: Mutex::default(), silent_since: Mutex::default() })
+        Arc::new(Self {
+            options,
+            clients: Mutex::default(),
+            silent_since: Mutex::default(),
+            reported: Mutex::default(),
+        })
     }
 
-    /// `seeds` is `set/host,host`.
-    fn to(&self, seeds: &str, logs_in: bool) -> Result<Mongo, MongoError> {
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+    /// `seeds` is `set/host,host`, or one server.
+    pub fn to(&self, seeds: &str, logs_in: bool) -> Result<Mongo, MongoError> {
+        let mut clients = locked(&self.clients);
         if let Some(shard) = clients.get(&(seeds.to_owned(), logs_in)) {
             return Ok(shard.clone());
         }
         let (set, hosts) = seeds.split_once('/').map_or((None, seeds), |(set, hosts)| (Some(set.to_owned()), hosts));
         let options = ClientOptions::builder()
             .hosts(hosts.split(',').map(ServerAddress::parse).collect::<Result<Vec<_>, _>>()?)
+            .direct_connection(set.is_none() && !hosts.contains(','))
             .repl_set_name(set)
             .credential(self.options.credential.clone().filter(|_| logs_in))
             .tls(self.options.tls.clone())
             .app_name(self.options.app_name.clone())
             .server_selection_timeout(self.options.server_selection_timeout)
             .build();
-        let shard = Mongo { client: Client::with_options(options.clone())?, direct: Self::new(options) };
+        let shard = Mongo::with_options(options)?;
         clients.insert((seeds.to_owned(), logs_in), shard.clone());
         Ok(shard)
     }
@@ -68,28 +76,62 @@ impl Direct {
     }
 
     async fn lag_unless_silent(&self, name: &str, seeds: &str) -> Option<Duration> {
-        let silent_since = || self.silent_since.lock().unwrap_or_else(PoisonError::into_inner);
-        if silent_since().get(seeds).is_some_and(|since| since.elapsed() < SILENCE) {
+        if self.is_silent(seeds) {
             return None;
         }
         let lag = self.lag(seeds).await;
         if let Err(error) = &lag {
-            tracing::warn!(shard = name, %error, "this shard's replication lag is unknown, and does not hold deletion back");
-            silent_since().insert(seeds.to_owned(), Instant::now());
+            self.note_silence(seeds);
+            self.report_unseen(&format!("the shard `{name}`"), error);
         }
         lag.ok()
     }
+
+    pub fn is_silent(&self, seeds: &str) -> bool {
+        locked(&self.silent_since).get(seeds).is_some_and(|since| since.elapsed() < SILENCE)
+    }
+
+    pub fn note_silence(&self, seeds: &str) {
+        locked(&self.silent_since).insert(seeds.to_owned(), Instant::now());
+    }
+
+    /// Logs it the first time.
+    pub fn report_unseen(&self, what: &str, error: &MongoError) {
+        if locked(&self.reported).insert(what.to_owned()) {
+            tracing::warn!(
+                %error,
+                "the replication lag is unknown for {what}, so deletion goes by how long majority commits take"
+            );
+        }
+    }
+}
+
+fn key_fields(entry: &Document) -> Vec<String> {
+    entry
+        .get_document("key")
+        .map(|key| key.keys().filter(|field| *field != "_id").cloned().collect())
+        .unwrap_or_default()
 }
 
 impl Mongo {
-    /// The fields of the shard key. An unsharded collection has none.
+    /// The fields of the shard key. An unsharded collection has none, nor has a time series: its key is on its buckets.
     pub async fn shard_key(&self, namespace: &Namespace) -> Result<Vec<String>, MongoError> {
+        let entry = self.sharding_entry(namespace).await?;
+        Ok(entry.filter(|entry| !entry.contains_key("timeseriesFields")).as_ref().map(key_fields).unwrap_or_default())
+    }
+
+    /// From 9.0 it is filed under the name of the time series itself.
+    pub(super) async fn bucket_shard_key(&self, series: &Namespace) -> Result<Vec<String>, MongoError> {
+        let entry = match self.sharding_entry(series).await? {
+            None => self.sharding_entry(&Stored::system_buckets(series).namespace).await?,
+            entry => entry,
+        };
+        Ok(entry.as_ref().map(key_fields).unwrap_or_default())
+    }
+
+    async fn sharding_entry(&self, namespace: &Namespace) -> Result<Option<Document>, MongoError> {
         let find = doc! { "find": "collections", "filter": { "_id": namespace.to_string() }, "limit": 1 };
-        let entry = self.collect("config", find, QUICK).await?.pop().unwrap_or_default();
-        Ok(entry
-            .get_document("key")
-            .map(|key| key.keys().filter(|field| *field != "_id").cloned().collect())
-            .unwrap_or_default())
+        Ok(self.collect("config", find, QUICK).await?.pop())
     }
 
     /// Fails only if the shards cannot be listed.
@@ -102,14 +144,16 @@ impl Mongo {
         Ok(join_all(self.seed_lists().await?.into_iter().map(look)).await)
     }
 
-    /// Of the shards that can be seen.
-    pub(super) async fn worst_shard_lag(&self) -> Result<Duration, MongoError> {
+    /// `None` for one that cannot be seen.
+    pub(super) async fn shard_lags(&self) -> Result<Vec<Option<Duration>>, MongoError> {
         let shards = match self.seed_lists().await {
-            Err(error) if error.is_forbidden() => Vec::new(),
+            Err(error) if error.is_forbidden() => {
+                self.direct.report_unseen("the shards", &error);
+                return Ok(vec![None]);
+            }
             shards => shards?,
         };
-        let lags = join_all(shards.iter().map(|(name, seeds)| self.direct.lag_unless_silent(name, seeds))).await;
-        Ok(lags.into_iter().flatten().max().unwrap_or_default())
+        Ok(join_all(shards.iter().map(|(name, seeds)| self.direct.lag_unless_silent(name, seeds))).await)
     }
 
     /// By the shard's name.

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Refusal, WorkError};
 use crate::{
     mongo::{Mongo, delete::Unit},
-    policy::{Load, Moment},
+    policy::{Load, Moment, Namespace},
 };
 
 const LAG_CHECK: Duration = Duration::from_millis(500);
@@ -30,12 +30,31 @@ pub struct Pacer {
     paid_until: Instant,
     admitted: u64,
     lag_checked: Option<Instant>,
+    namespace: Option<Namespace>,
 }
 
 impl Pacer {
     pub fn new(mongo: Mongo, load: Load, largest_unit: u64, max_lag: Option<Duration>, began: Moment) -> Self {
         let started = Instant::now();
-        Self { mongo, load, largest_unit, max_lag, began, started, paid_until: started, admitted: 0, lag_checked: None }
+        Self {
+            mongo,
+            load,
+            largest_unit,
+            max_lag,
+            began,
+            started,
+            paid_until: started,
+            admitted: 0,
+            lag_checked: None,
+            namespace: None,
+        }
+    }
+
+    /// Names the collection at work. Shards that only `mongos` reaches are checked through it.
+    pub fn watch(&mut self, namespace: &Namespace) {
+        if self.namespace.replace(namespace.clone()).is_none() {
+            self.lag_checked = None;
+        }
     }
 
     pub fn unit_size(&self) -> usize {
@@ -72,7 +91,11 @@ impl Pacer {
         };
         let since = Instant::now();
         loop {
-            match self.mongo.replication_lag().await? {
+            let lag = match &self.namespace {
+                Some(namespace) => self.mongo.replication_lag_for(namespace, limit).await?,
+                None => self.mongo.replication_lag().await?,
+            };
+            match lag {
                 lag if lag <= limit => break,
                 _ if since.elapsed() > LAG_PATIENCE => return Err(Refusal::Lag(limit).into()),
                 _ => tokio::time::sleep(LAG_CHECK).await,

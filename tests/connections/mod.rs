@@ -1,6 +1,7 @@
 //! Logins, TLS and pasted URIs, against one server that requires TLS and a login.
 
 mod failures;
+mod lag;
 mod shards;
 mod working;
 

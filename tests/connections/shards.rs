@@ -102,3 +102,40 @@ fn the_restore_role_sees_each_shards_ttl_and_a_lesser_role_is_told() {
         assert_eq!(scenario.count("restored"), 5);
     }
 }
+
+#[test]
+fn the_daemons_role_serves_a_time_series_and_its_brake_through_mongos() {
+    let Secured { router, port, config, .. } = &secured_cluster();
+    let admin = router.client().database("admin");
+    for version in ["5.0", "8.3"].into_iter().take(if mongodb_at_least(8, 3) { 2 } else { 1 }) {
+        let mut scenario = Scenario::on(router);
+        for (name, days) in [("old", 40), ("live", 20)] {
+            let mut create = doc! { "create": name, "timeseries": { "timeField": "at", "metaField": "source" } };
+            create.extend((name == "live").then(|| ("expireAfterSeconds".to_owned(), Bson::from(30 * DAY))));
+            scenario.execute(create);
+            if mongodb_at_least(6, 0) {
+                let shard = doc! { "shardCollection": scenario.namespace(name), "key": { "source": 1 } };
+                admin.run_command(shard).run().unwrap();
+            }
+            scenario.insert(name, aged_documents(0..10, days));
+        }
+        let rollup = format!("rollup = [{{ into = '{}', unit = 'day' }}]", scenario.namespace("daily"));
+        let policies = scenario.managed_policy("old", &format!("delete = true\n{rollup}"))
+            + &scenario.ttl_policy("live", "brake = true");
+        scenario.write_policies(&policies);
+        let name = scenario.database.name().to_owned();
+        let role = scenario.report(&["roles", "--name", &name, "--server-version", version]).json();
+        admin.run_command(bson::serialize_to_document(&role).unwrap()).run().unwrap();
+        admin.run_command(doc! { "createUser": &name, "pwd": "password", "roles": [&name] }).run().unwrap();
+        let uri = config.uri_as(&name, "password").replace(&config.address(), &format!("127.0.0.1:{port}"));
+        scenario.mongodb_settings = format!("uri = {uri:?}");
+        scenario.write_policies(&policies);
+
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("old"), 0);
+        scenario.report(&["audit"]).expect_nowhere("Unauthorized");
+        scenario.hold("case", "live", "{}").expect_success();
+        let listed = scenario.execute(doc! { "listCollections": 1, "filter": { "name": "live" } });
+        assert!(!listed.to_string().contains("expireAfterSeconds"), "{listed}");
+    }
+}

@@ -11,7 +11,7 @@ use super::{Process, temp_folder, tools};
 /// The subject of `client.pem`. Its organisation differs from the server's, or it would count as a cluster member.
 pub const CLIENT_SUBJECT: &str = "CN=keeper,O=clients";
 
-/// The path of a file. `ca.crt` signed `server` (for 127.0.0.1) and `client`; `other-ca.crt` signed `stranger`.
+/// The path of a file. `ca.crt` signed `server` (for loopback) and `client`; `other-ca.crt` signed `stranger`.
 /// Each of those has a `.crt`, a `.key` and a `.pem` with both. `encrypted.pem` is the client's, under a password.
 pub fn certificate(name: &str) -> String {
     static FOLDER: LazyLock<TempDir> = LazyLock::new(generate);
@@ -39,7 +39,7 @@ fn generate() -> TempDir {
         fs::write(folder.path().join(into), text).unwrap();
     };
     let extensions = "[req]\ndistinguished_name = names\n[names]\n[ca]\nbasicConstraints = critical,CA:true\n\
-                      [leaf]\nbasicConstraints = CA:false\nsubjectAltName = IP:127.0.0.1\n";
+                      [leaf]\nbasicConstraints = CA:false\nsubjectAltName = IP:127.0.0.1,DNS:localhost\n";
     fs::write(folder.path().join("config"), extensions).unwrap();
     let request = |name: &str, rest: &str| {
         openssl(&format!(

@@ -13,7 +13,7 @@ use super::{Deployment, Process, ReplicaSet, Scenario, ServerBuilder, free_port,
 
 /// Shared. Its balancer and TTL monitors are off, and `b` has two members beside its primary.
 pub fn two_shards() -> &'static Cluster {
-    static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+    static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| ServerBuilder::replica_set().start_two_shards());
     &CLUSTER
 }
 
@@ -25,9 +25,15 @@ pub struct Cluster {
     _mongos: Process,
 }
 
+impl ServerBuilder {
+    /// A private cluster of such members.
+    pub fn start_two_shards(self) -> Cluster {
+        Cluster::start(self.test_commands())
+    }
+}
+
 impl Cluster {
-    fn start() -> Self {
-        let member = ServerBuilder::replica_set().test_commands();
+    fn start(member: ServerBuilder) -> Self {
         // What a migration leaves behind goes at once, so that the range can come back.
         let shard = member.clone().argument("--shardsvr").parameter("orphanCleanupDelaySecs", "0");
         let [config, a, b] = thread::scope(|scope| {

@@ -18,10 +18,17 @@ impl ReplicaSet {
 
     /// Returns once there is a primary and all others follow it. `member` can carry a role, such as `--shardsvr`.
     pub fn start(name: &str, size: usize, member: ServerBuilder) -> Self {
+        Self::start_with(name, size, member, |_, _| doc! {})
+    }
+
+    /// `settings` adds to the configuration of the member at each position. The first becomes the primary.
+    pub fn start_with(name: &str, size: usize, member: ServerBuilder, settings: fn(i32, &Server) -> Document) -> Self {
         let members = (0..size).map(|_| member.clone().member_of(name).launch()).collect();
         let set = Self { name: name.to_owned(), members };
-        let hosts: Vec<Document> =
-            (0..).zip(&set.members).map(|(id, member)| doc! { "_id": id, "host": member.address() }).collect();
+        let host = |(id, member): (i32, &Server)| {
+            doc! { "_id": id, "host": member.address() }.into_iter().chain(settings(id, member)).collect()
+        };
+        let hosts: Vec<Document> = (0..).zip(&set.members).map(host).collect();
         // Without chaining, a stalled secondary never holds up the other.
         let settings = doc! { "chainingAllowed": false, "heartbeatIntervalMillis": 500 };
         set.members[0].admin(doc! { "replSetInitiate": { "_id": name, "members": hosts, "settings": settings } });
@@ -35,6 +42,10 @@ impl ReplicaSet {
     /// `name/host,host`, as `addShard` and `mongos --configdb` take it.
     pub fn seed_list(&self) -> String {
         format!("{}/{}", self.name, self.hosts())
+    }
+
+    pub fn members(&self) -> &[Server] {
+        &self.members
     }
 
     pub fn primary(&self) -> &Server {

@@ -98,6 +98,11 @@ impl ServerBuilder {
         Self { version: Some(tools::other_mongodb_version()), ..self }
     }
 
+    /// Stores time series as 9.0 does, with no view and no `system.buckets`. It needs 8.3.
+    pub fn viewless_time_series(self) -> Self {
+        self.parameter("featureFlagCreateViewlessTimeseriesCollections", "true")
+    }
+
     /// Allows `configureFailPoint`.
     pub fn test_commands(self) -> Self {
         self.parameter("enableTestCommands", "1")

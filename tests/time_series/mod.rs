@@ -3,6 +3,7 @@
 mod expiry;
 mod managed;
 mod races;
+mod raw_data;
 mod restore;
 mod rollups;
 

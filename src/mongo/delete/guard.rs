@@ -11,12 +11,15 @@ use crate::{
     mongo::{
         MongoError,
         client::{check_write, latest, max_time_ms, number},
+        scan::TimeAccess,
+        series::{Need, Stored},
     },
-    policy::all_of,
+    policy::{Moment, all_of},
 };
 
 /// What the server holds now under a unit's identifiers, or in its time range.
 pub(super) struct Current {
+    /// Verified, past the cutoff and not referenced. Nothing else is deleted.
     pub unchanged: Vec<RawDocumentBuf>,
     pub others: Vec<RawDocumentBuf>,
 }
@@ -54,7 +57,16 @@ fn is_literal(value: &RawBson) -> bool {
     }
 }
 
+/// Whether every date of a document or bucket is before `cutoff`. One that cannot be read is not.
+fn is_expired(access: &TimeAccess, stored: &RawDocument, cutoff: Moment) -> bool {
+    access.dates(stored).is_some_and(|dates| dates.latest < cutoff)
+}
+
 impl Worker {
+    pub(super) async fn stored(&self, need: Need) -> Result<Stored, MongoError> {
+        self.control.mongo.stored(&self.order.access, need).await
+    }
+
     /// Matches the documents in the unit's time range that are in the filter and not held.
     pub(super) fn due_in_range(&self, unit: &Unit) -> Result<RawDocumentBuf, MongoError> {
         raw(&all_of([self.order.access.within(unit.range()), self.order.query.clone()]))
@@ -101,12 +113,10 @@ impl Worker {
         unit: &Unit,
         search: RawDocumentBuf,
     ) -> Result<Current, DeleteError> {
-        let namespace = self.order.access.stored_in();
-        let mut find = rawdoc! {
-            "find": namespace.collection.as_str(),
-            "batchSize": i32::MAX,
-            "maxTimeMS": max_time_ms(STEP_LIMIT),
-        };
+        let stored = self.stored(Need::Read).await?;
+        let mut find = stored.command(cstr!("find"));
+        find.append(cstr!("batchSize"), i32::MAX);
+        find.append(cstr!("maxTimeMS"), max_time_ms(STEP_LIMIT));
         if !self.order.in_transactions {
             find.append(cstr!("readConcern"), raw(&latest())?);
         }
@@ -116,11 +126,13 @@ impl Worker {
         }
         let verified: HashSet<Digest> = unit.targets.iter().map(|target| target.content).collect();
         let mut current = Current { unchanged: Vec::new(), others: Vec::new() };
-        let database = self.control.mongo.client.database(&namespace.database);
+        let database = self.control.mongo.client.database(&stored.namespace.database);
         let mut cursor = database.run_raw_cursor_command(find).session(&mut *session).await?;
         while cursor.advance(session).await? {
             let document = cursor.current().to_owned();
-            if verified.contains(&Digest::of(document.as_bytes())) {
+            if verified.contains(&Digest::of(document.as_bytes()))
+                && is_expired(&self.order.access, &document, self.order.cutoff)
+            {
                 current.unchanged.push(document);
             } else {
                 current.others.push(document);
@@ -154,5 +166,48 @@ impl Worker {
         let reply = self.control.mongo.client.database(database).run_raw_command(command).session(session).await?;
         check_write(&reply)?;
         Ok(number(&reply, "n").unwrap_or(0).unsigned_abs())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{Bson, DateTime, bson, doc};
+
+    use super::*;
+    use crate::{
+        mongo::{
+            catalog::{Collection, Kind},
+            series::Series,
+            server::Topology,
+        },
+        policy::{Namespace, TimeField},
+    };
+
+    fn expires_by_10(kind: Kind, stored: Document) -> bool {
+        let (namespace, options) = (Namespace::new("shop", "events"), doc! { "timeseries": { "timeField": "at" } });
+        let series =
+            Series::of(&Collection { namespace: namespace.clone(), kind, uuid: None, options, is_gridfs: false });
+        let access =
+            TimeAccess { namespace, field: TimeField::date("at"), index: None, topology: Topology::Standalone, series };
+        is_expired(&access, &raw(&stored).unwrap(), Moment::from_millis(10))
+    }
+
+    #[test]
+    fn a_document_is_expired_only_if_all_its_dates_are_before_the_cutoff() {
+        let (at, expires) = (DateTime::from_millis, |at: Bson| expires_by_10(Kind::Ordinary, doc! { "at": at }));
+        assert!(expires(bson!(at(9))) && expires(bson!([at(1), at(9)])));
+        for kept in [bson!(at(10)), bson!(at(11)), bson!([at(1), at(10)]), bson!([at(1), "x"]), bson!(1), bson!(null)] {
+            assert!(!expires(kept.clone()), "{kept}");
+        }
+        assert!(!expires_by_10(Kind::Ordinary, doc! {}));
+    }
+
+    #[test]
+    fn a_bucket_is_expired_only_if_its_newest_measurement_is_before_the_cutoff() {
+        let at = |millis| doc! { "at": DateTime::from_millis(millis) };
+        let expires = |control: Document| expires_by_10(Kind::TimeSeries, doc! { "control": control });
+        assert!(expires(doc! { "min": at(1), "max": at(9) }));
+        assert!(!expires(doc! { "min": at(1), "max": at(10) }));
+        assert!(!expires(doc! { "min": at(1) }));
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! Each unit is read again and compared, byte for byte by SHA-256, with what was verified. Only the unchanged
 //! documents are deleted: in the same snapshot where there are transactions, and otherwise by a predicate that
-//! holds their whole content.
+//! holds their whole content. Nothing that is not past the order's cutoff goes, whoever submitted it.
 
 mod guard;
 mod plain;
 mod transaction;
+mod types;
 mod unit;
 
 use std::{sync::Arc, time::Duration};
@@ -23,12 +24,12 @@ use super::{
     control::{Control, Fence, Lease, RECEIPTS},
     scan::TimeAccess,
 };
-use crate::policy::{Moment, Reference, TimeRange};
+use crate::policy::{Moment, Namespace, Reference, TimeRange};
 
 /// Below the minute after which the server ends a transaction.
 const STEP_LIMIT: Duration = Duration::from_secs(50);
-/// Errors that blame the size or content of a unit: literal refused, too large, no room in the cache.
-const SPLIT_ON: [i32; 6] = [code::WRITE_CONFLICT, 9, 257, 365, 388, 10334];
+/// Errors that blame the size or content of a unit: literal refused, too large, no room in memory or the cache.
+const SPLIT_ON: [i32; 7] = [code::WRITE_CONFLICT, 9, 146, 257, 365, 388, 10334];
 
 /// What all the deletes of one pass share.
 pub struct Order {
@@ -98,6 +99,10 @@ impl Deleter {
         let session = within(STEP_LIMIT, async move { client.start_session().await }).await?;
         let fence = control.raise_fence(lease, number, Some(session.id())).await?.ok_or(DeleteError::Fenced)?;
         Ok(FencedSession { control: control.clone(), fence, session })
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.worker.order.access.namespace
     }
 
     /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is

@@ -1,6 +1,5 @@
 //! The guarded delete without transactions. The predicate holds each document whole, and the server tests it
-//! again under the document's lock. That test cannot tell `1` from `1.0`, so such an edit is missed if it lands
-//! between the re-read and the delete.
+//! again under the document's lock.
 
 use bson::{RawArrayBuf, RawBsonRef, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::ClientSession;
@@ -8,9 +7,13 @@ use mongodb::ClientSession;
 use super::{
     DeleteError, Unit, Worker,
     guard::{id_of, raw, with_ids},
+    types,
 };
 use crate::{
-    mongo::{control::majority, series},
+    mongo::{
+        control::majority,
+        series::{self, Need},
+    },
     policy::Moment,
 };
 
@@ -33,7 +36,7 @@ async fn steps(
     unit: &Unit,
     start_by: Moment,
 ) -> Result<u64, DeleteError> {
-    let (namespace, control) = (worker.order.access.stored_in(), &worker.control.database);
+    let (stored, control) = (worker.stored(Need::Delete).await?, &worker.control.database);
     worker.require_same_collection().await?;
     let unchanged = worker.read_again(session, unit).await?.unchanged;
     if unchanged.is_empty() {
@@ -47,12 +50,10 @@ async fn steps(
     // If we die before the second receipt, this one shows how many may have gone.
     let asked = worker.weigh(&unchanged) as i64;
     worker.write(session, control, receipt(doc! { "deleted": 0_i64, "unconfirmed": asked })?).await?;
-    let delete = rawdoc! {
-        "delete": namespace.collection.as_str(),
-        "deletes": [statement(worker, unit, &unchanged, start_by)?],
-        "writeConcern": raw(&majority())?,
-    };
-    let mut deleted = worker.write(session, &namespace.database, delete).await?;
+    let mut delete = stored.command(cstr!("delete"));
+    delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement(worker, unit, &unchanged, start_by)?]));
+    delete.append(cstr!("writeConcern"), raw(&majority())?);
+    let mut deleted = worker.write(session, &stored.namespace.database, delete).await?;
     if worker.order.access.series.is_some() {
         // The reply counts buckets, and does not say which.
         let left =
@@ -83,6 +84,7 @@ fn statement(
         // `$setIsSubset` says the same, but costs the server 25 times as much.
         None => rawdoc! { "$expr": { "$in": ["$$ROOT", { "$literal": unchanged.iter().collect::<RawArrayBuf>() }] } },
     });
+    conditions.push(types::unchanged(&worker.order.access.namespace, unchanged)?);
     // A daemon that was frozen past its announcement deletes nothing when it wakes.
     conditions.push(raw(&doc! { "$expr": { "$lt": ["$$NOW", start_by] } })?);
     let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0, "collation": { "locale": "simple" } };

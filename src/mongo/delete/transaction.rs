@@ -11,7 +11,7 @@ use super::{
     DeleteError, STEP_LIMIT, Unit, Worker,
     guard::{Current, id_of, raw, with_ids},
 };
-use crate::mongo::{MongoError, control::FENCES};
+use crate::mongo::{MongoError, control::FENCES, series::Need};
 
 /// A larger one saves little, and keeps a writer that meets it waiting longer.
 pub(super) const LARGEST_UNIT: u64 = 2000;
@@ -35,7 +35,7 @@ pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &
 }
 
 async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
-    let (namespace, control) = (worker.order.access.stored_in(), &worker.control.database);
+    let (stored, control) = (worker.stored(Need::Delete).await?, &worker.control.database);
     // It must be a real write: only that conflicts with a revocation.
     let pass_fence =
         doc! { "update": FENCES, "updates": [{ "q": worker.fence.standing(), "u": { "$inc": { "passes": 1_i64 } } }] };
@@ -52,8 +52,9 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
         return Ok(0);
     }
     let statement = whole_range.map_or_else(|| by_id(worker, unit, &current), Ok)?;
-    let delete = rawdoc! { "delete": namespace.collection.as_str(), "deletes": [statement] };
-    if worker.write(session, &namespace.database, delete).await? != current.unchanged.len() as u64 {
+    let mut delete = stored.command(cstr!("delete"));
+    delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement]));
+    if worker.write(session, &stored.namespace.database, delete).await? != current.unchanged.len() as u64 {
         return Err(DeleteError::Miscount);
     }
     let deleted = worker.weigh(&current.unchanged);

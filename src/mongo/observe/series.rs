@@ -11,7 +11,7 @@ use crate::{
         client::number,
         server::{Server, Topology},
     },
-    policy::{AuditSettings, Moment, Namespace, TimeFormat, TimeRange},
+    policy::{AuditSettings, Moment, TimeFormat, TimeRange},
 };
 
 /// Full buckets are large, so a few are read first. Only where those are nearly empty do more follow.
@@ -67,12 +67,9 @@ impl Sample {
 
 impl Mongo {
     pub async fn series(&self, server: &Server, collection: &Collection, limits: &AuditSettings) -> Series {
-        let Namespace { database, collection: name } = &collection.namespace;
         let key = match server.topology {
             // A user who may not read this is told that the shards are unknown.
-            Topology::Sharded => {
-                self.shard_key(&Namespace::new(database, &format!("system.buckets.{name}"))).await.unwrap_or_default()
-            }
+            Topology::Sharded => self.bucket_shard_key(&collection.namespace).await.unwrap_or_default(),
             _ => Vec::new(),
         };
         Series {

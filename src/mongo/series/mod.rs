@@ -1,18 +1,17 @@
 //! Time series, by whole bucket. Their measurements cannot be told apart or deleted under a guard; buckets can.
 
 mod rollup;
+mod stored;
 mod unpack;
 
 use std::time::Duration;
 
 use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf, cstr, doc, oid::ObjectId, rawdoc};
 
-use super::{
-    Mongo, MongoError,
-    catalog::{Collection, Kind},
-    code,
-    server::Version,
-};
+pub use stored::RAW_DATA_SINCE;
+pub(super) use stored::{Need, Stored, Ways};
+
+use super::catalog::{Collection, Kind};
 use crate::policy::{Dates, Moment, Namespace, TimeFormat, TimeRange, all_of};
 
 /// A bucket's `_id` holds its start in 32 unsigned bits, so starts before 1970 wrap round to here and beyond.
@@ -21,7 +20,7 @@ const EPOCH: Moment = Moment::from_millis(0);
 
 #[derive(Clone, Debug)]
 pub struct Series {
-    pub buckets: Namespace,
+    namespace: Namespace,
     pub time_field: String,
     pub meta_field: Option<String>,
     pub span: Duration,
@@ -30,9 +29,8 @@ pub struct Series {
 impl Series {
     pub fn of(collection: &Collection) -> Option<Self> {
         let time_field = collection.own_time_field().filter(|_| collection.kind == Kind::TimeSeries)?;
-        let Namespace { database, collection: name } = &collection.namespace;
         Some(Self {
-            buckets: Namespace::new(database, &format!("system.buckets.{name}")),
+            namespace: collection.namespace.clone(),
             time_field: time_field.to_owned(),
             meta_field: collection.meta_field().map(str::to_owned),
             span: collection.bucket_span()?,
@@ -78,35 +76,6 @@ impl Series {
         let plain = all_of([ids(range), doc! { "$nor": [&wrapped] }]);
         let stretches = (range.from < EPOCH).then_some(wrapped).into_iter().chain([plain]);
         stretches.map(|stretch| all_of([stretch, self.starting_within(range)])).collect()
-    }
-}
-
-impl Mongo {
-    /// Aggregates what the server stores, which for a time series is its buckets. `options` hold the pipeline.
-    pub(super) async fn aggregate_as_stored(
-        &self,
-        collection: &Collection,
-        version: Version,
-        options: Document,
-        limit: Duration,
-    ) -> Result<Vec<Document>, MongoError> {
-        let Namespace { database, collection: name } = &collection.namespace;
-        let run = |mut command: Document| {
-            command.extend(options.clone());
-            command.insert("cursor", doc! {});
-            self.collect(database, command, limit)
-        };
-        if collection.kind != Kind::TimeSeries {
-            return run(doc! { "aggregate": name }).await;
-        }
-        // The built-in `read` role allows only this way. Ours cannot name it, since older servers would refuse the role.
-        if version >= Version(8, 3) {
-            match run(doc! { "aggregate": name, "rawData": true }).await {
-                Err(error) if error.code() == Some(code::UNAUTHORIZED) => {}
-                rows => return rows,
-            }
-        }
-        run(doc! { "aggregate": format!("system.buckets.{name}") }).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, cstr, doc, oid::ObjectId, rawdoc};
 use futures::TryStreamExt;
 
-use super::{Series, unchanged, with_ids};
+use super::{Need, Series, unchanged, with_ids};
 use crate::{
     mongo::{
         Mongo, MongoError,
@@ -50,14 +50,16 @@ impl Mongo {
         for stage in &stages {
             pipeline.push(RawDocumentBuf::try_from(stage)?);
         }
-        let mut command = rawdoc! { "aggregate": series.buckets.collection.as_str(), "pipeline": pipeline, "cursor": { "batchSize": i32::MAX } };
+        let mut command = self.buckets(&series.namespace, Need::Read).await?.command(cstr!("aggregate"));
+        command.append(cstr!("pipeline"), pipeline);
+        command.append(cstr!("cursor"), rawdoc! { "batchSize": i32::MAX });
         command.append(cstr!("maxTimeMS"), max_time_ms(UNPACK_LIMIT));
         options.entry("readConcern").or_insert(latest().into());
         for element in &RawDocumentBuf::try_from(&options)? {
             let (name, value) = element?;
             command.append(name, value);
         }
-        let database = self.client.database(&series.buckets.database);
+        let database = self.client.database(&series.namespace.database);
         within(UNPACK_LIMIT, async move {
             database.run_raw_cursor_command(command).await?.with_type::<RawDocumentBuf>().try_collect().await
         })

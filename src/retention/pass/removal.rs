@@ -32,7 +32,10 @@ pub struct Removed {
 }
 
 impl Removers {
-    pub fn start(deleters: Vec<Deleter>, pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
+    pub fn start(deleters: Vec<Deleter>, mut pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
+        if let Some(deleter) = deleters.first() {
+            pacer.watch(deleter.namespace());
+        }
         let (queue, units) = mpsc::channel(QUEUED_UNITS);
         let unit_size = pacer.unit_size();
         let units = Arc::new(Mutex::new((units, pacer)));
