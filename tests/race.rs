@@ -176,8 +176,8 @@ fn decimal(text: &str) -> Bson {
 fn equal_values() -> Vec<(Bson, Bson)> {
     let ones = [Bson::Int32(1), Bson::Int64(1), Bson::Double(1.0), decimal("1"), decimal("1.0"), decimal("1.00")];
     let zeros = [Bson::Int32(0), Bson::Double(0.0), Bson::Double(-0.0), decimal("0"), decimal("-0"), decimal("0E+3")];
-    let others = [[Bson::Double(f64::NAN), decimal("NaN")], ["a".into(), Bson::Symbol("a".into())]];
-    let groups = [&ones[..], &zeros, &others[0], &others[1]];
+    let nans = [Bson::Double(f64::NAN), decimal("NaN")];
+    let groups = [&ones[..], &zeros, &nans];
     let pairs = groups.into_iter().flat_map(|group| {
         let positions = (0..group.len()).flat_map(|a| (0..group.len()).map(move |b| (a, b)));
         positions.filter(|(a, b)| a != b).map(|(a, b)| (group[a].clone(), group[b].clone()))
@@ -214,8 +214,13 @@ fn an_edit_that_changes_only_a_type_survives_on_a_standalone() {
         edits
             .extend([0, 1, 2, 24, 25, 26, 40].map(|levels| (nested(old.clone(), levels), nested(new.clone(), levels))));
     }
+    edits.push((bson!({ "a": { "b": 1_i64 } }), bson!({ "a": { "b": 1.0 } })));
+    // This edit leaves no array where the guard expects one.
+    edits.push((bson!([1]), bson!("text")));
     // Neither the size nor the number of each type changes.
     edits.push((bson!([1, 1.0]), bson!([1.0, 1])));
+    // The first documents of a delete are checked by path, and the rest by outline.
+    edits.rotate_right(3);
     assert!(edits.len() <= 500, "one delete takes them all");
     let at = days_ago(40);
     scenario.seed("events", (0..).zip(&edits).map(|(id, (old, _))| doc! { "_id": id, "at": at, "n": old }));

@@ -1,26 +1,18 @@
-//! Tells apart values that the server compares as equal: `1`, `1.0` and the long and decimal `1`, the decimals `1.0`
-//! and `1.00`, `0.0` and `-0.0`, and a string and a symbol.
-//!
-//! A document's outline has its nesting, with a mark in place of each value. The server works it out under the
-//! document's lock, and compares its hash with the one worked out here. A hash, since a document of 16 MiB leaves no
-//! room in the command for more.
+//! A value's outline has its nesting, with a mark for the type of each number. Each function here has a twin that
+//! makes the server work out the same.
 
 use bson::{
-    Bson, Decimal128, Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, bson, doc, error::Error,
-    raw::RawElement, rawdoc, spec::ElementType,
+    Bson, Decimal128, Document, RawBsonRef, RawDocument, bson, doc, error::Error, raw::RawElement, spec::ElementType,
 };
 use md5::{Digest, Md5};
-
-use super::guard::{id_of, raw};
-use crate::{mongo::MongoError, policy::Namespace};
 
 /// Each level of an outline takes four of the 200 that a command may have. What lies deeper is flattened.
 const NESTED_LEVELS: usize = 24;
 
-enum Outline {
+pub enum Outline {
     /// An int.
     Null,
-    /// True for a long or a symbol.
+    /// True for a long.
     Flag(bool),
     /// The hash of a decimal's text, or 0 for `-0.0`.
     Number(i64),
@@ -30,39 +22,14 @@ enum Outline {
 
 /// Why a document's types cannot be compared, so that it stays.
 #[derive(Debug, thiserror::Error)]
-enum Doubt {
+pub enum Doubt {
     #[error("a field's name is not UTF-8")]
     Unreadable(#[from] Error),
     #[error("it has two fields of one name, of which the server's comparison sees one")]
     RepeatedName,
 }
 
-/// Of the documents that equal one of `documents`, matches those that also have its types.
-pub(super) fn unchanged(namespace: &Namespace, documents: &[RawDocumentBuf]) -> Result<RawDocumentBuf, MongoError> {
-    let (mut hashes, mut depth, mut doubt) = (RawArrayBuf::new(), 0, None);
-    for document in documents {
-        match require_distinct_names(document).and_then(|()| outline(document, 0, &mut depth)) {
-            Ok(outline) => hashes.push(outline.hash()),
-            Err(cause) => {
-                hashes.push(RawBsonRef::Null);
-                doubt = Some(cause);
-            }
-        }
-    }
-    if let Some(cause) = doubt {
-        tracing::warn!(
-            %namespace,
-            %cause,
-            "a document cannot be deleted safely without a transaction, and is kept; rewrite it, or use a replica set"
-        );
-    }
-    let ids: RawArrayBuf = documents.iter().map(|document| id_of(document)).collect();
-    let expected = rawdoc! { "$arrayElemAt": [hashes, { "$indexOfArray": [{ "$literal": ids }, "$_id"] }] };
-    let found = raw(&doc! { "$toHashedIndexKey": outline_on_server("$$ROOT", 0, depth) })?;
-    Ok(rawdoc! { "$expr": { "$eq": [found, expected] } })
-}
-
-fn require_distinct_names(document: &RawDocument) -> Result<(), Doubt> {
+pub fn require_distinct_names(document: &RawDocument) -> Result<(), Doubt> {
     let mut names = Vec::new();
     for element in document.iter_elements() {
         names.push(element?.key().as_str());
@@ -72,7 +39,7 @@ fn require_distinct_names(document: &RawDocument) -> Result<(), Doubt> {
 }
 
 /// Raises `depth` to the deepest level that it meets.
-fn outline(container: &RawDocument, level: usize, depth: &mut usize) -> Result<Outline, Doubt> {
+pub fn outline(container: &RawDocument, level: usize, depth: &mut usize) -> Result<Outline, Doubt> {
     *depth = level.max(*depth);
     let mut items = Vec::new();
     for element in container.iter_elements() {
@@ -88,23 +55,26 @@ fn outline(container: &RawDocument, level: usize, depth: &mut usize) -> Result<O
     Ok(Outline::List(items))
 }
 
-fn outline_on_server(container: &str, level: usize, depth: usize) -> Document {
+pub fn outline_on_server(container: &str, level: usize, depth: usize) -> Document {
     let (items, each) = if level == depth {
-        (values_on_server(container), mark_on_server())
+        (values_on_server(container), mark_on_server("$$this"))
     } else if level == NESTED_LEVELS {
-        let opened = doc! { "$cond": [is_container_on_server(), values_on_server("$$this"), ["$$this"]] };
+        let opened = doc! { "$cond": [is_container_on_server("$$this"), values_on_server("$$this"), ["$$this"]] };
         let open_one_level = doc! { "$reduce": { "input": "$$value", "initialValue": [], "in": { "$concatArrays": ["$$value", opened] } } };
         let levels = doc! { "$range": [level as i32, depth as i32] };
         let flat = doc! { "input": levels, "initialValue": values_on_server(container), "in": open_one_level };
-        (doc! { "$reduce": flat }, mark_on_server())
+        (doc! { "$reduce": flat }, mark_on_server("$$this"))
     } else {
         let nested = outline_on_server("$$this", level + 1, depth);
-        (values_on_server(container), doc! { "$cond": [is_container_on_server(), nested, mark_on_server()] })
+        (
+            values_on_server(container),
+            doc! { "$cond": [is_container_on_server("$$this"), nested, mark_on_server("$$this")] },
+        )
     };
     doc! { "$map": { "input": items, "in": each } }
 }
 
-fn as_container<'a>(element: &RawElement<'a>) -> Result<Option<&'a RawDocument>, Doubt> {
+pub fn as_container<'a>(element: &RawElement<'a>) -> Result<Option<&'a RawDocument>, Doubt> {
     // Other values are not decoded, since a string need not be UTF-8.
     if !matches!(element.element_type(), ElementType::EmbeddedDocument | ElementType::Array) {
         return Ok(None);
@@ -116,8 +86,8 @@ fn as_container<'a>(element: &RawElement<'a>) -> Result<Option<&'a RawDocument>,
     }
 }
 
-fn is_container_on_server() -> Document {
-    doc! { "$in": [{ "$type": "$$this" }, ["object", "array"]] }
+pub fn is_container_on_server(value: &str) -> Document {
+    doc! { "$in": [{ "$type": value }, ["object", "array"]] }
 }
 
 fn values_on_server(container: &str) -> Document {
@@ -125,10 +95,10 @@ fn values_on_server(container: &str) -> Document {
     doc! { "$cond": [{ "$isArray": [container] }, container, of_object] }
 }
 
-fn mark(element: &RawElement<'_>) -> Result<Outline, Error> {
+pub fn mark(element: &RawElement<'_>) -> Result<Outline, Error> {
     Ok(match element.element_type() {
         ElementType::Int32 => Outline::Null,
-        ElementType::Int64 | ElementType::Symbol => Outline::Flag(true),
+        ElementType::Int64 => Outline::Flag(true),
         ElementType::Double | ElementType::Decimal128 => match element.value()? {
             RawBsonRef::Decimal128(number) => Outline::Number(Outline::Text(decimal_text(number)).hash()),
             RawBsonRef::Double(number) if number == 0.0 && number.is_sign_negative() => Outline::Number(0),
@@ -138,9 +108,9 @@ fn mark(element: &RawElement<'_>) -> Result<Outline, Error> {
     })
 }
 
-fn mark_on_server() -> Document {
-    let (is, text) = (|name: &str| doc! { "$eq": [{ "$type": "$$this" }, name] }, doc! { "$toString": "$$this" });
-    let is_minus_zero = doc! { "$cond": [{ "$eq": ["$$this", 0] }, { "$eq": [&text, "-0"] }, false] };
+pub fn mark_on_server(value: &str) -> Document {
+    let (is, text) = (|name: &str| doc! { "$eq": [{ "$type": value }, name] }, doc! { "$toString": value });
+    let is_minus_zero = doc! { "$cond": [{ "$eq": [value, 0] }, { "$eq": [&text, "-0"] }, false] };
     let marks = [
         (is("int"), Bson::Null),
         (is("long"), Bson::Boolean(true)),
@@ -149,7 +119,7 @@ fn mark_on_server() -> Document {
     ];
     let branches: Vec<Document> = marks.into_iter().map(|(case, then)| doc! { "case": case, "then": then }).collect();
     let of_number = doc! { "$switch": { "branches": branches, "default": false } };
-    doc! { "$cond": [{ "$isNumber": "$$this" }, of_number, is("symbol")] }
+    doc! { "$cond": [{ "$isNumber": value }, of_number, false] }
 }
 
 /// The server has one name for every kind of NaN.
@@ -159,7 +129,7 @@ fn decimal_text(number: Decimal128) -> String {
 
 impl Outline {
     /// What `$toHashedIndexKey` gives. Hashed indexes store it, so no version can change it.
-    fn hash(&self) -> i64 {
+    pub fn hash(&self) -> i64 {
         const SEED: i32 = 0;
         let mut bytes = SEED.to_le_bytes().to_vec();
         self.write(None, &mut bytes);

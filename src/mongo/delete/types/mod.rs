@@ -1,0 +1,182 @@
+//! Tells apart numbers that the server compares as equal: `1`, `1.0` and the long and decimal `1`, the decimals `1.0`
+//! and `1.00`, and `0.0` and `-0.0`.
+//!
+//! The server looks at a document's numbers under its lock, and compares the hash of what it finds with the one worked
+//! out here. A hash, since a document of 16 MiB leaves no room in the command for more.
+
+mod outline;
+
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc, spec::ElementType};
+
+use self::outline::{
+    Doubt, Outline, as_container, is_container_on_server, mark, mark_on_server, outline, outline_on_server,
+    require_distinct_names,
+};
+use super::guard::{id_of, raw};
+use crate::{mongo::MongoError, policy::Namespace};
+
+const ROOT: &str = "$$ROOT";
+/// In one command, where each costs the server some planning.
+const MOST_LOOKS: usize = 200;
+/// An outline is a much larger expression than a type.
+const LOOKS_PER_LEVEL: usize = 10;
+const LONGEST_PATH_BYTES: usize = 200;
+
+/// What the server looks at. Going straight to the numbers costs it far less than the outline of a whole document.
+#[derive(PartialEq)]
+enum Look {
+    Type(String),
+    /// For a decimal or a zero, whose type does not say all.
+    Mark(String),
+    /// For what no path leads into: an array, or a document with odd names.
+    Outline {
+        path: String,
+        depth: usize,
+    },
+}
+
+impl Look {
+    fn cost(&self) -> usize {
+        match self {
+            Self::Type(_) => 1,
+            Self::Mark(_) => LOOKS_PER_LEVEL / 2,
+            Self::Outline { depth, .. } => LOOKS_PER_LEVEL * (depth + 1),
+        }
+    }
+
+    fn on_server(&self) -> Document {
+        match self {
+            Self::Type(path) => doc! { "$type": path },
+            Self::Mark(path) => mark_on_server(path),
+            // An edit may have put anything there.
+            Self::Outline { path, depth } => {
+                doc! { "$cond": [is_container_on_server(path), outline_on_server(path, 0, *depth), null] }
+            }
+        }
+    }
+}
+
+/// The looks that a unit's documents need. Those with their numbers in the same places share a plan.
+#[derive(Default)]
+struct Plans {
+    plans: Vec<Vec<Look>>,
+    cost: usize,
+    /// Of the documents that have no plan, and are outlined whole.
+    depth: usize,
+}
+
+impl Plans {
+    /// The position of the document's plan, and the hash of what the server should find.
+    fn add(&mut self, document: &RawDocument) -> Result<(Option<usize>, i64), Doubt> {
+        require_distinct_names(document)?;
+        let (mut plan, mut found) = (Vec::new(), Vec::new());
+        look_into(document, ROOT, &mut plan, &mut found)?;
+        let mut position = self.plans.iter().position(|known| *known == plan);
+        let cost = self.cost + plan.iter().map(Look::cost).sum::<usize>();
+        if position.is_none() && cost <= MOST_LOOKS {
+            (position, self.cost) = (Some(self.plans.len()), cost);
+            self.plans.push(plan);
+        }
+        let found = if position.is_some() { Outline::List(found) } else { outline(document, 0, &mut self.depth)? };
+        Ok((position, found.hash()))
+    }
+
+    /// Follows the plan at `$$plan`.
+    fn on_server(&self) -> Document {
+        let whole = outline_on_server(ROOT, 0, self.depth);
+        let branch = |(position, plan): (i32, &Vec<Look>)| {
+            doc! { "case": { "$eq": ["$$plan", position] }, "then": plan.iter().map(Look::on_server).collect::<Vec<_>>() }
+        };
+        let branches: Vec<Document> = (0..).zip(&self.plans).map(branch).collect();
+        if branches.is_empty() {
+            whole
+        } else {
+            doc! { "$switch": { "branches": branches, "default": whole } }
+        }
+    }
+}
+
+/// Of the documents that equal one of `documents`, matches those that also have its types.
+pub(super) fn unchanged(namespace: &Namespace, documents: &[RawDocumentBuf]) -> Result<RawDocumentBuf, MongoError> {
+    let (mut plans, mut doubt) = (Plans::default(), None);
+    let (mut positions, mut hashes) = (RawArrayBuf::new(), RawArrayBuf::new());
+    for document in documents {
+        let added = plans.add(document).map_err(|cause| doubt = Some(cause)).ok();
+        positions.push(added.and_then(|(position, _)| position).map_or(-1, |position| position as i32));
+        hashes.push(added.map_or(RawBsonRef::Null, |(_, hash)| RawBsonRef::Int64(hash)));
+    }
+    if let Some(cause) = doubt {
+        tracing::warn!(
+            %namespace,
+            %cause,
+            "a document cannot be deleted safely without a transaction, and is kept; rewrite it, or use a replica set"
+        );
+    }
+    let ids: RawArrayBuf = documents.iter().map(|document| id_of(document)).collect();
+    let found = rawdoc! { "$let": {
+        "vars": { "plan": { "$arrayElemAt": [positions, "$$index"] } },
+        "in": { "$toHashedIndexKey": raw(&plans.on_server())? },
+    } };
+    Ok(rawdoc! { "$expr": { "$let": {
+        "vars": { "index": { "$indexOfArray": [{ "$literal": ids }, "$_id"] } },
+        "in": { "$eq": [found, { "$arrayElemAt": [hashes, "$$index"] }] },
+    } } })
+}
+
+/// Adds a look for each number in `document`, which is at `path`, and what that look should find.
+fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &mut Vec<Outline>) -> Result<(), Doubt> {
+    let fits_a_path = |name: &str| {
+        !name.is_empty()
+            && !name.starts_with('$')
+            && !name.contains('.')
+            && path.len() + name.len() < LONGEST_PATH_BYTES
+    };
+    if !document.iter_elements().all(|element| element.is_ok_and(|element| fits_a_path(element.key().as_str()))) {
+        return look_at_outline(document, path.to_owned(), plan, found);
+    }
+    for element in document.iter_elements() {
+        let element = element?;
+        let path = || format!("{path}.{}", element.key().as_str());
+        let mut look_at_type = |name: &str| {
+            plan.push(Look::Type(path()));
+            found.push(Outline::Text(name.to_owned()));
+        };
+        match (element.element_type(), as_container(&element)?) {
+            (ElementType::Int32, _) => look_at_type("int"),
+            (ElementType::Int64, _) => look_at_type("long"),
+            (ElementType::Double, _) if element.value()?.as_f64() != Some(0.0) => look_at_type("double"),
+            (ElementType::Double | ElementType::Decimal128, _) => {
+                plan.push(Look::Mark(path()));
+                found.push(mark(&element)?);
+            }
+            (ElementType::Array, Some(items)) if holds_number(items)? => look_at_outline(items, path(), plan, found)?,
+            (ElementType::EmbeddedDocument, Some(inner)) => look_into(inner, &path(), plan, found)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn look_at_outline(
+    container: &RawDocument,
+    path: String,
+    plan: &mut Vec<Look>,
+    found: &mut Vec<Outline>,
+) -> Result<(), Doubt> {
+    let mut depth = 0;
+    found.push(outline(container, 0, &mut depth)?);
+    plan.push(Look::Outline { path, depth });
+    Ok(())
+}
+
+fn holds_number(container: &RawDocument) -> Result<bool, Doubt> {
+    use ElementType::{Decimal128, Double, Int32, Int64};
+    for element in container.iter_elements() {
+        let element = element?;
+        let is_number = matches!(element.element_type(), Int32 | Int64 | Double | Decimal128);
+        if is_number || as_container(&element)?.map(holds_number).transpose()? == Some(true) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
