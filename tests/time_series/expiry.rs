@@ -15,7 +15,8 @@ fn expiring(server: &Server) -> Scenario {
 #[test]
 fn the_brake_keeps_what_is_held_or_unexported_and_then_gives_expiry_back() {
     let scenario = expiring(ttl_replica_set());
-    scenario.hold("case", "m", r#"{"source.sensor": 1}"#).expect_success();
+    let hold = ["hold", "add", "case", "--where", r#"{"source.sensor": 1}"#, "--reason", "a case", "--allow-empty"];
+    scenario.run_on("m", &hold).expect_success();
     scenario.insert("m", measurements(days_ago(40), 300));
     let old = scenario.documents("m");
     scenario.run_once().expect_success();
@@ -27,8 +28,8 @@ fn the_brake_keeps_what_is_held_or_unexported_and_then_gives_expiry_back() {
     scenario.run(&["apply", "--yes"]);
     assert_eq!(expiry(&scenario, "m"), None);
 
-    scenario.take_store_down();
     scenario.release_hold("case").expect_success();
+    scenario.take_store_down();
     let late = measurements(days_ago(40), 3);
     scenario.insert("m", late.clone());
     scenario.run_once().expect_code(3);
@@ -62,13 +63,13 @@ fn a_short_margin_engages_the_brake_and_an_index_that_it_cannot_park_is_named() 
     assert_eq!((expiry(&scenario, "m"), scenario.trail_actions()), (None, vec!["brake-engage".to_owned()]));
     assert_eq!(scenario.trail()[0].to_string().contains("cannot be parked"), has_index);
 
+    scenario.bring_store_back();
     scenario.hold("two", "m", r#"{"source.sensor": 2}"#).expect_success();
     let within_the_index = scenario.hold("one", "m", r#"{"source.sensor": 1}"#);
     assert_eq!(within_the_index.stderr.contains("drop the index"), has_index, "{within_the_index}");
     for hold in ["one", "two"] {
         scenario.release_hold(hold).expect_success();
     }
-    scenario.bring_store_back();
     scenario.run_once().expect_success();
     assert_eq!((expiry(&scenario, "m"), scenario.find_archived("m", &[]).len()), (Some(TTL), 30));
 }
