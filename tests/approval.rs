@@ -325,3 +325,58 @@ fn a_referring_collection_that_is_recreated_or_was_never_filled_waits() {
         assert_one_waits(&scenario, "events");
     }
 }
+
+#[test]
+fn a_shield_follows_its_collection_through_a_rename() {
+    let scenario = Scenario::new();
+    scenario.seed("invoices", aged_documents(0..1, 40));
+    scenario.write_policies(
+        &(scenario.managed_policy("log*", "delete = true") + &scenario.policy("invoices", "expiry = 'never'")),
+    );
+    scenario.run_once().expect_success();
+    scenario.rename("invoices", "log_invoices");
+    assert_one_waits(&scenario, "log_invoices");
+}
+
+#[test]
+fn a_referring_collection_is_remembered_while_it_is_missing() {
+    let scenario = Scenario::new();
+    scenario.seed("events", [doc! { "_id": 0, "state": "closed", "at": days_ago(40) }]);
+    scenario.insert("notes", [doc! { "event": 0 }]);
+    let kept = format!(
+        "{CLOSED}\nkeep_if_referenced = [{{ collection = '{}', field = 'event' }}]",
+        scenario.namespace("notes")
+    );
+    let open = scenario.managed_policy("events", "name = 'open'\ndelete = true\nfilter = '{\"state\": \"open\"}'");
+    scenario.write_policies(&(open + &scenario.managed_policy("events", &kept)));
+    scenario.run_once().expect_success();
+    scenario.collection("notes").drop().run().unwrap();
+    scenario.run_once().expect_code(3);
+
+    scenario.create_index("notes", doc! { "event": 1 }, doc! {});
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 1);
+}
+
+#[test]
+fn a_referring_collection_that_is_recreated_in_mid_turn_stops_it() {
+    let server = ServerBuilder::replica_set().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.seed("events", aged_documents(0..3, 40));
+    scenario.insert("notes", [doc! { "event": 1 }]);
+    let notes = scenario.namespace("notes");
+    scenario.manage(
+        "events",
+        &format!("delete = true\nkeep_if_referenced = [{{ collection = '{notes}', field = 'event' }}]"),
+    );
+
+    let slow = FailPoint::delay(&server, &notes, &["distinct"], std::time::Duration::from_secs(3));
+    let mut run = scenario.spawn(&["run", "--once"]);
+    slow.wait_until_entered();
+    scenario.collection("notes").drop().run().unwrap();
+    scenario.create_index("notes", doc! { "event": 1 }, doc! {});
+    slow.release();
+    run.wait();
+    assert_eq!(scenario.matching("events", doc! { "_id": 1 }).len(), 1);
+    scenario.expect_blocker("events", "re-created");
+}

@@ -205,3 +205,56 @@ fn a_cap_or_a_date_that_a_parked_ttl_still_takes_exposes_a_hold() {
         assert!(scenario.findings(name).contains(&"critical hold-exposed".to_owned()), "{name}");
     }
 }
+
+#[test]
+fn a_hold_that_is_put_back_still_covers_what_it_had_followed() {
+    let scenario = Scenario::new();
+    let other = with_a_second_database(&scenario, "");
+    scenario.seed("events", aged_documents(0..5, 40));
+    scenario.hold("case", "events", "{}").expect_success();
+    rename(&scenario, &scenario.namespace("events"), &format!("{}.moved", other.name()));
+    scenario.run_once().expect_success();
+
+    scenario.control.drop().run().unwrap();
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!(count(&other, "moved"), 5);
+    other.drop().run().unwrap();
+}
+
+#[test]
+fn a_hold_that_only_the_archive_remembers_parks_ttl() {
+    let scenario = Scenario::new();
+    scenario.create_ttl_index("events", DAY);
+    scenario.write_policies("");
+    scenario.hold_ahead("case", "events", "{}").expect_success();
+    scenario.control.drop().run().unwrap();
+    scenario.set_ttl("events", DAY);
+
+    for _ in 0..2 {
+        scenario.run_once().expect_code(3).expect_stderr("approve");
+        assert_eq!(scenario.ttls("events"), [PARKED]);
+    }
+}
+
+#[test]
+fn parked_ttls_get_their_own_values_back_after_a_swap_of_names_or_a_rebuild() {
+    let scenario = Scenario::new();
+    for (name, days) in [("a", 2), ("b", 3), ("c", 4)] {
+        scenario.create_ttl_index(name, days * DAY);
+        scenario.insert(name, aged_documents(0..1, 1));
+    }
+    scenario.write_policies("");
+    scenario.hold("case", "*", "{}").expect_success();
+    for (from, to) in [("a", "spare"), ("b", "a"), ("spare", "b")] {
+        scenario.rename(from, to);
+    }
+    let dumped = scenario.collection("c").find_one(doc! {}).run().unwrap();
+    scenario.collection("c").drop().run().unwrap();
+    scenario.create_ttl_index("c", DAY);
+    scenario.set_ttl("c", PARKED);
+    scenario.insert("c", dumped);
+
+    scenario.release_hold("case").expect_success();
+    assert_eq!(["a", "b", "c"].map(|name| scenario.ttls(name)), [[3 * DAY], [2 * DAY], [4 * DAY]]);
+}

@@ -60,6 +60,7 @@ fn an_insert_that_ttl_took_before_anyone_looked_is_archived_from_the_oplog() {
     scenario.insert("events", expired.clone());
     wait_until("TTL has removed them", || scenario.count("events") == 0);
 
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '1h'\nname = 'renamed'"));
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.find_archived("events", &[]), &expired.iter().map(raw).collect::<Vec<_>>());
     assert_eq!(scenario.finding("events", "export-gap"), None);
@@ -179,4 +180,44 @@ fn a_slow_collmod_does_not_outlast_the_brakes_lock() {
     assert_eq!(engaged, 2, "`hold add` returned while the TTL was yet to be shortened");
     release.wait().expect_success();
     assert_eq!(scenario.ttls("events"), [PARKED]);
+}
+
+#[test]
+fn under_a_partial_ttl_only_an_edit_that_may_have_exposed_an_old_document_is_a_gap() {
+    let scenario = Scenario::on(ttl_replica_set());
+    let partial = doc! { "expireAfterSeconds": HOUR, "partialFilterExpression": { "state": "done" } };
+    scenario.create_index("events", doc! { "at": 1 }, partial);
+    scenario.insert("events", [doc! { "_id": 0, "at": days_ago(1) }, doc! { "_id": 1, "at": days_ago(0) }]);
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '1h'\nfilter = '{\"state\": \"done\"}'"));
+    scenario.run_once().expect_success();
+
+    scenario.insert("events", [doc! { "_id": 2, "at": days_ago(0) }]);
+    for (id, state) in [(1, "running"), (2, "done")] {
+        scenario.edit("events", id, doc! { "state": state });
+        scenario.collection("events").delete_one(doc! { "_id": id }).run().unwrap();
+    }
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.finding("events", "export-gap"), None);
+
+    scenario.edit("events", 0, doc! { "state": "done" });
+    wait_until("TTL has removed it", || scenario.count("events") == 0);
+    scenario.run_once().expect_success();
+    assert!(scenario.has_finding("events", "export-gap"));
+}
+
+#[test]
+fn an_insert_is_found_though_the_first_turn_failed_and_the_collection_was_renamed() {
+    let scenario = hourly(ttl_replica_set());
+    scenario.write_policies(&scenario.ttl_policy("events*", "retain = '1h'"));
+    scenario.take_store_down();
+    scenario.run_once().expect_code(3);
+    let expired = expiring_in(-60, 0..4);
+    scenario.insert("events", expired[..2].to_vec());
+    scenario.rename("events", "events_2");
+    scenario.insert("events_2", expired[2..].to_vec());
+    wait_until("TTL has removed them", || scenario.count("events_2") == 0);
+
+    scenario.bring_store_back();
+    scenario.run_once().expect_success();
+    assert_same_documents(&scenario.find_archived("events_2", &[]), &expired.iter().map(raw).collect::<Vec<_>>());
 }

@@ -5,11 +5,11 @@ use crate::support::*;
 #[test]
 fn references_among_more_values_than_one_reply_holds_are_found() {
     let scenario = Scenario::new();
-    scenario.seed("events", aged_documents(0..40, 40));
+    scenario.seed("events", (0..40).map(|id| doc! { "_id": id, "at": days_ago(40), "code": id.to_string() }));
     scenario.insert("claims", (0..18).map(|id| doc! { "events": [id, format!("{id}{}", "x".repeat(1 << 20))] }));
     let claims = scenario.namespace("claims");
     let kept = scenario.matching("events", doc! { "_id": { "$lt": 18 } });
-    let references = format!("keep_if_referenced = [{{ collection = '{claims}', field = 'events' }}]");
+    let references = format!("keep_if_referenced = [{{ collection = '{claims}', field = 'events', key = 'code' }}]");
     scenario.manage("events", &format!("delete = true\n{references}"));
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.documents("events"), &kept);

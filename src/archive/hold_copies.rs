@@ -16,16 +16,23 @@ const FOLDER: &str = "_holds";
 pub struct HoldCopy {
     pub key: String,
     pub placed_at: Moment,
+    /// It rises as the hold follows renames.
+    pub revision: usize,
 }
 
 impl HoldCopy {
     pub fn path(&self) -> String {
-        format!("{FOLDER}/{}_{}", self.key, self.placed_at.millis())
+        format!("{FOLDER}/{}_{}_{}", self.key, self.placed_at.millis(), self.revision)
     }
 
     fn from_file(file: &str) -> Option<Self> {
-        let (key, millis) = file.split_once('_').filter(|(key, _)| key.len() == 64 && hex::decode(key).is_ok())?;
-        Some(Self { key: key.to_owned(), placed_at: Moment::from_millis(millis.parse().ok()?) })
+        let [key, millis, revision] = *file.split('_').collect::<Vec<_>>() else { return None };
+        let copy = Self {
+            key: key.to_owned(),
+            placed_at: Moment::from_millis(millis.parse().ok()?),
+            revision: revision.parse().ok()?,
+        };
+        hex::decode(key).is_ok().then_some(copy)
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     mongo::Mongo,
     policy::{Config, Moment, Namespace},
-    retention::{Job, Outcome, Outlook, Survey, Tally, WorkError, inspect, look_for_archived_matches, survey},
+    retention::{Job, Outcome, Outlook, Survey, Tally, WorkError, check_archived_holds, inspect, survey},
 };
 
 /// Rounds for documents that change under the work. One that never rests is left for the next cycle.
@@ -67,14 +67,16 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     let guards_stop = job.stop.child_token();
     let (namespaces, guards) = by_urgency(&job, discovery.namespaces, &racing, &guards_stop).await;
     let turns = stream::iter(namespaces).map(|namespace| finish(&job, racing.contains(&namespace), namespace, began));
-    let mut collections: Vec<Finished> = turns.buffer_unordered(job.config.daemon.concurrency).collect().await;
+    let turns = turns.buffer_unordered(job.config.daemon.concurrency).collect::<Vec<Finished>>();
+    let (mut collections, checked) =
+        tokio::join!(turns, job.stop.run_until_cancelled(check_archived_holds(&job.mongo, &job.config)));
+    errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
     guards_stop.cancel();
     guards.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
     if job.stop.is_cancelled() {
         errors.push("a signal stopped it; run it again".into());
     } else {
-        look_for_archived_matches(&job.mongo, &job.config).await;
         match inspect::audit(&job.mongo, &job.config).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),

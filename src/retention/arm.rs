@@ -78,6 +78,7 @@ async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess) -> 
         shard_key: subject.shard_key.clone(),
         query: if is_series { bson::Document::new() } else { permit.query().clone() },
         references: if is_series { Vec::new() } else { policy.references.clone() },
+        referrers: permit.referrers().to_vec(),
         in_transactions: subject.has_transactions(),
         is_collated: subject.collection.is_collated(),
         has_id_index: !is_series && subject.collection.kind != Kind::Clustered,

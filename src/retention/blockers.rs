@@ -51,7 +51,7 @@ impl<'a> BlockerFinder<'a> {
 
     async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {
         let Some(subject) = Subject::observe(self.mongo, namespace).await? else { return Ok(Vec::new()) };
-        let (copies, lag) = (self.copies(policy).await, self.lag().await?);
+        let (copies, lag) = (self.copies(policy).await, self.lag(namespace).await?);
         let holds = match self.holds.take() {
             Some(holds) => holds,
             None => holds::as_followed(self.mongo, &self.control, self.config).await?,
@@ -88,17 +88,19 @@ impl<'a> BlockerFinder<'a> {
         self.copies.entry(name).or_insert(listed).clone()
     }
 
-    async fn lag(&mut self) -> Result<Duration, WorkError> {
+    /// One that is too high stands for the other collections too, so that only the first waits for it.
+    async fn lag(&mut self, namespace: &Namespace) -> Result<Duration, WorkError> {
         let (Some(most), None) = (self.config.daemon.max_replication_lag, self.lag) else {
             return Ok(self.lag.unwrap_or_default());
         };
-        let mut lag = self.mongo.replication_lag().await?;
+        let mut lag = self.mongo.replication_lag_for(namespace, most).await?;
         for _ in 1..LAG_LOOKS {
             if lag > most {
                 tokio::time::sleep(LAG_PAUSE).await;
-                lag = self.mongo.replication_lag().await?;
+                lag = self.mongo.replication_lag_for(namespace, most).await?;
             }
         }
-        Ok(*self.lag.insert(lag))
+        self.lag = Some(lag).filter(|lag| *lag > most);
+        Ok(lag)
     }
 }

@@ -73,6 +73,7 @@ impl Task<'_> {
             self.job.config.daemon.max_replication_lag,
             self.mongo.server().await?.now,
         );
+        pacer.watch(self.subject.namespace());
         pacer.wait_for_secondaries().await?;
         self.anchor_archive().await?;
         let fences = Fences::raise(reader, self.tenure, self.cluster).await?;

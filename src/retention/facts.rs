@@ -12,8 +12,9 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         control::{Control, Hold},
+        referrer::ReferenceFlaw,
     },
-    policy::{ApprovalCheck, ApprovalRecords, Approving, Assignment, Config, Moment, Policy, Referrer},
+    policy::{ApprovalCheck, ApprovalRecords, Approving, Assignment, Config, Moment, Namespace, Policy, Referrer},
 };
 
 /// What a collection's approvals are judged by.
@@ -62,6 +63,12 @@ impl<'a> FactReader<'a> {
         let records = self.control.approval_records_of(namespace).await?;
         let referrers = referrers(mongo, assignment).await?;
         let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
+        let is_its_own = |one: &&Referrer| policy.references.iter().any(|named| named.collection == one.namespace);
+        // One may have gone since it was checked above.
+        let is_found = |name: &&Namespace| referrers.iter().any(|one| one.namespace == **name);
+        let missing =
+            policy.references.iter().map(|named| &named.collection).find(|name| !is_found(name) && faults.is_empty());
+        faults.extend(missing.map(|name| Refusal::Reference(ReferenceFlaw::NoReferrer(name.clone()))));
         let facts = Facts {
             policy,
             assignment,
@@ -72,6 +79,7 @@ impl<'a> FactReader<'a> {
             faults,
             unknown: Vec::new(),
             approval,
+            referrers: referrers.iter().filter(is_its_own).cloned().collect(),
             restraints: Restraints::default(),
             replication_lag: Duration::ZERO,
         };

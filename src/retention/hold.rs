@@ -84,30 +84,6 @@ pub async fn list_holds(mongo: &Mongo, config: &Config) -> Result<Vec<(Hold, Mat
     Ok(listed)
 }
 
-/// Notes for each hold whether the archives have a match, so that the audit need not read them.
-pub async fn look_for_archived_matches(mongo: &Mongo, config: &Config) {
-    if config.policies.iter().any(|policy| policy.store().is_some())
-        && let Err(error) = renew_archive_looks(mongo, config).await
-    {
-        tracing::debug!(%error, "the archives were not searched for the holds' matches");
-    }
-}
-
-async fn renew_archive_looks(mongo: &Mongo, config: &Config) -> Result<(), WorkError> {
-    let control = mongo.control(&config.daemon.control_database);
-    let (mut due, at) = (control.holds().await?, mongo.server().await?.now);
-    due.retain(|hold| HoldCounter::is_look_due(hold, at));
-    if due.is_empty() {
-        return Ok(());
-    }
-    let followed = holds::trace(mongo, &control, config, due).await?;
-    for hold in &followed.holds {
-        let archived = HoldCounter { mongo, config, followed: &followed }.count(hold).await?.archived;
-        control.note_archive_look(hold, ArchiveLook { at, has_match: archived.count > 0 }).await?;
-    }
-    Ok(())
-}
-
 impl Operator<'_> {
     /// `None` if another hold has the name. Safe to repeat, which finishes an attempt that was cut off.
     pub async fn place_hold(&self, request: HoldRequest<'_>) -> Result<Option<Placed>, WorkError> {

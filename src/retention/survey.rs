@@ -36,7 +36,13 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
             failures.extend(remember_policies(mongo, &control, config).await.err());
             match holds::follow(mongo, &control, config).await {
                 Ok(followed) => (racing, guarded) = with_ttls(mongo, config, &server, &followed, racing).await,
-                Err(error) => failures.push(error),
+                // Any of these may have a TTL.
+                Err(error) => {
+                    failures.push(error);
+                    racing.extend(discovery.namespaces.iter().filter(|one| is_archived(config, one)).cloned());
+                    let holds = control.holds().await.unwrap_or_default();
+                    guarded.extend(holds.into_iter().flat_map(|hold| hold.followed).map(|one| one.namespace));
+                }
             }
             let brakes = control.brakes().await.map_err(|error| failures.push(error)).unwrap_or_default();
             guarded.extend(brakes.into_iter().filter(|brake| brake.is_free_of_export).map(|brake| brake.namespace));
@@ -50,6 +56,10 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
         racing: racing.into_iter().collect(),
         failures: failures.into_iter().map(WorkError::from).collect(),
     })
+}
+
+fn is_archived(config: &Config, namespace: &Namespace) -> bool {
+    assign(config, namespace).policies.iter().any(|policy| policy.store().is_some())
 }
 
 /// A daemon that only audits needs no control database, and makes none.
@@ -94,11 +104,9 @@ async fn with_ttls(
     followed: &Followed,
     mut racing: BTreeSet<Namespace>,
 ) -> (BTreeSet<Namespace>, BTreeSet<Namespace>) {
-    let is_archived =
-        |one: &Collection| assign(config, &one.namespace).policies.iter().any(|policy| policy.store().is_some());
     let is_held = |one: &Collection| followed.holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid));
     let concerned = followed.collections.iter().filter(|one| one.uuid.is_some() && !racing.contains(&one.namespace));
-    let looks: Vec<_> = (concerned.filter(|one| is_archived(one) || is_held(one)))
+    let looks: Vec<_> = (concerned.filter(|one| is_archived(config, &one.namespace) || is_held(one)))
         .map(|one| async move {
             // One that cannot be seen may have a TTL.
             let may_have_ttl = mongo.layout(server, one).await.map_or(true, |(indexes, spread)| {
@@ -108,7 +116,8 @@ async fn with_ttls(
         })
         .collect();
     let found: Vec<_> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
-    let (archived, held): (Vec<_>, Vec<_>) = found.into_iter().flatten().partition(|one| is_archived(one));
+    let (archived, held): (Vec<_>, Vec<_>) =
+        found.into_iter().flatten().partition(|one| is_archived(config, &one.namespace));
     racing.extend(archived.into_iter().map(|one| one.namespace.clone()));
     (racing, held.into_iter().map(|one| one.namespace.clone()).collect())
 }

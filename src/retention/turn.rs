@@ -52,7 +52,9 @@ impl<'a> Turn<'a> {
             let (tracks, stored) = (self.tracks(&task.policy), progress.clone());
             let caught_up =
                 task.archive_late_writes(&tracks, self.brake.as_ref().map(|brake| brake.since), progress).await;
-            progress.known_ttls = Some(tracks.iter().map(Track::name).collect());
+            if caught_up.is_ok() || progress.changes.is_some() {
+                progress.known_ttls = Some(tracks.iter().map(Track::name).collect());
+            }
             overall =
                 combine(overall, if *progress == stored { caught_up } else { task.save(progress, caught_up).await });
             for track in tracks {

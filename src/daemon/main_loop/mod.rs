@@ -28,9 +28,7 @@ use crate::{
     http::{self, Snapshot},
     mongo::{Mongo, MongoError},
     policy::{Config, Moment, Namespace, Secret},
-    retention::{
-        self, Job, LateWrites, Outcome, Outlook, Survey, WorkError, inspect, listen, look_for_archived_matches,
-    },
+    retention::{self, Job, LateWrites, Outcome, Outlook, Survey, WorkError, check_archived_holds, inspect, listen},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -44,6 +42,7 @@ const STOP_GRACE: Duration = Duration::from_secs(20);
 enum Event {
     Surveyed(Result<(Mongo, Survey), MongoError>),
     Audited(Result<Report, MongoError>),
+    HoldsChecked(Result<(), WorkError>),
     Guarded(Result<Outlook, WorkError>),
     Worked(Result<Outcome, WorkError>),
 }
@@ -51,6 +50,7 @@ enum Event {
 enum Activity {
     Survey,
     Audit,
+    HoldCheck,
     Guard(Namespace),
     Work(Namespace),
 }
@@ -86,14 +86,15 @@ struct Daemon {
     activities: HashMap<task::Id, (Activity, CancellationToken)>,
     survey: Recurring,
     audit: Recurring,
+    hold_check: Recurring,
     trend: Trend,
     queue: Queue,
     /// Turns and looks for the collections that race a TTL. They never wait behind a managed backlog.
     racing: Queue,
     guards: Queue,
     is_all_listed: bool,
-    /// What the last survey could not record, and why each collection with no turn could not be looked at.
-    logged: BTreeMap<Option<Namespace>, String>,
+    /// The errors that were last logged for work that has no turn to report them.
+    logged: BTreeMap<(&'static str, Option<Namespace>), String>,
     snapshot: watch::Sender<Snapshot>,
     systemd: Systemd,
 }
@@ -124,6 +125,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         activities: HashMap::new(),
         survey: Recurring::default(),
         audit: Recurring::default(),
+        hold_check: Recurring::default(),
         trend: Trend::default(),
         queue: Queue::default(),
         racing: Queue::default(),
@@ -163,10 +165,14 @@ impl Daemon {
         let Some(mongo) = self.mongo.clone().filter(|_| is_up) else { return };
         if self.audit.begin_if_due(interval) {
             let (mongo, config) = (mongo.clone(), self.config.clone());
-            self.spawn(Activity::Audit, async move {
-                look_for_archived_matches(&mongo, &config).await;
-                Event::Audited(inspect::audit(&mongo, &config).await)
-            });
+            self.spawn(Activity::Audit, async move { Event::Audited(inspect::audit(&mongo, &config).await) });
+        }
+        if self.hold_check.begin_if_due(interval) {
+            let (mongo, config) = (mongo.clone(), self.config.clone());
+            self.spawn(
+                Activity::HoldCheck,
+                async move { Event::HoldsChecked(check_archived_holds(&mongo, &config).await) },
+            );
         }
         self.listener
             .get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), self.late.clone()))));

@@ -34,6 +34,12 @@ impl Daemon {
                     self.note_audit(audited);
                 }
             }
+            (Activity::HoldCheck, event) => {
+                self.hold_check.is_running = false;
+                if let Some(Event::HoldsChecked(checked)) = event {
+                    self.log_once(None, checked.as_ref().err(), "the holds failed their check against the archives");
+                }
+            }
             (Activity::Guard(namespace), Some(Event::Guarded(outlook))) => {
                 // Otherwise its turn reports it.
                 if !self.snapshot.borrow().work.contains_key(&namespace) {
@@ -82,9 +88,10 @@ impl Daemon {
         });
     }
 
-    fn log_once(&mut self, namespace: Option<&Namespace>, error: Option<&WorkError>, message: &str) {
-        let Some(error) = error.map(ToString::to_string) else { return drop(self.logged.remove(&namespace.cloned())) };
-        if self.logged.insert(namespace.cloned(), error.clone()).as_ref() != Some(&error) {
+    fn log_once(&mut self, namespace: Option<&Namespace>, error: Option<&WorkError>, message: &'static str) {
+        let key = (message, namespace.cloned());
+        let Some(error) = error.map(ToString::to_string) else { return drop(self.logged.remove(&key)) };
+        if self.logged.insert(key, error.clone()).as_ref() != Some(&error) {
             tracing::error!(namespace = namespace.map(Namespace::escaped), error, "{message}");
         }
     }

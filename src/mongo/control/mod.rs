@@ -26,7 +26,7 @@ pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
 pub use progress::{Anchor, ChangesRead, Progress, Recheck};
 pub use trail::{Event, ReceiptSum, Signature};
-pub use ttl_state::{Brake, BrakedTtl, Gap, Watch};
+pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, Watch};
 
 use super::{Mongo, MongoError, client::QUICK, code};
 use crate::policy::Namespace;

@@ -50,6 +50,7 @@ pub struct Progress {
 /// How far the collection's change stream has been read for late writes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChangesRead {
+    pub collection_uuid: bson::Uuid,
     /// Every write before this is dealt with.
     pub through: ClusterTime,
     /// No live document had an earlier time then.
@@ -111,6 +112,17 @@ impl Control {
     pub async fn progress(&self, namespace: &Namespace, policy: &str, scope: &str) -> Result<Progress, MongoError> {
         let stored = self.get::<Progress>(PROGRESS, id(namespace, policy)).await?;
         Ok(stored.filter(|stored| stored.scope == scope).unwrap_or_else(|| Progress::fresh(namespace, policy, scope)))
+    }
+
+    /// The furthest that any policy has read, whatever it was called or covered.
+    pub async fn changes_read(
+        &self,
+        namespace: &Namespace,
+        uuid: bson::Uuid,
+    ) -> Result<Option<ChangesRead>, MongoError> {
+        let stored: Vec<Progress> = self.all(PROGRESS, doc! { "namespace": namespace.to_string() }).await?;
+        let reads = stored.into_iter().filter_map(|progress| progress.changes);
+        Ok(reads.filter(|read| read.collection_uuid == uuid).max_by_key(|read| read.through))
     }
 
     pub async fn all_progress(&self) -> Result<Vec<Progress>, MongoError> {

@@ -1,9 +1,9 @@
 //! What is remembered about native TTL: brakes, the last look at each TTL, and gaps.
 
-use bson::{Document, doc};
+use bson::{Document, Uuid, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, id};
+use super::{ChangesRead, Control, Identified, id};
 use crate::{
     mongo::{MongoError, client::QUICK},
     policy::{Moment, Namespace, TimeRange},
@@ -11,6 +11,7 @@ use crate::{
 
 const BRAKES: &str = "brakes";
 const WATCHES: &str = "watches";
+const STREAM_STARTS: &str = "stream_starts";
 const GAPS: &str = "gaps";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +44,14 @@ pub struct Watch {
     /// Whether a document was there, rather than only possibly arriving later.
     pub was_seen: bool,
     pub ttl_seconds: u32,
+}
+
+/// Where a policy with no checkpoint begins to read a collection's changes: at the first look, or before a rename.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamStart {
+    /// The collection's name at that time.
+    pub namespace: Namespace,
+    pub read: ChangesRead,
 }
 
 /// A stretch of time in which TTL may have removed documents before they were exported.
@@ -82,12 +91,65 @@ impl Control {
         }
     }
 
+    /// Keeps the record of a collection that has lost its name to another, until it is found under its new one.
+    pub async fn set_brake_aside(&self, brake: &Brake) -> Result<(), MongoError> {
+        let Namespace { database, collection } = &brake.namespace;
+        let namespace = Namespace::new(database, &format!("{collection}${}", brake.collection_uuid));
+        self.save_brake(&Brake { namespace, ..brake.clone() }).await
+    }
+
+    pub async fn move_brake(&self, brake: &Brake, to: &Identified) -> Result<(), MongoError> {
+        let mut moved = Brake { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..brake.clone() };
+        match self.brake(&to.namespace).await?.filter(|there| there.collection_uuid != brake.collection_uuid) {
+            Some(there) if there.collection_uuid == to.uuid => {
+                moved.ttls.retain(|ttl| there.ttls.iter().all(|newer| newer.index != ttl.index));
+                moved.ttls.extend(there.ttls);
+                moved.is_free_of_export &= there.is_free_of_export;
+            }
+            Some(there) => self.set_brake_aside(&there).await?,
+            None => {}
+        }
+        self.save_brake(&moved).await?;
+        self.remove(
+            BRAKES,
+            doc! { "collection_uuid": &brake.collection_uuid, "_id": { "$ne": to.namespace.to_string() } },
+        )
+        .await
+    }
+
     pub async fn watch(&self, namespace: &Namespace, key: &str) -> Result<Option<Watch>, MongoError> {
         self.get(WATCHES, id(namespace, key)).await
     }
 
     pub async fn save_watch(&self, key: &str, watch: &Watch) -> Result<(), MongoError> {
         self.put(WATCHES, id(&watch.namespace, key), watch).await
+    }
+
+    pub async fn stream_start(&self, uuid: Uuid) -> Result<Option<StreamStart>, MongoError> {
+        self.get(STREAM_STARTS, uuid.to_string().into()).await
+    }
+
+    pub async fn save_stream_start(&self, start: &StreamStart) -> Result<(), MongoError> {
+        self.put(STREAM_STARTS, start.read.collection_uuid.to_string().into(), start).await
+    }
+
+    pub async fn forget_stream_start(&self, uuid: Uuid) -> Result<(), MongoError> {
+        self.remove(STREAM_STARTS, doc! { "_id": uuid.to_string() }).await
+    }
+
+    /// So that the first look under the new name is held against the last under the old one.
+    pub async fn copy_watches(&self, from: &Identified, to: &Identified) -> Result<(), MongoError> {
+        let its_own = doc! { "namespace": from.namespace.to_string(), "collection_uuid": &from.uuid };
+        for stored in self.all::<Document>(WATCHES, its_own).await? {
+            let key = stored.get_document("_id")?.get_str("key")?.to_owned();
+            let watch: Watch = bson::deserialize_from_document(stored)?;
+            self.save_watch(
+                &key,
+                &Watch { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..watch },
+            )
+            .await?;
+        }
+        Ok(())
     }
 
     pub async fn forget_watches(&self, namespace: &Namespace) -> Result<(), MongoError> {

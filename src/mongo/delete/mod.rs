@@ -24,7 +24,7 @@ use super::{
     control::{Control, Fence, Lease, RECEIPTS},
     scan::TimeAccess,
 };
-use crate::policy::{Moment, Namespace, Reference, TimeRange};
+use crate::policy::{Moment, Namespace, Reference, Referrer, TimeRange};
 
 /// Below the minute after which the server ends a transaction.
 const STEP_LIMIT: Duration = Duration::from_secs(50);
@@ -39,6 +39,8 @@ pub struct Order {
     /// The policy's filter less whatever is held. The server checks it again at each delete.
     pub query: Document,
     pub references: Vec<Reference>,
+    /// The referring collections that the permit was decided on.
+    pub referrers: Vec<Referrer>,
     pub in_transactions: bool,
     pub is_collated: bool,
     pub has_id_index: bool,
@@ -177,6 +179,18 @@ impl Worker {
             "$currentDate": { "at": true },
         };
         doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": &self.receipt_id }, "u": update, "upsert": true }] }
+    }
+
+    /// Call it after the look-up: one that was re-created answers as if its references had ended.
+    async fn require_same_referrers(&self) -> Result<(), MongoError> {
+        for Referrer { namespace, uuid, .. } in &self.order.referrers {
+            match self.control.mongo.source_of(namespace).await? {
+                Some((_, found)) if found.to_string() == *uuid => {}
+                Some(_) => return Err(MongoError::Replaced),
+                None => return Err(MongoError::NoReferrer(namespace.clone())),
+            }
+        }
+        Ok(())
     }
 
     async fn require_same_collection(&self) -> Result<(), MongoError> {

@@ -150,6 +150,7 @@ impl<'a> Approving<'a> {
         let followed = self.allowed().iter().find(|old| old.policy == new.policy || old.may_overlap(&new));
         let patterns = followed.map(|old| old.patterns.clone()).or_else(|| Some(self.reach(policy)?.patterns));
         new.patterns = patterns.unwrap_or(new.patterns);
+        followed.inspect(|old| new.remember_referrers_of(old));
         new.is_local = followed.is_some_and(|old| old.is_local);
         new
     }

@@ -42,6 +42,10 @@ impl Shield {
         assignment.policies.iter().filter_map(|policy| shield(policy)).collect()
     }
 
+    pub fn under(&self, namespace: &Namespace) -> Self {
+        Self { namespace: namespace.clone(), ..self.clone() }
+    }
+
     /// Whether a policy with its filter is still there, and keeps its documents without this record.
     pub(super) fn is_standing(&self, assignment: &Assignment) -> bool {
         let is_it = |policy: &Policy| {

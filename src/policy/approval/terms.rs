@@ -84,6 +84,14 @@ impl Terms {
         self.patterns.iter().any(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
     }
 
+    /// A referring collection that is missing now must not pass for new when it comes back.
+    pub(super) fn remember_referrers_of(&mut self, old: &Self) {
+        let is_missing = |(name, _): &&(Namespace, String)| self.referrers.iter().all(|(known, _)| known != name);
+        let is_named = |(name, _): &&(Namespace, String)| self.references.iter().any(|one| one.collection == *name);
+        let missing: Vec<_> = old.referrers.iter().filter(is_missing).filter(is_named).cloned().collect();
+        self.referrers.extend(missing);
+    }
+
     /// These terms, for the part of their documents that `heir` covers.
     pub(super) fn left_to(&self, heir: Self) -> Self {
         Self { policy: heir.policy, filter: heir.filter, ..self.clone() }

@@ -3,7 +3,7 @@
 //! A hold is written to the control database first, and a release before its hold is removed. So whoever lists the
 //! copies, then reads the holds and then the releases, finds each copy accounted for unless it was lost.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use futures::future::join_all;
 
@@ -24,7 +24,7 @@ pub struct HoldCopies(Vec<(Store, Vec<HoldCopy>)>);
 pub type LostHold = Result<Hold, String>;
 
 fn copy_of(hold: &Hold) -> HoldCopy {
-    HoldCopy { key: hold.key(), placed_at: hold.signature.at }
+    HoldCopy { key: hold.key(), placed_at: hold.signature.at, revision: hold.followed.len() }
 }
 
 fn is_released(copy: &HoldCopy, releases: &[Release]) -> bool {
@@ -59,6 +59,7 @@ impl HoldCopies {
             let releases = control.releases().await?;
             unknown.retain(|(_, copy)| !is_released(copy, &releases));
         }
+        unknown.sort_by_key(|(_, copy)| Reverse((copy.placed_at, copy.revision)));
         let mut lost = Vec::new();
         for (store, copy) in unknown {
             match store.read_hold::<Hold>(copy).await {
@@ -79,7 +80,7 @@ impl HoldCopies {
         Ok(self.lost(control, holds).await?.into_iter().map(name).collect())
     }
 
-    /// Writes the copies that are missing, and removes those of released holds.
+    /// Writes the copies that are missing, and removes those that are outdated or released.
     pub async fn bring_up_to_date(&self, control: &Control) -> Result<(), WorkError> {
         let holds = if self.0.is_empty() { Vec::new() } else { control.holds().await? };
         let wanted: Vec<HoldCopy> = holds.iter().map(copy_of).collect();
@@ -90,13 +91,15 @@ impl HoldCopies {
         }
         let spare: Vec<_> = self.each().filter(|(_, copy)| !wanted.contains(copy)).collect();
         let releases = if spare.is_empty() { Vec::new() } else { control.releases().await? };
-        for (store, copy) in spare.into_iter().filter(|(_, copy)| is_released(copy, &releases)) {
+        let is_outdated =
+            |copy: &HoldCopy| wanted.iter().any(|new| new.key == copy.key && new.revision > copy.revision);
+        for (store, copy) in spare.into_iter().filter(|(_, copy)| is_released(copy, &releases) || is_outdated(copy)) {
             store.remove_hold(copy).await?;
         }
         Ok(())
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.each().next().is_none()
     }
 

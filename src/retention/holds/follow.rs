@@ -5,26 +5,24 @@ use std::{
     time::Duration,
 };
 
-use bson::{Document, RawDocumentBuf, doc};
 use futures::{StreamExt, stream};
 
-use super::succession::{Likeness, successors, unfollowed};
+use super::{
+    carry::{carry_approvals, carry_brakes, carry_watches},
+    samples::{find_samples, likeness, resample},
+    succession::{Likeness, successors, unfollowed},
+};
 use crate::{
-    archive::Digest,
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
-        changes::DocumentId,
-        control::{Brake, Control, Hold, Identified, Lineage, Sample},
+        code,
+        control::{Control, Hold, Identified, Lineage},
     },
-    policy::{Config, Moment, Namespace, Pattern, assign},
+    policy::{Config, Expiry, Moment, Namespace, Pattern, Policy, assign},
     retention::discover::{Listing, list},
 };
 
-/// From each end of the `_id` index.
-const SAMPLES_PER_END: u32 = 4;
-const LARGEST_SAMPLE_ID: usize = 256;
-const SAMPLES_PER_QUERY: usize = 500;
 /// How long a collection that is gone, and not held, is looked for among new ones.
 const MEMORY: Duration = Duration::from_secs(30 * 86_400);
 
@@ -46,6 +44,10 @@ impl Followed {
     pub fn held_by<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Collection> {
         self.collections.iter().filter(|one| one.uuid.is_some() && hold.applies_to(&one.namespace, one.uuid))
     }
+}
+
+fn is_tracked(policy: &Policy) -> bool {
+    policy.has_work() || policy.expiry == Expiry::Never
 }
 
 fn identify(collection: &Collection) -> Option<Identified> {
@@ -72,7 +74,7 @@ pub async fn trace(
 ) -> Result<Followed, MongoError> {
     let stored: BTreeMap<String, Lineage> =
         control.lineages().await?.into_iter().map(|lineage| (lineage.current.uuid.clone(), lineage)).collect();
-    let of_policies = config.policies.iter().filter(|policy| policy.has_work()).flat_map(|policy| &policy.collections);
+    let of_policies = config.policies.iter().filter(|policy| is_tracked(policy)).flat_map(|policy| &policy.collections);
     let patterns: Vec<&Pattern> = of_policies.chain(holds.iter().flat_map(|hold| &hold.patterns)).collect();
     let known = stored.values().filter(|lineage| lineage.gone_at.is_none()).map(|lineage| &lineage.current);
     let known = known.chain(holds.iter().flat_map(|hold| &hold.followed));
@@ -80,7 +82,7 @@ pub async fn trace(
     let listing = list(mongo, config, &patterns, &databases).await?;
 
     let is_wanted = |one: &Collection| {
-        assign(config, &one.namespace).policies.iter().any(|policy| policy.has_work())
+        assign(config, &one.namespace).policies.iter().any(|policy| is_tracked(policy))
             || holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid))
     };
     let mut followed = Followed {
@@ -123,9 +125,9 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     for (hold, extension) in followed.holds.iter().zip(&followed.extensions).filter(|(_, new)| !new.is_empty()) {
         control.extend_hold(hold, extension).await?;
     }
-    for (from, to) in &followed.moves {
-        move_brake(control, from, to).await?;
-    }
+    carry_approvals(control, &followed.moves).await?;
+    carry_watches(control, &followed.moves).await?;
+    carry_brakes(control, &followed.moves, &followed.lineages).await?;
     let held: HashSet<&String> = followed.holds.iter().flat_map(|hold| &hold.followed).map(|one| &one.uuid).collect();
     let is_plain = |lineage: &Lineage| {
         followed
@@ -195,7 +197,10 @@ impl Followed {
         let (now, mut seen) = (mongo.server().await?.now, Vec::new());
         for (position, collection) in new.iter().enumerate() {
             let found = match find_samples(mongo, collection, gone).await {
-                Err(error) if position >= wanted && error.code().is_some() => Vec::new(),
+                // Nothing can be deleted from one that cannot be read.
+                Err(error) if error.code().is_some_and(|code| position >= wanted || code == code::UNAUTHORIZED) => {
+                    Vec::new()
+                }
                 found => found?,
             };
             seen.extend(identify(collection).map(|one| (one, collection, found, position < wanted)));
@@ -233,69 +238,4 @@ impl Followed {
             self.holds.push(hold);
         }
     }
-}
-
-fn id_of(sample: &Sample) -> Option<DocumentId> {
-    DocumentId::of(&RawDocumentBuf::try_from(&doc! { "_id": &sample.id }).ok()?)
-}
-
-/// The identifier and digest of each sample of `gone` that the collection has.
-async fn find_samples(
-    mongo: &Mongo,
-    collection: &Collection,
-    gone: &[Lineage],
-) -> Result<Vec<(DocumentId, String)>, MongoError> {
-    let ids: HashSet<DocumentId> = gone.iter().flat_map(|lineage| &lineage.samples).filter_map(id_of).collect();
-    let (ids, mut found) = (Vec::from_iter(ids), Vec::new());
-    for part in ids.chunks(SAMPLES_PER_QUERY).filter(|_| collection.kind != Kind::TimeSeries) {
-        for document in mongo.find_ids(&collection.namespace, part, &Document::new(), false).await? {
-            found.extend(DocumentId::of(&document).map(|id| (id, Digest::of(document.as_bytes()).hex())));
-        }
-    }
-    Ok(found)
-}
-
-fn likeness(gone: &Lineage, found: &[(DocumentId, String)]) -> Likeness {
-    let of_sample = |sample: &Sample| {
-        let id = id_of(sample);
-        match found.iter().find(|(other, _)| Some(other) == id.as_ref()) {
-            Some((_, sha256)) if *sha256 == sample.sha256 => Likeness::Documents,
-            Some(_) => Likeness::Ids,
-            None => Likeness::Nothing,
-        }
-    };
-    gone.samples.iter().map(of_sample).max().unwrap_or(Likeness::Nothing)
-}
-
-/// Samples only narrow the search, so a failure keeps the old ones.
-async fn resample(mongo: &Mongo, config: &Config, mut lineage: Lineage, is_due: bool) -> Lineage {
-    let mut samples: Vec<Sample> = Vec::new();
-    for direction in [1, -1].into_iter().filter(|_| is_due) {
-        let (namespace, sort) = (&lineage.current.namespace, doc! { "_id": direction });
-        let end =
-            mongo.first_matches(namespace, Document::new(), sort, SAMPLES_PER_END, config.audit.query_timeout).await;
-        samples.extend(end.unwrap_or_default().iter().filter_map(|document| {
-            DocumentId::of(document).filter(|id| id.size() <= LARGEST_SAMPLE_ID)?;
-            Some(Sample {
-                id: document.get("_id").ok()??.try_into().ok()?,
-                sha256: Digest::of(document.as_bytes()).hex(),
-            })
-        }));
-    }
-    if !samples.is_empty() {
-        lineage.samples = samples;
-    }
-    lineage
-}
-
-/// A parked TTL goes along with its collection, and so must the record of its value.
-async fn move_brake(control: &Control, from: &Identified, to: &Identified) -> Result<(), MongoError> {
-    let is_its_own = |brake: &Brake| brake.collection_uuid == from.uuid && from.namespace != to.namespace;
-    let Some(brake) = control.brake(&from.namespace).await?.filter(is_its_own) else { return Ok(()) };
-    if control.brake(&to.namespace).await?.is_none_or(|there| there.collection_uuid != to.uuid) {
-        control
-            .save_brake(&Brake { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..brake.clone() })
-            .await?;
-    }
-    control.save_brake(&Brake { ttls: Vec::new(), ..brake }).await
 }

@@ -1,10 +1,12 @@
 //! Legal holds: which collections they reach, their copies in the archives, what they match, and what can defeat them.
 
+mod carry;
 mod cause;
 mod copies;
 mod exposure;
 mod follow;
 mod matches;
+mod samples;
 mod succession;
 
 pub use copies::{HoldCopies, LostHold};

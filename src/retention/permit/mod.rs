@@ -15,7 +15,7 @@ use crate::{
         control::Pause,
         server::{Server, Version},
     },
-    policy::{ApprovalCheck, Assignment, DaemonSettings, Moment, Policy, all_of},
+    policy::{ApprovalCheck, Assignment, DaemonSettings, Moment, Policy, Referrer, all_of},
 };
 
 /// The layout of buckets is not a public interface of MongoDB.
@@ -36,6 +36,8 @@ pub struct Facts<'a> {
     /// What could not be found out.
     pub unknown: Vec<String>,
     pub approval: ApprovalCheck,
+    /// The policy's referring collections, as the approval was judged.
+    pub referrers: Vec<Referrer>,
     pub restraints: Restraints,
     pub replication_lag: Duration,
 }
@@ -55,12 +57,17 @@ pub struct Restraints {
 pub struct Permit {
     query: Document,
     cutoff: Moment,
+    referrers: Vec<Referrer>,
 }
 
 impl Permit {
     /// The policy's filter, less what is held and what another policy claims.
     pub fn query(&self) -> &Document {
         &self.query
+    }
+
+    pub fn referrers(&self) -> &[Referrer] {
+        &self.referrers
     }
 
     pub fn cutoff(&self) -> Moment {
@@ -98,7 +105,11 @@ pub fn decide(facts: &Facts<'_>) -> Result<Permit, Vec<Blocker>> {
         .chain(is_closed.then_some(Blocker::Window))
         .collect();
     if blockers.is_empty() {
-        Ok(Permit { query: facts.deletable(), cutoff: facts.now.min(server.now) - retain })
+        Ok(Permit {
+            query: facts.deletable(),
+            cutoff: facts.now.min(server.now) - retain,
+            referrers: facts.referrers.clone(),
+        })
     } else {
         Err(blockers)
     }

@@ -37,6 +37,7 @@ fn decided(
         faults: Vec::new(),
         unknown: Vec::new(),
         approval: ApprovalCheck::default(),
+        referrers: Vec::new(),
         restraints: Restraints::default(),
         replication_lag: Duration::ZERO,
     };

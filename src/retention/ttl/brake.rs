@@ -183,6 +183,12 @@ impl<'a> Braking<'a> {
     ) -> Result<(), WorkError> {
         let stored = self.control.brake(self.namespace).await?;
         let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(()) };
+        let stored = match stored {
+            Some(other) if other.collection_uuid != subject.uuid.to_string() => {
+                self.control.set_brake_aside(&other).await.map(|()| None)?
+            }
+            own => own,
+        };
         let now = subject.server.now;
         let is_series = subject.series().is_some();
         let change = |(ttl, recorded): (Ttl, Duration)| {

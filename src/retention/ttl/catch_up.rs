@@ -20,7 +20,7 @@ use crate::{
         changes::{ChangeFeed, ClusterTime, DocumentId, StreamScope},
         control::{ChangesRead, Progress},
     },
-    policy::{Filter, Matcher, Moment, TimeRange},
+    policy::{Filter, Matcher, Moment, Namespace, TimeRange},
     retention::{Outcome, TURN, WorkError, task::Task},
 };
 
@@ -46,6 +46,7 @@ struct CatchUp<'a, 'b> {
     braked_since: Option<Moment>,
     /// The times of the documents that TTL may have removed since the last turn.
     expired: TimeRange,
+    /// The daemon looked at each edited document at once, and has kept those that were late.
     was_watched: bool,
 }
 
@@ -58,24 +59,34 @@ impl Task<'_> {
     ) -> Result<Outcome, WorkError> {
         let has_stream = !tracks.is_empty() && self.subject.has_change_stream();
         let Some(now) = (if has_stream { self.mongo.cluster_time().await? } else { None }) else {
-            progress.changes = None;
+            if progress.changes.take().is_some() {
+                self.control.forget_stream_start(self.subject.uuid).await?;
+            }
             return Ok(Outcome::Done);
         };
-        let zone = |track: &Track| Zone::new(track, track.leads.reconcile, track.exported_through(progress), self.now);
         let oldest = self.mongo.nth_time(&self.access, TimeRange::before(self.now), &self.policy.query(), 0).await?;
         let longest = tracks.iter().map(|track| track.original).max().unwrap_or_default();
         let read = |through: ClusterTime| {
             let expiring = through.moment() - longest - MONITOR_DELAY;
-            Some(ChangesRead { through, oldest: oldest.unwrap_or(Moment::MAX).min(expiring) })
+            Some(ChangesRead {
+                collection_uuid: self.subject.uuid,
+                through,
+                oldest: oldest.unwrap_or(Moment::MAX).min(expiring),
+            })
         };
-        let before = progress.changes;
-        let vouched = before.and_then(|before| self.job.late.vouch(self.subject.namespace(), before.through));
+        let (before, former_name) = self.last_read(progress).await?;
+        if former_name.is_none() {
+            progress.changes = before;
+        }
+        let vouched = progress.changes.and_then(|read| self.job.late.vouch(self.subject.namespace(), read.through));
+        let vouched = vouched.filter(|_| former_name.is_none());
         let from = vouched.as_ref().map(|vouched| vouched.until).or(before.map(|before| before.through)).unwrap_or(now);
         if vouched.as_ref().is_some_and(|vouched| !vouched.has_late_writes && now.moment().since(from.moment()) < FRESH)
         {
             progress.changes = read(from);
             return Ok(Outcome::Done);
         }
+        let zone = |track: &Track| Zone::new(track, track.leads.reconcile, track.exported_through(progress), self.now);
         let catch_up = CatchUp {
             task: self,
             tracks,
@@ -85,9 +96,9 @@ impl Task<'_> {
                 from: before.map_or(Moment::MAX, |before| before.oldest),
                 to: oldest.map_or(Moment::MAX, Moment::next),
             },
-            was_watched: vouched.is_some(),
+            was_watched: vouched.is_some_and(|vouched| now.moment().since(vouched.prompt_until.moment()) < FRESH),
         };
-        match catch_up.run(from, now, progress).await {
+        match catch_up.run(former_name, from, now, progress).await {
             Ok((through, Outcome::Done)) => progress.changes = read(through),
             Ok((_, outcome)) => return Ok(outcome),
             Err(WorkError::Mongo(error)) if error.rules_out_change_stream() => progress.changes = None,
@@ -99,25 +110,57 @@ impl Task<'_> {
         }
         Ok(Outcome::Done)
     }
+
+    /// Where to go on reading, and the name that the collection had then if it was another.
+    async fn last_read(&self, progress: &Progress) -> Result<(Option<ChangesRead>, Option<Namespace>), WorkError> {
+        let (namespace, uuid) = (self.subject.namespace(), self.subject.uuid);
+        // An edit of the policy starts its checkpoints over, but TTL has not waited for that.
+        let own = if progress.known_ttls.is_none() {
+            self.control.changes_read(namespace, uuid).await?
+        } else {
+            progress.changes
+        };
+        Ok(match self.control.stream_start(uuid).await? {
+            Some(start) if start.namespace != *namespace && own.is_none_or(|own| own.through < start.read.through) => {
+                (Some(start.read), Some(start.namespace))
+            }
+            start => (own.or(start.map(|start| start.read)), None),
+        })
+    }
 }
 
 impl CatchUp<'_, '_> {
-    async fn open(&self, from: ClusterTime) -> Result<ChangeFeed, WorkError> {
-        let Task { mongo, subject, now, .. } = self.task;
+    async fn open(&self, namespace: &Namespace, from: ClusterTime) -> Result<ChangeFeed, WorkError> {
+        let Task { mongo, now, .. } = self.task;
         let mut wanted = late_inserts(&self.zones, *now);
-        wanted.push(doc! { "operationType": { "$ne": "insert" } });
-        let scope = StreamScope::Collection(subject.namespace().clone());
+        // Where the archive cannot show a document's age, its insert may.
+        let needs_all =
+            !self.was_watched && self.tracks.iter().any(|track| !track.query.is_empty() || !self.is_filed_by(track));
+        wanted.push(if needs_all {
+            doc! {}
+        } else {
+            doc! { "operationType": { "$ne": "insert" } }
+        });
+        let scope = StreamScope::Collection(namespace.clone());
         Ok(mongo.changes(&scope, from, vec![doc! { "$match": { "$or": wanted } }], WAIT).await?)
     }
 
     /// Returns the place before which every write is dealt with.
     async fn run(
         &self,
+        mut former_name: Option<Namespace>,
         from: ClusterTime,
         until: ClusterTime,
         progress: &mut Progress,
     ) -> Result<(ClusterTime, Outcome), WorkError> {
-        let (mut feed, mut ledger, mut bytes) = (self.open(from).await?, Ledger::default(), 0);
+        let name = self.task.subject.namespace();
+        let mut feed = match self.open(former_name.as_ref().unwrap_or(name), from).await {
+            Err(WorkError::Mongo(error)) if error.rules_out_change_stream() && former_name.take().is_some() => {
+                self.open(name, from).await?
+            }
+            feed => feed?,
+        };
+        let (mut ledger, mut bytes) = (Ledger::default(), 0);
         let (started, mut moved_at) = (Instant::now(), Instant::now());
         loop {
             let batch = feed.next().await?;
@@ -127,6 +170,10 @@ impl CatchUp<'_, '_> {
             let is_there =
                 batch.through > until || is_empty && (batch.through == until || moved_at.elapsed() > PATIENCE);
             let is_done = batch.is_last || is_there;
+            if is_done && former_name.take().is_some() {
+                feed = self.open(name, if batch.is_last { batch.through } else { from }).await?;
+                continue;
+            }
             if !is_done && bytes < PART_BYTES {
                 continue;
             }
@@ -138,7 +185,11 @@ impl CatchUp<'_, '_> {
             }
             // After a drop, no delete will ever be shown.
             let through = ledger.first_open().filter(|_| !batch.is_last).unwrap_or(batch.through);
-            progress.changes = progress.changes.map(|read| ChangesRead { through, ..read });
+            if former_name.is_some() {
+                continue;
+            }
+            let (collection_uuid, oldest) = (self.task.subject.uuid, self.expired.from);
+            progress.changes = Some(ChangesRead { collection_uuid, through, oldest });
             if is_done || started.elapsed() > TURN && through > from {
                 return Ok((through, if is_done { Outcome::Done } else { Outcome::More }));
             }
@@ -162,6 +213,10 @@ impl CatchUp<'_, '_> {
             }
         }
         self.archive(gathered, progress).await
+    }
+
+    fn is_filed_by(&self, track: &Track) -> bool {
+        track.ttl.field == self.task.scheme.time_field.path
     }
 
     /// Whether this TTL could have removed a document of this time then.
@@ -224,9 +279,8 @@ impl CatchUp<'_, '_> {
             for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
                 let copy = copies.get(&one.id);
                 // An old document that an edit moves into the filter was never archived, and can go at once.
-                let is_filed_by_it = is_searched && track.ttl.field == self.task.scheme.time_field.path;
-                let may_be_unseen =
-                    one.writes.touches(&track.query) || !is_filed_by_it && !self.was_watched || !is_searched;
+                let may_be_unarchived = one.writes.may_enter(&track.query) || !self.is_filed_by(track);
+                let may_be_unseen = !is_searched || may_be_unarchived && !self.was_watched;
                 match one.writes.time(&zone.field).or_else(|| copy.map(|copy| zone.time_of(copy))) {
                     Some(Some(time)) if self.was_due(track, time, one) => {
                         lose(position, at(time), track.query.is_empty())

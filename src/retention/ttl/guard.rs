@@ -12,7 +12,10 @@ use super::{
     zone::Zone,
 };
 use crate::{
-    mongo::control::{Control, Gap, Watch},
+    mongo::{
+        Mongo,
+        control::{ChangesRead, Control, Gap, StreamStart, Watch},
+    },
     policy::{Moment, Namespace, TimeRange, assign},
     retention::{Job, WorkError, subject::Subject},
 };
@@ -38,8 +41,10 @@ impl Job {
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
         let assignment = assign(&self.config, namespace);
         let looked = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
-        if let Ok(margins) = &looked {
-            self.watch_late_writes(&subject, &margins.measured).await?;
+        // Another daemon may have archived what this one has seen.
+        let reads = looked.iter().flat_map(|margins| &margins.measured).map(|margin| margin.progress.changes);
+        if let Some(Some(through)) = reads.map(|read| Some(read?.through)).min() {
+            self.late.settle(namespace, through);
         }
         let reason = match may_brake(&assignment) && subject.has_ttl_to_park() {
             true => self.reason_to_brake(&control, &subject, &looked).await,
@@ -51,6 +56,8 @@ impl Job {
         };
 
         let Margins { measured, refused } = looked?;
+        mark_stream_start(&self.mongo, &control, &subject, &measured).await?;
+        self.watch_late_writes(&subject, &measured).await?;
         for margin in &measured {
             note(&control, &subject, margin).await?;
             if margin.policy.brake && margin.needs_brake() && !subject.can_change(&margin.track.ttl) {
@@ -91,7 +98,7 @@ impl Job {
         }
         let margins = match looked {
             Ok(margins) => margins,
-            Err(error) => return matches!(error, WorkError::Refused(_)).then_some("the collection cannot be exported"),
+            Err(error) => return (!error.is_passing()).then_some("the collection cannot be exported"),
         };
         let mut braking = margins.measured.iter().filter(|margin| margin.policy.brake);
         let is_stalled = |margin: &Margin| self.late.is_stalled(namespace, margin.now + margin.track.leads.danger());
@@ -105,9 +112,6 @@ impl Job {
     /// Points the daemon's change stream at all that the export has passed.
     async fn watch_late_writes(&self, subject: &Subject, margins: &[Margin]) -> Result<(), WorkError> {
         let namespace = subject.namespace();
-        if let Some(Some(read)) = margins.iter().map(|margin| margin.progress.changes.map(|read| read.through)).min() {
-            self.late.settle(namespace, read);
-        }
         let zone =
             |margin: &Margin| Zone::new(&margin.track, margin.track.leads.export, margin.exported_through, margin.now);
         let zones: Vec<Zone> =
@@ -119,6 +123,27 @@ impl Job {
         }
         Ok(())
     }
+}
+
+/// The first turn may be long in coming, as when the store is down, and must still find the writes from now on.
+async fn mark_stream_start(
+    mongo: &Mongo,
+    control: &Control,
+    subject: &Subject,
+    margins: &[Margin],
+) -> Result<(), WorkError> {
+    let is_unread = subject.has_change_stream() && margins.iter().any(|margin| margin.progress.changes.is_none());
+    if is_unread
+        && control.stream_start(subject.uuid).await?.is_none()
+        && let Some(through) = mongo.cluster_time().await?
+    {
+        let expiring =
+            margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.track.original));
+        let read =
+            ChangesRead { collection_uuid: subject.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
+        control.save_stream_start(&StreamStart { namespace: subject.namespace().clone(), read }).await?;
+    }
+    Ok(())
 }
 
 /// Compares this look with the last, and stores it in its place.

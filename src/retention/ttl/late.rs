@@ -33,6 +33,8 @@ pub struct Note {
     pub expires: Option<Moment>,
     /// Documents that were edited, as they were then. The oplog has only the difference.
     pub edited: Vec<RawDocumentBuf>,
+    /// The stream was so far behind that TTL had time to take a document before it was looked at.
+    pub is_delayed: bool,
 }
 
 struct Pending {
@@ -41,6 +43,7 @@ struct Pending {
     expires: Option<Moment>,
     /// When the brake has to step in. `None` if the oplog has these documents whole.
     stalls_at: Option<Instant>,
+    is_delayed: bool,
 }
 
 struct Watched {
@@ -70,6 +73,8 @@ pub struct Vouched {
     /// There was no late write before this.
     pub until: ClusterTime,
     pub has_late_writes: bool,
+    /// Each edit before this was looked at at once.
+    pub prompt_until: ClusterTime,
 }
 
 impl LateWrites {
@@ -123,7 +128,7 @@ impl LateWrites {
         let State { watched, captured_bytes } = &mut *self.state();
         let Some(watched) = watched.get_mut(namespace).filter(|watched| watched.zones == zones) else { return };
         watched.through = watched.through.max(through);
-        let Some(Note { first, last, expires, edited }) = note else { return };
+        let Some(Note { first, last, expires, edited, is_delayed }) = note else { return };
         let mut stalls_at = (!edited.is_empty()).then(|| Instant::now() + STALLED);
         for document in edited {
             match DocumentId::of(&document).filter(|_| *captured_bytes < CAPTURED_BYTES) {
@@ -134,12 +139,12 @@ impl LateWrites {
                 None => stalls_at = Some(Instant::now()),
             }
         }
-        let mut new = Pending { first, last, expires, stalls_at };
+        let mut new = Pending { first, last, expires, stalls_at, is_delayed };
         if watched.pending.len() >= MOST_NOTES
             && let Some(old) = watched.pending.pop_back()
         {
             let (expires, stalls_at) = (old.expires.into_iter().chain(expires).min(), old.stalls_at.or(stalls_at));
-            new = Pending { first: old.first, last, expires, stalls_at };
+            new = Pending { first: old.first, last, expires, stalls_at, is_delayed: is_delayed || old.is_delayed };
         }
         watched.pending.push_back(new);
     }
@@ -149,7 +154,12 @@ impl LateWrites {
         let state = self.state();
         let watched = state.watched.get(namespace).filter(|watched| watched.from <= position)?;
         let first = watched.pending.iter().filter(|note| note.last >= position).map(|note| note.first).min();
-        Some(Vouched { until: first.unwrap_or(watched.through).max(position), has_late_writes: first.is_some() })
+        let delayed = watched.pending.iter().find(|note| note.last >= position && note.is_delayed);
+        Some(Vouched {
+            prompt_until: delayed.map_or(watched.through, |_| ClusterTime::new(0, 0)),
+            until: first.unwrap_or(watched.through).max(position),
+            has_late_writes: first.is_some(),
+        })
     }
 
     /// The document as it was after the write at `at`, or later.

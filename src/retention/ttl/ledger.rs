@@ -6,7 +6,7 @@ use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, raw
 
 use crate::{
     mongo::changes::{Change, ClusterTime, DocumentId, Write},
-    policy::{Moment, TimeField},
+    policy::{Filter, Moment, TimeField},
 };
 
 /// What an entry costs beside its content.
@@ -130,8 +130,16 @@ impl Writes {
         Some(known.into_iter().chain(of_element).min())
     }
 
-    /// Whether an update has changed a field that `query` tests.
-    pub fn touches(&self, query: &Document) -> bool {
+    /// Whether the updates can have made the document a match of `query`.
+    pub fn may_enter(&self, query: &Document) -> bool {
+        let single = |(path, value): (&String, &Option<RawBson>)| match Bson::try_from(value.clone()?).ok()? {
+            Bson::Array(_) | Bson::Document(_) | Bson::RegularExpression(_) => None,
+            value => Some((path.clone(), value)),
+        };
+        self.touches(query) && !Filter::are_disjoint(&self.updated.iter().filter_map(single).collect(), query)
+    }
+
+    fn touches(&self, query: &Document) -> bool {
         query.iter().any(|(key, condition)| match condition {
             Bson::Array(branches) if key.starts_with('$') => {
                 branches.iter().filter_map(Bson::as_document).any(|branch| self.touches(branch))
@@ -208,6 +216,7 @@ mod tests {
         assert!(!writes.are_in(&rawdoc! { "a": 1, "list": ["x", "y"] }, |_| true));
         assert!(!writes.are_in(&rawdoc! { "a": 2, "list": ["x", "y"], "old": 1 }, |_| true));
         assert!(writes.are_in(&rawdoc! { "a": 2 }, |path| path == "a"));
-        assert!(writes.touches(&doc! { "$and": [{ "list": "y" }] }) && !writes.touches(&doc! { "ab": 1 }));
+        let queries = [doc! { "$and": [{ "list": "y" }] }, doc! { "a": 2 }, doc! { "a": 1 }, doc! { "ab": 1 }];
+        assert_eq!(queries.map(|query| writes.may_enter(&query)), [true, true, false, false]);
     }
 }

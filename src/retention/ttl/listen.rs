@@ -23,6 +23,8 @@ use crate::{
 
 /// The server leaves out young inserts by a fixed time, so the stream is opened again this often.
 const STREAM_LIFE: Duration = Duration::from_secs(120);
+/// An idle shard holds a stream back for up to ten seconds.
+const PROMPT: Duration = Duration::from_secs(15);
 const WAIT: Duration = Duration::from_secs(1);
 /// Lets changes gather, so that a busy collection costs a few look-ups a second.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -117,7 +119,8 @@ impl Listener<'_> {
         now: Moment,
     ) -> Result<Option<Note>, MongoError> {
         let (Some(first), Some(last)) = (changes.first(), changes.last()) else { return Ok(None) };
-        let mut note = Note { first: first.at, last: last.at, expires: None, edited: Vec::new() };
+        let is_delayed = now.since(first.at.moment()) > PROMPT;
+        let mut note = Note { first: first.at, last: last.at, expires: None, edited: Vec::new(), is_delayed };
         let (mut expiries, mut updated, mut has_missing) = (Vec::new(), HashSet::<DocumentId>::new(), false);
         for change in changes {
             match &change.write {

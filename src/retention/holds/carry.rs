@@ -1,0 +1,66 @@
+//! What is on record under a collection's name goes along when the collection is renamed.
+
+use std::collections::BTreeMap;
+
+use bson::Uuid;
+
+use crate::{
+    mongo::{
+        MongoError,
+        control::{ChangesRead, Control, Identified, Lineage, StreamStart},
+    },
+    policy::Grant,
+};
+
+/// What was shielded stays shielded. A name that has its own grant keeps it, or each rotation would need approval.
+pub async fn carry_approvals(control: &Control, moves: &[(Identified, Identified)]) -> Result<(), MongoError> {
+    if moves.is_empty() {
+        return Ok(());
+    }
+    let records = control.approval_records().await?;
+    let grant_of = |one: &Identified| records.grants.iter().find(|grant| grant.namespace == one.namespace);
+    for (from, to) in moves.iter().filter(|(from, to)| from.namespace != to.namespace) {
+        for shield in records.shields.iter().filter(|shield| shield.namespace == from.namespace) {
+            control.save_shield(&shield.under(&to.namespace)).await?;
+        }
+        if let (Some(grant), None) = (grant_of(from), grant_of(to)) {
+            control.save_grant(&Grant { namespace: to.namespace.clone(), ..grant.clone() }).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A parked TTL goes along with its collection, and so must the record of its value. `lineages` are by UUID.
+pub async fn carry_brakes(
+    control: &Control,
+    moves: &[(Identified, Identified)],
+    lineages: &BTreeMap<String, Lineage>,
+) -> Result<(), MongoError> {
+    for brake in control.brakes().await? {
+        let moved = moves.iter().find(|(from, _)| from.uuid == brake.collection_uuid).map(|(_, to)| to);
+        let live = lineages.get(&brake.collection_uuid).filter(|lineage| lineage.gone_at.is_none());
+        let is_elsewhere =
+            |now: &&Identified| (&now.namespace, &now.uuid) != (&brake.namespace, &brake.collection_uuid);
+        if let Some(now) = moved.or(live.map(|lineage| &lineage.current)).filter(is_elsewhere) {
+            control.move_brake(&brake, now).await?;
+        }
+    }
+    Ok(())
+}
+
+/// TTL goes on through a rename, and so must the watch on it.
+pub async fn carry_watches(control: &Control, moves: &[(Identified, Identified)]) -> Result<(), MongoError> {
+    for (from, to) in moves.iter().filter(|(from, to)| from.namespace != to.namespace) {
+        control.copy_watches(from, to).await?;
+        let (Ok(old), Ok(collection_uuid)) = (Uuid::parse_str(&from.uuid), Uuid::parse_str(&to.uuid)) else { continue };
+        let read = control.changes_read(&from.namespace, old).await?;
+        let read = read.map(|read| StreamStart { namespace: from.namespace.clone(), read });
+        let latest = read.into_iter().chain(control.stream_start(old).await?).max_by_key(|start| start.read.through);
+        if let Some(StreamStart { namespace, read }) = latest {
+            control
+                .save_stream_start(&StreamStart { namespace, read: ChangesRead { collection_uuid, ..read } })
+                .await?;
+        }
+    }
+    Ok(())
+}
