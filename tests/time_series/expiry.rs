@@ -15,8 +15,7 @@ fn expiring(server: &Server) -> Scenario {
 #[test]
 fn the_brake_keeps_what_is_held_or_unexported_and_then_gives_expiry_back() {
     let scenario = expiring(ttl_replica_set());
-    let hold = ["hold", "add", "case", "--where", r#"{"source.sensor": 1}"#, "--reason", "a case", "--allow-empty"];
-    scenario.run_on("m", &hold).expect_success();
+    scenario.hold_ahead("case", "m", r#"{"source.sensor": 1}"#).expect_success();
     scenario.insert("m", measurements(days_ago(40), 300));
     let old = scenario.documents("m");
     scenario.run_once().expect_success();
