@@ -47,6 +47,8 @@ fn each_role_is_enough_for_its_use_and_no_more() {
         scenario.policy("invoices", "expiry = 'never'"),
         scenario.policy("series", TTL_POLICY),
     ]
+    // The brake needs `collMod`, which would let the daemon's role do a part of `apply`.
+    .map(|policy| policy + "brake = false\n")
     .concat();
     scenario.write_policies(&policies);
     let (events, restored) = (scenario.namespace("events"), scenario.namespace("restored"));
