@@ -62,7 +62,7 @@ fn spreading_an_index_exposes_no_date_from_1970() {
     let (scenario, shards) = with_ttl(0);
     shards[1].run_command(doc! { "dropIndexes": "events", "index": "at_1" }).run().unwrap();
     scenario.insert("events", [doc! { "k": 1, "at": DateTime::from_millis(0) }]);
-    scenario.write_policies(&scenario.policy("events", POLICY));
+    scenario.write_policies(&scenario.policy("events", &format!("{POLICY}\nbrake = false")));
     scenario.hold("case", "events", "{}").expect_code(3);
     let applied = scenario.run(&["apply", "--yes"]).expect_code(3);
     if mongodb_at_least(6, 0) {

@@ -65,7 +65,7 @@ fn a_short_margin_engages_the_brake_and_an_index_that_it_cannot_park_is_named() 
     scenario.bring_store_back();
     scenario.hold("two", "m", r#"{"source.sensor": 2}"#).expect_success();
     let within_the_index = scenario.hold("one", "m", r#"{"source.sensor": 1}"#);
-    assert_eq!(within_the_index.stderr.contains("drop the index"), has_index, "{within_the_index}");
+    assert_eq!(within_the_index.stderr.contains("drop that index"), has_index, "{within_the_index}");
     for hold in ["one", "two"] {
         scenario.release_hold(hold).expect_success();
     }
