@@ -11,10 +11,11 @@ use super::{Mongo, MongoError};
 use crate::policy::{Namespace, Reference, values_at};
 
 impl Mongo {
-    /// For each of `documents`, whether any of `references` points to it, in any spelling. A key that
+    /// For each of `documents` of `subject`, whether any of `references` points to it, in any spelling. A key that
     /// cannot be read counts as yes. What no spelling finds is for [`Self::reference_flaw`] to rule out.
     pub async fn referenced(
         &self,
+        subject: &Namespace,
         references: &[Reference],
         documents: &[&RawDocument],
     ) -> Result<Vec<bool>, MongoError> {
@@ -30,7 +31,7 @@ impl Mongo {
             if keys.is_empty() {
                 continue;
             }
-            for lookup in self.lookups(&reference.collection, reference, &keys).await? {
+            for lookup in self.lookups(subject, reference, &keys).await? {
                 let open = keys.iter().filter(|key| !is_referenced[key.position] && lookup.suits(key)).collect();
                 for position in self.pointed_to(&lookup, open).await? {
                     is_referenced[position] = true;

@@ -64,7 +64,7 @@ pub async fn explain(
         }
         let (mut is_referenced, mut blockers, mut finder) = (false, Vec::new(), BlockerFinder::new(mongo, config));
         for policy in subject.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
-            match mongo.referenced(&policy.references, &[&document]).await {
+            match mongo.referenced(namespace, &policy.references, &[&document]).await {
                 // It is among the blockers.
                 Err(MongoError::NoReferrer(_)) => {}
                 answers => is_referenced |= answers?.contains(&true),

@@ -129,6 +129,41 @@ fn a_reference_that_the_path_passes_by_stops_deletion() {
 }
 
 #[test]
+fn text_is_compared_under_the_collation_of_either_side() {
+    let caseless = doc! { "locale": "en", "strength": 2 };
+    let cases = [("customers", "orders"), ("customers", "open"), ("orders", "open"), ("index", "orders")];
+    let wrong = cases.into_iter().filter(|(collated, referrer)| {
+        let scenario = Scenario::new();
+        match *collated {
+            "index" => scenario.create_index("customers", doc! { "code": 1 }, doc! { "collation": &caseless }),
+            name => drop(scenario.execute(doc! { "create": name, "collation": &caseless })),
+        }
+        let keys = ["ada", "bob", "cy", "di", "ed"].map(Bson::from);
+        refer(&scenario, keys, &bson!(["ada", "BOB", ["x", "Cy"], { "_id": "DI" }]));
+        scenario.execute(doc! { "create": "open", "viewOn": "orders", "pipeline": [{ "$match": { "shut": null } }] });
+        let reference = format!("collection = '{}', field = 'customer', key = 'code'", scenario.namespace(referrer));
+        scenario.manage("customers", &format!("delete = true\nkeep_if_referenced = [{{ {reference} }}]"));
+        scenario.run_once().expect_success();
+        ids(&scenario) != [0, 1, 2, 3]
+    });
+    assert_eq!(wrong.collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn too_many_references_that_no_index_finds_stop_deletion() {
+    let scenario = Scenario::new();
+    let caseless = doc! { "locale": "en", "strength": 2 };
+    scenario.execute(doc! { "create": "customers", "collation": &caseless });
+    refer(&scenario, [bson!("ada"), bson!("bob")], &vec!["ADA"; 20_001].into());
+    scenario.run_once().expect_code(3).expect_stderr("createIndex");
+    scenario.create_index("orders", doc! { "customer": 1 }, doc! { "name": "caseless", "collation": caseless });
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario), [0]);
+    scenario.insert("orders", vec![doc! { "customer": { "_id": "ada" } }; 20_001]);
+    scenario.run_once().expect_code(3).expect_stderr("subdocuments");
+}
+
+#[test]
 fn sound_references_are_checked_through_their_index() {
     let server = ServerBuilder::standalone().start();
     let scenario = Scenario::on(&server);

@@ -140,7 +140,12 @@ impl Worker {
         }
         // Looked up as late as can be. A reference that is added after this does not conflict with the delete.
         let candidates: Vec<&RawDocument> = current.unchanged.iter().map(AsRef::as_ref).collect();
-        let mut is_referenced = self.control.mongo.referenced(&self.order.references, &candidates).await?.into_iter();
+        let mut is_referenced = self
+            .control
+            .mongo
+            .referenced(&self.order.access.namespace, &self.order.references, &candidates)
+            .await?
+            .into_iter();
         self.require_same_referrers().await?;
         current.others.extend(current.unchanged.extract_if(.., |_| is_referenced.next().unwrap_or(true)));
         Ok(current)

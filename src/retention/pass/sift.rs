@@ -80,7 +80,7 @@ impl Sieve {
     }
 
     async fn sift_documents(&self, reply: &Bytes, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
-        let is_referenced = self.mongo.referenced(self.references(), documents).await?;
+        let is_referenced = self.mongo.referenced(&self.access.namespace, self.references(), documents).await?;
         let dates: Vec<Option<Dates>> = documents.iter().map(|document| self.access.field.read(document)).collect();
         let is_taken = |position: &usize| self.is_due(dates[*position]) && !is_referenced[*position];
         let taken_bytes: usize = (0..documents.len()).filter(is_taken).map(|at| documents[at].as_bytes().len()).sum();
@@ -177,7 +177,7 @@ impl Sieve {
                 continue;
             };
             let measurements = borrowed(&measurements);
-            if self.mongo.referenced(self.references(), &measurements).await?.contains(&true) {
+            if self.mongo.referenced(&self.access.namespace, self.references(), &measurements).await?.contains(&true) {
                 continue;
             }
             let Some((id, dates)) = bucket.get_object_id("_id").ok().zip(series.dates(bucket)) else { continue };
