@@ -3,7 +3,6 @@
 
 mod forms;
 mod survey;
-mod unequal;
 
 use std::time::Duration;
 
