@@ -31,23 +31,23 @@ pub enum ReferenceFlaw {
     #[error(
         "{} holds {found}, which cannot be compared with the key `{}` (type {key_types}), so nothing is deleted; correct those references, or name the field that holds the key itself, or a view that converts them", place(.reference), .reference.key
     )]
-    Incomparable { reference: Reference, found: String, key_types: String },
+    Incomparable { reference: Box<Reference>, found: String, key_types: String },
     #[error(
         "{} misses what some documents hold in `{parent}`, such as a bare key, so nothing is deleted; correct those documents, or name `{parent}` itself, or a view that converts them", place(.reference)
     )]
-    PassedBy { reference: Reference, parent: String },
+    PassedBy { reference: Box<Reference>, parent: String },
     #[error(
         "{} holds over {MOST_READ} subdocuments (type object), which no index can search, so nothing is deleted; name and index the field in them that holds the key, which in a DBRef is `$id`", place(.0)
     )]
-    TooManySubdocuments(Reference),
+    TooManySubdocuments(Box<Reference>),
     #[error(
         "{} must also be compared under a collation that none of its indexes has, so nothing is deleted; create one with: {command}", place(.reference)
     )]
-    NoCollatedIndex { reference: Reference, command: String },
+    NoCollatedIndex { reference: Box<Reference>, command: String },
     #[error(
         "{} could not be compared with its key in time, so nothing is deleted; give both an index that is not hashed, sparse or partial, or raise query_timeout under [audit]", place(.0)
     )]
-    Slow(Reference),
+    Slow(Box<Reference>),
 }
 
 fn place(reference: &Reference) -> String {
@@ -101,7 +101,7 @@ impl Mongo {
         }
         match (Survey { mongo: self, subject, reference, referrer, limit }).flaw().await {
             Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
-                Ok(Some(ReferenceFlaw::Slow(reference.clone())))
+                Ok(Some(ReferenceFlaw::Slow(reference.clone().into())))
             }
             flaw => flaw,
         }

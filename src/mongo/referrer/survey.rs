@@ -42,7 +42,10 @@ impl Survey<'_> {
             return Ok(None);
         }
         if let Some(parent) = self.passed_by().await? {
-            return Ok(Some(ReferenceFlaw::PassedBy { reference: self.reference.clone(), parent: parent.to_owned() }));
+            return Ok(Some(ReferenceFlaw::PassedBy {
+                reference: self.reference.clone().into(),
+                parent: parent.to_owned(),
+            }));
         }
         let mut stray = self.stray(&forms).await?;
         if stray.is_some() {
@@ -52,7 +55,7 @@ impl Survey<'_> {
         match stray {
             Some(found) => {
                 let key_types = forms.own.iter().copied().collect::<Vec<_>>().join(" or ");
-                Ok(Some(ReferenceFlaw::Incomparable { reference: self.reference.clone(), found, key_types }))
+                Ok(Some(ReferenceFlaw::Incomparable { reference: self.reference.clone().into(), found, key_types }))
             }
             None => self.excess(&forms).await,
         }
@@ -168,7 +171,7 @@ impl Survey<'_> {
         let reference = self.reference;
         // Where the keys are subdocuments, the index finds those.
         if !forms.own.contains("object") && self.is_too_many(self.of_type("object")).await? {
-            return Ok(Some(ReferenceFlaw::TooManySubdocuments(reference.clone())));
+            return Ok(Some(ReferenceFlaw::TooManySubdocuments(reference.clone().into())));
         }
         if !forms.own.contains("string") {
             return Ok(None);
@@ -182,7 +185,7 @@ impl Survey<'_> {
                 let options = doc! { "name": format!("{field}_collated"), "collation": collation };
                 let options = Bson::from(options).into_relaxed_extjson();
                 let command = format!("{source}.createIndex({{{}: 1}}, {options})", shell::quote(field));
-                return Ok(Some(ReferenceFlaw::NoCollatedIndex { reference: reference.clone(), command }));
+                return Ok(Some(ReferenceFlaw::NoCollatedIndex { reference: reference.clone().into(), command }));
             }
         }
         Ok(None)
