@@ -270,11 +270,11 @@ fn a_document_that_an_array_put_under_a_former_policy_too_waits() {
 
 #[test]
 fn a_policy_that_is_pointed_at_another_collection_waits_under_any_name() {
-    for names in [&["events"][..], &["renamed"], &["events", "renamed"]] {
+    for (names, retain) in [(&["events"][..], "30d"), (&["renamed"], "10d"), (&["events", "renamed"], "30d")] {
         let scenario = after_a_first_run();
         scenario.seed("orders", [doc! { "state": "closed", "at": days_ago(40) }]);
         for name in names {
-            scenario.manage("orders", &format!("{CLOSED}\nname = '{name}'"));
+            scenario.manage("orders", &format!("{CLOSED}\nname = '{name}'\nretain = '{retain}'"));
             scenario.run_once().expect_success();
         }
         assert_eq!(scenario.count("orders"), 1, "{names:?}");

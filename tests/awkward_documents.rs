@@ -28,7 +28,7 @@ fn assert_sorted_out(scenario: &Scenario, field: &str, going: Vec<Document>, sta
     let mut staying = scenario.documents("events");
     staying.retain(|document| !going.contains(document));
 
-    let keys = format!("delete = true\nbatch_size = '4KiB'\ntime_field = '{field}'");
+    let keys = format!("delete = true\nbatch_size = '4KiB'\ntime_field = '{field}'\nplaceholder_dates = 'real'");
     scenario.manage("events", &keys);
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.documents("events"), &staying);

@@ -15,7 +15,7 @@ fn assert_blocked(scenario: &Scenario, word: &str) {
     let first = |blockers: &Value| blockers[0].as_str().unwrap_or_default().to_owned();
     assert!(first(&shown[0]).contains(word), "no {word:?} in {shown:?}");
     assert!(shown.iter().all(|blockers| first(blockers) == first(&shown[0])), "{shown:?}");
-    assert!(!scenario.run(&["plan"]).stdout.contains("DELETES"));
+    scenario.run(&["plan"]).expect_stdout("BLOCKED");
     scenario.run_once().expect_stderr(word);
     assert_eq!(scenario.count("events"), 1, "{word}");
 }

@@ -40,8 +40,9 @@ fn eventful() -> Scenario {
     scenario.seed("events", aged_documents(0..20, 40));
     scenario.create_ttl_index("sessions", 30 * DAY);
     scenario.insert("sessions", aged_documents(0..5, 1));
-    scenario
-        .write_policies(&(scenario.managed_policy("events", "delete = true") + &scenario.ttl_policy("sessions", "")));
+    scenario.write_policies(
+        &(scenario.managed_policy("events", "delete = true") + &scenario.ttl_policy("sessions", "brake = false")),
+    );
     scenario.hold("case", "sessions", "{}");
     scenario
 }

@@ -85,7 +85,7 @@ fn clocks_that_disagree_stop_deletion_and_only_the_servers_sets_the_cutoff() {
         Process::run(scenario.command(&["run", "--once"]).env("LD_PRELOAD", libfaketime()).envs(clock))
     };
     for skew in ["+1h", "-1h"] {
-        run_with_skew(&scenario, skew).expect_code(3).expect_stderr("mend the clocks");
+        run_with_skew(&scenario, skew).expect_code(3).expect_stderr("synchronise the clocks");
         assert_eq!(scenario.count("events"), 7);
     }
     scenario.set_daemon("max_clock_skew", "3d");

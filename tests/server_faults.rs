@@ -139,7 +139,7 @@ fn the_clusters_default_read_concern_hides_no_hold() {
     let server = faulty();
     let scenario = Scenario::on(&*server);
     scenario.manage("events", "");
-    scenario.hold("first", "events", "{}").expect_success();
+    scenario.hold_ahead("first", "events", "{}").expect_success();
     let mut hold = scenario.control.collection::<Document>("holds").find_one(doc! {}).run().unwrap().unwrap();
     hold.extend(doc! { "_id": "second", "name": "second" });
     // Majority reads stay in the past, as they do on a primary that has just been elected.

@@ -179,6 +179,7 @@ fn fields_limits_the_copy_and_keeps_the_identity() {
     let at = days_ago(40);
     scenario.seed("events", [doc! { "_id": 1, "at": at, "a": 1, "secret": "x", "b": { "c": 2, "d": 3 } }]);
     scenario.manage("events", "delete = true\nfields = ['a', 'b.c']");
+    scenario.approve();
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("events"), 0);
     assert_same_documents(&scenario.archive().documents(), &[rawdoc! { "_id": 1, "at": at, "a": 1, "b": { "c": 2 } }]);
@@ -192,6 +193,7 @@ fn with_fields_the_guard_still_covers_the_whole_document() {
         let scenario = Scenario::on(&server);
         scenario.seed("events", (0..5).map(|id| doc! { "_id": id, "at": days_ago(40), "a": 1, "state": "closed" }));
         scenario.manage("events", "delete = true\nfields = ['a']\nfilter = '{\"state\": \"closed\"}'");
+        scenario.approve();
         let slow = FailPoint::delay(&server, &scenario.namespace("events"), &["delete"], Duration::from_secs(3));
         let mut run = scenario.spawn(&["run", "--once"]);
         slow.wait_until_entered();

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     mongo::{
         catalog::{Kind, Ttl},
-        observe::{Monitor, type_name},
+        observe::{Monitor, type_name, with_positions_named},
     },
     policy::{Dates, Expiry, Moment, Policy, TimeField, TimeFormat, format_duration, values_at},
 };
@@ -228,9 +228,11 @@ impl Case<'_> {
 
     /// The error names the type of what the field holds, never its value.
     fn dates(&self, time: &TimeField) -> Result<Dates, String> {
-        time.read(self.document).ok_or_else(|| {
+        let named = with_positions_named(self.document, &time.path);
+        let document = named.as_deref().unwrap_or(self.document);
+        time.read(document).ok_or_else(|| {
             let mut values = Vec::new();
-            values_at(self.document, &time.path, &mut |value| values.push(value));
+            values_at(document, &time.path, &mut |value| values.push(value));
             let path = &time.path;
             let Some(value) = values.iter().find(|value| **value != RawBsonRef::Null) else {
                 return format!("`{path}` is {}", if values.is_empty() { "missing" } else { "null" });

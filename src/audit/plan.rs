@@ -6,7 +6,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Code, Count, Facts, Observation, Severity, coverage, fix, series,
+    Code, Count, Facts, Observation, Severity, coverage, fix, placeholders, series,
     steps::{self, Action},
     words,
 };
@@ -61,9 +61,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn block(&mut self, blockers: Vec<String>) {
-        if !blockers.is_empty() {
+    /// `is_lasting` if neither time, an operator's word nor the plan's own steps would end the block.
+    pub fn block(&mut self, blockers: Vec<String>, is_lasting: bool) {
+        if is_lasting {
             self.description = describe(self.past_retention, self.archive.as_deref(), false);
+        } else if !blockers.is_empty() {
+            self.description = self.description.replace("The daemon", "Once nothing blocks it, the daemon");
         }
         self.blocked_by = blockers;
     }
@@ -185,7 +188,10 @@ fn step(facts: &Facts, change: steps::Change) -> Step {
         !policies.any(|policy| Filter::implies(filter, &policy.query()))
     };
     let (expires_at_once, effect) = match &action {
-        action if action.removes_more().is_some() => (due, fix::at_once(subject, due)),
+        action if action.removes_more().is_some() => {
+            let own = facts.tallies.iter().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == policy));
+            (due, fix::at_once(subject, due) + &placeholders::among_expiring(own.map(|(_, tally)| tally)))
+        }
         Action::SwitchOff(ttl) if outlives_policies(&ttl.filter) => {
             (Some(Count::default()), "Documents outside the policies' filters stop expiring too.".into())
         }

@@ -50,7 +50,9 @@ pub fn unknown_lag(config: &Config, observation: &Observation) -> Vec<Finding> {
         return Vec::new();
     }
     let finding = |whose: &str, error, fix| {
-        let message = format!("The replication lag of {whose} is unknown, and does not hold deletion back: {error}.");
+        let message = format!(
+            "The replication lag of {whose} is unknown, so deletion goes by how long majority commits take, which does not show one slow secondary of three: {error}."
+        );
         Finding::new(Code::Unreadable, Severity::Warning, None, message, fix)
     };
     match &observation.shards {

@@ -13,23 +13,7 @@ use crate::policy::{Namespace, all_of};
 
 const COUNT_LIMIT: Duration = Duration::from_secs(3600);
 
-/// MongoDB's own limit.
-const MOST_NESTED_VIEWS: usize = 20;
-
 impl Mongo {
-    /// The collection itself, or the one that a view reads. `None` if it is missing.
-    pub async fn source_of(&self, namespace: &Namespace) -> Result<Option<(Namespace, bson::Uuid)>, MongoError> {
-        let mut source = namespace.clone();
-        for _ in 0..=MOST_NESTED_VIEWS {
-            let Some(found) = self.describe(&source).await? else { break };
-            match found.options.get_str("viewOn") {
-                Ok(name) => source = Namespace::new(&namespace.database, name),
-                Err(_) => return Ok(found.uuid.map(|uuid| (source, uuid))),
-            }
-        }
-        Ok(None)
-    }
-
     /// Up to two matches of `query` with this `_id`, which is not unique in a time series or across shards.
     pub async fn look_up(
         &self,

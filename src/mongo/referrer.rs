@@ -112,6 +112,14 @@ impl Mongo {
         self.resolve(collection).await.map(drop)
     }
 
+    /// The collection itself, or the one that a view reads. `None` if it is missing.
+    pub async fn source_of(&self, namespace: &Namespace) -> Result<Option<(Namespace, bson::Uuid)>, MongoError> {
+        match self.resolve(namespace).await {
+            Err(MongoError::NoReferrer(_)) => Ok(None),
+            resolved => resolved.map(|(_, source)| source.uuid.map(|uuid| (source.namespace, uuid))),
+        }
+    }
+
     /// The views that lead from `collection`, outermost first, and the collection in which they end.
     async fn resolve(&self, collection: &Namespace) -> Result<(Vec<Collection>, Collection), MongoError> {
         let (mut views, mut next) = (Vec::new(), collection.clone());

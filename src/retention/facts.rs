@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     mongo::{
-        Mongo, MongoError,
+        Mongo, MongoError, code,
         control::{Control, Hold},
         referrer::ReferenceFlaw,
     },
@@ -31,7 +31,10 @@ pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<Ref
         if referrers.iter().all(|known| known.namespace != *namespace)
             && let Some((source, uuid)) = mongo.source_of(namespace).await?
         {
-            let is_empty = mongo.is_empty(&source).await?;
+            let is_empty = match mongo.is_empty(&source).await {
+                Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => true,
+                is_empty => is_empty?,
+            };
             referrers.push(Referrer { namespace: namespace.clone(), uuid: uuid.to_string(), is_empty });
         }
     }

@@ -3,9 +3,11 @@
 use serde::Serialize;
 
 use super::{
-    WorkError,
+    Refusal, WorkError,
     blockers::BlockerFinder,
-    inspect, known, safeguard,
+    inspect, known,
+    permit::Blocker,
+    safeguard,
     ttl::{Braking, is_brake_abandoned},
 };
 use crate::{
@@ -41,7 +43,12 @@ pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
     let mut finder = BlockerFinder::new(mongo, config);
     for work in plan.managed.iter_mut().filter(|work| work.delete) {
         if let Some(policy) = config.policies.iter().find(|policy| policy.name == work.policy) {
-            work.block(finder.of(&work.namespace, policy).await.iter().map(ToString::to_string).collect());
+            let blockers = finder.of(&work.namespace, policy).await;
+            let has_steps = plan.steps.iter().any(|step| step.namespace == work.namespace);
+            let is_planned =
+                |blocker: &Blocker| has_steps && matches!(blocker, Blocker::Fault(Refusal::NoTimeIndex { .. }));
+            let is_lasting = blockers.iter().any(|blocker| blocker.is_lasting() && !is_planned(blocker));
+            work.block(blockers.iter().map(ToString::to_string).collect(), is_lasting);
         }
     }
     for step in &mut plan.steps {

@@ -23,6 +23,7 @@ pub mod mend;
 mod pace;
 mod pass;
 mod permit;
+mod privileges;
 mod prune;
 mod recheck;
 mod refusal;

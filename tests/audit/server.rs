@@ -22,7 +22,8 @@ fn the_exit_status_follows_the_worst_finding() {
     server.admin(doc! { "setParameter": 1, "ttlMonitorEnabled": false });
     Process::run(&mut retentiond(&["audit", "--uri", &server.uri(), "--fail-on", "critical"])).expect_success();
     audit().expect_code(1).expect_stdout("ERROR  monitor-disabled").expect_nowhere("legal hold");
-    scenario.write_policies("");
+    scenario
+        .write_policies(&scenario.policy("events", "expiry = 'ttl'\ntime_field = 'at'\nretain = '30d'\nbrake = false"));
     scenario.hold("case", "events", "{}").expect_code(3);
     let findings = scenario.report(&["audit"]).json()["findings"].take();
     let disabled = findings.as_array().unwrap().iter().find(|finding| finding["code"] == "monitor-disabled").unwrap();

@@ -196,3 +196,40 @@ fn the_roles_serve_time_series_with_their_rollups_brake_and_restore() {
         assert_eq!(scenario.count("restored"), 10);
     }
 }
+
+#[test]
+fn a_missing_privilege_is_a_finding_before_it_matters() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));
+    let policies = scenario.ttl_policy("clicks", "");
+    for (arguments, withheld, expected) in [
+        (&[][..], &[][..], &[][..]),
+        (&["--for", "audit"], &[], &[]),
+        (&[], &["collMod"], &["critical privilege-missing"]),
+        (&[], &["changeStream"], &["error privilege-missing"]),
+    ] {
+        scenario.write_policies(&policies);
+        let uri = user(&scenario, arguments, withheld);
+        log_in(&mut scenario, &uri, &policies);
+        assert_eq!(scenario.findings("clicks"), expected);
+    }
+    // With no change stream it compares instead.
+    scenario.run_once().expect_success();
+}
+
+#[test]
+fn the_daemons_role_sees_a_late_edit_at_once() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.set_daemon("interval", "10min");
+    scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));
+    scenario.insert("clicks", aged_documents(0..1, 1));
+    let policies = scenario.ttl_policy("clicks", "");
+    scenario.write_policies(&policies);
+    let uri = user(&scenario, &[], &[]);
+    log_in(&mut scenario, &uri, &policies);
+    let _daemon = scenario.start_daemon();
+    wait_until("the first turn is over", || !scenario.status("clicks")["last_turn_at"].is_null());
+
+    scenario.edit("clicks", 0, doc! { "at": seconds_ago(30 * DAY - 20) });
+    wait_until("it is archived", || scenario.archive().documents() == scenario.documents("clicks"));
+}

@@ -57,12 +57,12 @@ fn a_hold_placed_during_the_index_build_keeps_the_ttl_off() {
     scenario.insert("events", aged_documents(0..5, 40));
     scenario.write_policies(&scenario.policy("events", TTL_POLICY));
     // The control database builds its own indexes on first use.
-    scenario.hold("other", "other", "{}").expect_success();
+    scenario.hold_ahead("other", "other", "{}").expect_success();
     let hang = "hangAfterStartingIndexBuild";
     server.admin(doc! { "configureFailPoint": hang, "mode": "alwaysOn" });
     let mut apply = scenario.spawn(&["apply", "--yes"]);
     server.admin(doc! { "waitForFailPoint": hang, "timesEntered": 1, "maxTimeMS": 120_000 });
-    // On 5.0 the index is built with a TTL of 55 years, of which the hold warns.
+    // On 5.0 the index is built with a TTL of 55 years, which cannot be parked before it is finished.
     scenario.hold("case", "events", "{}").expect_code(if mongodb_at_least(6, 0) { 0 } else { 3 });
     server.admin(doc! { "configureFailPoint": hang, "mode": "off" });
     apply.wait().expect_code(3).expect_stdout("REFUSED");
@@ -75,7 +75,7 @@ fn the_brake_is_neither_drift_nor_undone() {
     scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));
     let keys = format!("{TTL_POLICY}{EXPORTED}brake = true");
     scenario.write_policies(&scenario.policy("clicks", &keys));
-    scenario.hold("case", "clicks", "{}").expect_success();
+    scenario.hold_ahead("case", "clicks", "{}").expect_success();
     assert_eq!(converge(&scenario), [] as [&str; 0]);
 
     scenario.release_hold("case").expect_success();

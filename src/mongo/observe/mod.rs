@@ -11,6 +11,7 @@ mod storage;
 mod tally;
 
 pub use monitor::Monitor;
+pub use position::with_positions_named;
 pub use probe::{Probe, Target};
 pub use series::{Sample, Series};
 pub use storage::Storage;

@@ -14,7 +14,7 @@ pub(super) fn before_position(path: &str) -> String {
 
 /// The document with each such position turned into a name, so that the usual reader finds what the index holds.
 /// `None` if `path` meets no position in it.
-pub(super) fn with_positions_named(document: &RawDocument, path: &str) -> Option<RawDocumentBuf> {
+pub fn with_positions_named(document: &RawDocument, path: &str) -> Option<RawDocumentBuf> {
     let mut document = Bson::from(Document::try_from(document).ok()?);
     name_positions(&mut document, &path.split('.').collect::<Vec<_>>()).then_some(())?;
     RawDocumentBuf::try_from(document.as_document()?).ok()

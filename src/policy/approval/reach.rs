@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Grant;
+use super::{Grant, terms::Terms};
 use crate::policy::{Config, Namespace, Pattern, Policy};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -10,14 +10,23 @@ pub struct Reach {
     pub policy: String,
     /// Edits only ever narrow them.
     pub(super) patterns: Vec<String>,
+    /// Its `collections` when it was last seen.
+    written: Vec<String>,
     /// It had left the file when the file was last seen, so no policy that comes now is it under another name.
     is_absent: bool,
 }
 
+fn texts(patterns: &[Pattern]) -> Vec<String> {
+    patterns.iter().map(ToString::to_string).collect()
+}
+
 impl Reach {
     pub fn approved(policy: &Policy) -> Self {
-        let patterns = policy.collections.iter().map(ToString::to_string).collect();
-        Self { policy: policy.name.clone(), patterns, is_absent: false }
+        Self::new(&policy.name, texts(&policy.collections))
+    }
+
+    fn new(policy: &str, patterns: Vec<String>) -> Self {
+        Self { policy: policy.to_owned(), written: patterns.clone(), patterns, is_absent: false }
     }
 
     /// What `stored` becomes under `config`. A policy that has none yet gets the patterns in its grants.
@@ -27,11 +36,7 @@ impl Reach {
             match reaches.iter().position(|reach| reach.policy == terms.policy) {
                 Some(at) if at < stored.len() => {}
                 Some(at) => reaches[at].add(&terms.patterns),
-                None => reaches.push(Self {
-                    policy: terms.policy.clone(),
-                    patterns: terms.patterns.clone(),
-                    is_absent: false,
-                }),
+                None => reaches.push(Self::new(&terms.policy, terms.patterns.clone())),
             }
         }
         let named = |name: &str| config.policies.iter().find(|policy| policy.name == name);
@@ -39,9 +44,10 @@ impl Reach {
         let left: Vec<Self> =
             reaches.iter().filter(|reach| !reach.is_absent && named(&reach.policy).is_none()).cloned().collect();
         for policy in config.policies.iter().filter(|policy| policy.delete && !left.is_empty()) {
-            if reaches.iter().all(|reach| reach.policy != policy.name) {
-                let mut heir = Self { policy: policy.name.clone(), patterns: Vec::new(), is_absent: false };
-                left.iter().for_each(|reach| heir.add(&reach.patterns));
+            let mut forerunners = left.iter().filter(|reach| reach.may_continue_as(policy, grants)).peekable();
+            if forerunners.peek().is_some() && reaches.iter().all(|reach| reach.policy != policy.name) {
+                let mut heir = Self::new(&policy.name, Vec::new());
+                forerunners.for_each(|reach| heir.add(&reach.patterns));
                 reaches.push(heir);
             }
         }
@@ -49,6 +55,14 @@ impl Reach {
             reach.is_absent = named(&reach.policy).map(|policy| reach.narrow_to(&policy.collections)).is_none();
         }
         reaches
+    }
+
+    /// Whether `policy` has some of its collections, or would delete sooner than it did.
+    fn may_continue_as(&self, policy: &Policy, grants: &[Grant]) -> bool {
+        let mut written = self.written.iter().filter_map(|text| text.parse::<Pattern>().ok());
+        let mut terms = grants.iter().flat_map(|grant| &grant.terms).filter(|terms| terms.policy == self.policy);
+        written.any(|old| policy.collections.iter().any(|new| old.contains(new) || new.contains(&old)))
+            || terms.any(|old| old.outlasts(&Terms::of(policy, &[])))
     }
 
     fn parsed(&self) -> impl Iterator<Item = Pattern> {
@@ -71,7 +85,7 @@ impl Reach {
             let kept = inner.iter().filter(|one| outer.iter().any(|other| other.contains(one)));
             kept.map(ToString::to_string).collect()
         };
-        self.patterns = inside(&old, new);
+        (self.patterns, self.written) = (inside(&old, new), texts(new));
         self.add(&inside(new, &old));
     }
 }

@@ -97,6 +97,10 @@ impl Terms {
         Self { policy: heir.policy, filter: heir.filter, ..self.clone() }
     }
 
+    pub(super) fn outlasts(&self, new: &Self) -> bool {
+        new.retain_millis < self.retain_millis
+    }
+
     pub(super) fn covers(&self, new: &Self) -> bool {
         let filters = stored_filter(new.filter.as_deref()).zip(stored_filter(self.filter.as_deref()));
         filters.is_some_and(|(new, old)| Filter::implies(new.query(), old.query()))
@@ -117,10 +121,7 @@ impl Terms {
             .as_ref()
             .is_none_or(|new| self.fields.as_ref().is_some_and(|old| old.iter().all(|field| new.contains(field))));
         let changes = [
-            (
-                new.retain_millis < self.retain_millis,
-                format!("retain is shorter: {} in place of {}", retain(new), retain(self)),
-            ),
+            (self.outlasts(new), format!("retain is shorter: {} in place of {}", retain(new), retain(self))),
             (new.time_field != self.time_field, "time_field is different".into()),
             (new.time_format != self.time_format, "time_format is different".into()),
             (self.is_archived && !new.is_archived, "the archive is removed".into()),

@@ -1,26 +1,28 @@
 //! Archives the writes that came after the export had passed their documents, and records what TTL took first.
 
+mod rescue;
+
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     time::{Duration, Instant},
 };
 
-use bson::{Bson, RawDocument, RawDocumentBuf, doc};
+use bson::{RawDocumentBuf, doc};
 
 use super::{
     Track,
     gap::Loss,
     guard::record_gap,
-    ledger::{Gone, Ledger},
+    ledger::Ledger,
     zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
 };
 use crate::{
-    archive::{Check, Found, Identity, Manifest, Partition, Record, Search, Selection},
+    archive::{Check, Identity, Manifest, Partition, Record},
     mongo::{
-        changes::{ChangeFeed, ClusterTime, DocumentId, StreamScope},
+        changes::{ChangeFeed, ClusterTime, StreamScope},
         control::{ChangesRead, Progress},
     },
-    policy::{Filter, Matcher, Moment, Namespace, TimeRange},
+    policy::{Moment, Namespace, TimeRange},
     retention::{Outcome, TURN, WorkError, task::Task},
 };
 
@@ -33,8 +35,6 @@ const FRESH: Duration = Duration::from_secs(20);
 const PART_BYTES: usize = 8 << 20;
 /// For documents that are gone, and whose deletes the stream has yet to show.
 const MOST_OPEN_BYTES: usize = 32 << 20;
-/// What is read of the archive to tell whether TTL or the application removed an edited document.
-const MOST_SEARCHED_BYTES: u64 = 256 << 20;
 /// Two passes of the TTL monitor.
 const MONITOR_DELAY: Duration = Duration::from_secs(120);
 
@@ -217,115 +217,6 @@ impl CatchUp<'_, '_> {
 
     fn is_filed_by(&self, track: &Track) -> bool {
         track.ttl.field == self.task.scheme.time_field.path
-    }
-
-    /// Whether this TTL could have removed a document of this time then.
-    fn was_due(&self, track: &Track, time: Moment, gone: &Gone) -> bool {
-        let deleted_by = gone.deleted_at.moment() + Duration::from_secs(1);
-        let was_parked =
-            track.ttl.is_parked() && self.braked_since.is_some_and(|since| since + MONITOR_DELAY < deleted_by);
-        time + if was_parked { track.ttl.after } else { track.original } <= deleted_by
-    }
-
-    /// `None` where only the server could tell.
-    fn is_covered(&self, track: &Track, document: &RawDocument) -> Option<bool> {
-        if track.query.is_empty() {
-            return Some(true);
-        }
-        let filter = Filter::parse_portable(&Bson::from(&track.query).into_canonical_extjson().to_string()).ok()?;
-        let matches = Matcher::new(filter).ok()?.matches(document);
-        (matches || !self.task.subject.collection.is_collated()).then_some(matches)
-    }
-
-    async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
-        let (mut rescued, mut edited, mut losses) = (Vec::new(), Vec::new(), BTreeMap::<usize, Loss>::new());
-        let mut lose = |track: usize, range: TimeRange, is_certain: bool| {
-            let loss = losses.entry(track).or_insert(Loss { range, is_certain });
-            *loss = Loss { range: loss.range.joined(range), is_certain: loss.is_certain || is_certain };
-        };
-        let at = |time: Moment| TimeRange { from: time, to: time.next() };
-        for one in gone {
-            let captured = || self.task.job.late.captured(self.task.subject.namespace(), &one.id, one.writes.last_at);
-            let Some(document) = one.writes.last_version().cloned().or_else(captured) else {
-                let may_be_due = |track: &Track| {
-                    one.writes
-                        .time(&track.ttl.field)
-                        .is_none_or(|time| time.is_some_and(|time| self.was_due(track, time, &one)))
-                };
-                edited.extend(self.tracks.iter().any(may_be_due).then_some(one));
-                continue;
-            };
-            let mut is_rescued = false;
-            for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
-                let Some(time) = zone.time_of(&document).filter(|time| self.was_due(track, *time, &one)) else {
-                    continue;
-                };
-                match self.is_covered(track, &document) {
-                    Some(is_covered) => is_rescued |= is_covered,
-                    None => lose(position, at(time), false),
-                }
-            }
-            rescued.extend(is_rescued.then_some(document));
-        }
-        self.archive(rescued, progress).await?;
-        let (copies, is_searched) = self.copies_of(&edited).await?;
-        let is_archived = |path: &str| {
-            let top = |path: &str| path.split('.').next().map(str::to_owned);
-            self.task.policy.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
-        };
-        for one in
-            edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
-        {
-            for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
-                let copy = copies.get(&one.id);
-                // An old document that an edit moves into the filter was never archived, and can go at once.
-                let may_be_unarchived = one.writes.may_enter(&track.query) || !self.is_filed_by(track);
-                let may_be_unseen = !is_searched || may_be_unarchived && !self.was_watched;
-                match one.writes.time(&zone.field).or_else(|| copy.map(|copy| zone.time_of(copy))) {
-                    Some(Some(time)) if self.was_due(track, time, one) => {
-                        lose(position, at(time), track.query.is_empty())
-                    }
-                    None if may_be_unseen => lose(position, self.removable(track, one.writes.first_at), false),
-                    _ => {}
-                }
-            }
-        }
-        for (position, loss) in losses {
-            self.record(&self.tracks[position], loss, progress).await?;
-        }
-        Ok(())
-    }
-
-    /// The newest archived copies of those that were about to expire, and whether all such copies were looked at.
-    async fn copies_of(&self, gone: &[Gone]) -> Result<(HashMap<DocumentId, RawDocumentBuf>, bool), WorkError> {
-        let (mut copies, mut bytes) = (HashMap::new(), 0);
-        let filing = &self.task.scheme.time_field.path;
-        let shortest = self.tracks.iter().filter(|track| track.ttl.field == *filing).map(|track| track.original).min();
-        let (Some(destination), Some(shortest), false) = (&self.task.destination, shortest, gone.is_empty()) else {
-            return Ok((copies, true));
-        };
-        let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
-        let expired =
-            TimeRange { to: self.expired.to.min(self.task.mongo.server().await?.now - shortest), ..self.expired };
-        let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
-        for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
-            let selection = Selection { range, filter: None, all_versions: false, backwards: false };
-            let mut search = Search::start(destination.shelf.clone(), selection).await?;
-            while let Some(found) = search.next().await? {
-                let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
-                let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.task.subject.uuid) {
-                    copies.extend(
-                        DocumentId::of(document).filter(|id| wanted.contains(id)).map(|id| (id, document.to_owned())),
-                    );
-                }
-                bytes += manifest.raw_size;
-                if bytes > MOST_SEARCHED_BYTES {
-                    return Ok((copies, false));
-                }
-            }
-        }
-        Ok((copies, true))
     }
 
     async fn archive(&self, documents: Vec<RawDocumentBuf>, progress: &mut Progress) -> Result<(), WorkError> {
