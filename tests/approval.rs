@@ -300,6 +300,7 @@ fn approving_one_collection_approves_no_other() {
         scenario.seed(name, [doc! { "state": "closed", "at": days_ago(40) }]);
     }
     scenario.manage("events*", &format!("{CLOSED}\nname = 'events'"));
+    scenario.run_on("events_*", &["approve", "--yes"]).expect_code(2);
     scenario.run_on("events_eu", &["approve", "--yes"]).expect_success();
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("events_eu"), 0);

@@ -126,6 +126,7 @@ fn a_control_database_that_has_lost_a_hold_stops_deletion_until_approve_puts_it_
         }
 
         scenario.expect_blocker("events", "\"case\"");
+        scenario.run(&["hold", "list"]).expect_code(3).expect_stderr("\"case\"");
         scenario.run_once().expect_code(3).expect_stderr("\"case\"");
         assert_eq!(scenario.count("events"), 10);
         scenario.approve();
@@ -257,4 +258,15 @@ fn parked_ttls_get_their_own_values_back_after_a_swap_of_names_or_a_rebuild() {
 
     scenario.release_hold("case").expect_success();
     assert_eq!(["a", "b", "c"].map(|name| scenario.ttls(name)), [[3 * DAY], [2 * DAY], [4 * DAY]]);
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_named_though_the_hold_matches_elsewhere() {
+    let scenario = Scenario::new();
+    scenario.insert("log_a", [doc! { "customer": 3 }, doc! { "customer": 4 }]);
+    scenario.insert("log_b", [doc! { "customer": "3" }]);
+    scenario.write_policies("");
+    scenario.hold("both", "log_*", r#"{"customer": 3}"#).expect_code(3).expect_stderr("log_b");
+    scenario.hold("list", "log_a", r#"{"customer": {"$in": [3, "4"]}}"#).expect_code(3).expect_stderr("without quotes");
+    scenario.hold("either", "log_*", r#"{"customer": {"$in": [3, "3"]}}"#).expect_success();
 }

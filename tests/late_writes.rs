@@ -221,3 +221,22 @@ fn an_insert_is_found_though_the_first_turn_failed_and_the_collection_was_rename
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.find_archived("events_2", &[]), &expired.iter().map(raw).collect::<Vec<_>>());
 }
+
+#[test]
+fn an_old_document_outside_a_partial_ttl_hides_no_lost_edit() {
+    let scenario = Scenario::on(ttl_replica_set());
+    let partial = doc! { "expireAfterSeconds": HOUR, "partialFilterExpression": { "state": "done" } };
+    scenario.create_index("events", doc! { "at": 1 }, partial);
+    scenario.create_index("events", doc! { "at": -1 }, doc! {});
+    scenario.insert(
+        "events",
+        [doc! { "_id": 0, "at": days_ago(1) }, doc! { "_id": 1, "at": seconds_ago(HOUR - 20), "state": "done" }],
+    );
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '1h'"));
+    scenario.run_once().expect_success();
+    scenario.edit("events", 1, doc! { "edited": true });
+    wait_until("TTL has removed it", || scenario.count("events") == 1);
+
+    scenario.run_once().expect_success();
+    assert!(scenario.has_finding("events", "export-gap"));
+}

@@ -52,6 +52,14 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         return Err(Failure::usage(format!("the policy file has no policy named {name:?}")));
     }
     let mongo = connect(&config).await?;
+    if let Some(namespace) = &args.collection
+        && mongo.describe(namespace).await?.is_none()
+    {
+        return Err(Failure::usage(format!(
+            "there is no collection {}; give one name, not a pattern",
+            namespace.escaped()
+        )));
+    }
     let mut pending = pending_approvals(&mongo, &config, args.adopt_archive).await?;
     pending.approvals.retain(|approval| {
         args.policy.as_ref().is_none_or(|name| *name == approval.policy)

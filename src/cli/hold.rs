@@ -10,7 +10,7 @@ use super::{
 use crate::{
     mongo::control::{Hold, Signature},
     policy::{Filter, Namespace, Pattern},
-    retention::{HoldRequest, HoldView, Matches, Operator, Placed, list_holds},
+    retention::{HoldRequest, HoldView, Matches, Operator, Placed, list_holds, require_no_lost_holds},
 };
 
 const MOST_NAMED: usize = 5;
@@ -94,9 +94,13 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
             };
             format
                 .print(&Holds { holds: list_holds(&mongo, &config).await?.into_iter().map(row).collect() }, describe)?;
+            require_no_lost_holds(&mongo, &config).await?;
         }
         Command::Release { name, reason, .. } => {
             let released = Operator::sign_in(&mongo, &config, reason).await?.release_hold(name).await?;
+            if released.is_none() {
+                require_no_lost_holds(&mongo, &config).await?;
+            }
             let hold = released.ok_or_else(|| {
                 Failure::usage(format!("there is no hold named {name:?}; see `retentiond hold list`"))
             })?;
@@ -119,8 +123,11 @@ fn describe(Holds { holds }: &Holds) -> String {
         let others: Vec<String> = hold.also_covers.iter().map(ToString::to_string).collect();
         let renamed =
             (!others.is_empty()).then(|| format!("{} also covers {}, through a rename", hold.name, others.join(", ")));
+        let mistyped =
+            matches.mistyped.as_ref().map(|cause| format!("a value of {} matches nothing: {cause}", hold.name));
         renamed
             .into_iter()
+            .chain(mistyped)
             .chain(matches.unmatched.as_ref().map(|cause| format!("{} matches nothing: {cause}", hold.name)))
     });
     let header = ["NAME", "COLLECTION", "WHERE", "LIVE", "ARCHIVED", "SINCE", "BY", "REASON"];
@@ -134,7 +141,7 @@ fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(
         few if few.len() <= MOST_NAMED => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         many => format!("{} collections", many.len()),
     };
-    let Matches { live, archived, unmatched } = matches;
+    let Matches { live, archived, unmatched, mistyped } = matches;
     say(&format!(
         "The hold {name:?} is recorded on {}. It matches {live} live and {archived} archived documents.",
         listed(collections)
@@ -149,8 +156,9 @@ fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(
         format!("its matches in {} can still be removed: {exposure}; {}", namespace.escaped(), exposure.fix())
     });
     let failed = failures.iter().map(|failure| format!("{failure}; then run this again"));
-    let empty = unmatched.iter().filter(|_| !allows_empty).map(|cause| {
-        format!("it matches nothing: {cause}\nIf that is a mistake, add the right hold under another name, then release this one. If not, add --allow-empty")
+    let causes = [("it matches nothing", unmatched), ("a value matches nothing", mistyped)];
+    let empty = causes.iter().filter_map(|(what, cause)| Some((what, cause.as_ref()?))).filter(|_| !allows_empty).map(|(what, cause)| {
+        format!("{what}: {cause}\nIf that is a mistake, add the right hold under another name, then release this one. If not, add --allow-empty")
     });
     let problems: Vec<String> = exposed.chain(failed).chain(empty).collect();
     if problems.is_empty() {

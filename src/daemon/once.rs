@@ -53,7 +53,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     });
     let mongo = Mongo::connect(&config.uri.read()?).await?;
     let began = mongo.server().await?.now;
-    let Survey { discovery, racing, guarded, failures } = survey(&mongo, &config).await?;
+    let Survey { discovery, racing, guarded, failures, .. } = survey(&mongo, &config).await?;
     let mut errors: Vec<String> = discovery
         .unreadable
         .iter()

@@ -51,8 +51,8 @@ impl Mongo {
         find.insert("readConcern", doc! { "level": "majority", "afterClusterTime": written });
         let started = Instant::now();
         match self.command(&namespace.database, find, limit.min(QUICK) + Duration::from_millis(100)).await {
-            Err(error) if error.code() != Some(code::MAX_TIME_EXPIRED) => Err(error),
-            _ => Ok(started.elapsed()),
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(started.elapsed() + limit),
+            reply => reply.map(|_| started.elapsed()),
         }
     }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Operator, WorkError,
+    Operator, Refusal, WorkError,
     holds::{self, Exposure, Followed, HoldCopies, HoldCounter, Matches},
     subject::Subject,
     ttl::{Braking, may_brake, release_unexported},
@@ -82,6 +82,14 @@ pub async fn list_holds(mongo: &Mongo, config: &Config) -> Result<Vec<(Hold, Mat
         listed.push((hold.clone(), HoldCounter { mongo, config, followed: &followed }.count(hold).await?));
     }
     Ok(listed)
+}
+
+/// Fails if an archive records a hold that the control database lacks.
+pub async fn require_no_lost_holds(mongo: &Mongo, config: &Config) -> Result<(), WorkError> {
+    let (control, copies) =
+        (mongo.control(&config.daemon.control_database), HoldCopies::wherever_readable(config).await);
+    let lost = copies.lost_names(&control, &control.holds().await?).await?;
+    if lost.is_empty() { Ok(()) } else { Err(Refusal::LostHolds(lost).into()) }
 }
 
 impl Operator<'_> {

@@ -93,12 +93,15 @@ impl Job {
     ) -> Result<Outcome, WorkError> {
         let brake = self.control().brake(namespace).await?;
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Outcome::Done) };
-        // It may be a held collection under a new name, which has come since the survey.
-        if self.control().lineage(subject.uuid).await?.is_none() {
+        // A rename since the survey may have brought a hold, a shield or a brake along.
+        let is_known = async || {
+            let lineage = self.control().lineage(subject.uuid).await?;
+            Ok::<_, WorkError>(lineage.is_some_and(|lineage| lineage.current.namespace == *namespace))
+        };
+        if !is_known().await? {
             holds::follow(&self.mongo, &self.control(), &self.config).await?;
-            if self.control().lineage(subject.uuid).await?.is_none() {
-                return Ok(Outcome::Done);
-            }
+            // What was read above may be out of date now.
+            return Ok(if is_known().await? { Outcome::More } else { Outcome::Done });
         }
         // TTL does not stand still for a cycle. If the clocks disagree, the earlier one exports less.
         let now = match is_racing {

@@ -46,7 +46,7 @@ pub use discover::{Discovery, discover};
 pub use erase::{Erased, preview_erasure};
 pub use error::WorkError;
 pub use evidence::{Account, Evidence, evidence};
-pub use hold::{HoldRequest, HoldView, Placed, list_holds};
+pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};
 pub use hold_round::check_archived_holds;
 pub use holds::Matches;
 pub use job::{Job, Outcome, TURN};

@@ -20,6 +20,8 @@ pub struct Survey {
     pub racing: Vec<Namespace>,
     /// The same, and those where only a hold or a brake concerns a TTL.
     pub guarded: Vec<Namespace>,
+    /// A held collection can get a TTL, or a new one can appear and be renamed, long before the next cycle.
+    pub has_holds: bool,
     /// What could not be recorded. A collection's turn fails too, if it depends on that.
     pub failures: Vec<WorkError>,
 }
@@ -29,13 +31,16 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
     let control = mongo.control(&config.daemon.control_database);
     let mut racing: BTreeSet<Namespace> =
         discovery.namespaces.iter().filter(|namespace| assign(config, namespace).races_ttl()).cloned().collect();
-    let (mut guarded, mut failures) = (BTreeSet::new(), Vec::new());
+    let (mut guarded, mut failures, mut has_holds) = (BTreeSet::new(), Vec::new(), false);
     match is_in_use(&control, config).await {
         Ok(false) => {}
         Ok(true) => {
             failures.extend(remember_policies(mongo, &control, config).await.err());
             match holds::follow(mongo, &control, config).await {
-                Ok(followed) => (racing, guarded) = with_ttls(mongo, config, &server, &followed, racing).await,
+                Ok(followed) => {
+                    has_holds = !followed.holds.is_empty();
+                    (racing, guarded) = with_ttls(mongo, config, &server, &followed, racing).await;
+                }
                 // Any of these may have a TTL.
                 Err(error) => {
                     failures.push(error);
@@ -52,6 +57,7 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
     racing.retain(|namespace| discovery.namespaces.contains(namespace));
     Ok(Survey {
         discovery,
+        has_holds,
         guarded: guarded.union(&racing).cloned().collect(),
         racing: racing.into_iter().collect(),
         failures: failures.into_iter().map(WorkError::from).collect(),
@@ -76,7 +82,8 @@ async fn is_in_use(control: &Control, config: &Config) -> Result<bool, MongoErro
 /// What a policy shields, and where it may delete, must be on record before an edit takes it away.
 async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) -> Result<(), MongoError> {
     let records = control.approval_records().await?;
-    for reach in Reach::update(config, &records.reaches, &records.grants) {
+    // Heirs come last, and must be on record before their forerunners count as absent.
+    for reach in Reach::update(config, &records.reaches, &records.grants).into_iter().rev() {
         if !records.reaches.contains(&reach) {
             control.save_reach(&reach).await?;
         }

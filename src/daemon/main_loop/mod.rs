@@ -85,6 +85,8 @@ struct Daemon {
     tasks: JoinSet<Event>,
     activities: HashMap<task::Id, (Activity, CancellationToken)>,
     survey: Recurring,
+    /// While a hold is in force the collections are listed more often, for at most a tenth of the time.
+    held_survey_period: Option<Duration>,
     audit: Recurring,
     hold_check: Recurring,
     trend: Trend,
@@ -124,6 +126,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         tasks: JoinSet::new(),
         activities: HashMap::new(),
         survey: Recurring::default(),
+        held_survey_period: None,
         audit: Recurring::default(),
         hold_check: Recurring::default(),
         trend: Trend::default(),
@@ -159,7 +162,8 @@ impl Daemon {
     fn start_what_is_due(&mut self) {
         let interval = self.config.daemon.interval;
         let is_up = self.snapshot.borrow().is_mongodb_up;
-        if self.survey.begin_if_due(if is_up { interval } else { interval.min(RETRY) }) {
+        let survey_period = if is_up { self.held_survey_period.unwrap_or(interval) } else { RETRY };
+        if self.survey.begin_if_due(interval.min(survey_period)) {
             self.spawn(Activity::Survey, survey(self.mongo.clone(), self.uri.clone(), self.config.clone()));
         }
         let Some(mongo) = self.mongo.clone().filter(|_| is_up) else { return };

@@ -55,7 +55,7 @@ impl Daemon {
     }
 
     fn note_survey(&mut self, surveyed: Result<(Mongo, Survey), MongoError>) {
-        let (mongo, Survey { discovery, racing, guarded, failures }) = match surveyed {
+        let (mongo, Survey { discovery, racing, guarded, failures, has_holds }) = match surveyed {
             Ok(surveyed) => surveyed,
             Err(error) => return self.note_outage(&error),
         };
@@ -70,6 +70,8 @@ impl Daemon {
         self.log_once(None, failures.first(), "policies and holds could not be brought up to date");
         let others: Vec<Namespace> =
             discovery.namespaces.iter().filter(|one| racing.binary_search(one).is_err()).cloned().collect();
+        let took = self.survey.started.map_or(Duration::ZERO, |started| started.elapsed());
+        self.held_survey_period = has_holds.then(|| RETRY.max(took * 10));
         self.late.keep_only(&racing);
         self.queue.set(&others, Instant::now());
         self.racing.set(&racing, Instant::now());

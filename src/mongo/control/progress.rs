@@ -114,14 +114,16 @@ impl Control {
         Ok(stored.filter(|stored| stored.scope == scope).unwrap_or_else(|| Progress::fresh(namespace, policy, scope)))
     }
 
-    /// The furthest that any policy has read, whatever it was called or covered.
+    /// The furthest that a policy with such a name has read, whatever it covered.
     pub async fn changes_read(
         &self,
         namespace: &Namespace,
         uuid: bson::Uuid,
+        is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Option<ChangesRead>, MongoError> {
         let stored: Vec<Progress> = self.all(PROGRESS, doc! { "namespace": namespace.to_string() }).await?;
-        let reads = stored.into_iter().filter_map(|progress| progress.changes);
+        let reads =
+            stored.into_iter().filter(|progress| is_wanted(&progress.policy)).filter_map(|progress| progress.changes);
         Ok(reads.filter(|read| read.collection_uuid == uuid).max_by_key(|read| read.through))
     }
 

@@ -53,7 +53,7 @@ pub async fn carry_watches(control: &Control, moves: &[(Identified, Identified)]
     for (from, to) in moves.iter().filter(|(from, to)| from.namespace != to.namespace) {
         control.copy_watches(from, to).await?;
         let (Ok(old), Ok(collection_uuid)) = (Uuid::parse_str(&from.uuid), Uuid::parse_str(&to.uuid)) else { continue };
-        let read = control.changes_read(&from.namespace, old).await?;
+        let read = control.changes_read(&from.namespace, old, |_| true).await?;
         let read = read.map(|read| StreamStart { namespace: from.namespace.clone(), read });
         let latest = read.into_iter().chain(control.stream_start(old).await?).max_by_key(|start| start.read.through);
         if let Some(StreamStart { namespace, read }) = latest {

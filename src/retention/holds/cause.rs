@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use bson::{Bson, Document, RawBsonRef, RawDocument, RawDocumentBuf, spec::ElementType};
+use bson::{Bson, Document, RawBsonRef, RawDocument, RawDocumentBuf, doc, spec::ElementType};
 
 use crate::{mongo::observe::type_name, policy::values_at};
 
 const DEEPEST_PATH: usize = 4;
+const MOST_FOREIGN: usize = 3;
 
 /// Each field that `query` compares, with the values that it is compared with.
 pub fn comparisons(query: &Document) -> Vec<(&str, Vec<&Bson>)> {
@@ -43,11 +44,38 @@ pub fn likely_cause(query: &Document, samples: &[RawDocumentBuf]) -> String {
     causes.next().unwrap_or_else(|| "no document has these values; check their spelling and case".into())
 }
 
-fn mismatch(path: &str, values: &[&Bson], samples: &[RawDocumentBuf]) -> Option<String> {
+/// The comparisons whose value has a type that no sample has there, each as a query and in words. A value that is
+/// also given in another type, as in `[42, "42"]`, is meant so.
+pub fn foreign_values(query: &Document, samples: &[RawDocumentBuf]) -> Vec<(Document, String)> {
+    let (all, mut foreign) = (comparisons(query), Vec::new());
+    let text = |value: &Bson| match value {
+        Bson::String(text) => text.clone(),
+        Bson::ObjectId(id) => id.to_hex(),
+        other => other.to_string(),
+    };
+    for (path, values) in all.iter().filter(|(path, _)| !stored_types(path, samples).is_empty()) {
+        let siblings = || all.iter().filter(|(other, _)| other == path).flat_map(|(_, values)| values);
+        for value in values {
+            let cause = mismatch(path, &[value], samples);
+            let is_alone = || siblings().all(|other| other == value || text(other) != text(value));
+            if let Some(cause) = cause.filter(|_| foreign.len() < MOST_FOREIGN && is_alone()) {
+                foreign.push((doc! { *path: { "$eq": *value } }, cause));
+            }
+        }
+    }
+    foreign
+}
+
+fn stored_types(path: &str, samples: &[RawDocumentBuf]) -> BTreeSet<&'static str> {
     let mut stored = BTreeSet::new();
     for sample in samples {
         values_at(sample, path, &mut |value| stored.extend([family(value.element_type())]));
     }
+    stored
+}
+
+fn mismatch(path: &str, values: &[&Bson], samples: &[RawDocumentBuf]) -> Option<String> {
+    let mut stored = stored_types(path, samples);
     if stored.is_empty() {
         let mut paths = BTreeSet::new();
         samples.iter().for_each(|sample| collect_paths(sample, &[], &mut paths));
@@ -89,7 +117,7 @@ fn collect_paths(document: &RawDocument, above: &[&str], paths: &mut BTreeSet<St
 
 #[cfg(test)]
 mod tests {
-    use bson::{doc, oid::ObjectId, rawdoc};
+    use bson::{oid::ObjectId, rawdoc};
 
     use super::*;
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     Followed,
-    cause::{comparisons, likely_cause, nearest},
+    cause::{comparisons, foreign_values, likely_cause, nearest},
 };
 use crate::{
     archive::{ArchiveError, Found, Keep, Search, Selection, Shelf, Store},
@@ -36,6 +36,8 @@ pub struct Matches {
     pub archived: Count,
     /// The likely cause, if the hold or one of its collections matches nothing.
     pub unmatched: Option<String>,
+    /// Where it matches something: a value that can match nothing in one collection, because of its type.
+    pub mistyped: Option<String>,
 }
 
 /// `None` if the hold cannot reach this folder. A renamed collection leaves its batches under the old name, which
@@ -79,7 +81,24 @@ impl HoldCounter<'_> {
             None if live.count + archived.count.count > 0 => None,
             None => Some(self.why_unmatched(hold, live + archived.count, archived.samples).await?),
         };
-        Ok(Matches { live, archived: archived.count, unmatched })
+        let mistyped = if unmatched.is_none() { self.mistyped(hold).await? } else { None };
+        Ok(Matches { live, archived: archived.count, unmatched, mistyped })
+    }
+
+    async fn mistyped(&self, hold: &Hold) -> Result<Option<String>, MongoError> {
+        let (filter, limit, started) = (hold.filter()?, self.config.audit.query_timeout, Instant::now());
+        for Collection { namespace, .. } in self.followed.held_by(hold).filter(|_| !filter.query().is_empty()) {
+            if started.elapsed() > limit {
+                break;
+            }
+            let samples = self.mongo.first_matches(namespace, Document::new(), Document::new(), SAMPLES, limit).await;
+            for (query, cause) in foreign_values(filter.query(), &samples.unwrap_or_default()) {
+                if matches!(self.mongo.count_within(namespace, &query, 1, limit).await, Ok(Some(0))) {
+                    return Ok(Some(format!("in {}, {cause}", namespace.escaped())));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Whether it is time to look in the archives again, where matches may have gone since the last look.

@@ -98,7 +98,12 @@ impl Job {
         }
         let margins = match looked {
             Ok(margins) => margins,
-            Err(error) => return (!error.is_passing()).then_some("the collection cannot be exported"),
+            Err(error) => {
+                // Under `managed` a parked TTL stays parked, which one slow query must not cause.
+                let is_undone_later = assign(&self.config, namespace).races_ttl();
+                let is_stuck = matches!(error, WorkError::Refused(_)) || is_undone_later && !error.is_passing();
+                return is_stuck.then_some("the collection cannot be exported");
+            }
         };
         let mut braking = margins.measured.iter().filter(|margin| margin.policy.brake);
         let is_stalled = |margin: &Margin| self.late.is_stalled(namespace, margin.now + margin.track.leads.danger());

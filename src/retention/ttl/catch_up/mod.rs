@@ -64,7 +64,13 @@ impl Task<'_> {
             }
             return Ok(Outcome::Done);
         };
-        let oldest = self.mongo.nth_time(&self.access, TimeRange::before(self.now), &self.policy.query(), 0).await?;
+        let mut oldest = None;
+        for track in tracks.iter().filter(|track| track.ttl.field == self.scheme.time_field.path) {
+            let Ok(access) = self.subject.access(&track.field(), &track.query) else { continue };
+            let first =
+                self.mongo.nth_time(&access, TimeRange::before(self.now - track.original), &track.query, 0).await?;
+            oldest = oldest.into_iter().chain(first).min();
+        }
         let longest = tracks.iter().map(|track| track.original).max().unwrap_or_default();
         let read = |through: ClusterTime| {
             let expiring = through.moment() - longest - MONITOR_DELAY;
@@ -101,7 +107,11 @@ impl Task<'_> {
         match catch_up.run(former_name, from, now, progress).await {
             Ok((through, Outcome::Done)) => progress.changes = read(through),
             Ok((_, outcome)) => return Ok(outcome),
-            Err(WorkError::Mongo(error)) if error.rules_out_change_stream() => progress.changes = None,
+            Err(WorkError::Mongo(error)) if error.rules_out_change_stream() => {
+                // Comparing covers this time, so a stream that is granted later need not go back to it.
+                self.control.forget_stream_start(self.subject.uuid).await?;
+                progress.changes = None;
+            }
             Err(WorkError::Mongo(error)) if error.is_history_lost() => {
                 catch_up.record_unseen(from, progress).await?;
                 progress.changes = read(now);
@@ -116,7 +126,14 @@ impl Task<'_> {
         let (namespace, uuid) = (self.subject.namespace(), self.subject.uuid);
         // An edit of the policy starts its checkpoints over, but TTL has not waited for that.
         let own = if progress.known_ttls.is_none() {
-            self.control.changes_read(namespace, uuid).await?
+            let is_neighbour = |name: &str| {
+                name != self.policy.name && self.job.config.policies.iter().any(|other| other.name == name)
+            };
+            // A neighbour may have read on in this very turn, for its own documents alone.
+            match self.control.changes_read(namespace, uuid, |name| !is_neighbour(name)).await? {
+                None => self.control.changes_read(namespace, uuid, |_| true).await?,
+                own => own,
+            }
         } else {
             progress.changes
         };
@@ -167,8 +184,10 @@ impl CatchUp<'_, '_> {
             let is_empty = batch.changes.is_empty();
             moved_at = if is_empty { moved_at } else { Instant::now() };
             bytes += batch.changes.into_iter().map(|change| ledger.note(change)).sum::<usize>();
+            // No later turn comes back to the former name.
+            let patience = if former_name.is_some() { TURN } else { PATIENCE };
             let is_there =
-                batch.through > until || is_empty && (batch.through == until || moved_at.elapsed() > PATIENCE);
+                batch.through > until || is_empty && (batch.through == until || moved_at.elapsed() > patience);
             let is_done = batch.is_last || is_there;
             if is_done && former_name.take().is_some() {
                 feed = self.open(name, if batch.is_last { batch.through } else { from }).await?;

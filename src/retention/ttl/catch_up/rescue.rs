@@ -108,8 +108,7 @@ impl CatchUp<'_, '_> {
             return Ok((copies, true));
         };
         let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
-        let expired =
-            TimeRange { to: self.expired.to.min(self.task.mongo.server().await?.now - shortest), ..self.expired };
+        let expired = TimeRange { to: self.task.mongo.server().await?.now - shortest, ..self.expired };
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, backwards: false };
@@ -123,8 +122,9 @@ impl CatchUp<'_, '_> {
                     );
                 }
                 bytes += manifest.raw_size;
+                // The monitor goes in order of time, so it has not been past the oldest document that is left.
                 if bytes > MOST_SEARCHED_BYTES {
-                    return Ok((copies, false));
+                    return Ok((copies, manifest.bounds.from > self.expired.to));
                 }
             }
         }
