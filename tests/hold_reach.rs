@@ -270,3 +270,22 @@ fn a_value_of_the_wrong_type_is_named_though_the_hold_matches_elsewhere() {
     scenario.hold("list", "log_a", r#"{"customer": {"$in": [3, "4"]}}"#).expect_code(3).expect_stderr("without quotes");
     scenario.hold("either", "log_*", r#"{"customer": {"$in": [3, "3"]}}"#).expect_success();
 }
+
+#[test]
+fn a_parked_ttl_is_restored_though_nothing_shows_for_certain_where_its_collection_went() {
+    let scenario = Scenario::new();
+    let name = scenario.database.name();
+    scenario.create_ttl_index("events", DAY);
+    scenario.insert("events", aged_documents(0..1, 0));
+    scenario
+        .write_policies(&scenario.ttl_policy("events", &format!("retain = '1d'\ncollections = ['{name}*.events']")));
+    scenario.hold("case", "events", "{}").expect_success();
+    let away = format!("{name}_other.events");
+    rename(&scenario, &scenario.namespace("events"), &away);
+    rename(&scenario, &away, &scenario.namespace("events"));
+    scenario.edit("events", 0, doc! { "edited": true });
+
+    scenario.release_hold("case").expect_success();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.ttls("events"), [DAY]);
+}

@@ -106,7 +106,7 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
         Err(error) => known.findings.push(unreadable(None, "This user's privileges", &error)),
     }
     let racing = working.into_iter().filter(|namespace| assign(config, namespace).races_ttl());
-    let restrained = held.into_iter().chain(state.brakes.iter().map(|brake| brake.namespace.clone()));
+    let restrained = held.into_iter().chain(state.brakes.iter().map(Brake::last_name));
     let (control, state) = (&control, &state);
     let looks = stream::iter(racing.chain(restrained).collect::<BTreeSet<_>>()).map(|namespace| async move {
         let looked = look_at(mongo, control, config, state, &namespace).await;

@@ -50,7 +50,7 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
                 }
             }
             let brakes = control.brakes().await.map_err(|error| failures.push(error)).unwrap_or_default();
-            guarded.extend(brakes.into_iter().filter(|brake| brake.is_free_of_export).map(|brake| brake.namespace));
+            guarded.extend(brakes.into_iter().filter(|brake| brake.is_free_of_export).map(|brake| brake.last_name()));
         }
         Err(error) => failures.push(error),
     }

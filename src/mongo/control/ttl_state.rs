@@ -25,6 +25,14 @@ pub struct Brake {
     pub is_free_of_export: bool,
 }
 
+impl Brake {
+    /// The collection's last known name, whether or not the record was set aside.
+    pub fn last_name(&self) -> Namespace {
+        let Namespace { database, collection } = &self.namespace;
+        Namespace::new(database, collection.strip_suffix(&format!("${}", self.collection_uuid)).unwrap_or(collection))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BrakedTtl {
     pub index: Option<String>,
@@ -43,6 +51,9 @@ pub struct Watch {
     pub unexported_from: Moment,
     /// Whether a document was there, rather than only possibly arriving later.
     pub was_seen: bool,
+    /// How many had that very time. TTL can stop in the middle of them.
+    #[serde(default)]
+    pub tied: u64,
     pub ttl_seconds: u32,
 }
 
@@ -93,7 +104,7 @@ impl Control {
 
     /// Keeps the record of a collection that has lost its name to another, until it is found under its new one.
     pub async fn set_brake_aside(&self, brake: &Brake) -> Result<(), MongoError> {
-        let Namespace { database, collection } = &brake.namespace;
+        let Namespace { database, collection } = &brake.last_name();
         let namespace = Namespace::new(database, &format!("{collection}${}", brake.collection_uuid));
         self.save_brake(&Brake { namespace, ..brake.clone() }).await
     }

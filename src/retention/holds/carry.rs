@@ -38,10 +38,14 @@ pub async fn carry_brakes(
 ) -> Result<(), MongoError> {
     for brake in control.brakes().await? {
         let moved = moves.iter().find(|(from, _)| from.uuid == brake.collection_uuid).map(|(_, to)| to);
-        let live = lineages.get(&brake.collection_uuid).filter(|lineage| lineage.gone_at.is_none());
+        let live = || lineages.values().filter(|lineage| lineage.gone_at.is_none());
+        // A guess is safe, since a record applies only to a TTL that is parked on the same index and field.
+        let found = (live().find(|lineage| lineage.current.uuid == brake.collection_uuid))
+            .or_else(|| live().find(|lineage| lineage.former.iter().any(|one| one.uuid == brake.collection_uuid)))
+            .or_else(|| live().find(|lineage| lineage.current.namespace == brake.last_name()));
         let is_elsewhere =
             |now: &&Identified| (&now.namespace, &now.uuid) != (&brake.namespace, &brake.collection_uuid);
-        if let Some(now) = moved.or(live.map(|lineage| &lineage.current)).filter(is_elsewhere) {
+        if let Some(now) = moved.or(found.map(|lineage| &lineage.current)).filter(is_elsewhere) {
             control.move_brake(&brake, now).await?;
         }
     }

@@ -129,6 +129,8 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     carry_watches(control, &followed.moves).await?;
     carry_brakes(control, &followed.moves, &followed.lineages).await?;
     let held: HashSet<&String> = followed.holds.iter().flat_map(|hold| &hold.followed).map(|one| &one.uuid).collect();
+    // Nothing expires under the brake, so samples that are taken now will last.
+    let braked: HashSet<String> = control.brakes().await?.into_iter().map(|brake| brake.collection_uuid).collect();
     let is_plain = |lineage: &Lineage| {
         followed
             .collections
@@ -137,7 +139,8 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     };
     let sampling: Vec<_> = (followed.lineages.iter())
         .map(|(uuid, lineage)| {
-            let is_due = lineage.gone_at.is_none() && (held.contains(uuid) || !followed.stored.contains_key(uuid));
+            let is_due = lineage.gone_at.is_none()
+                && (held.contains(uuid) || braked.contains(uuid) || !followed.stored.contains_key(uuid));
             resample(mongo, config, lineage.clone(), is_due && is_plain(lineage))
         })
         .collect();

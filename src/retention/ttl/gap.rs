@@ -22,12 +22,14 @@ pub struct Look {
     exported_through: Moment,
     oldest: Option<Moment>,
     slack: Duration,
+    tied: u64,
 }
 
-impl From<&Margin> for Look {
-    fn from(margin: &Margin) -> Self {
+impl Look {
+    /// `tied` documents have the time of the oldest unexported one.
+    pub fn new(margin: &Margin, tied: u64) -> Self {
         let Margin { now, exported_through, oldest, .. } = *margin;
-        Self { now, ttl: margin.track.ttl.after, exported_through, oldest, slack: margin.track.leads.reconcile }
+        Self { now, ttl: margin.track.ttl.after, exported_through, oldest, slack: margin.track.leads.reconcile, tied }
     }
 }
 
@@ -42,7 +44,15 @@ pub fn between(before: &Watch, look: Look) -> Option<Loss> {
     };
     // With nothing waiting at the first look, only a real absence leaves room for a document to come and go.
     let is_possible = before.was_seen || has_moved_on || look.now.since(range.from) > look.slack;
-    (is_possible && !range.is_empty()).then_some(Loss { range, is_certain: before.was_seen && !has_moved_on })
+    let is_tie_thinned =
+        look.oldest == Some(before.unexported_from) && range.from < horizon && !has_moved_on && look.tied < before.tied;
+    let loss = Loss { range: with_ties(range), is_certain: before.was_seen && !has_moved_on };
+    (is_possible && !range.is_empty() || is_tie_thinned).then_some(loss)
+}
+
+/// Others may have shared the time of the oldest document that is left.
+fn with_ties(range: TimeRange) -> TimeRange {
+    TimeRange { to: range.to.next(), ..range }
 }
 
 /// What TTL may have removed beside what [`between`] finds. `is_first` if this TTL has had no look before.
@@ -59,7 +69,7 @@ pub fn unseen(margin: &Margin, is_first: bool) -> Option<Loss> {
         let was_there = !track.is_own || progress.archived.is_some_and(|archived| archived.overlaps(uncompared));
         (progress.changes.is_none() && uncompared.from > Moment::MIN && was_there).then_some(uncompared.from)?
     };
-    (from < to).then_some(Loss { range: TimeRange { from, to }, is_certain: false })
+    (from < to).then_some(Loss { range: with_ties(TimeRange { from, to }), is_certain: false })
 }
 
 #[cfg(test)]
@@ -73,11 +83,17 @@ mod tests {
 
     /// The first look found nothing unexported before 100, under a TTL of 30 seconds.
     fn loss(was_seen: bool, now: i64, exported_through: i64, oldest: Option<i64>) -> Option<(i64, i64, bool)> {
+        loss_with(5, was_seen, now, exported_through, oldest)
+            .map(|loss| (loss.range.from.millis() / 1000, loss.range.to.millis() / 1000, loss.is_certain))
+    }
+
+    fn loss_with(tied: u64, was_seen: bool, now: i64, exported_through: i64, oldest: Option<i64>) -> Option<Loss> {
         let before = Watch {
             namespace: Namespace::new("a", "b"),
             collection_uuid: String::new(),
             unexported_from: at(100),
             was_seen,
+            tied: 5,
             ttl_seconds: 30,
         };
         let look = Look {
@@ -86,9 +102,9 @@ mod tests {
             exported_through: at(exported_through),
             oldest: oldest.map(at),
             slack: Duration::from_secs(15),
+            tied,
         };
         between(&before, look)
-            .map(|loss| (loss.range.from.millis() / 1000, loss.range.to.millis() / 1000, loss.is_certain))
     }
 
     #[test]
@@ -102,6 +118,13 @@ mod tests {
         assert_eq!(loss(true, 150, 90, Some(100)), None);
         assert_eq!(loss(true, 129, 90, None), None);
         assert_eq!(loss(true, 150, 135, Some(121)), None);
+    }
+
+    #[test]
+    fn documents_that_share_the_time_of_the_oldest_one_left_are_in_the_gap() {
+        assert!(loss_with(5, true, 150, 90, Some(110)).unwrap().range.contains(at(110)));
+        assert!(loss_with(4, true, 150, 90, Some(100)).unwrap().range.contains(at(100)));
+        assert_eq!(loss_with(4, true, 129, 90, Some(100)), None);
     }
 
     #[test]

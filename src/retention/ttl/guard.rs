@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{
     Braking, Margin, Margins, Track,
     brake::{may_brake, whole_seconds},
-    gap::{self, Loss},
+    gap::{self, Look, Loss},
     margin::Unfollowed,
     margins, release_unexported,
     zone::Zone,
@@ -15,10 +15,14 @@ use crate::{
     mongo::{
         Mongo,
         control::{ChangesRead, Control, Gap, StreamStart, Watch},
+        scan::DueBy,
     },
     policy::{Moment, Namespace, TimeRange, assign},
     retention::{Job, WorkError, subject::Subject},
 };
+
+/// What the TTL monitor removes from one index before it turns to the next.
+const MOST_TIED: u64 = 50_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
@@ -59,7 +63,7 @@ impl Job {
         mark_stream_start(&self.mongo, &control, &subject, &measured).await?;
         self.watch_late_writes(&subject, &measured).await?;
         for margin in &measured {
-            note(&control, &subject, margin).await?;
+            note(&self.mongo, &control, &subject, margin).await?;
             if margin.policy.brake && margin.needs_brake() && !subject.can_change(&margin.track.ttl) {
                 let index = margin.track.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
@@ -152,17 +156,23 @@ async fn mark_stream_start(
 }
 
 /// Compares this look with the last, and stores it in its place.
-async fn note(control: &Control, subject: &Subject, margin: &Margin) -> Result<(), WorkError> {
+async fn note(mongo: &Mongo, control: &Control, subject: &Subject, margin: &Margin) -> Result<(), WorkError> {
     let (namespace, key) = (subject.namespace(), margin.track.key());
+    let (track, from) = (&margin.track, margin.unexported_from());
+    let was_seen = margin.oldest_unexported == Some(from);
+    let (access, tie) = (subject.access(&track.field(), &track.query)?, TimeRange { from, to: from.next() });
+    let tied =
+        if was_seen { mongo.count_due(&access, tie, &track.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
     let watch = Watch {
         namespace: namespace.clone(),
         collection_uuid: subject.uuid.to_string(),
-        unexported_from: margin.unexported_from(),
-        was_seen: margin.oldest_unexported == Some(margin.unexported_from()),
+        unexported_from: from,
+        was_seen,
+        tied,
         ttl_seconds: whole_seconds(margin.track.ttl.after),
     };
     let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
-    let overtaken = before.as_ref().and_then(|before| gap::between(before, margin.into()));
+    let overtaken = before.as_ref().and_then(|before| gap::between(before, Look::new(margin, tied)));
     for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
         record_gap(control, subject, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
     }
