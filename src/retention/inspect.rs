@@ -21,6 +21,17 @@ const DROPPED_MEANWHILE: [i32; 3] = [2, 26, 175];
 
 /// Fails only if the server cannot be reached. Anything else that goes wrong becomes an `unreadable` finding.
 pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let brakes = match control.brakes().await {
+        Err(error) if error.code().is_none() && error.is_passing() => return Err(error),
+        brakes => brakes.ok(),
+    };
+    let report = audit_once(mongo, config).await?;
+    // A TTL that the brake changed between the two looks would pass for drift.
+    if brakes.is_some() && control.brakes().await.ok() != brakes { audit_once(mongo, config).await } else { Ok(report) }
+}
+
+async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
     let known = known::load(mongo, config).await?;
     Ok(audit::judge(config, &known, &observe(mongo, config, &known).await?))
 }
