@@ -240,3 +240,17 @@ fn an_old_document_outside_a_partial_ttl_hides_no_lost_edit() {
     scenario.run_once().expect_success();
     assert!(scenario.has_finding("events", "export-gap"));
 }
+
+#[test]
+fn an_insert_into_a_recreated_collection_is_found_though_ttl_took_it_first() {
+    let scenario = hourly(ttl_replica_set());
+    scenario.run_once().expect_success();
+    scenario.collection("events").drop().run().unwrap();
+    scenario.create_ttl_index("events", HOUR);
+    let expired = expiring_in(-60, 0..3);
+    scenario.insert("events", expired.clone());
+    wait_until("TTL has removed them", || scenario.count("events") == 0);
+
+    scenario.run_once().expect_success();
+    assert_same_documents(&scenario.find_archived("events", &[]), &expired.iter().map(raw).collect::<Vec<_>>());
+}

@@ -1,6 +1,6 @@
 //! Change streams, one reply at a time.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bson::{Bson, Document, RawBson, RawDocument, RawDocumentBuf, Timestamp, doc};
 use futures::StreamExt;
@@ -15,6 +15,7 @@ use crate::policy::{Moment, Namespace, all_of};
 
 /// The server may have to read a long stretch of its oplog for one reply.
 const REPLY_LIMIT: Duration = Duration::from_secs(300);
+const SHORT_LOOK: Duration = Duration::from_secs(2);
 /// The oplog has rolled over, or an event is too large to be sent.
 const UNREADABLE_HISTORY: [i32; 4] = [136, 280, 286, 10334];
 /// Only for replica sets, not for views, not supported, or an unknown stage.
@@ -147,6 +148,29 @@ impl Mongo {
             aggregate.read_concern(ReadConcern::majority()).max_await_time(wait).batch().await
         };
         Ok(ChangeFeed { cursor: Some(within(REPLY_LIMIT, opening).await?), through: from })
+    }
+
+    /// Just after the last drop or rename of the collection between the two times, as far as a short look shows.
+    pub async fn last_drop(
+        &self,
+        namespace: &Namespace,
+        from: ClusterTime,
+        until: ClusterTime,
+    ) -> Result<Option<ClusterTime>, MongoError> {
+        let (scope, started, mut last) = (StreamScope::Collection(namespace.clone()), Instant::now(), None);
+        let open = |from| {
+            self.changes(&scope, from, vec![doc! { "$match": { "operationType": "invalidate" } }], SHORT_LOOK / 40)
+        };
+        let mut feed = open(from).await?;
+        loop {
+            match feed.next().await? {
+                batch if batch.is_last && last < Some(batch.through) => {
+                    (last, feed) = (Some(batch.through), open(batch.through).await?)
+                }
+                batch if batch.is_last || batch.through >= until || started.elapsed() > SHORT_LOOK => return Ok(last),
+                _ => {}
+            }
+        }
     }
 
     /// The documents with these identifiers that match `query`, as a majority has them.

@@ -55,7 +55,7 @@ impl Job {
         not_after: Moment,
         tally: &Arc<Tally>,
     ) -> Result<Outcome, WorkError> {
-        let control = self.control();
+        let (control, started) = (self.control(), Instant::now());
         let cluster = control.establish().await?;
         // A loss has to be noticed before the checkpoint moves past it. A brake that fails must not stop the export.
         let guarded = if is_racing { self.guard(namespace).await.map(drop) } else { Ok(()) };
@@ -71,7 +71,7 @@ impl Job {
         };
         let before = (tally.archived.get(), tally.deleted.get());
         let outcome = self
-            .take_turn(namespace, is_racing, &tenure, &cluster, not_after, tally)
+            .take_turn(namespace, is_racing.then_some(started), &tenure, &cluster, not_after, tally)
             .await
             .and_then(|outcome| guarded.map(|()| outcome));
         tenure.end(outcome.as_ref().err().map(ToString::to_string)).await;
@@ -85,12 +85,13 @@ impl Job {
     async fn take_turn(
         &self,
         namespace: &Namespace,
-        is_racing: bool,
+        guarded_at: Option<Instant>,
         tenure: &Tenure,
         cluster: &str,
         not_after: Moment,
         tally: &Arc<Tally>,
     ) -> Result<Outcome, WorkError> {
+        let (is_racing, started) = (guarded_at.is_some(), guarded_at.unwrap_or_else(Instant::now));
         let brake = self.control().brake(namespace).await?;
         let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Outcome::Done) };
         // A rename since the survey may have brought a hold, a shield or a brake along.
@@ -117,6 +118,7 @@ impl Job {
             assignment: assign(&self.config, namespace),
             brake,
             is_racing,
+            started,
             tenure,
             cluster,
             now,

@@ -1,6 +1,6 @@
 //! The order of work within a turn: first what TTL is about to take, then the brake, then everything else.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use super::{
     Job, Outcome, Tally, WorkError,
@@ -26,6 +26,8 @@ pub struct Turn<'a> {
     pub brake: Option<Brake>,
     /// Whether it has had its look for gaps, which must come before any export ahead of a TTL.
     pub is_racing: bool,
+    /// Before that look.
+    pub started: Instant,
     pub tenure: &'a Tenure,
     pub cluster: &'a str,
     pub now: Moment,
@@ -55,14 +57,16 @@ impl<'a> Turn<'a> {
             if caught_up.is_ok() || progress.changes.is_some() {
                 progress.known_ttls = Some(tracks.iter().map(Track::name).collect());
             }
-            overall =
-                combine(overall, if *progress == stored { caught_up } else { task.save(progress, caught_up).await });
+            overall = combine(
+                overall,
+                if *progress == stored { caught_up } else { self.save(task, progress, caught_up).await },
+            );
             for track in tracks {
                 let reconciled = task.reconcile(&track, progress).await.map(|(outcome, clearance)| {
                     clearances.push(clearance);
                     outcome
                 });
-                overall = combine(overall, task.save(progress, reconciled).await);
+                overall = combine(overall, self.save(task, progress, reconciled).await);
             }
         }
         if let Some(Some(read)) = tasks
@@ -84,7 +88,8 @@ impl<'a> Turn<'a> {
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
                 outcome = combine(outcome, task.recheck(progress).await.map(|()| Outcome::Done));
             }
-            overall = combine(overall, if *progress == stored { outcome } else { task.save(progress, outcome).await });
+            overall =
+                combine(overall, if *progress == stored { outcome } else { self.save(task, progress, outcome).await });
         }
         if self.is_racing && self.job.is_one_off {
             // The next run judges what was lost meanwhile by this last look.
@@ -126,6 +131,23 @@ impl<'a> Turn<'a> {
         }
         let progress = task.progress().await?;
         Ok((task, progress))
+    }
+
+    /// TTL may have overtaken a slow turn, and that can be seen only while the old checkpoint stands.
+    async fn save(
+        &self,
+        task: &Task<'_>,
+        progress: &Progress,
+        outcome: Result<Outcome, WorkError>,
+    ) -> Result<Outcome, WorkError> {
+        let is_slow = self.tracks(&task.policy).iter().any(|track| self.started.elapsed() > track.leads.period);
+        if is_slow
+            && let Err(error) = self.job.guard(self.subject.namespace()).await
+            && error.is_passing()
+        {
+            return Err(error);
+        }
+        task.save(progress, outcome).await
     }
 
     fn tracks(&self, policy: &Policy) -> Vec<Track> {

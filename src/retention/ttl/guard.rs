@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use bson::Uuid;
+
 use super::{
     Braking, Margin, Margins, Track,
     brake::{may_brake, whole_seconds},
@@ -14,6 +16,7 @@ use super::{
 use crate::{
     mongo::{
         Mongo,
+        changes::ClusterTime,
         control::{ChangesRead, Control, Gap, StreamStart, Watch},
         scan::DueBy,
     },
@@ -146,6 +149,7 @@ async fn mark_stream_start(
         && control.stream_start(subject.uuid).await?.is_none()
         && let Some(through) = mongo.cluster_time().await?
     {
+        let through = recreated_at(mongo, control, subject, margins, through).await.ok().flatten().unwrap_or(through);
         let expiring =
             margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.track.original));
         let read =
@@ -153,6 +157,25 @@ async fn mark_stream_start(
         control.save_stream_start(&StreamStart { namespace: subject.namespace().clone(), read }).await?;
     }
     Ok(())
+}
+
+/// If the collection has replaced one that was watched, TTL has been at work on it since then.
+async fn recreated_at(
+    mongo: &Mongo,
+    control: &Control,
+    subject: &Subject,
+    margins: &[Margin],
+    now: ClusterTime,
+) -> Result<Option<ClusterTime>, WorkError> {
+    let (namespace, Some(margin)) = (subject.namespace(), margins.first()) else { return Ok(None) };
+    let former = control
+        .watch(namespace, &margin.track.key())
+        .await?
+        .and_then(|watch| Uuid::parse_str(watch.collection_uuid).ok());
+    let Some(former) = former.filter(|former| *former != subject.uuid) else { return Ok(None) };
+    let read = control.changes_read(namespace, former, |_| true).await?;
+    let Some(read) = read.or(control.stream_start(former).await?.map(|start| start.read)) else { return Ok(None) };
+    Ok(mongo.last_drop(namespace, read.through, now).await?)
 }
 
 /// Compares this look with the last, and stores it in its place.
