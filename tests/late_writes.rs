@@ -60,6 +60,8 @@ fn an_insert_that_ttl_took_before_anyone_looked_is_archived_from_the_oplog() {
     scenario.insert("events", expired.clone());
     wait_until("TTL has removed them", || scenario.count("events") == 0);
 
+    // A majority write, after which no majority read sees them any more.
+    scenario.insert("other", [doc! {}]);
     scenario.write_policies(&scenario.ttl_policy("events", "retain = '1h'\nname = 'renamed'"));
     scenario.run_once().expect_success();
     assert_same_documents(&scenario.find_archived("events", &[]), &expired.iter().map(raw).collect::<Vec<_>>());
