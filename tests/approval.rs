@@ -253,6 +253,22 @@ fn a_collection_stays_shielded_when_the_policy_that_shielded_it_leaves() {
 }
 
 #[test]
+fn a_pattern_shields_the_collections_that_appear_after_its_policy_left() {
+    let scenario = Scenario::new();
+    scenario.seed("logs", aged_documents(0..1, 40));
+    let all = scenario.managed_policy("*", "delete = true");
+    scenario.write_policies(&(all.clone() + &scenario.policy("invoices_*", "expiry = 'never'")));
+    scenario.run_once().expect_success();
+
+    scenario.write_policies(&all);
+    scenario.seed("invoices_1", aged_documents(0..1, 40));
+    assert_one_waits(&scenario, "invoices_1");
+    scenario.seed("invoices_2", aged_documents(0..1, 40));
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("invoices_2"), 0);
+}
+
+#[test]
 fn a_document_that_an_array_put_under_a_former_policy_too_waits() {
     let scenario = Scenario::new();
     scenario.seed("events", [doc! { "at": days_ago(40), "state": ["closed", "legal"] }]);

@@ -143,6 +143,23 @@ fn a_control_database_that_has_lost_a_hold_stops_deletion_until_approve_puts_it_
 }
 
 #[test]
+fn with_no_archive_to_check_the_holds_by_nothing_is_deleted_and_no_ttl_restored() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..10, 40));
+    scenario.create_ttl_index("sessions", DAY);
+    scenario.manage("events", "delete = true\narchive = 'none'");
+    scenario.approve();
+    scenario.hold("case", "events", FIRST_FIVE).expect_success();
+    scenario.hold_ahead("other", "sessions", "{}").expect_success();
+    scenario.control.collection::<Document>("holds").drop().run().unwrap();
+    scenario.take_store_down();
+
+    scenario.run_once().expect_code(3).expect_stderr("no archive can be read");
+    assert_eq!((scenario.count("events"), scenario.ttls("sessions")), (10, vec![PARKED]));
+    scenario.expect_blocker("events", "no archive can be read");
+}
+
+#[test]
 fn a_hold_that_the_archive_could_not_record_fails_and_a_run_records_it() {
     let scenario = Scenario::new();
     scenario.seed("events", aged_documents(0..10, 40));

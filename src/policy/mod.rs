@@ -41,7 +41,7 @@ mod values;
 mod waiver;
 mod window;
 
-pub use approval::{ApprovalCheck, ApprovalRecords, Approving, Grant, Reach, Referrer, Shield};
+pub use approval::{ApprovalCheck, ApprovalRecords, Approving, Grant, PatternShield, Reach, Referrer, Shield};
 pub use assign::{Assignment, assign};
 pub use bucket::{Bucket, Provider};
 pub use code::Code;

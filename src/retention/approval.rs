@@ -161,6 +161,11 @@ impl Operator<'_> {
             for shield in &ended {
                 self.control.remove_shield(shield).await?;
             }
+            for shield in records.pattern_shields_on(namespace) {
+                if is_for_new_collections && ended.contains(&shield.under(namespace)) {
+                    self.control.remove_pattern_shield(shield).await?;
+                }
+            }
             reaches.extend(policies.into_iter().map(|policy| (policy.name.as_str(), Reach::approved(policy))));
         }
         for reach in reaches.values().filter(|_| is_for_new_collections) {

@@ -62,6 +62,10 @@ pub enum Refusal {
     )]
     LostHolds(Vec<String>),
     #[error(
+        "no archive can be read to check that the control database still has every hold, so nothing is deleted: {0}"
+    )]
+    HoldsUnchecked(String),
+    #[error(
         "the folder in `{0}` belongs to another control database, so its holds are unknown; run `retentiond approve`"
     )]
     UnknownHolds(String),

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     mongo::{Mongo, MongoError, catalog::Collection, code, control::Control, server::Server},
-    policy::{Config, Namespace, Pattern, Reach, Shield, assign},
+    policy::{Config, Namespace, Pattern, PatternShield, Reach, Shield, assign},
 };
 
 pub struct Survey {
@@ -88,16 +88,24 @@ async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) ->
             control.save_reach(&reach).await?;
         }
     }
-    let may_shield = config.policies.len() > 1 || config.policies.iter().any(|policy| policy.retain.is_none());
+    for shield in PatternShield::ahead(config).iter().filter(|shield| !records.pattern_shields.contains(shield)) {
+        control.save_pattern_shield(shield).await?;
+    }
+    let may_shield = config.policies.len() > 1
+        || config.policies.iter().any(|policy| policy.retain.is_none())
+        || !records.pattern_shields.is_empty();
     let patterns: Vec<&Pattern> =
         config.policies.iter().filter(|_| may_shield).flat_map(|policy| &policy.collections).collect();
     let existing = list(mongo, config, &patterns, &[]).await?.collections.into_iter().map(|one| one.namespace);
-    // One that is named in full is shielded before it exists.
-    let namespaces: BTreeSet<Namespace> =
-        existing.chain(patterns.iter().filter_map(|pattern| pattern.literal())).collect();
-    for shield in namespaces.iter().flat_map(|namespace| Shield::all(namespace, &assign(config, namespace))) {
-        if !records.shields.contains(&shield) {
-            control.save_shield(&shield).await?;
+    // One that is named in full is shielded before it exists, and one with a grant before it comes back.
+    let absent = patterns.iter().filter_map(|pattern| pattern.literal());
+    let granted = records.grants.iter().map(|grant| grant.namespace.clone());
+    for namespace in existing.chain(absent).chain(granted).collect::<BTreeSet<Namespace>>() {
+        let inherited: Vec<Shield> = records.pattern_shields_on(&namespace).map(|one| one.under(&namespace)).collect();
+        for shield in Shield::all(&namespace, &assign(config, &namespace)).into_iter().chain(inherited) {
+            if !records.shields.contains(&shield) {
+                control.save_shield(&shield).await?;
+            }
         }
     }
     Ok(())

@@ -1,20 +1,22 @@
 //! What deletion was allowed, and what was shielded from it.
 
-use bson::{Bson, Document, doc};
+use bson::{Document, doc};
+use serde::Serialize;
 
 use super::{Control, id};
 use crate::{
     archive::Digest,
     mongo::MongoError,
-    policy::{ApprovalRecords, Grant, Namespace, Reach, Shield},
+    policy::{ApprovalRecords, Grant, Namespace, PatternShield, Reach, Shield},
 };
 
 const GRANTS: &str = "grants";
 const SHIELDS: &str = "shields";
+const PATTERN_SHIELDS: &str = "pattern_shields";
 const REACHES: &str = "reaches";
 
-fn shield_id(shield: &Shield) -> Result<Bson, MongoError> {
-    Ok(id(&shield.namespace, &Digest::of(&bson::serialize_to_vec(shield)?).hex()))
+fn digest(shield: &impl Serialize) -> Result<String, MongoError> {
+    Ok(Digest::of(&bson::serialize_to_vec(shield)?).hex())
 }
 
 impl Control {
@@ -29,16 +31,20 @@ impl Control {
             Some(grant) => Ok(ApprovalRecords {
                 grants: vec![grant],
                 shields: self.all(SHIELDS, its_own).await?,
-                reaches: Vec::new(),
+                ..ApprovalRecords::default()
             }),
             None => self.approval_records_with(its_own).await,
         }
     }
 
     async fn approval_records_with(&self, shields: Document) -> Result<ApprovalRecords, MongoError> {
-        let (grants, shields, reaches) =
-            tokio::join!(self.all(GRANTS, doc! {}), self.all(SHIELDS, shields), self.all(REACHES, doc! {}));
-        Ok(ApprovalRecords { grants: grants?, shields: shields?, reaches: reaches? })
+        let (grants, shields, pattern_shields, reaches) = tokio::try_join!(
+            self.all(GRANTS, doc! {}),
+            self.all(SHIELDS, shields),
+            self.all(PATTERN_SHIELDS, doc! {}),
+            self.all(REACHES, doc! {})
+        )?;
+        Ok(ApprovalRecords { grants, shields, pattern_shields, reaches })
     }
 
     pub async fn save_grant(&self, grant: &Grant) -> Result<(), MongoError> {
@@ -50,7 +56,15 @@ impl Control {
     }
 
     pub async fn save_shield(&self, shield: &Shield) -> Result<(), MongoError> {
-        self.put(SHIELDS, shield_id(shield)?, shield).await
+        self.put(SHIELDS, id(&shield.namespace, &digest(shield)?), shield).await
+    }
+
+    pub async fn save_pattern_shield(&self, shield: &PatternShield) -> Result<(), MongoError> {
+        self.put(PATTERN_SHIELDS, digest(shield)?.into(), shield).await
+    }
+
+    pub async fn remove_pattern_shield(&self, shield: &PatternShield) -> Result<(), MongoError> {
+        self.remove(PATTERN_SHIELDS, doc! { "_id": digest(shield)? }).await
     }
 
     pub async fn remove_shield(&self, shield: &Shield) -> Result<(), MongoError> {

@@ -1,9 +1,11 @@
 //! Judges a policy by what is on record for its collection, so that no name, removal or return changes the answer.
 
+use std::collections::HashSet;
+
 use bson::Document;
 
 use super::{
-    Grant, Reach, Referrer, Shield,
+    Grant, PatternShield, Reach, Referrer, Shield,
     shield::Keeps,
     terms::{Terms, stored_filter},
 };
@@ -14,7 +16,20 @@ use crate::policy::{Assignment, Config, Expiry, Namespace, Policy, assign};
 pub struct ApprovalRecords {
     pub grants: Vec<Grant>,
     pub shields: Vec<Shield>,
+    pub pattern_shields: Vec<PatternShield>,
     pub reaches: Vec<Reach>,
+}
+
+impl ApprovalRecords {
+    /// Those that a collection takes over when it appears. They no longer count once it has a grant.
+    pub fn pattern_shields_on(&self, namespace: &Namespace) -> impl Iterator<Item = &PatternShield> {
+        let is_new = self.allowed(namespace).is_empty();
+        self.pattern_shields.iter().filter(move |shield| is_new && shield.reaches(namespace))
+    }
+
+    fn allowed(&self, namespace: &Namespace) -> &[Terms] {
+        self.grants.iter().find(|grant| grant.namespace == *namespace).map_or(&[], |grant| &grant.terms)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,7 +71,8 @@ impl<'a> Approving<'a> {
                 .unwrap_or_else(|| vec!["it deletes documents that no policy here was allowed to".into()]),
         };
         changes.extend(self.former_shields().filter_map(|shield| shield.breach_by(&new)));
-        changes.dedup();
+        let mut seen = HashSet::new();
+        changes.retain(|change| seen.insert(change.clone()));
         let apart = self.former_shields().filter(|shield| !shield.may_overlap(&new));
         let apart = apart.filter(|shield| shield.policy != policy.name || shield.keeps == Keeps::Everything);
         let spared = apart.filter_map(|shield| stored_filter(shield.filter.as_deref()));
@@ -71,7 +87,7 @@ impl<'a> Approving<'a> {
     /// What to store when `approved` are approved, and the shields that end with that. Only with
     /// `is_for_new_collections` do their terms also count for collections that have none.
     pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool) -> (Grant, Vec<Shield>) {
-        let ended: Vec<Shield> = self.former_shields().cloned().collect();
+        let ended: Vec<Shield> = self.former_shields().collect();
         let mut grant = self.grant(approved, &ended);
         for terms in grant.terms.iter_mut().filter(|terms| approved.iter().any(|policy| policy.name == terms.policy)) {
             terms.is_local = !is_for_new_collections;
@@ -80,13 +96,13 @@ impl<'a> Approving<'a> {
     }
 
     fn allowed(&self) -> &'a [Terms] {
-        let here = self.records.grants.iter().find(|grant| grant.namespace == *self.namespace);
-        here.map_or(&[], |grant| &grant.terms)
+        self.records.allowed(self.namespace)
     }
 
-    fn former_shields(&self) -> impl Iterator<Item = &'a Shield> {
-        let here = self.records.shields.iter().filter(|shield| shield.namespace == *self.namespace);
-        here.filter(|shield| !shield.is_standing(&self.assignment))
+    fn former_shields(&self) -> impl Iterator<Item = Shield> {
+        let own = self.records.shields.iter().filter(|shield| shield.namespace == *self.namespace).cloned();
+        let ahead = self.records.pattern_shields_on(self.namespace).map(|shield| shield.under(self.namespace));
+        own.chain(ahead).filter(|shield| !shield.is_standing(&self.assignment))
     }
 
     fn reach(&self, policy: &Policy) -> Option<Reach> {

@@ -9,5 +9,5 @@ mod terms;
 
 pub use check::{ApprovalCheck, ApprovalRecords, Approving};
 pub use reach::Reach;
-pub use shield::Shield;
+pub use shield::{PatternShield, Shield};
 pub use terms::{Grant, Referrer};

@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::terms::{Terms, may_overlap};
-use crate::policy::{Assignment, Expiry, Filter, Namespace, Policy};
+use crate::policy::{Assignment, Config, Expiry, Filter, Namespace, Pattern, Policy};
 
+/// It is on one collection, or on the text of a pattern for those that do not exist yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shield {
-    pub namespace: Namespace,
+pub struct Shield<On = Namespace> {
+    pub namespace: On,
     pub policy: String,
     /// Canonical Extended JSON.
     pub filter: Option<String>,
@@ -24,9 +25,9 @@ pub(super) enum Keeps {
     Everything,
 }
 
-impl Shield {
+impl<On: Clone> Shield<On> {
     /// Those that a collection's policies give it now.
-    pub fn all(namespace: &Namespace, assignment: &Assignment) -> Vec<Self> {
+    pub fn all(namespace: &On, assignment: &Assignment) -> Vec<Self> {
         let shield = |policy: &Policy| {
             let mut deleting = assignment.policies.iter().filter(|other| other.delete && other.name != policy.name);
             let is_clashing = deleting.clone().any(|other| policy.may_overlap(other));
@@ -42,10 +43,32 @@ impl Shield {
         assignment.policies.iter().filter_map(|policy| shield(policy)).collect()
     }
 
-    pub fn under(&self, namespace: &Namespace) -> Self {
-        Self { namespace: namespace.clone(), ..self.clone() }
+    pub fn under(&self, namespace: &Namespace) -> Shield {
+        let Self { policy, filter, keeps, .. } = self.clone();
+        Shield { namespace: namespace.clone(), policy, filter, keeps }
+    }
+}
+
+pub type PatternShield = Shield<String>;
+
+impl PatternShield {
+    /// Those that a new collection would get from each pattern with a wildcard.
+    pub fn ahead(config: &Config) -> Vec<Self> {
+        let shields = |pattern: &Pattern| {
+            let covering =
+                config.policies.iter().filter(|policy| policy.collections.iter().any(|own| own.contains(pattern)));
+            Self::all(&pattern.to_string(), &Assignment { policies: covering.cloned().collect(), clash: None })
+        };
+        let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
+        patterns.filter(|pattern| pattern.literal().is_none()).flat_map(shields).collect()
     }
 
+    pub(super) fn reaches(&self, namespace: &Namespace) -> bool {
+        self.namespace.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace))
+    }
+}
+
+impl Shield {
     /// Whether a policy with its filter is still there, and keeps its documents without this record.
     pub(super) fn is_standing(&self, assignment: &Assignment) -> bool {
         let is_it = |policy: &Policy| {

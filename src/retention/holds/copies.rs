@@ -11,14 +11,18 @@ use crate::{
     archive::{ArchiveError, HoldCopy, Store},
     mongo::control::{Control, Hold, Release},
     policy::{ArchiveConfig, Config},
-    retention::WorkError,
+    retention::{Refusal, WorkError},
 };
 
 /// For a command or a check that must not hang on a store that it can do without.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Default)]
-pub struct HoldCopies(Vec<(Store, Vec<HoldCopy>)>);
+pub struct HoldCopies {
+    listed: Vec<(Store, Vec<HoldCopy>)>,
+    /// Why an archive could not be listed, if none could.
+    unreadable: Option<String>,
+}
 
 /// The hold, or else why its copy cannot be read.
 pub type LostHold = Result<Hold, String>;
@@ -33,7 +37,7 @@ fn is_released(copy: &HoldCopy, releases: &[Release]) -> bool {
 
 impl HoldCopies {
     pub async fn in_store(store: &Store) -> Result<Self, ArchiveError> {
-        Ok(Self(vec![(store.clone(), store.hold_copies().await?)]))
+        Ok(Self { listed: vec![(store.clone(), store.hold_copies().await?)], unreadable: None })
     }
 
     pub async fn in_archive(archive: &ArchiveConfig) -> Result<Self, String> {
@@ -44,10 +48,12 @@ impl HoldCopies {
         }
     }
 
-    /// For work that has no archive of its own.
+    /// For work that has no archive of its own. Each archive records every hold, so one that answers is enough.
     pub async fn wherever_readable(config: &Config) -> Self {
-        let listed = join_all(config.distinct_archives().into_iter().map(Self::in_archive)).await;
-        Self(listed.into_iter().flatten().flat_map(|copies| copies.0).collect())
+        let answers = join_all(config.distinct_archives().into_iter().map(Self::in_archive)).await;
+        let cause = answers.iter().find_map(|answer| answer.as_ref().err()).cloned();
+        let listed: Vec<_> = answers.into_iter().flatten().flat_map(|copies| copies.listed).collect();
+        Self { unreadable: cause.filter(|_| listed.is_empty()), listed }
     }
 
     /// `holds` are all that are in force.
@@ -75,16 +81,20 @@ impl HoldCopies {
         Ok(lost)
     }
 
+    /// For those who remove data: it fails where no archive could tell.
     pub async fn lost_names(&self, control: &Control, holds: &[Hold]) -> Result<Vec<String>, WorkError> {
+        if let Some(cause) = &self.unreadable {
+            return Err(Refusal::HoldsUnchecked(cause.clone()).into());
+        }
         let name = |lost: LostHold| lost.map_or_else(|damage| damage, |hold| format!("{:?}", hold.name));
         Ok(self.lost(control, holds).await?.into_iter().map(name).collect())
     }
 
     /// Writes the copies that are missing, and removes those that are outdated or released.
     pub async fn bring_up_to_date(&self, control: &Control) -> Result<(), WorkError> {
-        let holds = if self.0.is_empty() { Vec::new() } else { control.holds().await? };
+        let holds = if self.listed.is_empty() { Vec::new() } else { control.holds().await? };
         let wanted: Vec<HoldCopy> = holds.iter().map(copy_of).collect();
-        for (store, copies) in &self.0 {
+        for (store, copies) in &self.listed {
             for (hold, copy) in holds.iter().zip(&wanted).filter(|(_, copy)| !copies.contains(copy)) {
                 store.write_hold(copy, hold).await?;
             }
@@ -104,6 +114,6 @@ impl HoldCopies {
     }
 
     fn each(&self) -> impl Iterator<Item = (&Store, &HoldCopy)> {
-        self.0.iter().flat_map(|(store, copies)| copies.iter().map(move |copy| (store, copy)))
+        self.listed.iter().flat_map(|(store, copies)| copies.iter().map(move |copy| (store, copy)))
     }
 }

@@ -20,7 +20,9 @@ impl Blocker {
     /// Whether only a change to the policy file or to the collection ends it.
     pub fn is_lasting(&self) -> bool {
         match self {
-            Self::Fault(refusal) => !matches!(refusal, Refusal::Lag(_) | Refusal::ClockSkew(_)),
+            Self::Fault(refusal) => {
+                !matches!(refusal, Refusal::Lag(_) | Refusal::ClockSkew(_) | Refusal::HoldsUnchecked(_))
+            }
             Self::ExportOnly => true,
             Self::Unknown(_) | Self::Approval(_) | Self::Paused(_) | Self::Window => false,
         }

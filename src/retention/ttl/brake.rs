@@ -125,7 +125,7 @@ impl<'a> Braking<'a> {
             let holds = self.control.holds().await?;
             let mut is_kept = holds.iter().any(|hold| hold.applies_to(self.namespace, uuid));
             for copies in copies {
-                is_kept |= !copies.lost(&self.control, &holds).await?.is_empty();
+                is_kept |= !copies.lost_names(&self.control, &holds).await?.is_empty();
             }
             if is_kept || self.control.pause_on(self.namespace).await?.is_some() {
                 return Ok(());
