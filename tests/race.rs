@@ -177,7 +177,8 @@ fn equal_values() -> Vec<(Bson, Bson)> {
     let ones = [Bson::Int32(1), Bson::Int64(1), Bson::Double(1.0), decimal("1"), decimal("1.0"), decimal("1.00")];
     let zeros = [Bson::Int32(0), Bson::Double(0.0), Bson::Double(-0.0), decimal("0"), decimal("-0"), decimal("0E+3")];
     let nans = [Bson::Double(f64::NAN), decimal("NaN")];
-    let groups = [&ones[..], &zeros, &nans];
+    let texts = [bson!("a"), Bson::Symbol("a".into())];
+    let groups = [&ones[..], &zeros, &nans, &texts];
     let pairs = groups.into_iter().flat_map(|group| {
         let positions = (0..group.len()).flat_map(|a| (0..group.len()).map(move |b| (a, b)));
         positions.filter(|(a, b)| a != b).map(|(a, b)| (group[a].clone(), group[b].clone()))
@@ -219,8 +220,12 @@ fn an_edit_that_changes_only_a_type_survives_on_a_standalone() {
     edits.push((bson!([1]), bson!("text")));
     // Neither the size nor the number of each type changes.
     edits.push((bson!([1, 1.0]), bson!([1.0, 1])));
+    edits.push((bson!(["a"]), bson!([Bson::Symbol("a".into())])));
+    edits.push((bson!("a"), Bson::Symbol("a".into())));
+    edits.push((Bson::Symbol("a".into()), bson!("a")));
+    edits.extend([(Bson::Null, Bson::Undefined), (Bson::Undefined, Bson::Null)]);
     // The first documents of a delete are checked by path, and the rest by outline.
-    edits.rotate_right(3);
+    edits.rotate_right(8);
     assert!(edits.len() <= 500, "one delete takes them all");
     let at = days_ago(40);
     scenario.seed("events", (0..).zip(&edits).map(|(id, (old, _))| doc! { "_id": id, "at": at, "n": old }));

@@ -1,7 +1,7 @@
-//! Tells apart numbers that the server compares as equal: `1`, `1.0` and the long and decimal `1`, the decimals `1.0`
-//! and `1.00`, and `0.0` and `-0.0`.
+//! Tells apart values that the server compares as equal: `1`, `1.0` and the long and decimal `1`, the decimals `1.0`
+//! and `1.00`, `0.0` and `-0.0`, and a string and a symbol.
 //!
-//! The server looks at a document's numbers under its lock, and compares the hash of what it finds with the one worked
+//! The server looks at a document's types under its lock, and compares the hash of what it finds with the one worked
 //! out here. A hash, since a document of 16 MiB leaves no room in the command for more.
 
 mod outline;
@@ -17,12 +17,12 @@ use crate::{mongo::MongoError, policy::Namespace};
 
 const ROOT: &str = "$$ROOT";
 /// In one command, where each costs the server some planning.
-const MOST_LOOKS: usize = 200;
+const MOST_LOOKS: usize = 400;
 /// An outline is a much larger expression than a type.
 const LOOKS_PER_LEVEL: usize = 10;
 const LONGEST_PATH_BYTES: usize = 200;
 
-/// What the server looks at. Going straight to the numbers costs it far less than the outline of a whole document.
+/// What the server looks at. Going straight to the values costs it far less than the outline of a whole document.
 #[derive(PartialEq)]
 enum Look {
     Type(String),
@@ -56,7 +56,7 @@ impl Look {
     }
 }
 
-/// The looks that a unit's documents need. Those with their numbers in the same places share a plan.
+/// The looks that a unit's documents need. Those with their numbers and text in the same places share a plan.
 #[derive(Default)]
 struct Plans {
     plans: Vec<Vec<Look>>,
@@ -123,7 +123,7 @@ pub(super) fn unchanged(namespace: &Namespace, documents: &[RawDocumentBuf]) -> 
     } } })
 }
 
-/// Adds a look for each number in `document`, which is at `path`, and what that look should find.
+/// Adds a look for each number and text in `document`, which is at `path`, and what that look should find.
 fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &mut Vec<Outline>) -> Result<(), Doubt> {
     let fits_a_path = |name: &str| {
         !name.is_empty()
@@ -142,6 +142,8 @@ fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &m
             found.push(Outline::Text(name.to_owned()));
         };
         match (element.element_type(), as_container(&element)?) {
+            (ElementType::String, _) => look_at_type("string"),
+            (ElementType::Symbol, _) => look_at_type("symbol"),
             (ElementType::Int32, _) => look_at_type("int"),
             (ElementType::Int64, _) => look_at_type("long"),
             (ElementType::Double, _) if element.value()?.as_f64() != Some(0.0) => look_at_type("double"),
@@ -149,7 +151,9 @@ fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &m
                 plan.push(Look::Mark(path()));
                 found.push(mark(&element)?);
             }
-            (ElementType::Array, Some(items)) if holds_number(items)? => look_at_outline(items, path(), plan, found)?,
+            (ElementType::Array, Some(items)) if holds_ambiguous(items)? => {
+                look_at_outline(items, path(), plan, found)?
+            }
             (ElementType::EmbeddedDocument, Some(inner)) => look_into(inner, &path(), plan, found)?,
             _ => {}
         }
@@ -169,12 +173,13 @@ fn look_at_outline(
     Ok(())
 }
 
-fn holds_number(container: &RawDocument) -> Result<bool, Doubt> {
-    use ElementType::{Decimal128, Double, Int32, Int64};
+/// Whether it holds a value that one of another type can equal.
+fn holds_ambiguous(container: &RawDocument) -> Result<bool, Doubt> {
+    use ElementType::{Decimal128, Double, Int32, Int64, String, Symbol};
     for element in container.iter_elements() {
         let element = element?;
-        let is_number = matches!(element.element_type(), Int32 | Int64 | Double | Decimal128);
-        if is_number || as_container(&element)?.map(holds_number).transpose()? == Some(true) {
+        let is_ambiguous = matches!(element.element_type(), Int32 | Int64 | Double | Decimal128 | String | Symbol);
+        if is_ambiguous || as_container(&element)?.map(holds_ambiguous).transpose()? == Some(true) {
             return Ok(true);
         }
     }

@@ -1,4 +1,4 @@
-//! A value's outline has its nesting, with a mark for the type of each number. Each function here has a twin that
+//! A value's outline has its nesting, with a mark for the type of each number or text. Each function here has a twin that
 //! makes the server work out the same.
 
 use bson::{
@@ -12,7 +12,7 @@ const NESTED_LEVELS: usize = 24;
 pub enum Outline {
     /// An int.
     Null,
-    /// True for a long.
+    /// True for a long or a symbol.
     Flag(bool),
     /// The hash of a decimal's text, or 0 for `-0.0`.
     Number(i64),
@@ -98,7 +98,7 @@ fn values_on_server(container: &str) -> Document {
 pub fn mark(element: &RawElement<'_>) -> Result<Outline, Error> {
     Ok(match element.element_type() {
         ElementType::Int32 => Outline::Null,
-        ElementType::Int64 => Outline::Flag(true),
+        ElementType::Int64 | ElementType::Symbol => Outline::Flag(true),
         ElementType::Double | ElementType::Decimal128 => match element.value()? {
             RawBsonRef::Decimal128(number) => Outline::Number(Outline::Text(decimal_text(number)).hash()),
             RawBsonRef::Double(number) if number == 0.0 && number.is_sign_negative() => Outline::Number(0),
@@ -119,7 +119,7 @@ pub fn mark_on_server(value: &str) -> Document {
     ];
     let branches: Vec<Document> = marks.into_iter().map(|(case, then)| doc! { "case": case, "then": then }).collect();
     let of_number = doc! { "$switch": { "branches": branches, "default": false } };
-    doc! { "$cond": [{ "$isNumber": value }, of_number, false] }
+    doc! { "$cond": [{ "$isNumber": value }, of_number, is("symbol")] }
 }
 
 /// The server has one name for every kind of NaN.
