@@ -2,12 +2,14 @@
 //! error.
 
 mod forms;
+mod recheck;
 mod survey;
 
 use std::time::Duration;
 
 use bson::{Bson, Document, doc};
 
+pub use self::recheck::Recheck;
 use self::survey::{MOST_READ, Survey};
 use super::{
     Mongo, MongoError,
@@ -33,9 +35,9 @@ pub enum ReferenceFlaw {
     )]
     Incomparable { reference: Box<Reference>, found: String, key_types: String },
     #[error(
-        "{} misses what some documents hold in `{parent}`, such as a bare key, so nothing is deleted; correct those documents, or name `{parent}` itself, or a view that converts them", place(.reference)
+        "{} misses what some documents hold in `{parent}`, such as a bare key{culprit}, so nothing is deleted; correct those documents, or name `{parent}` itself, or a view that converts them", place(.reference)
     )]
-    PassedBy { reference: Box<Reference>, parent: String },
+    PassedBy { reference: Box<Reference>, parent: String, culprit: String },
     #[error(
         "{} holds over {MOST_READ} subdocuments (type object), which no index can search, so nothing is deleted; name and index the field in them that holds the key, which in a DBRef is `$id`", place(.0)
     )]
@@ -48,6 +50,14 @@ pub enum ReferenceFlaw {
         "{} could not be compared with its key in time, so nothing is deleted; give both an index that is not hashed, sparse or partial, or raise query_timeout under [audit]", place(.0)
     )]
     Slow(Box<Reference>),
+    #[error(
+        "{} is missing from too many documents to search them in time for a bare key, so nothing is deleted; raise query_timeout under [audit], or run: {command}", place(.reference)
+    )]
+    SlowPath { reference: Box<Reference>, command: String },
+    #[error(
+        "{} could not be searched in time for subdocuments of another shape than the key's, so nothing is deleted; name and index one plain field of the key on both sides, or raise query_timeout under [audit]", place(.0)
+    )]
+    SlowSubdocuments(Box<Reference>),
 }
 
 fn place(reference: &Reference) -> String {
@@ -99,12 +109,7 @@ impl Mongo {
                 return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        match (Survey { mongo: self, subject, reference, referrer, limit }).flaw().await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
-                Ok(Some(ReferenceFlaw::Slow(reference.clone().into())))
-            }
-            flaw => flaw,
-        }
+        Survey { mongo: self, subject, reference, referrer, limit }.flaw().await
     }
 
     /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.

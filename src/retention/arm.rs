@@ -13,6 +13,7 @@ use crate::{
     mongo::{
         catalog::Kind,
         delete::{DeleteError, Deleter, FencedSession, Order},
+        referrer::Recheck,
         scan::TimeAccess,
         server::Topology,
     },
@@ -79,6 +80,7 @@ async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess) -> 
         query: if is_series { bson::Document::new() } else { permit.query().clone() },
         references: if is_series { Vec::new() } else { policy.references.clone() },
         referrers: permit.referrers().to_vec(),
+        recheck: Recheck::new(policy.references.clone(), reader.config.audit.query_timeout),
         in_transactions: subject.has_transactions(),
         is_collated: subject.collection.is_collated(),
         has_id_index: !is_series && subject.collection.kind != Kind::Clustered,

@@ -117,6 +117,8 @@ fn a_reference_that_the_path_passes_by_stops_deletion() {
         ("customer.$id", pointer(0), bson!([pointer(0), 1])),
         ("customer.$id", pointer(0), bson!({ "_id": 1 })),
         ("customer.buyer", bson!([{ "buyer": 0 }]), bson!([[{ "buyer": 1 }]])),
+        ("customer.buyer", bson!({ "buyer": 0 }), pointer(1)),
+        ("customer.buyer", bson!({ "buyer": 0 }), bson!({ "$oid": "1" })),
     ] {
         let scenario = Scenario::new();
         refer(&scenario, [bson!(0), bson!(1)], &bson!([good, null, &stray]));
@@ -125,6 +127,8 @@ fn a_reference_that_the_path_passes_by_stops_deletion() {
         let output = scenario.run_once();
         assert_eq!(ids(&scenario), [0, 1], "{stray}");
         output.expect_code(3).expect_stderr("`customer`");
+        scenario.collection("orders").drop_index("customer_1").run().unwrap();
+        scenario.run_once().expect_code(3).expect_stderr("`customer`");
     }
 }
 
@@ -169,11 +173,80 @@ fn sound_references_are_checked_through_their_index() {
     let scenario = Scenario::on(&server);
     let references = [vec![bson!([object_id(200), object_id(201)]); 2_000], vec![object_id(0).to_hex().into()]];
     refer(&scenario, (0..3).map(|number| object_id(number).into()), &references.concat().into());
+    expect_cheap_run(&scenario);
+    assert_eq!(ids(&scenario), [0]);
+}
+
+/// No query of the run reads more than a few orders.
+fn expect_cheap_run(scenario: &Scenario) {
     scenario.execute(doc! { "profile": 2 });
     scenario.run_once().expect_success();
     scenario.execute(doc! { "profile": 0 });
-    assert_eq!(ids(&scenario), [0]);
     let costly = ["docsExamined", "keysExamined"].map(|count| doc! { count: { "$gt": 20 } });
     let costly = doc! { "ns": scenario.namespace("orders"), "$or": &costly[..] };
     assert_eq!(scenario.collection("system.profile").find_one(costly).run().unwrap(), None);
+}
+
+#[test]
+fn a_stray_shape_behind_many_subdocument_keys_stops_deletion() {
+    let scenario = Scenario::new();
+    refer(&scenario, (0..3).map(|a| bson!({ "a": a })), &vec![bson!({ "a": 0 }); 20_001].into());
+    scenario.insert("orders", [doc! { "_id": "odd", "customer": { "a": 1, "name": "Bob" } }]);
+    scenario.run_once().expect_code(3).expect_stderr("subdocument");
+    assert_eq!(ids(&scenario), [0, 1, 2]);
+    scenario.collection("orders").delete_one(doc! { "_id": "odd" }).run().unwrap();
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario), [0]);
+}
+
+#[test]
+fn a_bare_key_among_many_documents_without_the_field_stops_deletion() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.seed("customers", aged_documents(0..3, 40));
+    scenario.create_index("orders", doc! { "sale.buyer": 1 }, doc! {});
+    scenario.insert("orders", vec![doc! { "sale": { "till": 1 } }; 20_001]);
+    scenario.insert("orders", [doc! { "sale": { "buyer": 0 } }, doc! { "_id": "odd", "sale": 1 }]);
+    keep_for_orders(&scenario, "field = 'sale.buyer'");
+    scenario.run_once().expect_code(3).expect_stderr(r#"bare key (see _id "odd")"#);
+    scenario.collection("orders").delete_one(doc! { "_id": "odd" }).run().unwrap();
+
+    FailPoint::time_out(&server, &scenario.namespace("orders"), "find");
+    scenario.run_once().expect_code(3).expect_stderr(r#"createIndex({"sale": 1}, {sparse: true})"#);
+    server.admin(doc! { "configureFailPoint": "failCommand", "mode": "off" });
+    assert_eq!(ids(&scenario), [0, 1, 2]);
+
+    scenario.create_index("orders", doc! { "sale": 1 }, doc! { "sparse": true });
+    expect_cheap_run(&scenario);
+    assert_eq!(ids(&scenario), [0]);
+}
+
+#[test]
+fn a_text_key_does_not_excuse_text_that_stands_for_another_key() {
+    for keys in [[bson!("ada"), object_id(1).into()], [object_id(1).into(), bson!("ada")]] {
+        let scenario = Scenario::new();
+        refer(&scenario, keys, &bson!(["ada", object_id(2).to_hex()]));
+        scenario.insert("orders", [doc! { "_id": "odd", "customer": format!("customers/{}", object_id(1)) }]);
+        let output = scenario.run_once();
+        assert_eq!(ids(&scenario), [0, 1]);
+        output.expect_code(3).expect_stderr(r#"(see _id "odd")"#);
+        scenario.collection("orders").delete_one(doc! { "_id": "odd" }).run().unwrap();
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("customers"), 1);
+    }
+}
+
+#[test]
+fn a_value_that_cannot_be_compared_stops_the_turn_in_which_it_is_written() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    refer(&scenario, [bson!(0), bson!(1)], &bson!([0]));
+    let held = FailPoint::delay(&server, &scenario.namespace("orders"), &["distinct"], Duration::from_secs(3));
+    let mut run = scenario.spawn(&["run", "--once"]);
+    held.wait_until_entered();
+    scenario.insert("orders", [doc! { "customer": "customers/1" }]);
+    held.release();
+    let output = run.wait();
+    assert_eq!(ids(&scenario), [0, 1]);
+    output.expect_code(3).expect_stderr("text in an unknown form");
 }

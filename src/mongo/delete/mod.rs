@@ -22,6 +22,7 @@ use super::{
     client::within,
     code,
     control::{Control, Fence, Lease, RECEIPTS},
+    referrer::{Recheck, ReferenceFlaw},
     scan::TimeAccess,
 };
 use crate::policy::{Moment, Namespace, Reference, Referrer, TimeRange};
@@ -41,6 +42,7 @@ pub struct Order {
     pub references: Vec<Reference>,
     /// The referring collections that the permit was decided on.
     pub referrers: Vec<Referrer>,
+    pub recheck: Recheck,
     pub in_transactions: bool,
     pub is_collated: bool,
     pub has_id_index: bool,
@@ -65,6 +67,8 @@ pub enum DeleteError {
     Fenced,
     #[error("the server would have deleted other documents than those verified, so the transaction was aborted")]
     Miscount,
+    #[error(transparent)]
+    Reference(ReferenceFlaw),
 }
 
 impl From<mongodb::error::Error> for DeleteError {
@@ -110,6 +114,10 @@ impl Deleter {
     /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is
     /// isolated by halving, so that it does not stall its neighbours.
     pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(Removal)) -> Result<(), DeleteError> {
+        // Outside the attempt, which has little time between its look-up and its delete.
+        if let Some(flaw) = self.worker.order.recheck.flaw(&self.worker.control.mongo, self.namespace()).await? {
+            return Err(DeleteError::Reference(flaw));
+        }
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
         while let Some((unit, is_retry)) = waiting.pop() {
             let total = unit.documents();

@@ -91,9 +91,7 @@ impl Forms {
         let mut strays: Vec<_> =
             types.map(|name| (format!("a value of type {name}"), doc! { "$type": *name })).collect();
         if !self.own.contains("string") {
-            // Empty text stands for "none".
-            let known: String = self.texts.iter().map(|text| format!("|{text}")).collect();
-            strays.push(("text in an unknown form".into(), doc! { "$regex": format!(r"^(?!(?:{known})\z)") }));
+            strays.push(("text in an unknown form".into(), self.unknown_text()));
         }
         let bound =
             |&(length, subtype): &(usize, u8), byte| Binary { subtype: subtype.into(), bytes: vec![byte; length] };
@@ -104,6 +102,17 @@ impl Forms {
         };
         strays.extend(binaries.into_iter().map(|condition| ("binary data in an unknown form".into(), condition)));
         strays
+    }
+
+    /// The condition for text that spells no key of another type. Empty text stands for "none".
+    pub fn unknown_text(&self) -> Document {
+        let known: String = self.texts.iter().map(|text| format!("|{text}")).collect();
+        doc! { "$regex": format!(r"^(?!(?:{known})\z)") }
+    }
+
+    /// Whether some keys are text and some are other plain values, so that a text may stand for either.
+    pub fn is_partly_text(&self) -> bool {
+        self.own.contains("string") && self.own.iter().any(|name| !["string", "object"].contains(name))
     }
 
     pub fn is_key(&self, shape: &Shape) -> bool {

@@ -1,8 +1,11 @@
 //! Searches a referring field for anything that a look-up for the keys would miss.
 
-use std::time::Duration;
+mod path;
+mod search;
 
-use bson::{Binary, Bson, Document, doc, spec::BinarySubtype};
+use std::{collections::HashSet, time::Duration};
+
+use bson::{Bson, Document, doc};
 
 use super::{
     ReferenceFlaw, Referrer,
@@ -11,7 +14,6 @@ use super::{
 use crate::{
     mongo::{
         Mongo, MongoError,
-        catalog::{Direction, Index},
         client::number,
         code,
         references::{keys_of, spelling::ID_NAMES, values_as_rows},
@@ -22,6 +24,7 @@ use crate::{
 /// References that each look-up may have to read, because no index leads to the right ones.
 pub(super) const MOST_READ: i64 = 20_000;
 const MOST_SHAPES: usize = 1000;
+const TEXTS_PER_QUERY: usize = 1000;
 const SAMPLED_KEYS: i32 = 100;
 /// Text keys that may have a spelling of another type.
 const SPELT_TEXTS: [&str; 3] = ["^-?[0-9]+$", "^[0-9a-fA-F]{24}$", "^[0-9a-fA-F-]{32,}$"];
@@ -35,24 +38,37 @@ pub(super) struct Survey<'a> {
 }
 
 impl Survey<'_> {
+    /// A search that does not end in time is a flaw too.
     pub async fn flaw(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
+        match self.first_flaw().await {
+            Err(error) if is_late(&error) => Ok(Some(ReferenceFlaw::Slow(self.reference.clone().into()))),
+            flaw => flaw,
+        }
+    }
+
+    async fn first_flaw(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
         let mut forms = Forms::default();
         self.sample_keys(&mut forms, doc! { "$type": &KEY_TYPES[..] }, 1).await?;
         if forms.own.is_empty() {
             return Ok(None);
         }
-        if let Some(parent) = self.passed_by().await? {
-            return Ok(Some(ReferenceFlaw::PassedBy {
-                reference: self.reference.clone().into(),
-                parent: parent.to_owned(),
-            }));
+        if forms.own.contains("string") {
+            // Beside a key of another type, not every text is comparable.
+            let others: Vec<&str> = KEY_TYPES.into_iter().filter(|name| !["string", "object"].contains(name)).collect();
+            self.sample_keys(&mut forms, doc! { "$type": others }, 1).await?;
         }
-        let mut stray = self.stray(&forms).await?;
-        if stray.is_some() {
+        if let Some(flaw) = self.passed_by().await? {
+            return Ok(Some(flaw));
+        }
+        let mut stray = self.stray(&forms).await;
+        if matches!(stray, Ok(Some(_))) {
             self.sample_every_form(&mut forms).await?;
-            stray = self.stray(&forms).await?;
+            stray = self.stray(&forms).await;
         }
-        match stray {
+        if forms.own.contains("object") && stray.as_ref().is_err_and(is_late) {
+            return Ok(Some(ReferenceFlaw::SlowSubdocuments(self.reference.clone().into())));
+        }
+        match stray? {
             Some(found) => {
                 let key_types = forms.own.iter().copied().collect::<Vec<_>>().join(" or ");
                 Ok(Some(ReferenceFlaw::Incomparable { reference: self.reference.clone().into(), found, key_types }))
@@ -78,7 +94,7 @@ impl Survey<'_> {
         let types = KEY_TYPES.map(|name| doc! { "$type": name });
         for condition in types.into_iter().chain(SPELT_TEXTS.map(|text| doc! { "$regex": text })) {
             match self.sample_keys(forms, condition, SAMPLED_KEYS).await {
-                Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => break,
+                Err(error) if is_late(&error) => break,
                 sampled => sampled?,
             }
         }
@@ -91,11 +107,12 @@ impl Survey<'_> {
         if let Some(found) = self.stray_at(forms, field, Document::new()).await? {
             return Ok(Some(found));
         }
-        let arrays = [Bson::Array(Vec::new()), Binary { subtype: BinarySubtype::Generic, bytes: Vec::new() }.into()];
-        if field != "_id" && self.has_match_between(arrays, nested_array(field)).await? {
-            return Ok(Some("an array inside an array".into()));
+        if field != "_id"
+            && let Some(culprit) = self.find_nested_array(field).await?
+        {
+            return Ok(Some(format!("an array inside an array{culprit}")));
         }
-        let mut shapes = self.shapes().await?;
+        let mut shapes = self.shapes(forms).await?;
         let is_every_shape = shapes.len() <= MOST_SHAPES;
         shapes.retain(|shape| !forms.is_key(shape));
         if !is_every_shape || !shapes.iter().all(|shape| forms.is_wrapper(shape)) {
@@ -112,21 +129,58 @@ impl Survey<'_> {
     async fn stray_at(&self, forms: &Forms, path: &str, within: Document) -> Result<Option<String>, MongoError> {
         let strays: Vec<_> = forms.strays().into_iter().map(|(name, test)| (name, doc! { path: test })).collect();
         let any: Vec<&Document> = strays.iter().map(|(_, query)| query).collect();
-        if !self.has_match(all_of([within.clone(), doc! { "$or": any }])).await? {
-            return Ok(None);
+        if self.find(all_of([within.clone(), doc! { "$or": any }])).await?.is_some() {
+            for (name, query) in strays {
+                if let Some(culprit) = self.find(all_of([within.clone(), query])).await? {
+                    return Ok(Some(format!("{name}{culprit}")));
+                }
+            }
         }
-        for (name, query) in strays {
-            if self.has_match(all_of([within.clone(), query])).await? {
-                return Ok(Some(name));
+        if forms.is_partly_text() { self.stray_text(forms, path, within).await } else { Ok(None) }
+    }
+
+    /// Text of an unknown form may stand for a key of another type, unless it is a key itself.
+    async fn stray_text(&self, forms: &Forms, path: &str, within: Document) -> Result<Option<String>, MongoError> {
+        let (Reference { collection, key, .. }, subject) = (self.reference, self.subject);
+        let unknown = all_of([within.clone(), doc! { path: forms.unknown_text() }]);
+        // No expression can name this field.
+        if path.ends_with(".$oid") {
+            return Ok(self.find(unknown).await?.map(|culprit| format!("text in an unknown form{culprit}")));
+        }
+        let mut pipeline = [vec![doc! { "$match": unknown }], values_as_rows(path)].concat();
+        pipeline.extend([
+            doc! { "$match": { "v": forms.unknown_text() } },
+            doc! { "$group": { "_id": "$v" } },
+            doc! { "$limit": MOST_READ + 1 },
+        ]);
+        let command = doc! { "aggregate": &collection.collection, "pipeline": pipeline, "cursor": {} };
+        let rows = self.mongo.collect(&collection.database, command, self.limit).await?;
+        if rows.len() as i64 > MOST_READ {
+            return Ok(Some(format!(
+                "over {MOST_READ} different texts (too many to check until all keys have one type)"
+            )));
+        }
+        for rows in rows.chunks(TEXTS_PER_QUERY) {
+            let texts: Vec<&Bson> = rows.iter().filter_map(|row| row.get("_id")).collect();
+            let distinct = doc! { "distinct": &subject.collection, "key": key, "query": { key: { "$in": &texts } } };
+            let reply = self.mongo.command(&subject.database, distinct, self.limit).await?;
+            let keys: HashSet<&str> = reply.get_array("values")?.iter().filter_map(Bson::as_str).collect();
+            if let Some(text) = texts.into_iter().find(|text| text.as_str().is_none_or(|text| !keys.contains(text))) {
+                let culprit = self.find(all_of([within, doc! { path: { "$eq": text } }])).await?.unwrap_or_default();
+                return Ok(Some(format!("text that is neither a key nor a known form of one{culprit}")));
             }
         }
         Ok(None)
     }
 
-    async fn shapes(&self) -> Result<Vec<Shape>, MongoError> {
+    async fn shapes(&self, forms: &Forms) -> Result<Vec<Shape>, MongoError> {
         let Reference { collection, field, .. } = self.reference;
         let shape = doc! { "input": { "$objectToArray": "$v" }, "in": ["$$this.k", { "$type": "$$this.v" }] };
-        let mut pipeline = vec![doc! { "$match": self.of_type("object") }, doc! { "$limit": MOST_READ }];
+        let mut pipeline = vec![doc! { "$match": self.of_type("object") }];
+        // Beside other keys, any more are a flaw of their own.
+        if !forms.own.contains("object") {
+            pipeline.push(doc! { "$limit": MOST_READ });
+        }
         pipeline.extend(values_as_rows(field));
         pipeline.extend([
             doc! { "$match": { "v": { "$type": "object" } } },
@@ -140,30 +194,6 @@ impl Survey<'_> {
         };
         let rows = self.mongo.collect(&collection.database, command, self.limit).await?;
         rows.iter().map(|row| Ok(row.get_array("_id")?.iter().filter_map(member).collect())).collect()
-    }
-
-    /// The start of a dotted path, if some document has something there that the rest of the path does not enter, as
-    /// a bare key among DBRefs.
-    async fn passed_by(&self) -> Result<Option<&str>, MongoError> {
-        let field = &self.reference.field;
-        let Some((parent, last)) = field.rsplit_once('.') else { return Ok(None) };
-        // It means reading every document that lacks the field. That is worth any cost only where `parent` is itself
-        // the reference.
-        let lacking = if self.index().is_some() {
-            doc! { field: null }
-        } else {
-            Document::new()
-        };
-        if !ID_NAMES.contains(&last) && self.is_too_many(lacking).await? {
-            return Ok(None);
-        }
-        let mut others = vec![doc! { parent: { "$type": ["number", "string", "objectId", "binData"] } }];
-        others.extend(field.match_indices('.').map(|(end, _)| nested_array(&field[..end])));
-        // Beside any other name, an `_id` is likely the subdocument's own.
-        let rivals = ID_NAMES.iter().filter(|name| **name != last && (last == "$id" || name.starts_with('$')));
-        others.extend(rivals.map(|name| doc! { format!("{parent}.{name}"): { "$exists": true } }));
-        let nulls = [Bson::MinKey, f64::NAN.into()];
-        Ok(self.has_match_between(nulls, doc! { "$or": others }).await?.then_some(parent))
     }
 
     /// References that are comparable, but too many to read for each look-up.
@@ -200,53 +230,8 @@ impl Survey<'_> {
         let count = doc! { "count": collection, "query": query, "limit": MOST_READ + 1 };
         Ok(number(&self.mongo.command(database, count, self.limit).await?, "n").is_none_or(|found| found > MOST_READ))
     }
-
-    async fn has_match(&self, query: Document) -> Result<bool, MongoError> {
-        self.mongo.has_match_within(&self.reference.collection, query, self.limit).await
-    }
-
-    /// One with an entry for every document.
-    fn index(&self) -> Option<&Index> {
-        self.index_of_values().filter(|index| !index.flag("sparse"))
-    }
-
-    /// One with an entry for every value in the field.
-    fn index_of_values(&self) -> Option<&Index> {
-        let whole = self.referrer.indexes_on(&self.reference.field).filter(|index| index.partial_filter().is_none());
-        whole.filter(|_| self.referrer.shows_stored_values()).min_by_key(|index| index.flag("sparse"))
-    }
-
-    /// For a query whose matches have an index entry between the two values, where the planner finds no bounds.
-    async fn has_match_between(&self, [low, high]: [Bson; 2], query: Document) -> Result<bool, MongoError> {
-        let index = if low == Bson::MinKey { self.index() } else { self.index_of_values() };
-        if let Some(index) = index {
-            let bound = |value: Bson| {
-                let values = [value].into_iter().chain(std::iter::repeat(Bson::MinKey));
-                index.key().into_iter().map(|(name, _)| name).zip(values).collect::<Document>()
-            };
-            let is_descending = index.leading_field().is_some_and(|(_, way)| way == Direction::Descending);
-            let (min, max) = if is_descending { (high, low) } else { (low, high) };
-            let Namespace { database, collection } = &self.referrer.source.namespace;
-            let find = doc! {
-                "find": collection,
-                "filter": &query,
-                "hint": index.name(),
-                "min": bound(min),
-                "max": bound(max),
-                "collation": index.0.get_document("collation").cloned().unwrap_or(doc! { "locale": "simple" }),
-                "projection": { "_id": 1 },
-                "limit": 1,
-            };
-            let is_found = !self.mongo.collect_raw(database, find, self.limit).await?.is_empty();
-            // A view may leave out what its source holds.
-            if !is_found || self.referrer.stages.is_empty() {
-                return Ok(is_found);
-            }
-        }
-        self.has_match(query).await
-    }
 }
 
-fn nested_array(path: &str) -> Document {
-    doc! { path: { "$elemMatch": { "$type": "array" } } }
+fn is_late(error: &MongoError) -> bool {
+    error.code() == Some(code::MAX_TIME_EXPIRED)
 }
