@@ -25,7 +25,7 @@ fn count(database: &mongodb::sync::Database, collection: &str) -> u64 {
     database.collection::<Document>(collection).count_documents(doc! {}).run().unwrap()
 }
 
-on_each_topology!(a_hold_follows_its_collection_into_another_database);
+on_each_topology!(a_hold_follows_its_collection_into_another_database, a_hold_follows_a_collection_that_no_run_has_met);
 
 #[test]
 fn a_hold_takes_patterns_and_several_collections_and_covers_later_ones() {
@@ -95,6 +95,69 @@ fn a_hold_follows_its_collection_into_another_database(scenario: Scenario) {
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("back"), 5);
     other.drop().run().unwrap();
+}
+
+fn a_hold_follows_a_collection_that_no_run_has_met(scenario: Scenario) {
+    let other = with_a_second_database(&scenario, "");
+    scenario.hold_ahead("pattern", "log_*", FIRST_FIVE).expect_success();
+    scenario.hold_ahead("name", "events", r#"{"_id": 9}"#).expect_success();
+    for name in ["log_a", "log_b", "events"] {
+        scenario.seed(name, aged_documents(0..10, 40));
+    }
+    scenario.rename("events", "rotated");
+    scenario.rename("log_a", "near");
+    scenario.rename("log_b", "step");
+    rename(&scenario, &scenario.namespace("step"), &format!("{}.step", other.name()));
+    rename(&scenario, &format!("{}.step", other.name()), &format!("{}.far", other.name()));
+
+    for _ in 0..2 {
+        scenario.run_once().expect_success();
+        let matches = |of: &mongodb::sync::Database, name, query| {
+            of.collection::<Document>(name).count_documents(query).run().unwrap()
+        };
+        assert_eq!(matches(&scenario.database, "rotated", doc! { "_id": 9 }), 1);
+        assert_eq!(matches(&scenario.database, "near", doc! { "_id": { "$lt": 9 } }), 5);
+        assert_eq!(matches(&other, "far", doc! { "_id": { "$lt": 9 } }), 5);
+    }
+    other.drop().run().unwrap();
+}
+
+#[test]
+fn the_change_stream_shows_which_collections_left_a_pattern_and_where_to() {
+    for scenario in [Scenario::new(), two_shards().scenario()] {
+        scenario.manage("live_*", "delete = true");
+        scenario.seed("log_early", aged_documents(0..10, 40));
+        scenario.rename("log_early", "live_early");
+        scenario.hold_ahead("case", "log_*", FIRST_FIVE).expect_success();
+        for (name, to) in [("log_a", "uncovered"), ("staging", "live_staged")] {
+            scenario.seed(name, aged_documents(0..10, 40));
+            scenario.rename(name, to);
+        }
+        scenario.run_once().expect_success();
+        assert_eq!(listed(&scenario)["also_covers"], json!([scenario.namespace("uncovered")]));
+
+        scenario.rename("uncovered", "live_held");
+        scenario.run_once().expect_success();
+        assert_eq!(["live_early", "live_staged", "live_held"].map(|name| scenario.count(name)), [0, 0, 5]);
+    }
+}
+
+#[test]
+fn a_standalone_server_has_a_new_collection_held_only_if_it_may_have_renamed_one() {
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
+    scenario.manage("*", "delete = true");
+    scenario.hold_ahead("case", "log_*", FIRST_FIVE).expect_success();
+    scenario.seed("created", aged_documents(0..10, 40));
+    scenario.run_once().expect_success();
+
+    // The restart takes the server's count of renames back to what it was.
+    scenario.seed("log_a", aged_documents(0..10, 40));
+    scenario.rename("log_a", "moved");
+    server.stop();
+    server.restart();
+    scenario.run_once().expect_success();
+    assert_eq!(["created", "moved"].map(|name| scenario.count(name)), [0, 5]);
 }
 
 #[test]

@@ -87,8 +87,16 @@ pub enum Write {
     Delete,
 }
 
+/// A rename, or with no `to` a drop.
+pub struct NameChange {
+    pub from: Namespace,
+    pub to: Option<Namespace>,
+    pub at: ClusterTime,
+}
+
 pub struct ChangeBatch {
     pub changes: Vec<Change>,
+    pub name_changes: Vec<NameChange>,
     /// Every earlier change has been given.
     pub through: ClusterTime,
     /// A drop or a rename has ended the stream.
@@ -203,21 +211,36 @@ impl ChangeFeed {
         let fetch = async move { cursor.next().await.transpose().map(|reply| (cursor, reply)) };
         let (cursor, reply) = within(REPLY_LIMIT, fetch).await?;
         self.cursor = Some(cursor);
+        let (mut changes, mut name_changes, mut is_last) = (Vec::new(), Vec::new(), false);
         let Some(reply) = reply else {
-            return Ok(ChangeBatch { changes: Vec::new(), through: self.through, is_last: true });
+            return Ok(ChangeBatch { changes, name_changes, through: self.through, is_last: true });
         };
-        let (mut changes, mut is_last) = (Vec::new(), false);
         for event in reply.doc_slices()? {
             let event = event?.as_document().ok_or_else(|| MongoError::Reply("a change is no document".into()))?;
             let at = ClusterTime(event.get_timestamp("clusterTime")?);
             is_last |= event.get_str("operationType")? == "invalidate";
             self.through = self.through.max(if is_last { at.next() } else { at });
             changes.extend(change(event, at)?);
+            name_changes.extend(name_change(event, at)?);
         }
         let token = reply.as_raw_document().get_document("cursor")?.get_document("postBatchResumeToken").ok();
         self.through = self.through.max(token.and_then(ClusterTime::of_token).unwrap_or(self.through));
-        Ok(ChangeBatch { changes, through: self.through, is_last })
+        Ok(ChangeBatch { changes, name_changes, through: self.through, is_last })
     }
+}
+
+fn name_in(event: &RawDocument, field: &str) -> Result<Namespace, MongoError> {
+    let names = event.get_document(field)?;
+    Ok(Namespace::new(names.get_str("db")?, names.get_str("coll")?))
+}
+
+fn name_change(event: &RawDocument, at: ClusterTime) -> Result<Option<NameChange>, MongoError> {
+    let to = match event.get_str("operationType")? {
+        "rename" => Some(name_in(event, "to")?),
+        "drop" => None,
+        _ => return Ok(None),
+    };
+    Ok(Some(NameChange { from: name_in(event, "ns")?, to, at }))
 }
 
 fn change(event: &RawDocument, at: ClusterTime) -> Result<Option<Change>, MongoError> {
@@ -228,7 +251,6 @@ fn change(event: &RawDocument, at: ClusterTime) -> Result<Option<Change>, MongoE
         "delete" => Write::Delete,
         _ => return Ok(None),
     };
-    let names = event.get_document("ns")?;
-    let namespace = Namespace::new(names.get_str("db")?, names.get_str("coll")?);
+    let namespace = name_in(event, "ns")?;
     Ok(DocumentId::of(event.get_document("documentKey")?).map(|id| Change { namespace, id, at, write }))
 }

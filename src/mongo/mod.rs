@@ -14,6 +14,7 @@ pub mod observe;
 pub mod privileges;
 mod references;
 pub mod referrer;
+mod renames;
 pub mod rights;
 pub mod scan;
 pub mod series;

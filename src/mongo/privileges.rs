@@ -74,8 +74,8 @@ impl Privileges {
                 ("find", true),
                 ("remove", is_daemon && policy.delete),
                 ("collMod", is_apply || is_daemon && policy.brake),
-                // Late writes to documents that a TTL is about to remove.
-                ("changeStream", is_daemon && policy.store().is_some()),
+                // Late writes to documents that a TTL is about to remove, and renames out of a hold.
+                ("changeStream", is_daemon && (policy.delete || policy.store().is_some())),
                 ("createIndex", is_apply && policy.expiry != Expiry::Never),
             ];
             let actions: Vec<_> =

@@ -103,6 +103,7 @@ impl Operator<'_> {
             condition: condition.canonical(),
             allows_empty,
             archive_look: None,
+            rename_look: None,
             signature: self.signature.clone(),
         };
         let is_recorded = match self.control.holds().await?.into_iter().find(|other| other.name == name) {
@@ -121,7 +122,8 @@ impl Operator<'_> {
         self.record_on("hold-add", &hold).await?;
         // With its collections from the start, so that a rename at this very moment does not shake it off.
         let mut traced = holds::trace(self.mongo, &self.control, self.config, vec![hold.clone()]).await?;
-        Ok(self.control.add_hold(&traced.holds.pop().unwrap_or(hold)).await?)
+        // This look has put no collection on record, so the next cannot go by it.
+        Ok(self.control.add_hold(&Hold { rename_look: None, ..traced.holds.pop().unwrap_or(hold) }).await?)
     }
 
     pub(super) async fn record_on(&self, action: &str, hold: &Hold) -> Result<(), WorkError> {

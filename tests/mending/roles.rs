@@ -104,6 +104,24 @@ fn the_daemons_role_serves_references_holds_and_the_brake() {
 }
 
 #[test]
+fn the_daemons_role_tells_a_collection_that_left_a_hold_from_a_new_one() {
+    for (withheld, kept_in_new) in [(&[][..], 0), (&["changeStream"], 10)] {
+        let mut scenario = Scenario::on(&*SERVER);
+        let policy = scenario.managed_policy("*", "delete = true");
+        scenario.write_policies(&policy);
+        let daemon = user(&scenario, &[], withheld);
+        log_in(&mut scenario, &daemon, &policy);
+        scenario.hold_ahead("case", "log_*", "{}").expect_success();
+        for name in ["log_a", "new"] {
+            scenario.seed(name, aged_documents(0..10, 40));
+        }
+        scenario.rename("log_a", "moved");
+        scenario.run_once().expect_success();
+        assert_eq!(["moved", "new"].map(|name| scenario.count(name)), [10, kept_in_new]);
+    }
+}
+
+#[test]
 fn the_daemons_role_serves_a_reference_from_another_database() {
     let (mut scenario, other) = (Scenario::on(&*SERVER), Scenario::on(&*SERVER));
     scenario.seed("events", aged_documents(0..3, 40));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Control, Identified, Signature};
 use crate::{
     archive::Digest,
-    mongo::MongoError,
+    mongo::{MongoError, changes::ClusterTime},
     policy::{Filter, Moment, Namespace, Pattern},
 };
 
@@ -25,6 +25,7 @@ pub struct Hold {
     pub allows_empty: bool,
     /// The last look for matches in the archives.
     pub archive_look: Option<ArchiveLook>,
+    pub rename_look: Option<RenameLook>,
     pub signature: Signature,
 }
 
@@ -32,6 +33,15 @@ pub struct Hold {
 pub struct ArchiveLook {
     pub at: Moment,
     pub has_match: bool,
+}
+
+/// The last look for collections that have left the hold's names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RenameLook {
+    /// A standalone server has none.
+    pub at: Option<ClusterTime>,
+    /// While it stays the same, nothing has been renamed.
+    pub fingerprint: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +61,7 @@ struct Stored {
     #[serde(default)]
     allows_empty: bool,
     archive_look: Option<ArchiveLook>,
+    rename_look: Option<RenameLook>,
     #[serde(flatten)]
     signature: Signature,
 }
@@ -72,7 +83,16 @@ impl TryFrom<Stored> for Hold {
         }
         let patterns: Option<Vec<Pattern>> = collections.iter().map(|text| text.parse().ok()).collect();
         let patterns = patterns.filter(|patterns| !patterns.is_empty()).ok_or("a hold names no collection")?;
-        Ok(Self { name, patterns, followed, condition, allows_empty, archive_look, signature: stored.signature })
+        Ok(Self {
+            name,
+            patterns,
+            followed,
+            condition,
+            allows_empty,
+            archive_look,
+            rename_look: stored.rename_look,
+            signature: stored.signature,
+        })
     }
 }
 
@@ -89,6 +109,7 @@ impl From<Hold> for Stored {
             condition: hold.condition,
             allows_empty: hold.allows_empty,
             archive_look: hold.archive_look,
+            rename_look: hold.rename_look,
             signature: hold.signature,
         }
     }
@@ -164,6 +185,10 @@ impl Control {
 
     pub async fn note_archive_look(&self, hold: &Hold, look: ArchiveLook) -> Result<(), MongoError> {
         self.change_hold(hold, doc! { "$set": { "archive_look": bson::serialize_to_bson(&look)? } }).await
+    }
+
+    pub async fn note_rename_look(&self, hold: &Hold) -> Result<(), MongoError> {
+        self.change_hold(hold, doc! { "$set": { "rename_look": bson::serialize_to_bson(&hold.rename_look)? } }).await
     }
 
     /// Its name may have been released and used again since it was read.

@@ -9,7 +9,9 @@ use futures::{StreamExt, stream};
 
 use super::{
     carry::{carry_approvals, carry_brakes, carry_watches},
+    origins::is_half_renamed,
     samples::{find_samples, likeness, resample},
+    strays::{StraySearch, begin_look, every_collection},
     succession::{Likeness, successors, unfollowed},
 };
 use crate::{
@@ -17,7 +19,7 @@ use crate::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
         code,
-        control::{Control, Hold, Identified, Lineage},
+        control::{Control, Hold, Identified, Lineage, RenameLook},
     },
     policy::{Config, Expiry, Moment, Namespace, Pattern, Policy, assign},
     retention::discover::{Listing, list},
@@ -51,11 +53,9 @@ fn is_tracked(policy: &Policy) -> bool {
 }
 
 fn identify(collection: &Collection) -> Option<Identified> {
-    // A rename into another database builds its copy under such a name.
-    let is_half_renamed = collection.namespace.collection.ends_with(".renameCollection");
     Some(Identified {
         namespace: collection.namespace.clone(),
-        uuid: collection.uuid.filter(|_| !is_half_renamed)?.to_string(),
+        uuid: collection.uuid.filter(|_| !is_half_renamed(&collection.namespace))?.to_string(),
     })
 }
 
@@ -79,6 +79,7 @@ pub async fn trace(
     let known = stored.values().filter(|lineage| lineage.gone_at.is_none()).map(|lineage| &lineage.current);
     let known = known.chain(holds.iter().flat_map(|hold| &hold.followed));
     let databases: Vec<String> = known.map(|one| one.namespace.database.clone()).collect();
+    let mut look = if holds.is_empty() { RenameLook::default() } else { begin_look(mongo).await? };
     let listing = list(mongo, config, &patterns, &databases).await?;
 
     let is_wanted = |one: &Collection| {
@@ -104,7 +105,7 @@ pub async fn trace(
         |lineage: &Lineage| holds.iter().flat_map(|hold| &hold.followed).any(|one| one.uuid == lineage.current.uuid);
     let wanted = new.len();
     if gone.iter().any(|lineage| lineage.gone_at.is_none() && is_held(lineage)) {
-        let everything = list(mongo, config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await?.collections;
+        let everything = every_collection(mongo, config).await?;
         new.extend(everything.into_iter().filter(|one| followed.is_new(one) && !is_wanted(one)));
     }
     followed.note_names();
@@ -114,7 +115,13 @@ pub async fn trace(
     for current in new[..wanted].iter().filter_map(identify) {
         followed.lineage(current);
     }
-    followed.extend(holds);
+    let is_unexplained = |one: &Collection| {
+        followed.is_new(one) && is_wanted(one) && followed.moves.iter().all(|(_, to)| to.namespace != one.namespace)
+    };
+    let open: Vec<_> = holds.iter().enumerate().filter(|(_, hold)| followed.has_room(hold)).collect();
+    let search = StraySearch { mongo, config, listed: &followed.collections, is_unexplained: &is_unexplained };
+    let strays = search.run(&open, &mut look).await?;
+    followed.extend(holds, &strays, &look);
     Ok(followed)
 }
 
@@ -148,6 +155,10 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     changed.retain(|lineage| followed.stored.get(&lineage.current.uuid) != Some(lineage));
     changed.sort_by_key(|lineage| lineage.gone_at);
     control.save_lineages(&changed).await?;
+    // Only now, or what this look has met would seem to have come after it.
+    for hold in &followed.holds {
+        control.note_rename_look(hold).await?;
+    }
     for (uuid, lineage) in &followed.stored {
         let is_long_gone =
             lineage.gone_at.is_some_and(|at| Moment::host_now().since(at) > MEMORY) && !held.contains(uuid);
@@ -233,11 +244,28 @@ impl Followed {
         Ok(())
     }
 
-    fn extend(&mut self, holds: Vec<Hold>) {
-        for mut hold in holds {
-            let extension = unfollowed(&hold, self.lineages.values().filter(|lineage| lineage.gone_at.is_none()));
-            hold.followed.extend(extension.iter().cloned());
-            self.extensions.push(extension);
+    /// Whether one of its names was free for a collection that no look has met.
+    fn has_room(&self, hold: &Hold) -> bool {
+        let is_kept = |name: Namespace| {
+            let occupant = self.collections.iter().find(|one| one.namespace == name).and_then(identify);
+            occupant.is_some_and(|one| self.stored.get(&one.uuid).is_some_and(|lineage| lineage.current == one))
+        };
+        !hold.patterns.iter().all(|pattern| pattern.literal().is_some_and(is_kept))
+    }
+
+    /// Each of `strays` comes with the position of its hold.
+    fn extend(&mut self, holds: Vec<Hold>, strays: &[(usize, Collection)], look: &RenameLook) {
+        for (position, mut hold) in holds.into_iter().enumerate() {
+            let known = hold.followed.len();
+            for (_, stray) in strays.iter().filter(|(of, _)| *of == position) {
+                hold.followed.extend(identify(stray).filter(|one| !hold.followed.contains(one)));
+                if self.collections.iter().all(|one| one.uuid != stray.uuid) {
+                    self.collections.push(stray.clone());
+                }
+            }
+            hold.followed.extend(unfollowed(&hold, self.lineages.values().filter(|lineage| lineage.gone_at.is_none())));
+            hold.rename_look = Some(look.clone());
+            self.extensions.push(hold.followed[known..].to_vec());
             self.holds.push(hold);
         }
     }

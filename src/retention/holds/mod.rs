@@ -6,7 +6,9 @@ mod copies;
 mod exposure;
 mod follow;
 mod matches;
+mod origins;
 mod samples;
+mod strays;
 mod succession;
 
 pub use copies::{HoldCopies, LostHold};

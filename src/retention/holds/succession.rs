@@ -1,4 +1,4 @@
-//! Which new collection is an old one under another name. A rename into another database leaves no trace but its data.
+//! Which new collection is an old one under another name. A rename into another database keeps only its data.
 
 use std::time::Duration;
 
