@@ -145,6 +145,8 @@ fn apply_sets_a_parked_ttl_going_once_no_policy_would_give_it_back() {
     let scenario = braked(|_| ());
     scenario.write_policies(&scenario.policy("events", "expiry = 'ttl'\ntime_field = 'at'\nretain = '30d'"));
     assert_eq!(scenario.findings("events"), ["error ttl-too-long"]);
+    scenario.run(&["apply", "--yes"]).expect_code(3);
+    scenario.bring_store_back();
     scenario.run(&["apply", "--yes"]).expect_success();
     assert_eq!((scenario.ttls("events"), scenario.findings("events")), (vec![TTL], vec![]));
 }
@@ -155,7 +157,9 @@ fn a_ttl_that_apply_left_off_does_not_come_back_with_the_archive() {
     let narrower = r#"filter = '{"kind": "a"}'"#;
     let unarchived = format!("expiry = 'ttl'\ntime_field = 'at'\nretain = '30d'\n{narrower}");
     scenario.write_policies(&scenario.policy("events", &unarchived));
+    scenario.bring_store_back();
     scenario.run(&["apply", "--yes"]).expect_success();
+    scenario.take_store_down();
     scenario.write_policies(&scenario.ttl_policy("events", &format!("{BRAKE}\n{narrower}")));
     recover(&scenario);
     assert_eq!(scenario.ttls("events"), [TTL, PARKED]);

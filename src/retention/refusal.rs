@@ -62,7 +62,7 @@ pub enum Refusal {
     )]
     LostHolds(Vec<String>),
     #[error(
-        "no archive can be read to check that the control database still has every hold, so nothing is deleted: {0}"
+        "no archive can be read to check that the control database still has every hold, so nothing is deleted: {0}. An archive that is given up must leave the policy file"
     )]
     HoldsUnchecked(String),
     #[error(
