@@ -2,12 +2,22 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, BatchId, Damage, Manifest, Shelf, error::survive, listing::Listing};
+use super::{ArchiveError, BatchId, BatchName, Damage, Manifest, Shelf, error::survive, listing::Listing};
 use crate::policy::{Namespace, TimeRange};
 
 pub(super) const HEAD_FILE: &str = "_head";
+const MANIFESTS_AT_ONCE: usize = 16;
+
+/// A published batch that has left neither a file nor a receipt.
+pub struct LostBatch {
+    pub id: BatchId,
+    /// `None` if only the chain tells of it, so that it may have held any time.
+    pub name: Option<BatchName>,
+    pub damage: Damage,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -29,6 +39,21 @@ impl Shelf {
     /// `None` if it is missing or damaged.
     pub(super) async fn sound_head(&self) -> Result<Option<BatchId>, ArchiveError> {
         Ok(survive(self.head().await)?.ok().flatten())
+    }
+
+    /// The lost batches that may have held a time in `range`.
+    pub async fn lost_batches(&self, _range: TimeRange) -> Result<Vec<LostBatch>, ArchiveError> {
+        let mut chain = Chain::start(self).await?;
+        for partition in self.partitions(TimeRange::ALL).await? {
+            let listing = self.listing(partition).await?;
+            chain.enter(&listing);
+            let reads = stream::iter(listing.batches).map(|name| async move { self.manifest(&name).await });
+            let mut manifests = reads.buffered(MANIFESTS_AT_ONCE);
+            while let Some(manifest) = manifests.next().await {
+                survive(manifest)?.iter().for_each(|manifest| chain.follow(manifest));
+            }
+        }
+        chain.lost(self).await
     }
 
     /// It takes a listing of every folder.
@@ -70,6 +95,10 @@ impl Chain {
 
     /// The batches that have left neither a file nor a receipt.
     pub async fn gone(self, shelf: &Shelf) -> Result<Vec<Damage>, ArchiveError> {
+        Ok(self.lost(shelf).await?.into_iter().map(|lost| lost.damage).collect())
+    }
+
+    async fn lost(self, shelf: &Shelf) -> Result<Vec<LostBatch>, ArchiveError> {
         let Self { last, referred: mut gone, present } = self;
         gone.retain(|id| last.is_none_or(|last| *id <= last) && !present.contains(id));
         if !gone.is_empty() {
@@ -79,6 +108,9 @@ impl Chain {
             }
         }
         let problem = |id: &BatchId| format!("batch {id} is missing: both its data file and its manifest are gone");
-        Ok(gone.iter().map(|id| Damage::new(&shelf.folder, problem(id))).collect())
+        Ok(gone
+            .into_iter()
+            .map(|id| LostBatch { id, name: None, damage: Damage::new(&shelf.folder, problem(&id)) })
+            .collect())
     }
 }

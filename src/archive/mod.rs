@@ -30,6 +30,7 @@ mod upload;
 mod verify;
 mod writer;
 
+pub use chain::LostBatch;
 pub use codec::Codec;
 pub use digest::Digest;
 pub use erasure::Erasure;
