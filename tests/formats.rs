@@ -88,7 +88,7 @@ fn a_version_1_archive_verifies_and_gives_its_exact_documents() {
 fn an_archive_of_a_newer_version_is_refused() {
     for key in ["format_version", "mapping_version"] {
         let scenario = opened();
-        reseal(&Archive::manifest_path(&folder(&scenario, "orders").data_files()[0]), json!({ key: 2 }));
+        reseal(&Archive::manifest_path(&folder(&scenario, "orders").data_files()[0]), json!({ key: 3 }));
         read(&scenario, "verify", "orders", &[]).expect_code(1).expect_stdout("upgrade retentiond");
         let into = scenario.namespace("back");
         for (command, arguments) in [("list", &[][..]), ("find", &[][..]), ("restore", &["--into", &into][..])] {
@@ -152,7 +152,7 @@ fn a_version_1_control_database_still_binds() {
     set_version(2).unwrap();
     scenario.run_once().expect_code(3).expect_stderr("upgrade retentiond");
     set_version(1).unwrap();
-    reseal(&orders.root().join("_owner"), json!({ "format_version": 2 }));
+    reseal(&orders.root().join("_owner"), json!({ "format_version": 3 }));
     scenario.run_once().expect_code(3).expect_stderr("upgrade retentiond");
     reseal(&orders.root().join("_owner"), json!({ "format_version": 1 }));
     assert_eq!(counts(), [2, 1]);

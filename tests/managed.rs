@@ -172,7 +172,7 @@ fn a_data_file_lies_in_its_month_and_its_manifest_describes_it() {
     let [file] = archive.data_files().try_into().unwrap();
     assert_eq!(file.parent().unwrap(), archive.root().join("year=2020/month=03"));
     let (manifest, bytes) = (Archive::manifest(&file), fs::read(&file).unwrap());
-    assert_eq!(manifest["format_version"], 1);
+    assert_eq!(manifest["format_version"], 2);
     assert_eq!(manifest["count"], 7);
     assert_eq!(manifest["size"], bytes.len());
     assert_eq!(manifest["sha256"], hex::encode(Sha256::digest(&bytes)));

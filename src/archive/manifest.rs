@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Codec, Damage, Digest, FORMAT_VERSION, Scheme,
+    ArchiveError, BatchId, BatchName, Codec, Damage, Digest, FORMAT_VERSION, IdSpan, Scheme,
     codec::{MAPPING_VERSION, Misfits},
     limits::MAX_MANIFEST_VALUES,
     record::Bucket,
@@ -30,6 +30,8 @@ pub struct Manifest {
     pub sha256: String,
     pub identifiers_digest: String,
     pub content_digest: String,
+    /// Version 1 has none, and nor has a time series.
+    pub ids: Option<IdSpan>,
     /// Of a time series, in the order of the data file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub buckets: Vec<Bucket>,
@@ -55,6 +57,17 @@ pub struct Origin {
     pub policy: String,
     pub cutoff: Moment,
     pub exported_at: Moment,
+    /// Version 1 does not say.
+    pub written_for: Option<WrittenFor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WrittenFor {
+    /// Its documents stayed in MongoDB, where they can still be edited.
+    Export,
+    /// Its documents were deleted straight away, unless its departures say otherwise.
+    Deletion,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod digest;
 mod erasure;
 mod error;
 mod hold_copies;
+mod id_span;
 mod json;
 mod keep;
 mod keys;
@@ -36,11 +37,12 @@ pub use digest::Digest;
 pub use erasure::Erasure;
 pub use error::{ArchiveError, Damage};
 pub use hold_copies::HoldCopy;
+pub use id_span::IdSpan;
 pub use json::write_json;
 pub use keep::Keep;
 pub use keys::KeyCache;
 pub use layout::{BatchId, BatchName, Partition, UNDATED};
-pub use manifest::{Manifest, Origin};
+pub use manifest::{Manifest, Origin, WrittenFor};
 pub use owner::{Claimant, Owner, Standing};
 pub use record::{Identity, Record, Scheme};
 pub use removal::{RemovalKind, RemovalReceipt, Removed};
@@ -51,7 +53,7 @@ pub use verify::{Verification, verify_shelf};
 pub use writer::{Check, Publisher, Staged, Stager, VerifiedBatch};
 
 /// The newest archive format that this build reads, and the one that it writes.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Runs hashing or compression away from the threads that serve sockets.
 async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ArchiveError> {

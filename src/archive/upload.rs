@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use bson::RawDocument;
 use bytes::Bytes;
 
 use super::{
-    ArchiveError, BatchName, Damage, Digest, Manifest, Origin, Record, Shelf,
+    ArchiveError, BatchName, Damage, Digest, IdSpan, Manifest, Origin, Record, Shelf,
     batch::{content_digest, identifiers_digest},
     codec::MAPPING_VERSION,
     compute,
@@ -39,7 +40,9 @@ impl Shelf {
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
         let (count, buckets) =
             (records.iter().map(Record::documents).sum(), records.iter().filter_map(|record| record.bucket).collect());
-        let records = Arc::new(records);
+        let documents = records.iter().filter(|record| record.bucket.is_none());
+        let ids = documents.filter_map(|record| RawDocument::from_bytes(&record.bytes).ok()).map(IdSpan::of);
+        let (ids, records) = (ids.reduce(IdSpan::joined), Arc::new(records));
         let encoding = compute({
             let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
             move || {
@@ -67,6 +70,7 @@ impl Shelf {
             sha256: sha256.hex(),
             identifiers_digest,
             content_digest,
+            ids,
             buckets,
             misfits,
         };
@@ -124,6 +128,7 @@ mod tests {
             policy: String::new(),
             cutoff: Moment::MIN,
             exported_at: Moment::MIN,
+            written_for: None,
         };
         let document = rawdoc! { "_id": 1 };
         let record = origin.scheme.record(&document, document.as_bytes().to_vec().into());

@@ -4,7 +4,7 @@ use bson::{Document, Uuid, doc};
 
 use super::{Refusal, WorkError};
 use crate::{
-    archive::{Claimant, Codec, Digest, Origin, Scheme},
+    archive::{Claimant, Codec, Digest, Origin, Scheme, WrittenFor},
     mongo::{
         Mongo,
         catalog::{Collection, Index, Kind, Ttl},
@@ -76,6 +76,7 @@ impl Subject {
             policy: policy.name.clone(),
             cutoff,
             exported_at: self.server.now,
+            written_for: Some(WrittenFor::Export),
         }
     }
 
