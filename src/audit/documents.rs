@@ -2,18 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use bson::{Document, doc};
-
 use super::{
-    Code, Count, Evidence, Finding, Severity, Subject, Watch, fix,
+    Code, Count, Evidence, Finding, Severity, Subject, Watch,
+    retype::{self, format_names},
     words::{agree, capitalised, documents},
 };
 use crate::{
     mongo::observe::{Mistyped, Tally},
-    policy::{
-        Placeholders, TimeFormat, TimeRange, Undated, all_of, may_name_position,
-        shell::{collection, quote},
-    },
+    policy::{TimeFormat, Undated},
 };
 
 pub fn findings(subject: &Subject, watch: &Watch, tally: &Tally) -> Vec<Finding> {
@@ -42,74 +38,8 @@ fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<F
     if !mistyped.formats.is_empty() {
         message += &format!(" {}.", mistyped.formats.iter().map(guess).collect::<Vec<_>>().join(", "));
     }
-    let finding = subject.finding(Code::TimeWrongType, Severity::Error, message, retype(subject, watch, mistyped));
+    let finding = subject.finding(Code::TimeWrongType, Severity::Error, message, retype::fix(subject, watch, mistyped));
     Some(finding.shown_by(Evidence { types: mistyped.types.clone(), ..Evidence::from(&mistyped.group) }))
-}
-
-fn format_names(format: TimeFormat) -> (&'static str, &'static str) {
-    match format {
-        TimeFormat::Date => ("a date", "dates"),
-        TimeFormat::Iso8601 => ("an ISO 8601 time", "ISO 8601 times"),
-        TimeFormat::EpochSeconds => ("epoch seconds", "epoch seconds"),
-        TimeFormat::EpochMillis => ("epoch milliseconds", "epoch milliseconds"),
-        TimeFormat::ObjectId => ("an ObjectId", "ObjectIds"),
-    }
-}
-
-fn retype(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
-    let time = &watch.probe.time;
-    // Neither an update's pipeline nor a policy can name a position in an array.
-    let Some((commonest, _)) =
-        mistyped.formats.iter().max_by_key(|(_, count)| **count).filter(|_| !may_name_position(&time.path))
-    else {
-        return format!("Correct these documents, and make the application write {}.", format_names(time.format).0);
-    };
-    let declare = format!("use expiry = \"managed\" with time_format = \"{}\"", commonest.name());
-    if time.format != TimeFormat::Date || time.path.split('.').next() == Some("_id") {
-        return format!("These documents are kept. If theirs is the format that the application writes, {declare}.");
-    }
-    let due = Count { count: mistyped.due_if_converted, exact: mistyped.group.size.exact };
-    let effect = match watch.is_native() {
-        true => fix::at_once(subject, Some(due)),
-        false => format!("This puts {} past retention at once.", documents(due)),
-    };
-    let advice = format!(
-        "Make the application write dates, check the format, then convert. {effect} It can break code that reads the \
-         old type; to keep that type, {declare} instead."
-    );
-    let commands: Vec<String> = mistyped.formats.keys().filter_map(|format| convert(subject, watch, *format)).collect();
-    fix::script(&advice, &commands.join("\n"))
-}
-
-/// Converts the values that are valid in `format`, and leaves arrays, placeholders and all others as they are.
-fn convert(subject: &Subject, watch: &Watch, format: TimeFormat) -> Option<String> {
-    let path = &watch.probe.time.path;
-    let value = quote(&format!("${path}"));
-    let (low, high) = format.bounds(TimeRange { from: Placeholders::END, ..TimeRange::ALL });
-    let (mut condition, input) = match format {
-        TimeFormat::Date => return None,
-        TimeFormat::Iso8601 => {
-            (doc! { "$regex": format!("^(?!{})[0-9]{{4}}-", Placeholders::ISO_DAYS) }, value.clone())
-        }
-        TimeFormat::EpochSeconds => {
-            (doc! { "$gte": low, "$lt": high }, format!("{{$toLong: {{$multiply: [{value}, 1000]}}}}"))
-        }
-        TimeFormat::EpochMillis => (doc! { "$gte": low, "$lt": high }, value.clone()),
-        TimeFormat::ObjectId => (doc! { "$gte": low }, value.clone()),
-    };
-    let mut own = Document::new();
-    if path.contains('.') {
-        own.insert("$expr", doc! { "$not": { "$isArray": format!("${path}") } });
-    } else {
-        condition.insert("$not", doc! { "$type": "array" });
-    }
-    own.insert(path, condition);
-    Some(format!(
-        "{}.updateMany(\n  {},\n  [{{$set: {{{}: {{$convert: {{\n    input: {input},\n    to: \"date\", onError: {value}}}}}}}}}]);",
-        collection(subject.namespace()),
-        fix::literal(&all_of([watch.probe.scope.clone(), own])),
-        quote(path)
-    ))
 }
 
 fn missing(subject: &Subject, watch: &Watch, tally: &Tally) -> Option<Finding> {

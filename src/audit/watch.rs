@@ -138,6 +138,7 @@ impl Subject {
         Probe {
             time,
             scope,
+            now: self.server.now,
             cutoff: self.server.now - retain,
             floor: if is_by_key { EPOCH } else { Moment::MIN },
             horizon: if is_by_bucket { END_OF_32_BIT_TIME } else { self.server.now + FAR_FUTURE },

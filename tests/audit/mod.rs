@@ -1,10 +1,12 @@
 //! `retentiond audit` against real servers.
 
 mod caps;
+mod conversions;
 mod cost;
 mod counts;
 mod drift;
 mod faults;
+mod fixes;
 mod placeholders;
 mod series;
 mod server;

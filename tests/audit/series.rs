@@ -5,7 +5,7 @@ use super::*;
 const POLICY: &str = "expiry = 'ttl'\nretain = '90d'\n";
 
 /// With the index that servers before 6.3 leave out, and `each` measurements of every source, `interval` apart.
-fn fill(scenario: &Scenario, name: &str, granularity: &str, [sources, each, interval]: [i64; 3]) {
+pub(super) fn fill(scenario: &Scenario, name: &str, granularity: &str, [sources, each, interval]: [i64; 3]) {
     let series = doc! { "timeField": "at", "metaField": "source", "granularity": granularity };
     scenario.execute(doc! { "create": name, "timeseries": series, "expireAfterSeconds": 90 * DAY });
     scenario.create_index(name, doc! { "source": 1, "at": 1 }, doc! {});

@@ -17,6 +17,7 @@ mod daemon;
 mod data;
 mod fail_point;
 mod gcs_mock;
+mod mongosh;
 mod operator;
 mod process;
 mod program;
@@ -42,6 +43,7 @@ pub use data::{
     aged_documents, assert_none_lost, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago,
 };
 pub use fail_point::FailPoint;
+pub use mongosh::mongosh;
 pub use process::{Output, Process};
 pub use program::{project_file, retentiond};
 pub use prometheus::{Prometheus, promtool};

@@ -1,5 +1,7 @@
 //! Facts for the audit. Nothing here writes, and each query has a limit in documents and in time.
 
+mod conversion;
+mod mistyped;
 mod monitor;
 mod position;
 mod probe;
@@ -10,9 +12,11 @@ mod shape;
 mod storage;
 mod tally;
 
+pub use conversion::{Conversion, Doubt};
+pub use mistyped::Mistyped;
 pub use monitor::Monitor;
 pub use position::with_positions_named;
 pub use probe::{Probe, Target};
 pub use series::{Sample, Series};
 pub use storage::Storage;
-pub use tally::{Count, Group, Mistyped, Tally, type_name};
+pub use tally::{Count, Group, Tally, type_name};

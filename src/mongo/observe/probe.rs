@@ -36,6 +36,7 @@ const OLD_PARTS: [Part; 3] = [Overdue, TooEarly, Mistyped];
 pub struct Probe {
     pub time: TimeField,
     pub scope: Document,
+    pub now: Moment,
     /// Earlier times are overdue.
     pub cutoff: Moment,
     /// Times before `floor`, or from `horizon` on, are out of range.
@@ -80,6 +81,7 @@ impl Mongo {
             _ => survey.scan().await?,
         }
         let (mut tally, collection) = (survey.tally, target.collection);
+        self.try_conversions(target, probe, &mut tally.mistyped, limits.query_timeout).await;
         if !tally.missing.examples.is_empty() && collection.kind != Kind::TimeSeries {
             let paths =
                 self.time_paths(&collection.namespace, &tally.missing.examples, &probe.time, limits.query_timeout);

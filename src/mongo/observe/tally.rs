@@ -1,17 +1,12 @@
 //! Sorts documents by their time value, with the reader that deletion uses.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    iter::Sum,
-    ops::Add,
-};
+use std::{collections::BTreeSet, fmt, iter::Sum, ops::Add};
 
 use bson::{Bson, RawBsonRef, RawDocument, spec::ElementType};
 use serde::{Deserialize, Serialize};
 
-use super::{Probe, position::with_positions_named};
-use crate::policy::{Moment, Placeholders, TimeFormat, may_name_position, values_at};
+use super::{Mistyped, Probe, position::with_positions_named};
+use crate::policy::{Moment, may_name_position, values_at};
 
 const EXAMPLES: usize = 3;
 /// A document whose `_id` and time are larger than this makes no readable example.
@@ -84,18 +79,6 @@ impl Group {
     }
 }
 
-/// Documents whose time field holds something other than a time in the expected format.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Mistyped {
-    pub group: Group,
-    /// By the name that `$type` gives.
-    pub types: BTreeMap<&'static str, u64>,
-    /// How many would be valid in each other format.
-    pub formats: BTreeMap<TimeFormat, u64>,
-    /// How many of those would be past the cutoff.
-    pub due_if_converted: u64,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub overdue: Group,
@@ -141,20 +124,18 @@ impl Tally {
         let named = may_name_position(path).then(|| with_positions_named(document, path)).flatten();
         self.is_at_position |= named.is_some();
         let document = named.as_deref().unwrap_or(document);
-        let (mut stray, mut format_of_stray, mut is_unset) = (None, None, false);
+        let (mut stray_value, mut is_unset) = (None, false);
         let is_whole = values_at(document, &probe.time.path, &mut |value| {
             let is_absent = matches!(value, RawBsonRef::Null | RawBsonRef::Undefined);
-            if stray.is_none() && !is_absent && probe.time.format.read(value).is_none() {
+            if stray_value.is_none() && !is_absent && probe.time.format.read(value).is_none() {
                 if probe.placeholders.is_one(probe.time.format, value) {
                     is_unset = true;
                     return;
                 }
-                stray = Some(value.element_type());
-                format_of_stray =
-                    TimeFormat::NAMES.iter().find_map(|(_, format)| Some((*format, format.read(value)?.0)));
+                stray_value = Some(value);
             }
         });
-        let stray = stray.or((!is_whole).then_some(ElementType::Array));
+        let stray = stray_value.map(|value| value.element_type()).or((!is_whole).then_some(ElementType::Array));
         let dates = probe.time.read(document);
         self.has_arrays |= dates.is_some() && is_or_lies_in_array(document, &probe.time.path);
         let is_placeholder = match dates {
@@ -176,12 +157,8 @@ impl Tally {
                 let mistyped = &mut self.mistyped;
                 mistyped.group.add(document);
                 *mistyped.types.entry(type_name(kind)).or_default() += 1;
-                // No fix converts a placeholder, which TTL would then remove.
-                if let Some((format, at)) =
-                    format_of_stray.filter(|(_, at)| Placeholders::Undated.range_of(*at).is_none())
-                {
-                    *mistyped.formats.entry(format).or_default() += 1;
-                    mistyped.due_if_converted += u64::from(at < probe.cutoff);
+                if let Some(value) = stray_value {
+                    mistyped.classify(probe, value, is_or_lies_in_array(document, path));
                 }
             }
             (None, None) => self.missing.add(document),
@@ -211,13 +188,7 @@ impl Tally {
             self.oldest = self.oldest.into_iter().chain(found.oldest).min();
         }
         if parts.contains(&Part::Mistyped) {
-            self.mistyped.due_if_converted += found.mistyped.due_if_converted;
-            for (name, count) in found.mistyped.types {
-                *self.mistyped.types.entry(name).or_default() += count;
-            }
-            for (format, count) in found.mistyped.formats {
-                *self.mistyped.formats.entry(format).or_default() += count;
-            }
+            self.mistyped.merge(found.mistyped);
         }
     }
 
