@@ -41,6 +41,7 @@ mod server_faults;
 mod server_limits;
 mod service_manager;
 mod several_daemons;
+mod several_policies;
 mod sharded;
 mod shipped_files;
 mod special_collections;

@@ -43,12 +43,15 @@ fn print(args: &ReportOptions, collections: Vec<Status>) -> Result<(), Failure> 
             return "No policy exports or deletes from a collection that exists.".into();
         }
         let header = ["COLLECTION", "POLICY", "EXPORTED THROUGH", "OLDEST DUE", "DELETED", "MARGIN", "LAST TURN"];
-        let blocks = collections
-            .iter()
-            .flat_map(|row| row.blocked_by.iter().map(|why| line(&format!("{}: {why}", row.namespace))));
-        let workers = collections
-            .iter()
-            .filter_map(|row| Some(line(&format!("{}: {} is at work", row.namespace, row.lease_holder.as_ref()?))));
+        let is_shared = |row: &Status| collections.iter().filter(|one| one.namespace == row.namespace).count() > 1;
+        let blocks = collections.iter().filter(|row| !row.blocked_by.is_empty()).flat_map(|row| {
+            let policy = if is_shared(row) { format!("policy `{}`: ", row.policy) } else { String::new() };
+            row.blocked_by.iter().map(move |why| line(&format!("{}: {policy}{why}", row.namespace)))
+        });
+        let workers = collections.chunk_by(|a, b| a.namespace == b.namespace).filter_map(|rows| {
+            let row = rows.first()?;
+            Some(line(&format!("{}: {} is at work", row.namespace, row.lease_holder.as_ref()?)))
+        });
         table(header, collections.iter().map(cells)) + "\n" + &blocks.chain(workers).collect::<String>()
     })?;
     Ok(())

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     mongo::Mongo,
     policy::{Config, Moment, Namespace},
-    retention::{Job, Outcome, Outlook, Survey, Tally, WorkError, check_archived_holds, inspect, survey},
+    retention::{Job, Outcome, Outlook, Survey, Tally, WorkError, Worked, check_archived_holds, inspect, survey},
 };
 
 /// Rounds for documents that change under the work. One that never rests is left for the next cycle.
@@ -112,7 +112,7 @@ async fn by_urgency(
 
 async fn finish(job: &Job, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
     let tally = Arc::new(Tally::default());
-    let error = take_turns(job, &namespace, is_racing, began, &tally).await.err().map(|error| error.to_string());
+    let error = take_turns(job, &namespace, is_racing, began, &tally).await.error();
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
     }
@@ -120,49 +120,44 @@ async fn finish(job: &Job, is_racing: bool, namespace: Namespace, began: Moment)
         namespace,
         archived: tally.archived.get(),
         deleted: tally.deleted.get(),
-        kept_buckets: tally.kept_buckets.get(),
+        kept_buckets: tally.kept_buckets(),
         error,
     }
 }
 
-async fn take_turns(
-    job: &Job,
-    namespace: &Namespace,
-    is_racing: bool,
-    began: Moment,
-    tally: &Arc<Tally>,
-) -> Result<(), WorkError> {
-    let (mut rounds, mut retries) = (0, 0);
+/// Goes on for as long as any policy on the collection gets further.
+async fn take_turns(job: &Job, namespace: &Namespace, is_racing: bool, began: Moment, tally: &Arc<Tally>) -> Worked {
+    let (mut rounds, mut retries, mut worked) = (0, 0, Worked::default());
     let mut waiting_since: Option<Instant> = None;
     while !job.stop.is_cancelled() {
-        let outcome = job.work_on(namespace, is_racing, began, tally).await;
+        worked = job.work_on(namespace, is_racing, began, tally, &worked).await;
         let waited = waiting_since.take();
-        let pause = match outcome {
-            Ok(Outcome::Done) => return Ok(()),
-            Ok(Outcome::More) => Duration::ZERO,
-            Ok(Outcome::Unsettled) if rounds + 1 == MOST_ROUNDS => return Ok(()),
-            Ok(Outcome::Unsettled) => {
+        let pause = match worked.outcome() {
+            Outcome::More => Duration::ZERO,
+            Outcome::Unsettled if rounds + 1 < MOST_ROUNDS => {
                 rounds += 1;
                 Duration::ZERO
             }
-            Ok(Outcome::Busy) => {
+            Outcome::Busy => {
                 let since = *waiting_since.insert(waited.unwrap_or_else(|| {
                     tracing::info!(namespace = %namespace.escaped(), "waiting for another holder's lease");
                     Instant::now()
                 }));
                 if since.elapsed() > LEASE_PATIENCE + job.config.daemon.lease {
-                    return Err(WorkError::LeaseHeld);
+                    worked.fail(WorkError::LeaseHeld);
+                    return worked;
                 }
                 LEASE_POLL
             }
-            Err(error) if error.is_passing() && retries < MOST_RETRIES => {
-                tracing::warn!(namespace = %namespace.escaped(), %error, "starting over");
+            _ if worked.may_pass() && retries < MOST_RETRIES => {
+                tracing::warn!(namespace = %namespace.escaped(), error = worked.error(), "starting over");
                 retries += 1;
                 Duration::from_millis(100) * 2_u32.pow(retries)
             }
-            Err(error) => return Err(error),
+            Outcome::Done | Outcome::Unsettled => return worked,
         };
         job.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
-    Err(WorkError::Interrupted)
+    worked.fail(WorkError::Interrupted);
+    worked
 }

@@ -7,9 +7,14 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Tally, WorkError, holds, pass::Limits, subject::Subject, tenure::Tenure, ttl::LateWrites, turn::Turn};
+use super::{
+    Tally, WorkError, Worked, holds, pass::Limits, subject::Subject, tenure::Tenure, ttl::LateWrites, turn::Turn,
+};
 use crate::{
-    mongo::{Mongo, control::Control},
+    mongo::{
+        Mongo,
+        control::{Brake, Control},
+    },
     policy::{Config, Moment, Namespace, assign},
 };
 
@@ -47,13 +52,29 @@ impl Job {
         Limits { documents: None, deadline: Some(Instant::now() + TURN) }
     }
 
-    /// `not_after` fixes the cutoff across the turns of one cycle. `is_racing` is what the survey found.
+    /// `not_after` fixes the cutoff across the turns of one cycle. `is_racing` is what the survey found. `last` is
+    /// the collection's last turn under the same policies.
     pub async fn work_on(
         &self,
         namespace: &Namespace,
         is_racing: bool,
         not_after: Moment,
         tally: &Arc<Tally>,
+        last: &Worked,
+    ) -> Worked {
+        let mut worked = last.next();
+        let outcome = self.work_under_lease(namespace, is_racing, not_after, tally, &mut worked).await;
+        worked.note(None, Instant::now(), outcome);
+        worked
+    }
+
+    async fn work_under_lease(
+        &self,
+        namespace: &Namespace,
+        is_racing: bool,
+        not_after: Moment,
+        tally: &Arc<Tally>,
+        worked: &mut Worked,
     ) -> Result<Outcome, WorkError> {
         let (control, started) = (self.control(), Instant::now());
         let cluster = control.establish().await?;
@@ -70,30 +91,38 @@ impl Job {
             return Ok(Outcome::Busy);
         };
         let before = (tally.archived.get(), tally.deleted.get());
-        let outcome = self
-            .take_turn(namespace, is_racing.then_some(started), &tenure, &cluster, not_after, tally)
-            .await
-            .and_then(|outcome| guarded.map(|()| outcome));
-        tenure.end(outcome.as_ref().err().map(ToString::to_string)).await;
+        match self.prepare(namespace).await {
+            Ok(Ok((subject, brake))) => {
+                let turn = Turn {
+                    job: self,
+                    now: self.time_of_turn(&subject, is_racing, not_after),
+                    subject: &subject,
+                    assignment: assign(&self.config, namespace),
+                    brake,
+                    is_racing,
+                    started,
+                    tenure: &tenure,
+                    cluster: &cluster,
+                    tally,
+                };
+                turn.run(worked).await;
+            }
+            Ok(Err(outcome)) => worked.note(None, started, Ok(outcome)),
+            Err(error) => worked.note(None, started, Err(error)),
+        }
+        worked.note(None, started, guarded.map(|()| Outcome::Done));
+        tenure.end(Some(worked.errors())).await;
         let (archived, deleted) = (tally.archived.get() - before.0, tally.deleted.get() - before.1);
         if archived + deleted > 0 {
             tracing::info!(namespace = %namespace.escaped(), archived, deleted, "made progress");
         }
-        outcome
+        Ok(Outcome::Done)
     }
 
-    async fn take_turn(
-        &self,
-        namespace: &Namespace,
-        guarded_at: Option<Instant>,
-        tenure: &Tenure,
-        cluster: &str,
-        not_after: Moment,
-        tally: &Arc<Tally>,
-    ) -> Result<Outcome, WorkError> {
-        let (is_racing, started) = (guarded_at.is_some(), guarded_at.unwrap_or_else(Instant::now));
+    /// The collection and its brake, or the outcome of a turn that has nothing to work on.
+    async fn prepare(&self, namespace: &Namespace) -> Result<Result<(Subject, Option<Brake>), Outcome>, WorkError> {
         let brake = self.control().brake(namespace).await?;
-        let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Outcome::Done) };
+        let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Err(Outcome::Done)) };
         // A rename since the survey may have brought a hold, a shield or a brake along.
         let is_known = async || {
             let lineage = self.control().lineage(subject.uuid).await?;
@@ -102,29 +131,19 @@ impl Job {
         if !is_known().await? {
             holds::follow(&self.mongo, &self.control(), &self.config).await?;
             // What was read above may be out of date now.
-            return Ok(if is_known().await? { Outcome::More } else { Outcome::Done });
+            return Ok(Err(if is_known().await? { Outcome::More } else { Outcome::Done }));
         }
+        Ok(Ok((subject, brake)))
+    }
+
+    fn time_of_turn(&self, subject: &Subject, is_racing: bool, not_after: Moment) -> Moment {
         // TTL does not stand still for a cycle. If the clocks disagree, the earlier one exports less.
-        let now = match is_racing {
+        match is_racing {
             true => subject.server.now,
             false if subject.server.skew > self.config.daemon.max_clock_skew => {
                 subject.server.now.min(Moment::host_now())
             }
             false => subject.server.now.min(not_after),
-        };
-        Turn {
-            job: self,
-            subject: &subject,
-            assignment: assign(&self.config, namespace),
-            brake,
-            is_racing,
-            started,
-            tenure,
-            cluster,
-            now,
-            tally,
         }
-        .run()
-        .await
     }
 }

@@ -40,8 +40,6 @@ impl Task<'_> {
                 }
             }
         }
-        let Recheck { damaged, damaged_before, .. } = &progress.recheck;
-        self.tally.damaged_batches.set(damaged.union(damaged_before).count() as u64);
         outcome
     }
 

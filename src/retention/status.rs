@@ -37,6 +37,7 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
     for namespace in namespaces {
         let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
         for policy in assign(config, &namespace).policies.iter().filter(|policy| policy.has_work()) {
+            let errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
             let mut row = Status {
                 namespace: namespace.clone(),
                 policy: policy.name.clone(),
@@ -52,7 +53,7 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
                 holds: Vec::new(),
                 lease_holder: None,
                 last_turn_at: lease.and_then(|lease| lease.last_turn_at).map(Moment::from),
-                last_error: lease.and_then(|lease| lease.last_error.clone()),
+                last_error: errors.first().cloned(),
                 blocked_by: Vec::new(),
             };
             let blockers = match policy.delete {
@@ -69,8 +70,11 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
             row.blocked_by = blockers.iter().map(ToString::to_string).collect();
             let failure =
                 fill(&mut row, mongo, config, &state, policy, lease).await.err().map(|error| error.to_string());
-            row.blocked_by.extend(failure.filter(|error| !row.blocked_by.contains(error)));
-            row.blocked_by.extend(row.last_error.clone().filter(|error| !row.blocked_by.contains(error)));
+            for error in failure.into_iter().chain(errors) {
+                if !row.blocked_by.contains(&error) {
+                    row.blocked_by.push(error);
+                }
+            }
             rows.push(row);
         }
     }
@@ -104,15 +108,12 @@ async fn fill(
     let placeholders = if policy.expiry == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
     (_, row.oldest_due) = due.start(TimeRange::before(cutoff)).await?;
-    let margins = margins(mongo, &control, &subject, &assign(config, namespace), brake).await?;
+    let mut alone = assign(config, namespace);
+    alone.policies.retain(|one| one.name == policy.name);
+    let margins = margins(mongo, &control, &subject, &alone, brake).await?;
     if let Some(unfollowed) = margins.refused.into_iter().next() {
         return Err(unfollowed.refusal.into());
     }
-    row.margin_seconds = margins
-        .measured
-        .iter()
-        .filter(|margin| margin.policy.name == policy.name)
-        .map(|margin| margin.seconds())
-        .reduce(f64::min);
+    row.margin_seconds = margins.measured.iter().map(|margin| margin.seconds()).reduce(f64::min);
     Ok(())
 }

@@ -1,8 +1,14 @@
 //! Running totals for one collection, which a scrape reads while the work goes on.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
-use crate::archive::Manifest;
+use crate::{archive::Manifest, mongo::control::Recheck, policy::Policy};
 
 #[derive(Debug, Default)]
 pub struct Total(AtomicU64);
@@ -10,10 +16,6 @@ pub struct Total(AtomicU64);
 impl Total {
     pub fn add(&self, amount: u64) {
         self.0.fetch_add(amount, Ordering::Relaxed);
-    }
-
-    pub fn set(&self, amount: u64) {
-        self.0.store(amount, Ordering::Relaxed);
     }
 
     pub fn get(&self) -> u64 {
@@ -28,17 +30,51 @@ pub struct Tally {
     pub deleted: Total,
     /// Documents that changed between export and delete.
     pub skipped: Total,
-    /// In the last round of deletion: buckets that stayed whole for the sake of some of their measurements.
-    pub kept_buckets: Total,
     pub rechecked_batches: Total,
-    /// As the last round over the archive found them.
-    pub damaged_batches: Total,
     pub failures: Total,
+    by_policy: Mutex<BTreeMap<String, Found>>,
+}
+
+/// What one policy's last rounds found.
+#[derive(Debug, Default)]
+struct Found {
+    kept_buckets: u64,
+    /// The archive's place and the path, so that policies that share an archive count a batch once.
+    damaged: BTreeSet<(String, String)>,
 }
 
 impl Tally {
     pub fn count_batch(&self, manifest: &Manifest) {
         self.archived.add(manifest.count);
         self.archived_bytes.add(manifest.size);
+    }
+
+    /// In each policy's last round of deletion: buckets that stayed whole for the sake of some of their measurements.
+    pub fn kept_buckets(&self) -> u64 {
+        self.by_policy().values().map(|found| found.kept_buckets).sum()
+    }
+
+    /// As the last round over each archive found them.
+    pub fn damaged_batches(&self) -> u64 {
+        self.by_policy().values().flat_map(|found| &found.damaged).collect::<BTreeSet<_>>().len() as u64
+    }
+
+    pub(super) fn set_kept_buckets(&self, policy: &Policy, count: u64) {
+        self.by_policy().entry(policy.name.clone()).or_default().kept_buckets = count;
+    }
+
+    pub(super) fn set_damaged(&self, policy: &Policy, recheck: &Recheck) {
+        let place = policy.store().map(|archive| archive.location.to_string()).unwrap_or_default();
+        let damaged = recheck.damaged.union(&recheck.damaged_before).map(|path| (place.clone(), path.clone()));
+        self.by_policy().entry(policy.name.clone()).or_default().damaged = damaged.collect();
+    }
+
+    /// Forgets the policies that a reload has taken away.
+    pub(super) fn keep_only(&self, is_at_work: impl Fn(&str) -> bool) {
+        self.by_policy().retain(|policy, _| is_at_work(policy));
+    }
+
+    fn by_policy(&self) -> MutexGuard<'_, BTreeMap<String, Found>> {
+        self.by_policy.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     archive::{ArchiveError, BatchId},
     mongo::{
         MongoError,
-        control::{Control, Lease, Renewal},
+        control::{Control, Lease, Renewal, TurnErrors},
     },
     policy::Namespace,
 };
@@ -46,7 +46,7 @@ impl Tenure {
         match control.revoke_fences(Some(namespace)).await {
             Ok(()) => Ok(Some(tenure)),
             Err(error) => {
-                tenure.end(Some(error.to_string())).await;
+                tenure.end(Some(TurnErrors { collection: Some(error.to_string()), policies: Vec::new() })).await;
                 Err(error)
             }
         }
@@ -83,10 +83,11 @@ impl Tenure {
         }
     }
 
-    pub async fn end(self, error: Option<String>) {
+    /// `turn` is `None` after any other work, which leaves the record of the last turn as it is.
+    pub async fn end(self, turn: Option<TurnErrors>) {
         let Self { lease, control, _renewal: renewal, .. } = self;
         drop(renewal);
-        if let Err(error) = control.release(&lease, error).await {
+        if let Err(error) = control.release(&lease, turn).await {
             tracing::debug!(namespace = %lease.namespace, %error, "the lease was not released, and will lapse");
         }
     }

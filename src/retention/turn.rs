@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Instant};
 
 use super::{
-    Job, Outcome, Tally, WorkError,
+    Job, Outcome, Tally, WorkError, Worked,
     holds::HoldCopies,
     permit::Blocker,
+    setback::Place,
     subject::Subject,
     task::{Destination, Task},
     tenure::Tenure,
@@ -34,68 +35,108 @@ pub struct Turn<'a> {
     pub tally: &'a Arc<Tally>,
 }
 
-/// A policy that fails does not keep the others on the collection from their work.
-fn combine(so_far: Result<Outcome, WorkError>, next: Result<Outcome, WorkError>) -> Result<Outcome, WorkError> {
-    Ok(so_far?.max(next?))
-}
-
 impl<'a> Turn<'a> {
-    pub async fn run(&self) -> Result<Outcome, WorkError> {
-        let mut overall = Ok(Outcome::Done);
+    /// A policy that fails does not keep the others from their work. `worked` comes with the last turn's setbacks.
+    pub async fn run(&self, worked: &mut Worked) {
+        let policies: Vec<&Arc<Policy>> = self.assignment.policies.iter().filter(|policy| policy.has_work()).collect();
+        self.tally.keep_only(|name| policies.iter().any(|policy| policy.name == name));
+        let place = |policy: &&Arc<Policy>| match worked.setback_of(&policy.name) {
+            Some(setback) if policies.len() > 1 => setback.place(self.job.is_one_off, Instant::now()),
+            _ => Place::First,
+        };
+        let places: Vec<Place> = policies.iter().map(place).collect();
+        for now in [Place::First, Place::Last, Place::LastUnlessBacklog] {
+            let group: Vec<&Arc<Policy>> =
+                policies.iter().zip(&places).filter(|(_, place)| **place == now).map(|(policy, _)| *policy).collect();
+            if group.is_empty() || now == Place::LastUnlessBacklog && worked.outcome() == Outcome::More {
+                continue;
+            }
+            self.work(&group, worked).await;
+        }
+        if policies.is_empty() {
+            worked.note(None, Instant::now(), self.settle_brake(&[], &[]).await.map(|()| Outcome::Done));
+        }
+        if self.is_racing && self.job.is_one_off {
+            // The next run judges what was lost meanwhile by this last look.
+            worked.note(None, Instant::now(), self.job.guard(self.subject.namespace()).await.map(|_| Outcome::Done));
+        }
+    }
+
+    async fn work(&self, policies: &[&Arc<Policy>], worked: &mut Worked) {
         let mut tasks: Vec<(Task<'a>, Progress)> = Vec::new();
-        for policy in self.assignment.policies.iter().filter(|policy| policy.has_work()) {
+        for policy in policies {
+            worked.try_again(&policy.name);
+            let started = Instant::now();
             match self.task(policy).await {
                 Ok(task) => tasks.push(task),
-                Err(error) => overall = combine(overall, Err(error)),
+                Err(error) => {
+                    worked.note(Some(&policy.name), started, Err(error));
+                    // What is known of its archive stays true while that is out of reach.
+                    if let Ok(progress) = self.subject.progress(&self.job.control(), policy).await {
+                        self.tally.set_damaged(policy, &progress.recheck);
+                    }
+                }
             }
         }
         let mut clearances = Vec::new();
         for (task, progress) in &mut tasks {
-            let (tracks, stored) = (self.tracks(&task.policy), progress.clone());
-            let caught_up =
-                task.archive_late_writes(&tracks, self.brake.as_ref().map(|brake| brake.since), progress).await;
-            if caught_up.is_ok() || progress.changes.is_some() {
-                progress.known_ttls = Some(tracks.iter().map(Track::name).collect());
-            }
-            overall = combine(
-                overall,
-                if *progress == stored { caught_up } else { self.save(task, progress, caught_up).await },
-            );
-            for track in tracks {
-                let reconciled = task.reconcile(&track, progress).await.map(|(outcome, clearance)| {
-                    clearances.push(clearance);
-                    outcome
-                });
-                overall = combine(overall, self.save(task, progress, reconciled).await);
-            }
+            self.tally.set_damaged(&task.policy, &progress.recheck);
+            clearances.extend(self.keep_ahead_of_ttl(task, progress, worked).await);
         }
-        if let Some(Some(read)) = tasks
-            .iter()
-            .filter(|(task, _)| task.destination.is_some())
-            .map(|(_, progress)| progress.changes.map(|read| read.through))
-            .min()
-            && overall.is_ok()
-        {
-            self.job.late.settle(self.subject.namespace(), read);
-        }
-        if overall.is_ok() {
+        if self.is_clear_of_ttl(&tasks, worked) {
+            if let Some(Some(read)) = tasks
+                .iter()
+                .filter(|(task, _)| task.destination.is_some())
+                .map(|(_, progress)| progress.changes.map(|read| read.through))
+                .min()
+            {
+                self.job.late.settle(self.subject.namespace(), read);
+            }
             let copies: Vec<&HoldCopies> = tasks.iter().map(|(task, _)| &task.hold_copies).collect();
-            overall = combine(overall, self.settle_brake(&clearances, &copies).await.map(|()| Outcome::Done));
+            worked.note(None, Instant::now(), self.settle_brake(&clearances, &copies).await.map(|()| Outcome::Done));
         }
         for (task, progress) in &mut tasks {
-            let stored = progress.clone();
+            let (stored, started) = (progress.clone(), Instant::now());
             let mut outcome = self.advance(task, progress).await;
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
-                outcome = combine(outcome, task.recheck(progress).await.map(|()| Outcome::Done));
+                outcome = task.recheck(progress).await.and(outcome);
             }
-            overall =
-                combine(overall, if *progress == stored { outcome } else { self.save(task, progress, outcome).await });
+            self.tally.set_damaged(&task.policy, &progress.recheck);
+            let outcome = if *progress == stored { outcome } else { self.save(task, progress, outcome).await };
+            worked.note(Some(&task.policy.name), started, outcome);
         }
-        if self.is_racing && self.job.is_one_off {
-            // The next run judges what was lost meanwhile by this last look.
-            overall = combine(overall, self.job.guard(self.subject.namespace()).await.map(|_| Outcome::Done));
+    }
+
+    async fn keep_ahead_of_ttl(&self, task: &Task<'_>, progress: &mut Progress, worked: &mut Worked) -> Vec<Clearance> {
+        let (tracks, stored, started) = (self.tracks(&task.policy), progress.clone(), Instant::now());
+        let caught_up = task.archive_late_writes(&tracks, self.brake.as_ref().map(|brake| brake.since), progress).await;
+        if caught_up.is_ok() || progress.changes.is_some() {
+            progress.known_ttls = Some(tracks.iter().map(Track::name).collect());
         }
-        overall
+        let caught_up = if *progress == stored { caught_up } else { self.save(task, progress, caught_up).await };
+        worked.note(Some(&task.policy.name), started, caught_up);
+        let mut clearances = Vec::new();
+        for track in tracks {
+            let started = Instant::now();
+            let reconciled = task.reconcile(&track, progress).await.map(|(outcome, clearance)| {
+                clearances.push(clearance);
+                outcome
+            });
+            worked.note(Some(&task.policy.name), started, self.save(task, progress, reconciled).await);
+        }
+        clearances
+    }
+
+    /// Whether `tasks` have gone well so far, and speak for every policy whose documents a TTL can reach.
+    fn is_clear_of_ttl(&self, tasks: &[(Task<'_>, Progress)], worked: &Worked) -> bool {
+        let is_sound = |policy: &Policy| {
+            worked.setback_of(&policy.name).is_none() && tasks.iter().any(|(task, _)| task.policy.name == policy.name)
+        };
+        let is_out_of_reach =
+            |policy: &Policy| self.is_racing && !policy.exports_ahead_of_ttl() && self.tracks(policy).is_empty();
+        let mut working = self.assignment.policies.iter().filter(|policy| policy.has_work());
+        working.clone().any(|policy| is_sound(policy))
+            && working.all(|policy| is_sound(policy) || is_out_of_reach(policy))
     }
 
     async fn task(&self, policy: &Arc<Policy>) -> Result<(Task<'a>, Progress), WorkError> {

@@ -28,7 +28,7 @@ use crate::{
     http::{self, Snapshot},
     mongo::{Mongo, MongoError},
     policy::{Config, Moment, Namespace, Secret},
-    retention::{self, Job, LateWrites, Outcome, Outlook, Survey, WorkError, check_archived_holds, inspect, listen},
+    retention::{self, Job, LateWrites, Outlook, Survey, WorkError, Worked, check_archived_holds, inspect, listen},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -44,7 +44,7 @@ enum Event {
     Audited(Result<Report, MongoError>),
     HoldsChecked(Result<(), WorkError>),
     Guarded(Result<Outlook, WorkError>),
-    Worked(Result<Outcome, WorkError>),
+    Worked(Worked),
 }
 
 enum Activity {
@@ -94,6 +94,8 @@ struct Daemon {
     /// Turns and looks for the collections that race a TTL. They never wait behind a managed backlog.
     racing: Queue,
     guards: Queue,
+    /// The last turn of each collection where something failed.
+    failing: HashMap<Namespace, Worked>,
     is_all_listed: bool,
     /// The errors that were last logged for work that has no turn to report them.
     logged: BTreeMap<(&'static str, Option<Namespace>), String>,
@@ -133,6 +135,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         queue: Queue::default(),
         racing: Queue::default(),
         guards: Queue::default(),
+        failing: HashMap::new(),
         is_all_listed: true,
         snapshot,
         systemd: Systemd::new(),
@@ -208,14 +211,17 @@ impl Daemon {
         };
         let mut due = self.racing.start(limit, now, margin);
         let racing = due.len();
-        due.extend(self.queue.start(limit, now, |_| 0));
+        // A store that hangs can fill every place with turns that only wait for it.
+        let makes_way = |namespace: &Namespace| self.failing.get(namespace).is_some_and(|last| last.makes_way(now));
+        due.extend(self.queue.start(limit, now, |namespace| makes_way(namespace).into()));
         for (position, namespace) in due.into_iter().enumerate() {
             let (job, tally) = (
                 job.clone(),
                 self.snapshot.borrow().work.get(&namespace).map(|work| work.tally.clone()).unwrap_or_default(),
             );
+            let last = self.failing.get(&namespace).cloned().unwrap_or_default();
             self.spawn(Activity::Work(namespace.clone()), async move {
-                Event::Worked(job.work_on(&namespace, position < racing, Moment::MAX, &tally).await)
+                Event::Worked(job.work_on(&namespace, position < racing, Moment::MAX, &tally, &last).await)
             });
         }
     }

@@ -41,6 +41,7 @@ impl Daemon {
         for queue in [&mut self.queue, &mut self.racing, &mut self.guards] {
             queue.set(&[], Instant::now());
         }
+        self.failing.clear();
         (self.survey.started, self.audit.started) = (None, None);
         tracing::info!(policies = config.policies.len(), "reloaded");
         (self.uri, self.config) = (uri, Arc::new(config));

@@ -12,7 +12,7 @@ use crate::{
     http::Work,
     mongo::{Mongo, MongoError},
     policy::{Moment, Namespace},
-    retention::{Outcome, Outlook, Survey, WorkError},
+    retention::{Outcome, Outlook, Survey, WorkError, Worked},
 };
 
 impl Daemon {
@@ -48,9 +48,13 @@ impl Daemon {
                 self.note_outlook(&namespace, outlook.ok());
             }
             (Activity::Guard(namespace), _) => self.note_outlook(&namespace, None),
-            (Activity::Work(namespace), Some(Event::Worked(outcome))) => self.note_work(&namespace, outcome),
+            (Activity::Work(namespace), Some(Event::Worked(worked))) => self.note_work(&namespace, worked),
             (Activity::Work(namespace), _) if stop.is_cancelled() => self.end_turn(&namespace, Duration::ZERO),
-            (Activity::Work(namespace), _) => self.note_work(&namespace, Err(WorkError::Interrupted)),
+            (Activity::Work(namespace), _) => {
+                let mut worked = self.failing.remove(&namespace).unwrap_or_default();
+                worked.fail(WorkError::Interrupted);
+                self.note_work(&namespace, worked);
+            }
         }
     }
 
@@ -73,6 +77,7 @@ impl Daemon {
         let took = self.survey.started.map_or(Duration::ZERO, |started| started.elapsed());
         self.held_survey_period = has_holds.then(|| RETRY.max(took * 10));
         self.late.keep_only(&racing);
+        self.failing.retain(|namespace, _| discovery.namespaces.contains(namespace));
         self.queue.set(&others, Instant::now());
         self.racing.set(&racing, Instant::now());
         self.guards.set(&guarded, Instant::now());
@@ -123,19 +128,26 @@ impl Daemon {
         }
     }
 
-    fn note_work(&mut self, namespace: &Namespace, outcome: Result<Outcome, WorkError>) {
-        let interval = self.period(namespace);
-        let period = match &outcome {
-            Ok(Outcome::More) => Duration::ZERO,
-            Ok(Outcome::Busy) => interval.min(RETRY),
-            Err(error) if error.is_passing() => interval.min(RETRY),
+    fn note_work(&mut self, namespace: &Namespace, worked: Worked) {
+        let (interval, outcome) = (self.period(namespace), worked.outcome());
+        let period = match outcome {
+            Outcome::More => Duration::ZERO,
+            _ if outcome == Outcome::Busy || worked.may_pass() => interval.min(RETRY),
             _ => interval,
         };
         self.end_turn(namespace, period);
-        let is_own_success = outcome.as_ref().is_ok_and(|outcome| *outcome != Outcome::Busy);
-        let is_damage = matches!(outcome, Err(WorkError::Archive(ArchiveError::Damaged(_))));
-        let error = outcome.err().map(|error| error.to_string());
         let was = self.snapshot.borrow().work.get(namespace).and_then(|work| work.error.clone());
+        // That someone else has the lease, as a prune does, says nothing about what failed.
+        if outcome == Outcome::Busy && was.is_some() {
+            return;
+        }
+        let error = worked.error();
+        let is_own_success = error.is_none() && outcome != Outcome::Busy;
+        let is_damage = worked.setbacks().any(|one| matches!(*one.error, WorkError::Archive(ArchiveError::Damaged(_))));
+        match error {
+            Some(_) => self.failing.insert(namespace.clone(), worked),
+            None => self.failing.remove(namespace),
+        };
         match &error {
             Some(error) if was.as_ref() != Some(error) => {
                 tracing::error!(namespace = %namespace.escaped(), %error, "work stopped")

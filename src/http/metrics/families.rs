@@ -80,13 +80,13 @@ pub const GAUGES: [Gauge; 11] = [
     Gauge {
         name: "kept_buckets",
         help: "Buckets kept whole in the last round, as part of each must stay.",
-        source: Source::Work(|work| Some(work.tally.kept_buckets.get() as f64)),
+        source: Source::Work(|work| Some(work.tally.kept_buckets() as f64)),
         fold: sum,
     },
     Gauge {
         name: "damaged_batches",
         help: "Batches that failed when they were last read back.",
-        source: Source::Work(|work| Some(work.tally.damaged_batches.get() as f64)),
+        source: Source::Work(|work| Some(work.tally.damaged_batches() as f64)),
         fold: sum,
     },
     Gauge {

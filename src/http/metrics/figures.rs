@@ -97,7 +97,7 @@ impl Row {
         }
         self.totals = Some(COUNTERS.each_ref().map(|counter| (counter.read)(work)));
         let is_failing = work.error.is_some();
-        let is_damaged = work.tally.damaged_batches.get() > 0 || (is_failing && work.last_damage.is_some());
+        let is_damaged = work.tally.damaged_batches() > 0 || (is_failing && work.last_damage.is_some());
         self.trouble =
             self.trouble.max(is_failing.then_some(Severity::Error)).max(is_damaged.then_some(Severity::Critical));
     }

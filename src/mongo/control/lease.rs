@@ -34,7 +34,29 @@ pub struct LeaseState {
     pub holder: Option<String>,
     pub expires: bson::DateTime,
     pub last_turn_at: Option<bson::DateTime>,
-    pub last_error: Option<String>,
+    last_error: Option<String>,
+    #[serde(default)]
+    policy_errors: Vec<PolicyFailure>,
+}
+
+/// What a turn ended with, for `status`.
+pub struct TurnErrors {
+    pub collection: Option<String>,
+    pub policies: Vec<PolicyFailure>,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct PolicyFailure {
+    pub policy: String,
+    pub error: String,
+}
+
+impl LeaseState {
+    /// Of the last turn: the policy's own, then the whole collection's.
+    pub fn errors_of(&self, policy: &str) -> Vec<String> {
+        let own = self.policy_errors.iter().filter(|failure| failure.policy == policy).map(|failure| &failure.error);
+        own.chain(&self.last_error).cloned().collect()
+    }
 }
 
 impl Lease {
@@ -90,13 +112,15 @@ impl Control {
         Ok(if renewed.is_some() { Renewal::Kept } else { Renewal::Lost })
     }
 
-    /// `error` is what the turn ended with, for `status`.
-    pub async fn release(&self, lease: &Lease, error: Option<String>) -> Result<(), MongoError> {
+    pub async fn release(&self, lease: &Lease, turn: Option<TurnErrors>) -> Result<(), MongoError> {
         let ours = doc! { "_id": lease.namespace.to_string(), "epoch": lease.stored_epoch() };
-        let free = doc! { "expires": bson::DateTime::from_millis(0), "holder": null, "last_error": error };
-        self.modify(LEASES, ours, doc! { "$set": free, "$currentDate": { "last_turn_at": true } }, false)
-            .await
-            .map(drop)
+        let (mut free, mut update) = (doc! { "expires": bson::DateTime::from_millis(0), "holder": null }, doc! {});
+        if let Some(TurnErrors { collection, policies }) = turn {
+            free.extend(doc! { "last_error": collection, "policy_errors": bson::serialize_to_bson(&policies)? });
+            update.insert("$currentDate", doc! { "last_turn_at": true });
+        }
+        update.insert("$set", free);
+        self.modify(LEASES, ours, update, false).await.map(drop)
     }
 
     pub async fn leases(&self) -> Result<Vec<LeaseState>, MongoError> {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(super) use fence::FENCES;
 pub use fence::Fence;
 pub use holds::{ArchiveLook, Hold, Release, RenameLook};
-pub use lease::{Lease, LeaseState, Renewal};
+pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
 pub use progress::{Anchor, ChangesRead, Progress, Recheck};

@@ -131,7 +131,7 @@ impl Pass {
             (Err(error), _) | (_, Some(error)) => Some(error),
             (Ok(()), None) => match reading.await.map_err(WorkError::from).and_then(|read| read) {
                 Ok(passed_over) if is_series && purpose == Purpose::Delete => {
-                    task.tally.kept_buckets.set(passed_over);
+                    task.tally.set_kept_buckets(&task.policy, passed_over);
                     None
                 }
                 read => read.err(),
