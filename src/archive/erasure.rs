@@ -76,6 +76,9 @@ impl Shelf {
         for name in &listing.batches {
             tick();
             match survive(self.read(name).await)? {
+                Ok(batch) if !self.includes(&batch.manifest) => {
+                    spans.extend((!carried.is_empty()).then_some(name.range))
+                }
                 Ok(batch) => {
                     if !batch.manifest.origin.can_decide(subject) {
                         let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";

@@ -1,6 +1,6 @@
 //! Which cluster a collection's folder belongs to.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use bson::Uuid;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,9 @@ pub struct Owner {
     /// The identity of the control database.
     pub cluster: String,
     pub collection_uuid: String,
+    /// The collections that had the name before. `None` where only the manifests can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_uuids: Option<BTreeSet<String>>,
     /// How far a batch can reach past the end of its time folder: the longest span of a time series bucket.
     pub overhang_seconds: u64,
     pub pruned_before: Option<Moment>,
@@ -75,7 +78,10 @@ impl Shelf {
         let mut current =
             Owner { overhang_seconds: owner.overhang_seconds.max(claimant.overhang.as_secs()), ..owner.clone() };
         let standing = owner.standing(&self.namespace, claimant);
-        if standing == Standing::Ours {
+        if standing == Standing::Ours && owner.collection_uuid != claimant.collection_uuid.to_string() {
+            if let Some(earlier) = &mut current.earlier_uuids {
+                earlier.insert(owner.collection_uuid.clone());
+            }
             current.collection_uuid = claimant.collection_uuid.to_string();
         }
         if standing != Standing::Foreign && current != owner {
@@ -92,10 +98,12 @@ impl Shelf {
             namespace: self.namespace.clone(),
             cluster: claimant.cluster.to_owned(),
             collection_uuid: claimant.collection_uuid.to_string(),
+            earlier_uuids: None,
             overhang_seconds: claimant.overhang.as_secs(),
             pruned_before: None,
         };
         let mut names = self.batches(TimeRange::ALL).await?;
+        owner.earlier_uuids = names.is_empty().then(BTreeSet::new);
         names.sort_by_key(|name| name.id);
         for name in names.iter().rev() {
             if let Ok(manifest) = survive(self.manifest(name).await)? {

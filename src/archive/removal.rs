@@ -26,6 +26,21 @@ pub struct RemovalReceipt {
     pub by: String,
     pub reason: String,
     pub batches: Vec<Removed>,
+    /// An erasure's receipt is written with this, and loses it once a run has left nothing behind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<Unfinished>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unfinished {
+    /// The name that the erase was given.
+    pub collection: Namespace,
+    /// A salted digest, by which a later run knows that it is after the same documents.
+    pub filter_digest: String,
+    /// What the last run left.
+    pub remains: Vec<String>,
 }
 
 /// It has taken effect once this revision of the batch is gone.
@@ -59,6 +74,20 @@ impl Shelf {
             receipts.extend(survive(receipt)?.transpose());
         }
         Ok(receipts)
+    }
+
+    /// Writes again each unfinished receipt for which `revise` returns true. A damaged one is left to `verify`.
+    pub async fn revise_unfinished(&self, revise: impl Fn(&mut RemovalReceipt) -> bool) -> Result<(), ArchiveError> {
+        for file in self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files {
+            let file = format!("{RECEIPTS_FOLDER}/{file}");
+            if let Ok(Some(mut receipt)) = survive(self.read_sealed::<RemovalReceipt>(&file).await)?
+                && receipt.unfinished.is_some()
+                && revise(&mut receipt)
+            {
+                self.replace_sealed(&file, &receipt).await?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn note_pruned(&self, before: Moment) -> Result<(), ArchiveError> {

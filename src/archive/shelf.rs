@@ -1,6 +1,6 @@
 //! One collection's part of a store.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
@@ -32,19 +32,29 @@ pub struct Shelf {
     pub(super) folder: String,
     pub namespace: Namespace,
     passes_unreadable: bool,
+    only: Option<BTreeSet<String>>,
 }
 
 impl Store {
     pub fn shelf(&self, namespace: &Namespace) -> Shelf {
         let folder = collection_folder(namespace);
-        Shelf { store: self.clone(), folder, namespace: namespace.clone(), passes_unreadable: false }
+        Shelf { store: self.clone(), folder, namespace: namespace.clone(), passes_unreadable: false, only: None }
     }
 
     /// Every collection that has a folder here.
     pub async fn shelves(&self) -> Result<Vec<Shelf>, ArchiveError> {
+        self.shelves_of(|_| true).await
+    }
+
+    /// The same for some databases.
+    pub async fn shelves_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Shelf>, ArchiveError> {
         let decode = |name: &str| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned();
         let mut shelves = Vec::new();
         for database in self.entries("").await?.folders.iter().filter(|name| *name != "lost+found") {
+            // Only an owner file has the whole of a name that is cut short.
+            if !database.contains('+') && !is_wanted(&decode(database)) {
+                continue;
+            }
             for collection in self.entries(database).await?.folders {
                 let namespace = Namespace::new(&decode(database), &decode(&collection));
                 let mut shelf = Shelf { folder: format!("{database}/{collection}"), ..self.shelf(&namespace) };
@@ -75,6 +85,15 @@ impl Shelf {
     /// the file may be sound, and a damaged batch can be pruned.
     pub fn passing_unreadable(&self) -> Self {
         Self { passes_unreadable: true, ..self.clone() }
+    }
+
+    /// A view in which an erase matches only the batches of the collections with these UUIDs.
+    pub fn only(&self, uuids: BTreeSet<String>) -> Self {
+        Self { only: Some(uuids), ..self.clone() }
+    }
+
+    pub(super) fn includes(&self, manifest: &Manifest) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&manifest.origin.scheme.collection_uuid.to_string()))
     }
 
     async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {

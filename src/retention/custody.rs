@@ -1,6 +1,7 @@
 //! The right to take things out of a collection's archive: its lease, a fence, and the holds read behind that fence.
 
 use std::{
+    collections::BTreeSet,
     future::poll_fn,
     pin::pin,
     task::Poll,
@@ -8,6 +9,7 @@ use std::{
 };
 
 use bson::Uuid;
+use futures::{FutureExt, TryFutureExt};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -16,10 +18,10 @@ use super::{
     tenure::Tenure,
 };
 use crate::{
-    archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf},
+    archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf, Unfinished},
     mongo::{
         MongoError,
-        control::{Control, Fence},
+        control::{Control, Fence, Hold},
         delete::DeleteError,
     },
     policy::{Moment, Namespace},
@@ -37,22 +39,74 @@ pub(super) struct Custody<'a> {
     fence: Fence,
 }
 
+/// The custody of each name of one collection.
+pub(super) struct JointCustody<'a>(Vec<Custody<'a>>);
+
 /// The holds that may reach what `shelf` holds.
 pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Keep>, WorkError> {
-    let owner = shelf.owner().await?;
-    let identity = control.identity().await?;
-    if owner.as_ref().is_none_or(|owner| Some(&owner.cluster) != identity.as_ref()) {
+    require_own(control, shelf).await?;
+    let copies = HoldCopies::in_store(shelf.store()).await?;
+    holds_among(control, shelf, &copies, &control.holds().await?).await
+}
+
+pub(super) async fn require_own(control: &Control, shelf: &Shelf) -> Result<(), WorkError> {
+    let (owner, identity) = (shelf.owner().await?, control.identity().await?);
+    if owner.is_none_or(|owner| Some(owner.cluster) != identity) {
         return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
     }
-    let uuid = owner.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
-    let copies = HoldCopies::in_store(shelf.store()).await?;
-    let holds = control.holds().await?;
-    let lost = copies.lost_names(control, &holds).await?;
+    Ok(())
+}
+
+/// `holds` are all that are in force, read after `copies` were listed.
+pub(super) async fn holds_among(
+    control: &Control,
+    shelf: &Shelf,
+    copies: &HoldCopies,
+    holds: &[Hold],
+) -> Result<Vec<Keep>, WorkError> {
+    let lost = copies.lost_names(control, holds).await?;
     if !lost.is_empty() {
         return Err(Refusal::LostHolds(lost).into());
     }
+    let uuid = shelf.owner().await?.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
     let keeps = holds.iter().filter_map(|hold| keep_in(hold, &shelf.namespace, uuid).transpose());
     Ok(keeps.collect::<Result<_, _>>()?)
+}
+
+impl<'a> JointCustody<'a> {
+    /// Takes the leases in the order of the names, so that two commands cannot wait for each other.
+    pub async fn with<T>(
+        operator: &'a Operator<'a>,
+        names: &BTreeSet<Namespace>,
+        work: impl AsyncFnOnce(&Self) -> Result<T, WorkError>,
+    ) -> Result<T, WorkError> {
+        let mut joint = Self(Vec::new());
+        let outcome = async {
+            for name in names {
+                joint.0.push(Custody::take(operator, name).await?);
+            }
+            for custody in &joint.0 {
+                custody.confirm().await?;
+            }
+            work(&joint).await
+        };
+        let outcome = outcome.await;
+        for custody in joint.0 {
+            custody.end().await;
+        }
+        outcome
+    }
+
+    pub fn of(&self, shelf: &Shelf) -> Result<&Custody<'a>, WorkError> {
+        let found = self.0.iter().find(|custody| custody.tenure.lease.namespace == shelf.namespace);
+        found.ok_or(Refusal::Renamed.into())
+    }
+
+    /// Like [`Custody::fenced`], behind the fence of every name.
+    pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
+        let innermost = removal.map_err(WorkError::from).boxed_local();
+        self.0.iter().fold(innermost, |inner, custody| custody.fenced(inner).boxed_local()).await
+    }
 }
 
 impl<'a> Custody<'a> {
@@ -62,6 +116,17 @@ impl<'a> Custody<'a> {
         namespace: &Namespace,
         work: impl AsyncFnOnce(&Self) -> Result<T, WorkError>,
     ) -> Result<T, WorkError> {
+        let custody = Self::take(operator, namespace).await?;
+        let outcome = async {
+            custody.confirm().await?;
+            work(&custody).await
+        };
+        let outcome = outcome.await;
+        custody.end().await;
+        outcome
+    }
+
+    async fn take(operator: &'a Operator<'a>, namespace: &Namespace) -> Result<Self, WorkError> {
         let (control, started) = (&operator.control, Instant::now());
         let tenure = loop {
             match Tenure::begin_pressing(control, namespace, operator.config.daemon.lease, &CancellationToken::new())
@@ -73,17 +138,19 @@ impl<'a> Custody<'a> {
             }
         };
         let fence = control.raise_fence(&tenure.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
-        let custody = Self { operator, tenure, fence };
-        let outcome = async {
-            custody.tenure.confirm().await?;
-            if control.pause_on(namespace).await?.is_some() {
-                return Err(Refusal::Paused.into());
-            }
-            work(&custody).await
-        };
-        let outcome = outcome.await;
-        custody.tenure.end(None).await;
-        outcome
+        Ok(Self { operator, tenure, fence })
+    }
+
+    async fn confirm(&self) -> Result<(), WorkError> {
+        self.tenure.confirm().await?;
+        match self.operator.control.pause_on(&self.tenure.lease.namespace).await? {
+            Some(_) => Err(Refusal::Paused.into()),
+            None => Ok(()),
+        }
+    }
+
+    async fn end(self) {
+        self.tenure.end(None).await;
     }
 
     pub fn epoch(&self) -> u64 {
@@ -91,6 +158,16 @@ impl<'a> Custody<'a> {
     }
 
     pub async fn record(&self, shelf: &Shelf, kind: RemovalKind, batches: Vec<Removed>) -> Result<(), WorkError> {
+        self.record_as(shelf, kind, batches, None).await
+    }
+
+    pub async fn record_as(
+        &self,
+        shelf: &Shelf,
+        kind: RemovalKind,
+        batches: Vec<Removed>,
+        unfinished: Option<Unfinished>,
+    ) -> Result<(), WorkError> {
         let signature = self.operator.signature.clone();
         let detail = format!(
             "{} documents in {} batches of `{}`",
@@ -107,24 +184,29 @@ impl<'a> Custody<'a> {
             by: signature.by,
             reason: signature.reason,
             batches,
+            unfinished,
+            finished_at: None,
         };
         self.fenced(shelf.record_removal(self.tenure.next_batch(), &receipt)).await
     }
 
     /// Makes one change to the archive, unless a hold, a pause or another holder of the lease has come since the holds
     /// were read. They wait for it to end.
-    pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
+    pub async fn fenced<E: Into<WorkError>>(
+        &self,
+        removal: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), WorkError> {
         let control = &self.operator.control;
         let announce = async |until: Option<Moment>| match until {
             None => control.enter(&self.fence).await,
             Some(until) => control.prolong(&self.fence, until).await,
         };
-        let (removed, until) = while_announced(self.tenure.lease.term, announce, removal).await?;
+        let (removed, until) = while_announced(self.tenure.lease.term, announce, removal.map_err(E::into)).await?;
         // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
-        if !matches!(removed, Err(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. })) {
+        if !matches!(removed, Err(WorkError::Archive(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. }))) {
             control.leave(&self.fence, until).await?;
         }
-        Ok(removed?)
+        removed
     }
 }
 

@@ -1,4 +1,4 @@
-//! Erases a subject from a collection's archive. It never touches the live collection.
+//! Erases a subject from a collection's archive, under every name that it has had. It never touches the live collection.
 
 use std::collections::BTreeSet;
 
@@ -7,26 +7,50 @@ use serde::Serialize;
 
 use super::{
     Operator, Refusal, WorkError,
-    custody::{BATCHES_PER_RECEIPT, Custody, holds_on},
+    custody::{BATCHES_PER_RECEIPT, JointCustody, holds_among, require_own},
+    folders::{Folder, Folders},
+    holds::{self, HoldCopies},
 };
 use crate::{
-    archive::{Damage, Erasure, RemovalKind, Shelf},
-    mongo::{Mongo, catalog::Kind},
-    policy::{Config, Matcher, Namespace, all_of, assign},
+    archive::{Damage, Digest, Erasure, Keep, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
+    mongo::{Mongo, catalog::Kind, control::Control},
+    policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, all_of, assign},
 };
 
 const MOST_LIVE_COUNTED: u64 = 10_000;
+pub(super) const INTERRUPTED: &str = "it was interrupted, or is still running";
+
+pub struct EraseRequest<'a> {
+    pub collection: &'a Namespace,
+    /// Those to erase from. The others of the policy file are only searched.
+    pub archives: &'a [&'a ArchiveConfig],
+    pub subject: &'a Matcher,
+    /// Called for each batch.
+    pub tick: &'a dyn Fn(),
+}
 
 #[derive(Default, Serialize)]
 pub struct Erased {
     /// Copies, with each version counted.
     pub documents: u64,
     pub batches: u64,
+    /// The names under which the collection is archived.
+    pub names: BTreeSet<Namespace>,
     pub held: u64,
     pub holds: BTreeSet<String>,
     /// Matches in MongoDB that a policy would export again, counted up to 10,000.
     pub live: u64,
     pub problems: Vec<Damage>,
+    pub left: Vec<Left>,
+}
+
+/// A place where copies stay, or may.
+#[derive(Serialize)]
+pub struct Left {
+    pub archive: String,
+    pub collection: Namespace,
+    /// With how to remove them.
+    pub problem: String,
 }
 
 impl Erased {
@@ -36,6 +60,21 @@ impl Erased {
         self.held += erasure.held;
         self.holds.extend(erasure.holds);
         self.problems.extend(erasure.problems);
+    }
+
+    fn leave(&mut self, shelf: &Shelf, problem: String) {
+        self.left.push(Left { archive: shelf.archive().to_owned(), collection: shelf.namespace.clone(), problem });
+    }
+
+    /// Why the erasure is not finished, for its receipts. Empty if it is.
+    pub fn remains(&self) -> Vec<String> {
+        let places: BTreeSet<String> = (self.left.iter())
+            .map(|left| format!("copies may remain under {} in `{}`", left.collection.escaped(), left.archive))
+            .collect();
+        let held = (self.held > 0).then(|| format!("{} copies are held", self.held));
+        let files = self.problems.len();
+        let unread = (files > 0).then(|| format!("a match cannot be ruled out in {files} files"));
+        held.into_iter().chain(unread).chain(places).collect()
     }
 }
 
@@ -60,57 +99,200 @@ async fn live_matches(
     Ok(live)
 }
 
+/// One word of a POSIX shell's command line.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) && !text.starts_with('-');
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A request, with the archives open.
+struct Eraser<'a> {
+    mongo: &'a Mongo,
+    control: Control,
+    config: &'a Config,
+    request: &'a EraseRequest<'a>,
+    stores: Vec<Store>,
+    /// The archives that were not asked for and cannot be opened, each with the cause.
+    unopened: Vec<(&'a str, String)>,
+}
+
+impl<'a> Eraser<'a> {
+    async fn open(mongo: &'a Mongo, config: &'a Config, request: &'a EraseRequest<'a>) -> Result<Self, WorkError> {
+        let (mut stores, mut unopened) = (Vec::new(), Vec::new());
+        for archive in request.archives {
+            stores.push(Store::open(archive).await?);
+        }
+        for other in config.distinct_archives() {
+            if request.archives.iter().all(|chosen| chosen.location.to_string() != other.location.to_string()) {
+                match Store::open(other).await {
+                    Ok(store) => stores.push(store),
+                    Err(error) => unopened.push((other.name.as_str(), error.to_string())),
+                }
+            }
+        }
+        Ok(Self { mongo, control: mongo.control(&config.daemon.control_database), config, request, stores, unopened })
+    }
+
+    /// `None` if nothing was ever archived of the collection.
+    async fn folders(&self) -> Result<Option<Folders>, WorkError> {
+        let found =
+            Folders::find(self.mongo, &self.control, self.config, &self.stores, self.request.collection).await?;
+        Ok(Some(found).filter(|found| !found.certain.is_empty() || !found.doubtful.is_empty()))
+    }
+
+    fn is_chosen(&self, shelf: &Shelf) -> bool {
+        self.request.archives.iter().any(|archive| archive.name == shelf.archive())
+    }
+
+    /// The folders to erase from, each with the holds on it. The holds have followed any rename that no daemon has seen.
+    async fn targets<'f>(&self, folders: &'f Folders) -> Result<Vec<(&'f Shelf, Vec<Keep>)>, WorkError> {
+        let mut listed = Vec::new();
+        for Folder { shelf, is_left_behind, .. } in folders.certain.iter().filter(|one| self.is_chosen(&one.shelf)) {
+            // `approve` adopts only the folder that is in use. The copies of the holds speak for the others.
+            if !is_left_behind {
+                require_own(&self.control, shelf).await?;
+            }
+            listed.push((shelf, HoldCopies::in_store(shelf.store()).await?));
+        }
+        let holds = holds::as_followed(self.mongo, &self.control, self.config).await?;
+        let mut targets = Vec::new();
+        for (shelf, copies) in listed {
+            targets.push((shelf, holds_among(&self.control, shelf, &copies, &holds).await?));
+        }
+        Ok(targets)
+    }
+
+    /// All of the report but what becomes of the targets.
+    async fn survey(&self, folders: &Folders) -> Result<Erased, WorkError> {
+        let names = folders.certain.iter().map(|folder| folder.shelf.namespace.clone()).collect();
+        let mut erased = Erased { names, ..Erased::default() };
+        for name in &folders.live {
+            erased.live += live_matches(self.mongo, self.config, name, self.request.subject).await?;
+        }
+        for (archive, cause) in &self.unopened {
+            let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
+            let collection = self.request.collection.clone();
+            erased.left.push(Left { archive: (*archive).to_owned(), collection, problem });
+        }
+        for Folder { shelf, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.shelf)) {
+            if let Some(found) = self.search(shelf).await? {
+                erased.leave(shelf, format!("{found}; run this erase again without --archive"));
+            }
+        }
+        for shelf in &folders.doubtful {
+            if let Some(found) = self.search(shelf).await? {
+                let command =
+                    format!("retentiond archive erase --collection {}", shell_word(&shelf.namespace.to_string()));
+                let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
+                erased
+                    .leave(shelf, format!("{found}, and this may be the same collection under another name; {advice}"));
+            }
+        }
+        Ok(erased)
+    }
+
+    /// What a folder that is not erased from has of the subject.
+    async fn search(&self, shelf: &Shelf) -> Result<Option<String>, WorkError> {
+        let mut found = Erased::default();
+        found.add(shelf.plan_erasure(self.request.subject, &[], self.request.tick).await?);
+        Ok(match found.documents {
+            0 => found.problems.first().map(|problem| format!("a match cannot be ruled out ({problem})")),
+            copies => Some(format!("{copies} copies match")),
+        })
+    }
+
+    /// `at` is the time of the receipt, which salts it.
+    fn filter_digest(&self, at: Moment) -> String {
+        Digest::of(format!("{} {}", at.millis(), self.request.subject.filter.canonical()).as_bytes()).hex()
+    }
+
+    fn unfinished(&self, at: Moment, remains: Vec<String>) -> Option<Unfinished> {
+        Some(Unfinished { collection: self.request.collection.clone(), filter_digest: self.filter_digest(at), remains })
+    }
+
+    /// Tells the receipts of this erasure, from this run and from earlier ones, what remains of it.
+    async fn settle(&self, custody: &JointCustody<'_>, folders: &Folders, remains: &[String]) -> Result<(), WorkError> {
+        // Under a name that another collection has had too, an erase was after more than this one reached.
+        let is_reached = |name: &Namespace| {
+            folders.names().contains(name)
+                && folders.certain.iter().all(|folder| folder.is_whole || folder.shelf.namespace != *name)
+        };
+        let now = self.mongo.server().await?.now;
+        let revise = |receipt: &mut RemovalReceipt| {
+            let digest = self.filter_digest(receipt.at);
+            let is_ours = |open: &&mut Unfinished| open.filter_digest == digest && is_reached(&open.collection);
+            let Some(open) = receipt.unfinished.as_mut().filter(is_ours).filter(|open| open.remains != remains) else {
+                return false;
+            };
+            open.remains = remains.to_vec();
+            if remains.is_empty() {
+                (receipt.unfinished, receipt.finished_at) = (None, Some(now));
+            }
+            true
+        };
+        for folder in &folders.certain {
+            custody.fenced(folder.shelf.revise_unfinished(&revise)).await?;
+        }
+        Ok(())
+    }
+}
+
 /// What [`Operator::erase`] would do. It only reads.
 pub async fn preview_erasure(
     mongo: &Mongo,
     config: &Config,
-    namespace: &Namespace,
-    shelves: &[Shelf],
-    subject: &Matcher,
-    tick: &dyn Fn(),
-) -> Result<Erased, WorkError> {
-    let mut erased = Erased { live: live_matches(mongo, config, namespace, subject).await?, ..Erased::default() };
-    for shelf in shelves {
-        let holds = holds_on(&mongo.control(&config.daemon.control_database), shelf).await?;
-        erased.add(shelf.plan_erasure(subject, &holds, tick).await?);
+    request: &EraseRequest<'_>,
+) -> Result<Option<Erased>, WorkError> {
+    let eraser = Eraser::open(mongo, config, request).await?;
+    let Some(folders) = eraser.folders().await? else { return Ok(None) };
+    let mut erased = eraser.survey(&folders).await?;
+    for (shelf, holds) in eraser.targets(&folders).await? {
+        erased.add(shelf.plan_erasure(request.subject, &holds, request.tick).await?);
     }
-    Ok(erased)
+    Ok(Some(erased))
 }
 
 impl Operator<'_> {
-    pub async fn erase(
-        &self,
-        namespace: &Namespace,
-        shelves: &[Shelf],
-        subject: &Matcher,
-        despite_live: bool,
-        tick: &dyn Fn(),
-    ) -> Result<Erased, WorkError> {
-        Custody::with(self, namespace, async |custody| {
-            let mut erased =
-                Erased { live: live_matches(self.mongo, self.config, namespace, subject).await?, ..Erased::default() };
+    /// `None` if nothing was ever archived of the collection.
+    pub async fn erase(&self, request: &EraseRequest<'_>, despite_live: bool) -> Result<Option<Erased>, WorkError> {
+        let eraser = Eraser::open(self.mongo, self.config, request).await?;
+        let Some(names) = eraser.folders().await?.map(|folders| folders.names()) else { return Ok(None) };
+        JointCustody::with(self, &names, async |custody| {
+            // A daemon may have begun a folder while this waited for the leases.
+            let folders =
+                eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
+            let mut erased = eraser.survey(&folders).await?;
             if erased.live > 0 && !despite_live {
                 return Err(Refusal::StillLive(erased.live).into());
             }
-            for shelf in shelves {
-                let holds = holds_on(&self.control, shelf).await?;
+            let targets = eraser.targets(&folders).await?;
+            let record = async |shelf: &Shelf, batches| {
+                let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
+                custody.of(shelf)?.record_as(shelf, RemovalKind::Erase, batches, unfinished).await
+            };
+            for (shelf, holds) in &targets {
+                let epoch = custody.of(shelf)?.epoch();
                 // Leftovers hold documents too.
-                custody.fenced(shelf.tidy(custody.epoch())).await?;
-                let erasure = shelf.plan_erasure(subject, &holds, tick).await?;
+                custody.fenced(shelf.tidy(epoch)).await?;
+                let erasure = shelf.plan_erasure(request.subject, holds, request.tick).await?;
                 custody.fenced(shelf.begin_erasure(&erasure)).await?;
                 for batches in erasure.batches.chunks(BATCHES_PER_RECEIPT) {
-                    custody
-                        .record(shelf, RemovalKind::Erase, batches.iter().map(|(_, removed)| removed.clone()).collect())
-                        .await?;
+                    record(shelf, batches.iter().map(|(_, removed)| removed.clone()).collect()).await?;
                     for (name, removed) in batches {
-                        tick();
-                        custody.fenced(shelf.erase_from(name, removed, &erasure, custody.epoch())).await?;
+                        (request.tick)();
+                        custody.fenced(shelf.erase_from(name, removed, &erasure, epoch)).await?;
                     }
                 }
                 custody.fenced(shelf.finish_erasure(&erasure)).await?;
                 erased.add(erasure);
             }
-            Ok(erased)
+            let remains = erased.remains();
+            // An erasure that could remove nothing is open all the same.
+            if let Some((shelf, _)) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
+                record(shelf, Vec::new()).await?;
+            }
+            eraser.settle(custody, &folders, &remains).await?;
+            Ok(Some(erased))
         })
         .await
     }

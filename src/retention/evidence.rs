@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use super::{HoldView, WorkError, known::ControlState};
+use super::{HoldView, WorkError, erase::INTERRUPTED, known::ControlState};
 use crate::{
-    archive::{ArchiveError, RemovalKind, Shelf},
+    archive::{ArchiveError, RemovalKind, Removed, Shelf},
     mongo::{
         Mongo,
         control::{Event, Gap},
@@ -68,6 +68,11 @@ pub struct Removal {
     pub by: String,
     pub reason: String,
     pub documents: u64,
+    pub finished: bool,
+    /// Of an erasure, where its receipt has it.
+    pub finished_at: Option<Moment>,
+    /// Why it is not finished.
+    pub remains: Vec<String>,
 }
 
 pub async fn evidence(
@@ -185,7 +190,17 @@ async fn count_shelf(
             add(removed.exported_at.unwrap_or(Moment::MIN), removed.documents, Some(receipt.kind));
             documents += removed.documents;
         }
-        if period.contains(receipt.at) {
+        let remains = match receipt.unfinished {
+            Some(unfinished) => unfinished.remains,
+            // An erase that is run again may rightly leave a batch that an interrupted one had named.
+            None if receipt.finished_at.is_some() => Vec::new(),
+            None => {
+                let is_there = |removed: &Removed| present.contains(&(removed.batch, removed.revision));
+                Vec::from_iter(receipt.batches.iter().any(is_there).then(|| INTERRUPTED.to_owned()))
+            }
+        };
+        // What was begun before the period and is still open belongs in its report.
+        if period.contains(receipt.at) || !remains.is_empty() && receipt.at < period.to {
             removals.push(Removal {
                 kind: receipt.kind,
                 namespace: receipt.namespace,
@@ -193,6 +208,9 @@ async fn count_shelf(
                 by: receipt.by,
                 reason: receipt.reason,
                 documents,
+                finished: remains.is_empty(),
+                finished_at: receipt.finished_at,
+                remains,
             });
         }
     }

@@ -13,6 +13,7 @@ mod expire;
 pub mod explain;
 mod export;
 mod facts;
+mod folders;
 mod hold;
 mod hold_round;
 mod holds;
@@ -44,7 +45,7 @@ mod turn;
 
 pub use approval::{Approval, Pending, pending_approvals};
 pub use discover::{Discovery, discover};
-pub use erase::{Erased, preview_erasure};
+pub use erase::{EraseRequest, Erased, preview_erasure};
 pub use error::WorkError;
 pub use evidence::{Account, Evidence, evidence};
 pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};

@@ -69,6 +69,8 @@ pub enum Refusal {
         "the folder in `{0}` belongs to another control database, so its holds are unknown; run `retentiond approve`"
     )]
     UnknownHolds(String),
+    #[error("the collection was renamed meanwhile; run the command again")]
+    Renamed,
     #[error("deletion is paused; run `retentiond resume` first")]
     Paused,
     #[error("{0} matches are live in MongoDB and would be exported again; delete them there first, or add --force")]

@@ -289,3 +289,41 @@ fn under_a_collation_only_equal_text_is_a_certain_match() {
     erase(&scenario, r#"{"$or": [{"code": {"$lt": "5"}}, {"code": "7"}]}"#, &["--yes"]).expect_code(3);
     assert_eq!(ids(&scenario.archive().documents()), [0]);
 }
+
+#[test]
+fn an_interrupted_erasure_is_unfinished_until_the_same_erase_completes_it() {
+    let (scenario, newer) = archived_then_renamed();
+    erase_up_to(&scenario, &newer);
+    scenario.run(&["archive", "evidence"]).expect_stdout("is unfinished: it was interrupted");
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    assert_eq!(finished(&scenario), [true, true]);
+    scenario.run(&["archive", "evidence"]).expect_success().expect_nowhere("unfinished");
+    for receipt in Archive::at(scenario.archive_of("events").root().join("_removals")).files() {
+        assert!(!fs::read_to_string(receipt).unwrap().contains("filter_digest"));
+    }
+}
+
+#[test]
+fn an_erasure_that_a_hold_stops_is_unfinished_whatever_else_is_erased() {
+    let scenario = archived_with_versions(9);
+    hold(&scenario, r#"{"_id": 2}"#);
+    erase(&scenario, r#"{"_id": 2}"#, &["--yes"]).expect_code(3);
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    assert_eq!(finished(&scenario), [false, true]);
+    scenario.run(&["archive", "evidence", "--from", "2999-01-01"]).expect_stdout("1 copies are held");
+    scenario.release_hold("case").expect_success();
+    erase(&scenario, r#"{"_id": 2}"#, &["--yes"]).expect_success();
+    assert_eq!(finished(&scenario), [true; 3]);
+}
+
+#[test]
+fn an_erasure_is_unfinished_while_a_file_is_damaged() {
+    let (scenario, newer) = archived_then_renamed();
+    let backup = fs::read(&newer).unwrap();
+    Archive::damage(&newer);
+    erase(&scenario, ALPHA, &["--yes"]).expect_code(3);
+    assert_eq!(finished(&scenario), [false]);
+    fs::write(&newer, backup).unwrap();
+    erase(&scenario, ALPHA, &["--yes"]).expect_success();
+    assert_eq!(finished(&scenario), [true, true]);
+}

@@ -1,6 +1,7 @@
 //! An archive over the years: searching it, expiring it, erasing from it, checking it and accounting for it.
 
 mod erase;
+mod erase_names;
 mod evidence;
 mod filters;
 mod prune;
@@ -33,3 +34,9 @@ fn owned(ids: std::ops::Range<i32>, days: i64) -> Vec<bson::Document> {
 }
 
 const ALPHA: &str = r#"{"owner": "alpha@example.com"}"#;
+
+/// What `evidence` says of each removal.
+fn finished(scenario: &Scenario) -> Vec<bool> {
+    let report = scenario.report(&["archive", "evidence"]).json();
+    report["removals"].as_array().unwrap().iter().map(|removal| removal["finished"].as_bool().unwrap()).collect()
+}

@@ -10,7 +10,7 @@ use crate::{
         output::{FormatOption, progress},
     },
     policy::{Matcher, Namespace},
-    retention::{Erased, Operator, preview_erasure},
+    retention::{EraseRequest, Erased, Operator, preview_erasure},
 };
 
 #[derive(clap::Args)]
@@ -50,20 +50,22 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         ));
     }
     let config = args.place.config.load()?;
-    let shelves = args.place.required_shelves(&config, &args.collection).await?;
+    let archives = args.place.archives(&config)?;
     let (mongo, bar) = (connect(&config).await?, progress("batches"));
-    let tick = || bar.inc(1);
+    let request = EraseRequest {
+        collection: &args.collection,
+        archives: &archives,
+        subject: &args.subject,
+        tick: &|| bar.inc(1),
+    };
     let erased = match args.yes {
-        true => {
-            Operator::sign_in(&mongo, &config, &args.reason)
-                .await?
-                .erase(&args.collection, &shelves, &args.subject, args.force, &tick)
-                .await?
-        }
-        false => preview_erasure(&mongo, &config, &args.collection, &shelves, &args.subject, &tick).await?,
+        true => Operator::sign_in(&mongo, &config, &args.reason).await?.erase(&request, args.force).await?,
+        false => preview_erasure(&mongo, &config, &request).await?,
     };
     bar.finish_and_clear();
-    let is_complete = erased.held == 0 && erased.problems.is_empty();
+    let erased =
+        erased.ok_or_else(|| Failure::incomplete(format!("no archive holds {}", args.collection.escaped())))?;
+    let is_complete = erased.remains().is_empty();
     args.format.print(&Report { preview: !args.yes, erased }, describe).map_err(Failure::incomplete)?;
     Ok(if is_complete || !args.yes { Exit::Fine } else { Exit::Incomplete })
 }
@@ -71,13 +73,17 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
 fn describe(Report { preview, erased }: &Report) -> String {
     let verb = if *preview { "Would erase" } else { "Erased" };
     let holds: Vec<String> = erased.holds.iter().map(|name| format!("{name:?}")).collect();
+    let names: Vec<String> = erased.names.iter().map(Namespace::escaped).collect();
     let lines = [
         Some(format!("{verb} {} copies from {} batches.", erased.documents, erased.batches)),
+        (erased.names.len() > 1).then(|| format!("The collection is archived as {}.", names.join(" and "))),
         (erased.held > 0)
             .then(|| format!("{} copies stay, in conflict with the hold {}.", erased.held, holds.join(", "))),
         (erased.live > 0).then(|| format!("{} matches are live in MongoDB and would be exported again.", erased.live)),
     ];
     let problems = erased.problems.iter().map(|problem| format!("Not certain: {problem}"));
+    let left = (erased.left.iter())
+        .map(|left| format!("Not erased: {} in `{}`: {}.", left.collection.escaped(), left.archive, left.problem));
     let last = preview.then(|| "This was a preview. Add --yes to erase them.".to_owned());
-    lines.into_iter().flatten().chain(problems).chain(last).collect::<Vec<_>>().join("\n")
+    lines.into_iter().flatten().chain(problems).chain(left).chain(last).collect::<Vec<_>>().join("\n")
 }

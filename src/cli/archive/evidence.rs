@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::scope::Review;
 use crate::{
+    archive::RemovalKind,
     cli::{
         Exit, Failure,
         check::{self, Row},
@@ -68,10 +69,19 @@ fn describe(Report { from, to, policies, evidence }: &Report) -> String {
         .gaps
         .iter()
         .map(|gap| line(&format!("{}: from {} to {}", gap.namespace, gap.range.from, gap.range.to)));
+    let mut unfinished: Vec<String> = (evidence.removals.iter().filter(|removal| !removal.finished))
+        .map(|removal| {
+            let kind = if removal.kind == RemovalKind::Prune { "prune" } else { "erasure" };
+            let (namespace, at, reason, remains) = (&removal.namespace, removal.at, &removal.reason, &removal.remains);
+            line(&format!("{namespace}: the {kind} of {at} ({reason}) is unfinished: {}", remains.join("; ")))
+        })
+        .collect();
+    unfinished.dedup();
     [
         format!("Retention evidence from {from} to {}\n", to.unwrap_or(evidence.generated_at)),
         section("Policies", check::policy_table(policies)),
         section("Documents", table(header, evidence.collections.iter().map(cells)) + &problems.collect::<String>()),
+        if unfinished.is_empty() { String::new() } else { section("Unfinished removals", unfinished.concat()) },
         section("Holds in force", holds.collect()),
         section("Export gaps", gaps.collect()),
         section("Approvals, holds, pauses, brakes, prunes and erasures", trail::event_table(&evidence.events)),

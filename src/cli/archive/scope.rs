@@ -47,7 +47,7 @@ impl Scope {
 }
 
 impl Place {
-    fn archives<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
+    pub fn archives<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
         let chosen = match &self.archive {
             Some(name) => config.archives.get(name).map(AsRef::as_ref).into_iter().collect(),
             None => config.distinct_archives(),

@@ -24,6 +24,9 @@ pub struct Lineage {
     pub current: Identified,
     /// What it was, or may have been, before.
     pub former: Vec<Identified>,
+    /// The UUIDs among those whose documents it was seen to have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proven: Vec<String>,
     /// A rename into another database gives a collection a new UUID, and only its documents show what it was.
     pub samples: Vec<Sample>,
     /// When it was first missed.

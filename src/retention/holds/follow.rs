@@ -43,6 +43,10 @@ pub struct Followed {
 }
 
 impl Followed {
+    pub fn lineages(&self) -> impl Iterator<Item = &Lineage> {
+        self.lineages.values()
+    }
+
     pub fn held_by<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Collection> {
         self.collections.iter().filter(|one| one.uuid.is_some() && hold.applies_to(&one.namespace, one.uuid))
     }
@@ -175,7 +179,13 @@ impl Followed {
     }
 
     fn lineage(&mut self, current: Identified) -> &mut Lineage {
-        let new = Lineage { current: current.clone(), former: Vec::new(), samples: Vec::new(), gone_at: None };
+        let new = Lineage {
+            current: current.clone(),
+            former: Vec::new(),
+            proven: Vec::new(),
+            samples: Vec::new(),
+            gone_at: None,
+        };
         self.lineages.entry(current.uuid).or_insert(new)
     }
 
@@ -236,6 +246,9 @@ impl Followed {
                         .then(|| collection.clone()),
                 );
                 if likeness == Likeness::Documents {
+                    self.lineage(successor.clone())
+                        .proven
+                        .extend(old.proven.iter().chain([&old.current.uuid]).cloned());
                     self.lineages.remove(&old.current.uuid);
                     self.moves.push((old.current.clone(), successor.clone()));
                 }

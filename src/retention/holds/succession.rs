@@ -53,6 +53,7 @@ mod tests {
         let gone = Lineage {
             current: named("a.old"),
             former: Vec::new(),
+            proven: Vec::new(),
             samples: vec![Sample { id: 1.into(), sha256: String::new() }],
             gone_at: (!is_new_loss).then_some(Moment::from_millis(0)),
         };
