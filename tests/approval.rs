@@ -269,6 +269,40 @@ fn a_pattern_shields_the_collections_that_appear_after_its_policy_left() {
 }
 
 #[test]
+fn an_approval_ends_a_patterns_shield_only_for_the_approved_policy() {
+    let scenario = Scenario::new();
+    scenario.seed("a_legal", aged_documents(0..1, 40));
+    let both = scenario.managed_policy("a_*", "delete = true") + &scenario.managed_policy("b_*", "delete = true");
+    scenario.write_policies(&(both.clone() + &scenario.policy("*_legal", "expiry = 'never'")));
+    scenario.run_once();
+
+    scenario.write_policies(&both);
+    assert_one_waits(&scenario, "a_legal");
+    for name in ["a_2_legal", "b_legal"] {
+        scenario.seed(name, aged_documents(0..1, 40));
+    }
+    assert_one_waits(&scenario, "b_legal");
+    assert_eq!(scenario.count("a_2_legal"), 0);
+}
+
+#[test]
+fn patterns_that_overlap_in_part_shield_just_the_new_collections_that_both_match() {
+    for keeping in ["delete = false", "delete = true\nretain = '90d'"] {
+        let scenario = Scenario::new();
+        let logs = scenario.managed_policy("logs_*", "delete = true");
+        scenario.write_policies(&(logs.clone() + &scenario.managed_policy("*_audit", keeping)));
+        scenario.run_once().expect_success();
+
+        scenario.write_policies(&(logs + &scenario.managed_policy("web_*", "delete = true")));
+        for name in ["logs_new_audit", "logs_new", "web_audit"] {
+            scenario.seed(name, aged_documents(0..1, 40));
+        }
+        assert_one_waits(&scenario, "logs_new_audit");
+        assert_eq!(["logs_new", "web_audit"].map(|name| scenario.count(name)), [0, 0]);
+    }
+}
+
+#[test]
 fn a_document_that_an_array_put_under_a_former_policy_too_waits() {
     let scenario = Scenario::new();
     scenario.seed("events", [doc! { "at": days_ago(40), "state": ["closed", "legal"] }]);

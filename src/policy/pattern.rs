@@ -67,6 +67,17 @@ impl Half {
         }
     }
 
+    /// Two with wildcards are told apart only by what comes before the first and after the last.
+    fn may_overlap(&self, other: &Self) -> bool {
+        let (a, b) = match (self, other) {
+            (Self::Literal(name), any) | (any, Self::Literal(name)) => return any.matches(name),
+            (Self::Glob(a), Self::Glob(b)) => (a.as_str(), b.as_str()),
+        };
+        let is_plain = |(a, b): &(char, char)| !"*?[]".contains([*a, *b]);
+        a.chars().zip(b.chars()).take_while(is_plain).all(|(a, b)| a == b)
+            && a.chars().rev().zip(b.chars().rev()).take_while(is_plain).all(|(a, b)| a == b)
+    }
+
     fn literal(&self) -> Option<&str> {
         match self {
             Self::Literal(literal) => Some(literal),
@@ -100,6 +111,11 @@ impl Pattern {
     /// True only if it is certain that this matches all that `other` does.
     pub fn contains(&self, other: &Self) -> bool {
         self.database.contains(&other.database) && self.collection.contains(&other.collection)
+    }
+
+    /// False only if it is certain that no name matches both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.database.may_overlap(&other.database) && self.collection.may_overlap(&other.collection)
     }
 
     pub fn matches_database(&self, database: &str) -> bool {

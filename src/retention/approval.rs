@@ -152,7 +152,7 @@ impl Operator<'_> {
                 by_collection.entry(namespace).or_insert((Vec::new(), &approval.referrers)).0.push(policy);
             }
         }
-        let records = self.control.approval_records().await?;
+        let mut records = self.control.approval_records().await?;
         let mut reaches: BTreeMap<&str, Reach> = BTreeMap::new();
         for (namespace, (policies, referrers)) in by_collection {
             let (grant, ended) =
@@ -161,9 +161,9 @@ impl Operator<'_> {
             for shield in &ended {
                 self.control.remove_shield(shield).await?;
             }
-            for shield in records.pattern_shields_on(namespace) {
-                if is_for_new_collections && ended.contains(&shield.under(namespace)) {
-                    self.control.remove_pattern_shield(shield).await?;
+            for shield in &mut records.pattern_shields {
+                if is_for_new_collections && shield.lift_for(&policies, namespace, &ended) {
+                    self.control.save_pattern_shield(shield).await?;
                 }
             }
             reaches.extend(policies.into_iter().map(|policy| (policy.name.as_str(), Reach::approved(policy))));

@@ -101,8 +101,9 @@ async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) ->
     let absent = patterns.iter().filter_map(|pattern| pattern.literal());
     let granted = records.grants.iter().map(|grant| grant.namespace.clone());
     for namespace in existing.chain(absent).chain(granted).collect::<BTreeSet<Namespace>>() {
-        let inherited: Vec<Shield> = records.pattern_shields_on(&namespace).map(|one| one.under(&namespace)).collect();
-        for shield in Shield::all(&namespace, &assign(config, &namespace)).into_iter().chain(inherited) {
+        let assignment = assign(config, &namespace);
+        let inherited = records.pattern_shields_on(&namespace, &assignment);
+        for shield in Shield::all(&namespace, &assignment).into_iter().chain(inherited) {
             if !records.shields.contains(&shield) {
                 control.save_shield(&shield).await?;
             }

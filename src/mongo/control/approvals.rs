@@ -60,11 +60,7 @@ impl Control {
     }
 
     pub async fn save_pattern_shield(&self, shield: &PatternShield) -> Result<(), MongoError> {
-        self.put(PATTERN_SHIELDS, digest(shield)?.into(), shield).await
-    }
-
-    pub async fn remove_pattern_shield(&self, shield: &PatternShield) -> Result<(), MongoError> {
-        self.remove(PATTERN_SHIELDS, doc! { "_id": digest(shield)? }).await
+        self.put(PATTERN_SHIELDS, digest(&shield.unapproved())?.into(), shield).await
     }
 
     pub async fn remove_shield(&self, shield: &Shield) -> Result<(), MongoError> {

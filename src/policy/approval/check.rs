@@ -22,9 +22,9 @@ pub struct ApprovalRecords {
 
 impl ApprovalRecords {
     /// Those that a collection takes over when it appears. They no longer count once it has a grant.
-    pub fn pattern_shields_on(&self, namespace: &Namespace) -> impl Iterator<Item = &PatternShield> {
+    pub fn pattern_shields_on(&self, namespace: &Namespace, assignment: &Assignment) -> Vec<Shield> {
         let is_new = self.allowed(namespace).is_empty();
-        self.pattern_shields.iter().filter(move |shield| is_new && shield.reaches(namespace))
+        self.pattern_shields.iter().filter(|_| is_new).filter_map(|shield| shield.on(namespace, assignment)).collect()
     }
 
     fn allowed(&self, namespace: &Namespace) -> &[Terms] {
@@ -101,7 +101,7 @@ impl<'a> Approving<'a> {
 
     fn former_shields(&self) -> impl Iterator<Item = Shield> {
         let own = self.records.shields.iter().filter(|shield| shield.namespace == *self.namespace).cloned();
-        let ahead = self.records.pattern_shields_on(self.namespace).map(|shield| shield.under(self.namespace));
+        let ahead = self.records.pattern_shields_on(self.namespace, &self.assignment);
         own.chain(ahead).filter(|shield| !shield.is_standing(&self.assignment))
     }
 

@@ -1,5 +1,7 @@
 //! What one policy keeps from the others on its collection. It is remembered, so that it outlasts that policy.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::terms::{Terms, may_overlap};
@@ -49,22 +51,72 @@ impl<On: Clone> Shield<On> {
     }
 }
 
-pub type PatternShield = Shield<String>;
+/// For the collections that do not exist yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PatternShield {
+    #[serde(flatten)]
+    shield: Shield<String>,
+    /// The pattern of the deleting policy that it kept documents from. It reaches only what both patterns match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    against: Option<String>,
+    /// What has been approved in spite of it. It still stands against anything else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    approved: Vec<Terms>,
+}
 
 impl PatternShield {
-    /// Those that a new collection would get from each pattern with a wildcard.
+    /// Those that a new collection would get from the patterns with a wildcard.
     pub fn ahead(config: &Config) -> Vec<Self> {
-        let shields = |pattern: &Pattern| {
-            let covering =
-                config.policies.iter().filter(|policy| policy.collections.iter().any(|own| own.contains(pattern)));
-            Self::all(&pattern.to_string(), &Assignment { policies: covering.cloned().collect(), clash: None })
-        };
-        let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
-        patterns.filter(|pattern| pattern.literal().is_none()).flat_map(shields).collect()
+        let wildcards: Vec<(&Arc<Policy>, &Pattern)> = (config.policies.iter())
+            .flat_map(|policy| policy.collections.iter().map(move |pattern| (policy, pattern)))
+            .filter(|(_, pattern)| pattern.literal().is_none())
+            .collect();
+        let mut shields = Vec::new();
+        for &(keeper, pattern) in &wildcards {
+            let mut add = |policies: Vec<Arc<Policy>>, against: Option<String>| {
+                let all = Shield::all(&pattern.to_string(), &Assignment { policies, clash: None }).into_iter();
+                let own = all.filter(|shield| shield.policy == keeper.name);
+                shields.extend(own.map(|shield| Self { shield, against: against.clone(), approved: Vec::new() }));
+            };
+            if keeper.expiry == Expiry::Never {
+                add(vec![keeper.clone()], None);
+                continue;
+            }
+            for &(other, against) in wildcards.iter().filter(|(_, other)| other.may_overlap(pattern)) {
+                add(vec![keeper.clone(), other.clone()], Some(against.to_string()));
+            }
+        }
+        shields
     }
 
-    pub(super) fn reaches(&self, namespace: &Namespace) -> bool {
-        self.namespace.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace))
+    /// As it was first recorded.
+    pub fn unapproved(&self) -> Self {
+        Self { approved: Vec::new(), ..self.clone() }
+    }
+
+    /// What it gives a new collection that has these policies.
+    pub(super) fn on(&self, namespace: &Namespace, assignment: &Assignment) -> Option<Shield> {
+        let is_approved = |policy: &Arc<Policy>| {
+            self.approved.iter().any(|old| old.reaches(namespace) && old.covers(&Terms::of(policy, &[])))
+        };
+        let mut deleting = assignment.policies.iter().filter(|policy| policy.delete).peekable();
+        let is_lifted = deleting.peek().is_some() && deleting.all(is_approved);
+        (self.reaches(namespace) && !is_lifted).then(|| self.shield.under(namespace))
+    }
+
+    /// Lets `policies` pass, if it is one of the shields that their approval for `namespace` has ended there.
+    pub fn lift_for(&mut self, policies: &[&Policy], namespace: &Namespace, ended: &[Shield]) -> bool {
+        let is_ended = self.reaches(namespace) && ended.contains(&self.shield.under(namespace));
+        let before = self.approved.len();
+        for terms in policies.iter().filter(|_| is_ended).map(|policy| Terms::of(policy, &[])) {
+            self.approved.extend((!self.approved.contains(&terms)).then_some(terms));
+        }
+        self.approved.len() > before
+    }
+
+    fn reaches(&self, namespace: &Namespace) -> bool {
+        let mut patterns = [&self.shield.namespace].into_iter().chain(&self.against);
+        patterns.all(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
     }
 }
 
