@@ -10,7 +10,10 @@ use std::time::Duration;
 use bson::{Bson, Document, doc};
 
 pub use self::recheck::Recheck;
-use self::survey::{MOST_READ, Survey};
+use self::{
+    forms::Forms,
+    survey::{MOST_READ, Survey},
+};
 use super::{
     Mongo, MongoError,
     catalog::{Collection, Index, Kind},
@@ -77,8 +80,7 @@ pub(super) struct Referrer {
 
 impl Referrer {
     fn indexes_on(&self, field: &str) -> impl Iterator<Item = &Index> {
-        let usable = self.indexes.iter().filter(|index| !index.flag("hidden") && !index.is_clustered());
-        usable.filter(move |index| index.leading_field().is_some_and(|(leading, _)| leading == field))
+        leading_with(&self.indexes, field)
     }
 
     /// Whether the source's indexes hold the very values that a query sees.
@@ -86,6 +88,11 @@ impl Referrer {
         let only_selects = |stage: &Bson| stage.as_document().is_some_and(|stage| stage.contains_key("$match"));
         self.source.kind != Kind::TimeSeries && self.stages.iter().all(only_selects)
     }
+}
+
+fn leading_with<'a>(indexes: &'a [Index], field: &str) -> impl Iterator<Item = &'a Index> {
+    let usable = indexes.iter().filter(|index| !index.flag("hidden") && !index.is_clustered());
+    usable.filter(move |index| index.leading_field().is_some_and(|(leading, _)| leading == field))
 }
 
 fn collation_in(options: &Document) -> Option<&Document> {
@@ -109,7 +116,7 @@ impl Mongo {
                 return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        Survey { mongo: self, subject, reference, referrer, limit }.flaw().await
+        Survey { mongo: self, subject, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
     }
 
     /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.

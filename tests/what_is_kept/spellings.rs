@@ -109,6 +109,16 @@ fn one_value_that_cannot_be_compared_stops_deletion() {
     assert_eq!(wrong.map(|(_, _, stray, _)| stray).collect::<Vec<_>>(), []);
 }
 
+/// The partial indexes that the message for a slow search of `field` asks for.
+fn index_other_names(scenario: &Scenario, field: &str) {
+    let (parent, last) = field.split_once('.').unwrap();
+    let names = if last == "$id" { &["_id", "id", "$oid"][..] } else { &["$id", "$oid"] };
+    for path in names.iter().map(|name| format!("{parent}.{name}")) {
+        let options = doc! { "name": format!("has_{path}"), "partialFilterExpression": { path: { "$exists": true } } };
+        scenario.create_index("orders", doc! { parent: 1 }, options);
+    }
+}
+
 #[test]
 fn a_reference_that_the_path_passes_by_stops_deletion() {
     let pointer = |id: i32| bson!({ "$ref": "customers", "$id": id });
@@ -119,6 +129,9 @@ fn a_reference_that_the_path_passes_by_stops_deletion() {
         ("customer.buyer", bson!([{ "buyer": 0 }]), bson!([[{ "buyer": 1 }]])),
         ("customer.buyer", bson!({ "buyer": 0 }), pointer(1)),
         ("customer.buyer", bson!({ "buyer": 0 }), bson!({ "$oid": "1" })),
+        ("customer.id", bson!({ "id": 0 }), bson!({ "$id": 1 })),
+        ("customer.id", bson!({ "id": 0 }), bson!([{ "id": 0 }, { "name": "Bob", "$id": 1 }])),
+        ("customer.$id", pointer(0), bson!({ "$ref2": "customers", "id": 1 })),
     ] {
         let scenario = Scenario::new();
         refer(&scenario, [bson!(0), bson!(1)], &bson!([good, null, &stray]));
@@ -127,6 +140,8 @@ fn a_reference_that_the_path_passes_by_stops_deletion() {
         let output = scenario.run_once();
         assert_eq!(ids(&scenario), [0, 1], "{stray}");
         output.expect_code(3).expect_stderr("`customer`");
+        index_other_names(&scenario, field);
+        scenario.run_once().expect_code(3).expect_stderr("`customer`");
         scenario.collection("orders").drop_index("customer_1").run().unwrap();
         scenario.run_once().expect_code(3).expect_stderr("`customer`");
     }
@@ -212,11 +227,16 @@ fn a_bare_key_among_many_documents_without_the_field_stops_deletion() {
     scenario.collection("orders").delete_one(doc! { "_id": "odd" }).run().unwrap();
 
     FailPoint::time_out(&server, &scenario.namespace("orders"), "find");
-    scenario.run_once().expect_code(3).expect_stderr(r#"createIndex({"sale": 1}, {sparse: true})"#);
+    scenario
+        .run_once()
+        .expect_code(3)
+        .expect_stderr(r#"createIndex({"sale": 1}, {sparse: true})"#)
+        .expect_stderr(r#"{name: "has_sale.$id", partialFilterExpression: {"sale.$id": {$exists: true}}})"#);
     server.admin(doc! { "configureFailPoint": "failCommand", "mode": "off" });
     assert_eq!(ids(&scenario), [0, 1, 2]);
 
     scenario.create_index("orders", doc! { "sale": 1 }, doc! { "sparse": true });
+    index_other_names(&scenario, "sale.buyer");
     expect_cheap_run(&scenario);
     assert_eq!(ids(&scenario), [0]);
 }
@@ -249,4 +269,27 @@ fn a_value_that_cannot_be_compared_stops_the_turn_in_which_it_is_written() {
     let output = run.wait();
     assert_eq!(ids(&scenario), [0, 1]);
     output.expect_code(3).expect_stderr("text in an unknown form");
+}
+
+#[test]
+fn text_keys_under_a_partial_index_are_read_only_where_they_are_due() {
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
+    let young = (10..3_000).map(|id| doc! { "_id": id, "at": days_ago(1), "code": format!("u{id}") });
+    scenario.seed("customers", young);
+    let partial = doc! { "unique": true, "partialFilterExpression": { "code": { "$type": "string" } } };
+    scenario.create_index("customers", doc! { "code": 1 }, partial);
+    refer(&scenario, [bson!("ada"), bson!("bob")], &bson!(["ada", format!("customers/{}", object_id(1))]));
+    scenario.execute(doc! { "profile": 2 });
+    scenario.run_once().expect_success();
+    scenario.execute(doc! { "profile": 0 });
+    let scans = doc! { "docsExamined": { "$gt": 2_000 }, "$or": [
+        { "command.filter.code": { "$exists": true } }, { "command.pipeline.$match.code": { "$exists": true } },
+    ] };
+    assert_eq!(scenario.collection("system.profile").count_documents(scans).run().unwrap(), 0);
+    assert_eq!(ids(&scenario)[..2], [0, 10]);
+
+    scenario.insert("customers", [doc! { "_id": 2, "at": days_ago(35), "code": object_id(1) }]);
+    scenario.run_once().expect_code(3).expect_stderr("neither a key");
+    assert_eq!(ids(&scenario)[..2], [0, 2]);
 }

@@ -115,7 +115,8 @@ impl Deleter {
     /// isolated by halving, so that it does not stall its neighbours.
     pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(Removal)) -> Result<(), DeleteError> {
         // Outside the attempt, which has little time between its look-up and its delete.
-        if let Some(flaw) = self.worker.order.recheck.flaw(&self.worker.control.mongo, self.namespace()).await? {
+        let due = unit.targets.iter().filter_map(|target| target.id.clone().try_into().ok());
+        if let Some(flaw) = self.worker.order.recheck.flaw(&self.worker.control.mongo, self.namespace(), due).await? {
             return Err(DeleteError::Reference(flaw));
         }
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];

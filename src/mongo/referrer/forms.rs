@@ -39,7 +39,7 @@ fn family_of(value: &Bson) -> &'static str {
     family(type_name(value.element_type()))
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Forms {
     /// The types of the keys themselves.
     pub own: BTreeSet<&'static str>,

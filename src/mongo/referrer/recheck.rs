@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use bson::Bson;
 use tokio::sync::Mutex;
 
-use super::{ReferenceFlaw, survey::Survey};
+use super::{ReferenceFlaw, forms::Forms, survey::Survey};
 use crate::{
     mongo::{Mongo, MongoError},
     policy::{Namespace, Reference},
@@ -14,29 +15,48 @@ use crate::{
 pub struct Recheck {
     references: Vec<Reference>,
     limit: Duration,
+    last: Mutex<LastSearch>,
+}
+
+struct LastSearch {
     /// A search holds for as long again as it took, so that a costly one does not run without a break.
-    sound_until: Mutex<Instant>,
+    sound_until: Instant,
+    /// For each reference, the keys that it holds for.
+    forms: Vec<Forms>,
 }
 
 impl Recheck {
     /// Each query has `limit`.
     pub fn new(references: Vec<Reference>, limit: Duration) -> Self {
-        Self { references, limit, sound_until: Mutex::new(Instant::now()) }
+        Self { references, limit, last: Mutex::new(LastSearch { sound_until: Instant::now(), forms: Vec::new() }) }
     }
 
-    pub async fn flaw(&self, mongo: &Mongo, subject: &Namespace) -> Result<Option<ReferenceFlaw>, MongoError> {
-        let mut sound_until = self.sound_until.lock().await;
-        let started = Instant::now();
-        if started < *sound_until {
+    /// `due` are the `_id`s of the documents that are about to go.
+    pub async fn flaw(
+        &self,
+        mongo: &Mongo,
+        subject: &Namespace,
+        due: impl Iterator<Item = Bson>,
+    ) -> Result<Option<ReferenceFlaw>, MongoError> {
+        if self.references.is_empty() {
             return Ok(None);
         }
-        for reference in &self.references {
+        let (due, mut last) = (Vec::from_iter(due), self.last.lock().await);
+        let started = Instant::now();
+        let is_outdated = started >= last.sound_until;
+        if is_outdated {
+            last.forms = vec![Forms::default(); self.references.len()];
+        }
+        for (reference, searched) in self.references.iter().zip(&mut last.forms) {
             let referrer = mongo.referrer(&reference.collection).await?;
-            if let Some(flaw) = (Survey { mongo, subject, reference, referrer, limit: self.limit }).flaw().await? {
+            let survey = Survey { mongo, subject, reference, referrer, limit: self.limit };
+            if let Some(flaw) = survey.flaw(&due, searched).await? {
                 return Ok(Some(flaw));
             }
         }
-        *sound_until = Instant::now() + started.elapsed();
+        if is_outdated {
+            last.sound_until = Instant::now() + started.elapsed();
+        }
         Ok(None)
     }
 }

@@ -10,6 +10,7 @@ use bson::{Bson, Document, doc};
 use super::{
     ReferenceFlaw, Referrer,
     forms::{Forms, KEY_TYPES, Shape, family},
+    leading_with,
 };
 use crate::{
     mongo::{
@@ -26,6 +27,8 @@ pub(super) const MOST_READ: i64 = 20_000;
 const MOST_SHAPES: usize = 1000;
 const TEXTS_PER_QUERY: usize = 1000;
 const SAMPLED_KEYS: i32 = 100;
+/// The documents that are read ahead of a turn where no index shows the types of their keys.
+const UNINDEXED_KEYS: i32 = 1000;
 /// Text keys that may have a spelling of another type.
 const SPELT_TEXTS: [&str; 3] = ["^-?[0-9]+$", "^[0-9a-fA-F]{24}$", "^[0-9a-fA-F-]{32,}$"];
 
@@ -38,25 +41,46 @@ pub(super) struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    /// A search that does not end in time is a flaw too.
-    pub async fn flaw(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
-        match self.first_flaw().await {
+    /// `due` are the `_id`s of the documents that are about to go, if any. A search that does not end in time is a flaw
+    /// too. There is none if the keys have just the forms of `searched`, which it keeps up to date.
+    pub async fn flaw(&self, due: &[Bson], searched: &mut Forms) -> Result<Option<ReferenceFlaw>, MongoError> {
+        let search = async {
+            let forms = self.first_forms(due).await?;
+            if forms.own.is_empty() || forms == *searched {
+                return Ok(None);
+            }
+            let flaw = self.first_flaw(forms.clone()).await?;
+            *searched = if flaw.is_none() { forms } else { Forms::default() };
+            Ok(flaw)
+        };
+        match search.await {
             Err(error) if is_late(&error) => Ok(Some(ReferenceFlaw::Slow(self.reference.clone().into()))),
             flaw => flaw,
         }
     }
 
-    async fn first_flaw(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
+    async fn first_forms(&self, due: &[Bson]) -> Result<Forms, MongoError> {
         let mut forms = Forms::default();
-        self.sample_keys(&mut forms, doc! { "$type": &KEY_TYPES[..] }, 1).await?;
-        if forms.own.is_empty() {
-            return Ok(None);
-        }
+        self.sample_keys(&mut forms, None, doc! { "$type": &KEY_TYPES[..] }, 1).await?;
         if forms.own.contains("string") {
-            // Beside a key of another type, not every text is comparable.
+            // Beside a key of another type, not every text is comparable. Only a key that is about to go can be lost.
             let others: Vec<&str> = KEY_TYPES.into_iter().filter(|name| !["string", "object"].contains(name)).collect();
-            self.sample_keys(&mut forms, doc! { "$type": others }, 1).await?;
+            let among = match due {
+                _ if self.has_every_key_indexed().await? => None,
+                [] => Some(doc! { "$limit": UNINDEXED_KEYS }),
+                ids => Some(doc! { "$match": { "_id": { "$in": ids } } }),
+            };
+            self.sample_keys(&mut forms, among, doc! { "$type": others }, 1).await?;
         }
+        Ok(forms)
+    }
+
+    async fn has_every_key_indexed(&self) -> Result<bool, MongoError> {
+        let indexes = self.mongo.indexes(self.subject).await?;
+        Ok(leading_with(&indexes, &self.reference.key).any(|index| index.partial_filter().is_none()))
+    }
+
+    async fn first_flaw(&self, mut forms: Forms) -> Result<Option<ReferenceFlaw>, MongoError> {
         if let Some(flaw) = self.passed_by().await? {
             return Ok(Some(flaw));
         }
@@ -77,11 +101,20 @@ impl Survey<'_> {
         }
     }
 
-    async fn sample_keys(&self, forms: &mut Forms, condition: Document, most: i32) -> Result<(), MongoError> {
+    /// `among` is a stage that chooses the documents to look at.
+    async fn sample_keys(
+        &self,
+        forms: &mut Forms,
+        among: Option<Document>,
+        condition: Document,
+        most: i32,
+    ) -> Result<(), MongoError> {
         let (Namespace { database, collection }, key) = (self.subject, &self.reference.key);
         let top = key.split('.').next().unwrap_or(key);
-        let find = doc! { "find": collection, "filter": { key: condition }, "projection": { top: 1 }, "limit": most };
-        for document in self.mongo.collect_raw(database, find, self.limit).await? {
+        let stages = [doc! { "$match": { key: condition } }, doc! { "$limit": most }, doc! { "$project": { top: 1 } }];
+        let pipeline: Vec<Document> = among.into_iter().chain(stages).collect();
+        let command = doc! { "aggregate": collection, "pipeline": pipeline, "cursor": {} };
+        for document in self.mongo.collect_raw(database, command, self.limit).await? {
             // Such a document stays, but must not pass for proof that there are no keys.
             let keys = keys_of(&document, key).unwrap_or_else(|| vec![Bson::Array(Vec::new())]);
             keys.iter().for_each(|key| forms.add(key));
@@ -93,7 +126,7 @@ impl Survey<'_> {
     async fn sample_every_form(&self, forms: &mut Forms) -> Result<(), MongoError> {
         let types = KEY_TYPES.map(|name| doc! { "$type": name });
         for condition in types.into_iter().chain(SPELT_TEXTS.map(|text| doc! { "$regex": text })) {
-            match self.sample_keys(forms, condition, SAMPLED_KEYS).await {
+            match self.sample_keys(forms, None, condition, SAMPLED_KEYS).await {
                 Err(error) if is_late(&error) => break,
                 sampled => sampled?,
             }

@@ -1,29 +1,25 @@
 //! Searches the way to a dotted field for what the rest of the path does not enter, as a bare key among DBRefs.
 
-use bson::{Bson, Document, bson, doc};
+use bson::{Bson, Document, doc};
 
 use super::{
     Survey, is_late,
     search::{Culprit, nested_array},
 };
 use crate::{
-    mongo::{MongoError, references::spelling::ID_NAMES, referrer::ReferenceFlaw},
-    policy::shell,
+    mongo::{MongoError, catalog::Index, references::spelling::ID_NAMES, referrer::ReferenceFlaw},
+    policy::{all_of, shell},
 };
 
 impl Survey<'_> {
     pub(super) async fn passed_by(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
         let Some((parent, last)) = self.reference.field.rsplit_once('.') else { return Ok(None) };
         let reference = self.reference.clone().into();
-        let unindexed: Vec<&str> = self.steps().filter(|step| self.index_on(step).is_none()).collect();
+        let unindexed = self.missing_indexes(parent, last);
         let found = if unindexed.is_empty() { self.seek(parent, last).await } else { self.scan(parent, last).await };
         match found {
             Err(error) if is_late(&error) && !unindexed.is_empty() && self.referrer.shows_stored_values() => {
-                let source = shell::collection(&self.referrer.source.namespace);
-                let create =
-                    |step: &&str| format!("{source}.createIndex({{{}: 1}}, {{sparse: true}})", shell::quote(step));
-                let command = unindexed.iter().map(create).collect::<Vec<_>>().join("; ");
-                Ok(Some(ReferenceFlaw::SlowPath { reference, command }))
+                Ok(Some(ReferenceFlaw::SlowPath { reference, command: unindexed.join("; ") }))
             }
             found => Ok(found?.map(|culprit| ReferenceFlaw::PassedBy {
                 reference,
@@ -39,30 +35,45 @@ impl Survey<'_> {
         field.match_indices('.').map(|(end, _)| &field[..end])
     }
 
+    /// The commands that create what [`Self::seek`] needs.
+    fn missing_indexes(&self, parent: &str, last: &str) -> Vec<String> {
+        let source = shell::collection(&self.referrer.source.namespace);
+        let create =
+            |path, options: String| format!("{source}.createIndex({{{}: 1}}, {{{options}}})", shell::quote(path));
+        let steps = self.steps().filter(|step| self.index_on(step).is_none());
+        let rivals = rivals(parent, last).filter(|rival| self.index_of_rival(parent, rival).is_none()).map(|rival| {
+            let (name, path) = (shell::quote(&format!("has_{rival}")), shell::quote(&rival));
+            create(parent, format!("name: {name}, partialFilterExpression: {{{path}: {{$exists: true}}}}"))
+        });
+        steps.map(|step| create(step, "sparse: true".into())).chain(rivals).collect()
+    }
+
+    /// An index sorts subdocuments by their first field, so only a partial one finds a name in any position.
+    fn index_of_rival(&self, parent: &str, rival: &str) -> Option<&Index> {
+        let mut indexes = self.referrer.indexes_on(parent).filter(|_| self.referrer.shows_stored_values());
+        indexes.find(|index| index.partial_filter() == Some(&has(rival)))
+    }
+
     /// Reads every document that lacks the field, since the field's own index cannot tell why it does.
     async fn scan(&self, parent: &str, last: &str) -> Result<Option<Culprit>, MongoError> {
-        let mut others = vec![bare_key(parent), rival(parent, last)];
+        let mut others = vec![bare_key(parent)];
+        others.extend(rivals(parent, last).map(|rival| has(&rival)));
         others.extend(self.steps().map(nested_array));
         let index = self.index_on(&self.reference.field).filter(|index| !index.flag("sparse"));
         self.find_between(index, [Bson::MinKey, f64::NAN.into()], doc! { "$or": others }).await
     }
 
-    /// With an index on each step, reads no sound document.
+    /// Finds what [`Self::scan`] does, through indexes that lead to no sound document.
     async fn seek(&self, parent: &str, last: &str) -> Result<Option<Culprit>, MongoError> {
         for step in self.steps() {
             if let Some(culprit) = self.find_nested_array(step).await? {
                 return Ok(Some(culprit));
             }
         }
-        // Subdocuments sort by their first field, which is text under `$ref` in a DBRef and under `$oid` in an id.
-        let starting = |name: &str| [bson!({ name: "" }), bson!({ format!("{name}\u{1}"): "" })];
-        let ranges = match (last, starting("$ref")) {
-            ("$id", [first, past]) => vec![[bson!({}), first], [past, bson!([])]],
-            ("$oid", db_refs) => vec![db_refs],
-            (_, db_refs) => vec![db_refs, starting("$oid")],
-        };
-        for range in ranges {
-            if let Some(culprit) = self.find_between(self.index_on(parent), range, rival(parent, last)).await? {
+        for rival in rivals(parent, last) {
+            let (index, query) = (self.index_of_rival(parent, &rival), doc! { &self.reference.field: null });
+            let query = all_of([has(&rival), query]);
+            if let Some(culprit) = self.find_between(index, [Bson::MinKey, Bson::MaxKey], query).await? {
                 return Ok(Some(culprit));
             }
         }
@@ -74,8 +85,13 @@ fn bare_key(parent: &str) -> Document {
     doc! { parent: { "$type": ["number", "string", "objectId", "binData"] } }
 }
 
-/// The key under another name than `last`. Beside any name but `$id`, an `_id` is likely the subdocument's own.
-fn rival(parent: &str, last: &str) -> Document {
-    let names = ID_NAMES.iter().filter(|name| **name != last && (last == "$id" || name.starts_with('$')));
-    doc! { "$or": names.map(|name| doc! { format!("{parent}.{name}"): { "$exists": true } }).collect::<Vec<_>>() }
+fn has(path: &str) -> Document {
+    doc! { path: { "$exists": true } }
+}
+
+/// The paths of the key under another name than `last`. Beside any name but `$id`, an `_id` is likely the
+/// subdocument's own.
+fn rivals(parent: &str, last: &str) -> impl Iterator<Item = String> {
+    let names = ID_NAMES.iter().filter(move |name| **name != last && (last == "$id" || name.starts_with('$')));
+    names.map(move |name| format!("{parent}.{name}"))
 }
