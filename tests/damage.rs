@@ -36,13 +36,13 @@ fn date(day: &str) -> DateTime {
 }
 
 /// One document in each of these months since 2010, and so one batch for each.
-fn monthly(months: std::ops::Range<usize>, payload: usize) -> Vec<Document> {
+pub fn monthly(months: std::ops::Range<usize>, payload: usize) -> Vec<Document> {
     let at = |month: usize| date(&format!("{}-{:02}-15", 2010 + month / 12, 1 + month % 12));
     months.map(|month| doc! { "_id": month as i32, "at": at(month), "payload": noise(payload) }).collect()
 }
 
 /// The data files of either format, by month and then by age.
-fn data_files(scenario: &Scenario, collection: &str) -> Vec<PathBuf> {
+pub fn data_files(scenario: &Scenario, collection: &str) -> Vec<PathBuf> {
     let mut files = scenario.archive_of(collection).files();
     files.retain(|file| file.extension().is_some_and(|end| end == "zst" || end == "parquet"));
     files
@@ -52,7 +52,7 @@ fn manifest(data_file: &Path) -> PathBuf {
     Archive::manifest_path(data_file)
 }
 
-fn batch_id(data_file: &Path) -> &str {
+pub fn batch_id(data_file: &Path) -> &str {
     data_file.file_name().unwrap().to_str().unwrap().split('_').next().unwrap()
 }
 
@@ -113,7 +113,7 @@ type Harm = fn(&Path);
 const HARMS: [Harm; 4] =
     [Archive::damage, |file| resize(file, fs::metadata(file).unwrap().len() / 2), |file| resize(file, 0), remove];
 
-fn lose_batch(data_file: &Path) {
+pub fn lose_batch(data_file: &Path) {
     remove(data_file);
     remove(&manifest(data_file));
 }
@@ -127,7 +127,6 @@ fn damaged_batches_are_named_passed_over_and_exported_again(scenario: Scenario) 
     let files = data_files(&scenario, "events");
     assert_eq!(files.len(), seeded.len());
 
-    // Only the manifest of the next batch tells of this one, and that batch's data is damaged too.
     lose_batch(&files[1]);
     for (index, harm) in HARMS.iter().enumerate() {
         harm(&files[2 + index]);
@@ -140,7 +139,6 @@ fn damaged_batches_are_named_passed_over_and_exported_again(scenario: Scenario) 
     swap(&files[18], &manifest(&files[18]));
     swap(&files[20], &files[21]);
     swap(&manifest(&files[20]), &manifest(&files[21]));
-    // Only `_head` tells of this one.
     lose_batch(&files[23]);
     let (sound, with_sound_manifest) = ([0, 6, 13, 19, 22], [0, 2, 3, 4, 5, 6, 13, 14, 15, 19, 22]);
 
@@ -171,8 +169,8 @@ fn damaged_batches_are_named_passed_over_and_exported_again(scenario: Scenario) 
     for file in harmed.flat_map(|(_, file)| [file.clone(), manifest(file)]).filter(|file| file.exists()) {
         remove(&file);
     }
-    let output = scenario.run_on("events", &["archive", "find"]).expect_success().expect_stderr("batches are gone");
-    assert_same_documents(&parse_json_lines(&output.stdout), &seeded);
+    scenario.run_on("events", &["archive", "write-off", "--yes", "--reason", "exported again"]).expect_success();
+    assert_same_documents(&find(&scenario, "events", 0), &seeded);
 }
 
 fn damaged_bookkeeping_is_named_and_hides_no_document(scenario: Scenario) {

@@ -23,6 +23,7 @@ mod late_writes;
 mod load_control;
 mod managed;
 mod mending;
+mod missing;
 mod monitoring;
 mod odd_names;
 mod package;

@@ -5,19 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, BatchId, BatchName, Damage, Manifest, Shelf, error::survive, listing::Listing};
+use super::{ArchiveError, BatchId, Damage, Manifest, Shelf, error::survive, listing::Listing, shelf::READS_AT_ONCE};
 use crate::policy::{Namespace, TimeRange};
 
 pub(super) const HEAD_FILE: &str = "_head";
-const MANIFESTS_AT_ONCE: usize = 16;
-
-/// A published batch that has left neither a file nor a receipt.
-pub struct LostBatch {
-    pub id: BatchId,
-    /// `None` if only the chain tells of it, so that it may have held any time.
-    pub name: Option<BatchName>,
-    pub damage: Damage,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -28,7 +19,7 @@ struct Head {
 impl Shelf {
     pub(super) async fn head(&self) -> Result<Option<BatchId>, ArchiveError> {
         let Some(head) = self.read_sealed::<Head>(HEAD_FILE).await? else { return Ok(None) };
-        self.require_own(HEAD_FILE, &head.namespace)?;
+        self.require_own(&self.path(HEAD_FILE), &head.namespace)?;
         Ok(Some(head.last))
     }
 
@@ -39,21 +30,6 @@ impl Shelf {
     /// `None` if it is missing or damaged.
     pub(super) async fn sound_head(&self) -> Result<Option<BatchId>, ArchiveError> {
         Ok(survive(self.head().await)?.ok().flatten())
-    }
-
-    /// The lost batches that may have held a time in `range`.
-    pub async fn lost_batches(&self, _range: TimeRange) -> Result<Vec<LostBatch>, ArchiveError> {
-        let mut chain = Chain::start(self).await?;
-        for partition in self.partitions(TimeRange::ALL).await? {
-            let listing = self.listing(partition).await?;
-            chain.enter(&listing);
-            let reads = stream::iter(listing.batches).map(|name| async move { self.manifest(&name).await });
-            let mut manifests = reads.buffered(MANIFESTS_AT_ONCE);
-            while let Some(manifest) = manifests.next().await {
-                survive(manifest)?.iter().for_each(|manifest| chain.follow(manifest));
-            }
-        }
-        chain.lost(self).await
     }
 
     /// It takes a listing of every folder.
@@ -76,8 +52,28 @@ impl Chain {
         Ok(Self { last, referred: last.into_iter().collect(), present: HashSet::new() })
     }
 
+    /// Reads every manifest.
+    pub async fn walk(shelf: &Shelf) -> Result<Self, ArchiveError> {
+        let mut chain = Self::start(shelf).await?;
+        for partition in shelf.partitions(TimeRange::ALL).await? {
+            let listing = shelf.listing(partition).await?;
+            chain.enter(&listing);
+            let reads = stream::iter(listing.batches).map(|name| async move { shelf.manifest(&name).await });
+            let mut manifests = reads.buffer_unordered(READS_AT_ONCE);
+            while let Some(manifest) = manifests.next().await {
+                match manifest {
+                    Ok(manifest) => chain.follow(&manifest),
+                    // Whoever needs that batch meets the same error.
+                    Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(chain)
+    }
+
     pub fn enter(&mut self, listing: &Listing) {
-        self.present.extend(listing.batches.iter().chain(&listing.orphans).map(|name| name.id));
+        self.present.extend(listing.ids());
     }
 
     pub fn follow(&mut self, manifest: &Manifest) {
@@ -93,12 +89,12 @@ impl Chain {
         !self.referred.is_empty()
     }
 
-    /// The batches that have left neither a file nor a receipt.
     pub async fn gone(self, shelf: &Shelf) -> Result<Vec<Damage>, ArchiveError> {
-        Ok(self.lost(shelf).await?.into_iter().map(|lost| lost.damage).collect())
+        Ok(shelf.lost_beside(Some(self), TimeRange::ALL).await?.into_iter().map(|lost| lost.damage).collect())
     }
 
-    async fn lost(self, shelf: &Shelf) -> Result<Vec<LostBatch>, ArchiveError> {
+    /// The batches that have left neither a file nor a receipt. Of several in a row, it knows only the last.
+    pub async fn broken_links(self, shelf: &Shelf) -> Result<Vec<BatchId>, ArchiveError> {
         let Self { last, referred: mut gone, present } = self;
         gone.retain(|id| last.is_none_or(|last| *id <= last) && !present.contains(id));
         if !gone.is_empty() {
@@ -107,10 +103,6 @@ impl Chain {
                 gone.remove(&removed.batch);
             }
         }
-        let problem = |id: &BatchId| format!("batch {id} is missing: both its data file and its manifest are gone");
-        Ok(gone
-            .into_iter()
-            .map(|id| LostBatch { id, name: None, damage: Damage::new(&shelf.folder, problem(&id)) })
-            .collect())
+        Ok(gone.into_iter().collect())
     }
 }

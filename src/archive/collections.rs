@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 
-use super::{ArchiveError, Shelf, error::survive};
+use super::{ArchiveError, Shelf, error::survive, shelf::READS_AT_ONCE};
 use crate::policy::TimeRange;
 
-const MANIFESTS_AT_ONCE: usize = 16;
-
 impl Shelf {
-    /// Their UUIDs, also of those whose batches are gone if `_owner` still knows them. `None` if there is no folder.
+    /// Their UUIDs, also of those whose batches are gone if `_owner` or the index still knows them. `None` if there
+    /// never was a folder.
     pub async fn collections(&self) -> Result<Option<BTreeSet<String>>, ArchiveError> {
         let owner = survive(self.owner().await)?.ok().flatten();
-        if owner.is_none() && self.partitions(TimeRange::ALL).await?.is_empty() {
+        if owner.is_none() && !self.is_stocked().await? {
             return Ok(None);
         }
         let (last, earlier) = owner.map(|owner| (owner.collection_uuid, owner.earlier_uuids)).unzip();
@@ -22,8 +21,9 @@ impl Shelf {
             uuids.extend(earlier);
             return Ok(Some(uuids));
         }
+        uuids.extend(self.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.collection_uuid));
         let names = self.batches(TimeRange::ALL).await?;
-        let mut manifests = stream::iter(&names).map(|name| self.manifest(name)).buffered(MANIFESTS_AT_ONCE);
+        let mut manifests = stream::iter(&names).map(|name| self.manifest(name)).buffered(READS_AT_ONCE);
         while let Some(manifest) = manifests.next().await {
             uuids.extend(survive(manifest)?.map(|manifest| manifest.origin.scheme.collection_uuid.to_string()));
         }

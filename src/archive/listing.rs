@@ -45,6 +45,11 @@ impl Listing {
         Self { reach: reach.collect(), batches, orphans, replaced }
     }
 
+    /// Of the batches that have any file here.
+    pub(super) fn ids(&self) -> impl Iterator<Item = BatchId> {
+        self.batches.iter().chain(&self.orphans).map(|name| name.id)
+    }
+
     /// The batches that may hold a document with a time in `range`, newest first.
     pub fn overlapping(&self, range: TimeRange) -> Vec<BatchName> {
         let first = self.reach.partition_point(|reach| *reach <= range.from);

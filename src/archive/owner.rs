@@ -53,7 +53,7 @@ impl Owner {
 impl Shelf {
     pub async fn owner(&self) -> Result<Option<Owner>, ArchiveError> {
         let Some(owner) = self.read_sealed::<Owner>(OWNER_FILE).await? else { return Ok(None) };
-        self.require_own(OWNER_FILE, &owner.namespace)?;
+        self.require_own(&self.path(OWNER_FILE), &owner.namespace)?;
         Ok(Some(owner))
     }
 
@@ -103,7 +103,7 @@ impl Shelf {
             pruned_before: None,
         };
         let mut names = self.batches(TimeRange::ALL).await?;
-        owner.earlier_uuids = names.is_empty().then(BTreeSet::new);
+        owner.earlier_uuids = (!self.is_stocked().await?).then(BTreeSet::new);
         names.sort_by_key(|name| name.id);
         for name in names.iter().rev() {
             if let Ok(manifest) = survive(self.manifest(name).await)? {

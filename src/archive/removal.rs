@@ -15,6 +15,9 @@ const RECEIPTS_FOLDER: &str = "_removals";
 pub enum RemovalKind {
     Prune,
     Erase,
+    /// Of batches whose data was gone already.
+    #[serde(rename = "write-off")]
+    WriteOff,
 }
 
 /// It holds neither the filter nor anything from a document.
@@ -99,6 +102,17 @@ impl Shelf {
     /// The pending mark keeps a half-removed batch from looking like one that lost its manifest.
     pub async fn remove_batch(&self, name: &BatchName) -> Result<(), ArchiveError> {
         self.mark_pending(name).await?;
+        self.remove_entry(name).await?;
+        self.remove_marked(name).await
+    }
+
+    /// For a revision that a later one replaces, so that the batch keeps its entry in the index.
+    async fn remove_revision(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.mark_pending(name).await?;
+        self.remove_marked(name).await
+    }
+
+    async fn remove_marked(&self, name: &BatchName) -> Result<(), ArchiveError> {
         self.store.remove(&self.manifest_path(name)).await?;
         self.clear_upload(name).await
     }
@@ -113,7 +127,7 @@ impl Shelf {
         let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
         let manifest = Manifest { previous: old.previous, ..self.upload(name, &old.origin, records).await? };
         self.publish_manifest(&manifest).await?;
-        self.remove_batch(&old.name()).await
+        self.remove_revision(&old.name()).await
     }
 
     /// Removes what an interrupted export, prune or erase left behind before the lease `epoch`. A later holder of
@@ -134,7 +148,7 @@ impl Shelf {
                 let Some(current) = listing.batches.iter().find(|current| current.id == name.id) else { continue };
                 // Otherwise the earlier revision may be the only sound copy.
                 if self.verify(current).await?.is_ok() {
-                    self.remove_batch(name).await?;
+                    self.remove_revision(name).await?;
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! One collection's part of a store.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,6 +11,7 @@ use super::{
     chain::HEAD_FILE,
     compute,
     error::survive,
+    index::INDEX_FOLDER,
     layout::collection_folder,
     limits::MAX_MANIFEST_BYTES,
     listing::Listing,
@@ -18,6 +19,8 @@ use super::{
 };
 use crate::policy::{Moment, Namespace, TimeRange};
 
+/// For manifests and other small files.
+pub(super) const READS_AT_ONCE: usize = 16;
 pub(super) const OWNER_FILE: &str = "_owner";
 /// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
 const PENDING_FOLDER: &str = "_pending";
@@ -41,7 +44,7 @@ impl Store {
         Shelf { store: self.clone(), folder, namespace: namespace.clone(), passes_unreadable: false, only: None }
     }
 
-    /// Every collection that has a folder here.
+    /// Every collection that has a folder here, or by the index ought to.
     pub async fn shelves(&self) -> Result<Vec<Shelf>, ArchiveError> {
         self.shelves_of(|_| true).await
     }
@@ -49,23 +52,31 @@ impl Store {
     /// The same for some databases.
     pub async fn shelves_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Shelf>, ArchiveError> {
         let decode = |name: &str| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned();
-        let mut shelves = Vec::new();
-        for database in self.entries("").await?.folders.iter().filter(|name| *name != "lost+found") {
-            // Only an owner file has the whole of a name that is cut short.
-            if !database.contains('+') && !is_wanted(&decode(database)) {
-                continue;
-            }
-            for collection in self.entries(database).await?.folders {
-                let namespace = Namespace::new(&decode(database), &decode(&collection));
-                let mut shelf = Shelf { folder: format!("{database}/{collection}"), ..self.shelf(&namespace) };
-                // A very long name is cut short in its folder, and only the owner file has it whole.
-                if collection.contains('+')
-                    && let Ok(Some(owner)) = survive(shelf.owner().await)?
-                {
-                    shelf.namespace = owner.namespace;
+        let mut folders = BTreeSet::new();
+        for root in [String::new(), format!("{INDEX_FOLDER}/")] {
+            let databases = self.entries(&root).await?.folders;
+            for database in databases.iter().filter(|name| !["lost+found", INDEX_FOLDER].contains(&name.as_str())) {
+                // Only an owner file has the whole of a name that is cut short.
+                if !database.contains('+') && !is_wanted(&decode(database)) {
+                    continue;
                 }
-                shelves.push(shelf);
+                let collections = self.entries(&format!("{root}{database}")).await?.folders;
+                folders.extend(collections.into_iter().map(|collection| (database.clone(), collection)));
             }
+        }
+        let mut shelves = Vec::new();
+        for (database, collection) in folders {
+            let namespace = Namespace::new(&decode(&database), &decode(&collection));
+            let mut shelf = Shelf { folder: format!("{database}/{collection}"), ..self.shelf(&namespace) };
+            // A very long name is cut short in its folder, and only these files have it whole.
+            if collection.contains('+') {
+                if let Ok(Some(owner)) = survive(shelf.owner().await)? {
+                    shelf.namespace = owner.namespace;
+                } else if let Ok(Some(state)) = shelf.index_state().await? {
+                    shelf.namespace = state.namespace;
+                }
+            }
+            shelves.push(shelf);
         }
         shelves.sort_by(|a, b| a.namespace.cmp(&b.namespace));
         Ok(shelves)
@@ -96,7 +107,7 @@ impl Shelf {
         self.only.as_ref().is_none_or(|only| only.contains(&manifest.origin.scheme.collection_uuid.to_string()))
     }
 
-    async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
+    pub(super) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
         let found = self.store.get(path, limit).await;
         if self.passes_unreadable
             && let Err(ArchiveError::Store { cause, may_be_one_file: true, .. }) = &found
@@ -133,11 +144,19 @@ impl Shelf {
         self.path(&format!("{PENDING_FOLDER}/{}", name.stem()))
     }
 
-    /// The time folders that exist for `range`, in order.
-    pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+    /// The time folders in which a batch may hold a time in `range`.
+    pub(super) async fn partitions_reaching(
+        &self,
+        range: TimeRange,
+    ) -> Result<RangeInclusive<Partition>, ArchiveError> {
         let owner = if range.from == Moment::MIN { None } else { survive(self.owner().await)?.ok().flatten() };
         let overhang = owner.map_or(LONGEST_OVERHANG, |owner| Duration::from_secs(owner.overhang_seconds));
-        let wanted = Partition::of(range.from - overhang)..=Partition::of(range.to - Duration::from_millis(1));
+        Ok(Partition::of(range.from - overhang)..=Partition::of(range.to - Duration::from_millis(1)))
+    }
+
+    /// The time folders that exist for `range`, in order.
+    pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+        let wanted = self.partitions_reaching(range).await?;
         let mut found = Vec::new();
         for folder in self.store.entries(&self.folder).await?.folders {
             if folder == Partition::Undated.folder() {
@@ -165,11 +184,21 @@ impl Shelf {
     pub async fn batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
         let mut names = Vec::new();
         for partition in self.partitions(range).await? {
-            let Listing { batches, mut orphans, .. } = self.listing(partition).await?;
-            orphans.retain(|name| name.range.overlaps(range));
-            names.extend(batches.into_iter().filter(|name| name.range.overlaps(range)));
-            names.extend(self.once_published(orphans).await?);
+            names.extend(self.published_in(self.listing(partition).await?, range).await?);
         }
+        Ok(names)
+    }
+
+    /// The same, for one time folder.
+    pub(super) async fn published_in(
+        &self,
+        listing: Listing,
+        range: TimeRange,
+    ) -> Result<Vec<BatchName>, ArchiveError> {
+        let Listing { batches: mut names, mut orphans, .. } = listing;
+        names.retain(|name| name.range.overlaps(range));
+        orphans.retain(|name| name.range.overlaps(range));
+        names.extend(self.once_published(orphans).await?);
         names.sort_by_key(|name| (name.range.from, name.id));
         Ok(names)
     }
@@ -182,7 +211,7 @@ impl Shelf {
     }
 
     /// Of the data files without a manifest, those that once had one.
-    async fn once_published(&self, orphans: Vec<BatchName>) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(super) async fn once_published(&self, orphans: Vec<BatchName>) -> Result<Vec<BatchName>, ArchiveError> {
         let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
         let mut lost = Vec::new();
         for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
@@ -194,7 +223,7 @@ impl Shelf {
         Ok(lost)
     }
 
-    async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+    pub(super) async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
         for suffix in Codec::SUFFIXES {
             if self.exists(&self.data_path_with(name, suffix)).await? {
                 return Ok(true);
@@ -204,7 +233,7 @@ impl Shelf {
     }
 
     /// It reads none of the file, which may have any size.
-    async fn exists(&self, path: &str) -> Result<bool, ArchiveError> {
+    pub(super) async fn exists(&self, path: &str) -> Result<bool, ArchiveError> {
         Ok(!matches!(survive(self.get(path, 0).await)?, Ok(None)))
     }
 
@@ -221,7 +250,21 @@ impl Shelf {
         Ok(self.pending().await?.into_iter().filter(is_old).collect())
     }
 
+    /// A batch whose writer or remover was cut off may lack its entry in the index. The caller holds the lease, and
+    /// has not yet deleted anything under it.
+    async fn settle_published(&self) -> Result<(), ArchiveError> {
+        for name in self.pending().await? {
+            if self.exists(&self.manifest_path(&name)).await? {
+                self.enter_published(&name).await?;
+                self.store.remove(&self.pending_path(&name)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deals with the uploads and removals that were not finished.
     pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
+        self.settle_published().await?;
         for name in self.pending_before(now - ABANDONED_AFTER).await? {
             self.clear_upload(&name).await?;
         }
@@ -266,11 +309,11 @@ impl Shelf {
     }
 
     /// A sound file from another collection's folder is damage here.
-    pub(super) fn require_own(&self, file: &str, namespace: &Namespace) -> Result<(), Damage> {
+    pub(super) fn require_own(&self, path: &str, namespace: &Namespace) -> Result<(), Damage> {
         if collection_folder(namespace) == self.folder {
             return Ok(());
         }
-        Err(Damage::new(&self.path(file), format!("belongs to another collection, {}", namespace.escaped())))
+        Err(Damage::new(path, format!("belongs to another collection, {}", namespace.escaped())))
     }
 
     pub(super) async fn read_sealed<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, ArchiveError> {

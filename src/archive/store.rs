@@ -2,7 +2,7 @@
 
 mod folder;
 
-use std::{fmt::Display, fs, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt::Display, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use object_store::{
@@ -48,6 +48,8 @@ enum Root {
 pub(super) struct Entries {
     pub folders: Vec<String>,
     pub files: Vec<String>,
+    /// A bucket's listing has them at no further cost.
+    sizes: HashMap<String, u64>,
 }
 
 impl Entries {
@@ -55,6 +57,7 @@ impl Entries {
         let name = |path: &Path| path.filename().map(str::to_owned);
         self.folders.extend(listed.common_prefixes.iter().filter_map(name));
         self.files.extend(listed.objects.iter().filter_map(|object| name(&object.location)));
+        self.sizes.extend(listed.objects.iter().filter_map(|object| Some((name(&object.location)?, object.size))));
     }
 
     /// The library's listing leaves out an entry that it cannot look at, which would then pass for absent.
@@ -193,6 +196,21 @@ impl Store {
                 return Ok(entries);
             }
         }
+    }
+
+    /// The bytes in each file directly inside `folder`.
+    pub(super) async fn sizes(&self, folder: &str) -> Result<HashMap<String, u64>, ArchiveError> {
+        let Entries { files, mut sizes, .. } = self.entries(folder).await?;
+        let Root::Folder(root) = &self.root else { return Ok(sizes) };
+        for file in files {
+            let path = root.join(folder).join(&file);
+            match self.request(0, tokio::fs::metadata(&path)).await? {
+                Ok(metadata) => sizes.extend([(file, metadata.len())]),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(failure(&self.name, format!("{}: {error}", path.display()))),
+            }
+        }
+        Ok(sizes)
     }
 
     async fn page(

@@ -1,4 +1,4 @@
-//! Puts one batch into the store: a pending mark, the data file, its read-back, and last the manifest.
+//! Puts one batch into the store: a pending mark, the data file, its read-back, the manifest, and its entry in the index.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use super::{
     batch::{content_digest, identifiers_digest},
     codec::MAPPING_VERSION,
     compute,
+    index::Entry,
     manifest::seal,
 };
 
@@ -95,7 +96,8 @@ impl Shelf {
         let name = manifest.name();
         let path = self.manifest_path(&name);
         self.store.create(&path, seal(&path, manifest)?.into()).await?;
-        self.manifest(&name).await?;
+        let entry = Entry::of(manifest);
+        tokio::try_join!(self.manifest(&name), self.write_entry(&name, &entry))?;
         self.store.remove(&self.pending_path(&name)).await
     }
 }

@@ -41,9 +41,15 @@ impl Shelf {
             judge(OWNER_FILE, survive(self.owner().await)?.map(|owner| owner.is_some()), chain.has_batches()),
             judge(HEAD_FILE, survive(self.head().await)?.map(|head| head.is_some()), chain.proves_a_head()),
             survive(self.check_unfinished().await)?.err(),
+            self.index_state().await?.err().map(rewritten),
         ];
         Ok(problems.into_iter().flatten().collect())
     }
+}
+
+/// For a file of the index.
+fn rewritten(damage: Damage) -> Damage {
+    Damage { problem: format!("{}; no document is affected, and the daemon writes it again", damage.problem), ..damage }
 }
 
 /// Adds to `report` what is found in the batches that touch `range`.
@@ -62,12 +68,16 @@ pub async fn verify_shelf(
             |names: &[BatchName]| names.iter().filter(|name| name.range.overlaps(range)).copied().collect::<Vec<_>>();
         chain.enter(&listing);
         report.problems.extend(shelf.lost_manifests(touching(&listing.orphans)).await?);
-        let checks =
-            stream::iter(touching(&listing.batches)).map(|name| async move { (name, shelf.verify(&name).await) });
+        let checks = stream::iter(touching(&listing.batches))
+            .map(|name| async move { (name, tokio::join!(shelf.verify(&name), shelf.entry(&name))) });
         let mut checks = checks.buffered(BATCHES_AT_ONCE);
-        while let Some((name, checked)) = checks.next().await {
+        while let Some((name, (checked, entry))) = checks.next().await {
             tick();
+            if matches!(checked, Ok(Err(_))) && shelf.was_removed(&name).await? {
+                continue;
+            }
             report.batches += 1;
+            report.problems.extend(survive(entry)?.err().map(rewritten));
             match checked {
                 Ok(Ok(manifest)) => {
                     report.documents += manifest.count;
@@ -92,7 +102,8 @@ pub async fn verify_shelf(
     report.problems.extend(shelf.verify_bookkeeping(&chain).await?);
     if range == TimeRange::ALL {
         report.problems.extend(shelf.receipts().await?.into_iter().filter_map(Result::err));
-        report.problems.extend(chain.gone(shelf).await?);
     }
+    let lost = shelf.lost_beside((range == TimeRange::ALL).then_some(chain), range).await?;
+    report.problems.extend(lost.into_iter().map(|lost| lost.damage));
     Ok(())
 }

@@ -76,7 +76,10 @@ impl Stager {
         if listings.len() >= MAX_LISTINGS {
             listings.clear();
         }
-        let listing = Arc::new(self.shelf.listing(partition).await?);
+        let (mut listing, lost) = self.shelf.listing_and_absent(partition).await?;
+        // Like an upload, a lost batch may yet turn up, and be newer than the copy that is found here.
+        listing.orphans.extend(lost);
+        let listing = Arc::new(listing);
         listings.insert(partition, listing.clone());
         Ok(listing)
     }

@@ -175,7 +175,11 @@ impl<'a> Custody<'a> {
             batches.len(),
             shelf.archive()
         );
-        let action = if kind == RemovalKind::Prune { "prune" } else { "erase" };
+        let action = match kind {
+            RemovalKind::Prune => "prune",
+            RemovalKind::Erase => "erase",
+            RemovalKind::WriteOff => "write-off",
+        };
         self.operator.control.record(action, Some(&shelf.namespace), detail, &signature).await?;
         let receipt = RemovalReceipt {
             kind,

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::{HoldView, WorkError, erase::INTERRUPTED, known::ControlState};
 use crate::{
-    archive::{ArchiveError, RemovalKind, Removed, Shelf},
+    archive::{Catalogued, RemovalKind, Removed, Shelf},
     mongo::{
         Mongo,
         control::{Event, Gap},
@@ -15,7 +14,6 @@ use crate::{
     policy::{Config, Moment, Namespace, TimeRange, assign},
 };
 
-const MANIFESTS_AT_ONCE: usize = 16;
 const MOST_HELD_COUNTED: u64 = 10_000_000;
 
 #[derive(Serialize)]
@@ -30,13 +28,14 @@ pub struct Evidence {
     pub removals: Vec<Removal>,
 }
 
-/// `archived = in_archive + pruned + erased`, for the copies written in the period.
+/// `archived = in_archive + pruned + erased + written_off`, for the copies written in the period.
 #[derive(Default, Serialize)]
 pub struct Counts {
     pub archived: u64,
     pub in_archive: u64,
     pub pruned: u64,
     pub erased: u64,
+    pub written_off: u64,
     pub deleted: u64,
     pub deleted_without_copy: u64,
     /// Deletes that were left out because the document had changed.
@@ -55,7 +54,7 @@ pub struct Account {
     pub namespace: Namespace,
     #[serde(flatten)]
     pub counts: Counts,
-    /// Every manifest could be read, and they list at least as many copies as the receipts list deletions.
+    /// No batch is missing, every manifest could be read and has its data file, and they list at least as many copies as the receipts list deletions.
     pub reconciles: bool,
     pub problems: Vec<String>,
 }
@@ -154,7 +153,6 @@ async fn count_shelf(
     counts: &mut Counts,
     problems: &mut Vec<String>,
 ) -> Result<Vec<Removal>, WorkError> {
-    let names = shelf.batches(TimeRange::ALL).await?;
     let mut add = |exported_at: Moment, documents: u64, fate: Option<RemovalKind>| {
         counts.archived_ever += if exported_at < period.to { documents } else { 0 };
         if period.contains(exported_at) {
@@ -163,17 +161,19 @@ async fn count_shelf(
                 None => &mut counts.in_archive,
                 Some(RemovalKind::Prune) => &mut counts.pruned,
                 Some(RemovalKind::Erase) => &mut counts.erased,
+                Some(RemovalKind::WriteOff) => &mut counts.written_off,
             } += documents;
         }
     };
-    let mut manifests = stream::iter(&names).map(|name| shelf.manifest(name)).buffered(MANIFESTS_AT_ONCE);
-    while let Some(manifest) = manifests.next().await {
-        match manifest {
-            Ok(manifest) => add(manifest.origin.exported_at, manifest.count, None),
-            Err(ArchiveError::Damaged(damage)) => problems.push(damage.to_string()),
-            Err(error) => return Err(error.into()),
+    let mut names = Vec::new();
+    let tally = |Catalogued { name, manifest, problem }| {
+        names.extend(name);
+        match (problem, manifest) {
+            (None, Some(manifest)) => add(manifest.origin.exported_at, manifest.count, None),
+            (problem, _) => problems.extend(problem.map(|problem| problem.to_string())),
         }
-    }
+    };
+    shelf.catalogue(TimeRange::ALL, tally).await?;
     // A receipt is written before its removal. It counts if the revision is gone and no later receipt names it too.
     let receipts = shelf.removals().await?;
     let present: HashSet<_> = names.iter().map(|name| (name.id, name.revision)).collect();

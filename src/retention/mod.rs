@@ -42,6 +42,7 @@ mod task;
 mod tenure;
 mod ttl;
 mod turn;
+mod write_off;
 
 pub use approval::{Approval, Pending, pending_approvals};
 pub use discover::{Discovery, discover};

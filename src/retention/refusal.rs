@@ -71,6 +71,10 @@ pub enum Refusal {
     UnknownHolds(String),
     #[error("the collection was renamed meanwhile; run the command again")]
     Renamed,
+    #[error(
+        "the folder in `{0}` belongs to another control database; use its cluster's policy file, or run `retentiond approve`"
+    )]
+    OtherControlDatabase(String),
     #[error("deletion is paused; run `retentiond resume` first")]
     Paused,
     #[error("{0} matches are live in MongoDB and would be exported again; delete them there first, or add --force")]

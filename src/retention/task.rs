@@ -93,6 +93,7 @@ impl Destination {
             return Err(Refusal::ForeignArchive(archive.name.clone()).into());
         }
         shelf.clear_abandoned(subject.server.now).await?;
+        shelf.extend_index(&owner).await?;
         Ok(Some(Self { shelf, owner, standing, location: archive.location.to_string() }))
     }
 }

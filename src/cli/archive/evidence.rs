@@ -50,8 +50,18 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
 fn describe(Report { from, to, policies, evidence }: &Report) -> String {
     let from = from.map_or_else(|| "the beginning".to_owned(), |from| from.to_string());
     let section = |title: &str, body: String| format!("\n{title}\n{}", if body.is_empty() { "none\n" } else { &body });
-    let header =
-        ["COLLECTION", "ARCHIVED", "IN ARCHIVE", "PRUNED", "ERASED", "DELETED", "SKIPPED", "HELD NOW", "RECONCILES"];
+    let header = [
+        "COLLECTION",
+        "ARCHIVED",
+        "IN ARCHIVE",
+        "PRUNED",
+        "ERASED",
+        "WRITTEN OFF",
+        "DELETED",
+        "SKIPPED",
+        "HELD NOW",
+        "RECONCILES",
+    ];
     let problems = evidence
         .collections
         .iter()
@@ -84,21 +94,33 @@ fn describe(Report { from, to, policies, evidence }: &Report) -> String {
         if unfinished.is_empty() { String::new() } else { section("Unfinished removals", unfinished.concat()) },
         section("Holds in force", holds.collect()),
         section("Export gaps", gaps.collect()),
-        section("Approvals, holds, pauses, brakes, prunes and erasures", trail::event_table(&evidence.events)),
+        section(
+            "Approvals, holds, pauses, brakes, prunes, erasures and write-offs",
+            trail::event_table(&evidence.events),
+        ),
     ]
     .concat()
 }
 
-fn cells(Account { namespace, counts, reconciles, .. }: &Account) -> [String; 9] {
-    let [archived, kept, pruned, erased, deleted, skipped, held] =
-        [counts.archived, counts.in_archive, counts.pruned, counts.erased, counts.deleted, counts.skipped, counts.held]
-            .map(|count| count.to_string());
+fn cells(Account { namespace, counts, reconciles, .. }: &Account) -> [String; 10] {
+    let [archived, kept, pruned, erased, written_off, deleted, skipped, held] = [
+        counts.archived,
+        counts.in_archive,
+        counts.pruned,
+        counts.erased,
+        counts.written_off,
+        counts.deleted,
+        counts.skipped,
+        counts.held,
+    ]
+    .map(|count| count.to_string());
     [
         namespace.to_string(),
         archived,
         kept,
         pruned,
         erased,
+        written_off,
         deleted,
         skipped,
         held,

@@ -1,17 +1,14 @@
 //! `archive list`: the catalogue.
 
 use bytesize::ByteSize;
-use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::scope::Review;
 use crate::{
-    archive::{ArchiveError, Manifest, Shelf, UNDATED},
+    archive::{Catalogued, Manifest, Shelf, UNDATED},
     cli::{Exit, Failure, output::table},
     policy::{Moment, Namespace},
 };
-
-const MANIFESTS_AT_ONCE: usize = 16;
 
 #[derive(Default, Serialize)]
 struct Catalogue {
@@ -69,19 +66,14 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
     for shelf in &args.scope.place.shelves(&config, args.collection.as_ref()).await? {
-        let shelf = &shelf.passing_unreadable();
-        let reads = stream::iter(shelf.batches(range).await?).map(|name| async move { shelf.manifest(&name).await });
-        let mut manifests = reads.buffered(MANIFESTS_AT_ONCE);
-        while let Some(manifest) = manifests.next().await {
-            match manifest {
-                Ok(manifest) => catalogue.batches.push(Row::new(shelf, manifest)),
-                Err(error @ (ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. })) => {
-                    tracing::error!(%error, "a manifest cannot be read");
-                    catalogue.problems.push(error.to_string());
-                }
-                Err(error) => return Err(error.into()),
+        let note = |Catalogued { manifest, problem, .. }| {
+            catalogue.batches.extend(manifest.map(|manifest| Row::new(shelf, manifest)));
+            if let Some(error) = problem {
+                tracing::error!(%error, "a batch is damaged or missing");
+                catalogue.problems.push(error.to_string());
             }
-        }
+        };
+        shelf.catalogue(range, note).await?;
     }
     let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
         let sum = |of: fn(&Row) -> u64| batches.iter().map(of).sum::<u64>();

@@ -8,6 +8,7 @@ mod prune;
 mod restore;
 mod scope;
 mod verify;
+mod write_off;
 
 use super::{Exit, Failure};
 
@@ -25,6 +26,8 @@ pub enum Command {
     Prune(prune::Args),
     /// Remove every version of matching documents; previews unless given --yes
     Erase(erase::Args),
+    /// Give up batches whose data is gone for good; previews unless given --yes
+    WriteOff(write_off::Args),
     /// Report for an auditor what was done between --from and --to
     #[command(
         mut_arg("from", |from| from.help("Only what was done from this time on, such as 2026-01-31 (UTC)")),
@@ -39,6 +42,7 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
         Command::Verify(args) => verify::run(args).await,
         Command::Prune(args) => prune::run(args).await,
         Command::Erase(args) => erase::run(args).await,
+        Command::WriteOff(args) => write_off::run(args).await,
         Command::Evidence(args) => evidence::run(args).await,
         Command::Find(args) => find::run(args).await,
         Command::Restore(args) => restore::run(args).await,

@@ -84,11 +84,11 @@ impl Place {
         }
     }
 
-    /// The folders that hold batches of `collection`, those of its policies first.
+    /// The folders that hold batches of `collection` or have lost them, those of its policies first.
     pub async fn stocked_shelves(&self, config: &Config, collection: &Namespace) -> Result<Vec<Shelf>, Failure> {
         let mut stocked = Vec::new();
         for shelf in self.shelves(config, Some(collection)).await? {
-            if !shelf.partitions(TimeRange::ALL).await?.is_empty() {
+            if shelf.is_stocked().await? {
                 stocked.push(shelf);
             }
         }

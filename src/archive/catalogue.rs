@@ -1,0 +1,58 @@
+//! What a collection's archive holds and lacks, as far as can be told without reading a data file.
+
+use futures::{StreamExt, stream};
+
+use super::{ArchiveError, BatchName, Damage, Manifest, Shelf, chain::Chain, shelf::READS_AT_ONCE};
+use crate::policy::TimeRange;
+
+pub struct Catalogued {
+    /// `None` if no file of the batch is left.
+    pub name: Option<BatchName>,
+    pub manifest: Option<Manifest>,
+    /// Why its documents cannot be counted on.
+    pub problem: Option<ArchiveError>,
+}
+
+impl Shelf {
+    /// Shows `each` every batch that touches `range`: in time order, and then the lost ones.
+    pub async fn catalogue(&self, range: TimeRange, mut each: impl FnMut(Catalogued)) -> Result<(), ArchiveError> {
+        let shelf = &self.passing_unreadable();
+        let mut chain = Chain::start(shelf).await?;
+        for partition in shelf.partitions(range).await? {
+            let listing = shelf.listing(partition).await?;
+            chain.enter(&listing);
+            // After the manifests were listed, since a data file is there before its manifest.
+            let sizes = shelf.store.sizes(&shelf.path(&partition.folder())).await?;
+            let names = shelf.published_in(listing, range).await?;
+            let reads = stream::iter(names).map(|name| async move { (name, shelf.manifest(&name).await) });
+            let mut manifests = reads.buffered(READS_AT_ONCE);
+            while let Some((name, manifest)) = manifests.next().await {
+                let (manifest, problem) = match manifest {
+                    Ok(manifest) => {
+                        chain.follow(&manifest);
+                        let size = sizes.get(&name.data_file(manifest.origin.codec.suffix())).copied();
+                        let problem = size_problem(size, manifest.size);
+                        let damage = problem.map(|problem| Damage::new(&shelf.data_path(&manifest), problem).into());
+                        (Some(manifest), damage)
+                    }
+                    Err(error @ (ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. })) => (None, Some(error)),
+                    Err(error) => return Err(error),
+                };
+                if problem.is_none() || !shelf.was_removed(&name).await? {
+                    each(Catalogued { name: Some(name), manifest, problem });
+                }
+            }
+        }
+        for lost in shelf.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
+            each(Catalogued { name: None, manifest: None, problem: Some(lost.damage.into()) });
+        }
+        Ok(())
+    }
+}
+
+fn size_problem(found: Option<u64>, expected: u64) -> Option<String> {
+    match found {
+        None => Some("is missing".to_owned()),
+        Some(found) => (found != expected).then(|| format!("has {found} bytes, but its manifest says {expected}")),
+    }
+}

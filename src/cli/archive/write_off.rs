@@ -1,0 +1,86 @@
+//! `archive write-off`: gives up batches whose data is gone. Without `--yes` it only shows them.
+
+use serde::Serialize;
+
+use super::scope::Place;
+use crate::{
+    archive::{LostBatch, Shelf},
+    cli::{
+        Exit, Failure,
+        options::{connect, not_blank},
+        output::{FormatOption, line},
+    },
+    policy::Namespace,
+    retention::Operator,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The collection, as database.collection
+    #[arg(long, value_name = "NS")]
+    collection: Namespace,
+    #[command(flatten)]
+    place: Place,
+    /// Write them off, rather than only show them
+    #[arg(long, requires = "reason")]
+    yes: bool,
+    /// What became of them, for the receipt
+    #[arg(long, value_name = "TEXT", value_parser = not_blank)]
+    reason: Option<String>,
+    #[command(flatten)]
+    format: FormatOption,
+}
+
+#[derive(Serialize)]
+struct Report {
+    preview: bool,
+    batches: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    archive: String,
+    batch: String,
+    path: String,
+    /// Null if nothing records it.
+    documents: Option<u64>,
+}
+
+impl Row {
+    fn new(shelf: &Shelf, LostBatch { id, damage, removed, .. }: LostBatch) -> Self {
+        let documents = removed.exported_at.map(|_| removed.documents);
+        Self { archive: shelf.archive().to_owned(), batch: id.to_string(), path: damage.path, documents }
+    }
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let config = args.place.config.load()?;
+    let shelves = args.place.required_shelves(&config, &args.collection).await?;
+    let mut report = Report { preview: !args.yes, batches: Vec::new() };
+    for shelf in &shelves {
+        let lost = match args.reason.as_ref().filter(|_| args.yes) {
+            Some(reason) => {
+                Operator::sign_in(&connect(&config).await?, &config, reason).await?.write_off(shelf).await?
+            }
+            None => shelf.batches_without_data().await?,
+        };
+        report.batches.extend(lost.into_iter().map(|lost| Row::new(shelf, lost)));
+    }
+    args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    Ok(Exit::Fine)
+}
+
+fn describe(Report { preview, batches }: &Report) -> String {
+    let one = |Row { archive, batch, path, documents }: &Row| {
+        let documents = documents.map_or_else(|| "an unknown number of".to_owned(), |count| count.to_string());
+        line(&format!("{path} in {archive}: batch {batch}, {documents} documents"))
+    };
+    let last = match batches.len() {
+        0 => "No batch has lost its data file, so there is nothing to write off.".to_owned(),
+        count if *preview => format!(
+            "Would write off {count} batches. Look for a backup or an unmounted disk first, then add --yes and --reason."
+        ),
+        count => format!("Wrote off {count} batches."),
+    };
+    batches.iter().map(one).collect::<String>() + &last
+}

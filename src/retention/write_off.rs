@@ -1,0 +1,29 @@
+//! Gives up batches whose data is gone for good, so that commands stop failing for them. The loss stays on record.
+
+use super::{
+    Operator, Refusal, WorkError,
+    custody::{BATCHES_PER_RECEIPT, Custody},
+};
+use crate::archive::{LostBatch, RemovalKind, Shelf};
+
+impl Operator<'_> {
+    /// It removes no document, so no hold stands against it.
+    pub async fn write_off(&self, shelf: &Shelf) -> Result<Vec<LostBatch>, WorkError> {
+        Custody::with(self, &shelf.namespace, async |custody| {
+            // Another cluster's daemon does not make way for this lease.
+            if shelf.owner().await?.is_some_and(|owner| owner.cluster != self.cluster) {
+                return Err(Refusal::OtherControlDatabase(shelf.archive().to_owned()).into());
+            }
+            let lost = shelf.batches_without_data().await?;
+            for batches in lost.chunks(BATCHES_PER_RECEIPT) {
+                let removed = batches.iter().map(|batch| batch.removed.clone()).collect();
+                custody.record(shelf, RemovalKind::WriteOff, removed).await?;
+                for name in batches.iter().filter_map(|batch| batch.name) {
+                    custody.fenced(shelf.forget(&name)).await?;
+                }
+            }
+            Ok(lost)
+        })
+        .await
+    }
+}

@@ -1,0 +1,248 @@
+//! Batches, months and folders that are gone are named by every command, and are never taken for empty.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::damage::{batch_id, data_files, lose_batch, monthly};
+use crate::support::*;
+
+const SPRING: [&str; 4] = ["--from", "2010-03-01", "--to", "2010-06-01"];
+const SUMMER: [&str; 4] = ["--from", "2010-06-01", "--to", "2010-09-01"];
+
+/// With a batch in each month from January to August 2010.
+fn archived(keys: &str) -> (Scenario, Vec<PathBuf>) {
+    let scenario = Scenario::new();
+    scenario.seed("events", monthly(0..8, 10));
+    scenario.manage("events", keys);
+    scenario.run_once().expect_success();
+    let files = data_files(&scenario, "events");
+    assert_eq!(files.len(), 8);
+    (scenario, files)
+}
+
+fn index(scenario: &Scenario) -> PathBuf {
+    scenario.archive().root().join("_batch.index")
+}
+
+fn lose_month(data_file: &Path) {
+    fs::remove_dir_all(data_file.parent().unwrap()).unwrap();
+}
+
+fn write_off(scenario: &Scenario) -> Output {
+    scenario.run_on("events", &["archive", "write-off", "--yes", "--reason", "disk 7 failed"])
+}
+
+/// Each of `commands` names exactly the `lost` among `files`, and fails unless there are none.
+#[track_caller]
+fn expect_named(scenario: &Scenario, commands: &[&str], range: &[&str], files: &[PathBuf], lost: &[PathBuf]) {
+    let into = scenario.namespace("back");
+    for command in commands {
+        let (options, failure): (&[&str], _) = match *command {
+            "restore" => (&["--into", &into], 3),
+            "verify" | "evidence" => (&[], 1),
+            _ => (&[], 3),
+        };
+        let output = scenario.run_on("events", &[&["archive", command], options, range].concat());
+        let output = output.expect_code(if lost.is_empty() { 0 } else { failure });
+        let said = format!("{}{}", output.stdout, output.stderr);
+        let named: Vec<PathBuf> = files.iter().filter(|file| said.contains(batch_id(file))).cloned().collect();
+        assert_eq!(named, lost, "{command}: {said}");
+    }
+}
+
+const READERS: [&str; 4] = ["list", "verify", "find", "restore"];
+const ALL: [&str; 5] = ["list", "verify", "evidence", "find", "restore"];
+
+#[test]
+fn lost_months_are_named_with_and_without_a_time_range() {
+    let (scenario, files) = archived("delete = true");
+    files[2..5].iter().for_each(|file| lose_month(file));
+    expect_named(&scenario, &ALL, &[], &files, &files[2..5]);
+    expect_named(&scenario, &READERS, &SPRING, &files, &files[2..5]);
+    expect_named(&scenario, &READERS, &SUMMER, &files, &[]);
+    let erase = ["archive", "erase", "--where", r#"{"_id": 3}"#, "--yes"];
+    scenario.run_on("events", &erase).expect_code(3).expect_stdout(batch_id(&files[3]));
+}
+
+#[test]
+fn a_lost_folder_is_named_until_it_is_written_off() {
+    let (scenario, files) = archived("delete = true");
+    fs::remove_dir_all(scenario.archive_of("events").root().parent().unwrap()).unwrap();
+    scenario.run(&["archive", "verify"]).expect_code(1).expect_stdout("8 problems");
+    scenario.run(&["archive", "list"]).expect_code(3);
+    expect_named(&scenario, &ALL, &[], &files, &files);
+    expect_named(&scenario, &READERS, &SPRING, &files, &files[2..5]);
+
+    // A new folder does not make up for the old one.
+    let later = scenario.seed("events", monthly(8..9, 10));
+    scenario.run_once().expect_code(3);
+    scenario.approve();
+    scenario.run_once().expect_success();
+    expect_named(&scenario, &ALL, &[], &files, &files);
+
+    write_off(&scenario).expect_success();
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+    assert_same_documents(&scenario.find_archived("events", &[]), &later);
+}
+
+#[test]
+fn evidence_and_list_fail_for_data_files_that_are_gone_or_cut() {
+    let (scenario, files) = archived("");
+    fs::write(&files[0], "cut").unwrap();
+    files[1..].iter().for_each(|file| fs::remove_file(file).unwrap());
+    expect_named(&scenario, &["evidence", "list"], &[], &files, &files);
+    let account = &scenario.report(&["archive", "evidence"]).expect_code(1).json()["collections"][0];
+    assert_eq!((&account["reconciles"], &account["in_archive"]), (&json!(false), &json!(0)));
+}
+
+#[test]
+fn a_write_off_is_previewed_signed_and_shown_as_evidence() {
+    let (scenario, files) = archived("delete = true");
+    lose_batch(&files[1]);
+    fs::remove_file(&files[2]).unwrap();
+    // Its documents can still be had.
+    let manifest = (Archive::manifest_path(&files[3]), fs::read(Archive::manifest_path(&files[3])).unwrap());
+    fs::remove_file(&manifest.0).unwrap();
+
+    let before = scenario.archive().files();
+    scenario.run_on("events", &["archive", "write-off"]).expect_success().expect_stdout("Would write off 2 batches");
+    scenario.run_on("events", &["archive", "write-off", "--yes"]).expect_code(2).expect_stderr("--reason");
+    assert_eq!(scenario.archive().files(), before);
+
+    write_off(&scenario).expect_success().expect_stdout("Wrote off 2 batches");
+    expect_named(&scenario, &["verify"], &[], &files, &files[3..4]);
+    fs::write(manifest.0, manifest.1).unwrap();
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+    write_off(&scenario).expect_success().expect_stdout("nothing to write off");
+    let evidence = scenario.report(&["archive", "evidence"]).json();
+    let counts = ["archived", "in_archive", "written_off"].map(|name| evidence["collections"][0][name].clone());
+    assert_eq!(counts, [8, 6, 2]);
+    let removal = &evidence["removals"][0];
+    assert_eq!((&removal["kind"], &removal["reason"]), (&json!("write-off"), &json!("disk 7 failed")));
+    assert_eq!(scenario.trail_actions(), ["write-off"]);
+}
+
+#[test]
+fn a_lost_or_damaged_index_is_no_loss_and_is_written_again() {
+    let (scenario, files) = archived("delete = true");
+    fs::remove_dir_all(index(&scenario)).unwrap();
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+    scenario.run_once().expect_success();
+
+    let entries = Archive::at(index(&scenario)).files();
+    assert_eq!(entries.len(), files.len() + 1);
+    Archive::damage(&entries[0]);
+    fs::remove_file(&entries[1]).unwrap();
+    scenario.run(&["archive", "verify"]).expect_code(1).expect_stdout("no document is affected");
+    expect_named(&scenario, &["list", "find"], &[], &files, &[]);
+    let daemon = scenario.start_daemon();
+    wait_until("the entries are written again", || entries[1].exists());
+    drop(daemon);
+    scenario.run(&["archive", "verify"]).expect_success();
+
+    files[..5].iter().for_each(|file| lose_month(file));
+    expect_named(&scenario, &["verify"], &[], &files, &files[..5]);
+}
+
+#[test]
+fn a_loss_from_before_the_index_is_named_in_every_range_and_outlasts_indexing() {
+    let (scenario, files) = archived("delete = true");
+    fs::remove_dir_all(index(&scenario)).unwrap();
+    lose_month(&files[3]);
+    for _ in ["without an index", "with one"] {
+        expect_named(&scenario, &READERS, &SPRING, &files, &files[3..4]);
+        expect_named(&scenario, &["evidence"], &[], &files, &files[3..4]);
+        scenario.run_once().expect_success();
+    }
+    write_off(&scenario).expect_success().expect_stdout("an unknown number of documents");
+    expect_named(&scenario, &READERS, &SPRING, &files, &[]);
+}
+
+#[test]
+fn a_batch_that_went_with_its_entry_is_still_missed() {
+    let (scenario, files) = archived("");
+    let named_so = |file: &PathBuf| file.to_string_lossy().contains(batch_id(&files[3]));
+    scenario.archive().files().into_iter().filter(named_so).for_each(|file| fs::remove_file(file).unwrap());
+    expect_named(&scenario, &ALL, &[], &files, &files[3..4]);
+}
+
+#[test]
+fn a_batch_that_a_kill_left_without_its_entry_gets_one_before_any_delete() {
+    let (scenario, files) = archived("");
+    let stem = files[3].file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
+    fs::remove_file(&Archive::at(index(&scenario)).files()[3]).unwrap();
+    fs::write(scenario.archive_of("events").root().join("_pending").join(stem), "").unwrap();
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), data_files(&scenario, "events")), (0, files.clone()));
+    lose_month(&files[3]);
+    expect_named(&scenario, &["verify"], &SPRING, &files, &files[3..4]);
+}
+
+#[test]
+fn what_was_pruned_or_erased_is_not_missed_and_a_rewritten_batch_is() {
+    let scenario = Scenario::new();
+    let recent = |id: i32| doc! { "_id": id, "at": days_ago(40) };
+    scenario.seed("events", [monthly(0..3, 10), vec![recent(10), recent(11)]].concat());
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    let files = data_files(&scenario, "events");
+    scenario
+        .run_on("events", &["archive", "erase", "--where", r#"{"_id": {"$in": [0, 10]}}"#, "--yes"])
+        .expect_success();
+    scenario.manage("events", "delete = true\narchive_retain = '365d'");
+    scenario.run(&["archive", "prune", "--yes"]).expect_success();
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+
+    let rewritten = data_files(&scenario, "events").remove(0);
+    lose_batch(&rewritten);
+    let stem = rewritten.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
+    let verified = scenario.run(&["archive", "verify", "--from", "2020-01-01"]).expect_code(1);
+    verified.expect_stdout(&format!("{stem}: a batch of 1 documents is missing"));
+}
+
+/// The document goes from A to B and back. Were it deleted against the first copy, the backup would bring B back.
+#[test]
+fn a_lost_newer_version_lets_no_older_copy_allow_a_delete() {
+    let scenario = Scenario::new();
+    let seeded = scenario.seed("events", monthly(0..1, 10));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 0, doc! { "edited": true });
+    scenario.run_once().expect_success();
+    scenario.collection("events").update_one(doc! {}, doc! { "$unset": { "edited": true } }).run().unwrap();
+    let newer = data_files(&scenario, "events").remove(1);
+    let backups = [Archive::manifest_path(&newer), newer.clone()].map(|file| (fs::read(&file).unwrap(), file));
+    lose_batch(&newer);
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+    backups.into_iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+    assert_same_documents(&scenario.find_archived("events", &[]), &seeded);
+}
+
+#[test]
+fn the_daemon_counts_lost_months() {
+    let (scenario, files) = archived("delete = true");
+    files[2..5].iter().for_each(|file| lose_month(file));
+    scenario.start_daemon().wait_for_metric("retentiond_damaged_batches", &scenario.labels("events"), 3.0);
+}
+
+#[test]
+fn a_bucket_s_lost_and_cut_files_are_named() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", monthly(0..2, 10));
+    scenario.use_store(Service::Minio, Service::Minio.port(), &Service::Minio.credentials());
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    scenario.run(&["archive", "evidence"]).expect_success();
+    let stored = scenario.stored(Some(Service::Minio));
+    let paths = stored.paths();
+    stored.put(paths.iter().find(|path| path.ends_with(".zst")).unwrap(), b"cut".to_vec());
+    // The entry of a batch that is not there.
+    let entry = paths.iter().find(|path| path.contains("/2010-02/")).unwrap();
+    stored.put(&entry.replace("-000001_", "-000777_"), stored.get(entry));
+    scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("has 3 bytes").expect_stdout("-000777_");
+}
