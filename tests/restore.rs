@@ -174,3 +174,123 @@ fn a_unique_key_that_was_not_archived_keeps_no_copy_out() {
     restore(&scenario, "back", &[]).expect_success().expect_stdout("is not unique").expect_stdout("hold only");
     assert_eq!(scenario.count("back"), 5);
 }
+
+/// Of the target `back`.
+fn index(scenario: &Scenario, name: &str) -> Option<serde_json::Value> {
+    let mut listed = Bson::from(scenario.execute(doc! { "listIndexes": "back" })).into_relaxed_extjson();
+    listed["cursor"]["firstBatch"].take().as_array().unwrap().iter().find(|index| index["name"] == name).cloned()
+}
+
+fn ignoring_case(scenario: &Scenario) {
+    scenario.execute(doc! { "create": "events", "collation": { "locale": "en", "strength": 2 } });
+}
+
+#[test]
+fn an_index_keeps_its_simple_collation_in_a_collection_that_ignores_case() {
+    let scenario = Scenario::new();
+    ignoring_case(&scenario);
+    scenario.create_index("events", doc! { "code": 1 }, doc! { "unique": true, "collation": { "locale": "simple" } });
+    scenario.create_index("events", doc! { "code": "text" }, doc! { "collation": { "locale": "simple" } });
+    let codes = ["ab", "aB", "Ab", "AB"].map(|code| doc! { "at": days_ago(40), "code": code });
+    let seeded = archive_events(&scenario, codes.to_vec());
+    assert_eq!(restore(&scenario, "back", &[]).expect_success().json()["notes"], json!([]));
+    assert_same_documents(&scenario.documents("back"), &seeded);
+    let unique = index(&scenario, "code_1").unwrap();
+    assert_eq!((&unique["unique"], unique.get("collation")), (&json!(true), None));
+}
+
+#[test]
+fn no_index_keeps_an_archived_document_out() {
+    let scenario = Scenario::new();
+    scenario.create_index("events", doc! { "mail": 1 }, doc! { "unique": true });
+    let early = doc! { "at": days_ago(50), "mail": "a", "place": "home", "x": [1], "y": [2] };
+    let mut seeded = archive_events(&scenario, vec![early]);
+    scenario.create_index("events", doc! { "place": "2dsphere" }, doc! {});
+    scenario.create_index("events", doc! { "x": 1, "y": 1 }, doc! {});
+    seeded.extend(archive_events(&scenario, vec![doc! { "at": days_ago(40), "mail": "a" }]));
+    // The second target is as an interrupted restore leaves it.
+    for is_resumed in [false, true] {
+        scenario.collection("back").drop().run().unwrap();
+        if is_resumed {
+            scenario.insert("back", [Document::try_from(seeded[1].clone()).unwrap()]);
+        }
+        restore(&scenario, "back", &[])
+            .expect_success()
+            .expect_stdout("mail_1 is not unique")
+            .expect_stdout("place_2dsphere was not recreated")
+            .expect_stdout("x_1_y_1 was not recreated");
+        assert_same_documents(&scenario.documents("back"), &seeded);
+        assert_eq!(index(&scenario, "mail_1").unwrap().get("unique"), None);
+    }
+
+    scenario.create_index("own", doc! { "place": "2dsphere" }, doc! {});
+    let report = restore(&scenario, "own", &[]).expect_code(3).json();
+    assert_eq!((&report["restored"], &report["conflicts"]["count"]), (&json!(1), &json!(1)));
+}
+
+#[test]
+fn ids_that_a_collation_takes_for_equal_collide_only_under_it() {
+    let scenario = Scenario::new();
+    ignoring_case(&scenario);
+    archive_events(&scenario, vec![doc! { "_id": "a", "at": days_ago(50) }]);
+    archive_events(&scenario, vec![doc! { "_id": "A", "at": days_ago(40) }]);
+    let report = restore(&scenario, "back", &[]).expect_code(3).expect_stdout("without a collation").json();
+    assert_eq!(report["collisions"]["ids"], json!(["a"]));
+    scenario.execute(doc! { "create": "plain" });
+    assert_eq!(restore(&scenario, "plain", &[]).expect_success().json()["restored"], 2);
+}
+
+#[test]
+fn ids_from_before_a_collection_had_its_collation_all_come_back() {
+    let scenario = Scenario::new();
+    let mut seeded = archive_events(&scenario, ["a", "A"].map(|id| doc! { "_id": id, "at": days_ago(50) }).to_vec());
+    scenario.collection("events").drop().run().unwrap();
+    ignoring_case(&scenario);
+    seeded.extend(archive_events(&scenario, vec![doc! { "_id": "b", "at": days_ago(40) }]));
+    restore(&scenario, "back", &[]).expect_success().expect_stdout("no default collation");
+    assert_same_documents(&scenario.documents("back"), &seeded);
+}
+
+#[test]
+fn a_clustered_collection_comes_back_past_its_validator_and_unique_index() {
+    if !mongodb_at_least(6, 0) {
+        return;
+    }
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "clusteredIndex": { "key": { "_id": 1 }, "unique": true } });
+    scenario.create_index("events", doc! { "n": 1 }, doc! { "unique": true });
+    let mut seeded = archive_events(&scenario, vec![doc! { "_id": days_ago(50), "at": days_ago(50), "n": 1 }]);
+    scenario.execute(doc! { "collMod": "events", "validator": { "new": true } });
+    seeded
+        .extend(archive_events(&scenario, vec![doc! { "_id": days_ago(40), "at": days_ago(40), "n": 1, "new": true }]));
+    restore(&scenario, "back", &[]).expect_success();
+    assert_same_documents(&scenario.documents("back"), &seeded);
+    assert_eq!(index(&scenario, "_id_").unwrap()["clustered"], true);
+    assert!(scenario.collection("back").insert_one(doc! {}).run().is_err());
+}
+
+#[test]
+fn a_collection_with_queryable_encryption_comes_back_without_naming_its_source() {
+    if !mongodb_at_least(7, 0) {
+        return;
+    }
+    let scenario = Scenario::new();
+    let field = doc! { "path": "secret", "keyId": bson::Uuid::new(), "bsonType": "string", "queries": { "queryType": "equality" } };
+    let state =
+        doc! { "escCollection": "enxcol_.events.esc", "ecocCollection": "enxcol_.events.ecoc", "fields": [field] };
+    scenario.execute(doc! { "create": "events", "encryptedFields": state });
+    scenario.create_index("events", doc! { "__safeContent__": 1 }, doc! {});
+    let binary =
+        |subtype: u8, first: u8| bson::Binary { subtype: subtype.into(), bytes: [&[first][..], &[2; 31]].concat() };
+    let stored = doc! { "_id": 1, "at": days_ago(40), "secret": binary(6, 14), "__safeContent__": [binary(0, 1)] };
+    // As mongorestore loads it.
+    scenario.execute(doc! { "insert": "events", "documents": [&stored], "bypassDocumentValidation": true });
+    scenario.create_index("events", doc! { "at": 1 }, doc! {});
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    restore(&scenario, "back", &[]).expect_success().expect_stdout("encryptedFields");
+    assert_eq!(scenario.documents("back"), [raw(&stored)]);
+    let listed = scenario.execute(doc! { "listCollections": 1, "filter": { "name": "back" } }).to_string();
+    assert!(!listed.contains("events"), "{listed}");
+    restore(&scenario, "events", &[]).expect_code(3).expect_stderr("Queryable Encryption");
+}

@@ -19,7 +19,7 @@ impl Keep {
     }
 
     /// One that cannot be evaluated on this batch keeps all of it.
-    pub(super) fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
+    pub fn keeps(&self, manifest: &Manifest, document: &RawDocument) -> bool {
         self.reaches(manifest) && (!manifest.origin.can_decide(&self.matcher) || self.matcher.may_match(document))
     }
 }

@@ -48,6 +48,8 @@ pub enum MongoError {
         "MongoDB 5.0 cannot build this TTL index without putting at risk the documents dated 55 years ago or more; correct or remove them first"
     )]
     AncientDates,
+    #[error("this restore stalled, and another one into the same time series took over")]
+    RestoreOvertaken,
 }
 
 impl MongoError {

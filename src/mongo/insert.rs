@@ -1,6 +1,6 @@
 //! Puts documents back, byte for byte, without ever replacing one.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bson::{Bson, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, doc, rawdoc};
 
@@ -8,13 +8,14 @@ use super::{
     Mongo, MongoError,
     client::{QUICK, check_write, max_time_ms, number, within},
     code,
-    control::majority,
+    control::{RestoreLock, majority},
     series::Series,
 };
 use crate::policy::Namespace;
 
-const WRITE_LIMIT: Duration = Duration::from_secs(300);
-const INDEX_LIMIT: Duration = Duration::from_secs(3600);
+pub(super) const WRITE_LIMIT: Duration = Duration::from_secs(300);
+/// An index cannot take the document: parallel arrays, an array to hash, a text's language, or bad geometry.
+const CANNOT_INDEX: [i64; 13] = [171, 201, 10088, 13026, 13027, 13067, 13068, 16755, 16756, 16766, 16804, 17261, 17262];
 
 /// Where restored documents go.
 #[derive(Clone)]
@@ -23,6 +24,8 @@ pub struct Destination {
     /// Old documents may predate the collection's validator.
     pub bypass_validation: bool,
     pub series: Option<Series>,
+    /// For a time series, which has no unique index to stop a second insert.
+    pub lock: Option<Arc<RestoreLock>>,
 }
 
 impl Mongo {
@@ -33,14 +36,6 @@ impl Mongo {
             Err(error) if error.code() == Some(code::NAMESPACE_EXISTS) => Ok(()),
             created => created.map(drop),
         }
-    }
-
-    pub async fn create_restored_index(
-        &self,
-        namespace: &Namespace,
-        specification: Document,
-    ) -> Result<(), MongoError> {
-        self.build_index(namespace, &specification, INDEX_LIMIT).await
     }
 
     pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
@@ -64,7 +59,7 @@ impl Mongo {
         .await
     }
 
-    /// Inserts `documents`, which must fit one command. Returns the positions of those that a unique index refused.
+    /// Inserts `documents`, which must fit one command. Returns the positions of those that an index refused.
     pub async fn insert_absent(
         &self,
         into: &Destination,
@@ -94,13 +89,17 @@ impl Mongo {
         if into.bypass_validation {
             command.append(cstr!("bypassDocumentValidation"), true);
         }
+        if let Some(lock) = &into.lock {
+            command.append(cstr!("comment"), lock.comment());
+            lock.confirm().await?;
+        }
         let database = self.client.database(&into.namespace.database);
         let reply = within(WRITE_LIMIT, async move { database.run_raw_command(command).as_raw().await }).await?;
         let mut reply = bson::Utf8Lossy::<Document>::try_from(reply.as_ref())?.0;
         let mut refused = Vec::new();
         if let Ok(errors) = reply.get_array_mut("writeErrors") {
             errors.retain(|error| match error.as_document() {
-                Some(error) if number(error, "code") == Some(code::DUPLICATE_KEY.into()) => {
+                Some(error) if number(error, "code").is_some_and(is_refusal) => {
                     refused.extend(number(error, "index").and_then(|index| usize::try_from(index).ok()));
                     false
                 }
@@ -109,6 +108,10 @@ impl Mongo {
         }
         check_write(&reply).map(|()| refused)
     }
+}
+
+fn is_refusal(code: i64) -> bool {
+    code == i64::from(code::DUPLICATE_KEY) || CANNOT_INDEX.contains(&code)
 }
 
 /// An insert replaces a top-level `Timestamp(0, 0)` with the current time.

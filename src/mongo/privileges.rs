@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{series::RAW_DATA_SINCE, server::Version};
+use super::{control::RESTORES, series::RAW_DATA_SINCE, server::Version};
 use crate::policy::{Config, Expiry, Namespace, Pattern};
 
 /// On the buckets of a time series.
@@ -52,6 +52,9 @@ impl Privileges {
             ];
             role.grant(&into.database, &into.collection, &actions);
             role.actions.insert(Resource::Buckets(into.clone()), SEE_SHARD_EXPIRY.into());
+            // Restores into a time series take turns, and wait for the inserts of one that was killed.
+            role.grant(&config.daemon.control_database, RESTORES, &["find", "insert", "remove", "update"]);
+            role.actions.entry(Resource::Cluster).or_default().insert("inprog");
             return role;
         }
         let is_daemon = matches!(purpose, Use::Daemon);
@@ -89,8 +92,16 @@ impl Privileges {
             }
             for rollup in policy.rollups.iter().filter(|_| is_daemon) {
                 for Namespace { database, collection } in [&rollup.into, &rollup.parts()] {
-                    let actions =
-                        ["collMod", "createCollection", "createIndex", "find", "insert", "listIndexes", "update"];
+                    let actions = [
+                        "collMod",
+                        "createCollection",
+                        "createIndex",
+                        "find",
+                        "insert",
+                        "listIndexes",
+                        "remove",
+                        "update",
+                    ];
                     role.grant(database, collection, &actions);
                 }
             }

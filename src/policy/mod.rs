@@ -24,6 +24,7 @@ mod projection;
 #[cfg(test)]
 mod properties;
 mod rollup;
+mod rollup_group;
 mod rule;
 mod secret;
 #[cfg(test)]
@@ -57,7 +58,8 @@ pub use namespace::Namespace;
 pub use pattern::Pattern;
 pub use placeholder::Placeholders;
 pub use projection::project;
-pub use rollup::Rollup;
+pub use rollup::{Rollup, RollupTarget};
+pub use rollup_group::{GroupKey, GroupTest, Verdict as GroupVerdict};
 pub use rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated};
 pub use secret::{Secret, SecretSource};
 pub use store_options::{StoreOptions, StoreSettings};

@@ -1,11 +1,15 @@
 //! Summaries of a time series that outlive its measurements.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
+use bson::{Document, doc};
 use jiff::tz::TimeZone;
 
 use super::{
-    Config, Namespace,
+    Assignment, Config, Namespace, Policy,
     duration::BareM,
     error::{Checked, Source},
     file::{self, List},
@@ -31,7 +35,16 @@ pub struct Rollup {
 
 impl Rollup {
     pub fn parts(&self) -> Namespace {
-        Namespace::new(&self.into.database, &format!("{}.parts", self.into.collection))
+        Self::parts_of(&self.into)
+    }
+
+    pub fn parts_of(into: &Namespace) -> Namespace {
+        Namespace::new(&into.database, &format!("{}.parts", into.collection))
+    }
+
+    fn has_the_windows_of(&self, other: &Self) -> bool {
+        (self.unit, self.bin_size, &self.time_zone, &self.by)
+            == (other.unit, other.bin_size, &other.time_zone, &other.by)
     }
 
     pub fn every(&self) -> String {
@@ -41,6 +54,40 @@ impl Rollup {
     /// The name under which a field appears in a rollup.
     pub fn column(path: &str) -> String {
         path.replace('.', "_")
+    }
+}
+
+/// All that a time series has in one collection of summaries. A bucket's share of it is written as a whole.
+#[derive(Clone, Debug)]
+pub struct RollupTarget {
+    pub into: Namespace,
+    /// Each with the query for its measurements.
+    pub rollups: Vec<(Rollup, Document)>,
+}
+
+impl Assignment {
+    /// The collections that `policy` rolls up into, with what the other policies put there too.
+    pub fn rollup_targets(&self, policy: &Policy) -> Vec<RollupTarget> {
+        let targets: BTreeSet<&Namespace> = policy.rollups.iter().map(|rollup| &rollup.into).collect();
+        targets.into_iter().map(|into| RollupTarget { into: into.clone(), rollups: self.rollups_into(into) }).collect()
+    }
+
+    fn rollups_into(&self, into: &Namespace) -> Vec<(Rollup, Document)> {
+        let mut rollups: Vec<(Rollup, Document)> = Vec::new();
+        for policy in &self.policies {
+            for rollup in policy.rollups.iter().filter(|rollup| rollup.into == *into) {
+                let Some((known, query)) = rollups.iter_mut().find(|(known, _)| known.has_the_windows_of(rollup))
+                else {
+                    rollups.push((rollup.clone(), policy.query()));
+                    continue;
+                };
+                let further: Vec<String> =
+                    rollup.fields.iter().filter(|field| !known.fields.contains(field)).cloned().collect();
+                known.fields.extend(further);
+                *query = doc! { "$or": [query.clone(), policy.query()] };
+            }
+        }
+        rollups
     }
 }
 

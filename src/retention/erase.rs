@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{
     Operator, Refusal, WorkError,
     custody::{BATCHES_PER_RECEIPT, JointCustody, holds_among, require_own},
+    erase_rollups::{ErasedRollup, RollupErasure, rollups_of},
     folders::{Folder, Folders},
     holds::{self, HoldCopies},
 };
@@ -42,6 +43,7 @@ pub struct Erased {
     pub live: u64,
     pub problems: Vec<Damage>,
     pub left: Vec<Left>,
+    pub rollups: Vec<ErasedRollup>,
 }
 
 /// A place where copies stay, or may.
@@ -74,7 +76,11 @@ impl Erased {
         let held = (self.held > 0).then(|| format!("{} copies are held", self.held));
         let files = self.problems.len();
         let unread = (files > 0).then(|| format!("a match cannot be ruled out in {files} files"));
-        held.into_iter().chain(unread).chain(places).collect()
+        held.into_iter()
+            .chain(unread)
+            .chain(places)
+            .chain(self.rollups.iter().filter_map(ErasedRollup::remains))
+            .collect()
     }
 }
 
@@ -137,7 +143,9 @@ impl<'a> Eraser<'a> {
     async fn folders(&self) -> Result<Option<Folders>, WorkError> {
         let found =
             Folders::find(self.mongo, &self.control, self.config, &self.stores, self.request.collection).await?;
-        Ok(Some(found).filter(|found| !found.certain.is_empty() || !found.doubtful.is_empty()))
+        let is_archived = !found.certain.is_empty() || !found.doubtful.is_empty();
+        let is_kept = is_archived || !rollups_of(self.mongo, self.config, self.request.collection).await?.is_empty();
+        Ok(is_kept.then_some(found))
     }
 
     fn is_chosen(&self, shelf: &Shelf) -> bool {
@@ -246,7 +254,10 @@ pub async fn preview_erasure(
     let eraser = Eraser::open(mongo, config, request).await?;
     let Some(folders) = eraser.folders().await? else { return Ok(None) };
     let mut erased = eraser.survey(&folders).await?;
-    for (shelf, holds) in eraser.targets(&folders).await? {
+    let targets = eraser.targets(&folders).await?;
+    let rollups = RollupErasure::plan(mongo, config, request, &targets).await?;
+    erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
+    for (shelf, holds) in targets {
         erased.add(shelf.plan_erasure(request.subject, &holds, request.tick).await?);
     }
     Ok(Some(erased))
@@ -270,6 +281,9 @@ impl Operator<'_> {
                 let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
                 custody.of(shelf)?.record_as(shelf, RemovalKind::Erase, batches, unfinished).await
             };
+            for rollup in RollupErasure::plan(self.mongo, self.config, request, &targets).await? {
+                erased.rollups.push(rollup.carry_out(self, custody).await?);
+            }
             for (shelf, holds) in &targets {
                 let epoch = custody.of(shelf)?.epoch();
                 // Leftovers hold documents too.

@@ -64,7 +64,8 @@ impl Restore<'_> {
     pub async fn from_shelf(&self, shelf: &Shelf, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
         let shelf = &shelf.passing_unreadable();
         let batches = shelf.batches(self.selection.range).await?;
-        let Some(destination) = prepare(self, shelf, &batches, &mut report.notes).await? else { return Ok(()) };
+        let Some(target) = prepare(self, &[(shelf, &batches)], report).await? else { return Ok(()) };
+        let destination = target.destination.clone();
         // Where an `_id` was used twice, the document with the later time gets it.
         let backwards = destination.series.is_none();
         let mut search = Search::start(shelf.clone(), Selection { backwards, ..self.selection.clone() }).await?;
@@ -90,7 +91,7 @@ impl Restore<'_> {
                 Found::Damaged { damage, .. } => report.damaged.push(damage),
             }
         }
-        Ok(())
+        target.finish(self, report).await
     }
 }
 
@@ -160,12 +161,21 @@ impl Loader<'_> {
         let contents: HashSet<&[u8]> = live.iter().map(|document| document.as_bytes()).collect();
         let by_id: HashMap<Vec<u8>, &RawDocumentBuf> =
             live.iter().map(|document| (id_key(document), document)).collect();
+        let asked: HashSet<Vec<u8>> = refused.iter().map(|document| id_key(document)).collect();
+        let has_other_spellings = by_id.keys().any(|id| !asked.contains(id));
         for document in refused {
             if contents.contains(document.as_bytes()) {
                 report.already_present += 1;
                 continue;
             }
-            let is_collision = match by_id.get(&id_key(document)) {
+            let rival = match by_id.get(&id_key(document)) {
+                // The server takes `_id`s with other bytes for equal: 1 and 1.0, or text under a collation.
+                None if has_other_spellings => {
+                    self.mongo.with_same_ids(&self.destination.namespace, &[document]).await?.pop()
+                }
+                found => found.map(|rival| (*rival).clone()),
+            };
+            let is_collision = match &rival {
                 Some(rival) => {
                     self.cache
                         .holds(&self.batches, manifest.origin.scheme.time_of(rival), Digest::of(rival.as_bytes()))

@@ -1,25 +1,21 @@
 //! Gets a restore's target ready, and refuses one that would remove the data again.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bson::Document;
 
-use super::restore::Restore;
+use super::{
+    restore::{Restore, Restored},
+    restore_layout::{create_collection, create_indexes, missing_indexes},
+};
 use crate::{
     archive::{ArchiveError, BatchName, Origin, Shelf},
-    mongo::{
-        MongoError,
-        catalog::{Index, Kind},
-        insert::Destination,
-        series::Series,
-    },
+    mongo::{MongoError, catalog::Kind, insert::Destination, series::Series},
     policy::{Expiry, Moment, Namespace, assign, format_duration},
 };
 
 /// Restored documents must outlive at least this.
 const LEAST_LIFE: Duration = Duration::from_secs(24 * 3600);
-/// Options that remove documents.
-const EXPIRING_OPTIONS: [&str; 4] = ["expireAfterSeconds", "capped", "size", "max"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
@@ -31,72 +27,100 @@ pub enum RestoreError {
     Refused { into: Namespace, reason: String },
 }
 
-/// `None` if there is nothing to restore.
+/// A collection that is ready for documents.
+pub(super) struct Target {
+    pub destination: Destination,
+    origin: Origin,
+    was_empty: bool,
+    /// What the report had placed before this target was prepared.
+    placed_before: u64,
+}
+
+/// `sources` are the selected batches of each archive. `None` if there is nothing to restore. A time series stays
+/// locked against other restores for as long as the result lives.
 pub(super) async fn prepare(
     restore: &Restore<'_>,
-    shelf: &Shelf,
-    batches: &[BatchName],
-    notes: &mut Vec<String>,
-) -> Result<Option<Destination>, RestoreError> {
-    let (mongo, into) = (restore.mongo, &restore.into);
-    let Some(origin) = newest_origin(shelf, batches).await? else { return Ok(None) };
-    let oldest =
-        batches.iter().map(|name| name.range.from).min().unwrap_or(Moment::MIN).max(restore.selection.range.from);
+    sources: &[(&Shelf, &[BatchName])],
+    report: &mut Restored,
+) -> Result<Option<Target>, RestoreError> {
+    let (mongo, into, placed_before) = (restore.mongo, &restore.into, placed(report));
+    let notes = &mut report.notes;
+    let mut origins = Vec::new();
+    for (shelf, batches) in sources {
+        origins.extend(newest_origin(shelf, batches).await?);
+    }
+    let Some(origin) = origins.into_iter().max_by_key(|origin| origin.exported_at) else { return Ok(None) };
+    let batches = sources.iter().flat_map(|(_, batches)| *batches);
+    let oldest = batches.map(|name| name.range.from).min().unwrap_or(Moment::MIN).max(restore.selection.range.from);
     if let Some(reason) = objection(restore, &origin, oldest, notes).await? {
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
     notes
         .extend(origin.fields.as_ref().map(|fields| format!("the copies hold only the policy's `fields`: {fields:?}")));
+    let lock = match origin.options.contains_key("timeseries") && !restore.is_dry_run {
+        true => Some(Arc::new(mongo.control(&restore.config.daemon.control_database).lock_restore(into).await?)),
+        false => None,
+    };
     if !restore.is_dry_run && mongo.describe(into).await?.is_none() {
-        mongo.create_collection(into, lasting_options(&origin.options)).await?;
-    }
-    // Indexes come before documents, so that an empty target is one whose set-up may not have finished.
-    if !restore.is_dry_run && mongo.is_empty(into).await? {
-        let existing = mongo.indexes(into).await?;
-        let indexes = origin.indexes.iter().map(|specification| Index(specification.0.clone()));
-        for index in
-            indexes.filter(|index| !index.is_clustered() && existing.iter().all(|other| other.name() != index.name()))
-        {
-            let mut specification = without_ttl(&index);
-            // Copies that lack the key would all have the same one.
-            if index.flag("unique") && !index.key().keys().all(|path| origin.limits().holds_whole(path)) {
-                specification.remove("unique");
-                notes.push(format!("the index {} is not unique, since its key was not archived", index.name()));
-            }
-            match mongo.create_restored_index(into, specification).await {
-                Err(error) if error.code().is_some() && !error.is_passing() => {
-                    notes.push(format!("the index {} was not recreated: {error}", index.name()))
-                }
-                created => created?,
-            }
+        let mut options = origin.options.clone();
+        if has_changed_collation(sources, &origin).await? {
+            options.remove("collation");
+            notes.push(
+                "the target has no default collation, since the archived collection's was not always the same".into(),
+            );
         }
+        create_collection(mongo, into, &options, notes).await?;
     }
     let target = mongo.describe(into).await?;
     let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
-    Ok(Some(Destination { namespace: into.clone(), bypass_validation, series: target.as_ref().and_then(Series::of) }))
+    let series = target.as_ref().and_then(Series::of);
+    let destination = Destination { namespace: into.clone(), bypass_validation, series, lock };
+    Ok(Some(Target { destination, origin, was_empty: mongo.is_empty(into).await?, placed_before }))
 }
 
-fn lasting_options(options: &Document) -> Document {
-    let mut options: Document =
-        options.clone().into_iter().filter(|(name, _)| !EXPIRING_OPTIONS.contains(&name.as_str())).collect();
-    // The other settings follow from these, or mean nothing to another version.
-    if let Ok(series) = options.get_document_mut("timeseries") {
-        *series = series
-            .clone()
-            .into_iter()
-            .filter(|(name, _)| ["timeField", "metaField", "granularity"].contains(&name.as_str()))
-            .collect();
+fn placed(report: &Restored) -> u64 {
+    report.restored + report.already_present
+}
+
+impl Target {
+    /// Indexes come after the documents, so that none can keep a document out.
+    pub async fn finish(self, restore: &Restore<'_>, report: &mut Restored) -> Result<(), RestoreError> {
+        let (mongo, into) = (restore.mongo, &restore.into);
+        if restore.is_dry_run {
+            return Ok(());
+        }
+        if let Some(lock) = &self.destination.lock {
+            lock.release().await?;
+        }
+        let (missing, ours) = (missing_indexes(mongo, into, &self.origin).await?, placed(report) - self.placed_before);
+        // One that holds nothing else is what an interrupted restore left. Any other keeps the indexes that it has.
+        if !missing.is_empty()
+            && (self.was_empty || mongo.count_matches(into, Document::new(), ours + 1).await? <= ours)
+        {
+            create_indexes(mongo, into, &self.origin, missing, &mut report.notes).await?;
+        }
+        if report.collisions.count > 0 && self.origin.options.contains_key("collation") {
+            report.notes.push(
+                "`_id`s that differ only in ways that the collation ignores collide; to get them all into one collection, \
+                 create it without a collation and restore into that"
+                    .into(),
+            );
+        }
+        Ok(())
     }
-    options
 }
 
-fn without_ttl(index: &Index) -> Document {
-    index
-        .0
-        .clone()
-        .into_iter()
-        .filter(|(name, _)| !["expireAfterSeconds", "ns", "v", "background"].contains(&name.as_str()))
-        .collect()
+/// Whether the collection was once made without its collation, under which `_id`s of that time may be equal.
+async fn has_changed_collation(sources: &[(&Shelf, &[BatchName])], newest: &Origin) -> Result<bool, ArchiveError> {
+    let Some(collation) = newest.options.get("collation") else { return Ok(false) };
+    for (shelf, name) in sources.iter().flat_map(|(shelf, batches)| batches.iter().map(move |name| (shelf, name))) {
+        match shelf.manifest(name).await {
+            Ok(manifest) if manifest.origin.options.get("collation") != Some(collation) => return Ok(true),
+            Ok(_) | Err(ArchiveError::Damaged(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(false)
 }
 
 async fn newest_origin(shelf: &Shelf, batches: &[BatchName]) -> Result<Option<Origin>, ArchiveError> {
@@ -132,11 +156,19 @@ async fn objection(
         if removes && policy.retain.is_some_and(|retain| would_remove(policy.time_field.as_deref(), retain)) {
             return Ok(Some(format!("the policy `{}` would remove the documents again", policy.name)));
         }
+        if !policy.rollups.is_empty() && origin.namespace == *into {
+            return Ok(Some(format!("the rollup of the policy `{}` would count the measurements again", policy.name)));
+        }
     }
     let Some(target) = mongo.describe(into).await? else { return Ok(None) };
     match target.kind {
         Kind::View => return Ok(Some("it is a view".into())),
         Kind::Capped => return Ok(Some("it is capped, and would push documents out".into())),
+        _ if target.options.contains_key("encryptedFields") => {
+            return Ok(Some(
+                "it uses Queryable Encryption, whose indexes only a client with the keys can write".into(),
+            ));
+        }
         _ => {}
     }
     let archived = origin

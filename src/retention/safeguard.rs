@@ -89,8 +89,7 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
     let shelf = Store::open(archive).await?.shelf(subject.namespace());
     let stager = Stager::new(shelf, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
     let mut scan = mongo.scan(&access, range, &query).await?;
-    // With no rollups, since this only reads.
-    let policy = Arc::new(Policy { rollups: Vec::new(), ..policy.clone() });
+    let policy = Arc::new(policy.clone());
     let sieve = Sieve {
         mongo: mongo.clone(),
         scheme,
@@ -101,6 +100,7 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
         purpose: Purpose::Export,
         placeholders: Placeholders::Real,
         pruned_before: Moment::MIN,
+        rollups: None,
     };
     while let Some(reply) = scan.next().await? {
         let bytes = reply.bytes();

@@ -101,6 +101,8 @@ impl<'a> Turn<'a> {
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
                 outcome = task.recheck(progress).await.and(outcome);
             }
+            let settled = task.settle_rollups(outcome.is_err()).await;
+            let outcome = outcome.and_then(|outcome| settled.map(|()| outcome));
             self.tally.set_damaged(&task.policy, &progress.recheck);
             let outcome = if *progress == stored { outcome } else { self.save(task, progress, outcome).await };
             worked.note(Some(&task.policy.name), started, outcome);

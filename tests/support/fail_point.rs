@@ -14,9 +14,18 @@ pub struct FailPoint<'a> {
 impl<'a> FailPoint<'a> {
     /// Delays each of these commands on one namespace, for every client. A server has one such fail point at a time.
     pub fn delay(server: &'a Server, namespace: &str, commands: &[&str], delay: Duration) -> Self {
+        Self::delay_as("alwaysOn".into(), server, namespace, commands, delay)
+    }
+
+    /// Delays only the first. Unlike `release`, this lets the next one overtake it.
+    pub fn delay_once(server: &'a Server, namespace: &str, commands: &[&str], delay: Duration) -> Self {
+        Self::delay_as(doc! { "times": 1 }.into(), server, namespace, commands, delay)
+    }
+
+    fn delay_as(mode: bson::Bson, server: &'a Server, namespace: &str, commands: &[&str], delay: Duration) -> Self {
         let reply = server.admin(doc! {
             "configureFailPoint": "failCommand",
-            "mode": "alwaysOn",
+            "mode": mode,
             "data": {
                 "failCommands": commands,
                 "namespace": namespace,

@@ -1,5 +1,6 @@
 //! Time series: export and deletion by whole bucket, restore and rollups.
 
+mod erase;
 mod expiry;
 mod managed;
 mod races;

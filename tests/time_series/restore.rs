@@ -1,5 +1,7 @@
 //! Restoring measurements, which have no key to tell what is there already.
 
+use std::time::Duration;
+
 use super::*;
 
 #[test]
@@ -21,10 +23,6 @@ fn a_restore_that_was_cut_off_is_finished_by_repeating_it() {
     let mut attempt = scenario.spawn(&restore);
     wait_until("the restore has begun", || scenario.count("back") > 10);
     attempt.kill();
-    wait_until("the server has finished its last insert", || {
-        let running = doc! { "currentOp": 1, "command.insert": "back", "command.$db": scenario.database.name() };
-        replica_set().admin(running).get_array("inprog").unwrap().is_empty()
-    });
 
     let report = scenario.report(&restore).expect_success().json();
     assert!(report["already_present"].as_u64().unwrap() > 10, "{report}");
@@ -52,4 +50,31 @@ fn an_archive_is_restored_on_another_server_and_version_without_its_expiry() {
     }
     assert_eq!(options(&scenario, "back")["timeseries"]["granularity"], "minutes");
     assert_eq!(expiry(&scenario, "back"), None);
+}
+
+#[test]
+fn a_restore_waits_for_another_and_for_the_slow_insert_of_one_that_was_killed() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    create_series(&scenario, "m");
+    scenario.insert("m", measurements(days_ago(60), 200));
+    scenario.manage("m", "delete = true");
+    scenario.run_once().expect_success();
+    // The longer delay outlasts the lock of the killed restore.
+    for (target, seconds, is_killed) in [("twice", 2, false), ("again", 14, true)] {
+        let (from, into) = (scenario.namespace("m"), scenario.namespace(target));
+        let restore = ["archive", "restore", "--collection", &from, "--into", &into];
+        let slow = FailPoint::delay_once(&server, &into, &["insert"], Duration::from_secs(seconds));
+        let mut first = scenario.spawn(&restore);
+        slow.wait_until_entered();
+        if is_killed {
+            first.kill();
+        }
+        scenario.run(&restore).expect_success();
+        wait_until("the first restore has ended", || {
+            let running = server.admin(doc! { "currentOp": 1, "command.insert": target });
+            running.get_array("inprog").unwrap().is_empty() && (is_killed || !first.is_running())
+        });
+        assert_eq!(scenario.count(target), 200, "{target}");
+    }
 }

@@ -103,3 +103,141 @@ fn raw_data_stays_while_its_rollup_cannot_be_written() {
     assert_eq!(scenario.count("m"), 0);
     assert_rollup_is_exact(&scenario);
 }
+
+/// A policy on `m` with this rollup into `daily`, and further `keys`.
+fn roll_up(scenario: &Scenario, rollup: &str, keys: &str) {
+    scenario.manage("m", &format!("{keys}\nrollup = [{{ into = '{}', {rollup} }}]", scenario.namespace("daily")));
+}
+
+const BY_SENSOR: &str = "unit = 'day', by = ['source.sensor'], fields = ['value']";
+
+/// 300 measurements that are exported and rolled up, and still live.
+fn exported(start: DateTime, options: Document) -> Scenario {
+    let scenario = Scenario::new();
+    let mut create = doc! { "create": "m", "timeseries": { "timeField": "at", "metaField": "source" } };
+    create.extend(options);
+    scenario.execute(create);
+    scenario.insert("m", measurements(start, 300));
+    roll_up(&scenario, BY_SENSOR, "");
+    scenario.run_once().expect_success();
+    assert_eq!(counted(&scenario, "daily"), 300);
+    scenario
+}
+
+fn counted(scenario: &Scenario, collection: &str) -> i32 {
+    scenario.documents(collection).iter().map(|row| row.get_i32("count").unwrap()).sum()
+}
+
+/// Deletes what is live, after a copy of it has gone into `all`.
+fn expire(scenario: &Scenario, rollup: &str, keys: &str) {
+    let live = scenario.collection("m").find(doc! {}).projection(doc! { "_id": 0 }).run().unwrap();
+    scenario.insert("all", live.map(Result::unwrap));
+    roll_up(scenario, rollup, &format!("delete = true\n{keys}"));
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("m"), 0);
+}
+
+fn rename_sensor(scenario: &Scenario, from: impl Into<Bson>, to: impl Into<Bson>) {
+    let (sensor, renamed) = (doc! { "source.sensor": from.into() }, doc! { "$set": { "source.sensor": to.into() } });
+    assert!(scenario.collection("m").update_many(sensor, renamed).run().unwrap().modified_count > 0);
+}
+
+#[test]
+fn a_sensor_that_is_renamed_after_its_export_counts_once() {
+    if !mongodb_at_least(6, 0) {
+        return;
+    }
+    for is_from_an_earlier_release in [false, true] {
+        let scenario = exported(days_ago(60), doc! {});
+        if is_from_an_earlier_release {
+            let added = vec![doc! { "$unset": ["from", "to", "stamp", "state", "arrived", "epoch"] }];
+            for collection in ["daily", "daily.parts"] {
+                scenario.collection(collection).update_many(doc! {}, added.clone()).run().unwrap();
+            }
+        }
+        rename_sensor(&scenario, 1, 7);
+        rename_sensor(&scenario, 2, 0);
+        expire(&scenario, BY_SENSOR, "name = 'another'");
+        assert_rollup_is_exact(&scenario);
+        assert_eq!(counted(&scenario, "daily.parts"), 300);
+    }
+}
+
+#[test]
+fn a_rename_that_the_collation_ignores_counts_once() {
+    if !mongodb_at_least(6, 0) {
+        return;
+    }
+    let scenario = exported(days_ago(60), doc! { "collation": { "locale": "en", "strength": 2 } });
+    scenario.insert("m", [doc! { "at": days_ago(30), "source": { "sensor": "ab" }, "value": 1 }]);
+    scenario.run_once().expect_success();
+    assert_eq!(counted(&scenario, "daily"), 301);
+    rename_sensor(&scenario, "ab", "AB");
+    expire(&scenario, BY_SENSOR, "");
+    assert_rollup_is_exact(&scenario);
+}
+
+#[test]
+fn measurements_that_are_deleted_and_written_again_count_once() {
+    if !mongodb_at_least(7, 0) {
+        return;
+    }
+    let start = days_ago(60);
+    let scenario = exported(start, doc! {});
+    // All of one sensor's buckets, and one measurement out of another's.
+    let corrected = doc! { "$or": [{ "source.sensor": 1 }, { "value": 30 }] };
+    let old: Vec<Document> =
+        scenario.collection("m").find(corrected.clone()).run().unwrap().map(Result::unwrap).collect();
+    scenario.collection("m").delete_many(corrected).run().unwrap();
+    scenario.insert("m", old.iter().map(|one| doc! { "at": one.get("at"), "source": { "sensor": 9 }, "value": -1 }));
+    expire(&scenario, BY_SENSOR, "");
+    assert_rollup_is_exact(&scenario);
+}
+
+#[test]
+fn a_time_series_that_is_dropped_and_loaded_again_counts_once() {
+    let start = days_ago(60);
+    let scenario = exported(start, doc! {});
+    scenario.collection("m").drop().run().unwrap();
+    create_series(&scenario, "m");
+    scenario.insert("m", measurements(start, 300));
+    expire(&scenario, BY_SENSOR, "");
+    assert_rollup_is_exact(&scenario);
+}
+
+#[test]
+fn an_edited_rollup_counts_each_measurement_once() {
+    for edited in ["unit = 'day', by = []", "unit = 'hour'", &format!("{BY_SENSOR}, time_zone = 'Asia/Tokyo'")] {
+        let scenario = exported(days_ago(60), doc! {});
+        expire(&scenario, edited, "");
+        assert_eq!(counted(&scenario, "daily"), 300, "{edited}");
+    }
+}
+
+#[test]
+fn a_window_keeps_the_fields_that_its_rollup_no_longer_names() {
+    let start = days_ago(60);
+    let scenario = exported(start, doc! {});
+    expire(&scenario, BY_SENSOR, "");
+    scenario.insert("m", measurements(start, 3));
+    expire(&scenario, "unit = 'day', by = ['source.sensor'], fields = ['other']", "");
+    let numbers = |row: &RawDocumentBuf| row.get_document("values")?.get_document("value")?.get_i32("count");
+    let rows = scenario.documents("daily");
+    assert_eq!((counted(&scenario, "daily"), rows.iter().flat_map(numbers).sum()), (303, 300));
+}
+
+#[test]
+fn policies_that_share_buckets_and_a_rollup_count_each_measurement_once() {
+    let scenario = Scenario::new();
+    create_series(&scenario, "m");
+    record(&scenario, measurements(days_ago(60), 300));
+    let rollup = format!("rollup = [{{ into = '{}', {BY_SENSOR} }}]", scenario.namespace("daily"));
+    let policy = |name, test| {
+        scenario
+            .managed_policy("m", &format!("name = '{name}'\nfilter = '{{\"value\": {{\"{test}\": 100}}}}'\n{rollup}"))
+    };
+    scenario.write_policies(&(policy("low", "$lt") + &policy("high", "$gte")));
+    scenario.run_once().expect_success();
+    assert_rollup_is_exact(&scenario);
+}

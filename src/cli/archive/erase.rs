@@ -84,6 +84,7 @@ fn describe(Report { preview, erased }: &Report) -> String {
     let problems = erased.problems.iter().map(|problem| format!("Not certain: {problem}"));
     let left = (erased.left.iter())
         .map(|left| format!("Not erased: {} in `{}`: {}.", left.collection.escaped(), left.archive, left.problem));
+    let rollups = erased.rollups.iter().map(|rollup| rollup.describe(verb));
     let last = preview.then(|| "This was a preview. Add --yes to erase them.".to_owned());
-    lines.into_iter().flatten().chain(problems).chain(left).chain(last).collect::<Vec<_>>().join("\n")
+    lines.into_iter().flatten().chain(rollups).chain(problems).chain(left).chain(last).collect::<Vec<_>>().join("\n")
 }

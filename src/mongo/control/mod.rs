@@ -7,6 +7,7 @@ mod lease;
 mod lineage;
 mod pauses;
 mod progress;
+mod restores;
 mod trail;
 mod ttl_state;
 
@@ -25,6 +26,8 @@ pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
 pub use progress::{Anchor, ChangesRead, Progress, Recheck};
+pub(super) use restores::RESTORES;
+pub use restores::RestoreLock;
 pub use trail::{Event, ReceiptSum, Signature};
 pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, Watch};
 

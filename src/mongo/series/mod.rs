@@ -1,6 +1,8 @@
 //! Time series, by whole bucket. Their measurements cannot be told apart or deleted under a guard; buckets can.
 
 mod rollup;
+mod rows;
+mod settle;
 mod stored;
 mod unpack;
 
@@ -8,6 +10,8 @@ use std::time::Duration;
 
 use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf, cstr, doc, oid::ObjectId, rawdoc};
 
+pub use rollup::Rollups;
+pub use rows::{RollupGroup, RollupRows};
 pub use stored::RAW_DATA_SINCE;
 pub(super) use stored::{Need, Stored, Ways};
 
@@ -79,12 +83,16 @@ impl Series {
     }
 }
 
-/// Matches `buckets` in whatever state. The range lets the server skip the rest of the collection.
+/// Matches `buckets` in whatever state.
 pub(super) fn with_ids(buckets: &[&RawDocument]) -> RawDocumentBuf {
-    let ids: Vec<ObjectId> = buckets.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()).collect();
+    among(&buckets.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()).collect::<Vec<_>>())
+}
+
+/// The range lets the server skip the rest of the collection.
+fn among(ids: &[ObjectId]) -> RawDocumentBuf {
     let end = |id: Option<&ObjectId>| id.map_or(RawBson::Null, |id| RawBson::ObjectId(*id));
     let (first, last) = (end(ids.iter().min()), end(ids.iter().max()));
-    rawdoc! { "_id": { "$gte": first, "$lte": last, "$in": ids.into_iter().collect::<RawArrayBuf>() } }
+    rawdoc! { "_id": { "$gte": first, "$lte": last, "$in": ids.iter().copied().collect::<RawArrayBuf>() } }
 }
 
 /// Matches those of `buckets` that are unchanged. `control` alone can stay the same through an insert, and a

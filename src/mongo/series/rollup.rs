@@ -1,11 +1,15 @@
-//! Rollups. Each bucket's share of each window is kept as a part, and a window is the sum of its parts. So a window
-//! never depends on raw data that may be gone, and doing a bucket twice counts it once.
+//! Writes rollups. Each bucket's share of each window is kept as a part, and a window is the sum of its parts. So a
+//! window never depends on raw data that may be gone. A bucket's new parts replace all that it had, so doing it twice
+//! counts it once, whatever has changed in between.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicI64, Ordering},
+    time::Duration,
+};
 
-use bson::{Bson, Document, RawDocument, doc};
+use bson::{Bson, Document, doc, oid::ObjectId};
 
-use super::{Series, unchanged, unpack::TAG};
+use super::{Series, among, unpack::TAG};
 use crate::{
     mongo::{
         Mongo, MongoError,
@@ -13,146 +17,288 @@ use crate::{
         client::{QUICK, number},
         control::majority,
     },
-    policy::{Namespace, Rollup},
+    policy::{Namespace, Rollup, RollupTarget},
 };
 
-const ROLLUP_LIMIT: Duration = Duration::from_secs(120);
-const WINDOWS_PER_COMMAND: usize = 5_000;
+pub(super) const ROLLUP_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const VALUES_PER_COMMAND: usize = 5_000;
 /// A window is named by its metadata, which can be large, and a command holds 16 MiB.
-const WINDOW_BYTES_PER_COMMAND: usize = 4 << 20;
+const BYTES_PER_COMMAND: usize = 4 << 20;
 
-/// A stalled daemon may come back with an older version of a bucket, which never has more measurements.
-fn merge_into(namespace: &Namespace) -> Document {
-    let keep_fuller = doc! { "$replaceWith": { "$cond": [{ "$gte": ["$$new.count", "$count"] }, "$$new", "$$ROOT"] } };
-    doc! { "$merge": { "into": { "db": &namespace.database, "coll": &namespace.collection }, "whenMatched": [keep_fuller] } }
+/// A part's `state`. One without any is final: its bucket was deleted by the policy.
+pub(super) mod state {
+    pub const LIVE: &str = "live";
+    /// Its bucket was read in order to be deleted.
+    pub const LEAVING: &str = "leaving";
+    /// It counts no more, and goes once its window has been added up again.
+    pub const VOID: &str = "void";
 }
 
-/// Accumulators are named by position, since a group's names cannot hold dots.
-fn each_field(rollup: &Rollup, entry: impl Fn(usize, &str) -> Document) -> Document {
-    rollup.fields.iter().enumerate().flat_map(|(index, field)| entry(index, field)).collect()
+/// Orders the writes under one lease.
+static SEQUENCE: AtomicI64 = AtomicI64::new(0);
+
+/// The rollups of one policy on one time series, for the holder of its lease.
+pub struct Rollups {
+    pub mongo: Mongo,
+    pub series: Series,
+    pub targets: Vec<RollupTarget>,
+    pub is_collated: bool,
+    /// How long after its start something other than retentiond may expire a bucket.
+    pub lifetime: Option<Duration>,
+    pub epoch: i64,
 }
 
-fn values(rollup: &Rollup, with_average: bool) -> Document {
-    each_field(rollup, |index, field| {
-        let [count, sum, min, max] = ["count", "sum", "min", "max"].map(|name| format!("${name}{index}"));
-        let mut value = doc! { "count": &count, "sum": &sum, "min": min, "max": max };
-        if with_average {
-            value.insert("avg", doc! { "$cond": [{ "$gt": [&count, 0] }, { "$divide": [&sum, &count] }, null] });
-        }
-        doc! { Rollup::column(field): value }
-    })
+fn merge_into(namespace: &Namespace, is_newer: Document, replacement: impl Into<Bson>) -> Document {
+    let keep_newer = doc! { "$replaceWith": { "$cond": [is_newer, replacement.into(), "$$ROOT"] } };
+    doc! { "$merge": { "into": { "db": &namespace.database, "coll": &namespace.collection }, "whenMatched": [keep_newer] } }
 }
 
-fn part_stages(source: &Namespace, series: &Series, rollup: &Rollup) -> Vec<Document> {
-    let start = doc! { "$dateTrunc": { "date": format!("${}", series.time_field), "unit": rollup.unit, "binSize": rollup.bin_size, "timezone": &rollup.time_zone } };
-    let by = rollup.by.clone().unwrap_or_else(|| series.meta_field.iter().cloned().collect());
-    let group: Document = by
-        .iter()
-        .map(|field| (Rollup::column(field), Bson::from(doc! { "$ifNull": [format!("${field}"), null] })))
-        .collect();
-    let window = doc! { "source": { "$literal": source.to_string() }, "every": { "$literal": rollup.every() }, "start": start, "by": group };
-    let mut sums = doc! { "_id": { "bucket": format!("${TAG}.id"), "window": window }, "count": { "$sum": 1 } };
-    sums.extend(each_field(rollup, |index, field| {
-        let value = format!("${field}");
-        doc! {
-            format!("count{index}"): { "$sum": { "$cond": [{ "$isNumber": &value }, 1, 0] } },
-            format!("sum{index}"): { "$sum": &value },
-            format!("min{index}"): { "$min": &value },
-            format!("max{index}"): { "$max": &value },
-        }
-    }));
-    let part = doc! { "_id": "$_id", "bucket": "$_id.bucket", "window": "$_id.window", "start": "$_id.window.start", "count": "$count", "values": values(rollup, false) };
-    vec![doc! { "$group": sums }, doc! { "$replaceWith": part }, merge_into(&rollup.parts())]
-}
-
-fn total_stages(rollup: &Rollup, windows: &[Bson]) -> Vec<Document> {
-    let mut sums = doc! { "_id": "$window", "count": { "$sum": "$count" } };
-    sums.extend(each_field(rollup, |index, field| {
-        let of = |name: &str| format!("$values.{}.{name}", Rollup::column(field));
-        doc! {
-            format!("count{index}"): { "$sum": of("count") },
-            format!("sum{index}"): { "$sum": of("sum") },
-            format!("min{index}"): { "$min": of("min") },
-            format!("max{index}"): { "$max": of("max") },
-        }
-    }));
-    let total =
-        doc! { "$mergeObjects": [{ "_id": "$_id" }, "$_id", { "count": "$count", "values": values(rollup, true) }] };
+/// Adds up whatever fields the parts have, which the policy may no longer name.
+fn total_stages(into: &Namespace, windows: &[Bson], epoch: i64) -> Vec<Document> {
+    let entries =
+        doc! { "$concatArrays": [[{ "k": "", "v": { "count": "$count" } }], { "$objectToArray": "$values" }] };
+    let average = doc! { "$cond": [{ "$gt": ["$count", 0] }, { "$divide": ["$sum", "$count"] }, null] };
+    let value = doc! { "count": "$count", "sum": "$sum", "min": "$min", "max": "$max", "avg": average };
+    let values = doc! { "$arrayToObject": { "$filter": { "input": "$entries", "cond": { "$ne": ["$$this.k", ""] } } } };
     vec![
-        doc! { "$match": { "window": { "$in": windows } } },
-        doc! { "$group": sums },
-        doc! { "$replaceWith": total },
-        merge_into(&rollup.into),
+        doc! { "$match": { "window": { "$in": windows }, "state": { "$ne": state::VOID } } },
+        doc! { "$project": { "window": 1, "entry": entries } },
+        doc! { "$unwind": { "path": "$entry", "includeArrayIndex": "position" } },
+        doc! { "$group": {
+            "_id": { "window": "$window", "column": "$entry.k" }, "position": { "$min": "$position" },
+            "count": { "$sum": "$entry.v.count" }, "sum": { "$sum": "$entry.v.sum" },
+            "min": { "$min": "$entry.v.min" }, "max": { "$max": "$entry.v.max" },
+        } },
+        doc! { "$sort": { "position": 1 } },
+        doc! { "$group": {
+            "_id": "$_id.window", "count": { "$first": "$count" }, "entries": { "$push": { "k": "$_id.column", "v": value } },
+        } },
+        doc! { "$replaceWith": { "$mergeObjects": [{ "_id": "$_id" }, "$_id", { "count": "$count", "values": values, "epoch": epoch }] } },
+        // A daemon that stalled must not put back an older total.
+        merge_into(into, doc! { "$gte": ["$$new.epoch", "$epoch"] }, "$$new"),
     ]
 }
 
-impl Mongo {
-    /// Creates the indexes of a rollup. Its TTL is lengthened to match the policy, but never shortened, nor put on
-    /// documents that are there already, which may be someone else's.
-    pub async fn prepare_rollup(&self, rollup: &Rollup) -> Result<(), MongoError> {
-        for (namespace, fields) in
-            [(rollup.into.clone(), &["start"][..]), (rollup.parts(), &["start", "window", "bucket"])]
-        {
-            let existing = self.indexes(&namespace).await?;
-            for field in fields {
-                let name = format!("{field}_1");
-                let wanted = rollup.retain.filter(|_| *field == "start");
-                let Some(index) = existing.iter().find(|index| index.name() == name) else {
-                    let mut index = doc! { "key": { *field: 1 }, "name": name };
-                    match wanted {
-                        Some(retain) if self.is_empty(&namespace).await? => {
-                            index.insert("expireAfterSeconds", retain.as_secs() as i64);
-                        }
-                        Some(_) => tracing::warn!(
-                            namespace = %namespace.escaped(),
-                            "a rollup's collection holds documents already, so it gets no TTL; set one on `start_1` if all may expire"
-                        ),
-                        None => {}
-                    }
-                    self.build_index(&namespace, &index, QUICK).await?;
-                    continue;
-                };
-                let wanted = wanted.unwrap_or(PARKED_TTL);
-                if number(&index.0, "expireAfterSeconds")
-                    .is_some_and(|seconds| seconds.unsigned_abs() < wanted.as_secs())
-                {
-                    self.set_ttl(&namespace, Some(&name), wanted).await?;
-                }
+/// Splits values into lists that each fit one command.
+pub(super) fn per_command(values: &[Bson]) -> std::slice::Chunks<'_, Bson> {
+    let largest = values.iter().filter_map(|value| doc! { "": value }.to_vec().ok()).map(|bytes| bytes.len()).max();
+    values.chunks((BYTES_PER_COMMAND / largest.unwrap_or(1)).clamp(1, VALUES_PER_COMMAND))
+}
+
+impl Rollups {
+    /// Makes the share of `buckets` durable in each rollup. One that has changed since it was read is taken as it is
+    /// now: its delete will fail, and it will come again.
+    pub async fn add(&self, buckets: &[ObjectId], is_leaving: bool) -> Result<(), MongoError> {
+        let stamp = doc! { "epoch": self.epoch, "sequence": SEQUENCE.fetch_add(1, Ordering::Relaxed) };
+        for target in self.targets.iter().filter(|_| !buckets.is_empty()) {
+            for (rollup, query) in &target.rollups {
+                let mut stages = self.series.tagged_measurements();
+                stages.push(doc! { "$match": query });
+                stages.extend(self.part_stages(rollup, &stamp, if is_leaving { state::LEAVING } else { state::LIVE }));
+                let options = doc! { "writeConcern": majority() };
+                self.mongo.aggregate_buckets(&self.series, among(buckets), stages, options).await?;
+            }
+            let has_void = self.void_replaced(&target.into, buckets).await?;
+            let windows = self.windows(&target.into, doc! { "bucket": { "$in": buckets } }).await?;
+            self.add_up(&target.into, &windows).await?;
+            if has_void {
+                self.remove_void(&target.into).await?;
             }
         }
         Ok(())
     }
 
-    /// Makes the share of `buckets`, as they were read, durable in the rollup. One that has changed is left out,
-    /// and its delete will fail for the same reason.
-    pub async fn roll_up(
+    fn part_stages(&self, rollup: &Rollup, stamp: &Document, state: &str) -> Vec<Document> {
+        let series = &self.series;
+        let start = doc! { "$dateTrunc": { "date": format!("${}", series.time_field), "unit": rollup.unit, "binSize": rollup.bin_size, "timezone": &rollup.time_zone } };
+        let by = rollup.by.clone().unwrap_or_else(|| series.meta_field.iter().cloned().collect());
+        let group: Document = by
+            .iter()
+            .map(|field| (Rollup::column(field), Bson::from(doc! { "$ifNull": [format!("${field}"), null] })))
+            .collect();
+        let window = doc! { "source": { "$literal": series.namespace.to_string() }, "every": { "$literal": rollup.every() }, "start": start, "by": group };
+        let mut id = doc! { "bucket": format!("${TAG}.id"), "window": window };
+        if self.is_collated {
+            // The merge compares as the source does, and would take a renamed group for the old one.
+            id.insert("stamp", stamp);
+        }
+        let mut sums = doc! {
+            "_id": id, "count": { "$sum": 1 }, "from": { "$first": format!("${TAG}.from") }, "to": { "$first": format!("${TAG}.to") },
+        };
+        let mut values = Document::new();
+        // Accumulators are named by position, since a group's names cannot hold dots.
+        for (index, field) in rollup.fields.iter().enumerate() {
+            let (value, [count, sum, min, max]) =
+                (format!("${field}"), ["count", "sum", "min", "max"].map(|name| format!("{name}{index}")));
+            let of = |name: &str| format!("${name}");
+            let entry = doc! { "count": of(&count), "sum": of(&sum), "min": of(&min), "max": of(&max) };
+            values.insert(Rollup::column(field), entry);
+            sums.extend(doc! {
+                count: { "$sum": { "$cond": [{ "$isNumber": &value }, 1, 0] } },
+                sum: { "$sum": &value }, min: { "$min": &value }, max: { "$max": &value },
+            });
+        }
+        let mut part = doc! {
+            "_id": "$_id", "bucket": "$_id.bucket", "window": "$_id.window", "start": "$_id.window.start", "count": "$count",
+            "values": values, "from": "$from", "to": "$to", "stamp": stamp, "state": state, "arrived": true,
+        };
+        if let Some(lifetime) = self.lifetime {
+            part.insert("expires", doc! { "$add": ["$from", i64::try_from(lifetime.as_millis()).unwrap_or_default()] });
+        }
+        let has_arrived = doc! { "$or": ["$arrived", { "$gt": ["$$new.count", "$count"] }] };
+        let replacement = doc! { "$mergeObjects": ["$$new", { "_id": "$_id", "arrived": has_arrived }] };
+        let merge = merge_into(&rollup.parts(), doc! { "$gte": ["$$new.stamp", "$stamp"] }, replacement);
+        vec![doc! { "$group": sums }, doc! { "$replaceWith": part }, merge]
+    }
+
+    /// Several time series can share a rollup.
+    pub(super) fn ours(&self, mut parts: Document) -> Document {
+        parts.insert("window.source", self.series.namespace.to_string());
+        parts
+    }
+
+    pub(super) async fn group_parts(
         &self,
-        source: &Namespace,
-        series: &Series,
-        rollup: &Rollup,
-        query: &Document,
-        buckets: &[&RawDocument],
+        into: &Namespace,
+        parts: Document,
+        group: Document,
+    ) -> Result<Vec<Document>, MongoError> {
+        self.mongo.grouped(&Rollup::parts_of(into), self.ours(parts), group, ROLLUP_LIMIT).await
+    }
+
+    /// Each change is a query and an update. It spares what a later holder of the lease has written.
+    pub(super) async fn change_parts(
+        &self,
+        into: &Namespace,
+        changes: impl IntoIterator<Item = (Document, Document)>,
     ) -> Result<(), MongoError> {
-        let mut stages = series.tagged_measurements();
-        stages.push(doc! { "$match": query });
-        stages.extend(part_stages(source, series, rollup));
-        self.aggregate_buckets(series, unchanged(buckets), stages, doc! { "writeConcern": majority() }).await?;
-        let parts = rollup.parts();
-        let ids: Vec<_> = buckets.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()).collect();
-        let touched = [doc! { "$match": { "bucket": { "$in": ids } } }, doc! { "$group": { "_id": "$window" } }];
-        let touched = self
-            .collect(
-                &parts.database,
-                doc! { "aggregate": &parts.collection, "pipeline": &touched[..], "cursor": {} },
-                ROLLUP_LIMIT,
-            )
-            .await?;
-        let largest = touched.iter().filter_map(|row| row.to_vec().ok()).map(|row| row.len()).max().unwrap_or(1);
-        let windows: Vec<Bson> = touched.into_iter().filter_map(|mut row| row.remove("_id")).collect();
-        for windows in windows.chunks((WINDOW_BYTES_PER_COMMAND / largest).clamp(1, WINDOWS_PER_COMMAND)) {
-            let total = doc! { "aggregate": &parts.collection, "pipeline": total_stages(rollup, windows), "cursor": {}, "writeConcern": majority() };
-            self.command(&parts.database, total, ROLLUP_LIMIT).await?;
+        let parts = Rollup::parts_of(into);
+        let update = |(mut query, change): (Document, Document)| {
+            query.insert("stamp.epoch", doc! { "$not": { "$gt": self.epoch } });
+            doc! { "q": self.ours(query), "u": change, "multi": true }
+        };
+        let updates: Vec<Document> = changes.into_iter().map(update).collect();
+        for updates in updates.chunks(VALUES_PER_COMMAND) {
+            let command = doc! { "update": &parts.collection, "updates": updates, "writeConcern": majority() };
+            self.mongo.command(&parts.database, command, ROLLUP_LIMIT).await?;
         }
         Ok(())
+    }
+
+    /// Voids the parts that their bucket's latest write did not renew. Returns whether there are any.
+    pub(super) async fn void_replaced(&self, into: &Namespace, buckets: &[ObjectId]) -> Result<bool, MongoError> {
+        let stamps = doc! { "_id": "$bucket", "newest": { "$max": "$stamp" }, "oldest": { "$min": { "$ifNull": ["$stamp", 0] } } };
+        let mut changes = Vec::new();
+        for row in self.group_parts(into, doc! { "bucket": { "$in": buckets } }, stamps).await? {
+            if let Some(newest) = row.get_document("newest").ok().filter(|_| row.get("oldest") != row.get("newest")) {
+                let older = doc! { "bucket": row.get("_id"), "stamp": { "$not": { "$gte": newest } } };
+                changes.push((older, doc! { "$set": { "state": state::VOID } }));
+            }
+        }
+        let has_void = !changes.is_empty();
+        self.change_parts(into, changes).await.map(|()| has_void)
+    }
+
+    async fn windows(&self, into: &Namespace, parts: Document) -> Result<Vec<Bson>, MongoError> {
+        let rows = self.group_parts(into, parts, doc! { "_id": "$window" }).await?;
+        Ok(rows.into_iter().filter_map(|mut row| row.remove("_id")).collect())
+    }
+
+    async fn add_up(&self, into: &Namespace, windows: &[Bson]) -> Result<(), MongoError> {
+        let parts = Rollup::parts_of(into);
+        for windows in per_command(windows) {
+            let total = doc! {
+                "aggregate": &parts.collection, "pipeline": total_stages(into, windows, self.epoch), "cursor": {},
+                "allowDiskUse": true, "writeConcern": majority(),
+            };
+            self.mongo.command(&parts.database, total, ROLLUP_LIMIT).await?;
+        }
+        Ok(())
+    }
+
+    /// The void parts go last, since they are the only record that their windows are out of date.
+    pub(super) async fn remove_void(&self, into: &Namespace) -> Result<(), MongoError> {
+        for windows in per_command(&self.windows(into, doc! { "state": state::VOID }).await?) {
+            let counted =
+                doc! { "_id": "$window", "count": { "$sum": { "$toInt": { "$ne": ["$state", state::VOID] } } } };
+            let (mut empty, mut smaller) = (Vec::new(), Vec::new());
+            for mut row in self.group_parts(into, doc! { "window": { "$in": windows } }, counted).await? {
+                if number(&row, "count") == Some(0) { &mut empty } else { &mut smaller }.extend(row.remove("_id"));
+            }
+            self.add_up(into, &smaller).await?;
+            let rows = doc! { "_id": { "$in": empty }, "epoch": { "$not": { "$gt": self.epoch } } };
+            self.mongo.remove_from_rollup(into, rows, ROLLUP_LIMIT).await?;
+            let void = doc! { "window": { "$in": windows }, "state": state::VOID };
+            self.mongo.remove_from_rollup(&Rollup::parts_of(into), void, ROLLUP_LIMIT).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Mongo {
+    pub(super) async fn grouped(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        group: Document,
+        limit: Duration,
+    ) -> Result<Vec<Document>, MongoError> {
+        let pipeline = vec![doc! { "$match": query }, doc! { "$group": group }];
+        let command =
+            doc! { "aggregate": &namespace.collection, "pipeline": pipeline, "cursor": {}, "allowDiskUse": true };
+        self.collect(&namespace.database, command, limit).await
+    }
+
+    pub(super) async fn remove_from_rollup(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        limit: Duration,
+    ) -> Result<(), MongoError> {
+        let command = doc! { "delete": &namespace.collection, "deletes": [{ "q": query, "limit": 0 }], "writeConcern": majority() };
+        self.command(&namespace.database, command, limit).await.map(drop)
+    }
+
+    /// Creates the indexes of a rollup. Its TTL is lengthened to match the policy, but never shortened, nor put on
+    /// documents that are there already, which may be someone else's.
+    pub async fn prepare_rollup(&self, rollup: &Rollup) -> Result<(), MongoError> {
+        let of_parts = [
+            doc! { "key": { "window": 1 }, "name": "window_1" },
+            doc! { "key": { "bucket": 1 }, "name": "bucket_1" },
+            doc! { "key": { "state": 1, "to": 1 }, "name": "state_1_to_1", "partialFilterExpression": { "state": { "$exists": true } } },
+            doc! { "key": { "arrived": 1 }, "name": "arrived_1", "partialFilterExpression": { "arrived": true } },
+        ];
+        for (namespace, further) in [(rollup.into.clone(), &[][..]), (rollup.parts(), &of_parts)] {
+            let existing = self.indexes(&namespace).await?;
+            let named = |name: &str| existing.iter().find(|index| index.name() == name);
+            match named("start_1") {
+                None => self.create_start_index(&namespace, rollup.retain).await?,
+                Some(index) => {
+                    let wanted = rollup.retain.unwrap_or(PARKED_TTL);
+                    if number(&index.0, "expireAfterSeconds").is_some_and(|ttl| ttl.unsigned_abs() < wanted.as_secs()) {
+                        self.set_ttl(&namespace, Some("start_1"), wanted).await?;
+                    }
+                }
+            }
+            for index in further.iter().filter(|index| index.get_str("name").is_ok_and(|name| named(name).is_none())) {
+                self.build_index(&namespace, index, ROLLUP_LIMIT).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_start_index(&self, namespace: &Namespace, retain: Option<Duration>) -> Result<(), MongoError> {
+        let mut index = doc! { "key": { "start": 1 }, "name": "start_1" };
+        match retain {
+            Some(retain) if self.is_empty(namespace).await? => {
+                index.insert("expireAfterSeconds", retain.as_secs() as i64);
+            }
+            Some(_) => tracing::warn!(
+                namespace = %namespace.escaped(),
+                "a rollup's collection holds documents already, so it gets no TTL; set one on `start_1` if all may expire"
+            ),
+            None => {}
+        }
+        self.build_index(namespace, &index, QUICK).await
     }
 }

@@ -25,10 +25,11 @@ impl Series {
         doc! { "$_unpackBucket": specification }
     }
 
-    /// Stages that turn buckets into measurements, each with its bucket's `_id` in `TAG.id`.
+    /// Stages that turn buckets into measurements, each with its bucket's `_id` in `TAG.id` and its times beside it.
     pub(super) fn tagged_measurements(&self) -> Vec<Document> {
+        let [from, to] = ["min", "max"].map(|end| format!("$control.{end}.{}", self.time_field));
         let mut stages = vec![
-            doc! { "$set": { "meta": { "$mergeObjects": [{ "id": "$_id", "meta": "$meta" }] } } },
+            doc! { "$set": { "meta": { "$mergeObjects": [{ "id": "$_id", "meta": "$meta", "from": from, "to": to }] } } },
             doc! { "$_unpackBucket": { "timeField": &self.time_field, "metaField": TAG } },
             // Keeps later filters on the measurements, where the server would try them on each bucket's bounds.
             doc! { "$limit": i64::from(i32::MAX) },

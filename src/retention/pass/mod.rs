@@ -110,6 +110,7 @@ impl Pass {
             purpose,
             placeholders,
             pruned_before,
+            rollups: task.rollups(),
         };
         let chunker = Chunker::new(task.policy.batch_size, most_records, range.from);
         let reader =

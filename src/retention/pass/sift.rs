@@ -8,7 +8,12 @@ use bytes::Bytes;
 use super::{Purpose, Verdict, judge};
 use crate::{
     archive::{Digest, Record, Scheme},
-    mongo::{Mongo, MongoError, delete::Target, scan::TimeAccess, series::Series},
+    mongo::{
+        Mongo, MongoError,
+        delete::Target,
+        scan::TimeAccess,
+        series::{Rollups, Series},
+    },
     policy::{Dates, Moment, Placeholders, Policy, Reference, TimeRange},
 };
 
@@ -39,6 +44,7 @@ pub struct Sieve {
     pub placeholders: Placeholders,
     /// What ends before this is passed over.
     pub pruned_before: Moment,
+    pub rollups: Option<Rollups>,
 }
 
 impl Sieve {
@@ -125,6 +131,9 @@ impl Sieve {
         for bucket in changed.iter().filter(|_| self.purpose == Purpose::Export) {
             taken.extend(self.take_as_it_is(series, bucket).await?);
         }
+        if let Some(rollups) = &self.rollups {
+            rollups.add(&taken.keys().copied().collect::<Vec<_>>(), self.purpose == Purpose::Delete).await?;
+        }
         if reads_again {
             self.require_same_collection().await?;
         }
@@ -170,7 +179,7 @@ impl Sieve {
                 matches.is_some() && (!is_deleting || matches == series.size(bucket))
             });
         }
-        let (mut changed, mut whole) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new();
         for (bucket, measurements) in due.iter().zip(self.mongo.unpack(series, &due).await?) {
             let Some(measurements) = measurements else {
                 changed.push((*bucket).to_owned());
@@ -184,11 +193,7 @@ impl Sieve {
             if let Some(record) = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields.as_deref())
             {
                 taken.insert(id, self.with_target(record, bucket, measurements.len()));
-                whole.push(*bucket);
             }
-        }
-        for rollup in self.policy.rollups.iter().filter(|_| !whole.is_empty()) {
-            self.mongo.roll_up(&self.access.namespace, series, rollup, &self.policy.query(), &whole).await?;
         }
         Ok(changed)
     }

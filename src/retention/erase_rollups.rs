@@ -1,0 +1,261 @@
+//! The part of an erase that concerns rollups. A group goes if it stands for the subject alone. One that others
+//! share stays, and is reported if it may still name the subject.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bson::{Bson, Document, RawDocument};
+use serde::Serialize;
+
+use super::{EraseRequest, Operator, WorkError, custody::JointCustody, holds::keep_in};
+use crate::{
+    archive::{ArchiveError, Found, Keep, Search, Selection, Shelf},
+    mongo::{
+        Mongo, MongoError,
+        catalog::Kind,
+        code,
+        series::{RollupGroup, RollupRows},
+    },
+    policy::{Config, GroupKey, GroupTest, GroupVerdict, Matcher, Namespace, TimeRange},
+};
+
+/// Its counts are of rows and parts together.
+#[derive(Clone, Serialize)]
+pub struct ErasedRollup {
+    pub collection: Namespace,
+    pub erased: u64,
+    pub held: u64,
+    pub holds: BTreeSet<String>,
+    /// They may name the subject, but may also count the measurements of others.
+    pub undecided: u64,
+    /// For mongosh. It removes the undecided ones.
+    pub command: Option<String>,
+}
+
+pub(super) struct RollupErasure<'a> {
+    pub report: ErasedRollup,
+    rows: RollupRows<'a>,
+    doomed: Vec<Bson>,
+}
+
+/// What the archive has of one group.
+#[derive(Default)]
+struct Archived {
+    of_subject: u64,
+    of_others: u64,
+    holds: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Evidence {
+    groups: HashMap<GroupKey, Archived>,
+    is_collated: bool,
+}
+
+impl Archived {
+    fn is_subject_alone(&self) -> bool {
+        self.of_subject > 0 && self.of_others == 0
+    }
+
+    /// A rollup outlives the archive, so it can count measurements of which nothing else is known.
+    fn accounts_for(&self, group: &RollupGroup) -> bool {
+        group.measurements <= self.of_subject + self.of_others
+    }
+}
+
+/// The rollups that hold something of `source`, each with its groups.
+pub(super) async fn rollups_of<'a>(
+    mongo: &'a Mongo,
+    config: &Config,
+    source: &'a Namespace,
+) -> Result<Vec<(RollupRows<'a>, Vec<RollupGroup>)>, MongoError> {
+    let policies = config.policies.iter().filter(|policy| policy.covers(source));
+    let mut targets: BTreeSet<Namespace> =
+        policies.flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone()).collect();
+    let may_be_series = match mongo.describe(source).await {
+        Err(error) if error.code() == Some(code::UNAUTHORIZED) => true,
+        described => described?.is_none_or(|found| found.kind == Kind::TimeSeries),
+    };
+    if may_be_series {
+        targets.extend(mongo.visible_rollups().await?);
+    }
+    let mut found = Vec::new();
+    for into in targets {
+        let rows = RollupRows { mongo, source, into };
+        let groups = rows.groups().await?;
+        found.extend((!groups.is_empty()).then_some((rows, groups)));
+    }
+    Ok(found)
+}
+
+impl<'a> RollupErasure<'a> {
+    /// For each rollup that has something of the subject. It only reads, and needs `archives` as they were before the
+    /// erase, each with the holds on it.
+    pub async fn plan(
+        mongo: &'a Mongo,
+        config: &Config,
+        request: &EraseRequest<'a>,
+        archives: &[(&'a Shelf, Vec<Keep>)],
+    ) -> Result<Vec<Self>, WorkError> {
+        let (subject, mut found) = (request.subject, Vec::new());
+        let sources: BTreeSet<_> =
+            archives.iter().map(|(shelf, _)| &shelf.namespace).chain([request.collection]).collect();
+        for source in sources {
+            found.extend(rollups_of(mongo, config, source).await?);
+        }
+        if found.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A policy can have a rollup and no archive.
+        let in_force = mongo.control(&config.daemon.control_database).holds().await?;
+        let on_name = in_force.iter().filter(|hold| hold.applies_to(request.collection, None));
+        let on_name = on_name.filter_map(|hold| keep_in(hold, request.collection, None).transpose());
+        let on_name: Vec<Keep> = on_name.collect::<Result<_, _>>()?;
+        let test = GroupTest::new(subject.filter.query());
+        let candidates =
+            found.iter().flat_map(|(_, groups)| groups).filter(|one| test.judge(&one.by) != GroupVerdict::None);
+        let evidence = Evidence::gather(archives, subject, candidates.collect()).await?;
+        let holds = archives.iter().flat_map(|(_, holds)| holds).chain(&on_name);
+        let holds: Vec<_> = holds.map(|hold| (&hold.name, GroupTest::new(hold.matcher.filter.query()))).collect();
+        let mut plans = Vec::new();
+        for (rows, groups) in found {
+            let plan = Self::decide(rows, groups, &test, &holds, &evidence).await?;
+            let ErasedRollup { erased, held, undecided, .. } = plan.report;
+            plans.extend((erased + held + undecided > 0).then_some(plan));
+        }
+        Ok(plans)
+    }
+
+    async fn decide(
+        rows: RollupRows<'a>,
+        groups: Vec<RollupGroup>,
+        subject: &GroupTest,
+        holds: &[(&String, GroupTest)],
+        evidence: &Evidence,
+    ) -> Result<Self, MongoError> {
+        let collection = rows.into.clone();
+        let mut report =
+            ErasedRollup { collection, erased: 0, held: 0, holds: BTreeSet::new(), undecided: 0, command: None };
+        let (mut doomed, mut undecided, mut held, mut listed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut other_holds = BTreeSet::new();
+        for group in groups {
+            let archived = GroupKey::of(&group.by).and_then(|key| evidence.groups.get(&key));
+            let known = archived.filter(|archived| archived.accounts_for(&group));
+            let keeps = |(name, hold): &&(&String, GroupTest)| match (hold.judge(&group.by), known) {
+                (GroupVerdict::All, _) => true,
+                (_, Some(known)) => known.holds.contains(*name),
+                (verdict, None) => verdict == GroupVerdict::Unknown || evidence.is_collated,
+            };
+            let keeping: Vec<String> = holds.iter().filter(keeps).map(|(name, _)| (*name).clone()).collect();
+            let (verdict, by) = (subject.judge(&group.by), Bson::from(&group.by));
+            let is_open = verdict == GroupVerdict::Unknown;
+            let is_certain = verdict == GroupVerdict::All || is_open && known.is_some_and(Archived::is_subject_alone);
+            let is_suspect =
+                is_open && (archived.is_some_and(Archived::is_subject_alone) || subject.is_named_in(&group.by));
+            held.extend((!keeping.is_empty()).then(|| by.clone()));
+            if !is_certain && !is_suspect {
+                other_holds.extend(keeping);
+                continue;
+            }
+            listed.push(by.clone());
+            if !keeping.is_empty() {
+                report.held += group.documents;
+                report.holds.extend(keeping);
+            } else if is_certain {
+                report.erased += group.documents;
+                doomed.push(by);
+            } else {
+                report.undecided += group.documents;
+                undecided.push(by);
+            }
+        }
+        let (in_values, mut is_in_values) = (subject.in_values(), false);
+        for (by, documents) in rows.matching(&in_values).await?.into_iter().filter(|(by, _)| !listed.contains(by)) {
+            if held.contains(&by) {
+                report.held += documents;
+                report.holds.append(&mut other_holds);
+            } else {
+                report.undecided += documents;
+                is_in_values = true;
+            }
+        }
+        let (queries, spared) = if is_in_values { (&in_values[..], &held[..]) } else { Default::default() };
+        report.command = (report.undecided > 0).then(|| rows.removal_command(&undecided, queries, spared));
+        Ok(Self { report, rows, doomed })
+    }
+
+    pub async fn carry_out(
+        self,
+        operator: &Operator<'_>,
+        custody: &JointCustody<'_>,
+    ) -> Result<ErasedRollup, WorkError> {
+        if self.doomed.is_empty() {
+            return Ok(self.report);
+        }
+        let detail = format!("{} documents in the rollup {}", self.report.erased, self.report.collection.escaped());
+        operator.control.record("erase", Some(self.rows.source), detail, &operator.signature).await?;
+        let mut removed = Ok(());
+        let removal = async {
+            removed = self.rows.remove(&self.doomed).await;
+            Ok(())
+        };
+        custody.fenced(removal).await?;
+        Ok(removed.map(|()| self.report)?)
+    }
+}
+
+impl ErasedRollup {
+    /// What of the subject stays in it, or may.
+    pub fn remains(&self) -> Option<String> {
+        let documents = self.held + self.undecided;
+        (documents > 0).then(|| format!("{documents} documents stay in the rollup {}", self.collection.escaped()))
+    }
+
+    pub fn describe(&self, verb: &str) -> String {
+        let mut text =
+            format!("{verb} {} documents from the rollup {} and its parts.", self.erased, self.collection.escaped());
+        if self.held > 0 {
+            let holds: Vec<String> = self.holds.iter().map(|name| format!("{name:?}")).collect();
+            text += &format!(" {} stay, in conflict with the hold {}.", self.held, holds.join(", "));
+        }
+        if let Some(command) = &self.command {
+            text += &format!(
+                " {} stay that may name the subject, but may also count others. To remove them, run this in mongosh:\n  {command}",
+                self.undecided
+            );
+        }
+        text
+    }
+}
+
+impl Evidence {
+    async fn gather(
+        archives: &[(&Shelf, Vec<Keep>)],
+        subject: &Matcher,
+        groups: Vec<&RollupGroup>,
+    ) -> Result<Self, ArchiveError> {
+        let shapes: BTreeSet<Vec<String>> = groups.iter().map(|group| group.by.keys().cloned().collect()).collect();
+        let keys = groups.iter().filter_map(|group| GroupKey::of(&group.by));
+        let mut evidence = Self { groups: keys.map(|key| (key, Archived::default())).collect(), is_collated: false };
+        let everything = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: false };
+        for (shelf, holds) in archives.iter().filter(|_| !groups.is_empty()) {
+            let mut search = Search::start((*shelf).clone(), everything.clone()).await?;
+            while let Some(found) = search.next().await? {
+                // The erase of the archive reports a damaged batch.
+                let Found::Documents { manifest, documents } = found else { continue };
+                let limits = manifest.origin.limits();
+                evidence.is_collated |= limits.is_collated;
+                for measurement in documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()) {
+                    let Ok(fields) = Document::try_from(measurement) else { continue };
+                    for key in shapes.iter().filter_map(|columns| GroupKey::of_measurement(&fields, columns)) {
+                        let Some(archived) = evidence.groups.get_mut(&key) else { continue };
+                        let is_subject = subject.surely_matches(measurement, &limits);
+                        *if is_subject { &mut archived.of_subject } else { &mut archived.of_others } += 1;
+                        let keeping = holds.iter().filter(|hold| hold.keeps(&manifest, measurement));
+                        archived.holds.extend(keeping.map(|hold| hold.name.clone()));
+                    }
+                }
+            }
+        }
+        Ok(evidence)
+    }
+}
