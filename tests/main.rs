@@ -50,4 +50,5 @@ mod stores;
 mod support;
 mod time_series;
 mod ttl_export;
+mod versions;
 mod what_is_kept;

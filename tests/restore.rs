@@ -159,7 +159,7 @@ fn a_document_that_got_its_time_wins_over_its_quarantined_copy() {
     scenario.edit("events", 1, doc! { "at": days_ago(40) });
     let dated = scenario.documents("events");
     scenario.run_once().expect_success();
-    assert_eq!(restore(&scenario, "back", &[]).expect_code(3).json()["collisions"]["count"], 1);
+    restore(&scenario, "back", &[]).expect_success();
     assert_same_documents(&scenario.documents("back"), &dated);
 }
 

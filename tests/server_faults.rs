@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// A server has one `failCommand` at a time, so the tests take turns.
-fn faulty() -> MutexGuard<'static, Server> {
+pub fn faulty() -> MutexGuard<'static, Server> {
     static SERVER: LazyLock<Mutex<Server>> = LazyLock::new(|| {
         let server = ServerBuilder::replica_set().test_commands().start();
         server.admin(doc! { "setDefaultRWConcern": 1, "defaultReadConcern": { "level": "majority" } });

@@ -2,14 +2,15 @@
 
 use std::iter::{repeat, repeat_n};
 
-use bson::RawDocument;
+use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
 use super::{
-    Damage, Digest, Identity, Manifest, Record, Scheme, bson_zst,
+    BatchId, Damage, Digest, Fate, Identity, Manifest, Record, Scheme, bson_zst,
     digest::set_digest,
     record::Bucket,
     structure::{MAX_LEVELS, Structure, is_too_deep},
+    version::Version,
 };
 use crate::policy::{Moment, TimeRange};
 
@@ -17,6 +18,51 @@ pub struct Batch {
     pub manifest: Manifest,
     path: String,
     raw: Bytes,
+}
+
+/// One document or measurement of a batch.
+pub(super) struct Entry<'a> {
+    scheme: &'a Scheme,
+    pub time: Moment,
+    pub document: &'a RawDocument,
+    pub bytes: Bytes,
+    pub bucket: Option<Bucket>,
+}
+
+impl Entry<'_> {
+    /// What a later version of it, or of its bucket, has too.
+    pub fn key(&self) -> Identity {
+        self.bucket.map_or_else(|| self.scheme.key_of(self.document), |bucket| self.scheme.bucket_identity(bucket))
+    }
+
+    /// The same for a measurement itself, which is told apart by its ObjectId, or else by its bucket and its values.
+    pub fn own_key(&self) -> Identity {
+        let Some(bucket) = self.bucket else { return self.key() };
+        if self.document.get_object_id("_id").is_ok() {
+            return self.scheme.identity_by(self.document, self.time, &[]);
+        }
+        let fields = self.document.iter().map_while(Result::ok);
+        let mut fields: Vec<_> =
+            fields.filter(|(name, _)| Some(name.as_str()) != self.scheme.meta_field.as_deref()).collect();
+        fields.sort_by_key(|(name, _)| name.as_str());
+        let content: RawDocumentBuf = fields.into_iter().collect();
+        Identity(Digest::of_parts(&[&self.scheme.bucket_identity(bucket).0.to_le_bytes(), content.as_bytes()]).short())
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.scheme.identity_of(self.document, self.time)
+    }
+
+    /// `shard_key` is the one that it is compared under. The batch's own counts unless that one refines it, since two
+    /// documents might pass for one under any other.
+    pub fn version(&self, batch: BatchId, fate: Fate, shard_key: &[String]) -> Version {
+        let own = &self.scheme.shard_key;
+        let place = match self.bucket {
+            Some(_) => self.key(),
+            None => self.scheme.place_of(self.document, if shard_key.starts_with(own) { shard_key } else { own }),
+        };
+        Version { batch, time: self.time, place, fate }
+    }
 }
 
 impl Batch {
@@ -66,27 +112,16 @@ impl Batch {
         self.manifest.buckets.iter().map(record).collect()
     }
 
-    /// Each document with its time, and with the time and identity by which a newer version replaces it.
-    pub(super) fn entries(&self) -> impl Iterator<Item = (Moment, (Moment, Identity), Bytes)> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let scheme = &self.manifest.origin.scheme;
-        let owners = self
-            .manifest
-            .buckets
-            .iter()
-            .flat_map(|bucket| repeat_n((bucket.start, scheme.bucket_identity(*bucket)), bucket.count));
-        self.documents().zip(owners.map(Some).chain(repeat(None))).map(|((document, bytes), owner)| {
-            let time = scheme.time_of(document);
-            (time, owner.unwrap_or_else(|| (time, scheme.identity_of(document, time))), bytes)
+        let buckets = self.manifest.buckets.iter().flat_map(|bucket| repeat_n(Some(*bucket), bucket.count));
+        self.documents().zip(buckets.chain(repeat(None))).map(|((document, bytes), bucket)| Entry {
+            scheme,
+            time: scheme.time_of(document),
+            document,
+            bytes,
+            bucket,
         })
-    }
-
-    /// The scheme under which a newer batch knows these documents, if the collection was since sharded or its key
-    /// refined. Under any other key, two of them might pass for one.
-    pub(super) fn refined_scheme(&self, shard_key: &[String]) -> Option<Scheme> {
-        let scheme = &self.manifest.origin.scheme;
-        let is_refined = shard_key.len() > scheme.shard_key.len() && shard_key.starts_with(&scheme.shard_key);
-        (is_refined && self.manifest.buckets.is_empty())
-            .then(|| Scheme { shard_key: shard_key.to_vec(), ..scheme.clone() })
     }
 
     /// The slower checks: every document is well formed, and bounds and digests are the manifest's.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, BatchId, Damage, Manifest, Shelf, error::survive, listing::Listing, shelf::READS_AT_ONCE};
+use super::{ArchiveError, BatchId, Manifest, Shelf, error::survive, listing::Listing, shelf::READS_AT_ONCE};
 use crate::policy::{Namespace, TimeRange};
 
 pub(super) const HEAD_FILE: &str = "_head";
@@ -87,10 +87,6 @@ impl Chain {
     /// A first batch is not proof that there was a head: a kill may have come between the two.
     pub fn proves_a_head(&self) -> bool {
         !self.referred.is_empty()
-    }
-
-    pub async fn gone(self, shelf: &Shelf) -> Result<Vec<Damage>, ArchiveError> {
-        Ok(shelf.lost_beside(Some(self), TimeRange::ALL).await?.into_iter().map(|lost| lost.damage).collect())
     }
 
     /// The batches that have left neither a file nor a receipt. Of several in a row, it knows only the last.

@@ -19,8 +19,6 @@ pub(super) struct Key {
 pub(super) struct Keys {
     /// By identity.
     pub sorted: Vec<Key>,
-    /// The one that the identities were made with.
-    pub shard_key: Vec<String>,
 }
 
 impl Keys {
@@ -72,7 +70,7 @@ impl KeyCache {
                 .map(|record| Key { identity: record.identity, time: record.time, content: record.content })
                 .collect();
             keys.sort_unstable_by_key(|key| key.identity);
-            Arc::new(Keys { sorted: keys, shard_key: scheme.shard_key })
+            Arc::new(Keys { sorted: keys })
         })
         .await
     }

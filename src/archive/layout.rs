@@ -32,7 +32,7 @@ fn escape(name: &str) -> String {
     escaped
 }
 
-/// A time folder. No batch crosses one, so every version of a document lies in the same.
+/// A time folder. No batch crosses one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Partition {
     Month { year: i16, month: i8 },
@@ -64,13 +64,29 @@ pub struct BatchId {
     pub sequence: u64,
 }
 
+impl BatchId {
+    /// It comes after the batches of every lease that began before `time`.
+    pub fn at(time: Moment) -> Self {
+        Self { epoch: time.millis().try_into().unwrap_or(0), sequence: 0 }
+    }
+
+    pub(super) fn leased_at(self) -> Moment {
+        Moment::from_millis(self.epoch.try_into().unwrap_or(i64::MAX))
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (epoch, sequence) = text.split_once('-')?;
+        Some(Self { epoch: epoch.parse().ok()?, sequence: sequence.parse().ok()? })
+    }
+}
+
 impl fmt::Display for BatchId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:013}-{:06}", self.epoch, self.sequence)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BatchName {
     pub id: BatchId,
     /// Zero until an erase rewrites the batch. The highest that has a manifest counts.
@@ -89,10 +105,9 @@ impl BatchName {
 
     pub(super) fn from_stem(stem: &str) -> Option<Self> {
         let [id, revision, from, to] = *stem.split('_').collect::<Vec<_>>() else { return None };
-        let (epoch, sequence) = id.split_once('-')?;
         let moment = |millis: &str| millis.parse().ok().map(Moment::from_millis);
         let name = Self {
-            id: BatchId { epoch: epoch.parse().ok()?, sequence: sequence.parse().ok()? },
+            id: BatchId::parse(id)?,
             revision: revision.parse().ok()?,
             range: TimeRange { from: moment(from)?, to: moment(to)? },
         };

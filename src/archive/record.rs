@@ -9,9 +9,23 @@ use serde::{Deserialize, Serialize};
 use super::{Digest, UNDATED};
 use crate::policy::{Dates, Moment, TimeField, project, values_at};
 
-/// A digest of collection UUID, time, `_id` and shard key. `_id` alone is reused, and can exist on two shards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A digest of collection UUID, time, `_id` and shard key, or of some of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Identity(pub(super) u128);
+
+impl From<Identity> for String {
+    fn from(identity: Identity) -> Self {
+        format!("{:x}", identity.0)
+    }
+}
+
+impl TryFrom<String> for Identity {
+    type Error = std::num::ParseIntError;
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&hex, 16).map(Self)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -88,7 +102,24 @@ impl Scheme {
     }
 
     pub fn identity_of(&self, document: &RawDocument, time: Moment) -> Identity {
-        if self.shard_key.is_empty()
+        self.identity_by(document, time, &self.shard_key)
+    }
+
+    /// What every version of a document shares, whatever is edited: its collection's UUID and its `_id`.
+    pub fn key_of(&self, document: &RawDocument) -> Identity {
+        self.place_of(document, &[])
+    }
+
+    /// The same with a shard key, since two shards can have one `_id`.
+    pub(super) fn place_of(&self, document: &RawDocument, shard_key: &[String]) -> Identity {
+        match document.get("_id") {
+            Ok(Some(_)) => self.identity_by(document, Moment::MIN, shard_key),
+            _ => self.identity(Moment::MIN, document.as_bytes()),
+        }
+    }
+
+    pub(super) fn identity_by(&self, document: &RawDocument, time: Moment, shard_key: &[String]) -> Identity {
+        if shard_key.is_empty()
             && let Ok(Some(RawBsonRef::ObjectId(id))) = document.get("_id")
         {
             // The bytes that the rest gives for the usual case, without its three allocations.
@@ -97,7 +128,7 @@ impl Scheme {
             return self.identity(time, &values);
         }
         let mut values = RawDocumentBuf::new();
-        for path in ["_id"].into_iter().chain(self.shard_key.iter().map(String::as_str)) {
+        for path in ["_id"].into_iter().chain(shard_key.iter().map(String::as_str)) {
             let mut is_present = false;
             values_at(document, path, &mut |value| {
                 is_present = true;

@@ -1,20 +1,28 @@
 //! Reads documents back, a batch at a time, leaving out versions that newer batches replace.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashSet, VecDeque},
-    sync::Arc,
 };
 
-use bson::RawDocument;
 use bytes::Bytes;
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Identity, KeyCache, Manifest, Partition, Shelf, batch::Batch,
-    chain::Chain, digest::set_digest, error::survive, listing::Listing,
+    ArchiveError, BatchId, BatchName, Damage, Deleting, Departures, Fate, Identity, KeyCache, Manifest, ShelfSet,
+    batch::{Batch, Entry},
+    digest::set_digest,
+    error::survive,
+    shelf_set::Located,
+    successors::{Spans, Successors, Wanted},
+    version::Kinship,
 };
 use crate::policy::{Matcher, Moment, TimeRange};
 
+/// The copies whose later versions are looked for in one reading of the archive. They take about 16 MB.
+const MOST_WANTED: usize = 500_000;
+const UNCLEAR: &str =
+    "some documents share an _id, and the archive cannot tell whether one is an edit of the other; all are given";
 const UNDECIDABLE: &str = "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly";
 const DISPUTED: &str = "some documents are left out whose value only some versions of MongoDB take for null; find them with {\"$exists\": false}";
 
@@ -23,7 +31,7 @@ pub struct Selection {
     pub range: TimeRange,
     pub filter: Option<Matcher>,
     pub all_versions: bool,
-    /// Visit batches from the latest time to the earliest, and then the undated.
+    /// Visit batches from the latest export to the earliest, and not in the order of their times.
     pub backwards: bool,
 }
 
@@ -49,46 +57,75 @@ pub enum Found {
     },
 }
 
-/// Memory is bounded by two batches, one folder's listing, the key cache and a few bytes for each batch in the chain.
+/// How far a search goes for a document's later versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// Wherever they are, in as few readings as it can.
+    Whole,
+    /// The same, with the first results soon.
+    FirstPage,
+    /// Only among batches of the same time, so that it costs no more than what it gives.
+    Sample,
+}
+
+type Reading = AbortOnDropHandle<Result<Read, ArchiveError>>;
+type Read = Result<(Batch, Result<Departures, Damage>), Damage>;
+
+/// A batch whose copies nothing can replace is given at once. Others wait until their later versions have been looked
+/// for, many at a time, and are then read again.
 pub struct Search {
-    shelf: Shelf,
+    set: ShelfSet,
     selection: Selection,
-    cache: KeyCache,
-    partitions: VecDeque<Partition>,
-    listing: Option<Arc<Listing>>,
-    waiting: VecDeque<BatchName>,
-    /// The read of the first waiting batch, started while the caller works on the one before.
-    ahead: Option<JoinHandle<Result<Batch, ArchiveError>>>,
+    effort: Effort,
+    /// For each chosen shelf.
+    unfinished: Vec<Vec<Deleting>>,
+    caches: Vec<KeyCache>,
+    unread: VecDeque<Located>,
+    waiting: VecDeque<Located>,
+    wanted: Wanted,
+    most_wanted: usize,
+    spans: Spans,
+    /// Those of the waiting batches, once they have been looked for.
+    successors: Option<Successors>,
+    /// Started while the caller works on the batch before.
+    ahead: Option<(Located, Reading)>,
     lost: Vec<Damage>,
-    /// Newer batches of this folder that could not be asked what they replace. `None` once a visit has reported one.
+    /// Later batches that could not be asked what they replace. `None` once a visit has reported one.
     unasked: BTreeMap<BatchId, Option<Damage>>,
-    /// Only a search of all times can follow it.
-    chain: Option<Chain>,
     warnings: Vec<String>,
 }
 
 impl Search {
-    pub async fn start(shelf: Shelf, selection: Selection) -> Result<Self, ArchiveError> {
-        let shelf = shelf.passing_unreadable();
-        let chain = if selection.range == TimeRange::ALL { Some(Chain::start(&shelf).await?) } else { None };
-        let mut partitions = shelf.partitions(selection.range).await?;
+    pub async fn start(set: ShelfSet, selection: Selection, effort: Effort) -> Result<Self, ArchiveError> {
+        let (mut lost, mut unasked, mut unfinished) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let mut unread = set.selected(selection.range).await?;
         if selection.backwards {
-            partitions.reverse();
-            // A quarantined copy is from before the document got its time.
-            partitions.sort_by_key(|partition| *partition == Partition::Undated);
+            unread.sort_by_key(|one| Reverse(one.name.id));
         }
-        let cache = KeyCache::new(shelf.clone(), None);
+        for shelf in set.chosen() {
+            if effort != Effort::Sample {
+                for batch in shelf.lost_batches(selection.range).await?.into_iter().rev() {
+                    unasked.insert(batch.id, None);
+                    lost.push(batch.damage);
+                }
+            }
+            unfinished.push(shelf.unfinished_deletions().await?);
+        }
         Ok(Self {
-            shelf,
+            caches: set.chosen().iter().map(|shelf| KeyCache::new(shelf.clone(), None)).collect(),
+            most_wanted: if effort == Effort::Whole { MOST_WANTED } else { 1 },
+            set,
             selection,
-            cache,
-            partitions: partitions.into(),
-            listing: None,
+            effort,
+            unfinished,
+            unread: unread.into(),
             waiting: VecDeque::new(),
+            wanted: Wanted::default(),
+            spans: Spans::default(),
+            successors: None,
             ahead: None,
-            lost: Vec::new(),
-            unasked: BTreeMap::new(),
-            chain,
+            lost,
+            unasked,
             warnings: Vec::new(),
         })
     }
@@ -98,17 +135,22 @@ impl Search {
             if let Some(damage) = self.lost.pop() {
                 return Ok(Some(Found::Damaged { damage, is_replaced: false }));
             }
-            if let (Some(name), Some(listing)) = (self.waiting.pop_front(), self.listing.clone()) {
-                return self.visit(name, &listing).await.map(Some);
-            }
-            if !self.unasked.is_empty() {
+            if self.successors.is_some() {
+                match self.waiting.pop_front() {
+                    Some(one) => return self.give(one).await.map(Some),
+                    None => self.successors = None,
+                }
+            } else if let Some(one) = self.unread.pop_front_if(|_| self.wanted.len() < self.most_wanted) {
+                if let Some(found) = self.visit(one).await? {
+                    return Ok(Some(found));
+                }
+            } else if !self.waiting.is_empty() {
+                self.find_successors().await?;
+            } else if !self.unasked.is_empty() {
                 self.lost.extend(std::mem::take(&mut self.unasked).into_values().flatten());
-                continue;
+            } else {
+                return Ok(None);
             }
-            let Some(partition) = self.partitions.pop_front() else {
-                return self.warn_of_gone_batches().await.map(|()| None);
-            };
-            self.enter(partition).await?;
         }
     }
 
@@ -117,121 +159,125 @@ impl Search {
         self.warnings
     }
 
-    fn warn(&mut self, warning: String) {
-        if !self.warnings.contains(&warning) {
+    fn warn(&mut self, warning: &str) {
+        if !self.warnings.iter().any(|known| known == warning) {
             tracing::warn!("{warning}");
-            self.warnings.push(warning);
+            self.warnings.push(warning.to_owned());
         }
     }
 
-    /// Only a warning, since nothing that an operator can do would end a failure.
-    async fn warn_of_gone_batches(&mut self) -> Result<(), ArchiveError> {
-        let Some(chain) = self.chain.take() else { return Ok(()) };
-        let gone = chain.gone(&self.shelf).await?;
-        if let Some(first) = gone.first() {
-            self.warn(format!("{} batches are gone, so documents may be missing or outdated: {first}", gone.len()));
-        }
-        Ok(())
+    fn start_reading(&self, one: Located) -> Reading {
+        let (shelf, unfinished) = (self.set.shelves[one.shelf].clone(), self.unfinished[one.shelf].clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            Ok(match survive(shelf.read(&one.name).await)? {
+                Ok(batch) => Ok(shelf.departures(&batch.manifest, &unfinished).await.map(|known| (batch, known))?),
+                Err(damage) => Err(damage),
+            })
+        }))
     }
 
-    async fn enter(&mut self, partition: Partition) -> Result<(), ArchiveError> {
-        let listing = self.shelf.listing(partition).await?;
-        if let Some(chain) = &mut self.chain {
-            chain.enter(&listing);
-        }
-        let is_wanted = |name: &&BatchName| name.range.overlaps(self.selection.range);
-        self.waiting = listing.batches.iter().filter(is_wanted).copied().collect();
-        if self.selection.backwards {
-            self.waiting.make_contiguous().reverse();
-        }
-        self.lost = self.shelf.lost_manifests(listing.orphans.iter().filter(is_wanted).copied().collect()).await?;
-        self.listing = Some(Arc::new(listing));
-        Ok(())
-    }
-
-    fn read_ahead(&self, name: BatchName) -> JoinHandle<Result<Batch, ArchiveError>> {
-        let shelf = self.shelf.clone();
-        tokio::spawn(async move { shelf.read(&name).await })
-    }
-
-    async fn visit(&mut self, name: BatchName, listing: &Listing) -> Result<Found, ArchiveError> {
-        let reading = self.ahead.take().unwrap_or_else(|| self.read_ahead(name));
-        self.ahead = self.waiting.front().map(|next| self.read_ahead(*next));
-        let newer = listing.newer_than(&name);
-        let batch = match survive(reading.await.map_err(|_| ArchiveError::Interrupted)?)? {
-            Ok(batch) => batch,
+    async fn read(
+        &mut self,
+        one: Located,
+        next: Option<Located>,
+    ) -> Result<Result<(Batch, Departures), Found>, ArchiveError> {
+        let started = self.ahead.take().filter(|(ahead, _)| *ahead == one);
+        let reading = started.map_or_else(|| self.start_reading(one), |(_, reading)| reading);
+        self.ahead = next.map(|next| (next, self.start_reading(next)));
+        match reading.await.map_err(|_| ArchiveError::Interrupted)?? {
+            Ok((batch, Ok(departures))) => Ok(Ok((batch, departures))),
+            Ok((batch, Err(damage))) => {
+                self.unasked.insert(one.name.id, Some(damage));
+                Ok(Ok((batch, Departures::unknown(one.name.id))))
+            }
             Err(damage) => {
-                self.unasked.insert(name.id, None);
-                let Ok(manifest) = survive(self.shelf.manifest(&name).await)? else {
-                    return Ok(Found::Damaged { damage, is_replaced: false });
+                self.unasked.insert(one.name.id, None);
+                let Ok(manifest) = survive(self.set.shelves[one.shelf].manifest(&one.name).await)? else {
+                    return Ok(Err(Found::Damaged { damage, is_replaced: false }));
                 };
-                self.follow(&manifest);
-                let is_replaced = is_replaced(&mut self.cache, &manifest, &newer).await?;
-                return Ok(Found::Damaged { damage, is_replaced });
+                let newer = self.set.listing(one.shelf, one.name.partition()).await?.newer_than(&one.name);
+                let is_replaced = is_replaced(&mut self.caches[one.shelf], &manifest, &newer).await?;
+                Ok(Err(Found::Damaged { damage, is_replaced }))
             }
+        }
+    }
+
+    /// `None` if the batch has to wait.
+    async fn visit(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
+        let (batch, departures) = match self.read(one, self.unread.front().copied()).await? {
+            Ok(read) => read,
+            Err(damaged) => return Ok(Some(damaged)),
         };
-        self.follow(&batch.manifest);
-        let (newer, orphans) =
-            if self.selection.all_versions { (&[][..], &[][..]) } else { (&newer[..], &listing.orphans[..]) };
-        let mut documents = self.select(&batch, newer, orphans).await?;
-        // Only after the choice of versions, so that an old version cannot match in place of the newest.
-        if let Some(filter) = &self.selection.filter {
-            let mut readable = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-            let is_disputed = readable.any(|document| filter.depends_on_version(document));
-            documents.retain(|bytes| RawDocument::from_bytes(bytes).is_ok_and(|document| filter.matches(document)));
-            if !batch.manifest.origin.can_decide(filter) {
-                self.warn(UNDECIDABLE.to_owned());
-            } else if is_disputed {
-                self.warn(DISPUTED.to_owned());
+        let (id, selected) = (one.name.id, self.select(&batch, &departures));
+        if !self.selection.all_versions && !selected.is_empty() {
+            let later = self.set.later_in_its_time(&one.name).await?;
+            for (entry, fate) in &selected {
+                let is_editable = entry.bucket.is_none() && self.effort != Effort::Sample;
+                let through = fate.editable_through(id).filter(|_| is_editable);
+                through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
+                if through.is_some() || !later.is_empty() {
+                    self.wanted.add(entry, id);
+                }
             }
+            self.wanted.look_in(later);
+            if self.wanted.len() > 0 {
+                self.waiting.push_back(one);
+                return Ok(None);
+            }
+        }
+        let documents = selected.into_iter().map(|(entry, _)| entry.bytes).collect();
+        Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
+    }
+
+    async fn find_successors(&mut self) -> Result<(), ArchiveError> {
+        if self.effort == Effort::FirstPage {
+            self.most_wanted = (self.wanted.len() * 64).min(MOST_WANTED);
+        }
+        self.ahead = None;
+        self.lost.append(&mut self.set.unreachable);
+        let mut successors = std::mem::take(&mut self.wanted).find(&self.set, &mut self.spans).await?;
+        // The older copy is the best there is. The other batch may get no visit, or pass it after a mere hiccup.
+        for (batch, damage) in successors.unread.drain(..) {
+            self.unasked.entry(batch).or_insert(Some(damage));
+        }
+        self.successors = Some(successors);
+        Ok(())
+    }
+
+    async fn give(&mut self, one: Located) -> Result<Found, ArchiveError> {
+        let (batch, departures) = match self.read(one, self.waiting.front().copied()).await? {
+            Ok(read) => read,
+            Err(damaged) => return Ok(damaged),
+        };
+        let mut documents = Vec::new();
+        for (entry, fate) in self.select(&batch, &departures) {
+            let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, one.name.id, fate));
+            if kinship == Some(Kinship::Unclear) {
+                self.warn(UNCLEAR);
+            }
+            documents.extend((kinship != Some(Kinship::SameDocument)).then_some(entry.bytes));
         }
         Ok(Found::Documents { manifest: Box::new(batch.manifest), documents })
     }
 
-    fn follow(&mut self, manifest: &Manifest) {
-        if let Some(chain) = &mut self.chain {
-            chain.follow(manifest);
-        }
-    }
-
-    async fn select(
-        &mut self,
-        batch: &Batch,
-        newer: &[BatchName],
-        orphans: &[BatchName],
-    ) -> Result<Vec<Bytes>, ArchiveError> {
-        let range = self.selection.range;
-        if newer.is_empty() && range.joined(batch.manifest.bounds) == range {
-            return Ok(batch.documents().map(|(_, bytes)| bytes).collect());
-        }
-        let mut kept: Vec<_> = batch.entries().filter(|(time, ..)| range.contains(*time)).collect();
-        // A bucket that starts before the range can replace measurements inside it.
-        let filed = TimeRange::spanning(kept.iter().map(|(_, (filed, _), _)| *filed));
-        let may_replace = |other: &&BatchName| {
-            other.id > batch.manifest.batch && filed.is_some_and(|filed| other.range.overlaps(filed))
-        };
-        for other in newer.iter().filter(may_replace) {
-            match self.cache.keys(other).await? {
-                Ok(keys) => {
-                    let refined = batch.refined_scheme(&keys.shard_key);
-                    kept.retain(|(_, (time, identity), bytes)| {
-                        let identity = match (&refined, RawDocument::from_bytes(bytes)) {
-                            (Some(scheme), Ok(document)) => scheme.identity_of(document, *time),
-                            _ => *identity,
-                        };
-                        !other.range.contains(*time) || keys.content_of(identity).is_none()
-                    })
-                }
-                // The older copy is the best there is. The other batch may get no visit, or pass it after a mere hiccup.
-                Err(damage) => {
-                    self.unasked.entry(other.id).or_insert(Some(damage));
-                }
+    /// The copies in the range that match the filter, whatever replaces them.
+    fn select<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<(Entry<'a>, Fate)> {
+        let mut entries: Vec<Entry<'_>> =
+            batch.entries().filter(|one| self.selection.range.contains(one.time)).collect();
+        if let Some(filter) = &self.selection.filter {
+            let is_disputed = entries.iter().any(|entry| filter.depends_on_version(entry.document));
+            entries.retain(|entry| filter.matches(entry.document));
+            if !batch.manifest.origin.can_decide(filter) {
+                self.warn(UNDECIDABLE);
+            } else if is_disputed {
+                self.warn(DISPUTED);
             }
         }
-        let is_outside = |other: &BatchName| !other.range.overlaps(range);
-        let orphans: Vec<BatchName> = orphans.iter().filter(may_replace).copied().filter(is_outside).collect();
-        self.lost.extend(self.shelf.lost_manifests(orphans).await?);
-        Ok(kept.into_iter().map(|(.., bytes)| bytes).collect())
+        let with_fate = |entry: Entry<'a>| {
+            let fate = departures.fate(entry.time, || entry.identity());
+            (entry, fate)
+        };
+        entries.into_iter().map(with_fate).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use crate::{
-    archive::{ArchiveError, Found, Search, Selection, Store, write_json},
+    archive::{ArchiveError, Effort, Found, Search, Selection, ShelfSet, Store, write_json},
     policy::{Config, Matcher, Moment, Namespace},
 };
 
@@ -130,30 +130,23 @@ impl Request {
         plan: Plan,
         extract: &mut Extract,
     ) -> Result<(), ArchiveError> {
-        let mut stocked = 0;
+        let mut shelves = Vec::new();
         for archive in config.distinct_archives() {
-            let mut search = Search::start(Store::open(archive).await?.shelf(namespace), selection.clone()).await?;
-            let passed_before = extract.passed;
-            while !extract.has_more
-                && let Some(found) = search.next().await?
-            {
-                match found {
-                    Found::Documents { documents, .. } => {
-                        documents.iter().for_each(|document| self.add(document, plan, extract))
-                    }
-                    Found::Damaged { is_replaced: true, .. } => {}
-                    Found::Damaged { damage, .. } => extract.notes.push(format!("Not read: {damage}")),
+            shelves.push(Store::open(archive).await?.shelf(namespace));
+        }
+        let mut search = Search::start(ShelfSet::of(&shelves), selection, Effort::FirstPage).await?;
+        while !extract.has_more
+            && let Some(found) = search.next().await?
+        {
+            match found {
+                Found::Documents { documents, .. } => {
+                    documents.iter().for_each(|document| self.add(document, plan, extract))
                 }
-            }
-            stocked += usize::from(extract.passed > passed_before);
-            extract.notes.extend(search.into_warnings().into_iter().map(|warning| format!("Note: {warning}.")));
-            if extract.has_more {
-                break;
+                Found::Damaged { is_replaced: true, .. } => {}
+                Found::Damaged { damage, .. } => extract.notes.push(format!("Not read: {damage}")),
             }
         }
-        if stocked > 1 {
-            extract.notes.push("Several archives hold matches, so a document can appear once for each.".into());
-        }
+        extract.notes.extend(search.into_warnings().into_iter().map(|warning| format!("Note: {warning}.")));
         Ok(())
     }
 

@@ -30,6 +30,11 @@ impl ClusterTime {
         Self(Timestamp { time: seconds, increment })
     }
 
+    /// The start of the second that `time` lies in.
+    pub fn at(time: Moment) -> Self {
+        Self::new(time.millis().div_euclid(1000).clamp(1, u32::MAX.into()) as u32, 0)
+    }
+
     pub fn next(self) -> Self {
         Self::new(self.0.time, self.0.increment.saturating_add(1))
     }
@@ -63,7 +68,7 @@ impl DocumentId {
         Some(Self(bson::rawdoc! { "_id": RawBson::from(document.get("_id").ok()??) }.into_bytes()))
     }
 
-    fn value(&self) -> Option<Bson> {
+    pub(super) fn value(&self) -> Option<Bson> {
         RawDocument::from_bytes(&self.0).ok()?.get("_id").ok()??.try_into().ok()
     }
 

@@ -11,6 +11,7 @@ pub mod insert;
 mod lag;
 mod lookup;
 pub mod observe;
+mod presence;
 pub mod privileges;
 mod references;
 pub mod referrer;

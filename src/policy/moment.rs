@@ -125,7 +125,7 @@ impl<'de> Deserialize<'de> for Moment {
 }
 
 /// From `from` up to, but not including, `to`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TimeRange {
     pub from: Moment,
     pub to: Moment,

@@ -13,7 +13,7 @@ use super::{
     holds::{self, HoldCopies},
 };
 use crate::{
-    archive::{Damage, Digest, Erasure, Keep, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
+    archive::{Damage, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
     mongo::{Mongo, catalog::Kind, control::Control},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, all_of, assign},
 };
@@ -56,12 +56,18 @@ pub struct Left {
 }
 
 impl Erased {
-    fn add(&mut self, erasure: Erasure) {
-        self.documents += erasure.batches.iter().map(|(_, removed)| removed.documents).sum::<u64>();
-        self.batches += erasure.batches.len() as u64;
+    fn add(&mut self, sources: &[ErasureSource<'_>], erasure: Erasure) {
+        self.documents += erasure.rewrites.iter().map(|rewrite| rewrite.removed.documents).sum::<u64>();
+        self.batches += erasure.rewrites.len() as u64;
         self.held += erasure.held;
+        for (position, source) in sources.iter().enumerate() {
+            if source.holds.is_some() {
+                self.problems.extend(erasure.problems_of(position).cloned());
+            } else if let Some(found) = left_in(&erasure, position) {
+                self.leave(source.shelf, format!("{found}; run this erase again without --archive"));
+            }
+        }
         self.holds.extend(erasure.holds);
-        self.problems.extend(erasure.problems);
     }
 
     fn leave(&mut self, shelf: &Shelf, problem: String) {
@@ -81,6 +87,14 @@ impl Erased {
             .chain(places)
             .chain(self.rollups.iter().filter_map(ErasedRollup::remains))
             .collect()
+    }
+}
+
+/// What a folder that is not erased from has of the subject.
+fn left_in(erasure: &Erasure, source: usize) -> Option<String> {
+    match erasure.untouched[source] {
+        0 => erasure.problems_of(source).next().map(|problem| format!("a match cannot be ruled out ({problem})")),
+        copies => Some(format!("{copies} copies match")),
     }
 }
 
@@ -152,8 +166,8 @@ impl<'a> Eraser<'a> {
         self.request.archives.iter().any(|archive| archive.name == shelf.archive())
     }
 
-    /// The folders to erase from, each with the holds on it. The holds have followed any rename that no daemon has seen.
-    async fn targets<'f>(&self, folders: &'f Folders) -> Result<Vec<(&'f Shelf, Vec<Keep>)>, WorkError> {
+    /// The folders to erase from come first, each with its holds. These have followed any rename that no daemon has seen.
+    async fn sources<'f>(&self, folders: &'f Folders) -> Result<Vec<ErasureSource<'f>>, WorkError> {
         let mut listed = Vec::new();
         for Folder { shelf, is_left_behind, .. } in folders.certain.iter().filter(|one| self.is_chosen(&one.shelf)) {
             // `approve` adopts only the folder that is in use. The copies of the holds speak for the others.
@@ -163,14 +177,21 @@ impl<'a> Eraser<'a> {
             listed.push((shelf, HoldCopies::in_store(shelf.store()).await?));
         }
         let holds = holds::as_followed(self.mongo, &self.control, self.config).await?;
-        let mut targets = Vec::new();
+        let mut sources = Vec::new();
         for (shelf, copies) in listed {
-            targets.push((shelf, holds_among(&self.control, shelf, &copies, &holds).await?));
+            sources
+                .push(ErasureSource { shelf, holds: Some(holds_among(&self.control, shelf, &copies, &holds).await?) });
         }
-        Ok(targets)
+        let others = folders.certain.iter().filter(|one| !self.is_chosen(&one.shelf));
+        sources.extend(others.map(|one| ErasureSource { shelf: &one.shelf, holds: None }));
+        Ok(sources)
     }
 
-    /// All of the report but what becomes of the targets.
+    async fn plan(&self, sources: &[ErasureSource<'_>]) -> Result<Erasure, WorkError> {
+        Ok(Erasure::plan(sources, self.request.subject, self.request.tick).await?)
+    }
+
+    /// All of the report but what becomes of the certain folders.
     async fn survey(&self, folders: &Folders) -> Result<Erased, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.shelf.namespace.clone()).collect();
         let mut erased = Erased { names, ..Erased::default() };
@@ -182,13 +203,8 @@ impl<'a> Eraser<'a> {
             let collection = self.request.collection.clone();
             erased.left.push(Left { archive: (*archive).to_owned(), collection, problem });
         }
-        for Folder { shelf, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.shelf)) {
-            if let Some(found) = self.search(shelf).await? {
-                erased.leave(shelf, format!("{found}; run this erase again without --archive"));
-            }
-        }
         for shelf in &folders.doubtful {
-            if let Some(found) = self.search(shelf).await? {
+            if let Some(found) = left_in(&self.plan(&[ErasureSource { shelf, holds: None }]).await?, 0) {
                 let command =
                     format!("retentiond archive erase --collection {}", shell_word(&shelf.namespace.to_string()));
                 let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
@@ -197,16 +213,6 @@ impl<'a> Eraser<'a> {
             }
         }
         Ok(erased)
-    }
-
-    /// What a folder that is not erased from has of the subject.
-    async fn search(&self, shelf: &Shelf) -> Result<Option<String>, WorkError> {
-        let mut found = Erased::default();
-        found.add(shelf.plan_erasure(self.request.subject, &[], self.request.tick).await?);
-        Ok(match found.documents {
-            0 => found.problems.first().map(|problem| format!("a match cannot be ruled out ({problem})")),
-            copies => Some(format!("{copies} copies match")),
-        })
     }
 
     /// `at` is the time of the receipt, which salts it.
@@ -254,12 +260,10 @@ pub async fn preview_erasure(
     let eraser = Eraser::open(mongo, config, request).await?;
     let Some(folders) = eraser.folders().await? else { return Ok(None) };
     let mut erased = eraser.survey(&folders).await?;
-    let targets = eraser.targets(&folders).await?;
-    let rollups = RollupErasure::plan(mongo, config, request, &targets).await?;
+    let sources = eraser.sources(&folders).await?;
+    let rollups = RollupErasure::plan(mongo, config, request, &sources).await?;
     erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
-    for (shelf, holds) in targets {
-        erased.add(shelf.plan_erasure(request.subject, &holds, request.tick).await?);
-    }
+    erased.add(&sources, eraser.plan(&sources).await?);
     Ok(Some(erased))
 }
 
@@ -276,33 +280,39 @@ impl Operator<'_> {
             if erased.live > 0 && !despite_live {
                 return Err(Refusal::StillLive(erased.live).into());
             }
-            let targets = eraser.targets(&folders).await?;
+            let sources = eraser.sources(&folders).await?;
+            let targets: Vec<&Shelf> = sources.iter().filter(|one| one.holds.is_some()).map(|one| one.shelf).collect();
             let record = async |shelf: &Shelf, batches| {
                 let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
                 custody.of(shelf)?.record_as(shelf, RemovalKind::Erase, batches, unfinished).await
             };
-            for rollup in RollupErasure::plan(self.mongo, self.config, request, &targets).await? {
+            for rollup in RollupErasure::plan(self.mongo, self.config, request, &sources).await? {
                 erased.rollups.push(rollup.carry_out(self, custody).await?);
             }
-            for (shelf, holds) in &targets {
-                let epoch = custody.of(shelf)?.epoch();
+            for shelf in &targets {
                 // Leftovers hold documents too.
-                custody.fenced(shelf.tidy(epoch)).await?;
-                let erasure = shelf.plan_erasure(request.subject, holds, request.tick).await?;
-                custody.fenced(shelf.begin_erasure(&erasure)).await?;
-                for batches in erasure.batches.chunks(BATCHES_PER_RECEIPT) {
-                    record(shelf, batches.iter().map(|(_, removed)| removed.clone()).collect()).await?;
-                    for (name, removed) in batches {
-                        (request.tick)();
-                        custody.fenced(shelf.erase_from(name, removed, &erasure, epoch)).await?;
-                    }
-                }
-                custody.fenced(shelf.finish_erasure(&erasure)).await?;
-                erased.add(erasure);
+                custody.fenced(shelf.tidy(custody.of(shelf)?.epoch())).await?;
             }
+            let erasure = eraser.plan(&sources).await?;
+            for shelf in &targets {
+                custody.fenced(shelf.begin_erasure(&erasure)).await?;
+            }
+            let in_turn = erasure.rewrites.chunk_by(|a, b| a.source == b.source);
+            for rewrites in in_turn.flat_map(|same| same.chunks(BATCHES_PER_RECEIPT)) {
+                let shelf = sources[rewrites[0].source].shelf;
+                record(shelf, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
+                for rewrite in rewrites {
+                    (request.tick)();
+                    custody.fenced(shelf.erase_from(rewrite, custody.of(shelf)?.epoch())).await?;
+                }
+            }
+            for shelf in &targets {
+                custody.fenced(shelf.finish_erasure(&erasure)).await?;
+            }
+            erased.add(&sources, erasure);
             let remains = erased.remains();
             // An erasure that could remove nothing is open all the same.
-            if let Some((shelf, _)) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
+            if let Some(shelf) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
                 record(shelf, Vec::new()).await?;
             }
             eraser.settle(custody, &folders, &remains).await?;

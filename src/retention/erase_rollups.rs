@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{EraseRequest, Operator, WorkError, custody::JointCustody, holds::keep_in};
 use crate::{
-    archive::{ArchiveError, Found, Keep, Search, Selection, Shelf},
+    archive::{ArchiveError, Effort, ErasureSource, Found, Keep, Search, Selection, Shelf, ShelfSet},
     mongo::{
         Mongo, MongoError,
         catalog::Kind,
@@ -88,14 +88,16 @@ pub(super) async fn rollups_of<'a>(
 }
 
 impl<'a> RollupErasure<'a> {
-    /// For each rollup that has something of the subject. It only reads, and needs `archives` as they were before the
-    /// erase, each with the holds on it.
+    /// For each rollup that has something of the subject. It only reads, and needs `folders` as they were before the
+    /// erase.
     pub async fn plan(
         mongo: &'a Mongo,
         config: &Config,
         request: &EraseRequest<'a>,
-        archives: &[(&'a Shelf, Vec<Keep>)],
+        folders: &[ErasureSource<'a>],
     ) -> Result<Vec<Self>, WorkError> {
+        let archives: Vec<(&Shelf, &[Keep])> =
+            folders.iter().filter_map(|one| Some((one.shelf, one.holds.as_deref()?))).collect();
         let (subject, mut found) = (request.subject, Vec::new());
         let sources: BTreeSet<_> =
             archives.iter().map(|(shelf, _)| &shelf.namespace).chain([request.collection]).collect();
@@ -113,8 +115,8 @@ impl<'a> RollupErasure<'a> {
         let test = GroupTest::new(subject.filter.query());
         let candidates =
             found.iter().flat_map(|(_, groups)| groups).filter(|one| test.judge(&one.by) != GroupVerdict::None);
-        let evidence = Evidence::gather(archives, subject, candidates.collect()).await?;
-        let holds = archives.iter().flat_map(|(_, holds)| holds).chain(&on_name);
+        let evidence = Evidence::gather(&archives, subject, candidates.collect()).await?;
+        let holds = archives.iter().flat_map(|(_, holds)| *holds).chain(&on_name);
         let holds: Vec<_> = holds.map(|hold| (&hold.name, GroupTest::new(hold.matcher.filter.query()))).collect();
         let mut plans = Vec::new();
         for (rows, groups) in found {
@@ -229,7 +231,7 @@ impl ErasedRollup {
 
 impl Evidence {
     async fn gather(
-        archives: &[(&Shelf, Vec<Keep>)],
+        archives: &[(&Shelf, &[Keep])],
         subject: &Matcher,
         groups: Vec<&RollupGroup>,
     ) -> Result<Self, ArchiveError> {
@@ -238,7 +240,8 @@ impl Evidence {
         let mut evidence = Self { groups: keys.map(|key| (key, Archived::default())).collect(), is_collated: false };
         let everything = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: false };
         for (shelf, holds) in archives.iter().filter(|_| !groups.is_empty()) {
-            let mut search = Search::start((*shelf).clone(), everything.clone()).await?;
+            let mut search =
+                Search::start(ShelfSet::of(std::slice::from_ref(shelf)), everything.clone(), Effort::Whole).await?;
             while let Some(found) = search.next().await? {
                 // The erase of the archive reports a damaged batch.
                 let Found::Documents { manifest, documents } = found else { continue };

@@ -89,7 +89,12 @@ impl Task<'_> {
             limits: if has_budget { Limits::default() } else { self.job.limits() },
             mode: Mode::Delete { armed, pacer: Box::new(pacer) },
         };
-        let passed = pass.run(self).await;
+        let round = self.begin_deleting(range).await?;
+        let mut passed = pass.run(self).await;
+        // After a failure, a write may yet arrive. The next turn looks then.
+        if passed.error.is_none() {
+            passed.error = self.end_deleting(round, passed.unsettled()).await.err();
+        }
         progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
         progress.last_expiry_batch_at = passed.written.map(|_| self.now).or(progress.last_expiry_batch_at);
         match self.conclude(passed, progress)? {

@@ -4,6 +4,7 @@ mod approval;
 mod arm;
 mod blockers;
 mod custody;
+mod departures;
 mod discover;
 mod due;
 mod erase;

@@ -12,7 +12,7 @@ use super::{
     restore_target::{RestoreError, prepare},
 };
 use crate::{
-    archive::{BatchName, Damage, Digest, Found, KeyCache, Manifest, Search, Selection, Shelf},
+    archive::{BatchName, Damage, Digest, Effort, Found, KeyCache, Manifest, Search, Selection, ShelfSet},
     mongo::{Mongo, insert::Destination},
     policy::{Config, Namespace},
 };
@@ -61,28 +61,31 @@ pub struct Restore<'a> {
 
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
-    pub async fn from_shelf(&self, shelf: &Shelf, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
-        let shelf = &shelf.passing_unreadable();
-        let batches = shelf.batches(self.selection.range).await?;
-        let Some(target) = prepare(self, &[(shelf, &batches)], report).await? else { return Ok(()) };
+    pub async fn run(&self, archived: ShelfSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
+        let mut sources = Vec::new();
+        for shelf in archived.chosen() {
+            sources.push((shelf.batches(self.selection.range).await?, KeyCache::new(shelf.clone(), None)));
+        }
+        let selected: Vec<_> = archived.chosen().iter().zip(sources.iter().map(|(batches, _)| &batches[..])).collect();
+        let Some(target) = prepare(self, &selected, report).await? else {
+            for shelf in archived.chosen() {
+                report
+                    .damaged
+                    .extend(shelf.lost_batches(self.selection.range).await?.into_iter().map(|lost| lost.damage));
+            }
+            return Ok(());
+        };
         let destination = target.destination.clone();
-        // Where an `_id` was used twice, the document with the later time gets it.
-        let backwards = destination.series.is_none();
-        let mut search = Search::start(shelf.clone(), Selection { backwards, ..self.selection.clone() }).await?;
+        // Where an `_id` was used twice, the later export gets it.
+        let selection = Selection { backwards: destination.series.is_none(), ..self.selection.clone() };
+        let mut search = Search::start(archived, selection, Effort::Whole).await?;
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let census = destination
             .series
             .clone()
             .filter(|_| may_hold_some)
             .map(|series| Census::new(self.mongo, &self.into, series));
-        let mut loader = Loader {
-            mongo: self.mongo,
-            destination,
-            batches,
-            cache: KeyCache::new(shelf.clone(), None),
-            census,
-            is_dry_run: self.is_dry_run,
-        };
+        let mut loader = Loader { mongo: self.mongo, destination, sources, census, is_dry_run: self.is_dry_run };
         while let Some(found) = search.next().await? {
             tick();
             match found {
@@ -98,8 +101,8 @@ impl Restore<'_> {
 struct Loader<'a> {
     mongo: &'a Mongo,
     destination: Destination,
-    batches: Vec<BatchName>,
-    cache: KeyCache,
+    /// The selected batches of each archive.
+    sources: Vec<(Vec<BatchName>, KeyCache)>,
     census: Option<Census<'a>>,
     is_dry_run: bool,
 }
@@ -175,14 +178,13 @@ impl Loader<'_> {
                 }
                 found => found.map(|rival| (*rival).clone()),
             };
-            let is_collision = match &rival {
-                Some(rival) => {
-                    self.cache
-                        .holds(&self.batches, manifest.origin.scheme.time_of(rival), Digest::of(rival.as_bytes()))
-                        .await?
+            let mut is_collision = false;
+            if let Some(rival) = &rival {
+                let (time, content) = (manifest.origin.scheme.time_of(rival), Digest::of(rival.as_bytes()));
+                for (batches, cache) in &mut self.sources {
+                    is_collision = is_collision || cache.holds(batches, time, content).await?;
                 }
-                None => false,
-            };
+            }
             if is_collision { report.collisions.add(document) } else { report.conflicts.add(document) }
         }
         Ok(())

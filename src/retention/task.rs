@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Outcome, Refusal, Tally, WorkError, holds::HoldCopies, job::Job, subject::Subject, tenure::Tenure};
 use crate::{
-    archive::{Check, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store},
+    archive::{Check, Origin, Owner, Publisher, Scheme, Shelf, Stager, Standing, Store, WrittenFor},
     mongo::{
         Mongo,
         control::{Anchor, Control, Progress},
@@ -133,8 +133,9 @@ impl Task<'_> {
         pruned.zip(self.policy.archive_retain).map_or(Moment::MIN, |(pruned, retain)| pruned.min(self.now - retain))
     }
 
-    pub fn stager(&self, check: Check, cutoff: Moment) -> Option<Stager> {
+    pub fn stager(&self, check: Check, cutoff: Moment, written_for: WrittenFor) -> Option<Stager> {
         let origin = self.subject.origin(&self.policy, self.scheme.clone(), self.cluster, cutoff);
+        let origin = Origin { written_for: Some(written_for), ..origin };
         Some(Stager::new(self.destination.as_ref()?.shelf.clone(), origin, check, self.tenure.upcoming_batch()))
     }
 

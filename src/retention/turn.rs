@@ -99,6 +99,7 @@ impl<'a> Turn<'a> {
             let (stored, started) = (progress.clone(), Instant::now());
             let mut outcome = self.advance(task, progress).await;
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
+                outcome = task.follow_expiry(progress).await.and(outcome);
                 outcome = task.recheck(progress).await.and(outcome);
             }
             let settled = task.settle_rollups(outcome.is_err()).await;
@@ -172,6 +173,7 @@ impl<'a> Turn<'a> {
         for rollup in &policy.rollups {
             job.mongo.prepare_rollup(rollup).await?;
         }
+        task.end_cut_off_deletions().await?;
         let progress = task.progress().await?;
         Ok((task, progress))
     }

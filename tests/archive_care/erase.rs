@@ -193,7 +193,7 @@ fn an_interruption_never_uncovers_a_replaced_version() {
 }
 
 #[test]
-fn an_emptied_bucket_still_replaces_its_older_version() {
+fn a_measurement_goes_with_its_version_under_other_metadata() {
     // Earlier servers cannot update a time series.
     if !mongodb_at_least(6, 0) {
         return;
@@ -210,8 +210,8 @@ fn an_emptied_bucket_still_replaces_its_older_version() {
         .unwrap();
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success();
-    assert_eq!(erase(&scenario, ALPHA, &["--yes"]).expect_success().json()["documents"], 1);
-    assert_eq!(scenario.find_archived("events", &[]).len(), 0);
+    assert_eq!(erase(&scenario, ALPHA, &["--yes"]).expect_success().json()["documents"], 2);
+    assert_eq!(scenario.find_archived("events", &["--all-versions"]).len(), 0);
     scenario.run(&["archive", "verify"]).expect_success();
 }
 
@@ -219,12 +219,20 @@ fn mark_pending(scenario: &Scenario, name: &str) {
     fs::write(scenario.archive_of("events").root().join("_pending").join(name.split('.').next().unwrap()), "").unwrap();
 }
 
+/// Takes back all that marks the batch as published.
+fn unpublish(scenario: &Scenario, data_file: &Path) {
+    let stem = data_file.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
+    let marks =
+        scenario.archive().files().into_iter().filter(|file| file.to_str().unwrap().contains(&format!("_{stem}")));
+    marks.for_each(|file| fs::remove_file(file).unwrap());
+}
+
 #[test]
 fn the_temporary_file_of_a_killed_upload_goes_too() {
     let (scenario, newer) = archived_then_renamed();
     let name = newer.file_name().unwrap().to_str().unwrap();
     let temporary = newer.with_file_name(format!("{name}#1"));
-    fs::remove_file(Archive::manifest_path(&newer)).unwrap();
+    unpublish(&scenario, &newer);
     fs::rename(&newer, &temporary).unwrap();
     mark_pending(&scenario, name);
     erase(&scenario, ALPHA, &["--yes"]).expect_success();
@@ -248,7 +256,7 @@ fn the_upload_of_a_later_holder_of_the_lease_stays() {
 fn an_upload_that_a_frozen_writer_makes_after_it_is_still_cleared() {
     let (scenario, newer) = archived_then_renamed();
     let (name, bytes) = (newer.file_name().unwrap().to_str().unwrap(), fs::read(&newer).unwrap());
-    fs::remove_file(Archive::manifest_path(&newer)).unwrap();
+    unpublish(&scenario, &newer);
     fs::remove_file(&newer).unwrap();
     mark_pending(&scenario, name);
     erase(&scenario, ALPHA, &["--yes"]).expect_success();

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 
 use super::scope::Scope;
 use crate::{
-    archive::{Found, Search, Selection, write_json},
+    archive::{Effort, Found, Search, Selection, ShelfSet, write_json},
     cli::{Exit, Failure, output::progress},
     policy::{Matcher, Namespace},
 };
@@ -49,29 +49,28 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let mut out = BufWriter::with_capacity(1 << 18, io::stdout());
     let (mut exit, mut line) = (Exit::Fine, Vec::new());
     let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("batches") };
-    for shelf in args.scope.place.stocked_shelves(&config, &args.collection).await? {
-        let mut search = Search::start(shelf, selection.clone()).await?;
-        while let Some(found) = search.next().await? {
-            bar.inc(1);
-            match found {
-                Found::Documents { documents, .. } => {
-                    for document in &documents {
-                        match render(document, args.output, &mut line) {
-                            Ok(bytes) => out.write_all(bytes)?,
-                            Err(error) => {
-                                tracing::error!(%error, "a document is left out");
-                                exit = Exit::Incomplete;
-                            }
+    let shelves = args.scope.place.stocked_shelves(&config, &args.collection).await?;
+    let mut search = Search::start(ShelfSet::around(&shelves, &config).await, selection, Effort::Whole).await?;
+    while let Some(found) = search.next().await? {
+        bar.inc(1);
+        match found {
+            Found::Documents { documents, .. } => {
+                for document in &documents {
+                    match render(document, args.output, &mut line) {
+                        Ok(bytes) => out.write_all(bytes)?,
+                        Err(error) => {
+                            tracing::error!(%error, "a document is left out");
+                            exit = Exit::Incomplete;
                         }
                     }
                 }
-                Found::Damaged { damage, is_replaced: true } => {
-                    tracing::warn!(%damage, "a batch is damaged, but newer ones hold all of its documents")
-                }
-                Found::Damaged { damage, .. } => {
-                    tracing::error!(%damage, "a batch is damaged, so the result may be incomplete");
-                    exit = Exit::Incomplete;
-                }
+            }
+            Found::Damaged { damage, is_replaced: true } => {
+                tracing::warn!(%damage, "a batch is damaged, but newer ones hold all of its documents")
+            }
+            Found::Damaged { damage, .. } => {
+                tracing::error!(%damage, "a batch is damaged or missing, so the result may be incomplete");
+                exit = Exit::Incomplete;
             }
         }
     }

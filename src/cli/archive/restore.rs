@@ -2,7 +2,7 @@
 
 use super::scope::Scope;
 use crate::{
-    archive::Selection,
+    archive::{Selection, ShelfSet},
     cli::{
         Exit, Failure,
         options::connect,
@@ -48,14 +48,13 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
-    for shelf in &shelves {
-        restore.from_shelf(shelf, &mut report, &|| bar.inc(1)).await.map_err(|error| match report.restored {
-            0 => Failure::incomplete(error),
-            done => Failure::incomplete(format!(
-                "{error}; at least {done} documents were restored, and it is safe to run this again"
-            )),
-        })?;
-    }
+    let archived = ShelfSet::around(&shelves, &config).await;
+    restore.run(archived, &mut report, &|| bar.inc(1)).await.map_err(|error| match report.restored {
+        0 => Failure::incomplete(error),
+        done => Failure::incomplete(format!(
+            "{error}; at least {done} documents were restored, and it is safe to run this again"
+        )),
+    })?;
     bar.finish_and_clear();
     let printed = args.format.print(&report, describe);
     let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();

@@ -96,14 +96,8 @@ impl Place {
         stocked.sort_by_key(|shelf| {
             !policies.iter().filter_map(|policy| policy.store()).any(|archive| archive.name == shelf.archive())
         });
-        match stocked.len() {
-            0 => {
-                tracing::warn!(namespace = %collection.escaped(), "nothing is archived under this name; `retentiond archive list` shows what is")
-            }
-            1 => {}
-            _ => tracing::warn!(
-                "several archives hold this collection, and each is read in turn; choose one with --archive"
-            ),
+        if stocked.is_empty() {
+            tracing::warn!(namespace = %collection.escaped(), "nothing is archived under this name; `retentiond archive list` shows what is")
         }
         Ok(stocked)
     }

@@ -38,6 +38,9 @@ pub struct Progress {
     pub last_expiry_batch_at: Option<Moment>,
     pub last_sweep_batch_at: Option<Moment>,
     pub last_quarantine_at: Option<Moment>,
+    /// When the expired documents were last looked for, and the time before which all have been.
+    pub departures_at: Option<Moment>,
+    pub departures_through: Option<Moment>,
     pub recheck: Recheck,
     /// Why deletion waited in the last turn, so that it is logged once.
     pub waiting: Option<String>,
@@ -99,6 +102,8 @@ impl Progress {
             last_expiry_batch_at: None,
             last_sweep_batch_at: None,
             last_quarantine_at: None,
+            departures_at: None,
+            departures_through: None,
             recheck: Recheck::default(),
             waiting: None,
             changes: None,

@@ -13,7 +13,7 @@ use super::{
     cause::{comparisons, foreign_values, likely_cause, nearest},
 };
 use crate::{
-    archive::{ArchiveError, Found, Keep, Search, Selection, Shelf, Store},
+    archive::{ArchiveError, Effort, Found, Keep, Search, Selection, Shelf, ShelfSet, Store},
     audit::Count,
     mongo::{Mongo, MongoError, catalog::Collection, control::Hold},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, Pattern, TimeRange},
@@ -208,7 +208,7 @@ impl Archived {
     async fn search_folder(&mut self, shelf: Shelf, keep: &Keep) -> Result<(), ArchiveError> {
         let folder = shelf.namespace.clone();
         let selection = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: true };
-        let mut search = Search::start(shelf, selection).await?;
+        let mut search = Search::start(ShelfSet::of(&[shelf]), selection, Effort::Sample).await?;
         while let Some(found) = search.next().await? {
             self.folders.extend((self.folders.last() != Some(&folder)).then(|| folder.clone()));
             let Found::Documents { manifest, documents } = found else {

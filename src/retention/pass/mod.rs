@@ -29,7 +29,7 @@ pub use self::{
 };
 use super::{WorkError, arm::Armed, pace::Pacer, task::Task};
 use crate::{
-    archive::Check,
+    archive::{Check, WrittenFor},
     mongo::scan::TimeAccess,
     policy::{Moment, Placeholders, TimeRange},
 };
@@ -67,11 +67,22 @@ pub struct Passed {
     pub through: Moment,
     pub is_complete: bool,
     pub taken: u64,
+    /// The times of what it took, and how much of that it wrote and deleted.
+    pub taken_times: Option<TimeRange>,
+    pub archived: u64,
+    pub deleted: u64,
     /// The times of the new batches, if there are any.
     pub written: Option<TimeRange>,
     /// Documents that changed under the pass, and were not deleted.
     pub left: u64,
     pub error: Option<WorkError>,
+}
+
+impl Passed {
+    /// The times of the copies whose manifests do not show what became of their documents.
+    pub fn unsettled(&self) -> Option<TimeRange> {
+        self.taken_times.filter(|_| self.archived != self.taken || self.deleted != self.taken)
+    }
 }
 
 impl Pass {
@@ -86,8 +97,17 @@ impl Pass {
         // A bucket that starts in the pruned range can reach out of it.
         let overhang = task.subject.collection.bucket_span().unwrap_or_default();
         range.from = range.from.max((pruned_before - overhang).min(range.to));
-        let mut passed =
-            Passed { through: range.from, is_complete: false, taken: 0, written: None, left: 0, error: None };
+        let mut passed = Passed {
+            through: range.from,
+            is_complete: false,
+            taken: 0,
+            taken_times: None,
+            archived: 0,
+            deleted: 0,
+            written: None,
+            left: 0,
+            error: None,
+        };
         let stop = task.tenure.stop.child_token();
         let (purpose, most_records, removers) = match mode {
             Mode::Export => (Purpose::Export, None, None),
@@ -97,7 +117,8 @@ impl Pass {
                 (Purpose::Delete, pacer.chunk_size(), Some(Removers::start(deleters, *pacer, task.tally, &stop)))
             }
         };
-        let stager = task.stager(check, range.to).map(Arc::new);
+        let written_for = if purpose == Purpose::Delete { WrittenFor::Deletion } else { WrittenFor::Export };
+        let stager = task.stager(check, range.to, written_for).map(Arc::new);
         let (chunks, received) = mpsc::channel(1);
         let is_series = access.series.is_some();
         let sieve = Sieve {
@@ -122,9 +143,9 @@ impl Pass {
         }
         let removed = match removers {
             Some(removers) => removers.finish().await,
-            None => Removed { is_drained: true, left: 0, error: None },
+            None => Removed { is_drained: true, deleted: 0, left: 0, error: None },
         };
-        passed.left = removed.left;
+        (passed.deleted, passed.left) = (removed.deleted, removed.left);
         if !removed.is_drained {
             passed.through = range.from;
         }

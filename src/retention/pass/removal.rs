@@ -27,6 +27,7 @@ pub struct Removers {
 pub struct Removed {
     /// Every unit that was submitted was dealt with.
     pub is_drained: bool,
+    pub deleted: u64,
     pub left: u64,
     pub error: Option<WorkError>,
 }
@@ -53,11 +54,17 @@ impl Removers {
     pub async fn finish(self) -> Removed {
         let Self { queue, mut workers, .. } = self;
         drop(queue);
-        let mut all = Removed { is_drained: true, left: 0, error: None };
+        let mut all = Removed { is_drained: true, deleted: 0, left: 0, error: None };
         while let Some(joined) = workers.join_next().await {
-            let one = joined.unwrap_or_else(|error| Removed { is_drained: false, left: 0, error: Some(error.into()) });
+            let one = joined.unwrap_or_else(|error| Removed {
+                is_drained: false,
+                deleted: 0,
+                left: 0,
+                error: Some(error.into()),
+            });
             all = Removed {
                 is_drained: all.is_drained && one.is_drained,
+                deleted: all.deleted + one.deleted,
                 left: all.left + one.left,
                 error: all.error.or(one.error),
             };
@@ -67,11 +74,13 @@ impl Removers {
 }
 
 async fn work(mut deleter: Deleter, source: Source, tally: Arc<Tally>, stop: CancellationToken) -> Removed {
-    let mut left = 0;
+    let (mut deleted, mut left) = (0, 0);
     let error = loop {
         let admitted = {
             let (units, pacer) = &mut *source.lock().await;
-            let Some(unit) = units.recv().await else { return Removed { is_drained: true, left, error: None } };
+            let Some(unit) = units.recv().await else {
+                return Removed { is_drained: true, deleted, left, error: None };
+            };
             if stop.is_cancelled() { Ok(None) } else { pacer.admit(unit, &stop).await }
         };
         let unit = match admitted {
@@ -81,6 +90,7 @@ async fn work(mut deleter: Deleter, source: Source, tally: Arc<Tally>, stop: Can
         let deleting = deleter.delete(unit, |removal| {
             tally.deleted.add(removal.deleted);
             tally.skipped.add(removal.left);
+            deleted += removal.deleted;
             left += removal.left;
         });
         if let Err(error) = deleting.await {
@@ -88,5 +98,5 @@ async fn work(mut deleter: Deleter, source: Source, tally: Arc<Tally>, stop: Can
         }
     };
     stop.cancel();
-    Removed { is_drained: false, left, error }
+    Removed { is_drained: false, deleted, left, error }
 }

@@ -10,7 +10,7 @@ use super::{Passed, chunker::Chunk, removal::Removers};
 use crate::{
     archive::{Manifest, Publisher, Record, Staged, Stager},
     mongo::delete::{Target, Unit},
-    policy::Moment,
+    policy::{Moment, TimeRange},
     retention::{WorkError, task::Task},
 };
 
@@ -24,6 +24,7 @@ const GROUP_PATIENCE: Duration = Duration::from_millis(500);
 struct Ready {
     staged: Option<Staged<Target>>,
     taken: u64,
+    times: Option<TimeRange>,
     through: Moment,
 }
 
@@ -71,8 +72,9 @@ fn stage(
     let staging = AbortOnDropHandle::new(tokio::spawn(async move {
         let Chunk { records, targets, through } = chunk;
         let taken = records.iter().map(Record::documents).sum();
+        let times = TimeRange::spanning(records.iter().map(|record| record.time));
         let staged = if records.is_empty() { None } else { Some(stager.stage(id, records, targets).await?) };
-        Ok(Ready { staged, taken, through })
+        Ok(Ready { staged, taken, times, through })
     }));
     async { staging.await? }
 }
@@ -102,6 +104,8 @@ async fn publish(
 ) -> Result<(), WorkError> {
     let through = group.last().map_or(passed.through, |ready| ready.through);
     passed.taken += group.iter().map(|ready| ready.taken).sum::<u64>();
+    passed.taken_times =
+        group.iter().filter_map(|ready| ready.times).chain(passed.taken_times).reduce(TimeRange::joined);
     let staged: Vec<Staged<Target>> = group.into_iter().filter_map(|ready| ready.staged).collect();
     if staged.iter().any(Staged::has_upload) {
         // Whoever takes the lease after this finds the data files, and does not rely on anything older.
@@ -109,6 +113,7 @@ async fn publish(
     }
     let count = |manifest: &Manifest| {
         passed.written = Some(passed.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
+        passed.archived += manifest.count;
         task.tally.count_batch(manifest);
     };
     for verified in publisher.publish(staged, count).await? {

@@ -17,7 +17,7 @@ use super::{
     zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
 };
 use crate::{
-    archive::{Check, Identity, Manifest, Partition, Record},
+    archive::{Check, Identity, Manifest, Partition, Record, WrittenFor},
     mongo::{
         changes::{ChangeFeed, ClusterTime, StreamScope},
         control::{ChangesRead, Progress},
@@ -241,7 +241,7 @@ impl CatchUp<'_, '_> {
     async fn archive(&self, documents: Vec<RawDocumentBuf>, progress: &mut Progress) -> Result<(), WorkError> {
         let task = self.task;
         let (Some(stager), Some(mut publisher), false) =
-            (task.stager(Check::ReadBack, task.now), task.publisher(), documents.is_empty())
+            (task.stager(Check::ReadBack, task.now, WrittenFor::Export), task.publisher(), documents.is_empty())
         else {
             return Ok(());
         };

@@ -9,7 +9,7 @@ use bson::{Bson, RawDocument, RawDocumentBuf};
 
 use super::{CatchUp, MONITOR_DELAY};
 use crate::{
-    archive::{Found, Search, Selection},
+    archive::{Effort, Found, Search, Selection, ShelfSet},
     mongo::{changes::DocumentId, control::Progress},
     policy::{Filter, Matcher, Moment, TimeRange},
     retention::{
@@ -112,7 +112,9 @@ impl CatchUp<'_, '_> {
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, backwards: false };
-            let mut search = Search::start(destination.shelf.clone(), selection).await?;
+            let mut search =
+                Search::start(ShelfSet::of(std::slice::from_ref(&destination.shelf)), selection, Effort::Sample)
+                    .await?;
             while let Some(found) = search.next().await? {
                 let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());

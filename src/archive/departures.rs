@@ -1,0 +1,218 @@
+//! Which documents of a batch have left MongoDB since it was written. That tells an edit from an `_id` that is used again.
+
+use std::collections::BTreeMap;
+
+use bson::RawDocumentBuf;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ArchiveError, BatchId, BatchName, Damage, Fate, Identity, Manifest, Scheme, Shelf, WrittenFor, error::survive,
+};
+use crate::policy::{Moment, TimeRange};
+
+const DEPARTURES_FOLDER: &str = "_departures";
+/// Has a file for each round of deletion that has not yet recorded what it left behind.
+const DELETING_FOLDER: &str = "_deleting";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Departures {
+    /// The fate of the copies before each time. The first that fits counts, and later copies are live.
+    before: Vec<(Moment, Fate)>,
+    except: BTreeMap<Identity, Sighting>,
+}
+
+/// What a look at MongoDB found for one copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sighting {
+    /// Its document is still there with the same time, so it needs another look.
+    Waiting,
+    #[serde(untagged)]
+    Settled(Fate),
+}
+
+/// A copy whose document may still be in MongoDB with the same time.
+pub struct Unsettled {
+    pub identity: Identity,
+    pub time: Moment,
+    /// A document that holds its `_id` alone.
+    pub id: RawDocumentBuf,
+}
+
+/// A round of deletion, whose batches start at `first`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Deleting {
+    pub first: BatchId,
+    pub range: TimeRange,
+    pub started_at: Moment,
+}
+
+impl Deleting {
+    pub fn wrote(&self, batch: BatchId) -> bool {
+        batch.epoch == self.first.epoch && batch >= self.first
+    }
+}
+
+impl Departures {
+    fn all(fate: Fate) -> Self {
+        let before = (fate != Fate::Live).then_some((Moment::MAX, fate));
+        Self { before: before.into_iter().collect(), except: BTreeMap::new() }
+    }
+
+    /// For a batch whose record cannot be read, or which cannot be read itself.
+    pub fn unknown(batch: BatchId) -> Self {
+        Self::all(Fate::Unknown(batch))
+    }
+
+    /// What the manifest says, where nothing is recorded.
+    fn presumed(manifest: &Manifest, unfinished: &[Deleting]) -> Self {
+        match manifest.origin.written_for {
+            _ if !manifest.buckets.is_empty() => Self::all(Fate::Live),
+            None => Self::unknown(manifest.batch),
+            Some(WrittenFor::Deletion) if !unfinished.iter().any(|round| round.wrote(manifest.batch)) => {
+                Self::all(Fate::Gone(manifest.batch))
+            }
+            Some(_) => Self::all(Fate::Live),
+        }
+    }
+
+    /// `identity` is worked out only where it matters.
+    fn sighting(&self, time: Moment, identity: impl FnOnce() -> Identity) -> Sighting {
+        let own = if self.except.is_empty() { None } else { self.except.get(&identity()).copied() };
+        let shared = || self.before.iter().find(|(end, _)| time < *end).map(|(_, fate)| Sighting::Settled(*fate));
+        own.or_else(shared).unwrap_or(Sighting::Waiting)
+    }
+
+    pub(super) fn fate(&self, time: Moment, identity: impl FnOnce() -> Identity) -> Fate {
+        match self.sighting(time, identity) {
+            Sighting::Waiting => Fate::Live,
+            Sighting::Settled(fate) => fate,
+        }
+    }
+
+    fn covered(&self) -> Moment {
+        self.before.last().map_or(Moment::MIN, |(end, _)| *end)
+    }
+
+    /// Whether no copy before `end` needs a look.
+    pub fn is_settled_before(&self, end: Moment) -> bool {
+        self.covered() >= end && !self.except.values().any(|sighting| *sighting == Sighting::Waiting)
+    }
+
+    /// Adds a look at `at` that took in every unsettled copy before `end`, and perhaps some later ones.
+    pub fn after_look<'a>(
+        &self,
+        at: BatchId,
+        end: Moment,
+        found: impl IntoIterator<Item = (&'a Unsettled, Sighting)>,
+    ) -> Self {
+        let (mut next, covered, usual) = (self.clone(), self.covered(), Sighting::Settled(Fate::Gone(at)));
+        for (copy, sighting) in found {
+            let implied = match copy.time {
+                time if time < covered => None,
+                time if time < end => Some(usual),
+                _ => Some(Sighting::Waiting),
+            };
+            if implied != Some(sighting) {
+                next.except.insert(copy.identity, sighting);
+            }
+        }
+        next.before.extend((end > covered).then_some((end, Fate::Gone(at))));
+        next
+    }
+}
+
+fn file_of(batch: BatchId) -> String {
+    format!("{DEPARTURES_FOLDER}/{batch}")
+}
+
+impl Shelf {
+    /// `unfinished` are from [`Self::unfinished_deletions`].
+    pub async fn departures(
+        &self,
+        manifest: &Manifest,
+        unfinished: &[Deleting],
+    ) -> Result<Result<Departures, Damage>, ArchiveError> {
+        let is_tracked = manifest.origin.written_for.is_some() && manifest.buckets.is_empty();
+        let recorded = if is_tracked { self.read_sealed(&file_of(manifest.batch)).await } else { Ok(None) };
+        Ok(survive(recorded)?.map(|recorded| recorded.unwrap_or_else(|| Departures::presumed(manifest, unfinished))))
+    }
+
+    pub async fn record_departures(&self, batch: BatchId, departures: &Departures) -> Result<(), ArchiveError> {
+        self.replace_sealed(&file_of(batch), departures).await
+    }
+
+    pub(super) async fn remove_departures(&self, batch: BatchId) -> Result<(), ArchiveError> {
+        self.store.remove(&self.path(&file_of(batch))).await
+    }
+
+    /// Erased copies leave not even a digest of their `_id`.
+    pub(super) async fn forget_departures(&self, batch: BatchId, erased: &[Identity]) -> Result<(), ArchiveError> {
+        let Ok(Some(mut departures)) = survive(self.read_sealed::<Departures>(&file_of(batch)).await)? else {
+            return Ok(());
+        };
+        let removed = erased.iter().filter_map(|identity| departures.except.remove(identity)).count();
+        if removed > 0 { self.record_departures(batch, &departures).await } else { Ok(()) }
+    }
+
+    /// Those before `end`, with the scheme that their identities follow.
+    pub async fn unsettled(
+        &self,
+        name: &BatchName,
+        departures: &Departures,
+        end: Moment,
+    ) -> Result<(Scheme, Vec<Unsettled>), ArchiveError> {
+        let batch = self.read(name).await?;
+        let scheme = batch.manifest.origin.scheme.clone();
+        let unsettled = batch.documents().filter_map(|(document, _)| {
+            let time = Some(scheme.time_of(document)).filter(|time| *time < end)?;
+            let identity = scheme.identity_of(document, time);
+            let id = [(bson::cstr!("_id"), document.get("_id").ok()??)].into_iter().collect();
+            (departures.sighting(time, || identity) == Sighting::Waiting).then_some(Unsettled { identity, time, id })
+        });
+        let unsettled = unsettled.collect();
+        Ok((scheme, unsettled))
+    }
+
+    pub async fn begin_deleting(&self, round: &Deleting) -> Result<(), ArchiveError> {
+        self.replace_sealed(&format!("{DELETING_FOLDER}/{}", round.first), round).await
+    }
+
+    pub async fn end_deleting(&self, round: &Deleting) -> Result<(), ArchiveError> {
+        self.store.remove(&self.path(&format!("{DELETING_FOLDER}/{}", round.first))).await
+    }
+
+    pub async fn unfinished_deletions(&self) -> Result<Vec<Deleting>, ArchiveError> {
+        let mut rounds = Vec::new();
+        for file in self.store.entries(&self.path(DELETING_FOLDER)).await?.files {
+            let Some(first) = BatchId::parse(&file) else { continue };
+            // The name alone is enough, at the price of a wider look.
+            let widest = Deleting { first, range: TimeRange::ALL, started_at: first.leased_at() };
+            rounds
+                .extend(survive(self.read_sealed(&format!("{DELETING_FOLDER}/{file}")).await)?.unwrap_or(Some(widest)));
+        }
+        Ok(rounds)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_look_keeps_what_earlier_ones_settled() {
+        let (batch, at) = (|epoch| BatchId { epoch, sequence: 0 }, Moment::from_millis);
+        let copies: Vec<Unsettled> = (0..5)
+            .map(|n| Unsettled { identity: Identity(n as u128), time: at(n), id: RawDocumentBuf::new() })
+            .collect();
+        let (gone, edited) = (|epoch| Sighting::Settled(Fate::Gone(batch(epoch))), Sighting::Settled(Fate::Live));
+        let found = [gone(1), Sighting::Waiting, Sighting::Waiting, edited];
+        let first = Departures::all(Fate::Live).after_look(batch(1), at(2), copies.iter().zip(found));
+        assert!(!first.is_settled_before(at(2)));
+        let second = first.after_look(batch(2), at(4), [(&copies[1], gone(2)), (&copies[2], gone(2))]);
+        let stored: Departures = serde_json::from_value(serde_json::to_value(second).unwrap()).unwrap();
+        let sightings: Vec<Sighting> = copies.iter().map(|copy| stored.sighting(copy.time, || copy.identity)).collect();
+        assert_eq!(sightings, [gone(1), gone(2), gone(2), edited, Sighting::Waiting]);
+        assert!(stored.is_settled_before(at(4)) && !stored.is_settled_before(at(5)));
+    }
+}

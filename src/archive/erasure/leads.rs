@@ -1,0 +1,73 @@
+//! What an unfinished erase is after. Once a matching version is gone, a second run could not otherwise find the
+//! versions that never matched.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    archive::{ArchiveError, BatchId, Fate, Identity, Shelf, version::Version},
+    policy::Moment,
+};
+
+const LEADS_FILE: &str = "_erasing";
+/// Keeps each file within the limits of a manifest.
+const LEADS_PER_FILE: usize = 25_000;
+
+/// It holds digests and times, and nothing else of a document.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Leads {
+    /// As format version 1 recorded them.
+    pub identities: HashSet<Identity>,
+    #[serde(default)]
+    pub copies: Vec<Lead>,
+}
+
+/// A copy's key, batch, time, place and fate.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Lead(pub Identity, BatchId, Moment, Identity, Fate);
+
+impl Lead {
+    /// It leads to no copy in a batch after `newest`, whose `_id` may have been used again.
+    pub fn new(key: Identity, version: Version, newest: BatchId) -> Self {
+        let fate = if version.fate == Fate::Live { Fate::Gone(newest) } else { version.fate };
+        Self(key, version.batch, version.time, version.place, fate)
+    }
+
+    pub fn version(self) -> Version {
+        Version { batch: self.1, time: self.2, place: self.3, fate: self.4 }
+    }
+}
+
+fn file(part: usize) -> String {
+    if part == 0 { LEADS_FILE.to_owned() } else { format!("{LEADS_FILE}-{part}") }
+}
+
+impl Shelf {
+    /// What would stop the next erase.
+    pub(in crate::archive) async fn check_unfinished(&self) -> Result<(), ArchiveError> {
+        self.leads().await.map(drop)
+    }
+
+    pub(super) async fn leads(&self) -> Result<Vec<Leads>, ArchiveError> {
+        let mut parts = Vec::new();
+        while let Some(part) = self.read_sealed(&file(parts.len())).await? {
+            parts.push(part);
+        }
+        Ok(parts)
+    }
+
+    pub(super) async fn note_leads(&self, leads: &Leads) -> Result<(), ArchiveError> {
+        let old =
+            (!leads.identities.is_empty()).then(|| Leads { identities: leads.identities.clone(), copies: Vec::new() });
+        let new = leads.copies.chunks(LEADS_PER_FILE).map(|part| Leads { copies: part.to_vec(), ..Leads::default() });
+        let (parts, before): (Vec<Leads>, _) = (old.into_iter().chain(new).collect(), self.leads().await?.len());
+        for (position, part) in parts.iter().enumerate() {
+            self.replace_sealed(&file(position), part).await?;
+        }
+        for position in (parts.len()..before).rev() {
+            self.store.remove(&self.path(&file(position))).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Finds the later copies of many documents in one reading of the batches that can hold them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    ArchiveError, BatchId, Damage, Fate, IdSpan, Identity, Shelf,
+    batch::{Batch, Entry},
+    compute,
+    error::survive,
+    shelf_set::{Located, ShelfSet},
+    version::{Kinship, Version},
+};
+
+const MANIFESTS_AT_ONCE: usize = 16;
+const BATCHES_AT_ONCE: usize = 2;
+
+/// The copies that something may replace.
+#[derive(Default)]
+pub(super) struct Wanted {
+    keys: Vec<(Identity, BatchId)>,
+    batches: HashSet<Located>,
+    /// Where to look for copies whose time may have been edited.
+    at_any_time: Option<Reach>,
+}
+
+#[derive(Clone, Copy)]
+struct Reach {
+    after: BatchId,
+    through: BatchId,
+    ids: IdSpan,
+}
+
+/// What is known of every batch, once a copy's time may have been edited. `None` where its `_id`s are not.
+#[derive(Default)]
+pub(super) struct Spans(Option<HashMap<Located, Option<Option<IdSpan>>>>);
+
+#[derive(Default)]
+pub(super) struct Successors {
+    /// Each with the shard key of its batch.
+    copies: HashMap<Identity, Vec<(Version, Arc<[String]>)>>,
+    /// Batches that may hold more, and could not be read.
+    pub unread: Vec<(BatchId, Damage)>,
+}
+
+impl Fate {
+    /// The last batch that can hold a later version with another time. `None` if none after `own` can.
+    pub(super) fn editable_through(self, own: BatchId) -> Option<BatchId> {
+        match self {
+            Self::Live => Some(BatchId { epoch: u64::MAX, sequence: 0 }),
+            Self::Gone(last) | Self::Unknown(last) => Some(last).filter(|last| *last > own),
+        }
+    }
+}
+
+impl Wanted {
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn add(&mut self, entry: &Entry<'_>, batch: BatchId) {
+        let key = (entry.key(), batch);
+        // The measurements of a bucket share one.
+        self.keys.extend((self.keys.last() != Some(&key)).then_some(key));
+    }
+
+    pub fn look_in(&mut self, batches: HashSet<Located>) {
+        self.batches.extend(batches);
+    }
+
+    pub fn look_at_any_time(&mut self, entry: &Entry<'_>, after: BatchId, through: BatchId) {
+        let own = Reach { after, through, ids: IdSpan::of(entry.document) };
+        let all = self.at_any_time.unwrap_or(own);
+        self.at_any_time = Some(Reach {
+            after: after.min(all.after),
+            through: through.max(all.through),
+            ids: own.ids.joined(all.ids),
+        });
+    }
+
+    pub async fn find(mut self, set: &ShelfSet, spans: &mut Spans) -> Result<Successors, ArchiveError> {
+        let mut found = Successors::default();
+        if let Some(reach) = self.at_any_time {
+            self.batches.extend(spans.within(set, reach).await?);
+        }
+        self.keys.sort_unstable();
+        let keys = Arc::new(self.keys);
+        let reads = stream::iter(self.batches).map(|one| {
+            let (shelf, keys) = (set.shelves[one.shelf].clone(), keys.clone());
+            async move {
+                let batch = survive(shelf.read(&one.name).await)?;
+                compute(move || (one.name.id, batch.map(|batch| copies_in(&batch, &keys)))).await
+            }
+        });
+        let mut reads = reads.buffer_unordered(BATCHES_AT_ONCE);
+        while let Some(read) = reads.next().await {
+            match read? {
+                (_, Ok((shard_key, copies))) => {
+                    for (key, version) in copies {
+                        found.copies.entry(key).or_default().push((version, shard_key.clone()));
+                    }
+                }
+                (batch, Err(damage)) => found.unread.push((batch, damage)),
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Those that come after a wanted one. `keys` are sorted.
+fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)]) -> (Arc<[String]>, Vec<(Identity, Version)>) {
+    let (id, scheme) = (batch.manifest.batch, &batch.manifest.origin.scheme);
+    let is_wanted = |key: &Identity| {
+        let first = keys.get(keys.partition_point(|(wanted, _)| wanted < key));
+        first.is_some_and(|(wanted, earliest)| wanted == key && *earliest < id)
+    };
+    let copies = if batch.manifest.buckets.is_empty() {
+        let wanted = batch.entries().map(|entry| (entry.key(), entry)).filter(|(key, _)| is_wanted(key));
+        wanted.map(|(key, entry)| (key, entry.version(id, Fate::Live, &scheme.shard_key))).collect()
+    } else {
+        // By the manifest, since a bucket that an erase has emptied still replaces its older versions.
+        let buckets = batch.manifest.buckets.iter().map(|bucket| (scheme.bucket_identity(*bucket), bucket.start));
+        let wanted = buckets.filter(|(key, _)| is_wanted(key));
+        wanted.map(|(key, time)| (key, Version { batch: id, time, place: key, fate: Fate::Live })).collect()
+    };
+    (scheme.shard_key.clone().into(), copies)
+}
+
+impl Spans {
+    async fn within(&mut self, set: &ShelfSet, reach: Reach) -> Result<Vec<Located>, ArchiveError> {
+        let spans = match &mut self.0 {
+            Some(spans) => spans,
+            empty => empty.insert(set.all().await?.into_iter().map(|one| (one, None)).collect()),
+        };
+        let is_in_turn = |one: &Located| reach.after < one.name.id && one.name.id <= reach.through;
+        let unread: Vec<Located> =
+            spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
+        let reads = stream::iter(unread).map(|one| ids_of(set.shelves[one.shelf].clone(), one));
+        let mut reads = reads.buffer_unordered(MANIFESTS_AT_ONCE);
+        while let Some(read) = reads.next().await {
+            let (one, ids) = read?;
+            spans.insert(one, Some(ids));
+        }
+        let may_hold = |ids: &Option<Option<IdSpan>>| ids.flatten().is_none_or(|ids| ids.overlaps(reach.ids));
+        Ok(spans.iter().filter(|(one, ids)| is_in_turn(one) && may_hold(ids)).map(|(one, _)| *one).collect())
+    }
+}
+
+async fn ids_of(shelf: Shelf, one: Located) -> Result<(Located, Option<IdSpan>), ArchiveError> {
+    match survive(shelf.manifest(&one.name).await)? {
+        Ok(manifest) => Ok((one, manifest.ids)),
+        Err(_) => Ok((one, shelf.recorded_ids(&one.name).await?)),
+    }
+}
+
+impl Successors {
+    /// How the closest of the later copies is related to `entry`.
+    pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, fate: Fate) -> Kinship {
+        let later = if self.copies.is_empty() { None } else { self.copies.get(&entry.key()) };
+        let later = later.into_iter().flatten().filter(|(version, _)| version.batch > batch);
+        let kinships = later.map(|(version, shard_key)| entry.version(batch, fate, shard_key).kinship(version));
+        kinships.min().unwrap_or(Kinship::Separate)
+    }
+}
