@@ -52,6 +52,7 @@ pub use json::write_json;
 pub use keep::Keep;
 pub use keys::KeyCache;
 pub use layout::{BatchId, BatchName, Partition, UNDATED};
+pub use listing::Listing;
 pub use lost::LostBatch;
 pub use manifest::{Manifest, Origin, WrittenFor};
 pub use owner::{Claimant, Owner, Standing};

@@ -262,6 +262,10 @@ impl Shelf {
         Ok(())
     }
 
+    pub async fn has_abandoned(&self, now: Moment) -> Result<bool, ArchiveError> {
+        Ok(!self.pending_before(now - ABANDONED_AFTER).await?.is_empty())
+    }
+
     /// Deals with the uploads and removals that were not finished.
     pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
         self.settle_published().await?;

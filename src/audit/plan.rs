@@ -1,5 +1,7 @@
 //! What `apply` would do to a whole server, and whether a plan that someone agreed to still stands.
 
+use std::fmt;
+
 use bson::Uuid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -47,28 +49,107 @@ pub struct Step {
     pub collection_uuid: Option<Uuid>,
 }
 
+/// A number of documents, or a bound on it where counting would cost too much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Estimate {
+    pub count: u64,
+    pub exact: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bound: Option<Bound>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Bound {
+    Upper,
+    Lower,
+}
+
+impl Estimate {
+    pub fn exactly(count: u64) -> Self {
+        Self { count, exact: true, bound: None }
+    }
+
+    pub fn at_most(count: u64) -> Self {
+        Self { count, exact: count == 0, bound: (count > 0).then_some(Bound::Upper) }
+    }
+
+    pub fn at_least(count: u64) -> Self {
+        Self { count, exact: false, bound: Some(Bound::Lower) }
+    }
+}
+
+impl From<Count> for Estimate {
+    fn from(Count { count, exact }: Count) -> Self {
+        if exact { Self::exactly(count) } else { Self::at_least(count) }
+    }
+}
+
+impl fmt::Display for Estimate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let documents = words::documents(Count::exactly(self.count));
+        match self.bound {
+            None => f.write_str(&documents),
+            Some(Bound::Upper) => write!(f, "at most {documents} (an upper bound)"),
+            Some(Bound::Lower) => write!(f, "at least {documents}"),
+        }
+    }
+}
+
 /// What the daemon would do under one `managed` policy.
 #[derive(Debug, Serialize)]
 pub struct Workload {
     pub namespace: Namespace,
     pub policy: String,
-    pub past_retention: Option<Count>,
+    /// Where the daemon deletes, only those that it would.
+    pub past_retention: Option<Estimate>,
     pub archive: Option<String>,
+    /// False too where the daemon refuses to.
     pub delete: bool,
     pub description: String,
     /// What keeps it from deleting now, as `status` words it.
     pub blocked_by: Vec<String>,
 }
 
+/// How far the daemon would get with a policy, after the plan's own steps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prospect {
+    Works,
+    /// Until time or an operator's word ends the block.
+    Waits,
+    NeverDeletes,
+    Refused,
+}
+
 impl Workload {
-    /// `is_lasting` if neither time, an operator's word nor the plan's own steps would end the block.
-    pub fn block(&mut self, blockers: Vec<String>, is_lasting: bool) {
-        if is_lasting {
-            self.description = describe(self.past_retention, self.archive.as_deref(), false);
-        } else if !blockers.is_empty() {
-            self.description = self.description.replace("The daemon", "Once nothing blocks it, the daemon");
+    /// The daemon's own checks have yet to [`Self::settle`] it.
+    pub fn new(namespace: &Namespace, policy: &Policy, past_retention: Option<Count>) -> Self {
+        Self {
+            namespace: namespace.clone(),
+            policy: policy.name.clone(),
+            past_retention: past_retention.map(Estimate::from),
+            archive: policy.store().map(|archive| archive.name.clone()),
+            delete: policy.delete,
+            description: String::new(),
+            blocked_by: Vec::new(),
         }
-        self.blocked_by = blockers;
+    }
+
+    pub fn settle(&mut self, policy: &Policy, prospect: Prospect) {
+        self.delete &= matches!(prospect, Prospect::Works | Prospect::Waits);
+        let work = match (&self.archive, self.delete) {
+            (Some(archive), true) => format!("exports them to `{archive}`, then DELETES them"),
+            (Some(archive), false) if prospect != Prospect::Refused => {
+                format!("exports them to `{archive}`, and deletes none")
+            }
+            (None, true) => "DELETES them with no copy".into(),
+            (_, false) => "neither exports nor deletes them".into(),
+        };
+        let size = self.past_retention.map_or("documents that could not be counted".into(), |due| due.to_string());
+        let scope = if self.delete { "Past retention, and not kept" } else { "Past retention" };
+        let who = if prospect == Prospect::Waits { "Once nothing blocks it, the daemon" } else { "The daemon" };
+        let budget = policy.load.max_per_cycle.filter(|_| self.delete).map(|most| format!(", up to {most} in a cycle"));
+        self.description = format!("{scope}: {size}. {who} {work}{}.", budget.unwrap_or_default());
     }
 }
 
@@ -126,7 +207,9 @@ impl Plan {
         }
         let policies = &subject.assignment.policies;
         let managed = policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
-        self.managed.extend(managed.map(|policy| workload(facts, policy)));
+        self.managed.extend(
+            managed.map(|policy| Workload::new(subject.namespace(), policy, facts.past_retention(&policy.name))),
+        );
         let mut changes = steps::changes(subject);
         changes.needed.extend(coarsening(config, facts));
         self.obstacles.extend(changes.obstacles.into_iter().map(remark));
@@ -207,29 +290,4 @@ fn step(facts: &Facts, change: steps::Change) -> Step {
         action,
         collection_uuid: subject.collection.uuid,
     }
-}
-
-fn workload(facts: &Facts, policy: &Policy) -> Workload {
-    let due = facts.past_retention(&policy.name);
-    let archive = policy.store().map(|archive| archive.name.clone());
-    Workload {
-        namespace: facts.subject.namespace().clone(),
-        policy: policy.name.clone(),
-        past_retention: due,
-        description: describe(due, archive.as_deref(), policy.delete),
-        archive,
-        delete: policy.delete,
-        blocked_by: Vec::new(),
-    }
-}
-
-fn describe(due: Option<Count>, archive: Option<&str>, deletes: bool) -> String {
-    let work = match (archive, deletes) {
-        (Some(archive), true) => format!("exports them to `{archive}`, then DELETES them"),
-        (Some(archive), false) => format!("exports them to `{archive}`, and deletes none"),
-        (None, true) => "DELETES them with no copy".into(),
-        (None, false) => "neither exports nor deletes them".into(),
-    };
-    let size = due.map_or("documents that could not be counted".into(), words::documents);
-    format!("Past retention: {size}. The daemon {work}.")
 }

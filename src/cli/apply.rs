@@ -31,6 +31,9 @@ pub struct Args {
     /// Go ahead only if this is still the plan: a file from `plan --out`, or the id that `plan` printed
     #[arg(long, value_name = "FILE|ID")]
     plan: Option<String>,
+    /// Why, for the trail
+    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
+    reason: String,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -69,7 +72,8 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         refuse_if_stale(&plan, &agreed)?;
     }
     let announce = |step: &Step| tracing::info!(namespace = %step.namespace.escaped(), action = step.kind, "applying");
-    let outcomes = mend::apply(&mongo, &config, &plan, announce).await;
+    let (outcomes, note) = mend::apply(&mongo, &config, &plan, &args.reason, announce).await;
+    plan.notes.extend(note.map(|message| Remark { namespace: None, message }));
     let left_undone = outcomes.iter().filter(|outcome| **outcome != Outcome::Done).count()
         + plan.obstacles.len()
         + plan.unreadable.len();

@@ -1,4 +1,4 @@
-//! `approve`: accepts a policy that deletes more than the one before it.
+//! `approve`: accepts a policy that deletes or prunes more than the one before it.
 
 use std::io::{self, IsTerminal};
 
@@ -52,7 +52,10 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         return Err(Failure::usage(format!("the policy file has no policy named {name:?}")));
     }
     let mongo = connect(&config).await?;
+    let mut pending = pending_approvals(&mongo, &config, args.adopt_archive).await?;
+    // The archive of a collection that was dropped can wait too.
     if let Some(namespace) = &args.collection
+        && pending.approvals.iter().all(|approval| approval.namespace != *namespace)
         && mongo.describe(namespace).await?.is_none()
     {
         return Err(Failure::usage(format!(
@@ -60,7 +63,6 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
             namespace.escaped()
         )));
     }
-    let mut pending = pending_approvals(&mongo, &config, args.adopt_archive).await?;
     pending.approvals.retain(|approval| {
         args.policy.as_ref().is_none_or(|name| *name == approval.policy)
             && args.collection.as_ref().is_none_or(|namespace| *namespace == approval.namespace)
@@ -75,8 +77,12 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
             "the copy of a lost hold cannot be read: {damage}; add that hold again, remove the file, and run this again"
         )));
     }
+    for cause in &pending.unseen {
+        tracing::error!(cause, "what `archive_retain` would prune there is unknown, and cannot be approved");
+    }
+    let exit = if pending.unseen.is_empty() { Exit::Fine } else { Exit::Incomplete };
     if args.dry_run || pending.approvals.is_empty() && pending.lost_holds.is_empty() {
-        return Ok(Exit::Fine);
+        return Ok(exit);
     }
     if !args.yes && !io::stdin().is_terminal() {
         return Err(Failure::usage("there is no terminal to ask on, so nothing was approved; pass --yes to go ahead"));
@@ -85,20 +91,16 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         return Err(Failure::incomplete("nothing was approved"));
     }
     Operator::sign_in(&mongo, &config, &args.reason).await?.approve(&pending, args.collection.is_none()).await?;
-    tracing::info!("approved; deletion goes on at the next cycle");
-    Ok(Exit::Fine)
+    tracing::info!("approved; the work goes on at the next cycle");
+    Ok(exit)
 }
 
 fn describe(report: &Report<'_>) -> String {
     let one = |approval: &Approval| {
-        let due = match approval.documents {
-            Some(due) if due.exact => due.count.to_string(),
-            Some(due) => format!("at least {}", due.count),
-            None => "an unknown number of".into(),
-        };
-        let changes: String = approval.changes.iter().map(|change| format!("  - {change}\n")).collect();
-        line(&format!("{}: the policy `{}` would delete {due} documents now", approval.namespace, approval.policy))
-            + &changes
+        let changes = approval.changes.iter().map(|change| line(&format!("  - {change}")));
+        let blockers = approval.blocked_by.iter().map(|why| line(&format!("  Deletion is BLOCKED: {why}")));
+        line(&format!("{}: the policy `{}` {}", approval.namespace, approval.policy, approval.effect()))
+            + &changes.chain(blockers).collect::<String>()
     };
     let lost = report.lost_holds.iter().map(|hold| {
         line(&format!(

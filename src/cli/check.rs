@@ -1,6 +1,6 @@
 //! `check`: validates the policy file without the network.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -11,8 +11,12 @@ use super::{
 };
 use crate::{
     archive::Store,
-    mongo,
-    policy::{Expiry, Namespace, Pattern, Policy, assign, format_duration},
+    mongo::{
+        self,
+        catalog::{gridfs_partner, is_gridfs},
+    },
+    policy::{Config, Expiry, Namespace, Pattern, Policy, format_duration},
+    retention::Refusal,
 };
 
 #[derive(Serialize)]
@@ -33,6 +37,45 @@ pub struct Row {
     time_field: Option<String>,
     filter: Option<String>,
     archive_retain: Option<String>,
+    /// The one that stands in the way on all of its collections.
+    #[serde(skip)]
+    obstacle: Option<Obstacle>,
+    #[serde(skip)]
+    has_exceptions: bool,
+}
+
+/// What the file alone shows that the daemon will refuse.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Obstacle {
+    MaybeGridFs,
+    Clash,
+    GridFs,
+}
+
+/// With its warning.
+fn obstacle(config: &Config, policy: &Policy, pattern: &Pattern) -> Option<(Obstacle, String)> {
+    let is_named = |partner: &str| {
+        let partner = Namespace::new(pattern.literal_database().unwrap_or_default(), partner);
+        let mut patterns = config.policies.iter().flat_map(|policy| &policy.collections);
+        patterns.any(|other| other.literal().as_ref() == Some(&partner))
+    };
+    let (name, refusal, text) = (&policy.name, Refusal::GridFs, pattern.to_string());
+    let collection = pattern.literal_collection().filter(|_| policy.has_work());
+    let is_bucket = policy.has_work() && text.split_once('.').is_some_and(|(_, collection)| collection == "fs.*");
+    if is_bucket || collection.is_some_and(|collection| is_gridfs(collection, is_named)) {
+        return Some((Obstacle::GridFs, format!("the daemon refuses the policy `{name}` on {pattern}: {refusal}")));
+    }
+    let covers_all = |other: &&Arc<Policy>| other.collections.iter().any(|wider| wider.contains(pattern));
+    let mut rivals = config.policies.iter().filter(|other| other.name != *name && other.may_overlap(policy));
+    if let Some(rival) = rivals.find(covers_all) {
+        let (first, second) = (name.min(&rival.name), name.max(&rival.name));
+        let warning =
+            format!("the policies `{first}` and `{second}` may overlap on {pattern}, so nothing there will be deleted");
+        return Some((Obstacle::Clash, warning));
+    }
+    let partner = gridfs_partner(collection?)?;
+    let warning = format!("if `{partner}` exists, the daemon refuses the policy `{name}` on {pattern}: {refusal}");
+    Some((Obstacle::MaybeGridFs, warning))
 }
 
 impl Row {
@@ -47,16 +90,30 @@ impl Row {
             time_field: policy.time_field.clone(),
             filter: policy.filter.as_ref().map(ToString::to_string),
             archive_retain: policy.archive_retain.map(format_duration),
+            obstacle: None,
+            has_exceptions: false,
         }
     }
 
+    /// `obstacles` has an entry for each of its patterns.
+    fn facing(self, obstacles: &[Option<(Obstacle, String)>]) -> Self {
+        let obstacle = obstacles.iter().map(|one| one.as_ref().map(|(obstacle, _)| *obstacle)).min().flatten();
+        let delete = self.delete && obstacle < Some(Obstacle::Clash);
+        Self { obstacle, delete, has_exceptions: delete && obstacles.iter().any(Option::is_some), ..self }
+    }
+
     fn cells(&self) -> [String; 5] {
-        let work = match (&self.archive, self.delete) {
+        let mut work = match (&self.archive, self.delete) {
+            _ if self.obstacle == Some(Obstacle::GridFs) => "refuses GridFS".into(),
+            _ if self.obstacle == Some(Obstacle::MaybeGridFs) => "refuses it if it is GridFS".into(),
             (Some(archive), true) => format!("exports to {archive}, then DELETES"),
             (Some(archive), false) => format!("exports to {archive}"),
             (None, true) => "DELETES with no copy".into(),
             (None, false) => "audits".into(),
         };
+        work.extend((self.has_exceptions && self.obstacle.is_none()).then_some(", but see the warnings"));
+        let pruning = self.archive_retain.as_ref().filter(|_| self.obstacle != Some(Obstacle::GridFs));
+        work.extend(pruning.map(|retain| format!("; prunes at {retain}, once approved")));
         let retain = self.retain.clone().unwrap_or_else(|| "-".into());
         [self.name.clone(), self.collections.join(", "), self.expiry.name().into(), retain, work]
     }
@@ -76,24 +133,24 @@ pub fn run(args: &ReportOptions) -> Result<Exit, Failure> {
         .map_err(|error| Failure::usage(format!("{}: {error}", config.uri.place)))?;
     config.archives.values().try_for_each(|archive| Store::check(archive))?;
     config.daemon.read_token()?;
-    // Clashes between patterns show only against a server; those on a collection named in full show here.
-    let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
-    let named: BTreeSet<Namespace> = patterns.filter_map(Pattern::literal).collect();
-    let warnings = named.into_iter().filter_map(|namespace| {
-        let (first, second) = assign(&config, &namespace).clash?;
-        Some(format!(
-            "the policies `{first}` and `{second}` may overlap on {namespace}, so nothing there will be deleted"
-        ))
-    });
-    let report = Report {
-        valid: true,
-        policies: config.policies.iter().map(|policy| Row::new(policy)).collect(),
-        warnings: uri_warnings.into_iter().chain(warnings).collect(),
-    };
+    let (mut policies, mut warnings) = (Vec::new(), uri_warnings);
+    for policy in &config.policies {
+        let obstacles: Vec<_> = policy.collections.iter().map(|pattern| obstacle(&config, policy, pattern)).collect();
+        policies.push(Row::new(policy).facing(&obstacles));
+        for (_, warning) in obstacles.into_iter().flatten() {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+    }
+    let report = Report { valid: true, policies, warnings };
     args.format.print(&report, |report| {
         let mut text = String::from("The policy file is valid.\n");
         text += &policy_table(&report.policies);
         text.extend(report.warnings.iter().map(|warning| line(&format!("warning: {warning}"))));
+        if config.policies.iter().any(|policy| policy.has_work()) {
+            text += "This goes by the file alone. `retentiond plan` shows what the daemon would do on the server.";
+        }
         text
     })?;
     Ok(Exit::Fine)

@@ -5,7 +5,7 @@ use super::{
     options::ConfigOption,
     output::{FormatOption, table},
 };
-use crate::daemon;
+use crate::daemon::{self, Finished, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,14 +29,19 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let is_complete = cycle.errors.is_empty() && cycle.collections.iter().all(|one| one.error.is_none());
     // The exit status matters more than a reader that has gone.
     let _ = args.format.print(&cycle, |cycle| {
-        let eventful = cycle.collections.iter().filter(|one| one.archived + one.deleted > 0 || one.error.is_some());
-        let result = |error: &Option<String>| if error.is_some() { "failed" } else { "done" }.to_owned();
-        let rows: Vec<_> = eventful
-            .map(|one| {
-                [one.namespace.to_string(), one.archived.to_string(), one.deleted.to_string(), result(&one.error)]
-            })
-            .collect();
-        if rows.is_empty() { String::new() } else { table(["COLLECTION", "ARCHIVED", "DELETED", "RESULT"], rows) }
+        let is_eventful = |one: &&Finished| one.archived + one.deleted + one.pruned > 0 || one.result != Verdict::Done;
+        let rows: Vec<_> = cycle.collections.iter().filter(is_eventful).map(cells).collect();
+        let header = ["COLLECTION", "ARCHIVED", "DELETED", "PRUNED", "RESULT"];
+        if rows.is_empty() { String::new() } else { table(header, rows) }
     });
     Ok(if is_complete { Exit::Fine } else { Exit::Incomplete })
+}
+
+fn cells(one: &Finished) -> [String; 5] {
+    let result = match one.result {
+        Verdict::Done => "done".to_owned(),
+        Verdict::Waiting => format!("waiting ({})", one.waiting.join("; ")),
+        Verdict::Failed => "failed".to_owned(),
+    };
+    [one.namespace.to_string(), one.archived.to_string(), one.deleted.to_string(), one.pruned.to_string(), result]
 }

@@ -17,7 +17,10 @@ use super::{
 use crate::{
     mongo::Mongo,
     policy::{Config, Moment, Namespace},
-    retention::{Job, Outcome, Outlook, Survey, Tally, WorkError, Worked, check_archived_holds, inspect, survey},
+    retention::{
+        Job, Outcome, Outlook, Survey, Tally, WorkError, Worked, check_archived_holds, inspect, prune_round, survey,
+        waits,
+    },
 };
 
 /// Rounds for documents that change under the work. One that never rests is left for the next cycle.
@@ -41,6 +44,34 @@ pub struct Finished {
     pub deleted: u64,
     pub kept_buckets: u64,
     pub error: Option<String>,
+    /// Copies that were past `archive_retain`.
+    pub pruned: u64,
+    /// Why work is left for later.
+    pub waiting: Vec<String>,
+    pub result: Verdict,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Done,
+    Waiting,
+    Failed,
+}
+
+impl Finished {
+    fn idle(namespace: Namespace) -> Self {
+        Self {
+            namespace,
+            archived: 0,
+            deleted: 0,
+            kept_buckets: 0,
+            error: None,
+            pruned: 0,
+            waiting: Vec::new(),
+            result: Verdict::Done,
+        }
+    }
 }
 
 pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
@@ -71,6 +102,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     let (mut collections, checked) =
         tokio::join!(turns, job.stop.run_until_cancelled(check_archived_holds(&job.mongo, &job.config)));
     errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
+    errors.extend(conclude(&job, &racing, began, &mut collections).await);
     guards_stop.cancel();
     guards.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
@@ -83,6 +115,49 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         }
     }
     Ok(Cycle { collections, errors })
+}
+
+/// Prunes, and finds what is left waiting. Returns the errors that are no one collection's.
+async fn conclude(job: &Job, racing: &[Namespace], began: Moment, collections: &mut Vec<Finished>) -> Vec<String> {
+    let mut errors = Vec::new();
+    let sound: Vec<Namespace> =
+        collections.iter().filter(|one| one.error.is_none()).map(|one| one.namespace.clone()).collect();
+    match waits(job, &sound, began).await {
+        Ok(mut waits) => {
+            collections.iter_mut().for_each(|one| one.waiting.extend(waits.remove(&one.namespace).unwrap_or_default()))
+        }
+        Err(error) => errors.push(format!("cannot tell whether deletion waits: {error}")),
+    }
+    for pruned in prune_round(job, racing).await {
+        let (waiting, error) = match pruned.outcome {
+            Ok(waiting) => (waiting, None),
+            Err(error) => (None, Some(format!("pruning stopped: {error}"))),
+        };
+        let Some(namespace) = pruned.namespace else {
+            errors.extend(error);
+            continue;
+        };
+        if pruned.documents == 0 && waiting.is_none() && error.is_none() {
+            continue;
+        }
+        error.iter().for_each(|error| tracing::error!(namespace = %namespace.escaped(), %error, "work stopped"));
+        let at = collections.iter().position(|one| one.namespace == namespace).unwrap_or_else(|| {
+            collections.push(Finished::idle(namespace));
+            collections.len() - 1
+        });
+        let one = &mut collections[at];
+        one.pruned += pruned.documents;
+        one.waiting.extend(waiting.map(|why| format!("pruning: {why}")));
+        one.error = one.error.take().or(error);
+    }
+    for one in collections {
+        one.result = match &one.error {
+            Some(_) => Verdict::Failed,
+            None if one.waiting.is_empty() => Verdict::Done,
+            None => Verdict::Waiting,
+        };
+    }
+    errors
 }
 
 /// Puts the smallest margin first, and keeps watch on each TTL while its collection waits or works.
@@ -112,16 +187,20 @@ async fn by_urgency(
 
 async fn finish(job: &Job, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
     let tally = Arc::new(Tally::default());
-    let error = take_turns(job, &namespace, is_racing, began, &tally).await.error();
+    let worked = take_turns(job, &namespace, is_racing, began, &tally).await;
+    let (error, is_unsettled) = (worked.error(), worked.outcome() == Outcome::Unsettled);
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
     }
     Finished {
-        namespace,
         archived: tally.archived.get(),
         deleted: tally.deleted.get(),
         kept_buckets: tally.kept_buckets(),
         error,
+        waiting: Vec::from_iter(
+            is_unsettled.then(|| "documents kept changing, and are left for the next cycle".into()),
+        ),
+        ..Finished::idle(namespace)
     }
 }
 

@@ -37,6 +37,10 @@ impl Queue {
         }
     }
 
+    pub fn namespaces(&self) -> Vec<Namespace> {
+        self.0.keys().cloned().collect()
+    }
+
     /// Starts as many turns as `limit` allows, the lowest `rank` first and then the longest overdue.
     pub fn start(&mut self, limit: usize, now: Instant, rank: impl Fn(&Namespace) -> i64) -> Vec<Namespace> {
         let is_busy =

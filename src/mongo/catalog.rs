@@ -246,8 +246,7 @@ impl Mongo {
                 kind,
                 uuid: uuid(name).or_else(|| uuid(&format!("system.buckets.{name}"))),
                 options,
-                is_gridfs: gridfs_partner(name)
-                    .is_some_and(|partner| name.starts_with("fs.") || by_name.contains_key(partner.as_str())),
+                is_gridfs: is_gridfs(name, |partner| by_name.contains_key(partner)),
             }
         });
         Ok(collections.collect())
@@ -269,4 +268,9 @@ pub fn gridfs_partner(name: &str) -> Option<String> {
         (bucket, "chunks") => Some(format!("{bucket}.files")),
         _ => None,
     }
+}
+
+/// Whether the collection is one half of a GridFS bucket, given which others exist.
+pub fn is_gridfs(name: &str, exists: impl Fn(&str) -> bool) -> bool {
+    gridfs_partner(name).is_some_and(|partner| name.starts_with("fs.") || exists(&partner))
 }

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{control::RESTORES, series::RAW_DATA_SINCE, server::Version};
+use super::{
+    control::{META, RESTORES, TRAIL},
+    series::RAW_DATA_SINCE,
+    server::Version,
+};
 use crate::policy::{Config, Expiry, Namespace, Pattern};
 
 /// On the buckets of a time series.
@@ -37,7 +41,11 @@ pub struct Privileges {
 impl Privileges {
     pub fn needed(config: &Config, purpose: &Use) -> Self {
         let mut role = Self::default();
+        if matches!(purpose, Use::Apply | Use::RestoreInto(_)) {
+            role.grant(&config.daemon.control_database, TRAIL, &["insert"]);
+        }
         if let Use::RestoreInto(into) = purpose {
+            role.grant(&config.daemon.control_database, META, &["find"]);
             role.grant(&into.database, "", &["listCollections"]);
             // `update` is how a document with an empty timestamp is inserted unchanged.
             let actions = [

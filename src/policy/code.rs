@@ -54,6 +54,7 @@ codes! {
     ApprovalNeeded = "approval-needed",
     BrakeEngaged = "brake-engaged",
     Overdue = "overdue",
+    ArchiveOverdue = "archive-overdue",
     PolicyUnmatched = "policy-unmatched",
     Unreadable = "unreadable",
     Uncovered = "uncovered",

@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use super::{Bucket, Policy, PolicyError, Secret, SecretSource, StoreOptions, Waiver};
@@ -18,6 +18,8 @@ pub struct Config {
     pub archives: BTreeMap<String, Arc<ArchiveConfig>>,
     pub policies: Vec<Arc<Policy>>,
     pub waivers: Vec<Waiver>,
+    /// An approval that is later than this may be for a newer file.
+    pub loaded: Instant,
 }
 
 impl Config {
@@ -41,6 +43,7 @@ impl Config {
             archives: BTreeMap::new(),
             policies: Vec::new(),
             waivers: Vec::new(),
+            loaded: Instant::now(),
         }
     }
 }

@@ -42,7 +42,10 @@ mod values;
 mod waiver;
 mod window;
 
-pub use approval::{ApprovalCheck, ApprovalRecords, Approving, Grant, PatternShield, Reach, Referrer, Shield};
+pub use approval::{
+    ApprovalCheck, ApprovalRecords, Approving, Grant, PatternShield, PruneCheck, PruneGrant, PruneRule, PruneRules,
+    Reach, Referrer, Shield,
+};
 pub use assign::{Assignment, assign};
 pub use bucket::{Bucket, Provider};
 pub use code::Code;

@@ -139,7 +139,7 @@ impl Policy {
         Some(TimeField { path: path.to_owned(), format: self.time_format })
     }
 
-    pub(in crate::policy) fn may_overlap(&self, other: &Self) -> bool {
+    pub fn may_overlap(&self, other: &Self) -> bool {
         !matches!((&self.filter, &other.filter), (Some(a), Some(b)) if Filter::are_disjoint(a.query(), b.query()))
     }
 }

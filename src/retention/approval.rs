@@ -3,32 +3,37 @@
 use std::collections::BTreeMap;
 
 use bson::doc;
+use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::{
-    WorkError, discover,
-    due::Due,
-    facts::{FactReader, referrers},
+    Refusal, WorkError,
+    blockers::BlockerFinder,
+    discover,
+    facts::referrers,
     holds::{self, HoldCopies, LostHold},
-    permit::Facts,
+    permit::Blocker,
+    prune::{PruneApproval, pending_prunes},
     steer::Operator,
     subject::Subject,
     task::has_vanished,
 };
 use crate::{
     archive::{Owner, Shelf, Standing, Store},
-    audit::Count,
+    audit::plan::Estimate,
     mongo::{
         Mongo,
         control::{Control, Hold},
     },
-    policy::{Approving, Config, Namespace, Policy, Reach, Referrer, TimeRange, all_of, assign},
+    policy::{Approving, Config, Namespace, Policy, Reach, Referrer, all_of, assign},
 };
 
 pub struct Pending {
     pub approvals: Vec<Approval>,
     /// Holds that an archive records and the control database lacks. Approving puts them back.
     pub lost_holds: Vec<LostHold>,
+    /// Why it is unknown what some archive would lose to `archive_retain`.
+    pub unseen: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -36,8 +41,17 @@ pub struct Approval {
     pub namespace: Namespace,
     pub policy: String,
     pub changes: Vec<String>,
-    /// What the policy would delete now. `None` if it cannot be counted.
-    pub documents: Option<Count>,
+    /// What approving lets the policy delete now. `None` if it cannot be counted, or the daemon refuses to delete.
+    pub documents: Option<Estimate>,
+    /// What keeps it from deleting even so.
+    pub blocked_by: Vec<String>,
+    /// What approving lets the daemon prune now.
+    pub prunes: Option<PruneApproval>,
+    /// Otherwise only pruning waits.
+    #[serde(skip)]
+    is_for_deletion: bool,
+    #[serde(skip)]
+    is_refused: bool,
     #[serde(skip)]
     repair: Option<Repair>,
     /// As they were when this was shown.
@@ -55,41 +69,95 @@ enum Repair {
 pub async fn pending_approvals(mongo: &Mongo, config: &Config, adopt_foreign: bool) -> Result<Pending, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let copies = HoldCopies::wherever_readable(config).await;
-    let mut holds = holds::as_followed(mongo, &control, config).await?;
-    let lost_holds = copies.lost(&control, &holds).await?;
-    holds.extend(lost_holds.iter().flatten().cloned());
+    let lost_holds = copies.lost(&control, &holds::as_followed(mongo, &control, config).await?).await?;
+    let lost: Vec<Hold> = lost_holds.iter().flatten().cloned().collect();
     let (records, cluster) = (control.approval_records().await?, control.identity().await?.unwrap_or_default());
-    let mut approvals = Vec::new();
-    for namespace in discover(mongo, config).await?.namespaces {
-        let Ok(Some(subject)) = Subject::observe(mongo, &namespace).await else { continue };
-        let assignment = assign(config, &namespace);
+    let (mut approvals, mut finder) = (Vec::new(), BlockerFinder::new(mongo, config));
+    let live = discover(mongo, config).await?.namespaces;
+    for namespace in &live {
+        let Ok(Some(subject)) = Subject::observe(mongo, namespace).await else { continue };
+        let assignment = assign(config, namespace);
         let referrers = referrers(mongo, &assignment).await?;
         for policy in &assignment.policies {
-            let check = Approving::new(config, &namespace, &records, &referrers).check(policy);
+            let check = Approving::new(config, namespace, &records, &referrers).check(policy);
             let (change, repair) = repair(&control, policy, &subject, &cluster, adopt_foreign).await.unzip();
             let mut changes: Vec<String> = check.changes.into_iter().chain(change).collect();
             if !check.spared.is_empty() {
                 let shared = all_of([policy.query(), doc! { "$or": check.spared }]);
-                let is_shared =
-                    mongo.count_within(&namespace, &shared, 1, config.audit.query_timeout).await? != Some(0);
+                let is_shared = mongo.count_within(namespace, &shared, 1, config.audit.query_timeout).await? != Some(0);
                 changes
                     .extend(is_shared.then(|| "documents that a former policy also matched are no longer kept".into()));
             }
             if !changes.is_empty() {
-                let reader =
-                    FactReader { mongo, control: &control, config, subject: &subject, assignment: &assignment, policy };
+                let blockers = remaining(&mut finder, namespace, policy).await;
+                let documents = match blockers.iter().any(Blocker::is_lasting) {
+                    true => None,
+                    false => finder.deletable_once_approved(namespace, policy, &lost).await.ok(),
+                };
                 approvals.push(Approval {
-                    namespace: namespace.clone(),
-                    policy: policy.name.clone(),
                     changes,
-                    documents: count_due(reader, &holds).await.ok(),
+                    documents,
+                    blocked_by: blockers.iter().map(ToString::to_string).collect(),
+                    is_for_deletion: true,
+                    is_refused: blockers.iter().any(Blocker::is_lasting),
                     repair,
                     referrers: referrers.clone(),
+                    ..Approval::new(namespace, &policy.name)
                 });
             }
         }
     }
-    Ok(Pending { approvals, lost_holds })
+    let (prunes, unseen) = pending_prunes(mongo, &control, config, &live).await?;
+    for prune in prunes {
+        let is_same = |one: &Approval| one.namespace == prune.namespace && one.policy == prune.policy;
+        let at = approvals.iter().position(is_same).unwrap_or_else(|| {
+            approvals.push(Approval::new(&prune.namespace, &prune.policy));
+            approvals.len() - 1
+        });
+        approvals[at].changes.push(prune.change.clone());
+        approvals[at].prunes = Some(prune);
+    }
+    Ok(Pending { approvals, lost_holds, unseen })
+}
+
+impl Approval {
+    fn new(namespace: &Namespace, policy: &str) -> Self {
+        Self {
+            namespace: namespace.clone(),
+            policy: policy.to_owned(),
+            changes: Vec::new(),
+            documents: Some(Estimate::exactly(0)),
+            blocked_by: Vec::new(),
+            prunes: None,
+            is_for_deletion: false,
+            is_refused: false,
+            repair: None,
+            referrers: Vec::new(),
+        }
+    }
+
+    /// What the policy would do now, as the end of a sentence.
+    pub fn effect(&self) -> String {
+        let deletion = self.is_for_deletion.then(|| {
+            let due = self.documents.map_or("an unknown number of documents".into(), |due| due.to_string());
+            match self.blocked_by.is_empty() {
+                _ if self.is_refused => "deletes nothing while it is blocked".to_owned(),
+                true => format!("would delete {due} now"),
+                false => format!("would delete {due} once nothing blocks it"),
+            }
+        });
+        let pruning = self.prunes.as_ref().map(|prune| {
+            let PruneApproval { archive, batches, documents, bytes, .. } = prune;
+            let further = match prune.further_batches {
+                Some(0) => String::new(),
+                Some(most) => format!(", and at most {most} more batches, which were not read"),
+                None => ", and an unknown number that were not read".into(),
+            };
+            let size = ByteSize(*bytes);
+            format!("would prune {batches} batches, {documents} documents, {size} from `{archive}`{further}")
+        });
+        deletion.into_iter().chain(pruning).collect::<Vec<_>>().join(", and ")
+    }
 }
 
 /// A store that is down has nothing to offer.
@@ -118,16 +186,18 @@ async fn repair(
     Some((change, Repair::Adopt { shelf: Box::new(shelf), owner }))
 }
 
-async fn count_due(reader: FactReader<'_>, holds: &[Hold]) -> Result<Count, WorkError> {
-    let FactReader { mongo, config, subject, policy, .. } = reader;
-    let Some(retain) = policy.retain.filter(|_| policy.delete) else { return Ok(Count::default()) };
-    let restraints = reader.restraints(holds, &HoldCopies::default()).await?;
-    let query = &Facts { restraints, approval: <_>::default(), ..reader.read().await?.0 }.deletable();
-    let access = &subject.access(&subject.scheme(policy)?.time_field, &policy.query())?;
-    let most = config.audit.count_limit.saturating_mul(10);
-    let due = Due { mongo, access, query, placeholders: policy.placeholders };
-    let count = due.count(TimeRange::before(subject.server.now - retain), most).await?;
-    Ok(Count { count, exact: count < most })
+/// What would keep the policy from deleting even after an approval.
+async fn remaining(finder: &mut BlockerFinder<'_>, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
+    let is_ended = |blocker: &Blocker| {
+        use Refusal::{ControlReplaced, ForeignArchive, LostHolds, VanishedArchive};
+        matches!(
+            blocker,
+            Blocker::Approval(_)
+                | Blocker::ExportOnly
+                | Blocker::Fault(ControlReplaced | ForeignArchive(_) | LostHolds(_) | VanishedArchive(_))
+        )
+    };
+    finder.of(namespace, policy).await.into_iter().filter(|blocker| !is_ended(blocker)).collect()
 }
 
 impl Operator<'_> {
@@ -139,8 +209,7 @@ impl Operator<'_> {
         let mut by_collection: BTreeMap<&Namespace, (Vec<&Policy>, &[Referrer])> = BTreeMap::new();
         for approval in &pending.approvals {
             let namespace = &approval.namespace;
-            let due = approval.documents.map_or_else(|| "an unknown number of".into(), |due| due.count.to_string());
-            let detail = format!("policy {:?}, {due} documents due: {}", approval.policy, approval.changes.join("; "));
+            let detail = format!("policy {:?} {}: {}", approval.policy, approval.effect(), approval.changes.join("; "));
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
                 Some(Repair::Adopt { shelf, owner }) => shelf.adopt(owner.clone(), &self.cluster).await?,
@@ -148,7 +217,9 @@ impl Operator<'_> {
                 None => {}
             }
             let deleting = self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.delete);
-            if let Some(policy) = deleting.filter(|_| assign(self.config, namespace).clash.is_none()) {
+            if let Some(policy) =
+                deleting.filter(|_| approval.is_for_deletion && assign(self.config, namespace).clash.is_none())
+            {
                 by_collection.entry(namespace).or_insert((Vec::new(), &approval.referrers)).0.push(policy);
             }
         }
@@ -170,6 +241,20 @@ impl Operator<'_> {
         }
         for reach in reaches.values().filter(|_| is_for_new_collections) {
             self.control.save_reach(reach).await?;
+        }
+        self.approve_pruning(pending, is_for_new_collections).await
+    }
+
+    async fn approve_pruning(&self, pending: &Pending, is_for_new_collections: bool) -> Result<(), WorkError> {
+        let mut by_folder = BTreeMap::new();
+        for prune in pending.approvals.iter().filter_map(|approval| approval.prunes.as_ref()) {
+            let (_, policies) =
+                by_folder.entry((&prune.namespace, &prune.location)).or_insert((&prune.check, Vec::new()));
+            policies
+                .extend(self.config.policies.iter().map(AsRef::as_ref).find(|one: &&Policy| one.name == prune.policy));
+        }
+        for (check, policies) in by_folder.into_values() {
+            self.control.save_prune_grant(&check.approve(&policies, is_for_new_collections, self.signature.at)).await?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What keeps each policy from deleting, for `status`, `explain` and `plan`. It only reads.
+//! What keeps each policy from deleting, and how much it would delete, for the reports. It only reads.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -6,16 +6,18 @@ use super::{
     Refusal, WorkError,
     facts::FactReader,
     holds::{self, HoldCopies},
-    permit::{Blocker, decide},
+    permit::{Blocker, Facts, decide},
+    preview::count_deletable,
     subject::Subject,
     task::archive_fault,
 };
 use crate::{
+    audit::plan::Estimate,
     mongo::{
         Mongo,
         control::{Control, Hold},
     },
-    policy::{Config, Namespace, Policy, assign},
+    policy::{Config, Moment, Namespace, Policy, assign},
 };
 
 /// After an idle spell a healthy secondary looks far behind for a moment.
@@ -47,6 +49,63 @@ impl<'a> BlockerFinder<'a> {
             WorkError::Refused(refusal) => vec![Blocker::Fault(refusal)],
             other => vec![Blocker::Unknown(other.to_string())],
         })
+    }
+
+    /// What keeps the daemon from any work for the policy, its export included.
+    pub async fn refusal(&self, namespace: &Namespace, policy: &Policy) -> Result<Option<Refusal>, WorkError> {
+        let subject = match Subject::observe(self.mongo, namespace).await {
+            Err(WorkError::Refused(refusal)) => return Ok(Some(refusal)),
+            subject => subject?,
+        };
+        let Some(subject) = subject else { return Ok(None) };
+        match subject.scheme(policy).and_then(|scheme| subject.access(&scheme.time_field, &policy.query())) {
+            Err(refusal) => Ok(Some(refusal)),
+            Ok(_) => archive_fault(&self.control, policy, &subject).await,
+        }
+    }
+
+    /// What the policy would delete once nothing blocks it, with its cutoff taken no later than `now`.
+    pub async fn deletable(
+        &mut self,
+        namespace: &Namespace,
+        policy: &Policy,
+        now: Moment,
+    ) -> Result<Estimate, WorkError> {
+        self.count(namespace, policy, now, None).await
+    }
+
+    /// The same after an approval, which puts back `lost` holds and ends what former policies kept.
+    pub async fn deletable_once_approved(
+        &mut self,
+        namespace: &Namespace,
+        policy: &Policy,
+        lost: &[Hold],
+    ) -> Result<Estimate, WorkError> {
+        self.count(namespace, policy, Moment::MAX, Some(lost)).await
+    }
+
+    async fn count(
+        &mut self,
+        namespace: &Namespace,
+        policy: &Policy,
+        now: Moment,
+        restored: Option<&[Hold]>,
+    ) -> Result<Estimate, WorkError> {
+        let Some(subject) = Subject::observe(self.mongo, namespace).await? else { return Ok(Estimate::exactly(0)) };
+        let mut holds = match &self.holds {
+            Some(holds) => holds.clone(),
+            None => holds::as_followed(self.mongo, &self.control, self.config).await?,
+        };
+        holds.extend_from_slice(restored.unwrap_or_default());
+        let Self { mongo, config, ref control, .. } = *self;
+        let assignment = assign(config, namespace);
+        let reader = FactReader { mongo, control, config, subject: &subject, assignment: &assignment, policy };
+        let restraints = reader.restraints(&holds, &HoldCopies::default()).await?;
+        let mut facts = Facts { restraints, ..reader.read().await?.0 };
+        if restored.is_some() || !facts.approval.changes.is_empty() {
+            facts.approval.spared.clear();
+        }
+        count_deletable(reader, facts.deletable(), now.min(subject.server.now)).await
     }
 
     async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {

@@ -137,11 +137,16 @@ impl<'a> Custody<'a> {
                 None => tokio::time::sleep(LEASE_POLL).await,
             }
         };
-        let fence = control.raise_fence(&tenure.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
+        Self::under(operator, tenure).await
+    }
+
+    /// For a caller that has taken the lease. It must [`Self::confirm`] before its work, and [`Self::end`] after it.
+    pub async fn under(operator: &'a Operator<'a>, tenure: Tenure) -> Result<Self, WorkError> {
+        let fence = operator.control.raise_fence(&tenure.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
         Ok(Self { operator, tenure, fence })
     }
 
-    async fn confirm(&self) -> Result<(), WorkError> {
+    pub async fn confirm(&self) -> Result<(), WorkError> {
         self.tenure.confirm().await?;
         match self.operator.control.pause_on(&self.tenure.lease.namespace).await? {
             Some(_) => Err(Refusal::Paused.into()),
@@ -149,8 +154,13 @@ impl<'a> Custody<'a> {
         }
     }
 
-    async fn end(self) {
+    pub async fn end(self) {
         self.tenure.end(None).await;
+    }
+
+    /// Whether the process is stopping, or its policy file was reloaded.
+    pub fn is_stopped(&self) -> bool {
+        self.tenure.stop.is_cancelled()
     }
 
     pub fn epoch(&self) -> u64 {
@@ -201,9 +211,11 @@ impl<'a> Custody<'a> {
         removal: impl Future<Output = Result<(), E>>,
     ) -> Result<(), WorkError> {
         let control = &self.operator.control;
-        let announce = async |until: Option<Moment>| match until {
-            None => control.enter(&self.fence).await,
-            Some(until) => control.prolong(&self.fence, until).await,
+        let announce = |until: Option<Moment>| async move {
+            match until {
+                None => control.enter(&self.fence).await,
+                Some(until) => control.prolong(&self.fence, until).await,
+            }
         };
         let (removed, until) = while_announced(self.tenure.lease.term, announce, removal.map_err(E::into)).await?;
         // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
@@ -215,9 +227,9 @@ impl<'a> Custody<'a> {
 }
 
 /// Runs `work` only while an announcement, which lasts for `term`, is sure to stand. Returns the last one too.
-async fn while_announced<T>(
+async fn while_announced<T, F: Future<Output = Result<Option<Moment>, MongoError>>>(
     term: Duration,
-    announce: impl AsyncFn(Option<Moment>) -> Result<Option<Moment>, MongoError>,
+    announce: impl Fn(Option<Moment>) -> F,
     work: impl Future<Output = T>,
 ) -> Result<(T, Moment), DeleteError> {
     let (mut work, mut last) = (pin!(work), None);
@@ -250,7 +262,7 @@ mod tests {
     #[tokio::test]
     async fn nothing_is_removed_on_an_announcement_whose_reply_came_too_late() {
         let (term, has_run) = (Duration::from_millis(20), Cell::new(false));
-        let announce = async |last: Option<Moment>| {
+        let announce = |last: Option<Moment>| async move {
             tokio::time::sleep(term).await;
             Ok(last.is_none().then_some(Moment::MIN))
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::known;
+use super::{known, prune::overdue_copies};
 use crate::{
     audit::{self, Facts, Known, Observation, Report, Subject},
     mongo::{
@@ -32,7 +32,8 @@ pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError>
 }
 
 async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
-    let known = known::load(mongo, config).await?;
+    let mut known = known::load(mongo, config).await?;
+    known.findings.extend(overdue_copies(mongo, config).await);
     Ok(audit::judge(config, &known, &observe(mongo, config, &known).await?))
 }
 

@@ -3,17 +3,18 @@
 use serde::Serialize;
 
 use super::{
-    Refusal, WorkError,
+    Refusal, Witness, WorkError,
     blockers::BlockerFinder,
-    inspect, known,
+    discover, inspect, known,
     permit::Blocker,
+    prune::overdue_copies,
     safeguard,
     ttl::{Braking, is_brake_abandoned},
 };
 use crate::{
     audit::{
         Code, Known, Subject,
-        plan::{self, Plan, Remark, Step},
+        plan::{self, Estimate, Plan, Prospect, Remark, Step, Workload},
         steps::{self, Action},
     },
     mongo::{
@@ -21,7 +22,7 @@ use crate::{
         catalog::{Kind, PARKED_TTL},
         code,
     },
-    policy::{Config, Namespace, assign},
+    policy::{Config, Expiry, Moment, Namespace, Policy, assign},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -39,22 +40,86 @@ pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
     let mut plan = plan::plan(config, &inspect::observe(mongo, config, &known).await?);
     let relevant =
         known.findings.into_iter().filter(|finding| matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable));
+    let relevant = relevant.chain(overdue_copies(mongo, config).await);
     plan.notes.extend(relevant.map(|finding| Remark { namespace: finding.namespace, message: finding.message }));
     let mut finder = BlockerFinder::new(mongo, config);
-    for work in plan.managed.iter_mut().filter(|work| work.delete) {
+    add_refused(mongo, config, &finder, &mut plan).await;
+    for work in &mut plan.managed {
         if let Some(policy) = config.policies.iter().find(|policy| policy.name == work.policy) {
-            let blockers = finder.of(&work.namespace, policy).await;
-            let has_steps = plan.steps.iter().any(|step| step.namespace == work.namespace);
-            let is_planned =
-                |blocker: &Blocker| has_steps && matches!(blocker, Blocker::Fault(Refusal::NoTimeIndex { .. }));
-            let is_lasting = blockers.iter().any(|blocker| blocker.is_lasting() && !is_planned(blocker));
-            work.block(blockers.iter().map(ToString::to_string).collect(), is_lasting);
+            let prospect = foresee(&mut finder, policy, &plan.steps, work).await;
+            work.settle(policy, prospect);
         }
     }
     for step in &mut plan.steps {
         step.objection = objection(mongo, config, step).await;
     }
     Ok(plan)
+}
+
+/// Whether the plan's own steps end the refusal.
+fn is_planned(refusal: &Refusal, namespace: &Namespace, steps: &[Step]) -> bool {
+    let gives_index = |step: &Step| {
+        matches!(
+            step.action,
+            Action::CreateTimeIndex(_) | Action::CreateTtlIndex { .. } | Action::Unhide(_) | Action::SpreadIndex(_)
+        )
+    };
+    matches!(refusal, Refusal::NoTimeIndex { .. })
+        && steps.iter().any(|step| step.namespace == *namespace && gives_index(step))
+}
+
+/// The work that the daemon would refuse, and that has no workload to say so: on views, and ahead of a TTL.
+async fn add_refused(mongo: &Mongo, config: &Config, finder: &BlockerFinder<'_>, plan: &mut Plan) {
+    // The plan has named the databases that cannot be listed.
+    for namespace in discover(mongo, config).await.unwrap_or_default().namespaces {
+        for policy in assign(config, &namespace).policies.iter().filter(|policy| policy.has_work()) {
+            if plan.managed.iter().any(|work| work.namespace == namespace && work.policy == policy.name) {
+                continue;
+            }
+            let Ok(Some(refusal)) = finder.refusal(&namespace, policy).await else { continue };
+            if policy.expiry == Expiry::Managed {
+                plan.managed.push(Workload::new(&namespace, policy, None));
+            } else if !is_planned(&refusal, &namespace, &plan.steps) {
+                let message = format!("The daemon exports nothing for the policy `{}`: {refusal}.", policy.name);
+                plan.notes.push(Remark { namespace: Some(namespace.clone()), message });
+            }
+        }
+    }
+}
+
+/// Puts the daemon's own blockers and count in `work`.
+async fn foresee(finder: &mut BlockerFinder<'_>, policy: &Policy, steps: &[Step], work: &mut Workload) -> Prospect {
+    if !policy.has_work() {
+        return Prospect::Works;
+    }
+    let namespace = &work.namespace;
+    let refusal = finder.refusal(namespace, policy).await;
+    let blockers = match &refusal {
+        _ if policy.delete => finder.of(namespace, policy).await,
+        Ok(refusal) => refusal.iter().cloned().map(Blocker::Fault).collect(),
+        Err(error) => vec![Blocker::Unknown(error.to_string())],
+    };
+    work.blocked_by = blockers.iter().map(ToString::to_string).collect();
+    let stands = |refusal: &Refusal| !is_planned(refusal, namespace, steps);
+    if refusal.ok().flatten().is_some_and(|refusal| stands(&refusal) && refusal != Refusal::ControlReplaced) {
+        return Prospect::Refused;
+    }
+    if blockers.iter().any(|blocker| blocker.is_lasting() && matches!(blocker, Blocker::Fault(one) if stands(one))) {
+        return Prospect::NeverDeletes;
+    }
+    if policy.delete {
+        // Without the index only the audit has counted, and it knows nothing of references.
+        let audited = work.past_retention.and_then(|due| match policy.references.is_empty() {
+            true => Some(due),
+            false => due.exact.then(|| Estimate::at_most(due.count)),
+        });
+        work.past_retention = match finder.deletable(namespace, policy, Moment::MAX).await {
+            Ok(count) => Some(count),
+            Err(WorkError::Refused(Refusal::NoTimeIndex { .. })) => audited,
+            Err(_) => audited.filter(|due| due.exact).map(|due| Estimate::at_most(due.count)).or(audited),
+        };
+    }
+    if blockers.is_empty() { Prospect::Works } else { Prospect::Waits }
 }
 
 /// Not being able to tell is an objection too.
@@ -64,11 +129,33 @@ async fn objection(mongo: &Mongo, config: &Config, step: &Step) -> Option<String
         .unwrap_or_else(|error| Some(format!("cannot tell whether TTL would reach unarchived or held data: {error}")))
 }
 
-/// An outcome for each step, in order. `starting` hears of a step before it is tried.
-pub async fn apply(mongo: &Mongo, config: &Config, plan: &Plan, mut starting: impl FnMut(&Step)) -> Vec<Outcome> {
+/// What `apply` puts in the trail.
+struct Record<'a> {
+    witness: Witness<'a>,
+    plan: &'a str,
+    /// Why something could not be recorded.
+    note: Option<String>,
+}
+
+impl Record<'_> {
+    async fn add(&mut self, step: &Step, what: &str) {
+        let detail = format!("plan {}, policy {:?}: {what}", self.plan, step.policy);
+        self.note = self.witness.record("apply", &step.namespace, detail).await.or(self.note.take());
+    }
+}
+
+/// An outcome for each step, in order, and a note if the trail lacks one. `starting` hears of a step before it is tried.
+pub async fn apply(
+    mongo: &Mongo,
+    config: &Config,
+    plan: &Plan,
+    reason: &str,
+    mut starting: impl FnMut(&Step),
+) -> (Vec<Outcome>, Option<String>) {
+    let mut record = Record { witness: Witness { mongo, config, reason }, plan: &plan.id, note: None };
     let known = match known::load(mongo, config).await {
         Ok(known) => known,
-        Err(error) => return vec![Outcome::Failed(error.to_string()); plan.steps.len()],
+        Err(error) => return (vec![Outcome::Failed(error.to_string()); plan.steps.len()], None),
     };
     let mut outcomes = Vec::new();
     // The order of a collection's steps is what makes them safe, so none may follow one that failed.
@@ -78,17 +165,19 @@ pub async fn apply(mongo: &Mongo, config: &Config, plan: &Plan, mut starting: im
             Outcome::Skipped("an earlier step on this collection failed".into())
         } else {
             starting(step);
-            take(mongo, config, &known, step).await.unwrap_or_else(|error| Outcome::Failed(error.to_string()))
+            take(&known, step, &mut record).await.unwrap_or_else(|error| Outcome::Failed(error.to_string()))
         };
         if matches!(outcome, Outcome::Failed(_)) {
             halted = Some(&step.namespace);
+            record.add(step, &format!("failed: {}", step.action)).await;
         }
         outcomes.push(outcome);
     }
-    outcomes
+    (outcomes, record.note)
 }
 
-async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Result<Outcome, WorkError> {
+async fn take(known: &Known, step: &Step, record: &mut Record<'_>) -> Result<Outcome, WorkError> {
+    let Witness { mongo, config, .. } = record.witness;
     let subject = inspect::subject(mongo, config, known, &step.namespace).await?;
     let Some(subject) = subject.filter(|subject| still_needs(subject, step)) else {
         return Ok(Outcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
@@ -96,11 +185,12 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
     if let Some(reason) = objection(mongo, config, step).await {
         return Ok(Outcome::Refused(reason));
     }
+    record.add(step, &step.description).await;
     let namespace = &step.namespace;
     if step.action.removes_more().is_some()
         && let Err(error) = forget_brake(mongo, config, namespace).await
     {
-        // The role for `apply` cannot write to the control database.
+        // The role for `apply` cannot change the brakes.
         tracing::warn!(%error, "an old brake may stay on record; if a TTL index is left parked, a later policy with an archive would set it going");
     }
     match &step.action {
@@ -115,6 +205,7 @@ async fn take(mongo: &Mongo, config: &Config, known: &Known, step: &Step) -> Res
             // A hold can be placed during a long build, so the TTL starts only after a second look.
             mongo.create_dormant_ttl_index(namespace, index).await?;
             if let Some(reason) = objection(mongo, config, step).await {
+                record.add(step, "the index is built, and its TTL stays switched off").await;
                 return Ok(Outcome::Refused(format!("the index is built, with its TTL switched off: {reason}")));
             }
             mongo.set_ttl(namespace, Some(index.name()), ttl.after).await?

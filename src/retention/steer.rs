@@ -5,7 +5,7 @@ use std::env;
 use super::WorkError;
 use crate::{
     mongo::{
-        Mongo,
+        Mongo, MongoError,
         control::{Control, Gap, Pause, Signature},
     },
     policy::{Config, Namespace},
@@ -19,15 +19,18 @@ pub struct Operator<'a> {
     pub(super) signature: Signature,
 }
 
+pub(super) async fn sign(control: &Control, reason: &str) -> Result<Signature, MongoError> {
+    let user = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| env::var(name).ok())
+        .unwrap_or_else(|| "unknown".into());
+    control.sign(&format!("{user}@{}", gethostname::gethostname().to_string_lossy()), reason).await
+}
+
 impl<'a> Operator<'a> {
     pub async fn sign_in(mongo: &'a Mongo, config: &'a Config, reason: &str) -> Result<Self, WorkError> {
         let control = mongo.control(&config.daemon.control_database);
-        let user = ["SUDO_USER", "USER", "LOGNAME"]
-            .into_iter()
-            .find_map(|name| env::var(name).ok())
-            .unwrap_or_else(|| "unknown".into());
-        let signature =
-            control.sign(&format!("{user}@{}", gethostname::gethostname().to_string_lossy()), reason).await?;
+        let signature = sign(&control, reason).await?;
         Ok(Self { mongo, config, cluster: control.establish().await?, control, signature })
     }
 

@@ -8,6 +8,7 @@ use super::{
     Discovery, WorkError,
     discover::{discover, list},
     holds::{self, Followed},
+    prune::remember_rules,
 };
 use crate::{
     mongo::{Mongo, MongoError, catalog::Collection, code, control::Control, server::Server},
@@ -36,6 +37,7 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
         Ok(false) => {}
         Ok(true) => {
             failures.extend(remember_policies(mongo, &control, config).await.err());
+            failures.extend(remember_rules(mongo, &control, config, &discovery.namespaces).await.err());
             match holds::follow(mongo, &control, config).await {
                 Ok(followed) => {
                     has_holds = !followed.holds.is_empty();

@@ -1,5 +1,6 @@
 //! An archive over the years: searching it, expiring it, erasing from it, checking it and accounting for it.
 
+mod daemon_prune;
 mod erase;
 mod erase_names;
 mod evidence;

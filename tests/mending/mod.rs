@@ -4,6 +4,7 @@ mod apply;
 mod consent;
 mod explain;
 mod init;
+mod previews;
 mod roles;
 mod safeguard;
 

@@ -82,6 +82,21 @@ fn each_role_is_enough_for_its_use_and_no_more() {
     log_in(&mut scenario, &restorer, &policies);
     scenario.run(&restore).expect_success();
     assert_eq!(scenario.count("restored"), 300);
+
+    let unrecorded = scenario.namespace("unrecorded");
+    let without_trail = user(&scenario, &["--for", "restore", "--into", &unrecorded], &[]);
+    let role = without_trail.split(['/', ':']).nth(3).unwrap();
+    let trail = doc! { "resource": { "db": scenario.control.name(), "collection": "trail" }, "actions": ["insert"] };
+    SERVER.admin(doc! { "revokePrivilegesFromRole": role, "privileges": [trail] });
+    log_in(&mut scenario, &without_trail, &policies);
+    let restored = scenario.run(&["archive", "restore", "--collection", &events, "--into", &unrecorded]);
+    restored.expect_success().expect_stdout("300 restored").expect_stdout("not in the trail");
+
+    log_in(&mut scenario, &auditor, &policies);
+    let by = |event: &Value, uri: &str| uri.contains(text(&event["by"]).rsplit(' ').next().unwrap());
+    let trail = scenario.trail();
+    let count = |action: &str, uri: &str| trail.iter().filter(|one| one["action"] == action && by(one, uri)).count();
+    assert_eq!((count("apply", &applier), count("restore", &restorer)), (4, 1));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::{
         output::{FormatOption, progress},
     },
     policy::{Matcher, Namespace},
-    retention::{Listed, Restore, Restored},
+    retention::{Listed, Restore, Restored, Witness},
 };
 
 const IDS_IN_TEXT: usize = 20;
@@ -27,6 +27,9 @@ pub struct Args {
     filter: Option<Matcher>,
     #[command(flatten)]
     scope: Scope,
+    /// Why, for the trail
+    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
+    reason: String,
     /// Count what would be restored, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -48,6 +51,10 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
+    if !args.dry_run {
+        let witness = Witness { mongo: restore.mongo, config: &config, reason: &args.reason };
+        report.notes.extend(record(args, witness).await);
+    }
     let archived = ShelfSet::around(&shelves, &config).await;
     restore.run(archived, &mut report, &|| bar.inc(1)).await.map_err(|error| match report.restored {
         0 => Failure::incomplete(error),
@@ -60,6 +67,15 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
     let exit = if is_whole { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
+}
+
+/// The filter may name a person, so the trail says only that there was one.
+async fn record(args: &Args, witness: Witness<'_>) -> Option<String> {
+    let mut detail = format!("into {}", args.into.escaped());
+    detail.extend(args.scope.from.map(|from| format!(", from {from}")));
+    detail.extend(args.scope.to.map(|to| format!(", before {to}")));
+    detail.extend(args.filter.as_ref().map(|_| ", with a filter"));
+    witness.record_if_in_use("restore", &args.collection, detail).await
 }
 
 fn describe(report: &Restored) -> String {

@@ -28,7 +28,9 @@ use crate::{
     http::{self, Snapshot},
     mongo::{Mongo, MongoError},
     policy::{Config, Moment, Namespace, Secret},
-    retention::{self, Job, LateWrites, Outlook, Survey, WorkError, Worked, check_archived_holds, inspect, listen},
+    retention::{
+        self, Job, LateWrites, Outlook, Pruned, Survey, WorkError, Worked, check_archived_holds, inspect, listen,
+    },
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -38,11 +40,13 @@ const RETRY: Duration = Duration::from_secs(5);
 const WEDGED: Duration = Duration::from_secs(3600);
 /// Work is safe to abandon anywhere. This is only the time that it gets to finish tidily.
 const STOP_GRACE: Duration = Duration::from_secs(20);
+const LONGEST_PRUNE_REST: Duration = Duration::from_secs(3600);
 
 enum Event {
     Surveyed(Result<(Mongo, Survey), MongoError>),
     Audited(Result<Report, MongoError>),
     HoldsChecked(Result<(), WorkError>),
+    Pruned(Vec<Pruned>),
     Guarded(Result<Outlook, WorkError>),
     Worked(Worked),
 }
@@ -51,6 +55,7 @@ enum Activity {
     Survey,
     Audit,
     HoldCheck,
+    Prune,
     Guard(Namespace),
     Work(Namespace),
 }
@@ -89,6 +94,9 @@ struct Daemon {
     held_survey_period: Option<Duration>,
     audit: Recurring,
     hold_check: Recurring,
+    prune: Recurring,
+    /// How long the last round that removed nothing took. Such rounds get at most a twentieth of the time.
+    idle_prune: Duration,
     trend: Trend,
     queue: Queue,
     /// Turns and looks for the collections that race a TTL. They never wait behind a managed backlog.
@@ -131,6 +139,8 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         held_survey_period: None,
         audit: Recurring::default(),
         hold_check: Recurring::default(),
+        prune: Recurring::default(),
+        idle_prune: Duration::ZERO,
         trend: Trend::default(),
         queue: Queue::default(),
         racing: Queue::default(),
@@ -190,6 +200,10 @@ impl Daemon {
             is_one_off: false,
             late: self.late.clone(),
         };
+        if self.prune.begin_if_due(interval.max((self.idle_prune * 20).min(LONGEST_PRUNE_REST))) {
+            let (job, racing) = (job.clone(), self.racing.namespaces());
+            self.spawn(Activity::Prune, async move { Event::Pruned(retention::prune_round(&job, &racing).await) });
+        }
         let (limit, now) = (self.config.daemon.concurrency, Instant::now());
         for namespace in self.late.urgent(interval) {
             // A failing turn is tried again at its usual pace, but the brake must not wait for that.
@@ -240,7 +254,10 @@ impl Daemon {
         self.systemd.stopping();
         self.stop.cancel();
         let deadline = Instant::now() + STOP_GRACE;
-        while self.activities.values().any(|(activity, _)| matches!(activity, Activity::Work(_) | Activity::Guard(_)))
+        while self
+            .activities
+            .values()
+            .any(|(activity, _)| matches!(activity, Activity::Work(_) | Activity::Guard(_) | Activity::Prune))
             && Instant::now() < deadline
         {
             self.systemd.feed_watchdog();

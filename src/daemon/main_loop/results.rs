@@ -12,7 +12,7 @@ use crate::{
     http::Work,
     mongo::{Mongo, MongoError},
     policy::{Moment, Namespace},
-    retention::{Outcome, Outlook, Survey, WorkError, Worked},
+    retention::{Outcome, Outlook, Pruned, Survey, WorkError, Worked},
 };
 
 impl Daemon {
@@ -38,6 +38,12 @@ impl Daemon {
                 self.hold_check.is_running = false;
                 if let Some(Event::HoldsChecked(checked)) = event {
                     self.log_once(None, checked.as_ref().err(), "the holds failed their check against the archives");
+                }
+            }
+            (Activity::Prune, event) => {
+                self.prune.is_running = false;
+                if let Some(Event::Pruned(round)) = event {
+                    self.note_pruning(&round);
                 }
             }
             (Activity::Guard(namespace), Some(Event::Guarded(outlook))) => {
@@ -93,6 +99,16 @@ impl Daemon {
                 })
                 .collect();
         });
+    }
+
+    fn note_pruning(&mut self, round: &[Pruned]) {
+        let is_idle = round.iter().all(|one| one.documents == 0 && one.outcome.is_ok());
+        self.idle_prune = self.prune.started.filter(|_| is_idle).map_or(Duration::ZERO, |started| started.elapsed());
+        let unlisted = round.iter().find(|one| one.namespace.is_none()).and_then(|one| one.outcome.as_ref().err());
+        self.log_once(None, unlisted, "pruning stopped");
+        for one in round.iter().filter(|one| one.namespace.is_some()) {
+            self.log_once(one.namespace.as_ref(), one.outcome.as_ref().err(), "pruning stopped");
+        }
     }
 
     fn log_once(&mut self, namespace: Option<&Namespace>, error: Option<&WorkError>, message: &'static str) {

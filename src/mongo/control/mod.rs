@@ -7,6 +7,7 @@ mod lease;
 mod lineage;
 mod pauses;
 mod progress;
+mod pruning;
 mod restores;
 mod trail;
 mod ttl_state;
@@ -26,8 +27,10 @@ pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
 pub use progress::{Anchor, ChangesRead, Progress, Recheck};
+pub use pruning::{BatchContents, BatchReading};
 pub(super) use restores::RESTORES;
 pub use restores::RestoreLock;
+pub(super) use trail::TRAIL;
 pub use trail::{Event, ReceiptSum, Signature};
 pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, Watch};
 
@@ -35,7 +38,7 @@ use super::{Mongo, MongoError, client::QUICK, code};
 use crate::policy::Namespace;
 
 const FORMAT_VERSION: i32 = 1;
-const META: &str = "meta";
+pub(super) const META: &str = "meta";
 pub(super) const RECEIPTS: &str = "receipts";
 
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use crate::{
     policy::{Moment, Namespace, TimeRange},
 };
 
-const TRAIL: &str = "trail";
+pub const TRAIL: &str = "trail";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signature {
@@ -48,7 +48,10 @@ impl Control {
     ) -> Result<(), MongoError> {
         let event =
             Event { action: action.to_owned(), namespace: namespace.cloned(), detail, signature: signature.clone() };
-        self.put(TRAIL, ObjectId::new().into(), &event).await
+        // An insert, so that a role which may add to the trail need not be able to change it.
+        let mut stored = doc! { "_id": ObjectId::new() };
+        stored.extend(bson::serialize_to_document(&event)?);
+        self.insert_new(TRAIL, stored).await.map(drop)
     }
 
     /// Oldest first.

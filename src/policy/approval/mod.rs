@@ -3,11 +3,13 @@
 mod check;
 #[cfg(test)]
 mod properties;
+mod pruning;
 mod reach;
 mod shield;
 mod terms;
 
 pub use check::{ApprovalCheck, ApprovalRecords, Approving};
+pub use pruning::{PruneCheck, PruneGrant, PruneRule, PruneRules};
 pub use reach::Reach;
 pub use shield::{PatternShield, Shield};
 pub use terms::{Grant, Referrer};

@@ -1,0 +1,102 @@
+//! What the daemon may prune, and what it has read of the expired batches that stay.
+
+use bson::{Document, doc};
+use serde::{Deserialize, Serialize};
+
+use super::{Control, id};
+use crate::{
+    archive::Digest,
+    mongo::{MongoError, client::QUICK},
+    policy::{Moment, Namespace, PruneGrant},
+};
+
+const GRANTS: &str = "prune_grants";
+const READINGS: &str = "batch_readings";
+/// Keeps a command far below the server's limits.
+const PER_WRITE: usize = 1000;
+
+/// What decides when a batch may be pruned. A batch never changes under its name, so this saves reading it again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BatchReading {
+    pub batch: String,
+    pub at: Moment,
+    /// `None` if the manifest is damaged.
+    pub writer: Option<String>,
+    pub path: String,
+    pub documents: u64,
+    pub bytes: u64,
+    pub exported_at: Option<Moment>,
+    /// `None` if only the manifest was read.
+    pub contents: Option<BatchContents>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BatchContents {
+    /// A digest of the holds that it was compared with.
+    pub holds: String,
+    pub held_by: Option<String>,
+    /// `None` if it is held or damaged.
+    pub latest: Option<Moment>,
+}
+
+/// The `_id`s of one folder's readings begin with this.
+fn prefix(namespace: &Namespace, location: &str) -> String {
+    Digest::of(format!("{namespace}\0{location}").as_bytes()).hex()
+}
+
+impl Control {
+    pub async fn prune_grants(&self) -> Result<Vec<PruneGrant>, MongoError> {
+        self.all(GRANTS, doc! {}).await
+    }
+
+    pub async fn save_prune_grant(&self, grant: &PruneGrant) -> Result<(), MongoError> {
+        self.put(GRANTS, id(&grant.namespace, &grant.location), grant).await
+    }
+
+    /// The same, unless an approval has come since the grant was read.
+    pub async fn renew_prune_grant(&self, grant: &PruneGrant) -> Result<(), MongoError> {
+        let renewed = bson::serialize_to_document(grant)?;
+        let same = doc! { "_id": id(&grant.namespace, &grant.location), "approved_at": renewed.get("approved_at") };
+        self.modify(GRANTS, same, renewed, true).await.map(drop)
+    }
+
+    /// The first `most`, in the order of their batches' names.
+    pub async fn batch_readings(
+        &self,
+        namespace: &Namespace,
+        location: &str,
+        most: Option<u32>,
+    ) -> Result<Vec<BatchReading>, MongoError> {
+        let prefix = prefix(namespace, location);
+        let mut find =
+            self.find(READINGS, doc! { "_id": { "$gt": format!("{prefix}/"), "$lt": format!("{prefix}0") } });
+        find.extend(doc! { "sort": { "_id": 1 }, "limit": i64::from(most.unwrap_or(0)) });
+        let found = self.mongo.collect(&self.database, find, QUICK).await?;
+        // One that cannot be decoded is made again.
+        Ok(found.into_iter().filter_map(|one| bson::deserialize_from_document(one).ok()).collect())
+    }
+
+    pub async fn update_batch_readings(
+        &self,
+        namespace: &Namespace,
+        location: &str,
+        new: &[BatchReading],
+        gone: &[String],
+    ) -> Result<(), MongoError> {
+        let prefix = prefix(namespace, location);
+        let id = |batch: &String| format!("{prefix}/{batch}");
+        for readings in new.chunks(PER_WRITE) {
+            let mut updates: Vec<Document> = Vec::new();
+            for reading in readings {
+                let stored = bson::serialize_to_document(reading)?;
+                updates.push(doc! { "q": { "_id": id(&reading.batch) }, "u": stored, "upsert": true });
+            }
+            self.write(doc! { "update": READINGS, "updates": updates }, QUICK).await?;
+        }
+        for batches in gone.chunks(PER_WRITE) {
+            let ids: Vec<String> = batches.iter().map(id).collect();
+            self.remove(READINGS, doc! { "_id": { "$in": ids } }).await?;
+        }
+        Ok(())
+    }
+}

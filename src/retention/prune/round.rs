@@ -1,0 +1,183 @@
+//! The daemon's pruning. It reads without the lease, and takes it only to remove a slice, so that no export waits long.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    folders::{Folder, folders, pruned_archives},
+    plan::Effort,
+    present,
+    readings::Readings,
+    remove,
+};
+use crate::{
+    policy::{Moment, Namespace},
+    retention::{
+        Job, Operator, Refusal, TURN, WorkError,
+        custody::{Custody, holds_on},
+        permit::Blocker,
+        tenure::Tenure,
+    },
+};
+
+/// The batches that are read at a time, and that are removed under one lease.
+const SLICE: usize = 200;
+const SLICE_BESIDE_TTL: usize = 20;
+/// Longer than a turn that found the lease taken takes to try again.
+const ROOM_FOR_A_TURN: Duration = Duration::from_secs(6);
+const LEASE_POLL: Duration = Duration::from_millis(200);
+/// How often it starts over, as when a hold is placed.
+const MOST_RETRIES: u32 = 3;
+
+/// What a round did in one folder.
+pub struct Pruned {
+    /// `None` for an archive that could not be listed.
+    pub namespace: Option<Namespace>,
+    pub documents: u64,
+    /// Why expired batches are left for later, or what went wrong.
+    pub outcome: Result<Option<String>, WorkError>,
+}
+
+/// `racing` are the collections that are exported ahead of a TTL.
+pub async fn prune_round(job: &Job, racing: &[Namespace]) -> Vec<Pruned> {
+    let failed = |error| Pruned { namespace: None, documents: 0, outcome: Err(error) };
+    let (archives, mut results) = (pruned_archives(&job.config), Vec::new());
+    if archives.is_empty() {
+        return results;
+    }
+    let (grants, now) = match (job.control().prune_grants().await, present(&job.mongo).await) {
+        (Ok(grants), Ok(now)) => (grants, now),
+        (Err(error), _) | (_, Err(error)) => return vec![failed(error.into())],
+    };
+    let mut works = Vec::new();
+    for archive in archives {
+        match folders(&job.config, archive, &grants, &[]).await {
+            Ok(folders) => works.extend(folders.into_iter().map(|folder| {
+                let is_racing = racing.contains(&folder.shelf.namespace);
+                Work { job, folder, is_racing, now, documents: 0 }.finish()
+            })),
+            Err(error) => results.push(failed(error.into())),
+        }
+    }
+    results.extend(stream::iter(works).buffer_unordered(job.config.daemon.concurrency).collect::<Vec<_>>().await);
+    results
+}
+
+struct Work<'a> {
+    job: &'a Job,
+    folder: Folder,
+    is_racing: bool,
+    now: Moment,
+    documents: u64,
+}
+
+impl Work<'_> {
+    async fn finish(mut self) -> Pruned {
+        let mut outcome = self.prune().await;
+        for _ in 0..MOST_RETRIES {
+            if outcome.as_ref().is_err_and(WorkError::is_passing) {
+                outcome = self.prune().await;
+            }
+        }
+        let outcome = match outcome {
+            // The collection's turn fails for these, unless it is another cluster's or was dropped.
+            Err(error @ (WorkError::Refused(Refusal::UnknownHolds(_) | Refusal::Paused) | WorkError::LeaseHeld)) => {
+                Ok(Some(error.to_string()))
+            }
+            outcome => outcome,
+        };
+        let Self { folder: Folder { shelf, .. }, documents, .. } = self;
+        if documents > 0 {
+            tracing::info!(namespace = %shelf.namespace.escaped(), archive = shelf.archive(), documents, "pruned");
+        }
+        Pruned { namespace: Some(shelf.namespace), documents, outcome }
+    }
+
+    async fn prune(&mut self) -> Result<Option<String>, WorkError> {
+        let (control, now) = (self.job.control(), self.now);
+        if self.job.stop.is_cancelled() {
+            return Ok(None);
+        }
+        // A removal may have been cut off, and a collection that is gone has no turn to clear up after it.
+        if self.folder.shelf.has_abandoned(now).await? && self.is_ours().await? {
+            self.remove_slice(&mut Readings::default(), 0).await?;
+        }
+        if !self.folder.may_have_expired(now).await? {
+            return Ok(None);
+        }
+        let mut readings = Readings::load(&control, &self.folder, None).await?;
+        let slice = if self.is_racing { SLICE_BESIDE_TTL } else { SLICE };
+        while !self.job.stop.is_cancelled() {
+            let holds = holds_on(&control, &self.folder.shelf).await?;
+            let planner = self.folder.planner(&holds, now);
+            let effort = Effort { manifests: SLICE, data_files: SLICE, slice: Some(slice), ..Effort::UNBOUNDED };
+            let planning = self.job.stop.run_until_cancelled(planner.plan(&mut readings, effort, &|| ()));
+            let Some(plan) = planning.await.transpose()? else { break };
+            readings.save(&control, &self.folder, plan.is_whole).await?;
+            if !plan.expired.is_empty() {
+                if let Some(pause) = control.pause_on(&self.folder.shelf.namespace).await? {
+                    return Ok(Some(Blocker::Paused(pause).to_string()));
+                }
+                let removed = self.remove_slice(&mut readings, slice).await?;
+                if self.is_racing && !plan.is_whole {
+                    let room = ROOM_FOR_A_TURN.min(self.job.config.daemon.interval + LEASE_POLL);
+                    self.job.stop.run_until_cancelled(tokio::time::sleep(room)).await;
+                }
+                if removed < plan.expired.len() {
+                    continue;
+                }
+            }
+            if plan.is_whole {
+                return Ok((plan.unapproved > 0).then(|| Blocker::Approval(vec![self.folder.changes()]).to_string()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn is_ours(&self) -> Result<bool, WorkError> {
+        let owner = self.folder.shelf.owner().await?.map(|owner| owner.cluster);
+        Ok(owner.is_some() && owner == self.job.control().identity().await?)
+    }
+
+    /// Plans again behind the fence, with the holds and the files as they are then. It reads no batch, so one that is
+    /// new, or that a new hold may match, stays. Returns how many went.
+    async fn remove_slice(&mut self, readings: &mut Readings, slice: usize) -> Result<usize, WorkError> {
+        let (folder, now) = (&self.folder, self.now);
+        let operator = Operator::sign_in(&self.job.mongo, &self.job.config, "past archive_retain").await?;
+        let Some(tenure) = self.lease().await? else { return Ok(0) };
+        let custody = Custody::under(&operator, tenure).await?;
+        let removal = async {
+            custody.confirm().await?;
+            let holds = holds_on(&operator.control, &folder.shelf).await?;
+            custody.fenced(folder.shelf.clear_abandoned(now)).await?;
+            let effort = Effort { manifests: 0, data_files: 0, slice: Some(slice), ..Effort::UNBOUNDED };
+            let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
+            remove(&custody, &folder.shelf, &plan.expired, &|| ()).await?;
+            Ok::<_, WorkError>(plan)
+        };
+        let plan = removal.await;
+        custody.end().await;
+        let plan = plan?;
+        self.documents += plan.documents;
+        Ok(plan.expired.len())
+    }
+
+    /// `None` if the process is stopping. A backlog makes way for it, but an export ahead of TTL comes first.
+    async fn lease(&self) -> Result<Option<Tenure>, WorkError> {
+        let Job { config, stop, .. } = self.job;
+        let (control, namespace, started) = (self.job.control(), &self.folder.shelf.namespace, Instant::now());
+        while !stop.is_cancelled() {
+            let tenure = match self.is_racing {
+                true => Tenure::begin(&control, namespace, config.daemon.lease, stop).await?,
+                false => Tenure::begin_pressing(&control, namespace, config.daemon.lease, stop).await?,
+            };
+            match tenure {
+                Some(tenure) => return Ok(Some(tenure)),
+                None if started.elapsed() > TURN * 2 + config.daemon.lease => return Err(WorkError::LeaseHeld),
+                None => tokio::time::sleep(LEASE_POLL).await,
+            }
+        }
+        Ok(None)
+    }
+}

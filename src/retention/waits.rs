@@ -1,0 +1,31 @@
+//! What a one-off run has left undone without failing.
+
+use std::collections::BTreeMap;
+
+use super::{Job, WorkError, blockers::BlockerFinder};
+use crate::policy::{Moment, Namespace, assign};
+
+/// Why deletion waits in each of `worked`. The cutoffs are taken from `began`.
+pub async fn waits(
+    job: &Job,
+    worked: &[Namespace],
+    began: Moment,
+) -> Result<BTreeMap<Namespace, Vec<String>>, WorkError> {
+    let mut waits: BTreeMap<Namespace, Vec<String>> = BTreeMap::new();
+    if worked.is_empty() {
+        return Ok(waits);
+    }
+    let (progress, mut finder) = (job.control().all_progress().await?, BlockerFinder::new(&job.mongo, &job.config));
+    for namespace in worked {
+        for policy in assign(&job.config, namespace).policies.iter().filter(|policy| policy.delete) {
+            let own = progress.iter().find(|one| one.namespace == *namespace && one.policy == policy.name);
+            let mut why = own.and_then(|own| own.waiting.clone());
+            if let Some(budget) = policy.load.max_per_cycle.filter(|_| why.is_none()) {
+                let left = finder.deletable(namespace, policy, began).await?;
+                why = (left.count > 0).then(|| format!("max_per_cycle is {budget}, which leaves {left} for later"));
+            }
+            waits.entry(namespace.clone()).or_default().extend(why.map(|why| format!("deletion: {why}")));
+        }
+    }
+    Ok(waits)
+}
