@@ -24,6 +24,7 @@ mod load_control;
 mod managed;
 mod mending;
 mod missing;
+mod mistakes;
 mod monitoring;
 mod odd_names;
 mod package;

@@ -107,6 +107,35 @@ fn the_browser_says_when_its_filter_reads_a_field_that_was_not_archived() {
 }
 
 #[test]
+fn the_browser_names_mistakes_and_text_that_is_not_utf8() {
+    let mut scenario = Scenario::new();
+    crate::mistakes::insert_latin1(&scenario);
+    scenario.set_daemon("token", TOKEN);
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let _daemon = scenario.start_daemon();
+    let ask = |path, collection, more: &[(&str, &str)]| {
+        let collection = scenario.namespace(collection);
+        let query = [&[("collection", collection.as_str())], more].concat();
+        get(&scenario, path, &query, ("authorization", &format!("Bearer {TOKEN}")))
+    };
+    for (collection, more, status, text) in [
+        ("events", &[("where", "{_id: '1'}")][..], 400, "without quotes"),
+        ("events", &[("where", "{id: 1}")], 400, "did you mean"),
+        ("events", &[("from", "ISODate('2021-01-01')"), ("to", "2020-01-01")], 400, "swap"),
+        ("evnts", &[], 400, "did you mean"),
+        ("events", &[("where", "{_id: NumberInt(1)}")], 200, "not UTF-8"),
+        ("events", &[("where", "{_id: 2}")], 200, ""),
+    ] {
+        let reply = ask("/archive", collection, more);
+        assert!(reply.status == status && reply.text().contains(text), "{more:?}: {}", reply.text());
+    }
+    let is_complete =
+        |bson| ask("/archive/download", "events", &[("bson", bson)]).headers["retentiond-complete"] == "true";
+    assert_eq!(["true", "false"].map(is_complete), [true, false]);
+}
+
+#[test]
 fn it_pages_filters_and_downloads_and_logs_no_content() {
     let documents = (0..120)
         .map(|id| doc! { "_id": id, "at": seconds_ago(4_000_000 - i64::from(id)), "note": MARKUP, "odd": id % 2 });

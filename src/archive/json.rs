@@ -11,15 +11,17 @@ use super::structure::Structure;
 /// More than MongoDB stores, and little enough for the stack.
 const MAX_DEPTH: usize = 256;
 
-pub fn write_json(out: &mut impl Write, document: &RawDocument) -> io::Result<()> {
+/// Whether it is exact. JSON cannot hold text that is not UTF-8, so such bytes are replaced.
+pub fn write_json(out: &mut impl Write, document: &RawDocument) -> io::Result<bool> {
     write_elements(out, document.as_bytes(), true, 0)
 }
 
-fn write_elements(out: &mut impl Write, bytes: &[u8], with_names: bool, depth: usize) -> io::Result<()> {
+fn write_elements(out: &mut impl Write, bytes: &[u8], with_names: bool, depth: usize) -> io::Result<bool> {
     if depth > MAX_DEPTH {
         return Err(too_deep());
     }
     out.write_all(if with_names { b"{" } else { b"[" })?;
+    let mut is_exact = true;
     for (index, element) in RawDocument::from_bytes(bytes).map_err(undecodable)?.iter_elements().enumerate() {
         let element = element.map_err(undecodable)?;
         if index > 0 {
@@ -29,20 +31,29 @@ fn write_elements(out: &mut impl Write, bytes: &[u8], with_names: bool, depth: u
             serde_json::to_writer(&mut *out, element.key().as_str())?;
             out.write_all(b":")?;
         }
-        match element.value() {
+        is_exact &= match element.value() {
             Ok(value) => write_value(out, value, depth)?,
-            // JSON cannot hold text that is not UTF-8.
-            Err(_) => write_value(out, element.value_utf8_lossy().map_err(undecodable)?.as_raw_bson_ref(), depth)?,
-        }
+            Err(_) => {
+                write_value(out, element.value_utf8_lossy().map_err(undecodable)?.as_raw_bson_ref(), depth)?;
+                false
+            }
+        };
     }
-    out.write_all(if with_names { b"}" } else { b"]" })
+    out.write_all(if with_names { b"}" } else { b"]" })?;
+    Ok(is_exact)
 }
 
-pub(super) fn write_value(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io::Result<()> {
+pub(super) fn write_value(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io::Result<bool> {
     match value {
-        RawBsonRef::String(text) => Ok(serde_json::to_writer(out, text)?),
         RawBsonRef::Document(inner) => write_elements(out, inner.as_bytes(), true, depth + 1),
         RawBsonRef::Array(items) => write_elements(out, items.as_bytes(), false, depth + 1),
+        scalar => write_scalar(out, scalar, depth).map(|()| true),
+    }
+}
+
+fn write_scalar(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io::Result<()> {
+    match value {
+        RawBsonRef::String(text) => Ok(serde_json::to_writer(out, text)?),
         RawBsonRef::Boolean(truth) => write!(out, "{truth}"),
         RawBsonRef::Null => out.write_all(b"null"),
         RawBsonRef::Int32(number) => write!(out, r#"{{"$numberInt":"{number}"}}"#),

@@ -34,6 +34,9 @@ pub struct RemovalReceipt {
     pub unfinished: Option<Unfinished>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Moment>,
+    /// Salted digests of the names and types of the fields that an erasure went by. No document may have them now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +71,7 @@ impl Shelf {
     }
 
     /// The same, going on past a damaged one.
-    pub(super) async fn receipts(&self) -> Result<Vec<Result<RemovalReceipt, Damage>>, ArchiveError> {
+    pub async fn receipts(&self) -> Result<Vec<Result<RemovalReceipt, Damage>>, ArchiveError> {
         let mut files = self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files;
         files.sort();
         let mut receipts = Vec::new();

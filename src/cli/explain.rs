@@ -8,7 +8,7 @@ use super::{
     output::{FormatOption, printable, wrap},
 };
 use crate::{
-    policy::{Namespace, parse_extended_json},
+    policy::{Namespace, parse_value},
     retention::explain::{ExplainError, Explanation, explain},
 };
 
@@ -21,7 +21,7 @@ pub struct Args {
     /// The collection, such as shop.orders
     #[arg(long, value_name = "NS")]
     collection: Namespace,
-    /// The document's _id: Extended JSON, a bare string, or the digits of an ObjectId or UUID
+    /// The document's _id: Extended JSON or as mongosh prints it, a bare string, or the digits of an ObjectId or UUID
     #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
     id: String,
 }
@@ -47,7 +47,7 @@ fn readings(text: &str) -> Vec<Bson> {
     let trimmed = text.trim();
     let call = ["ObjectId(", "UUID("].iter().find_map(|start| trimmed.strip_prefix(start)?.strip_suffix(')'));
     let digits = call.unwrap_or(trimmed).trim_matches(['"', '\'']);
-    let json = parse_extended_json(trimmed).ok();
+    let json = parse_value(trimmed).ok();
     let is_quoted = matches!(json, Some(Bson::String(_)));
     let typed = [ObjectId::parse_str(digits).ok().map(Bson::from), Uuid::parse_str(digits).ok().map(Bson::from)];
     json.into_iter().chain(typed.into_iter().flatten()).chain((!is_quoted).then(|| text.into())).collect()

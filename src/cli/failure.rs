@@ -2,7 +2,13 @@
 
 use std::{fmt::Display, io};
 
-use crate::{archive::ArchiveError, daemon::DaemonError, mongo::MongoError, policy::PolicyError, retention::WorkError};
+use crate::{
+    archive::ArchiveError,
+    daemon::DaemonError,
+    mongo::MongoError,
+    policy::PolicyError,
+    retention::{WorkError, mistakes::Mistake},
+};
 
 pub const EXIT_HELP: &str = "Exit status: 0 fine; 1 a serious finding or a failed verification; \
 2 bad usage or policy file; 3 the work could not be completed.";
@@ -65,7 +71,16 @@ impl From<io::Error> for Failure {
 
 impl From<WorkError> for Failure {
     fn from(error: WorkError) -> Self {
-        Self::incomplete(error)
+        match error {
+            WorkError::Mistake(mistake) => mistake.into(),
+            other => Self::incomplete(other),
+        }
+    }
+}
+
+impl From<Mistake> for Failure {
+    fn from(mistake: Mistake) -> Self {
+        if mistake.is_usage() { Self::usage(mistake) } else { Self::incomplete(mistake) }
     }
 }
 

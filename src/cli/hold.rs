@@ -28,7 +28,7 @@ pub enum Command {
         /// Exit with 0 even if nothing matches yet
         #[arg(long)]
         allow_empty: bool,
-        /// The documents to keep, as Extended JSON; all of them if left out
+        /// The documents to keep, in Extended JSON or as in mongosh; all of them if left out
         #[arg(long = "where", value_name = "JSON", value_parser = Filter::parse_portable, default_value = "{}")]
         condition: Filter,
         /// Why, for the trail

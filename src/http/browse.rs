@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use bson::{Bson, RawDocument};
+use bson::{Bson, Document, RawDocument, Utf8Lossy};
 use bytes::Bytes;
 use serde::Deserialize;
 
 use crate::{
     archive::{ArchiveError, Effort, Found, Search, Selection, ShelfSet, Store, write_json},
-    policy::{Config, Matcher, Moment, Namespace},
+    policy::{Config, Matcher, Namespace, parse_time},
+    retention::mistakes::{self, Mistake},
 };
+
+const INEXACT: &str = "Some text is not UTF-8, and had bytes replaced. The BSON download is exact.";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,18 +35,21 @@ pub enum Notation {
 }
 
 impl Notation {
-    fn render(self, document: &[u8]) -> Option<Vec<u8>> {
+    /// Also whether all of its text came through.
+    fn render(self, document: &[u8]) -> Option<(Vec<u8>, bool)> {
         let (raw, mut line) = (RawDocument::from_bytes(document).ok()?, Vec::new());
-        match self {
-            Self::Bson => return Some(document.to_vec()),
+        let is_exact = match self {
+            Self::Bson => return Some((document.to_vec(), true)),
             Self::Canonical => write_json(&mut line, raw).ok()?,
             Self::Readable => {
-                let relaxed = Bson::Document(raw.try_into().ok()?).into_relaxed_extjson();
-                serde_json::to_writer(&mut line, &relaxed).ok()?;
+                let is_exact = write_json(&mut std::io::sink(), raw).ok()?;
+                let Utf8Lossy(readable) = Utf8Lossy::<Document>::try_from(raw).ok()?;
+                serde_json::to_writer(&mut line, &Bson::Document(readable).into_relaxed_extjson()).ok()?;
+                is_exact
             }
-        }
+        };
         line.push(b'\n');
-        Some(line)
+        Some((line, is_exact))
     }
 }
 
@@ -93,10 +99,32 @@ fn parsed<T, E: ToString>(
     given.map(parse).transpose().map_err(|error| BrowseError::Input { field, cause: error.to_string() })
 }
 
+async fn diagnose(
+    config: &Config,
+    namespace: &Namespace,
+    exists: bool,
+    selection: &Selection,
+    has_found: bool,
+) -> Result<Option<Mistake>, ArchiveError> {
+    let (archives, mut shelves) = (config.distinct_archives(), Vec::new());
+    for archive in &archives {
+        let shelf = Store::open(archive).await?.shelf(namespace);
+        if shelf.is_stocked().await? {
+            shelves.push(shelf);
+        }
+    }
+    match shelves.is_empty() {
+        true => mistakes::in_collection(config, &archives, namespace, std::future::ready(exists)).await,
+        false => mistakes::in_search(&shelves, selection, has_found).await,
+    }
+}
+
 impl Request {
     fn selection(&self) -> Result<Selection, BrowseError> {
-        let (from, to) =
-            (parsed("From", &self.from, str::parse::<Moment>)?, parsed("Before", &self.to, str::parse::<Moment>)?);
+        let (from, to) = (parsed("From", &self.from, parse_time)?, parsed("Before", &self.to, parse_time)?);
+        if let Some(mistake) = mistakes::in_range(from, to) {
+            return Err(BrowseError::Input { field: "From and Before", cause: mistake.to_string() });
+        }
         let range = Selection::between(from, to);
         Ok(Selection {
             range,
@@ -106,14 +134,28 @@ impl Request {
         })
     }
 
-    pub async fn read(&self, config: &Config, plan: Plan) -> Result<Extract, BrowseError> {
+    /// `live` are the collections that the daemon works on.
+    pub async fn read(&self, config: &Config, live: &[&Namespace], plan: Plan) -> Result<Extract, BrowseError> {
         let namespace = self
             .collection
             .parse::<Namespace>()
             .map_err(|error| BrowseError::Input { field: "Collection", cause: error.to_string() })?;
         let (selection, mut extract) = (self.selection()?, Extract::default());
-        match tokio::time::timeout(plan.time, self.fill(config, &namespace, selection, plan, &mut extract)).await {
-            Ok(filled) => filled?,
+        let search = async {
+            self.fill(config, &namespace, selection.clone(), plan, &mut extract).await?;
+            diagnose(config, &namespace, live.contains(&&namespace), &selection, extract.passed > 0).await
+        };
+        match tokio::time::timeout(plan.time, search).await {
+            Ok(Err(error)) => return Err(error.into()),
+            Ok(Ok(None)) => {}
+            Ok(Ok(Some(mistake))) => {
+                let field = if matches!(mistake, Mistake::Collection { .. }) { "Collection" } else { "Filter" };
+                let error = BrowseError::Input { field, cause: mistake.to_string() };
+                if extract.passed == 0 && extract.notes.is_empty() {
+                    return Err(error);
+                }
+                extract.notes.push(error.to_string());
+            }
             Err(_) => extract.notes.push(format!(
                 "Cut off after {} seconds. Narrow the time range, or use `retentiond archive find`.",
                 plan.time.as_secs()
@@ -156,10 +198,13 @@ impl Request {
         if extract.has_more || extract.passed <= self.skip {
             return;
         }
-        let rendered = plan.notation.render(document).unwrap_or_else(|| {
+        let (rendered, is_exact) = plan.notation.render(document).unwrap_or_else(|| {
             extract.notes.push("A document cannot be shown as JSON; it is in the BSON download.".into());
-            Vec::new()
+            (Vec::new(), true)
         });
+        if !is_exact && !extract.notes.iter().any(|note| note == INEXACT) {
+            extract.notes.push(INEXACT.into());
+        }
         extract.size += rendered.len();
         extract.has_more =
             extract.documents.len() == plan.rows || (extract.size > plan.bytes && !extract.documents.is_empty());

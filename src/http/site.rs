@@ -120,7 +120,8 @@ impl Visit {
         let Self { site, snapshot, peer, request } = self;
         let busy = |_| (StatusCode::TOO_MANY_REQUESTS, "Other searches are running. Try again in a moment.".to_owned());
         let _permit = site.reads.try_acquire().map_err(busy)?;
-        let extract = request.read(&snapshot.config, plan).await.map_err(|error| match error {
+        let live: Vec<_> = snapshot.work.keys().collect();
+        let extract = request.read(&snapshot.config, &live, plan).await.map_err(|error| match error {
             BrowseError::Input { .. } => (StatusCode::BAD_REQUEST, error.to_string()),
             BrowseError::Archive(_) => (StatusCode::BAD_GATEWAY, error.to_string()),
         })?;

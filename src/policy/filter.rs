@@ -5,10 +5,10 @@ use std::{collections::HashSet, fmt};
 use bson::{Bson, Document, doc};
 use serde::{Deserialize, Deserializer, de};
 
-use super::filter_logic;
+use super::{filter_logic, mongosh::parse_value};
 
-const MAX_DEPTH: usize = 32;
-const MAX_BYTES: usize = 1 << 20;
+pub(super) const MAX_DEPTH: usize = 32;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 const MAX_VALUES: usize = 20_000;
 const TYPE_NAMES: [&str; 22] = [
     "double",
@@ -45,6 +45,12 @@ pub enum FilterError {
         "not valid Extended JSON ({0}); put straight double quotes around names and strings, and write dates as {{\"$date\": \"2026-01-31T00:00:00Z\"}}"
     )]
     Json(String),
+    #[error(
+        "neither Extended JSON nor mongosh's notation ({0}); put straight quotes around strings and dotted names, as in {{\"customer.name\": \"Ada\", _id: ObjectId(\"...\")}}"
+    )]
+    Pasted(String),
+    #[error("`{name}(...)` needs {needs}")]
+    Call { name: String, needs: &'static str },
     #[error("not a JSON object; write a query such as {{\"status\": \"closed\"}}")]
     NotAnObject,
     #[error(
@@ -61,16 +67,20 @@ pub enum FilterError {
 
 impl Filter {
     pub fn parse(text: &str) -> Result<Self, FilterError> {
-        let Bson::Document(query) = parse_extended_json(text)? else { return Err(FilterError::NotAnObject) };
+        Self::new(parse_extended_json(text)?)
+    }
+
+    fn new(query: Bson) -> Result<Self, FilterError> {
+        let Bson::Document(query) = query else { return Err(FilterError::NotAnObject) };
         check_query(&query)?;
         let filter = Self(query);
         // Holds and approvals are stored in this form, which is longer and deeper, and must load again.
         check_shape(&filter.canonical()).map(|()| filter)
     }
 
-    /// Accepts only what can also be evaluated on an archive, without a server.
+    /// Accepts only what can also be evaluated on an archive, without a server. It may be in mongosh's notation.
     pub fn parse_portable(text: &str) -> Result<Self, FilterError> {
-        let filter = Self::parse(text)?;
+        let filter = Self::new(parse_value(text)?)?;
         check_portable(&filter.0).map(|()| filter)
     }
 
@@ -111,7 +121,7 @@ pub fn all_of(queries: impl IntoIterator<Item = Document>) -> Document {
 }
 
 /// Reads any one value in Extended JSON.
-pub fn parse_extended_json(text: &str) -> Result<Bson, FilterError> {
+pub(super) fn parse_extended_json(text: &str) -> Result<Bson, FilterError> {
     let text = text.trim();
     check_shape(text)?;
     let json: serde_json::Value = serde_json::from_str(text).map_err(invalid)?;
@@ -136,7 +146,7 @@ fn check_shape(text: &str) -> Result<(), FilterError> {
 }
 
 /// Refuses a repeated name, which JSON parsers drop silently and which would widen a filter.
-struct Shape {
+pub(super) struct Shape {
     depth: usize,
     values: usize,
 }
@@ -163,7 +173,13 @@ macro_rules! accept_scalars {
 impl<'de> de::Visitor<'de> for Shape {
     type Value = Self;
 
-    accept_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    accept_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_str(&str));
+
+    /// JSON has no such number, and would make it null.
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self, E> {
+        let advice = r#"write NaN or Infinity as in {"$numberDouble": "NaN"}"#;
+        if number.is_finite() { Ok(self) } else { Err(E::custom(advice)) }
+    }
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
@@ -200,7 +216,7 @@ pub(super) fn is_field_path(path: &str) -> bool {
 }
 
 /// The operators of a condition such as `{"$gt": 1}`, or `None` for a plain value.
-pub(super) fn operators(condition: &Bson) -> Option<&Document> {
+pub fn operators(condition: &Bson) -> Option<&Document> {
     let is_operator = |name: &String| name.starts_with('$') && !["$ref", "$id", "$db"].contains(&name.as_str());
     condition.as_document().filter(|document| document.keys().any(is_operator))
 }

@@ -200,6 +200,14 @@ fn order(found: Found<'_>, operand: RawBsonRef<'_>) -> Option<Ordering> {
     is_comparable.then(|| compare(value, operand))
 }
 
+/// Visits each value that a comparison on `path` sees. One that cannot be decoded comes as `undefined`.
+pub fn values_compared(document: &RawDocument, path: &str, visit: &dyn Fn(RawBsonRef<'_>)) {
+    any_in_document(document, path, Nulls::OnEveryVersion, &|found| {
+        found.into_iter().for_each(visit);
+        false
+    });
+}
+
 fn any_in_document(document: &RawDocument, path: &str, nulls: Nulls, test: &dyn Fn(Found<'_>) -> bool) -> bool {
     let (key, rest) = first_key(path);
     // A value that cannot be decoded is there, and equal to nothing.

@@ -168,7 +168,7 @@ impl<'a> Custody<'a> {
     }
 
     pub async fn record(&self, shelf: &Shelf, kind: RemovalKind, batches: Vec<Removed>) -> Result<(), WorkError> {
-        self.record_as(shelf, kind, batches, None).await
+        self.record_as(shelf, kind, batches, None, Vec::new()).await
     }
 
     pub async fn record_as(
@@ -177,6 +177,7 @@ impl<'a> Custody<'a> {
         kind: RemovalKind,
         batches: Vec<Removed>,
         unfinished: Option<Unfinished>,
+        shapes: Vec<String>,
     ) -> Result<(), WorkError> {
         let signature = self.operator.signature.clone();
         let detail = format!(
@@ -200,6 +201,7 @@ impl<'a> Custody<'a> {
             batches,
             unfinished,
             finished_at: None,
+            shapes,
         };
         self.fenced(shelf.record_removal(self.tenure.next_batch(), &receipt)).await
     }

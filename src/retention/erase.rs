@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bson::Document;
+use bson::{Document, doc};
 use serde::Serialize;
 
 use super::{
@@ -11,11 +11,12 @@ use super::{
     erase_rollups::{ErasedRollup, RollupErasure, rollups_of},
     folders::{Folder, Folders},
     holds::{self, HoldCopies},
+    mistakes::{self, Mistake},
 };
 use crate::{
     archive::{Damage, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
     mongo::{Mongo, catalog::Kind, control::Control},
-    policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, all_of, assign},
+    policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, TimeRange, all_of, assign},
 };
 
 const MOST_LIVE_COUNTED: u64 = 10_000;
@@ -187,6 +188,34 @@ impl<'a> Eraser<'a> {
         Ok(sources)
     }
 
+    /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
+    async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
+        let shelves: Vec<Shelf> =
+            folders.certain.iter().map(|one| &one.shelf).chain(&folders.doubtful).cloned().collect();
+        for mistake in mistakes::in_query(&shelves, self.request.subject.filter.query(), TimeRange::ALL).await? {
+            let is_elsewhere = match &mistake {
+                Mistake::Field { path, near: None } => self.is_outside_the_archive(path).await?,
+                _ => false,
+            };
+            if !is_elsewhere {
+                return Err(mistake.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// A new field is live long before it is archived, and a rollup can outlast the batches that had an old one.
+    async fn is_outside_the_archive(&self, path: &str) -> Result<bool, WorkError> {
+        let (collection, limit) = (self.request.collection, self.config.audit.query_timeout);
+        let policies = assign(self.config, collection).policies;
+        let mut grouped =
+            policies.iter().flat_map(|policy| &policy.rollups).flat_map(|rollup| rollup.by.iter().flatten());
+        if grouped.any(|field| field == path) {
+            return Ok(true);
+        }
+        Ok(self.mongo.count_within(collection, &doc! { path: { "$exists": true } }, 1, limit).await? == Some(1))
+    }
+
     async fn plan(&self, sources: &[ErasureSource<'_>]) -> Result<Erasure, WorkError> {
         Ok(Erasure::plan(sources, self.request.subject, self.request.tick).await?)
     }
@@ -259,6 +288,7 @@ pub async fn preview_erasure(
 ) -> Result<Option<Erased>, WorkError> {
     let eraser = Eraser::open(mongo, config, request).await?;
     let Some(folders) = eraser.folders().await? else { return Ok(None) };
+    eraser.refuse_mistakes(&folders).await?;
     let mut erased = eraser.survey(&folders).await?;
     let sources = eraser.sources(&folders).await?;
     let rollups = RollupErasure::plan(mongo, config, request, &sources).await?;
@@ -267,11 +297,26 @@ pub async fn preview_erasure(
     Ok(Some(erased))
 }
 
+/// The erasure from a collection of which nothing is archived yet.
+pub async fn empty_erasure(
+    mongo: &Mongo,
+    config: &Config,
+    request: &EraseRequest<'_>,
+    despite_live: bool,
+) -> Result<Erased, WorkError> {
+    match live_matches(mongo, config, request.collection, request.subject).await? {
+        live if live > 0 && !despite_live => Err(Refusal::StillLive(live).into()),
+        live => Ok(Erased { live, ..Erased::default() }),
+    }
+}
+
 impl Operator<'_> {
     /// `None` if nothing was ever archived of the collection.
     pub async fn erase(&self, request: &EraseRequest<'_>, despite_live: bool) -> Result<Option<Erased>, WorkError> {
         let eraser = Eraser::open(self.mongo, self.config, request).await?;
-        let Some(names) = eraser.folders().await?.map(|folders| folders.names()) else { return Ok(None) };
+        let Some(folders) = eraser.folders().await? else { return Ok(None) };
+        eraser.refuse_mistakes(&folders).await?;
+        let names = folders.names();
         JointCustody::with(self, &names, async |custody| {
             // A daemon may have begun a folder while this waited for the leases.
             let folders =
@@ -282,9 +327,10 @@ impl Operator<'_> {
             }
             let sources = eraser.sources(&folders).await?;
             let targets: Vec<&Shelf> = sources.iter().filter(|one| one.holds.is_some()).map(|one| one.shelf).collect();
+            let shapes = mistakes::shapes(self.signature.at, request.subject.filter.query());
             let record = async |shelf: &Shelf, batches| {
                 let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
-                custody.of(shelf)?.record_as(shelf, RemovalKind::Erase, batches, unfinished).await
+                custody.of(shelf)?.record_as(shelf, RemovalKind::Erase, batches, unfinished, shapes.clone()).await
             };
             for rollup in RollupErasure::plan(self.mongo, self.config, request, &sources).await? {
                 erased.rollups.push(rollup.carry_out(self, custody).await?);

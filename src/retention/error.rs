@@ -1,6 +1,6 @@
 //! Why work on a collection stopped.
 
-use super::refusal::Refusal;
+use super::{mistakes::Mistake, refusal::Refusal};
 use crate::{
     archive::ArchiveError,
     mongo::{MongoError, delete::DeleteError},
@@ -16,6 +16,8 @@ pub enum WorkError {
     Delete(DeleteError),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Mistake(#[from] Mistake),
     #[error("another process does not let go of this collection's lease; `retentiond status` names it")]
     LeaseHeld,
     #[error("the work was interrupted")]
@@ -45,7 +47,7 @@ impl WorkError {
             Self::Delete(error) => matches!(error, DeleteError::Fenced),
             Self::Archive(error) => matches!(error, ArchiveError::Overtaken),
             Self::Refused(refusal) => matches!(refusal, Refusal::Lag(_)),
-            Self::LeaseHeld | Self::Interrupted => false,
+            Self::Mistake(_) | Self::LeaseHeld | Self::Interrupted => false,
         }
     }
 }

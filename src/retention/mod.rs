@@ -23,6 +23,7 @@ pub mod inspect;
 mod job;
 pub mod known;
 pub mod mend;
+pub mod mistakes;
 mod pace;
 mod pass;
 mod permit;
@@ -53,7 +54,7 @@ mod write_off;
 
 pub use approval::{Approval, Pending, pending_approvals};
 pub use discover::{Discovery, discover};
-pub use erase::{EraseRequest, Erased, preview_erasure};
+pub use erase::{EraseRequest, Erased, empty_erasure, preview_erasure};
 pub use error::WorkError;
 pub use evidence::{Account, Evidence, evidence};
 pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};

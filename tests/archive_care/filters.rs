@@ -82,8 +82,12 @@ fn where_means_what_it_means_to_the_server() {
     for _ in 0..300 {
         let query = query(&mut random, 2);
         let text = Bson::from(&query).into_canonical_extjson().to_string();
-        let (found, expected) =
-            (ids(&scenario.find_archived("events", &["--where", &text])), ids(&scenario.matching("events", query)));
+        let output = scenario.run_on("events", &["archive", "find", "--output", "bson", "--where", &text]);
+        // A random query can have a mistake, and what it matches is printed all the same.
+        let is_mistaken =
+            ["has the type", "with the field", "swap its"].iter().any(|cause| output.stderr.contains(cause));
+        assert!(output.status.success() != is_mistaken, "seed {seed}: {text}: {output}");
+        let (found, expected) = (ids(&split_documents(&output.stdout_bytes)), ids(&scenario.matching("events", query)));
         let odd = seeded.iter().find(|one| {
             found.contains(&one.get_i32("_id").unwrap()) != expected.contains(&one.get_i32("_id").unwrap())
         });

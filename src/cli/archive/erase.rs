@@ -10,7 +10,7 @@ use crate::{
         output::{FormatOption, progress},
     },
     policy::{Matcher, Namespace},
-    retention::{EraseRequest, Erased, Operator, preview_erasure},
+    retention::{EraseRequest, Erased, Operator, empty_erasure, preview_erasure},
 };
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
-    /// The documents to erase, as Extended JSON
+    /// The documents to erase, in Extended JSON or as in mongosh
     #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
     subject: Matcher,
     #[command(flatten)]
@@ -63,8 +63,13 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         false => preview_erasure(&mongo, &config, &request).await?,
     };
     bar.finish_and_clear();
-    let erased =
-        erased.ok_or_else(|| Failure::incomplete(format!("no archive holds {}", args.collection.escaped())))?;
+    let erased = match erased {
+        Some(erased) => erased,
+        None => {
+            args.place.require_expected(&config, &args.collection).await?;
+            empty_erasure(&mongo, &config, &request, args.force || !args.yes).await?
+        }
+    };
     let is_complete = erased.remains().is_empty();
     args.format.print(&Report { preview: !args.yes, erased }, describe).map_err(Failure::incomplete)?;
     Ok(if is_complete || !args.yes { Exit::Fine } else { Exit::Incomplete })

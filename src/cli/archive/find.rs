@@ -10,6 +10,7 @@ use crate::{
     archive::{Effort, Found, Search, Selection, ShelfSet, write_json},
     cli::{Exit, Failure, output::progress},
     policy::{Matcher, Namespace},
+    retention::mistakes,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -25,7 +26,7 @@ pub struct Args {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
-    /// Only documents that match this Extended JSON
+    /// Only documents that match this query, in Extended JSON or as in mongosh
     #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
     filter: Option<Matcher>,
     #[command(flatten)]
@@ -50,14 +51,19 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let (mut exit, mut line) = (Exit::Fine, Vec::new());
     let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("batches") };
     let shelves = args.scope.place.stocked_shelves(&config, &args.collection).await?;
-    let mut search = Search::start(ShelfSet::around(&shelves, &config).await, selection, Effort::Whole).await?;
+    let (mut has_found, mut inexact) = (false, 0_u64);
+    let mut search = Search::start(ShelfSet::around(&shelves, &config).await, selection.clone(), Effort::Whole).await?;
     while let Some(found) = search.next().await? {
         bar.inc(1);
         match found {
             Found::Documents { documents, .. } => {
+                has_found |= !documents.is_empty();
                 for document in &documents {
                     match render(document, args.output, &mut line) {
-                        Ok(bytes) => out.write_all(bytes)?,
+                        Ok((bytes, is_exact)) => {
+                            inexact += u64::from(!is_exact);
+                            out.write_all(bytes)?;
+                        }
                         Err(error) => {
                             tracing::error!(%error, "a document is left out");
                             exit = Exit::Incomplete;
@@ -76,14 +82,18 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     }
     bar.finish_and_clear();
     out.flush()?;
-    Ok(exit)
+    if inexact > 0 {
+        tracing::error!(documents = inexact, "text that is not UTF-8 had bytes replaced; --output bson is exact");
+        exit = Exit::Incomplete;
+    }
+    mistakes::in_search(&shelves, &selection, has_found).await?.map_or(Ok(exit), |mistake| Err(mistake.into()))
 }
 
-/// JSON goes through `line`, so that a document that cannot be written leaves no half of a line behind.
-fn render<'a>(document: &'a [u8], output: Output, line: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
-    let Output::Json = output else { return Ok(document) };
+/// Also whether it is exact. JSON goes through `line`, so that a failure leaves no half of a line behind.
+fn render<'a>(document: &'a [u8], output: Output, line: &'a mut Vec<u8>) -> io::Result<(&'a [u8], bool)> {
+    let Output::Json = output else { return Ok((document, true)) };
     line.clear();
-    write_json(line, RawDocument::from_bytes(document).map_err(io::Error::other)?)?;
+    let is_exact = write_json(line, RawDocument::from_bytes(document).map_err(io::Error::other)?)?;
     line.push(b'\n');
-    Ok(line)
+    Ok((line, is_exact))
 }

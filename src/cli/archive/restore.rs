@@ -9,7 +9,7 @@ use crate::{
         output::{FormatOption, progress},
     },
     policy::{Matcher, Namespace},
-    retention::{Listed, Restore, Restored, Witness},
+    retention::{Listed, Restore, Restored, Witness, mistakes},
 };
 
 const IDS_IN_TEXT: usize = 20;
@@ -22,7 +22,7 @@ pub struct Args {
     /// The collection to restore into; it is created if it does not exist
     #[arg(long, value_name = "NS")]
     into: Namespace,
-    /// Only documents that match this Extended JSON
+    /// Only documents that match this query, in Extended JSON or as in mongosh
     #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
     filter: Option<Matcher>,
     #[command(flatten)]
@@ -41,7 +41,11 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let selection =
         Selection { range: args.scope.range()?, filter: args.filter.clone(), all_versions: false, backwards: true };
-    let shelves = args.scope.place.required_shelves(&config, &args.collection).await?;
+    let shelves = args.scope.place.stocked_shelves(&config, &args.collection).await?;
+    // Before anything is written, and so whether or not it will find something.
+    if let Some(mistake) = mistakes::in_search(&shelves, &selection, false).await? {
+        return Err(mistake.into());
+    }
     let restore = Restore {
         mongo: &connect(&config).await?,
         config: &config,

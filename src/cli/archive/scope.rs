@@ -2,8 +2,13 @@
 
 use crate::{
     archive::{Selection, Shelf, Store},
-    cli::{Failure, options::ConfigOption, output::FormatOption},
-    policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign},
+    cli::{
+        Failure,
+        options::{ConfigOption, connect},
+        output::FormatOption,
+    },
+    policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign, parse_time},
+    retention::mistakes,
 };
 
 #[derive(clap::Args)]
@@ -20,10 +25,10 @@ pub struct Scope {
     #[command(flatten)]
     pub place: Place,
     /// Only documents from this time on, such as 2026-01-31 (UTC) or 2026-01-31T12:00:00+01:00
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub from: Option<Moment>,
     /// Only documents before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub to: Option<Moment>,
 }
 
@@ -41,8 +46,10 @@ pub struct Review {
 
 impl Scope {
     pub fn range(&self) -> Result<TimeRange, Failure> {
-        let range = Selection::between(self.from, self.to);
-        if range.from > range.to { Err(Failure::usage("--from is later than --to; swap them")) } else { Ok(range) }
+        match mistakes::in_range(self.from, self.to) {
+            Some(mistake) => Err(Failure::usage(format!("--from and --to: {mistake}"))),
+            None => Ok(Selection::between(self.from, self.to)),
+        }
     }
 }
 
@@ -74,14 +81,17 @@ impl Place {
         Ok(shelves)
     }
 
-    /// Like [`Self::stocked_shelves`], for commands that would do nothing useful after a mistyped name.
-    pub async fn required_shelves(&self, config: &Config, collection: &Namespace) -> Result<Vec<Shelf>, Failure> {
-        let shelves = self.stocked_shelves(config, collection).await?;
-        if shelves.is_empty() {
-            Err(Failure::incomplete(format!("no archive holds {}", collection.escaped())))
-        } else {
-            Ok(shelves)
+    /// For a collection that no archive holds: fails, unless a policy has yet to export it.
+    pub async fn require_expected(&self, config: &Config, collection: &Namespace) -> Result<(), Failure> {
+        let exists = async {
+            let Ok(mongo) = connect(config).await else { return false };
+            mongo.describe(collection).await.is_ok_and(|found| found.is_some())
+        };
+        if let Some(mistake) = mistakes::in_collection(config, &self.archives(config)?, collection, exists).await? {
+            return Err(mistake.into());
         }
+        tracing::warn!(namespace = %collection.escaped(), "its policy has archived nothing yet");
+        Ok(())
     }
 
     /// The folders that hold batches of `collection` or have lost them, those of its policies first.
@@ -97,7 +107,7 @@ impl Place {
             !policies.iter().filter_map(|policy| policy.store()).any(|archive| archive.name == shelf.archive())
         });
         if stocked.is_empty() {
-            tracing::warn!(namespace = %collection.escaped(), "nothing is archived under this name; `retentiond archive list` shows what is")
+            self.require_expected(config, collection).await?;
         }
         Ok(stocked)
     }

@@ -55,7 +55,7 @@ impl Row {
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
-    let shelves = args.place.required_shelves(&config, &args.collection).await?;
+    let shelves = args.place.stocked_shelves(&config, &args.collection).await?;
     let mut report = Report { preview: !args.yes, batches: Vec::new() };
     for shelf in &shelves {
         let lost = match args.reason.as_ref().filter(|_| args.yes) {

@@ -5,19 +5,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bson::{Document, RawDocumentBuf, Uuid, doc};
+use bson::{Document, Uuid};
 use serde::Serialize;
 
-use super::{
-    Followed,
-    cause::{comparisons, foreign_values, likely_cause, nearest},
-};
+use super::Followed;
 use crate::{
     archive::{ArchiveError, Effort, Found, Keep, Search, Selection, Shelf, ShelfSet, Store},
     audit::Count,
     mongo::{Mongo, MongoError, catalog::Collection, control::Hold},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, Pattern, TimeRange},
-    retention::discover::list,
+    retention::{
+        discover::list,
+        mistakes::{Census, Mistake, hint, nearest},
+    },
 };
 
 /// What is read of the archives for one hold, newest first, before compression.
@@ -27,6 +27,7 @@ const ARCHIVE_TIME: Duration = Duration::from_secs(20);
 const LIVE_QUERIES: u32 = 4;
 const LOOK_PERIOD: Duration = Duration::from_secs(6 * 3600);
 const SAMPLES: u32 = 20;
+const MOST_CHECKED: usize = 3;
 const SAMPLED_COLLECTIONS: usize = 3;
 const UNKNOWN: Count = Count { count: 0, exact: false };
 
@@ -63,14 +64,14 @@ pub struct HoldCounter<'a> {
 struct Archived {
     count: Count,
     folders: Vec<Namespace>,
-    samples: Vec<RawDocumentBuf>,
+    census: Census,
     bytes: u64,
 }
 
 impl HoldCounter<'_> {
     pub async fn count(&self, hold: &Hold) -> Result<Matches, MongoError> {
         let live = self.live(hold, self.config.audit.count_limit).await?;
-        let archived = self.archived(hold).await;
+        let archived = self.archived(hold, Census::new(hold.filter()?.query())).await;
         let is_vacant = |pattern: &&Pattern| {
             let mut known = hold.followed.iter().map(|one| &one.namespace).chain(&archived.folders);
             !known.any(|namespace| pattern.matches(namespace))
@@ -79,7 +80,7 @@ impl HoldCounter<'_> {
         let unmatched = match vacant {
             Some(pattern) => Some(self.why_vacant(pattern).await),
             None if live.count + archived.count.count > 0 => None,
-            None => Some(self.why_unmatched(hold, live + archived.count, archived.samples).await?),
+            None => Some(self.why_unmatched(hold, live + archived.count, archived.census).await?),
         };
         let mistyped = if unmatched.is_none() { self.mistyped(hold).await? } else { None };
         Ok(Matches { live, archived: archived.count, unmatched, mistyped })
@@ -92,7 +93,12 @@ impl HoldCounter<'_> {
                 break;
             }
             let samples = self.mongo.first_matches(namespace, Document::new(), Document::new(), SAMPLES, limit).await;
-            for (query, cause) in foreign_values(filter.query(), &samples.unwrap_or_default()) {
+            let mut census = Census::new(filter.query());
+            samples.iter().flatten().for_each(|sample| census.add(sample));
+            // One hold can span collections that have different fields.
+            let suspected =
+                census.mistakes().into_iter().filter(|one| !matches!(one, Mistake::Field { near: None, .. }));
+            for (query, cause) in suspected.filter_map(|one| Some((one.counterexample()?, one))).take(MOST_CHECKED) {
                 if matches!(self.mongo.count_within(namespace, &query, 1, limit).await, Ok(Some(0))) {
                     return Ok(Some(format!("in {}, {cause}", namespace.escaped())));
                 }
@@ -115,7 +121,7 @@ impl HoldCounter<'_> {
             Some(pattern) => Ok(Some(self.why_vacant(pattern).await)),
             None => match self.live(hold, 1).await? {
                 live if live.count > 0 => Ok(None),
-                live => self.why_unmatched(hold, live, Vec::new()).await.map(Some),
+                live => self.why_unmatched(hold, live, Census::new(hold.filter()?.query())).await.map(Some),
             },
         }
     }
@@ -142,8 +148,9 @@ impl HoldCounter<'_> {
         Ok(total)
     }
 
-    async fn archived(&self, hold: &Hold) -> Archived {
-        let (mut archived, deadline) = (Archived::default(), tokio::time::Instant::now() + ARCHIVE_TIME);
+    async fn archived(&self, hold: &Hold, census: Census) -> Archived {
+        let (mut archived, deadline) =
+            (Archived { census, ..Archived::default() }, tokio::time::Instant::now() + ARCHIVE_TIME);
         for archive in self.config.distinct_archives() {
             let searched = tokio::time::timeout_at(deadline, archived.search(archive, hold)).await;
             archived.count.exact &= matches!(searched, Ok(Ok(())));
@@ -159,30 +166,27 @@ impl HoldCounter<'_> {
             return format!("{} is a view; name the collection that it reads", view.namespace.escaped());
         }
         let names: Vec<String> = existing.iter().map(|one| one.namespace.to_string()).collect();
-        let hint = nearest(&written, &names).map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
-        format!("no collection matches {written:?}{hint}")
+        format!("no collection matches {written:?}{}", hint(&nearest(&written, &names)))
     }
 
-    async fn why_unmatched(
-        &self,
-        hold: &Hold,
-        found: Count,
-        mut samples: Vec<RawDocumentBuf>,
-    ) -> Result<String, MongoError> {
-        let filter = hold.filter()?;
-        let with_field = comparisons(filter.query()).into_iter().map(|(path, _)| doc! { path: { "$exists": true } });
-        let probes: Vec<Document> = [Document::new()].into_iter().chain(with_field).take(SAMPLES as usize).collect();
-        for collection in self.followed.held_by(hold).take(SAMPLED_COLLECTIONS) {
-            for probe in &probes {
-                let limit = self.config.audit.query_timeout / SAMPLES;
-                let some = self
-                    .mongo
-                    .first_matches(&collection.namespace, probe.clone(), Document::new(), SAMPLES, limit)
-                    .await;
-                samples.extend(some.unwrap_or_default());
+    async fn why_unmatched(&self, hold: &Hold, found: Count, mut census: Census) -> Result<String, MongoError> {
+        let limit = self.config.audit.query_timeout / SAMPLES;
+        for Collection { namespace, .. } in self.followed.held_by(hold).take(SAMPLED_COLLECTIONS) {
+            let sample = |query| self.mongo.first_matches(namespace, query, Document::new(), SAMPLES, limit);
+            sample(Document::new()).await.iter().flatten().for_each(|one| census.add(one));
+            // A rare field shows first that it exists, and then which types it has.
+            for _ in 0..2 {
+                let doubts: Vec<Document> = census.mistakes().iter().filter_map(Mistake::counterexample).collect();
+                for query in doubts.into_iter().take(MOST_CHECKED) {
+                    sample(query).await.iter().flatten().for_each(|one| census.add(one));
+                }
             }
         }
-        let cause = likely_cause(filter.query(), &samples);
+        let cause = match census.mistakes().first() {
+            Some(mistake) => mistake.to_string(),
+            None if census.has_documents() => "no document has these values; check their spelling and case".into(),
+            None => "there are no documents".into(),
+        };
         Ok(if found.exact { cause } else { format!("not all could be searched, but in what was, {cause}") })
     }
 }
@@ -223,7 +227,7 @@ impl Archived {
             let documents = documents.iter().filter_map(|bytes| bson::RawDocument::from_bytes(bytes).ok());
             for document in documents.filter(|_| keep.reaches(&manifest)) {
                 self.count.count += u64::from(keep.matcher.matches(document));
-                self.samples.extend((self.samples.len() < SAMPLES as usize).then(|| document.to_owned()));
+                self.census.add(document);
             }
             self.count.exact &= !keep.reaches(&manifest) || manifest.origin.can_decide(&keep.matcher);
         }

@@ -1,7 +1,6 @@
 //! Legal holds: which collections they reach, their copies in the archives, what they match, and what can defeat them.
 
 mod carry;
-mod cause;
 mod copies;
 mod exposure;
 mod follow;
