@@ -151,8 +151,9 @@ impl<'a> RollupErasure<'a> {
             let (verdict, by) = (subject.judge(&group.by), Bson::from(&group.by));
             let is_open = verdict == GroupVerdict::Unknown;
             let is_certain = verdict == GroupVerdict::All || is_open && known.is_some_and(Archived::is_subject_alone);
-            let is_suspect =
-                is_open && (archived.is_some_and(Archived::is_subject_alone) || subject.is_named_in(&group.by));
+            // With nothing of a group in the archive, there is no telling whose it is.
+            let may_be_own = archived.is_some_and(|archived| archived.of_others == 0);
+            let is_suspect = is_open && (may_be_own || subject.is_named_in(&group.by));
             held.extend((!keeping.is_empty()).then(|| by.clone()));
             if !is_certain && !is_suspect {
                 other_holds.extend(keeping);
@@ -221,7 +222,7 @@ impl ErasedRollup {
         }
         if let Some(command) = &self.command {
             text += &format!(
-                " {} stay that may name the subject, but may also count others. To remove them, run this in mongosh:\n  {command}",
+                " {} stay that may name the subject, but may also count others. Check their `by`. To remove them all, run this in mongosh:\n  {command}",
                 self.undecided
             );
         }

@@ -103,6 +103,8 @@ fn a_rollup_is_erased_from_where_there_is_no_archive() {
     let scenario = rolled_up_under(without_archive, "fields = []");
     let bob = holding(&scenario, "bob@");
     erase(&scenario, ANN, &["--yes"]).expect_success();
+    // Nothing shows which groups have such measurements.
+    assert_eq!(erase(&scenario, r#"{"value": 1}"#, &["--yes"]).expect_code(3).json()["rollups"][0]["erased"], 0);
     assert!(bob > 0);
     assert_eq!((holding(&scenario, "ann@"), holding(&scenario, "bob@")), (0, bob));
 }

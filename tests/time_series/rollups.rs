@@ -241,3 +241,25 @@ fn policies_that_share_buckets_and_a_rollup_count_each_measurement_once() {
     scenario.run_once().expect_success();
     assert_rollup_is_exact(&scenario);
 }
+
+#[test]
+fn rollups_and_the_lock_of_a_restore_work_through_mongos() {
+    if !mongodb_at_least(6, 0) {
+        return;
+    }
+    let scenario = two_shards().scenario();
+    create_series(&scenario, "m");
+    let shard = doc! { "shardCollection": scenario.namespace("m"), "key": { "source.sensor": 1 } };
+    scenario.client.database("admin").run_command(shard).run().unwrap();
+    scenario.insert("m", measurements(days_ago(60), 30));
+    roll_up(&scenario, "unit = 'hour'", "");
+    scenario.run_once().expect_success();
+    expire(&scenario, BY_SENSOR, "");
+    assert_rollup_is_exact(&scenario);
+
+    let into = scenario.namespace("back");
+    let of_a_killed_restore = doc! { "_id": &into, "expires": days_ago(1), "holders": 1, "users": [] };
+    scenario.control.collection("restores").insert_one(of_a_killed_restore).run().unwrap();
+    scenario.run_on("m", &["archive", "restore", "--into", &into]).expect_success();
+    assert_eq!(scenario.count("back"), 30);
+}
