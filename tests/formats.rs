@@ -8,49 +8,54 @@ use serde_json::json;
 use crate::damage::reseal;
 use crate::support::*;
 
-const DATABASE: &str = "fixture_v1";
 /// Where the archive was when the fixture was made.
 const FIRST_PLACE: &str = "/mnt/archive";
 
-fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(path)
+/// With a copy of one version's archive, and its policies.
+struct Fixture {
+    scenario: Scenario,
+    source: PathBuf,
+    database: String,
 }
 
-/// As MongoDB returned them before they were archived.
-fn expected(name: &str) -> Vec<RawDocumentBuf> {
-    split_documents(&fs::read(fixture(&format!("expected/{name}.bson"))).unwrap())
-}
-
-/// With a copy of the fixture's archive, and its policies.
-fn opened() -> Scenario {
-    let scenario = Scenario::new();
-    let original = Archive::at(fixture("archive"));
-    for file in original.files() {
-        let copy = scenario.archive().root().join(file.strip_prefix(original.root()).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(file, copy).unwrap();
+impl Fixture {
+    fn open(version: u32) -> Self {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"));
+        let fixture = Self { scenario: Scenario::new(), source, database: format!("fixture_v{version}") };
+        let original = Archive::at(fixture.source.join("archive"));
+        for file in original.files() {
+            let copy = fixture.scenario.archive().root().join(file.strip_prefix(original.root()).unwrap());
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(file, copy).unwrap();
+        }
+        fixture.write_policies(|policies| policies);
+        fixture
     }
-    write_policies(&scenario, |policies| policies);
-    scenario
-}
 
-fn write_policies(scenario: &Scenario, edit: impl FnOnce(String) -> String) {
-    let policies = edit(fs::read_to_string(fixture("policies.toml")).unwrap());
-    let lake = format!("[archives.lake]\n{}\nformat = 'parquet'\n", scenario.archive_settings);
-    scenario.write_policies(&format!("{lake}\n{policies}"));
-}
+    /// As MongoDB returned them before they were archived.
+    fn expected(&self, name: &str) -> Vec<RawDocumentBuf> {
+        split_documents(&fs::read(self.source.join(format!("expected/{name}.bson"))).unwrap())
+    }
 
-fn folder(scenario: &Scenario, collection: &str) -> Archive {
-    Archive::at(scenario.archive().root().join(DATABASE).join(collection))
-}
+    fn write_policies(&self, edit: impl FnOnce(String) -> String) {
+        let policies = edit(fs::read_to_string(self.source.join("policies.toml")).unwrap());
+        let lake = format!("[archives.lake]\n{}\nformat = 'parquet'\n", self.scenario.archive_settings);
+        self.scenario.write_policies(&format!("{lake}\n{policies}"));
+    }
 
-fn read(scenario: &Scenario, command: &str, collection: &str, arguments: &[&str]) -> Output {
-    scenario.run(&[&["archive", command, "--collection", &format!("{DATABASE}.{collection}")], arguments].concat())
-}
+    fn folder(&self, collection: &str) -> Archive {
+        Archive::at(self.scenario.archive().root().join(&self.database).join(collection))
+    }
 
-fn find(scenario: &Scenario, collection: &str, arguments: &[&str]) -> Vec<RawDocumentBuf> {
-    let output = read(scenario, "find", collection, &[&["--output", "bson"], arguments].concat());
-    split_documents(&output.expect_success().stdout_bytes)
+    fn read(&self, command: &str, collection: &str, arguments: &[&str]) -> Output {
+        let namespace = format!("{}.{collection}", self.database);
+        self.scenario.run(&[&["archive", command, "--collection", &namespace], arguments].concat())
+    }
+
+    fn find(&self, collection: &str, arguments: &[&str]) -> Vec<RawDocumentBuf> {
+        let output = self.read("find", collection, &[&["--output", "bson"], arguments].concat());
+        split_documents(&output.expect_success().stdout_bytes)
+    }
 }
 
 /// A time series does not keep the order of a measurement's fields.
@@ -65,7 +70,16 @@ fn with_sorted_fields(documents: &[RawDocumentBuf]) -> Vec<RawDocumentBuf> {
 
 #[test]
 fn a_version_1_archive_verifies_and_gives_its_exact_documents() {
-    let scenario = opened();
+    reads_whole(&Fixture::open(1));
+}
+
+#[test]
+fn a_version_2_archive_verifies_and_gives_its_exact_documents() {
+    reads_whole(&Fixture::open(2));
+}
+
+fn reads_whole(fixture: &Fixture) {
+    let scenario = &fixture.scenario;
     let report = scenario.report(&["archive", "verify"]).expect_success().json();
     assert_eq!((&report["batches"], &report["documents"]), (&json!(8), &json!(17)));
     let list = scenario.report(&["archive", "list"]).expect_success().json();
@@ -73,43 +87,45 @@ fn a_version_1_archive_verifies_and_gives_its_exact_documents() {
     for name in ["orders", "invoices", "readings"] {
         let comparable: fn(&[RawDocumentBuf]) -> Vec<RawDocumentBuf> =
             if name == "readings" { with_sorted_fields } else { |documents| documents.to_vec() };
-        read(&scenario, "restore", name, &["--into", &scenario.namespace(name)]).expect_success();
-        for found in [find(&scenario, name, &[]), scenario.documents(name)] {
-            assert_same_documents(&comparable(&found), &comparable(&expected(name)));
+        fixture.read("restore", name, &["--into", &scenario.namespace(name)]).expect_success();
+        for found in [fixture.find(name, &[]), scenario.documents(name)] {
+            assert_same_documents(&comparable(&found), &comparable(&fixture.expected(name)));
         }
     }
     for name in ["orders", "invoices"] {
-        let versions = [expected(name), expected(&format!("{name}-superseded"))].concat();
-        assert_same_documents(&find(&scenario, name, &["--all-versions"]), &versions);
+        let versions = [fixture.expected(name), fixture.expected(&format!("{name}-superseded"))].concat();
+        assert_same_documents(&fixture.find(name, &["--all-versions"]), &versions);
     }
 }
 
 #[test]
 fn an_archive_of_a_newer_version_is_refused() {
     for key in ["format_version", "mapping_version"] {
-        let scenario = opened();
-        reseal(&Archive::manifest_path(&folder(&scenario, "orders").data_files()[0]), json!({ key: 3 }));
-        read(&scenario, "verify", "orders", &[]).expect_code(1).expect_stdout("upgrade retentiond");
-        let into = scenario.namespace("back");
+        let fixture = Fixture::open(1);
+        reseal(&Archive::manifest_path(&fixture.folder("orders").data_files()[0]), json!({ key: 3 }));
+        fixture.read("verify", "orders", &[]).expect_code(1).expect_stdout("upgrade retentiond");
+        let into = fixture.scenario.namespace("back");
         for (command, arguments) in [("list", &[][..]), ("find", &[][..]), ("restore", &["--into", &into][..])] {
-            read(&scenario, command, "orders", arguments).expect_code(3).expect_stderr("upgrade retentiond");
+            fixture.read(command, "orders", arguments).expect_code(3).expect_stderr("upgrade retentiond");
         }
     }
 }
 
 /// Loads the control database, with its anchors at the archive's new place, and makes the collections that it knows.
-fn resume_cluster(scenario: &Scenario) {
-    for file in Archive::at(fixture("control")).files() {
+fn resume_cluster(fixture: &Fixture) {
+    let scenario = &fixture.scenario;
+    for file in Archive::at(fixture.source.join("control")).files() {
         let text = fs::read_to_string(&file).unwrap().replace(FIRST_PLACE, scenario.archive().root().to_str().unwrap());
         let collection = scenario.control.collection::<RawDocumentBuf>(file.file_stem().unwrap().to_str().unwrap());
         collection.insert_many(parse_json_lines(&text)).run().unwrap();
     }
     for name in ["orders", "invoices", "clicks"] {
-        let owner = fs::read(folder(scenario, name).root().join("_owner")).unwrap();
+        let owner = fs::read(fixture.folder(name).root().join("_owner")).unwrap();
         let owner: serde_json::Value = serde_json::from_slice(&owner).unwrap();
         let uuid = bson::Uuid::parse_str(owner["collection_uuid"].as_str().unwrap()).unwrap();
         // No other command chooses a collection's UUID.
-        let create = doc! { "op": "c", "ns": format!("{DATABASE}.$cmd"), "ui": uuid, "o": { "create": name } };
+        let create =
+            doc! { "op": "c", "ns": format!("{}.$cmd", fixture.database), "ui": uuid, "o": { "create": name } };
         replica_set().admin(doc! { "applyOps": [create] });
     }
     // MongoDB 5.0 takes a TTL this long only as a change.
@@ -117,12 +133,21 @@ fn resume_cluster(scenario: &Scenario) {
     scenario.set_ttl("clicks", PARKED);
 }
 
-/// One test, since the fixture's database has one name.
 #[test]
-fn a_version_1_control_database_still_binds() {
-    let mut scenario = opened();
-    scenario.database = scenario.client.database(DATABASE);
-    resume_cluster(&scenario);
+fn a_version_1_control_database_still_binds_and_its_archive_takes_batches_of_version_2() {
+    still_binds(Fixture::open(1));
+}
+
+#[test]
+fn the_control_database_of_a_version_2_archive_still_binds() {
+    still_binds(Fixture::open(2));
+}
+
+/// One test for each version, since its database has one name.
+fn still_binds(mut fixture: Fixture) {
+    fixture.scenario.database = fixture.scenario.client.database(&fixture.database);
+    resume_cluster(&fixture);
+    let scenario = &fixture.scenario;
     let at = DateTime::parse_rfc3339_str("2020-03-01T00:00:00Z").unwrap();
     let order = |id: i32, customer: &str| doc! { "_id": id, "at": at, "customer": customer };
     scenario.seed("orders", [order(100, "held"), order(101, "other")]);
@@ -136,12 +161,12 @@ fn a_version_1_control_database_still_binds() {
     assert_eq!(evidence["removals"].as_array().unwrap().len(), 2);
 
     // The grant.
-    write_policies(&scenario, |policies| policies.replacen("30d", "29d", 1));
+    fixture.write_policies(|policies| policies.replacen("30d", "29d", 1));
     scenario.expect_blocker("orders", "retain is shorter");
-    write_policies(&scenario, |policies| policies);
+    fixture.write_policies(|policies| policies);
 
     // The anchor.
-    let (orders, elsewhere) = (folder(&scenario, "orders"), scenario.folder().join("elsewhere"));
+    let (orders, elsewhere) = (fixture.folder("orders"), scenario.folder().join("elsewhere"));
     fs::rename(orders.root(), &elsewhere).unwrap();
     scenario.run_once().expect_code(3).expect_stderr("no longer holds the folder");
     fs::rename(&elsewhere, orders.root()).unwrap();
@@ -168,4 +193,6 @@ fn a_version_1_control_database_still_binds() {
     scenario.run_once().expect_success();
     assert_eq!((counts(), scenario.ttls("clicks")), ([0, 0], vec![30 * DAY]));
     scenario.run(&["archive", "verify"]).expect_success();
+    let added = [order(100, "held"), order(101, "other")].map(|order| raw(&order));
+    assert_same_documents(&fixture.find("orders", &[]), &[&fixture.expected("orders"), &added[..]].concat());
 }

@@ -196,3 +196,11 @@ fn where_version_1_cannot_tell_restore_takes_the_later_export_and_erase_names_th
     assert!(report["documents"] == 10 && problem.starts_with("10 copies stay") && problem.contains("$in"), "{report}");
     assert_eq!(found(&scenario).len(), 10);
 }
+
+#[test]
+fn a_replaced_version_does_not_come_back_when_its_successor_is_pruned() {
+    let scenario = Scenario::new();
+    slid(&scenario, 200, "delete = true\narchive_retain = '150d'");
+    scenario.run(&["archive", "prune", "--yes"]).expect_success();
+    assert_eq!((found(&scenario).len(), scenario.find_archived("events", &["--all-versions"]).len()), (0, 10));
+}

@@ -1,6 +1,6 @@
 //! Which documents of a batch have left MongoDB since it was written. That tells an edit from an `_id` that is used again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bson::RawDocumentBuf;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ pub struct Departures {
     /// The fate of the copies before each time. The first that fits counts, and later copies are live.
     before: Vec<(Moment, Fate)>,
     except: BTreeMap<Identity, Sighting>,
+    /// The copies whose later version has been pruned.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    replaced: BTreeSet<Identity>,
 }
 
 /// What a look at MongoDB found for one copy.
@@ -56,7 +59,7 @@ impl Deleting {
 impl Departures {
     fn all(fate: Fate) -> Self {
         let before = (fate != Fate::Live).then_some((Moment::MAX, fate));
-        Self { before: before.into_iter().collect(), except: BTreeMap::new() }
+        Self { before: before.into_iter().collect(), except: BTreeMap::new(), replaced: BTreeSet::new() }
     }
 
     /// For a batch whose record cannot be read, or which cannot be read itself.
@@ -88,6 +91,19 @@ impl Departures {
             Sighting::Waiting => Fate::Live,
             Sighting::Settled(fate) => fate,
         }
+    }
+
+    pub(super) fn is_replaced(&self, identity: impl FnOnce() -> Identity) -> bool {
+        !self.replaced.is_empty() && self.replaced.contains(&identity())
+    }
+
+    pub(super) fn with_replaced(mut self, copies: Vec<Identity>) -> Self {
+        self.replaced.extend(copies);
+        self
+    }
+
+    pub(super) fn were_all_deleted_at_once(&self, batch: BatchId) -> bool {
+        *self == Self::all(Fate::Gone(batch))
     }
 
     fn covered(&self) -> Moment {
@@ -142,7 +158,7 @@ impl Shelf {
         self.replace_sealed(&file_of(batch), departures).await
     }
 
-    pub(super) async fn remove_departures(&self, batch: BatchId) -> Result<(), ArchiveError> {
+    pub async fn remove_departures(&self, batch: BatchId) -> Result<(), ArchiveError> {
         self.store.remove(&self.path(&file_of(batch))).await
     }
 
@@ -151,7 +167,10 @@ impl Shelf {
         let Ok(Some(mut departures)) = survive(self.read_sealed::<Departures>(&file_of(batch)).await)? else {
             return Ok(());
         };
-        let removed = erased.iter().filter_map(|identity| departures.except.remove(identity)).count();
+        let removed = erased
+            .iter()
+            .filter(|one| departures.except.remove(one).is_some() | departures.replaced.remove(one))
+            .count();
         if removed > 0 { self.record_departures(batch, &departures).await } else { Ok(()) }
     }
 

@@ -29,6 +29,7 @@ mod parquet;
 mod record;
 mod remote;
 mod removal;
+mod replaced;
 mod search;
 mod shelf;
 mod shelf_set;

@@ -14,13 +14,11 @@ use super::{
     digest::set_digest,
     error::survive,
     shelf_set::Located,
-    successors::{Spans, Successors, Wanted},
+    successors::{MOST_WANTED, Spans, Successors, Wanted},
     version::Kinship,
 };
 use crate::policy::{Matcher, Moment, TimeRange};
 
-/// The copies whose later versions are looked for in one reading of the archive. They take about 16 MB.
-const MOST_WANTED: usize = 500_000;
 const UNCLEAR: &str =
     "some documents share an _id, and the archive cannot tell whether one is an edit of the other; all are given";
 const UNDECIDABLE: &str = "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly";
@@ -272,6 +270,9 @@ impl Search {
             } else if is_disputed {
                 self.warn(DISPUTED);
             }
+        }
+        if !self.selection.all_versions && self.effort != Effort::Sample {
+            entries.retain(|entry| !departures.is_replaced(|| entry.identity()));
         }
         let with_fate = |entry: Entry<'a>| {
             let fate = departures.fate(entry.time, || entry.identity());

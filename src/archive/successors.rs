@@ -12,11 +12,13 @@ use super::{
     batch::{Batch, Entry},
     compute,
     error::survive,
+    shelf::READS_AT_ONCE,
     shelf_set::{Located, ShelfSet},
     version::{Kinship, Version},
 };
 
-const MANIFESTS_AT_ONCE: usize = 16;
+/// The copies whose later versions are looked for in one reading of the archive. They take about 16 MB.
+pub(super) const MOST_WANTED: usize = 500_000;
 const BATCHES_AT_ONCE: usize = 2;
 
 /// The copies that something may replace.
@@ -140,7 +142,7 @@ impl Spans {
         let unread: Vec<Located> =
             spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
         let reads = stream::iter(unread).map(|one| ids_of(set.shelves[one.shelf].clone(), one));
-        let mut reads = reads.buffer_unordered(MANIFESTS_AT_ONCE);
+        let mut reads = reads.buffer_unordered(READS_AT_ONCE);
         while let Some(read) = reads.next().await {
             let (one, ids) = read?;
             spans.insert(one, Some(ids));
@@ -158,9 +160,13 @@ async fn ids_of(shelf: Shelf, one: Located) -> Result<(Located, Option<IdSpan>),
 }
 
 impl Successors {
+    pub fn is_empty(&self) -> bool {
+        self.copies.is_empty()
+    }
+
     /// How the closest of the later copies is related to `entry`.
     pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, fate: Fate) -> Kinship {
-        let later = if self.copies.is_empty() { None } else { self.copies.get(&entry.key()) };
+        let later = if self.is_empty() { None } else { self.copies.get(&entry.key()) };
         let later = later.into_iter().flatten().filter(|(version, _)| version.batch > batch);
         let kinships = later.map(|(version, shard_key)| entry.version(batch, fate, shard_key).kinship(version));
         kinships.min().unwrap_or(Kinship::Separate)

@@ -82,6 +82,7 @@ pub async fn verify_shelf(
                 Ok(Ok(manifest)) => {
                     report.documents += manifest.count;
                     chain.follow(&manifest);
+                    report.problems.extend(shelf.departures(&manifest, &[]).await?.err());
                 }
                 Ok(Err(mut damage)) => {
                     if let Ok(manifest) = survive(shelf.manifest(&name).await)? {

@@ -58,7 +58,6 @@ def shortfall(version: Document, copy: bytes | None) -> str:
 def judge(workload: Workload, live: dict[Key, bytes], copies: list[Copy], gaps: list[Gap]) -> Findings:
     """Each document's last version is live, or the newest in the archive, or was taken by TTL in a recorded gap."""
     findings, form_of = Findings(list(removed_too_early(workload, live))), workload.form_of
-    # An edit of the time makes another document in the archive.
     newest = {(key_of(copy.document), copy.document["at"]): bytes(copy.document.raw) for copy in copies}
 
     def copy_of(version: Document) -> bytes | None:
@@ -94,11 +93,16 @@ def doubles(copies: list[Copy]) -> Iterator[str]:
     yield from (f"{key} is in the archive twice" for (_, _, key, _), count in counts.items() if count > 1)
 
 
-def misreadings(output: bytes, copies: list[Copy]) -> Iterator[str]:
-    """`output` is what `archive find` printed."""
+def misreadings(output: bytes, copies: list[Copy], *, is_unclear: bool) -> Iterator[str]:
+    """`output` is what `archive find` printed, and `is_unclear` whether it said that it could not tell versions apart.
+
+    The application never uses an `_id` again, so only the last copy of each is current, whatever its time.
+    """
     found = Counter(bytes(document.raw) for document in bson.decode_all(output, RAW))
-    expected = Counter(bytes(copy.document.raw) for copy in copies)
-    for document in found - expected:
+    last = {(copy.uuid, key_of(copy.document)): copy for copy in copies}
+    expected = Counter(bytes(copy.document.raw) for copy in last.values())
+    allowed = Counter(bytes(copy.document.raw) for copy in copies) if is_unclear else expected
+    for document in found - allowed:
         yield f"find gives {key_of(RawBSONDocument(document))} twice, or in an old version"
     for document in expected - found:
         yield f"find leaves out {key_of(RawBSONDocument(document))}"
