@@ -204,3 +204,36 @@ fn a_replaced_version_does_not_come_back_when_its_successor_is_pruned() {
     scenario.run(&["archive", "prune", "--yes"]).expect_success();
     assert_eq!((found(&scenario).len(), scenario.find_archived("events", &["--all-versions"]).len()), (0, 10));
 }
+
+#[test]
+fn an_edit_of_the_time_that_is_undone_is_exported_again() {
+    for keys in ["", "delete = true"] {
+        let scenario = Scenario::new();
+        let first = with_owner(1, 100, "alpha");
+        let seeded = scenario.seed("events", [first.clone(), with_owner(2, 100, "alpha")]);
+        scenario.manage("events", "");
+        scenario.run_once().expect_success();
+        scenario.edit("events", 1, doc! { "at": days_ago(40) });
+        scenario.run_once().expect_success();
+        scenario.edit("events", 1, doc! { "at": first.get("at") });
+        scenario.manage("events", keys);
+        for _ in 0..2 {
+            scenario.run_once().expect_success();
+        }
+        assert_same_documents(&found(&scenario), &seeded);
+        assert_eq!(scenario.find_archived("events", &["--all-versions"]).len(), 4);
+    }
+}
+
+#[test]
+fn an_id_that_the_application_was_seen_to_delete_makes_a_second_document() {
+    let scenario = Scenario::new();
+    let first = scenario.seed("events", [with_owner(1, 100, "alpha")]);
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    scenario.collection("events").delete_many(doc! {}).run().unwrap();
+    scenario.run_once().expect_success();
+    let second = scenario.seed("events", [with_owner(1, 40, "beta")]);
+    scenario.run_once().expect_success();
+    assert_same_documents(&found(&scenario), &[first, second].concat());
+}

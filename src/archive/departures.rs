@@ -6,7 +6,8 @@ use bson::RawDocumentBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Fate, Identity, Manifest, Scheme, Shelf, WrittenFor, error::survive,
+    ArchiveError, BatchId, BatchName, Damage, Fate, Identity, Manifest, Record, Scheme, Shelf, WrittenFor,
+    error::survive,
 };
 use crate::policy::{Moment, TimeRange};
 
@@ -93,6 +94,10 @@ impl Departures {
         }
     }
 
+    pub(super) fn is_waiting(&self, record: &Record) -> bool {
+        self.sighting(record.time, || record.identity) == Sighting::Waiting
+    }
+
     pub(super) fn is_replaced(&self, identity: impl FnOnce() -> Identity) -> bool {
         !self.replaced.is_empty() && self.replaced.contains(&identity())
     }
@@ -150,8 +155,15 @@ impl Shelf {
         unfinished: &[Deleting],
     ) -> Result<Result<Departures, Damage>, ArchiveError> {
         let is_tracked = manifest.origin.written_for.is_some() && manifest.buckets.is_empty();
-        let recorded = if is_tracked { self.read_sealed(&file_of(manifest.batch)).await } else { Ok(None) };
-        Ok(survive(recorded)?.map(|recorded| recorded.unwrap_or_else(|| Departures::presumed(manifest, unfinished))))
+        let recorded = if is_tracked { self.recorded_departures(manifest.batch).await? } else { Ok(None) };
+        Ok(recorded.map(|recorded| recorded.unwrap_or_else(|| Departures::presumed(manifest, unfinished))))
+    }
+
+    pub(super) async fn recorded_departures(
+        &self,
+        batch: BatchId,
+    ) -> Result<Result<Option<Departures>, Damage>, ArchiveError> {
+        survive(self.read_sealed(&file_of(batch)).await)
     }
 
     pub async fn record_departures(&self, batch: BatchId, departures: &Departures) -> Result<(), ArchiveError> {
@@ -164,7 +176,7 @@ impl Shelf {
 
     /// Erased copies leave not even a digest of their `_id`.
     pub(super) async fn forget_departures(&self, batch: BatchId, erased: &[Identity]) -> Result<(), ArchiveError> {
-        let Ok(Some(mut departures)) = survive(self.read_sealed::<Departures>(&file_of(batch)).await)? else {
+        let Ok(Some(mut departures)) = self.recorded_departures(batch).await? else {
             return Ok(());
         };
         let removed = erased

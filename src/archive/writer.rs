@@ -3,7 +3,11 @@
 //! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
 //! writes the manifests in order.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use tokio::sync::Mutex;
 
@@ -60,12 +64,26 @@ pub struct Stager {
     first: BatchId,
     listings: Mutex<HashMap<Partition, Arc<Listing>>>,
     cache: Mutex<KeyCache>,
+    /// The batches that hold exactly what is live in their time.
+    unchanged: Mutex<HashSet<BatchId>>,
 }
 
 impl Stager {
     pub fn new(shelf: Shelf, origin: Origin, check: Check, first: BatchId) -> Self {
         let cache = KeyCache::new(shelf.clone(), Some(origin.scheme.shard_key.clone()));
-        Self { shelf, origin, check, first, listings: Mutex::default(), cache: Mutex::new(cache) }
+        Self {
+            shelf,
+            origin,
+            check,
+            first,
+            listings: Mutex::default(),
+            cache: Mutex::new(cache),
+            unchanged: Mutex::default(),
+        }
+    }
+
+    pub async fn unchanged(&self) -> HashSet<BatchId> {
+        self.unchanged.lock().await.clone()
     }
 
     async fn listing(&self, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
@@ -110,8 +128,18 @@ impl Stager {
                 continue;
             }
             let (records, verdicts) = (&records[inside.clone()], &mut is_archived[inside]);
-            if !is_published || (self.check == Check::Digest && self.digest_matches(&name, records).await?) {
-                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.or(Some(is_published)));
+            if !is_published {
+                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.or(Some(false)));
+                continue;
+            }
+            // What was seen to leave and is back may have had a later version meanwhile, under another time.
+            let departures = self.shelf.recorded_departures(name.id).await?.ok().flatten();
+            let is_current = |record: &Record| departures.as_ref().is_none_or(|known| known.is_waiting(record));
+            if self.check == Check::Digest && self.digest_matches(&name, records).await? {
+                for (record, verdict) in records.iter().zip(verdicts) {
+                    *verdict = verdict.or_else(|| Some(is_current(record)));
+                }
+                self.unchanged.lock().await.insert(name.id);
                 continue;
             }
             let keys = self.cache.lock().await.keys(&name).await?;
@@ -120,7 +148,9 @@ impl Stager {
             }
             for (record, verdict) in records.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_none()) {
                 *verdict = match &keys {
-                    Ok(keys) => keys.content_of(record.identity).map(|content| content == record.content),
+                    Ok(keys) => {
+                        keys.content_of(record.identity).map(|content| content == record.content && is_current(record))
+                    }
                     // It may hold a newer version than any batch before it.
                     Err(_) => Some(false),
                 };

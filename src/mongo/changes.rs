@@ -72,6 +72,10 @@ impl DocumentId {
         RawDocument::from_bytes(&self.0).ok()?.get("_id").ok()??.try_into().ok()
     }
 
+    pub fn can_be_asked_for(&self) -> bool {
+        self.value().is_some()
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }

@@ -26,6 +26,8 @@ enum Remover {
     ThisTurn(Moment),
     CutOffTurn(Moment),
     Expiry(Duration),
+    /// Its delete and insert cannot be told from an edit, unless a look falls between them.
+    Application,
 }
 
 impl Remover {
@@ -33,6 +35,7 @@ impl Remover {
         match self {
             Self::ThisTurn(started_at) | Self::CutOffTurn(started_at) => started_at,
             Self::Expiry(after) => copy.time + after,
+            Self::Application => Moment::MAX,
         }
     }
 }
@@ -100,6 +103,25 @@ impl Task<'_> {
         Ok(())
     }
 
+    /// Looks for what is missing from the batches that a sweep has just compared: it was deleted, or its time edited.
+    pub(super) async fn follow_sweep(&self, swept: TimeRange, unchanged: &HashSet<BatchId>) -> Result<(), WorkError> {
+        let Some(shelf) = self.tracked_shelf() else { return Ok(()) };
+        // What has expired gets a look of its own.
+        let expires = self.policy.delete || self.policy.expiry != Expiry::Managed;
+        let range =
+            TimeRange { from: if expires { swept.from.max(self.retention_cutoff()) } else { swept.from }, ..swept };
+        let look =
+            Look { task: self, shelf, remover: Remover::Application, end: Moment::MIN, ahead: range.to, round: None };
+        let started = Instant::now();
+        for name in if range.is_empty() { Vec::new() } else { shelf.batches(range).await? } {
+            let is_due = name.id.epoch < self.tenure.lease.epoch && !unchanged.contains(&name.id);
+            if is_due && (self.job.is_one_off || started.elapsed() < PATIENCE) {
+                look.at(&name).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Follows behind a TTL, or whatever else removes the documents at their age.
     pub(super) async fn follow_expiry(&self, progress: &mut Progress) -> Result<(), WorkError> {
         let ttls = self.subject.ttls().into_iter().filter(|ttl| ttl.field == self.scheme.time_field.path);
@@ -155,7 +177,9 @@ impl Look<'_> {
         }
         let (scheme, copies) = self.shelf.unsettled(name, &known, self.ahead).await?;
         let sightings = self.sight(&scheme, &copies).await?;
-        let (at, end) = (self.task.tenure.next_batch(), self.end.min(name.range.to));
+        let is_any_waiting = sightings.contains(&Some(Sighting::Waiting));
+        let end = if is_any_waiting { self.end } else { self.ahead };
+        let (at, end) = (self.task.tenure.next_batch(), end.min(name.range.to));
         let sightings: Vec<Sighting> =
             sightings.into_iter().map(|sighting| sighting.unwrap_or(Sighting::Settled(Fate::Gone(at)))).collect();
         let found = || copies.iter().zip(sightings.iter().copied());
@@ -189,7 +213,8 @@ impl Look<'_> {
         };
         let next = tenure.next_batch();
         let sight = |copy: &Unsettled| {
-            if same.contains(&copy.identity) {
+            // An `_id` that no query can name is never seen to leave.
+            if same.contains(&copy.identity) || !DocumentId::of(&copy.id).is_some_and(|id| id.can_be_asked_for()) {
                 return Some(Sighting::Waiting);
             }
             let deleted_at = deletes.as_ref().map(|deletes| deletes.get(&DocumentId::of(&copy.id)?).copied());
@@ -214,7 +239,7 @@ impl Changed {
         let was_touched_in_time = self.time < self.new_time && self.new_time < since;
         match (self.deleted_at, remover) {
             (Some(Some(at)), _) => Fate::Gone(BatchId::at(at).min(next)),
-            (Some(None), _) | (None, Remover::ThisTurn(_)) => Fate::Live,
+            (Some(None), _) | (None, Remover::ThisTurn(_) | Remover::Application) => Fate::Live,
             (None, Remover::Expiry(_)) if since > now || was_touched_in_time => Fate::Live,
             (None, _) => Fate::Unknown(BatchId::at(since)),
         }

@@ -59,6 +59,10 @@ async fn remove(custody: &Custody<'_>, shelf: &Shelf, expired: &[Expired], tick:
     if let Some(end) = expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max() {
         custody.fenced(shelf.note_pruned(end)).await?;
     }
+    let going: Vec<_> = expired.iter().filter_map(|batch| batch.revisions.last().copied()).collect();
+    for (batch, departures) in if going.is_empty() { Vec::new() } else { shelf.replaced_by(&going).await? } {
+        custody.fenced(shelf.record_departures(batch, &departures)).await?;
+    }
     // Oldest first, so that a crash never uncovers a replaced version.
     for batches in expired.chunks(BATCHES_PER_RECEIPT) {
         custody.record(shelf, RemovalKind::Prune, batches.iter().map(|batch| batch.removed.clone()).collect()).await?;
@@ -70,6 +74,8 @@ async fn remove(custody: &Custody<'_>, shelf: &Shelf, expired: &[Expired], tick:
                 tick();
                 custody.fenced(shelf.remove_batch(name)).await?;
             }
+            // It needs no fence, since it holds no document.
+            shelf.remove_departures(batch.removed.batch).await?;
         }
     }
     Ok(())
