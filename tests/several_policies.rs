@@ -102,6 +102,19 @@ fn damage_counts_whichever_policy_found_it_and_once_in_a_shared_archive() {
 }
 
 #[test]
+fn kept_buckets_add_up_over_the_policies() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at", "metaField": "kind" } });
+    for (kind, case) in [("a", 1), ("a", 7), ("b", 1), ("b", 7)] {
+        scenario.insert("events", [doc! { "at": days_ago(50), "kind": kind, "case": case }]);
+    }
+    scenario.write_policies(&["a", "b"].map(|name| policy(&scenario, name, "delete = true")).concat());
+    scenario.hold("case", "events", r#"{"case": 7}"#).expect_success();
+    let cycle = scenario.report(&["run", "--once"]).expect_success().json();
+    assert_eq!(cycle["collections"][0]["kept_buckets"], 2, "{cycle}");
+}
+
+#[test]
 fn status_keeps_the_last_turn_through_an_erase() {
     let scenario = Scenario::new();
     scenario.seed("events", aged_documents(0..5, 40));

@@ -109,7 +109,7 @@ impl Reader {
         self.read += sifted.weight;
         match sifted.taken {
             Some((record, target)) => self.chunker.push(record, target),
-            None => self.passed_over += 1,
+            None => self.passed_over += u64::from(!sifted.is_foreign),
         }
         Ok(ControlFlow::Continue(()))
     }

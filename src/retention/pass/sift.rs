@@ -30,6 +30,8 @@ pub struct Sifted {
     pub dates: Option<Dates>,
     /// The documents that it stands for.
     pub weight: u64,
+    /// A bucket with nothing in the policy's filter, which may well be another policy's to delete.
+    pub is_foreign: bool,
     pub taken: Option<Taken>,
 }
 
@@ -100,7 +102,7 @@ impl Sieve {
                 self.scheme.record_to_archive(document, filed_by, self.policy.fields.as_deref(), shared)
             });
             let taken = record.flatten().map(|record| self.with_target(record, document, 1));
-            Sifted { dates: dates[position], weight: 1, taken }
+            Sifted { dates: dates[position], weight: 1, is_foreign: false, taken }
         };
         Ok(documents.iter().enumerate().map(sift).collect())
     }
@@ -137,12 +139,32 @@ impl Sieve {
         if reads_again {
             self.require_same_collection().await?;
         }
+        let foreign = self.outside_filter(series, buckets, &taken).await?;
         let sift = |bucket: &&RawDocument| Sifted {
+            is_foreign: bucket.get_object_id("_id").is_ok_and(|id| foreign.contains(&id)),
             dates: series.dates(bucket),
             weight: series.size(bucket).unwrap_or(1) as u64,
             taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
         };
         Ok(buckets.iter().map(sift).collect())
+    }
+
+    /// Of the buckets that a round of deletion leaves.
+    async fn outside_filter(
+        &self,
+        series: &Series,
+        buckets: &[&RawDocument],
+        taken: &HashMap<ObjectId, Taken>,
+    ) -> Result<Vec<ObjectId>, MongoError> {
+        let with_id = buckets.iter().filter_map(|bucket| Some((bucket.get_object_id("_id").ok()?, *bucket)));
+        let (mut ids, left): (Vec<ObjectId>, Vec<&RawDocument>) =
+            with_id.filter(|(id, _)| !taken.contains_key(id)).unzip();
+        if self.purpose != Purpose::Delete || self.policy.filter.is_none() || left.is_empty() {
+            return Ok(Vec::new());
+        }
+        let matches = self.mongo.matches_in_buckets(series, &left, &self.policy.query(), false).await?;
+        ids.retain(|id| !matches.contains_key(id));
+        Ok(ids)
     }
 
     async fn take_as_it_is(
