@@ -74,3 +74,17 @@ fn it_is_ready_and_feeds_the_watchdog_between_cycles_while_mongodb_is_down() {
         manager.expect("WATCHDOG=1");
     }
 }
+
+#[test]
+fn the_unit_signals_a_reload_with_nothing_but_the_shell() {
+    let unit = std::fs::read_to_string(project_file("systemd/retentiond.service")).unwrap();
+    let line = unit.lines().filter_map(|line| line.strip_prefix("ExecReload=")).next_back().unwrap();
+    let script = line.strip_prefix("/bin/sh -c ").expect("a minimal system has no /bin/kill").trim_matches('\'');
+    let scenario = Scenario::new();
+    scenario.manage("events", "");
+    let daemon = scenario.start_daemon();
+    let mut reload = std::process::Command::new("/bin/sh");
+    reload.args(["-c", script]).env("PATH", scenario.folder()).env("MAINPID", daemon.process.id().to_string());
+    Process::run(&mut reload).expect_success();
+    daemon.wait_for_log("reloaded");
+}

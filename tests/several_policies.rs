@@ -105,7 +105,7 @@ fn damage_counts_whichever_policy_found_it_and_once_in_a_shared_archive() {
 fn kept_buckets_add_up_over_the_policies() {
     let scenario = Scenario::new();
     scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at", "metaField": "kind" } });
-    for (kind, case) in [("a", 1), ("a", 7), ("b", 1), ("b", 7)] {
+    for (kind, case) in [("a", 1), ("a", 7), ("b", 1), ("b", 7), ("neither", 1)] {
         scenario.insert("events", [doc! { "at": days_ago(50), "kind": kind, "case": case }]);
     }
     scenario.write_policies(&["a", "b"].map(|name| policy(&scenario, name, "delete = true")).concat());

@@ -102,6 +102,7 @@ const RAISE_TIMEOUT: &str = "Raise query_timeout under [audit], or audit when th
 fn mend(error: &MongoError) -> &'static str {
     match error.code() {
         Some(code::UNAUTHORIZED) => "Grant this user the read role on the database.",
+        Some(code::ATLAS_FORBIDDEN) => "In Atlas, give this user the role that `retentiond roles --atlas` prints.",
         Some(code::MAX_TIME_EXPIRED) => RAISE_TIMEOUT,
         _ => "Audit again. If it fails again, the server's log has the cause.",
     }

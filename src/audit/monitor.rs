@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use super::{Code, Count, Facts, Finding, Observation, Severity, Watch, fix, rough_duration, ttl::is_same_filter};
-use crate::mongo::{MongoError, catalog::Ttl, observe::Monitor, server::Topology, sharding::Shard};
+use crate::mongo::{MongoError, catalog::Ttl, code, observe::Monitor, server::Topology, sharding::Shard};
 
 /// A longer sleep than this is a setting that someone forgot.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 /// What one pass may take before it counts as stuck.
 const LONGEST_PASS: Duration = Duration::from_secs(300);
+const ON_ATLAS: &str = "Nothing: Atlas shows it to no user of a Free or Flex cluster. If it stops, documents become overdue, and the audit reports those.";
 
 pub fn findings(observation: &Observation) -> Vec<Finding> {
     let is_needed = observation.collections.iter().any(|facts| !facts.subject.active_ttls().is_empty());
     let unknown = |severity, whose: &str, error: &MongoError, fix: &str| {
         let message = format!("The state of the TTL monitor{whose} is unknown: {error}.");
+        let (severity, fix) =
+            if error.code() == Some(code::ATLAS_FORBIDDEN) { (Severity::Info, ON_ATLAS) } else { (severity, fix) };
         is_needed.then(|| Finding::new(Code::Unreadable, severity, None, message, fix))
     };
     let grant = "Grant this user the clusterMonitor role.";

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     mongo::{
-        privileges::{Privileges, Use},
+        privileges::{AtlasRole, Privileges, Use},
         series::RAW_DATA_SINCE,
         server::Version,
     },
@@ -37,6 +37,9 @@ pub struct Args {
     /// The oldest MongoDB that the role is for. Time series on 9.0 need a role for 8.3 or later
     #[arg(long, value_name = "VERSION", default_value = "5.0")]
     server_version: Version,
+    /// Print only the custom role for Atlas: a command for the Atlas CLI, or with --format json a body for its API
+    #[arg(long)]
+    atlas: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -63,11 +66,33 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         (Purpose::Audit, None) => (Use::Audit, "retentiond-audit"),
         (Purpose::Apply, None) => (Use::Apply, "retentiond-apply"),
     };
-    let privileges = Privileges::needed(&args.config.load()?, &purpose).for_server(args.server_version);
-    let name = args.name.as_deref().unwrap_or(usual_name);
+    let (privileges, name) =
+        (Privileges::needed(&args.config.load()?, &purpose), args.name.as_deref().unwrap_or(usual_name));
+    let atlas = AtlasRole::new(name, &privileges);
+    if args.atlas {
+        args.format.print(&atlas.to_json(), |_| for_atlas(&atlas, "# ", ""))?;
+        return Ok(Exit::Fine);
+    }
+    let privileges = privileges.for_server(args.server_version);
     let command = json!({ "createRole": name, "privileges": privileges.to_json(), "roles": [] });
-    args.format.print(&command, |_| script(name, &privileges, args.server_version))?;
+    args.format.print(&command, |_| {
+        for_atlas(&atlas, "// ", "// ") + "\n" + &script(name, &privileges, args.server_version)
+    })?;
     Ok(Exit::Fine)
+}
+
+/// `remark` starts each line of prose, and `lead` the command.
+fn for_atlas(role: &AtlasRole<'_>, remark: &str, lead: &str) -> String {
+    let mut prose = String::from("Atlas refuses createRole, and takes a custom role.");
+    if role.lacks_buckets {
+        prose += " For time series that a pattern matches, its user also needs readWriteAnyDatabase.";
+    }
+    let command = role.command().map(|command| format!("{lead}{command}\n"));
+    prose += match command {
+        Some(_) => " This makes it with the Atlas CLI:",
+        None => " The Atlas CLI cannot take these names: `--atlas --format json` prints it for the Administration API.",
+    };
+    wrap(&prose, remark, remark) + &command.unwrap_or_default()
 }
 
 fn script(name: &str, privileges: &Privileges, version: Version) -> String {

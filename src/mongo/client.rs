@@ -1,6 +1,10 @@
 //! The connection, and the few ways in which commands are sent over it.
 
-use std::{future::IntoFuture, sync::Arc, time::Duration};
+use std::{
+    future::IntoFuture,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use bson::{Document, RawDocumentBuf, doc};
 use futures::TryStreamExt;
@@ -26,6 +30,8 @@ pub struct Mongo {
     pub(super) client: Client,
     pub(super) direct: Arc<Direct>,
     pub(super) ways: Arc<Ways>,
+    /// Whether the server is known to be no imitation.
+    pub(super) is_mongodb: Arc<AtomicBool>,
 }
 
 impl Mongo {
@@ -41,16 +47,32 @@ impl Mongo {
         options.read_concern = None;
         options.write_concern = None;
         options.max_pool_size = Some(MOST_CONNECTIONS);
-        Self::with_options(options)
+        Ok(Self { is_mongodb: Arc::default(), ..Self::with_options(options)? })
     }
 
+    /// For a member or a shard of a deployment that is known.
     pub(super) fn with_options(options: ClientOptions) -> Result<Self, MongoError> {
-        Ok(Self { client: Client::with_options(options.clone())?, direct: Direct::new(options), ways: Arc::default() })
+        Ok(Self {
+            client: Client::with_options(options.clone())?,
+            direct: Direct::new(options),
+            ways: Arc::default(),
+            is_mongodb: Arc::new(true.into()),
+        })
     }
 
     /// Runs a command under a time limit. Write errors in the reply become errors. The driver sends it again only
     /// if an overloaded server turned it away, so after a lost reply the outcome is unknown.
     pub(super) async fn command(
+        &self,
+        database: &str,
+        command: Document,
+        limit: Duration,
+    ) -> Result<Document, MongoError> {
+        self.require_mongodb().await?;
+        self.send(database, command, limit).await
+    }
+
+    pub(super) async fn send(
         &self,
         database: &str,
         mut command: Document,
@@ -80,6 +102,7 @@ impl Mongo {
         mut command: Document,
         limit: Duration,
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        self.require_mongodb().await?;
         prepare(&mut command, limit);
         let database = self.client.database(database);
         within(limit, async move {

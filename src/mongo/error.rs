@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mongodb::error::{Error, ErrorKind, WriteFailure};
 
-use super::unreachable;
+use super::{imitation::Imitation, unreachable};
 use crate::policy::Namespace;
 
 /// The server's error codes that we act on.
@@ -15,6 +15,10 @@ pub mod code {
     pub const MAX_TIME_EXPIRED: i32 = 50;
     pub const INDEX_OPTIONS_CONFLICT: i32 = 85;
     pub const WRITE_CONFLICT: i32 = 112;
+    /// Its name is `ReadConcernMajorityNotEnabled`. A replica set with an arbiter gives it in place of preparing a
+    /// transaction.
+    pub const CANNOT_PREPARE: i32 = 148;
+    /// From the proxy in front of Atlas's Free and Flex clusters, for whatever it refuses.
     pub const ATLAS_FORBIDDEN: i32 = 8000;
     pub const NOT_PRIMARY: i32 = 10107;
     pub const DUPLICATE_KEY: i32 = 11000;
@@ -28,6 +32,8 @@ const SAFE_TO_QUOTE: [i32; 13] = [20, 26, 48, 50, 59, 64, 67, 72, 85, 86, 100, 1
 pub enum MongoError {
     #[error("the MongoDB URI is not valid: {0}")]
     Uri(String),
+    #[error("the server is {0}")]
+    Imitation(Imitation),
     #[error("cannot reach MongoDB: {0}")]
     Unreachable(String),
     #[error("MongoDB refused the login; check the user, the password and authSource in the URI")]
@@ -61,7 +67,7 @@ impl MongoError {
     }
 
     /// Whether this user, or Atlas, may not run the command.
-    pub(super) fn is_forbidden(&self) -> bool {
+    pub fn is_forbidden(&self) -> bool {
         matches!(self.code(), Some(code::UNAUTHORIZED | code::ATLAS_FORBIDDEN))
     }
 
@@ -104,6 +110,8 @@ impl MongoError {
                 let command = command.split(':').next().unwrap_or_default();
                 format!("({name}): {what} {command}; grant this user the missing privilege")
             }
+            code::ATLAS_FORBIDDEN if message.starts_with("bad auth") => return Self::Login,
+            code::ATLAS_FORBIDDEN => format!("(AtlasError): {}", atlas_refusal(message)),
             _ if SAFE_TO_QUOTE.contains(&code) => format!("({name}): {message}"),
             _ if name.is_empty() => "(see the server's log)".to_owned(),
             _ => format!("({name})"),
@@ -148,6 +156,16 @@ impl From<Error> for MongoError {
     }
 }
 
+/// Only the known kinds are quoted, and not the command that they may go on to repeat.
+fn atlas_refusal(message: &str) -> String {
+    const KINDS: [&str; 5] = ["not allowed", "NOT_ALLOWED", "not authorized", "space quota", "already using"];
+    let what = message.split('{').next().unwrap_or_default().trim();
+    match KINDS.iter().any(|kind| what.contains(kind)) {
+        true => what.to_owned(),
+        false => "Atlas does not allow it, for this user or on this tier".into(),
+    }
+}
+
 fn is_refused_login(topology: &str) -> bool {
     ["SCRAM", "PLAIN", "OIDC"].iter().any(|mechanism| topology.contains(&format!("{mechanism} failure")))
 }
@@ -155,5 +173,19 @@ fn is_refused_login(topology: &str) -> bool {
 impl From<bson::error::Error> for MongoError {
     fn from(error: bson::error::Error) -> Self {
         Self::Reply(format!("cannot decode the field `{}`", error.key.unwrap_or_default()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn atlas_is_quoted_without_values_and_its_failed_login_is_no_denial() {
+        let atlas = |message| MongoError::server(code::ATLAS_FORBIDDEN, "AtlasError", message, false);
+        let denied = atlas("(Unauthorized) not authorized on a to execute command { find: \"b\", filter: \"secret\" }");
+        assert!(denied.is_forbidden() && denied.to_string().ends_with("on a to execute command"));
+        assert!(!atlas("cannot parse secret").to_string().contains("secret"));
+        assert!(matches!(atlas("bad auth : authentication failed"), MongoError::Login));
     }
 }

@@ -6,6 +6,7 @@ mod client;
 pub mod control;
 pub mod delete;
 mod error;
+mod imitation;
 mod indexing;
 pub mod insert;
 mod lag;

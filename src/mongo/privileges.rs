@@ -1,9 +1,12 @@
 //! The privileges that each use of retentiond needs, worked out from the policy file alone.
 
+mod atlas;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+pub use self::atlas::AtlasRole;
 use super::{
     control::{META, RESTORES, TRAIL},
     series::RAW_DATA_SINCE,

@@ -27,10 +27,17 @@ impl Rights {
 }
 
 impl Mongo {
+    /// The `authInfo` of this connection. It is empty where the server refuses to tell.
+    pub(super) async fn login(&self, with_privileges: bool) -> Result<Document, MongoError> {
+        match self.command("admin", doc! { "connectionStatus": 1, "showPrivileges": with_privileges }, QUICK).await {
+            Err(error) if error.is_forbidden() => Ok(Document::new()),
+            status => Ok(status?.get_document("authInfo").cloned().unwrap_or_default()),
+        }
+    }
+
     pub async fn rights(&self) -> Result<Rights, MongoError> {
-        let status = self.command("admin", doc! { "connectionStatus": 1, "showPrivileges": true }, QUICK).await?;
-        let listed =
-            status.get_document("authInfo").and_then(|info| info.get_array("authenticatedUserPrivileges")).ok();
+        let login = self.login(true).await?;
+        let listed = login.get_array("authenticatedUserPrivileges").ok();
         let privileges = listed.filter(|listed| !listed.is_empty());
         Ok(Rights(privileges.map(|listed| listed.iter().filter_map(Bson::as_document).cloned().collect())))
     }

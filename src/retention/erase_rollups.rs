@@ -12,7 +12,6 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::Kind,
-        code,
         series::{RollupGroup, RollupRows},
     },
     policy::{Config, GroupKey, GroupTest, GroupVerdict, Matcher, Namespace, TimeRange},
@@ -72,7 +71,7 @@ pub(super) async fn rollups_of<'a>(
     let mut targets: BTreeSet<Namespace> =
         policies.flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone()).collect();
     let may_be_series = match mongo.describe(source).await {
-        Err(error) if error.code() == Some(code::UNAUTHORIZED) => true,
+        Err(error) if error.is_forbidden() => true,
         described => described?.is_none_or(|found| found.kind == Kind::TimeSeries),
     };
     if may_be_series {

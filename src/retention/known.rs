@@ -17,7 +17,6 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::Ttl,
-        code,
         control::{Brake, Control, Gap, Hold, Pause},
     },
     policy::{ApprovalRecords, Approving, Config, Moment, Namespace, Policy, TimeRange, assign, format_duration},
@@ -76,7 +75,7 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
     let state = match ControlState::read(mongo, &control, config).await {
         Ok(state) => state,
         // A user who only audits needs no control database.
-        Err(error) if !has_work && error.code() == Some(code::UNAUTHORIZED) => return Ok(known),
+        Err(error) if !has_work && error.is_forbidden() => return Ok(known),
         Err(error) => {
             known.findings.push(unreadable(None, "Holds, brakes, gaps and approvals", &error.into()));
             return Ok(known);

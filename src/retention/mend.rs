@@ -20,7 +20,6 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Kind, PARKED_TTL},
-        code,
     },
     policy::{Config, Expiry, Moment, Namespace, Policy, assign},
 };
@@ -226,7 +225,7 @@ async fn forget_brake(mongo: &Mongo, config: &Config, namespace: &Namespace) -> 
         }
         Ok(_) => Ok(()),
         // A user who never runs the daemon needs no control database.
-        Err(error) if error.code() == Some(code::UNAUTHORIZED) => Ok(()),
+        Err(error) if error.is_forbidden() => Ok(()),
         Err(error) => Err(error.into()),
     }
 }

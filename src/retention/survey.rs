@@ -11,7 +11,7 @@ use super::{
     prune::remember_rules,
 };
 use crate::{
-    mongo::{Mongo, MongoError, catalog::Collection, code, control::Control, server::Server},
+    mongo::{Mongo, MongoError, catalog::Collection, control::Control, server::Server},
     policy::{Config, Namespace, Pattern, PatternShield, Reach, Shield, assign},
 };
 
@@ -76,7 +76,7 @@ async fn is_in_use(control: &Control, config: &Config) -> Result<bool, MongoErro
         return control.establish().await.map(|_| true);
     }
     match control.identity().await {
-        Err(error) if error.code() == Some(code::UNAUTHORIZED) => Ok(false),
+        Err(error) if error.is_forbidden() => Ok(false),
         identity => Ok(identity?.is_some() && !control.is_read_only().await?),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::steer::sign;
 use crate::{
-    mongo::{Mongo, MongoError, code},
+    mongo::{Mongo, MongoError},
     policy::{Config, Namespace},
 };
 
@@ -19,7 +19,7 @@ impl Witness<'_> {
         let recorded: Result<(), MongoError> =
             async { control.record(action, Some(namespace), detail, &sign(&control, self.reason).await?).await }.await;
         let cause = match recorded.err()? {
-            error if error.code() == Some(code::UNAUTHORIZED) => {
+            error if error.is_forbidden() => {
                 format!("this user cannot write to the control database; `retentiond roles --for {action}` grants that")
             }
             error => error.to_string(),

@@ -1,6 +1,8 @@
 //! Logins, TLS and pasted URIs, against one server that requires TLS and a login.
 
+mod atlas;
 mod failures;
+mod imitations;
 mod lag;
 mod shards;
 mod working;

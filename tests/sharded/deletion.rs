@@ -175,3 +175,17 @@ fn a_version_from_before_the_collection_was_sharded_is_replaced() {
     assert_eq!(scenario.archive().documents().len(), 5);
     assert_same_documents(&scenario.find_archived("events", &[]), &scenario.documents("events"));
 }
+
+#[test]
+fn a_shard_with_an_arbiter_is_deleted_from_without_transactions() {
+    let cluster = ServerBuilder::replica_set().start_shards_with_arbiter();
+    let scenario = cluster.scenario();
+    cluster.split(&scenario, "events", "k", 0);
+    let seeded = scenario.seed("events", twins(0..600, [-1, 1]));
+    scenario.manage("events", "delete = true");
+    scenario.hold("case", "events", r#"{"_id": 7, "k": 1}"#).expect_success();
+    scenario.run_once().expect_success().expect_stderr("arbiter");
+    assert_eq!((scenario.count("events"), scenario.matching("events", doc! { "_id": 7, "k": 1 }).len()), (1, 1));
+    assert_eq!(scenario.deleted_by_receipts("events"), 1199);
+    assert_none_lost(&[scenario.find_archived("events", &[]), scenario.documents("events")].concat(), &seeded);
+}

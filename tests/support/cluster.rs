@@ -9,7 +9,7 @@ use bson::{Bson, Document, doc};
 use mongodb::sync::{Client, Database};
 
 use super::process::tail;
-use super::{Deployment, Process, ReplicaSet, Scenario, ServerBuilder, free_port, tools, wait_until};
+use super::{Deployment, Process, ReplicaSet, Scenario, Server, ServerBuilder, free_port, tools, wait_until};
 
 /// Shared. Its balancer and TTL monitors are off, and `b` has two members beside its primary.
 pub fn two_shards() -> &'static Cluster {
@@ -28,17 +28,22 @@ pub struct Cluster {
 impl ServerBuilder {
     /// A private cluster of such members.
     pub fn start_two_shards(self) -> Cluster {
-        Cluster::start(self.test_commands())
+        Cluster::start(self.test_commands(), 3, |_, _| doc! {})
+    }
+
+    /// The same, where `b` is a primary and an arbiter.
+    pub fn start_shards_with_arbiter(self) -> Cluster {
+        Cluster::start(self, 2, |position, _| doc! { "arbiterOnly": position == 1 })
     }
 }
 
 impl Cluster {
-    fn start(member: ServerBuilder) -> Self {
+    fn start(member: ServerBuilder, size_of_b: usize, settings: fn(i32, &Server) -> Document) -> Self {
         // What a migration leaves behind goes at once, so that the range can come back.
         let shard = member.clone().argument("--shardsvr").parameter("orphanCleanupDelaySecs", "0");
         let [config, a, b] = thread::scope(|scope| {
-            [("config", 1, member.argument("--configsvr")), ("a", 1, shard.clone()), ("b", 3, shard)]
-                .map(|(name, size, member)| scope.spawn(move || ReplicaSet::start(name, size, member)))
+            [("config", 1, member.argument("--configsvr")), ("a", 1, shard.clone()), ("b", size_of_b, shard)]
+                .map(|(name, size, member)| scope.spawn(move || ReplicaSet::start_with(name, size, member, settings)))
                 .map(|starting| starting.join().unwrap())
         });
         let port = free_port();
@@ -53,6 +58,8 @@ impl Cluster {
         });
         let cluster = Self { a, b, port, _config: config, _mongos: mongos };
         cluster.admin(doc! { "balancerStop": 1 });
+        // Without it, a set with an arbiter is refused as a shard.
+        cluster.admin(doc! { "setDefaultRWConcern": 1, "defaultWriteConcern": { "w": "majority" } });
         for shard in [&cluster.a, &cluster.b] {
             cluster.admin(doc! { "addShard": shard.seed_list() });
         }

@@ -34,7 +34,9 @@ impl ReplicaSet {
         set.members[0].admin(doc! { "replSetInitiate": { "_id": name, "members": hosts, "settings": settings } });
         // Left alone, they would wait out the election timeout.
         wait_until("there is a primary", || !set.in_role(PRIMARY).is_empty() || stands(&set.members[0]));
-        wait_until("the others follow it", || set.in_role("secondary").len() + set.in_role(PRIMARY).len() == size);
+        wait_until("the others follow it", || {
+            ["secondary", "arbiterOnly", PRIMARY].map(|role| set.in_role(role).len()).iter().sum::<usize>() == size
+        });
         set.primary();
         set
     }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{Control, Lease, now_plus};
 use crate::{
-    mongo::{MongoError, code},
+    mongo::{MongoError, client::max_time_ms, code, delete::STEP_LIMIT},
     policy::{Moment, Namespace},
 };
 
@@ -94,36 +94,52 @@ impl Control {
         let with = |condition: Document| crate::policy::all_of([scope.clone(), condition]);
         let standing = with(doc! { "token": { "$ne": null } });
         let revoke = doc! { "update": FENCES, "updates": [{ "q": &standing, "u": { "$set": { "token": null } }, "multi": true }] };
-        let started = Instant::now();
+        let (started, mut may_kill) = (Instant::now(), true);
         // The write waits behind any transaction that has passed its fence.
         while let Err(error) = self.write(revoke.clone(), PATIENCE).await {
             if error.code() != Some(code::MAX_TIME_EXPIRED) || started.elapsed() > LONGEST_WAIT {
                 return Err(error);
             }
-            self.kill_sessions(standing.clone()).await?;
+            if may_kill && !self.kill_sessions(standing.clone()).await? {
+                tracing::warn!("`killSessions` is refused, so this waits until the delete in flight ends or times out");
+                may_kill = false;
+            }
         }
         let busy = with(doc! { "busy_until": { "$exists": true } });
         if self.all::<Stored>(FENCES, busy.clone()).await?.is_empty() {
             return Ok(());
         }
-        while !self.all::<Stored>(FENCES, with(doc! { "$expr": { "$gt": ["$busy_until", "$$NOW"] } })).await?.is_empty()
-        {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        self.wait_for_none(with(doc! { "$expr": { "$gt": ["$busy_until", "$$NOW"] } })).await?;
         // Whoever has not left by now is dead or frozen. It can start nothing more, but a command may still run.
         let lapsed = with(doc! { "busy_until": { "$exists": true }, "$expr": { "$lte": ["$busy_until", "$$NOW"] } });
-        self.kill_sessions(lapsed.clone()).await?;
+        if !self.kill_sessions(lapsed.clone()).await? {
+            // It began before its announcement lapsed, and the server ends it at its time limit.
+            let ended = doc! { "$add": ["$busy_until", i64::from(max_time_ms(STEP_LIMIT))] };
+            let may_run = doc! { "session": { "$ne": null }, "$expr": { "$gt": [ended, "$$NOW"] } };
+            self.wait_for_none(crate::policy::all_of([lapsed.clone(), may_run])).await?;
+        }
         let clear = doc! { "update": FENCES, "updates": [{ "q": lapsed, "u": { "$unset": { "busy_until": 1 } }, "multi": true }] };
         self.write(clear, LONGEST_WAIT).await.map(drop)
     }
 
-    async fn kill_sessions(&self, fences: Document) -> Result<(), MongoError> {
+    async fn wait_for_none(&self, fences: Document) -> Result<(), MongoError> {
+        while !self.all::<Stored>(FENCES, fences.clone()).await?.is_empty() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    /// False if the server refuses, as Atlas does on its small tiers.
+    async fn kill_sessions(&self, fences: Document) -> Result<bool, MongoError> {
         let sessions: Vec<Document> =
             self.all::<Stored>(FENCES, fences).await?.into_iter().filter_map(|fence| fence.session).collect();
         // An empty list would mean every session of this user.
-        if !sessions.is_empty() {
-            self.mongo.command("admin", doc! { "killSessions": sessions }, LONGEST_WAIT).await?;
+        if sessions.is_empty() {
+            return Ok(true);
         }
-        Ok(())
+        match self.mongo.command("admin", doc! { "killSessions": sessions }, LONGEST_WAIT).await {
+            Err(error) if error.is_forbidden() => Ok(false),
+            killed => killed.map(|_| true),
+        }
     }
 }

@@ -56,8 +56,7 @@ impl Control {
     }
 
     async fn user(&self) -> Result<Bson, MongoError> {
-        let status = self.mongo.command("admin", doc! { "connectionStatus": 1 }, QUICK).await?;
-        Ok(status.get_document("authInfo")?.get("authenticatedUsers").cloned().unwrap_or(Bson::Null))
+        Ok(self.mongo.login(false).await?.remove("authenticatedUsers").unwrap_or(Bson::Null))
     }
 
     async fn renew_restore_lock(&self, ours: &Document) -> Result<bool, MongoError> {

@@ -84,8 +84,8 @@ impl Control {
 
     /// Signs as this process's user, with the MongoDB login if there is one.
     pub async fn sign(&self, who: &str, reason: &str) -> Result<Signature, MongoError> {
-        let status = self.mongo.command("admin", doc! { "connectionStatus": 1 }, QUICK).await?;
-        let users = status.get_document("authInfo").and_then(|info| info.get_array("authenticatedUsers")).ok();
+        let info = self.mongo.login(false).await?;
+        let users = info.get_array("authenticatedUsers").ok();
         let login = users.and_then(|users| users.first()?.as_document()?.get_str("user").ok());
         let by = login.map_or_else(|| who.to_owned(), |login| format!("{who} as {login}"));
         Ok(Signature { reason: reason.trim().to_owned(), by, at: self.mongo.server().await?.now })

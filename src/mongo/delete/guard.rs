@@ -117,7 +117,7 @@ impl Worker {
         let mut find = stored.command(cstr!("find"));
         find.append(cstr!("batchSize"), i32::MAX);
         find.append(cstr!("maxTimeMS"), max_time_ms(STEP_LIMIT));
-        if !self.order.in_transactions {
+        if !self.in_transactions() {
             find.append(cstr!("readConcern"), raw(&latest())?);
         }
         for argument in &search {

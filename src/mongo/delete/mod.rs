@@ -10,7 +10,13 @@ mod transaction;
 mod types;
 mod unit;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bson::{Document, Uuid, doc};
 use mongodb::ClientSession;
@@ -28,7 +34,7 @@ use super::{
 use crate::policy::{Moment, Namespace, Reference, Referrer, TimeRange};
 
 /// Below the minute after which the server ends a transaction.
-const STEP_LIMIT: Duration = Duration::from_secs(50);
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(50);
 /// Errors that blame the size or content of a unit: literal refused, too large, no room in memory or the cache.
 const SPLIT_ON: [i32; 7] = [code::WRITE_CONFLICT, 9, 146, 257, 365, 388, 10334];
 
@@ -96,6 +102,8 @@ struct Worker {
     order: Arc<Order>,
     fence: Fence,
     receipt_id: String,
+    /// Only the commit shows it, and only if the transaction wrote on that shard and on another.
+    has_met_arbiter: AtomicBool,
 }
 
 impl Deleter {
@@ -121,9 +129,20 @@ impl Deleter {
         }
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
         while let Some((unit, is_retry)) = waiting.pop() {
+            let is_too_large = self.worker.has_met_arbiter() && unit.targets.len() as u64 > plain::LARGEST_UNIT;
+            if is_too_large && let Some(halves) = unit.halves() {
+                waiting.extend(halves.map(|half| (Arc::new(half), is_retry)));
+                continue;
+            }
             let total = unit.documents();
             match self.attempt(unit.clone()).await {
                 Ok(deleted) => record(Removal { deleted, left: total.saturating_sub(deleted) }),
+                Err(DeleteError::Mongo(error))
+                    if error.code() == Some(code::CANNOT_PREPARE) && self.worker.in_transactions() =>
+                {
+                    self.worker.note_arbiter();
+                    waiting.push((unit, is_retry));
+                }
                 Err(DeleteError::Mongo(error)) if error.is_transient() && !is_retry => waiting.push((unit, true)),
                 Err(DeleteError::Mongo(error)) if error.code().is_some_and(|code| SPLIT_ON.contains(&code)) => {
                     match unit.halves() {
@@ -144,7 +163,7 @@ impl Deleter {
         let mut session = self.session.take().ok_or(MongoError::Deadline(STEP_LIMIT))?;
         let worker = self.worker.clone();
         let work = async move {
-            let outcome = match worker.order.in_transactions {
+            let outcome = match worker.in_transactions() {
                 true => transaction::delete(&worker, &mut session, &unit).await,
                 false => plain::delete(&worker, &mut session, &unit).await,
             };
@@ -165,12 +184,37 @@ pub struct FencedSession {
 
 impl FencedSession {
     pub fn with_order(self, order: Arc<Order>) -> Deleter {
-        let worker = Worker { control: self.control, order, fence: self.fence, receipt_id: Uuid::new().to_string() };
+        let worker = Worker {
+            control: self.control,
+            order,
+            fence: self.fence,
+            receipt_id: Uuid::new().to_string(),
+            has_met_arbiter: false.into(),
+        };
         Deleter { worker: Arc::new(worker), session: Some(self.session) }
     }
 }
 
 impl Worker {
+    fn in_transactions(&self) -> bool {
+        self.order.in_transactions && !self.has_met_arbiter()
+    }
+
+    fn has_met_arbiter(&self) -> bool {
+        self.has_met_arbiter.load(Ordering::Relaxed)
+    }
+
+    fn note_arbiter(&self) {
+        static REPORTED: Once = Once::new();
+        self.has_met_arbiter.store(true, Ordering::Relaxed);
+        REPORTED.call_once(|| {
+            tracing::warn!(
+                namespace = %self.order.access.namespace.escaped(),
+                "a shard with an arbiter refuses transactions across shards, so deletion goes on without them, and is slower"
+            );
+        });
+    }
+
     /// Adds to this worker's receipt for the pass. `counts` are increments.
     fn receipt(&self, counts: Document, range: TimeRange) -> Document {
         let order = &self.order;

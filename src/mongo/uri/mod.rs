@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use self::options::Options;
 pub use self::options::option_pairs;
-use super::MongoError;
+use super::{MongoError, imitation::Imitation};
 use crate::policy::Secret;
 
 const FORM: &str = "write it as mongodb://user:password@host:27017/?option=value";
@@ -43,10 +43,14 @@ impl Uri {
             return Err(format!("it must start with mongodb:// or mongodb+srv://, with no command before it; {FORM}"));
         };
         let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (login, place) = address.rsplit_once('@').unwrap_or(("", address));
+        // First, since nothing else that is wrong with such a URI is worth correcting.
+        if let Some(imitation) = place.split('/').next().unwrap_or_default().split(',').find_map(Imitation::at) {
+            return Err(format!("its host is {imitation}"));
+        }
         if options::has_stray_at_sign(query) {
             return Err(format!("an @ follows the first ?, so an option's value or {ENCODE}"));
         }
-        let (login, place) = address.rsplit_once('@').unwrap_or(("", address));
         check_login(login)?;
         check_place(place)?;
         let options = Options::parse(query)?;

@@ -18,7 +18,6 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
-        code,
         control::{Control, Hold, Identified, Lineage, RenameLook},
     },
     policy::{Config, Expiry, Moment, Namespace, Pattern, Policy, assign},
@@ -222,9 +221,7 @@ impl Followed {
         for (position, collection) in new.iter().enumerate() {
             let found = match find_samples(mongo, collection, gone).await {
                 // Nothing can be deleted from one that cannot be read.
-                Err(error) if error.code().is_some_and(|code| position >= wanted || code == code::UNAUTHORIZED) => {
-                    Vec::new()
-                }
+                Err(error) if error.is_forbidden() || error.code().is_some() && position >= wanted => Vec::new(),
                 found => found?,
             };
             seen.extend(identify(collection).map(|one| (one, collection, found, position < wanted)));
