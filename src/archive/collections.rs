@@ -4,10 +4,28 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 
-use super::{ArchiveError, Shelf, error::survive, shelf::READS_AT_ONCE};
-use crate::policy::TimeRange;
+use super::{
+    ArchiveError, Owner, Shelf,
+    error::survive,
+    shelf::{OWNER_FILE, READS_AT_ONCE},
+};
+use crate::policy::{Namespace, TimeRange};
 
 impl Shelf {
+    pub async fn note_former_names(&self, owner: &mut Owner, names: BTreeSet<Namespace>) -> Result<(), ArchiveError> {
+        if names.is_subset(&owner.former_names) {
+            return Ok(());
+        }
+        owner.former_names.extend(names);
+        self.replace_sealed(OWNER_FILE, owner).await
+    }
+
+    /// The names under which this collection was archived before, as far as a daemon has seen.
+    pub async fn former_names(&self) -> Result<BTreeSet<Namespace>, ArchiveError> {
+        let owner = survive(self.passing_unreadable().owner().await)?.ok().flatten();
+        Ok(owner.map(|owner| owner.former_names).unwrap_or_default())
+    }
+
     /// Their UUIDs, also of those whose batches are gone if `_owner` or the index still knows them. `None` if there
     /// never was a folder.
     pub async fn collections(&self) -> Result<Option<BTreeSet<String>>, ArchiveError> {
@@ -23,7 +41,8 @@ impl Shelf {
         }
         uuids.extend(self.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.collection_uuid));
         let names = self.batches(TimeRange::ALL).await?;
-        let mut manifests = stream::iter(&names).map(|name| self.manifest(name)).buffered(READS_AT_ONCE);
+        let mut manifests =
+            stream::iter(names).map(|name| async move { self.manifest(&name).await }).buffered(READS_AT_ONCE);
         while let Some(manifest) = manifests.next().await {
             uuids.extend(survive(manifest)?.map(|manifest| manifest.origin.scheme.collection_uuid.to_string()));
         }

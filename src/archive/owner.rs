@@ -19,6 +19,9 @@ pub struct Owner {
     /// The collections that had the name before. `None` where only the manifests can tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_uuids: Option<BTreeSet<String>>,
+    /// The names that the collection had before, for readers that have only the archive.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_names: BTreeSet<Namespace>,
     /// How far a batch can reach past the end of its time folder: the longest span of a time series bucket.
     pub overhang_seconds: u64,
     pub pruned_before: Option<Moment>,
@@ -99,6 +102,7 @@ impl Shelf {
             cluster: claimant.cluster.to_owned(),
             collection_uuid: claimant.collection_uuid.to_string(),
             earlier_uuids: None,
+            former_names: BTreeSet::new(),
             overhang_seconds: claimant.overhang.as_secs(),
             pruned_before: None,
         };

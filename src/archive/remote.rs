@@ -6,16 +6,26 @@ use std::{
     error::Error,
     iter::successors,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
+use bytes::Bytes;
 use object_store::{
-    BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig, aws::AmazonS3Builder,
-    azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder, list::PaginatedListStore,
+    BackoffConfig, Certificate, ClientOptions, ObjectStore, PutMode, PutResult, RetryConfig,
+    aws::{AmazonS3Builder, Checksum},
+    azure::MicrosoftAzureBuilder,
+    client::{HttpConnector, ReqwestConnector},
+    gcp::GoogleCloudStorageBuilder,
+    list::PaginatedListStore,
+    path::Path,
 };
 use tokio::sync::OnceCell;
 
+use super::store::signed::{Credentials, Signed};
 use crate::policy::{Bucket, PolicyError, Provider, StoreOptions, StoreSettings};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,6 +39,10 @@ impl<T: ObjectStore + PaginatedListStore> Client for T {}
 pub(super) struct Remote {
     pub bucket: Bucket,
     pub client: Arc<dyn Client>,
+    /// The same for S3, without a checksum on writes. Object Lock demands one, and some compatible stores refuse it.
+    unsummed: Option<Arc<dyn Client>>,
+    prefers_unsummed: AtomicBool,
+    pub signed: Signed,
     /// Set once the store has been seen to refuse an overwrite.
     pub probed: OnceCell<()>,
     settings: StoreSettings,
@@ -43,10 +57,26 @@ impl Remote {
         if let Some(remote) = known.get(archive).filter(|known| known.bucket == *bucket && known.settings == settings) {
             return Ok(remote.clone());
         }
-        let client = client(bucket, options, &settings)?;
-        let remote = Arc::new(Self { bucket: bucket.clone(), client, probed: OnceCell::new(), settings });
+        let remote = Arc::new(connect(bucket, options, &settings)?);
         known.insert(archive.to_owned(), remote.clone());
         Ok(remote)
+    }
+
+    /// A write that the store does not understand is sent in the other form, which is then kept if it works.
+    pub async fn put(&self, path: &Path, bytes: Bytes, mode: PutMode) -> object_store::Result<PutResult> {
+        let is_unsummed = self.prefers_unsummed.load(Ordering::Relaxed);
+        let (first, second) = match &self.unsummed {
+            Some(unsummed) if is_unsummed => (unsummed, Some(&self.client)),
+            unsummed => (&self.client, unsummed.as_ref()),
+        };
+        let (refusal, second) = match (first.put_opts(path, bytes.clone().into(), mode.clone().into()).await, second) {
+            (Err(error), Some(second)) if is_not_understood(&error) => (error, second),
+            (written, _) => return written,
+        };
+        match second.put_opts(path, bytes.into(), mode.into()).await {
+            Err(error) if is_not_understood(&error) => Err(refusal),
+            written => written.inspect(|_| self.prefers_unsummed.store(!is_unsummed, Ordering::Relaxed)),
+        }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -58,7 +88,7 @@ impl Remote {
     }
 }
 
-fn client(bucket: &Bucket, options: &StoreOptions, settings: &StoreSettings) -> Result<Arc<dyn Client>, PolicyError> {
+fn connect(bucket: &Bucket, options: &StoreOptions, settings: &StoreSettings) -> Result<Remote, PolicyError> {
     // The store sets a deadline for each request by its size.
     let mut http = ClientOptions::new().with_timeout_disabled().with_allow_http(settings.get("allow_http").is_some());
     if let Some(pem) = settings.get("ca_certificate") {
@@ -93,7 +123,7 @@ fn client(bucket: &Bucket, options: &StoreOptions, settings: &StoreSettings) -> 
 }
 
 /// No builder here starts from the environment.
-fn build(bucket: &Bucket, settings: &StoreSettings, http: ClientOptions) -> object_store::Result<Arc<dyn Client>> {
+fn build(bucket: &Bucket, settings: &StoreSettings, http: ClientOptions) -> object_store::Result<Remote> {
     // Google takes one write to a name each second, and `_head` can be written for each batch. The retries outlast that.
     let init_backoff = Duration::from_millis(if bucket.provider == Provider::Google { 400 } else { 200 });
     let backoff = BackoffConfig { init_backoff, max_backoff: Duration::from_secs(2), base: 3.0 };
@@ -104,24 +134,45 @@ fn build(bucket: &Bucket, settings: &StoreSettings, http: ClientOptions) -> obje
         (Provider::Google, "endpoint") => Some(("base_url", value)),
         _ => Some((name, value)),
     });
-    Ok(match bucket.provider {
+    let (connection, mut unsummed) = (ReqwestConnector::default().connect(&http)?, None);
+    let (credentials, client): (_, Arc<dyn Client>) = match bucket.provider {
         Provider::S3 => {
             // Not every compatible store has the bulk request.
             let start = AmazonS3Builder::new().with_bucket_name(&bucket.name).with_disable_bulk_delete(true);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
-            Arc::new(builder?.with_client_options(http).with_retry(retry).build()?)
+            let builder = builder?.with_client_options(http).with_retry(retry);
+            let client = builder.clone().with_checksum_algorithm(Checksum::SHA256).build()?;
+            unsummed =
+                Some(Arc::new(builder.with_credentials(client.credentials().clone()).build()?) as Arc<dyn Client>);
+            (Credentials::S3(client.credentials().clone()), Arc::new(client))
         }
         Provider::Azure => {
             let start = MicrosoftAzureBuilder::new().with_container_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
-            Arc::new(builder?.with_client_options(http).with_retry(retry).build()?)
+            let client = builder?.with_client_options(http).with_retry(retry).build()?;
+            (Credentials::Azure(client.credentials().clone()), Arc::new(client))
         }
         Provider::Google => {
             let start = GoogleCloudStorageBuilder::new().with_bucket_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
-            Arc::new(builder?.with_client_options(http).with_retry(retry).build()?)
+            let client = builder?.with_client_options(http).with_retry(retry).build()?;
+            (Credentials::Google(client.credentials().clone()), Arc::new(client))
         }
+    };
+    Ok(Remote {
+        bucket: bucket.clone(),
+        client,
+        unsummed,
+        prefers_unsummed: AtomicBool::new(false),
+        signed: Signed::new(bucket, settings, credentials, connection),
+        probed: OnceCell::new(),
+        settings: settings.clone(),
     })
+}
+
+/// The library has the status only in its text.
+fn is_not_understood(error: &object_store::Error) -> bool {
+    between(&error.to_string(), "status code: ", " ").is_some_and(|status| ["400", "501"].contains(&status))
 }
 
 /// The library gives the same error for a missing file and a missing bucket.
@@ -160,7 +211,7 @@ fn summary(error: &object_store::Error) -> String {
     }
 }
 
-fn error_code(text: &str) -> Option<&str> {
+pub(super) fn error_code(text: &str) -> Option<&str> {
     between(text, "<Code>", "</Code>").filter(|code| code.len() < 64 && code.chars().all(char::is_alphanumeric))
 }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::policy::{Moment, Namespace, TimeRange};
 
-const RECEIPTS_FOLDER: &str = "_removals";
+pub(super) const RECEIPTS_FOLDER: &str = "_removals";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,6 +1,9 @@
 //! A place that holds files, with a deadline on every request.
 
 mod folder;
+pub(super) mod signed;
+mod version_pages;
+mod versions;
 
 use std::{collections::HashMap, fmt::Display, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -14,6 +17,7 @@ use object_store::{
 };
 
 use self::folder::IfPresent;
+pub use self::version_pages::{State, Version};
 use super::{
     ArchiveError, Damage,
     remote::{Remote, causes, is_busy, is_missing_bucket, was_interrupted},
@@ -152,19 +156,22 @@ impl Store {
 
     pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
         self.prepare_to_write().await?;
-        if let Root::Folder(root) = &self.root {
-            return self.write_file(root, path, bytes, IfPresent::Replace).await.map(drop);
+        match &self.root {
+            Root::Folder(root) => self.write_file(root, path, bytes, IfPresent::Replace).await.map(drop),
+            Root::Remote(remote) => self
+                .finish(bytes.len() as u64, remote.put(&self.path(path)?, bytes, PutMode::Overwrite))
+                .await
+                .map(drop),
         }
-        self.finish(bytes.len() as u64, self.objects.put(&self.path(path)?, bytes.into())).await.map(drop)
     }
 
     pub(super) async fn remove(&self, path: &str) -> Result<(), ArchiveError> {
-        if let Root::Folder(folder) = &self.root {
-            // A killed write leaves its bytes under this name, which `object_store` neither lists nor removes.
-            match self.request(0, tokio::fs::remove_file(folder.join(format!("{path}#1")))).await? {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failure(&self.name, error)),
-                _ => {}
-            }
+        if let Root::Folder(root) = &self.root {
+            let file = root.join(self.path(path)?.as_ref());
+            let removing = tokio::task::spawn_blocking(move || folder::remove(&file, folder::sync));
+            let removed = self.request(0, removing).await?.map_err(|_| ArchiveError::Interrupted)?;
+            return removed
+                .map_err(|error| failure(&self.name, format!("cannot remove {}: {error}", root.join(path).display())));
         }
         match self.request(0, self.objects.delete(&self.path(path)?)).await? {
             Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => Ok(()),
@@ -224,13 +231,14 @@ impl Store {
 
     /// Whether the file was written.
     async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool, ArchiveError> {
-        if let Root::Folder(root) = &self.root {
-            return self.write_file(root, path, bytes, IfPresent::Keep).await;
-        }
+        let remote = match &self.root {
+            Root::Folder(root) => return self.write_file(root, path, bytes, IfPresent::Keep).await,
+            Root::Remote(remote) => remote,
+        };
         let (path, size) = (self.path(path)?, bytes.len() as u64);
         let mut tries = 1;
         loop {
-            let put = self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into());
+            let put = remote.put(&path, bytes.clone(), PutMode::Create);
             match self.request(size, put).await? {
                 Ok(_) => return Ok(true),
                 Err(error) if (is_busy(&error) || was_interrupted(&error)) && tries < BUSY_TRIES => tries += 1,

@@ -163,6 +163,11 @@ impl<'a> Custody<'a> {
         self.tenure.stop.is_cancelled()
     }
 
+    /// The time on this run's receipts.
+    pub fn signed_at(&self) -> Moment {
+        self.operator.signature.at
+    }
+
     pub fn epoch(&self) -> u64 {
         self.tenure.lease.epoch
     }

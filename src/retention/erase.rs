@@ -14,7 +14,7 @@ use super::{
     mistakes::{self, Mistake},
 };
 use crate::{
-    archive::{Damage, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
+    archive::{Damage, Digest, Erasure, ErasureSource, Probe, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
     mongo::{Mongo, catalog::Kind, control::Control},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, TimeRange, all_of, assign},
 };
@@ -120,6 +120,12 @@ async fn live_matches(
     Ok(live)
 }
 
+/// What a bucket keeps of a folder that is not erased from.
+async fn hidden_in(shelf: &Shelf, probe: Probe) -> Result<Option<String>, WorkError> {
+    let old = shelf.old_versions(&[], Moment::MIN, probe).await?;
+    Ok(old.may_hold_documents().then(|| "old versions in the bucket may hold copies".to_owned()))
+}
+
 /// One word of a POSIX shell's command line.
 fn shell_word(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) && !text.starts_with('-');
@@ -221,7 +227,7 @@ impl<'a> Eraser<'a> {
     }
 
     /// All of the report but what becomes of the certain folders.
-    async fn survey(&self, folders: &Folders) -> Result<Erased, WorkError> {
+    async fn survey(&self, folders: &Folders, probe: Probe) -> Result<Erased, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.shelf.namespace.clone()).collect();
         let mut erased = Erased { names, ..Erased::default() };
         for name in &folders.live {
@@ -232,8 +238,19 @@ impl<'a> Eraser<'a> {
             let collection = self.request.collection.clone();
             erased.left.push(Left { archive: (*archive).to_owned(), collection, problem });
         }
+        for Folder { shelf, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.shelf)) {
+            if let Some(found) = hidden_in(shelf, probe).await? {
+                erased.leave(shelf, format!("{found}; run this erase again without --archive"));
+            }
+        }
+        for shelf in &folders.absent {
+            if let Some(found) = hidden_in(shelf, Probe::Skip).await? {
+                erased.leave(shelf, format!("the folder is gone, but {found}; restore or delete them"));
+            }
+        }
         for shelf in &folders.doubtful {
-            if let Some(found) = left_in(&self.plan(&[ErasureSource { shelf, holds: None }]).await?, 0) {
+            let found = left_in(&self.plan(&[ErasureSource { shelf, holds: None }]).await?, 0);
+            if let Some(found) = found.or(hidden_in(shelf, Probe::Skip).await?) {
                 let command =
                     format!("retentiond archive erase --collection {}", shell_word(&shelf.namespace.to_string()));
                 let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
@@ -289,7 +306,7 @@ pub async fn preview_erasure(
     let eraser = Eraser::open(mongo, config, request).await?;
     let Some(folders) = eraser.folders().await? else { return Ok(None) };
     eraser.refuse_mistakes(&folders).await?;
-    let mut erased = eraser.survey(&folders).await?;
+    let mut erased = eraser.survey(&folders, Probe::Skip).await?;
     let sources = eraser.sources(&folders).await?;
     let rollups = RollupErasure::plan(mongo, config, request, &sources).await?;
     erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
@@ -321,7 +338,7 @@ impl Operator<'_> {
             // A daemon may have begun a folder while this waited for the leases.
             let folders =
                 eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
-            let mut erased = eraser.survey(&folders).await?;
+            let mut erased = eraser.survey(&folders, Probe::Write).await?;
             if erased.live > 0 && !despite_live {
                 return Err(Refusal::StillLive(erased.live).into());
             }
@@ -356,12 +373,24 @@ impl Operator<'_> {
                 custody.fenced(shelf.finish_erasure(&erasure)).await?;
             }
             erased.add(&sources, erasure);
+            let mut versioned = Vec::new();
+            for (shelf, holds) in sources.iter().filter_map(|one| Some((one.shelf, one.holds.as_ref()?))) {
+                let purged = custody.of(shelf)?.purge(shelf, holds).await?;
+                versioned.extend(purged.has_versions.then_some((shelf, holds)));
+                for lingering in purged.lingering {
+                    erased.leave(shelf, format!("{}; then run this erase again", lingering.problem));
+                }
+            }
             let remains = erased.remains();
             // An erasure that could remove nothing is open all the same.
             if let Some(shelf) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
                 record(shelf, Vec::new()).await?;
             }
             eraser.settle(custody, &folders, &remains).await?;
+            // The receipts as they were a moment ago have the digest of the filter.
+            for (shelf, holds) in versioned.into_iter().filter(|_| remains.is_empty()) {
+                custody.of(shelf)?.purge(shelf, holds).await?;
+            }
             Ok(Some(erased))
         })
         .await

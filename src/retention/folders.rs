@@ -19,6 +19,8 @@ pub struct Folders {
     pub certain: Vec<Folder>,
     /// The batches of collections that it may have been, or that had its name before it.
     pub doubtful: Vec<Shelf>,
+    /// Its names that have no folder. A bucket may have old versions of one that was deleted.
+    pub absent: Vec<Shelf>,
     /// The name itself, and the one that the collection has now.
     pub live: BTreeSet<Namespace>,
 }
@@ -118,7 +120,13 @@ impl Folders {
                 certain.push(Folder { shelf, is_whole, is_left_behind });
             }
         }
-        Ok(Self { certain, doubtful, live: live.into_values().chain([name]).cloned().collect() })
+        let had = known().filter(|one| kin.certain.contains(&one.uuid)).map(|one| &one.namespace);
+        let had: BTreeSet<&Namespace> = had.chain([name]).collect();
+        let mut absent: Vec<Shelf> = stores.iter().flat_map(|store| had.iter().map(|name| store.shelf(name))).collect();
+        absent.retain(|shelf| {
+            certain.iter().all(|one| one.shelf.archive() != shelf.archive() || one.shelf.namespace != shelf.namespace)
+        });
+        Ok(Self { certain, doubtful, absent, live: live.into_values().chain([name]).cloned().collect() })
     }
 
     /// Those under which something can be written to the collection's folders.

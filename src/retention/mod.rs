@@ -30,6 +30,7 @@ mod permit;
 mod preview;
 mod privileges;
 mod prune;
+mod purge;
 mod recheck;
 mod refusal;
 mod restore;

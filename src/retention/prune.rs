@@ -85,12 +85,13 @@ impl Operator<'_> {
     /// The operator's word stands in for an approval.
     pub async fn prune(&self, shelf: &Shelf, damaged: Damaged, tick: Tick<'_>) -> Result<Option<Pruning>, WorkError> {
         Custody::with(self, &shelf.namespace, async |custody| {
-            let Some(pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, damaged, tick).await?
+            let Some(mut pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, damaged, tick).await?
             else {
                 return Ok(None);
             };
             custody.fenced(shelf.tidy(custody.epoch())).await?;
             remove(custody, shelf, &pruning.expired, tick).await?;
+            pruning.old_versions = custody.purge(shelf, &holds_on(&self.control, shelf).await?).await?.lingering;
             Ok(Some(pruning))
         })
         .await

@@ -84,13 +84,16 @@ impl Destination {
             return Err(Refusal::VanishedArchive(archive.name.clone()).into());
         }
         let claimant = subject.claimant(cluster);
-        let owner = shelf.claim(&claimant).await?;
+        let mut owner = shelf.claim(&claimant).await?;
         if owner.namespace != shelf.namespace {
             return Err(Refusal::SharedFolder { archive: archive.name.clone(), owner: owner.namespace }.into());
         }
         let standing = owner.standing(subject.namespace(), &claimant);
         if standing == Standing::Foreign {
             return Err(Refusal::ForeignArchive(archive.name.clone()).into());
+        }
+        if let Some(lineage) = control.lineage(subject.uuid).await? {
+            shelf.note_former_names(&mut owner, lineage.former_names()).await?;
         }
         shelf.clear_abandoned(subject.server.now).await?;
         shelf.extend_index(&owner).await?;

@@ -153,3 +153,10 @@ fn copies_in_an_archive_that_was_not_chosen_are_named() {
     fs::rename(&other, scenario.folder().join("unmounted")).unwrap();
     erase(&scenario, ALPHA, &["--yes", "--archive", "cold"]).expect_code(3).expect_stdout("cannot be searched");
 }
+
+#[test]
+fn find_under_the_new_name_names_the_old_one() {
+    let scenario = archived_under_both();
+    let former = format!("--collection {}", scenario.namespace("events"));
+    scenario.run_on("orders", &["archive", "find"]).expect_stderr(&former);
+}

@@ -5,3 +5,4 @@ mod folder;
 mod null_matches;
 mod options;
 mod suite;
+mod versions;

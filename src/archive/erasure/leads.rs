@@ -10,7 +10,7 @@ use crate::{
     policy::Moment,
 };
 
-const LEADS_FILE: &str = "_erasing";
+pub(in crate::archive) const LEADS_FILE: &str = "_erasing";
 /// Keeps each file within the limits of a manifest.
 const LEADS_PER_FILE: usize = 25_000;
 

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use bson::RawDocument;
 
+pub(super) use self::leads::LEADS_FILE;
 use self::leads::Leads;
 use super::{ArchiveError, BatchName, Damage, Keep, Record, Removed, Shelf, bson_zst, record::Bucket};
 

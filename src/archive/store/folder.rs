@@ -1,4 +1,4 @@
-//! Writes a file into a folder archive: whole or not at all, on disk before it returns, and closed to other users.
+//! Writes and removes the files of a folder archive: whole or not at all, on disk on return, and closed to other users.
 //!
 //! `object_store` takes the umask's mode and the writer's owner. Changing them after its write would leave a moment, or
 //! after a crash for good, in which a file is open to all or closed to the service.
@@ -44,8 +44,24 @@ pub(super) fn write(root: &Path, name: &Path, bytes: &[u8], if_present: IfPresen
     }
     match published {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && if_present == IfPresent::Keep => Ok(false),
-        published => published.and_then(|()| File::open(folder)?.sync_all()).map(|()| true),
+        published => published.and_then(|()| sync(&folder)).map(|()| true),
     }
+}
+
+/// Removes a file, with what a killed write left of it. Until its folder is synced, a power cut can bring it back.
+pub(super) fn remove(path: &Path, sync: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let unless_absent = |done: io::Result<()>| match done {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        done => done,
+    };
+    unless_absent(fs::remove_file(temporary(path, 1)))?;
+    unless_absent(fs::remove_file(path))?;
+    // Also if the file was gone: whoever removed it may have been killed before this.
+    unless_absent(path.parent().map_or(Ok(()), sync))
+}
+
+pub(super) fn sync(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }
 
 /// Returns the innermost.
@@ -64,7 +80,7 @@ fn create_folders(root: &Path, folders: &Path, model: &Metadata) -> io::Result<P
                     OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY).open(&folder)?;
                 hand_over(&opened, mode, model).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
                 opened.sync_all()?;
-                File::open(&parent)?.sync_all()?;
+                sync(&parent)?;
             }
         }
         parent = folder;
@@ -73,11 +89,16 @@ fn create_folders(root: &Path, folders: &Path, model: &Metadata) -> io::Result<P
 }
 
 /// A `#` and a number mark a write in progress.
+fn temporary(path: &Path, number: u64) -> PathBuf {
+    let mut temporary = path.to_owned();
+    temporary.as_mut_os_string().push(format!("#{number}"));
+    temporary
+}
+
 fn create_temporary(path: &Path) -> io::Result<(File, PathBuf)> {
     let mut number = 1_u64;
     loop {
-        let mut temporary = path.to_owned();
-        temporary.as_mut_os_string().push(format!("#{number}"));
+        let temporary = temporary(path, number);
         match OpenOptions::new().write(true).create_new(true).mode(FILE_MODE).open(&temporary) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
             created => return Ok((created?, temporary)),
@@ -102,4 +123,27 @@ fn hand_over(new: &File, mode: u32, model: &Metadata) -> io::Result<()> {
         let _ = fchown(new, None, Some(model.gid()));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_removal_counts_only_once_its_folder_is_synced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("batch");
+        for file in [&path, &temporary(&path, 1)] {
+            fs::write(file, "erased").unwrap();
+        }
+        // The second time, the file is gone already.
+        for _ in 0..2 {
+            let failing = |synced: &Path| {
+                assert_eq!((synced, fs::read_dir(synced)?.count()), (folder.path(), 0));
+                Err(ErrorKind::StorageFull.into())
+            };
+            assert_eq!(remove(&path, failing).unwrap_err().kind(), ErrorKind::StorageFull);
+        }
+        remove(&folder.path().join("absent/batch"), sync).unwrap();
+    }
 }

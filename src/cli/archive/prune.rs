@@ -67,14 +67,16 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         if exit == Exit::Fine || !report.collections.is_empty() { describe(report) } else { String::new() }
     };
     args.format.print(&report, text).map_err(Failure::incomplete)?;
-    Ok(exit)
+    let is_refused = report.collections.iter().flat_map(|pruning| &pruning.old_versions).any(|one| one.is_refused);
+    Ok(if is_refused { Exit::Incomplete } else { exit })
 }
 
 fn describe(report: &Report) -> String {
     let verb = if report.preview { "would remove" } else { "removed" };
     let one = |pruning: &Pruning| {
-        let Pruning { namespace, archive, batches, documents, bytes, kept, .. } = pruning;
-        let kept: String = kept.iter().map(|kept| format!("  kept {}: {}\n", kept.path, kept.why)).collect();
+        let Pruning { namespace, archive, batches, documents, bytes, kept, old_versions, .. } = pruning;
+        let kept = kept.iter().map(|kept| format!("  kept {}: {}\n", kept.path, kept.why));
+        let kept: String = kept.chain(old_versions.iter().map(|one| format!("  {}\n", one.problem))).collect();
         let size = ByteSize(*bytes);
         line(&format!("{namespace} in {archive}: {verb} {batches} batches, {documents} documents, {size}")) + &kept
     };

@@ -98,6 +98,10 @@ impl Place {
     pub async fn stocked_shelves(&self, config: &Config, collection: &Namespace) -> Result<Vec<Shelf>, Failure> {
         let mut stocked = Vec::new();
         for shelf in self.shelves(config, Some(collection)).await? {
+            for former in shelf.former_names().await? {
+                let former = former.escaped();
+                tracing::warn!("the collection was renamed; for what was archived before, give --collection {former}");
+            }
             if shelf.is_stocked().await? {
                 stocked.push(shelf);
             }

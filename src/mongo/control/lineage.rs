@@ -1,5 +1,7 @@
 //! The collections that retentiond has met, by UUID, so that it knows one again after a rename.
 
+use std::collections::BTreeSet;
+
 use bson::{Bson, doc};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +33,14 @@ pub struct Lineage {
     pub samples: Vec<Sample>,
     /// When it was first missed.
     pub gone_at: Option<Moment>,
+}
+
+impl Lineage {
+    /// The other names that it is sure to have had.
+    pub fn former_names(&self) -> BTreeSet<Namespace> {
+        let sure = self.former.iter().filter(|one| one.uuid == self.current.uuid || self.proven.contains(&one.uuid));
+        sure.map(|one| one.namespace.clone()).filter(|name| *name != self.current.namespace).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use super::{
     readings::{Readings, digest},
 };
 use crate::{
-    archive::{ArchiveError, BatchName, Keep, Listing, Partition, Removed, Shelf},
+    archive::{ArchiveError, BatchName, Keep, Lingering, Listing, Partition, Removed, Shelf},
     mongo::control::{BatchContents, BatchReading},
     policy::{Moment, Namespace, PruneCheck, PruneRule, PruneRules, TimeRange},
 };
@@ -23,6 +23,8 @@ pub struct Pruning {
     pub bytes: u64,
     /// Expired batches that stay.
     pub kept: Vec<Kept>,
+    /// What the bucket still has of removed files.
+    pub old_versions: Vec<Lingering>,
     #[serde(skip)]
     pub(super) expired: Vec<Expired>,
     /// Expired batches whose rule is not approved.
@@ -147,6 +149,7 @@ impl Planner<'_> {
             documents: 0,
             bytes: 0,
             kept: Vec::new(),
+            old_versions: Vec::new(),
             expired: Vec::new(),
             unapproved: 0,
             unread: Vec::new(),

@@ -154,6 +154,9 @@ impl Work<'_> {
             let effort = Effort { manifests: 0, data_files: 0, slice: Some(slice), ..Effort::UNBOUNDED };
             let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
             remove(&custody, &folder.shelf, &plan.expired, &|| ()).await?;
+            for lingering in custody.purge(&folder.shelf, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
+                tracing::warn!(namespace = %folder.shelf.namespace.escaped(), "after a prune, {}", lingering.problem);
+            }
             Ok::<_, WorkError>(plan)
         };
         let plan = removal.await;

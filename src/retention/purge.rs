@@ -1,0 +1,44 @@
+//! Removes from a versioned bucket what a prune or an erase has only hidden.
+
+use super::{WorkError, custody::Custody};
+use crate::archive::{ArchiveError, Keep, Lingering, Probe, Shelf, Version};
+
+/// A hold or a pause waits for this many deletes.
+const VERSIONS_PER_FENCE: usize = 20;
+
+pub(super) struct Purged {
+    /// Whether there was anything to remove.
+    pub has_versions: bool,
+    pub lingering: Vec<Lingering>,
+}
+
+impl Custody<'_> {
+    pub async fn purge(&self, shelf: &Shelf, holds: &[Keep]) -> Result<Purged, WorkError> {
+        let mut old = shelf.old_versions(holds, self.signed_at(), Probe::Write).await?;
+        let has_versions = !old.spent.is_empty() || !old.traces.is_empty();
+        let refusal = self.remove_versions(shelf, &old.spent).await?;
+        if refusal.is_none() {
+            self.remove_versions(shelf, &old.traces).await?;
+        }
+        if !old.spent.is_empty() {
+            // A delete that succeeds may only be a soft one.
+            old = shelf.old_versions(holds, self.signed_at(), Probe::Write).await?;
+        }
+        Ok(Purged { has_versions, lingering: old.lingering(shelf, refusal.as_deref()) })
+    }
+
+    /// Goes on past a refusal, since each version has a lock of its own, and returns the last.
+    async fn remove_versions(&self, shelf: &Shelf, versions: &[Version]) -> Result<Option<String>, WorkError> {
+        let mut refusal = None;
+        for part in versions.chunks(VERSIONS_PER_FENCE) {
+            let removal = async {
+                for version in part {
+                    refusal = shelf.remove_version(version).await?.or(refusal.take());
+                }
+                Ok::<_, ArchiveError>(())
+            };
+            self.fenced(removal).await?;
+        }
+        Ok(refusal)
+    }
+}
