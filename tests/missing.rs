@@ -98,6 +98,30 @@ fn evidence_and_list_fail_for_data_files_that_are_gone_or_cut() {
 }
 
 #[test]
+fn evidence_misses_an_archive_that_lost_its_index_too() {
+    let (scenario, _) = archived("");
+    fs::remove_dir_all(index(&scenario)).unwrap();
+    fs::remove_dir_all(scenario.archive_of("events").root()).unwrap();
+    scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("no archive has its folder");
+}
+
+#[test]
+fn a_long_history_is_indexed_over_several_turns() {
+    let (scenario, files) = archived("");
+    fs::remove_dir_all(index(&scenario)).unwrap();
+    // In a month that holds no live document, so that the export passes them by.
+    let month = scenario.archive_of("events").root().join("year=2001/month=09");
+    fs::create_dir_all(&month).unwrap();
+    for sequence in 0..2000 {
+        fs::write(month.join(format!("_0000000000001-{sequence:06}_0_1000000000000_1000000000001.json")), "").unwrap();
+    }
+    for entries in [2000, 2000 + files.len()] {
+        scenario.run_once().expect_success();
+        assert_eq!(Archive::at(index(&scenario)).files().len(), entries + 1);
+    }
+}
+
+#[test]
 fn a_write_off_is_previewed_signed_and_shown_as_evidence() {
     let (scenario, files) = archived("delete = true");
     lose_batch(&files[1]);

@@ -2,7 +2,6 @@
 
 mod batch;
 mod bson_zst;
-mod catalogue;
 mod chain;
 mod codec;
 mod collections;
@@ -14,6 +13,7 @@ mod hold_copies;
 mod id_span;
 mod index;
 mod indexing;
+mod inventory;
 mod json;
 mod keep;
 mod keys;
@@ -42,7 +42,6 @@ mod verify;
 mod version;
 mod writer;
 
-pub use catalogue::Catalogued;
 pub use codec::Codec;
 pub use departures::{Deleting, Departures, Sighting, Unsettled};
 pub use digest::Digest;
@@ -50,6 +49,7 @@ pub use erasure::{Erasure, ErasureSource};
 pub use error::{ArchiveError, Damage};
 pub use hold_copies::HoldCopy;
 pub use id_span::IdSpan;
+pub use inventory::Inventoried;
 pub use json::write_json;
 pub use keep::Keep;
 pub use keys::KeyCache;

@@ -102,7 +102,11 @@ impl Search {
         }
         for shelf in set.chosen() {
             if effort != Effort::Sample {
-                for batch in shelf.lost_batches(selection.range).await?.into_iter().rev() {
+                let batches = match effort == Effort::Whole && selection.range == TimeRange::ALL {
+                    true => shelf.all_lost_batches().await?,
+                    false => shelf.lost_batches(selection.range).await?,
+                };
+                for batch in batches.into_iter().rev() {
                     unasked.insert(batch.id, None);
                     lost.push(batch.damage);
                 }

@@ -1,17 +1,20 @@
 //! The report for an auditor: what the archive's manifests and the control database each say about a period.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
 use super::{HoldView, WorkError, erase::INTERRUPTED, known::ControlState};
 use crate::{
-    archive::{Catalogued, RemovalKind, Removed, Shelf},
+    archive::{Inventoried, RemovalKind, Removed, Shelf},
     mongo::{
         Mongo,
         control::{Event, Gap},
     },
-    policy::{Config, Moment, Namespace, TimeRange, assign},
+    policy::{Config, Moment, Namespace, Policy, TimeRange, assign},
 };
 
 const MOST_HELD_COUNTED: u64 = 10_000_000;
@@ -112,6 +115,19 @@ pub async fn evidence(
         let (counts, problems) = accounts.entry(shelf.namespace.clone()).or_default();
         removals.extend(count_shelf(shelf, period, counts, problems).await?);
     }
+    // Under TTL there are no receipts to miss an archive that has lost its index too.
+    for progress in control.all_progress().await? {
+        let exports = |policy: &Arc<Policy>| policy.name == progress.policy && policy.store().is_some();
+        if progress.archived.is_some()
+            && is_wanted(&progress.namespace)
+            && assign(config, &progress.namespace).policies.iter().any(exports)
+            && !has_any_trace(shelves, &progress.namespace).await?
+        {
+            let problem =
+                format!("the policy {:?} has exported from it, but no archive has its folder", progress.policy);
+            accounts.entry(progress.namespace).or_default().1.push(problem);
+        }
+    }
     let mut held_by: BTreeMap<&Namespace, Vec<bson::Document>> = BTreeMap::new();
     for hold in &holds {
         for collection in
@@ -147,6 +163,15 @@ pub async fn evidence(
     })
 }
 
+async fn has_any_trace(shelves: &[Shelf], namespace: &Namespace) -> Result<bool, WorkError> {
+    for shelf in shelves.iter().filter(|shelf| shelf.namespace == *namespace) {
+        if shelf.is_stocked().await? || shelf.owner().await?.is_some() || !shelf.removals().await?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 async fn count_shelf(
     shelf: &Shelf,
     period: TimeRange,
@@ -166,14 +191,14 @@ async fn count_shelf(
         }
     };
     let mut names = Vec::new();
-    let tally = |Catalogued { name, manifest, problem }| {
+    let tally = |Inventoried { name, manifest, problem }| {
         names.extend(name);
         match (problem, manifest) {
             (None, Some(manifest)) => add(manifest.origin.exported_at, manifest.count, None),
             (problem, _) => problems.extend(problem.map(|problem| problem.to_string())),
         }
     };
-    shelf.catalogue(TimeRange::ALL, tally).await?;
+    shelf.inventory(TimeRange::ALL, tally).await?;
     // A receipt is written before its removal. It counts if the revision is gone and no later receipt names it too.
     let receipts = shelf.removals().await?;
     let present: HashSet<_> = names.iter().map(|name| (name.id, name.revision)).collect();

@@ -122,7 +122,7 @@ impl Planner<'_> {
 
     async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(), ArchiveError> {
         let (shelf, subject) = (self.sources[source].shelf, self.subject);
-        for lost in shelf.lost_batches(TimeRange::ALL).await? {
+        for lost in shelf.all_lost_batches().await? {
             self.newest = self.newest.max(lost.id);
             self.note_unread(source, lost.damage);
         }

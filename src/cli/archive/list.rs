@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::scope::Review;
 use crate::{
-    archive::{Catalogued, Manifest, Shelf, UNDATED},
+    archive::{Inventoried, Manifest, Shelf, UNDATED},
     cli::{Exit, Failure, output::table},
     policy::{Moment, Namespace},
 };
@@ -66,14 +66,14 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
     for shelf in &args.scope.place.shelves(&config, args.collection.as_ref()).await? {
-        let note = |Catalogued { manifest, problem, .. }| {
+        let note = |Inventoried { manifest, problem, .. }| {
             catalogue.batches.extend(manifest.map(|manifest| Row::new(shelf, manifest)));
             if let Some(error) = problem {
                 tracing::error!(%error, "a batch is damaged or missing");
                 catalogue.problems.push(error.to_string());
             }
         };
-        shelf.catalogue(range, note).await?;
+        shelf.inventory(range, note).await?;
     }
     let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
         let sum = |of: fn(&Row) -> u64| batches.iter().map(of).sum::<u64>();

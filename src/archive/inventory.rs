@@ -5,7 +5,7 @@ use futures::{StreamExt, stream};
 use super::{ArchiveError, BatchName, Damage, Manifest, Shelf, chain::Chain, shelf::READS_AT_ONCE};
 use crate::policy::TimeRange;
 
-pub struct Catalogued {
+pub struct Inventoried {
     /// `None` if no file of the batch is left.
     pub name: Option<BatchName>,
     pub manifest: Option<Manifest>,
@@ -15,7 +15,7 @@ pub struct Catalogued {
 
 impl Shelf {
     /// Shows `each` every batch that touches `range`: in time order, and then the lost ones.
-    pub async fn catalogue(&self, range: TimeRange, mut each: impl FnMut(Catalogued)) -> Result<(), ArchiveError> {
+    pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(Inventoried)) -> Result<(), ArchiveError> {
         let shelf = &self.passing_unreadable();
         let mut chain = Chain::start(shelf).await?;
         for partition in shelf.partitions(range).await? {
@@ -39,12 +39,12 @@ impl Shelf {
                     Err(error) => return Err(error),
                 };
                 if problem.is_none() || !shelf.was_removed(&name).await? {
-                    each(Catalogued { name: Some(name), manifest, problem });
+                    each(Inventoried { name: Some(name), manifest, problem });
                 }
             }
         }
         for lost in shelf.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
-            each(Catalogued { name: None, manifest: None, problem: Some(lost.damage.into()) });
+            each(Inventoried { name: None, manifest: None, problem: Some(lost.damage.into()) });
         }
         Ok(())
     }
