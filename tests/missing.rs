@@ -267,6 +267,6 @@ fn a_bucket_s_lost_and_cut_files_are_named() {
     stored.put(paths.iter().find(|path| path.ends_with(".zst")).unwrap(), b"cut".to_vec());
     // The entry of a batch that is not there.
     let entry = paths.iter().find(|path| path.contains("/2010-02/")).unwrap();
-    stored.put(&entry.replace("-000001_", "-000777_"), stored.get(entry));
-    scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("has 3 bytes").expect_stdout("-000777_");
+    stored.put(&entry.replace("/2010-02/_", "/2010-02/_9"), stored.get(entry));
+    scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("has 3 bytes").expect_stdout("month=02/9");
 }
