@@ -16,7 +16,7 @@ pub enum Verdict {
 pub enum GroupTest {
     All(Vec<GroupTest>),
     Any(Vec<GroupTest>),
-    Field { path: String, condition: Bson, matcher: Option<Matcher> },
+    Field { path: String, condition: Bson, matcher: Option<Box<Matcher>> },
 }
 
 impl GroupTest {
@@ -31,7 +31,7 @@ impl GroupTest {
                     Self::Field {
                         path: path.clone(),
                         condition: condition.clone(),
-                        matcher: Matcher::parse(&text).ok(),
+                        matcher: Matcher::parse(&text).ok().map(Box::new),
                     }
                 }
             }
