@@ -160,6 +160,144 @@ fn a_standalone_server_has_a_new_collection_held_only_if_it_may_have_renamed_one
     assert_eq!(["created", "moved"].map(|name| scenario.count(name)), [0, 5]);
 }
 
+fn rename_an_unrelated_collection(scenario: &Scenario) {
+    let unrelated = scenario.client.database(&format!("unrelated_{}", scenario.database.name()));
+    unrelated.create_collection("x").run().unwrap();
+    rename(scenario, &format!("{}.x", unrelated.name()), &format!("{}.y", unrelated.name()));
+    unrelated.drop().run().unwrap();
+}
+
+#[test]
+fn a_database_that_could_not_be_listed_is_searched_for_renames_later() {
+    let server = ServerBuilder::replica_set().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.manage("*", "delete = true");
+    scenario.hold_ahead("case", "log_*", FIRST_FIVE).expect_success();
+    scenario.seed("log_a", aged_documents(0..10, 40));
+    scenario.rename("log_a", "moved");
+    FailPoint::time_out(&server, scenario.database.name(), "listCollections");
+    scenario.run_once().expect_code(3);
+    server.admin(doc! { "configureFailPoint": "failCommand", "mode": "off" });
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("moved"), 5);
+}
+
+#[test]
+fn a_new_collection_with_a_held_name_is_parked_though_the_search_for_renames_fails() {
+    let server = ServerBuilder::replica_set().test_commands().start();
+    let scenario = Scenario::on(&server);
+    scenario.manage("events", "delete = true");
+    scenario.hold_ahead("case", "log_*", "{}").expect_success();
+    scenario.create_ttl_index("log_a", DAY);
+    rename_an_unrelated_collection(&scenario);
+    let data = doc! { "failCommands": ["aggregate"], "errorCode": 133 };
+    server.admin(doc! { "configureFailPoint": "failCommand", "mode": "alwaysOn", "data": data });
+    scenario.run_once().expect_code(3);
+    assert_eq!(scenario.ttls("log_a"), [PARKED]);
+}
+
+#[test]
+fn a_restored_hold_doubts_only_the_collections_that_appeared_since_its_last_look() {
+    let scenario = Scenario::on(standalone());
+    scenario.manage("*", "delete = true");
+    scenario.seed("early", aged_documents(0..1, 1));
+    scenario.hold_ahead("case", "log_*", "{}").expect_success();
+    scenario.seed("later", aged_documents(0..1, 1));
+    scenario.run_once().expect_success();
+    // Other tests rename collections on this server.
+    scenario.run_on("later", &["hold", "dismiss", "case", "--reason", "it is new"]);
+
+    scenario.control.drop().run().unwrap();
+    scenario.seed("log_a", aged_documents(0..1, 1));
+    scenario.rename("log_a", "moved");
+    scenario.run_once().expect_code(3);
+    scenario.approve();
+    let names = ["early", "later", "moved"];
+    names.iter().for_each(|name| scenario.insert(name, aged_documents(1..2, 40)));
+    scenario.run_once().expect_success();
+    assert_eq!(names.map(|name| scenario.count(name)), [1, 1, 2]);
+}
+
+#[test]
+fn a_hold_that_is_restored_before_any_run_takes_in_no_old_collection() {
+    let scenario = Scenario::on(standalone());
+    scenario.manage("*", "delete = true");
+    scenario.seed("events", aged_documents(0..1, 40));
+    scenario.hold_ahead("case", "log_*", "{}").expect_success();
+    rename_an_unrelated_collection(&scenario);
+    scenario.control.drop().run().unwrap();
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+}
+
+#[test]
+fn an_old_collection_that_gets_its_first_policy_joins_no_hold() {
+    let scenario = Scenario::on(standalone());
+    let other = scenario.client.database(&format!("{}_other", scenario.database.name()));
+    other.collection("log_a").insert_many(aged_documents(0..10, 1)).run().unwrap();
+    scenario.manage("events", "delete = true");
+    let pattern = format!("{}.log_*", other.name());
+    scenario.run(&["hold", "add", "case", "--reason", "a lawsuit", "--collection", &pattern]).expect_success();
+    scenario.seed("big", aged_documents(0..10, 40));
+    scenario.run_once().expect_success();
+
+    rename_an_unrelated_collection(&scenario);
+    other.drop().run().unwrap();
+    scenario.manage("big", "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("big"), 0);
+}
+
+#[test]
+fn a_doubt_is_shown_with_its_cause_and_can_be_dismissed_while_the_hold_stays() {
+    let scenario = Scenario::on(standalone());
+    let other = with_a_second_database(&scenario, "");
+    other.collection("log_a").insert_one(doc! { "_id": "gone" }).run().unwrap();
+    let pattern = format!("{}*.log_*", scenario.database.name());
+    scenario.run(&["hold", "add", "case", "--reason", "a lawsuit", "--collection", &pattern]).expect_success();
+    for name in ["new", "log_b"] {
+        scenario.seed(name, aged_documents(0..10, 40));
+    }
+    rename_an_unrelated_collection(&scenario);
+    other.drop().run().unwrap();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("new"), 10);
+    scenario.run(&["hold", "list"]).expect_stdout(".new, in doubt: it is new");
+    assert_eq!(listed(&scenario)["in_doubt"][0]["namespace"], *scenario.namespace("new"));
+
+    let dismiss = ["hold", "dismiss", "case", "--reason", "it was created under this name"];
+    scenario.run_on("log_b", &dismiss).expect_code(2);
+    scenario.run_on("new", &dismiss).expect_success();
+    scenario.run_once().expect_success();
+    assert_eq!(["new", "log_b"].map(|name| scenario.count(name)), [0, 10]);
+    assert_eq!(scenario.trail_actions(), ["hold-add", "hold-dismiss"]);
+}
+
+#[test]
+fn on_shards_the_stream_is_read_only_once_a_policy_or_a_ttl_can_reach_a_new_collection() {
+    let cluster = ServerBuilder::replica_set().start_two_shards();
+    let scenario = cluster.scenario();
+    let streams = || {
+        let status = cluster.admin(doc! { "serverStatus": 1 });
+        status.get_document("metrics").unwrap().get_document("aggStageCounters").unwrap()["$changeStream"].clone()
+    };
+    scenario.manage("live_*", "delete = true");
+    scenario.hold_ahead("case", "log_*", FIRST_FIVE).expect_success();
+    scenario.insert("log_a", aged_documents(0..10, 40));
+    scenario.rename("log_a", "uncovered");
+    let before = streams();
+    for command in [&["status"][..], &["hold", "list"], &["run", "--once"]] {
+        scenario.run(command).expect_success();
+    }
+    assert_eq!(streams(), before);
+
+    scenario.create_ttl_index("uncovered", 90 * DAY);
+    scenario.run_once().expect_success();
+    assert_ne!(streams(), before);
+    assert_eq!(scenario.ttls("uncovered"), [PARKED]);
+}
+
 #[test]
 fn a_hold_under_the_new_name_keeps_the_archive_under_the_old_one() {
     let scenario = Scenario::new();

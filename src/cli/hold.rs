@@ -44,6 +44,20 @@ pub enum Command {
         #[command(flatten)]
         format: FormatOption,
     },
+    /// Take out of a hold one collection that it covers only in doubt; the hold stays in force
+    Dismiss {
+        /// As `hold list` shows it
+        #[arg(value_parser = not_blank)]
+        name: String,
+        /// The collection, which never had a name that the hold matches
+        #[arg(long, value_name = "NS")]
+        collection: Namespace,
+        /// Why, for the trail
+        #[arg(long, value_name = "TEXT", value_parser = not_blank)]
+        reason: String,
+        #[command(flatten)]
+        config: ConfigOption,
+    },
     /// End a hold; what is past retention is then deleted
     Release {
         /// As `hold list` shows it
@@ -73,7 +87,10 @@ struct Row {
 }
 
 pub async fn run(command: &Command) -> Result<Exit, Failure> {
-    let (Command::Add { config, .. } | Command::List { config, .. } | Command::Release { config, .. }) = command;
+    let (Command::Add { config, .. }
+    | Command::List { config, .. }
+    | Command::Dismiss { config, .. }
+    | Command::Release { config, .. }) = command;
     let config = config.load()?;
     let mongo = connect(&config).await?;
     match command {
@@ -95,6 +112,15 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
             format
                 .print(&Holds { holds: list_holds(&mongo, &config).await?.into_iter().map(row).collect() }, describe)?;
             require_no_lost_holds(&mongo, &config).await?;
+        }
+        Command::Dismiss { name, collection, reason, .. } => {
+            let shown = collection.escaped();
+            if !Operator::sign_in(&mongo, &config, reason).await?.dismiss_doubt(name, collection).await? {
+                return Err(Failure::usage(format!(
+                    "no hold named {name:?} covers {shown} in doubt; see `retentiond hold list`"
+                )));
+            }
+            say(&format!("The hold {name:?} no longer covers {shown}."))?;
         }
         Command::Release { name, reason, .. } => {
             let released = Operator::sign_in(&mongo, &config, reason).await?.release_hold(name).await?;
@@ -120,13 +146,19 @@ fn describe(Holds { holds }: &Holds) -> String {
         [hold.name.clone(), hold.collections.join(", "), condition.clone(), live, archived, at.to_string(), by, reason]
     };
     let notes = holds.iter().flat_map(|Row { hold, matches, .. }| {
-        let others: Vec<String> = hold.also_covers.iter().map(ToString::to_string).collect();
+        let is_certain = |name: &&Namespace| hold.in_doubt.iter().all(|doubt| doubt.namespace != **name);
+        let others: Vec<String> = hold.also_covers.iter().filter(is_certain).map(ToString::to_string).collect();
+        let doubts = hold.in_doubt.iter().map(move |doubt| {
+            let (name, namespace, cause) = (&hold.name, &doubt.namespace, &doubt.cause);
+            format!("{name} also covers {namespace}, in doubt: {cause}. If it never had a held name, run `retentiond hold dismiss`")
+        });
         let renamed =
             (!others.is_empty()).then(|| format!("{} also covers {}, through a rename", hold.name, others.join(", ")));
         let mistyped =
             matches.mistyped.as_ref().map(|cause| format!("a value of {} matches nothing: {cause}", hold.name));
         renamed
             .into_iter()
+            .chain(doubts)
             .chain(mistyped)
             .chain(matches.unmatched.as_ref().map(|cause| format!("{} matches nothing: {cause}", hold.name)))
     });

@@ -1,4 +1,4 @@
-//! `hold add`, `hold list` and `hold release`.
+//! `hold add`, `hold list`, `hold dismiss` and `hold release`.
 
 use serde::Serialize;
 
@@ -47,10 +47,18 @@ pub struct HoldView {
     pub collection_uuid: Option<String>,
     /// The names that it has followed its collections to, or back to.
     pub also_covers: Vec<Namespace>,
+    /// Those of them that may never have had a held name.
+    pub in_doubt: Vec<DoubtView>,
     #[serde(rename = "where")]
     pub condition: String,
     #[serde(flatten)]
     pub signature: Signature,
+}
+
+#[derive(Serialize)]
+pub struct DoubtView {
+    pub namespace: Namespace,
+    pub cause: String,
 }
 
 impl From<&Hold> for HoldView {
@@ -67,6 +75,9 @@ impl From<&Hold> for HoldView {
             collection_uuid: named.map(|Identified { uuid, .. }| uuid.clone()),
             collections,
             also_covers,
+            in_doubt: (hold.in_doubt())
+                .map(|(one, doubt)| DoubtView { namespace: one.namespace.clone(), cause: doubt.cause.clone() })
+                .collect(),
             condition: hold.condition.clone(),
             signature: hold.signature.clone(),
         }
@@ -100,6 +111,8 @@ impl Operator<'_> {
             name: name.to_owned(),
             patterns: patterns.to_vec(),
             followed: Vec::new(),
+            doubts: Vec::new(),
+            amendments: 0,
             condition: condition.canonical(),
             allows_empty,
             archive_look: None,
@@ -108,12 +121,13 @@ impl Operator<'_> {
         };
         let is_recorded = match self.control.holds().await?.into_iter().find(|other| other.name == name) {
             Some(other) => other.key() == new.key(),
-            None => self.record_hold(new).await?,
+            None => self.record_hold(new.clone()).await?,
         };
         if !is_recorded {
             return Ok(None);
         }
-        let followed = holds::follow(self.mongo, &self.control, self.config).await?;
+        let following = holds::follow(self.mongo, &self.control, self.config);
+        let followed = holds::parking_meanwhile(self.mongo, self.config, &[new], following).await?;
         let hold = followed.holds.iter().find(|hold| hold.name == name).ok_or(WorkError::Interrupted)?;
         self.enforce(hold, &followed).await.map(Some)
     }
@@ -122,8 +136,7 @@ impl Operator<'_> {
         self.record_on("hold-add", &hold).await?;
         // With its collections from the start, so that a rename at this very moment does not shake it off.
         let mut traced = holds::trace(self.mongo, &self.control, self.config, vec![hold.clone()]).await?;
-        // This look has put no collection on record, so the next cannot go by it.
-        Ok(self.control.add_hold(&Hold { rename_look: None, ..traced.holds.pop().unwrap_or(hold) }).await?)
+        Ok(self.control.add_hold(&traced.holds.pop().unwrap_or(hold)).await?)
     }
 
     pub(super) async fn record_on(&self, action: &str, hold: &Hold) -> Result<(), WorkError> {
@@ -194,15 +207,34 @@ impl Operator<'_> {
         let Some(hold) = followed.holds.iter().find(|hold| hold.name == name) else { return Ok(None) };
         self.record_on("hold-release", hold).await?;
         self.control.release_hold(hold).await?;
-        // The hold has ended, and a daemon does whatever fails here.
+        self.let_go(followed.held_by(hold).map(|one| &one.namespace).collect()).await;
+        Ok(Some(hold.clone()))
+    }
+
+    /// Takes a collection out of a hold that covers it only in doubt. False if there is no such doubt.
+    pub async fn dismiss_doubt(&self, name: &str, namespace: &Namespace) -> Result<bool, WorkError> {
+        let followed = holds::follow(self.mongo, &self.control, self.config).await?;
+        let Some(hold) = followed.holds.iter().find(|hold| hold.name == name) else { return Ok(false) };
+        let uuid = self.mongo.describe(namespace).await?.and_then(|one| one.uuid).map(|uuid| uuid.to_string());
+        // One that is gone may still have its archive held.
+        let is_meant = |one: &Identified| uuid.as_ref().map_or(one.namespace == *namespace, |uuid| one.uuid == *uuid);
+        let Some((_, doubt)) = hold.in_doubt().find(|(one, _)| is_meant(one)) else { return Ok(false) };
+        let detail = format!("hold {name:?}, which covered it because {}", doubt.cause);
+        self.control.record("hold-dismiss", Some(namespace), detail, &self.signature).await?;
+        self.control.dismiss_doubt(hold, &doubt.uuid).await?;
+        self.let_go(vec![namespace]).await;
+        Ok(true)
+    }
+
+    /// A hold has ended for these, and a daemon does whatever fails here.
+    async fn let_go(&self, collections: Vec<&Namespace>) {
         for cause in self.update_hold_copies().await {
             tracing::warn!(cause, "the hold's copy stays in the archive until the next cycle");
         }
-        for namespace in followed.held_by(hold).map(|one| &one.namespace) {
+        for namespace in collections {
             if let Err(error) = release_unexported(self.mongo, self.config, namespace).await {
                 tracing::warn!(namespace = %namespace.escaped(), %error, "its TTL stays parked until the next cycle");
             }
         }
-        Ok(Some(hold.clone()))
     }
 }

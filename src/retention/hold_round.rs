@@ -34,7 +34,8 @@ pub async fn check_archived_holds(mongo: &Mongo, config: &Config) -> Result<(), 
 /// The backup that lacks the hold may have its TTLs running too.
 async fn brake_for(mongo: &Mongo, control: &Control, config: &Config, lost: Vec<Hold>) -> Result<(), WorkError> {
     control.establish().await?;
-    let followed = holds::trace(mongo, control, config, lost).await?;
+    let tracing = holds::trace(mongo, control, config, lost.clone());
+    let followed = holds::parking_meanwhile(mongo, config, &lost, tracing).await?;
     let mut outcome = Ok(());
     for collection in followed.holds.iter().flat_map(|hold| followed.held_by(hold)) {
         if may_brake(&assign(config, &collection.namespace)) {

@@ -38,7 +38,8 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
         Ok(true) => {
             failures.extend(remember_policies(mongo, &control, config).await.err());
             failures.extend(remember_rules(mongo, &control, config, &discovery.namespaces).await.err());
-            match holds::follow(mongo, &control, config).await {
+            let holds = control.holds().await.unwrap_or_default();
+            match holds::parking_meanwhile(mongo, config, &holds, holds::follow(mongo, &control, config)).await {
                 Ok(followed) => {
                     has_holds = !followed.holds.is_empty();
                     (racing, guarded) = with_ttls(mongo, config, &server, &followed, racing).await;
@@ -47,7 +48,7 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
                 Err(error) => {
                     failures.push(error);
                     racing.extend(discovery.namespaces.iter().filter(|one| is_archived(config, one)).cloned());
-                    let holds = control.holds().await.unwrap_or_default();
+                    has_holds = !holds.is_empty();
                     guarded.extend(holds.into_iter().flat_map(|hold| hold.followed).map(|one| one.namespace));
                 }
             }

@@ -1,5 +1,7 @@
 //! Legal holds, and the record that one was released.
 
+use std::collections::BTreeSet;
+
 use bson::{Uuid, doc};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +14,7 @@ use crate::{
 
 const HOLDS: &str = "holds";
 const RELEASES: &str = "releases";
+const CENSUSES: &str = "censuses";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Stored", into = "Stored")]
@@ -21,6 +24,9 @@ pub struct Hold {
     pub patterns: Vec<Pattern>,
     /// Each collection that a pattern has matched, under every name and UUID that it is known to have had.
     pub followed: Vec<Identified>,
+    pub doubts: Vec<Doubt>,
+    /// With the length of `followed`, it grows with each change that the hold's copies must have.
+    pub amendments: usize,
     pub condition: String,
     pub allows_empty: bool,
     /// The last look for matches in the archives.
@@ -42,6 +48,26 @@ pub struct RenameLook {
     pub at: Option<ClusterTime>,
     /// While it stays the same, nothing has been renamed.
     pub fingerprint: Option<String>,
+    /// Holds are read too often to carry it. It is stored here only in a hold's copy, and in one just restored from that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub census: Option<Census>,
+}
+
+/// A short digest of the name and UUID of each collection that a look has met.
+pub type Census = BTreeSet<i64>;
+
+#[derive(Serialize, Deserialize)]
+struct StoredCensus {
+    collections: Census,
+}
+
+/// A collection that is followed only because it may have had a held name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub uuid: String,
+    pub cause: String,
+    /// An operator has said that it had none, and it is no longer followed.
+    pub is_dismissed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +82,10 @@ struct Stored {
     collections: Vec<String>,
     #[serde(default)]
     followed: Vec<Identified>,
+    #[serde(default)]
+    doubts: Vec<Doubt>,
+    #[serde(default)]
+    amendments: usize,
     #[serde(rename = "where")]
     condition: String,
     #[serde(default)]
@@ -87,6 +117,8 @@ impl TryFrom<Stored> for Hold {
             name,
             patterns,
             followed,
+            doubts: stored.doubts,
+            amendments: stored.amendments,
             condition,
             allows_empty,
             archive_look,
@@ -106,6 +138,8 @@ impl From<Hold> for Stored {
             name: hold.name,
             namespace,
             followed: hold.followed,
+            doubts: hold.doubts,
+            amendments: hold.amendments,
             condition: hold.condition,
             allows_empty: hold.allows_empty,
             archive_look: hold.archive_look,
@@ -144,6 +178,12 @@ impl Hold {
         self.names(namespace) || self.followed.iter().any(|one| Some(&one.uuid) == uuid.as_ref())
     }
 
+    /// Those that it follows in doubt, each under its latest name.
+    pub fn in_doubt(&self) -> impl Iterator<Item = (&Identified, &Doubt)> {
+        let open = self.doubts.iter().filter(|doubt| !doubt.is_dismissed);
+        open.filter_map(|doubt| Some((self.followed.iter().rfind(|one| one.uuid == doubt.uuid)?, doubt)))
+    }
+
     /// Equal for two holds that have one name and keep the same documents.
     pub fn key(&self) -> String {
         let mut collections = self.collections();
@@ -178,17 +218,45 @@ impl Control {
         self.insert_new(HOLDS, document).await
     }
 
+    /// It stores the hold's doubts too.
     pub async fn extend_hold(&self, hold: &Hold, collections: &[Identified]) -> Result<(), MongoError> {
-        let each = bson::serialize_to_bson(&collections)?;
-        self.change_hold(hold, doc! { "$addToSet": { "followed": { "$each": each } } }).await
+        let (each, doubts) = (bson::serialize_to_bson(&collections)?, bson::serialize_to_bson(&hold.doubts)?);
+        self.change_hold(hold, doc! { "$addToSet": { "followed": { "$each": each } }, "$set": { "doubts": doubts } })
+            .await
+    }
+
+    /// The hold no longer follows the collection with this UUID.
+    pub async fn dismiss_doubt(&self, hold: &Hold, uuid: &str) -> Result<(), MongoError> {
+        let query = doc! { "_id": &hold.name, "at": hold.signature.at.to_string(), "doubts.uuid": uuid };
+        let update = doc! {
+            "$set": { "doubts.$.is_dismissed": true },
+            "$pull": { "followed": { "uuid": uuid } },
+            "$inc": { "amendments": hold.followed.len() as i64 + 1 },
+        };
+        self.modify(HOLDS, query, update, false).await.map(drop)
     }
 
     pub async fn note_archive_look(&self, hold: &Hold, look: ArchiveLook) -> Result<(), MongoError> {
         self.change_hold(hold, doc! { "$set": { "archive_look": bson::serialize_to_bson(&look)? } }).await
     }
 
-    pub async fn note_rename_look(&self, hold: &Hold) -> Result<(), MongoError> {
-        self.change_hold(hold, doc! { "$set": { "rename_look": bson::serialize_to_bson(&hold.rename_look)? } }).await
+    /// That of its last look.
+    pub async fn census(&self, hold: &Hold) -> Result<Option<Census>, MongoError> {
+        match hold.rename_look.as_ref().map(|look| &look.census) {
+            None => Ok(None),
+            Some(Some(restored)) => Ok(Some(restored.clone())),
+            Some(None) => Ok(self.get::<StoredCensus>(CENSUSES, hold.key().into()).await?.map(|one| one.collections)),
+        }
+    }
+
+    /// `look` has a census only if that is not the stored one.
+    pub async fn note_rename_look(&self, hold: &Hold, mut look: RenameLook) -> Result<(), MongoError> {
+        let amendments = i32::from(look.census.is_some());
+        if let Some(collections) = look.census.take() {
+            self.put(CENSUSES, hold.key().into(), &StoredCensus { collections }).await?;
+        }
+        let look = bson::serialize_to_bson(&look)?;
+        self.change_hold(hold, doc! { "$set": { "rename_look": look }, "$inc": { "amendments": amendments } }).await
     }
 
     /// Its name may have been released and used again since it was read.
@@ -200,7 +268,8 @@ impl Control {
 
     pub async fn release_hold(&self, hold: &Hold) -> Result<(), MongoError> {
         self.note_release(hold).await?;
-        self.remove(HOLDS, doc! { "_id": &hold.name }).await
+        self.remove(HOLDS, doc! { "_id": &hold.name }).await?;
+        self.remove(CENSUSES, doc! { "_id": hold.key() }).await
     }
 
     /// From then on its copies in the archives count for nothing.

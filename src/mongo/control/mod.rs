@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub(super) use fence::FENCES;
 pub use fence::Fence;
-pub use holds::{ArchiveLook, Hold, Release, RenameLook};
+pub use holds::{ArchiveLook, Census, Doubt, Hold, Release, RenameLook};
 pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;

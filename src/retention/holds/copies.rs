@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 use crate::{
     archive::{ArchiveError, HoldCopy, Store},
-    mongo::control::{Control, Hold, Release},
+    mongo::control::{Control, Hold, Release, RenameLook},
     policy::{ArchiveConfig, Config},
     retention::{Refusal, WorkError},
 };
@@ -28,7 +28,7 @@ pub struct HoldCopies {
 pub type LostHold = Result<Hold, String>;
 
 fn copy_of(hold: &Hold) -> HoldCopy {
-    HoldCopy { key: hold.key(), placed_at: hold.signature.at, revision: hold.followed.len() }
+    HoldCopy { key: hold.key(), placed_at: hold.signature.at, revision: hold.followed.len() + hold.amendments }
 }
 
 fn is_released(copy: &HoldCopy, releases: &[Release]) -> bool {
@@ -96,7 +96,9 @@ impl HoldCopies {
         let wanted: Vec<HoldCopy> = holds.iter().map(copy_of).collect();
         for (store, copies) in &self.listed {
             for (hold, copy) in holds.iter().zip(&wanted).filter(|(_, copy)| !copies.contains(copy)) {
-                store.write_hold(copy, hold).await?;
+                let census = control.census(hold).await?;
+                let rename_look = hold.rename_look.clone().map(|look| RenameLook { census, ..look });
+                store.write_hold(copy, &Hold { rename_look, ..hold.clone() }).await?;
             }
         }
         let spare: Vec<_> = self.each().filter(|(_, copy)| !wanted.contains(copy)).collect();

@@ -5,20 +5,20 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::try_join_all, stream};
 
 use super::{
     carry::{carry_approvals, carry_brakes, carry_watches},
     origins::is_half_renamed,
     samples::{find_samples, likeness, resample},
-    strays::{StraySearch, begin_look, every_collection},
+    strays::{StraySearch, Strays, Watched, begin_look, every_collection},
     succession::{Likeness, successors, unfollowed},
 };
 use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
-        control::{Control, Hold, Identified, Lineage, RenameLook},
+        control::{Control, Doubt, Hold, Identified, Lineage, RenameLook},
     },
     policy::{Config, Expiry, Moment, Namespace, Pattern, Policy, assign},
     retention::discover::{Listing, list},
@@ -35,10 +35,17 @@ pub struct Followed {
     stored: BTreeMap<String, Lineage>,
     /// By UUID. One that is gone and has been found again is left out.
     lineages: BTreeMap<String, Lineage>,
-    /// For each hold, what it did not follow before.
-    extensions: Vec<Vec<Identified>>,
+    /// One for each hold.
+    updates: Vec<Update>,
     /// The renames that are certain.
     moves: Vec<(Identified, Identified)>,
+}
+
+struct Update {
+    /// What the hold did not follow before.
+    extension: Vec<Identified>,
+    former_doubts: Vec<Doubt>,
+    look: Option<RenameLook>,
 }
 
 impl Followed {
@@ -75,6 +82,18 @@ pub async fn trace(
     config: &Config,
     holds: Vec<Hold>,
 ) -> Result<Followed, MongoError> {
+    look_around(mongo, control, config, holds, false).await
+}
+
+async fn look_around(
+    mongo: &Mongo,
+    control: &Control,
+    config: &Config,
+    holds: Vec<Hold>,
+    is_recorded: bool,
+) -> Result<Followed, MongoError> {
+    // A census is stored last, so whatever it has met is among the lineages that are read after it.
+    let censuses = try_join_all(holds.iter().map(|hold| control.census(hold))).await?;
     let stored: BTreeMap<String, Lineage> =
         control.lineages().await?.into_iter().map(|lineage| (lineage.current.uuid.clone(), lineage)).collect();
     let of_policies = config.policies.iter().filter(|policy| is_tracked(policy)).flat_map(|policy| &policy.collections);
@@ -82,7 +101,7 @@ pub async fn trace(
     let known = stored.values().filter(|lineage| lineage.gone_at.is_none()).map(|lineage| &lineage.current);
     let known = known.chain(holds.iter().flat_map(|hold| &hold.followed));
     let databases: Vec<String> = known.map(|one| one.namespace.database.clone()).collect();
-    let mut look = if holds.is_empty() { RenameLook::default() } else { begin_look(mongo).await? };
+    let look = if holds.is_empty() { RenameLook::default() } else { begin_look(mongo).await? };
     let listing = list(mongo, config, &patterns, &databases).await?;
 
     let is_wanted = |one: &Collection| {
@@ -94,7 +113,7 @@ pub async fn trace(
         collections: Vec::new(),
         lineages: stored.clone(),
         stored,
-        extensions: Vec::new(),
+        updates: Vec::new(),
         moves: Vec::new(),
     };
     let mut new: Vec<Collection> =
@@ -104,36 +123,55 @@ pub async fn trace(
         if new.is_empty() || databases.is_empty() { None } else { Some(list(mongo, config, &[], &databases).await?) };
     let gone = followed.gone_from(later.as_ref().unwrap_or(&listing));
     followed.collections = listing.collections;
+    let watched: Vec<Watched> = (holds.iter().zip(&censuses))
+        .map(|(hold, census)| Watched { hold, census: census.as_ref(), has_room: followed.has_room(hold) })
+        .collect();
     let is_held =
         |lineage: &Lineage| holds.iter().flat_map(|hold| &hold.followed).any(|one| one.uuid == lineage.current.uuid);
     let wanted = new.len();
     if gone.iter().any(|lineage| lineage.gone_at.is_none() && is_held(lineage)) {
-        let everything = every_collection(mongo, config).await?;
+        let everything = every_collection(mongo, config).await?.collections;
         new.extend(everything.into_iter().filter(|one| followed.is_new(one) && !is_wanted(one)));
     }
     followed.note_names();
     if !gone.is_empty() {
-        followed.find_successors(mongo, &gone, &new, wanted).await?;
+        followed.find_successors(mongo, &gone, &new, wanted, &watched).await?;
     }
     for current in new[..wanted].iter().filter_map(identify) {
         followed.lineage(current);
     }
-    let is_unexplained = |one: &Collection| {
-        followed.is_new(one) && is_wanted(one) && followed.moves.iter().all(|(_, to)| to.namespace != one.namespace)
-    };
-    let open: Vec<_> = holds.iter().enumerate().filter(|(_, hold)| followed.has_room(hold)).collect();
-    let search = StraySearch { mongo, config, listed: &followed.collections, is_unexplained: &is_unexplained };
-    let strays = search.run(&open, &mut look).await?;
-    followed.extend(holds, &strays, &look);
+    if !holds.is_empty() {
+        let is_met = |one: &Collection| {
+            !followed.is_new(one) || followed.moves.iter().any(|(_, to)| to.namespace == one.namespace)
+        };
+        let search = StraySearch {
+            mongo,
+            config,
+            look: &look,
+            listed: &followed.collections,
+            is_listing_whole: listing.unreadable.is_empty(),
+            is_recorded,
+            is_wanted: &is_wanted,
+            is_met: &is_met,
+        };
+        let strays = search.run(&watched).await?;
+        holds.into_iter().zip(strays).for_each(|(hold, strays)| followed.extend(hold, strays));
+    }
     Ok(followed)
 }
 
 /// Nothing is deleted from a collection that this has not met.
 pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result<Followed, MongoError> {
-    let followed = trace(mongo, control, config, control.holds().await?).await?;
+    let followed = look_around(mongo, control, config, control.holds().await?, true).await?;
     // The holds come first: once a collection is on record, nobody asks again where it came from.
-    for (hold, extension) in followed.holds.iter().zip(&followed.extensions).filter(|(_, new)| !new.is_empty()) {
-        control.extend_hold(hold, extension).await?;
+    for (hold, update) in followed.holds.iter().zip(&followed.updates) {
+        if !update.extension.is_empty() || hold.doubts != update.former_doubts {
+            control.extend_hold(hold, &update.extension).await?;
+        }
+        for (one, doubt) in hold.in_doubt().filter(|(_, doubt)| !update.former_doubts.contains(doubt)) {
+            let (namespace, hold, cause) = (one.namespace.escaped(), &hold.name, &doubt.cause);
+            tracing::warn!(%namespace, hold, cause, "held in doubt; if it never had a held name, run `hold dismiss`");
+        }
     }
     carry_approvals(control, &followed.moves).await?;
     carry_watches(control, &followed.moves).await?;
@@ -159,8 +197,10 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     changed.sort_by_key(|lineage| lineage.gone_at);
     control.save_lineages(&changed).await?;
     // Only now, or what this look has met would seem to have come after it.
-    for hold in &followed.holds {
-        control.note_rename_look(hold).await?;
+    for (hold, update) in followed.holds.iter().zip(&followed.updates) {
+        if let Some(look) = &update.look {
+            control.note_rename_look(hold, look.clone()).await?;
+        }
     }
     for (uuid, lineage) in &followed.stored {
         let is_long_gone =
@@ -216,6 +256,7 @@ impl Followed {
         gone: &[Lineage],
         new: &[Collection],
         wanted: usize,
+        watched: &[Watched<'_>],
     ) -> Result<(), MongoError> {
         let (now, mut seen) = (mongo.server().await?.now, Vec::new());
         for (position, collection) in new.iter().enumerate() {
@@ -230,8 +271,13 @@ impl Followed {
             let likened = seen
                 .iter()
                 .map(|(one, collection, found, is_wanted)| (one, *collection, likeness(old, found), *is_wanted));
-            let likened: Vec<_> =
-                likened.filter(|(.., likeness, is_wanted)| *is_wanted || *likeness == Likeness::Documents).collect();
+            // One that was there beside it has no record only because no policy covered it.
+            let was_beside = |one: &Collection| old.gone_at.is_none() && watched.iter().any(|hold| hold.was_there(one));
+            let likened: Vec<_> = likened
+                .filter(|(_, one, likeness, is_wanted)| {
+                    *is_wanted && !was_beside(one) || *likeness == Likeness::Documents
+                })
+                .collect();
             let candidates: Vec<_> = likened.iter().map(|(one, _, likeness, _)| (*one, *likeness)).collect();
             self.lineage(old.current.clone()).gone_at = old.gone_at.or(Some(now));
             for (successor, collection, likeness, is_wanted) in
@@ -263,20 +309,42 @@ impl Followed {
         !hold.patterns.iter().all(|pattern| pattern.literal().is_some_and(is_kept))
     }
 
-    /// Each of `strays` comes with the position of its hold.
-    fn extend(&mut self, holds: Vec<Hold>, strays: &[(usize, Collection)], look: &RenameLook) {
-        for (position, mut hold) in holds.into_iter().enumerate() {
-            let known = hold.followed.len();
-            for (_, stray) in strays.iter().filter(|(of, _)| *of == position) {
-                hold.followed.extend(identify(stray).filter(|one| !hold.followed.contains(one)));
-                if self.collections.iter().all(|one| one.uuid != stray.uuid) {
-                    self.collections.push(stray.clone());
+    fn extend(&mut self, mut hold: Hold, Strays { found, look }: Strays) {
+        let (known, former_doubts) = (hold.followed.len(), hold.doubts.clone());
+        let was_followed = |hold: &Hold, uuid: &String| hold.followed[..known].iter().any(|one| one.uuid == *uuid);
+        let mut certain = HashSet::new();
+        for (stray, cause) in found {
+            let Some(one) = identify(&stray) else { continue };
+            match cause {
+                None => certain.extend([one.uuid.clone()]),
+                Some(_) if was_followed(&hold, &one.uuid) || hold.doubts.iter().any(|old| old.uuid == one.uuid) => {
+                    continue;
                 }
+                Some(cause) => hold.doubts.push(Doubt { uuid: one.uuid.clone(), cause, is_dismissed: false }),
             }
-            hold.followed.extend(unfollowed(&hold, self.lineages.values().filter(|lineage| lineage.gone_at.is_none())));
-            hold.rename_look = Some(look.clone());
-            self.extensions.push(hold.followed[known..].to_vec());
-            self.holds.push(hold);
+            hold.followed.extend((!hold.followed.contains(&one)).then_some(one));
+            if self.collections.iter().all(|one| one.uuid != stray.uuid) {
+                self.collections.push(stray);
+            }
         }
+        let live = || self.lineages.values().filter(|lineage| lineage.gone_at.is_none());
+        let doubted: HashSet<String> = hold.doubts.iter().map(|doubt| doubt.uuid.clone()).collect();
+        let moved =
+            self.moves.iter().filter(|(from, _)| was_followed(&hold, &from.uuid) && !doubted.contains(&from.uuid));
+        certain.extend(moved.map(|(_, to)| to.uuid.clone()));
+        for Lineage { current, former, .. } in live().filter(|lineage| !doubted.contains(&lineage.current.uuid)) {
+            let source = former.iter().rfind(|one| was_followed(&hold, &one.uuid));
+            if let Some(source) = source.filter(|_| !was_followed(&hold, &current.uuid)) {
+                let cause =
+                    format!("it appeared when {} had gone, and may be that collection", source.namespace.escaped());
+                hold.doubts.push(Doubt { uuid: current.uuid.clone(), cause, is_dismissed: false });
+            }
+        }
+        let named = live().map(|lineage| &lineage.current).filter(|one| hold.names(&one.namespace));
+        certain.extend(named.map(|one| one.uuid.clone()));
+        hold.doubts.retain(|doubt| !certain.contains(&doubt.uuid));
+        hold.followed.extend(unfollowed(&hold, live()));
+        self.updates.push(Update { extension: hold.followed[known..].to_vec(), former_doubts, look });
+        self.holds.push(hold);
     }
 }

@@ -1,88 +1,155 @@
 //! Finds the collections that had a held name only between two looks.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::origins::{Origin, is_half_built, origins};
 use crate::{
     archive::Digest,
     mongo::{
         Mongo, MongoError,
-        catalog::Collection,
+        catalog::{Collection, Index},
         changes::{ClusterTime, NameChange, StreamScope},
-        control::{Hold, RenameLook},
+        control::{Census, Hold, RenameLook},
     },
     policy::{Config, Namespace},
-    retention::discover::list,
+    retention::discover::{Listing, list},
 };
+
+/// A search that nothing depends on yet is put off, but not until the oplog has rolled over.
+const LONGEST_DELAY: Duration = Duration::from_secs(600);
+/// With more new collections than this, one stream is cheaper than a look at the indexes of each.
+const MOST_INSPECTED: usize = 200;
 
 /// It is taken before the collections are listed, so that the next look overlaps this one.
 pub async fn begin_look(mongo: &Mongo) -> Result<RenameLook, MongoError> {
-    Ok(RenameLook { at: mongo.cluster_time().await?, fingerprint: mongo.rename_counter().await? })
+    Ok(RenameLook { at: mongo.cluster_time().await?, fingerprint: mongo.rename_counter().await?, census: None })
 }
 
-pub async fn every_collection(mongo: &Mongo, config: &Config) -> Result<Vec<Collection>, MongoError> {
-    Ok(list(mongo, config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await?.collections)
+pub async fn every_collection(mongo: &Mongo, config: &Config) -> Result<Listing, MongoError> {
+    list(mongo, config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await
 }
+
+/// A hold, with what its last look met.
+pub struct Watched<'a> {
+    pub hold: &'a Hold,
+    pub census: Option<&'a Census>,
+    /// One of its names was free for a collection that no look has met.
+    pub has_room: bool,
+}
+
+/// What the search has found for one hold.
+#[derive(Default)]
+pub struct Strays {
+    /// Each with the cause of the doubt, unless it is certain to have had a held name.
+    pub found: Vec<(Collection, Option<String>)>,
+    /// `None` where the next search must start from the last look again.
+    pub look: Option<RenameLook>,
+}
+
+type Test<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
 
 pub struct StraySearch<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,
-    /// From the listing that followed [`begin_look`].
+    pub look: &'a RenameLook,
+    /// From the listing that followed the look.
     pub listed: &'a [Collection],
-    /// Whether it is new, under a policy or a hold, and not known to be an old one. Only those are held in doubt.
-    pub is_unexplained: &'a (dyn Fn(&Collection) -> bool + Sync),
+    /// That listing has read every database that a policy or a hold reaches.
+    pub is_listing_whole: bool,
+    /// The look is going to be stored.
+    pub is_recorded: bool,
+    /// Whether it is under a policy or a hold.
+    pub is_wanted: Test<'a>,
+    /// Whether it is on record, or known to be one that is.
+    pub is_met: Test<'a>,
 }
 
 impl StraySearch<'_> {
-    /// Each stray with the position of its hold. It completes `look`.
-    pub async fn run(
-        &self,
-        holds: &[(usize, &Hold)],
-        look: &mut RenameLook,
-    ) -> Result<Vec<(usize, Collection)>, MongoError> {
-        if holds.is_empty() {
-            return Ok(Vec::new());
-        }
-        // The oplog is read only after a rename or, where nothing counts those, after a change to the collections.
-        let is_due = |hold: &Hold, now: &Option<String>| {
-            hold.rename_look.as_ref().is_some_and(|last| last.fingerprint.is_none() || last.fingerprint != *now)
+    pub async fn run(&self, holds: &[Watched<'_>]) -> Result<Vec<Strays>, MongoError> {
+        let mut strays: Vec<Strays> = holds.iter().map(|_| Strays::default()).collect();
+        let is_counted = self.look.fingerprint.is_some();
+        let count_renames = async || if is_counted { self.mongo.rename_counter().await } else { Ok(None) };
+        let mut counter = count_renames().await?;
+        let is_listing_due = |watched: &Watched| {
+            watched.may_have_strays(&counter) || self.is_recorded && (is_counted || watched.has_room)
         };
-        if look.fingerprint.is_some() {
-            let now = self.mongo.rename_counter().await?;
-            if !holds.iter().any(|(_, hold)| is_due(hold, &now)) {
-                return Ok(Vec::new());
-            }
+        let (mut all, mut is_whole) = (self.listed.to_vec(), self.is_listing_whole);
+        if holds.iter().any(is_listing_due) {
+            // What lies on a shard that is down, and under no policy or hold, can wait for the next search.
+            let everything = every_collection(self.mongo, self.config).await;
+            is_whole &= everything.as_ref().is_ok_and(|all| all.unreadable.iter().all(|(_, why)| why.is_forbidden()));
+            all.extend(everything.into_iter().flat_map(|everything| everything.collections));
+            counter = count_renames().await?;
         }
-        let mut all = every_collection(self.mongo, self.config).await?;
-        let now = match look.fingerprint {
-            Some(_) => self.mongo.rename_counter().await?,
-            None => Some(look.fingerprint.insert(digest(&all)).clone()),
-        };
-        all.extend_from_slice(self.listed);
-        all.sort_by_cached_key(identity);
-        all.dedup_by_key(|one| identity(one));
+        all.retain(|one| one.uuid.is_some());
+        all.sort_by_cached_key(mark);
+        all.dedup_by(|a, b| (a.uuid, &a.namespace) == (b.uuid, &b.namespace));
+        let census: Census = all.iter().map(mark).collect();
 
-        let (mut by_start, mut strays) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for (position, hold) in holds.iter().filter(|(_, hold)| is_due(hold, &now)) {
-            by_start.entry(hold.rename_look.as_ref().and_then(|last| last.at)).or_default().push((*position, *hold));
+        let mut by_start = BTreeMap::<_, Vec<usize>>::new();
+        for (position, watched) in holds.iter().enumerate() {
+            let last = watched.hold.rename_look.as_ref();
+            let mut is_due = watched.may_have_strays(&counter);
+            let mut is_settled = is_whole || !watched.has_room || last.is_none();
+            // Where nothing counts renames, the stream waits for each idle shard.
+            if is_due && !is_counted {
+                let new: Vec<&Collection> = all.iter().filter(|one| !watched.was_there(one)).collect();
+                is_due = !new.is_empty() && (is_whole && self.is_overdue(last) || self.is_any_at_risk(&new).await);
+                is_settled &= is_due || new.is_empty();
+            }
+            if is_due {
+                by_start.entry(last.and_then(|last| last.at)).or_default().push(position);
+            }
+            let is_stored = watched.census == Some(&census) && !watched.is_restored();
+            strays[position].look =
+                is_settled.then(|| RenameLook { census: (!is_stored).then(|| census.clone()), ..self.look.clone() });
         }
-        for (after, holds) in by_start {
-            let origins = self.origins(&all, after.zip(look.at)).await?;
+        for (after, positions) in by_start {
+            let is_unexplained = |one: &&Collection| positions.iter().any(|at| self.is_unexplained(&holds[*at], one));
+            let origins = self.origins(all.iter().filter(is_unexplained).collect(), after.zip(self.look.at)).await?;
             for (one, origin) in all.iter().filter_map(|one| Some((one, origins.get(&one.namespace)?))) {
-                let has_had_name = |hold: &Hold| {
-                    let may_have = origin.is_unknown || origin.possible_names.iter().any(|name| hold.names(name));
-                    origin.names.iter().any(|name| hold.names(name)) || may_have && (self.is_unexplained)(one)
-                };
-                strays.extend(holds.iter().filter(|(_, hold)| has_had_name(hold)).map(|(at, _)| (*at, one.clone())));
+                for &position in &positions {
+                    let (watched, found) = (&holds[position], &mut strays[position].found);
+                    if origin.names.iter().any(|name| watched.hold.names(name)) {
+                        found.push((one.clone(), None));
+                    } else if self.is_unexplained(watched, one) {
+                        found.extend(doubt(origin, watched.hold).map(|cause| (one.clone(), Some(cause))));
+                    }
+                }
             }
         }
         Ok(strays)
     }
 
+    /// Only those are held in doubt. What was put on record while a hold was lost has not been searched for it.
+    fn is_unexplained(&self, watched: &Watched, one: &Collection) -> bool {
+        !watched.was_there(one) && (watched.is_restored() || !(self.is_met)(one)) && (self.is_wanted)(one)
+    }
+
+    fn is_overdue(&self, last: Option<&RenameLook>) -> bool {
+        let times = last.and_then(|last| last.at).zip(self.look.at);
+        self.is_recorded && times.is_none_or(|(last, now)| now.moment().since(last.moment()) > LONGEST_DELAY)
+    }
+
+    /// Whether a policy or a TTL can remove documents from one of them.
+    async fn is_any_at_risk(&self, new: &[&Collection]) -> bool {
+        if new.len() > MOST_INSPECTED || new.iter().any(|one| (self.is_wanted)(one)) {
+            return true;
+        }
+        let is_ttl = |index: &Index| index.0.contains_key("expireAfterSeconds");
+        for one in new {
+            let indexes = self.mongo.indexes(&one.namespace).await.unwrap_or_default();
+            if one.options.contains_key("expireAfterSeconds") || indexes.iter().any(is_ttl) {
+                return true;
+            }
+        }
+        false
+    }
+
     /// `times` are those of the last look and of this one. A standalone server has none.
     async fn origins(
         &self,
-        all: &[Collection],
+        unexplained: Vec<&Collection>,
         times: Option<(ClusterTime, ClusterTime)>,
     ) -> Result<BTreeMap<Namespace, Origin>, MongoError> {
         let until = self.mongo.cluster_time().await?;
@@ -95,7 +162,7 @@ impl StraySearch<'_> {
         }
         // A collection's own stream needs no privilege elsewhere, and still shows whether it came by a rename.
         let mut unknown = BTreeMap::new();
-        for Collection { namespace, .. } in all.iter().filter(|one| (self.is_unexplained)(one)).collect::<Vec<_>>() {
+        for Collection { namespace, .. } in unexplained {
             let is_arrival = |one: &NameChange| one.to.as_ref() == Some(namespace) && !is_half_built(&one.from);
             let changes = read(StreamScope::Collection(namespace.clone())).await?;
             if changes.is_none_or(|changes| changes.iter().any(is_arrival)) {
@@ -106,12 +173,31 @@ impl StraySearch<'_> {
     }
 }
 
-fn identity(collection: &Collection) -> String {
-    format!("{:?} {}", collection.uuid.map(|uuid| uuid.bytes()), collection.namespace)
+impl Watched<'_> {
+    /// Under the same name and UUID.
+    pub fn was_there(&self, collection: &Collection) -> bool {
+        self.census.is_some_and(|census| census.contains(&mark(collection)))
+    }
+
+    fn is_restored(&self) -> bool {
+        self.hold.rename_look.as_ref().is_some_and(|look| look.census.is_some())
+    }
+
+    /// `counter` is the server's count of renames, if it has one.
+    fn may_have_strays(&self, counter: &Option<String>) -> bool {
+        let last = self.hold.rename_look.as_ref();
+        self.has_room && last.is_some_and(|last| counter.is_none() || last.fingerprint != *counter)
+    }
 }
 
-fn digest(collections: &[Collection]) -> String {
-    let mut identities: Vec<String> = collections.iter().map(identity).collect();
-    identities.sort();
-    Digest::of(identities.join("\0").as_bytes()).hex()
+fn doubt(origin: &Origin, hold: &Hold) -> Option<String> {
+    let unknown = "it is new, may have come by a rename, and no change stream shows its earlier names";
+    let dropped = origin.possible_names.iter().find(|name| hold.names(name));
+    let dropped = dropped.map(|name| format!("it came from another database just as {} was dropped", name.escaped()));
+    dropped.or_else(|| origin.is_unknown.then(|| unknown.into()))
+}
+
+fn mark(collection: &Collection) -> i64 {
+    let identity = format!("{:?} {}", collection.uuid.map(|uuid| uuid.bytes()), collection.namespace);
+    i64::from_str_radix(&Digest::of(identity.as_bytes()).hex()[..15], 16).unwrap_or_default()
 }

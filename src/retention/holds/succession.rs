@@ -35,7 +35,10 @@ pub fn successors(gone: &Lineage, now: Moment, candidates: &[(&Identified, Liken
 pub fn unfollowed<'a>(hold: &Hold, live: impl Iterator<Item = &'a Lineage>) -> Vec<Identified> {
     let history = |lineage: &'a Lineage| [&lineage.current].into_iter().chain(&lineage.former);
     let is_followed = |one: &Identified| hold.followed.iter().any(|known| known.uuid == one.uuid);
-    let reached = live.filter(|lineage| hold.names(&lineage.current.namespace) || history(lineage).any(is_followed));
+    let is_dismissed = |one: &Identified| hold.doubts.iter().any(|doubt| doubt.is_dismissed && doubt.uuid == one.uuid);
+    let reached = live.filter(|lineage| {
+        hold.names(&lineage.current.namespace) || !is_dismissed(&lineage.current) && history(lineage).any(is_followed)
+    });
     let mut new: Vec<Identified> =
         reached.flat_map(history).filter(|one| !hold.followed.contains(one)).cloned().collect();
     new.sort();
