@@ -190,8 +190,8 @@ fn a_search_that_was_once_refused_a_newer_batch_does_not_pass_for_complete() {
 
 #[test]
 fn an_erase_that_once_missed_a_batch_does_not_pass_for_complete() {
-    // It is read for matches, for their other versions, and to be rewritten.
-    for read in 0..3 {
+    // After the look for a mistyped filter, it is read for matches, for their other versions, and to be rewritten.
+    for read in 1..4 {
         let setup = with_one_bad_read(0, read, error_reply(404, "NoSuchKey"));
         let erase = ["archive", "erase", "--where", r#"{"edited": true}"#, "--yes", "--force"];
         setup.scenario.run_on("events", &erase).expect_code(3);

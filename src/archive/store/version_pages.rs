@@ -150,7 +150,9 @@ impl Page {
 mod tests {
     use super::*;
 
-    fn states(provider: Provider, body: &str) -> Option<(Vec<State>, Vec<(&'static str, String)>)> {
+    type Query = Vec<(&'static str, String)>;
+
+    fn states(provider: Provider, body: &str) -> Option<(Vec<State>, Query)> {
         let page = Page::read(provider, body.as_bytes())?;
         Some((page.versions.into_iter().map(|version| version.state).collect(), page.next))
     }
