@@ -68,6 +68,20 @@ fn a_run_finishes_a_backlog_and_names_each_policy_that_failed() {
 }
 
 #[test]
+fn a_budget_is_spent_once_however_many_turns_another_policy_takes() {
+    let scenario = Scenario::new();
+    scenario
+        .seed("events", [of_kind("a", aged_documents(0..10, 40)), of_kind("c", aged_documents(10..910, 40))].concat());
+    let policies = [
+        policy(&scenario, "a", "delete = true\nmax_per_cycle = 2"),
+        policy(&scenario, "c", "delete = true\nmax_rate = 20"),
+    ];
+    scenario.write_policies(&policies.concat());
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 8);
+}
+
+#[test]
 fn the_daemon_does_not_wait_an_interval_with_a_backlog_because_another_policy_failed() {
     let scenario = backlog_behind_two_failures();
     let daemon = scenario.start_daemon();

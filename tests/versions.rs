@@ -195,6 +195,9 @@ fn where_version_1_cannot_tell_restore_takes_the_later_export_and_erase_names_th
     let problem = report["problems"][0]["problem"].as_str().unwrap();
     assert!(report["documents"] == 10 && problem.starts_with("10 copies stay") && problem.contains("$in"), "{report}");
     assert_eq!(found(&scenario).len(), 10);
+    erase(&scenario, "beta", &[]).expect_code(3).expect_stdout("10 copies stay");
+    erase(&scenario, "alpha", &[]).expect_success();
+    erase(&scenario, "beta", &[]).expect_success();
 }
 
 #[test]
@@ -236,4 +239,49 @@ fn an_id_that_the_application_was_seen_to_delete_makes_a_second_document() {
     let second = scenario.seed("events", [with_owner(1, 40, "beta")]);
     scenario.run_once().expect_success();
     assert_same_documents(&found(&scenario), &[first, second].concat());
+}
+
+#[test]
+fn the_applications_delete_is_seen_after_an_edit_and_while_deletion_waits() {
+    for is_paused in [false, true] {
+        let scenario = Scenario::new();
+        let first = scenario.seed("events", [with_owner(1, if is_paused { 35 } else { 5 }, "alpha")]);
+        scenario.manage("events", "delete = true\nexport_after = '1d'");
+        if is_paused {
+            scenario.run(&["pause"]).expect_success();
+        }
+        scenario.run_once().expect_success();
+        if !is_paused {
+            scenario.edit("events", 1, doc! { "at": days_ago(0) });
+            scenario.run_once().expect_success();
+        }
+        scenario.collection("events").delete_many(doc! {}).run().unwrap();
+        scenario.run_once().expect_success();
+        scenario.run(&["resume"]);
+        let second = scenario.seed("events", [with_owner(1, 31, "beta")]);
+        scenario.run_once().expect_success();
+        assert_same_documents(&found(&scenario), &[first, second.clone()].concat());
+        erase(&scenario, "alpha", &[]).expect_success();
+        assert_same_documents(&found(&scenario), &second);
+    }
+}
+
+#[test]
+fn a_version_in_another_archive_stays_replaced_when_its_successor_is_pruned() {
+    let scenario = with_a_second_archive();
+    slid(&scenario, 200, "delete = true\narchive = 'warm'\narchive_retain = '150d'");
+    scenario.run(&["archive", "prune", "--yes"]).expect_success();
+    assert_eq!((found(&scenario).len(), scenario.find_archived("events", &["--all-versions"]).len()), (0, 10));
+}
+
+#[test]
+fn an_edit_under_a_new_name_replaces_the_version_under_the_old_one() {
+    let scenario = Scenario::new();
+    let seeded = scenario.seed("events", (0..2).map(|id| with_owner(id, 100, "alpha")));
+    scenario.manage("*", "");
+    scenario.run_once().expect_success();
+    scenario.rename("events", "renamed");
+    scenario.edit("renamed", 1, doc! { "owner": "beta" });
+    scenario.run_once().expect_success();
+    assert_same_documents(&found(&scenario), &seeded[..1]);
 }

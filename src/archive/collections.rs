@@ -3,18 +3,33 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, Owner, Shelf,
+    ArchiveError, Digest, Owner, Shelf,
     error::survive,
     shelf::{OWNER_FILE, READS_AT_ONCE},
 };
 use crate::policy::{Namespace, TimeRange};
 
+const RENAMED_FOLDER: &str = "_renamed";
+
+#[derive(Serialize, Deserialize)]
+struct Renamed {
+    to: Namespace,
+}
+
 impl Shelf {
     pub async fn note_former_names(&self, owner: &mut Owner, names: BTreeSet<Namespace>) -> Result<(), ArchiveError> {
         if names.is_subset(&owner.former_names) {
             return Ok(());
+        }
+        // In a file of its own, since another collection may have that name and its lease now.
+        for former in names.difference(&owner.former_names).map(|name| self.store.shelf(name)) {
+            if former.is_stocked().await? {
+                let file = format!("{RENAMED_FOLDER}/{}", Digest::of(self.folder.as_bytes()).hex());
+                former.replace_sealed(&file, &Renamed { to: self.namespace.clone() }).await?;
+            }
         }
         owner.former_names.extend(names);
         self.replace_sealed(OWNER_FILE, owner).await
@@ -24,6 +39,19 @@ impl Shelf {
     pub async fn former_names(&self) -> Result<BTreeSet<Namespace>, ArchiveError> {
         let owner = survive(self.passing_unreadable().owner().await)?.ok().flatten();
         Ok(owner.map(|owner| owner.former_names).unwrap_or_default())
+    }
+
+    /// The folders in which a collection of this one has been archived under another name, before or since.
+    pub(super) async fn under_other_names(&self) -> Result<Vec<Self>, ArchiveError> {
+        let mut names = self.former_names().await?;
+        for file in self.store.entries(&self.path(RENAMED_FOLDER)).await?.files {
+            names.extend(
+                self.read_sealed::<Renamed>(&format!("{RENAMED_FOLDER}/{file}")).await?.map(|renamed| renamed.to),
+            );
+        }
+        // A UUID never leaves its database.
+        names.retain(|name| *name != self.namespace && name.database == self.namespace.database);
+        Ok(names.iter().map(|name| self.store.shelf(name).passing_unreadable()).collect())
     }
 
     /// Their UUIDs, also of those whose batches are gone if `_owner` or the index still knows them. `None` if there

@@ -12,6 +12,8 @@ use super::{
 use crate::policy::{Moment, TimeRange};
 
 const DEPARTURES_FOLDER: &str = "_departures";
+/// Has an empty file for each batch some of whose documents may still be in MongoDB.
+const LIVE_FOLDER: &str = "_live";
 /// Has a file for each round of deletion that has not yet recorded what it left behind.
 const DELETING_FOLDER: &str = "_deleting";
 
@@ -29,16 +31,19 @@ pub struct Departures {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sighting {
-    /// Its document is still there with the same time, so it needs another look.
+    /// Its document is still there with the same time.
     Waiting,
+    /// Its document is still there, and has had another time.
+    Edited,
     #[serde(untagged)]
     Settled(Fate),
 }
 
-/// A copy whose document may still be in MongoDB with the same time.
+/// A copy whose document may still be in MongoDB.
 pub struct Unsettled {
     pub identity: Identity,
     pub time: Moment,
+    pub was_edited: bool,
     /// A document that holds its `_id` alone.
     pub id: RawDocumentBuf,
 }
@@ -49,6 +54,12 @@ pub struct Deleting {
     pub first: BatchId,
     pub range: TimeRange,
     pub started_at: Moment,
+}
+
+impl Sighting {
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Settled(_))
+    }
 }
 
 impl Deleting {
@@ -89,7 +100,7 @@ impl Departures {
 
     pub(super) fn fate(&self, time: Moment, identity: impl FnOnce() -> Identity) -> Fate {
         match self.sighting(time, identity) {
-            Sighting::Waiting => Fate::Live,
+            Sighting::Waiting | Sighting::Edited => Fate::Live,
             Sighting::Settled(fate) => fate,
         }
     }
@@ -102,13 +113,12 @@ impl Departures {
         !self.replaced.is_empty() && self.replaced.contains(&identity())
     }
 
-    pub(super) fn with_replaced(mut self, copies: Vec<Identity>) -> Self {
-        self.replaced.extend(copies);
-        self
-    }
-
-    pub(super) fn were_all_deleted_at_once(&self, batch: BatchId) -> bool {
-        *self == Self::all(Fate::Gone(batch))
+    /// Whether some document of `batch` may still have been in MongoDB when `later` was written.
+    pub(super) fn may_outlive(&self, batch: &BatchName, later: BatchId) -> bool {
+        let settled =
+            self.except.values().filter_map(|one| if let Sighting::Settled(fate) = one { Some(fate) } else { None });
+        let mut fates = self.before.iter().map(|(_, fate)| fate).chain(settled);
+        !self.is_settled_before(batch.range.to) || fates.any(|fate| fate.editable_through(batch.id) >= Some(later))
     }
 
     fn covered(&self) -> Moment {
@@ -117,7 +127,7 @@ impl Departures {
 
     /// Whether no copy before `end` needs a look.
     pub fn is_settled_before(&self, end: Moment) -> bool {
-        self.covered() >= end && !self.except.values().any(|sighting| *sighting == Sighting::Waiting)
+        self.covered() >= end && self.except.values().all(|sighting| sighting.is_settled())
     }
 
     /// Adds a look at `at` that took in every unsettled copy before `end`, and perhaps some later ones.
@@ -134,9 +144,10 @@ impl Departures {
                 time if time < end => Some(usual),
                 _ => Some(Sighting::Waiting),
             };
-            if implied != Some(sighting) {
-                next.except.insert(copy.identity, sighting);
-            }
+            match implied == Some(sighting) {
+                true => next.except.remove(&copy.identity),
+                false => next.except.insert(copy.identity, sighting),
+            };
         }
         next.before.extend((end > covered).then_some((end, Fate::Gone(at))));
         next
@@ -170,8 +181,39 @@ impl Shelf {
         self.replace_sealed(&file_of(batch), departures).await
     }
 
-    pub async fn remove_departures(&self, batch: BatchId) -> Result<(), ArchiveError> {
-        self.store.remove(&self.path(&file_of(batch))).await
+    pub async fn remove_departures(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.store.remove(&self.path(&file_of(name.id))).await?;
+        self.note_none_live(name).await
+    }
+
+    /// A damaged record is left as it is, and goes on failing every search.
+    pub async fn note_replaced(&self, name: &BatchName, copies: &[Identity]) -> Result<(), ArchiveError> {
+        let Ok(manifest) = survive(self.manifest(name).await)? else { return Ok(()) };
+        let Ok(mut departures) = self.departures(&manifest, &self.unfinished_deletions().await?).await? else {
+            return Ok(());
+        };
+        departures.replaced.extend(copies);
+        self.record_departures(name.id, &departures).await
+    }
+
+    fn live_path(&self, name: &BatchName) -> String {
+        self.path(&format!("{LIVE_FOLDER}/{}", BatchName { revision: 0, ..*name }.stem()))
+    }
+
+    pub async fn note_some_live(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.store.replace(&self.live_path(name), bytes::Bytes::new()).await
+    }
+
+    pub async fn note_none_live(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.store.remove(&self.live_path(name)).await
+    }
+
+    /// Oldest first, each under its first revision.
+    pub async fn live_batches(&self) -> Result<Vec<BatchName>, ArchiveError> {
+        let files = self.store.entries(&self.path(LIVE_FOLDER)).await?.files;
+        let mut names: Vec<BatchName> = files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect();
+        names.sort_by_key(|name| name.id);
+        Ok(names)
     }
 
     /// Erased copies leave not even a digest of their `_id`.
@@ -199,7 +241,13 @@ impl Shelf {
             let time = Some(scheme.time_of(document)).filter(|time| *time < end)?;
             let identity = scheme.identity_of(document, time);
             let id = [(bson::cstr!("_id"), document.get("_id").ok()??)].into_iter().collect();
-            (departures.sighting(time, || identity) == Sighting::Waiting).then_some(Unsettled { identity, time, id })
+            let sighting = departures.sighting(time, || identity);
+            (!sighting.is_settled()).then_some(Unsettled {
+                identity,
+                time,
+                was_edited: sighting == Sighting::Edited,
+                id,
+            })
         });
         let unsettled = unsettled.collect();
         Ok((scheme, unsettled))
@@ -234,9 +282,14 @@ mod tests {
     fn each_look_keeps_what_earlier_ones_settled() {
         let (batch, at) = (|epoch| BatchId { epoch, sequence: 0 }, Moment::from_millis);
         let copies: Vec<Unsettled> = (0..5)
-            .map(|n| Unsettled { identity: Identity(n as u128), time: at(n), id: RawDocumentBuf::new() })
+            .map(|n| Unsettled {
+                identity: Identity(n as u128),
+                time: at(n),
+                was_edited: false,
+                id: RawDocumentBuf::new(),
+            })
             .collect();
-        let (gone, edited) = (|epoch| Sighting::Settled(Fate::Gone(batch(epoch))), Sighting::Settled(Fate::Live));
+        let (gone, edited) = (|epoch| Sighting::Settled(Fate::Gone(batch(epoch))), Sighting::Edited);
         let found = [gone(1), Sighting::Waiting, Sighting::Waiting, edited];
         let first = Departures::all(Fate::Live).after_look(batch(1), at(2), copies.iter().zip(found));
         assert!(!first.is_settled_before(at(2)));
@@ -244,6 +297,8 @@ mod tests {
         let stored: Departures = serde_json::from_value(serde_json::to_value(second).unwrap()).unwrap();
         let sightings: Vec<Sighting> = copies.iter().map(|copy| stored.sighting(copy.time, || copy.identity)).collect();
         assert_eq!(sightings, [gone(1), gone(2), gone(2), edited, Sighting::Waiting]);
-        assert!(stored.is_settled_before(at(4)) && !stored.is_settled_before(at(5)));
+        assert!(!stored.is_settled_before(at(4)));
+        let third = stored.after_look(batch(3), at(4), [(&copies[3], gone(3))]);
+        assert!(third.is_settled_before(at(4)) && !third.is_settled_before(at(5)));
     }
 }

@@ -61,6 +61,7 @@ pub use old_versions::{Lingering, Probe};
 pub use owner::{Claimant, Owner, Standing};
 pub use record::{Identity, Record, Scheme};
 pub use removal::{RemovalKind, RemovalReceipt, Removed, Unfinished};
+pub use replaced::Replaced;
 pub use search::{Effort, Found, Search, Selection};
 pub use shelf::Shelf;
 pub use shelf_set::ShelfSet;

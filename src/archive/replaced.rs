@@ -1,65 +1,100 @@
-//! Marks the copies that expiring batches replace, so that they do not pass for current once those are pruned.
+//! Finds the copies that expiring batches replace, so that they do not pass for current once those are pruned.
 
 use std::collections::{HashMap, HashSet};
 
+use futures::{StreamExt, TryStreamExt, stream};
+
 use super::{
-    ArchiveError, BatchId, BatchName, Departures, IdSpan, Identity, Shelf, ShelfSet,
+    ArchiveError, BatchName, Departures, IdSpan, Identity, Shelf, ShelfSet,
     error::survive,
+    shelf::READS_AT_ONCE,
     shelf_set::Located,
     successors::{MOST_WANTED, Spans, Wanted},
     version::Kinship,
 };
 use crate::policy::TimeRange;
 
-/// For each batch that stays and has such copies, its departures with them marked.
-type Replaced = Vec<(BatchId, Departures)>;
+/// Copies in a batch that stays.
+pub struct Replaced {
+    pub shelf: Shelf,
+    pub batch: BatchName,
+    pub copies: Vec<Identity>,
+}
 
-impl Shelf {
-    /// It only reads. Batches mostly expire in the order of their export, and then there is nothing to read.
-    pub async fn replaced_by(&self, going: &[BatchName]) -> Result<Replaced, ArchiveError> {
-        let (gone, newest): (HashSet<BatchId>, _) =
-            (going.iter().map(|name| name.id).collect(), going.iter().map(|name| name.id).max());
-        let mut staying = self.batches(TimeRange::ALL).await?;
-        staying.retain(|name| Some(name.id) < newest && !gone.contains(&name.id));
+/// A batch that stays, with those that go and may hold later versions of its documents.
+struct Exposed {
+    batch: Located,
+    departures: Departures,
+    later: HashSet<Located>,
+}
+
+impl ShelfSet {
+    /// `going` lie on the first shelf. Batches mostly expire in the order of their export, and then it reads none.
+    pub async fn replaced_by(&self, going: &[BatchName]) -> Result<Vec<Replaced>, ArchiveError> {
+        let gone: HashSet<_> = going.iter().map(|name| name.id).collect();
+        let (Some(newest), Some(first)) = (gone.iter().max(), self.shelves.first()) else { return Ok(Vec::new()) };
+        let mut staying = Vec::new();
+        // The lease of one name covers no other.
+        for (shelf, one) in self.shelves.iter().enumerate().filter(|(_, one)| one.namespace == first.namespace) {
+            let older = one
+                .batches(TimeRange::ALL)
+                .await?
+                .into_iter()
+                .filter(|name| name.id < *newest && !gone.contains(&name.id));
+            staying.extend(older.map(|name| Located { shelf, name }));
+        }
         let mut spans: HashMap<BatchName, IdSpan> = HashMap::new();
-        for name in going.iter().filter(|_| !staying.is_empty()) {
-            spans.extend(survive(self.manifest(name).await)?.ok().and_then(|manifest| Some((*name, manifest.ids?))));
+        for name in if staying.is_empty() { &[] } else { going } {
+            spans.extend(survive(first.manifest(name).await)?.ok().and_then(|manifest| Some((*name, manifest.ids?))));
         }
+        let looks: Vec<_> =
+            staying.into_iter().filter(|_| !spans.is_empty()).map(|one| self.exposed(one, &spans)).collect();
+        let mut looks = stream::iter(looks).buffered(READS_AT_ONCE);
         let (mut replaced, mut wanted, mut waiting) = (Vec::new(), Wanted::default(), Vec::new());
-        for name in staying.into_iter().filter(|_| !spans.is_empty()) {
-            let Ok(manifest) = survive(self.manifest(&name).await)? else { continue };
-            let Some(ids) = manifest.ids.filter(|_| manifest.origin.written_for.is_some()) else { continue };
-            let later = spans.iter().filter(|(other, span)| other.id > name.id && span.overlaps(ids));
-            let later: HashSet<Located> = later.map(|(other, _)| Located { shelf: 0, name: *other }).collect();
-            if later.is_empty() {
-                continue;
-            }
-            let Ok(departures) = self.departures(&manifest, &[]).await? else { continue };
-            if departures.were_all_deleted_at_once(name.id) {
-                continue;
-            }
-            let Ok(batch) = survive(self.read(&name).await)? else { continue };
-            batch.entries().for_each(|entry| wanted.add(&entry, name.id));
+        while let Some(exposed) = looks.try_next().await? {
+            let Some(Exposed { batch: one, departures, later }) = exposed else { continue };
+            let Ok(batch) = survive(self.shelves[one.shelf].read(&one.name).await)? else { continue };
+            batch.entries().for_each(|entry| wanted.add(&entry, one.name.id));
             wanted.look_in(later);
-            waiting.push((name, departures));
+            waiting.push((one, departures));
             if wanted.len() >= MOST_WANTED {
-                replaced.extend(self.mark(std::mem::take(&mut wanted), std::mem::take(&mut waiting)).await?);
+                replaced.extend(self.replaced_among(std::mem::take(&mut wanted), std::mem::take(&mut waiting)).await?);
             }
         }
-        replaced.extend(self.mark(wanted, waiting).await?);
+        replaced.extend(self.replaced_among(wanted, waiting).await?);
         Ok(replaced)
     }
 
-    async fn mark(&self, wanted: Wanted, waiting: Vec<(BatchName, Departures)>) -> Result<Replaced, ArchiveError> {
-        let later = wanted.find(&ShelfSet::of(std::slice::from_ref(self)), &mut Spans::default()).await?;
+    async fn exposed(
+        &self,
+        batch: Located,
+        going: &HashMap<BatchName, IdSpan>,
+    ) -> Result<Option<Exposed>, ArchiveError> {
+        let (shelf, name) = (&self.shelves[batch.shelf], &batch.name);
+        let Ok(manifest) = survive(shelf.manifest(name).await)? else { return Ok(None) };
+        let Some(ids) = manifest.ids.filter(|_| manifest.origin.written_for.is_some()) else { return Ok(None) };
+        let Ok(departures) = shelf.departures(&manifest, &[]).await? else { return Ok(None) };
+        let may_replace =
+            |other: &BatchName| other.range.overlaps(name.range) || departures.may_outlive(name, other.id);
+        let later = going.iter().filter(|(other, span)| other.id > name.id && span.overlaps(ids) && may_replace(other));
+        let later: HashSet<Located> = later.map(|(other, _)| Located { shelf: 0, name: *other }).collect();
+        Ok((!later.is_empty()).then_some(Exposed { batch, departures, later }))
+    }
+
+    async fn replaced_among(
+        &self,
+        wanted: Wanted,
+        waiting: Vec<(Located, Departures)>,
+    ) -> Result<Vec<Replaced>, ArchiveError> {
+        let later = wanted.find(self, &mut Spans::default()).await?;
         let mut replaced = Vec::new();
-        for (name, departures) in waiting.into_iter().filter(|_| !later.is_empty()) {
-            let batch = self.read(&name).await?;
+        for (Located { shelf, name }, departures) in if later.is_empty() { Vec::new() } else { waiting } {
+            let (shelf, batch) = (self.shelves[shelf].clone(), self.shelves[shelf].read(&name).await?);
             let found = batch.entries().filter(|entry| {
                 later.kinship(entry, name.id, departures.fate(entry.time, || entry.identity())) == Kinship::SameDocument
             });
-            let found: Vec<Identity> = found.map(|entry| entry.identity()).collect();
-            replaced.extend((!found.is_empty()).then(|| (name.id, departures.with_replaced(found))));
+            let copies: Vec<Identity> = found.map(|entry| entry.identity()).collect();
+            replaced.extend((!copies.is_empty()).then_some(Replaced { shelf, batch: name, copies }));
         }
         Ok(replaced)
     }

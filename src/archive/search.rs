@@ -139,7 +139,11 @@ impl Search {
             }
             if self.successors.is_some() {
                 match self.waiting.pop_front() {
-                    Some(one) => return self.give(one).await.map(Some),
+                    Some(one) => {
+                        if let Some(found) = self.give(one).await? {
+                            return Ok(Some(found));
+                        }
+                    }
                     None => self.successors = None,
                 }
             } else if let Some(one) = self.unread.pop_front_if(|_| self.wanted.len() < self.most_wanted) {
@@ -178,11 +182,12 @@ impl Search {
         }))
     }
 
+    /// A batch that has been pruned since it was listed gives nothing.
     async fn read(
         &mut self,
         one: Located,
         next: Option<Located>,
-    ) -> Result<Result<(Batch, Departures), Found>, ArchiveError> {
+    ) -> Result<Result<(Batch, Departures), Option<Found>>, ArchiveError> {
         let started = self.ahead.take().filter(|(ahead, _)| *ahead == one);
         let reading = started.map_or_else(|| self.start_reading(one), |(_, reading)| reading);
         self.ahead = next.map(|next| (next, self.start_reading(next)));
@@ -192,14 +197,15 @@ impl Search {
                 self.unasked.insert(one.name.id, Some(damage));
                 Ok(Ok((batch, Departures::unknown(one.name.id))))
             }
+            Err(_) if self.set.shelves[one.shelf].was_removed(&one.name).await? => Ok(Err(None)),
             Err(damage) => {
                 self.unasked.insert(one.name.id, None);
                 let Ok(manifest) = survive(self.set.shelves[one.shelf].manifest(&one.name).await)? else {
-                    return Ok(Err(Found::Damaged { damage, is_replaced: false }));
+                    return Ok(Err(Some(Found::Damaged { damage, is_replaced: false })));
                 };
                 let newer = self.set.listing(one.shelf, one.name.partition()).await?.newer_than(&one.name);
                 let is_replaced = is_replaced(&mut self.caches[one.shelf], &manifest, &newer).await?;
-                Ok(Err(Found::Damaged { damage, is_replaced }))
+                Ok(Err(Some(Found::Damaged { damage, is_replaced })))
             }
         }
     }
@@ -208,7 +214,7 @@ impl Search {
     async fn visit(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
         let (batch, departures) = match self.read(one, self.unread.front().copied()).await? {
             Ok(read) => read,
-            Err(damaged) => return Ok(Some(damaged)),
+            Err(damaged) => return Ok(damaged),
         };
         let (id, selected) = (one.name.id, self.select(&batch, &departures));
         if !self.selection.all_versions && !selected.is_empty() {
@@ -246,7 +252,7 @@ impl Search {
         Ok(())
     }
 
-    async fn give(&mut self, one: Located) -> Result<Found, ArchiveError> {
+    async fn give(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
         let (batch, departures) = match self.read(one, self.waiting.front().copied()).await? {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),
@@ -259,7 +265,7 @@ impl Search {
             }
             documents.extend((kinship != Some(Kinship::SameDocument)).then_some(entry.bytes));
         }
-        Ok(Found::Documents { manifest: Box::new(batch.manifest), documents })
+        Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
     }
 
     /// The copies in the range that match the filter, whatever replaces them.

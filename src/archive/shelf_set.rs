@@ -34,7 +34,7 @@ impl ShelfSet {
         }
     }
 
-    /// `chosen` are one collection's. The policy file's other archives may hold later versions.
+    /// `chosen` are one collection's. The policy file's other archives, and its other names, may hold later versions.
     pub async fn around(chosen: &[Shelf], config: &Config) -> Self {
         let mut set = Self::of(chosen);
         let Some(first) = chosen.first() else { return set };
@@ -49,6 +49,14 @@ impl ShelfSet {
                 Ok(shelf) => set.shelves.extend(shelf),
                 Err(error) => {
                     set.unreachable.push(Damage::new(&archive.name, format!("may hold later versions, but {error}")))
+                }
+            }
+        }
+        for shelf in set.shelves.clone() {
+            match shelf.under_other_names().await {
+                Ok(others) => set.shelves.extend(others),
+                Err(error) => {
+                    set.unreachable.push(Damage::new(shelf.archive(), format!("may hold later versions, but {error}")))
                 }
             }
         }

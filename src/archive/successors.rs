@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    ArchiveError, BatchId, Damage, Fate, IdSpan, Identity, Shelf,
+    ArchiveError, BatchId, Damage, Digest, Fate, IdSpan, Identity, Shelf,
     batch::{Batch, Entry},
     compute,
     error::survive,
@@ -41,10 +41,17 @@ struct Reach {
 #[derive(Default)]
 pub(super) struct Spans(Option<HashMap<Located, Option<Option<IdSpan>>>>);
 
+struct Later {
+    version: Version,
+    /// That of its batch.
+    shard_key: Arc<[String]>,
+    /// Of a copy under another name. A rename has everything exported again, and only an edit replaces a copy then.
+    content: Option<Digest>,
+}
+
 #[derive(Default)]
 pub(super) struct Successors {
-    /// Each with the shard key of its batch.
-    copies: HashMap<Identity, Vec<(Version, Arc<[String]>)>>,
+    copies: HashMap<Identity, Vec<Later>>,
     /// Batches that may hold more, and could not be read.
     pub unread: Vec<(BatchId, Damage)>,
 }
@@ -93,18 +100,20 @@ impl Wanted {
         let keys = Arc::new(self.keys);
         let reads = stream::iter(self.batches).map(|one| {
             let (shelf, keys) = (set.shelves[one.shelf].clone(), keys.clone());
+            let is_renamed = shelf.namespace != set.shelves[0].namespace;
             async move {
                 let batch = survive(shelf.read(&one.name).await)?;
-                compute(move || (one.name.id, batch.map(|batch| copies_in(&batch, &keys)))).await
+                if batch.is_err() && shelf.was_removed(&one.name).await? {
+                    return Ok((one.name.id, Ok(Vec::new())));
+                }
+                compute(move || (one.name.id, batch.map(|batch| copies_in(&batch, &keys, is_renamed)))).await
             }
         });
         let mut reads = reads.buffer_unordered(BATCHES_AT_ONCE);
         while let Some(read) = reads.next().await {
             match read? {
-                (_, Ok((shard_key, copies))) => {
-                    for (key, version) in copies {
-                        found.copies.entry(key).or_default().push((version, shard_key.clone()));
-                    }
+                (_, Ok(copies)) => {
+                    copies.into_iter().for_each(|(key, later)| found.copies.entry(key).or_default().push(later))
                 }
                 (batch, Err(damage)) => found.unread.push((batch, damage)),
             }
@@ -114,22 +123,25 @@ impl Wanted {
 }
 
 /// Those that come after a wanted one. `keys` are sorted.
-fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)]) -> (Arc<[String]>, Vec<(Identity, Version)>) {
+fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> Vec<(Identity, Later)> {
     let (id, scheme) = (batch.manifest.batch, &batch.manifest.origin.scheme);
     let is_wanted = |key: &Identity| {
         let first = keys.get(keys.partition_point(|(wanted, _)| wanted < key));
         first.is_some_and(|(wanted, earliest)| wanted == key && *earliest < id)
     };
-    let copies = if batch.manifest.buckets.is_empty() {
+    let shard_key: Arc<[String]> = scheme.shard_key.clone().into();
+    let later = |version, content| Later { version, shard_key: shard_key.clone(), content };
+    if batch.manifest.buckets.is_empty() {
         let wanted = batch.entries().map(|entry| (entry.key(), entry)).filter(|(key, _)| is_wanted(key));
-        wanted.map(|(key, entry)| (key, entry.version(id, Fate::Live, &scheme.shard_key))).collect()
-    } else {
-        // By the manifest, since a bucket that an erase has emptied still replaces its older versions.
-        let buckets = batch.manifest.buckets.iter().map(|bucket| (scheme.bucket_identity(*bucket), bucket.start));
-        let wanted = buckets.filter(|(key, _)| is_wanted(key));
-        wanted.map(|(key, time)| (key, Version { batch: id, time, place: key, fate: Fate::Live })).collect()
-    };
-    (scheme.shard_key.clone().into(), copies)
+        let copy = |entry: Entry<'_>| {
+            later(entry.version(id, Fate::Live, &shard_key), is_renamed.then(|| Digest::of(&entry.bytes)))
+        };
+        return wanted.map(|(key, entry)| (key, copy(entry))).collect();
+    }
+    // By the manifest, since a bucket that an erase has emptied still replaces its older versions.
+    let buckets = batch.manifest.buckets.iter().map(|bucket| (scheme.bucket_identity(*bucket), bucket.start));
+    let wanted = buckets.filter(|(key, _)| is_wanted(key));
+    wanted.map(|(key, time)| (key, later(Version { batch: id, time, place: key, fate: Fate::Live }, None))).collect()
 }
 
 impl Spans {
@@ -167,8 +179,11 @@ impl Successors {
     /// How the closest of the later copies is related to `entry`.
     pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, fate: Fate) -> Kinship {
         let later = if self.is_empty() { None } else { self.copies.get(&entry.key()) };
-        let later = later.into_iter().flatten().filter(|(version, _)| version.batch > batch);
-        let kinships = later.map(|(version, shard_key)| entry.version(batch, fate, shard_key).kinship(version));
+        let is_news = |later: &&Later| {
+            later.version.batch > batch && later.content.is_none_or(|other| other != Digest::of(&entry.bytes))
+        };
+        let later = later.into_iter().flatten().filter(is_news);
+        let kinships = later.map(|later| entry.version(batch, fate, &later.shard_key).kinship(&later.version));
         kinships.min().unwrap_or(Kinship::Separate)
     }
 }

@@ -3,16 +3,12 @@
 //! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
 //! writes the manifests in order.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-    sync::Arc,
-};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use tokio::sync::Mutex;
 
 use super::{
-    ArchiveError, BatchId, BatchName, KeyCache, Manifest, Origin, Owner, Partition, Record, Shelf,
+    ArchiveError, BatchId, BatchName, KeyCache, Manifest, Origin, Owner, Partition, Record, Shelf, WrittenFor,
     batch::{content_digest, identifiers_digest},
     error::survive,
     listing::Listing,
@@ -64,26 +60,12 @@ pub struct Stager {
     first: BatchId,
     listings: Mutex<HashMap<Partition, Arc<Listing>>>,
     cache: Mutex<KeyCache>,
-    /// The batches that hold exactly what is live in their time.
-    unchanged: Mutex<HashSet<BatchId>>,
 }
 
 impl Stager {
     pub fn new(shelf: Shelf, origin: Origin, check: Check, first: BatchId) -> Self {
         let cache = KeyCache::new(shelf.clone(), Some(origin.scheme.shard_key.clone()));
-        Self {
-            shelf,
-            origin,
-            check,
-            first,
-            listings: Mutex::default(),
-            cache: Mutex::new(cache),
-            unchanged: Mutex::default(),
-        }
-    }
-
-    pub async fn unchanged(&self) -> HashSet<BatchId> {
-        self.unchanged.lock().await.clone()
+        Self { shelf, origin, check, first, listings: Mutex::default(), cache: Mutex::new(cache) }
     }
 
     async fn listing(&self, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
@@ -139,7 +121,6 @@ impl Stager {
                 for (record, verdict) in records.iter().zip(verdicts) {
                     *verdict = verdict.or_else(|| Some(is_current(record)));
                 }
-                self.unchanged.lock().await.insert(name.id);
                 continue;
             }
             let keys = self.cache.lock().await.keys(&name).await?;
@@ -222,6 +203,9 @@ impl Publisher {
             self.last = self.last.max(staged.newest_found);
             let Some(manifest) = &mut staged.manifest else { continue };
             manifest.previous = self.last;
+            if manifest.origin.written_for == Some(WrittenFor::Export) && manifest.buckets.is_empty() {
+                self.shelf.note_some_live(&manifest.name()).await?;
+            }
             self.shelf.publish_manifest(manifest).await?;
             self.last = Some(manifest.batch);
             written(manifest);

@@ -16,8 +16,6 @@ use crate::policy::{Moment, Namespace};
 
 const IDS_AT_ONCE: usize = 2_000;
 const ID_BYTES_AT_ONCE: usize = 4 << 20;
-/// An idle shard lets a stream go on only every ten seconds.
-const HISTORY_PATIENCE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(50);
 
 /// In parts that each fit one command.
@@ -52,6 +50,7 @@ impl Mongo {
         namespace: &Namespace,
         ids: &[DocumentId],
         since: Moment,
+        patience: Duration,
     ) -> Result<Option<HashMap<DocumentId, Moment>>, MongoError> {
         let Some(until) = self.cluster_time().await? else { return Ok(None) };
         let (scope, wanted) = (StreamScope::Collection(namespace.clone()), ids.iter().collect::<HashSet<_>>());
@@ -72,7 +71,7 @@ impl Mongo {
             }
             Ok::<_, MongoError>(deletes)
         };
-        match tokio::time::timeout(HISTORY_PATIENCE, reading).await {
+        match tokio::time::timeout(patience, reading).await {
             Ok(Err(error)) if !error.rules_out_change_stream() && !error.is_history_lost() => Err(error),
             read => Ok(read.ok().and_then(Result::ok)),
         }

@@ -1,4 +1,4 @@
-//! Records which archived documents have left MongoDB, by looking their `_id`s up after a deletion or their expiry.
+//! Records which archived documents have left MongoDB, by looking their `_id`s up.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,14 +8,16 @@ use std::{
 use super::{WorkError, task::Task};
 use crate::{
     archive::{ArchiveError, BatchId, BatchName, Deleting, Departures, Fate, Scheme, Shelf, Sighting, Unsettled},
-    mongo::{changes::DocumentId, control::Progress},
-    policy::{Expiry, Moment, TimeRange},
+    mongo::{catalog::Ttl, changes::DocumentId, control::Progress},
+    policy::{Expiry, Filter, Moment, Policy, TimeRange, assign},
 };
 
 /// A daemon's share of one turn, so that the export does not wait.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How long an expired document that is still there is looked for again.
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// An idle shard lets a change stream go on only every ten seconds.
+const HISTORY_PATIENCE: Duration = Duration::from_secs(15);
+/// What one step of the round takes in at most, besides `sweep_documents`.
+const STEP_BATCHES: usize = 64;
 /// Deletion goes in time order, so one that was cut off did not get past this many batches that lost nothing.
 const UNTOUCHED_IN_A_ROW: usize = 16;
 
@@ -56,7 +58,7 @@ struct Look<'a> {
 #[derive(Default)]
 struct Looked {
     has_losses: bool,
-    earliest_waiting: Option<Moment>,
+    copies: u64,
 }
 
 impl Task<'_> {
@@ -103,54 +105,68 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// Looks for what is missing from the batches that a sweep has just compared: it was deleted, or its time edited.
-    pub(super) async fn follow_sweep(&self, swept: TimeRange, unchanged: &HashSet<BatchId>) -> Result<(), WorkError> {
-        let Some(shelf) = self.tracked_shelf() else { return Ok(()) };
-        // What has expired gets a look of its own.
-        let expires = self.policy.delete || self.policy.expiry != Expiry::Managed;
-        let range =
-            TimeRange { from: if expires { swept.from.max(self.retention_cutoff()) } else { swept.from }, ..swept };
-        let look =
-            Look { task: self, shelf, remover: Remover::Application, end: Moment::MIN, ahead: range.to, round: None };
-        let started = Instant::now();
-        for name in if range.is_empty() { Vec::new() } else { shelf.batches(range).await? } {
-            let is_due = name.id.epoch < self.tenure.lease.epoch && !unchanged.contains(&name.id);
-            if is_due && (self.job.is_one_off || started.elapsed() < PATIENCE) {
-                look.at(&name).await?;
+    /// Looks at what has just expired, and then at the next stretch of a round over all that may still be live.
+    pub(super) async fn follow_departures(&self, progress: &mut Progress) -> Result<(), WorkError> {
+        let Some(shelf) = self.tracked_shelf().filter(|_| !self.is_recent(progress.departures_at)) else {
+            return Ok(());
+        };
+        let (remover, end) = match self.expires_after() {
+            Some(after) => (Remover::Expiry(after), self.now - after),
+            None => (Remover::Application, Moment::MIN),
+        };
+        // Without a change stream, only an edit that is seen before its document can expire is certainly one.
+        let until_next = self.policy.batch_age + 2 * self.job.config.daemon.interval;
+        let ahead = if progress.changes.is_some() { end } else { end + until_next };
+        let fresh = TimeRange { from: progress.departures_through.unwrap_or(end), to: ahead };
+        let mut live = shelf.live_batches().await?;
+        live.retain(|name| name.id.epoch < self.tenure.lease.epoch);
+        let resume_at = live.partition_point(|name| Some(name.id.to_string()) <= progress.departures_after);
+        live.rotate_left(resume_at);
+        (progress.departures_at, progress.departures_through) =
+            (Some(self.now), Some(end).filter(|end| *end > Moment::MIN));
+        let (started, mut copies) = (Instant::now(), 0);
+        let has_time = || self.job.is_one_off || started.elapsed() < PATIENCE.min(self.policy.batch_age);
+        let mut look = Look { task: self, shelf, remover, end, ahead, round: None };
+        for name in live.iter().filter(|name| name.range.overlaps(fresh)).take_while(|_| has_time()) {
+            look.at_current_revision(name).await?;
+        }
+        look.ahead = Moment::MAX;
+        for name in live.iter().take(STEP_BATCHES) {
+            progress.departures_after = Some(name.id.to_string());
+            copies += look.at_current_revision(name).await?.map_or(0, |seen| seen.copies);
+            if copies >= self.policy.sweep_documents || !has_time() {
+                break;
             }
         }
         Ok(())
     }
 
-    /// Follows behind a TTL, or whatever else removes the documents at their age.
-    pub(super) async fn follow_expiry(&self, progress: &mut Progress) -> Result<(), WorkError> {
-        let ttls = self.subject.ttls().into_iter().filter(|ttl| ttl.field == self.scheme.time_field.path);
+    /// The age at which a TTL, or whatever else the policy relies on, removes its documents.
+    fn expires_after(&self) -> Option<Duration> {
+        let reaches = |ttl: &Ttl| {
+            ttl.field == self.scheme.time_field.path
+                && !ttl.is_parked()
+                && !Filter::are_disjoint(&ttl.filter, &self.policy.query())
+        };
         let external = self.policy.retain.filter(|_| self.policy.expiry == Expiry::External);
-        let after = ttls.filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after).chain(external).min();
-        let (Some(shelf), Some(after)) = (self.tracked_shelf(), after) else { return Ok(()) };
-        if self.is_recent(progress.departures_at) {
-            return Ok(());
-        }
-        let (end, started) = (self.now - after, Instant::now());
-        // Without a change stream, only an edit that is seen before its document can expire is certainly one.
-        let until_next = self.policy.batch_age + 2 * self.job.config.daemon.interval;
-        let ahead = if progress.changes.is_some() { end } else { end + until_next };
-        let look = Look { task: self, shelf, remover: Remover::Expiry(after), end, ahead, round: None };
-        let (from, mut through) = (progress.departures_through.unwrap_or(Moment::MIN).min(end), end);
-        for name in shelf.batches(TimeRange { from, to: ahead }).await? {
-            if !self.job.is_one_off && started.elapsed() > PATIENCE && name.range.from > from {
-                progress.departures_through = Some(name.range.from.min(end));
-                return Ok(());
-            }
-            through =
-                look.at(&name).await?.and_then(|seen| seen.earliest_waiting).map_or(through, |at| at.min(through));
-        }
-        (progress.departures_at, progress.departures_through) = (Some(self.now), Some(through.max(end - LONGEST_WAIT)));
-        Ok(())
+        self.subject.ttls().into_iter().filter(reaches).map(|ttl| ttl.after).chain(external).min()
     }
 }
 
 impl Look<'_> {
+    async fn at_current_revision(&self, first: &BatchName) -> Result<Option<Looked>, WorkError> {
+        match self.shelf.manifest(first).await {
+            Err(ArchiveError::Damaged(_)) => {}
+            manifest => return self.at(&manifest?.name()).await,
+        }
+        let listing = self.shelf.listing(first.partition()).await?;
+        match listing.batches.iter().find(|name| name.id == first.id) {
+            Some(name) => self.at(name).await,
+            None if listing.orphans.iter().any(|name| name.id == first.id) => Ok(None),
+            None => Ok(self.shelf.note_none_live(first).await.map(|()| None)?),
+        }
+    }
+
     /// `None` if the batch needs no look, or allows none.
     async fn at(&self, name: &BatchName) -> Result<Option<Looked>, WorkError> {
         match self.record(name).await {
@@ -169,30 +185,58 @@ impl Look<'_> {
         let manifest = self.shelf.manifest(name).await?;
         let known = self.shelf.departures(&manifest, self.round.as_slice()).await?.map_err(ArchiveError::from)?;
         let is_own_round = self.round.is_some_and(|round| round.wrote(name.id));
-        // The times of a batch that was filed by another field say nothing of what has expired.
-        let is_comparable = manifest.origin.scheme.collection_uuid == self.task.subject.uuid
-            && (is_own_round || manifest.origin.scheme.time_field == self.task.scheme.time_field);
-        if !is_comparable || known.is_settled_before(self.ahead.min(name.range.to)) {
+        let Task { subject, policy, scheme, job, .. } = self.task;
+        let (origin, policies) = (&manifest.origin, assign(&job.config, subject.namespace()).policies);
+        let place = |policy: &Policy| policy.store().map(|archive| archive.location.to_string());
+        let is_anothers = origin.policy != policy.name
+            && policies.iter().any(|one| one.name == origin.policy && place(one) == place(policy));
+        if origin.scheme.collection_uuid != subject.uuid || known.is_settled_before(name.range.to) {
+            if self.round.is_none() {
+                self.shelf.note_none_live(name).await?;
+            }
             return Ok(None);
         }
-        let (scheme, copies) = self.shelf.unsettled(name, &known, self.ahead).await?;
-        let sightings = self.sight(&scheme, &copies).await?;
-        let is_any_waiting = sightings.contains(&Some(Sighting::Waiting));
-        let end = if is_any_waiting { self.end } else { self.ahead };
+        // The times of a batch that was filed by another field say nothing of what has expired.
+        let is_comparable = is_own_round || origin.scheme.time_field == scheme.time_field;
+        let (remover, end, ahead) = if is_comparable {
+            (self.remover, self.end, self.ahead)
+        } else {
+            (Remover::Application, Moment::MIN, Moment::MAX)
+        };
+        if known.is_settled_before(ahead.min(name.range.to)) || is_anothers && self.round.is_none() {
+            return Ok(None);
+        }
+        let (scheme, copies) = self.shelf.unsettled(name, &known, ahead).await?;
+        let sightings = self.sight(&scheme, &copies, remover).await?;
+        let end = if sightings.contains(&Some(Sighting::Waiting)) { end } else { ahead };
         let (at, end) = (self.task.tenure.next_batch(), end.min(name.range.to));
         let sightings: Vec<Sighting> =
             sightings.into_iter().map(|sighting| sighting.unwrap_or(Sighting::Settled(Fate::Gone(at)))).collect();
         let found = || copies.iter().zip(sightings.iter().copied());
-        let waiting = found().filter(|(_, sighting)| *sighting == Sighting::Waiting).map(|(copy, _)| copy.time);
-        if is_own_round || sightings.iter().any(|sighting| *sighting != Sighting::Waiting) {
-            self.shelf.record_departures(name.id, &known.after_look(at, end, found())).await?;
+        let is_news = |(copy, sighting): (&Unsettled, Sighting)| {
+            sighting.is_settled() || (sighting == Sighting::Edited) != copy.was_edited
+        };
+        if is_own_round || found().any(is_news) {
+            let departures = known.after_look(at, end, found());
+            let is_settled = departures.is_settled_before(name.range.to);
+            if is_own_round && !is_settled {
+                self.shelf.note_some_live(name).await?;
+            }
+            self.shelf.record_departures(name.id, &departures).await?;
+            if is_settled {
+                self.shelf.note_none_live(name).await?;
+            }
         }
-        let has_losses = sightings.iter().any(|sighting| matches!(sighting, Sighting::Settled(Fate::Gone(_))));
-        Ok(Some(Looked { has_losses, earliest_waiting: waiting.min() }))
+        Ok(Some(Looked { has_losses: sightings.iter().any(|one| one.is_settled()), copies: copies.len() as u64 }))
     }
 
     /// `None` for each copy whose `_id` is not in the collection.
-    async fn sight(&self, scheme: &Scheme, copies: &[Unsettled]) -> Result<Vec<Option<Sighting>>, WorkError> {
+    async fn sight(
+        &self,
+        scheme: &Scheme,
+        copies: &[Unsettled],
+        remover: Remover,
+    ) -> Result<Vec<Option<Sighting>>, WorkError> {
         let Task { mongo, subject, tenure, .. } = self.task;
         let ids: Vec<DocumentId> = copies.iter().filter_map(|copy| DocumentId::of(&copy.id)).collect();
         let paths = scheme.shard_key.iter().chain([&scheme.time_field.path]);
@@ -203,23 +247,34 @@ impl Look<'_> {
         let times: HashMap<_, _> = live.iter().map(|one| (scheme.key_of(one), scheme.time_of(one))).collect();
         let new_time =
             |copy: &Unsettled| times.get(&scheme.key_of(&copy.id)).filter(|_| !same.contains(&copy.identity)).copied();
-        let doubtful = copies.iter().filter(|copy| new_time(copy).is_some() && self.remover.since(copy) <= now);
-        let deletes = match doubtful.clone().map(|copy| self.remover.since(copy)).min() {
+        let doubtful =
+            copies.iter().filter(|copy| !copy.was_edited && new_time(copy).is_some() && remover.since(copy) <= now);
+        let deletes = match doubtful.clone().map(|copy| remover.since(copy)).min() {
             Some(since) if subject.has_change_stream() => {
                 let ids: Vec<DocumentId> = doubtful.filter_map(|copy| DocumentId::of(&copy.id)).collect();
-                mongo.first_deletes(subject.namespace(), &ids, since).await?
+                mongo
+                    .first_deletes(
+                        subject.namespace(),
+                        &ids,
+                        since,
+                        HISTORY_PATIENCE.min(self.task.policy.batch_age.max(Duration::from_secs(1))),
+                    )
+                    .await?
             }
             _ => None,
         };
         let next = tenure.next_batch();
         let sight = |copy: &Unsettled| {
+            if copy.was_edited {
+                return times.contains_key(&scheme.key_of(&copy.id)).then_some(Sighting::Edited);
+            }
             // An `_id` that no query can name is never seen to leave.
             if same.contains(&copy.identity) || !DocumentId::of(&copy.id).is_some_and(|id| id.can_be_asked_for()) {
                 return Some(Sighting::Waiting);
             }
             let deleted_at = deletes.as_ref().map(|deletes| deletes.get(&DocumentId::of(&copy.id)?).copied());
             let changed = Changed { time: copy.time, new_time: new_time(copy)?, deleted_at };
-            Some(Sighting::Settled(changed.fate(self.remover, self.remover.since(copy), now, next)))
+            Some(changed.judge(remover, remover.since(copy), now, next))
         };
         Ok(copies.iter().map(sight).collect())
     }
@@ -235,13 +290,13 @@ struct Changed {
 
 impl Changed {
     /// `since` is when it could first be removed, and `next` comes before any batch that is yet to be written.
-    fn fate(&self, remover: Remover, since: Moment, now: Moment, next: BatchId) -> Fate {
+    fn judge(&self, remover: Remover, since: Moment, now: Moment, next: BatchId) -> Sighting {
         let was_touched_in_time = self.time < self.new_time && self.new_time < since;
         match (self.deleted_at, remover) {
-            (Some(Some(at)), _) => Fate::Gone(BatchId::at(at).min(next)),
-            (Some(None), _) | (None, Remover::ThisTurn(_) | Remover::Application) => Fate::Live,
-            (None, Remover::Expiry(_)) if since > now || was_touched_in_time => Fate::Live,
-            (None, _) => Fate::Unknown(BatchId::at(since)),
+            (Some(Some(at)), _) => Sighting::Settled(Fate::Gone(BatchId::at(at).min(next))),
+            (Some(None), _) | (None, Remover::ThisTurn(_) | Remover::Application) => Sighting::Edited,
+            (None, Remover::Expiry(_)) if since > now || was_touched_in_time => Sighting::Edited,
+            (None, _) => Sighting::Settled(Fate::Unknown(BatchId::at(since))),
         }
     }
 }

@@ -83,8 +83,7 @@ impl Task<'_> {
         if passed.written.is_some() {
             progress.last_sweep_batch_at = Some(self.now);
         }
-        passed.error.map_or(Ok(()), Err)?;
-        self.follow_sweep(TimeRange { to: passed.through, ..range }, &passed.unchanged).await
+        passed.error.map_or(Ok(()), Err)
     }
 
     /// Copies documents without a time. They have no order to resume by, so each look reads them all.

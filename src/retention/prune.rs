@@ -23,7 +23,7 @@ use super::{
     custody::{BATCHES_PER_RECEIPT, Custody, holds_on},
 };
 use crate::{
-    archive::{RemovalKind, Shelf},
+    archive::{RemovalKind, Replaced, Shelf, ShelfSet},
     mongo::{Mongo, MongoError, control::Control},
     policy::{Config, Moment, PruneRules},
 };
@@ -54,14 +54,25 @@ pub async fn plan_pruning(
     Ok(Some(planner.plan(&mut Readings::default(), Effort::UNBOUNDED, tick).await?))
 }
 
+/// It only reads, and needs no lease.
+async fn replaced_by(config: &Config, shelf: &Shelf, expired: &[Expired]) -> Result<Vec<Replaced>, WorkError> {
+    let going: Vec<_> = expired.iter().filter_map(|batch| batch.revisions.last().copied()).collect();
+    Ok(ShelfSet::around(std::slice::from_ref(shelf), config).await.replaced_by(&going).await?)
+}
+
 /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
-async fn remove(custody: &Custody<'_>, shelf: &Shelf, expired: &[Expired], tick: Tick<'_>) -> Result<(), WorkError> {
+async fn remove(
+    custody: &Custody<'_>,
+    shelf: &Shelf,
+    expired: &[Expired],
+    replaced: &[Replaced],
+    tick: Tick<'_>,
+) -> Result<(), WorkError> {
     if let Some(end) = expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max() {
         custody.fenced(shelf.note_pruned(end)).await?;
     }
-    let going: Vec<_> = expired.iter().filter_map(|batch| batch.revisions.last().copied()).collect();
-    for (batch, departures) in if going.is_empty() { Vec::new() } else { shelf.replaced_by(&going).await? } {
-        custody.fenced(shelf.record_departures(batch, &departures)).await?;
+    for Replaced { shelf, batch, copies } in replaced {
+        custody.fenced(shelf.note_replaced(batch, copies)).await?;
     }
     // Oldest first, so that a crash never uncovers a replaced version.
     for batches in expired.chunks(BATCHES_PER_RECEIPT) {
@@ -74,8 +85,10 @@ async fn remove(custody: &Custody<'_>, shelf: &Shelf, expired: &[Expired], tick:
                 tick();
                 custody.fenced(shelf.remove_batch(name)).await?;
             }
-            // It needs no fence, since it holds no document.
-            shelf.remove_departures(batch.removed.batch).await?;
+            if let Some(name) = batch.revisions.last() {
+                // It needs no fence, since it holds no document.
+                shelf.remove_departures(name).await?;
+            }
         }
     }
     Ok(())
@@ -90,7 +103,8 @@ impl Operator<'_> {
                 return Ok(None);
             };
             custody.fenced(shelf.tidy(custody.epoch())).await?;
-            remove(custody, shelf, &pruning.expired, tick).await?;
+            let replaced = replaced_by(self.config, shelf, &pruning.expired).await?;
+            remove(custody, shelf, &pruning.expired, &replaced, tick).await?;
             pruning.old_versions = custody.purge(shelf, &holds_on(&self.control, shelf).await?).await?.lingering;
             Ok(Some(pruning))
         })

@@ -64,6 +64,8 @@ pub struct Worked {
     outcomes: BTreeMap<Option<String>, Outcome>,
     /// A policy that was not tried keeps the one that it had.
     setbacks: BTreeMap<Option<String>, Setback>,
+    /// When each policy spent its `max_per_cycle`, for as long as other work calls for further turns.
+    pub(super) spent: BTreeMap<String, Instant>,
 }
 
 impl Worked {
@@ -104,7 +106,8 @@ impl Worked {
     pub(super) fn next(&self) -> Self {
         let mut setbacks = self.setbacks.clone();
         setbacks.remove(&None);
-        Self { outcomes: BTreeMap::new(), setbacks }
+        let spent = if self.outcome() == Outcome::Done { BTreeMap::new() } else { self.spent.clone() };
+        Self { outcomes: BTreeMap::new(), setbacks, spent }
     }
 
     pub(super) fn setback_of(&self, policy: &str) -> Option<&Setback> {

@@ -97,9 +97,15 @@ impl<'a> Turn<'a> {
         }
         for (task, progress) in &mut tasks {
             let (stored, started) = (progress.clone(), Instant::now());
-            let mut outcome = self.advance(task, progress).await;
+            let deleted = self.tally.deleted.get();
+            let is_this_cycle = |at: &Instant| self.job.is_one_off || at.elapsed() < self.job.config.daemon.interval;
+            let is_spent = worked.spent.get(&task.policy.name).is_some_and(is_this_cycle);
+            let mut outcome = self.advance(task, progress, is_spent).await;
+            if task.policy.load.max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
+                worked.spent.insert(task.policy.name.clone(), started);
+            }
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
-                outcome = task.follow_expiry(progress).await.and(outcome);
+                outcome = task.follow_departures(progress).await.and(outcome);
                 outcome = task.recheck(progress).await.and(outcome);
             }
             let settled = task.settle_rollups(outcome.is_err()).await;
@@ -237,7 +243,7 @@ impl<'a> Turn<'a> {
         braking.ease("the export has caught up", copies, least, limit).await
     }
 
-    async fn advance(&self, task: &Task<'_>, progress: &mut Progress) -> Result<Outcome, WorkError> {
+    async fn advance(&self, task: &Task<'_>, progress: &mut Progress, is_spent: bool) -> Result<Outcome, WorkError> {
         let policy = &task.policy;
         if policy.undated == Undated::Quarantine && task.access.series.is_none() {
             task.quarantine(progress).await?;
@@ -245,7 +251,8 @@ impl<'a> Turn<'a> {
         if policy.exports_ahead_of_ttl() {
             return task.export(task.cutoff_ahead_of(&self.tracks(policy)), progress).await;
         }
-        let (expired, blockers) = match task.expire(&self.assignment, progress).await? {
+        let expiry = if is_spent { Ok(Outcome::Done) } else { task.expire(&self.assignment, progress).await? };
+        let (expired, blockers) = match expiry {
             Ok(outcome) => (outcome, Vec::new()),
             Err(blockers) => (Outcome::Done, blockers),
         };

@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    archive::{ArchiveError, BatchId, Fate, Identity, Shelf, version::Version},
-    policy::Moment,
+    archive::{ArchiveError, BatchId, Digest, Fate, Identity, Shelf, version::Version},
+    policy::{Matcher, Moment},
 };
 
 pub(in crate::archive) const LEADS_FILE: &str = "_erasing";
@@ -21,6 +21,9 @@ pub(super) struct Leads {
     pub identities: HashSet<Identity>,
     #[serde(default)]
     pub copies: Vec<Lead>,
+    /// To copies that may be of other documents. Each has a salted digest of the one filter that goes on naming them.
+    #[serde(default)]
+    pub doubts: Vec<(Lead, String)>,
 }
 
 /// A copy's key, batch, time, place and fate.
@@ -32,6 +35,10 @@ impl Lead {
     pub fn new(key: Identity, version: Version, newest: BatchId) -> Self {
         let fate = if version.fate == Fate::Live { Fate::Gone(newest) } else { version.fate };
         Self(key, version.batch, version.time, version.place, fate)
+    }
+
+    pub fn mark_of(self, subject: &Matcher) -> String {
+        Digest::of(format!("{:x} {}", self.0.0, subject.filter.canonical()).as_bytes()).hex()
     }
 
     pub fn version(self) -> Version {
@@ -59,9 +66,12 @@ impl Shelf {
 
     pub(super) async fn note_leads(&self, leads: &Leads) -> Result<(), ArchiveError> {
         let old =
-            (!leads.identities.is_empty()).then(|| Leads { identities: leads.identities.clone(), copies: Vec::new() });
+            (!leads.identities.is_empty()).then(|| Leads { identities: leads.identities.clone(), ..Leads::default() });
         let new = leads.copies.chunks(LEADS_PER_FILE).map(|part| Leads { copies: part.to_vec(), ..Leads::default() });
-        let (parts, before): (Vec<Leads>, _) = (old.into_iter().chain(new).collect(), self.leads().await?.len());
+        let doubts =
+            leads.doubts.chunks(LEADS_PER_FILE).map(|part| Leads { doubts: part.to_vec(), ..Leads::default() });
+        let (parts, before): (Vec<Leads>, _) =
+            (old.into_iter().chain(new).chain(doubts).collect(), self.leads().await?.len());
         for (position, part) in parts.iter().enumerate() {
             self.replace_sealed(&file(position), part).await?;
         }

@@ -79,7 +79,7 @@ impl Shelf {
         let records: Vec<Record> = batch.records(scheme).into_iter().filter_map(without_erased).collect();
         if rewrite.removed.is_whole && records.iter().all(|record| record.documents() == 0) {
             self.remove_batch(&rewrite.name).await?;
-            return self.remove_departures(rewrite.name.id).await;
+            return self.remove_departures(&rewrite.name).await;
         }
         self.rewrite(&batch.manifest, revision, records).await?;
         self.forget_departures(rewrite.name.id, &erased).await

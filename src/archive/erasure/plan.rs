@@ -74,13 +74,17 @@ struct Planner<'a> {
 impl Erasure {
     /// `tick` is called for each batch.
     pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self, ArchiveError> {
-        let (mut identities, mut copies) = (HashSet::new(), HashSet::new());
+        let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
         for source in sources {
             for part in source.shelf.leads().await? {
                 identities.extend(part.identities);
                 copies.extend(part.copies);
+                doubts.extend(part.doubts);
             }
         }
+        let (own, doubts): (Vec<_>, Vec<_>) =
+            doubts.into_iter().partition(|(lead, mark)| lead.mark_of(subject) == *mark);
+        copies.extend(own.into_iter().map(|(lead, _)| lead));
         let mut found: HashMap<Identity, Namesakes> = HashMap::new();
         for lead in &copies {
             let candidate = Candidate { version: lead.version(), at: None, is_match: true, hold: None };
@@ -89,7 +93,7 @@ impl Erasure {
         let mut planner = Planner {
             sources,
             subject,
-            leads: Leads { identities, copies: copies.into_iter().collect() },
+            leads: Leads { identities, copies: copies.into_iter().collect(), doubts },
             seen: Vec::new(),
             found,
             ids: IdSpan::default(),
@@ -220,9 +224,9 @@ impl Planner<'_> {
                 for (batch, _) in members(other).iter().filter_map(|copy| copy.at) {
                     unclear.entry(batch).or_default().push(id.clone());
                 }
-                // Or a run that is cut off would leave the next nothing to name them by.
+                // Or the same erase would find nothing next time, and pass for finished.
                 let leads = matching.iter().flat_map(members).map(|copy| Lead::new(key, copy.version, self.newest));
-                self.erasure.while_running.copies.extend(leads);
+                self.leads.doubts.extend(leads.map(|lead| (lead, lead.mark_of(self.subject))));
             }
         }
         for (number, seen) in self.seen.iter().enumerate() {
@@ -243,7 +247,8 @@ impl Planner<'_> {
         if self.has_unread || self.is_shared || erasure.held > 0 {
             erasure.afterwards.identities.clone_from(&self.leads.identities);
         }
-        erasure.while_running.identities = self.leads.identities;
+        erasure.afterwards.doubts.clone_from(&self.leads.doubts);
+        (erasure.while_running.identities, erasure.while_running.doubts) = (self.leads.identities, self.leads.doubts);
         erasure
     }
 

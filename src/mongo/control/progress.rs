@@ -38,9 +38,10 @@ pub struct Progress {
     pub last_expiry_batch_at: Option<Moment>,
     pub last_sweep_batch_at: Option<Moment>,
     pub last_quarantine_at: Option<Moment>,
-    /// When the expired documents were last looked for, and the time before which all have been.
+    /// When the archived documents were last looked for, what had expired by then, and where the round has got to.
     pub departures_at: Option<Moment>,
     pub departures_through: Option<Moment>,
+    pub departures_after: Option<String>,
     pub recheck: Recheck,
     /// Why deletion waited in the last turn, so that it is logged once.
     pub waiting: Option<String>,
@@ -104,6 +105,7 @@ impl Progress {
             last_quarantine_at: None,
             departures_at: None,
             departures_through: None,
+            departures_after: None,
             recheck: Recheck::default(),
             waiting: None,
             changes: None,

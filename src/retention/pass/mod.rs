@@ -11,7 +11,7 @@ mod removal;
 mod secure;
 mod sift;
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use bson::Document;
 use tokio::sync::mpsc;
@@ -29,7 +29,7 @@ pub use self::{
 };
 use super::{WorkError, arm::Armed, pace::Pacer, task::Task};
 use crate::{
-    archive::{BatchId, Check, WrittenFor},
+    archive::{Check, WrittenFor},
     mongo::scan::TimeAccess,
     policy::{Moment, Placeholders, TimeRange},
 };
@@ -71,8 +71,6 @@ pub struct Passed {
     pub taken_times: Option<TimeRange>,
     pub archived: u64,
     pub deleted: u64,
-    /// The batches whose digest showed that nothing in them has changed.
-    pub unchanged: HashSet<BatchId>,
     /// The times of the new batches, if there are any.
     pub written: Option<TimeRange>,
     /// Documents that changed under the pass, and were not deleted.
@@ -106,7 +104,7 @@ impl Pass {
             taken_times: None,
             archived: 0,
             deleted: 0,
-            unchanged: HashSet::new(),
+
             written: None,
             left: 0,
             error: None,
@@ -140,10 +138,7 @@ impl Pass {
         let reader =
             Reader::new(chunks, chunker, stager.clone().filter(|_| check == Check::Digest), stop.clone(), limits);
         let reading = AbortOnDropHandle::new(tokio::spawn(reader.read(sieve)));
-        let secured = secure(task, received, stager.clone(), removers.as_ref(), &mut passed).await;
-        if let Some(stager) = stager {
-            passed.unchanged = stager.unchanged().await;
-        }
+        let secured = secure(task, received, stager, removers.as_ref(), &mut passed).await;
         if secured.is_err() {
             stop.cancel();
         }

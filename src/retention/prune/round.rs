@@ -9,9 +9,10 @@ use super::{
     plan::Effort,
     present,
     readings::Readings,
-    remove,
+    remove, replaced_by,
 };
 use crate::{
+    archive::Replaced,
     policy::{Moment, Namespace},
     retention::{
         Job, Operator, Refusal, TURN, WorkError,
@@ -101,7 +102,7 @@ impl Work<'_> {
         }
         // A removal may have been cut off, and a collection that is gone has no turn to clear up after it.
         if self.folder.shelf.has_abandoned(now).await? && self.is_ours().await? {
-            self.remove_slice(&mut Readings::default(), 0).await?;
+            self.remove_slice(&mut Readings::default(), 0, &[]).await?;
         }
         if !self.folder.may_have_expired(now).await? {
             return Ok(None);
@@ -119,7 +120,9 @@ impl Work<'_> {
                 if let Some(pause) = control.pause_on(&self.folder.shelf.namespace).await? {
                     return Ok(Some(Blocker::Paused(pause).to_string()));
                 }
-                let removed = self.remove_slice(&mut readings, slice).await?;
+                let finding = replaced_by(&self.job.config, &self.folder.shelf, &plan.expired);
+                let Some(replaced) = self.job.stop.run_until_cancelled(finding).await.transpose()? else { break };
+                let removed = self.remove_slice(&mut readings, slice, &replaced).await?;
                 if self.is_racing && !plan.is_whole {
                     let room = ROOM_FOR_A_TURN.min(self.job.config.daemon.interval + LEASE_POLL);
                     self.job.stop.run_until_cancelled(tokio::time::sleep(room)).await;
@@ -142,7 +145,12 @@ impl Work<'_> {
 
     /// Plans again behind the fence, with the holds and the files as they are then. It reads no batch, so one that is
     /// new, or that a new hold may match, stays. Returns how many went.
-    async fn remove_slice(&mut self, readings: &mut Readings, slice: usize) -> Result<usize, WorkError> {
+    async fn remove_slice(
+        &mut self,
+        readings: &mut Readings,
+        slice: usize,
+        replaced: &[Replaced],
+    ) -> Result<usize, WorkError> {
         let (folder, now) = (&self.folder, self.now);
         let operator = Operator::sign_in(&self.job.mongo, &self.job.config, "past archive_retain").await?;
         let Some(tenure) = self.lease().await? else { return Ok(0) };
@@ -153,7 +161,7 @@ impl Work<'_> {
             custody.fenced(folder.shelf.clear_abandoned(now)).await?;
             let effort = Effort { manifests: 0, data_files: 0, slice: Some(slice), ..Effort::UNBOUNDED };
             let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
-            remove(&custody, &folder.shelf, &plan.expired, &|| ()).await?;
+            remove(&custody, &folder.shelf, &plan.expired, replaced, &|| ()).await?;
             for lingering in custody.purge(&folder.shelf, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
                 tracing::warn!(namespace = %folder.shelf.namespace.escaped(), "after a prune, {}", lingering.problem);
             }
