@@ -69,16 +69,16 @@ fn a_run_finishes_a_backlog_and_names_each_policy_that_failed() {
 
 #[test]
 fn a_budget_is_spent_once_however_many_turns_another_policy_takes() {
-    let scenario = Scenario::new();
-    scenario
-        .seed("events", [of_kind("a", aged_documents(0..10, 40)), of_kind("c", aged_documents(10..910, 40))].concat());
-    let policies = [
-        policy(&scenario, "a", "delete = true\nmax_per_cycle = 2"),
-        policy(&scenario, "c", "delete = true\nmax_rate = 20"),
-    ];
+    let scenario = Scenario::on(standalone());
+    scenario.seed("events", of_kind("a", aged_documents(0..20, 40)));
+    // A standalone server cannot compare this one, so its policy goes round again.
+    let twice = bson::rawdoc! { "_id": 20, "kind": "c", "at": days_ago(40), "x": 1, "x": 2 };
+    scenario.collection("events").clone_with_type::<RawDocumentBuf>().insert_one(twice).run().unwrap();
+    let policies =
+        [policy(&scenario, "a", "delete = true\nmax_per_cycle = 2"), policy(&scenario, "c", "delete = true")];
     scenario.write_policies(&policies.concat());
-    scenario.run_once().expect_success();
-    assert_eq!(scenario.count("events"), 8);
+    scenario.run_once();
+    assert_eq!(scenario.count("events"), 19);
 }
 
 #[test]

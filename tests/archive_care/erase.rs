@@ -224,7 +224,7 @@ fn unpublish(scenario: &Scenario, data_file: &Path) {
     let stem = data_file.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
     let marks =
         scenario.archive().files().into_iter().filter(|file| file.to_str().unwrap().contains(&format!("_{stem}")));
-    marks.for_each(|file| fs::remove_file(file).unwrap());
+    marks.chain([scenario.archive_of("events").root().join("_head")]).for_each(|file| fs::remove_file(file).unwrap());
 }
 
 #[test]

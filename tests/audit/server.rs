@@ -82,5 +82,7 @@ fn the_table_puts_the_worst_first_and_fits_a_terminal() {
     scenario.insert("broken\u{1b}[2J", with_times([1_577_836_800]));
     let text = Process::run(&mut retentiond(&["audit", "--uri", &server.uri()])).expect_code(1).stdout;
     assert!(text.find("broken").unwrap() < text.find(long_name).unwrap(), "{text}");
-    assert!(text.lines().all(|line| line.len() <= 100) && !text.contains('\u{1b}'), "{text}");
+    // A command is left whole, so that it can be pasted.
+    let mut prose = text.lines().filter(|line| !line.contains("$set"));
+    assert!(prose.all(|line| line.len() <= 100) && !text.contains('\u{1b}'), "{text}");
 }
