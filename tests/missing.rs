@@ -270,3 +270,18 @@ fn a_bucket_s_lost_and_cut_files_are_named() {
     stored.put(&entry.replace("/2010-02/_", "/2010-02/_9"), stored.get(entry));
     scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("has 3 bytes").expect_stdout("month=02/9");
 }
+
+#[test]
+fn an_empty_mount_point_is_no_new_archive_under_ttl_either() {
+    let scenario = Scenario::new();
+    scenario.create_ttl_index("events", 30 * DAY);
+    scenario.insert("events", aged_documents(0..3, 20));
+    scenario.write_policies(&scenario.ttl_policy("events", "export_after = '1d'"));
+    scenario.run_once().expect_success();
+    scenario.take_store_down();
+    fs::create_dir(scenario.archive().root()).unwrap();
+    scenario.run_once().expect_code(3).expect_stderr("no longer holds the folder");
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.find_archived("events", &[]).len(), 3);
+}

@@ -42,15 +42,14 @@ impl Shelf {
     }
 
     /// The folders in which a collection of this one has been archived under another name, before or since.
-    pub(super) async fn under_other_names(&self) -> Result<Vec<Self>, ArchiveError> {
+    pub async fn under_other_names(&self) -> Result<Vec<Self>, ArchiveError> {
         let mut names = self.former_names().await?;
         for file in self.store.entries(&self.path(RENAMED_FOLDER)).await?.files {
             names.extend(
                 self.read_sealed::<Renamed>(&format!("{RENAMED_FOLDER}/{file}")).await?.map(|renamed| renamed.to),
             );
         }
-        // A UUID never leaves its database.
-        names.retain(|name| *name != self.namespace && name.database == self.namespace.database);
+        names.remove(&self.namespace);
         Ok(names.iter().map(|name| self.store.shelf(name).passing_unreadable()).collect())
     }
 

@@ -54,7 +54,10 @@ impl ShelfSet {
         }
         for shelf in set.shelves.clone() {
             match shelf.under_other_names().await {
-                Ok(others) => set.shelves.extend(others),
+                // A UUID never leaves its database.
+                Ok(others) => set
+                    .shelves
+                    .extend(others.into_iter().filter(|one| one.namespace.database == shelf.namespace.database)),
                 Err(error) => {
                     set.unreachable.push(Damage::new(shelf.archive(), format!("may hold later versions, but {error}")))
                 }

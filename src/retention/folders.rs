@@ -120,6 +120,14 @@ impl Folders {
                 certain.push(Folder { shelf, is_whole, is_left_behind });
             }
         }
+        // Where the control database has forgotten a rename into another database, the archive still tells of it.
+        for Folder { shelf, .. } in certain.iter().filter(|one| one.shelf.namespace == *name) {
+            for other in shelf.under_other_names().await? {
+                if !databases.contains(&other.namespace.database) && other.is_stocked().await? {
+                    doubtful.push(other);
+                }
+            }
+        }
         let had = known().filter(|one| kin.certain.contains(&one.uuid)).map(|one| &one.namespace);
         let had: BTreeSet<&Namespace> = had.chain([name]).collect();
         let mut absent: Vec<Shelf> = stores.iter().flat_map(|store| had.iter().map(|name| store.shelf(name))).collect();

@@ -52,7 +52,7 @@ pub enum Refusal {
     )]
     SharedFolder { archive: String, owner: Namespace },
     #[error(
-        "the archive `{0}` no longer holds the folder that this collection was deleted against; mount its disk, or run `retentiond approve` to start a new one"
+        "the archive `{0}` no longer holds the folder with this collection's removed documents; mount its disk, or run `retentiond approve` to start a new one"
     )]
     VanishedArchive(String),
     #[error(transparent)]

@@ -249,7 +249,12 @@ impl<'a> Turn<'a> {
             task.quarantine(progress).await?;
         }
         if policy.exports_ahead_of_ttl() {
-            return task.export(task.cutoff_ahead_of(&self.tracks(policy)), progress).await;
+            let outcome = task.export(task.cutoff_ahead_of(&self.tracks(policy)), progress).await?;
+            if progress.archived.is_some() && !progress.is_anchored {
+                task.anchor_archive().await?;
+                progress.is_anchored = true;
+            }
+            return Ok(outcome);
         }
         let expiry = if is_spent { Ok(Outcome::Done) } else { task.expire(&self.assignment, progress).await? };
         let (expired, blockers) = match expiry {

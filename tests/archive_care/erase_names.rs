@@ -121,6 +121,15 @@ fn a_rename_into_another_database_is_followed_where_documents_prove_it() {
 }
 
 #[test]
+fn the_archive_tells_of_a_rename_into_another_database_that_the_control_database_has_forgotten() {
+    let (scenario, other) = (Scenario::new(), Scenario::new());
+    let name = moved(&scenario, &other, slice::from_ref(&doc! { "_id": 7, "at": days_ago(1) }));
+    scenario.control.collection::<bson::Document>("lineages").drop().run().unwrap();
+    let command = format!("erase --collection {}", scenario.namespace("events"));
+    erase_under(&scenario, &name, &["--yes"]).expect_code(3).expect_stdout(&command);
+}
+
+#[test]
 fn where_nothing_proves_it_the_other_folder_is_named() {
     let (scenario, other) = (Scenario::new(), Scenario::new());
     let name = moved(&scenario, &other, &[]);

@@ -42,6 +42,9 @@ pub struct Progress {
     pub departures_at: Option<Moment>,
     pub departures_through: Option<Moment>,
     pub departures_after: Option<String>,
+    /// Whether the folder is on record as holding what a TTL removes.
+    #[serde(default)]
+    pub is_anchored: bool,
     pub recheck: Recheck,
     /// Why deletion waited in the last turn, so that it is logged once.
     pub waiting: Option<String>,
@@ -106,6 +109,7 @@ impl Progress {
             departures_at: None,
             departures_through: None,
             departures_after: None,
+            is_anchored: false,
             recheck: Recheck::default(),
             waiting: None,
             changes: None,
