@@ -399,9 +399,10 @@ fn an_erase_keeps_an_earlier_revision_while_the_later_one_is_damaged() {
     assert_eq!(find(&scenario, "events", 0).len(), 1);
 
     let root = scenario.archive_of("events").root().to_owned();
-    Archive::at(root.join("_removals")).files().iter().for_each(|receipt| Archive::damage(receipt));
+    let receipts = Archive::at(root.join("_removals")).files();
+    receipts.iter().for_each(|receipt| Archive::damage(receipt));
     fs::write(root.join("_erasing"), "").unwrap();
-    assert_eq!(problems(scenario.report(&["archive", "verify"])).len(), 3);
+    assert_eq!(problems(scenario.report(&["archive", "verify"])).len(), receipts.len() + 1);
 }
 
 #[test]

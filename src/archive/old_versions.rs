@@ -8,8 +8,9 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::{
-    ArchiveError, BatchId, BatchName, Keep, RemovalKind, Shelf,
+    ArchiveError, BatchId, BatchName, Keep, RemovalKind, RemovalReceipt, Shelf,
     erasure::LEADS_FILE,
+    error::survive,
     removal::RECEIPTS_FOLDER,
     store::{State, Version},
 };
@@ -87,7 +88,7 @@ impl OldVersions {
 }
 
 impl Shelf {
-    /// What a prune from before `now` left stays while one of `holds` reaches the folder: the hold may have come since,
+    /// What a prune other than the one of `now` left stays while one of `holds` reaches the folder: the hold may have come since,
     /// and cover it.
     pub async fn old_versions(&self, holds: &[Keep], now: Moment, probe: Probe) -> Result<OldVersions, ArchiveError> {
         let versions = match self.store.versions(&self.folder, probe == Probe::Write).await? {
@@ -107,9 +108,10 @@ impl Shelf {
         for receipt in self.receipts().await?.into_iter().flatten() {
             // Whoever wrote a batch off did not know that it could be brought back.
             if receipt.kind == RemovalKind::WriteOff {
+                fates.published.extend(receipt.batches.iter().map(|removed| (removed.batch, removed.revision)));
                 continue;
             }
-            let is_spared = is_held && receipt.kind == RemovalKind::Prune && receipt.at < now;
+            let is_spared = is_held && receipt.kind == RemovalKind::Prune && receipt.at != now;
             let whole = receipt.batches.iter().filter(|removed| removed.is_whole);
             fates.removed.extend(whole.map(|removed| (removed.batch, (removed.revision, is_spared))));
         }
@@ -130,7 +132,9 @@ impl Shelf {
                 continue;
             } else if let Some(name) = BatchName::from_data_file(file).filter(is_in_place) {
                 data.push((name, path, version));
-            } else if folder == self.path(RECEIPTS_FOLDER) || path == self.path(LEADS_FILE) {
+            } else if folder == self.folder && file.starts_with(LEADS_FILE)
+                || folder == self.path(RECEIPTS_FOLDER) && self.has_sound_receipt(file).await?
+            {
                 old.traces.push(version.clone());
             }
         }
@@ -140,7 +144,11 @@ impl Shelf {
                 old.soft_deleted.push(path.to_owned());
                 continue;
             }
-            match fates.of(&name) {
+            // A removal takes the entry out first, and a receipt is written before it is sure to be carried out.
+            let is_indexed = !fates.current.contains_key(&name.id)
+                && survive(self.entry(&name).await)?
+                    .map_or(true, |entry| entry.is_some_and(|entry| entry.revision == name.revision));
+            match if is_indexed { Fate::Lost } else { fates.of(&name) } {
                 Fate::Spared => old.held.push(path.to_owned()),
                 Fate::Lost => old.needed.push(path.to_owned()),
                 Fate::Replaced(current) if self.verify(&current).await?.is_err() => old.needed.push(path.to_owned()),
@@ -153,6 +161,12 @@ impl Shelf {
         manifests.retain(|(name, _)| spent.contains(&(name.id, name.revision)));
         old.traces.extend(manifests.into_iter().map(|(_, version)| version.clone()));
         Ok(old)
+    }
+
+    /// Otherwise an old version may be the only one.
+    async fn has_sound_receipt(&self, file: &str) -> Result<bool, ArchiveError> {
+        let receipt = self.read_sealed::<RemovalReceipt>(&format!("{RECEIPTS_FOLDER}/{file}")).await;
+        Ok(matches!(survive(receipt)?, Ok(Some(_))))
     }
 
     /// Returns the store's refusal, if any.

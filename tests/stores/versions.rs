@@ -179,6 +179,23 @@ fn an_abandoned_upload_goes_too() {
 }
 
 #[test]
+fn a_lost_batch_that_only_the_index_remembers_and_a_lost_receipt_keep_their_old_versions() {
+    let bucket = Bucket::versioned();
+    fill(&bucket.scenario);
+    erase(&bucket.scenario, 2).expect_success();
+    let receipts =
+        || bucket.versions("").into_iter().filter(|(target, _)| target.contains("_removals")).map(|(target, _)| target);
+    let receipt = receipts().next().unwrap();
+    bucket.request("DELETE", receipt.split('?').next().unwrap(), "", &[]);
+    bucket.lose(".zst");
+    bucket.request("DELETE", &bucket.versions(".json")[0].0, "", &[]);
+
+    erase(&bucket.scenario, 3).expect_code(3).expect_stdout("may be the only copy");
+    assert_eq!(bucket.readable(), [0, 1, 4]);
+    assert!(receipts().any(|target| target == receipt));
+}
+
+#[test]
 fn the_only_copy_of_a_lost_batch_is_named_and_stays() {
     let bucket = Bucket::versioned();
     fill(&bucket.scenario);

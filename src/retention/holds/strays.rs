@@ -84,7 +84,10 @@ impl StraySearch<'_> {
         all.retain(|one| one.uuid.is_some());
         all.sort_by_cached_key(mark);
         all.dedup_by(|a, b| (a.uuid, &a.namespace) == (b.uuid, &b.namespace));
-        let census: Census = all.iter().map(mark).collect();
+        // One that appeared between the two listings is for the next look to judge.
+        let listed: Census = self.listed.iter().map(mark).collect();
+        let is_judged = |one: &&Collection| listed.contains(&mark(one)) || !(self.is_wanted)(one) || (self.is_met)(one);
+        let census: Census = all.iter().filter(is_judged).map(mark).collect();
 
         let mut by_start = BTreeMap::<_, Vec<usize>>::new();
         for (position, watched) in holds.iter().enumerate() {
