@@ -31,7 +31,7 @@ fn scenario_in(format: &str) -> Scenario {
     scenario
 }
 
-fn date(day: &str) -> DateTime {
+pub fn date(day: &str) -> DateTime {
     DateTime::parse_rfc3339_str(format!("{day}T00:00:00Z")).unwrap()
 }
 

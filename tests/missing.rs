@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::damage::{batch_id, data_files, lose_batch, monthly};
+use crate::damage::{batch_id, data_files, date, lose_batch, monthly};
 use crate::support::*;
 
 const SPRING: [&str; 4] = ["--from", "2010-03-01", "--to", "2010-06-01"];
@@ -145,7 +145,7 @@ fn a_write_off_is_previewed_signed_and_shown_as_evidence() {
     assert_eq!(counts, [8, 6, 2]);
     let removal = &evidence["removals"][0];
     assert_eq!((&removal["kind"], &removal["reason"]), (&json!("write-off"), &json!("disk 7 failed")));
-    assert_eq!(scenario.trail_actions(), ["write-off"]);
+    assert_eq!(scenario.trail_actions(), ["write-off", "restore"]);
 }
 
 #[test]
@@ -284,4 +284,131 @@ fn an_empty_mount_point_is_no_new_archive_under_ttl_either() {
     scenario.approve();
     scenario.run_once().expect_success();
     assert_eq!(scenario.find_archived("events", &[]).len(), 3);
+}
+
+/// Two documents in January 2010, three in February and one in March.
+fn archived_in_groups() -> (Scenario, Vec<PathBuf>) {
+    let scenario = Scenario::new();
+    let one = |(id, month): (i32, i32)| doc! { "_id": id, "at": date(&format!("2010-0{month}-15")) };
+    scenario.seed("events", [(0, 1), (1, 1), (2, 2), (3, 2), (4, 2), (5, 3)].map(one));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    let files = data_files(&scenario, "events");
+    (scenario, files)
+}
+
+/// Returns what puts the batch back.
+fn back_up(data_file: &Path) -> impl Fn() + use<> {
+    let files = [Archive::manifest_path(data_file), data_file.to_owned()].map(|file| (fs::read(&file).unwrap(), file));
+    move || {
+        for (bytes, file) in &files {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, bytes).unwrap();
+        }
+    }
+}
+
+fn erase(scenario: &Scenario, id: i32) {
+    scenario
+        .run_on("events", &["archive", "erase", "--where", &format!(r#"{{"_id": {id}}}"#), "--yes"])
+        .expect_success();
+}
+
+const NOTICING: [&str; 4] = ["verify", "evidence", "find", "restore"];
+
+#[test]
+fn erased_copies_that_a_backup_brings_back_fail_until_each_erase_is_run_again() {
+    let (scenario, files) = archived_in_groups();
+    let backups = [back_up(&files[1]), back_up(&files[2])];
+    [2, 3, 5].into_iter().for_each(|id| erase(&scenario, id));
+    lose_month(&files[1]);
+    backups.iter().for_each(|put_back| put_back());
+    expect_named(&scenario, &NOTICING, &[], &files, &files[1..]);
+    expect_named(&scenario, &["verify", "find"], &["--to", "2010-02-01"], &files, &[]);
+    assert_eq!(scenario.count("back"), 2);
+    scenario.run(&["archive", "evidence"]).expect_stdout("Run that erase again").expect_stdout("is unfinished");
+
+    [2, 5].into_iter().for_each(|id| erase(&scenario, id));
+    expect_named(&scenario, &NOTICING, &[], &files, &files[1..2]);
+    erase(&scenario, 3);
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+    let account = &scenario.report(&["archive", "evidence"]).json()["collections"][0];
+    assert_eq!((&account["archived"], &account["erased"]), (&json!(6), &json!(3)));
+}
+
+#[test]
+fn an_erased_revision_is_noticed_beside_the_later_one_and_without_its_receipt() {
+    let (scenario, files) = archived_in_groups();
+    let put_back = back_up(&files[0]);
+    erase(&scenario, 0);
+    put_back();
+    expect_named(&scenario, &["verify", "evidence"], &[], &files, &files[..1]);
+    erase(&scenario, 0);
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+
+    fs::remove_dir_all(scenario.archive_of("events").root().join("_removals")).unwrap();
+    lose_month(&files[0]);
+    put_back();
+    expect_named(&scenario, &NOTICING, &[], &files, &files[..1]);
+    erase(&scenario, 0);
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+}
+
+#[test]
+fn a_search_tells_of_written_off_batches_until_they_are_put_back() {
+    let (scenario, files) = archived_in_groups();
+    let put_back = back_up(&files[1]);
+    lose_month(&files[1]);
+    write_off(&scenario).expect_success();
+    let (note, into) = ("1 batches of 3 documents were written off", scenario.namespace("back"));
+    scenario.run_on("events", &["archive", "find"]).expect_success().expect_stderr(note);
+    scenario.run_on("events", &["archive", "restore", "--into", &into]).expect_success().expect_stdout(note);
+    scenario.run_on("events", &["archive", "find", "--from", "2010-03-01"]).expect_nowhere("written off");
+    put_back();
+    scenario.run_on("events", &["archive", "find"]).expect_success().expect_nowhere("written off");
+    scenario.run(&["archive", "evidence"]).expect_success().expect_nowhere("unfinished");
+}
+
+#[test]
+fn evidence_accounts_for_an_erasure_whose_receipt_went_with_the_folder() {
+    let (scenario, _) = archived_in_groups();
+    erase(&scenario, 0);
+    fs::remove_dir_all(scenario.archive_of("events").root()).unwrap();
+    scenario.run(&["archive", "evidence"]).expect_code(1);
+    write_off(&scenario).expect_success();
+    scenario.run(&["archive", "evidence"]).expect_success().expect_stdout("by the trail, 1 more copies");
+}
+
+#[test]
+fn a_report_on_a_mistyped_collection_fails() {
+    let scenario = Scenario::new();
+    scenario.seed("held", monthly(0..1, 10));
+    scenario.manage("events", "");
+    scenario
+        .run(&["hold", "add", "case", "--collection", &scenario.namespace("he*"), "--reason", "why"])
+        .expect_success();
+    for command in ["list", "verify", "evidence"] {
+        let run = |name| scenario.run_on(name, &["archive", command, "--from", "2010-01-01"]);
+        run("evnets").expect_code(3).expect_stderr("did you mean");
+        run("ev*").expect_code(3);
+        run("helt").expect_code(3);
+        run("events").expect_success();
+        run("held").expect_success();
+    }
+    let report = scenario.run(&["archive", "evidence"]).stdout;
+    let event = report.lines().find(|line| line.contains("hold-add")).unwrap();
+    assert_eq!(event.matches(&scenario.namespace("he*")).count(), 2, "{event}");
+}
+
+#[test]
+fn evidence_gives_former_names_and_knows_whether_pruning_is_approved() {
+    let (scenario, _) = archived("");
+    scenario.rename("events", "later");
+    scenario.manage("later", "");
+    scenario.run_once().expect_success();
+    scenario.manage("later", "archive_retain = '36500d'");
+    let evidence = || scenario.run_on("later", &["archive", "evidence"]).expect_success();
+    evidence().expect_stdout(&format!("is under {}", scenario.namespace("events"))).expect_stdout("once approved");
+    scenario.approve();
+    evidence().expect_stdout("prunes at").expect_nowhere("once approved");
 }

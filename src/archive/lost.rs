@@ -30,7 +30,15 @@ impl LostBatch {
     fn new(id: BatchId, name: Option<BatchName>, damage: Damage, summary: Option<Summary>) -> Self {
         let (documents, exported_at) = summary.as_ref().map(|summary| (summary.count, summary.exported_at)).unzip();
         let revision = name.map_or(0, |name| name.revision);
-        let removed = Removed { batch: id, revision, documents: documents.unwrap_or(0), is_whole: true, exported_at };
+        let removed = Removed {
+            batch: id,
+            revision,
+            documents: documents.unwrap_or(0),
+            is_whole: true,
+            exported_at,
+            range: name.map(|name| name.range),
+            left: None,
+        };
         Self { id, name, damage, collection_uuid: summary.map(|summary| summary.collection_uuid), removed }
     }
 }
@@ -106,6 +114,11 @@ impl Shelf {
     /// Whether the folder holds batches, or ought to.
     pub async fn is_stocked(&self) -> Result<bool, ArchiveError> {
         Ok(!self.partitions(TimeRange::ALL).await?.is_empty() || !self.lost_batches(TimeRange::ALL).await?.is_empty())
+    }
+
+    /// Whether anything was ever archived here.
+    pub async fn has_any_trace(&self) -> Result<bool, ArchiveError> {
+        Ok(self.is_stocked().await? || self.owner().await?.is_some() || !self.receipts().await?.is_empty())
     }
 
     /// The batches whose documents are gone: the lost ones, and those of which only a manifest is left.

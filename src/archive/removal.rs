@@ -1,10 +1,15 @@
 //! Taking things out of the archive. A receipt comes first, and a crash at any point leaves an archive that verifies.
 //! The caller holds the collection's lease.
 
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Manifest, Partition, Record, Shelf, error::survive, shelf::OWNER_FILE,
+    ArchiveError, BatchId, BatchName, Damage, Manifest, Partition, Record, Shelf,
+    error::survive,
+    shelf::{OWNER_FILE, READS_AT_ONCE},
 };
 use crate::policy::{Moment, Namespace, TimeRange};
 
@@ -57,6 +62,12 @@ pub struct Removed {
     pub documents: u64,
     pub is_whole: bool,
     pub exported_at: Option<Moment>,
+    /// The times in a batch that was written off, if they are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<TimeRange>,
+    /// The documents that the batch held when the erasure was finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left: Option<u64>,
 }
 
 impl Shelf {
@@ -74,24 +85,68 @@ impl Shelf {
     pub async fn receipts(&self) -> Result<Vec<Result<RemovalReceipt, Damage>>, ArchiveError> {
         let mut files = self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files;
         files.sort();
-        let mut receipts = Vec::new();
-        for file in files {
-            let receipt = self.read_sealed::<RemovalReceipt>(&format!("{RECEIPTS_FOLDER}/{file}")).await;
-            receipts.extend(survive(receipt)?.transpose());
+        let reads = stream::iter(files).map(|file| async move {
+            survive(self.read_sealed::<RemovalReceipt>(&format!("{RECEIPTS_FOLDER}/{file}")).await)
+        });
+        let receipts: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
+        Ok(receipts.into_iter().filter_map(Result::transpose).collect())
+    }
+
+    /// The batches that may have held a time in `range`, were written off, and have not come back.
+    pub async fn written_off(&self, range: TimeRange) -> Result<Vec<Removed>, ArchiveError> {
+        let mut gone = HashMap::new();
+        for receipt in self.passing_unreadable().receipts().await?.into_iter().flatten() {
+            for removed in receipt.batches {
+                match receipt.kind {
+                    RemovalKind::WriteOff => gone.insert(removed.batch, removed),
+                    _ => gone.remove(&removed.batch),
+                };
+            }
         }
-        Ok(receipts)
+        gone.retain(|_, removed| removed.range.is_none_or(|own| own.overlaps(range)));
+        if !gone.is_empty() {
+            let are_dated = gone.values().all(|removed| removed.range.is_some());
+            for name in self.batches(if are_dated { range } else { TimeRange::ALL }).await? {
+                gone.remove(&name.id);
+            }
+        }
+        Ok(gone.into_values().collect())
     }
 
     /// Writes again each unfinished receipt for which `revise` returns true. A damaged one is left to `verify`.
     pub async fn revise_unfinished(&self, revise: impl Fn(&mut RemovalReceipt) -> bool) -> Result<(), ArchiveError> {
+        let mut current: Option<HashMap<BatchId, BatchName>> = None;
         for file in self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files {
             let file = format!("{RECEIPTS_FOLDER}/{file}");
             if let Ok(Some(mut receipt)) = survive(self.read_sealed::<RemovalReceipt>(&file).await)?
                 && receipt.unfinished.is_some()
                 && revise(&mut receipt)
             {
+                if receipt.finished_at.is_some() {
+                    if current.is_none() {
+                        current = Some(self.batches(TimeRange::ALL).await?.iter().map(|one| (one.id, *one)).collect());
+                    }
+                    self.note_outcome(&mut receipt.batches, current.get_or_insert_default()).await?;
+                }
                 self.replace_sealed(&file, &receipt).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// Makes a finished receipt say what is gone and what is left, so that anything more has come back.
+    async fn note_outcome(
+        &self,
+        batches: &mut Vec<Removed>,
+        current: &HashMap<BatchId, BatchName>,
+    ) -> Result<(), ArchiveError> {
+        // An erase that is run again may rightly leave a batch that an interrupted one had named.
+        batches.retain(|removed| current.get(&removed.batch).is_none_or(|name| name.revision > removed.revision));
+        for removed in batches {
+            removed.left = match current.get(&removed.batch) {
+                Some(name) => self.count_of(name).await?,
+                None => removed.is_whole.then_some(0),
+            };
         }
         Ok(())
     }

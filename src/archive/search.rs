@@ -15,6 +15,7 @@ use super::{
     error::survive,
     shelf_set::Located,
     successors::{MOST_WANTED, Spans, Successors, Wanted},
+    undone::Erasures,
     version::Kinship,
 };
 use crate::policy::{Matcher, Moment, TimeRange};
@@ -77,6 +78,7 @@ pub struct Search {
     effort: Effort,
     /// For each chosen shelf.
     unfinished: Vec<Vec<Deleting>>,
+    erasures: Vec<Erasures>,
     caches: Vec<KeyCache>,
     unread: VecDeque<Located>,
     waiting: VecDeque<Located>,
@@ -96,6 +98,10 @@ pub struct Search {
 impl Search {
     pub async fn start(set: ShelfSet, selection: Selection, effort: Effort) -> Result<Self, ArchiveError> {
         let (mut lost, mut unasked, mut unfinished) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let mut erasures = Vec::new();
+        for shelf in set.chosen() {
+            erasures.push(shelf.finished_erasures().await?);
+        }
         let mut unread = set.selected(selection.range).await?;
         if selection.backwards {
             unread.sort_by_key(|one| Reverse(one.name.id));
@@ -120,6 +126,7 @@ impl Search {
             selection,
             effort,
             unfinished,
+            erasures,
             unread: unread.into(),
             waiting: VecDeque::new(),
             wanted: Wanted::default(),
@@ -210,12 +217,20 @@ impl Search {
         }
     }
 
-    /// `None` if the batch has to wait.
+    /// `None` if the batch has to wait, or is left out.
     async fn visit(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
         let (batch, departures) = match self.read(one, self.unread.front().copied()).await? {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),
         };
+        let (shelf, count) = (&self.set.shelves[one.shelf], Some(batch.manifest.count));
+        if let Some(undone) = shelf.undone_in(&one.name, count, &self.erasures[one.shelf]).await? {
+            self.lost.push(undone.damage);
+            // Nothing says which of its documents were erased.
+            if !self.selection.all_versions {
+                return Ok(None);
+            }
+        }
         let (id, selected) = (one.name.id, self.select(&batch, &departures));
         if !self.selection.all_versions && !selected.is_empty() {
             let later = self.set.later_in_its_time(&one.name).await?;

@@ -100,6 +100,7 @@ pub async fn verify_shelf(
             }
         }
     }
+    report.problems.extend(shelf.undone_erasures(range).await?.into_iter().map(|undone| undone.damage));
     report.problems.extend(shelf.verify_bookkeeping(&chain).await?);
     if range == TimeRange::ALL {
         report.problems.extend(shelf.receipts().await?.into_iter().filter_map(Result::err));

@@ -42,6 +42,8 @@ pub struct Row {
     obstacle: Option<Obstacle>,
     #[serde(skip)]
     has_exceptions: bool,
+    #[serde(skip)]
+    is_approved_to_prune: bool,
 }
 
 /// What the file alone shows that the daemon will refuse.
@@ -92,7 +94,12 @@ impl Row {
             archive_retain: policy.archive_retain.map(format_duration),
             obstacle: None,
             has_exceptions: false,
+            is_approved_to_prune: false,
         }
+    }
+
+    pub fn approved_to_prune(self, is_approved_to_prune: bool) -> Self {
+        Self { is_approved_to_prune, ..self }
     }
 
     /// `obstacles` has an entry for each of its patterns.
@@ -113,7 +120,8 @@ impl Row {
         };
         work.extend((self.has_exceptions && self.obstacle.is_none()).then_some(", but see the warnings"));
         let pruning = self.archive_retain.as_ref().filter(|_| self.obstacle != Some(Obstacle::GridFs));
-        work.extend(pruning.map(|retain| format!("; prunes at {retain}, once approved")));
+        let condition = if self.is_approved_to_prune { "" } else { ", once approved" };
+        work.extend(pruning.map(|retain| format!("; prunes at {retain}{condition}")));
         let retain = self.retain.clone().unwrap_or_else(|| "-".into());
         [self.name.clone(), self.collections.join(", "), self.expiry.name().into(), retain, work]
     }

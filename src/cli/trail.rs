@@ -26,12 +26,8 @@ pub fn event_table(events: &[Event]) -> String {
 }
 
 fn cells(Event { action, namespace, detail, signature }: Event) -> [String; 6] {
-    [
-        signature.at.to_string(),
-        signature.by,
-        action,
-        namespace.map_or_else(|| "all".to_owned(), String::from),
-        signature.reason,
-        detail,
-    ]
+    // A hold on several collections has them after its quoted name.
+    let patterns = detail.rsplit_once("\" on ").filter(|_| action.starts_with("hold-")).map(|(_, patterns)| patterns);
+    let collections = namespace.map_or_else(|| patterns.unwrap_or("all").to_owned(), String::from);
+    [signature.at.to_string(), signature.by, action, collections, signature.reason, detail]
 }

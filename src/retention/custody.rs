@@ -21,7 +21,7 @@ use crate::{
     archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf, Unfinished},
     mongo::{
         MongoError,
-        control::{Control, Fence, Hold},
+        control::{Control, Event, Fence, Hold},
         delete::DeleteError,
     },
     policy::{Moment, Namespace},
@@ -258,6 +258,13 @@ async fn while_announced<T, F: Future<Output = Result<Option<Moment>, MongoError
             done = in_time => return Ok((done, until)),
         }
     }
+}
+
+/// How many documents the event of [`Custody::record_as`] says were taken from `shelf`. `None` for any other event.
+pub(super) fn removed_in(event: &Event, shelf: &Shelf) -> Option<u64> {
+    let is_here = event.namespace.as_ref() == Some(&shelf.namespace)
+        && event.detail.ends_with(&format!(" batches of `{}`", shelf.archive()));
+    event.detail.split_once(" documents in ").filter(|_| is_here)?.0.parse().ok()
 }
 
 #[cfg(test)]

@@ -1,22 +1,23 @@
 //! The report for an auditor: what the archive's manifests and the control database each say about a period.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use serde::Serialize;
 
-use super::{HoldView, WorkError, erase::INTERRUPTED, known::ControlState};
+use super::{HoldView, WorkError, custody::removed_in, erase::INTERRUPTED, known::ControlState};
 use crate::{
-    archive::{Inventoried, RemovalKind, Removed, Shelf},
+    archive::{Inventoried, RemovalKind, RemovalReceipt, Removed, Shelf},
     mongo::{
         Mongo,
         control::{Event, Gap},
     },
-    policy::{Config, Moment, Namespace, Policy, TimeRange, assign},
+    policy::{Config, Moment, Namespace, Policy, PruneCheck, TimeRange, assign},
 };
 
+const UNDONE: &str = "copies that it took out are back in the archive; run that erase again";
 const MOST_HELD_COUNTED: u64 = 10_000_000;
 
 #[derive(Serialize)]
@@ -29,6 +30,9 @@ pub struct Evidence {
     pub events: Vec<Event>,
     pub gaps: Vec<Gap>,
     pub removals: Vec<Removal>,
+    /// The policies whose `archive_retain` waits for no approval.
+    #[serde(skip)]
+    pub pruning: BTreeSet<String>,
 }
 
 /// `archived = in_archive + pruned + erased + written_off`, for the copies written in the period.
@@ -50,11 +54,15 @@ pub struct Counts {
     /// Since the beginning, up to the end of the period.
     pub archived_ever: u64,
     pub deleted_with_copy_ever: u64,
+    /// Copies that the trail shows as removed, and whose receipts were lost with batches that have been written off.
+    pub removed_by_lost_receipts: u64,
 }
 
 #[derive(Serialize)]
 pub struct Account {
     pub namespace: Namespace,
+    /// What was archived and deleted under these has an account of its own.
+    pub former_names: BTreeSet<Namespace>,
     #[serde(flatten)]
     pub counts: Counts,
     /// No batch is missing, every manifest could be read and has its data file, and they list at least as many copies as the receipts list deletions.
@@ -90,7 +98,8 @@ pub async fn evidence(
     let is_wanted = |namespace: &Namespace| only.is_none_or(|only| only == namespace);
     holds.retain(|hold| only.is_none_or(|only| hold.concerns(only)));
     gaps.retain(|gap| is_wanted(&gap.namespace) && (period.contains(gap.noticed_at) || period.overlaps(gap.range)));
-    let mut events = control.trail().await?;
+    let trail = control.trail().await?;
+    let mut events = trail.clone();
     events.retain(|event| event.namespace.as_ref().is_none_or(is_wanted) && period.contains(event.signature.at));
     let mut accounts: BTreeMap<Namespace, (Counts, Vec<String>)> = BTreeMap::new();
     // Receipts first: a copy is archived before it is deleted, so a running daemon cannot make the sums disagree.
@@ -113,7 +122,7 @@ pub async fn evidence(
     let mut removals = Vec::new();
     for shelf in shelves {
         let (counts, problems) = accounts.entry(shelf.namespace.clone()).or_default();
-        removals.extend(count_shelf(shelf, period, counts, problems).await?);
+        removals.extend(count_shelf(shelf, period, &trail, counts, problems).await?);
     }
     // Under TTL there are no receipts to miss an archive that has lost its index too.
     for progress in control.all_progress().await? {
@@ -137,12 +146,12 @@ pub async fn evidence(
             held_by.entry(&collection.namespace).or_default().push(hold.filter()?.query().clone());
         }
     }
-    let mut collections = Vec::new();
+    let (mut collections, lineages) = (Vec::new(), control.lineages().await?);
     for (namespace, (mut counts, mut problems)) in accounts {
         if let Some(held) = held_by.get(&namespace) {
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
-        if counts.deleted_with_copy_ever > counts.archived_ever {
+        if counts.deleted_with_copy_ever > counts.archived_ever + counts.removed_by_lost_receipts {
             let is_covered = !assign(config, &namespace).policies.is_empty();
             let hint = if is_covered {
                 "is a batch or a whole archive missing, or were documents restored into it and deleted again?"
@@ -151,8 +160,24 @@ pub async fn evidence(
             };
             problems.push(format!("more documents were deleted than the manifests account for; {hint}"));
         }
-        collections.push(Account { namespace, counts, reconciles: problems.is_empty(), problems });
+        let own = lineages.iter().filter(|lineage| lineage.current.namespace == namespace);
+        let mut former_names: BTreeSet<Namespace> = own.flat_map(|lineage| lineage.former_names()).collect();
+        for shelf in shelves.iter().filter(|shelf| shelf.namespace == namespace) {
+            former_names.extend(shelf.former_names().await?);
+        }
+        collections.push(Account { namespace, former_names, counts, reconciles: problems.is_empty(), problems });
     }
+    let grants = control.prune_grants().await?;
+    let is_pruning = |policy: &&Arc<Policy>| {
+        let Some(location) = policy.store().map(|archive| archive.location.to_string()) else { return false };
+        let named = policy.collections.iter().filter_map(|pattern| pattern.literal());
+        let known = collections.iter().map(|account| &account.namespace).chain(grants.iter().map(|one| &one.namespace));
+        let names: BTreeSet<Namespace> =
+            named.chain(known.cloned()).filter(|name| is_wanted(name) && policy.covers(name)).collect();
+        let mut changes = names.iter().flat_map(|name| PruneCheck::new(config, name, &location, &grants).changes());
+        !names.is_empty() && changes.all(|(waiting, _)| waiting != policy.name)
+    };
+    let pruning = config.policies.iter().filter(is_pruning).map(|policy| policy.name.clone()).collect();
     Ok(Evidence {
         generated_at: mongo.server().await?.now,
         collections,
@@ -160,12 +185,32 @@ pub async fn evidence(
         events,
         gaps,
         removals,
+        pruning,
     })
+}
+
+/// Whether the server knows of a collection that has no archive. A pattern covers misspelt names too.
+pub async fn is_on_record(mongo: &Mongo, config: &Config, name: &Namespace) -> Result<bool, WorkError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let holds = control.holds().await?;
+    let is_covered = !assign(config, name).policies.is_empty() || holds.iter().any(|hold| hold.concerns(name));
+    Ok(is_covered && mongo.describe(name).await?.is_some()
+        || holds.iter().flat_map(|hold| &hold.followed).any(|held| held.namespace == *name)
+        || control.trail().await?.iter().any(|event| event.namespace.as_ref() == Some(name))
+        || control.receipt_sums(TimeRange::ALL).await?.iter().any(|sum| sum.namespace == *name))
+}
+
+/// Receipts lie in the collection's folder, and go with it. Only a write-off accepts such a loss.
+fn removed_by_lost_receipts(shelf: &Shelf, receipts: &[RemovalReceipt], trail: &[Event]) -> u64 {
+    let accepted_at = receipts.iter().filter(|one| one.kind == RemovalKind::WriteOff).map(|one| one.at).max();
+    let kept: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
+    let earlier = trail.iter().filter(|event| Some(event.signature.at) < accepted_at);
+    earlier.filter(|event| !kept.contains(&event.signature.at)).filter_map(|event| removed_in(event, shelf)).sum()
 }
 
 async fn has_any_trace(shelves: &[Shelf], namespace: &Namespace) -> Result<bool, WorkError> {
     for shelf in shelves.iter().filter(|shelf| shelf.namespace == *namespace) {
-        if shelf.is_stocked().await? || shelf.owner().await?.is_some() || !shelf.removals().await?.is_empty() {
+        if shelf.has_any_trace().await? {
             return Ok(true);
         }
     }
@@ -175,6 +220,7 @@ async fn has_any_trace(shelves: &[Shelf], namespace: &Namespace) -> Result<bool,
 async fn count_shelf(
     shelf: &Shelf,
     period: TimeRange,
+    trail: &[Event],
     counts: &mut Counts,
     problems: &mut Vec<String>,
 ) -> Result<Vec<Removal>, WorkError> {
@@ -199,26 +245,39 @@ async fn count_shelf(
         }
     };
     shelf.inventory(TimeRange::ALL, tally).await?;
-    // A receipt is written before its removal. It counts if the revision is gone and no later receipt names it too.
+    let mut undone = BTreeSet::new();
+    for one in shelf.undone_erasures(TimeRange::ALL).await? {
+        problems.push(one.damage.to_string());
+        undone.extend(one.erasures);
+    }
+    // A receipt is written before its removal, and a backup can take a batch back to an earlier revision. So it counts
+    // only if the batch's next receipt, or else the batch itself, has a later revision.
     let receipts = shelf.removals().await?;
     let present: HashSet<_> = names.iter().map(|name| (name.id, name.revision)).collect();
-    let named = receipts.iter().enumerate().flat_map(|(index, receipt)| {
-        receipt.batches.iter().map(move |removed| ((removed.batch, removed.revision), index))
-    });
-    let last_named: HashMap<_, usize> = named.filter(|(key, _)| !present.contains(key)).collect();
+    let (mut next, mut effective) = (present.iter().copied().collect::<HashMap<_, _>>(), HashSet::new());
+    for (index, receipt) in receipts.iter().enumerate().rev() {
+        for removed in &receipt.batches {
+            if next.get(&removed.batch).is_none_or(|next| *next > removed.revision) {
+                next.insert(removed.batch, removed.revision);
+                effective.insert((index, removed.batch));
+            }
+        }
+    }
+    counts.removed_by_lost_receipts += removed_by_lost_receipts(shelf, &receipts, trail);
     let mut removals = Vec::new();
     for (index, receipt) in receipts.into_iter().enumerate() {
         let mut documents = 0;
-        for removed in
-            receipt.batches.iter().filter(|removed| last_named.get(&(removed.batch, removed.revision)) == Some(&index))
-        {
+        for removed in receipt.batches.iter().filter(|removed| effective.contains(&(index, removed.batch))) {
             add(removed.exported_at.unwrap_or(Moment::MIN), removed.documents, Some(receipt.kind));
             documents += removed.documents;
         }
         let remains = match receipt.unfinished {
             Some(unfinished) => unfinished.remains,
-            // An erase that is run again may rightly leave a batch that an interrupted one had named.
-            None if receipt.finished_at.is_some() => Vec::new(),
+            None if receipt.finished_at.is_some() => {
+                Vec::from_iter(undone.contains(&receipt.at).then(|| UNDONE.into()))
+            }
+            // It removes nothing, and a batch that turns up again is welcome.
+            None if receipt.kind == RemovalKind::WriteOff => Vec::new(),
             None => {
                 let is_there = |removed: &Removed| present.contains(&(removed.batch, removed.revision));
                 Vec::from_iter(receipt.batches.iter().any(is_there).then(|| INTERRUPTED.to_owned()))

@@ -57,7 +57,7 @@ pub use approval::{Approval, Pending, pending_approvals};
 pub use discover::{Discovery, discover};
 pub use erase::{EraseRequest, Erased, empty_erasure, preview_erasure};
 pub use error::WorkError;
-pub use evidence::{Account, Evidence, evidence};
+pub use evidence::{Account, Evidence, evidence, is_on_record};
 pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};
 pub use hold_round::check_archived_holds;
 pub use holds::Matches;

@@ -284,8 +284,15 @@ impl Planner<'_> {
                 || self.seen.iter().any(|older| older.name.id < name.id && older.name.range.overlaps(name.range)));
         let documents = positions.len() as u64;
         let is_whole = documents == count && !may_replace;
-        let removed =
-            Removed { batch: name.id, revision: name.revision, documents, is_whole, exported_at: Some(exported_at) };
+        let removed = Removed {
+            batch: name.id,
+            revision: name.revision,
+            documents,
+            is_whole,
+            exported_at: Some(exported_at),
+            range: None,
+            left: None,
+        };
         Rewrite { source, removed, name, positions }
     }
 }

@@ -35,11 +35,14 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let shelves = if config.archives.is_empty() { Vec::new() } else { args.scope.place.shelves(&config, only).await? };
     let evidence = evidence(&connect(&config).await?, &config, &shelves, only, period).await?;
     let reconciles = evidence.collections.iter().all(|account| account.reconciles);
+    if let Some(name) = only.filter(|_| reconciles) {
+        args.scope.place.require_known(&config, name, &shelves).await?;
+    }
     let policies = config
         .policies
         .iter()
         .filter(|policy| only.is_none_or(|only| policy.covers(only)))
-        .map(|policy| Row::new(policy))
+        .map(|policy| Row::new(policy).approved_to_prune(evidence.pruning.contains(&policy.name)))
         .collect();
     args.format
         .print(&Report { from: args.scope.from, to: args.scope.to, policies, evidence }, describe)
@@ -65,7 +68,7 @@ fn describe(Report { from, to, policies, evidence }: &Report) -> String {
     let problems = evidence
         .collections
         .iter()
-        .flat_map(|account| account.problems.iter().map(|problem| line(&format!("{}: {problem}", account.namespace))));
+        .flat_map(|account| remarks(account).map(|remark| line(&format!("{}: {remark}", account.namespace))));
     let holds = evidence.holds.iter().map(|hold| {
         line(&format!(
             "{} on {} since {}: {}",
@@ -100,6 +103,16 @@ fn describe(Report { from, to, policies, evidence }: &Report) -> String {
         ),
     ]
     .concat()
+}
+
+fn remarks(Account { former_names, counts, problems, .. }: &Account) -> impl Iterator<Item = String> {
+    let renamed = former_names.iter().map(|former| format!("it was renamed; what was done before is under {former}"));
+    let lost = Some(counts.removed_by_lost_receipts).filter(|copies| *copies > 0).map(|copies| {
+        format!(
+            "by the trail, {copies} more copies were archived and removed; their receipts were lost before a write-off"
+        )
+    });
+    problems.iter().cloned().chain(renamed).chain(lost)
 }
 
 fn cells(Account { namespace, counts, reconciles, .. }: &Account) -> [String; 10] {

@@ -50,6 +50,9 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let mut out = BufWriter::with_capacity(1 << 18, io::stdout());
     let (mut exit, mut line) = (Exit::Fine, Vec::new());
     let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("batches") };
+    if let Some(note) = args.scope.written_off(&config, &args.collection).await? {
+        tracing::warn!("{note}");
+    }
     let shelves = args.scope.place.stocked_shelves(&config, &args.collection).await?;
     let (mut has_found, mut inexact) = (false, 0_u64);
     let mut search = Search::start(ShelfSet::around(&shelves, &config).await, selection.clone(), Effort::Whole).await?;

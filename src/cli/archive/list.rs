@@ -65,7 +65,8 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
-    for shelf in &args.scope.place.shelves(&config, args.collection.as_ref()).await? {
+    let shelves = args.scope.place.shelves(&config, args.collection.as_ref()).await?;
+    for shelf in &shelves {
         let note = |Inventoried { manifest, problem, .. }| {
             catalogue.batches.extend(manifest.map(|manifest| Row::new(shelf, manifest)));
             if let Some(error) = problem {
@@ -74,6 +75,11 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
             }
         };
         shelf.inventory(range, note).await?;
+    }
+    if let Some(name) =
+        args.collection.as_ref().filter(|_| catalogue.batches.is_empty() && catalogue.problems.is_empty())
+    {
+        args.scope.place.require_known(&config, name, &shelves).await?;
     }
     let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
         let sum = |of: fn(&Row) -> u64| batches.iter().map(of).sum::<u64>();

@@ -55,6 +55,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
+    report.notes.extend(args.scope.written_off(&config, &args.collection).await?);
     if !args.dry_run {
         let witness = Witness { mongo: restore.mongo, config: &config, reason: &args.reason };
         report.notes.extend(record(args, witness).await);

@@ -8,7 +8,7 @@ use crate::{
         output::FormatOption,
     },
     policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign, parse_time},
-    retention::mistakes,
+    retention::{is_on_record, mistakes},
 };
 
 #[derive(clap::Args)]
@@ -51,6 +51,19 @@ impl Scope {
             None => Ok(Selection::between(self.from, self.to)),
         }
     }
+
+    /// What a search of `collection` lacks because it was written off.
+    pub async fn written_off(&self, config: &Config, collection: &Namespace) -> Result<Option<String>, Failure> {
+        let mut gone = Vec::new();
+        for shelf in self.place.shelves(config, Some(collection)).await? {
+            gone.extend(shelf.written_off(self.range()?).await?);
+        }
+        let (batches, documents) = (gone.len(), gone.iter().map(|batch| batch.documents).sum::<u64>());
+        let bound = if gone.iter().all(|batch| batch.exported_at.is_some()) { "" } else { "at least " };
+        Ok((batches > 0).then(|| {
+            format!("{batches} batches of {bound}{documents} documents were written off, and may have held some of this time")
+        }))
+    }
 }
 
 impl Place {
@@ -92,6 +105,28 @@ impl Place {
         }
         tracing::warn!(namespace = %collection.escaped(), "its policy has archived nothing yet");
         Ok(())
+    }
+
+    /// Fails for a name that no archive, policy, hold or receipt has, whose report would be empty and look sound.
+    pub async fn require_known(&self, config: &Config, name: &Namespace, shelves: &[Shelf]) -> Result<(), Failure> {
+        for shelf in shelves {
+            if shelf.has_any_trace().await? {
+                return Ok(());
+            }
+        }
+        let mut patterns = config.policies.iter().flat_map(|policy| &policy.collections);
+        if patterns.any(|pattern| pattern.literal().as_ref() == Some(name)) {
+            return Ok(());
+        }
+        // `list` and `verify` work without a server.
+        if let Ok(mongo) = connect(config).await
+            && is_on_record(&mongo, config, name).await.unwrap_or(false)
+        {
+            return Ok(());
+        }
+        let archives = self.archives(config).unwrap_or_default();
+        let mistake = mistakes::in_collection(config, &archives, name, async { false }).await?;
+        mistake.map_or(Ok(()), |mistake| Err(mistake.into()))
     }
 
     /// The folders that hold batches of `collection` or have lost them, those of its policies first.

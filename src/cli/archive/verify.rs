@@ -11,16 +11,16 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let (mut report, bar) = (Verification::default(), progress("batches"));
-    for shelf in args.scope.place.shelves(&config, args.collection.as_ref()).await? {
-        verify_shelf(&shelf, range, &mut report, &|| bar.inc(1)).await?;
+    let shelves = args.scope.place.shelves(&config, args.collection.as_ref()).await?;
+    for shelf in &shelves {
+        verify_shelf(shelf, range, &mut report, &|| bar.inc(1)).await?;
     }
     bar.finish_and_clear();
-    if let Some(namespace) = args
-        .collection
-        .as_ref()
-        .filter(|_| report.batches == 0 && report.problems.is_empty() && range == TimeRange::ALL)
-    {
-        return Err(Failure::incomplete(format!("no archive holds {}, so nothing was verified", namespace.escaped())));
+    if let Some(name) = args.collection.as_ref().filter(|_| report.batches == 0 && report.problems.is_empty()) {
+        args.scope.place.require_known(&config, name, &shelves).await?;
+        if range == TimeRange::ALL {
+            return Err(Failure::incomplete(format!("no archive holds {}, so nothing was verified", name.escaped())));
+        }
     }
     let printed = args.format.print(&report, |report| {
         let problems: String = report.problems.iter().map(|problem| format!("{problem}\n")).collect();

@@ -249,7 +249,15 @@ impl Pruning {
         self.batches += 1;
         self.documents += documents;
         self.bytes += bytes;
-        let removed = Removed { batch: name.id, revision: name.revision, documents, is_whole: true, exported_at };
+        let removed = Removed {
+            batch: name.id,
+            revision: name.revision,
+            documents,
+            is_whole: true,
+            exported_at,
+            range: None,
+            left: None,
+        };
         self.expired.push(Expired { revisions, removed, reading, since });
     }
 }
