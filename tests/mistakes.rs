@@ -65,6 +65,27 @@ fn every_command_names_the_same_cause() {
 }
 
 #[test]
+fn a_decimal_is_asked_for_as_one() {
+    let scenario = Scenario::new();
+    let amount = |text: &str| Bson::Decimal128(text.parse().unwrap());
+    let documents = [(amount("19.90"), amount("1.1")), (amount("2.5"), 1.1.into()), (amount("3"), amount("3"))];
+    scenario.seed("events", documents.map(|(amt, mixed)| doc! { "at": days_ago(40), "amt": amt, "mixed": mixed }));
+    scenario.write_policies(&policies(&scenario));
+    scenario.run_once().expect_success();
+    for query in [r#"{amt: "19.90"}"#, "{amt: 19.90}", r#"{mixed: "1.1"}"#] {
+        for output in each_command(&scenario, "events", query) {
+            output.expect_code(3).expect_stderr(r#"Decimal128("19.90")"#);
+        }
+    }
+    for query in [r#"{amt: Decimal128("19.90")}"#, "{amt: 2.5}", "{amt: {$gt: 19.1}}", "{mixed: 1.1}"] {
+        assert_eq!(scenario.find_archived("events", &["--where", query]).len(), 1, "{query}");
+    }
+    for _ in 0..2 {
+        scenario.run_on("events", &["archive", "erase", "--yes", "--where", "{mixed: 1.1}"]).expect_success();
+    }
+}
+
+#[test]
 fn an_honest_no_match_succeeds() {
     let scenario = archived();
     scenario.create_index("fresh", doc! { "at": 1 }, doc! {});

@@ -89,3 +89,20 @@ fn status_says_how_far_each_collection_is_and_writes_nothing() {
     assert_eq!(scenario.blockers("log_a"), [""; 0]);
     scenario.run(&["status"]).expect_success().expect_stdout(&scenario.namespace("log_b"));
 }
+
+#[test]
+fn a_pause_that_covers_no_collection_does_not_succeed() {
+    let scenario = two_collections();
+    for command in ["pause", "resume"] {
+        scenario.run_on("log_*", &[command]).expect_code(2).expect_stderr("no pattern");
+    }
+    scenario.run_on("lag_a", &["pause"]).expect_code(3).expect_stderr(".log_a\"?").expect_nowhere("Deletion is paused");
+    assert_eq!(scenario.trail_actions(), ["pause"]);
+    scenario.run_on("lag_a", &["resume"]).expect_success().expect_stdout("is lifted");
+    scenario.run_on("lag_a", &["resume"]).expect_success().expect_stdout("no pause");
+
+    scenario.seed("log_*", aged_documents(0..5, 40));
+    scenario.run_on("log_*", &["pause"]).expect_success();
+    scenario.collection("log_*").drop().run().unwrap();
+    scenario.run_on("log_*", &["resume"]).expect_success().expect_stdout("is lifted");
+}

@@ -1,6 +1,6 @@
 //! What the rules are given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bson::Document;
 
@@ -23,6 +23,8 @@ pub struct Known {
     /// These join the report before it is waived and sorted.
     pub findings: Vec<Finding>,
     pub collections: BTreeMap<Namespace, KnownCollection>,
+    /// These match no collection, and a policy has them for the batches that were archived before a rename.
+    pub former_names: BTreeSet<Namespace>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -29,6 +29,9 @@ pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Repor
     let audited = observation.collections.iter().filter(|facts| facts.subject.is_audited());
     let mut collections: Vec<CollectionReport> = audited.map(summary).collect();
     let mut findings = coverage::of_server(config, observation);
+    let is_former =
+        |finding: &Finding| finding.namespace.as_ref().is_some_and(|name| known.former_names.contains(name));
+    findings.retain(|finding| finding.code != Code::PolicyUnmatched || !is_former(finding));
     let unseen = findings.iter().filter(|finding| finding.code == Code::Unreadable);
     collections.extend(unseen.filter_map(|finding| finding.namespace.clone()).map(CollectionReport::unknown));
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));

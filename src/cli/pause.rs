@@ -5,13 +5,19 @@ use super::{
     options::{ConfigOption, connect},
     output::say,
 };
-use crate::{policy::Namespace, retention::Operator};
+use crate::{
+    policy::Namespace,
+    retention::{
+        Operator, discover,
+        mistakes::{Mistake, nearest},
+    },
+};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigOption,
-    /// Only this collection, as database.collection
+    /// Only this collection, as database.collection; no pattern
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
     /// Why, for the trail
@@ -23,25 +29,57 @@ fn scope(namespace: Option<&Namespace>) -> String {
     namespace.map_or_else(|| "every collection".to_owned(), ToString::to_string)
 }
 
+fn has_wildcard(namespace: &Namespace) -> bool {
+    namespace.to_string().contains(['*', '?'])
+}
+
+fn no_patterns(command: &str) -> Failure {
+    Failure::usage(format!(
+        "`{command} --collection` takes one collection's name and no pattern, so nothing was changed; \
+         run it for each collection, or without --collection for the pause of all"
+    ))
+}
+
 pub async fn pause(args: &Args) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let mongo = connect(&config).await?;
     let collection = args.collection.as_ref();
+    // A collection can have such a character in its name.
+    if let Some(namespace) = collection.filter(|namespace| has_wildcard(namespace))
+        && mongo.describe(namespace).await?.is_none()
+    {
+        return Err(no_patterns("pause"));
+    }
     Operator::sign_in(&mongo, &config, &args.reason).await?.pause(collection).await?;
-    say(&format!("Deletion is paused on {}. Export goes on, and so does native TTL.", scope(collection)))?;
     if let Some(namespace) = collection
         && mongo.describe(namespace).await?.is_none()
     {
-        say("No such collection exists now: check the name.")?;
+        let worked_on = discover(&mongo, &config).await.unwrap_or_default().namespaces;
+        let names: Vec<String> = worked_on.iter().map(ToString::to_string).collect();
+        let near = nearest(&namespace.to_string(), &names);
+        say("The pause is recorded, and covers only the archive and any later collection of that name.")?;
+        return Err(Mistake::Absent { name: namespace.clone(), near }.into());
     }
+    say(&format!("Deletion is paused on {}. Export goes on, and so does native TTL.", scope(collection)))?;
     Ok(Exit::Fine)
 }
 
 pub async fn resume(args: &Args) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let mongo = connect(&config).await?;
-    let remaining = Operator::sign_in(&mongo, &config, &args.reason).await?.resume(args.collection.as_ref()).await?;
-    say(&format!("The pause on {} is lifted.", scope(args.collection.as_ref())))?;
+    let collection = args.collection.as_ref();
+    let pauses = mongo.control(&config.daemon.control_database).pauses().await?;
+    let was_paused = pauses.iter().any(|pause| pause.namespace.as_ref() == collection);
+    if let Some(namespace) = collection.filter(|namespace| !was_paused && has_wildcard(namespace))
+        && mongo.describe(namespace).await?.is_none()
+    {
+        return Err(no_patterns("resume"));
+    }
+    let remaining = Operator::sign_in(&mongo, &config, &args.reason).await?.resume(collection).await?;
+    say(&match was_paused {
+        true => format!("The pause on {} is lifted.", scope(collection)),
+        false => format!("There was no pause on {} to lift.", scope(collection)),
+    })?;
     for pause in remaining {
         say(&format!("A pause remains on {}: {}", scope(pause.namespace.as_ref()), pause.signature.reason))?;
     }

@@ -42,6 +42,8 @@ pub struct Erased {
     pub holds: BTreeSet<String>,
     /// Matches in MongoDB that a policy would export again, counted up to 10,000.
     pub live: u64,
+    /// All matches in MongoDB, whatever the policies export, counted up to 10,000. `None` if they could not be counted.
+    pub live_in_collection: Option<u64>,
     pub problems: Vec<Damage>,
     pub left: Vec<Left>,
     pub rollups: Vec<ErasedRollup>,
@@ -118,6 +120,21 @@ async fn live_matches(
             mongo.count_matches(namespace, all_of([query, subject.filter.query().clone()]), MOST_LIVE_COUNTED).await?;
     }
     Ok(live)
+}
+
+/// No erasure depends on it, so none fails for it.
+async fn all_live_matches(
+    mongo: &Mongo,
+    config: &Config,
+    names: impl IntoIterator<Item = &Namespace>,
+    subject: &Matcher,
+) -> Option<u64> {
+    let mut live = 0;
+    for name in names {
+        let count = mongo.count_within(name, subject.filter.query(), MOST_LIVE_COUNTED, config.audit.query_timeout);
+        live += count.await.ok()??;
+    }
+    Some(live.min(MOST_LIVE_COUNTED))
 }
 
 /// What a bucket keeps of a folder that is not erased from.
@@ -229,7 +246,8 @@ impl<'a> Eraser<'a> {
     /// All of the report but what becomes of the certain folders.
     async fn survey(&self, folders: &Folders, probe: Probe) -> Result<Erased, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.shelf.namespace.clone()).collect();
-        let mut erased = Erased { names, ..Erased::default() };
+        let live_in_collection = all_live_matches(self.mongo, self.config, &folders.live, self.request.subject).await;
+        let mut erased = Erased { names, live_in_collection, ..Erased::default() };
         for name in &folders.live {
             erased.live += live_matches(self.mongo, self.config, name, self.request.subject).await?;
         }
@@ -323,7 +341,10 @@ pub async fn empty_erasure(
 ) -> Result<Erased, WorkError> {
     match live_matches(mongo, config, request.collection, request.subject).await? {
         live if live > 0 && !despite_live => Err(Refusal::StillLive(live).into()),
-        live => Ok(Erased { live, ..Erased::default() }),
+        live => {
+            let live_in_collection = all_live_matches(mongo, config, [request.collection], request.subject).await;
+            Ok(Erased { live, live_in_collection, ..Erased::default() })
+        }
     }
 }
 

@@ -33,7 +33,9 @@ pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError>
 
 async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
     let mut known = known::load(mongo, config).await?;
-    known.findings.extend(overdue_copies(mongo, config).await);
+    let overdue = overdue_copies(mongo, config).await;
+    known.findings.extend(overdue.findings);
+    known.former_names = overdue.former_names;
     Ok(audit::judge(config, &known, &observe(mongo, config, &known).await?))
 }
 

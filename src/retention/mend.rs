@@ -39,7 +39,9 @@ pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
     let mut plan = plan::plan(config, &inspect::observe(mongo, config, &known).await?);
     let relevant =
         known.findings.into_iter().filter(|finding| matches!(finding.code, Code::ApprovalNeeded | Code::Unreadable));
-    let relevant = relevant.chain(overdue_copies(mongo, config).await);
+    let overdue = overdue_copies(mongo, config).await;
+    plan.notes.retain(|note| note.namespace.as_ref().is_none_or(|name| !overdue.former_names.contains(name)));
+    let relevant = relevant.chain(overdue.findings);
     plan.notes.extend(relevant.map(|finding| Remark { namespace: finding.namespace, message: finding.message }));
     let mut finder = BlockerFinder::new(mongo, config);
     add_refused(mongo, config, &finder, &mut plan).await;

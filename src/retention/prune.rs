@@ -7,12 +7,14 @@ mod overdue;
 mod plan;
 mod readings;
 mod round;
+mod unreached;
 
 pub use self::{
     approval::{PruneApproval, pending_prunes, remember_rules},
     overdue::overdue_copies,
     plan::{Damaged, Pruning},
     round::{Pruned, prune_round},
+    unreached::{Unreached, unreached},
 };
 use self::{
     plan::{Effort, Expired, Planner},

@@ -164,3 +164,37 @@ fn an_export_ahead_of_ttl_is_pruned_in_slices() {
     assert!(left(&scenario).is_empty());
     assert_eq!(scenario.trail_actions(), ["approve", "prune", "prune"]);
 }
+
+#[test]
+fn batches_under_a_former_name_are_reported_until_a_policy_covers_it() {
+    let scenario = archived(YEAR);
+    scenario.rename("events", "orders");
+    assert!(scenario.has_finding("events", "policy-unmatched"));
+    scenario.manage("orders", YEAR);
+    scenario.approve();
+    assert_eq!(left(&scenario).len(), 6);
+    assert_eq!(severity(&scenario), "error");
+    for name in ["events", "orders"] {
+        scenario
+            .run_on(name, &["archive", "prune", "--yes"])
+            .expect_success()
+            .expect_stdout("no policy for this archive");
+    }
+    scenario.run_on("evnts", &["archive", "prune", "--yes"]).expect_code(3).expect_stderr("no archive holds");
+
+    let fix = || scenario.finding("events", "archive-overdue").unwrap()["fix"].to_string();
+    scenario.create_index("events", doc! { "at": 1 }, doc! {});
+    assert!(fix().contains("Another collection"));
+    scenario.collection("events").drop().run().unwrap();
+    assert!(fix().contains("To prune them"));
+
+    let both = ["orders", "events"].map(|name| scenario.namespace(name));
+    scenario.manage("orders", &format!("{YEAR}\ncollections = {both:?}"));
+    scenario.approve();
+    assert_eq!(left(&scenario), [3, 4, 5]);
+    assert_eq!(scenario.findings("events"), [""; 0]);
+    scenario.run(&["plan"]).expect_nowhere("matches no collection");
+
+    scenario.manage("orders", "delete = true");
+    scenario.run_on("orders", &["archive", "prune"]).expect_success().expect_stdout("sets no `archive_retain`");
+}

@@ -86,7 +86,7 @@ fn a_name_that_is_in_use_again_only_names_the_later_folder_of_its_former_bearer(
 fn a_pause_a_hold_or_a_live_match_under_the_other_name_counts() {
     let scenario = archived_under_both();
     for (name, other) in [("events", "orders"), ("orders", "events")] {
-        scenario.run_on(other, &["pause", "--reason", "test"]).expect_success();
+        scenario.run_on(other, &["pause", "--reason", "test"]).expect_code(if other == "events" { 3 } else { 0 });
         erase_under(&scenario, &scenario.namespace(name), &["--yes"]).expect_code(3).expect_stderr("paused");
         scenario.run_on(other, &["resume"]).expect_success();
     }
@@ -95,6 +95,16 @@ fn a_pause_a_hold_or_a_live_match_under_the_other_name_counts() {
     scenario.hold("case", "orders", r#"{"_id": 3}"#).expect_success();
     erase(&scenario, ALPHA, &["--yes", "--force"]).expect_code(3);
     assert_eq!(ids(&scenario.archive().documents()), [1, 2, 3, 4, 5, 7, 8]);
+}
+
+#[test]
+fn live_matches_that_no_policy_exports_are_told_and_refuse_nothing() {
+    let scenario = renamed();
+    scenario.manage("events", "delete = true");
+    scenario.insert("orders", owned(9..10, 1));
+    scenario.run_on("orders", &["archive", "erase", "--where", ALPHA]).expect_stdout("1 matches are live");
+    let erased = erase(&scenario, ALPHA, &["--yes"]).expect_success().json();
+    assert_eq!(["documents", "live", "live_in_collection"].map(|key| erased[key].as_u64()), [2, 0, 1].map(Some));
 }
 
 /// Moves `events` into the database of `other`, and returns its new name. What is `live` goes along.

@@ -158,6 +158,7 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
         filter: doc! {},
     };
     let known = Known {
+        former_names: <_>::default(),
         findings: vec![Finding::new(Code::BrakeEngaged, Severity::Warning, Some(namespace("braked")), "", "")],
         collections: [
             (namespace("braked"), KnownCollection { braked: vec![original], kept: vec![], archived: None }),

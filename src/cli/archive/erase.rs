@@ -85,6 +85,12 @@ fn describe(Report { preview, erased }: &Report) -> String {
         (erased.held > 0)
             .then(|| format!("{} copies stay, in conflict with the hold {}.", erased.held, holds.join(", "))),
         (erased.live > 0).then(|| format!("{} matches are live in MongoDB and would be exported again.", erased.live)),
+        match erased.live_in_collection {
+            Some(all) => (all > erased.live).then(|| {
+                format!("In all, {all} matches are live in MongoDB. An erase does not touch them: delete them there.")
+            }),
+            None => Some("The matches that are live in MongoDB could not be counted: look for them there.".to_owned()),
+        },
     ];
     let problems = erased.problems.iter().map(|problem| format!("Not certain: {problem}"));
     let left = (erased.left.iter())

@@ -5,13 +5,14 @@ use serde::Serialize;
 
 use super::scope::Place;
 use crate::{
+    archive::Shelf,
     cli::{
         Exit, Failure,
         options::connect,
         output::{FormatOption, line, progress},
     },
     policy::Namespace,
-    retention::{Damaged, Operator, Pruning, plan_pruning},
+    retention::{Damaged, Operator, Pruning, Unreached, WorkError, plan_pruning, unreached},
 };
 
 #[derive(clap::Args)]
@@ -38,24 +39,49 @@ pub struct Args {
 struct Report {
     preview: bool,
     collections: Vec<Pruning>,
+    not_pruned: Vec<Unreached>,
+}
+
+/// A folder that cannot be read counts, since pruning it tells what is wrong.
+async fn any_exists(shelves: &[Shelf]) -> bool {
+    for shelf in shelves {
+        if !matches!(shelf.is_stocked().await, Ok(false)) || !matches!(shelf.owner().await, Ok(None)) {
+            return true;
+        }
+    }
+    false
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
     let mongo = connect(&config).await?;
+    let shelves = args.place.shelves(&config, args.collection.as_ref()).await?;
+    if let Some(collection) = &args.collection
+        && !any_exists(&shelves).await
+    {
+        args.place.require_expected(&config, collection).await?;
+    }
     let operator = if args.yes { Some(Operator::sign_in(&mongo, &config, &args.reason).await?) } else { None };
     let (bar, mut exit) = (progress("batches"), Exit::Fine);
-    let mut report = Report { preview: !args.yes, collections: Vec::new() };
+    let mut report = Report { preview: !args.yes, collections: Vec::new(), not_pruned: Vec::new() };
     let damaged = if args.include_damaged { Damaged::Go } else { Damaged::Stay };
     let control = mongo.control(&config.daemon.control_database);
-    for shelf in args.place.shelves(&config, args.collection.as_ref()).await? {
+    for shelf in shelves {
         let tick = || bar.inc(1);
         let pruned = match &operator {
             Some(operator) => operator.prune(&shelf, damaged, &tick).await,
             None => plan_pruning(&mongo, &control, &config, &shelf, damaged, &tick).await,
         };
-        match pruned {
-            Ok(pruning) => report.collections.extend(pruning),
+        let passed_over = match pruned {
+            Ok(pruning) => {
+                let is_pruned = pruning.is_some();
+                report.collections.extend(pruning);
+                unreached(&config, &shelf, is_pruned, args.collection.is_some()).await.map_err(WorkError::from)
+            }
+            Err(error) => Err(error),
+        };
+        match passed_over {
+            Ok(folders) => report.not_pruned.extend(folders),
             Err(error) => {
                 tracing::error!(namespace = %shelf.namespace.escaped(), %error, "pruning stopped");
                 exit = Exit::Incomplete;
@@ -80,10 +106,16 @@ fn describe(report: &Report) -> String {
         let size = ByteSize(*bytes);
         line(&format!("{namespace} in {archive}: {verb} {batches} batches, {documents} documents, {size}")) + &kept
     };
-    let text: String = report.collections.iter().map(one).collect();
+    let passed_over = report
+        .not_pruned
+        .iter()
+        .map(|Unreached { archive, namespace, why }| line(&format!("{namespace} in {archive} is not pruned: {why}")));
+    let text: String = report.collections.iter().map(one).chain(passed_over).collect();
     match text.is_empty() {
         true => "No archived collection has a policy with `archive_retain`.".into(),
-        false if report.preview => text + "This was a preview. Add --yes to remove them.",
+        false if report.preview && !report.collections.is_empty() => {
+            text + "This was a preview. Add --yes to remove them."
+        }
         false => text,
     }
 }

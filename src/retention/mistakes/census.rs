@@ -45,7 +45,12 @@ struct Field {
     is_required: bool,
     /// How its texts would read if they had been stored as Latin-1.
     garbled: BTreeSet<String>,
+    /// It must equal a double such as 19.9, which no decimal does.
+    seeks_inexact: bool,
+    seeks_decimal: bool,
     stored: Types,
+    /// The types behind "number" in `stored`.
+    numbers: Types,
     is_present: bool,
     is_stored_garbled: bool,
 }
@@ -67,6 +72,8 @@ impl Census {
             let listed = operand.as_array().map_or(std::slice::from_ref(operand), Vec::as_slice);
             for value in listed {
                 field.may_be_absent |= *value == Bson::Null;
+                field.seeks_inexact |= matches!(operator, "$eq" | "$in") && value.as_f64().is_some_and(is_inexact);
+                field.seeks_decimal |= value.element_type() == ElementType::Decimal128;
                 field.garbled.extend(value.as_str().and_then(garbled));
                 let subtype = if let Bson::Binary(binary) = value { Some(binary.subtype) } else { None };
                 let given = family(value.element_type(), subtype);
@@ -118,7 +125,8 @@ impl Census {
         let of_field = |(path, field): (&String, &Field)| {
             // Of a value that is given in several types, any one may never have been stored.
             let certain = field.given.iter().filter(|types| types.len() == 1).flatten();
-            certain.chain(&[""]).map(|given| shape(path, given)).collect::<Vec<_>>()
+            let double = field.needs_double().then_some(&"double");
+            certain.chain(double).chain(&[""]).map(|given| shape(path, given)).collect::<Vec<_>>()
         };
         self.fields.iter().flat_map(of_field).collect()
     }
@@ -127,6 +135,7 @@ impl Census {
     pub fn add_shapes(&mut self, was_there: impl Fn(&str) -> bool) {
         for (path, field) in &mut self.fields {
             field.is_present |= was_there(&shape(path, ""));
+            field.numbers.extend(was_there(&shape(path, "double")).then_some("double"));
             field.stored.extend(field.given.iter().flatten().filter(|given| was_there(&shape(path, given))));
         }
     }
@@ -150,8 +159,13 @@ impl Census {
             } else if field.is_stored_garbled {
                 mistakes.push(Mistake::Encoding { path: path.clone() });
             } else if !field.stored.is_empty() {
-                let stored: Vec<_> = field.stored.iter().copied().collect();
-                mistakes.extend(field.foreign().map(|given| Mistake::Type {
+                let has_decimals = field.numbers.contains("decimal");
+                let stored: Vec<_> = match has_decimals {
+                    true => field.stored.union(&field.numbers).copied().filter(|kind| *kind != "number").collect(),
+                    false => field.stored.iter().copied().collect(),
+                };
+                let double = (has_decimals && field.lacks_double()).then_some("double");
+                mistakes.extend(field.foreign().chain(double).map(|given| Mistake::Type {
                     path: path.clone(),
                     stored: stored.clone(),
                     given,
@@ -168,7 +182,15 @@ impl Field {
     }
 
     fn is_in_doubt(&self) -> bool {
-        !self.is_present || self.foreign().next().is_some() || self.seeks_garbled()
+        !self.is_present || self.foreign().next().is_some() || self.seeks_garbled() || self.lacks_double()
+    }
+
+    fn needs_double(&self) -> bool {
+        self.seeks_inexact && !self.seeks_decimal
+    }
+
+    fn lacks_double(&self) -> bool {
+        self.needs_double() && !self.numbers.contains("double")
     }
 
     fn seeks_garbled(&self) -> bool {
@@ -178,28 +200,34 @@ impl Field {
     /// False if a value could not be decoded.
     fn add(&mut self, document: &RawDocument, path: &str) -> bool {
         let values = values(document, path);
-        let decoded = || values.iter().filter(|(kind, _)| *kind != "undefined");
+        let decoded = || values.iter().filter(|(kind, ..)| *kind != "undefined");
         self.is_present |= decoded().next().is_some();
-        self.stored.extend(decoded().map(|(kind, _)| kind).filter(|kind| !NEUTRAL_TYPES.contains(kind)));
+        self.stored.extend(decoded().map(|(kind, ..)| kind).filter(|kind| !NEUTRAL_TYPES.contains(kind)));
+        self.numbers.extend(decoded().filter(|(kind, ..)| *kind == "number").map(|(_, exact, _)| type_name(*exact)));
         decoded().count() == values.len()
     }
 
     fn add_garbled(&mut self, readable: &RawDocument, path: &str) {
         self.add(readable, path);
-        let mut texts = values(readable, path).into_iter().filter_map(|(_, text)| text);
+        let mut texts = values(readable, path).into_iter().filter_map(|(.., text)| text);
         self.is_stored_garbled |= texts.any(|text| self.garbled.contains(&text));
     }
 }
 
-/// The type of each value that a query on `path` sees, and its text if that has a byte replaced.
-fn values(document: &RawDocument, path: &str) -> Vec<(&'static str, Option<String>)> {
+/// The family and type of each value that a query on `path` sees, and its text if that has a byte replaced.
+fn values(document: &RawDocument, path: &str) -> Vec<(&'static str, ElementType, Option<String>)> {
     let found = RefCell::new(Vec::new());
     values_compared(document, path, &|value| {
         let kind = family(value.element_type(), value.as_binary().map(|binary| binary.subtype));
         let text = value.as_str().filter(|text| text.contains(char::REPLACEMENT_CHARACTER));
-        found.borrow_mut().push((kind, text.map(str::to_owned)));
+        found.borrow_mut().push((kind, value.element_type(), text.map(str::to_owned)));
     });
     found.into_inner()
+}
+
+/// Whether it only comes near the digits that were typed, as 19.9 does and 19.5 does not.
+fn is_inexact(number: f64) -> bool {
+    number.is_finite() && (number * f64::from(1 << 20)).fract() != 0.0
 }
 
 fn garbled(text: &str) -> Option<String> {

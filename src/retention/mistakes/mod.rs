@@ -17,6 +17,11 @@ pub enum Mistake {
         None => "; `retentiond archive list` shows what is archived".into(),
     })]
     Collection { name: Namespace, near: Option<String> },
+    #[error("there is no collection {}{}", name.escaped(), match near {
+        Some(_) => hint(near),
+        None => "; check its spelling and case".into(),
+    })]
+    Absent { name: Namespace, near: Option<String> },
     #[error("no document was found with the field {path:?}{}", match near {
         Some(_) => hint(near),
         None => "; check its name against a document, and that the policy's `fields` do not leave it out".into(),
@@ -56,6 +61,12 @@ impl Mistake {
 
 fn advice(stored: &[&str]) -> &'static str {
     match stored.first().copied().unwrap_or_default() {
+        _ if stored.contains(&"decimal") && stored.contains(&"double") => {
+            r#"; no one number matches both, so write it in the form {$in: [Decimal128("19.90"), 19.90]}"#
+        }
+        _ if stored.contains(&"decimal") => {
+            r#"; write it in the form Decimal128("19.90") or {"$numberDecimal": "19.90"}"#
+        }
         "number" | "bool" => "; write it without quotes",
         "string" => "; write it in double quotes",
         "objectId" => r#"; write ObjectId("...") or {"$oid": "..."}"#,

@@ -1,6 +1,9 @@
 //! `archive-overdue`. It goes by the names of files and by what the daemon has read, and opens no data file.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 
@@ -9,6 +12,7 @@ use super::{
     plan::{Cause, Effort, Pruning},
     present,
     readings::Readings,
+    unreached::{former_shelves, how_to_cover, is_covered},
 };
 use crate::{
     audit::{Code, Finding, Severity, rough_duration},
@@ -35,8 +39,16 @@ async fn in_time<T>(look: impl Future<Output = Result<T, WorkError>>) -> Result<
     }
 }
 
-pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Vec<Finding> {
+#[derive(Default)]
+pub struct Overdue {
+    pub findings: Vec<Finding>,
+    /// Former names that no collection has, and that a policy needs for the batches under them.
+    pub former_names: BTreeSet<Namespace>,
+}
+
+pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
     let (control, mut findings) = (&mongo.control(&config.daemon.control_database), Vec::new());
+    let mut former_names = BTreeSet::new();
     for archive in pruned_archives(config) {
         let unreadable = |namespace: Option<Namespace>, cause: String| {
             let message =
@@ -57,13 +69,69 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Vec<Finding> {
         };
         let mut looks = Vec::new();
         for folder in &folders {
-            let unreadable = |cause| Some(unreadable(Some(folder.shelf.namespace.clone()), cause));
-            looks.push(async move { in_time(look(control, config, folder, now)).await.unwrap_or_else(unreadable) });
+            let unreadable = |cause| Overdue {
+                findings: vec![unreadable(Some(folder.shelf.namespace.clone()), cause)],
+                ..Overdue::default()
+            };
+            let both = async move {
+                let own = look(control, config, folder, now).await?;
+                let mut overdue = look_back(mongo, config, folder, now).await?;
+                overdue.findings.extend(own);
+                Ok(overdue)
+            };
+            looks.push(async move { in_time(both).await.unwrap_or_else(unreadable) });
         }
-        let found: Vec<Option<Finding>> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
-        findings.extend(found.into_iter().flatten());
+        let found: Vec<Overdue> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
+        // Several collections can have had one name.
+        let mut told = BTreeSet::new();
+        for overdue in found {
+            findings.extend(overdue.findings.into_iter().filter(|finding| told.insert(finding.namespace.clone())));
+            former_names.extend(overdue.former_names);
+        }
     }
-    findings
+    Overdue { findings, former_names }
+}
+
+/// Judges the batches under the collection's former names by the rules of its present one.
+async fn look_back(mongo: &Mongo, config: &Config, present: &Folder, now: Moment) -> Result<Overdue, WorkError> {
+    let mut overdue = Overdue::default();
+    for shelf in former_shelves(&present.shelf).await? {
+        let name = shelf.namespace.clone();
+        let is_vacant = matches!(mongo.describe(&name).await, Ok(None));
+        if is_covered(config, &shelf) {
+            overdue.former_names.extend(is_vacant.then_some(name));
+            continue;
+        }
+        let folder = Folder { shelf, location: present.location.clone(), check: present.check.clone() };
+        let plan = folder.planner(&[], now).plan(&mut Readings::default(), EFFORT, &|| ()).await?;
+        let due = plan.unapproved + plan.unread.len() as u64;
+        let batches = due + plan.doubtful;
+        if batches == 0 {
+            continue;
+        }
+        let is_shared = folder.shelf.collections().await?.is_some_and(|uuids| uuids.len() > 1);
+        let message = format!(
+            "Copies in `{}` are past the archive_retain of {}, which had this name before. {}{batches} batch{}: no policy \
+             for this archive covers the name, so nothing prunes them.{}",
+            folder.shelf.archive(),
+            present.shelf.namespace.escaped(),
+            if plan.is_whole { "" } else { "At least " },
+            if batches == 1 { "" } else { "es" },
+            if is_shared { " Some may be those of another collection that had the name." } else { "" },
+        );
+        let cover = how_to_cover(&name);
+        let fix = match is_vacant && !is_shared {
+            true => format!("To prune them, {cover}, and run `retentiond approve`."),
+            false => format!(
+                "Another collection has or had this name, and a policy on it covers that one's documents and batches \
+                 too. If that is right, {cover}, and run `retentiond approve`. If not, run `retentiond archive erase` \
+                 under the present name, with a --where on the time field."
+            ),
+        };
+        let severity = if is_shared || due == 0 { Severity::Warning } else { Severity::Error };
+        overdue.findings.push(Finding::new(Code::ArchiveOverdue, severity, Some(name), message, fix));
+    }
+    Ok(overdue)
 }
 
 /// Why some batches are still there.
