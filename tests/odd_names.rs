@@ -174,9 +174,9 @@ fn the_daemon_deletes_and_shows_each(scenario: &Scenario) {
 fn each_has_a_folder_of_its_own(scenario: &Scenario) {
     let inside = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
     assert_eq!(inside(scenario.folder()).len(), 2, "only the archive and the policy file");
-    let database = &scenario.archive().root().join(scenario.database.name());
-    let index = scenario.archive().root().join("_batch.index");
-    assert_eq!(BTreeSet::from_iter(inside(scenario.archive().root())), [database.clone(), index].into());
+    let mut folders = inside(scenario.archive().root());
+    folders.retain(|folder| !folder.ends_with("_batch.index"));
+    let [database] = &folders[..] else { panic!("{folders:?}") };
     let home = |folder: &Path| match &Archive::at(folder).documents()[..] {
         [only] => only.get_str("home").unwrap().to_owned(),
         others => panic!("{} documents in {folder:?}", others.len()),

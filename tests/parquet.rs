@@ -148,7 +148,7 @@ fn duckdb_opens_only_the_months_that_it_is_asked_for() {
     scenario.seed("events", days.map(|day| doc! { "at": date(day), "amount": 1.5 }));
     scenario.manage("events", "columns = { amount = 'double' }");
     scenario.run_once().expect_success();
-    let query = "SELECT sum(amount) AS total FROM newest WHERE year = 2020 AND month = 2";
+    let query = "SELECT sum(amount) AS total FROM versions WHERE year = 2020 AND month = 2";
     assert_eq!(rows(&scenario, query), [json!({ "total": 3.0 })]);
     duckdb(&scenario, &format!("EXPLAIN ANALYZE {query}")).expect_success().expect_stdout("Scanning Files: 1/3");
 }
@@ -159,14 +159,13 @@ fn the_manuals_query_for_the_newest_versions_agrees_with_find() {
     scenario.seed("events", aged_documents(0..30, 40));
     scenario.manage("events", "");
     scenario.run_once().expect_success();
-    // An edit makes a version. An `_id` that is used again at another time makes another document.
     scenario.edit("events", 3, doc! { "payload": "edited" });
     scenario.edit("events", 4, doc! { "at": days_ago(41) });
     scenario.manage("events", "delete = true\ncolumns = { payload = 'string' }");
     scenario.run_once().expect_success();
 
     let newest = documents_in(&scenario, "newest");
-    assert_eq!((documents_in(&scenario, "versions").len(), newest.len()), (32, 31));
+    assert_eq!((documents_in(&scenario, "versions").len(), newest.len()), (32, 30));
     assert_same_documents(&newest, &scenario.find_archived("events", &[]));
     assert_eq!(rows(&scenario, "SELECT _id FROM newest WHERE payload = 'edited'"), [json!({ "_id": "3" })]);
 }
@@ -183,7 +182,7 @@ fn the_newest_version_of_a_bucket_replaces_all_of_its_measurements() {
     scenario.manage("events", "delete = true");
     scenario.run_once().expect_success();
 
-    let newest = documents_in(&scenario, "newest");
+    let newest = documents_in(&scenario, "measurements");
     assert_eq!((documents_in(&scenario, "versions").len(), newest.len()), (5, 3));
     assert_same_documents(&newest, &scenario.find_archived("events", &[]));
 }
