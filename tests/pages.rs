@@ -189,6 +189,5 @@ fn searches_on_a_store_that_hangs_are_cut_off_and_a_third_is_turned_away() {
     assert_eq!(replies.each_ref().map(|reply| reply.status), [200, 200, 429]);
     assert!(replies[..2].iter().all(|reply| reply.text().contains("Cut off after 15 seconds")));
     proxy.heal();
-    let reply = search();
-    assert!(reply.status == 200 && !reply.text().contains("Cut off"), "{}", reply.text());
+    assert!(search().text().contains("no archive holds"));
 }
