@@ -25,7 +25,21 @@ fn count(database: &mongodb::sync::Database, collection: &str) -> u64 {
     database.collection::<Document>(collection).count_documents(doc! {}).run().unwrap()
 }
 
-on_each_topology!(a_hold_follows_its_collection_into_another_database, a_hold_follows_a_collection_that_no_run_has_met);
+/// Without a change stream, a hold would doubt the collections of other tests.
+fn on_a_replica_set_and_a_standalone_server_of_its_own(test: fn(Scenario)) {
+    test(Scenario::new());
+    test(Scenario::on(&ServerBuilder::standalone().start()));
+}
+
+#[test]
+fn a_hold_follows_its_collection_into_another_database() {
+    on_a_replica_set_and_a_standalone_server_of_its_own(follow_into_another_database);
+}
+
+#[test]
+fn a_hold_follows_a_collection_that_no_run_has_met() {
+    on_a_replica_set_and_a_standalone_server_of_its_own(follow_what_no_run_has_met);
+}
 
 #[test]
 fn a_hold_takes_patterns_and_several_collections_and_covers_later_ones() {
@@ -77,7 +91,7 @@ fn a_match_in_the_archive_alone_is_enough() {
     assert_eq!(scenario.finding("events", "hold-unmatched"), None);
 }
 
-fn a_hold_follows_its_collection_into_another_database(scenario: Scenario) {
+fn follow_into_another_database(scenario: Scenario) {
     let other = with_a_second_database(&scenario, "");
     scenario.seed("events", aged_documents(0..10, 40));
     scenario.seed("bystander", aged_documents(0..10, 40));
@@ -97,7 +111,7 @@ fn a_hold_follows_its_collection_into_another_database(scenario: Scenario) {
     other.drop().run().unwrap();
 }
 
-fn a_hold_follows_a_collection_that_no_run_has_met(scenario: Scenario) {
+fn follow_what_no_run_has_met(scenario: Scenario) {
     let other = with_a_second_database(&scenario, "");
     scenario.hold_ahead("pattern", "log_*", FIRST_FIVE).expect_success();
     scenario.hold_ahead("name", "events", r#"{"_id": 9}"#).expect_success();
@@ -160,6 +174,36 @@ fn a_standalone_server_has_a_new_collection_held_only_if_it_may_have_renamed_one
     assert_eq!(["created", "moved"].map(|name| scenario.count(name)), [0, 5]);
 }
 
+/// One passes through a held name and ends under no policy, and another was on record before.
+pub fn expect_passing_collections_to_be_held(scenario: &Scenario) {
+    for name in ["live_known", "live_plain"] {
+        scenario.seed(name, aged_documents(0..1, 1));
+    }
+    scenario.hold_ahead("case", "live_held*", "{}").expect_success();
+    scenario.rename("live_plain", "live_renamed");
+    scenario.run_once().expect_success();
+
+    scenario.seed("live_held", aged_documents(1..2, 40));
+    scenario.rename("live_held", "uncovered");
+    scenario.rename("live_known", "live_held");
+    scenario.rename("live_held", "live_passed");
+    scenario.run_once().expect_success();
+    scenario.rename("uncovered", "live_later");
+    for name in ["live_renamed", "live_passed"] {
+        scenario.insert(name, aged_documents(1..2, 40));
+    }
+    scenario.run_once().expect_success();
+    assert_eq!(["live_renamed", "live_passed", "live_later"].map(|name| scenario.count(name)), [1, 2, 1]);
+}
+
+#[test]
+fn with_no_change_stream_whatever_may_have_passed_through_a_held_name_is_held() {
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
+    scenario.manage("live_*", "delete = true");
+    expect_passing_collections_to_be_held(&scenario);
+}
+
 fn rename_an_unrelated_collection(scenario: &Scenario) {
     let unrelated = scenario.client.database(&format!("unrelated_{}", scenario.database.name()));
     unrelated.create_collection("x").run().unwrap();
@@ -198,14 +242,13 @@ fn a_new_collection_with_a_held_name_is_parked_though_the_search_for_renames_fai
 
 #[test]
 fn a_restored_hold_doubts_only_the_collections_that_appeared_since_its_last_look() {
-    let scenario = Scenario::on(standalone());
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
     scenario.manage("*", "delete = true");
     scenario.seed("early", aged_documents(0..1, 1));
     scenario.hold_ahead("case", "log_*", "{}").expect_success();
     scenario.seed("later", aged_documents(0..1, 1));
     scenario.run_once().expect_success();
-    // Other tests rename collections on this server.
-    scenario.run_on("later", &["hold", "dismiss", "case", "--reason", "it is new"]);
 
     scenario.control.drop().run().unwrap();
     scenario.seed("log_a", aged_documents(0..1, 1));
@@ -220,7 +263,8 @@ fn a_restored_hold_doubts_only_the_collections_that_appeared_since_its_last_look
 
 #[test]
 fn a_hold_that_is_restored_before_any_run_takes_in_no_old_collection() {
-    let scenario = Scenario::on(standalone());
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
     scenario.manage("*", "delete = true");
     scenario.seed("events", aged_documents(0..1, 40));
     scenario.hold_ahead("case", "log_*", "{}").expect_success();
@@ -233,7 +277,8 @@ fn a_hold_that_is_restored_before_any_run_takes_in_no_old_collection() {
 
 #[test]
 fn an_old_collection_that_gets_its_first_policy_joins_no_hold() {
-    let scenario = Scenario::on(standalone());
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
     let other = scenario.client.database(&format!("{}_other", scenario.database.name()));
     other.collection("log_a").insert_many(aged_documents(0..10, 1)).run().unwrap();
     scenario.manage("events", "delete = true");
@@ -251,7 +296,8 @@ fn an_old_collection_that_gets_its_first_policy_joins_no_hold() {
 
 #[test]
 fn a_doubt_is_shown_with_its_cause_and_can_be_dismissed_while_the_hold_stays() {
-    let scenario = Scenario::on(standalone());
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
     let other = with_a_second_database(&scenario, "");
     other.collection("log_a").insert_one(doc! { "_id": "gone" }).run().unwrap();
     let pattern = format!("{}*.log_*", scenario.database.name());
@@ -263,7 +309,7 @@ fn a_doubt_is_shown_with_its_cause_and_can_be_dismissed_while_the_hold_stays() {
     other.drop().run().unwrap();
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("new"), 10);
-    scenario.run(&["hold", "list"]).expect_stdout(".new, in doubt: it is new");
+    scenario.run(&["hold", "list"]).expect_stdout(".new, in doubt: its name is new");
     assert_eq!(listed(&scenario)["in_doubt"][0]["namespace"], *scenario.namespace("new"));
 
     let dismiss = ["hold", "dismiss", "case", "--reason", "it was created under this name"];

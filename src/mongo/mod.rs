@@ -16,7 +16,7 @@ mod presence;
 pub mod privileges;
 mod references;
 pub mod referrer;
-mod renames;
+pub mod renames;
 pub mod rights;
 pub mod scan;
 pub mod series;

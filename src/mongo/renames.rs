@@ -72,6 +72,12 @@ impl Mongo {
     }
 }
 
+/// How many renames began between two readings of [`Mongo::rename_counter`], if they can be compared.
+pub fn renames_between(earlier: &str, later: &str) -> Option<usize> {
+    let ((source, before), (same, after)) = (earlier.rsplit_once('/')?, later.rsplit_once('/')?);
+    after.parse::<usize>().ok()?.checked_sub(before.parse().ok()?).filter(|_| source == same)
+}
+
 /// A restart resets the count, and another primary has its own.
 fn counter(hello: &Document, status: &Document) -> Option<String> {
     let process = hello.get_document("topologyVersion").ok()?.get_object_id("processId").ok()?;

@@ -137,6 +137,16 @@ fn the_daemons_role_tells_a_collection_that_left_a_hold_from_a_new_one() {
 }
 
 #[test]
+fn under_the_daemons_role_whatever_may_have_passed_through_a_held_name_is_held() {
+    let mut scenario = Scenario::on(&*SERVER);
+    let policy = scenario.managed_policy("live_*", "delete = true");
+    scenario.write_policies(&policy);
+    let daemon = user(&scenario, &[], &[]);
+    log_in(&mut scenario, &daemon, &policy);
+    crate::hold_reach::expect_passing_collections_to_be_held(&scenario);
+}
+
+#[test]
 fn the_daemons_role_serves_a_reference_from_another_database() {
     let (mut scenario, other) = (Scenario::on(&*SERVER), Scenario::on(&*SERVER));
     scenario.seed("events", aged_documents(0..3, 40));

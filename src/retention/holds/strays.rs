@@ -1,6 +1,11 @@
 //! Finds the collections that had a held name only between two looks.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use bson::Uuid;
 
 use super::origins::{Origin, is_half_built, origins};
 use crate::{
@@ -9,9 +14,10 @@ use crate::{
         Mongo, MongoError,
         catalog::{Collection, Index},
         changes::{ClusterTime, NameChange, StreamScope},
-        control::{Census, Hold, RenameLook},
+        control::{Census, Hold, Identified, RenameLook},
+        renames::renames_between,
     },
-    policy::{Config, Namespace},
+    policy::{Config, Namespace, Pattern},
     retention::discover::{Listing, list},
 };
 
@@ -62,6 +68,8 @@ pub struct StraySearch<'a> {
     pub is_wanted: Test<'a>,
     /// Whether it is on record, or known to be one that is.
     pub is_met: Test<'a>,
+    /// What this look knows to have been renamed, each under its old name.
+    pub renamed: BTreeSet<&'a Identified>,
 }
 
 impl StraySearch<'_> {
@@ -71,7 +79,7 @@ impl StraySearch<'_> {
         let count_renames = async || if is_counted { self.mongo.rename_counter().await } else { Ok(None) };
         let mut counter = count_renames().await?;
         let is_listing_due = |watched: &Watched| {
-            watched.may_have_strays(&counter) || self.is_recorded && (is_counted || watched.has_room)
+            self.may_have_strays(watched, &counter) || self.is_recorded && (is_counted || watched.has_room)
         };
         let (mut all, mut is_whole) = (self.listed.to_vec(), self.is_listing_whole);
         if holds.iter().any(is_listing_due) {
@@ -92,7 +100,7 @@ impl StraySearch<'_> {
         let mut by_start = BTreeMap::<_, Vec<usize>>::new();
         for (position, watched) in holds.iter().enumerate() {
             let last = watched.hold.rename_look.as_ref();
-            let mut is_due = watched.may_have_strays(&counter);
+            let mut is_due = self.may_have_strays(watched, &counter);
             let mut is_settled = is_whole || !watched.has_room || last.is_none();
             // Where nothing counts renames, the stream waits for each idle shard.
             if is_due && !is_counted {
@@ -108,14 +116,15 @@ impl StraySearch<'_> {
                 is_settled.then(|| RenameLook { census: (!is_stored).then(|| census.clone()), ..self.look.clone() });
         }
         for (after, positions) in by_start {
-            let is_unexplained = |one: &&Collection| positions.iter().any(|at| self.is_unexplained(&holds[*at], one));
-            let origins = self.origins(all.iter().filter(is_unexplained).collect(), after.zip(self.look.at)).await?;
+            let is_new = |one: &&Collection| positions.iter().any(|at| !holds[*at].was_there(one));
+            let patterns = positions.iter().flat_map(|at| &holds[*at].hold.patterns).collect();
+            let origins = self.origins(all.iter().filter(is_new).collect(), patterns, after.zip(self.look.at)).await?;
             for (one, origin) in all.iter().filter_map(|one| Some((one, origins.get(&one.namespace)?))) {
                 for &position in &positions {
                     let (watched, found) = (&holds[position], &mut strays[position].found);
                     if origin.names.iter().any(|name| watched.hold.names(name)) {
                         found.push((one.clone(), None));
-                    } else if self.is_unexplained(watched, one) {
+                    } else if !watched.was_there(one) {
                         found.extend(doubt(origin, watched.hold).map(|cause| (one.clone(), Some(cause))));
                     }
                 }
@@ -124,9 +133,17 @@ impl StraySearch<'_> {
         Ok(strays)
     }
 
-    /// Only those are held in doubt. What was put on record while a hold was lost has not been searched for it.
-    fn is_unexplained(&self, watched: &Watched, one: &Collection) -> bool {
-        !watched.was_there(one) && (watched.is_restored() || !(self.is_met)(one)) && (self.is_wanted)(one)
+    /// `counter` is the server's count of renames, if it has one. To pass through a held name takes a rename of its own.
+    fn may_have_strays(&self, watched: &Watched, counter: &Option<String>) -> bool {
+        let Some(last) = watched.hold.rename_look.as_ref().filter(|_| watched.has_room) else { return false };
+        let was_there = |one: &&&Identified| {
+            watched
+                .census
+                .is_some_and(|census| census.contains(&mark_of(Uuid::parse_str(&one.uuid).ok(), &one.namespace)))
+        };
+        let counted =
+            last.fingerprint.as_deref().zip(counter.as_deref()).and_then(|(last, now)| renames_between(last, now));
+        counted.is_none_or(|counted| counted > self.renamed.iter().filter(was_there).count())
     }
 
     fn is_overdue(&self, last: Option<&RenameLook>) -> bool {
@@ -152,7 +169,8 @@ impl StraySearch<'_> {
     /// `times` are those of the last look and of this one. A standalone server has none.
     async fn origins(
         &self,
-        unexplained: Vec<&Collection>,
+        new: Vec<&Collection>,
+        held: Vec<&Pattern>,
         times: Option<(ClusterTime, ClusterTime)>,
     ) -> Result<BTreeMap<Namespace, Origin>, MongoError> {
         let until = self.mongo.cluster_time().await?;
@@ -163,9 +181,19 @@ impl StraySearch<'_> {
         if let Some((changes, (_, listed_at))) = read(StreamScope::Cluster).await?.zip(times) {
             return Ok(origins(&changes, listed_at));
         }
+        let mut is_any_vacated = false;
+        for pattern in held {
+            let database = pattern.literal_database().map(|name| StreamScope::Database(name.into()));
+            let changes = match pattern.literal().map(StreamScope::Collection).or(database) {
+                Some(scope) if !is_any_vacated && !new.is_empty() => read(scope).await?,
+                _ => None,
+            };
+            // A rename into another database shows as a drop.
+            is_any_vacated |= changes.is_none_or(|changes| changes.iter().any(|one| pattern.matches(&one.from)));
+        }
         // A collection's own stream needs no privilege elsewhere, and still shows whether it came by a rename.
         let mut unknown = BTreeMap::new();
-        for Collection { namespace, .. } in unexplained {
+        for Collection { namespace, .. } in new.into_iter().filter(|_| is_any_vacated) {
             let is_arrival = |one: &NameChange| one.to.as_ref() == Some(namespace) && !is_half_built(&one.from);
             let changes = read(StreamScope::Collection(namespace.clone())).await?;
             if changes.is_none_or(|changes| changes.iter().any(is_arrival)) {
@@ -185,22 +213,20 @@ impl Watched<'_> {
     fn is_restored(&self) -> bool {
         self.hold.rename_look.as_ref().is_some_and(|look| look.census.is_some())
     }
-
-    /// `counter` is the server's count of renames, if it has one.
-    fn may_have_strays(&self, counter: &Option<String>) -> bool {
-        let last = self.hold.rename_look.as_ref();
-        self.has_room && last.is_some_and(|last| counter.is_none() || last.fingerprint != *counter)
-    }
 }
 
 fn doubt(origin: &Origin, hold: &Hold) -> Option<String> {
-    let unknown = "it is new, may have come by a rename, and no change stream shows its earlier names";
+    let unknown = "its name is new, it may have come by a rename, and no change stream shows its earlier names";
     let dropped = origin.possible_names.iter().find(|name| hold.names(name));
     let dropped = dropped.map(|name| format!("it came from another database just as {} was dropped", name.escaped()));
     dropped.or_else(|| origin.is_unknown.then(|| unknown.into()))
 }
 
 fn mark(collection: &Collection) -> i64 {
-    let identity = format!("{:?} {}", collection.uuid.map(|uuid| uuid.bytes()), collection.namespace);
+    mark_of(collection.uuid, &collection.namespace)
+}
+
+fn mark_of(uuid: Option<Uuid>, namespace: &Namespace) -> i64 {
+    let identity = format!("{:?} {namespace}", uuid.map(|uuid| uuid.bytes()));
     i64::from_str_radix(&Digest::of(identity.as_bytes()).hex()[..15], 16).unwrap_or_default()
 }
