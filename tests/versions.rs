@@ -285,3 +285,56 @@ fn an_edit_under_a_new_name_replaces_the_version_under_the_old_one() {
     scenario.run_once().expect_success();
     assert_same_documents(&found(&scenario), &seeded[..1]);
 }
+
+#[test]
+fn the_applications_delete_and_insert_between_two_runs_make_a_second_document() {
+    for keys in ["", "delete = true"] {
+        let scenario = Scenario::new();
+        let first = scenario.seed("events", [with_owner(1, 100, "alpha")]);
+        scenario.manage("events", "");
+        scenario.run_once().expect_success();
+        scenario.collection("events").delete_many(doc! {}).run().unwrap();
+        let second = scenario.seed("events", [with_owner(1, 40, "beta")]);
+        scenario.manage("events", keys);
+        scenario.run_once().expect_success();
+        assert_same_documents(&found(&scenario), &[first, second.clone()].concat());
+        erase(&scenario, "alpha", &[]).expect_success();
+        assert_same_documents(&found(&scenario), &second);
+    }
+}
+
+#[test]
+fn an_edit_of_the_shard_key_makes_a_version() {
+    let cluster = two_shards();
+    let scenario = cluster.scenario();
+    cluster.split(&scenario, "events", "k", 0);
+    scenario.seed("events", (0..2).map(|id| doc! { "_id": id, "at": days_ago(40), "k": -1, "owner": "alpha" }));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    // The first stays on its shard.
+    for (id, key) in [(0, -2), (1, 1)] {
+        let edit = doc! { "$set": { "k": key, "owner": "beta" } };
+        scenario.collection("events").update_one(doc! { "_id": id, "k": -1 }, edit).run().unwrap();
+    }
+    let edited = scenario.documents("events");
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    assert_same_documents(&found(&scenario), &edited);
+    assert_eq!(erase(&scenario, "beta", &[]).expect_success().json()["documents"], 4);
+}
+
+#[test]
+fn an_undone_edit_is_exported_again_though_no_run_saw_the_first_copy_change() {
+    let scenario = Scenario::new();
+    let first = with_owner(1, 100, "alpha");
+    let seeded = scenario.seed("events", [first.clone()]);
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 1, doc! { "at": days_ago(40) });
+    scenario.run_once().expect_success();
+    fs::remove_dir_all(scenario.archive_of("events").root().join("_departures")).unwrap();
+    scenario.edit("events", 1, doc! { "at": first.get("at") });
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    assert_same_documents(&found(&scenario), &seeded);
+}

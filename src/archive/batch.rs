@@ -6,7 +6,7 @@ use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
 use super::{
-    BatchId, Damage, Digest, Fate, Identity, Manifest, Record, Scheme, bson_zst,
+    BatchId, Damage, Departures, Digest, Identity, Manifest, Record, Scheme, bson_zst,
     digest::set_digest,
     record::Bucket,
     structure::{MAX_LEVELS, Structure, is_too_deep},
@@ -55,13 +55,14 @@ impl Entry<'_> {
 
     /// `shard_key` is the one that it is compared under. The batch's own counts unless that one refines it, since two
     /// documents might pass for one under any other.
-    pub fn version(&self, batch: BatchId, fate: Fate, shard_key: &[String]) -> Version {
+    pub fn version(&self, batch: BatchId, departures: &Departures, shard_key: &[String]) -> Version {
         let own = &self.scheme.shard_key;
         let place = match self.bucket {
             Some(_) => self.key(),
             None => self.scheme.place_of(self.document, if shard_key.starts_with(own) { shard_key } else { own }),
         };
-        Version { batch, time: self.time, place, fate }
+        let was_moved = departures.was_moved(|| self.identity());
+        Version { batch, time: self.time, place, fate: departures.fate(self), was_moved }
     }
 }
 

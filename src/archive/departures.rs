@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ArchiveError, BatchId, BatchName, Damage, Fate, Identity, Manifest, Record, Scheme, Shelf, WrittenFor,
-    error::survive,
+    batch::Entry, error::survive,
 };
 use crate::policy::{Moment, TimeRange};
 
@@ -17,7 +17,8 @@ const LIVE_FOLDER: &str = "_live";
 /// Has a file for each round of deletion that has not yet recorded what it left behind.
 const DELETING_FOLDER: &str = "_deleting";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// By default, all are live.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Departures {
     /// The fate of the copies before each time. The first that fits counts, and later copies are live.
     before: Vec<(Moment, Fate)>,
@@ -25,6 +26,9 @@ pub struct Departures {
     /// The copies whose later version has been pruned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     replaced: BTreeSet<Identity>,
+    /// The copies whose document was seen to get another shard key.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    moved: BTreeSet<Identity>,
 }
 
 /// What a look at MongoDB found for one copy.
@@ -44,6 +48,8 @@ pub struct Unsettled {
     pub identity: Identity,
     pub time: Moment,
     pub was_edited: bool,
+    /// Of its `_id` and shard key.
+    pub place: Identity,
     /// A document that holds its `_id` alone.
     pub id: RawDocumentBuf,
 }
@@ -71,7 +77,7 @@ impl Deleting {
 impl Departures {
     fn all(fate: Fate) -> Self {
         let before = (fate != Fate::Live).then_some((Moment::MAX, fate));
-        Self { before: before.into_iter().collect(), except: BTreeMap::new(), replaced: BTreeSet::new() }
+        Self { before: before.into_iter().collect(), ..Self::default() }
     }
 
     /// For a batch whose record cannot be read, or which cannot be read itself.
@@ -98,8 +104,8 @@ impl Departures {
         own.or_else(shared).unwrap_or(Sighting::Waiting)
     }
 
-    pub(super) fn fate(&self, time: Moment, identity: impl FnOnce() -> Identity) -> Fate {
-        match self.sighting(time, identity) {
+    pub(super) fn fate(&self, entry: &Entry<'_>) -> Fate {
+        match self.sighting(entry.time, || entry.identity()) {
             Sighting::Waiting | Sighting::Edited => Fate::Live,
             Sighting::Settled(fate) => fate,
         }
@@ -111,6 +117,15 @@ impl Departures {
 
     pub(super) fn is_replaced(&self, identity: impl FnOnce() -> Identity) -> bool {
         !self.replaced.is_empty() && self.replaced.contains(&identity())
+    }
+
+    pub(super) fn was_moved(&self, identity: impl FnOnce() -> Identity) -> bool {
+        !self.moved.is_empty() && self.moved.contains(&identity())
+    }
+
+    pub fn with_moved(mut self, copies: impl IntoIterator<Item = Identity>) -> Self {
+        self.moved.extend(copies);
+        self
     }
 
     /// Whether some document of `batch` may still have been in MongoDB when `later` was written.
@@ -223,7 +238,9 @@ impl Shelf {
         };
         let removed = erased
             .iter()
-            .filter(|one| departures.except.remove(one).is_some() | departures.replaced.remove(one))
+            .filter(|one| {
+                departures.except.remove(one).is_some() | departures.replaced.remove(one) | departures.moved.remove(one)
+            })
             .count();
         if removed > 0 { self.record_departures(batch, &departures).await } else { Ok(()) }
     }
@@ -246,6 +263,7 @@ impl Shelf {
                 identity,
                 time,
                 was_edited: sighting == Sighting::Edited,
+                place: scheme.place_of(document, &scheme.shard_key),
                 id,
             })
         });
@@ -286,6 +304,7 @@ mod tests {
                 identity: Identity(n as u128),
                 time: at(n),
                 was_edited: false,
+                place: Identity(0),
                 id: RawDocumentBuf::new(),
             })
             .collect();

@@ -111,7 +111,7 @@ impl Scheme {
     }
 
     /// The same with a shard key, since two shards can have one `_id`.
-    pub(super) fn place_of(&self, document: &RawDocument, shard_key: &[String]) -> Identity {
+    pub fn place_of(&self, document: &RawDocument, shard_key: &[String]) -> Identity {
         match document.get("_id") {
             Ok(Some(_)) => self.identity_by(document, Moment::MIN, shard_key),
             _ => self.identity(Moment::MIN, document.as_bytes()),

@@ -90,9 +90,8 @@ impl ShelfSet {
         let mut replaced = Vec::new();
         for (Located { shelf, name }, departures) in if later.is_empty() { Vec::new() } else { waiting } {
             let (shelf, batch) = (self.shelves[shelf].clone(), self.shelves[shelf].read(&name).await?);
-            let found = batch.entries().filter(|entry| {
-                later.kinship(entry, name.id, departures.fate(entry.time, || entry.identity())) == Kinship::SameDocument
-            });
+            let found =
+                batch.entries().filter(|entry| later.kinship(entry, name.id, &departures) == Kinship::SameDocument);
             let copies: Vec<Identity> = found.map(|entry| entry.identity()).collect();
             replaced.extend((!copies.is_empty()).then_some(Replaced { shelf, batch: name, copies }));
         }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Deleting, Departures, Fate, Identity, KeyCache, Manifest, ShelfSet,
+    ArchiveError, BatchId, BatchName, Damage, Deleting, Departures, Identity, KeyCache, Manifest, ShelfSet,
     batch::{Batch, Entry},
     digest::set_digest,
     error::survive,
@@ -234,9 +234,9 @@ impl Search {
         let (id, selected) = (one.name.id, self.select(&batch, &departures));
         if !self.selection.all_versions && !selected.is_empty() {
             let later = self.set.later_in_its_time(&one.name).await?;
-            for (entry, fate) in &selected {
+            for entry in &selected {
                 let is_editable = entry.bucket.is_none() && self.effort != Effort::Sample;
-                let through = fate.editable_through(id).filter(|_| is_editable);
+                let through = departures.fate(entry).editable_through(id).filter(|_| is_editable);
                 through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
                 if through.is_some() || !later.is_empty() {
                     self.wanted.add(entry, id);
@@ -248,7 +248,7 @@ impl Search {
                 return Ok(None);
             }
         }
-        let documents = selected.into_iter().map(|(entry, _)| entry.bytes).collect();
+        let documents = selected.into_iter().map(|entry| entry.bytes).collect();
         Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
     }
 
@@ -273,8 +273,8 @@ impl Search {
             Err(damaged) => return Ok(damaged),
         };
         let mut documents = Vec::new();
-        for (entry, fate) in self.select(&batch, &departures) {
-            let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, one.name.id, fate));
+        for entry in self.select(&batch, &departures) {
+            let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, one.name.id, &departures));
             if kinship == Some(Kinship::Unclear) {
                 self.warn(UNCLEAR);
             }
@@ -284,7 +284,7 @@ impl Search {
     }
 
     /// The copies in the range that match the filter, whatever replaces them.
-    fn select<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<(Entry<'a>, Fate)> {
+    fn select<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<Entry<'a>> {
         let mut entries: Vec<Entry<'_>> =
             batch.entries().filter(|one| self.selection.range.contains(one.time)).collect();
         if let Some(filter) = &self.selection.filter {
@@ -299,11 +299,7 @@ impl Search {
         if !self.selection.all_versions && self.effort != Effort::Sample {
             entries.retain(|entry| !departures.is_replaced(|| entry.identity()));
         }
-        let with_fate = |entry: Entry<'a>| {
-            let fate = departures.fate(entry.time, || entry.identity());
-            (entry, fate)
-        };
-        entries.into_iter().map(with_fate).collect()
+        entries
     }
 }
 

@@ -43,13 +43,11 @@ impl ShelfSet {
         for archive in config.distinct_archives().into_iter().filter(|one| !known.contains(&one.location.to_string())) {
             let shelf = async {
                 let shelf = Store::open(archive).await?.shelf(&first.namespace).passing_unreadable();
-                Ok::<_, ArchiveError>((!shelf.partitions(TimeRange::ALL).await?.is_empty()).then_some(shelf))
+                Ok::<_, ArchiveError>(shelf.is_stocked().await?.then_some(shelf))
             };
             match shelf.await {
                 Ok(shelf) => set.shelves.extend(shelf),
-                Err(error) => {
-                    set.unreachable.push(Damage::new(&archive.name, format!("may hold later versions, but {error}")))
-                }
+                Err(error) => set.note_unreachable(&archive.name, &error),
             }
         }
         for shelf in set.shelves.clone() {
@@ -58,12 +56,14 @@ impl ShelfSet {
                 Ok(others) => set
                     .shelves
                     .extend(others.into_iter().filter(|one| one.namespace.database == shelf.namespace.database)),
-                Err(error) => {
-                    set.unreachable.push(Damage::new(shelf.archive(), format!("may hold later versions, but {error}")))
-                }
+                Err(error) => set.note_unreachable(shelf.archive(), &error),
             }
         }
         set
+    }
+
+    fn note_unreachable(&mut self, archive: &str, error: &ArchiveError) {
+        self.unreachable.push(Damage::new(archive, format!("may hold later versions, but {error}")));
     }
 
     pub fn chosen(&self) -> &[Shelf] {

@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    ArchiveError, BatchId, Damage, Digest, Fate, IdSpan, Identity, Shelf,
+    ArchiveError, BatchId, Damage, Departures, Digest, Fate, IdSpan, Identity, Shelf,
     batch::{Batch, Entry},
     compute,
     error::survive,
@@ -134,14 +134,18 @@ fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> V
     if batch.manifest.buckets.is_empty() {
         let wanted = batch.entries().map(|entry| (entry.key(), entry)).filter(|(key, _)| is_wanted(key));
         let copy = |entry: Entry<'_>| {
-            later(entry.version(id, Fate::Live, &shard_key), is_renamed.then(|| Digest::of(&entry.bytes)))
+            later(entry.version(id, &Departures::default(), &shard_key), is_renamed.then(|| Digest::of(&entry.bytes)))
         };
         return wanted.map(|(key, entry)| (key, copy(entry))).collect();
     }
     // By the manifest, since a bucket that an erase has emptied still replaces its older versions.
     let buckets = batch.manifest.buckets.iter().map(|bucket| (scheme.bucket_identity(*bucket), bucket.start));
     let wanted = buckets.filter(|(key, _)| is_wanted(key));
-    wanted.map(|(key, time)| (key, later(Version { batch: id, time, place: key, fate: Fate::Live }, None))).collect()
+    wanted
+        .map(|(key, time)| {
+            (key, later(Version { batch: id, time, place: key, fate: Fate::Live, was_moved: false }, None))
+        })
+        .collect()
 }
 
 impl Spans {
@@ -177,13 +181,13 @@ impl Successors {
     }
 
     /// How the closest of the later copies is related to `entry`.
-    pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, fate: Fate) -> Kinship {
+    pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, departures: &Departures) -> Kinship {
         let later = if self.is_empty() { None } else { self.copies.get(&entry.key()) };
         let is_news = |later: &&Later| {
             later.version.batch > batch && later.content.is_none_or(|other| other != Digest::of(&entry.bytes))
         };
         let later = later.into_iter().flatten().filter(is_news);
-        let kinships = later.map(|later| entry.version(batch, fate, &later.shard_key).kinship(&later.version));
+        let kinships = later.map(|later| entry.version(batch, departures, &later.shard_key).kinship(&later.version));
         kinships.min().unwrap_or(Kinship::Separate)
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Version {
     /// Of its `_id` and shard key.
     pub place: Identity,
     pub fate: Fate,
+    /// Its document was seen to get another shard key.
+    pub was_moved: bool,
 }
 
 /// The closest comes first.
@@ -45,7 +47,7 @@ impl Version {
             _ if self.batch == later.batch => Kinship::Separate,
             Fate::Gone(by) if later.batch > by => Kinship::Separate,
             // The shard key was edited, or two shards have the `_id`.
-            _ if !is_same_place => Kinship::Unclear,
+            _ if !is_same_place && !self.was_moved => Kinship::Unclear,
             Fate::Unknown(from) if later.batch > from => Kinship::Unclear,
             _ => Kinship::SameDocument,
         }
@@ -103,7 +105,7 @@ mod tests {
     }
 
     fn copy(epoch: u64, time: i64, fate: Fate) -> Version {
-        Version { batch: batch(epoch), time: Moment::from_millis(time), place: Identity(0), fate }
+        Version { batch: batch(epoch), time: Moment::from_millis(time), place: Identity(0), fate, was_moved: false }
     }
 
     fn documents(copies: &[Version]) -> Vec<Vec<usize>> {
@@ -131,6 +133,7 @@ mod tests {
         let moved = Version { place: Identity(1), ..copy(3, 10, Fate::Live) };
         assert_eq!(documents(&[unknown, copy(2, 20, Fate::Live)]).len(), 1);
         assert_eq!(documents(&[unknown, copy(3, 10, Fate::Live)]).len(), 1);
+        assert_eq!(documents(&[Version { was_moved: true, ..copy(1, 10, Fate::Live) }, moved]).len(), 1);
         for copies in [[unknown, copy(3, 20, Fate::Live)], [copy(1, 10, Fate::Live), moved]] {
             let [first, second] = &History::all(&copies)[..] else { panic!("{copies:?} passed for one") };
             assert!(first.may_include(second, &copies) && second.may_include(first, &copies));

@@ -86,6 +86,10 @@ pub struct Change {
     pub id: DocumentId,
     pub at: ClusterTime,
     pub write: Write,
+    /// By the server's clock. Before MongoDB 6.0 it is the start of the second.
+    pub wall_time: Moment,
+    /// Its session and number, if it was part of one.
+    pub transaction: Option<(RawDocumentBuf, i64)>,
 }
 
 pub enum Write {
@@ -261,5 +265,9 @@ fn change(event: &RawDocument, at: ClusterTime) -> Result<Option<Change>, MongoE
         _ => return Ok(None),
     };
     let namespace = name_in(event, "ns")?;
-    Ok(DocumentId::of(event.get_document("documentKey")?).map(|id| Change { namespace, id, at, write }))
+    let wall_time =
+        event.get_datetime("wallTime").map_or(at.moment(), |time| Moment::from_millis(time.timestamp_millis()));
+    let transaction = event.get_i64("txnNumber").ok().map(|number| (part("lsid"), number));
+    let id = DocumentId::of(event.get_document("documentKey")?);
+    Ok(id.map(|id| Change { namespace, id, at, write, wall_time, transaction }))
 }

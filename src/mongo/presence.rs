@@ -1,18 +1,15 @@
 //! Whether documents are still in their collection, and whether they were deleted meanwhile.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
 use super::{
     Mongo, MongoError,
-    changes::{ClusterTime, DocumentId, StreamScope},
+    changes::{Change, ClusterTime, DocumentId, StreamScope, Write},
     client::QUICK,
 };
-use crate::policy::{Moment, Namespace};
+use crate::policy::{Moment, Namespace, project};
 
 const IDS_AT_ONCE: usize = 2_000;
 const ID_BYTES_AT_ONCE: usize = 4 << 20;
@@ -44,32 +41,42 @@ impl Mongo {
         Ok(found)
     }
 
-    /// When each of these `_id`s was first deleted from `since` on. `None` if the oplog does not show that in time.
-    pub async fn first_deletes(
+    /// The deletes and inserts of each of these `_id`s from `since` on. `None` if the oplog does not show them in time.
+    /// Of an inserted document it gives the field at `time_path`.
+    pub async fn deletes_and_inserts(
         &self,
         namespace: &Namespace,
         ids: &[DocumentId],
+        time_path: &str,
         since: Moment,
         patience: Duration,
-    ) -> Result<Option<HashMap<DocumentId, Moment>>, MongoError> {
+    ) -> Result<Option<HashMap<DocumentId, Vec<Change>>>, MongoError> {
         let Some(until) = self.cluster_time().await? else { return Ok(None) };
-        let (scope, wanted) = (StreamScope::Collection(namespace.clone()), ids.iter().collect::<HashSet<_>>());
+        let scope = StreamScope::Collection(namespace.clone());
         let reading = async {
-            let mut deletes = HashMap::new();
+            let mut found = HashMap::<_, Vec<_>>::new();
             for part in values(ids, usize::MAX) {
-                let stages = vec![doc! { "$match": { "operationType": "delete", "documentKey._id": { "$in": part } } }];
-                let mut feed = self.changes(&scope, ClusterTime::at(since).min(until), stages, POLL).await?;
+                let wanted =
+                    doc! { "operationType": { "$in": ["delete", "insert"] }, "documentKey._id": { "$in": part } };
+                let from = ClusterTime::at(since).min(until);
+                let mut feed = self.changes(&scope, from, vec![doc! { "$match": wanted }], POLL).await?;
                 loop {
                     let batch = feed.next().await?;
-                    for change in batch.changes.into_iter().filter(|change| wanted.contains(&change.id)) {
-                        deletes.entry(change.id).or_insert(change.at.moment());
+                    for mut change in batch.changes {
+                        // A whole document for each insert could take any amount of memory.
+                        if let Write::Whole(document) = &mut change.write {
+                            *document = project(document, &[time_path])
+                                .and_then(|part| RawDocumentBuf::from_bytes(part).ok())
+                                .unwrap_or_default();
+                        }
+                        found.entry(change.id.clone()).or_default().push(change);
                     }
                     if batch.is_last || batch.through >= until {
                         break;
                     }
                 }
             }
-            Ok::<_, MongoError>(deletes)
+            Ok::<_, MongoError>(found)
         };
         match tokio::time::timeout(patience, reading).await {
             Ok(Err(error)) if !error.rules_out_change_stream() && !error.is_history_lost() => Err(error),

@@ -5,42 +5,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{WorkError, task::Task};
+use super::{
+    WorkError,
+    sighting::{Evidence, IdHistory, Live, Remover, reused_at},
+    task::Task,
+};
 use crate::{
-    archive::{ArchiveError, BatchId, BatchName, Deleting, Departures, Fate, Scheme, Shelf, Sighting, Unsettled},
+    archive::{
+        ArchiveError, BatchId, BatchName, Deleting, Departures, Identity, Manifest, Scheme, Shelf, Sighting, Unsettled,
+    },
     mongo::{catalog::Ttl, changes::DocumentId, control::Progress},
     policy::{Expiry, Filter, Moment, Policy, TimeRange, assign},
 };
 
 /// A daemon's share of one turn, so that the export does not wait.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// An idle shard lets a change stream go on only every ten seconds.
-const HISTORY_PATIENCE: Duration = Duration::from_secs(15);
+/// A shard that has just become idle holds a change stream back for up to twenty seconds.
+const HISTORY_PATIENCE: Duration = Duration::from_secs(25);
 /// What one step of the round takes in at most, besides `sweep_documents`.
 const STEP_BATCHES: usize = 64;
 /// Deletion goes in time order, so one that was cut off did not get past this many batches that lost nothing.
 const UNTOUCHED_IN_A_ROW: usize = 16;
-
-/// What may have removed the documents, and since when.
-#[derive(Clone, Copy)]
-enum Remover {
-    /// This very turn, so hardly anyone has had the time to use an `_id` again.
-    ThisTurn(Moment),
-    CutOffTurn(Moment),
-    Expiry(Duration),
-    /// Its delete and insert cannot be told from an edit, unless a look falls between them.
-    Application,
-}
-
-impl Remover {
-    fn since(self, copy: &Unsettled) -> Moment {
-        match self {
-            Self::ThisTurn(started_at) | Self::CutOffTurn(started_at) => started_at,
-            Self::Expiry(after) => copy.time + after,
-            Self::Application => Moment::MAX,
-        }
-    }
-}
 
 /// One look at a stretch of time.
 struct Look<'a> {
@@ -53,6 +38,11 @@ struct Look<'a> {
     ahead: Moment,
     /// Its batches are not presumed gone.
     round: Option<Deleting>,
+    /// Each batch that was there at this time has been looked at since.
+    seen_at: Moment,
+    started: Instant,
+    /// For a change stream.
+    patience: Duration,
 }
 
 #[derive(Default)]
@@ -67,6 +57,12 @@ impl Task<'_> {
         self.destination.as_ref().map(|destination| &destination.shelf).filter(|_| self.access.series.is_none())
     }
 
+    fn look<'a>(&'a self, shelf: &'a Shelf, remover: Remover, end: Moment, round: Option<Deleting>) -> Look<'a> {
+        let most = if self.job.is_one_off { HISTORY_PATIENCE } else { self.policy.batch_age };
+        let (patience, started) = (most.clamp(Duration::from_secs(1), HISTORY_PATIENCE), Instant::now());
+        Look { task: self, shelf, remover, end, ahead: end, round, seen_at: Moment::MIN, started, patience }
+    }
+
     pub(super) async fn begin_deleting(&self, range: TimeRange) -> Result<Deleting, WorkError> {
         let round = Deleting { first: self.tenure.next_batch(), range, started_at: self.subject.server.now };
         if let Some(shelf) = self.tracked_shelf() {
@@ -79,8 +75,7 @@ impl Task<'_> {
     pub(super) async fn end_deleting(&self, round: Deleting, unsettled: Option<TimeRange>) -> Result<(), WorkError> {
         let Some(shelf) = self.tracked_shelf() else { return Ok(()) };
         if let Some(range) = unsettled {
-            let remover = Remover::ThisTurn(round.started_at);
-            let look = Look { task: self, shelf, remover, end: range.to, ahead: range.to, round: Some(round) };
+            let look = self.look(shelf, Remover::ThisTurn(round.started_at), range.to, Some(round));
             for name in shelf.batches(range).await? {
                 look.at(&name).await?;
             }
@@ -92,8 +87,8 @@ impl Task<'_> {
     pub(super) async fn end_cut_off_deletions(&self) -> Result<(), WorkError> {
         let Some(shelf) = self.tracked_shelf() else { return Ok(()) };
         for round in shelf.unfinished_deletions().await? {
-            let (remover, end) = (Remover::CutOffTurn(round.started_at), round.range.to);
-            let (look, mut untouched) = (Look { task: self, shelf, remover, end, ahead: end, round: Some(round) }, 0);
+            let look = self.look(shelf, Remover::CutOffTurn(round.started_at), round.range.to, Some(round));
+            let mut untouched = 0;
             for name in shelf.batches(round.range).await? {
                 if untouched < UNTOUCHED_IN_A_ROW || round.wrote(name.id) {
                     untouched =
@@ -126,13 +121,17 @@ impl Task<'_> {
             (Some(self.now), Some(end).filter(|end| *end > Moment::MIN));
         let (started, mut copies) = (Instant::now(), 0);
         let has_time = || self.job.is_one_off || started.elapsed() < PATIENCE.min(self.policy.batch_age);
-        let mut look = Look { task: self, shelf, remover, end, ahead, round: None };
+        let seen_at = progress.departures_rounds[1].unwrap_or(Moment::MIN);
+        let mut look = Look { ahead, seen_at, ..self.look(shelf, remover, end, None) };
         for name in live.iter().filter(|name| name.range.overlaps(fresh)).take_while(|_| has_time()) {
             look.at_current_revision(name).await?;
         }
         look.ahead = Moment::MAX;
         for name in live.iter().take(STEP_BATCHES) {
-            progress.departures_after = Some(name.id.to_string());
+            let position = Some(name.id.to_string());
+            if position <= std::mem::replace(&mut progress.departures_after, position.clone()) {
+                progress.departures_rounds = [Some(self.now), progress.departures_rounds[0]];
+            }
             copies += look.at_current_revision(name).await?.map_or(0, |seen| seen.copies);
             if copies >= self.policy.sweep_documents || !has_time() {
                 break;
@@ -183,7 +182,7 @@ impl Look<'_> {
 
     async fn record(&self, name: &BatchName) -> Result<Option<Looked>, WorkError> {
         let manifest = self.shelf.manifest(name).await?;
-        let known = self.shelf.departures(&manifest, self.round.as_slice()).await?.map_err(ArchiveError::from)?;
+        let known = self.known(&manifest).await?;
         let is_own_round = self.round.is_some_and(|round| round.wrote(name.id));
         let Task { subject, policy, scheme, job, .. } = self.task;
         let (origin, policies) = (&manifest.origin, assign(&job.config, subject.namespace()).policies);
@@ -207,17 +206,20 @@ impl Look<'_> {
             return Ok(None);
         }
         let (scheme, copies) = self.shelf.unsettled(name, &known, ahead).await?;
-        let sightings = self.sight(&scheme, &copies, remover).await?;
-        let end = if sightings.contains(&Some(Sighting::Waiting)) { end } else { ahead };
-        let (at, end) = (self.task.tenure.next_batch(), end.min(name.range.to));
-        let sightings: Vec<Sighting> =
-            sightings.into_iter().map(|sighting| sighting.unwrap_or(Sighting::Settled(Fate::Gone(at)))).collect();
+        let evidence = self.evidence(&scheme, &copies, remover, self.seen_at.max(origin.exported_at)).await?;
+        let (now, at) = (self.task.mongo.server().await?.now, self.task.tenure.next_batch());
+        let judged = || copies.iter().zip(&evidence);
+        let returned: Vec<Live> = judged().filter_map(|(copy, seen)| seen.changed(copy)).collect();
+        self.note_returns(name.id, &returned).await?;
+        let sightings: Vec<Sighting> = judged().map(|(copy, seen)| seen.judge(copy, remover, now, at)).collect();
+        let end = if sightings.contains(&Sighting::Waiting) { end } else { ahead }.min(name.range.to);
         let found = || copies.iter().zip(sightings.iter().copied());
         let is_news = |(copy, sighting): (&Unsettled, Sighting)| {
             sighting.is_settled() || (sighting == Sighting::Edited) != copy.was_edited
         };
         if is_own_round || found().any(is_news) {
-            let departures = known.after_look(at, end, found());
+            let moved = judged().filter(|(copy, seen)| seen.is_moved(copy)).map(|(copy, _)| copy.identity);
+            let departures = known.after_look(at, end, found()).with_moved(moved);
             let is_settled = departures.is_settled_before(name.range.to);
             if is_own_round && !is_settled {
                 self.shelf.note_some_live(name).await?;
@@ -230,73 +232,76 @@ impl Look<'_> {
         Ok(Some(Looked { has_losses: sightings.iter().any(|one| one.is_settled()), copies: copies.len() as u64 }))
     }
 
-    /// `None` for each copy whose `_id` is not in the collection.
-    async fn sight(
+    /// A document that is back at the time of an earlier copy must be exported again, since a later copy hides that one.
+    async fn note_returns(&self, later: BatchId, returned: &[Live]) -> Result<(), WorkError> {
+        let Some(times) = TimeRange::spanning(returned.iter().map(|live| live.time)) else { return Ok(()) };
+        let identities: HashSet<Identity> = returned.iter().map(|live| live.identity).collect();
+        for name in self.shelf.batches(times).await?.iter().filter(|name| name.id < later) {
+            let known = self.known(&self.shelf.manifest(name).await?).await?;
+            if known.is_settled_before(name.range.to) || !returned.iter().any(|live| name.range.contains(live.time)) {
+                continue;
+            }
+            let (_, copies) = self.shelf.unsettled(name, &known, Moment::MAX).await?;
+            let back = copies.iter().filter(|copy| !copy.was_edited && identities.contains(&copy.identity));
+            let departures = known.after_look(later, Moment::MIN, back.map(|copy| (copy, Sighting::Edited)));
+            if departures != known {
+                self.shelf.record_departures(name.id, &departures).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn known(&self, manifest: &Manifest) -> Result<Departures, ArchiveError> {
+        Ok(self.shelf.departures(manifest, self.round.as_slice()).await??)
+    }
+
+    /// What MongoDB shows of each copy. They were last seen unchanged at `seen_at` or later.
+    async fn evidence(
         &self,
         scheme: &Scheme,
         copies: &[Unsettled],
         remover: Remover,
-    ) -> Result<Vec<Option<Sighting>>, WorkError> {
-        let Task { mongo, subject, tenure, .. } = self.task;
-        let ids: Vec<DocumentId> = copies.iter().filter_map(|copy| DocumentId::of(&copy.id)).collect();
+        seen_at: Moment,
+    ) -> Result<Vec<Evidence>, WorkError> {
+        let Task { mongo, subject, .. } = self.task;
+        let ids: Vec<Option<DocumentId>> = copies.iter().map(|copy| DocumentId::of(&copy.id)).collect();
         let paths = scheme.shard_key.iter().chain([&scheme.time_field.path]);
-        let live = mongo.parts_of(subject.namespace(), &ids, paths).await?;
-        mongo.require_uuid(subject.namespace(), subject.uuid).await?;
-        let now = mongo.server().await?.now;
-        let same: HashSet<_> = live.iter().map(|one| scheme.identity_of(one, scheme.time_of(one))).collect();
-        let times: HashMap<_, _> = live.iter().map(|one| (scheme.key_of(one), scheme.time_of(one))).collect();
-        let new_time =
-            |copy: &Unsettled| times.get(&scheme.key_of(&copy.id)).filter(|_| !same.contains(&copy.identity)).copied();
-        let doubtful =
-            copies.iter().filter(|copy| !copy.was_edited && new_time(copy).is_some() && remover.since(copy) <= now);
-        let deletes = match doubtful.clone().map(|copy| remover.since(copy)).min() {
-            Some(since) if subject.has_change_stream() => {
-                let ids: Vec<DocumentId> = doubtful.filter_map(|copy| DocumentId::of(&copy.id)).collect();
-                mongo
-                    .first_deletes(
-                        subject.namespace(),
-                        &ids,
-                        since,
-                        HISTORY_PATIENCE.min(self.task.policy.batch_age.max(Duration::from_secs(1))),
-                    )
-                    .await?
-            }
-            _ => None,
-        };
-        let next = tenure.next_batch();
-        let sight = |copy: &Unsettled| {
-            if copy.was_edited {
-                return times.contains_key(&scheme.key_of(&copy.id)).then_some(Sighting::Edited);
-            }
-            // An `_id` that no query can name is never seen to leave.
-            if same.contains(&copy.identity) || !DocumentId::of(&copy.id).is_some_and(|id| id.can_be_asked_for()) {
-                return Some(Sighting::Waiting);
-            }
-            let deleted_at = deletes.as_ref().map(|deletes| deletes.get(&DocumentId::of(&copy.id)?).copied());
-            let changed = Changed { time: copy.time, new_time: new_time(copy)?, deleted_at };
-            Some(changed.judge(remover, remover.since(copy), now, next))
-        };
-        Ok(copies.iter().map(sight).collect())
-    }
-}
-
-/// A copy whose `_id` is in the collection with another time or shard key.
-struct Changed {
-    time: Moment,
-    new_time: Moment,
-    /// What the change stream shows, where it can be read.
-    deleted_at: Option<Option<Moment>>,
-}
-
-impl Changed {
-    /// `since` is when it could first be removed, and `next` comes before any batch that is yet to be written.
-    fn judge(&self, remover: Remover, since: Moment, now: Moment, next: BatchId) -> Sighting {
-        let was_touched_in_time = self.time < self.new_time && self.new_time < since;
-        match (self.deleted_at, remover) {
-            (Some(Some(at)), _) => Sighting::Settled(Fate::Gone(BatchId::at(at).min(next))),
-            (Some(None), _) | (None, Remover::ThisTurn(_) | Remover::Application) => Sighting::Edited,
-            (None, Remover::Expiry(_)) if since > now || was_touched_in_time => Sighting::Edited,
-            (None, _) => Sighting::Settled(Fate::Unknown(BatchId::at(since))),
+        let mut namesakes = HashMap::<Identity, Vec<Live>>::new();
+        for one in mongo.parts_of(subject.namespace(), &Vec::from_iter(ids.iter().flatten().cloned()), paths).await? {
+            let (time, place) = (scheme.time_of(&one), scheme.place_of(&one, &scheme.shard_key));
+            let live = Live { time, place, identity: scheme.identity_of(&one, time) };
+            namesakes.entry(scheme.key_of(&one)).or_default().push(live);
         }
+        mongo.require_uuid(subject.namespace(), subject.uuid).await?;
+        let evidence = |(copy, id): (&Unsettled, &Option<DocumentId>)| {
+            // An `_id` that no query can name is never seen to leave.
+            let itself = Live { time: copy.time, place: copy.place, identity: copy.identity };
+            let is_askable = id.as_ref().is_some_and(DocumentId::can_be_asked_for);
+            let live = if is_askable { namesakes.get(&scheme.key_of(&copy.id)).cloned() } else { Some(vec![itself]) };
+            Evidence { live: live.unwrap_or_default(), history: None }
+        };
+        let mut evidence: Vec<Evidence> = copies.iter().zip(&ids).map(evidence).collect();
+        let changed = || (0..copies.len()).filter(|at| evidence[*at].changed(&copies[*at]).is_some());
+        let changed: Vec<usize> = changed().filter(|_| subject.has_change_stream()).collect();
+        let Some(removable_at) = changed.iter().map(|at| remover.since(&copies[*at])).min() else {
+            return Ok(evidence);
+        };
+        let asked: Vec<DocumentId> = changed.iter().filter_map(|at| ids[*at].clone()).collect();
+        // Where the oplog is too short or too slow for the whole stretch, it may still show the time of removal.
+        let starts = [(seen_at, self.patience.saturating_sub(self.started.elapsed())), (removable_at, self.patience)];
+        for (since, patience) in starts.into_iter().filter(|(since, _)| *since < Moment::host_now()) {
+            let path = &scheme.time_field.path;
+            let Some(changes) = mongo.deletes_and_inserts(subject.namespace(), &asked, path, since, patience).await?
+            else {
+                continue;
+            };
+            for at in changed {
+                let own = ids[at].as_ref().and_then(|id| changes.get(id)).map_or(&[][..], Vec::as_slice);
+                let reused_at = reused_at(own, |inserted| scheme.time_of(inserted) != copies[at].time);
+                evidence[at].history = Some(IdHistory { reused_at, is_whole: since == seen_at });
+            }
+            break;
+        }
+        Ok(evidence)
     }
 }

@@ -40,6 +40,7 @@ mod restore_target;
 mod rollups;
 pub mod safeguard;
 mod setback;
+mod sighting;
 mod status;
 mod steer;
 mod subject;

@@ -100,12 +100,13 @@ impl<'a> Turn<'a> {
             let deleted = self.tally.deleted.get();
             let is_this_cycle = |at: &Instant| self.job.is_one_off || at.elapsed() < self.job.config.daemon.interval;
             let is_spent = worked.spent.get(&task.policy.name).is_some_and(is_this_cycle);
-            let mut outcome = self.advance(task, progress, is_spent).await;
+            // An edit can be seen only until its document is deleted.
+            let looked = task.follow_departures(progress).await;
+            let mut outcome = self.advance(task, progress, is_spent).await.and_then(|outcome| looked.map(|()| outcome));
             if task.policy.load.max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
                 worked.spent.insert(task.policy.name.clone(), started);
             }
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
-                outcome = task.follow_departures(progress).await.and(outcome);
                 outcome = task.recheck(progress).await.and(outcome);
             }
             let settled = task.settle_rollups(outcome.is_err()).await;

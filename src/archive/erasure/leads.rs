@@ -42,7 +42,7 @@ impl Lead {
     }
 
     pub fn version(self) -> Version {
-        Version { batch: self.1, time: self.2, place: self.3, fate: self.4 }
+        Version { batch: self.1, time: self.2, place: self.3, fate: self.4, was_moved: false }
     }
 }
 

@@ -197,7 +197,7 @@ impl Planner<'_> {
                 }
                 let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, entry.document));
                 namesakes.candidates.push(Candidate {
-                    version: entry.version(manifest.batch, departures.fate(entry.time, || entry.identity()), shard_key),
+                    version: entry.version(manifest.batch, &departures, shard_key),
                     at: Some((number, position)),
                     is_match: is_lead || self.subject.surely_matches(entry.document, &limits),
                     hold: hold.map(|hold| hold.name.clone()),

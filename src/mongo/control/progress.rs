@@ -42,6 +42,9 @@ pub struct Progress {
     pub departures_at: Option<Moment>,
     pub departures_through: Option<Moment>,
     pub departures_after: Option<String>,
+    /// When that round began, and the one before it.
+    #[serde(default)]
+    pub departures_rounds: [Option<Moment>; 2],
     /// Whether the folder is on record as holding what a TTL removes.
     #[serde(default)]
     pub is_anchored: bool,
@@ -109,6 +112,7 @@ impl Progress {
             departures_at: None,
             departures_through: None,
             departures_after: None,
+            departures_rounds: [None; 2],
             is_anchored: false,
             recheck: Recheck::default(),
             waiting: None,
