@@ -43,7 +43,7 @@ fn calls_as_objects(text: &str) -> Result<String, FilterError> {
     let (mut out, mut rest, mut depth) = (String::new(), text, 0_usize);
     while let Some(next) = rest.chars().next() {
         let length = match next {
-            '"' | '\'' => string_length(rest, next),
+            '"' | '\'' | '`' => string_length(rest, next),
             '/' if rest.starts_with("//") => rest.find(['\n', '\r', '\u{2028}', '\u{2029}']).unwrap_or(rest.len()),
             '/' if rest.starts_with("/*") => rest[2..].find("*/").map_or(rest.len(), |end| end + 4),
             '/' => return Err(FilterError::Operator("$regex".into())),
@@ -57,6 +57,7 @@ fn calls_as_objects(text: &str) -> Result<String, FilterError> {
                 out += &call;
             }
             ')' => out += "]}",
+            '`' => out += &requoted(&rest[1..length])?,
             _ => out += &rest[..length],
         }
         match next {
@@ -82,6 +83,25 @@ fn string_length(text: &str, quote: char) -> usize {
         is_end
     };
     text[1..].find(is_end).map_or(text.len(), |end| end + 2)
+}
+
+/// mongosh prints a string in backticks if it has both kinds of quote. `text` is what follows the first backtick.
+fn requoted(text: &str) -> Result<String, FilterError> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let (mut out, mut chars) = (String::from('"'), text.chars());
+    while let Some(next) = chars.next() {
+        match next {
+            '\\' => out.extend([next].into_iter().chain(chars.next())),
+            '$' if chars.as_str().starts_with('{') => {
+                return Err(FilterError::Pasted("`${` between backticks is code, which is not run".into()));
+            }
+            '"' => out += "\\\"",
+            '\n' => out += "\\n",
+            '`' => out.push('"'),
+            _ => out.push(next),
+        }
+    }
+    Ok(out)
 }
 
 /// Replaces each call with its Extended JSON.
@@ -168,6 +188,8 @@ mod tests {
                 "[Long('9007199254740993'), NumberLong(1), NumberInt('1')]",
                 r#"[9007199254740993, {"$numberLong": "1"}, 1]"#,
             ),
+            (r#"{a: `it's "x" (/) \` \\`, b: ``}"#, r#"{"a": "it's \"x\" (/) ` \\", "b": ""}"#),
+            ("[`$1 \\${a}\r\né`, '`${a}`']", r#"["$1 ${a}\né", "`${a}`"]"#),
             ("Decimal128('1.50')", r#"{"$numberDecimal": "1.50"}"#),
             ("Timestamp({ t: 1, i: 2 })", r#"{"$timestamp": {"t": 1, "i": 2}}"#),
             (
@@ -194,6 +216,8 @@ mod tests {
             ("sleep(1)", "not known"),
             ("{a: (1)}", "not known"),
             ("{a: 'x", "quotes"),
+            ("{a: `x}", "quotes"),
+            ("{a: `${b}`}", "is code"),
             (&"[".repeat(100_000), "deeper"),
         ] {
             let error = parse_value(pasted).unwrap_err().to_string();
