@@ -8,7 +8,12 @@ use std::{
     },
 };
 
+use bson::oid::ObjectId;
+
 use crate::{archive::Manifest, mongo::control::Recheck, policy::Policy};
+
+/// Bounds the memory that a hold on a whole time series costs.
+const MOST_NAMED_BUCKETS: usize = 100_000;
 
 #[derive(Debug, Default)]
 pub struct Total(AtomicU64);
@@ -38,9 +43,26 @@ pub struct Tally {
 /// What one policy's last rounds found.
 #[derive(Debug, Default)]
 struct Found {
-    kept_buckets: u64,
+    kept_buckets: KeptBuckets,
     /// The archive's place and the path, so that policies that share an archive count a batch once.
     damaged: BTreeSet<(String, String)>,
+}
+
+/// By name, so that policies that share a bucket count it once.
+#[derive(Debug, Default)]
+pub struct KeptBuckets {
+    named: Vec<ObjectId>,
+    further: u64,
+}
+
+impl KeptBuckets {
+    pub fn add(&mut self, id: ObjectId) {
+        if self.named.len() < MOST_NAMED_BUCKETS {
+            self.named.push(id);
+        } else {
+            self.further += 1;
+        }
+    }
 }
 
 impl Tally {
@@ -51,7 +73,10 @@ impl Tally {
 
     /// In each policy's last round of deletion: buckets that stayed whole for the sake of some of their measurements.
     pub fn kept_buckets(&self) -> u64 {
-        self.by_policy().values().map(|found| found.kept_buckets).sum()
+        let by_policy = self.by_policy();
+        let kept = by_policy.values().map(|found| &found.kept_buckets);
+        let named: BTreeSet<&ObjectId> = kept.clone().flat_map(|kept| &kept.named).collect();
+        named.len() as u64 + kept.map(|kept| kept.further).sum::<u64>()
     }
 
     /// As the last round over each archive found them.
@@ -59,8 +84,8 @@ impl Tally {
         self.by_policy().values().flat_map(|found| &found.damaged).collect::<BTreeSet<_>>().len() as u64
     }
 
-    pub(super) fn set_kept_buckets(&self, policy: &Policy, count: u64) {
-        self.by_policy().entry(policy.name.clone()).or_default().kept_buckets = count;
+    pub(super) fn set_kept_buckets(&self, policy: &Policy, kept: KeptBuckets) {
+        self.by_policy().entry(policy.name.clone()).or_default().kept_buckets = kept;
     }
 
     pub(super) fn set_damaged(&self, policy: &Policy, recheck: &Recheck) {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     archive::{Partition, Stager},
     policy::{Dates, Moment},
-    retention::WorkError,
+    retention::{WorkError, tally::KeptBuckets},
 };
 
 /// So that the server unpacks one group of buckets while we hash another.
@@ -29,7 +29,7 @@ pub struct Reader {
     limits: Limits,
     started_at: Moment,
     read: u64,
-    passed_over: u64,
+    passed_over: KeptBuckets,
 }
 
 impl Reader {
@@ -49,12 +49,12 @@ impl Reader {
             stop,
             limits,
             read: 0,
-            passed_over: 0,
+            passed_over: KeptBuckets::default(),
         }
     }
 
-    /// Returns how many documents or buckets it read and did not take.
-    pub async fn read(mut self, sieve: Sieve) -> Result<u64, WorkError> {
+    /// Returns the buckets that it read and did not take.
+    pub async fn read(mut self, sieve: Sieve) -> Result<KeptBuckets, WorkError> {
         let scan = match sieve.purpose {
             Purpose::Quarantine => sieve.mongo.scan_undated(&sieve.access, &sieve.query).await?,
             _ => sieve.mongo.scan(&sieve.access, sieve.range, &sieve.query).await?,
@@ -109,12 +109,12 @@ impl Reader {
         self.read += sifted.weight;
         match sifted.taken {
             Some((record, target)) => self.chunker.push(record, target),
-            None => self.passed_over += u64::from(!sifted.is_foreign),
+            None => sifted.bucket.into_iter().for_each(|id| self.passed_over.add(id)),
         }
         Ok(ControlFlow::Continue(()))
     }
 
-    async fn finish(mut self, through: Option<Moment>) -> u64 {
+    async fn finish(mut self, through: Option<Moment>) -> KeptBuckets {
         let last = self.chunker.cut(through.unwrap_or(self.chunker.position()));
         self.send(last).await;
         self.passed_over

@@ -30,8 +30,8 @@ pub struct Sifted {
     pub dates: Option<Dates>,
     /// The documents that it stands for.
     pub weight: u64,
-    /// A bucket with nothing in the policy's filter, which may well be another policy's to delete.
-    pub is_foreign: bool,
+    /// `None` too for a bucket with nothing in the policy's filter, which may well be another policy's to delete.
+    pub bucket: Option<ObjectId>,
     pub taken: Option<Taken>,
 }
 
@@ -102,7 +102,7 @@ impl Sieve {
                 self.scheme.record_to_archive(document, filed_by, self.policy.fields.as_deref(), shared)
             });
             let taken = record.flatten().map(|record| self.with_target(record, document, 1));
-            Sifted { dates: dates[position], weight: 1, is_foreign: false, taken }
+            Sifted { dates: dates[position], weight: 1, bucket: None, taken }
         };
         Ok(documents.iter().enumerate().map(sift).collect())
     }
@@ -141,7 +141,7 @@ impl Sieve {
         }
         let foreign = self.outside_filter(series, buckets, &taken).await?;
         let sift = |bucket: &&RawDocument| Sifted {
-            is_foreign: bucket.get_object_id("_id").is_ok_and(|id| foreign.contains(&id)),
+            bucket: bucket.get_object_id("_id").ok().filter(|id| !foreign.contains(id)),
             dates: series.dates(bucket),
             weight: series.size(bucket).unwrap_or(1) as u64,
             taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
