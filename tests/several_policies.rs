@@ -67,6 +67,36 @@ fn a_run_finishes_a_backlog_and_names_each_policy_that_failed() {
     assert!(errors[2].is_null(), "{errors:?}");
 }
 
+/// Eight collections under a policy with no archive, and an archive that never answers.
+fn beside_a_silent_archive(scenario: &mut Scenario) -> Proxy {
+    scenario.set_daemon("interval", "1h");
+    (0..8).for_each(|number| drop(scenario.seed(&format!("logs{number}"), aged_documents(0..2, 40))));
+    let store = Proxy::before(serve(|_| None));
+    store.set(|_| Some(Fault::Hang));
+    let silent = format!(
+        "[archives.silent]\nurl = 's3://{BUCKET}/x'\n[archives.silent.options]\nendpoint = 'http://127.0.0.1:{}'\n\
+         allow_http = 'true'\ntimeout = '1s'\n{}\n",
+        store.port,
+        Service::Minio.credentials(),
+    );
+    scenario.write_policies(&(silent + &scenario.managed_policy("logs*", "delete = true\narchive = 'none'")));
+    scenario.approve();
+    store
+}
+
+#[test]
+fn a_silent_archive_is_not_waited_for_in_every_turn_of_other_policies() {
+    let mut scenario = Scenario::new();
+    let store = beside_a_silent_archive(&mut scenario);
+    let before = store.requests().len();
+    scenario.run(&["hold", "list"]);
+    let one_look = store.requests().len() - before;
+    scenario.run_once().expect_success();
+    assert!((0..8).all(|number| scenario.count(&format!("logs{number}")) == 0));
+    let looks = (store.requests().len() - before) / one_look - 1;
+    assert!(looks < 8, "{looks} looks");
+}
+
 #[test]
 fn a_budget_is_spent_once_however_many_turns_another_policy_takes() {
     let scenario = Scenario::on(standalone());
@@ -126,6 +156,17 @@ fn kept_buckets_add_up_over_the_policies() {
     scenario.hold("case", "events", r#"{"case": 7}"#).expect_success();
     let cycle = scenario.report(&["run", "--once"]).expect_success().json();
     assert_eq!(cycle["collections"][0]["kept_buckets"], 2, "{cycle}");
+}
+
+#[test]
+fn a_bucket_that_two_policies_keep_counts_once() {
+    let scenario = Scenario::new();
+    scenario.execute(doc! { "create": "events", "timeseries": { "timeField": "at" } });
+    let at = days_ago(50);
+    scenario.insert("events", ["a", "b"].map(|kind| doc! { "at": at, "kind": kind }));
+    scenario.write_policies(&["a", "b"].map(|name| policy(&scenario, name, "delete = true")).concat());
+    let cycle = scenario.report(&["run", "--once"]).expect_success().json();
+    assert_eq!(cycle["collections"][0]["kept_buckets"], 1, "{cycle}");
 }
 
 #[test]

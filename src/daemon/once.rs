@@ -90,7 +90,8 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         .iter()
         .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
         .collect();
-    let job = Job { mongo, config: Arc::new(config), stop, is_one_off: true, late: Arc::default() };
+    let job =
+        Job { mongo, config: Arc::new(config), stop, is_one_off: true, late: Arc::default(), silent: Arc::default() };
     errors.extend(failures.iter().map(|error| format!("policies and holds could not be brought up to date: {error}")));
     for namespace in guarded.iter().filter(|namespace| !racing.contains(namespace)) {
         errors.extend(job.guard(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
@@ -99,8 +100,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     let (namespaces, guards) = by_urgency(&job, discovery.namespaces, &racing, &guards_stop).await;
     let turns = stream::iter(namespaces).map(|namespace| finish(&job, racing.contains(&namespace), namespace, began));
     let turns = turns.buffer_unordered(job.config.daemon.concurrency).collect::<Vec<Finished>>();
-    let (mut collections, checked) =
-        tokio::join!(turns, job.stop.run_until_cancelled(check_archived_holds(&job.mongo, &job.config)));
+    let (mut collections, checked) = tokio::join!(turns, job.stop.run_until_cancelled(check_archived_holds(&job)));
     errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
     errors.extend(conclude(&job, &racing, began, &mut collections).await);
     guards_stop.cancel();

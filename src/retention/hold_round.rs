@@ -1,7 +1,7 @@
 //! The part of each cycle's work on holds that needs the archives. Nothing else waits for it.
 
 use super::{
-    Refusal, WorkError,
+    Job, Refusal, WorkError,
     holds::{self, HoldCopies, HoldCounter},
     ttl::{Braking, may_brake},
 };
@@ -14,9 +14,10 @@ use crate::{
 };
 
 /// Fails while the control database lacks a hold that an archive records.
-pub async fn check_archived_holds(mongo: &Mongo, config: &Config) -> Result<(), WorkError> {
+pub async fn check_archived_holds(Job { mongo, config, silent, .. }: &Job) -> Result<(), WorkError> {
     let control = mongo.control(&config.daemon.control_database);
-    let copies = HoldCopies::wherever_readable(config).await;
+    // The silent ones too, so that the turns learn when one is back.
+    let copies = HoldCopies::among(config.distinct_archives(), silent).await;
     let is_archiving = config.policies.iter().any(|policy| policy.store().is_some());
     if copies.is_empty() && !is_archiving || control.is_read_only().await? {
         return Ok(());

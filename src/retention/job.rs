@@ -29,6 +29,7 @@ pub struct Job {
     /// `run --once`, which holds nothing back for a fuller batch.
     pub is_one_off: bool,
     pub late: Arc<LateWrites>,
+    pub silent: Arc<holds::SilentArchives>,
 }
 
 /// In order of how soon the collection wants another turn.

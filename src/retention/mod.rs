@@ -61,7 +61,7 @@ pub use error::WorkError;
 pub use evidence::{Account, Evidence, evidence, is_on_record};
 pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};
 pub use hold_round::check_archived_holds;
-pub use holds::Matches;
+pub use holds::{Matches, SilentArchives};
 pub use job::{Job, Outcome, TURN};
 pub use prune::{Damaged, PruneApproval, Pruned, Pruning, Unreached, plan_pruning, prune_round, unreached};
 pub use refusal::Refusal;

@@ -156,7 +156,7 @@ impl<'a> Turn<'a> {
         let destination = Destination::claim(&job.control(), policy, subject, cluster).await?;
         let hold_copies = match &destination {
             Some(destination) => HoldCopies::in_store(destination.shelf.store()).await?,
-            None => HoldCopies::wherever_readable(&job.config).await,
+            None => HoldCopies::without_waiting_again(&job.config, &job.silent).await,
         };
         // A hold that cannot be read stops deletion by itself, and must not stop the export.
         if let Err(error) = hold_copies.bring_up_to_date(&job.control()).await {

@@ -29,7 +29,8 @@ use crate::{
     mongo::{Mongo, MongoError},
     policy::{Config, Moment, Namespace, Secret},
     retention::{
-        self, Job, LateWrites, Outlook, Pruned, Survey, WorkError, Worked, check_archived_holds, inspect, listen,
+        self, Job, LateWrites, Outlook, Pruned, SilentArchives, Survey, WorkError, Worked, check_archived_holds,
+        inspect, listen,
     },
 };
 
@@ -85,6 +86,7 @@ struct Daemon {
     /// Replaced at each reload, so that no work goes on under the old policy.
     stop: CancellationToken,
     late: Arc<LateWrites>,
+    silent: Arc<SilentArchives>,
     /// The change stream. It ends when this is dropped.
     listener: Option<AbortOnDropHandle<()>>,
     tasks: JoinSet<Event>,
@@ -131,6 +133,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         mongo: None,
         stop: CancellationToken::new(),
         late: Arc::default(),
+        silent: Arc::default(),
         listener: None,
         logged: BTreeMap::new(),
         tasks: JoinSet::new(),
@@ -184,13 +187,6 @@ impl Daemon {
             let (mongo, config) = (mongo.clone(), self.config.clone());
             self.spawn(Activity::Audit, async move { Event::Audited(inspect::audit(&mongo, &config).await) });
         }
-        if self.hold_check.begin_if_due(interval) {
-            let (mongo, config) = (mongo.clone(), self.config.clone());
-            self.spawn(
-                Activity::HoldCheck,
-                async move { Event::HoldsChecked(check_archived_holds(&mongo, &config).await) },
-            );
-        }
         self.listener
             .get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), self.late.clone()))));
         let job = Job {
@@ -199,7 +195,12 @@ impl Daemon {
             stop: self.stop.clone(),
             is_one_off: false,
             late: self.late.clone(),
+            silent: self.silent.clone(),
         };
+        if self.hold_check.begin_if_due(interval) {
+            let job = job.clone();
+            self.spawn(Activity::HoldCheck, async move { Event::HoldsChecked(check_archived_holds(&job).await) });
+        }
         if self.prune.begin_if_due(interval.max((self.idle_prune * 20).min(LONGEST_PRUNE_REST))) {
             let (job, racing) = (job.clone(), self.racing.namespaces());
             self.spawn(Activity::Prune, async move { Event::Pruned(retention::prune_round(&job, &racing).await) });

@@ -3,7 +3,12 @@
 //! A hold is written to the control database first, and a release before its hold is removed. So whoever lists the
 //! copies, then reads the holds and then the releases, finds each copy accounted for unless it was lost.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
 
 use futures::future::join_all;
 
@@ -16,6 +21,35 @@ use crate::{
 
 /// For a command or a check that must not hang on a store that it can do without.
 const PATIENCE: Duration = Duration::from_secs(15);
+
+/// A failure that comes sooner than this costs nothing to repeat.
+const SLOW: Duration = Duration::from_secs(1);
+const SILENCE_REMEMBERED: Duration = Duration::from_secs(300);
+
+/// When each archive, by its place, last kept us waiting in vain.
+#[derive(Default)]
+pub struct SilentArchives(Mutex<HashMap<String, Instant>>);
+
+impl SilentArchives {
+    fn times(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn contains(&self, archive: &ArchiveConfig) -> bool {
+        self.times().get(&archive.location.to_string()).is_some_and(|at| at.elapsed() < SILENCE_REMEMBERED)
+    }
+
+    async fn ask(&self, archive: &ArchiveConfig) -> Result<HoldCopies, String> {
+        let (place, asked) = (archive.location.to_string(), Instant::now());
+        let answer = HoldCopies::in_archive(archive).await;
+        if answer.is_err() && asked.elapsed() >= SLOW {
+            self.times().insert(place, Instant::now());
+        } else {
+            self.times().remove(&place);
+        }
+        answer
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct HoldCopies {
@@ -50,7 +84,20 @@ impl HoldCopies {
 
     /// For work that has no archive of its own. Each archive records every hold, so one that answers is enough.
     pub async fn wherever_readable(config: &Config) -> Self {
-        let answers = join_all(config.distinct_archives().into_iter().map(Self::in_archive)).await;
+        Self::among(config.distinct_archives(), &SilentArchives::default()).await
+    }
+
+    /// The same for work that repeats. It waits for an archive that was silent just now only if no other answers.
+    pub async fn without_waiting_again(config: &Config, silent: &SilentArchives) -> Self {
+        let (doubtful, others): (Vec<_>, Vec<_>) =
+            config.distinct_archives().into_iter().partition(|archive| silent.contains(archive));
+        let copies = Self::among(others, silent).await;
+        if copies.listed.is_empty() && !doubtful.is_empty() { Self::among(doubtful, silent).await } else { copies }
+    }
+
+    /// Asks each of `archives`, and brings `silent` up to date.
+    pub async fn among(archives: Vec<&ArchiveConfig>, silent: &SilentArchives) -> Self {
+        let answers = join_all(archives.into_iter().map(|archive| silent.ask(archive))).await;
         let cause = answers.iter().find_map(|answer| answer.as_ref().err()).cloned();
         let listed: Vec<_> = answers.into_iter().flatten().flat_map(|copies| copies.listed).collect();
         Self { unreadable: cause.filter(|_| listed.is_empty()), listed }

@@ -11,7 +11,7 @@ mod samples;
 mod strays;
 mod succession;
 
-pub use copies::{HoldCopies, LostHold};
+pub use copies::{HoldCopies, LostHold, SilentArchives};
 pub use exposure::{Exposure, exposing_in_fact, exposures};
 pub use follow::{Followed, as_followed, follow, trace};
 pub use matches::{HoldCounter, Matches, keep_in};
