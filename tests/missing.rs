@@ -251,7 +251,66 @@ fn a_lost_newer_version_lets_no_older_copy_allow_a_delete() {
 fn the_daemon_counts_lost_months() {
     let (scenario, files) = archived("delete = true");
     files[2..5].iter().for_each(|file| lose_month(file));
-    scenario.start_daemon().wait_for_metric("retentiond_damaged_batches", &scenario.labels("events"), 3.0);
+    let daemon = scenario.start_daemon();
+    daemon.wait_for_metric("retentiond_damaged_batches", &scenario.labels("events"), 3.0);
+    wait_until("status shows them", || scenario.status("events")["blocked_by"].to_string().contains("at least 3"));
+}
+
+/// `status` and the audit both tell of `count` missing batches.
+#[track_caller]
+fn expect_reported(scenario: &Scenario, count: usize) {
+    for said in [scenario.status("events")["blocked_by"].to_string(), scenario.run(&["audit"]).stdout] {
+        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        let told = said.split_once("is missing at least ").map(|(_, rest)| rest.split(' ').next().unwrap());
+        assert_eq!(told.map_or(0, |told| told.parse().unwrap()), count, "{said}");
+    }
+}
+
+#[test]
+fn a_run_finds_lost_batches_and_reports_show_them_until_they_are_back_or_written_off() {
+    let (scenario, files) = archived("delete = true");
+    let result = || scenario.report(&["run", "--once"]).expect_success().json()["collections"][0]["result"].clone();
+    let put_back = back_up(&files[2]);
+    files[2..4].iter().for_each(|file| lose_month(file));
+    fs::remove_file(&files[5]).unwrap();
+    assert_eq!(result(), "waiting");
+    expect_reported(&scenario, 3);
+    scenario.run(&["audit"]).expect_code(1);
+    put_back();
+    assert_eq!(result(), "waiting");
+    expect_reported(&scenario, 2);
+    write_off(&scenario).expect_success();
+    expect_reported(&scenario, 0);
+    assert_eq!(result(), "done");
+}
+
+#[test]
+fn runs_share_out_the_months_of_a_long_archive() {
+    let scenario = Scenario::new();
+    let one =
+        |month: i32| doc! { "_id": month, "at": date(&format!("{}-{:02}-15", 2010 + month / 12, month % 12 + 1)) };
+    scenario.seed("events", (0..50).map(one));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    data_files(&scenario, "events").iter().for_each(|file| lose_month(file));
+    for found in [24, 48, 50] {
+        scenario.run_once().expect_success();
+        expect_reported(&scenario, found);
+    }
+}
+
+#[test]
+fn a_loss_from_before_the_index_is_reported_until_it_is_written_off() {
+    let (scenario, files) = archived("delete = true");
+    fs::remove_dir_all(index(&scenario)).unwrap();
+    lose_month(&files[3]);
+    for _ in 0..2 {
+        scenario.run_once().expect_success();
+        expect_reported(&scenario, 1);
+    }
+    write_off(&scenario).expect_success();
+    scenario.run_once().expect_success();
+    expect_reported(&scenario, 0);
 }
 
 #[test]

@@ -124,6 +124,16 @@ impl Shelf {
         absent.sort_by_key(|name| (name.range.from, name.id));
         Ok((listing, absent))
     }
+
+    /// How many batches of a time folder have an entry and no data file. The caller holds the collection's lease.
+    pub async fn count_missing(&self, partition: Partition) -> Result<usize, ArchiveError> {
+        let entries = self.store.entries(&self.index_path(&month_folder(partition))).await?.files;
+        let files = self.store.entries(&self.path(&partition.folder())).await?.files;
+        let present: HashSet<BatchId> =
+            files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect();
+        let indexed = entries.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_')?));
+        Ok(indexed.filter(|name| name.partition() == partition && !present.contains(&name.id)).count())
+    }
 }
 
 #[cfg(test)]

@@ -44,6 +44,17 @@ impl Shelf {
         Ok(self.index_state().await?.ok().flatten().is_some_and(|state| state.is_complete && !state.is_chain_broken))
     }
 
+    /// Whether a batch went before it could be entered. `None` while the index is being built.
+    pub async fn misses_unindexed(&self) -> Result<Option<bool>, ArchiveError> {
+        Ok(self
+            .index_state()
+            .await?
+            .ok()
+            .flatten()
+            .filter(|state| state.is_complete)
+            .map(|state| state.is_chain_broken))
+    }
+
     /// If a batch went before it could be entered, says so, and has the folder indexed again: it may since have been
     /// put back or written off.
     pub async fn review_broken_chain(&self) -> Result<Option<Damage>, ArchiveError> {

@@ -49,7 +49,7 @@ impl Partition {
         Self::Month { year: date.year(), month: date.month() }
     }
 
-    pub(super) fn folder(self) -> String {
+    pub fn folder(self) -> String {
         match self {
             Self::Month { year, month } => format!("year={year:04}/month={month:02}"),
             Self::Undated => "undated".into(),

@@ -9,6 +9,7 @@ use super::{
     facts::referrers,
     holds::{self, Followed, HoldCounter, exposures},
     privileges::missing_privileges,
+    recheck::losses,
     subject::Subject,
     ttl::{Margin, Margins, is_brake_abandoned, margins, originals},
 };
@@ -84,8 +85,15 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
     known.findings.extend(state.gaps.iter().map(gap_finding));
     // The audit itself reports the databases that cannot be listed.
     let working = discover(mongo, config).await.map(|discovery| discovery.namespaces).unwrap_or_default();
+    let progress = if has_work { control.all_progress().await } else { Ok(Vec::new()) };
+    let progress = progress.unwrap_or_else(|error| {
+        known.findings.push(unreadable(None, "The progress of the exports", &error.into()));
+        Vec::new()
+    });
     for namespace in &working {
         let assignment = assign(config, namespace);
+        let losses = losses(&progress, namespace, &assignment.policies);
+        known.findings.extend(losses.iter().map(|loss| loss_finding(namespace, loss)));
         // A referring collection that cannot be read stops deletion by itself.
         let referrers = referrers(mongo, &assignment).await.unwrap_or_default();
         let approving = Approving::new(config, namespace, &state.approvals, &referrers);
@@ -120,8 +128,7 @@ pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
             Err(error) => known.findings.push(unreadable(Some(namespace), "Its holds and export margin", &error)),
         }
     }
-    // It only decorates a page, so a failure is no finding.
-    for progress in if has_work { control.all_progress().await.unwrap_or_default() } else { Vec::new() } {
+    for progress in progress {
         let archived = &mut known.collections.entry(progress.namespace).or_default().archived;
         *archived = archived.take().into_iter().chain(progress.archived).reduce(TimeRange::joined);
     }
@@ -244,6 +251,13 @@ fn gap_finding(gap: &Gap) -> Finding {
         }
     };
     Finding::new(Code::ExportGap, severity, Some(gap.namespace.clone()), message, fix)
+}
+
+fn loss_finding(namespace: &Namespace, loss: &str) -> Finding {
+    let message = format!("Archived documents cannot be read: {loss}.");
+    let fix =
+        "`retentiond archive verify` names them. Put them back from a backup, or run `retentiond archive write-off`.";
+    Finding::new(Code::Unreadable, Severity::Error, Some(namespace.clone()), message, fix)
 }
 
 fn approval_finding(namespace: &Namespace, policy: &str, changes: &[String]) -> Option<Finding> {

@@ -1,6 +1,6 @@
-//! The daemon's slow round over old batches, which finds damage while there may still be something to do about it.
+//! The slow rounds over old batches, which find damage while there may still be something to do about it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     WorkError,
@@ -9,13 +9,16 @@ use super::{
 };
 use crate::{
     archive::{BatchName, Check, Damage, Partition, Shelf},
-    mongo::control::{Progress, Recheck},
-    policy::{Moment, TimeRange},
+    mongo::control::{Missing, Progress, Recheck},
+    policy::{Moment, Namespace, Policy, TimeRange},
 };
 
 /// What one step reads. There is one step for each `batch_age`.
 const STEP_BATCHES: usize = 16;
 const STEP_BYTES: u64 = 8 << 20;
+/// The time folders that one step lists. `run --once` has one step, and may run only daily.
+const STEP_FOLDERS: usize = 2;
+const ONE_OFF_FOLDERS: usize = 24;
 
 fn place(name: &BatchName) -> (Moment, String) {
     (name.range.from, name.id.to_string())
@@ -28,13 +31,42 @@ fn note(state: &mut Recheck, damage: Damage) {
     state.note_damaged(damage.path);
 }
 
+/// What the archives of a collection's `policies` are known to lack.
+pub(super) fn losses(progress: &[Progress], namespace: &Namespace, policies: &[Arc<Policy>]) -> BTreeSet<String> {
+    let own = progress.iter().filter(|progress| progress.namespace == *namespace);
+    own.flat_map(|progress| policies.iter().filter_map(|policy| progress.loss(policy))).collect()
+}
+
+/// Lists the next `most` time folders, and as many of those that lacked a batch, which may be back.
+async fn look_for_missing(shelf: &Shelf, missing: &mut Missing, most: usize) -> Result<(), WorkError> {
+    let all = shelf.indexed_partitions(TimeRange::ALL).await?;
+    missing.by_folder.retain(|folder, _| all.iter().any(|partition| partition.folder() == *folder));
+    let lacking = all.iter().filter(|partition| missing.by_folder.contains_key(&partition.folder())).take(most);
+    let next = all.iter().cycle().skip(missing.next).take(most);
+    for partition in lacking.chain(next).collect::<BTreeSet<_>>() {
+        match shelf.count_missing(*partition).await? {
+            0 => missing.by_folder.remove(&partition.folder()),
+            count => missing.by_folder.insert(partition.folder(), count),
+        };
+    }
+    missing.next = if all.len() > most { (missing.next + most) % all.len() } else { 0 };
+    missing.has_unindexed = shelf.misses_unindexed().await?.unwrap_or(missing.has_unindexed);
+    Ok(())
+}
+
 impl Task<'_> {
     pub(super) async fn recheck(&self, progress: &mut Progress) -> Result<(), WorkError> {
         let Some(shelf) = self.destination.as_ref().map(|destination| &destination.shelf) else { return Ok(()) };
         // The round has moved on, so a range that fails must not keep the next from being exported.
         let mut outcome = Ok(());
-        if !self.job.is_one_off && !self.is_recent(progress.recheck.at) {
+        if self.job.is_one_off {
+            look_for_missing(shelf, &mut progress.missing, ONE_OFF_FOLDERS).await?;
+            if progress.missing.has_unindexed {
+                shelf.review_broken_chain().await?;
+            }
+        } else if !self.is_recent(progress.recheck.at) {
             progress.recheck.at = Some(self.now);
+            outcome = look_for_missing(shelf, &mut progress.missing, STEP_FOLDERS).await;
             for range in self.step(&shelf.passing_unreadable(), &mut progress.recheck).await? {
                 // Whatever is still live goes out again. Where the daemon deletes, its own read-back sees to that.
                 if !self.policy.delete {

@@ -102,7 +102,9 @@ async fn fill(
     row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
     let brake = state.brake(namespace);
     row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));
-    row.exported_through = subject.progress(&control, policy).await?.exported_through;
+    let progress = subject.progress(&control, policy).await?;
+    row.exported_through = progress.exported_through;
+    row.blocked_by.extend(progress.loss(policy).map(|loss| format!("{loss}; `retentiond archive verify` names them")));
     let access = subject.access(&subject.scheme(policy)?.time_field, &policy.query())?;
     let cutoff = now - policy.retain.unwrap_or_default();
     let placeholders = if policy.expiry == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Job, WorkError, blockers::BlockerFinder};
+use super::{Job, WorkError, blockers::BlockerFinder, recheck::losses};
 use crate::policy::{Moment, Namespace, assign};
 
-/// Why deletion waits in each of `worked`. The cutoffs are taken from `began`.
+/// Why deletion waits in each of `worked`, and what its archives lack. The cutoffs are taken from `began`.
 pub async fn waits(
     job: &Job,
     worked: &[Namespace],
@@ -17,7 +17,9 @@ pub async fn waits(
     }
     let (progress, mut finder) = (job.control().all_progress().await?, BlockerFinder::new(&job.mongo, &job.config));
     for namespace in worked {
-        for policy in assign(&job.config, namespace).policies.iter().filter(|policy| policy.delete) {
+        let policies = assign(&job.config, namespace).policies;
+        waits.insert(namespace.clone(), losses(&progress, namespace, &policies).into_iter().collect());
+        for policy in policies.iter().filter(|policy| policy.delete) {
             let own = progress.iter().find(|one| one.namespace == *namespace && one.policy == policy.name);
             let mut why = own.and_then(|own| own.waiting.clone());
             if let Some(budget) = policy.load.max_per_cycle.filter(|_| why.is_none()) {

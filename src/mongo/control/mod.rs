@@ -26,7 +26,7 @@ pub use holds::{ArchiveLook, Census, Doubt, Hold, Release, RenameLook};
 pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
-pub use progress::{Anchor, ChangesRead, Progress, Recheck};
+pub use progress::{Anchor, ChangesRead, Missing, Progress, Recheck};
 pub use pruning::{BatchContents, BatchReading};
 pub(super) use restores::RESTORES;
 pub use restores::RestoreLock;

@@ -1,6 +1,6 @@
 //! Checkpoints and anchors. Checkpoints only save work: without one, a pass starts over and finds what is archived.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bson::doc;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Control, id};
 use crate::{
     mongo::{MongoError, changes::ClusterTime},
-    policy::{Moment, Namespace, TimeRange},
+    policy::{Moment, Namespace, Policy, TimeRange},
 };
 
 const PROGRESS: &str = "progress";
@@ -49,6 +49,8 @@ pub struct Progress {
     #[serde(default)]
     pub is_anchored: bool,
     pub recheck: Recheck,
+    #[serde(default)]
+    pub missing: Missing,
     /// Why deletion waited in the last turn, so that it is logged once.
     pub waiting: Option<String>,
     /// `None` where there is no TTL, or no change stream.
@@ -86,6 +88,17 @@ impl Recheck {
     }
 }
 
+/// The batches whose data has gone from the archive, as listings last showed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Missing {
+    /// The position of the time folder that is listed next.
+    pub next: usize,
+    /// How many, for each time folder that lacks any.
+    pub by_folder: BTreeMap<String, usize>,
+    /// One went before the index knew of it.
+    pub has_unindexed: bool,
+}
+
 /// The archive folder that a collection's documents were deleted against.
 #[derive(Serialize, Deserialize)]
 pub struct Anchor {
@@ -94,6 +107,13 @@ pub struct Anchor {
 }
 
 impl Progress {
+    /// What the archive of `policy` is known to lack. `None` too if this is another policy's progress.
+    pub fn loss(&self, policy: &Policy) -> Option<String> {
+        let archive = &policy.store().filter(|_| policy.name == self.policy)?.name;
+        let count = self.missing.by_folder.values().sum::<usize>() + usize::from(self.missing.has_unindexed);
+        (count > 0).then(|| format!("the archive `{archive}` is missing at least {count} batches"))
+    }
+
     pub fn fresh(namespace: &Namespace, policy: &str, scope: &str) -> Self {
         Self {
             namespace: namespace.clone(),
@@ -115,6 +135,7 @@ impl Progress {
             departures_rounds: [None; 2],
             is_anchored: false,
             recheck: Recheck::default(),
+            missing: Missing::default(),
             waiting: None,
             changes: None,
             known_ttls: None,
