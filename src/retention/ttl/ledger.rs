@@ -181,6 +181,8 @@ mod tests {
                 id: id.clone(),
                 at: ClusterTime::new(second, 0),
                 write,
+                wall_time: Moment::MIN,
+                transaction: None,
             });
         }
         assert_eq!(ledger.first_open(), None);
