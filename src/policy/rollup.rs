@@ -66,6 +66,10 @@ pub struct RollupTarget {
 }
 
 impl Assignment {
+    pub fn rollup_collections(&self) -> BTreeSet<Namespace> {
+        self.policies.iter().flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone()).collect()
+    }
+
     /// The collections that `policy` rolls up into, with what the other policies put there too.
     pub fn rollup_targets(&self, policy: &Policy) -> Vec<RollupTarget> {
         let targets: BTreeSet<&Namespace> = policy.rollups.iter().map(|rollup| &rollup.into).collect();

@@ -15,6 +15,7 @@ use crate::{
         delete::{DeleteError, Deleter, FencedSession, Order},
         referrer::Recheck,
         scan::TimeAccess,
+        series::Rollups,
         server::Topology,
     },
     policy::TimeFormat,
@@ -61,15 +62,16 @@ impl Fences {
         facts: Facts<'_>,
         copies: &HoldCopies,
         access: &TimeAccess,
+        rollups: Option<Rollups>,
     ) -> Result<Armed, WorkError> {
         let restraints = reader.restraints(&reader.control.holds().await?, copies).await?;
         let permit = decide(&Facts { restraints, ..facts }).map_err(|_| DeleteError::Fenced)?;
-        let order = Arc::new(order(reader, &permit, access).await);
+        let order = Arc::new(order(reader, &permit, access, rollups).await);
         Ok(Armed { permit, deleters: self.0.into_iter().map(|session| session.with_order(order.clone())).collect() })
     }
 }
 
-async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess) -> Order {
+async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rollups: Option<Rollups>) -> Order {
     let FactReader { subject, policy, .. } = reader;
     // A bucket's measurements were checked when it was read, and its content is guarded.
     let is_series = access.series.is_some();
@@ -88,6 +90,7 @@ async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess) -> 
         policy: policy.name.clone(),
         archive: policy.store().map(|archive| archive.name.clone()),
         cutoff: permit.cutoff(),
+        rollups,
     }
 }
 

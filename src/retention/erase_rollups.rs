@@ -14,7 +14,7 @@ use crate::{
         catalog::Kind,
         series::{RollupGroup, RollupRows},
     },
-    policy::{Config, GroupKey, GroupTest, GroupVerdict, Matcher, Namespace, TimeRange},
+    policy::{Config, GroupKey, GroupTest, GroupVerdict, Matcher, Namespace, Rollup, TimeRange},
 };
 
 /// Its counts are of rows and parts together.
@@ -28,6 +28,8 @@ pub struct ErasedRollup {
     pub undecided: u64,
     /// For mongosh. It removes the undecided ones.
     pub command: Option<String>,
+    /// This user may not read it, so nothing is known of what it holds.
+    pub unreadable: bool,
 }
 
 pub(super) struct RollupErasure<'a> {
@@ -61,15 +63,17 @@ impl Archived {
     }
 }
 
-/// The rollups that hold something of `source`, each with its groups.
+/// The rollups that hold something of `source`, each with its groups, or with `None` if this user may not read it.
 pub(super) async fn rollups_of<'a>(
     mongo: &'a Mongo,
     config: &Config,
     source: &'a Namespace,
-) -> Result<Vec<(RollupRows<'a>, Vec<RollupGroup>)>, MongoError> {
+) -> Result<Vec<(RollupRows<'a>, Option<Vec<RollupGroup>>)>, MongoError> {
     let policies = config.policies.iter().filter(|policy| policy.covers(source));
     let mut targets: BTreeSet<Namespace> =
         policies.flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone()).collect();
+    targets
+        .extend(mongo.control(&config.daemon.control_database).rollups(source).await?.into_iter().map(|one| one.into));
     let may_be_series = match mongo.describe(source).await {
         Err(error) if error.is_forbidden() => true,
         described => described?.is_none_or(|found| found.kind == Kind::TimeSeries),
@@ -80,8 +84,10 @@ pub(super) async fn rollups_of<'a>(
     let mut found = Vec::new();
     for into in targets {
         let rows = RollupRows { mongo, source, into };
-        let groups = rows.groups().await?;
-        found.extend((!groups.is_empty()).then_some((rows, groups)));
+        match rows.groups().await {
+            Err(error) if error.is_forbidden() => found.push((rows, None)),
+            groups => found.extend(Some(groups?).filter(|all| !all.is_empty()).map(|all| (rows, Some(all)))),
+        }
     }
     Ok(found)
 }
@@ -112,13 +118,20 @@ impl<'a> RollupErasure<'a> {
         let on_name = on_name.filter_map(|hold| keep_in(hold, request.collection, None).transpose());
         let on_name: Vec<Keep> = on_name.collect::<Result<_, _>>()?;
         let test = GroupTest::new(subject.filter.query());
-        let candidates =
-            found.iter().flat_map(|(_, groups)| groups).filter(|one| test.judge(&one.by) != GroupVerdict::None);
+        let candidates = found
+            .iter()
+            .flat_map(|(_, groups)| groups.iter().flatten())
+            .filter(|one| test.judge(&one.by) != GroupVerdict::None);
         let evidence = Evidence::gather(&archives, subject, candidates.collect()).await?;
         let holds = archives.iter().flat_map(|(_, holds)| *holds).chain(&on_name);
         let holds: Vec<_> = holds.map(|hold| (&hold.name, GroupTest::new(hold.matcher.filter.query()))).collect();
         let mut plans = Vec::new();
         for (rows, groups) in found {
+            let Some(groups) = groups else {
+                let report = ErasedRollup { unreadable: true, ..ErasedRollup::untouched(&rows.into) };
+                plans.push(Self { report, rows, doomed: Vec::new() });
+                continue;
+            };
             let plan = Self::decide(rows, groups, &test, &holds, &evidence).await?;
             let ErasedRollup { erased, held, undecided, .. } = plan.report;
             plans.extend((erased + held + undecided > 0).then_some(plan));
@@ -133,9 +146,7 @@ impl<'a> RollupErasure<'a> {
         holds: &[(&String, GroupTest)],
         evidence: &Evidence,
     ) -> Result<Self, MongoError> {
-        let collection = rows.into.clone();
-        let mut report =
-            ErasedRollup { collection, erased: 0, held: 0, holds: BTreeSet::new(), undecided: 0, command: None };
+        let mut report = ErasedRollup::untouched(&rows.into);
         let (mut doomed, mut undecided, mut held, mut listed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut other_holds = BTreeSet::new();
         for group in groups {
@@ -206,13 +217,28 @@ impl<'a> RollupErasure<'a> {
 }
 
 impl ErasedRollup {
+    fn untouched(collection: &Namespace) -> Self {
+        let (collection, holds) = (collection.clone(), BTreeSet::new());
+        Self { collection, erased: 0, held: 0, holds, undecided: 0, command: None, unreadable: false }
+    }
+
     /// What of the subject stays in it, or may.
     pub fn remains(&self) -> Option<String> {
+        if self.unreadable {
+            return Some(format!("the rollup {} could not be read", self.collection.escaped()));
+        }
         let documents = self.held + self.undecided;
         (documents > 0).then(|| format!("{documents} documents stay in the rollup {}", self.collection.escaped()))
     }
 
     pub fn describe(&self, verb: &str) -> String {
+        if self.unreadable {
+            return format!(
+                "Not erased: this user may not read the rollup {}. Grant it `find` and `remove` there and on {}, then run this erase again.",
+                self.collection.escaped(),
+                Rollup::parts_of(&self.collection).escaped()
+            );
+        }
         let mut text =
             format!("{verb} {} documents from the rollup {} and its parts.", self.erased, self.collection.escaped());
         if self.held > 0 {

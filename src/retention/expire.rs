@@ -77,7 +77,7 @@ impl Task<'_> {
         pacer.wait_for_secondaries().await?;
         self.anchor_archive().await?;
         let fences = Fences::raise(reader, self.tenure, self.cluster).await?;
-        let armed = fences.arm(reader, facts, &self.hold_copies, &self.access).await?;
+        let armed = fences.arm(reader, facts, &self.hold_copies, &self.access, self.rollups()).await?;
         // A budget is for one cycle, so it is spent in one turn.
         let has_budget = self.policy.load.max_per_cycle.is_some();
         let pass = Pass {

@@ -2,31 +2,56 @@
 
 use super::{WorkError, task::Task};
 use crate::{
-    mongo::series::Rollups,
+    mongo::{control::KnownRollup, series::Rollups},
     policy::{Expiry, assign},
 };
 
 impl Task<'_> {
     pub(super) fn rollups(&self) -> Option<Rollups> {
-        let series = self.subject.series().filter(|_| !self.policy.rollups.is_empty())?;
+        let series = self.subject.series()?;
+        let assignment = assign(&self.job.config, self.subject.namespace());
+        let collections = Some(assignment.rollup_collections()).filter(|all| !all.is_empty())?;
         let ttls = self.subject.ttls().into_iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after);
         let lifetime = ttls.chain(self.policy.retain.filter(|_| self.policy.expiry != Expiry::Managed)).min();
         Some(Rollups {
             mongo: self.mongo.clone(),
             series,
-            targets: assign(&self.job.config, self.subject.namespace()).rollup_targets(&self.policy),
+            targets: assignment.rollup_targets(&self.policy),
+            collections,
             is_collated: self.subject.collection.is_collated(),
             lifetime,
             epoch: i64::try_from(self.tenure.lease.epoch).unwrap_or(i64::MAX),
         })
     }
 
-    pub(super) async fn settle_rollups(&self, has_failed: bool) -> Result<(), WorkError> {
+    pub(super) async fn prepare_rollups(&self) -> Result<(), WorkError> {
+        if self.subject.series().is_some() {
+            let current = self.rollups().map(|rollups| rollups.collections).unwrap_or_default();
+            self.control.record_rollups(self.subject.namespace(), &current).await?;
+        }
+        for rollup in &self.policy.rollups {
+            self.mongo.prepare_rollup(rollup).await?;
+        }
+        Ok(())
+    }
+
+    /// `has_caught_up` says that a round of deletion has reached the cutoff.
+    pub(super) async fn settle_rollups(&self, has_failed: bool, has_caught_up: bool) -> Result<(), WorkError> {
         let Some(rollups) = self.rollups() else { return Ok(()) };
         if has_failed {
             // A delete whose reply was lost may still be running.
             self.control.revoke_fences(Some(self.subject.namespace())).await?;
         }
-        Ok(rollups.settle(self.subject.uuid, self.mongo.server().await?.now).await?)
+        let (source, uuid) = (self.subject.namespace(), self.subject.uuid);
+        let known = self.control.rollups(source).await?;
+        for into in rollups.targets.iter().map(|target| &target.into) {
+            if !known.iter().any(|one| one.into == *into && one.is_followed) {
+                rollups.adopt(into, uuid).await?;
+                let followed = KnownRollup { source: source.clone(), into: into.clone(), is_followed: true };
+                self.control.save_rollup(&followed).await?;
+            }
+            rollups.settle(into, uuid, has_caught_up.then(|| self.retention_cutoff())).await?;
+        }
+        Ok(())
     }
 }

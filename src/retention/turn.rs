@@ -109,7 +109,9 @@ impl<'a> Turn<'a> {
             if matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled)) {
                 outcome = task.recheck(progress).await.and(outcome);
             }
-            let settled = task.settle_rollups(outcome.is_err()).await;
+            let has_deleted = task.policy.delete && !is_spent && progress.waiting.is_none();
+            let has_caught_up = has_deleted && matches!(outcome, Ok(Outcome::Done | Outcome::Unsettled));
+            let settled = task.settle_rollups(outcome.is_err(), has_caught_up).await;
             let outcome = outcome.and_then(|outcome| settled.map(|()| outcome));
             self.tally.set_damaged(&task.policy, &progress.recheck);
             let outcome = if *progress == stored { outcome } else { self.save(task, progress, outcome).await };
@@ -177,9 +179,7 @@ impl<'a> Turn<'a> {
             cluster,
             now,
         };
-        for rollup in &policy.rollups {
-            job.mongo.prepare_rollup(rollup).await?;
-        }
+        task.prepare_rollups().await?;
         task.end_cut_off_deletions().await?;
         let progress = task.progress().await?;
         Ok((task, progress))

@@ -241,6 +241,30 @@ fn the_roles_serve_time_series_with_their_rollups_brake_and_restore() {
 }
 
 #[test]
+fn an_erase_names_a_former_rollup_that_its_user_cannot_see() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.execute(doc! { "create": "readings", "timeseries": { "timeField": "at", "metaField": "source" } });
+    scenario.insert("readings", [doc! { "at": days_ago(60), "source": "ann" }]);
+    let [readings, daily] = ["readings", "daily"].map(|name| scenario.namespace(name));
+    let [with, without] = [format!("rollup = [{{ into = '{daily}', unit = 'day' }}]"), String::new()]
+        .map(|rollup| scenario.managed_policy("readings", &format!("delete = true\n{rollup}")));
+    scenario.write_policies(&with);
+    scenario.run_once().expect_success();
+    let former = user(&scenario, &[], &[]);
+    scenario.write_policies(&without);
+    let present = user(&scenario, &[], &[]);
+    let erase = ["archive", "erase", "--collection", &readings, "--where", r#"{"source": "ann"}"#, "--yes"];
+
+    log_in(&mut scenario, &present, &without);
+    let report = scenario.report(&erase).expect_code(3).json();
+    assert_eq!((&report["documents"], &report["rollups"][0]["unreadable"]), (&1.into(), &true.into()));
+    scenario.run(&erase).expect_code(3).expect_stdout(&format!("may not read the rollup {daily}"));
+    log_in(&mut scenario, &former, &without);
+    scenario.run(&erase).expect_success();
+    assert_eq!(scenario.count("daily") + scenario.count("daily.parts"), 0);
+}
+
+#[test]
 fn a_missing_privilege_is_a_finding_before_it_matters() {
     let mut scenario = Scenario::on(&*SERVER);
     scenario.create_index("clicks", doc! { "at": 1 }, ttl(30 * DAY));

@@ -46,6 +46,7 @@ fn late_measurements_join_windows_whose_raw_data_is_gone() {
         assert_eq!(scenario.count("m"), 0);
     }
     assert_rollup_is_exact(&scenario);
+    assert_eq!(unconfirmed(&scenario), 0);
     assert_eq!(["daily", "daily.parts"].map(|name| scenario.ttls(name)), [[900 * DAY]; 2]);
 }
 
@@ -113,7 +114,10 @@ const BY_SENSOR: &str = "unit = 'day', by = ['source.sensor'], fields = ['value'
 
 /// 300 measurements that are exported and rolled up, and still live.
 fn exported(start: DateTime, options: Document) -> Scenario {
-    let scenario = Scenario::new();
+    exported_in(Scenario::new(), start, options)
+}
+
+fn exported_in(scenario: Scenario, start: DateTime, options: Document) -> Scenario {
     let mut create = doc! { "create": "m", "timeseries": { "timeField": "at", "metaField": "source" } };
     create.extend(options);
     scenario.execute(create);
@@ -138,6 +142,26 @@ fn expire(scenario: &Scenario, rollup: &str, keys: &str) {
     assert_eq!(scenario.count("m"), 0);
 }
 
+/// Leaves the rollup and the control database as release dc2f4fb wrote them.
+fn make_legacy(scenario: &Scenario) {
+    let added = vec![doc! { "$unset": ["from", "to", "stamp", "state", "arrived", "epoch"] }];
+    for collection in ["daily", "daily.parts"] {
+        scenario.collection(collection).update_many(doc! {}, added.clone()).run().unwrap();
+    }
+    scenario.control.collection::<Document>("rollups").drop().run().unwrap();
+}
+
+/// Moves the live measurements into new buckets.
+fn write_again(scenario: &Scenario) {
+    let live: Vec<Document> = scenario.collection("m").find(doc! {}).run().unwrap().map(Result::unwrap).collect();
+    scenario.collection("m").delete_many(doc! {}).run().unwrap();
+    scenario.insert("m", live);
+}
+
+fn unconfirmed(scenario: &Scenario) -> i32 {
+    scenario.documents("daily").iter().filter_map(|row| row.get_i32("unconfirmed").ok()).sum()
+}
+
 fn rename_sensor(scenario: &Scenario, from: impl Into<Bson>, to: impl Into<Bson>) {
     let (sensor, renamed) = (doc! { "source.sensor": from.into() }, doc! { "$set": { "source.sensor": to.into() } });
     assert!(scenario.collection("m").update_many(sensor, renamed).run().unwrap().modified_count > 0);
@@ -151,10 +175,7 @@ fn a_sensor_that_is_renamed_after_its_export_counts_once() {
     for is_from_an_earlier_release in [false, true] {
         let scenario = exported(days_ago(60), doc! {});
         if is_from_an_earlier_release {
-            let added = vec![doc! { "$unset": ["from", "to", "stamp", "state", "arrived", "epoch"] }];
-            for collection in ["daily", "daily.parts"] {
-                scenario.collection(collection).update_many(doc! {}, added.clone()).run().unwrap();
-            }
+            make_legacy(&scenario);
         }
         rename_sensor(&scenario, 1, 7);
         rename_sensor(&scenario, 2, 0);
@@ -204,6 +225,82 @@ fn a_time_series_that_is_dropped_and_loaded_again_counts_once() {
     scenario.insert("m", measurements(start, 300));
     expire(&scenario, BY_SENSOR, "");
     assert_rollup_is_exact(&scenario);
+}
+
+on_each_topology!(buckets_that_are_replaced_after_a_kill_count_once);
+
+fn buckets_that_are_replaced_after_a_kill_count_once(scenario: Scenario) {
+    let mut scenario = exported_in(scenario, days_ago(60), doc! {});
+    scenario.set_daemon("lease", "2s");
+    // The rate keeps the second delete waiting, with its buckets read and rolled up.
+    roll_up(&scenario, BY_SENSOR, "delete = true\nmax_rate = 1");
+    scenario.approve();
+    let mut run = scenario.spawn(&["run", "--once"]);
+    wait_until("a bucket is deleted", || scenario.deleted_by_receipts("m") > 0);
+    run.kill();
+    write_again(&scenario);
+    expire(&scenario, BY_SENSOR, "");
+    assert_eq!((counted(&scenario, "daily"), unconfirmed(&scenario)), (300, 0));
+}
+
+#[test]
+fn a_bucket_that_the_application_removed_stops_counting_however_little_comes_back() {
+    let start = days_ago(60);
+    for again in [measurements(start, 3), measurements(days_ago(50), 300)] {
+        let scenario = exported(start, doc! {});
+        scenario.collection("m").delete_many(doc! {}).run().unwrap();
+        scenario.insert("m", again);
+        expire(&scenario, BY_SENSOR, "");
+        assert_rollup_is_exact(&scenario);
+    }
+}
+
+#[test]
+fn buckets_that_an_earlier_release_counted_are_followed_from_the_first_turn() {
+    let scenario = exported(days_ago(60), doc! {});
+    make_legacy(&scenario);
+    // So that this turn does not roll the buckets up again.
+    roll_up(&scenario, BY_SENSOR, "retain = '90d'");
+    scenario.run_once().expect_success();
+    write_again(&scenario);
+    expire(&scenario, BY_SENSOR, "");
+    assert_rollup_is_exact(&scenario);
+    assert_eq!(unconfirmed(&scenario), 0);
+}
+
+#[test]
+fn a_share_stays_and_is_marked_where_nothing_shows_who_removed_its_bucket() {
+    let killed_during_the_delete = |scenario: &Scenario| {
+        scenario.collection("daily.parts").update_many(doc! {}, doc! { "$set": { "state": "leaving" } }).run().unwrap();
+    };
+    for lose_track in [killed_during_the_delete, make_legacy] {
+        let scenario = exported(days_ago(60), doc! {});
+        lose_track(&scenario);
+        write_again(&scenario);
+        roll_up(&scenario, BY_SENSOR, "delete = true");
+        scenario.approve();
+        scenario.run_once().expect_success().expect_stderr("`unconfirmed`");
+        assert_eq!((counted(&scenario, "daily"), unconfirmed(&scenario)), (600, 300));
+        let void = doc! { "$set": { "state": "void" } };
+        scenario.collection("daily.parts").update_many(doc! { "state": "unconfirmed" }, void).run().unwrap();
+        scenario.run_once().expect_success();
+        assert_eq!((counted(&scenario, "daily"), unconfirmed(&scenario)), (300, 0));
+    }
+}
+
+#[test]
+fn what_was_deleted_while_the_policy_had_no_rollup_goes_on_counting() {
+    let start = days_ago(60);
+    let scenario = exported(start, doc! {});
+    scenario.manage("m", "delete = true");
+    scenario.approve();
+    scenario.run_once().expect_success();
+    roll_up(&scenario, BY_SENSOR, "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!((counted(&scenario, "daily"), unconfirmed(&scenario)), (300, 0));
+    scenario.insert("m", measurements(start, 300));
+    expire(&scenario, BY_SENSOR, "");
+    assert_eq!((counted(&scenario, "daily"), unconfirmed(&scenario)), (600, 300));
 }
 
 #[test]

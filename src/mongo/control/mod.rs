@@ -9,6 +9,7 @@ mod pauses;
 mod progress;
 mod pruning;
 mod restores;
+mod rollups;
 mod trail;
 mod ttl_state;
 
@@ -30,6 +31,7 @@ pub use progress::{Anchor, ChangesRead, Missing, Progress, Recheck};
 pub use pruning::{BatchContents, BatchReading};
 pub(super) use restores::RESTORES;
 pub use restores::RestoreLock;
+pub use rollups::KnownRollup;
 pub(super) use trail::TRAIL;
 pub use trail::{Event, ReceiptSum, Signature};
 pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, Watch};

@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use bson::{Document, Uuid, doc};
+use bson::{Document, RawDocumentBuf, Uuid, doc};
 use mongodb::ClientSession;
 
 pub use unit::{Target, Unit};
@@ -27,9 +27,10 @@ use super::{
     MongoError,
     client::within,
     code,
-    control::{Control, Fence, Lease, RECEIPTS},
+    control::{Control, Fence, Lease, RECEIPTS, majority},
     referrer::{Recheck, ReferenceFlaw},
     scan::TimeAccess,
+    series::{Deletion, Rollups},
 };
 use crate::policy::{Moment, Namespace, Reference, Referrer, TimeRange};
 
@@ -37,6 +38,8 @@ use crate::policy::{Moment, Namespace, Reference, Referrer, TimeRange};
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(50);
 /// Errors that blame the size or content of a unit: literal refused, too large, no room in memory or the cache.
 const SPLIT_ON: [i32; 7] = [code::WRITE_CONFLICT, 9, 146, 257, 365, 388, 10334];
+/// Each measurement can have a part in a rollup, which its delete has to update.
+const MOST_ROLLED_UP: u64 = 20_000;
 
 /// What all the deletes of one pass share.
 pub struct Order {
@@ -58,6 +61,8 @@ pub struct Order {
     pub policy: String,
     pub archive: Option<String>,
     pub cutoff: Moment,
+    /// They are told of each bucket that goes.
+    pub rollups: Option<Rollups>,
 }
 
 /// The most documents or buckets for one delete.
@@ -129,7 +134,8 @@ impl Deleter {
         }
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
         while let Some((unit, is_retry)) = waiting.pop() {
-            let is_too_large = self.worker.has_met_arbiter() && unit.targets.len() as u64 > plain::LARGEST_UNIT;
+            let is_too_large = self.worker.has_met_arbiter() && unit.targets.len() as u64 > plain::LARGEST_UNIT
+                || self.worker.order.rollups.is_some() && unit.documents() > MOST_ROLLED_UP;
             if is_too_large && let Some(halves) = unit.halves() {
                 waiting.extend(halves.map(|half| (Arc::new(half), is_retry)));
                 continue;
@@ -232,6 +238,22 @@ impl Worker {
             "$currentDate": { "at": true },
         };
         doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": &self.receipt_id }, "u": update, "upsert": true }] }
+    }
+
+    async fn note_in_rollups(
+        &self,
+        session: &mut ClientSession,
+        buckets: &[RawDocumentBuf],
+        deletion: Deletion,
+    ) -> Result<(), DeleteError> {
+        let Some(rollups) = &self.order.rollups else { return Ok(()) };
+        for (database, mut command) in rollups.notes(buckets, deletion) {
+            if !self.in_transactions() {
+                command.insert("writeConcern", majority());
+            }
+            self.write(session, database, guard::raw(&command)?).await?;
+        }
+        Ok(())
     }
 
     /// Call it after the look-up: one that was re-created answers as if its references had ended.

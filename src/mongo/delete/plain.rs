@@ -12,7 +12,7 @@ use super::{
 use crate::{
     mongo::{
         control::majority,
-        series::{self, Need},
+        series::{self, Deletion, Need},
     },
     policy::Moment,
 };
@@ -53,6 +53,7 @@ async fn steps(
     let mut delete = stored.command(cstr!("delete"));
     delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement(worker, unit, &unchanged, start_by)?]));
     delete.append(cstr!("writeConcern"), raw(&majority())?);
+    worker.note_in_rollups(session, &unchanged, Deletion::Begun).await?;
     let mut deleted = worker.write(session, &stored.namespace.database, delete).await?;
     if worker.order.access.series.is_some() {
         // The reply counts buckets, and does not say which.
@@ -60,6 +61,10 @@ async fn steps(
             if deleted == unchanged.len() as u64 { Vec::new() } else { worker.read_again(session, unit).await?.all() };
         let gone: Vec<RawDocumentBuf> =
             unchanged.into_iter().filter(|bucket| left.iter().all(|other| id_of(other) != id_of(bucket))).collect();
+        // If more are gone than we deleted, there is no telling which of them the application took.
+        if deleted == gone.len() as u64 {
+            worker.note_in_rollups(session, &gone, Deletion::Done).await?;
+        }
         deleted = worker.weigh(&gone);
     }
     let counts = doc! { "deleted": deleted as i64, "unconfirmed": -asked, "skipped": unit.documents().saturating_sub(deleted) as i64 };

@@ -11,7 +11,11 @@ use super::{
     DeleteError, STEP_LIMIT, Unit, Worker,
     guard::{Current, id_of, raw, with_ids},
 };
-use crate::mongo::{MongoError, control::FENCES, series::Need};
+use crate::mongo::{
+    MongoError,
+    control::FENCES,
+    series::{Deletion, Need},
+};
 
 /// A larger one saves little, and keeps a writer that meets it waiting longer.
 pub(super) const LARGEST_UNIT: u64 = 2000;
@@ -57,6 +61,7 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     if worker.write(session, &stored.namespace.database, delete).await? != current.unchanged.len() as u64 {
         return Err(DeleteError::Miscount);
     }
+    worker.note_in_rollups(session, &current.unchanged, Deletion::Done).await?;
     let deleted = worker.weigh(&current.unchanged);
     let counts = doc! { "deleted": deleted as i64, "skipped": unit.documents().saturating_sub(deleted) as i64 };
     worker.write(session, control, raw(&worker.receipt(counts, unit.range()))?).await?;

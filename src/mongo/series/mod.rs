@@ -12,6 +12,7 @@ use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf, cs
 
 pub use rollup::Rollups;
 pub use rows::{RollupGroup, RollupRows};
+pub(super) use settle::Deletion;
 pub use stored::RAW_DATA_SINCE;
 pub(super) use stored::{Need, Stored, Ways};
 

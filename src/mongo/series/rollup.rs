@@ -3,6 +3,7 @@
 //! counts it once, whatever has changed in between.
 
 use std::{
+    collections::BTreeSet,
     sync::atomic::{AtomicI64, Ordering},
     time::Duration,
 };
@@ -25,11 +26,18 @@ pub(super) const VALUES_PER_COMMAND: usize = 5_000;
 /// A window is named by its metadata, which can be large, and a command holds 16 MiB.
 const BYTES_PER_COMMAND: usize = 4 << 20;
 
-/// A part's `state`. One without any is final: its bucket was deleted by the policy.
+/// A part's `state`. One without any is final: our own delete removed its bucket, or it has no `stamp` and awaits
+/// adoption.
 pub(super) mod state {
     pub const LIVE: &str = "live";
-    /// Its bucket was read in order to be deleted.
+    /// The delete of its bucket is about to be sent outside a transaction, or has not been answered.
     pub const LEAVING: &str = "leaving";
+    /// Its bucket went when TTL could take it, or when deletes were not noted. Nothing has arrived for its time since.
+    pub const LAPSED: &str = "lapsed";
+    /// Unconfirmed, once its window has been added up again.
+    pub const DOUBTED: &str = "doubted";
+    /// The application may have removed its bucket, and written the measurements again. It counts, and its row says so.
+    pub const UNCONFIRMED: &str = "unconfirmed";
     /// It counts no more, and goes once its window has been added up again.
     pub const VOID: &str = "void";
 }
@@ -42,6 +50,8 @@ pub struct Rollups {
     pub mongo: Mongo,
     pub series: Series,
     pub targets: Vec<RollupTarget>,
+    /// Those of all its policies. After an edit of the filters, one policy can delete what another has counted.
+    pub collections: BTreeSet<Namespace>,
     pub is_collated: bool,
     /// How long after its start something other than retentiond may expire a bucket.
     pub lifetime: Option<Duration>,
@@ -60,20 +70,24 @@ fn total_stages(into: &Namespace, windows: &[Bson], epoch: i64) -> Vec<Document>
     let average = doc! { "$cond": [{ "$gt": ["$count", 0] }, { "$divide": ["$sum", "$count"] }, null] };
     let value = doc! { "count": "$count", "sum": "$sum", "min": "$min", "max": "$max", "avg": average };
     let values = doc! { "$arrayToObject": { "$filter": { "input": "$entries", "cond": { "$ne": ["$$this.k", ""] } } } };
+    let in_doubt = doc! { "$cond": [{ "$in": ["$state", [state::DOUBTED, state::UNCONFIRMED]] }, "$count", 0] };
+    let unconfirmed = doc! { "$cond": [{ "$gt": ["$unconfirmed", 0] }, "$unconfirmed", "$$REMOVE"] };
+    let total = doc! { "count": "$count", "unconfirmed": unconfirmed, "values": values, "epoch": epoch };
     vec![
         doc! { "$match": { "window": { "$in": windows }, "state": { "$ne": state::VOID } } },
-        doc! { "$project": { "window": 1, "entry": entries } },
+        doc! { "$project": { "window": 1, "entry": entries, "unconfirmed": in_doubt } },
         doc! { "$unwind": { "path": "$entry", "includeArrayIndex": "position" } },
         doc! { "$group": {
             "_id": { "window": "$window", "column": "$entry.k" }, "position": { "$min": "$position" },
             "count": { "$sum": "$entry.v.count" }, "sum": { "$sum": "$entry.v.sum" },
-            "min": { "$min": "$entry.v.min" }, "max": { "$max": "$entry.v.max" },
+            "min": { "$min": "$entry.v.min" }, "max": { "$max": "$entry.v.max" }, "unconfirmed": { "$sum": "$unconfirmed" },
         } },
         doc! { "$sort": { "position": 1 } },
         doc! { "$group": {
-            "_id": "$_id.window", "count": { "$first": "$count" }, "entries": { "$push": { "k": "$_id.column", "v": value } },
+            "_id": "$_id.window", "count": { "$first": "$count" }, "unconfirmed": { "$first": "$unconfirmed" },
+            "entries": { "$push": { "k": "$_id.column", "v": value } },
         } },
-        doc! { "$replaceWith": { "$mergeObjects": [{ "_id": "$_id" }, "$_id", { "count": "$count", "values": values, "epoch": epoch }] } },
+        doc! { "$replaceWith": { "$mergeObjects": [{ "_id": "$_id" }, "$_id", total] } },
         // A daemon that stalled must not put back an older total.
         merge_into(into, doc! { "$gte": ["$$new.epoch", "$epoch"] }, "$$new"),
     ]
@@ -88,13 +102,13 @@ pub(super) fn per_command(values: &[Bson]) -> std::slice::Chunks<'_, Bson> {
 impl Rollups {
     /// Makes the share of `buckets` durable in each rollup. One that has changed since it was read is taken as it is
     /// now: its delete will fail, and it will come again.
-    pub async fn add(&self, buckets: &[ObjectId], is_leaving: bool) -> Result<(), MongoError> {
+    pub async fn add(&self, buckets: &[ObjectId]) -> Result<(), MongoError> {
         let stamp = doc! { "epoch": self.epoch, "sequence": SEQUENCE.fetch_add(1, Ordering::Relaxed) };
         for target in self.targets.iter().filter(|_| !buckets.is_empty()) {
             for (rollup, query) in &target.rollups {
                 let mut stages = self.series.tagged_measurements();
                 stages.push(doc! { "$match": query });
-                stages.extend(self.part_stages(rollup, &stamp, if is_leaving { state::LEAVING } else { state::LIVE }));
+                stages.extend(self.part_stages(rollup, &stamp));
                 let options = doc! { "writeConcern": majority() };
                 self.mongo.aggregate_buckets(&self.series, among(buckets), stages, options).await?;
             }
@@ -108,7 +122,7 @@ impl Rollups {
         Ok(())
     }
 
-    fn part_stages(&self, rollup: &Rollup, stamp: &Document, state: &str) -> Vec<Document> {
+    fn part_stages(&self, rollup: &Rollup, stamp: &Document) -> Vec<Document> {
         let series = &self.series;
         let start = doc! { "$dateTrunc": { "date": format!("${}", series.time_field), "unit": rollup.unit, "binSize": rollup.bin_size, "timezone": &rollup.time_zone } };
         let by = rollup.by.clone().unwrap_or_else(|| series.meta_field.iter().cloned().collect());
@@ -140,7 +154,7 @@ impl Rollups {
         }
         let mut part = doc! {
             "_id": "$_id", "bucket": "$_id.bucket", "window": "$_id.window", "start": "$_id.window.start", "count": "$count",
-            "values": values, "from": "$from", "to": "$to", "stamp": stamp, "state": state, "arrived": true,
+            "values": values, "from": "$from", "to": "$to", "stamp": stamp, "state": state::LIVE, "arrived": true,
         };
         if let Some(lifetime) = self.lifetime {
             part.insert("expires", doc! { "$add": ["$from", i64::try_from(lifetime.as_millis()).unwrap_or_default()] });
@@ -167,20 +181,23 @@ impl Rollups {
     }
 
     /// Each change is a query and an update. It spares what a later holder of the lease has written.
-    pub(super) async fn change_parts(
-        &self,
-        into: &Namespace,
-        changes: impl IntoIterator<Item = (Document, Document)>,
-    ) -> Result<(), MongoError> {
-        let parts = Rollup::parts_of(into);
-        let update = |(mut query, change): (Document, Document)| {
+    pub(super) fn update_of_parts(&self, into: &Namespace, changes: &[(Document, Bson)]) -> Document {
+        let update = |(mut query, change): (Document, Bson)| {
             query.insert("stamp.epoch", doc! { "$not": { "$gt": self.epoch } });
             doc! { "q": self.ours(query), "u": change, "multi": true }
         };
-        let updates: Vec<Document> = changes.into_iter().map(update).collect();
-        for updates in updates.chunks(VALUES_PER_COMMAND) {
-            let command = doc! { "update": &parts.collection, "updates": updates, "writeConcern": majority() };
-            self.mongo.command(&parts.database, command, ROLLUP_LIMIT).await?;
+        doc! { "update": Rollup::parts_of(into).collection, "updates": changes.iter().cloned().map(update).collect::<Vec<_>>() }
+    }
+
+    pub(super) async fn change_parts(
+        &self,
+        into: &Namespace,
+        changes: Vec<(Document, Bson)>,
+    ) -> Result<(), MongoError> {
+        for changes in changes.chunks(VALUES_PER_COMMAND) {
+            let mut command = self.update_of_parts(into, changes);
+            command.insert("writeConcern", majority());
+            self.mongo.command(&into.database, command, ROLLUP_LIMIT).await?;
         }
         Ok(())
     }
@@ -192,19 +209,19 @@ impl Rollups {
         for row in self.group_parts(into, doc! { "bucket": { "$in": buckets } }, stamps).await? {
             if let Some(newest) = row.get_document("newest").ok().filter(|_| row.get("oldest") != row.get("newest")) {
                 let older = doc! { "bucket": row.get("_id"), "stamp": { "$not": { "$gte": newest } } };
-                changes.push((older, doc! { "$set": { "state": state::VOID } }));
+                changes.push((older, doc! { "$set": { "state": state::VOID } }.into()));
             }
         }
         let has_void = !changes.is_empty();
         self.change_parts(into, changes).await.map(|()| has_void)
     }
 
-    async fn windows(&self, into: &Namespace, parts: Document) -> Result<Vec<Bson>, MongoError> {
+    pub(super) async fn windows(&self, into: &Namespace, parts: Document) -> Result<Vec<Bson>, MongoError> {
         let rows = self.group_parts(into, parts, doc! { "_id": "$window" }).await?;
         Ok(rows.into_iter().filter_map(|mut row| row.remove("_id")).collect())
     }
 
-    async fn add_up(&self, into: &Namespace, windows: &[Bson]) -> Result<(), MongoError> {
+    pub(super) async fn add_up(&self, into: &Namespace, windows: &[Bson]) -> Result<(), MongoError> {
         let parts = Rollup::parts_of(into);
         for windows in per_command(windows) {
             let total = doc! {

@@ -1,9 +1,10 @@
-//! Ends a turn's work on rollups: notes which buckets the policy deleted, and drops the share of those that the
-//! application removed and wrote again. Their measurements are in new buckets then, and would count twice.
+//! What becomes of a bucket's share once the bucket is gone. It stays if our own delete or TTL removed the bucket. It
+//! goes if the application did, which may have written the measurements again. Where that cannot be known, it stays and
+//! its rows are marked.
 
 use std::collections::HashSet;
 
-use bson::{Document, Uuid, doc, oid::ObjectId};
+use bson::{Bson, Document, RawDocumentBuf, Uuid, doc, oid::ObjectId};
 
 use super::{
     Rollups, among,
@@ -15,15 +16,18 @@ use crate::{
 };
 
 const SPANS_PER_COMMAND: usize = 100;
+/// The start in a bucket's `_id` wraps round after so many milliseconds.
+const ID_PERIOD: i64 = 1000 << 32;
 
 /// What the parts of one bucket say about it.
 struct Share {
     bucket: ObjectId,
     span: TimeRange,
     expires: Option<Moment>,
-    is_leaving: bool,
-    /// It has measurements that were not counted before this turn.
-    has_arrived: bool,
+}
+
+fn ids<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectId> {
+    shares.into_iter().map(|share| share.bucket).collect()
 }
 
 /// The same times, in order and without overlaps.
@@ -39,102 +43,153 @@ fn joined(mut spans: Vec<TimeRange>) -> Vec<TimeRange> {
     spans
 }
 
-/// Whether `arrivals` cover half of `span`. A few late measurements replace nothing.
-fn is_written_again(span: TimeRange, arrivals: &[TimeRange]) -> bool {
-    let length = |from: Moment, to: Moment| i128::from(to.millis()) - i128::from(from.millis());
-    let overlapping = arrivals[arrivals.partition_point(|arrival| arrival.to <= span.from)..]
-        .iter()
-        .take_while(|arrival| arrival.from < span.to);
-    let covered: i128 = overlapping.map(|arrival| length(arrival.from.max(span.from), arrival.to.min(span.to))).sum();
-    covered * 2 >= length(span.from, span.to)
+/// How far the delete of some buckets has come.
+#[derive(Clone, Copy)]
+pub(in crate::mongo) enum Deletion {
+    /// It is about to be sent, outside a transaction.
+    Begun,
+    /// It is known to have removed them, or will with this transaction.
+    Done,
+}
+
+/// A query and an update for the parts of `buckets` that are in one of the states `from`.
+fn transition(buckets: &[ObjectId], from: &[&str], to: Option<&str>) -> (Document, Bson) {
+    // `$expr` keeps the server off the index of states, where it would walk every live part.
+    let parts = doc! { "bucket": { "$in": buckets }, "$expr": { "$in": ["$state", from] } };
+    (parts, to.map_or_else(|| doc! { "$unset": { "state": 1 } }, |to| doc! { "$set": { "state": to } }).into())
 }
 
 impl Rollups {
-    /// Call it when no delete is under way. It also finishes what a crash left.
-    pub async fn settle(&self, collection: Uuid, now: Moment) -> Result<(), MongoError> {
-        for into in self.targets.iter().map(|target| &target.into) {
-            let open = doc! { "$or": [{ "state": state::LEAVING }, { "state": state::VOID }, { "arrived": true }] };
-            if self.group_parts(into, open.clone(), doc! { "_id": null }).await?.is_empty() {
-                continue;
-            }
-            let shares = self.shares(into, open).await?;
-            let ids = |is_wanted: fn(&Share) -> bool| -> Vec<ObjectId> {
-                shares.iter().filter(|share| is_wanted(share)).map(|share| share.bucket).collect()
-            };
-            let arrived = ids(|share| share.has_arrived);
-            let mut withdrawn = HashSet::new();
-            for buckets in arrived.chunks(VALUES_PER_COMMAND) {
-                self.void_replaced(into, buckets).await?;
-                withdrawn.extend(self.gone(buckets, collection).await?);
-            }
-            for buckets in ids(|share| share.is_leaving).chunks(VALUES_PER_COMMAND) {
-                let leaving = |buckets: &[ObjectId]| doc! { "bucket": { "$in": buckets }, "state": state::LEAVING };
-                let deleted = (leaving(&self.gone(buckets, collection).await?), doc! { "$unset": { "state": 1 } });
-                self.change_parts(into, [deleted, (leaving(buckets), doc! { "$set": { "state": state::LIVE } })])
-                    .await?;
-            }
-            // A bucket that the application has removed since it arrived is no replacement for itself.
-            let stands = |share: &&Share| share.has_arrived && (share.is_leaving || !withdrawn.contains(&share.bucket));
-            let standing: Vec<&Share> = shares.iter().filter(stands).collect();
-            for buckets in self.overwritten(into, &standing, now).await?.chunks(VALUES_PER_COMMAND) {
-                let removed = doc! { "bucket": { "$in": self.gone(buckets, collection).await? }, "state": state::LIVE };
-                self.change_parts(into, [(removed, doc! { "$set": { "state": state::VOID } })]).await?;
-            }
-            self.remove_void(into).await?;
-            for buckets in arrived.chunks(VALUES_PER_COMMAND) {
-                let seen = (doc! { "bucket": { "$in": buckets } }, doc! { "$set": { "arrived": false } });
-                self.change_parts(into, [seen]).await?;
-            }
+    /// The commands that note a delete in the parts, each with its database.
+    pub(in crate::mongo) fn notes(&self, buckets: &[RawDocumentBuf], deletion: Deletion) -> Vec<(&str, Document)> {
+        let buckets: Vec<ObjectId> = buckets.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()).collect();
+        let to = matches!(deletion, Deletion::Begun).then_some(state::LEAVING);
+        let change = [transition(&buckets, &[state::LIVE, state::LEAVING], to)];
+        self.collections.iter().map(|into| (into.database.as_str(), self.update_of_parts(into, &change))).collect()
+    }
+
+    /// Takes over a rollup in which deletes have not been noted, so that a bucket's absence means something from now on.
+    pub async fn adopt(&self, into: &Namespace, collection: Uuid) -> Result<(), MongoError> {
+        // A part without a stamp has no times either. Its bucket starts near its window.
+        let in_id = doc! { "$toDate": "$bucket" };
+        let wraps = doc! { "$toLong": { "$round": { "$divide": [{ "$subtract": ["$start", &in_id] }, ID_PERIOD] } } };
+        let from = doc! { "$add": [in_id, { "$multiply": [wraps, ID_PERIOD] }] };
+        let to = doc! { "$add": [&from, i64::try_from(self.series.span.as_millis()).unwrap_or_default() - 1] };
+        let live = doc! { "from": from, "to": to, "state": state::LIVE, "stamp": { "epoch": 0, "sequence": 0 } };
+        let unstamped = doc! { "stamp": { "$exists": false }, "state": { "$exists": false } };
+        self.change_parts(into, vec![(unstamped, vec![doc! { "$set": live }].into())]).await?;
+        let gone = self.gone(self.shares(into, doc! { "state": state::LIVE }).await?, collection).await?;
+        self.change_state(into, &ids(&gone), state::LIVE, state::LAPSED).await
+    }
+
+    /// Call it when no delete is under way. It also finishes what a crash left. It looks for the buckets for whose time
+    /// measurements have arrived, and for those before `deleted_before`, of which few should be left.
+    pub async fn settle(
+        &self,
+        into: &Namespace,
+        collection: Uuid,
+        deleted_before: Option<Moment>,
+    ) -> Result<(), MongoError> {
+        let arrived = self.shares(into, doc! { "arrived": true }).await?;
+        for buckets in ids(&arrived).chunks(VALUES_PER_COMMAND) {
+            self.void_replaced(into, buckets).await?;
+        }
+        let unanswered = self.shares(into, doc! { "state": state::LEAVING }).await?;
+        let buckets = ids(&unanswered);
+        let gone = self.gone(unanswered, collection).await?;
+        self.change_state(into, &ids(&gone), state::LEAVING, state::DOUBTED).await?;
+        self.change_state(into, &buckets, state::LEAVING, state::LIVE).await?;
+
+        let arrivals = joined(arrived.iter().map(|share| share.span).collect());
+        let mut suspects = self.overlapping(into, state::LIVE, &arrivals).await?;
+        if let Some(cutoff) = deleted_before {
+            suspects.extend(self.shares(into, doc! { "state": state::LIVE, "to": { "$lt": cutoff } }).await?);
+        }
+        let gone = self.gone(suspects, collection).await?;
+        let now = self.mongo.server().await?.now;
+        let (lapsed, withdrawn): (Vec<&Share>, _) = gone.iter().partition(|share| self.may_have_expired(share, now));
+        self.change_state(into, &ids(withdrawn), state::LIVE, state::VOID).await?;
+        self.change_state(into, &ids(lapsed), state::LIVE, state::LAPSED).await?;
+        let overlapped = self.overlapping(into, state::LAPSED, &arrivals).await?;
+        self.change_state(into, &ids(&overlapped), state::LAPSED, state::DOUBTED).await?;
+
+        self.remove_void(into).await?;
+        self.mark_doubted(into).await?;
+        for buckets in ids(&arrived).chunks(VALUES_PER_COMMAND) {
+            let seen = (doc! { "bucket": { "$in": buckets } }, doc! { "$set": { "arrived": false } }.into());
+            self.change_parts(into, vec![seen]).await?;
+        }
+        Ok(())
+    }
+
+    fn may_have_expired(&self, share: &Share, now: Moment) -> bool {
+        let ends = [share.expires, self.lifetime.map(|lifetime| share.span.from + lifetime)];
+        ends.into_iter().flatten().any(|end| end <= now)
+    }
+
+    async fn mark_doubted(&self, into: &Namespace) -> Result<(), MongoError> {
+        let doubted = doc! { "state": state::DOUBTED };
+        let windows = self.windows(into, doubted.clone()).await?;
+        if windows.is_empty() {
+            return Ok(());
+        }
+        self.add_up(into, &windows).await?;
+        tracing::warn!(
+            namespace = %self.series.namespace.escaped(), rollup = %into.escaped(), rows = windows.len(),
+            "buckets are gone, and the application may have removed them; if it wrote their measurements again, the \
+             rollup counts them twice: check the rows that have the field `unconfirmed`"
+        );
+        self.change_parts(into, vec![(doubted, doc! { "$set": { "state": state::UNCONFIRMED } }.into())]).await
+    }
+
+    async fn change_state(
+        &self,
+        into: &Namespace,
+        buckets: &[ObjectId],
+        from: &str,
+        to: &str,
+    ) -> Result<(), MongoError> {
+        for buckets in buckets.chunks(VALUES_PER_COMMAND) {
+            self.change_parts(into, vec![transition(buckets, &[from], Some(to))]).await?;
         }
         Ok(())
     }
 
     async fn shares(&self, into: &Namespace, parts: Document) -> Result<Vec<Share>, MongoError> {
-        let group = doc! {
-            "_id": "$bucket", "from": { "$min": "$from" }, "to": { "$max": "$to" }, "expires": { "$min": "$expires" },
-            "leaving": { "$max": { "$eq": ["$state", state::LEAVING] } }, "arrived": { "$max": "$arrived" },
-        };
+        let group = doc! { "_id": "$bucket", "from": { "$min": "$from" }, "to": { "$max": "$to" }, "expires": { "$min": "$expires" } };
         let share = |row: &Document| {
             let time = |name: &str| row.get_datetime(name).ok().copied().map(Moment::from);
             Some(Share {
                 bucket: row.get_object_id("_id").ok()?,
                 span: TimeRange { from: time("from")?, to: time("to")?.next() },
                 expires: time("expires"),
-                is_leaving: row.get_bool("leaving").unwrap_or(false),
-                has_arrived: row.get_bool("arrived").unwrap_or(false),
             })
         };
         Ok(self.group_parts(into, parts, group).await?.iter().filter_map(share).collect())
     }
 
-    /// The buckets that nothing can have expired, and for whose time other measurements have arrived.
-    async fn overwritten(
-        &self,
-        into: &Namespace,
-        arrived: &[&Share],
-        now: Moment,
-    ) -> Result<Vec<ObjectId>, MongoError> {
-        let arrivals = joined(arrived.iter().map(|share| share.span).collect());
-        let mut buckets = HashSet::new();
-        for spans in arrivals.chunks(SPANS_PER_COMMAND) {
-            let overlapping = |span: &TimeRange| {
-                doc! { "state": state::LIVE, "to": { "$gte": span.from, "$lt": span.to + self.series.span }, "from": { "$lt": span.to } }
-            };
-            for share in self.shares(into, doc! { "$or": spans.iter().map(overlapping).collect::<Vec<_>>() }).await? {
-                let ends = [share.expires, self.lifetime.map(|lifetime| share.span.from + lifetime)];
-                let may_have_expired = ends.into_iter().flatten().any(|end| end <= now);
-                buckets.extend((!may_have_expired && is_written_again(share.span, &arrivals)).then_some(share.bucket));
-            }
+    async fn overlapping(&self, into: &Namespace, state: &str, spans: &[TimeRange]) -> Result<Vec<Share>, MongoError> {
+        let overlaps = |span: &TimeRange| {
+            doc! { "state": state, "to": { "$gte": span.from, "$lt": span.to + self.series.span }, "from": { "$lt": span.to } }
+        };
+        let mut shares = Vec::new();
+        for spans in spans.chunks(SPANS_PER_COMMAND) {
+            shares.extend(self.shares(into, doc! { "$or": spans.iter().map(overlaps).collect::<Vec<_>>() }).await?);
         }
-        Ok(buckets.into_iter().collect())
+        Ok(shares)
     }
 
-    async fn gone(&self, buckets: &[ObjectId], collection: Uuid) -> Result<Vec<ObjectId>, MongoError> {
-        let only_ids = vec![doc! { "$project": { "_id": 1 } }];
-        let found = self.mongo.aggregate_buckets(&self.series, among(buckets), only_ids, Document::new()).await?;
-        self.mongo.require_uuid(&self.series.namespace, collection).await?;
-        let live: HashSet<ObjectId> = found.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()).collect();
-        Ok(buckets.iter().copied().filter(|bucket| !live.contains(bucket)).collect())
+    async fn gone(&self, mut shares: Vec<Share>, collection: Uuid) -> Result<Vec<Share>, MongoError> {
+        shares.sort_by_key(|share| share.bucket);
+        let mut live = HashSet::new();
+        for buckets in ids(&shares).chunks(VALUES_PER_COMMAND) {
+            let only_ids = vec![doc! { "$project": { "_id": 1 } }];
+            let found = self.mongo.aggregate_buckets(&self.series, among(buckets), only_ids, Document::new()).await?;
+            self.mongo.require_uuid(&self.series.namespace, collection).await?;
+            live.extend(found.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()));
+        }
+        shares.retain(|share| !live.contains(&share.bucket));
+        Ok(shares)
     }
 }
 
@@ -143,12 +198,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_arrivals_over_half_of_a_bucket_replace_it() {
+    fn spans_that_overlap_are_joined() {
         let span = |from, to| TimeRange { from: Moment::from_millis(from), to: Moment::from_millis(to) };
-        let arrivals = joined(vec![span(40, 70), span(0, 20), span(10, 15), span(45, 50)]);
-        assert_eq!(arrivals, [span(0, 20), span(40, 70)]);
-        let replaced =
-            [span(0, 100), span(0, 101), span(20, 40), span(69, 70)].map(|old| is_written_again(old, &arrivals));
-        assert_eq!(replaced, [true, false, false, true]);
+        assert_eq!(joined(vec![span(40, 70), span(0, 20), span(10, 15), span(45, 50)]), [span(0, 20), span(40, 70)]);
     }
 }

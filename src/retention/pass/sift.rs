@@ -134,7 +134,7 @@ impl Sieve {
             taken.extend(self.take_as_it_is(series, bucket).await?);
         }
         if let Some(rollups) = &self.rollups {
-            rollups.add(&taken.keys().copied().collect::<Vec<_>>(), self.purpose == Purpose::Delete).await?;
+            rollups.add(&taken.keys().copied().collect::<Vec<_>>()).await?;
         }
         if reads_again {
             self.require_same_collection().await?;
