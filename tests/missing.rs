@@ -414,6 +414,63 @@ fn an_erased_revision_is_noticed_beside_the_later_one_and_without_its_receipt() 
 }
 
 #[test]
+fn another_erase_does_not_hide_one_that_was_undone() {
+    let (scenario, files) = archived_in_groups();
+    let put_back = back_up(&files[1]);
+    erase(&scenario, 3);
+    lose_month(&files[1]);
+    put_back();
+    erase(&scenario, 2);
+    expect_named(&scenario, &NOTICING, &[], &files, &files[1..2]);
+    erase(&scenario, 3);
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+}
+
+#[test]
+fn a_batch_that_was_erased_whole_is_noticed_without_its_receipt() {
+    let (scenario, files) = archived_in_groups();
+    let put_back = back_up(&files[2]);
+    erase(&scenario, 5);
+    fs::remove_dir_all(scenario.archive_of("events").root().join("_removals")).unwrap();
+    put_back();
+    expect_named(&scenario, &NOTICING, &[], &files, &files[2..]);
+    erase(&scenario, 5);
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+}
+
+#[test]
+fn evidence_knows_from_the_trail_of_an_erase_that_a_backup_of_the_whole_archive_undid() {
+    let (scenario, files) = archived_in_groups();
+    let backup: Vec<_> = scenario.archive().files().into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
+    erase(&scenario, 3);
+    fs::remove_dir_all(scenario.archive().root()).unwrap();
+    for (bytes, file) in backup {
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, bytes).unwrap();
+    }
+    erase(&scenario, 2);
+    expect_named(&scenario, &["evidence"], &[], &files, &files[1..2]);
+    erase(&scenario, 3);
+    expect_named(&scenario, &ALL, &[], &files, &[]);
+}
+
+#[test]
+fn a_pruned_batch_that_a_backup_brings_back_is_reported_and_pruned_again() {
+    let (scenario, files) = archived_in_groups();
+    let put_back = back_up(&files[1]);
+    scenario.manage("events", "delete = true\narchive_retain = '365d'");
+    scenario.approve();
+    scenario.run_once().expect_success();
+    put_back();
+    scenario.run(&["archive", "evidence"]).expect_stdout("are back in the archive").expect_nowhere("interrupted");
+    assert!(scenario.has_finding("events", "archive-overdue"));
+    scenario.run_once().expect_success();
+    assert!(data_files(&scenario, "events").is_empty());
+    let report = scenario.report(&["archive", "evidence"]).expect_success().expect_nowhere("are back").json();
+    assert_eq!((&report["collections"][0]["archived"], &report["collections"][0]["pruned"]), (&json!(6), &json!(6)));
+}
+
+#[test]
 fn a_search_tells_of_written_off_batches_until_they_are_put_back() {
     let (scenario, files) = archived_in_groups();
     let put_back = back_up(&files[1]);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Removed, Shelf,
+    ArchiveError, BatchId, BatchName, Damage, Positions, Removed, Shelf,
     chain::Chain,
     error::survive,
     index::{Entry, Summary},
@@ -37,7 +37,7 @@ impl LostBatch {
             is_whole: true,
             exported_at,
             range: name.map(|name| name.range),
-            left: None,
+            positions: Positions::default(),
         };
         Self { id, name, damage, collection_uuid: summary.map(|summary| summary.collection_uuid), removed }
     }

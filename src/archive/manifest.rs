@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Codec, Damage, Digest, FORMAT_VERSION, IdSpan, Scheme,
+    ArchiveError, BatchId, BatchName, Codec, Damage, Digest, FORMAT_VERSION, IdSpan, Positions, Scheme,
     codec::{MAPPING_VERSION, Misfits},
     limits::MAX_MANIFEST_VALUES,
     record::Bucket,
@@ -30,6 +30,9 @@ pub struct Manifest {
     pub sha256: String,
     pub identifiers_digest: String,
     pub content_digest: String,
+    /// The copies that erasures have taken out of the batch.
+    #[serde(default, skip_serializing_if = "Positions::is_empty")]
+    pub erased: Positions,
     /// Version 1 has none, and nor has a time series.
     pub ids: Option<IdSpan>,
     /// Of a time series, in the order of the data file.

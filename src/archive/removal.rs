@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Manifest, Partition, Record, Shelf,
+    ArchiveError, BatchId, BatchName, Damage, Manifest, Partition, Positions, Record, Shelf,
     error::survive,
     shelf::{OWNER_FILE, READS_AT_ONCE},
 };
@@ -39,6 +39,9 @@ pub struct RemovalReceipt {
     pub unfinished: Option<Unfinished>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Moment>,
+    /// The `positions` of an erasure are no longer its plan, but what is gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_settled: bool,
     /// Salted digests of the names and types of the fields that an erasure went by. No document may have them now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<String>,
@@ -65,9 +68,9 @@ pub struct Removed {
     /// The times in a batch that was written off, if they are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub range: Option<TimeRange>,
-    /// The documents that the batch held when the erasure was finished.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub left: Option<u64>,
+    /// The copies that an erasure takes.
+    #[serde(default, skip_serializing_if = "Positions::is_empty")]
+    pub positions: Positions,
 }
 
 impl Shelf {
@@ -116,17 +119,18 @@ impl Shelf {
     /// Writes again each unfinished receipt for which `revise` returns true. A damaged one is left to `verify`.
     pub async fn revise_unfinished(&self, revise: impl Fn(&mut RemovalReceipt) -> bool) -> Result<(), ArchiveError> {
         let mut current: Option<HashMap<BatchId, BatchName>> = None;
-        for file in self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files {
-            let file = format!("{RECEIPTS_FOLDER}/{file}");
+        for name in self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files {
+            let file = format!("{RECEIPTS_FOLDER}/{name}");
             if let Ok(Some(mut receipt)) = survive(self.read_sealed::<RemovalReceipt>(&file).await)?
                 && receipt.unfinished.is_some()
                 && revise(&mut receipt)
             {
-                if receipt.finished_at.is_some() {
+                if !receipt.is_settled {
                     if current.is_none() {
                         current = Some(self.batches(TimeRange::ALL).await?.iter().map(|one| (one.id, *one)).collect());
                     }
-                    self.note_outcome(&mut receipt.batches, current.get_or_insert_default()).await?;
+                    self.settle(&mut receipt, current.get_or_insert_default()).await?;
+                    self.index_erasure(&name, &receipt).await?;
                 }
                 self.replace_sealed(&file, &receipt).await?;
             }
@@ -134,20 +138,22 @@ impl Shelf {
         Ok(())
     }
 
-    /// Makes a finished receipt say what is gone and what is left, so that anything more has come back.
-    async fn note_outcome(
+    /// An erase that is run again may rightly leave copies that an interrupted one had named.
+    async fn settle(
         &self,
-        batches: &mut Vec<Removed>,
+        receipt: &mut RemovalReceipt,
         current: &HashMap<BatchId, BatchName>,
     ) -> Result<(), ArchiveError> {
-        // An erase that is run again may rightly leave a batch that an interrupted one had named.
+        let batches = &mut receipt.batches;
         batches.retain(|removed| current.get(&removed.batch).is_none_or(|name| name.revision > removed.revision));
         for removed in batches {
-            removed.left = match current.get(&removed.batch) {
-                Some(name) => self.count_of(name).await?,
-                None => removed.is_whole.then_some(0),
-            };
+            if let Some(name) = current.get(&removed.batch)
+                && let Some(erased) = self.erased_from(name).await?
+            {
+                removed.positions = removed.positions.intersection(&erased);
+            }
         }
+        receipt.is_settled = true;
         Ok(())
     }
 
@@ -181,9 +187,11 @@ impl Shelf {
         old: &Manifest,
         revision: u64,
         records: Vec<Record>,
+        going: &Positions,
     ) -> Result<(), ArchiveError> {
         let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
-        let manifest = Manifest { previous: old.previous, ..self.upload(name, &old.origin, records).await? };
+        let erased = old.erased.union(going);
+        let manifest = Manifest { previous: old.previous, erased, ..self.upload(name, &old.origin, records).await? };
         self.publish_manifest(&manifest).await?;
         self.remove_revision(&old.name()).await
     }

@@ -100,7 +100,7 @@ impl Search {
         let (mut lost, mut unasked, mut unfinished) = (Vec::new(), BTreeMap::new(), Vec::new());
         let mut erasures = Vec::new();
         for shelf in set.chosen() {
-            erasures.push(shelf.finished_erasures().await?);
+            erasures.push(shelf.erasures().await?);
         }
         let mut unread = set.selected(selection.range).await?;
         if selection.backwards {
@@ -223,10 +223,9 @@ impl Search {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),
         };
-        let (shelf, count) = (&self.set.shelves[one.shelf], Some(batch.manifest.count));
-        if let Some(undone) = shelf.undone_in(&one.name, count, &self.erasures[one.shelf]).await? {
+        let shelf = &self.set.shelves[one.shelf];
+        if let Some(undone) = self.erasures[one.shelf].undone_in(shelf, &one.name, Some(&batch.manifest.erased)) {
             self.lost.push(undone.damage);
-            // Nothing says which of its documents were erased.
             if !self.selection.all_versions {
                 return Ok(None);
             }

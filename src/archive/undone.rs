@@ -1,64 +1,104 @@
 //! Copies that were erased and are back, as when a month is restored from a backup that is older than the erase.
+//!
+//! An erase records the positions that it took out of each batch, and a manifest those that its batch lacks.
 
 use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, BatchId, BatchName, Damage, Removed, Shelf, error::survive, shelf::READS_AT_ONCE};
+use super::{
+    ArchiveError, BatchId, BatchName, Damage, Positions, RemovalReceipt, Removed, Shelf, error::survive,
+    manifest::seal, shelf::READS_AT_ONCE,
+};
 use crate::policy::{Moment, TimeRange};
+
+/// In the index, so that it outlasts a backup of the collection's folder.
+const ERASED_FOLDER: &str = "_erased";
 
 pub struct Undone {
     pub damage: Damage,
-    /// The times on the receipts of the erasures. Empty if only the index tells of one.
+    /// The times of the erasures.
     pub erasures: BTreeSet<Moment>,
 }
 
-/// What the finished erasures took out of each batch. Read it before any listing, which could otherwise have a
-/// revision that one of them has removed since.
+#[derive(Serialize, Deserialize)]
+struct Erased {
+    at: Moment,
+    batches: Vec<Removed>,
+}
+
+/// What was erased from each batch. Read it before any listing, which could otherwise have a revision that an erase
+/// has removed since.
 #[derive(Default)]
-pub(super) struct Erasures(HashMap<BatchId, Vec<(Moment, Removed)>>);
+pub struct Erasures {
+    taken: HashMap<BatchId, Vec<(Moment, Removed)>>,
+    /// Files of the index. The receipts say the same.
+    pub(super) damaged: Vec<Damage>,
+}
 
 impl Erasures {
-    /// A second erase gives a batch that is back a new revision, and then only its `count` tells of the first.
-    fn undone_by(&self, name: &BatchName, count: Option<u64>) -> BTreeSet<Moment> {
-        let is_undone = |removed: &Removed| {
-            name.revision <= removed.revision || count.zip(removed.left).is_some_and(|(count, left)| count > left)
+    pub fn add(&mut self, at: Moment, batches: Vec<Removed>) {
+        for removed in batches.into_iter().filter(|removed| !removed.positions.is_empty()) {
+            self.taken.entry(removed.batch).or_default().push((at, removed));
+        }
+    }
+
+    /// `erased` is from the manifest. Without one, only the revision can tell.
+    pub(super) fn undone_in(&self, shelf: &Shelf, name: &BatchName, erased: Option<&Positions>) -> Option<Undone> {
+        let is_back = |removed: &Removed| {
+            erased.map_or(name.revision <= removed.revision, |erased| !erased.covers(&removed.positions))
         };
-        self.0
-            .get(&name.id)
-            .into_iter()
-            .flatten()
-            .filter(|(_, removed)| is_undone(removed))
-            .map(|(at, _)| *at)
-            .collect()
+        let erasures: BTreeSet<Moment> =
+            self.taken.get(&name.id)?.iter().filter(|(_, removed)| is_back(removed)).map(|(at, _)| *at).collect();
+        let problem = format!(
+            "holds copies that the erase of {} took out; was it put back from an older backup? Run that erase again \
+             (`retentiond trail` lists them)",
+            erasures.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+        );
+        let damage = Damage::new(&shelf.data_path_with(name, ""), problem);
+        (!erasures.is_empty()).then_some(Undone { damage, erasures })
     }
 }
 
 impl Shelf {
-    pub(super) async fn finished_erasures(&self) -> Result<Erasures, ArchiveError> {
-        let mut erasures = Erasures::default();
-        for receipt in self.passing_unreadable().receipts().await?.into_iter().flatten() {
-            for removed in receipt.batches.into_iter().filter(|_| receipt.finished_at.is_some()) {
-                erasures.0.entry(removed.batch).or_default().push((receipt.at, removed));
+    /// `file` is the receipt's name.
+    pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
+        let path = self.index_path(&format!("{ERASED_FOLDER}/{file}"));
+        let erased = Erased { at: receipt.at, batches: receipt.batches.clone() };
+        self.store.replace(&path, seal(&path, &erased)?.into()).await
+    }
+
+    /// By the receipts and by the index, since a backup may have replaced either.
+    pub async fn erasures(&self) -> Result<Erasures, ArchiveError> {
+        let (shelf, mut erasures) = (&self.passing_unreadable(), Erasures::default());
+        for receipt in shelf.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
+            erasures.add(receipt.at, receipt.batches);
+        }
+        let folder = &shelf.index_path(ERASED_FOLDER);
+        let mut reads = stream::iter(shelf.store.entries(folder).await?.files)
+            .map(|file| async move { survive(shelf.read_indexed::<Erased>(&format!("{folder}/{file}")).await) })
+            .buffered(READS_AT_ONCE);
+        while let Some(read) = reads.try_next().await? {
+            match read {
+                Ok(Some(Erased { at, batches })) => erasures.add(at, batches),
+                Ok(None) => {}
+                Err(damage) => erasures.damaged.push(damage),
             }
         }
         Ok(erasures)
     }
 
-    /// Among all the files of the batches that touch `range`. It reads no data file.
-    pub async fn undone_erasures(&self, range: TimeRange) -> Result<Vec<Undone>, ArchiveError> {
-        let shelf = &self.passing_unreadable();
-        let (erasures, mut found) = (&shelf.finished_erasures().await?, Vec::new());
+    /// Among all the files of the batches that touch `range`, also those that no search reads. It reads no data file.
+    pub async fn undone(&self, erasures: &Erasures, range: TimeRange) -> Result<Vec<Undone>, ArchiveError> {
+        let (shelf, mut found) = (&self.passing_unreadable(), Vec::new());
         for partition in shelf.partitions(range).await? {
             let listing = shelf.listing(partition).await?;
-            // No search reads these, but they hold the documents all the same.
-            for name in listing.replaced.iter().chain(&listing.orphans).filter(|name| name.range.overlaps(range)) {
-                let undone = erasures.undone_by(name, None);
-                found.extend((!undone.is_empty()).then(|| shelf.describe_undone(name, undone)));
-            }
-            let checks = stream::iter(listing.overlapping(range)).map(|name| async move {
-                let count = if erasures.0.contains_key(&name.id) { shelf.count_of(&name).await? } else { None };
-                shelf.undone_in(&name, count, erasures).await
+            let names = listing.batches.into_iter().chain(listing.replaced).chain(listing.orphans);
+            let names: Vec<BatchName> =
+                names.filter(|name| name.range.overlaps(range) && erasures.taken.contains_key(&name.id)).collect();
+            let checks = stream::iter(names).map(|name| async move {
+                shelf.erased_from(&name).await.map(|erased| erasures.undone_in(shelf, &name, erased.as_ref()))
             });
             let checked: Vec<Option<Undone>> = checks.buffered(READS_AT_ONCE).try_collect().await?;
             found.extend(checked.into_iter().flatten());
@@ -67,39 +107,10 @@ impl Shelf {
     }
 
     /// `None` if the manifest cannot be read.
-    pub(super) async fn count_of(&self, name: &BatchName) -> Result<Option<u64>, ArchiveError> {
+    pub(super) async fn erased_from(&self, name: &BatchName) -> Result<Option<Positions>, ArchiveError> {
         match self.manifest(name).await {
             Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => Ok(None),
-            manifest => Ok(Some(manifest?.count)),
+            manifest => Ok(Some(manifest?.erased)),
         }
-    }
-
-    /// For the newest revision of a batch, which holds `count` documents.
-    pub(super) async fn undone_in(
-        &self,
-        name: &BatchName,
-        count: Option<u64>,
-        erasures: &Erasures,
-    ) -> Result<Option<Undone>, ArchiveError> {
-        let undone = erasures.undone_by(name, count);
-        Ok((!undone.is_empty() || self.is_behind_its_entry(name).await?).then(|| self.describe_undone(name, undone)))
-    }
-
-    async fn is_behind_its_entry(&self, name: &BatchName) -> Result<bool, ArchiveError> {
-        let entry = survive(self.passing_unreadable().entry(name).await)?.ok().flatten();
-        // An erase publishes a revision before it enters it, so one that is running shows in a new listing.
-        Ok(entry.is_some_and(|entry| entry.revision > name.revision)
-            && self.listing(name.partition()).await?.batches.contains(name))
-    }
-
-    fn describe_undone(&self, name: &BatchName, erasures: BTreeSet<Moment>) -> Undone {
-        let times: Vec<String> = erasures.iter().map(ToString::to_string).collect();
-        let which =
-            if times.is_empty() { "an erase".to_owned() } else { format!("the erase of {}", times.join(" and ")) };
-        let problem = format!(
-            "holds copies that {which} took out; was it put back from an older backup? Run that erase again \
-             (`retentiond trail` lists them)"
-        );
-        Undone { damage: Damage::new(&self.data_path_with(name, ""), problem), erasures }
     }
 }

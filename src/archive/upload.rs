@@ -6,7 +6,7 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use super::{
-    ArchiveError, BatchName, Damage, Digest, IdSpan, Manifest, Origin, Record, Shelf,
+    ArchiveError, BatchName, Damage, Digest, IdSpan, Manifest, Origin, Positions, Record, Shelf,
     batch::{content_digest, identifiers_digest},
     codec::MAPPING_VERSION,
     compute,
@@ -71,6 +71,7 @@ impl Shelf {
             sha256: sha256.hex(),
             identifiers_digest,
             content_digest,
+            erased: Positions::default(),
             ids,
             buckets,
             misfits,

@@ -100,10 +100,12 @@ pub async fn verify_shelf(
             }
         }
     }
-    report.problems.extend(shelf.undone_erasures(range).await?.into_iter().map(|undone| undone.damage));
+    let erasures = shelf.erasures().await?;
+    report.problems.extend(shelf.undone(&erasures, range).await?.into_iter().map(|undone| undone.damage));
     report.problems.extend(shelf.verify_bookkeeping(&chain).await?);
     if range == TimeRange::ALL {
         report.problems.extend(shelf.receipts().await?.into_iter().filter_map(Result::err));
+        report.problems.extend(erasures.damaged);
     }
     let lost = shelf.lost_beside((range == TimeRange::ALL).then_some(chain), range).await?;
     report.problems.extend(lost.into_iter().map(|lost| lost.damage));

@@ -25,7 +25,7 @@ pub fn event_table(events: &[Event]) -> String {
     table(["WHEN", "WHO", "ACTION", "COLLECTION", "WHY", "DETAIL"], events.iter().cloned().map(cells))
 }
 
-fn cells(Event { action, namespace, detail, signature }: Event) -> [String; 6] {
+fn cells(Event { action, namespace, detail, signature, .. }: Event) -> [String; 6] {
     // A hold on several collections has them after its quoted name.
     let patterns = detail.rsplit_once("\" on ").filter(|_| action.starts_with("hold-")).map(|(_, patterns)| patterns);
     let collections = namespace.map_or_else(|| patterns.unwrap_or("all").to_owned(), String::from);

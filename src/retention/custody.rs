@@ -18,7 +18,7 @@ use super::{
     tenure::Tenure,
 };
 use crate::{
-    archive::{ArchiveError, Keep, RemovalKind, RemovalReceipt, Removed, Shelf, Unfinished},
+    archive::{ArchiveError, BatchId, Keep, RemovalKind, RemovalReceipt, Removed, Shelf, Unfinished},
     mongo::{
         MongoError,
         control::{Control, Event, Fence, Hold},
@@ -173,7 +173,7 @@ impl<'a> Custody<'a> {
     }
 
     pub async fn record(&self, shelf: &Shelf, kind: RemovalKind, batches: Vec<Removed>) -> Result<(), WorkError> {
-        self.record_as(shelf, kind, batches, None, Vec::new()).await
+        self.record_as(shelf, kind, batches, None, Vec::new()).await.map(drop)
     }
 
     pub async fn record_as(
@@ -183,7 +183,7 @@ impl<'a> Custody<'a> {
         batches: Vec<Removed>,
         unfinished: Option<Unfinished>,
         shapes: Vec<String>,
-    ) -> Result<(), WorkError> {
+    ) -> Result<(BatchId, RemovalReceipt), WorkError> {
         let signature = self.operator.signature.clone();
         let detail = format!(
             "{} documents in {} batches of `{}`",
@@ -196,7 +196,14 @@ impl<'a> Custody<'a> {
             RemovalKind::Erase => "erase",
             RemovalKind::WriteOff => "write-off",
         };
-        self.operator.control.record(action, Some(&shelf.namespace), detail, &signature).await?;
+        let event = Event {
+            action: action.to_owned(),
+            namespace: Some(shelf.namespace.clone()),
+            detail,
+            erased: if kind == RemovalKind::Erase { batches.clone() } else { Vec::new() },
+            signature: signature.clone(),
+        };
+        self.operator.control.record_event(&event).await?;
         let receipt = RemovalReceipt {
             kind,
             namespace: shelf.namespace.clone(),
@@ -206,9 +213,17 @@ impl<'a> Custody<'a> {
             batches,
             unfinished,
             finished_at: None,
+            is_settled: false,
             shapes,
         };
-        self.fenced(shelf.record_removal(self.tenure.next_batch(), &receipt)).await
+        let id = self.tenure.next_batch();
+        self.fenced(shelf.record_removal(id, &receipt)).await.map(|()| (id, receipt))
+    }
+
+    /// So that a batch which a backup brings back is not taken for one that a prune never reached.
+    pub async fn finish(&self, shelf: &Shelf, (id, receipt): (BatchId, RemovalReceipt)) -> Result<(), WorkError> {
+        let finished_at = Some(self.operator.mongo.server().await?.now);
+        self.fenced(shelf.record_removal(id, &RemovalReceipt { finished_at, ..receipt })).await
     }
 
     /// Makes one change to the archive, unless a hold, a pause or another holder of the lease has come since the holds

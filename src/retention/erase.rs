@@ -14,12 +14,15 @@ use super::{
     mistakes::{self, Mistake},
 };
 use crate::{
-    archive::{Damage, Digest, Erasure, ErasureSource, Probe, RemovalKind, RemovalReceipt, Shelf, Store, Unfinished},
+    archive::{
+        Damage, Digest, Erasure, ErasureSource, Probe, RemovalKind, RemovalReceipt, Rewrite, Shelf, Store, Unfinished,
+    },
     mongo::{Mongo, catalog::Kind, control::Control},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, TimeRange, all_of, assign},
 };
 
 const MOST_LIVE_COUNTED: u64 = 10_000;
+const RUNS_PER_RECEIPT: usize = 100_000;
 pub(super) const INTERRUPTED: &str = "it was interrupted, or is still running";
 
 pub struct EraseRequest<'a> {
@@ -141,6 +144,18 @@ async fn all_live_matches(
 async fn hidden_in(shelf: &Shelf, probe: Probe) -> Result<Option<String>, WorkError> {
     let old = shelf.old_versions(&[], Moment::MIN, probe).await?;
     Ok(old.may_hold_documents().then(|| "old versions in the bucket may hold copies".to_owned()))
+}
+
+/// Keeps each receipt, and its event, far below the size limit of a document.
+fn by_receipt(rewrites: &[Rewrite]) -> Vec<&[Rewrite]> {
+    let mut runs = 0;
+    let parts = rewrites.chunk_by(|earlier, later| {
+        runs += earlier.removed.positions.runs();
+        let fits = earlier.source == later.source && runs + later.removed.positions.runs() <= RUNS_PER_RECEIPT;
+        runs = if fits { runs } else { 0 };
+        fits
+    });
+    parts.flat_map(|part| part.chunks(BATCHES_PER_RECEIPT)).collect()
 }
 
 /// One word of a POSIX shell's command line.
@@ -381,8 +396,7 @@ impl Operator<'_> {
             for shelf in &targets {
                 custody.fenced(shelf.begin_erasure(&erasure)).await?;
             }
-            let in_turn = erasure.rewrites.chunk_by(|a, b| a.source == b.source);
-            for rewrites in in_turn.flat_map(|same| same.chunks(BATCHES_PER_RECEIPT)) {
+            for rewrites in by_receipt(&erasure.rewrites) {
                 let shelf = sources[rewrites[0].source].shelf;
                 record(shelf, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
                 for rewrite in rewrites {

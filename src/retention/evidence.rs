@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{HoldView, WorkError, custody::removed_in, erase::INTERRUPTED, known::ControlState};
 use crate::{
-    archive::{Inventoried, RemovalKind, RemovalReceipt, Removed, Shelf},
+    archive::{Inventoried, RemovalKind, RemovalReceipt, Shelf},
     mongo::{
         Mongo,
         control::{Event, Gap},
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const UNDONE: &str = "copies that it took out are back in the archive; run that erase again";
+const PRUNED_AND_BACK: &str =
+    "batches that it removed are back in the archive; the next prune removes those that have expired";
 const MOST_HELD_COUNTED: u64 = 10_000_000;
 
 #[derive(Serialize)]
@@ -79,7 +81,7 @@ pub struct Removal {
     pub reason: String,
     pub documents: u64,
     pub finished: bool,
-    /// Of an erasure, where its receipt has it.
+    /// Where its receipt has it.
     pub finished_at: Option<Moment>,
     /// Why it is not finished.
     pub remains: Vec<String>,
@@ -245,14 +247,19 @@ async fn count_shelf(
         }
     };
     shelf.inventory(TimeRange::ALL, tally).await?;
-    let mut undone = BTreeSet::new();
-    for one in shelf.undone_erasures(TimeRange::ALL).await? {
+    let (receipts, mut erasures, mut undone) = (shelf.removals().await?, shelf.erasures().await?, BTreeSet::new());
+    // A backup of the whole archive takes the receipts back too.
+    let with_receipt: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
+    let own = trail.iter().filter(|event| event.namespace.as_ref() == Some(&shelf.namespace));
+    for event in own.filter(|event| !with_receipt.contains(&event.signature.at)) {
+        erasures.add(event.signature.at, event.erased.clone());
+    }
+    for one in shelf.undone(&erasures, TimeRange::ALL).await? {
         problems.push(one.damage.to_string());
         undone.extend(one.erasures);
     }
     // A receipt is written before its removal, and a backup can take a batch back to an earlier revision. So it counts
     // only if the batch's next receipt, or else the batch itself, has a later revision.
-    let receipts = shelf.removals().await?;
     let present: HashSet<_> = names.iter().map(|name| (name.id, name.revision)).collect();
     let (mut next, mut effective) = (present.iter().copied().collect::<HashMap<_, _>>(), HashSet::new());
     for (index, receipt) in receipts.iter().enumerate().rev() {
@@ -271,17 +278,14 @@ async fn count_shelf(
             add(removed.exported_at.unwrap_or(Moment::MIN), removed.documents, Some(receipt.kind));
             documents += removed.documents;
         }
-        let remains = match receipt.unfinished {
-            Some(unfinished) => unfinished.remains,
-            None if receipt.finished_at.is_some() => {
-                Vec::from_iter(undone.contains(&receipt.at).then(|| UNDONE.into()))
-            }
+        let is_there = receipt.batches.iter().any(|removed| present.contains(&(removed.batch, removed.revision)));
+        let remains = match (receipt.unfinished, receipt.kind, receipt.finished_at) {
+            (Some(unfinished), ..) => unfinished.remains,
             // It removes nothing, and a batch that turns up again is welcome.
-            None if receipt.kind == RemovalKind::WriteOff => Vec::new(),
-            None => {
-                let is_there = |removed: &Removed| present.contains(&(removed.batch, removed.revision));
-                Vec::from_iter(receipt.batches.iter().any(is_there).then(|| INTERRUPTED.to_owned()))
-            }
+            (_, RemovalKind::WriteOff, _) => Vec::new(),
+            (_, _, None) => Vec::from_iter(is_there.then(|| INTERRUPTED.into())),
+            (_, RemovalKind::Prune, _) => Vec::from_iter(is_there.then(|| PRUNED_AND_BACK.into())),
+            (_, RemovalKind::Erase, _) => Vec::from_iter(undone.contains(&receipt.at).then(|| UNDONE.into())),
         };
         // What was begun before the period and is still open belongs in its report.
         if period.contains(receipt.at) || !remains.is_empty() && receipt.at < period.to {

@@ -78,7 +78,8 @@ async fn remove(
     }
     // Oldest first, so that a crash never uncovers a replaced version.
     for batches in expired.chunks(BATCHES_PER_RECEIPT) {
-        custody.record(shelf, RemovalKind::Prune, batches.iter().map(|batch| batch.removed.clone()).collect()).await?;
+        let removed = batches.iter().map(|batch| batch.removed.clone()).collect();
+        let receipt = custody.record_as(shelf, RemovalKind::Prune, removed, None, Vec::new()).await?;
         for batch in batches {
             if custody.is_stopped() {
                 return Err(WorkError::Interrupted);
@@ -92,6 +93,7 @@ async fn remove(
                 shelf.remove_departures(name).await?;
             }
         }
+        custody.finish(shelf, receipt).await?;
     }
     Ok(())
 }

@@ -81,7 +81,7 @@ impl Shelf {
             self.remove_batch(&rewrite.name).await?;
             return self.remove_departures(&rewrite.name).await;
         }
-        self.rewrite(&batch.manifest, revision, records).await?;
+        self.rewrite(&batch.manifest, revision, records, &rewrite.removed.positions).await?;
         self.forget_departures(rewrite.name.id, &erased).await
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     archive::{
-        ArchiveError, BatchId, BatchName, Damage, Departures, IdSpan, Identity, Removed,
+        ArchiveError, BatchId, BatchName, Damage, Departures, IdSpan, Identity, Positions, Removed,
         batch::Entry,
         error::survive,
         version::{History, Version},
@@ -31,6 +31,7 @@ struct Seen {
     exported_at: Moment,
     ids: Option<IdSpan>,
     is_series: bool,
+    erased: Positions,
     /// The positions of the copies that only some versions of MongoDB would match.
     disputed: Vec<usize>,
 }
@@ -166,8 +167,8 @@ impl Planner<'_> {
                 disputed.extend(subject.depends_on_version(entry.document).then_some(position));
             }
             let (count, exported_at, ids) = (manifest.count, manifest.origin.exported_at, manifest.ids);
-            let is_series = !manifest.buckets.is_empty();
-            self.seen.push(Seen { source, name, path, count, exported_at, ids, is_series, disputed });
+            let (is_series, erased) = (!manifest.buckets.is_empty(), manifest.erased.clone());
+            self.seen.push(Seen { source, name, path, count, exported_at, ids, is_series, erased, disputed });
         }
         Ok(())
     }
@@ -277,7 +278,7 @@ impl Planner<'_> {
     }
 
     fn rewrite(&self, batch: usize, positions: BTreeSet<usize>) -> Rewrite {
-        let Seen { source, name, count, exported_at, is_series, .. } = self.seen[batch];
+        let Seen { source, name, count, exported_at, is_series, ref erased, .. } = self.seen[batch];
         // Emptied buckets must stay for as long as they may replace older versions.
         let may_replace = is_series
             && (self.has_unread
@@ -291,7 +292,7 @@ impl Planner<'_> {
             is_whole,
             exported_at: Some(exported_at),
             range: None,
-            left: None,
+            positions: erased.before_removal(&positions),
         };
         Rewrite { source, removed, name, positions }
     }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Control, RECEIPTS};
 use crate::{
+    archive::Removed,
     mongo::{MongoError, client::QUICK},
     policy::{Moment, Namespace, TimeRange},
 };
@@ -23,6 +24,9 @@ pub struct Event {
     pub action: String,
     pub namespace: Option<Namespace>,
     pub detail: String,
+    /// What an erase is about to take, for when a backup replaces the archive with its receipts.
+    #[serde(default, skip_serializing)]
+    pub erased: Vec<Removed>,
     #[serde(flatten)]
     pub signature: Signature,
 }
@@ -46,11 +50,17 @@ impl Control {
         detail: String,
         signature: &Signature,
     ) -> Result<(), MongoError> {
-        let event =
-            Event { action: action.to_owned(), namespace: namespace.cloned(), detail, signature: signature.clone() };
+        let (action, namespace, signature) = (action.to_owned(), namespace.cloned(), signature.clone());
+        self.record_event(&Event { action, namespace, detail, erased: Vec::new(), signature }).await
+    }
+
+    pub async fn record_event(&self, event: &Event) -> Result<(), MongoError> {
         // An insert, so that a role which may add to the trail need not be able to change it.
         let mut stored = doc! { "_id": ObjectId::new() };
-        stored.extend(bson::serialize_to_document(&event)?);
+        stored.extend(bson::serialize_to_document(event)?);
+        if !event.erased.is_empty() {
+            stored.insert("erased", bson::serialize_to_bson(&event.erased)?);
+        }
         self.insert_new(TRAIL, stored).await.map(drop)
     }
 

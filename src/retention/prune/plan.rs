@@ -9,7 +9,7 @@ use super::{
     readings::{Readings, digest},
 };
 use crate::{
-    archive::{ArchiveError, BatchName, Keep, Lingering, Listing, Partition, Removed, Shelf},
+    archive::{ArchiveError, BatchName, Keep, Lingering, Listing, Partition, Positions, Removed, Shelf},
     mongo::control::{BatchContents, BatchReading},
     policy::{Moment, Namespace, PruneCheck, PruneRule, PruneRules, TimeRange},
 };
@@ -256,7 +256,7 @@ impl Pruning {
             is_whole: true,
             exported_at,
             range: None,
-            left: None,
+            positions: Positions::default(),
         };
         self.expired.push(Expired { revisions, removed, reading, since });
     }
