@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     audit::rough_duration,
+    mongo::control::PruneError,
     policy::Moment,
     retention::{self, Discovery, Status},
 };
@@ -18,6 +19,8 @@ use crate::{
 #[derive(Serialize)]
 struct Report {
     collections: Vec<Status>,
+    /// Apart from the rows, since a collection that is gone has none.
+    prune_errors: Vec<PruneError>,
 }
 
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
@@ -25,22 +28,29 @@ pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let mongo = connect(&config).await?;
     let Discovery { namespaces, unreadable } = retention::discover(&mongo, &config).await?;
     let collections = retention::status(&mongo, &config, namespaces).await?;
+    let prune_errors = retention::prune_errors(&mongo.control(&config.daemon.control_database), &config).await?;
+    let report = Report { collections, prune_errors };
     if let Some((database, error)) = unreadable.first() {
         // An empty table would say that there is no work.
-        if !collections.is_empty() {
-            print(args, collections)?;
+        if !report.collections.is_empty() {
+            print(args, &report)?;
         }
         return Err(Failure::incomplete(format!(
             "the database {database:?} cannot be listed, and is left out: {error}"
         )));
     }
-    print(args, collections).map(|()| Exit::Fine)
+    print(args, &report).map(|()| Exit::Fine)
 }
 
-fn print(args: &ReportOptions, collections: Vec<Status>) -> Result<(), Failure> {
-    args.format.print(&Report { collections }, |Report { collections }| {
+fn print(args: &ReportOptions, report: &Report) -> Result<(), Failure> {
+    args.format.print(report, |Report { collections, prune_errors }| {
+        let failed = |PruneError { archive, namespace, at, error }: &PruneError| {
+            let folder = namespace.as_ref().map_or_else(String::new, |namespace| format!("{namespace}: "));
+            line(&format!("{folder}pruning `{archive}` failed at {at}: {error}"))
+        };
+        let failures: String = prune_errors.iter().map(failed).collect();
         if collections.is_empty() {
-            return "No policy exports or deletes from a collection that exists.".into();
+            return failures + "No policy exports or deletes from a collection that exists.";
         }
         let header = ["COLLECTION", "POLICY", "EXPORTED THROUGH", "OLDEST DUE", "DELETED", "MARGIN", "LAST TURN"];
         let is_shared = |row: &Status| collections.iter().filter(|one| one.namespace == row.namespace).count() > 1;
@@ -52,7 +62,7 @@ fn print(args: &ReportOptions, collections: Vec<Status>) -> Result<(), Failure> 
             let row = rows.first()?;
             Some(line(&format!("{}: {} is at work", row.namespace, row.lease_holder.as_ref()?)))
         });
-        table(header, collections.iter().map(cells)) + "\n" + &blocks.chain(workers).collect::<String>()
+        table(header, collections.iter().map(cells)) + "\n" + &blocks.chain(workers).collect::<String>() + &failures
     })?;
     Ok(())
 }

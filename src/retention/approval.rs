@@ -109,7 +109,8 @@ pub async fn pending_approvals(mongo: &Mongo, config: &Config, adopt_foreign: bo
     }
     let (prunes, unseen) = pending_prunes(mongo, &control, config, &live).await?;
     for prune in prunes {
-        let is_same = |one: &Approval| one.namespace == prune.namespace && one.policy == prune.policy;
+        let is_same =
+            |one: &Approval| one.namespace == prune.namespace && one.policy == prune.policy && one.prunes.is_none();
         let at = approvals.iter().position(is_same).unwrap_or_else(|| {
             approvals.push(Approval::new(&prune.namespace, &prune.policy));
             approvals.len() - 1
@@ -147,14 +148,15 @@ impl Approval {
             }
         });
         let pruning = self.prunes.as_ref().map(|prune| {
-            let PruneApproval { archive, batches, documents, bytes, .. } = prune;
+            let PruneApproval { archive, former_name, batches, documents, bytes, .. } = prune;
             let further = match prune.further_batches {
                 Some(0) => String::new(),
                 Some(most) => format!(", and at most {most} more batches, which were not read"),
                 None => ", and an unknown number that were not read".into(),
             };
             let size = ByteSize(*bytes);
-            format!("would prune {batches} batches, {documents} documents, {size} from `{archive}`{further}")
+            let under = former_name.as_ref().map_or_else(String::new, |name| format!(" under its former name {name}"));
+            format!("would prune {batches} batches, {documents} documents, {size} from `{archive}`{under}{further}")
         });
         deletion.into_iter().chain(pruning).collect::<Vec<_>>().join(", and ")
     }
@@ -248,8 +250,9 @@ impl Operator<'_> {
     async fn approve_pruning(&self, pending: &Pending, is_for_new_collections: bool) -> Result<(), WorkError> {
         let mut by_folder = BTreeMap::new();
         for prune in pending.approvals.iter().filter_map(|approval| approval.prunes.as_ref()) {
-            let (_, policies) =
-                by_folder.entry((&prune.namespace, &prune.location)).or_insert((&prune.check, Vec::new()));
+            let (_, policies) = by_folder
+                .entry((&prune.namespace, &prune.former_name, &prune.location))
+                .or_insert((&prune.check, Vec::new()));
             policies
                 .extend(self.config.policies.iter().map(AsRef::as_ref).find(|one: &&Policy| one.name == prune.policy));
         }

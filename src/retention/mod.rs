@@ -63,7 +63,10 @@ pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds}
 pub use hold_round::check_archived_holds;
 pub use holds::{Matches, SilentArchives};
 pub use job::{Job, Outcome, TURN};
-pub use prune::{Damaged, PruneApproval, Pruned, Pruning, Unreached, plan_pruning, prune_round, unreached};
+pub use prune::{
+    Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, plan_pruning, prune_errors, prune_round,
+    unreached,
+};
 pub use refusal::Refusal;
 pub use restore::{Listed, Restore, Restored};
 pub use setback::Worked;

@@ -11,10 +11,11 @@ mod unreached;
 
 pub use self::{
     approval::{PruneApproval, pending_prunes, remember_rules},
+    folders::left_behind,
     overdue::overdue_copies,
     plan::{Damaged, Pruning},
-    round::{Pruned, prune_round},
-    unreached::{Unreached, unreached},
+    round::{Pruned, prune_errors, prune_round},
+    unreached::{Unreached, heir_of, unreached},
 };
 use self::{
     plan::{Effort, Expired, Planner},
@@ -22,12 +23,12 @@ use self::{
 };
 use super::{
     Operator, WorkError,
-    custody::{BATCHES_PER_RECEIPT, Custody, holds_on},
+    custody::{BATCHES_PER_RECEIPT, Custody, JointCustody, holds_on},
 };
 use crate::{
     archive::{RemovalKind, Replaced, Shelf, ShelfSet},
     mongo::{Mongo, MongoError, control::Control},
-    policy::{Config, Moment, PruneRules},
+    policy::{Config, Moment, Namespace, PruneRules},
 };
 
 type Tick<'a> = &'a (dyn Fn() + Sync);
@@ -37,17 +38,21 @@ async fn present(mongo: &Mongo) -> Result<Moment, MongoError> {
     Ok(mongo.server().await?.now.min(Moment::host_now()))
 }
 
-/// It only reads. `None` if no policy sets `archive_retain` for the shelf.
+/// It only reads. `None` if no policy sets `archive_retain` for the shelf. `heir` is the collection that left it behind.
 pub async fn plan_pruning(
     mongo: &Mongo,
     control: &Control,
     config: &Config,
     shelf: &Shelf,
+    heir: Option<&Namespace>,
     damaged: Damaged,
     tick: Tick<'_>,
 ) -> Result<Option<Pruning>, WorkError> {
     let Some(archive) = config.archives.get(shelf.archive()) else { return Ok(None) };
-    let rules = PruneRules::of(config, &shelf.namespace, &archive.location.to_string());
+    let rules = match heir {
+        Some(heir) => PruneRules::inherited(config, heir),
+        None => PruneRules::of(config, &shelf.namespace, &archive.location.to_string()),
+    };
     if rules.shortest().is_none() {
         return Ok(None);
     }
@@ -63,8 +68,10 @@ async fn replaced_by(config: &Config, shelf: &Shelf, expired: &[Expired]) -> Res
 }
 
 /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
+/// `renamed` is the custody of the collection's present name, through which a pause under that name takes effect.
 async fn remove(
     custody: &Custody<'_>,
+    renamed: Option<&Custody<'_>>,
     shelf: &Shelf,
     expired: &[Expired],
     replaced: &[Replaced],
@@ -86,7 +93,11 @@ async fn remove(
             }
             for name in &batch.revisions {
                 tick();
-                custody.fenced(shelf.remove_batch(name)).await?;
+                let removal = custody.fenced(shelf.remove_batch(name));
+                match renamed {
+                    Some(renamed) => renamed.fenced(removal).await?,
+                    None => removal.await?,
+                }
             }
             if let Some(name) = batch.revisions.last() {
                 // It needs no fence, since it holds no document.
@@ -100,15 +111,24 @@ async fn remove(
 
 impl Operator<'_> {
     /// The operator's word stands in for an approval.
-    pub async fn prune(&self, shelf: &Shelf, damaged: Damaged, tick: Tick<'_>) -> Result<Option<Pruning>, WorkError> {
-        Custody::with(self, &shelf.namespace, async |custody| {
-            let Some(mut pruning) = plan_pruning(self.mongo, &self.control, self.config, shelf, damaged, tick).await?
+    pub async fn prune(
+        &self,
+        shelf: &Shelf,
+        heir: Option<&Namespace>,
+        damaged: Damaged,
+        tick: Tick<'_>,
+    ) -> Result<Option<Pruning>, WorkError> {
+        JointCustody::with(self, &heir.into_iter().chain([&shelf.namespace]).cloned().collect(), async |joint| {
+            let present = heir.filter(|heir| **heir != shelf.namespace).map(|heir| shelf.store().shelf(heir));
+            let (custody, renamed) = (joint.of(shelf)?, present.map(|present| joint.of(&present)).transpose()?);
+            let Some(mut pruning) =
+                plan_pruning(self.mongo, &self.control, self.config, shelf, heir, damaged, tick).await?
             else {
                 return Ok(None);
             };
             custody.fenced(shelf.tidy(custody.epoch())).await?;
             let replaced = replaced_by(self.config, shelf, &pruning.expired).await?;
-            remove(custody, shelf, &pruning.expired, &replaced, tick).await?;
+            remove(custody, renamed, shelf, &pruning.expired, &replaced, tick).await?;
             pruning.old_versions = custody.purge(shelf, &holds_on(&self.control, shelf).await?).await?.lingering;
             Ok(Some(pruning))
         })

@@ -165,28 +165,62 @@ fn an_export_ahead_of_ttl_is_pruned_in_slices() {
     assert_eq!(scenario.trail_actions(), ["approve", "prune", "prune"]);
 }
 
-#[test]
-fn batches_under_a_former_name_are_reported_until_a_policy_covers_it() {
+/// Archived as `events`, and now `orders` with a policy that names nothing else.
+fn renamed() -> Scenario {
     let scenario = archived(YEAR);
     scenario.rename("events", "orders");
-    assert!(scenario.has_finding("events", "policy-unmatched"));
+    scenario.manage("orders", YEAR);
+    scenario
+}
+
+#[test]
+fn batches_under_a_former_name_go_by_the_approval_pauses_and_holds_of_the_present_one() {
+    let scenario = renamed();
+    assert_eq!((left(&scenario).len(), severity(&scenario)), (6, "error".into()));
+    scenario.run_on("orders", &["approve", "--yes"]).expect_stdout("3 documents").expect_stdout("its former name");
+    scenario.run_on("orders", &["pause"]).expect_success();
+    assert_eq!((left(&scenario).len(), severity(&scenario)), (6, "warning".into()));
+    scenario.run_on("orders", &["archive", "prune", "--yes"]).expect_code(3);
+    scenario.run_on("orders", &["resume"]).expect_success();
+    scenario.hold("case", "orders", ALPHA).expect_success();
+    assert_eq!(left(&scenario), [0, 3, 4, 5]);
+
+    scenario.manage("orders", "delete = true");
+    scenario.release_hold("case").expect_success();
+    scenario.run_on("orders", &["archive", "prune"]).expect_success().expect_stdout("sets no `archive_retain`");
+    left(&scenario);
+    scenario.manage("orders", YEAR);
+    assert_eq!(left(&scenario), [0, 3, 4, 5]);
+    scenario.run_on("evnts", &["archive", "prune", "--yes"]).expect_code(3).expect_stderr("no archive holds");
+    scenario.run_on("orders", &["archive", "prune", "--yes"]).expect_success().expect_nowhere("is not pruned");
+    assert_eq!((left(&scenario), severity(&scenario)), (vec![3, 4, 5], Value::Null));
+}
+
+#[test]
+fn a_former_name_that_another_policy_claims_is_kept_and_reported() {
+    let scenario = renamed();
+    let other = scenario.policy("events", "name = 'other'\nexpiry = 'never'");
+    scenario.write_policies(&(scenario.managed_policy("orders", YEAR) + &other));
+    left(&scenario);
+    scenario.approve();
+    assert_eq!((left(&scenario).len(), severity(&scenario)), (6, "warning".into()));
     scenario.manage("orders", YEAR);
     scenario.approve();
-    assert_eq!(left(&scenario).len(), 6);
-    assert_eq!(severity(&scenario), "error");
-    for name in ["events", "orders"] {
-        scenario
-            .run_on(name, &["archive", "prune", "--yes"])
-            .expect_success()
-            .expect_stdout("no policy for this archive");
-    }
-    scenario.run_on("evnts", &["archive", "prune", "--yes"]).expect_code(3).expect_stderr("no archive holds");
+    assert_eq!(left(&scenario), [3, 4, 5]);
+}
 
-    let fix = || scenario.finding("events", "archive-overdue").unwrap()["fix"].to_string();
-    scenario.create_index("events", doc! { "at": 1 }, doc! {});
-    assert!(fix().contains("Another collection"));
+#[test]
+fn a_former_name_that_another_collection_had_is_kept_until_a_policy_covers_it() {
+    let scenario = archived(YEAR);
     scenario.collection("events").drop().run().unwrap();
-    assert!(fix().contains("To prune them"));
+    scenario.seed("events", owned(6..7, 600));
+    left(&scenario);
+    scenario.rename("events", "orders");
+    scenario.manage("orders", YEAR);
+    left(&scenario);
+    scenario.approve();
+    assert_eq!((left(&scenario).len(), severity(&scenario)), (7, "warning".into()));
+    scenario.run_on("orders", &["archive", "prune", "--yes"]).expect_stdout("no policy for this archive");
 
     let both = ["orders", "events"].map(|name| scenario.namespace(name));
     scenario.manage("orders", &format!("{YEAR}\ncollections = {both:?}"));
@@ -194,7 +228,30 @@ fn batches_under_a_former_name_are_reported_until_a_policy_covers_it() {
     assert_eq!(left(&scenario), [3, 4, 5]);
     assert_eq!(scenario.findings("events"), [""; 0]);
     scenario.run(&["plan"]).expect_nowhere("matches no collection");
+}
 
-    scenario.manage("orders", "delete = true");
-    scenario.run_on("orders", &["archive", "prune"]).expect_success().expect_stdout("sets no `archive_retain`");
+#[test]
+fn batches_in_a_former_archive_are_reported_and_go_once_approved() {
+    let scenario = archived(YEAR);
+    let warm = scenario.folder().join("warm");
+    fs::create_dir(&warm).unwrap();
+    let policy = scenario.managed_policy("events", &format!("{YEAR}\narchive = 'warm'"));
+    scenario.write_policies(&format!("[archives.warm]\nurl = {warm:?}\n{policy}"));
+    assert_eq!((left(&scenario).len(), severity(&scenario)), (6, "error".into()));
+    scenario.run(&["approve", "--yes"]).expect_stdout("3 documents").expect_stdout("from `warm`");
+    assert_eq!((left(&scenario), severity(&scenario)), (vec![3, 4, 5], Value::Null));
+    scenario.run(&["archive", "evidence"]).expect_success();
+}
+
+#[test]
+fn status_shows_a_prune_that_failed_until_one_succeeds() {
+    let scenario = archived(YEAR);
+    scenario.approve();
+    let obstacle = scenario.archive_of("events").root().join("_removals");
+    fs::write(&obstacle, "").unwrap();
+    scenario.run_once().expect_code(3);
+    scenario.run(&["status"]).expect_stdout("events: pruning `cold` failed");
+    fs::remove_file(obstacle).unwrap();
+    assert_eq!(left(&scenario), [3, 4, 5]);
+    assert_eq!(scenario.report(&["status"]).json()["prune_errors"], serde_json::json!([]));
 }

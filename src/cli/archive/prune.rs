@@ -12,7 +12,7 @@ use crate::{
         output::{FormatOption, line, progress},
     },
     policy::Namespace,
-    retention::{Damaged, Operator, Pruning, Unreached, WorkError, plan_pruning, unreached},
+    retention::{Damaged, Operator, Pruning, Unreached, WorkError, heir_of, left_behind, plan_pruning, unreached},
 };
 
 #[derive(clap::Args)]
@@ -55,7 +55,12 @@ async fn any_exists(shelves: &[Shelf]) -> bool {
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
     let mongo = connect(&config).await?;
-    let shelves = args.place.shelves(&config, args.collection.as_ref()).await?;
+    let control = mongo.control(&config.daemon.control_database);
+    let mut shelves = args.place.shelves(&config, args.collection.as_ref()).await?;
+    let left = left_behind(&control, &config, &args.place.archives(&config)?).await?;
+    let under_former_names =
+        left.iter().filter(|(shelf, heir)| Some(heir) == args.collection.as_ref() && shelf.namespace != *heir);
+    shelves.extend(under_former_names.map(|(shelf, _)| shelf.clone()));
     if let Some(collection) = &args.collection
         && !any_exists(&shelves).await
     {
@@ -65,18 +70,17 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let (bar, mut exit) = (progress("batches"), Exit::Fine);
     let mut report = Report { preview: !args.yes, collections: Vec::new(), not_pruned: Vec::new() };
     let damaged = if args.include_damaged { Damaged::Go } else { Damaged::Stay };
-    let control = mongo.control(&config.daemon.control_database);
     for shelf in shelves {
-        let tick = || bar.inc(1);
+        let (tick, heir) = (|| bar.inc(1), heir_of(&shelf, &left));
         let pruned = match &operator {
-            Some(operator) => operator.prune(&shelf, damaged, &tick).await,
-            None => plan_pruning(&mongo, &control, &config, &shelf, damaged, &tick).await,
+            Some(operator) => operator.prune(&shelf, heir, damaged, &tick).await,
+            None => plan_pruning(&mongo, &control, &config, &shelf, heir, damaged, &tick).await,
         };
         let passed_over = match pruned {
             Ok(pruning) => {
                 let is_pruned = pruning.is_some();
                 report.collections.extend(pruning);
-                unreached(&config, &shelf, is_pruned, args.collection.is_some()).await.map_err(WorkError::from)
+                unreached(&config, &shelf, is_pruned, args.collection.is_some(), &left).await.map_err(WorkError::from)
             }
             Err(error) => Err(error),
         };

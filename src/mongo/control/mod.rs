@@ -28,7 +28,7 @@ pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
 pub use progress::{Anchor, ChangesRead, Missing, Progress, Recheck};
-pub use pruning::{BatchContents, BatchReading};
+pub use pruning::{BatchContents, BatchReading, PruneError};
 pub(super) use restores::RESTORES;
 pub use restores::RestoreLock;
 pub use rollups::KnownRollup;

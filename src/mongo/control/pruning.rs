@@ -1,4 +1,4 @@
-//! What the daemon may prune, and what it has read of the expired batches that stay.
+//! What the daemon may prune, what it has read of the expired batches that stay, and where it failed.
 
 use bson::{Document, doc};
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::{
 
 const GRANTS: &str = "prune_grants";
 const READINGS: &str = "batch_readings";
+const ERRORS: &str = "prune_errors";
 /// Keeps a command far below the server's limits.
 const PER_WRITE: usize = 1000;
 
@@ -39,6 +40,21 @@ pub struct BatchContents {
     pub latest: Option<Moment>,
 }
 
+/// Why the daemon's last round did not prune a folder.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PruneError {
+    pub archive: String,
+    /// `None` if the archive could not be listed.
+    pub namespace: Option<Namespace>,
+    pub at: Moment,
+    pub error: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PruneErrors {
+    errors: Vec<PruneError>,
+}
+
 /// The `_id`s of one folder's readings begin with this.
 fn prefix(namespace: &Namespace, location: &str) -> String {
     Digest::of(format!("{namespace}\0{location}").as_bytes()).hex()
@@ -58,6 +74,19 @@ impl Control {
         let renewed = bson::serialize_to_document(grant)?;
         let same = doc! { "_id": id(&grant.namespace, &grant.location), "approved_at": renewed.get("approved_at") };
         self.modify(GRANTS, same, renewed, true).await.map(drop)
+    }
+
+    pub async fn prune_errors(&self, location: &str) -> Result<Vec<PruneError>, MongoError> {
+        Ok(self.get::<PruneErrors>(ERRORS, location.into()).await?.map(|stored| stored.errors).unwrap_or_default())
+    }
+
+    /// It writes nothing while all is well.
+    pub async fn set_prune_errors(&self, location: &str, mut errors: Vec<PruneError>) -> Result<(), MongoError> {
+        if errors.is_empty() && self.prune_errors(location).await?.is_empty() {
+            return Ok(());
+        }
+        errors.truncate(PER_WRITE);
+        self.put(ERRORS, location.into(), &PruneErrors { errors }).await
     }
 
     /// The first `most`, in the order of their batches' names.

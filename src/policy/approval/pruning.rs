@@ -64,8 +64,17 @@ pub struct PruneRules {
 
 impl PruneRules {
     pub fn of(config: &Config, namespace: &Namespace, location: &str) -> Self {
+        Self::of_exporting(config, namespace, |own| own == location)
+    }
+
+    /// For the batches that the collection `heir` has left under a former name or in a former archive.
+    pub fn inherited(config: &Config, heir: &Namespace) -> Self {
+        Self::of_exporting(config, heir, |_| true)
+    }
+
+    fn of_exporting(config: &Config, namespace: &Namespace, is_meant: impl Fn(&str) -> bool) -> Self {
         let mut policies = assign(config, namespace).policies;
-        policies.retain(|policy| policy.store().is_some_and(|archive| archive.location.to_string() == location));
+        policies.retain(|policy| policy.store().is_some_and(|archive| is_meant(&archive.location.to_string())));
         let rule = |policy: &Arc<Policy>| (policy.name.clone(), PruneRule::of(std::slice::from_ref(policy)));
         Self { named: policies.iter().map(rule).collect(), others: PruneRule::of(&policies) }
     }
@@ -101,6 +110,9 @@ impl PruneRules {
 pub struct PruneGrant {
     pub namespace: Namespace,
     pub location: String,
+    /// The collection whose policies were approved for a folder that none exports to any more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heir: Option<Namespace>,
     pub approved_at: Moment,
     rules: PruneRules,
     /// The collections to which it extends when they appear.
@@ -108,6 +120,17 @@ pub struct PruneGrant {
 }
 
 impl PruneGrant {
+    fn none(namespace: &Namespace, location: &str, heir: Option<&Namespace>) -> Self {
+        Self {
+            namespace: namespace.clone(),
+            location: location.to_owned(),
+            heir: heir.cloned(),
+            approved_at: Moment::MIN,
+            rules: PruneRules::default(),
+            patterns: Vec::new(),
+        }
+    }
+
     fn extends_to(&self, namespace: &Namespace) -> bool {
         self.patterns.iter().any(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
     }
@@ -127,22 +150,35 @@ impl PruneCheck {
             rules: rules.clone(),
             grant: PruneGrant { namespace: namespace.clone(), ..grant.clone() },
         };
-        let here = || grants.iter().filter(|grant| grant.location == location);
+        let here = || grants.iter().filter(|grant| grant.location == location && grant.heir.is_none());
         let inherited = || {
             let mut checks = here().filter(|grant| grant.extends_to(namespace)).map(under);
             let first = checks.next()?;
             let is_settled = |check: &Self| check.changes().is_empty();
             Some(if is_settled(&first) { first } else { checks.find(is_settled).unwrap_or(first) })
         };
-        here().find(|grant| grant.namespace == *namespace).map(under).or_else(inherited).unwrap_or_else(|| {
-            under(&PruneGrant {
-                namespace: namespace.clone(),
-                location: location.to_owned(),
-                approved_at: Moment::MIN,
-                rules: PruneRules::default(),
-                patterns: Vec::new(),
-            })
-        })
+        let own = here().find(|grant| grant.namespace == *namespace).map(under);
+        own.or_else(inherited).unwrap_or_else(|| under(&PruneGrant::none(namespace, location, None)))
+    }
+
+    /// For a folder that `heir` has left behind. No approval of another folder or another heir extends to it.
+    pub fn left_by(
+        config: &Config,
+        heir: &Namespace,
+        namespace: &Namespace,
+        location: &str,
+        grants: &[PruneGrant],
+    ) -> Self {
+        let is_own = |grant: &&PruneGrant| {
+            grant.namespace == *namespace && grant.location == location && grant.heir.as_ref() == Some(heir)
+        };
+        let grant = grants.iter().find(is_own).cloned();
+        let grant = grant.unwrap_or_else(|| PruneGrant::none(namespace, location, Some(heir)));
+        Self { rules: PruneRules::inherited(config, heir), grant }
+    }
+
+    pub fn heir(&self) -> Option<&Namespace> {
+        self.grant.heir.as_ref()
     }
 
     fn allowed(&self, writer: Option<&str>) -> Option<&PruneRule> {

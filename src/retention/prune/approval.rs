@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
-    folders::{Folder, folders, pruned_archives},
+    folders::{Folder, Records, pruned_archives},
     plan::{Effort, Planner, Pruning},
     present,
     readings::Readings,
@@ -22,6 +22,9 @@ const EFFORT: Effort = Effort { names: 100_000, manifests: 2000, data_files: 500
 #[derive(Serialize)]
 pub struct PruneApproval {
     pub archive: String,
+    /// The name that the folder has, if the collection has another now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_name: Option<Namespace>,
     pub batches: u64,
     pub documents: u64,
     pub bytes: u64,
@@ -48,11 +51,11 @@ pub async fn pending_prunes(
     config: &Config,
     live: &[Namespace],
 ) -> Result<(Vec<PruneApproval>, Vec<String>), WorkError> {
-    let (grants, now) = (control.prune_grants().await?, present(mongo).await?);
+    let (records, now) = (Records::read(control).await?, present(mongo).await?);
     let (mut pending, mut unseen) = (Vec::new(), Vec::new());
     for archive in pruned_archives(config) {
-        let listed = folders(config, archive, &grants, live).await;
-        for folder in listed.map_err(|error| unseen.push(error.to_string())).unwrap_or_default() {
+        let listed = records.prunable(config, archive, live).await;
+        for folder in listed.map_err(|error| unseen.push(error.to_string())).unwrap_or_default().folders {
             let changes = folder.check.changes();
             if changes.is_empty() {
                 continue;
@@ -81,12 +84,13 @@ fn share(folder: &Folder, plan: Option<&Pruning>, policy: String, change: String
     let further_batches = plan.filter(|plan| plan.is_whole).map(|plan| plan.unread.len() as u64 + plan.doubtful);
     PruneApproval {
         archive: folder.shelf.archive().to_owned(),
+        former_name: Some(folder.shelf.namespace.clone()).filter(|name| name != folder.present_name()),
         batches: own.len() as u64,
         documents: own.iter().map(|reading| reading.documents).sum(),
         bytes: own.iter().map(|reading| reading.bytes).sum(),
         exact: further_batches == Some(0),
         further_batches,
-        namespace: folder.shelf.namespace.clone(),
+        namespace: folder.present_name().clone(),
         location: folder.location.clone(),
         check: folder.check.clone(),
         policy,
@@ -113,9 +117,14 @@ pub async fn remember_rules(
         places.extend(policies.iter().filter_map(|policy| Some((namespace, policy.store()?.location.to_string()))));
     }
     for (namespace, location) in places {
+        let own = grants.iter().find(|grant| grant.namespace == *namespace && grant.location == location);
+        let check = match own.and_then(|grant| grant.heir.as_ref()) {
+            Some(heir) => PruneCheck::left_by(config, heir, namespace, &location, &grants),
+            None => PruneCheck::new(config, namespace, &location, &grants),
+        };
         // A daemon that has not been reloaded yet must not undo an approval of the new file.
-        if !assign(config, namespace).policies.is_empty()
-            && let Some(grant) = PruneCheck::new(config, namespace, &location, &grants).renewed()
+        if !assign(config, check.heir().unwrap_or(namespace)).policies.is_empty()
+            && let Some(grant) = check.renewed()
             && grant.approved_at < loaded_at
             && !grants.contains(&grant)
         {

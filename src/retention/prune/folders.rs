@@ -1,12 +1,25 @@
-//! Finds the folders that some policy prunes. The collection need not exist any more.
+//! Finds the folders that some policy prunes: those that it exports to, and those that its collections have left behind
+//! under a former name or in a former archive. The collection need not exist any more.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::plan::{Damaged, Planner, partitions_before};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    plan::{Damaged, Planner, partitions_before},
+    unreached::is_covered,
+};
 use crate::{
     archive::{ArchiveError, Keep, Shelf, Store},
-    policy::{ArchiveConfig, Config, Moment, Namespace, Pattern, PruneCheck, PruneGrant},
+    mongo::{
+        MongoError,
+        control::{Control, Lineage, Pause},
+    },
+    policy::{ArchiveConfig, Config, Moment, Namespace, Pattern, PruneCheck, PruneGrant, PruneRules, assign},
+    retention::WorkError,
 };
+
+const OWNERS_AT_ONCE: usize = 16;
 
 pub struct Folder {
     pub shelf: Shelf,
@@ -14,40 +27,152 @@ pub struct Folder {
     pub check: PruneCheck,
 }
 
-fn patterns<'a>(config: &'a Config, archive: &ArchiveConfig) -> Vec<&'a Pattern> {
-    let pruning = config.policies.iter().filter(|policy| policy.archive_retain.is_some());
-    let here = pruning.filter(|policy| policy.store().is_some_and(|own| own.location == archive.location));
-    here.flat_map(|policy| &policy.collections).collect()
+/// What one archive has to prune.
+#[derive(Default)]
+pub struct Prunable {
+    pub folders: Vec<Folder>,
+    /// Left behind, but not surely the heir's alone. Each stays, and comes with the reason.
+    pub disputed: Vec<(Folder, String)>,
+    /// The former names of the collections that are pruned.
+    pub former_names: BTreeSet<Namespace>,
 }
 
-/// The archives for which some policy sets `archive_retain`.
+/// What the control database says about the folders.
+pub struct Records {
+    grants: Vec<PruneGrant>,
+    lineages: Vec<Lineage>,
+}
+
+fn patterns(config: &Config) -> Vec<&Pattern> {
+    let pruning = config.policies.iter().filter(|policy| policy.archive_retain.is_some() && policy.store().is_some());
+    pruning.flat_map(|policy| &policy.collections).collect()
+}
+
+/// Once a policy sets `archive_retain`, any archive may have batches that it exported earlier.
 pub fn pruned_archives(config: &Config) -> Vec<&ArchiveConfig> {
-    config.distinct_archives().into_iter().filter(|archive| !patterns(config, archive).is_empty()).collect()
+    if patterns(config).is_empty() { Vec::new() } else { config.distinct_archives() }
 }
 
-/// `expected` are collections that may have no folder yet.
-pub async fn folders(
-    config: &Config,
-    archive: &ArchiveConfig,
-    grants: &[PruneGrant],
-    expected: &[Namespace],
-) -> Result<Vec<Folder>, ArchiveError> {
-    let (store, patterns) = (Store::open(archive).await?, patterns(config, archive));
-    let mut namespaces: BTreeSet<Namespace> = patterns.iter().filter_map(|pattern| pattern.literal()).collect();
-    namespaces.extend(expected.iter().cloned());
-    if patterns.iter().any(|pattern| pattern.literal().is_none()) {
-        namespaces.extend(store.shelves().await?.into_iter().map(|shelf| shelf.namespace));
+impl Records {
+    pub async fn read(control: &Control) -> Result<Self, MongoError> {
+        Ok(Self { grants: control.prune_grants().await?, lineages: control.lineages().await? })
     }
-    let location = archive.location.to_string();
-    let folder = |namespace: &Namespace| Folder {
-        shelf: store.shelf(namespace),
-        check: PruneCheck::new(config, namespace, &location, grants),
-        location: location.clone(),
-    };
-    Ok(namespaces.iter().map(folder).filter(|folder| folder.check.rules.shortest().is_some()).collect())
+
+    fn lineages_under<'a>(&'a self, name: &'a Namespace) -> impl Iterator<Item = &'a Lineage> {
+        self.lineages.iter().filter(move |lineage| lineage.current.namespace == *name)
+    }
+
+    /// `expected` are collections that may have no folder yet.
+    pub async fn prunable(
+        &self,
+        config: &Config,
+        archive: &ArchiveConfig,
+        expected: &[Namespace],
+    ) -> Result<Prunable, ArchiveError> {
+        let (store, patterns) = (&Store::open(archive).await?, patterns(config));
+        let mut names: BTreeSet<Namespace> = patterns.iter().filter_map(|pattern| pattern.literal()).collect();
+        names.extend(expected.iter().cloned());
+        let mut renamed = BTreeMap::<Namespace, BTreeSet<Namespace>>::new();
+        for lineage in self.lineages.iter().filter(|lineage| !lineage.former_names().is_empty()) {
+            renamed.entry(lineage.current.namespace.clone()).or_default().extend(lineage.former_names());
+        }
+        if patterns.iter().any(|pattern| pattern.literal().is_none()) {
+            names.extend(store.shelves().await?.into_iter().map(|shelf| shelf.namespace));
+        }
+        let is_pruned = |name: &Namespace| PruneRules::inherited(config, name).shortest().is_some();
+        names.retain(is_pruned);
+        renamed.retain(|name, _| is_pruned(name));
+        // The control database forgets a collection that was dropped.
+        let owners = stream::iter(names.clone())
+            .map(|name| async move { store.shelf(&name).former_names().await.map(|former| (name, former)) });
+        let recorded: Vec<_> = owners.buffered(OWNERS_AT_ONCE).try_collect().await?;
+
+        let (mut found, location) = (Prunable::default(), archive.location.to_string());
+        let mut heirs = BTreeMap::<Namespace, BTreeSet<Namespace>>::new();
+        for (heir, former) in recorded.into_iter().chain(renamed) {
+            for name in former.iter().chain([&heir]) {
+                heirs.entry(name.clone()).or_default().insert(heir.clone());
+            }
+            found.former_names.extend(former);
+        }
+        for (name, heirs) in heirs {
+            let (shelf, location) = (store.shelf(&name), location.clone());
+            if is_covered(config, &shelf) {
+                let check = PruneCheck::new(config, &name, &location, &self.grants);
+                if names.contains(&name) && check.rules.shortest().is_some() {
+                    found.folders.push(Folder { shelf, location, check });
+                }
+            } else if let Some(heir) = heirs.get(&name).or(heirs.first())
+                && !partitions_before(&shelf, Moment::MAX).await?.is_empty()
+            {
+                let check = PruneCheck::left_by(config, heir, &name, &location, &self.grants);
+                let folder = Folder { shelf, location, check };
+                match self.dispute(config, &folder, &heirs).await? {
+                    Some(why) => found.disputed.push((folder, why)),
+                    None => found.folders.push(folder),
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Why the folder may not be for the policies of `heirs` to prune.
+    async fn dispute(
+        &self,
+        config: &Config,
+        Folder { shelf, check, .. }: &Folder,
+        heirs: &BTreeSet<Namespace>,
+    ) -> Result<Option<String>, ArchiveError> {
+        let name = &shelf.namespace;
+        let bearers = self.lineages.iter().filter(|lineage| lineage.former_names().contains(name));
+        let named = (!assign(config, name).policies.is_empty()).then_some(name);
+        let mut claimants = heirs.iter().chain(named).chain(bearers.map(|lineage| &lineage.current.namespace));
+        if let Some(other) = claimants.find(|other| PruneRules::inherited(config, other) != check.rules) {
+            return Ok(Some(format!("{} has or had this name too, and other policies", other.escaped())));
+        }
+        // A policy on the name answers for every collection that has had it.
+        if heirs.contains(name) {
+            return Ok(None);
+        }
+        let mut own = BTreeSet::new();
+        for heir in heirs {
+            own.extend(shelf.store().shelf(heir).collections().await?.into_iter().flatten());
+            for lineage in self.lineages_under(heir) {
+                own.extend(lineage.proven.iter().chain([&lineage.current.uuid]).cloned());
+            }
+        }
+        let is_own = shelf.collections().await?.is_some_and(|writers| !writers.is_empty() && writers.is_subset(&own));
+        Ok((!is_own).then(|| "some may be those of another collection that had this name".to_owned()))
+    }
+}
+
+/// The folders that were left behind in `archives`, each with the collection by whose policies it is pruned.
+pub async fn left_behind(
+    control: &Control,
+    config: &Config,
+    archives: &[&ArchiveConfig],
+) -> Result<Vec<(Shelf, Namespace)>, WorkError> {
+    let (records, mut found) = (Records::read(control).await?, Vec::new());
+    for archive in archives {
+        for Folder { shelf, check, .. } in records.prunable(config, archive, &[]).await?.folders {
+            found.extend(check.heir().map(|heir| (shelf, heir.clone())));
+        }
+    }
+    Ok(found)
 }
 
 impl Folder {
+    /// The name that the collection has now.
+    pub fn present_name(&self) -> &Namespace {
+        self.check.heir().unwrap_or(&self.shelf.namespace)
+    }
+
+    /// A pause under either name stops its pruning.
+    pub async fn pause(&self, control: &Control) -> Result<Option<Pause>, MongoError> {
+        let names = [&self.shelf.namespace, self.present_name()];
+        Ok(control.pauses().await?.into_iter().find(|pause| names.iter().any(|name| pause.applies_to(name))))
+    }
+
     /// By the names of its files. It is all that an idle cycle asks.
     pub async fn may_have_expired(&self, now: Moment) -> Result<bool, ArchiveError> {
         let cutoff = self.check.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);

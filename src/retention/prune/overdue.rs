@@ -8,11 +8,11 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Folder, folders, pruned_archives},
+    folders::{Folder, Prunable, Records, pruned_archives},
     plan::{Cause, Effort, Pruning},
     present,
     readings::Readings,
-    unreached::{former_shelves, how_to_cover, is_covered},
+    unreached::how_to_cover,
 };
 use crate::{
     audit::{Code, Finding, Severity, rough_duration},
@@ -48,7 +48,7 @@ pub struct Overdue {
 
 pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
     let (control, mut findings) = (&mongo.control(&config.daemon.control_database), Vec::new());
-    let mut former_names = BTreeSet::new();
+    let mut vacant = BTreeSet::new();
     for archive in pruned_archives(config) {
         let unreadable = |namespace: Option<Namespace>, cause: String| {
             let message =
@@ -56,11 +56,9 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
             let fix = "Audit as a user who can read the archive and the control database.";
             Finding::new(Code::Unreadable, Severity::Error, namespace, message, fix)
         };
-        let listing = async {
-            let grants = control.prune_grants().await?;
-            Ok((folders(config, archive, &grants, &[]).await?, present(mongo).await?))
-        };
-        let (folders, now) = match in_time(listing).await {
+        let listing =
+            async { Ok((Records::read(control).await?.prunable(config, archive, &[]).await?, present(mongo).await?)) };
+        let (Prunable { folders, disputed, former_names }, now) = match in_time(listing).await {
             Ok(listed) => listed,
             Err(cause) => {
                 findings.push(unreadable(None, cause));
@@ -68,70 +66,46 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
             }
         };
         let mut looks = Vec::new();
-        for folder in &folders {
-            let unreadable = |cause| Overdue {
-                findings: vec![unreadable(Some(folder.shelf.namespace.clone()), cause)],
-                ..Overdue::default()
+        let disputed = disputed.iter().map(|(folder, why)| (folder, Some(why)));
+        for (folder, dispute) in folders.iter().map(|folder| (folder, None)).chain(disputed).collect::<Vec<_>>() {
+            let unreadable = |cause| Some(unreadable(Some(folder.shelf.namespace.clone()), cause));
+            let finding = async move {
+                match dispute {
+                    Some(why) => look_at_disputed(folder, why, now).await,
+                    None => look(control, config, folder, now).await,
+                }
             };
-            let both = async move {
-                let own = look(control, config, folder, now).await?;
-                let mut overdue = look_back(mongo, config, folder, now).await?;
-                overdue.findings.extend(own);
-                Ok(overdue)
-            };
-            looks.push(async move { in_time(both).await.unwrap_or_else(unreadable) });
+            looks.push(async move { in_time(finding).await.unwrap_or_else(unreadable) });
         }
-        let found: Vec<Overdue> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
-        // Several collections can have had one name.
-        let mut told = BTreeSet::new();
-        for overdue in found {
-            findings.extend(overdue.findings.into_iter().filter(|finding| told.insert(finding.namespace.clone())));
-            former_names.extend(overdue.former_names);
+        let found: Vec<Option<Finding>> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
+        findings.extend(found.into_iter().flatten());
+        for name in former_names {
+            if folders.iter().any(|folder| *folder.present_name() == name)
+                && matches!(mongo.describe(&name).await, Ok(None))
+            {
+                vacant.insert(name);
+            }
         }
     }
-    Overdue { findings, former_names }
+    Overdue { findings, former_names: vacant }
 }
 
-/// Judges the batches under the collection's former names by the rules of its present one.
-async fn look_back(mongo: &Mongo, config: &Config, present: &Folder, now: Moment) -> Result<Overdue, WorkError> {
-    let mut overdue = Overdue::default();
-    for shelf in former_shelves(&present.shelf).await? {
-        let name = shelf.namespace.clone();
-        let is_vacant = matches!(mongo.describe(&name).await, Ok(None));
-        if is_covered(config, &shelf) {
-            overdue.former_names.extend(is_vacant.then_some(name));
-            continue;
-        }
-        let folder = Folder { shelf, location: present.location.clone(), check: present.check.clone() };
-        let plan = folder.planner(&[], now).plan(&mut Readings::default(), EFFORT, &|| ()).await?;
-        let due = plan.unapproved + plan.unread.len() as u64;
-        let batches = due + plan.doubtful;
-        if batches == 0 {
-            continue;
-        }
-        let is_shared = folder.shelf.collections().await?.is_some_and(|uuids| uuids.len() > 1);
-        let message = format!(
-            "Copies in `{}` are past the archive_retain of {}, which had this name before. {}{batches} batch{}: no policy \
-             for this archive covers the name, so nothing prunes them.{}",
-            folder.shelf.archive(),
-            present.shelf.namespace.escaped(),
-            if plan.is_whole { "" } else { "At least " },
-            if batches == 1 { "" } else { "es" },
-            if is_shared { " Some may be those of another collection that had the name." } else { "" },
-        );
-        let cover = how_to_cover(&name);
-        let fix = match is_vacant && !is_shared {
-            true => format!("To prune them, {cover}, and run `retentiond approve`."),
-            false => format!(
-                "Another collection has or had this name, and a policy on it covers that one's documents and batches \
-                 too. If that is right, {cover}, and run `retentiond approve`. If not, run `retentiond archive erase` \
-                 under the present name, with a --where on the time field."
-            ),
-        };
-        let severity = if is_shared || due == 0 { Severity::Warning } else { Severity::Error };
-        overdue.findings.push(Finding::new(Code::ArchiveOverdue, severity, Some(name), message, fix));
+async fn look_at_disputed(folder: &Folder, why: &str, now: Moment) -> Result<Option<Finding>, WorkError> {
+    if !folder.may_have_expired(now).await? {
+        return Ok(None);
     }
-    Ok(overdue)
+    let (name, archive) = (&folder.shelf.namespace, folder.shelf.archive());
+    let message = format!(
+        "Copies in `{archive}` are past the archive_retain of {}, which left them there. They stay, since {why}.",
+        folder.present_name().escaped()
+    );
+    let fix = format!(
+        "If all batches under this name may go, {} and `archive = {archive:?}`, and run `retentiond approve`; it covers any \
+         collection of that name too. If not, run `retentiond archive erase` under the present name, with a --where on \
+         the time field.",
+        how_to_cover(name)
+    );
+    Ok(Some(Finding::new(Code::ArchiveOverdue, Severity::Warning, Some(name.clone()), message, fix)))
 }
 
 /// Why some batches are still there.
@@ -156,7 +130,7 @@ async fn look(control: &Control, config: &Config, folder: &Folder, now: Moment) 
     let why = format!("the daemon prunes only after `retentiond approve`, since {}", folder.changes());
     let mut reasons = vec![Reason { severity: Severity::Error, batches: plan.unapproved, why, fix: APPROVE }];
     let batches = (plan.expired.len() + plan.unread.len()) as u64;
-    reasons.extend(match (refusal, control.pause_on(&shelf.namespace).await?) {
+    reasons.extend(match (refusal, folder.pause(control).await?) {
         (Some(refusal), _) => {
             Some(Reason { severity: Severity::Error, batches, why: refusal.to_string(), fix: APPROVE })
         }

@@ -1,11 +1,14 @@
 //! The daemon's pruning. It reads without the lease, and takes it only to remove a slice, so that no export waits long.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Folder, folders, pruned_archives},
+    folders::{Folder, Records, pruned_archives},
     plan::Effort,
     present,
     readings::Readings,
@@ -13,7 +16,11 @@ use super::{
 };
 use crate::{
     archive::Replaced,
-    policy::{Moment, Namespace},
+    mongo::{
+        MongoError,
+        control::{Control, PruneError},
+    },
+    policy::{Config, Moment, Namespace},
     retention::{
         Job, Operator, Refusal, TURN, WorkError,
         custody::{Custody, holds_on},
@@ -45,24 +52,52 @@ pub async fn prune_round(job: &Job, racing: &[Namespace]) -> Vec<Pruned> {
     let failed = |error| Pruned { namespace: None, documents: 0, outcome: Err(error) };
     let (archives, mut results) = (pruned_archives(&job.config), Vec::new());
     if archives.is_empty() {
-        return results;
+        return Vec::new();
     }
-    let (grants, now) = match (job.control().prune_grants().await, present(&job.mongo).await) {
-        (Ok(grants), Ok(now)) => (grants, now),
+    let control = job.control();
+    let (records, now) = match (Records::read(&control).await, present(&job.mongo).await) {
+        (Ok(records), Ok(now)) => (records, now),
         (Err(error), _) | (_, Err(error)) => return vec![failed(error.into())],
     };
     let mut works = Vec::new();
-    for archive in archives {
-        match folders(&job.config, archive, &grants, &[]).await {
-            Ok(folders) => works.extend(folders.into_iter().map(|folder| {
-                let is_racing = racing.contains(&folder.shelf.namespace);
-                Work { job, folder, is_racing, now, documents: 0 }.finish()
+    for &archive in &archives {
+        match records.prunable(&job.config, archive, &[]).await {
+            Ok(prunable) => works.extend(prunable.folders.into_iter().map(|folder| {
+                let is_racing = racing.contains(&folder.shelf.namespace) || racing.contains(folder.present_name());
+                async move { (archive, Work { job, folder, is_racing, now, documents: 0 }.finish().await) }
             })),
-            Err(error) => results.push(failed(error.into())),
+            Err(error) => results.push((archive, failed(error.into()))),
         }
     }
     results.extend(stream::iter(works).buffer_unordered(job.config.daemon.concurrency).collect::<Vec<_>>().await);
-    results
+    for archive in archives {
+        let mut errors = Vec::new();
+        for (_, Pruned { namespace, outcome, .. }) in results.iter().filter(|(own, _)| own.name == archive.name) {
+            let (archive, namespace) = (archive.name.clone(), namespace.clone());
+            errors.extend(outcome.as_ref().err().map(|error| PruneError {
+                archive,
+                namespace,
+                at: now,
+                error: error.to_string(),
+            }));
+        }
+        // A round that was cut short says nothing of the folders that it did not reach.
+        if !job.stop.is_cancelled()
+            && let Err(error) = control.set_prune_errors(&archive.location.to_string(), errors).await
+        {
+            tracing::warn!(%error, "how pruning ended cannot be recorded for `status`");
+        }
+    }
+    results.into_iter().map(|(_, pruned)| pruned).collect()
+}
+
+/// What failed in the last round.
+pub async fn prune_errors(control: &Control, config: &Config) -> Result<Vec<PruneError>, MongoError> {
+    let mut errors = Vec::new();
+    for archive in pruned_archives(config) {
+        errors.extend(control.prune_errors(&archive.location.to_string()).await?);
+    }
+    Ok(errors)
 }
 
 struct Work<'a> {
@@ -117,7 +152,7 @@ impl Work<'_> {
             let Some(plan) = planning.await.transpose()? else { break };
             readings.save(&control, &self.folder, plan.is_whole).await?;
             if !plan.expired.is_empty() {
-                if let Some(pause) = control.pause_on(&self.folder.shelf.namespace).await? {
+                if let Some(pause) = self.folder.pause(&control).await? {
                     return Ok(Some(Blocker::Paused(pause).to_string()));
                 }
                 let finding = replaced_by(&self.job.config, &self.folder.shelf, &plan.expired);
@@ -153,31 +188,43 @@ impl Work<'_> {
     ) -> Result<usize, WorkError> {
         let (folder, now) = (&self.folder, self.now);
         let operator = Operator::sign_in(&self.job.mongo, &self.job.config, "past archive_retain").await?;
-        let Some(tenure) = self.lease().await? else { return Ok(0) };
-        let custody = Custody::under(&operator, tenure).await?;
+        let mut held = Vec::new();
         let removal = async {
-            custody.confirm().await?;
+            // In the order in which the commands take them.
+            for name in BTreeSet::from([&folder.shelf.namespace, folder.present_name()]) {
+                let Some(tenure) = self.lease(name).await? else { return Ok(None) };
+                held.insert(
+                    if *name == folder.shelf.namespace { 0 } else { held.len() },
+                    Custody::under(&operator, tenure).await?,
+                );
+            }
+            for custody in &held {
+                custody.confirm().await?;
+            }
+            let Some((custody, renamed)) = held.split_first() else { return Ok(None) };
             let holds = holds_on(&operator.control, &folder.shelf).await?;
             custody.fenced(folder.shelf.clear_abandoned(now)).await?;
             let effort = Effort { manifests: 0, data_files: 0, slice: Some(slice), ..Effort::UNBOUNDED };
             let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
-            remove(&custody, &folder.shelf, &plan.expired, replaced, &|| ()).await?;
+            remove(custody, renamed.first(), &folder.shelf, &plan.expired, replaced, &|| ()).await?;
             for lingering in custody.purge(&folder.shelf, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
                 tracing::warn!(namespace = %folder.shelf.namespace.escaped(), "after a prune, {}", lingering.problem);
             }
-            Ok::<_, WorkError>(plan)
+            Ok::<_, WorkError>(Some(plan))
         };
         let plan = removal.await;
-        custody.end().await;
-        let plan = plan?;
+        for custody in held {
+            custody.end().await;
+        }
+        let Some(plan) = plan? else { return Ok(0) };
         self.documents += plan.documents;
         Ok(plan.expired.len())
     }
 
     /// `None` if the process is stopping. A backlog makes way for it, but an export ahead of TTL comes first.
-    async fn lease(&self) -> Result<Option<Tenure>, WorkError> {
+    async fn lease(&self, namespace: &Namespace) -> Result<Option<Tenure>, WorkError> {
         let Job { config, stop, .. } = self.job;
-        let (control, namespace, started) = (self.job.control(), &self.folder.shelf.namespace, Instant::now());
+        let (control, started) = (self.job.control(), Instant::now());
         while !stop.is_cancelled() {
             let tenure = match self.is_racing {
                 true => Tenure::begin(&control, namespace, config.daemon.lease, stop).await?,

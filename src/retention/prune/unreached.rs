@@ -1,4 +1,4 @@
-//! Folders that no `archive_retain` reaches. A policy goes by names, so a rename leaves the earlier batches behind.
+//! Folders that no `archive_retain` reaches.
 
 use serde::Serialize;
 
@@ -23,7 +23,7 @@ pub(super) fn is_covered(config: &Config, shelf: &Shelf) -> bool {
 }
 
 /// The folders of the collection's former names that have batches.
-pub(super) async fn former_shelves(shelf: &Shelf) -> Result<Vec<Shelf>, ArchiveError> {
+async fn former_shelves(shelf: &Shelf) -> Result<Vec<Shelf>, ArchiveError> {
     let mut stocked = Vec::new();
     for name in shelf.former_names().await?.iter().filter(|name| **name != shelf.namespace) {
         let former = shelf.store().shelf(name);
@@ -32,6 +32,12 @@ pub(super) async fn former_shelves(shelf: &Shelf) -> Result<Vec<Shelf>, ArchiveE
         }
     }
     Ok(stocked)
+}
+
+/// The collection by whose policies `shelf` is pruned, if it is among those that were `left_behind`.
+pub fn heir_of<'a>(shelf: &Shelf, left_behind: &'a [(Shelf, Namespace)]) -> Option<&'a Namespace> {
+    let is_same = |other: &Shelf| other.archive() == shelf.archive() && other.namespace == shelf.namespace;
+    left_behind.iter().find(|(other, _)| is_same(other)).map(|(_, heir)| heir)
 }
 
 pub(super) fn how_to_cover(name: &Namespace) -> String {
@@ -45,6 +51,7 @@ pub async fn unreached(
     shelf: &Shelf,
     is_pruned: bool,
     is_named: bool,
+    left_behind: &[(Shelf, Namespace)],
 ) -> Result<Vec<Unreached>, ArchiveError> {
     let entry =
         |shelf: &Shelf, why| Unreached { archive: shelf.archive().to_owned(), namespace: shelf.namespace.clone(), why };
@@ -54,11 +61,15 @@ pub async fn unreached(
     let (is_covered_here, mut found) = (is_covered(config, shelf), Vec::new());
     if !is_pruned && is_covered_here && is_named {
         found.push(entry(shelf, "its policy sets no `archive_retain`".to_owned()));
-    } else if !is_covered_here && shelf.is_stocked().await? {
+    } else if !is_pruned && !is_covered_here && shelf.is_stocked().await? {
         found.push(entry(shelf, uncovered(shelf)));
     }
     if is_named {
-        for former in former_shelves(shelf).await?.iter().filter(|former| !is_covered(config, former)) {
+        for former in former_shelves(shelf)
+            .await?
+            .iter()
+            .filter(|former| !is_covered(config, former) && heir_of(former, left_behind).is_none())
+        {
             let present = shelf.namespace.escaped();
             found.push(entry(former, format!("it is a former name of {present}, and {}", uncovered(former))));
         }
