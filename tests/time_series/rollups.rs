@@ -151,10 +151,16 @@ fn make_legacy(scenario: &Scenario) {
     scenario.control.collection::<Document>("rollups").drop().run().unwrap();
 }
 
+fn delete_all(scenario: &Scenario) {
+    // 5.0 deletes only from the buckets.
+    let name = if mongodb_at_least(6, 0) { "m" } else { "system.buckets.m" };
+    scenario.collection(name).delete_many(doc! {}).run().unwrap();
+}
+
 /// Moves the live measurements into new buckets.
 fn write_again(scenario: &Scenario) {
     let live: Vec<Document> = scenario.collection("m").find(doc! {}).run().unwrap().map(Result::unwrap).collect();
-    scenario.collection("m").delete_many(doc! {}).run().unwrap();
+    delete_all(scenario);
     scenario.insert("m", live);
 }
 
@@ -248,7 +254,7 @@ fn a_bucket_that_the_application_removed_stops_counting_however_little_comes_bac
     let start = days_ago(60);
     for again in [measurements(start, 3), measurements(days_ago(50), 300)] {
         let scenario = exported(start, doc! {});
-        scenario.collection("m").delete_many(doc! {}).run().unwrap();
+        delete_all(&scenario);
         scenario.insert("m", again);
         expire(&scenario, BY_SENSOR, "");
         assert_rollup_is_exact(&scenario);
