@@ -10,7 +10,7 @@ use super::{
     digest::set_digest,
     record::Bucket,
     structure::{MAX_LEVELS, Structure, is_too_deep},
-    version::Version,
+    version::DocumentVersion,
 };
 use crate::policy::{Moment, TimeRange};
 
@@ -55,14 +55,14 @@ impl Entry<'_> {
 
     /// `shard_key` is the one that it is compared under. The batch's own counts unless that one refines it, since two
     /// documents might pass for one under any other.
-    pub fn version(&self, batch: BatchId, departures: &Departures, shard_key: &[String]) -> Version {
+    pub fn version(&self, batch: BatchId, departures: &Departures, shard_key: &[String]) -> DocumentVersion {
         let own = &self.scheme.shard_key;
         let place = match self.bucket {
             Some(_) => self.key(),
             None => self.scheme.place_of(self.document, if shard_key.starts_with(own) { shard_key } else { own }),
         };
         let was_moved = departures.was_moved(|| self.identity());
-        Version { batch, time: self.time, place, fate: departures.fate(self), was_moved }
+        DocumentVersion { batch, time: self.time, place, fate: departures.fate(self), was_moved }
     }
 }
 

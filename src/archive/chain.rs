@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, BatchId, Manifest, Shelf, error::survive, listing::Listing, shelf::READS_AT_ONCE};
+use super::{
+    ArchiveError, BatchId, CollectionArchive, Manifest, error::survive, listing::Listing, shelf::READS_AT_ONCE,
+};
 use crate::policy::{Namespace, TimeRange};
 
 pub(super) const HEAD_FILE: &str = "_head";
@@ -16,7 +18,7 @@ struct Head {
     last: BatchId,
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub(super) async fn head(&self) -> Result<Option<BatchId>, ArchiveError> {
         let Some(head) = self.read_sealed::<Head>(HEAD_FILE).await? else { return Ok(None) };
         self.require_own(&self.path(HEAD_FILE), &head.namespace)?;
@@ -47,18 +49,18 @@ pub(super) struct Chain {
 
 impl Chain {
     /// Call it before any listing, so that the head cannot name a batch that was published after that.
-    pub async fn start(shelf: &Shelf) -> Result<Self, ArchiveError> {
-        let last = shelf.sound_head().await?;
+    pub async fn start(archive: &CollectionArchive) -> Result<Self, ArchiveError> {
+        let last = archive.sound_head().await?;
         Ok(Self { last, referred: last.into_iter().collect(), present: HashSet::new() })
     }
 
     /// Reads every manifest.
-    pub async fn walk(shelf: &Shelf) -> Result<Self, ArchiveError> {
-        let mut chain = Self::start(shelf).await?;
-        for partition in shelf.partitions(TimeRange::ALL).await? {
-            let listing = shelf.listing(partition).await?;
+    pub async fn walk(archive: &CollectionArchive) -> Result<Self, ArchiveError> {
+        let mut chain = Self::start(archive).await?;
+        for partition in archive.partitions(TimeRange::ALL).await? {
+            let listing = archive.listing(partition).await?;
             chain.enter(&listing);
-            let reads = stream::iter(listing.batches).map(|name| async move { shelf.manifest(&name).await });
+            let reads = stream::iter(listing.batches).map(|name| async move { archive.manifest(&name).await });
             let mut manifests = reads.buffer_unordered(READS_AT_ONCE);
             while let Some(manifest) = manifests.next().await {
                 match manifest {
@@ -90,11 +92,11 @@ impl Chain {
     }
 
     /// The batches that have left neither a file nor a receipt. Of several in a row, it knows only the last.
-    pub async fn broken_links(self, shelf: &Shelf) -> Result<Vec<BatchId>, ArchiveError> {
+    pub async fn broken_links(self, archive: &CollectionArchive) -> Result<Vec<BatchId>, ArchiveError> {
         let Self { last, referred: mut gone, present } = self;
         gone.retain(|id| last.is_none_or(|last| *id <= last) && !present.contains(id));
         if !gone.is_empty() {
-            let receipts = shelf.receipts().await?.into_iter().flatten();
+            let receipts = archive.receipts().await?.into_iter().flatten();
             for removed in receipts.flat_map(|receipt| receipt.batches).filter(|removed| removed.is_whole) {
                 gone.remove(&removed.batch);
             }

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, Digest, Owner, Shelf,
+    ArchiveError, CollectionArchive, Digest, Owner,
     error::survive,
     shelf::{OWNER_FILE, READS_AT_ONCE},
 };
@@ -19,13 +19,13 @@ struct Renamed {
     to: Namespace,
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub async fn note_former_names(&self, owner: &mut Owner, names: BTreeSet<Namespace>) -> Result<(), ArchiveError> {
         if names.is_subset(&owner.former_names) {
             return Ok(());
         }
         // In a file of its own, since another collection may have that name and its lease now.
-        for former in names.difference(&owner.former_names).map(|name| self.store.shelf(name)) {
+        for former in names.difference(&owner.former_names).map(|name| self.store.archive(name)) {
             if former.is_stocked().await? {
                 let file = format!("{RENAMED_FOLDER}/{}", Digest::of(self.folder.as_bytes()).hex());
                 former.replace_sealed(&file, &Renamed { to: self.namespace.clone() }).await?;
@@ -50,7 +50,7 @@ impl Shelf {
             );
         }
         names.remove(&self.namespace);
-        Ok(names.iter().map(|name| self.store.shelf(name).passing_unreadable()).collect())
+        Ok(names.iter().map(|name| self.store.archive(name).passing_unreadable()).collect())
     }
 
     /// Their UUIDs, also of those whose batches are gone if `_owner` or the index still knows them. `None` if there

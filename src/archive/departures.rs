@@ -6,7 +6,7 @@ use bson::RawDocumentBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Fate, Identity, Manifest, Record, Scheme, Shelf, WrittenFor,
+    ArchiveError, BatchId, BatchName, CollectionArchive, Damage, Fate, Identity, Manifest, Record, Scheme, WrittenFor,
     batch::Entry, error::survive,
 };
 use crate::policy::{Moment, TimeRange};
@@ -173,7 +173,7 @@ fn file_of(batch: BatchId) -> String {
     format!("{DEPARTURES_FOLDER}/{batch}")
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// `unfinished` are from [`Self::unfinished_deletions`].
     pub async fn departures(
         &self,

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    ArchiveError, BatchId, BatchName, IdSpan, Manifest, Partition, Shelf,
+    ArchiveError, BatchId, BatchName, CollectionArchive, IdSpan, Manifest, Partition,
     error::survive,
     limits::MAX_MANIFEST_BYTES,
     listing::Listing,
@@ -21,7 +21,7 @@ use crate::policy::{Moment, TimeRange};
 pub(super) const INDEX_FOLDER: &str = "_batch.index";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct IndexEntry {
     pub revision: u64,
     /// `None` if the manifest could not be read when the batch was entered.
     pub summary: Option<Summary>,
@@ -35,7 +35,7 @@ pub(super) struct Summary {
     ids: Option<IdSpan>,
 }
 
-impl Entry {
+impl IndexEntry {
     pub fn of(manifest: &Manifest) -> Self {
         let Manifest { revision, count, ids, ref origin, .. } = *manifest;
         let collection_uuid = origin.scheme.collection_uuid.to_string();
@@ -58,7 +58,7 @@ fn month_of(folder: &str) -> Option<Partition> {
     Some(Partition::Month { year: year.parse().ok()?, month: month.parse().ok()? })
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub(super) fn index_path(&self, file: &str) -> String {
         format!("{INDEX_FOLDER}/{}", self.path(file))
     }
@@ -72,11 +72,11 @@ impl Shelf {
         self.get(path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(path, &bytes)).transpose()
     }
 
-    pub(super) async fn entry(&self, name: &BatchName) -> Result<Option<Entry>, ArchiveError> {
+    pub(super) async fn entry(&self, name: &BatchName) -> Result<Option<IndexEntry>, ArchiveError> {
         self.read_indexed(&self.entry_path(name)).await
     }
 
-    pub(super) async fn write_entry(&self, name: &BatchName, entry: &Entry) -> Result<(), ArchiveError> {
+    pub(super) async fn write_entry(&self, name: &BatchName, entry: &IndexEntry) -> Result<(), ArchiveError> {
         let path = self.entry_path(name);
         self.store.replace(&path, seal(&path, entry)?.into()).await
     }
@@ -87,8 +87,8 @@ impl Shelf {
 
     /// Writes the batch's entry, unless it has one that says as much. The caller holds the collection's lease.
     pub async fn ensure_entry(&self, name: &BatchName, manifest: Option<&Manifest>) -> Result<(), ArchiveError> {
-        let entry = manifest.map_or(Entry { revision: name.revision, summary: None }, Entry::of);
-        let worth = |entry: &Entry| (entry.revision, entry.summary.is_some());
+        let entry = manifest.map_or(IndexEntry { revision: name.revision, summary: None }, IndexEntry::of);
+        let worth = |entry: &IndexEntry| (entry.revision, entry.summary.is_some());
         match survive(self.entry(name).await)? {
             Ok(Some(found)) if worth(&found) >= worth(&entry) => Ok(()),
             _ => self.write_entry(name, &entry).await,

@@ -7,8 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Manifest, Owner, Shelf, chain::Chain, error::survive, manifest::seal,
-    shelf::READS_AT_ONCE,
+    ArchiveError, BatchId, BatchName, CollectionArchive, Damage, Manifest, Owner, chain::Chain, error::survive,
+    manifest::seal, shelf::READS_AT_ONCE,
 };
 use crate::policy::{Namespace, TimeRange};
 
@@ -27,7 +27,7 @@ pub(super) struct IndexState {
     is_chain_broken: bool,
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub(super) async fn index_state(&self) -> Result<Result<Option<IndexState>, Damage>, ArchiveError> {
         let path = self.index_path(STATE_FILE);
         Ok(survive(self.read_indexed::<IndexState>(&path).await)?
@@ -69,19 +69,19 @@ impl Shelf {
 
     /// Enters the next batches, if any are left.
     pub async fn extend_index(&self, owner: &Owner) -> Result<(), ArchiveError> {
-        let shelf = &self.passing_unreadable();
-        let state = shelf.index_state().await?.ok().flatten().filter(|state| state.archive_id == owner.archive_id);
+        let archive = &self.passing_unreadable();
+        let state = archive.index_state().await?.ok().flatten().filter(|state| state.archive_id == owner.archive_id);
         let (entered_through, was_broken) = match state {
             Some(state) if state.is_complete => return Ok(()),
             Some(state) => (state.entered_through, state.is_chain_broken),
             None => (None, false),
         };
-        let mut chain = Chain::start(shelf).await?;
+        let mut chain = Chain::start(archive).await?;
         let mut waiting: Vec<BatchName> = Vec::new();
-        for partition in shelf.partitions(TimeRange::ALL).await? {
-            let listing = shelf.listing(partition).await?;
+        for partition in archive.partitions(TimeRange::ALL).await? {
+            let listing = archive.listing(partition).await?;
             chain.enter(&listing);
-            waiting.extend(shelf.once_published(listing.orphans).await?);
+            waiting.extend(archive.once_published(listing.orphans).await?);
             waiting.extend(listing.batches);
         }
         waiting.retain(|name| Some(name.id) > entered_through);
@@ -89,20 +89,20 @@ impl Shelf {
         let is_complete = waiting.len() <= STEP_BATCHES;
         waiting.truncate(STEP_BATCHES);
         let entered_through = waiting.last().map(|name| name.id).or(entered_through);
-        let entering = stream::iter(waiting).map(|name| async move { shelf.enter_published(&name).await });
+        let entering = stream::iter(waiting).map(|name| async move { archive.enter_published(&name).await });
         let mut manifests = entering.buffer_unordered(READS_AT_ONCE);
         while let Some(manifest) = manifests.try_next().await? {
             manifest.iter().for_each(|manifest| chain.follow(manifest));
         }
-        let mut unknown: HashSet<BatchId> = chain.broken_links(shelf).await?.into_iter().collect();
+        let mut unknown: HashSet<BatchId> = chain.broken_links(archive).await?.into_iter().collect();
         if !unknown.is_empty() {
-            for name in shelf.absent_batches(TimeRange::ALL).await? {
+            for name in archive.absent_batches(TimeRange::ALL).await? {
                 unknown.remove(&name.id);
             }
         }
         let (namespace, archive_id) = (owner.namespace.clone(), owner.archive_id.clone());
         let is_chain_broken = was_broken || !unknown.is_empty();
-        shelf
+        archive
             .save_index_state(&IndexState { namespace, archive_id, entered_through, is_complete, is_chain_broken })
             .await
     }

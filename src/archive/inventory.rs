@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 
-use super::{ArchiveError, BatchName, Damage, Manifest, Shelf, chain::Chain, shelf::READS_AT_ONCE};
+use super::{ArchiveError, BatchName, CollectionArchive, Damage, Manifest, chain::Chain, shelf::READS_AT_ONCE};
 use crate::policy::TimeRange;
 
 pub struct Inventoried {
@@ -13,18 +13,18 @@ pub struct Inventoried {
     pub problem: Option<ArchiveError>,
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// Shows `each` every batch that touches `range`: in time order, and then the lost ones.
     pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(Inventoried)) -> Result<(), ArchiveError> {
-        let shelf = &self.passing_unreadable();
-        let mut chain = Chain::start(shelf).await?;
-        for partition in shelf.partitions(range).await? {
-            let listing = shelf.listing(partition).await?;
+        let archive = &self.passing_unreadable();
+        let mut chain = Chain::start(archive).await?;
+        for partition in archive.partitions(range).await? {
+            let listing = archive.listing(partition).await?;
             chain.enter(&listing);
             // After the manifests were listed, since a data file is there before its manifest.
-            let sizes = shelf.store.sizes(&shelf.path(&partition.folder())).await?;
-            let names = shelf.published_in(listing, range).await?;
-            let reads = stream::iter(names).map(|name| async move { (name, shelf.manifest(&name).await) });
+            let sizes = archive.store.sizes(&archive.path(&partition.folder())).await?;
+            let names = archive.published_in(listing, range).await?;
+            let reads = stream::iter(names).map(|name| async move { (name, archive.manifest(&name).await) });
             let mut manifests = reads.buffered(READS_AT_ONCE);
             while let Some((name, manifest)) = manifests.next().await {
                 let (manifest, problem) = match manifest {
@@ -32,18 +32,18 @@ impl Shelf {
                         chain.follow(&manifest);
                         let size = sizes.get(&name.data_file(manifest.origin.codec.suffix())).copied();
                         let problem = size_problem(size, manifest.size);
-                        let damage = problem.map(|problem| Damage::new(&shelf.data_path(&manifest), problem).into());
+                        let damage = problem.map(|problem| Damage::new(&archive.data_path(&manifest), problem).into());
                         (Some(manifest), damage)
                     }
                     Err(error @ (ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. })) => (None, Some(error)),
                     Err(error) => return Err(error),
                 };
-                if problem.is_none() || !shelf.was_removed(&name).await? {
+                if problem.is_none() || !archive.was_removed(&name).await? {
                     each(Inventoried { name: Some(name), manifest, problem });
                 }
             }
         }
-        for lost in shelf.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
+        for lost in archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
             each(Inventoried { name: None, manifest: None, problem: Some(lost.damage.into()) });
         }
         Ok(())

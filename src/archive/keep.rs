@@ -2,18 +2,18 @@
 
 use bson::{RawDocument, Uuid};
 
-use super::{ArchiveError, BatchName, Manifest, Shelf, error::survive};
+use super::{ArchiveError, BatchName, CollectionArchive, Manifest, error::survive};
 use crate::policy::{Matcher, Moment};
 
 /// A legal hold, as the archive evaluates it.
-pub struct Keep {
+pub struct HoldMatcher {
     pub name: String,
     pub matcher: Matcher,
     /// For a hold under another name than the folder's: it reaches the batches of these collections alone.
     pub only: Option<Vec<Uuid>>,
 }
 
-impl Keep {
+impl HoldMatcher {
     pub fn reaches(&self, manifest: &Manifest) -> bool {
         self.only.as_ref().is_none_or(|uuids| uuids.contains(&manifest.origin.scheme.collection_uuid))
     }
@@ -24,15 +24,15 @@ impl Keep {
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// The first of `holds` that keeps some document of the batch. A batch that cannot be read is kept by any that
     /// may reach it.
     pub async fn held_by<'a>(
         &self,
         name: &BatchName,
         manifest: Option<&Manifest>,
-        holds: &'a [Keep],
-    ) -> Result<Option<&'a Keep>, ArchiveError> {
+        holds: &'a [HoldMatcher],
+    ) -> Result<Option<&'a HoldMatcher>, ArchiveError> {
         let Some(first) = holds.iter().find(|hold| manifest.is_none_or(|manifest| hold.reaches(manifest))) else {
             return Ok(None);
         };

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, Shelf, compute, error::survive};
+use super::{ArchiveError, BatchName, CollectionArchive, Damage, Digest, Identity, Scheme, compute, error::survive};
 use crate::policy::Moment;
 
 /// About 19 MB.
@@ -31,15 +31,15 @@ type Loaded = Result<Arc<Keys>, Damage>;
 
 /// It lives for one pass or one command, so what it holds was read from the store within it.
 pub struct KeyCache {
-    shelf: Shelf,
+    archive: CollectionArchive,
     /// Today's shard key, where it should be used in place of the one that a batch was written under.
     shard_key: Option<Vec<String>>,
     recent: VecDeque<(BatchName, Loaded)>,
 }
 
 impl KeyCache {
-    pub fn new(shelf: Shelf, shard_key: Option<Vec<String>>) -> Self {
-        Self { shelf, shard_key, recent: VecDeque::new() }
+    pub fn new(archive: CollectionArchive, shard_key: Option<Vec<String>>) -> Self {
+        Self { archive, shard_key, recent: VecDeque::new() }
     }
 
     pub(super) async fn keys(&mut self, name: &BatchName) -> Result<Loaded, ArchiveError> {
@@ -61,7 +61,7 @@ impl KeyCache {
     }
 
     async fn load(&self, name: &BatchName) -> Result<Arc<Keys>, ArchiveError> {
-        let batch = self.shelf.read(name).await?;
+        let batch = self.archive.read(name).await?;
         let written = batch.manifest.origin.scheme.clone();
         let scheme = Scheme { shard_key: self.shard_key.clone().unwrap_or(written.shard_key), ..written };
         compute(move || {

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Positions, Removed, Shelf,
+    ArchiveError, BatchId, BatchName, CollectionArchive, Damage, Positions, Removed,
     chain::Chain,
     error::survive,
-    index::{Entry, Summary},
+    index::{IndexEntry, Summary},
     shelf::READS_AT_ONCE,
 };
 use crate::policy::TimeRange;
@@ -43,7 +43,7 @@ impl LostBatch {
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// The batches that have no file left, and may have held a time in `range`.
     pub async fn lost_batches(&self, range: TimeRange) -> Result<Vec<LostBatch>, ArchiveError> {
         self.lost_beside(None, range).await
@@ -131,7 +131,7 @@ impl Shelf {
                 files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect();
             for name in listing.batches.into_iter().filter(|name| !with_data.contains(&name.id)) {
                 let entry = match survive(self.manifest(&name).await)? {
-                    Ok(manifest) => Some(Entry::of(&manifest)),
+                    Ok(manifest) => Some(IndexEntry::of(&manifest)),
                     Err(_) => survive(self.entry(&name).await)?.ok().flatten(),
                 };
                 let damage = Damage::new(&self.data_path_with(&name, ""), "the batch's data file is missing");

@@ -8,20 +8,20 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::{
-    ArchiveError, BatchId, BatchName, Keep, RemovalKind, RemovalReceipt, Shelf,
+    ArchiveError, BatchId, BatchName, CollectionArchive, HoldMatcher, RemovalKind, RemovalReceipt,
     erasure::LEADS_FILE,
     error::survive,
     removal::RECEIPTS_FOLDER,
-    store::{State, Version},
+    store::{ObjectVersion, VersionState},
 };
 use crate::policy::Moment;
 
 #[derive(Default)]
 pub struct OldVersions {
     /// Of data files that nothing needs.
-    pub spent: Vec<Version>,
+    pub spent: Vec<ObjectVersion>,
     /// Of their manifests, of receipts and of `_erasing`. They hold digests, but no document.
-    pub traces: Vec<Version>,
+    pub traces: Vec<ObjectVersion>,
     /// Paths, like the next two.
     soft_deleted: Vec<String>,
     /// Of data files that are missing or damaged.
@@ -41,7 +41,7 @@ pub struct Lingering {
 
 /// What to do where a bucket does not list its versions.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Probe {
+pub enum VersioningProbe {
     /// Learn from a write whether it has any.
     Write,
     /// Report none.
@@ -55,13 +55,14 @@ impl OldVersions {
     }
 
     /// `refusal` is what the store answered to a delete of one that is spent.
-    pub fn lingering(&self, shelf: &Shelf, refusal: Option<&str>) -> Vec<Lingering> {
-        let permissions = shelf.store.version_permissions();
+    pub fn lingering(&self, archive: &CollectionArchive, refusal: Option<&str>) -> Vec<Lingering> {
+        let permissions = archive.store.version_permissions();
         let some = |paths: &[String], is_refused, why: &str| {
             let problem = format!("{} old versions of data files, such as {}, {why}", paths.len(), paths.first()?);
             Some(Lingering { problem, is_refused })
         };
-        let spent: Vec<String> = self.spent.iter().filter_map(|one| shelf.store.path_of(one).map(Into::into)).collect();
+        let spent: Vec<String> =
+            self.spent.iter().filter_map(|one| archive.store.path_of(one).map(Into::into)).collect();
         let unremoved = match refusal {
             Some(refusal) => format!(
                 "cannot be deleted ({refusal}); allow {permissions}, or lift the lock on them or wait until it ends"
@@ -87,17 +88,22 @@ impl OldVersions {
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// What a prune other than the one of `now` left stays while one of `holds` reaches the folder: the hold may have come since,
     /// and cover it.
-    pub async fn old_versions(&self, holds: &[Keep], now: Moment, probe: Probe) -> Result<OldVersions, ArchiveError> {
-        let versions = match self.store.versions(&self.folder, probe == Probe::Write).await? {
+    pub async fn old_versions(
+        &self,
+        holds: &[HoldMatcher],
+        now: Moment,
+        probe: VersioningProbe,
+    ) -> Result<OldVersions, ArchiveError> {
+        let versions = match self.store.versions(&self.folder, probe == VersioningProbe::Write).await? {
             Ok(versions) => versions,
-            Err(_) if probe == Probe::Skip => Vec::new(),
+            Err(_) if probe == VersioningProbe::Skip => Vec::new(),
             Err(cause) => return Ok(OldVersions { unlisted: Some(cause), ..OldVersions::default() }),
         };
         let mut old = OldVersions::default();
-        if versions.iter().all(|version| version.state == State::Current) {
+        if versions.iter().all(|version| version.state == VersionState::Current) {
             return Ok(old);
         }
         let uuids = if holds.is_empty() { None } else { self.collections().await? }.unwrap_or_default();
@@ -122,13 +128,13 @@ impl Shelf {
             let is_in_place = |name: &BatchName| folder == self.path(&name.partition().folder());
             if let Some(name) = BatchName::from_manifest_file(file).filter(is_in_place) {
                 fates.published.insert((name.id, name.revision));
-                if version.state == State::Current {
+                if version.state == VersionState::Current {
                     let newest = fates.current.entry(name.id).or_insert(name);
                     *newest = if name.revision > newest.revision { name } else { *newest };
                 } else {
                     manifests.push((name, version));
                 }
-            } else if version.state == State::Current {
+            } else if version.state == VersionState::Current {
                 continue;
             } else if let Some(name) = BatchName::from_data_file(file).filter(is_in_place) {
                 data.push((name, path, version));
@@ -140,7 +146,7 @@ impl Shelf {
         }
         let mut spent = HashSet::new();
         for (name, path, version) in data {
-            if version.state == State::SoftDeleted {
+            if version.state == VersionState::SoftDeleted {
                 old.soft_deleted.push(path.to_owned());
                 continue;
             }
@@ -148,11 +154,13 @@ impl Shelf {
             let is_indexed = !fates.current.contains_key(&name.id)
                 && survive(self.entry(&name).await)?
                     .map_or(true, |entry| entry.is_some_and(|entry| entry.revision == name.revision));
-            match if is_indexed { Fate::Lost } else { fates.of(&name) } {
-                Fate::Spared => old.held.push(path.to_owned()),
-                Fate::Lost => old.needed.push(path.to_owned()),
-                Fate::Replaced(current) if self.verify(&current).await?.is_err() => old.needed.push(path.to_owned()),
-                Fate::Removed | Fate::Replaced(_) => {
+            match if is_indexed { OldVersionState::Lost } else { fates.of(&name) } {
+                OldVersionState::Spared => old.held.push(path.to_owned()),
+                OldVersionState::Lost => old.needed.push(path.to_owned()),
+                OldVersionState::Replaced(current) if self.verify(&current).await?.is_err() => {
+                    old.needed.push(path.to_owned())
+                }
+                OldVersionState::Removed | OldVersionState::Replaced(_) => {
                     spent.insert((name.id, name.revision));
                     old.spent.push(version.clone());
                 }
@@ -170,7 +178,7 @@ impl Shelf {
     }
 
     /// Returns the store's refusal, if any.
-    pub async fn remove_version(&self, version: &Version) -> Result<Option<String>, ArchiveError> {
+    pub async fn remove_version(&self, version: &ObjectVersion) -> Result<Option<String>, ArchiveError> {
         self.store.remove_version(version).await
     }
 }
@@ -185,7 +193,7 @@ struct Fates {
     removed: HashMap<BatchId, (u64, bool)>,
 }
 
-enum Fate {
+enum OldVersionState {
     /// On purpose, or it was an upload that never became a batch.
     Removed,
     Spared,
@@ -194,13 +202,13 @@ enum Fate {
 }
 
 impl Fates {
-    fn of(&self, name: &BatchName) -> Fate {
+    fn of(&self, name: &BatchName) -> OldVersionState {
         match (self.current.get(&name.id), self.removed.get(&name.id)) {
-            (Some(current), _) if current.revision >= name.revision => Fate::Replaced(*current),
-            (None, Some((last, true))) if *last >= name.revision => Fate::Spared,
-            (None, Some((last, false))) if *last >= name.revision => Fate::Removed,
-            _ if self.published.contains(&(name.id, name.revision)) => Fate::Lost,
-            _ => Fate::Removed,
+            (Some(current), _) if current.revision >= name.revision => OldVersionState::Replaced(*current),
+            (None, Some((last, true))) if *last >= name.revision => OldVersionState::Spared,
+            (None, Some((last, false))) if *last >= name.revision => OldVersionState::Removed,
+            _ if self.published.contains(&(name.id, name.revision)) => OldVersionState::Lost,
+            _ => OldVersionState::Removed,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use bson::Uuid;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveError, Damage, Shelf, error::survive, manifest::seal, shelf::OWNER_FILE};
+use super::{ArchiveError, CollectionArchive, Damage, error::survive, manifest::seal, shelf::OWNER_FILE};
 use crate::policy::{Moment, Namespace, TimeRange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ impl Owner {
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub async fn owner(&self) -> Result<Option<Owner>, ArchiveError> {
         let Some(owner) = self.read_sealed::<Owner>(OWNER_FILE).await? else { return Ok(None) };
         self.require_own(&self.path(OWNER_FILE), &owner.namespace)?;

@@ -25,8 +25,8 @@ use object_store::{
 };
 use tokio::sync::OnceCell;
 
-use super::store::signed::{Credentials, Signed};
-use crate::policy::{Bucket, PolicyError, Provider, StoreOptions, StoreSettings};
+use super::store::signed::{Signed, StoreCredentials};
+use crate::policy::{PolicyError, Provider, StoreBucket, StoreOptions, StoreSettings};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The next turn tries again, so these only have to bridge a hiccup.
@@ -37,7 +37,7 @@ pub(super) trait Client: ObjectStore + PaginatedListStore {}
 impl<T: ObjectStore + PaginatedListStore> Client for T {}
 
 pub(super) struct Remote {
-    pub bucket: Bucket,
+    pub bucket: StoreBucket,
     pub client: Arc<dyn Client>,
     /// The same for S3, without a checksum on writes. Object Lock demands one, and some compatible stores refuse it.
     unsummed: Option<Arc<dyn Client>>,
@@ -50,7 +50,7 @@ pub(super) struct Remote {
 
 impl Remote {
     /// Keeps connections and tokens from turn to turn, until a setting or a secret changes. It sends no request.
-    pub fn shared(archive: &str, bucket: &Bucket, options: &StoreOptions) -> Result<Arc<Self>, PolicyError> {
+    pub fn shared(archive: &str, bucket: &StoreBucket, options: &StoreOptions) -> Result<Arc<Self>, PolicyError> {
         static BY_ARCHIVE: Mutex<BTreeMap<String, Arc<Remote>>> = Mutex::new(BTreeMap::new());
         let settings = options.read()?;
         let mut known = BY_ARCHIVE.lock().unwrap_or_else(PoisonError::into_inner);
@@ -88,14 +88,14 @@ impl Remote {
     }
 }
 
-fn connect(bucket: &Bucket, options: &StoreOptions, settings: &StoreSettings) -> Result<Remote, PolicyError> {
+fn connect(bucket: &StoreBucket, options: &StoreOptions, settings: &StoreSettings) -> Result<Remote, PolicyError> {
     // The store sets a deadline for each request by its size.
     let mut http = ClientOptions::new().with_timeout_disabled().with_allow_http(settings.get("allow_http").is_some());
     if let Some(pem) = settings.get("ca_certificate") {
         let certificates = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
         let certificates = certificates.ok_or_else(|| {
-            let mend = "name a PEM file in ca_certificate_file";
-            options.error("ca_certificate", "the option `ca_certificate` holds no certificate", mend)
+            let fix = "name a PEM file in ca_certificate_file";
+            options.error("ca_certificate", "the option `ca_certificate` holds no certificate", fix)
         })?;
         http = certificates.into_iter().fold(http, ClientOptions::with_root_certificate);
     }
@@ -123,7 +123,7 @@ fn connect(bucket: &Bucket, options: &StoreOptions, settings: &StoreSettings) ->
 }
 
 /// No builder here starts from the environment.
-fn build(bucket: &Bucket, settings: &StoreSettings, http: ClientOptions) -> object_store::Result<Remote> {
+fn build(bucket: &StoreBucket, settings: &StoreSettings, http: ClientOptions) -> object_store::Result<Remote> {
     // Google takes one write to a name each second, and `_head` can be written for each batch. The retries outlast that.
     let init_backoff = Duration::from_millis(if bucket.provider == Provider::Google { 400 } else { 200 });
     let backoff = BackoffConfig { init_backoff, max_backoff: Duration::from_secs(2), base: 3.0 };
@@ -144,19 +144,19 @@ fn build(bucket: &Bucket, settings: &StoreSettings, http: ClientOptions) -> obje
             let client = builder.clone().with_checksum_algorithm(Checksum::SHA256).build()?;
             unsummed =
                 Some(Arc::new(builder.with_credentials(client.credentials().clone()).build()?) as Arc<dyn Client>);
-            (Credentials::S3(client.credentials().clone()), Arc::new(client))
+            (StoreCredentials::S3(client.credentials().clone()), Arc::new(client))
         }
         Provider::Azure => {
             let start = MicrosoftAzureBuilder::new().with_container_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
             let client = builder?.with_client_options(http).with_retry(retry).build()?;
-            (Credentials::Azure(client.credentials().clone()), Arc::new(client))
+            (StoreCredentials::Azure(client.credentials().clone()), Arc::new(client))
         }
         Provider::Google => {
             let start = GoogleCloudStorageBuilder::new().with_bucket_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
             let client = builder?.with_client_options(http).with_retry(retry).build()?;
-            (Credentials::Google(client.credentials().clone()), Arc::new(client))
+            (StoreCredentials::Google(client.credentials().clone()), Arc::new(client))
         }
     };
     Ok(Remote {

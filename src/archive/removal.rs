@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Manifest, Partition, Positions, Record, Shelf,
+    ArchiveError, BatchId, BatchName, CollectionArchive, Damage, Manifest, Partition, Positions, Record,
     error::survive,
     shelf::{OWNER_FILE, READS_AT_ONCE},
 };
@@ -73,7 +73,7 @@ pub struct Removed {
     pub positions: Positions,
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// `id` only has to be unique.
     pub async fn record_removal(&self, id: BatchId, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
         self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{id}"), receipt).await

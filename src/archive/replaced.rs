@@ -5,18 +5,18 @@ use std::collections::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    ArchiveError, BatchName, Departures, IdSpan, Identity, Shelf, ShelfSet,
+    ArchiveError, ArchiveSet, BatchName, CollectionArchive, Departures, IdSpan, Identity,
     error::survive,
     shelf::READS_AT_ONCE,
     shelf_set::Located,
-    successors::{MOST_WANTED, Spans, Wanted},
+    successors::{MOST_WANTED, Spans, WantedCopies},
     version::Kinship,
 };
 use crate::policy::TimeRange;
 
 /// Copies in a batch that stays.
 pub struct Replaced {
-    pub shelf: Shelf,
+    pub archive: CollectionArchive,
     pub batch: BatchName,
     pub copies: Vec<Identity>,
 }
@@ -28,20 +28,20 @@ struct Exposed {
     later: HashSet<Located>,
 }
 
-impl ShelfSet {
-    /// `going` lie on the first shelf. Batches mostly expire in the order of their export, and then it reads none.
+impl ArchiveSet {
+    /// `going` lie on the first archive. Batches mostly expire in the order of their export, and then it reads none.
     pub async fn replaced_by(&self, going: &[BatchName]) -> Result<Vec<Replaced>, ArchiveError> {
         let gone: HashSet<_> = going.iter().map(|name| name.id).collect();
-        let (Some(newest), Some(first)) = (gone.iter().max(), self.shelves.first()) else { return Ok(Vec::new()) };
+        let (Some(newest), Some(first)) = (gone.iter().max(), self.archives.first()) else { return Ok(Vec::new()) };
         let mut staying = Vec::new();
         // The lease of one name covers no other.
-        for (shelf, one) in self.shelves.iter().enumerate().filter(|(_, one)| one.namespace == first.namespace) {
+        for (archive, one) in self.archives.iter().enumerate().filter(|(_, one)| one.namespace == first.namespace) {
             let older = one
                 .batches(TimeRange::ALL)
                 .await?
                 .into_iter()
                 .filter(|name| name.id < *newest && !gone.contains(&name.id));
-            staying.extend(older.map(|name| Located { shelf, name }));
+            staying.extend(older.map(|name| Located { archive, name }));
         }
         let mut spans: HashMap<BatchName, IdSpan> = HashMap::new();
         for name in if staying.is_empty() { &[] } else { going } {
@@ -50,10 +50,10 @@ impl ShelfSet {
         let looks: Vec<_> =
             staying.into_iter().filter(|_| !spans.is_empty()).map(|one| self.exposed(one, &spans)).collect();
         let mut looks = stream::iter(looks).buffered(READS_AT_ONCE);
-        let (mut replaced, mut wanted, mut waiting) = (Vec::new(), Wanted::default(), Vec::new());
+        let (mut replaced, mut wanted, mut waiting) = (Vec::new(), WantedCopies::default(), Vec::new());
         while let Some(exposed) = looks.try_next().await? {
             let Some(Exposed { batch: one, departures, later }) = exposed else { continue };
-            let Ok(batch) = survive(self.shelves[one.shelf].read(&one.name).await)? else { continue };
+            let Ok(batch) = survive(self.archives[one.archive].read(&one.name).await)? else { continue };
             batch.entries().for_each(|entry| wanted.add(&entry, one.name.id));
             wanted.look_in(later);
             waiting.push((one, departures));
@@ -70,30 +70,30 @@ impl ShelfSet {
         batch: Located,
         going: &HashMap<BatchName, IdSpan>,
     ) -> Result<Option<Exposed>, ArchiveError> {
-        let (shelf, name) = (&self.shelves[batch.shelf], &batch.name);
-        let Ok(manifest) = survive(shelf.manifest(name).await)? else { return Ok(None) };
+        let (archive, name) = (&self.archives[batch.archive], &batch.name);
+        let Ok(manifest) = survive(archive.manifest(name).await)? else { return Ok(None) };
         let Some(ids) = manifest.ids.filter(|_| manifest.origin.written_for.is_some()) else { return Ok(None) };
-        let Ok(departures) = shelf.departures(&manifest, &[]).await? else { return Ok(None) };
+        let Ok(departures) = archive.departures(&manifest, &[]).await? else { return Ok(None) };
         let may_replace =
             |other: &BatchName| other.range.overlaps(name.range) || departures.may_outlive(name, other.id);
         let later = going.iter().filter(|(other, span)| other.id > name.id && span.overlaps(ids) && may_replace(other));
-        let later: HashSet<Located> = later.map(|(other, _)| Located { shelf: 0, name: *other }).collect();
+        let later: HashSet<Located> = later.map(|(other, _)| Located { archive: 0, name: *other }).collect();
         Ok((!later.is_empty()).then_some(Exposed { batch, departures, later }))
     }
 
     async fn replaced_among(
         &self,
-        wanted: Wanted,
+        wanted: WantedCopies,
         waiting: Vec<(Located, Departures)>,
     ) -> Result<Vec<Replaced>, ArchiveError> {
         let later = wanted.find(self, &mut Spans::default()).await?;
         let mut replaced = Vec::new();
-        for (Located { shelf, name }, departures) in if later.is_empty() { Vec::new() } else { waiting } {
-            let (shelf, batch) = (self.shelves[shelf].clone(), self.shelves[shelf].read(&name).await?);
+        for (Located { archive, name }, departures) in if later.is_empty() { Vec::new() } else { waiting } {
+            let (archive, batch) = (self.archives[archive].clone(), self.archives[archive].read(&name).await?);
             let found =
                 batch.entries().filter(|entry| later.kinship(entry, name.id, &departures) == Kinship::SameDocument);
             let copies: Vec<Identity> = found.map(|entry| entry.identity()).collect();
-            replaced.extend((!copies.is_empty()).then_some(Replaced { shelf, batch: name, copies }));
+            replaced.extend((!copies.is_empty()).then_some(Replaced { archive, batch: name, copies }));
         }
         Ok(replaced)
     }

@@ -9,12 +9,12 @@ use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Deleting, Departures, Identity, KeyCache, Manifest, ShelfSet,
+    ArchiveError, ArchiveSet, BatchId, BatchName, Damage, Deleting, Departures, Identity, KeyCache, Manifest,
     batch::{Batch, Entry},
     digest::set_digest,
     error::survive,
     shelf_set::Located,
-    successors::{MOST_WANTED, Spans, Successors, Wanted},
+    successors::{MOST_WANTED, Spans, Successors, WantedCopies},
     undone::Erasures,
     version::Kinship,
 };
@@ -58,7 +58,7 @@ pub enum Found {
 
 /// How far a search goes for a document's later versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effort {
+pub enum SearchDepth {
     /// Wherever they are, in as few readings as it can.
     Whole,
     /// The same, with the first results soon.
@@ -73,16 +73,16 @@ type Read = Result<(Batch, Result<Departures, Damage>), Damage>;
 /// A batch whose copies nothing can replace is given at once. Others wait until their later versions have been looked
 /// for, many at a time, and are then read again.
 pub struct Search {
-    set: ShelfSet,
+    set: ArchiveSet,
     selection: Selection,
-    effort: Effort,
-    /// For each chosen shelf.
+    effort: SearchDepth,
+    /// For each chosen archive.
     unfinished: Vec<Vec<Deleting>>,
     erasures: Vec<Erasures>,
     caches: Vec<KeyCache>,
     unread: VecDeque<Located>,
     waiting: VecDeque<Located>,
-    wanted: Wanted,
+    wanted: WantedCopies,
     most_wanted: usize,
     spans: Spans,
     /// Those of the waiting batches, once they have been looked for.
@@ -96,32 +96,32 @@ pub struct Search {
 }
 
 impl Search {
-    pub async fn start(set: ShelfSet, selection: Selection, effort: Effort) -> Result<Self, ArchiveError> {
+    pub async fn start(set: ArchiveSet, selection: Selection, effort: SearchDepth) -> Result<Self, ArchiveError> {
         let (mut lost, mut unasked, mut unfinished) = (Vec::new(), BTreeMap::new(), Vec::new());
         let mut erasures = Vec::new();
-        for shelf in set.chosen() {
-            erasures.push(shelf.erasures().await?);
+        for archive in set.chosen() {
+            erasures.push(archive.erasures().await?);
         }
         let mut unread = set.selected(selection.range).await?;
         if selection.backwards {
             unread.sort_by_key(|one| Reverse(one.name.id));
         }
-        for shelf in set.chosen() {
-            if effort != Effort::Sample {
-                let batches = match effort == Effort::Whole && selection.range == TimeRange::ALL {
-                    true => shelf.all_lost_batches().await?,
-                    false => shelf.lost_batches(selection.range).await?,
+        for archive in set.chosen() {
+            if effort != SearchDepth::Sample {
+                let batches = match effort == SearchDepth::Whole && selection.range == TimeRange::ALL {
+                    true => archive.all_lost_batches().await?,
+                    false => archive.lost_batches(selection.range).await?,
                 };
                 for batch in batches.into_iter().rev() {
                     unasked.insert(batch.id, None);
                     lost.push(batch.damage);
                 }
             }
-            unfinished.push(shelf.unfinished_deletions().await?);
+            unfinished.push(archive.unfinished_deletions().await?);
         }
         Ok(Self {
-            caches: set.chosen().iter().map(|shelf| KeyCache::new(shelf.clone(), None)).collect(),
-            most_wanted: if effort == Effort::Whole { MOST_WANTED } else { 1 },
+            caches: set.chosen().iter().map(|archive| KeyCache::new(archive.clone(), None)).collect(),
+            most_wanted: if effort == SearchDepth::Whole { MOST_WANTED } else { 1 },
             set,
             selection,
             effort,
@@ -129,7 +129,7 @@ impl Search {
             erasures,
             unread: unread.into(),
             waiting: VecDeque::new(),
-            wanted: Wanted::default(),
+            wanted: WantedCopies::default(),
             spans: Spans::default(),
             successors: None,
             ahead: None,
@@ -180,10 +180,10 @@ impl Search {
     }
 
     fn start_reading(&self, one: Located) -> Reading {
-        let (shelf, unfinished) = (self.set.shelves[one.shelf].clone(), self.unfinished[one.shelf].clone());
+        let (archive, unfinished) = (self.set.archives[one.archive].clone(), self.unfinished[one.archive].clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
-            Ok(match survive(shelf.read(&one.name).await)? {
-                Ok(batch) => Ok(shelf.departures(&batch.manifest, &unfinished).await.map(|known| (batch, known))?),
+            Ok(match survive(archive.read(&one.name).await)? {
+                Ok(batch) => Ok(archive.departures(&batch.manifest, &unfinished).await.map(|known| (batch, known))?),
                 Err(damage) => Err(damage),
             })
         }))
@@ -204,14 +204,14 @@ impl Search {
                 self.unasked.insert(one.name.id, Some(damage));
                 Ok(Ok((batch, Departures::unknown(one.name.id))))
             }
-            Err(_) if self.set.shelves[one.shelf].was_removed(&one.name).await? => Ok(Err(None)),
+            Err(_) if self.set.archives[one.archive].was_removed(&one.name).await? => Ok(Err(None)),
             Err(damage) => {
                 self.unasked.insert(one.name.id, None);
-                let Ok(manifest) = survive(self.set.shelves[one.shelf].manifest(&one.name).await)? else {
+                let Ok(manifest) = survive(self.set.archives[one.archive].manifest(&one.name).await)? else {
                     return Ok(Err(Some(Found::Damaged { damage, is_replaced: false })));
                 };
-                let newer = self.set.listing(one.shelf, one.name.partition()).await?.newer_than(&one.name);
-                let is_replaced = is_replaced(&mut self.caches[one.shelf], &manifest, &newer).await?;
+                let newer = self.set.listing(one.archive, one.name.partition()).await?.newer_than(&one.name);
+                let is_replaced = is_replaced(&mut self.caches[one.archive], &manifest, &newer).await?;
                 Ok(Err(Some(Found::Damaged { damage, is_replaced })))
             }
         }
@@ -223,8 +223,8 @@ impl Search {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),
         };
-        let shelf = &self.set.shelves[one.shelf];
-        if let Some(undone) = self.erasures[one.shelf].undone_in(shelf, &one.name, Some(&batch.manifest.erased)) {
+        let archive = &self.set.archives[one.archive];
+        if let Some(undone) = self.erasures[one.archive].undone_in(archive, &one.name, Some(&batch.manifest.erased)) {
             self.lost.push(undone.damage);
             if !self.selection.all_versions {
                 return Ok(None);
@@ -234,7 +234,7 @@ impl Search {
         if !self.selection.all_versions && !selected.is_empty() {
             let later = self.set.later_in_its_time(&one.name).await?;
             for entry in &selected {
-                let is_editable = entry.bucket.is_none() && self.effort != Effort::Sample;
+                let is_editable = entry.bucket.is_none() && self.effort != SearchDepth::Sample;
                 let through = departures.fate(entry).editable_through(id).filter(|_| is_editable);
                 through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
                 if through.is_some() || !later.is_empty() {
@@ -252,7 +252,7 @@ impl Search {
     }
 
     async fn find_successors(&mut self) -> Result<(), ArchiveError> {
-        if self.effort == Effort::FirstPage {
+        if self.effort == SearchDepth::FirstPage {
             self.most_wanted = (self.wanted.len() * 64).min(MOST_WANTED);
         }
         self.ahead = None;
@@ -295,7 +295,7 @@ impl Search {
                 self.warn(DISPUTED);
             }
         }
-        if !self.selection.all_versions && self.effort != Effort::Sample {
+        if !self.selection.all_versions && self.effort != SearchDepth::Sample {
             entries.retain(|entry| !departures.is_replaced(|| entry.identity()));
         }
         entries

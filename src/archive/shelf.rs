@@ -30,7 +30,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 const LONGEST_OVERHANG: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct CollectionArchive {
     pub(super) store: Store,
     pub(super) folder: String,
     pub namespace: Namespace,
@@ -39,18 +39,24 @@ pub struct Shelf {
 }
 
 impl Store {
-    pub fn shelf(&self, namespace: &Namespace) -> Shelf {
+    pub fn archive(&self, namespace: &Namespace) -> CollectionArchive {
         let folder = collection_folder(namespace);
-        Shelf { store: self.clone(), folder, namespace: namespace.clone(), passes_unreadable: false, only: None }
+        CollectionArchive {
+            store: self.clone(),
+            folder,
+            namespace: namespace.clone(),
+            passes_unreadable: false,
+            only: None,
+        }
     }
 
     /// Every collection that has a folder here, or by the index ought to.
-    pub async fn shelves(&self) -> Result<Vec<Shelf>, ArchiveError> {
-        self.shelves_of(|_| true).await
+    pub async fn archives(&self) -> Result<Vec<CollectionArchive>, ArchiveError> {
+        self.archives_of(|_| true).await
     }
 
     /// The same for some databases.
-    pub async fn shelves_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Shelf>, ArchiveError> {
+    pub async fn archives_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<CollectionArchive>, ArchiveError> {
         let decode = |name: &str| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned();
         let mut folders = BTreeSet::new();
         for root in [String::new(), format!("{INDEX_FOLDER}/")] {
@@ -64,31 +70,32 @@ impl Store {
                 folders.extend(collections.into_iter().map(|collection| (database.clone(), collection)));
             }
         }
-        let mut shelves = Vec::new();
+        let mut archives = Vec::new();
         for (database, collection) in folders {
             let namespace = Namespace::new(&decode(&database), &decode(&collection));
-            let mut shelf = Shelf { folder: format!("{database}/{collection}"), ..self.shelf(&namespace) };
+            let mut archive =
+                CollectionArchive { folder: format!("{database}/{collection}"), ..self.archive(&namespace) };
             // A very long name is cut short in its folder, and only these files have it whole.
             if collection.contains('+') {
-                if let Ok(Some(owner)) = survive(shelf.owner().await)? {
-                    shelf.namespace = owner.namespace;
-                } else if let Ok(Some(state)) = shelf.index_state().await? {
-                    shelf.namespace = state.namespace;
+                if let Ok(Some(owner)) = survive(archive.owner().await)? {
+                    archive.namespace = owner.namespace;
+                } else if let Ok(Some(state)) = archive.index_state().await? {
+                    archive.namespace = state.namespace;
                 }
             }
-            shelves.push(shelf);
+            archives.push(archive);
         }
-        shelves.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-        Ok(shelves)
+        archives.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        Ok(archives)
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub fn store(&self) -> &Store {
         &self.store
     }
 
-    pub fn archive(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.store.name()
     }
 

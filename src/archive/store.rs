@@ -17,7 +17,7 @@ use object_store::{
 };
 
 use self::folder::IfPresent;
-pub use self::version_pages::{State, Version};
+pub use self::version_pages::{ObjectVersion, VersionState};
 use super::{
     ArchiveError, Damage,
     remote::{Remote, causes, is_busy, is_missing_bucket, was_interrupted},

@@ -8,13 +8,13 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    ArchiveError, BatchId, Damage, Departures, Digest, Fate, IdSpan, Identity, Shelf,
+    ArchiveError, BatchId, CollectionArchive, Damage, Departures, Digest, Fate, IdSpan, Identity,
     batch::{Batch, Entry},
     compute,
     error::survive,
     shelf::READS_AT_ONCE,
-    shelf_set::{Located, ShelfSet},
-    version::{Kinship, Version},
+    shelf_set::{ArchiveSet, Located},
+    version::{DocumentVersion, Kinship},
 };
 
 /// The copies whose later versions are looked for in one reading of the archive. They take about 16 MB.
@@ -23,15 +23,15 @@ const BATCHES_AT_ONCE: usize = 2;
 
 /// The copies that something may replace.
 #[derive(Default)]
-pub(super) struct Wanted {
+pub(super) struct WantedCopies {
     keys: Vec<(Identity, BatchId)>,
     batches: HashSet<Located>,
     /// Where to look for copies whose time may have been edited.
-    at_any_time: Option<Reach>,
+    at_any_time: Option<SearchReach>,
 }
 
 #[derive(Clone, Copy)]
-struct Reach {
+struct SearchReach {
     after: BatchId,
     through: BatchId,
     ids: IdSpan,
@@ -42,7 +42,7 @@ struct Reach {
 pub(super) struct Spans(Option<HashMap<Located, Option<Option<IdSpan>>>>);
 
 struct Later {
-    version: Version,
+    version: DocumentVersion,
     /// That of its batch.
     shard_key: Arc<[String]>,
     /// Of a copy under another name. A rename has everything exported again, and only an edit replaces a copy then.
@@ -66,7 +66,7 @@ impl Fate {
     }
 }
 
-impl Wanted {
+impl WantedCopies {
     pub fn len(&self) -> usize {
         self.keys.len()
     }
@@ -82,16 +82,16 @@ impl Wanted {
     }
 
     pub fn look_at_any_time(&mut self, entry: &Entry<'_>, after: BatchId, through: BatchId) {
-        let own = Reach { after, through, ids: IdSpan::of(entry.document) };
+        let own = SearchReach { after, through, ids: IdSpan::of(entry.document) };
         let all = self.at_any_time.unwrap_or(own);
-        self.at_any_time = Some(Reach {
+        self.at_any_time = Some(SearchReach {
             after: after.min(all.after),
             through: through.max(all.through),
             ids: own.ids.joined(all.ids),
         });
     }
 
-    pub async fn find(mut self, set: &ShelfSet, spans: &mut Spans) -> Result<Successors, ArchiveError> {
+    pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors, ArchiveError> {
         let mut found = Successors::default();
         if let Some(reach) = self.at_any_time {
             self.batches.extend(spans.within(set, reach).await?);
@@ -99,11 +99,11 @@ impl Wanted {
         self.keys.sort_unstable();
         let keys = Arc::new(self.keys);
         let reads = stream::iter(self.batches).map(|one| {
-            let (shelf, keys) = (set.shelves[one.shelf].clone(), keys.clone());
-            let is_renamed = shelf.namespace != set.shelves[0].namespace;
+            let (archive, keys) = (set.archives[one.archive].clone(), keys.clone());
+            let is_renamed = archive.namespace != set.archives[0].namespace;
             async move {
-                let batch = survive(shelf.read(&one.name).await)?;
-                if batch.is_err() && shelf.was_removed(&one.name).await? {
+                let batch = survive(archive.read(&one.name).await)?;
+                if batch.is_err() && archive.was_removed(&one.name).await? {
                     return Ok((one.name.id, Ok(Vec::new())));
                 }
                 compute(move || (one.name.id, batch.map(|batch| copies_in(&batch, &keys, is_renamed)))).await
@@ -143,13 +143,13 @@ fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> V
     let wanted = buckets.filter(|(key, _)| is_wanted(key));
     wanted
         .map(|(key, time)| {
-            (key, later(Version { batch: id, time, place: key, fate: Fate::Live, was_moved: false }, None))
+            (key, later(DocumentVersion { batch: id, time, place: key, fate: Fate::Live, was_moved: false }, None))
         })
         .collect()
 }
 
 impl Spans {
-    async fn within(&mut self, set: &ShelfSet, reach: Reach) -> Result<Vec<Located>, ArchiveError> {
+    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach) -> Result<Vec<Located>, ArchiveError> {
         let spans = match &mut self.0 {
             Some(spans) => spans,
             empty => empty.insert(set.all().await?.into_iter().map(|one| (one, None)).collect()),
@@ -157,7 +157,7 @@ impl Spans {
         let is_in_turn = |one: &Located| reach.after < one.name.id && one.name.id <= reach.through;
         let unread: Vec<Located> =
             spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
-        let reads = stream::iter(unread).map(|one| ids_of(set.shelves[one.shelf].clone(), one));
+        let reads = stream::iter(unread).map(|one| ids_of(set.archives[one.archive].clone(), one));
         let mut reads = reads.buffer_unordered(READS_AT_ONCE);
         while let Some(read) = reads.next().await {
             let (one, ids) = read?;
@@ -168,10 +168,10 @@ impl Spans {
     }
 }
 
-async fn ids_of(shelf: Shelf, one: Located) -> Result<(Located, Option<IdSpan>), ArchiveError> {
-    match survive(shelf.manifest(&one.name).await)? {
+async fn ids_of(archive: CollectionArchive, one: Located) -> Result<(Located, Option<IdSpan>), ArchiveError> {
+    match survive(archive.manifest(&one.name).await)? {
         Ok(manifest) => Ok((one, manifest.ids)),
-        Err(_) => Ok((one, shelf.recorded_ids(&one.name).await?)),
+        Err(_) => Ok((one, archive.recorded_ids(&one.name).await?)),
     }
 }
 

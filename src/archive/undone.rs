@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ArchiveError, BatchId, BatchName, Damage, Positions, RemovalReceipt, Removed, Shelf, error::survive,
+    ArchiveError, BatchId, BatchName, CollectionArchive, Damage, Positions, RemovalReceipt, Removed, error::survive,
     manifest::seal, shelf::READS_AT_ONCE,
 };
 use crate::policy::{Moment, TimeRange};
@@ -45,7 +45,12 @@ impl Erasures {
     }
 
     /// `erased` is from the manifest. Without one, only the revision can tell.
-    pub(super) fn undone_in(&self, shelf: &Shelf, name: &BatchName, erased: Option<&Positions>) -> Option<Undone> {
+    pub(super) fn undone_in(
+        &self,
+        archive: &CollectionArchive,
+        name: &BatchName,
+        erased: Option<&Positions>,
+    ) -> Option<Undone> {
         let is_back = |removed: &Removed| {
             erased.map_or(name.revision <= removed.revision, |erased| !erased.covers(&removed.positions))
         };
@@ -56,12 +61,12 @@ impl Erasures {
              (`retentiond trail` lists them)",
             erasures.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
         );
-        let damage = Damage::new(&shelf.data_path_with(name, ""), problem);
+        let damage = Damage::new(&archive.data_path_with(name, ""), problem);
         (!erasures.is_empty()).then_some(Undone { damage, erasures })
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// `file` is the receipt's name.
     pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
         let path = self.index_path(&format!("{ERASED_FOLDER}/{file}"));
@@ -71,13 +76,13 @@ impl Shelf {
 
     /// By the receipts and by the index, since a backup may have replaced either.
     pub async fn erasures(&self) -> Result<Erasures, ArchiveError> {
-        let (shelf, mut erasures) = (&self.passing_unreadable(), Erasures::default());
-        for receipt in shelf.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
+        let (archive, mut erasures) = (&self.passing_unreadable(), Erasures::default());
+        for receipt in archive.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
             erasures.add(receipt.at, receipt.batches);
         }
-        let folder = &shelf.index_path(ERASED_FOLDER);
-        let mut reads = stream::iter(shelf.store.entries(folder).await?.files)
-            .map(|file| async move { survive(shelf.read_indexed::<Erased>(&format!("{folder}/{file}")).await) })
+        let folder = &archive.index_path(ERASED_FOLDER);
+        let mut reads = stream::iter(archive.store.entries(folder).await?.files)
+            .map(|file| async move { survive(archive.read_indexed::<Erased>(&format!("{folder}/{file}")).await) })
             .buffered(READS_AT_ONCE);
         while let Some(read) = reads.try_next().await? {
             match read {
@@ -91,14 +96,14 @@ impl Shelf {
 
     /// Among all the files of the batches that touch `range`, also those that no search reads. It reads no data file.
     pub async fn undone(&self, erasures: &Erasures, range: TimeRange) -> Result<Vec<Undone>, ArchiveError> {
-        let (shelf, mut found) = (&self.passing_unreadable(), Vec::new());
-        for partition in shelf.partitions(range).await? {
-            let listing = shelf.listing(partition).await?;
+        let (archive, mut found) = (&self.passing_unreadable(), Vec::new());
+        for partition in archive.partitions(range).await? {
+            let listing = archive.listing(partition).await?;
             let names = listing.batches.into_iter().chain(listing.replaced).chain(listing.orphans);
             let names: Vec<BatchName> =
                 names.filter(|name| name.range.overlaps(range) && erasures.taken.contains_key(&name.id)).collect();
             let checks = stream::iter(names).map(|name| async move {
-                shelf.erased_from(&name).await.map(|erased| erasures.undone_in(shelf, &name, erased.as_ref()))
+                archive.erased_from(&name).await.map(|erased| erasures.undone_in(archive, &name, erased.as_ref()))
             });
             let checked: Vec<Option<Undone>> = checks.buffered(READS_AT_ONCE).try_collect().await?;
             found.extend(checked.into_iter().flatten());

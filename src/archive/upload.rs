@@ -6,15 +6,15 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use super::{
-    ArchiveError, BatchName, Damage, Digest, IdSpan, Manifest, Origin, Positions, Record, Shelf,
+    ArchiveError, BatchName, CollectionArchive, Damage, Digest, IdSpan, Manifest, Origin, Positions, Record,
     batch::{content_digest, identifiers_digest},
     codec::MAPPING_VERSION,
     compute,
-    index::Entry,
+    index::IndexEntry,
     manifest::seal,
 };
 
-impl Shelf {
+impl CollectionArchive {
     /// The data file, read back and compared. The batch does not exist until its manifest is published.
     pub(super) async fn upload(
         &self,
@@ -97,7 +97,7 @@ impl Shelf {
         let name = manifest.name();
         let path = self.manifest_path(&name);
         self.store.create(&path, seal(&path, manifest)?.into()).await?;
-        let entry = Entry::of(manifest);
+        let entry = IndexEntry::of(manifest);
         tokio::try_join!(self.manifest(&name), self.write_entry(&name, &entry))?;
         self.store.remove(&self.pending_path(&name)).await
     }
@@ -118,12 +118,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let location = Location::Folder(folder.path().into());
         let config = ArchiveConfig { name: "cold".into(), location, format: ArchiveFormat::Bson };
-        let shelf = Store::open(&config).await.unwrap().shelf(&Namespace::new("a", "b"));
+        let archive = Store::open(&config).await.unwrap().archive(&Namespace::new("a", "b"));
         let time_field = TimeField::date("at");
         let origin = Origin {
             codec: Codec::Bson,
             cluster: String::new(),
-            namespace: shelf.namespace.clone(),
+            namespace: archive.namespace.clone(),
             scheme: Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None },
             options: Document::new(),
             indexes: Vec::new(),
@@ -138,11 +138,11 @@ mod tests {
         let range = TimeRange::spanning(record.times()).unwrap();
         let name = BatchName { id: BatchId { epoch: 1, sequence: 0 }, revision: 0, range };
 
-        let refusal = shelf.upload(name, &origin, vec![record.clone(); 100_001]).await.unwrap_err();
+        let refusal = archive.upload(name, &origin, vec![record.clone(); 100_001]).await.unwrap_err();
         assert!(refusal.to_string().contains("100001 documents, past the limit of 100000"), "{refusal}");
-        for path in [shelf.data_path_with(&name, origin.codec.suffix()), shelf.pending_path(&name)] {
+        for path in [archive.data_path_with(&name, origin.codec.suffix()), archive.pending_path(&name)] {
             assert!(!folder.path().join(path).exists());
         }
-        assert_eq!(shelf.upload(name, &origin, vec![record; 100_000]).await.unwrap().count, 100_000);
+        assert_eq!(archive.upload(name, &origin, vec![record; 100_000]).await.unwrap().count, 100_000);
     }
 }

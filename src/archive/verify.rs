@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 
 use super::{
-    ArchiveError, BatchName, Damage, KeyCache, Manifest, Shelf,
+    ArchiveError, BatchName, CollectionArchive, Damage, KeyCache, Manifest,
     chain::{Chain, HEAD_FILE},
     compute,
     error::survive,
@@ -22,7 +22,7 @@ pub struct Verification {
     pub problems: Vec<Damage>,
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// Reads one batch and checks all that its manifest says.
     pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>, ArchiveError> {
         match survive(self.read(name).await)? {
@@ -53,27 +53,27 @@ fn rewritten(damage: Damage) -> Damage {
 }
 
 /// Adds to `report` what is found in the batches that touch `range`.
-pub async fn verify_shelf(
-    shelf: &Shelf,
+pub async fn verify_archive(
+    archive: &CollectionArchive,
     range: TimeRange,
     report: &mut Verification,
     tick: &dyn Fn(),
 ) -> Result<(), ArchiveError> {
-    let shelf = &shelf.passing_unreadable();
-    let mut chain = Chain::start(shelf).await?;
-    let mut cache = KeyCache::new(shelf.clone(), None);
-    for partition in shelf.partitions(range).await? {
-        let listing = shelf.listing(partition).await?;
+    let archive = &archive.passing_unreadable();
+    let mut chain = Chain::start(archive).await?;
+    let mut cache = KeyCache::new(archive.clone(), None);
+    for partition in archive.partitions(range).await? {
+        let listing = archive.listing(partition).await?;
         let touching =
             |names: &[BatchName]| names.iter().filter(|name| name.range.overlaps(range)).copied().collect::<Vec<_>>();
         chain.enter(&listing);
-        report.problems.extend(shelf.lost_manifests(touching(&listing.orphans)).await?);
+        report.problems.extend(archive.lost_manifests(touching(&listing.orphans)).await?);
         let checks = stream::iter(touching(&listing.batches))
-            .map(|name| async move { (name, tokio::join!(shelf.verify(&name), shelf.entry(&name))) });
+            .map(|name| async move { (name, tokio::join!(archive.verify(&name), archive.entry(&name))) });
         let mut checks = checks.buffered(BATCHES_AT_ONCE);
         while let Some((name, (checked, entry))) = checks.next().await {
             tick();
-            if matches!(checked, Ok(Err(_))) && shelf.was_removed(&name).await? {
+            if matches!(checked, Ok(Err(_))) && archive.was_removed(&name).await? {
                 continue;
             }
             report.batches += 1;
@@ -82,10 +82,10 @@ pub async fn verify_shelf(
                 Ok(Ok(manifest)) => {
                     report.documents += manifest.count;
                     chain.follow(&manifest);
-                    report.problems.extend(shelf.departures(&manifest, &[]).await?.err());
+                    report.problems.extend(archive.departures(&manifest, &[]).await?.err());
                 }
                 Ok(Err(mut damage)) => {
-                    if let Ok(manifest) = survive(shelf.manifest(&name).await)? {
+                    if let Ok(manifest) = survive(archive.manifest(&name).await)? {
                         chain.follow(&manifest);
                         if is_replaced(&mut cache, &manifest, &listing.newer_than(&name)).await? {
                             damage.problem += "; newer batches hold all of its documents";
@@ -94,20 +94,20 @@ pub async fn verify_shelf(
                     report.problems.push(damage);
                 }
                 Err(error @ ArchiveError::NewerFormat { .. }) => {
-                    report.problems.push(Damage::new(&shelf.manifest_path(&name), error.to_string()))
+                    report.problems.push(Damage::new(&archive.manifest_path(&name), error.to_string()))
                 }
                 Err(error) => return Err(error),
             }
         }
     }
-    let erasures = shelf.erasures().await?;
-    report.problems.extend(shelf.undone(&erasures, range).await?.into_iter().map(|undone| undone.damage));
-    report.problems.extend(shelf.verify_bookkeeping(&chain).await?);
+    let erasures = archive.erasures().await?;
+    report.problems.extend(archive.undone(&erasures, range).await?.into_iter().map(|undone| undone.damage));
+    report.problems.extend(archive.verify_bookkeeping(&chain).await?);
     if range == TimeRange::ALL {
-        report.problems.extend(shelf.receipts().await?.into_iter().filter_map(Result::err));
+        report.problems.extend(archive.receipts().await?.into_iter().filter_map(Result::err));
         report.problems.extend(erasures.damaged);
     }
-    let lost = shelf.lost_beside((range == TimeRange::ALL).then_some(chain), range).await?;
+    let lost = archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await?;
     report.problems.extend(lost.into_iter().map(|lost| lost.damage));
     Ok(())
 }

@@ -19,7 +19,7 @@ pub enum Fate {
 
 /// One copy among those that share a collection's UUID and an `_id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Version {
+pub(super) struct DocumentVersion {
     pub batch: BatchId,
     pub time: Moment,
     /// Of its `_id` and shard key.
@@ -37,7 +37,7 @@ pub(super) enum Kinship {
     Separate,
 }
 
-impl Version {
+impl DocumentVersion {
     /// `later` is of the same batch or a later one. A batch can lie in two archives.
     pub fn kinship(&self, later: &Self) -> Kinship {
         let (is_same_place, is_same_time) = (self.place == later.place, self.time == later.time);
@@ -63,7 +63,7 @@ pub(super) struct History {
 
 impl History {
     /// `copies` share an `_id`, and are in the order of their batches.
-    pub fn all(copies: &[Version]) -> Vec<Self> {
+    pub fn all(copies: &[DocumentVersion]) -> Vec<Self> {
         let mut histories: Vec<Self> = Vec::new();
         for (position, copy) in copies.iter().enumerate() {
             let gone_by = if let Fate::Gone(by) = copy.fate { Some(by) } else { None };
@@ -79,12 +79,12 @@ impl History {
     }
 
     /// Whether `other` may be more versions of this document.
-    pub fn may_include(&self, other: &Self, copies: &[Version]) -> bool {
+    pub fn may_include(&self, other: &Self, copies: &[DocumentVersion]) -> bool {
         let (earlier, later) = if self.positions < other.positions { (self, other) } else { (other, self) };
         later.positions.iter().any(|position| earlier.kinship(copies, *position) == Kinship::Unclear)
     }
 
-    fn kinship(&self, copies: &[Version], position: usize) -> Kinship {
+    fn kinship(&self, copies: &[DocumentVersion], position: usize) -> Kinship {
         let mut earlier = self.positions.iter().filter(|own| **own < position).map(|own| copies[*own]);
         let Some(last) = earlier.next_back() else { return Kinship::Separate };
         let copy = &copies[position];
@@ -92,7 +92,7 @@ impl History {
             return Kinship::SameDocument;
         }
         let gone = self.gone_by.filter(|by| copy.batch > *by).map(Fate::Gone);
-        Version { fate: gone.unwrap_or(last.fate), ..last }.kinship(copy)
+        DocumentVersion { fate: gone.unwrap_or(last.fate), ..last }.kinship(copy)
     }
 }
 
@@ -104,11 +104,17 @@ mod tests {
         BatchId { epoch, sequence: 0 }
     }
 
-    fn copy(epoch: u64, time: i64, fate: Fate) -> Version {
-        Version { batch: batch(epoch), time: Moment::from_millis(time), place: Identity(0), fate, was_moved: false }
+    fn copy(epoch: u64, time: i64, fate: Fate) -> DocumentVersion {
+        DocumentVersion {
+            batch: batch(epoch),
+            time: Moment::from_millis(time),
+            place: Identity(0),
+            fate,
+            was_moved: false,
+        }
     }
 
-    fn documents(copies: &[Version]) -> Vec<Vec<usize>> {
+    fn documents(copies: &[DocumentVersion]) -> Vec<Vec<usize>> {
         History::all(copies).into_iter().map(|history| history.positions).collect()
     }
 
@@ -130,10 +136,10 @@ mod tests {
     #[test]
     fn an_unknown_fate_or_another_shard_key_leaves_it_unclear() {
         let unknown = copy(1, 10, Fate::Unknown(batch(2)));
-        let moved = Version { place: Identity(1), ..copy(3, 10, Fate::Live) };
+        let moved = DocumentVersion { place: Identity(1), ..copy(3, 10, Fate::Live) };
         assert_eq!(documents(&[unknown, copy(2, 20, Fate::Live)]).len(), 1);
         assert_eq!(documents(&[unknown, copy(3, 10, Fate::Live)]).len(), 1);
-        assert_eq!(documents(&[Version { was_moved: true, ..copy(1, 10, Fate::Live) }, moved]).len(), 1);
+        assert_eq!(documents(&[DocumentVersion { was_moved: true, ..copy(1, 10, Fate::Live) }, moved]).len(), 1);
         for copies in [[unknown, copy(3, 20, Fate::Live)], [copy(1, 10, Fate::Live), moved]] {
             let [first, second] = &History::all(&copies)[..] else { panic!("{copies:?} passed for one") };
             assert!(first.may_include(second, &copies) && second.may_include(first, &copies));

@@ -8,7 +8,8 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 use tokio::sync::Mutex;
 
 use super::{
-    ArchiveError, BatchId, BatchName, KeyCache, Manifest, Origin, Owner, Partition, Record, Shelf, WrittenFor,
+    ArchiveError, BatchId, BatchName, CollectionArchive, KeyCache, Manifest, Origin, Owner, Partition, Record,
+    WrittenFor,
     batch::{content_digest, identifiers_digest},
     error::survive,
     listing::Listing,
@@ -53,7 +54,7 @@ impl<T> Staged<T> {
 
 /// It sees the batches that existed before the pass. The caller must not offer an identity twice in one pass.
 pub struct Stager {
-    shelf: Shelf,
+    archive: CollectionArchive,
     origin: Origin,
     check: Check,
     /// The first batch of this pass.
@@ -63,9 +64,9 @@ pub struct Stager {
 }
 
 impl Stager {
-    pub fn new(shelf: Shelf, origin: Origin, check: Check, first: BatchId) -> Self {
-        let cache = KeyCache::new(shelf.clone(), Some(origin.scheme.shard_key.clone()));
-        Self { shelf, origin, check, first, listings: Mutex::default(), cache: Mutex::new(cache) }
+    pub fn new(archive: CollectionArchive, origin: Origin, check: Check, first: BatchId) -> Self {
+        let cache = KeyCache::new(archive.clone(), Some(origin.scheme.shard_key.clone()));
+        Self { archive, origin, check, first, listings: Mutex::default(), cache: Mutex::new(cache) }
     }
 
     async fn listing(&self, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
@@ -76,7 +77,7 @@ impl Stager {
         if listings.len() >= MAX_LISTINGS {
             listings.clear();
         }
-        let (mut listing, lost) = self.shelf.listing_and_absent(partition).await?;
+        let (mut listing, lost) = self.archive.listing_and_absent(partition).await?;
         // Like an upload, a lost batch may yet turn up, and be newer than the copy that is found here.
         listing.orphans.extend(lost);
         let listing = Arc::new(listing);
@@ -115,7 +116,7 @@ impl Stager {
                 continue;
             }
             // What was seen to leave and is back may have had a later version meanwhile, under another time.
-            let departures = self.shelf.recorded_departures(name.id).await?.ok().flatten();
+            let departures = self.archive.recorded_departures(name.id).await?.ok().flatten();
             let is_current = |record: &Record| departures.as_ref().is_none_or(|known| known.is_waiting(record));
             if self.check == Check::Digest && self.digest_matches(&name, records).await? {
                 for (record, verdict) in records.iter().zip(verdicts) {
@@ -143,7 +144,7 @@ impl Stager {
     }
 
     async fn digest_matches(&self, name: &BatchName, records: &[Record]) -> Result<bool, ArchiveError> {
-        Ok(survive(self.shelf.manifest(name).await)?.is_ok_and(|manifest| {
+        Ok(survive(self.archive.manifest(name).await)?.is_ok_and(|manifest| {
             manifest.content_digest == content_digest(records)
                 && manifest.identifiers_digest == identifiers_digest(records)
         }))
@@ -160,7 +161,7 @@ impl Stager {
         };
         let new = self.unarchived(records).await?;
         let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
-            Some(range) => Some(self.shelf.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
+            Some(range) => Some(self.archive.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
             None => None,
         };
         Ok(Staged { items, manifest, newest_found, check: self.check })
@@ -173,15 +174,15 @@ fn positions_in(records: &[Record], range: TimeRange) -> Range<usize> {
 }
 
 pub struct Publisher {
-    shelf: Shelf,
+    archive: CollectionArchive,
     owner: Owner,
     /// The end of the chain, once `_head` has been read.
     last: Option<BatchId>,
 }
 
 impl Publisher {
-    pub fn new(shelf: Shelf, owner: Owner) -> Self {
-        Self { shelf, owner, last: None }
+    pub fn new(archive: CollectionArchive, owner: Owner) -> Self {
+        Self { archive, owner, last: None }
     }
 
     /// Writes the manifests, and shows each to `written`. Only [`Check::ReadBack`] gives verified batches.
@@ -195,8 +196,8 @@ impl Publisher {
         }
         let mut head = self.last;
         if self.last.is_none() {
-            head = self.shelf.sound_head().await?;
-            self.last = if head.is_some() { head } else { self.shelf.newest_batch().await? };
+            head = self.archive.sound_head().await?;
+            self.last = if head.is_some() { head } else { self.archive.newest_batch().await? };
         }
         for staged in &mut group {
             // A writer that was cut off left `_head` behind its manifests, which the chain would then pass by.
@@ -204,22 +205,22 @@ impl Publisher {
             let Some(manifest) = &mut staged.manifest else { continue };
             manifest.previous = self.last;
             if manifest.origin.written_for == Some(WrittenFor::Export) && manifest.buckets.is_empty() {
-                self.shelf.note_some_live(&manifest.name()).await?;
+                self.archive.note_some_live(&manifest.name()).await?;
             }
-            self.shelf.publish_manifest(manifest).await?;
+            self.archive.publish_manifest(manifest).await?;
             self.last = Some(manifest.batch);
             written(manifest);
             // A second manifest tells `verify` that there must be a head.
             if manifest.previous.is_none() {
-                self.shelf.set_head(manifest.batch).await?;
+                self.archive.set_head(manifest.batch).await?;
                 head = self.last;
             }
         }
         if let Some(last) = self.last.filter(|_| self.last != head) {
-            self.shelf.set_head(last).await?;
+            self.archive.set_head(last).await?;
         }
         // Nothing may be deleted on the word of a folder that has since been replaced by another.
-        if self.shelf.owner().await?.is_none_or(|owner| owner.archive_id != self.owner.archive_id) {
+        if self.archive.owner().await?.is_none_or(|owner| owner.archive_id != self.owner.archive_id) {
             return Err(ArchiveError::Swapped);
         }
         let read_back = group.into_iter().filter(|staged| staged.check == Check::ReadBack);

@@ -1,6 +1,6 @@
 //! Whether policies and collections meet, and what could not be looked at.
 
-use super::{Code, Facts, Finding, Observation, Severity, Subject, fix, words};
+use super::{AuditedCollection, Code, Facts, Finding, Observation, Severity, fix, words};
 use crate::{
     mongo::{MongoError, catalog::Kind, code},
     policy::{Config, Expiry, Namespace, Pattern, Policy, shell},
@@ -56,7 +56,7 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
     (facts.are_indexes_known && needs_index && !has_index).then(|| index_missing(subject, policy, &time.path))
 }
 
-fn index_missing(subject: &Subject, policy: &Policy, field: &str) -> Finding {
+fn index_missing(subject: &AuditedCollection, policy: &Policy, field: &str) -> Finding {
     let (severity, effect) = match policy.has_work() {
         true => (Severity::Error, "the daemon exports and deletes nothing here"),
         false => (Severity::Warning, "the audit can count only while the collection is small"),
@@ -81,7 +81,7 @@ fn unreadable(facts: &Facts) -> Option<Finding> {
             Code::Unreadable,
             severity,
             format!("Could not inspect it: {error}."),
-            mend(error),
+            fix(error),
         ));
     }
     let (message, fix) = if facts.counted().any(|(_, tally)| tally.is_cut_short) {
@@ -99,7 +99,7 @@ fn unreadable(facts: &Facts) -> Option<Finding> {
 
 const RAISE_TIMEOUT: &str = "Raise query_timeout under [audit], or audit when the server is less busy.";
 
-fn mend(error: &MongoError) -> &'static str {
+fn fix(error: &MongoError) -> &'static str {
     match error.code() {
         Some(code::UNAUTHORIZED) => "Grant this user the read role on the database.",
         Some(code::ATLAS_FORBIDDEN) => "In Atlas, give this user the role that `retentiond roles --atlas` prints.",
@@ -129,7 +129,7 @@ pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
             hidden.push(None);
         }
         findings.extend(
-            hidden.into_iter().map(|place| Finding::new(Code::Unreadable, severity, place, &message, mend(error))),
+            hidden.into_iter().map(|place| Finding::new(Code::Unreadable, severity, place, &message, fix(error))),
         );
     }
     let existing = || observation.collections.iter().map(|facts| facts.subject.namespace());

@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Code, Count, Evidence, Finding, Severity, Subject, Watch,
+    AuditedCollection, Code, Count, CountPlan, Evidence, Finding, Severity,
     retype::{self, format_names},
     words::{agree, capitalised, documents},
 };
 use crate::{
-    mongo::observe::{Mistyped, Tally},
+    mongo::observe::{Mistyped, TimeTally},
     policy::{TimeFormat, Undated},
 };
 
-pub fn findings(subject: &Subject, watch: &Watch, tally: &Tally) -> Vec<Finding> {
+pub fn findings(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
     [wrong_type(subject, watch, &tally.mistyped), missing(subject, watch, tally)].into_iter().flatten().collect()
 }
 
-fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<Finding> {
+fn wrong_type(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> Option<Finding> {
     let (size, time) = (mistyped.group.size, &watch.probe.time);
     if size.count == 0 {
         return None;
@@ -42,7 +42,7 @@ fn wrong_type(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<F
     Some(finding.shown_by(Evidence { types: mistyped.types.clone(), ..Evidence::from(&mistyped.group) }))
 }
 
-fn missing(subject: &Subject, watch: &Watch, tally: &Tally) -> Option<Finding> {
+fn missing(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Option<Finding> {
     let (size, path) = (tally.missing.size, &watch.probe.time.path);
     if size.count == 0 {
         return None;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::Document;
 
 use super::{
-    Code, Facts, Finding, Severity, Subject, fix, placeholders,
+    AuditedCollection, Code, Facts, Finding, Severity, fix, placeholders,
     ttl::{is_same_filter, is_within, wanted_ttl},
     words::{capitalised, ttl_name},
 };
@@ -21,7 +21,7 @@ const UNDER_THE_BRAKE: &str = "Leave the TTL alone while the brake is on: changi
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let subject = &facts.subject;
     let policies = subject.assignment.policies.iter();
-    let wanted = policies.filter_map(|policy| Some(Wanted { facts, policy, ttl: wanted_ttl(subject, policy)? }));
+    let wanted = policies.filter_map(|policy| Some(WantedTtl { facts, policy, ttl: wanted_ttl(subject, policy)? }));
     let mut findings: Vec<Finding> = wanted.flat_map(|wanted| wanted.findings()).collect();
     if !subject.known.braked.is_empty() {
         // These judge the TTL by its original value, and their commands would set the parked one going.
@@ -36,13 +36,13 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
 }
 
 /// The TTL that one `ttl` policy asks for.
-struct Wanted<'a> {
+struct WantedTtl<'a> {
     facts: &'a Facts,
     policy: &'a Policy,
     ttl: Ttl,
 }
 
-impl Wanted<'_> {
+impl WantedTtl<'_> {
     fn findings(&self) -> Vec<Finding> {
         let Ttl { field, filter, after, .. } = &self.ttl;
         let on_field = self.facts.subject.unbraked_ttls().into_iter().filter(|ttl| ttl.field == *field);
@@ -138,7 +138,7 @@ impl Wanted<'_> {
     }
 }
 
-fn unexpected(subject: &Subject, policy: &Policy, ttl: &Ttl) -> Option<Finding> {
+fn unexpected(subject: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option<Finding> {
     let is_on_field = policy.time(subject.collection.own_time_field()).is_some_and(|time| time.path == ttl.field);
     let (severity, objection) = match policy.expiry {
         _ if ttl.is_parked() => return None,

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bson::Document;
 
-use super::{Code, Count, Finding, Reason, Severity, Watch};
+use super::{Code, Count, CountPlan, CountReason, Finding, Severity};
 use crate::{
     mongo::{
         MongoError,
         catalog::{Collection, Index, PARKED_TTL, Ttl},
-        observe::{Monitor, Series, Storage, Tally},
+        observe::{Monitor, SeriesStats, Storage, TimeTally},
         server::Server,
         sharding::Shard,
         spread::Spread,
@@ -19,16 +19,16 @@ use crate::{
 
 /// What the control database knows.
 #[derive(Clone, Debug, Default)]
-pub struct Known {
+pub struct ControlFacts {
     /// These join the report before it is waived and sorted.
     pub findings: Vec<Finding>,
-    pub collections: BTreeMap<Namespace, KnownCollection>,
+    pub collections: BTreeMap<Namespace, RecordedState>,
     /// These match no collection, and a policy has them for the batches that were archived before a rename.
     pub former_names: BTreeSet<Namespace>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct KnownCollection {
+pub struct RecordedState {
     /// The TTLs that our own brake has parked or lengthened, as they were before.
     pub braked: Vec<Ttl>,
     /// The queries of legal holds. Their matches are not overdue.
@@ -49,30 +49,30 @@ pub struct Observation {
 
 /// A collection as the catalogue and the policy file describe it.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct AuditedCollection {
     pub server: Server,
     pub collection: Collection,
     pub indexes: Vec<Index>,
     pub spread: Spread,
     pub assignment: Assignment,
-    pub known: KnownCollection,
+    pub known: RecordedState,
 }
 
 /// A collection and what was counted in it.
 #[derive(Clone, Debug)]
 pub struct Facts {
-    pub subject: Subject,
+    pub subject: AuditedCollection,
     pub storage: Option<Storage>,
-    pub tallies: Vec<(Watch, Tally)>,
+    pub tallies: Vec<(CountPlan, TimeTally)>,
     /// The bytes that a GridFS files collection with a TTL lists.
     pub gridfs_length: Option<u64>,
-    pub series: Option<Series>,
+    pub series: Option<SeriesStats>,
     /// What stopped the inspection. The other fields hold what was seen until then.
     pub failure: Option<MongoError>,
     pub are_indexes_known: bool,
 }
 
-impl Subject {
+impl AuditedCollection {
     pub fn namespace(&self) -> &Namespace {
         &self.collection.namespace
     }
@@ -133,7 +133,7 @@ impl Subject {
 }
 
 impl Facts {
-    pub fn new(subject: Subject) -> Self {
+    pub fn new(subject: AuditedCollection) -> Self {
         Self {
             subject,
             storage: None,
@@ -146,18 +146,18 @@ impl Facts {
     }
 
     /// The tallies that findings are drawn from.
-    pub(super) fn judged(&self) -> impl Iterator<Item = &(Watch, Tally)> {
-        self.tallies.iter().filter(|(watch, _)| matches!(watch.reason, Reason::Policy(_) | Reason::Ttl(_)))
+    pub(super) fn judged(&self) -> impl Iterator<Item = &(CountPlan, TimeTally)> {
+        self.tallies.iter().filter(|(watch, _)| matches!(watch.reason, CountReason::Policy(_) | CountReason::Ttl(_)))
     }
 
     /// The tallies that add up to the collection's totals. With only an inert TTL, that is what it was meant to do.
-    pub(super) fn counted(&self) -> impl Iterator<Item = &(Watch, Tally)> {
-        let has_shares = self.tallies.iter().any(|(watch, _)| matches!(watch.reason, Reason::Share));
+    pub(super) fn counted(&self) -> impl Iterator<Item = &(CountPlan, TimeTally)> {
+        let has_shares = self.tallies.iter().any(|(watch, _)| matches!(watch.reason, CountReason::Share));
         self.tallies.iter().filter(move |(watch, _)| match watch.reason {
-            Reason::Policy(_) | Reason::Share => true,
-            Reason::Ttl(_) => !has_shares,
-            Reason::Proposed(_) => self.tallies.len() == 1,
-            Reason::Held => false,
+            CountReason::Policy(_) | CountReason::Share => true,
+            CountReason::Ttl(_) => !has_shares,
+            CountReason::Proposed(_) => self.tallies.len() == 1,
+            CountReason::Held => false,
         })
     }
 
@@ -167,7 +167,7 @@ impl Facts {
         own.map(|(_, tally)| tally.overdue.size)
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = &Tally> {
-        self.tallies.iter().filter(|(watch, _)| matches!(watch.reason, Reason::Held)).map(|(_, tally)| tally)
+    pub(super) fn held(&self) -> impl Iterator<Item = &TimeTally> {
+        self.tallies.iter().filter(|(watch, _)| matches!(watch.reason, CountReason::Held)).map(|(_, tally)| tally)
     }
 }

@@ -4,7 +4,7 @@ use bson::{Document, RawBsonRef, RawDocument};
 use serde::Serialize;
 
 use super::{
-    Subject, rough_duration,
+    AuditedCollection, rough_duration,
     ttl::{is_same_rule, wanted_ttl},
     words::{capitalised, ttl_name},
 };
@@ -25,7 +25,7 @@ pub enum Remover {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Fate {
+pub struct Forecast {
     /// The soonest that anything removes it. `None` if, as things stand, nothing does.
     pub expires_at: Option<Moment>,
     pub removed_by: Option<Remover>,
@@ -39,7 +39,7 @@ pub struct Fate {
 
 /// A document, and what the server said about it.
 pub struct Case<'a> {
-    pub subject: &'a Subject,
+    pub subject: &'a AuditedCollection,
     pub document: &'a RawDocument,
     /// Those of [`questions`] that it matches.
     pub matched: &'a [Document],
@@ -58,19 +58,19 @@ pub struct Blocked {
 }
 
 /// The queries that decide a document's fate. The server answers them, since it alone knows its rules and collations.
-pub fn questions(subject: &Subject) -> Vec<Document> {
+pub fn questions(subject: &AuditedCollection) -> Vec<Document> {
     let of_policies = subject.assignment.policies.iter().map(|policy| policy.query());
     let of_ttls = subject.ttls().into_iter().map(|ttl| ttl.filter);
     of_policies.chain(of_ttls).chain(subject.known.kept.iter().cloned()).collect()
 }
 
 /// What one TTL or policy does with the document: when it removes it, if at all, and why.
-type Ruling = (Option<(Moment, Remover)>, String);
+type Effect = (Option<(Moment, Remover)>, String);
 
 impl Case<'_> {
-    pub fn fate(&self) -> Fate {
+    pub fn fate(&self) -> Forecast {
         let subject = self.subject;
-        let mut rulings: Vec<Ruling> = subject.ttls().iter().map(|ttl| self.under_ttl(ttl)).collect();
+        let mut rulings: Vec<Effect> = subject.ttls().iter().map(|ttl| self.under_ttl(ttl)).collect();
         rulings.extend(subject.assignment.policies.iter().map(|policy| self.under_policy(policy)));
         let (ends, mut reasons): (Vec<_>, Vec<String>) = rulings.into_iter().unzip();
         let end = ends.into_iter().flatten().min();
@@ -84,7 +84,7 @@ impl Case<'_> {
             blocked_by.iter().filter(|why| !is_told(why)).map(|why| format!("Deletion is blocked: {why}.")).collect();
         reasons.extend(untold);
         reasons.extend(self.caveats(end.map(|(_, remover)| remover)));
-        Fate {
+        Forecast {
             expires_at: end.map(|(at, _)| at),
             removed_by: end.map(|(_, remover)| remover),
             overdue: end.is_some_and(|(at, _)| at < subject.server.now),
@@ -138,7 +138,7 @@ impl Case<'_> {
         .collect()
     }
 
-    fn under_ttl(&self, ttl: &Ttl) -> Ruling {
+    fn under_ttl(&self, ttl: &Ttl) -> Effect {
         let name = capitalised(&ttl_name(ttl));
         let spares = |why: &str| (None, format!("{name} does not remove it: {why}."));
         if !self.matched.contains(&ttl.filter) {
@@ -166,7 +166,7 @@ impl Case<'_> {
         (Some((at, Remover::Ttl)), reason)
     }
 
-    fn under_policy(&self, policy: &Policy) -> Ruling {
+    fn under_policy(&self, policy: &Policy) -> Effect {
         let says = |what: &str| (None, format!("Policy `{}` {what}.", policy.name));
         if !self.matched.contains(&policy.query()) {
             return says("does not apply: it is outside the filter");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::{Bson, Document};
 
 use super::{
-    Count, Subject,
+    AuditedCollection, Count,
     ttl::{Way, spare_name, way_to},
     words,
 };
@@ -25,7 +25,7 @@ pub fn script(advice: &str, commands: &str) -> String {
 }
 
 /// What a fix that creates or shortens a TTL must say.
-pub fn at_once(subject: &Subject, due: Option<Count>) -> String {
+pub fn at_once(subject: &AuditedCollection, due: Option<Count>) -> String {
     expiring(due) + if subject.known.kept.is_empty() { "" } else { HELD_TOO }
 }
 
@@ -82,14 +82,14 @@ pub fn coll_mod(namespace: &Namespace, change: &str) -> String {
 }
 
 /// The commands that give a collection this TTL (whose `index` is not read), or why it can have none.
-pub fn establish_ttl(subject: &Subject, wanted: &Ttl) -> Result<String, &'static str> {
+pub fn establish_ttl(subject: &AuditedCollection, wanted: &Ttl) -> Result<String, &'static str> {
     Ok(match way_to(subject, wanted)? {
         Way::Change(index) => change_ttl(subject.namespace(), index.as_deref(), wanted.after),
         Way::Create { direction } => create_ttl_index(subject, wanted, direction),
     })
 }
 
-fn create_ttl_index(subject: &Subject, wanted: &Ttl, direction: i32) -> String {
+fn create_ttl_index(subject: &AuditedCollection, wanted: &Ttl, direction: i32) -> String {
     let mut options = format!("expireAfterSeconds: {}", wanted.after.as_secs());
     if let Some(name) = spare_name(subject, &wanted.field, direction) {
         options += &format!(", name: {}", quote(&name));
@@ -102,7 +102,7 @@ fn create_ttl_index(subject: &Subject, wanted: &Ttl, direction: i32) -> String {
 }
 
 /// A plain index on the time field.
-pub fn create_time_index(subject: &Subject, field: &str) -> String {
+pub fn create_time_index(subject: &AuditedCollection, field: &str) -> String {
     let target = collection(subject.namespace());
     match spare_name(subject, field, 1) {
         Some(name) => format!("{target}.createIndex(\n  {{{}: 1}}, {{name: {}}});", quote(field), quote(&name)),

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::{
-    Code, CollectionReport, Count, Facts, Finding, Known, Observation, Report, Severity, ShardReport, Uncovered, Watch,
-    cap, coverage, documents, drift, gridfs, monitor,
+    Code, CollectionReport, ControlFacts, Count, CountPlan, Facts, Finding, Observation, Report, Severity, ShardReport,
+    Uncovered, cap, coverage, documents, drift, gridfs, monitor,
     overdue::{self, Pace},
     placeholders, range,
     report::{Ages, Held},
@@ -13,12 +13,12 @@ use super::{
 use crate::{
     mongo::{
         catalog::Kind,
-        observe::{Monitor, Tally},
+        observe::{Monitor, TimeTally},
     },
     policy::{Config, format_duration},
 };
 
-pub fn judge(config: &Config, known: &Known, observation: &Observation) -> Report {
+pub fn judge(config: &Config, known: &ControlFacts, observation: &Observation) -> Report {
     let shards: Vec<ShardReport> = observation.shards.iter().flatten().map(ShardReport::from).collect();
     let monitor = observation.monitor.as_ref().ok().copied();
     let monitors = monitor.into_iter().chain(shards.iter().filter_map(|shard| shard.monitor));
@@ -85,7 +85,7 @@ fn of_collection(facts: &Facts, pace: Pace) -> Vec<Finding> {
     findings
 }
 
-fn never_expiring(watch: &Watch, tally: &Tally) -> Count {
+fn never_expiring(watch: &CountPlan, tally: &TimeTally) -> Count {
     let placeholders = if watch.is_native() { Count::default() } else { tally.placeholder.size };
     tally.missing.size + tally.mistyped.group.size + tally.too_early.size + placeholders
 }

@@ -1,6 +1,6 @@
 //! The audit's rules: policies and facts in, findings out, with no I/O.
 //!
-//! [`Subject::watches`] says what to count in a collection, and [`judge`] turns all that was seen into a report.
+//! [`AuditedCollection::watches`] says what to count in a collection, and [`judge`] turns all that was seen into a report.
 
 mod cap;
 mod coverage;
@@ -30,13 +30,13 @@ mod waive;
 mod watch;
 mod words;
 
-pub use facts::{Facts, Known, KnownCollection, Observation, Subject};
+pub use facts::{AuditedCollection, ControlFacts, Facts, Observation, RecordedState};
 pub use finding::{Evidence, Finding, Severity};
 pub use judge::judge;
 pub use monitor::without_a_pass;
 pub use report::{CollectionReport, Report, ShardReport, Uncovered, Waived};
 pub use trend::{Backlog, Heading, Trend};
-pub use watch::{Reason, Watch};
+pub use watch::{CountPlan, CountReason};
 pub use words::rough_duration;
 
 pub use crate::{mongo::observe::Count, policy::Code};

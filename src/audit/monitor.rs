@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Code, Count, Facts, Finding, Observation, Severity, Watch, fix, rough_duration, ttl::is_same_filter};
+use super::{Code, Count, CountPlan, Facts, Finding, Observation, Severity, fix, rough_duration, ttl::is_same_filter};
 use crate::mongo::{MongoError, catalog::Ttl, code, observe::Monitor, server::Topology, sharding::Shard};
 
 /// A longer sleep than this is a setting that someone forgot.
@@ -103,7 +103,7 @@ pub fn without_a_pass(monitor: Monitor, wait: Duration) -> Option<Finding> {
 fn waiting(observation: &Observation) -> Count {
     let of_collection = |facts: &Facts| {
         let ttls = facts.subject.active_ttls();
-        let is_counted = |watch: &Watch, ttl: &Ttl| {
+        let is_counted = |watch: &CountPlan, ttl: &Ttl| {
             let probe = &watch.probe;
             watch.is_native()
                 && (&probe.time.path, watch.retain) == (&ttl.field, ttl.after)

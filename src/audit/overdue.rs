@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Code, Finding, Severity, Subject, Watch,
+    AuditedCollection, Code, CountPlan, Finding, Severity,
     words::{agree, capitalised, documents, rough_duration},
 };
 use crate::{
-    mongo::observe::Tally,
+    mongo::observe::TimeTally,
     policy::{Expiry, format_duration},
 };
 
@@ -25,12 +25,18 @@ pub struct Pace {
 }
 
 /// How long ago the oldest overdue document expired.
-pub fn age(watch: &Watch, tally: &Tally) -> Duration {
+pub fn age(watch: &CountPlan, tally: &TimeTally) -> Duration {
     tally.oldest.map_or(Duration::ZERO, |oldest| watch.probe.cutoff.since(oldest))
 }
 
 /// `others` are the collection's other findings, one of which may be the cause.
-pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, others: &[Finding]) -> Option<Finding> {
+pub fn finding(
+    subject: &AuditedCollection,
+    watch: &CountPlan,
+    tally: &TimeTally,
+    pace: Pace,
+    others: &[Finding],
+) -> Option<Finding> {
     tally.oldest?;
     let (age, normal, size) = (age(watch, tally), normal_lateness(subject, watch, pace), tally.overdue.size);
     if age <= normal || watch.is_native() && !subject.known.braked.is_empty() {
@@ -77,7 +83,7 @@ pub fn finding(subject: &Subject, watch: &Watch, tally: &Tally, pace: Pace, othe
 }
 
 /// Two rounds of the remover, since a document can just miss one, and a minute for the work.
-fn normal_lateness(subject: &Subject, watch: &Watch, pace: Pace) -> Duration {
+fn normal_lateness(subject: &AuditedCollection, watch: &CountPlan, pace: Pace) -> Duration {
     let wait = match watch.policy() {
         Some(policy) if policy.expiry == Expiry::Managed => {
             let closed = policy.load.windows.as_ref().map_or(Duration::ZERO, |windows| windows.longest_wait());

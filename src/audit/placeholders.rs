@@ -1,11 +1,11 @@
 //! Dates that stand for "not set", and the TTLs that take them for times.
 
 use super::{
-    Code, Facts, Finding, Reason, Severity, Subject, Watch,
+    AuditedCollection, Code, CountPlan, CountReason, Facts, Finding, Severity,
     words::{agree, capitalised, documents, ttl_name},
 };
 use crate::{
-    mongo::{catalog::Ttl, observe::Tally},
+    mongo::{catalog::Ttl, observe::TimeTally},
     policy::{Expiry, Undated},
 };
 
@@ -16,11 +16,11 @@ const IF_REAL: &str = "If the dates are real, write placeholder_dates = \"real\"
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let subject = &facts.subject;
     let exposed = facts.tallies.iter().filter_map(|(watch, tally)| match &watch.reason {
-        Reason::Ttl(ttl) if watch.probe.is_early_only => Some((ttl, tally)),
+        CountReason::Ttl(ttl) if watch.probe.is_early_only => Some((ttl, tally)),
         _ => None,
     });
     // Where a TTL takes them all, it would mislead to add that the policy does not.
-    let is_said = |watch: &Watch, tally: &Tally| {
+    let is_said = |watch: &CountPlan, tally: &TimeTally| {
         exposed.clone().any(|(ttl, reached)| {
             ttl.field == watch.probe.time.path && reached.placeholder.size.count >= tally.placeholder.size.count
         })
@@ -31,7 +31,7 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
 }
 
 /// What a fix that starts a TTL must add to its count.
-pub fn among_expiring(tally: Option<&Tally>) -> String {
+pub fn among_expiring(tally: Option<&TimeTally>) -> String {
     let found = tally.map(|tally| &tally.placeholder).filter(|found| !found.is_empty());
     found.map_or(String::new(), |found| {
         let (who, has) = (documents(found.size), agree(found.size, "has", "have"));
@@ -39,7 +39,7 @@ pub fn among_expiring(tally: Option<&Tally>) -> String {
     })
 }
 
-fn under_ttl(subject: &Subject, ttl: &Ttl, tally: &Tally) -> Option<Finding> {
+fn under_ttl(subject: &AuditedCollection, ttl: &Ttl, tally: &TimeTally) -> Option<Finding> {
     // A parked TTL is meant to remove nothing, so a real date counts too.
     let reached = if ttl.is_parked() { &tally.overdue } else { &tally.placeholder };
     if reached.is_empty() {
@@ -65,7 +65,7 @@ fn under_ttl(subject: &Subject, ttl: &Ttl, tally: &Tally) -> Option<Finding> {
     Some(subject.finding(Code::TimePlaceholder, Severity::Critical, message, fix).shown_by(reached))
 }
 
-fn under_policy(subject: &Subject, watch: &Watch, tally: &Tally) -> Option<Finding> {
+fn under_policy(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Option<Finding> {
     let (policy, size) = (watch.policy()?, tally.placeholder.size);
     let (name, them) = (&policy.name, agree(size, "it", "them"));
     let undated = format!("Policy `{name}` counts {them} as undated");

@@ -253,18 +253,18 @@ impl Plan {
 }
 
 /// It cannot be undone, so a waiver of the finding is taken as a refusal.
-fn coarsening(config: &Config, facts: &Facts) -> Option<steps::Change> {
+fn coarsening(config: &Config, facts: &Facts) -> Option<steps::IndexChange> {
     let subject = &facts.subject;
     let is_waived = config.waivers.iter().any(|waiver| {
         waiver.covers(Code::TimeseriesGranularity, Some(subject.namespace())) && subject.server.now < waiver.until
     });
     let to = series::coarsening(facts).filter(|_| !is_waived && subject.assignment.clash.is_none())?;
     let action = Action::Coarsen { to, bucketing: series::bucketing(subject, to) };
-    Some(steps::Change { policy: subject.assignment.policies.first()?.name.clone(), action })
+    Some(steps::IndexChange { policy: subject.assignment.policies.first()?.name.clone(), action })
 }
 
-fn step(facts: &Facts, change: steps::Change) -> Step {
-    let (subject, steps::Change { policy, action }) = (&facts.subject, change);
+fn step(facts: &Facts, change: steps::IndexChange) -> Step {
+    let (subject, steps::IndexChange { policy, action }) = (&facts.subject, change);
     let due = facts.past_retention(&policy);
     let outlives_policies = |filter| {
         let mut policies = subject.assignment.policies.iter();

@@ -1,12 +1,12 @@
 //! Dates that are valid and still break expiry.
 
 use super::{
-    Code, Evidence, Finding, Severity, Subject, Watch,
+    AuditedCollection, Code, CountPlan, Evidence, Finding, Severity,
     words::{agree, capitalised, documents},
 };
-use crate::mongo::{catalog::Kind, observe::Tally, server::Version};
+use crate::mongo::{catalog::Kind, observe::TimeTally, server::Version};
 
-pub fn findings(subject: &Subject, watch: &Watch, tally: &Tally) -> Vec<Finding> {
+pub fn findings(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
     let is_by_bucket = subject.collection.kind == Kind::TimeSeries && watch.is_native();
     let version = subject.server.version;
     let halts_all = (Severity::Error, "On this version that stops expiry in the whole collection.");

@@ -1,10 +1,10 @@
 //! The fix for times of a wrong type. A value in doubt is left as it is, and so never expires early.
 
-use super::{Count, Subject, Watch, fix, words::documents};
+use super::{AuditedCollection, Count, CountPlan, fix, words::documents};
 use crate::{
     mongo::{
         catalog::Kind,
-        observe::{Conversion, Doubt, Mistyped},
+        observe::{Conversion, ConversionDoubt, Mistyped},
         server::Version,
     },
     policy::{TimeFormat, all_of, may_name_position, shell::collection},
@@ -20,7 +20,7 @@ pub fn format_names(format: TimeFormat) -> (&'static str, &'static str) {
     }
 }
 
-pub fn fix(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
+pub fn fix(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> String {
     let time = &watch.probe.time;
     let correct = format!("Correct these documents, and make the application write {}.", format_names(time.format).0);
     // Neither an update's pipeline nor a policy can name a position in an array.
@@ -53,7 +53,7 @@ pub fn fix(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> String {
 }
 
 /// Why the server would refuse the update.
-fn obstacle(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<&'static str> {
+fn obstacle(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> Option<&'static str> {
     match subject.collection.kind {
         _ if watch.probe.time.path.split('.').next() == Some("_id") => Some("an `_id` never changes"),
         _ if mistyped.is_in_shard_key => Some("the field is in the shard key"),
@@ -64,7 +64,7 @@ fn obstacle(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<&'s
 }
 
 /// `None` if nothing can be converted.
-fn effect(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<String> {
+fn effect(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> Option<String> {
     let all = || mistyped.convertible.values().flat_map(|notations| notations.values());
     let (earliest, latest) = (all().map(|alike| alike.earliest.0).min()?, all().map(|alike| alike.latest.0).max()?);
     let due = Count { count: all().map(|alike| alike.due).sum(), exact: mistyped.group.size.exact };
@@ -76,20 +76,20 @@ fn effect(subject: &Subject, watch: &Watch, mistyped: &Mistyped) -> Option<Strin
 }
 
 fn left_alone(mistyped: &Mistyped) -> String {
-    let sentence = |(doubt, count): (&Doubt, &u64)| {
+    let sentence = |(doubt, count): (&ConversionDoubt, &u64)| {
         let reason = match doubt {
-            Doubt::NoZone => {
+            ConversionDoubt::NoZone => {
                 "the text names no time zone, and read as UTC it could expire early; if you know the zone, give it to \
                  $dateFromString as `timezone`"
             }
-            Doubt::DigitsOfADate => {
+            ConversionDoubt::DigitsOfADate => {
                 "the number looks like the digits of a date, such as 202601311200, in an unknown zone"
             }
-            Doubt::Implausible => "the time would be implausible, so the unit or the calendar may be another",
-            Doubt::AmongDoubtful => "too many values of the same kind are no plausible times",
-            Doubt::InArray => "the value is in an array",
-            Doubt::NotRead => "the server does not read this notation rightly",
-            Doubt::NotTried => "the server did not answer a trial of the conversion",
+            ConversionDoubt::Implausible => "the time would be implausible, so the unit or the calendar may be another",
+            ConversionDoubt::AmongDoubtful => "too many values of the same kind are no plausible times",
+            ConversionDoubt::InArray => "the value is in an array",
+            ConversionDoubt::NotRead => "the server does not read this notation rightly",
+            ConversionDoubt::NotTried => "the server did not answer a trial of the conversion",
         };
         let size = Count { count: *count, exact: mistyped.group.size.exact };
         format!(" No conversion is offered for {}: {reason}.", documents(size))
@@ -97,7 +97,7 @@ fn left_alone(mistyped: &Mistyped) -> String {
     mistyped.doubts.iter().map(sentence).collect()
 }
 
-fn command(subject: &Subject, watch: &Watch, format: TimeFormat) -> String {
+fn command(subject: &AuditedCollection, watch: &CountPlan, format: TimeFormat) -> String {
     let probe = &watch.probe;
     let (filter, set) = Conversion::new(format, probe.now).update(&probe.time.path);
     let filter = fix::literal(&all_of([probe.scope.clone(), filter]));

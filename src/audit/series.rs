@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bson::{Document, doc};
 
-use super::{Code, Count, Facts, Finding, Severity, Subject, fix, rough_duration};
+use super::{AuditedCollection, Code, Count, Facts, Finding, Severity, fix, rough_duration};
 use crate::{
-    mongo::{catalog::Index, observe::Sample},
+    mongo::{catalog::Index, observe::BucketSample},
     policy::{
         format_duration,
         shell::{collection, quote},
@@ -34,7 +34,7 @@ const COARSER: [Granularity; 2] = [
 ];
 
 /// The `timeseries` argument of the `collMod` that gives a collection this granularity.
-pub(super) fn bucketing(subject: &Subject, granularity: Granularity) -> Document {
+pub(super) fn bucketing(subject: &AuditedCollection, granularity: Granularity) -> Document {
     let seconds = granularity.span.as_secs() as i32;
     match subject.collection.options.get_document("timeseries").is_ok_and(|options| options.contains_key("granularity"))
     {
@@ -69,12 +69,12 @@ pub(super) fn coarsening(facts: &Facts) -> Option<Granularity> {
     affordable(&facts.subject, interval(&facts.subject, sample)?)
 }
 
-fn is_poorly_filled(sample: &Sample) -> bool {
-    sample.buckets >= Sample::LEAST_BUCKETS && sample.fill() < Sample::GOOD_FILL
+fn is_poorly_filled(sample: &BucketSample) -> bool {
+    sample.buckets >= BucketSample::LEAST_BUCKETS && sample.fill() < BucketSample::GOOD_FILL
 }
 
 /// The time between two measurements of the median source. `None` if most sources have too few to tell.
-fn interval(subject: &Subject, sample: &Sample) -> Option<Duration> {
+fn interval(subject: &AuditedCollection, sample: &BucketSample) -> Option<Duration> {
     // The start of a bucket is rounded down, which must not make a short burst look slow.
     let rounding = subject.collection.bucket_rounding();
     let repeating = sample.sources.iter().filter(|source| source.measurements > 2);
@@ -85,19 +85,19 @@ fn interval(subject: &Subject, sample: &Sample) -> Option<Duration> {
     intervals.get(intervals.len() / 2).copied().filter(|_| intervals.len() * 2 >= sample.sources.len())
 }
 
-fn fitting(subject: &Subject, interval: Duration) -> impl Iterator<Item = Granularity> {
+fn fitting(subject: &AuditedCollection, interval: Duration) -> impl Iterator<Item = Granularity> {
     let span = subject.collection.bucket_span().unwrap_or_default();
     COARSER.into_iter().filter(move |coarser| coarser.span > span && interval >= coarser.suits_from)
 }
 
 /// A bucket expires whole, so its span must not be more than the retention itself.
-fn affordable(subject: &Subject, interval: Duration) -> Option<Granularity> {
+fn affordable(subject: &AuditedCollection, interval: Duration) -> Option<Granularity> {
     let of_policies = subject.assignment.policies.iter().filter_map(|policy| policy.retain).min();
     let retention = of_policies.or(subject.unbraked_ttls().iter().map(|ttl| ttl.after).min());
     fitting(subject, interval).find(|coarser| retention.is_none_or(|retention| coarser.span <= retention))
 }
 
-fn poor_fill(subject: &Subject, sample: &Sample) -> Option<Finding> {
+fn poor_fill(subject: &AuditedCollection, sample: &BucketSample) -> Option<Finding> {
     if !is_poorly_filled(sample) {
         return None;
     }
@@ -128,7 +128,7 @@ fn poor_fill(subject: &Subject, sample: &Sample) -> Option<Finding> {
         return Some(subject.finding(Code::TimeseriesGranularity, severity, message, fix));
     }
     // Buckets from before a coarsening keep their shorter span.
-    let has_room = interval.saturating_mul(Sample::GOOD_FILL as u32) <= span.min(FINEST_SPAN);
+    let has_room = interval.saturating_mul(BucketSample::GOOD_FILL as u32) <= span.min(FINEST_SPAN);
     let closes_early = has_room && sample.fill() < LEAST_FILL && sample.buckets >= 2 * sources as u64;
     closes_early.then(|| {
         let message = format!("{state} {rate}, so they are closed long before their span has passed.");
@@ -142,7 +142,7 @@ pub(super) fn price(coarser: Granularity) -> String {
     format!("This cannot be undone, and lets measurements expire up to {} late.", format_duration(coarser.span))
 }
 
-fn missing_index(subject: &Subject) -> Option<Finding> {
+fn missing_index(subject: &AuditedCollection) -> Option<Finding> {
     let (meta, time) = (subject.collection.meta_field()?, subject.collection.own_time_field()?);
     let serves = |index: &Index| {
         let starts_with_meta = index.key().keys().next().is_some_and(|field| field.split('.').next() == Some(meta));

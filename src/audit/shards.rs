@@ -1,18 +1,18 @@
 //! Shards that disagree about a TTL, and what could not be seen of them.
 
 use super::{
-    Code, Finding, Observation, Severity, Subject, fix,
+    AuditedCollection, Code, Finding, Observation, Severity, fix,
     words::{capitalised, ttl_name},
 };
 use crate::{
     mongo::{
         catalog::{PARKED_TTL, Ttl},
-        spread::Part,
+        spread::ShardPart,
     },
     policy::{Config, format_duration},
 };
 
-pub fn of_collection(subject: &Subject) -> Vec<Finding> {
+pub fn of_collection(subject: &AuditedCollection) -> Vec<Finding> {
     let uneven = subject.ttls().into_iter().filter(|ttl| subject.spread.longest(ttl) != ttl.after);
     let unknown = subject.spread.refusal.iter().filter(|_| subject.is_audited()).map(|error| {
         let message = format!("Whether its shards agree about TTL is unknown: {error}.");
@@ -21,10 +21,10 @@ pub fn of_collection(subject: &Subject) -> Vec<Finding> {
     uneven.map(|ttl| mismatch(subject, &ttl)).chain(unknown).collect()
 }
 
-fn mismatch(subject: &Subject, ttl: &Ttl) -> Finding {
+fn mismatch(subject: &AuditedCollection, ttl: &Ttl) -> Finding {
     let spread = &subject.spread;
     let uneven_index = spread.uneven_index(ttl);
-    let state = |part: &Part| match part.value_of(ttl) {
+    let state = |part: &ShardPart| match part.value_of(ttl) {
         _ if uneven_index.is_some_and(|index| !part.has(index)) => format!("missing on `{}`", part.shard),
         PARKED_TTL => format!("off on `{}`", part.shard),
         after => format!("{} on `{}`", format_duration(after), part.shard),

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use bson::Bson;
 
 use super::{
-    Code, Facts, Finding, Reason, Severity, Subject, fix, placeholders,
+    AuditedCollection, Code, CountReason, Facts, Finding, Severity, fix, placeholders,
     ttl::is_within,
     words::{capitalised, ttl_name},
 };
@@ -33,7 +33,7 @@ impl fmt::Display for Inert {
     }
 }
 
-impl Subject {
+impl AuditedCollection {
     pub(super) fn inert_ttls(&self) -> Vec<Inert> {
         let working = self.ttls();
         let is_working = |index: &Index| working.iter().any(|ttl| ttl.index.as_deref() == Some(index.name()));
@@ -119,7 +119,8 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
 }
 
 fn at_once(facts: &Facts, proposed: &Ttl) -> String {
-    let own = facts.tallies.iter().find(|(watch, _)| matches!(&watch.reason, Reason::Proposed(ttl) if ttl == proposed));
+    let own =
+        facts.tallies.iter().find(|(watch, _)| matches!(&watch.reason, CountReason::Proposed(ttl) if ttl == proposed));
     fix::at_once(&facts.subject, own.map(|(_, tally)| tally.overdue.size))
         + &placeholders::among_expiring(own.map(|(_, tally)| tally))
 }
@@ -210,7 +211,7 @@ mod tests {
         let namespace = Namespace::new("a", "b");
         let collection = Collection { namespace, kind: Kind::Ordinary, uuid: None, options: doc! {}, is_gridfs: false };
         let indexes = vec![Index(doc! { "name": "old", "key": key, option: value.into() })];
-        let subject = Subject {
+        let subject = AuditedCollection {
             server,
             collection,
             indexes,

@@ -8,7 +8,7 @@ use std::{fmt, time::Duration};
 use bson::{Bson, Document, doc};
 
 use super::{
-    Subject, fix,
+    AuditedCollection, fix,
     series::{self, Granularity},
     ttl::{Way, is_same_rule, is_within, spare_name, wanted_ttl, way_to},
     words::{capitalised, ttl_name},
@@ -44,7 +44,7 @@ pub enum Action {
 
 /// An action, and the policy that asks for it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Change {
+pub struct IndexChange {
     pub policy: String,
     pub action: Action,
 }
@@ -52,7 +52,7 @@ pub struct Change {
 #[derive(Debug, Default)]
 pub struct Changes {
     /// In the order in which they must be made.
-    pub needed: Vec<Change>,
+    pub needed: Vec<IndexChange>,
     /// What a policy asks for and cannot have, with the mend.
     pub obstacles: Vec<String>,
 }
@@ -124,14 +124,14 @@ impl fmt::Display for Action {
 }
 
 /// Whether `action` is what the collection needs as it is now.
-pub fn is_needed(subject: &Subject, action: &Action) -> bool {
+pub fn is_needed(subject: &AuditedCollection, action: &Action) -> bool {
     match action {
         Action::Coarsen { to, .. } => subject.collection.bucket_span().is_some_and(|span| span < to.span),
         _ => changes(subject).needed.iter().any(|change| change.action == *action),
     }
 }
 
-pub fn changes(subject: &Subject) -> Changes {
+pub fn changes(subject: &AuditedCollection) -> Changes {
     if subject.collection.kind == Kind::View {
         return Changes::default();
     }
@@ -142,7 +142,7 @@ pub fn changes(subject: &Subject) -> Changes {
         );
         return Changes { needed: Vec::new(), obstacles: vec![clash] };
     }
-    let mut planner = Planner { subject: subject.clone(), changes: Changes::default() };
+    let mut planner = StepPlanner { subject: subject.clone(), changes: Changes::default() };
     if let Err(obstacle) = planner.spread_indexes() {
         return Changes { needed: Vec::new(), obstacles: vec![obstacle] };
     }
@@ -164,19 +164,19 @@ pub fn changes(subject: &Subject) -> Changes {
     planner.changes
 }
 
-struct Planner {
+struct StepPlanner {
     /// Gains each index that is planned, so that later decisions can build on it.
-    subject: Subject,
+    subject: AuditedCollection,
     changes: Changes,
 }
 
-impl Planner {
+impl StepPlanner {
     fn add(&mut self, policy: &Policy, action: Action) {
         if let Action::CreateTimeIndex(index) | Action::CreateTtlIndex { index, .. } = &action {
             self.subject.indexes.push(index.clone());
         }
         if self.changes.needed.iter().all(|change| change.action != action) {
-            self.changes.needed.push(Change { policy: policy.name.clone(), action });
+            self.changes.needed.push(IndexChange { policy: policy.name.clone(), action });
         }
     }
 
@@ -279,7 +279,7 @@ impl Planner {
 
     /// The server refuses `collMod` on the TTL index of a time series. While one is wrong, no TTL may start beside it.
     fn give_up_on_fixed_indexes(&mut self) {
-        let fixed = |change: &Change| match &change.action {
+        let fixed = |change: &IndexChange| match &change.action {
             Action::SwitchOff(ttl) | Action::SetTtl { ttl, .. } => ttl.index.clone(),
             _ => None,
         };

@@ -32,7 +32,7 @@ pub struct Backlog {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sample {
+struct TrendSample {
     at: Moment,
     overdue: Count,
     age: Duration,
@@ -40,7 +40,7 @@ struct Sample {
 
 #[derive(Debug, Default)]
 pub struct Trend {
-    samples: BTreeMap<Namespace, VecDeque<Sample>>,
+    samples: BTreeMap<Namespace, VecDeque<TrendSample>>,
     /// By shard, if any: the monitor's count of passes, and when it was first seen to have that value.
     passes: BTreeMap<Option<String>, (u64, Moment)>,
 }
@@ -52,7 +52,7 @@ impl Trend {
         for collection in &mut report.collections {
             let Some((overdue, age)) = collection.overdue.zip(collection.oldest_overdue_age) else { continue };
             let mut samples = earlier.remove(&collection.namespace).unwrap_or_default();
-            let latest = Sample { at: report.observed_at, overdue, age };
+            let latest = TrendSample { at: report.observed_at, overdue, age };
             collection.backlog = samples.front().and_then(|first| backlog(*first, latest));
             samples.push_back(latest);
             samples.drain(..samples.len().saturating_sub(SAMPLES));
@@ -91,14 +91,14 @@ impl Trend {
     }
 }
 
-fn backlog(first: Sample, latest: Sample) -> Option<Backlog> {
+fn backlog(first: TrendSample, latest: TrendSample) -> Option<Backlog> {
     let seconds = latest.at.since(first.at).as_secs_f64();
     if seconds == 0.0 || latest.overdue.count == 0 {
         return None;
     }
     // A capped count does not move, but the age of the oldest document does.
     let is_exact = first.overdue.exact && latest.overdue.exact;
-    let size = |sample: Sample| if is_exact { sample.overdue.count as f64 } else { sample.age.as_secs_f64() };
+    let size = |sample: TrendSample| if is_exact { sample.overdue.count as f64 } else { sample.age.as_secs_f64() };
     let rate = (size(latest) - size(first)) / seconds;
     let heading = match rate {
         0.0 => Heading::Steady,

@@ -2,7 +2,7 @@
 
 use bson::{Bson, Document};
 
-use super::Subject;
+use super::AuditedCollection;
 use crate::{
     mongo::{
         catalog::{Direction, Index, Kind, Ttl},
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The TTL that a policy asks for, with no index named.
-pub fn wanted_ttl(subject: &Subject, policy: &Policy) -> Option<Ttl> {
+pub fn wanted_ttl(subject: &AuditedCollection, policy: &Policy) -> Option<Ttl> {
     let field = policy.time(subject.collection.own_time_field())?.path;
     let ttl = Ttl { index: None, field, after: policy.retain?, filter: policy.query() };
     (policy.expiry == Expiry::Ttl).then_some(ttl)
@@ -51,7 +51,7 @@ pub enum Way {
     },
 }
 
-pub fn way_to(subject: &Subject, wanted: &Ttl) -> Result<Way, &'static str> {
+pub fn way_to(subject: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static str> {
     let (version, kind) = (subject.server.version, subject.collection.kind);
     let is_own_field = subject.collection.own_time_field() == Some(&wanted.field);
     if is_own_field && wanted.filter.is_empty() {
@@ -120,7 +120,7 @@ fn suits_partial_index(filter: &Document, version: Version) -> bool {
 }
 
 /// A name for a new index, if another has the one that the server would choose.
-pub fn spare_name(subject: &Subject, field: &str, direction: i32) -> Option<String> {
+pub fn spare_name(subject: &AuditedCollection, field: &str, direction: i32) -> Option<String> {
     let usual = format!("{field}_{direction}");
     let is_taken = |name: &str| subject.indexes.iter().any(|index| index.name() == name);
     (2..).map(|number| format!("{usual}_{number}")).find(|name| !is_taken(name)).filter(|_| is_taken(&usual))

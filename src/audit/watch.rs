@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use bson::{Document, doc};
 
 use super::{
-    Facts, Subject,
+    AuditedCollection, Facts,
     ttl::{is_same_rule, wanted_ttl},
 };
 use crate::{
     mongo::{
         catalog::{Kind, Ttl},
-        observe::{Probe, Tally},
+        observe::{Probe, TimeTally},
     },
     policy::{Expiry, Filter, Moment, Placeholders, Policy, TimeField, all_of},
 };
@@ -23,7 +23,7 @@ const EPOCH: Moment = Moment::from_millis(0);
 const END_OF_32_BIT_TIME: Moment = Moment::from_millis((i32::MAX as i64 + 1) * 1000);
 
 #[derive(Clone, Debug)]
-pub enum Reason {
+pub enum CountReason {
     Policy(Arc<Policy>),
     /// A TTL that no policy speaks for, or what any TTL takes of the earliest dates.
     Ttl(Ttl),
@@ -36,16 +36,16 @@ pub enum Reason {
 }
 
 #[derive(Clone, Debug)]
-pub struct Watch {
-    pub reason: Reason,
+pub struct CountPlan {
+    pub reason: CountReason,
     pub retain: Duration,
     pub probe: Probe,
 }
 
-impl Watch {
+impl CountPlan {
     pub fn policy(&self) -> Option<&Policy> {
         match &self.reason {
-            Reason::Policy(policy) => Some(policy),
+            CountReason::Policy(policy) => Some(policy),
             _ => None,
         }
     }
@@ -58,27 +58,27 @@ impl Watch {
 
 impl Facts {
     /// Those of [`Self::judged`] that looked at every kind of value.
-    pub(super) fn surveyed(&self) -> impl Iterator<Item = &(Watch, Tally)> {
+    pub(super) fn surveyed(&self) -> impl Iterator<Item = &(CountPlan, TimeTally)> {
         self.judged().filter(|(watch, _)| !watch.probe.is_early_only)
     }
 
     /// The same for [`Self::counted`].
-    pub(super) fn totalled(&self) -> impl Iterator<Item = &(Watch, Tally)> {
+    pub(super) fn totalled(&self) -> impl Iterator<Item = &(CountPlan, TimeTally)> {
         self.counted().filter(|(watch, _)| !watch.probe.is_early_only)
     }
 }
 
-impl Subject {
-    pub fn watches(&self) -> Vec<Watch> {
+impl AuditedCollection {
+    pub fn watches(&self) -> Vec<CountPlan> {
         if self.collection.kind == Kind::View {
             return Vec::new();
         }
-        let mut watches: Vec<Watch> =
+        let mut watches: Vec<CountPlan> =
             self.assignment.policies.iter().filter_map(|policy| self.watch_policy(policy)).collect();
         let ttls =
             self.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked() && self.policies_reached(ttl).is_empty());
-        let of_ttls: Vec<Watch> = ttls.map(|ttl| self.watch_ttl(&ttl, Reason::Ttl(ttl.clone()))).collect();
-        let held: Vec<Watch> = watches.iter().chain(&of_ttls).filter_map(held_part).collect();
+        let of_ttls: Vec<CountPlan> = ttls.map(|ttl| self.watch_ttl(&ttl, CountReason::Ttl(ttl.clone()))).collect();
+        let held: Vec<CountPlan> = watches.iter().chain(&of_ttls).filter_map(held_part).collect();
         watches.extend(shares(&of_ttls));
         watches.extend(of_ttls);
         watches.extend(held);
@@ -93,7 +93,7 @@ impl Subject {
         policies.filter(|policy| !Filter::are_disjoint(&policy.query(), &ttl.filter)).collect()
     }
 
-    fn watch_policy(&self, policy: &Arc<Policy>) -> Option<Watch> {
+    fn watch_policy(&self, policy: &Arc<Policy>) -> Option<CountPlan> {
         let (time, retain) = (policy.time(self.collection.own_time_field())?, policy.retain?);
         let is_native = policy.expiry == Expiry::Ttl;
         let scope = if is_native { policy.query() } else { self.assignment.exclusive_query(policy) };
@@ -103,20 +103,20 @@ impl Subject {
         if !wanted_ttl(self, policy).is_some_and(runs) {
             probe.placeholders = policy.placeholders;
         }
-        Some(Watch { reason: Reason::Policy(policy.clone()), retain, probe })
+        Some(CountPlan { reason: CountReason::Policy(policy.clone()), retain, probe })
     }
 
-    fn watch_proposed(&self, ttl: &Ttl) -> Watch {
-        let mut watch = self.watch_ttl(ttl, Reason::Proposed(ttl.clone()));
+    fn watch_proposed(&self, ttl: &Ttl) -> CountPlan {
+        let mut watch = self.watch_ttl(ttl, CountReason::Proposed(ttl.clone()));
         watch.probe.placeholders = Placeholders::Undated;
         watch
     }
 
     /// TTL knows neither placeholders nor holds, and even a parked one reaches back 68 years.
-    fn watch_earliest(&self, ttl: &Ttl) -> Option<Watch> {
+    fn watch_earliest(&self, ttl: &Ttl) -> Option<CountPlan> {
         let policies = self.policies_reached(ttl);
         let are_real = !policies.is_empty() && policies.iter().all(|policy| policy.placeholders == Placeholders::Real);
-        let mut watch = self.watch_ttl(ttl, Reason::Ttl(ttl.clone()));
+        let mut watch = self.watch_ttl(ttl, CountReason::Ttl(ttl.clone()));
         let probe = &mut watch.probe;
         probe.is_early_only = true;
         probe.placeholders = Placeholders::Undated;
@@ -127,9 +127,9 @@ impl Subject {
         (probe.floor < probe.cutoff && (ttl.is_parked() || !are_real)).then_some(watch)
     }
 
-    fn watch_ttl(&self, ttl: &Ttl, reason: Reason) -> Watch {
+    fn watch_ttl(&self, ttl: &Ttl, reason: CountReason) -> CountPlan {
         let probe = self.probe(TimeField::date(&ttl.field), ttl.filter.clone(), ttl.after, true);
-        Watch { reason, retain: ttl.after, probe }
+        CountPlan { reason, retain: ttl.after, probe }
     }
 
     fn probe(&self, time: TimeField, scope: Document, retain: Duration, is_native: bool) -> Probe {
@@ -151,33 +151,33 @@ impl Subject {
     }
 }
 
-fn held_part(watch: &Watch) -> Option<Watch> {
+fn held_part(watch: &CountPlan) -> Option<CountPlan> {
     let mut probe = watch.probe.clone();
     let holds = std::mem::take(&mut probe.not_overdue);
     (!holds.is_empty()).then(|| {
         probe.scope = all_of([watch.probe.scope.clone(), doc! { "$or": holds }]);
-        Watch { reason: Reason::Held, retain: watch.retain, probe }
+        CountPlan { reason: CountReason::Held, retain: watch.retain, probe }
     })
 }
 
 /// Where TTLs overlap, a document is overdue once, and never expires only if none of them finds a date in it.
-fn shares(watches: &[Watch]) -> Vec<Watch> {
-    let overlaps = |(position, first): (usize, &Watch)| {
+fn shares(watches: &[CountPlan]) -> Vec<CountPlan> {
+    let overlaps = |(position, first): (usize, &CountPlan)| {
         watches[..position].iter().any(|second| !Filter::are_disjoint(&first.probe.scope, &second.probe.scope))
     };
     if !watches.iter().enumerate().any(overlaps) {
         return Vec::new();
     }
-    let with_time = |watch: &Watch, condition: Document| {
+    let with_time = |watch: &CountPlan, condition: Document| {
         all_of([watch.probe.scope.clone(), doc! { &watch.probe.time.path: condition }])
     };
-    let share = |(position, watch): (usize, &Watch)| {
+    let share = |(position, watch): (usize, &CountPlan)| {
         let (earlier, later) = (&watches[..position], &watches[position + 1..]);
         let mut probe = watch.probe.clone();
         probe.not_overdue.extend(earlier.iter().map(|other| with_time(other, doc! { "$lt": other.probe.cutoff })));
         probe.not_undated.extend(earlier.iter().map(|other| other.probe.scope.clone()));
         probe.not_undated.extend(later.iter().map(|other| with_time(other, doc! { "$type": "date" })));
-        Watch { reason: Reason::Share, retain: watch.retain, probe }
+        CountPlan { reason: CountReason::Share, retain: watch.retain, probe }
     };
     watches.iter().enumerate().map(share).collect()
 }

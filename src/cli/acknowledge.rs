@@ -8,7 +8,7 @@ use super::{
 use crate::{policy::Namespace, retention::Operator};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AcknowledgeArgs {
     #[command(flatten)]
     config: ConfigOption,
     /// The collection, as database.collection
@@ -19,7 +19,7 @@ pub struct Args {
     reason: String,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &AcknowledgeArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let mongo = connect(&config).await?;
     let gaps = Operator::sign_in(&mongo, &config, &args.reason).await?.acknowledge(&args.collection).await?;

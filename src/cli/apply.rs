@@ -16,14 +16,14 @@ use super::{
 use crate::{
     audit::plan::{Agreed, ID_DIGITS, Plan, Remark, Step},
     policy::bounded::read_text,
-    retention::mend::{self, Outcome},
+    retention::mend::{self, StepOutcome},
 };
 
 /// Room for a hundred thousand steps.
 const MAX_PLAN_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ApplyArgs {
     #[command(flatten)]
     config: ConfigOption,
     #[command(flatten)]
@@ -40,23 +40,23 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ApplyReport<'a> {
     id: &'a str,
-    steps: Vec<Taken<'a>>,
+    steps: Vec<TakenStep<'a>>,
     obstacles: &'a [Remark],
     unreadable: &'a [Remark],
     notes: &'a [Remark],
 }
 
 #[derive(Serialize)]
-struct Taken<'a> {
+struct TakenStep<'a> {
     #[serde(flatten)]
     step: &'a Step,
     #[serde(flatten)]
-    outcome: Outcome,
+    outcome: StepOutcome,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &ApplyArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let saved = args.plan.as_deref().map(read_plan).transpose()?;
     let mongo = options::connect(&config).await?;
@@ -74,12 +74,12 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let announce = |step: &Step| tracing::info!(namespace = %step.namespace.escaped(), action = step.kind, "applying");
     let (outcomes, note) = mend::apply(&mongo, &config, &plan, &args.reason, announce).await;
     plan.notes.extend(note.map(|message| Remark { namespace: None, message }));
-    let left_undone = outcomes.iter().filter(|outcome| **outcome != Outcome::Done).count()
+    let left_undone = outcomes.iter().filter(|outcome| **outcome != StepOutcome::Done).count()
         + plan.obstacles.len()
         + plan.unreadable.len();
-    let report = Report {
+    let report = ApplyReport {
         id: &plan.id,
-        steps: plan.steps.iter().zip(outcomes).map(|(step, outcome)| Taken { step, outcome }).collect(),
+        steps: plan.steps.iter().zip(outcomes).map(|(step, outcome)| TakenStep { step, outcome }).collect(),
         obstacles: &plan.obstacles,
         unreadable: &plan.unreadable,
         notes: &plan.notes,
@@ -97,12 +97,12 @@ fn read_plan(given: &str) -> Result<Agreed, Failure> {
     if id.len() == ID_DIGITS && id.chars().all(|digit| digit.is_ascii_hexdigit()) {
         return Ok(Agreed { id, steps: Vec::new() });
     }
-    let mend = "give a file from `retentiond plan --out`, or the id that `plan` printed";
+    let fix = "give a file from `retentiond plan --out`, or the id that `plan` printed";
     let text = read_text(Path::new(given), MAX_PLAN_BYTES)
-        .map_err(|error| Failure::usage(format!("cannot read {given}: {error}; {mend}")))?
-        .ok_or_else(|| Failure::usage(format!("{given} is larger than 64 MiB; {mend}")))?;
+        .map_err(|error| Failure::usage(format!("cannot read {given}: {error}; {fix}")))?
+        .ok_or_else(|| Failure::usage(format!("{given} is larger than 64 MiB; {fix}")))?;
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| Failure::usage(format!("{given} is not a plan ({error}); {mend}")))
+        .map_err(|error| Failure::usage(format!("{given} is not a plan ({error}); {fix}")))
 }
 
 fn refuse_if_stale(plan: &Plan, agreed: &Agreed) -> Result<(), Failure> {
@@ -126,20 +126,20 @@ fn ask(plan: &Plan) -> Result<(), Failure> {
     }
 }
 
-fn as_text(plan: &Plan, report: &Report<'_>) -> String {
+fn as_text(plan: &Plan, report: &ApplyReport<'_>) -> String {
     if report.steps.is_empty() {
         return render(plan);
     }
-    let steps = report.steps.iter().map(|Taken { step, outcome }| {
+    let steps = report.steps.iter().map(|TakenStep { step, outcome }| {
         let (label, reason) = match outcome {
-            Outcome::Done => return section("DONE", &place(step), &step.description),
-            Outcome::Refused(reason) => ("REFUSED", reason),
-            Outcome::Failed(reason) => ("FAILED", reason),
-            Outcome::Skipped(reason) => ("SKIPPED", reason),
+            StepOutcome::Done => return section("DONE", &place(step), &step.description),
+            StepOutcome::Refused(reason) => ("REFUSED", reason),
+            StepOutcome::Failed(reason) => ("FAILED", reason),
+            StepOutcome::Skipped(reason) => ("SKIPPED", reason),
         };
         section(label, &place(step), &step.action.to_string()) + &wrap(reason, "  Why: ", "       ")
     });
-    let done = report.steps.iter().filter(|taken| taken.outcome == Outcome::Done).count();
+    let done = report.steps.iter().filter(|taken| taken.outcome == StepOutcome::Done).count();
     let verdict = format!("Plan {}: {done} of {} done.\n", report.id, report.steps.len());
     steps.chain(remarks(plan)).chain([verdict]).collect::<Vec<_>>().join("\n")
 }

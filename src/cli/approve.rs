@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ApproveArgs {
     /// Only this policy
     policy: Option<String>,
     #[command(flatten)]
@@ -40,13 +40,13 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ApproveReport<'a> {
     approvals: &'a [Approval],
     /// Holds that the control database has lost, and that approving puts back.
     lost_holds: Vec<HoldView>,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     if let Some(name) = args.policy.as_ref().filter(|name| config.policies.iter().all(|policy| policy.name != **name)) {
         return Err(Failure::usage(format!("the policy file has no policy named {name:?}")));
@@ -67,7 +67,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         args.policy.as_ref().is_none_or(|name| *name == approval.policy)
             && args.collection.as_ref().is_none_or(|namespace| *namespace == approval.namespace)
     });
-    let report = Report {
+    let report = ApproveReport {
         approvals: &pending.approvals,
         lost_holds: pending.lost_holds.iter().flatten().map(HoldView::from).collect(),
     };
@@ -95,7 +95,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
-fn describe(report: &Report<'_>) -> String {
+fn describe(report: &ApproveReport<'_>) -> String {
     let one = |approval: &Approval| {
         let changes = approval.changes.iter().map(|change| line(&format!("  - {change}")));
         let blockers = approval.blocked_by.iter().map(|why| line(&format!("  Deletion is BLOCKED: {why}")));

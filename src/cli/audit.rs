@@ -10,7 +10,7 @@ use super::{
 use crate::{audit::Severity, http, retention::inspect};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AuditArgs {
     #[command(flatten)]
     source: SourceOption,
     /// How to print the report
@@ -50,7 +50,7 @@ impl Threshold {
     }
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &AuditArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = options::connect(&config).await?;
     let report = inspect::audit(&mongo, &config).await?;

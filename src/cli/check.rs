@@ -20,14 +20,14 @@ use crate::{
 };
 
 #[derive(Serialize)]
-struct Report {
+struct CheckReport {
     valid: bool,
-    policies: Vec<Row>,
+    policies: Vec<CheckRow>,
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct CheckRow {
     name: String,
     collections: Vec<String>,
     expiry: Expiry,
@@ -80,7 +80,7 @@ fn obstacle(config: &Config, policy: &Policy, pattern: &Pattern) -> Option<(Obst
     Some((Obstacle::MaybeGridFs, warning))
 }
 
-impl Row {
+impl CheckRow {
     pub fn new(policy: &Policy) -> Self {
         Self {
             name: policy.name.clone(),
@@ -127,11 +127,11 @@ impl Row {
     }
 }
 
-pub fn policy_table(rows: &[Row]) -> String {
+pub fn policy_table(rows: &[CheckRow]) -> String {
     if rows.is_empty() {
         String::new()
     } else {
-        table(["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"], rows.iter().map(Row::cells))
+        table(["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"], rows.iter().map(CheckRow::cells))
     }
 }
 
@@ -144,14 +144,14 @@ pub fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let (mut policies, mut warnings) = (Vec::new(), uri_warnings);
     for policy in &config.policies {
         let obstacles: Vec<_> = policy.collections.iter().map(|pattern| obstacle(&config, policy, pattern)).collect();
-        policies.push(Row::new(policy).facing(&obstacles));
+        policies.push(CheckRow::new(policy).facing(&obstacles));
         for (_, warning) in obstacles.into_iter().flatten() {
             if !warnings.contains(&warning) {
                 warnings.push(warning);
             }
         }
     }
-    let report = Report { valid: true, policies, warnings };
+    let report = CheckReport { valid: true, policies, warnings };
     args.format.print(&report, |report| {
         let mut text = String::from("The policy file is valid.\n");
         text += &policy_table(&report.policies);

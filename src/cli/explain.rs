@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ExplainArgs {
     #[command(flatten)]
     source: SourceOption,
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub struct Args {
     id: String,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &ExplainArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = options::connect(&config).await?;
     let explanation =

@@ -16,7 +16,7 @@ use crate::{
 const MOST_NAMED: usize = 5;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum HoldCommand {
     /// Keep matching documents; once this returns, no delete in flight removes one
     Add {
         /// A name to release it by
@@ -73,11 +73,11 @@ pub enum Command {
 
 #[derive(Serialize)]
 struct Holds {
-    holds: Vec<Row>,
+    holds: Vec<HoldRow>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct HoldRow {
     #[serde(flatten)]
     hold: HoldView,
     #[serde(flatten)]
@@ -86,15 +86,15 @@ struct Row {
     condition: String,
 }
 
-pub async fn run(command: &Command) -> Result<Exit, Failure> {
-    let (Command::Add { config, .. }
-    | Command::List { config, .. }
-    | Command::Dismiss { config, .. }
-    | Command::Release { config, .. }) = command;
+pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
+    let (HoldCommand::Add { config, .. }
+    | HoldCommand::List { config, .. }
+    | HoldCommand::Dismiss { config, .. }
+    | HoldCommand::Release { config, .. }) = command;
     let config = config.load()?;
     let mongo = connect(&config).await?;
     match command {
-        Command::Add { name, collection, condition, reason, allow_empty, .. } => {
+        HoldCommand::Add { name, collection, condition, reason, allow_empty, .. } => {
             let request = HoldRequest { name, patterns: collection, condition, allows_empty: *allow_empty };
             let placing = async { Operator::sign_in(&mongo, &config, reason).await?.place_hold(request).await };
             let placed = placing.await.map_err(|error| {
@@ -104,16 +104,16 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
                 placed.ok_or_else(|| Failure::usage(format!("another hold is named {name:?}; choose another name")))?;
             report_placement(name, &placed, *allow_empty)?;
         }
-        Command::List { format, .. } => {
+        HoldCommand::List { format, .. } => {
             let row = |(hold, matches): (Hold, Matches)| {
                 let condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
-                Row { hold: (&hold).into(), matches, condition }
+                HoldRow { hold: (&hold).into(), matches, condition }
             };
             format
                 .print(&Holds { holds: list_holds(&mongo, &config).await?.into_iter().map(row).collect() }, describe)?;
             require_no_lost_holds(&mongo, &config).await?;
         }
-        Command::Dismiss { name, collection, reason, .. } => {
+        HoldCommand::Dismiss { name, collection, reason, .. } => {
             let shown = collection.escaped();
             if !Operator::sign_in(&mongo, &config, reason).await?.dismiss_doubt(name, collection).await? {
                 return Err(Failure::usage(format!(
@@ -122,7 +122,7 @@ pub async fn run(command: &Command) -> Result<Exit, Failure> {
             }
             say(&format!("The hold {name:?} no longer covers {shown}."))?;
         }
-        Command::Release { name, reason, .. } => {
+        HoldCommand::Release { name, reason, .. } => {
             let released = Operator::sign_in(&mongo, &config, reason).await?.release_hold(name).await?;
             if released.is_none() {
                 require_no_lost_holds(&mongo, &config).await?;
@@ -140,12 +140,12 @@ fn describe(Holds { holds }: &Holds) -> String {
     if holds.is_empty() {
         return "No holds.".into();
     }
-    let cells = |Row { hold, matches, condition }: &Row| {
+    let cells = |HoldRow { hold, matches, condition }: &HoldRow| {
         let Signature { at, by, reason } = hold.signature.clone();
         let (live, archived) = (matches.live.to_string(), matches.archived.to_string());
         [hold.name.clone(), hold.collections.join(", "), condition.clone(), live, archived, at.to_string(), by, reason]
     };
-    let notes = holds.iter().flat_map(|Row { hold, matches, .. }| {
+    let notes = holds.iter().flat_map(|HoldRow { hold, matches, .. }| {
         let is_certain = |name: &&Namespace| hold.in_doubt.iter().all(|doubt| doubt.namespace != **name);
         let others: Vec<String> = hold.also_covers.iter().filter(is_certain).map(ToString::to_string).collect();
         let doubts = hold.in_doubt.iter().map(move |doubt| {

@@ -28,7 +28,7 @@ const FROM_ENVIRONMENT: &str =
     "# The URI may hold a secret, so set it in the environment.\nuri_env = \"MONGODB_URI\"\n";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct InitArgs {
     #[command(flatten)]
     source: SourceOption,
     /// Write to this new file instead of standard output
@@ -36,7 +36,7 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &InitArgs) -> Result<Exit, Failure> {
     let config = Config { policies: Vec::new(), ..args.source.load()? };
     let mongo = options::connect(&config).await?;
     let observation = inspect::observe(&mongo, &config, &known::load(&mongo, &config).await?).await?;

@@ -44,37 +44,37 @@ enum Command {
     /// Validate the policy file, offline
     Check(options::ReportOptions),
     /// Run the daemon, or one cycle with --once
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Report what is overdue or never expires, and why; changes nothing
-    Audit(audit::Args),
+    Audit(audit::AuditArgs),
     /// Write a policy file that describes what exists and enables no deletion
-    Init(init::Args),
+    Init(init::InitArgs),
     /// Say when one document goes, or why it never will
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Print the least-privilege role for the policy file, offline
-    Roles(roles::Args),
+    Roles(roles::RolesArgs),
     /// Show what `apply` would change, and what would expire at once; changes nothing
-    Plan(plan::Args),
+    Plan(plan::PlanArgs),
     /// Make TTLs and time indexes match the policy file
-    Apply(apply::Args),
+    Apply(apply::ApplyArgs),
     /// Show how far each collection is, and what blocks it
     Status(options::ReportOptions),
     /// Accept a policy that deletes more than the one before it
-    Approve(approve::Args),
+    Approve(approve::ApproveArgs),
     /// Stop all deletion by retentiond
-    Pause(pause::Args),
+    Pause(pause::PauseArgs),
     /// Lift a pause
-    Resume(pause::Args),
+    Resume(pause::PauseArgs),
     /// Add, list and release legal holds
     #[command(subcommand)]
-    Hold(hold::Command),
+    Hold(hold::HoldCommand),
     /// Take note of a collection's export gaps
-    Acknowledge(acknowledge::Args),
+    Acknowledge(acknowledge::AcknowledgeArgs),
     /// Show who placed holds, approved, paused and braked, when and why
     Trail(options::ReportOptions),
     /// List, verify, search, restore, prune and erase what is archived
     #[command(subcommand)]
-    Archive(archive::Command),
+    Archive(archive::ArchiveCommand),
     /// Print a completion script for a shell
     Completions(shell_help::CompletionsArgs),
     /// Write a man page for each command into a folder

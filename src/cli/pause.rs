@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PauseArgs {
     #[command(flatten)]
     config: ConfigOption,
     /// Only this collection, as database.collection; no pattern
@@ -40,7 +40,7 @@ fn no_patterns(command: &str) -> Failure {
     ))
 }
 
-pub async fn pause(args: &Args) -> Result<Exit, Failure> {
+pub async fn pause(args: &PauseArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let mongo = connect(&config).await?;
     let collection = args.collection.as_ref();
@@ -64,7 +64,7 @@ pub async fn pause(args: &Args) -> Result<Exit, Failure> {
     Ok(Exit::Fine)
 }
 
-pub async fn resume(args: &Args) -> Result<Exit, Failure> {
+pub async fn resume(args: &PauseArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let mongo = connect(&config).await?;
     let collection = args.collection.as_ref();

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PlanArgs {
     #[command(flatten)]
     config: ConfigOption,
     #[command(flatten)]
@@ -23,7 +23,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &PlanArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let plan = mend::plan(&options::connect(&config).await?, &config).await?;
     if let Some(path) = &args.out {

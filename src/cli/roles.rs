@@ -20,14 +20,14 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RolesArgs {
     #[command(flatten)]
     config: ConfigOption,
     #[command(flatten)]
     format: FormatOption,
     /// What the role is for. Each is enough by itself
     #[arg(long = "for", value_enum, ignore_case = true, value_name = "USE", default_value = "daemon")]
-    purpose: Purpose,
+    purpose: RolePurpose,
     /// The target of `archive restore`, with --for restore
     #[arg(long, value_name = "NS")]
     into: Option<Namespace>,
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Purpose {
+enum RolePurpose {
     /// `run`, and the commands that steer it
     Daemon,
     /// `audit`, `plan` and `explain`; it writes nothing
@@ -54,17 +54,17 @@ enum Purpose {
     Restore,
 }
 
-pub fn run(args: &Args) -> Result<Exit, Failure> {
+pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
     let (purpose, usual_name) = match (args.purpose, &args.into) {
-        (Purpose::Restore, Some(into)) => (Use::RestoreInto(into.clone()), "retentiond-restore"),
-        (Purpose::Restore, None) | (_, Some(_)) => {
+        (RolePurpose::Restore, Some(into)) => (Use::RestoreInto(into.clone()), "retentiond-restore"),
+        (RolePurpose::Restore, None) | (_, Some(_)) => {
             return Err(Failure::usage(
                 "--for restore and --into go together, as in --for restore --into shop.restored",
             ));
         }
-        (Purpose::Daemon, None) => (Use::Daemon, "retentiond"),
-        (Purpose::Audit, None) => (Use::Audit, "retentiond-audit"),
-        (Purpose::Apply, None) => (Use::Apply, "retentiond-apply"),
+        (RolePurpose::Daemon, None) => (Use::Daemon, "retentiond"),
+        (RolePurpose::Audit, None) => (Use::Audit, "retentiond-audit"),
+        (RolePurpose::Apply, None) => (Use::Apply, "retentiond-apply"),
     };
     let (privileges, name) =
         (Privileges::needed(&args.config.load()?, &purpose), args.name.as_deref().unwrap_or(usual_name));

@@ -5,10 +5,10 @@ use super::{
     options::ConfigOption,
     output::{FormatOption, table},
 };
-use crate::daemon::{self, Finished, Verdict};
+use crate::daemon::{self, Finished, RunVerdict};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     #[command(flatten)]
     config: ConfigOption,
     /// Finish all the work that is due, then exit
@@ -18,7 +18,7 @@ pub struct Args {
     format: FormatOption,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &RunArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     if !args.once {
         daemon::run(&args.config.path, config).await?;
@@ -29,7 +29,8 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let is_complete = cycle.errors.is_empty() && cycle.collections.iter().all(|one| one.error.is_none());
     // The exit status matters more than a reader that has gone.
     let _ = args.format.print(&cycle, |cycle| {
-        let is_eventful = |one: &&Finished| one.archived + one.deleted + one.pruned > 0 || one.result != Verdict::Done;
+        let is_eventful =
+            |one: &&Finished| one.archived + one.deleted + one.pruned > 0 || one.result != RunVerdict::Done;
         let rows: Vec<_> = cycle.collections.iter().filter(is_eventful).map(cells).collect();
         let header = ["COLLECTION", "ARCHIVED", "DELETED", "PRUNED", "RESULT"];
         if rows.is_empty() { String::new() } else { table(header, rows) }
@@ -39,9 +40,9 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
 
 fn cells(one: &Finished) -> [String; 5] {
     let result = match one.result {
-        Verdict::Done => "done".to_owned(),
-        Verdict::Waiting => format!("waiting ({})", one.waiting.join("; ")),
-        Verdict::Failed => "failed".to_owned(),
+        RunVerdict::Done => "done".to_owned(),
+        RunVerdict::Waiting => format!("waiting ({})", one.waiting.join("; ")),
+        RunVerdict::Failed => "failed".to_owned(),
     };
     [one.namespace.to_string(), one.archived.to_string(), one.deleted.to_string(), one.pruned.to_string(), result]
 }

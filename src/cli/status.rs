@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-struct Report {
+struct StatusReport {
     collections: Vec<Status>,
     /// Apart from the rows, since a collection that is gone has none.
     prune_errors: Vec<PruneError>,
@@ -29,7 +29,7 @@ pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let Discovery { namespaces, unreadable } = retention::discover(&mongo, &config).await?;
     let collections = retention::status(&mongo, &config, namespaces).await?;
     let prune_errors = retention::prune_errors(&mongo.control(&config.daemon.control_database), &config).await?;
-    let report = Report { collections, prune_errors };
+    let report = StatusReport { collections, prune_errors };
     if let Some((database, error)) = unreadable.first() {
         // An empty table would say that there is no work.
         if !report.collections.is_empty() {
@@ -42,8 +42,8 @@ pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     print(args, &report).map(|()| Exit::Fine)
 }
 
-fn print(args: &ReportOptions, report: &Report) -> Result<(), Failure> {
-    args.format.print(report, |Report { collections, prune_errors }| {
+fn print(args: &ReportOptions, report: &StatusReport) -> Result<(), Failure> {
+    args.format.print(report, |StatusReport { collections, prune_errors }| {
         let failed = |PruneError { archive, namespace, at, error }: &PruneError| {
             let folder = namespace.as_ref().map_or_else(String::new, |namespace| format!("{namespace}: "));
             line(&format!("{folder}pruning `{archive}` failed at {at}: {error}"))

@@ -7,25 +7,25 @@ use super::{
     options::{ReportOptions, connect},
     output::table,
 };
-use crate::mongo::control::Event;
+use crate::mongo::control::TrailEvent;
 
 #[derive(Serialize)]
-struct Report {
-    events: Vec<Event>,
+struct TrailReport {
+    events: Vec<TrailEvent>,
 }
 
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let events = connect(&config).await?.control(&config.daemon.control_database).trail().await?;
-    args.format.print(&Report { events }, |report| event_table(&report.events))?;
+    args.format.print(&TrailReport { events }, |report| event_table(&report.events))?;
     Ok(Exit::Fine)
 }
 
-pub fn event_table(events: &[Event]) -> String {
+pub fn event_table(events: &[TrailEvent]) -> String {
     table(["WHEN", "WHO", "ACTION", "COLLECTION", "WHY", "DETAIL"], events.iter().cloned().map(cells))
 }
 
-fn cells(Event { action, namespace, detail, signature, .. }: Event) -> [String; 6] {
+fn cells(TrailEvent { action, namespace, detail, signature, .. }: TrailEvent) -> [String; 6] {
     // A hold on several collections has them after its quoted name.
     let patterns = detail.rsplit_once("\" on ").filter(|_| action.starts_with("hold-")).map(|(_, patterns)| patterns);
     let collections = namespace.map_or_else(|| patterns.unwrap_or("all").to_owned(), String::from);

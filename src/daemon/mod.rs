@@ -10,7 +10,7 @@ mod systemd;
 use std::{io, net::SocketAddr};
 
 pub use main_loop::run;
-pub use once::{Finished, Verdict, run_once};
+pub use once::{Finished, RunVerdict, run_once};
 
 use crate::{mongo::MongoError, policy::PolicyError};
 

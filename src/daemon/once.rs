@@ -18,8 +18,8 @@ use crate::{
     mongo::Mongo,
     policy::{Config, Moment, Namespace},
     retention::{
-        Job, Outcome, Outlook, Survey, Tally, WorkError, Worked, check_archived_holds, inspect, prune_round, survey,
-        waits,
+        Context, Outlook, Survey, Tally, TurnOutcome, TurnReport, WorkError, check_archived_holds, inspect,
+        prune_round, survey, waits,
     },
 };
 
@@ -48,12 +48,12 @@ pub struct Finished {
     pub pruned: u64,
     /// Why work is left for later.
     pub waiting: Vec<String>,
-    pub result: Verdict,
+    pub result: RunVerdict,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum RunVerdict {
     Done,
     Waiting,
     Failed,
@@ -69,7 +69,7 @@ impl Finished {
             error: None,
             pruned: 0,
             waiting: Vec::new(),
-            result: Verdict::Done,
+            result: RunVerdict::Done,
         }
     }
 }
@@ -90,26 +90,34 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         .iter()
         .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
         .collect();
-    let job =
-        Job { mongo, config: Arc::new(config), stop, is_one_off: true, late: Arc::default(), silent: Arc::default() };
+    let context = Context {
+        mongo,
+        config: Arc::new(config),
+        stop,
+        is_one_off: true,
+        late: Arc::default(),
+        silent: Arc::default(),
+    };
     errors.extend(failures.iter().map(|error| format!("policies and holds could not be brought up to date: {error}")));
     for namespace in guarded.iter().filter(|namespace| !racing.contains(namespace)) {
-        errors.extend(job.guard(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
+        errors.extend(context.guard(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
     }
-    let guards_stop = job.stop.child_token();
-    let (namespaces, guards) = by_urgency(&job, discovery.namespaces, &racing, &guards_stop).await;
-    let turns = stream::iter(namespaces).map(|namespace| finish(&job, racing.contains(&namespace), namespace, began));
-    let turns = turns.buffer_unordered(job.config.daemon.concurrency).collect::<Vec<Finished>>();
-    let (mut collections, checked) = tokio::join!(turns, job.stop.run_until_cancelled(check_archived_holds(&job)));
+    let guards_stop = context.stop.child_token();
+    let (namespaces, guards) = by_urgency(&context, discovery.namespaces, &racing, &guards_stop).await;
+    let turns =
+        stream::iter(namespaces).map(|namespace| finish(&context, racing.contains(&namespace), namespace, began));
+    let turns = turns.buffer_unordered(context.config.daemon.concurrency).collect::<Vec<Finished>>();
+    let (mut collections, checked) =
+        tokio::join!(turns, context.stop.run_until_cancelled(check_archived_holds(&context)));
     errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
-    errors.extend(conclude(&job, &racing, began, &mut collections).await);
+    errors.extend(conclude(&context, &racing, began, &mut collections).await);
     guards_stop.cancel();
     guards.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-    if job.stop.is_cancelled() {
+    if context.stop.is_cancelled() {
         errors.push("a signal stopped it; run it again".into());
     } else {
-        match inspect::audit(&job.mongo, &job.config).await {
+        match inspect::audit(&context.mongo, &context.config).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
         }
@@ -118,17 +126,22 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
 }
 
 /// Prunes, and finds what is left waiting. Returns the errors that are no one collection's.
-async fn conclude(job: &Job, racing: &[Namespace], began: Moment, collections: &mut Vec<Finished>) -> Vec<String> {
+async fn conclude(
+    context: &Context,
+    racing: &[Namespace],
+    began: Moment,
+    collections: &mut Vec<Finished>,
+) -> Vec<String> {
     let mut errors = Vec::new();
     let sound: Vec<Namespace> =
         collections.iter().filter(|one| one.error.is_none()).map(|one| one.namespace.clone()).collect();
-    match waits(job, &sound, began).await {
+    match waits(context, &sound, began).await {
         Ok(mut waits) => {
             collections.iter_mut().for_each(|one| one.waiting.extend(waits.remove(&one.namespace).unwrap_or_default()))
         }
         Err(error) => errors.push(format!("cannot tell whether deletion waits: {error}")),
     }
-    for pruned in prune_round(job, racing).await {
+    for pruned in prune_round(context, racing).await {
         let (waiting, error) = match pruned.outcome {
             Ok(waiting) => (waiting, None),
             Err(error) => (None, Some(format!("pruning stopped: {error}"))),
@@ -152,9 +165,9 @@ async fn conclude(job: &Job, racing: &[Namespace], began: Moment, collections: &
     }
     for one in collections {
         one.result = match &one.error {
-            Some(_) => Verdict::Failed,
-            None if one.waiting.is_empty() => Verdict::Done,
-            None => Verdict::Waiting,
+            Some(_) => RunVerdict::Failed,
+            None if one.waiting.is_empty() => RunVerdict::Done,
+            None => RunVerdict::Waiting,
         };
     }
     errors
@@ -162,7 +175,7 @@ async fn conclude(job: &Job, racing: &[Namespace], began: Moment, collections: &
 
 /// Puts the smallest margin first, and keeps watch on each TTL while its collection waits or works.
 async fn by_urgency(
-    job: &Job,
+    context: &Context,
     namespaces: Vec<Namespace>,
     racing: &[Namespace],
     stop: &CancellationToken,
@@ -170,13 +183,13 @@ async fn by_urgency(
     let (mut ranked, mut guards) = (Vec::new(), JoinSet::new());
     for namespace in namespaces {
         // The collection's turn looks again, and reports an error.
-        let outlook = if racing.contains(&namespace) { job.guard(&namespace).await.ok() } else { None };
+        let outlook = if racing.contains(&namespace) { context.guard(&namespace).await.ok() } else { None };
         ranked.push((outlook.and_then(|outlook| outlook.margin_seconds).unwrap_or(f64::MAX), namespace.clone()));
         if let Some(Outlook { look_period: period, .. }) = outlook {
-            let (job, stop) = (job.clone(), stop.clone());
+            let (context, stop) = (context.clone(), stop.clone());
             guards.spawn(async move {
                 while stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some() {
-                    let _ = job.guard(&namespace).await;
+                    let _ = context.guard(&namespace).await;
                 }
             });
         }
@@ -185,10 +198,10 @@ async fn by_urgency(
     (ranked.into_iter().map(|(_, namespace)| namespace).collect(), guards)
 }
 
-async fn finish(job: &Job, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
+async fn finish(context: &Context, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
     let tally = Arc::new(Tally::default());
-    let worked = take_turns(job, &namespace, is_racing, began, &tally).await;
-    let (error, is_unsettled) = (worked.error(), worked.outcome() == Outcome::Unsettled);
+    let report = take_turns(context, &namespace, is_racing, began, &tally).await;
+    let (error, is_unsettled) = (report.error(), report.outcome() == TurnOutcome::Unsettled);
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
     }
@@ -205,38 +218,44 @@ async fn finish(job: &Job, is_racing: bool, namespace: Namespace, began: Moment)
 }
 
 /// Goes on for as long as any policy on the collection gets further.
-async fn take_turns(job: &Job, namespace: &Namespace, is_racing: bool, began: Moment, tally: &Arc<Tally>) -> Worked {
-    let (mut rounds, mut retries, mut worked) = (0, 0, Worked::default());
+async fn take_turns(
+    context: &Context,
+    namespace: &Namespace,
+    is_racing: bool,
+    began: Moment,
+    tally: &Arc<Tally>,
+) -> TurnReport {
+    let (mut rounds, mut retries, mut report) = (0, 0, TurnReport::default());
     let mut waiting_since: Option<Instant> = None;
-    while !job.stop.is_cancelled() {
-        worked = job.work_on(namespace, is_racing, began, tally, &worked).await;
+    while !context.stop.is_cancelled() {
+        report = context.work_on(namespace, is_racing, began, tally, &report).await;
         let waited = waiting_since.take();
-        let pause = match worked.outcome() {
-            Outcome::More => Duration::ZERO,
-            Outcome::Unsettled if rounds + 1 < MOST_ROUNDS => {
+        let pause = match report.outcome() {
+            TurnOutcome::More => Duration::ZERO,
+            TurnOutcome::Unsettled if rounds + 1 < MOST_ROUNDS => {
                 rounds += 1;
                 Duration::ZERO
             }
-            Outcome::Busy => {
+            TurnOutcome::Busy => {
                 let since = *waiting_since.insert(waited.unwrap_or_else(|| {
                     tracing::info!(namespace = %namespace.escaped(), "waiting for another holder's lease");
                     Instant::now()
                 }));
-                if since.elapsed() > LEASE_PATIENCE + job.config.daemon.lease {
-                    worked.fail(WorkError::LeaseHeld);
-                    return worked;
+                if since.elapsed() > LEASE_PATIENCE + context.config.daemon.lease {
+                    report.fail(WorkError::LeaseHeld);
+                    return report;
                 }
                 LEASE_POLL
             }
-            _ if worked.may_pass() && retries < MOST_RETRIES => {
-                tracing::warn!(namespace = %namespace.escaped(), error = worked.error(), "starting over");
+            _ if report.may_pass() && retries < MOST_RETRIES => {
+                tracing::warn!(namespace = %namespace.escaped(), error = report.error(), "starting over");
                 retries += 1;
                 Duration::from_millis(100) * 2_u32.pow(retries)
             }
-            Outcome::Done | Outcome::Unsettled => return worked,
+            TurnOutcome::Done | TurnOutcome::Unsettled => return report,
         };
-        job.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+        context.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
-    worked.fail(WorkError::Interrupted);
-    worked
+    report.fail(WorkError::Interrupted);
+    report
 }

@@ -11,13 +11,13 @@ use crate::{policy::Namespace, retention::TURN};
 const STUCK: Duration = TURN.saturating_mul(2);
 
 #[derive(Clone, Copy)]
-enum State {
+enum QueueState {
     Due(Instant),
     Running { since: Instant, is_wanted: bool },
 }
 
 #[derive(Default)]
-pub struct Queue(BTreeMap<Namespace, State>);
+pub struct Queue(BTreeMap<Namespace, QueueState>);
 
 impl Queue {
     /// New collections are due at once. One that is no longer wanted leaves when its turn ends.
@@ -25,14 +25,14 @@ impl Queue {
         let mut old = std::mem::take(&mut self.0);
         for namespace in wanted {
             let state = match old.remove(namespace) {
-                Some(State::Running { since, .. }) => State::Running { since, is_wanted: true },
-                state => state.unwrap_or(State::Due(now)),
+                Some(QueueState::Running { since, .. }) => QueueState::Running { since, is_wanted: true },
+                state => state.unwrap_or(QueueState::Due(now)),
             };
             self.0.insert(namespace.clone(), state);
         }
         for (namespace, state) in old {
-            if let State::Running { since, .. } = state {
-                self.0.insert(namespace, State::Running { since, is_wanted: false });
+            if let QueueState::Running { since, .. } = state {
+                self.0.insert(namespace, QueueState::Running { since, is_wanted: false });
             }
         }
     }
@@ -43,20 +43,19 @@ impl Queue {
 
     /// Starts as many turns as `limit` allows, the lowest `rank` first and then the longest overdue.
     pub fn start(&mut self, limit: usize, now: Instant, rank: impl Fn(&Namespace) -> i64) -> Vec<Namespace> {
-        let is_busy =
-            |state: &&State| matches!(state, State::Running { since, .. } if now.duration_since(*since) < STUCK);
+        let is_busy = |state: &&QueueState| matches!(state, QueueState::Running { since, .. } if now.duration_since(*since) < STUCK);
         let free = limit.saturating_sub(self.0.values().filter(is_busy).count());
-        let mut due: Vec<(Instant, &Namespace, &mut State)> = self
+        let mut due: Vec<(Instant, &Namespace, &mut QueueState)> = self
             .0
             .iter_mut()
             .filter_map(|(namespace, state)| match *state {
-                State::Due(at) if at <= now => Some((at, namespace, state)),
+                QueueState::Due(at) if at <= now => Some((at, namespace, state)),
                 _ => None,
             })
             .collect();
         due.sort_by_cached_key(|(at, namespace, _)| (rank(namespace), *at));
-        let start = |(_, namespace, state): (Instant, &Namespace, &mut State)| {
-            *state = State::Running { since: now, is_wanted: true };
+        let start = |(_, namespace, state): (Instant, &Namespace, &mut QueueState)| {
+            *state = QueueState::Running { since: now, is_wanted: true };
             namespace.clone()
         };
         due.into_iter().take(free).map(start).collect()
@@ -64,15 +63,15 @@ impl Queue {
 
     /// Brings a turn forward so that it is at most `period` away.
     pub fn hasten(&mut self, namespace: &Namespace, period: Duration, now: Instant) {
-        if let Some(State::Due(at)) = self.0.get_mut(namespace) {
+        if let Some(QueueState::Due(at)) = self.0.get_mut(namespace) {
             *at = (now + period).min(*at);
         }
     }
 
     /// Ends a turn. The next is due `period` after this one began, and not before now.
     pub fn finish(&mut self, namespace: &Namespace, period: Duration, now: Instant) {
-        if let Some(State::Running { since, is_wanted: true }) = self.0.remove(namespace) {
-            self.0.insert(namespace.clone(), State::Due(now.max(since + period)));
+        if let Some(QueueState::Running { since, is_wanted: true }) = self.0.remove(namespace) {
+            self.0.insert(namespace.clone(), QueueState::Due(now.max(since + period)));
         }
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use crate::{
-    archive::{ArchiveError, Effort, Found, Search, Selection, ShelfSet, Store, write_json},
+    archive::{ArchiveError, ArchiveSet, Found, Search, SearchDepth, Selection, Store, write_json},
     policy::{Config, Matcher, Namespace, parse_time},
     retention::mistakes::{self, Mistake},
 };
@@ -16,7 +16,7 @@ const INEXACT: &str = "Some text is not UTF-8, and had bytes replaced. The BSON 
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Request {
+pub struct BrowseRequest {
     pub collection: String,
     pub from: String,
     pub to: String,
@@ -54,14 +54,14 @@ impl Notation {
 }
 
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct BrowsePlan {
     notation: Notation,
     rows: usize,
     bytes: usize,
     time: Duration,
 }
 
-impl Plan {
+impl BrowsePlan {
     pub const PAGE: Self =
         Self { notation: Notation::Readable, rows: 50, bytes: 1 << 20, time: Duration::from_secs(15) };
 
@@ -106,20 +106,20 @@ async fn diagnose(
     selection: &Selection,
     has_found: bool,
 ) -> Result<Option<Mistake>, ArchiveError> {
-    let (archives, mut shelves) = (config.distinct_archives(), Vec::new());
-    for archive in &archives {
-        let shelf = Store::open(archive).await?.shelf(namespace);
-        if shelf.is_stocked().await? {
-            shelves.push(shelf);
+    let (configured, mut archives) = (config.distinct_archives(), Vec::new());
+    for settings in &configured {
+        let archive = Store::open(settings).await?.archive(namespace);
+        if archive.is_stocked().await? {
+            archives.push(archive);
         }
     }
-    match shelves.is_empty() {
-        true => mistakes::in_collection(config, &archives, namespace, std::future::ready(exists)).await,
-        false => mistakes::in_search(&shelves, selection, has_found).await,
+    match archives.is_empty() {
+        true => mistakes::in_collection(config, &configured, namespace, std::future::ready(exists)).await,
+        false => mistakes::in_search(&archives, selection, has_found).await,
     }
 }
 
-impl Request {
+impl BrowseRequest {
     fn selection(&self) -> Result<Selection, BrowseError> {
         let (from, to) = (parsed("From", &self.from, parse_time)?, parsed("Before", &self.to, parse_time)?);
         if let Some(mistake) = mistakes::in_range(from, to) {
@@ -135,7 +135,7 @@ impl Request {
     }
 
     /// `live` are the collections that the daemon works on.
-    pub async fn read(&self, config: &Config, live: &[&Namespace], plan: Plan) -> Result<Extract, BrowseError> {
+    pub async fn read(&self, config: &Config, live: &[&Namespace], plan: BrowsePlan) -> Result<Extract, BrowseError> {
         let namespace = self
             .collection
             .parse::<Namespace>()
@@ -169,14 +169,14 @@ impl Request {
         config: &Config,
         namespace: &Namespace,
         selection: Selection,
-        plan: Plan,
+        plan: BrowsePlan,
         extract: &mut Extract,
     ) -> Result<(), ArchiveError> {
-        let mut shelves = Vec::new();
-        for archive in config.distinct_archives() {
-            shelves.push(Store::open(archive).await?.shelf(namespace));
+        let mut archives = Vec::new();
+        for settings in config.distinct_archives() {
+            archives.push(Store::open(settings).await?.archive(namespace));
         }
-        let mut search = Search::start(ShelfSet::of(&shelves), selection, Effort::FirstPage).await?;
+        let mut search = Search::start(ArchiveSet::of(&archives), selection, SearchDepth::FirstPage).await?;
         while !extract.has_more
             && let Some(found) = search.next().await?
         {
@@ -193,7 +193,7 @@ impl Request {
     }
 
     /// The first document always fits, so that paging gets past a large one.
-    fn add(&self, document: &[u8], plan: Plan, extract: &mut Extract) {
+    fn add(&self, document: &[u8], plan: BrowsePlan, extract: &mut Extract) {
         extract.passed += 1;
         if extract.has_more || extract.passed <= self.skip {
             return;

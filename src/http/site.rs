@@ -17,8 +17,8 @@ use tokio::sync::{Semaphore, watch};
 use super::{
     Snapshot,
     access::Door,
-    browse::{BrowseError, Extract, Notation, Plan, Request},
-    pages::{self, Listing, Medium},
+    browse::{BrowseError, BrowsePlan, BrowseRequest, Extract, Notation},
+    pages::{self, ArchivePage, Medium},
 };
 use crate::policy::Namespace;
 
@@ -100,7 +100,7 @@ struct Visit {
     site: Arc<Site>,
     snapshot: Snapshot,
     peer: SocketAddr,
-    request: Request,
+    request: BrowseRequest,
 }
 
 impl FromRequestParts<Arc<Site>> for Visit {
@@ -109,14 +109,14 @@ impl FromRequestParts<Arc<Site>> for Visit {
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self, Response> {
         let snapshot = site.admit(&parts.headers, true).map_err(IntoResponse::into_response)?;
         let ConnectInfo(peer) = Peer::from_request_parts(parts, site).await.map_err(IntoResponse::into_response)?;
-        let Query(request) = Query::<Request>::try_from_uri(&parts.uri).map_err(IntoResponse::into_response)?;
+        let Query(request) = Query::<BrowseRequest>::try_from_uri(&parts.uri).map_err(IntoResponse::into_response)?;
         Ok(Self { site: site.clone(), snapshot, peer, request })
     }
 }
 
 impl Visit {
     /// The filter is not logged, since it usually names a person.
-    async fn read(&self, plan: Plan) -> Result<Extract, (StatusCode, String)> {
+    async fn read(&self, plan: BrowsePlan) -> Result<Extract, (StatusCode, String)> {
         let Self { site, snapshot, peer, request } = self;
         let busy = |_| (StatusCode::TOO_MANY_REQUESTS, "Other searches are running. Try again in a moment.".to_owned());
         let _permit = site.reads.try_acquire().map_err(busy)?;
@@ -179,9 +179,9 @@ async fn collection(
 
 async fn archive(visit: Visit) -> Response {
     let request = &visit.request;
-    let read = if request.collection.is_empty() { None } else { Some(visit.read(Plan::PAGE).await) };
+    let read = if request.collection.is_empty() { None } else { Some(visit.read(BrowsePlan::PAGE).await) };
     let status = read.as_ref().and_then(|read| read.as_ref().err()).map_or(StatusCode::OK, |(status, _)| *status);
-    let listing = |extract: Extract| Listing {
+    let listing = |extract: Extract| ArchivePage {
         next_skip: extract.has_more.then(|| request.skip + extract.documents.len()),
         documents: extract.documents.iter().map(|line| String::from_utf8_lossy(line).into_owned()).collect(),
         notes: extract.notes,
@@ -196,7 +196,7 @@ async fn download(visit: Visit) -> Response {
         true => (Notation::Bson, "bson", "application/bson"),
         false => (Notation::Canonical, "jsonl", "application/x-ndjson"),
     };
-    let extract = match visit.read(Plan::download(notation)).await {
+    let extract = match visit.read(BrowsePlan::download(notation)).await {
         Ok(extract) => extract,
         Err((status, problem)) => return page(status, "Archive", pages::notice(&problem)),
     };

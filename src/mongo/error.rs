@@ -77,7 +77,7 @@ impl MongoError {
     }
 
     /// Whether it is of the kind that an election, a lost connection or a re-created collection causes.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         // Lost hosts and cursors, a write concern that timed out, shutdowns, elections and killed sessions.
         const PASSING: [i32; 20] =
             [6, 7, 43, 64, 89, 91, 133, 134, 175, 189, 202, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436];

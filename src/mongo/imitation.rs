@@ -66,7 +66,7 @@ impl Mongo {
             return Ok(());
         }
         let ask = async |command| match self.send("admin", command, QUICK).await {
-            Err(error) if error.code().is_some() && !error.is_passing() => Ok(Document::new()),
+            Err(error) if error.code().is_some() && !error.is_retryable() => Ok(Document::new()),
             reply => reply,
         };
         let (build, hello) = (ask(doc! { "buildInfo": 1 }).await?, ask(doc! { "hello": 1 }).await?);

@@ -19,7 +19,7 @@ const CANNOT_INDEX: [i64; 13] = [171, 201, 10088, 13026, 13027, 13067, 13068, 16
 
 /// Where restored documents go.
 #[derive(Clone)]
-pub struct Destination {
+pub struct Inserter {
     pub namespace: Namespace,
     /// Old documents may predate the collection's validator.
     pub bypass_validation: bool,
@@ -60,11 +60,7 @@ impl Mongo {
     }
 
     /// Inserts `documents`, which must fit one command. Returns the positions of those that an index refused.
-    pub async fn insert_absent(
-        &self,
-        into: &Destination,
-        documents: &[&RawDocument],
-    ) -> Result<Vec<usize>, MongoError> {
+    pub async fn insert_absent(&self, into: &Inserter, documents: &[&RawDocument]) -> Result<Vec<usize>, MongoError> {
         let (stamped, plain): (Vec<usize>, Vec<usize>) =
             (0..documents.len()).partition(|index| into.series.is_none() && has_empty_timestamp(documents[*index]));
         let name = into.namespace.collection.as_str();
@@ -82,7 +78,7 @@ impl Mongo {
         Ok(refused)
     }
 
-    async fn refusals(&self, into: &Destination, mut command: RawDocumentBuf) -> Result<Vec<usize>, MongoError> {
+    async fn refusals(&self, into: &Inserter, mut command: RawDocumentBuf) -> Result<Vec<usize>, MongoError> {
         command.append(cstr!("ordered"), false);
         command.append(cstr!("writeConcern"), RawDocumentBuf::try_from(&majority())?);
         command.append(cstr!("maxTimeMS"), max_time_ms(WRITE_LIMIT));

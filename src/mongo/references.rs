@@ -6,7 +6,7 @@ pub(super) mod spelling;
 use bson::{Bson, RawDocument};
 
 pub(super) use self::lookup::values_as_rows;
-use self::lookup::{Key, Lookup};
+use self::lookup::{Lookup, ReferenceKey};
 use super::{Mongo, MongoError};
 use crate::policy::{Namespace, Reference, values_at};
 
@@ -24,7 +24,7 @@ impl Mongo {
             let mut keys = Vec::new();
             for (position, document) in documents.iter().enumerate() {
                 match keys_of(document, &reference.key) {
-                    Some(values) => keys.extend(values.iter().map(|value| Key::new(position, value))),
+                    Some(values) => keys.extend(values.iter().map(|value| ReferenceKey::new(position, value))),
                     None => is_referenced[position] = true,
                 }
             }
@@ -48,10 +48,10 @@ impl Mongo {
         &self,
         subject: &Namespace,
         reference: &Reference,
-        keys: &[Key],
+        keys: &[ReferenceKey],
     ) -> Result<Vec<Lookup>, MongoError> {
         let mut lookups = vec![Lookup::plain(reference)];
-        if keys.iter().any(Key::has_text) {
+        if keys.iter().any(ReferenceKey::has_text) {
             let referrer = self.referrer(&reference.collection).await?;
             let collations = self.other_collations(subject, reference, &referrer).await?;
             lookups.extend(collations.into_iter().map(|collation| Lookup::collated(reference, &referrer, collation)));

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use bson::{Bson, Document, doc};
 
-pub use self::recheck::Recheck;
+pub use self::recheck::ReferenceRecheck;
 use self::{
     forms::Forms,
-    survey::{MOST_READ, Survey},
+    survey::{MOST_READ, ReferrerSurvey},
 };
 use super::{
     Mongo, MongoError,
@@ -116,7 +116,7 @@ impl Mongo {
                 return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        Survey { mongo: self, subject, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
+        ReferrerSurvey { mongo: self, subject, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
     }
 
     /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.

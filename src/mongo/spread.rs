@@ -14,19 +14,19 @@ use super::{
 /// Empty unless the collection is on several shards.
 #[derive(Clone, Debug, Default)]
 pub struct Spread {
-    pub parts: Vec<Part>,
+    pub parts: Vec<ShardPart>,
     /// Why this user may not see the shards one by one.
     pub refusal: Option<MongoError>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct ShardPart {
     pub shard: String,
     pub indexes: Vec<Index>,
     pub ttls: Vec<Ttl>,
 }
 
-impl Part {
+impl ShardPart {
     pub fn has(&self, index: &Index) -> bool {
         self.indexes.iter().any(|own| own.name() == index.name() && own.covers_the_same_as(index))
     }
@@ -99,7 +99,7 @@ impl Mongo {
         Ok((indexes, spread))
     }
 
-    async fn parts(&self, version: Version, collection: &Collection) -> Result<Vec<Part>, MongoError> {
+    async fn parts(&self, version: Version, collection: &Collection) -> Result<Vec<ShardPart>, MongoError> {
         let namespace = &collection.namespace;
         let mut shards: BTreeMap<String, (Document, Vec<Index>)> = BTreeMap::new();
         let shard_of = |row: &Document| row.get_str("shard").unwrap_or_default().to_owned();
@@ -117,7 +117,7 @@ impl Mongo {
         }
         let part = |(shard, (options, indexes)): (String, (Document, Vec<Index>))| {
             let ttls = Collection { options, ..collection.clone() }.working_ttls(&indexes, version);
-            Part { shard, indexes, ttls }
+            ShardPart { shard, indexes, ttls }
         };
         Ok(shards.into_iter().map(part).collect())
     }

@@ -23,7 +23,7 @@ impl Provider {
 
 /// It holds no secret, and does not change with the credentials: the control database files its records under it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Bucket {
+pub struct StoreBucket {
     pub provider: Provider,
     pub name: String,
     /// Empty, or with a slash at the end.
@@ -32,7 +32,7 @@ pub struct Bucket {
     pub(super) service: Option<String>,
 }
 
-impl Bucket {
+impl StoreBucket {
     /// Reads `bucket/some/folder`.
     pub(super) fn parse(provider: Provider, text: &str) -> Option<Self> {
         let mut parts = text.trim_end_matches('/').split('/');
@@ -51,7 +51,7 @@ impl Bucket {
     }
 }
 
-impl fmt::Display for Bucket {
+impl fmt::Display for StoreBucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}/{}", self.provider.scheme(), self.name, self.prefix)?;
         self.service.iter().try_for_each(|service| write!(f, " at {service}"))

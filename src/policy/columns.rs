@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};
 
 use super::{
-    error::{Checked, Source},
+    error::{Checked, SourceFile},
     file,
     filter::is_field_path,
 };
@@ -99,7 +99,7 @@ impl TryFrom<String> for ColumnType {
     }
 }
 
-pub(super) fn validate(source: &Source, written: &file::Policy, is_parquet: bool) -> Checked<Vec<Column>> {
+pub(super) fn validate(source: &SourceFile, written: &file::PolicyTable, is_parquet: bool) -> Checked<Vec<Column>> {
     let mut columns: Vec<Column> = Vec::new();
     for (key, value) in &written.columns {
         let column = column(source, key, value)?;
@@ -109,7 +109,7 @@ pub(super) fn validate(source: &Source, written: &file::Policy, is_parquet: bool
             .chain(columns.iter().map(|other| other.name.as_str()))
             .any(|name| name.to_lowercase() == column.name.to_lowercase());
         let is_false_id = column.name.eq_ignore_ascii_case("_id") && (column.name != "_id" || column.field != "_id");
-        let (problem, mend) = if !is_parquet {
+        let (problem, fix) = if !is_parquet {
             ("`columns` needs a Parquet archive", "set format = \"parquet\" on the policy's archive, or remove them")
         } else if is_false_id || is_taken {
             ("this column's name is taken", "give it another: NAME = { field = \"...\", type = \"...\" }")
@@ -121,12 +121,12 @@ pub(super) fn validate(source: &Source, written: &file::Policy, is_parquet: bool
             columns.push(column);
             continue;
         };
-        return Err(source.error(key.span(), problem, mend));
+        return Err(source.error(key.span(), problem, fix));
     }
     Ok(columns)
 }
 
-fn column(source: &Source, key: &Spanned<String>, value: &Spanned<Value>) -> Checked<Column> {
+fn column(source: &SourceFile, key: &Spanned<String>, value: &Spanned<Value>) -> Checked<Column> {
     let name = key.get_ref().trim();
     let parts = match value.get_ref() {
         Value::Table(table) if table.len() == 2 => {
@@ -135,8 +135,8 @@ fn column(source: &Source, key: &Spanned<String>, value: &Spanned<Value>) -> Che
         other => other.as_str().map(|kind| (name, kind)),
     };
     let Some((field, kind)) = parts.filter(|(field, _)| is_field_path(name) && is_field_path(field.trim())) else {
-        let mend = "write \"a.b\" = \"double\" with both in quotes, or NAME = { field = \"a.b\", type = \"double\" }";
-        return Err(source.error(key.span(), "a column needs a field path and a type", mend));
+        let fix = "write \"a.b\" = \"double\" with both in quotes, or NAME = { field = \"a.b\", type = \"double\" }";
+        return Err(source.error(key.span(), "a column needs a field path and a type", fix));
     };
     let kind = kind
         .parse()
@@ -144,7 +144,7 @@ fn column(source: &Source, key: &Spanned<String>, value: &Spanned<Value>) -> Che
     Ok(Column { name: name.to_owned(), field: field.trim().to_owned(), kind })
 }
 
-fn is_archived(written: &file::Policy, field: &str) -> bool {
+fn is_archived(written: &file::PolicyTable, field: &str) -> bool {
     let Some(fields) = &written.fields else { return true };
     let is_within = |inner: &str, outer: &str| format!("{inner}.").starts_with(&format!("{outer}."));
     let kept = fields.get_ref().iter().chain(&written.time_field).map(|path| path.get_ref().trim());

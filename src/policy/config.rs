@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Bucket, Policy, PolicyError, Secret, SecretSource, StoreOptions, Waiver};
+use super::{Policy, PolicyError, Secret, SecretSource, StoreBucket, StoreOptions, Waiver};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -139,7 +139,7 @@ pub enum ArchiveFormat {
 #[derive(Debug, Eq)]
 pub enum Location {
     Folder(PathBuf),
-    Bucket(Bucket, StoreOptions),
+    Bucket(StoreBucket, StoreOptions),
 }
 
 /// The same place, whatever the credentials.

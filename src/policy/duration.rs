@@ -25,7 +25,7 @@ pub enum DurationError {
 }
 
 impl DurationError {
-    pub fn mend(&self) -> String {
+    pub fn fix(&self) -> String {
         match self {
             Self::NoUnit(n) => format!("write \"{n}d\" for days or \"{n}s\" for seconds"),
             Self::MinutesOrMonths(n) => format!("write \"{n}min\" for minutes; give months in days, such as \"180d\""),

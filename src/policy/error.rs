@@ -24,18 +24,18 @@ pub struct PolicyError(String);
 pub(super) type Checked<T> = Result<T, PolicyError>;
 
 impl PolicyError {
-    pub fn at_place(place: &str, problem: &str, mend: &str) -> Self {
-        Self(format!("{}\n  --> {place}\n   = help: {}", clipped(problem), clipped(mend)))
+    pub fn at_place(place: &str, problem: &str, fix: &str) -> Self {
+        Self(format!("{}\n  --> {place}\n   = help: {}", clipped(problem), clipped(fix)))
     }
 }
 
 /// One file's text, which turns spans into errors.
-pub(super) struct Source {
+pub(super) struct SourceFile {
     pub path: PathBuf,
     pub text: String,
 }
 
-impl Source {
+impl SourceFile {
     /// Where its relative paths start.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
@@ -57,7 +57,7 @@ impl Source {
         format!("{}:{}:{column}", self.path.display(), self.line_number(span.start))
     }
 
-    pub fn error(&self, span: Range<usize>, problem: &str, mend: &str) -> PolicyError {
+    pub fn error(&self, span: Range<usize>, problem: &str, fix: &str) -> PolicyError {
         let line = self.line_around(span.start);
         let text = &self.text[line.clone()];
         if discretion::may_hold_secret(&self.text[..line.start], text) {
@@ -67,18 +67,18 @@ impl Source {
             if let Some(key) = discretion::secret_key_at_end(before).filter(|_| !starts_anew) {
                 place = format!("{place}, in `{key}`");
             }
-            return PolicyError::at_place(&place, &discretion::without_value(problem), mend);
+            return PolicyError::at_place(&place, &discretion::without_value(problem), fix);
         }
         if text.len() > MAX_QUOTED_BYTES {
-            return PolicyError::at_place(&self.place(&span), problem, mend);
+            return PolicyError::at_place(&self.place(&span), problem, fix);
         }
-        let (problem, mend) = (clipped(problem), clipped(mend));
+        let (problem, fix) = (clipped(problem), clipped(fix));
         let within = |offset: usize| text.floor_char_boundary(offset.saturating_sub(line.start));
         let path = self.path.display().to_string();
         let snippet = Snippet::source(text)
             .line_start(self.line_number(span.start))
             .path(&path)
-            .annotation(AnnotationKind::Primary.span(within(span.start)..within(span.end)).label(mend));
+            .annotation(AnnotationKind::Primary.span(within(span.start)..within(span.end)).label(fix));
         let rendered = Renderer::plain().render(&[Level::ERROR.primary_title(problem).element(snippet)]);
         PolicyError(rendered.trim_start_matches("error: ").to_owned())
     }

@@ -9,27 +9,27 @@ pub type Text = Option<Spanned<String>>;
 pub type List = Option<Spanned<Vec<Spanned<String>>>>;
 /// Any type, so that `retain = 90` gets our message rather than the parser's.
 pub type Quantity = Option<Spanned<Value>>;
-pub type Count = Option<Spanned<i64>>;
+pub type RawCount = Option<Spanned<i64>>;
 pub type Switch = Option<Spanned<bool>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
     pub include: List,
-    pub mongodb: Option<Spanned<Mongodb>>,
-    pub daemon: Option<Spanned<Daemon>>,
-    pub audit: Option<Spanned<Audit>>,
+    pub mongodb: Option<Spanned<MongodbTable>>,
+    pub daemon: Option<Spanned<DaemonTable>>,
+    pub audit: Option<Spanned<AuditTable>>,
     #[serde(default)]
-    pub archives: BTreeMap<Spanned<String>, Archive>,
+    pub archives: BTreeMap<Spanned<String>, ArchiveTable>,
     #[serde(default)]
-    pub policy: Vec<Policy>,
+    pub policy: Vec<PolicyTable>,
     #[serde(default)]
-    pub waive: Vec<Waive>,
+    pub waive: Vec<WaiveTable>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Mongodb {
+pub struct MongodbTable {
     pub uri: Text,
     pub uri_file: Text,
     pub uri_env: Text,
@@ -37,16 +37,16 @@ pub struct Mongodb {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Daemon {
+pub struct DaemonTable {
     pub listen: Text,
     pub interval: Quantity,
     pub control_database: Text,
     pub lease: Quantity,
-    pub concurrency: Count,
+    pub concurrency: RawCount,
     pub max_clock_skew: Quantity,
     pub max_replication_lag: Quantity,
     pub log_format: Text,
-    pub max_metric_collections: Count,
+    pub max_metric_collections: RawCount,
     pub token: Text,
     pub token_file: Text,
     pub token_env: Text,
@@ -54,15 +54,15 @@ pub struct Daemon {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Audit {
-    pub concurrency: Count,
+pub struct AuditTable {
+    pub concurrency: RawCount,
     pub query_timeout: Quantity,
-    pub count_limit: Count,
+    pub count_limit: RawCount,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Archive {
+pub struct ArchiveTable {
     pub url: Spanned<String>,
     pub format: Text,
     #[serde(default)]
@@ -71,7 +71,7 @@ pub struct Archive {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Policy {
+pub struct PolicyTable {
     pub name: Spanned<String>,
     pub collections: Spanned<Vec<Spanned<String>>>,
     pub expiry: Spanned<String>,
@@ -85,31 +85,31 @@ pub struct Policy {
     pub filter: Text,
     pub batch_size: Quantity,
     pub batch_age: Quantity,
-    pub sweep_documents: Count,
+    pub sweep_documents: RawCount,
     pub archive_retain: Quantity,
     pub export_after: Quantity,
     pub export_before: Quantity,
     pub reconcile_before: Quantity,
     pub brake: Switch,
-    pub brake_step: Count,
+    pub brake_step: RawCount,
     #[serde(default)]
     pub columns: BTreeMap<Spanned<String>, Spanned<Value>>,
     pub fields: List,
-    pub keep_if_referenced: Option<Spanned<Vec<Reference>>>,
-    pub max_rate: Count,
-    pub max_per_cycle: Count,
+    pub keep_if_referenced: Option<Spanned<Vec<ReferenceTable>>>,
+    pub max_rate: RawCount,
+    pub max_per_cycle: RawCount,
     pub delete_windows: List,
     pub time_zone: Text,
-    pub rollup: Option<Spanned<Vec<Rollup>>>,
+    pub rollup: Option<Spanned<Vec<RollupTable>>>,
     pub allow_untested_server: Switch,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rollup {
+pub struct RollupTable {
     pub into: Spanned<String>,
     pub unit: Spanned<String>,
-    pub bin_size: Count,
+    pub bin_size: RawCount,
     pub time_zone: Text,
     pub by: List,
     pub fields: List,
@@ -118,7 +118,7 @@ pub struct Rollup {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Reference {
+pub struct ReferenceTable {
     pub collection: Spanned<String>,
     pub field: Spanned<String>,
     pub key: Text,
@@ -126,7 +126,7 @@ pub struct Reference {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Waive {
+pub struct WaiveTable {
     pub code: Spanned<String>,
     pub collections: List,
     pub reason: Spanned<String>,

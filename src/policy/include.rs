@@ -31,11 +31,11 @@ pub enum IncludeError {
 
 /// One search for all the patterns of a file, so that they share its limit.
 #[derive(Default)]
-pub struct Search {
+pub struct IncludeSearch {
     entries: usize,
 }
 
-impl Search {
+impl IncludeSearch {
     /// In the order of their names.
     pub fn files(&mut self, start: &Path, pattern: &str) -> Result<Vec<PathBuf>, IncludeError> {
         if pattern.len() > MAX_PATTERN_BYTES {

@@ -16,9 +16,9 @@ use toml::{
 use super::{
     Config, PolicyError,
     bounded::read_text,
-    error::{Source, clipped},
+    error::{SourceFile, clipped},
     file::File,
-    include::Search,
+    include::IncludeSearch,
     validate::validate,
 };
 
@@ -39,12 +39,12 @@ struct Allowance {
 pub fn load(path: &Path) -> Result<Config, PolicyError> {
     let mut allowance = Allowance { bytes: MAX_BYTES, marks: MAX_MARKS };
     let (source, file) = read(path, &mut allowance)?;
-    let (mut included, mut search) = (Vec::new(), Search::default());
+    let (mut included, mut search) = (Vec::new(), IncludeSearch::default());
     let mut seen: HashSet<PathBuf> = fs::canonicalize(path).into_iter().collect();
     for pattern in file.include.iter().flat_map(|list| list.get_ref()) {
         let paths = search.files(source.folder(), pattern.get_ref().trim()).map_err(|error| {
-            let mend = "name files that exist and can be read, such as \"conf.d/*.toml\"";
-            source.error(pattern.span(), &error.to_string(), mend)
+            let fix = "name files that exist and can be read, such as \"conf.d/*.toml\"";
+            source.error(pattern.span(), &error.to_string(), fix)
         })?;
         for path in paths {
             if !seen.insert(fs::canonicalize(&path).unwrap_or_else(|_| path.clone())) {
@@ -64,11 +64,11 @@ pub fn load(path: &Path) -> Result<Config, PolicyError> {
     validate(&(source, file), &included)
 }
 
-fn read(path: &Path, allowance: &mut Allowance) -> Result<(Source, File), PolicyError> {
+fn read(path: &Path, allowance: &mut Allowance) -> Result<(SourceFile, File), PolicyError> {
     // A URI that was given in place of a path can hold a password.
     let place = Some(path.display().to_string()).filter(|shown| !shown.contains("://"));
     let fail =
-        |problem: &str, mend| PolicyError::at_place(place.as_deref().unwrap_or("a URI, not a path"), problem, mend);
+        |problem: &str, fix| PolicyError::at_place(place.as_deref().unwrap_or("a URI, not a path"), problem, fix);
     let too_large = |limit: &str| {
         let problem = format!("the policy file, with those that it includes, has more than {limit}");
         fail(&problem, "cover many collections with one pattern, such as \"tenant_*.events\"")
@@ -81,14 +81,14 @@ fn read(path: &Path, allowance: &mut Allowance) -> Result<(Source, File), Policy
     allowance.bytes -= text.len();
     let marks = allowance.marks.checked_sub(text.matches(MARKS).count());
     allowance.marks = marks.ok_or_else(|| too_large("250,000 dots, commas and opening brackets"))?;
-    let source = Source { path: path.to_owned(), text };
+    let source = SourceFile { path: path.to_owned(), text };
     parse(&source).map(|file| (source, file))
 }
 
-pub(super) fn parse(source: &Source) -> Result<File, PolicyError> {
+pub(super) fn parse(source: &SourceFile) -> Result<File, PolicyError> {
     let fail = |error: toml::de::Error| {
-        let (problem, mend) = explain(error.message());
-        source.error(error.span().unwrap_or(0..0), &problem, &mend)
+        let (problem, fix) = explain(error.message());
+        source.error(error.span().unwrap_or(0..0), &problem, &fix)
     };
     let table = DeTable::parse(&source.text).map_err(fail)?;
     // The parser limits brackets and dotted keys apart. Together they reach thousands of levels of recursion.
@@ -115,11 +115,11 @@ fn explain(message: &str) -> (String, String) {
             let (key, known): (_, Vec<&str>) = (clipped(key), quoted.collect());
             let likeness = |candidate: &str| strsim::jaro_winkler(&key.to_lowercase(), candidate);
             let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            let mend = match nearest.filter(|nearest| likeness(nearest) > 0.8) {
+            let fix = match nearest.filter(|nearest| likeness(nearest) > 0.8) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
                 None => format!("remove it; the keys here are {}", known.join(", ")),
             };
-            (format!("unknown key `{key}`"), mend)
+            (format!("unknown key `{key}`"), fix)
         }
         Some(key) if message.starts_with("missing field") => (format!("`{key}` is missing"), format!("add `{key}` to this table")),
         None if message.contains("recursion limit") || message.contains("recursion depth") => (TOO_DEEP.0.into(), TOO_DEEP.1.into()),

@@ -34,7 +34,7 @@ enum Node {
 }
 
 /// What a path leads to. `None` is a missing field.
-type Found<'a> = Option<RawBsonRef<'a>>;
+type PathValue<'a> = Option<RawBsonRef<'a>>;
 
 /// Versions of MongoDB differ in what they take for null. No node negates another, so more nulls mean more matches.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -186,14 +186,14 @@ impl Node {
     }
 }
 
-fn is_accepted(found: Found<'_>, accepted: &[Ordering], operands: &[RawBson]) -> bool {
+fn is_accepted(found: PathValue<'_>, accepted: &[Ordering], operands: &[RawBson]) -> bool {
     operands
         .iter()
         .any(|operand| order(found, operand.as_raw_bson_ref()).is_some_and(|order| accepted.contains(&order)))
 }
 
 /// `None` if the two cannot be compared.
-fn order(found: Found<'_>, operand: RawBsonRef<'_>) -> Option<Ordering> {
+fn order(found: PathValue<'_>, operand: RawBsonRef<'_>) -> Option<Ordering> {
     let value = found.unwrap_or(RawBsonRef::Null);
     let is_comparable = matches!(operand, RawBsonRef::MinKey | RawBsonRef::MaxKey)
         || (bracket(value) == bracket(operand) && is_nan(value) == is_nan(operand));
@@ -208,7 +208,7 @@ pub fn values_compared(document: &RawDocument, path: &str, visit: &dyn Fn(RawBso
     });
 }
 
-fn any_in_document(document: &RawDocument, path: &str, nulls: Nulls, test: &dyn Fn(Found<'_>) -> bool) -> bool {
+fn any_in_document(document: &RawDocument, path: &str, nulls: Nulls, test: &dyn Fn(PathValue<'_>) -> bool) -> bool {
     let (key, rest) = first_key(path);
     // A value that cannot be decoded is there, and equal to nothing.
     match (document.get(key).unwrap_or(Some(RawBsonRef::Undefined)), rest) {
@@ -221,7 +221,7 @@ fn any_in_document(document: &RawDocument, path: &str, nulls: Nulls, test: &dyn 
 }
 
 /// The next step of the path is tried as a field of each item, and as a position.
-fn any_in_array(array: &RawArray, path: &str, nulls: Nulls, test: &dyn Fn(Found<'_>) -> bool) -> bool {
+fn any_in_array(array: &RawArray, path: &str, nulls: Nulls, test: &dyn Fn(PathValue<'_>) -> bool) -> bool {
     let (key, rest) = first_key(path);
     let position = key.parse::<usize>().ok().filter(|position| position.to_string() == key);
     let has_dead_end = || match position.and_then(|position| items(array).nth(position)) {

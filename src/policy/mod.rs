@@ -44,11 +44,11 @@ mod waiver;
 mod window;
 
 pub use approval::{
-    ApprovalCheck, ApprovalRecords, Approving, Grant, PatternShield, PruneCheck, PruneGrant, PruneRule, PruneRules,
-    Reach, Referrer, Shield,
+    ApprovalCheck, ApprovalRecords, Approved, ApprovedPruning, ApprovedReferrer, Approving, PatternShield, PruneCheck,
+    PruneRule, PruneRules, Reach, Shield,
 };
 pub use assign::{Assignment, assign};
-pub use bucket::{Bucket, Provider};
+pub use bucket::{Provider, StoreBucket};
 pub use code::Code;
 pub use columns::{Column, ColumnType};
 pub use config::{ArchiveConfig, ArchiveFormat, AuditSettings, Config, DaemonSettings, Location, LogFormat};
@@ -64,11 +64,11 @@ pub use pattern::Pattern;
 pub use placeholder::Placeholders;
 pub use projection::project;
 pub use rollup::{Rollup, RollupTarget};
-pub use rollup_group::{GroupKey, GroupTest, Verdict as GroupVerdict};
+pub use rollup_group::{GroupKey, GroupTest, GroupVerdict};
 pub use rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated};
 pub use secret::{Secret, SecretSource};
 pub use store_options::{StoreOptions, StoreSettings};
 pub use time_field::{Dates, TimeField, TimeFormat, may_name_position, values_at};
-pub use timing::{ExportAt, Leads, Timing};
+pub use timing::{ExportAt, LeadTimes, Timing};
 pub use waiver::Waiver;
 pub use window::Windows;

@@ -10,24 +10,24 @@ pub fn project(document: &RawDocument, paths: &[&str]) -> Option<Vec<u8>> {
             let mut inner = Vec::new();
             for path in paths {
                 match path.strip_prefix(key) {
-                    Some("") => return Keep::Whole,
+                    Some("") => return KeptFields::Whole,
                     Some(rest) => inner.extend(rest.strip_prefix('.')),
                     None => {}
                 }
             }
-            if inner.is_empty() { Keep::Nothing } else { Keep::Inside(inner) }
+            if inner.is_empty() { KeptFields::Nothing } else { KeptFields::Inside(inner) }
         },
         false,
     )
 }
 
-enum Keep<'a> {
+enum KeptFields<'a> {
     Whole,
     Inside(Vec<&'a str>),
     Nothing,
 }
 
-fn rebuild<'a>(document: &RawDocument, keep: impl Fn(&str) -> Keep<'a>, renumber: bool) -> Option<Vec<u8>> {
+fn rebuild<'a>(document: &RawDocument, keep: impl Fn(&str) -> KeptFields<'a>, renumber: bool) -> Option<Vec<u8>> {
     let mut out = vec![0; 4];
     let (mut offset, mut kept) = (4, 0_usize);
     for element in document.iter_elements() {
@@ -36,9 +36,9 @@ fn rebuild<'a>(document: &RawDocument, keep: impl Fn(&str) -> Keep<'a>, renumber
         let value_at = offset + key.len() + 2;
         offset = value_at + element.size();
         let value = match keep(key) {
-            Keep::Nothing => continue,
-            Keep::Whole => document.as_bytes().get(value_at..offset)?.to_vec(),
-            Keep::Inside(paths) => match element.value() {
+            KeptFields::Nothing => continue,
+            KeptFields::Whole => document.as_bytes().get(value_at..offset)?.to_vec(),
+            KeptFields::Inside(paths) => match element.value() {
                 Ok(RawBsonRef::Document(inner)) => project(inner, &paths)?,
                 Ok(RawBsonRef::Array(items)) => project_items(RawDocument::from_bytes(items.as_bytes()).ok()?, &paths)?,
                 _ => continue,
@@ -55,7 +55,7 @@ fn rebuild<'a>(document: &RawDocument, keep: impl Fn(&str) -> Keep<'a>, renumber
 }
 
 fn project_items(items: &RawDocument, paths: &[&str]) -> Option<Vec<u8>> {
-    rebuild(items, |_| Keep::Inside(paths.to_vec()), true)
+    rebuild(items, |_| KeptFields::Inside(paths.to_vec()), true)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use super::{
     Assignment, Config, Namespace, Policy,
     duration::BareM,
-    error::{Checked, Source},
+    error::{Checked, SourceFile},
     file::{self, List},
     validate_policy::LONGEST_TTL,
     values::span_of,
@@ -96,8 +96,8 @@ impl Assignment {
 }
 
 pub(super) fn validate(
-    source: &Source,
-    written: &file::Rollup,
+    source: &SourceFile,
+    written: &file::RollupTable,
     raw_retain: Option<Duration>,
     config: &Config,
 ) -> Checked<Rollup> {
@@ -142,7 +142,7 @@ pub(super) fn validate(
     })
 }
 
-fn paths(source: &Source, key: &str, written: &List) -> Checked<Option<Vec<String>>> {
+fn paths(source: &SourceFile, key: &str, written: &List) -> Checked<Option<Vec<String>>> {
     let Some(written) = written else { return Ok(None) };
     let mut columns = HashSet::new();
     let path = |text: &toml::Spanned<String>| match source.field_path(key, text)? {

@@ -6,7 +6,7 @@ use super::{Matcher, Rollup};
 
 /// Whether a group's measurements match a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum GroupVerdict {
     None,
     Unknown,
     All,
@@ -39,14 +39,14 @@ impl GroupTest {
         Self::All(query.iter().map(test).collect())
     }
 
-    pub fn judge(&self, by: &Document) -> Verdict {
+    pub fn judge(&self, by: &Document) -> GroupVerdict {
         match self {
-            Self::All(tests) => tests.iter().map(|test| test.judge(by)).min().unwrap_or(Verdict::All),
-            Self::Any(tests) => tests.iter().map(|test| test.judge(by)).max().unwrap_or(Verdict::None),
+            Self::All(tests) => tests.iter().map(|test| test.judge(by)).min().unwrap_or(GroupVerdict::All),
+            Self::Any(tests) => tests.iter().map(|test| test.judge(by)).max().unwrap_or(GroupVerdict::None),
             Self::Field { path, matcher, .. } => match matcher.as_ref().zip(measurement_with(path, by)) {
-                Some((matcher, measurement)) if matcher.matches(&measurement) => Verdict::All,
-                Some((matcher, measurement)) if !matcher.may_match(&measurement) => Verdict::None,
-                _ => Verdict::Unknown,
+                Some((matcher, measurement)) if matcher.matches(&measurement) => GroupVerdict::All,
+                Some((matcher, measurement)) if !matcher.may_match(&measurement) => GroupVerdict::None,
+                _ => GroupVerdict::Unknown,
             },
         }
     }
@@ -57,7 +57,8 @@ impl GroupTest {
             Self::All(tests) | Self::Any(tests) => tests.iter().any(|test| test.is_named_in(by)),
             Self::Field { condition, .. } => {
                 let held = || by.values().flat_map(names_in);
-                self.judge(by) == Verdict::All || names_in(condition).iter().any(|name| held().any(|own| own == *name))
+                self.judge(by) == GroupVerdict::All
+                    || names_in(condition).iter().any(|name| held().any(|own| own == *name))
             }
         }
     }
@@ -156,10 +157,13 @@ mod tests {
     fn a_group_decides_only_what_its_fields_show() {
         let (whole, one) = (doc! { "user": { "mail": "a", "n": 1 } }, doc! { "user_mail": "a" });
         let judge = |query: Document| [&whole, &one].map(|by| GroupTest::new(&query).judge(by));
-        assert_eq!(judge(doc! { "user.mail": "a" }), [Verdict::All; 2]);
-        assert_eq!(judge(doc! { "user.mail": "b", "value": 1 }), [Verdict::None; 2]);
-        assert_eq!(judge(doc! { "user.mail": "a", "value": 1 }), [Verdict::Unknown; 2]);
-        assert_eq!(judge(doc! { "$or": [{ "user.n": 1.0 }, { "user.mail": "b" }] }), [Verdict::All, Verdict::Unknown]);
+        assert_eq!(judge(doc! { "user.mail": "a" }), [GroupVerdict::All; 2]);
+        assert_eq!(judge(doc! { "user.mail": "b", "value": 1 }), [GroupVerdict::None; 2]);
+        assert_eq!(judge(doc! { "user.mail": "a", "value": 1 }), [GroupVerdict::Unknown; 2]);
+        assert_eq!(
+            judge(doc! { "$or": [{ "user.n": 1.0 }, { "user.mail": "b" }] }),
+            [GroupVerdict::All, GroupVerdict::Unknown]
+        );
     }
 
     #[test]

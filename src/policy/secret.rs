@@ -38,17 +38,17 @@ impl fmt::Debug for Secret {
 pub struct SecretSource {
     /// Where it was set, such as "retentiond.toml:3:7, in `uri`".
     pub place: String,
-    pub(super) origin: Origin,
+    pub(super) origin: SecretOrigin,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(super) enum SecretOrigin {
     Inline(Secret),
     File(PathBuf),
     Environment(String),
 }
 
-impl fmt::Debug for Origin {
+impl fmt::Debug for SecretOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<secret>")
     }
@@ -56,25 +56,25 @@ impl fmt::Debug for Origin {
 
 impl SecretSource {
     pub fn inline(place: &str, text: &str) -> Self {
-        Self { place: place.to_owned(), origin: Origin::Inline(Secret::new(text)) }
+        Self { place: place.to_owned(), origin: SecretOrigin::Inline(Secret::new(text)) }
     }
 
     /// Adds the key to the place, since no error shows its value. `stem` is the key without `_file` or `_env`.
     pub(super) fn under_key(self, stem: &str) -> Self {
         let suffix = match self.origin {
-            Origin::Inline(_) => "",
-            Origin::File(_) => "_file",
-            Origin::Environment(_) => "_env",
+            SecretOrigin::Inline(_) => "",
+            SecretOrigin::File(_) => "_file",
+            SecretOrigin::Environment(_) => "_env",
         };
         Self { place: format!("{}, in `{stem}{suffix}`", self.place), ..self }
     }
 
     /// No error shows the name of the file or variable: nothing tells it from a secret that was typed in its place.
     pub fn read(&self) -> Result<Secret, PolicyError> {
-        let fail = |problem: String, mend: &str| PolicyError::at_place(&self.place, &problem, mend);
+        let fail = |problem: String, fix: &str| PolicyError::at_place(&self.place, &problem, fix);
         let secret = match &self.origin {
-            Origin::Inline(secret) => secret.clone(),
-            Origin::File(path) => {
+            SecretOrigin::Inline(secret) => secret.clone(),
+            SecretOrigin::File(path) => {
                 let text = read_text(path, MAX_FILE_BYTES)
                     .map_err(|error| fail(format!("cannot read the file that this key names: {error}"), NAME_A_FILE))?;
                 Secret::new(&text.ok_or_else(|| {
@@ -84,7 +84,7 @@ impl SecretSource {
                     )
                 })?)
             }
-            Origin::Environment(name) => Secret::new(&env::var(name).map_err(|error| {
+            SecretOrigin::Environment(name) => Secret::new(&env::var(name).map_err(|error| {
                 let state = if error == env::VarError::NotPresent { "is not set" } else { "is not UTF-8" };
                 fail(format!("the environment variable that this key names {state}"), NAME_A_VARIABLE)
             })?),

@@ -11,7 +11,7 @@ use super::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum OptionKind {
     Switch,
     /// It becomes part of a host name.
     Label,
@@ -27,48 +27,48 @@ pub(super) enum Kind {
     Encryption,
 }
 
-type Keys = &'static [(&'static str, Kind)];
+type OptionKeys = &'static [(&'static str, OptionKind)];
 
-const COMMON: Keys = &[
-    ("endpoint", Kind::Url),
-    ("allow_http", Kind::Switch),
-    ("ca_certificate", Kind::Text),
-    ("timeout", Kind::Timeout),
-    ("instance_identity", Kind::Switch),
+const COMMON: OptionKeys = &[
+    ("endpoint", OptionKind::Url),
+    ("allow_http", OptionKind::Switch),
+    ("ca_certificate", OptionKind::Text),
+    ("timeout", OptionKind::Timeout),
+    ("instance_identity", OptionKind::Switch),
 ];
 
-const S3: Keys = &[
-    ("region", Kind::Label),
-    ("virtual_hosted_style_request", Kind::Switch),
-    ("access_key_id", Kind::SecretWord),
-    ("secret_access_key", Kind::SecretText),
-    ("session_token", Kind::SecretWord),
-    ("role_arn", Kind::Word),
-    ("web_identity_token_file", Kind::SecretText),
-    ("container_credentials_full_uri", Kind::Url),
-    ("container_authorization_token_file", Kind::SecretText),
-    ("container_credentials_relative_uri", Kind::Word),
-    ("metadata_endpoint", Kind::Url),
-    ("server_side_encryption", Kind::Encryption),
-    ("sse_kms_key_id", Kind::Word),
-    ("sse_bucket_key_enabled", Kind::Switch),
-    ("sse_customer_key_base64", Kind::SecretBase64),
+const S3: OptionKeys = &[
+    ("region", OptionKind::Label),
+    ("virtual_hosted_style_request", OptionKind::Switch),
+    ("access_key_id", OptionKind::SecretWord),
+    ("secret_access_key", OptionKind::SecretText),
+    ("session_token", OptionKind::SecretWord),
+    ("role_arn", OptionKind::Word),
+    ("web_identity_token_file", OptionKind::SecretText),
+    ("container_credentials_full_uri", OptionKind::Url),
+    ("container_authorization_token_file", OptionKind::SecretText),
+    ("container_credentials_relative_uri", OptionKind::Word),
+    ("metadata_endpoint", OptionKind::Url),
+    ("server_side_encryption", OptionKind::Encryption),
+    ("sse_kms_key_id", OptionKind::Word),
+    ("sse_bucket_key_enabled", OptionKind::Switch),
+    ("sse_customer_key_base64", OptionKind::SecretBase64),
 ];
 
-const AZURE: Keys = &[
-    ("account_name", Kind::Label),
-    ("account_key", Kind::SecretBase64),
-    ("sas_token", Kind::SecretWord),
-    ("tenant_id", Kind::Word),
-    ("client_id", Kind::Word),
-    ("client_secret", Kind::SecretText),
-    ("federated_token_file", Kind::SecretText),
-    ("authority_host", Kind::Url),
-    ("metadata_endpoint", Kind::Url),
-    ("encryption_key", Kind::SecretBase64),
+const AZURE: OptionKeys = &[
+    ("account_name", OptionKind::Label),
+    ("account_key", OptionKind::SecretBase64),
+    ("sas_token", OptionKind::SecretWord),
+    ("tenant_id", OptionKind::Word),
+    ("client_id", OptionKind::Word),
+    ("client_secret", OptionKind::SecretText),
+    ("federated_token_file", OptionKind::SecretText),
+    ("authority_host", OptionKind::Url),
+    ("metadata_endpoint", OptionKind::Url),
+    ("encryption_key", OptionKind::SecretBase64),
 ];
 
-const GOOGLE: Keys = &[("service_account_key", Kind::SecretText), ("bearer_token", Kind::SecretWord)];
+const GOOGLE: OptionKeys = &[("service_account_key", OptionKind::SecretText), ("bearer_token", OptionKind::SecretWord)];
 
 /// One way to sign in. With only part of one, the library would ask the metadata address instead.
 pub(super) struct SignIn {
@@ -83,7 +83,7 @@ impl SignIn {
 }
 
 impl Provider {
-    pub(super) fn keys(self) -> impl Iterator<Item = (&'static str, Kind)> {
+    pub(super) fn keys(self) -> impl Iterator<Item = (&'static str, OptionKind)> {
         let own = match self {
             Self::S3 => S3,
             Self::Azure => AZURE,
@@ -123,7 +123,7 @@ impl Provider {
     }
 }
 
-impl Kind {
+impl OptionKind {
     pub fn is_secret(self) -> bool {
         matches!(self, Self::SecretWord | Self::SecretBase64 | Self::SecretText)
     }
@@ -131,7 +131,7 @@ impl Kind {
     /// The value as the library takes it, or the mend.
     pub fn normalise(self, text: &str) -> Result<String, &'static str> {
         let only = |others: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
-        let (is_valid, mend) = match self {
+        let (is_valid, fix) = match self {
             Self::Switch => {
                 return text.to_lowercase().parse().map(|on: bool| on.to_string()).map_err(|_| "write true or false");
             }
@@ -152,7 +152,7 @@ impl Kind {
                 "write \"AES256\", \"aws:kms\", \"aws:kms:dsse\" or \"sse-c\"",
             ),
         };
-        if is_valid { Ok(text.to_owned()) } else { Err(mend) }
+        if is_valid { Ok(text.to_owned()) } else { Err(fix) }
     }
 }
 

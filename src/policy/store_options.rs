@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{
     PolicyError, Provider, Secret, SecretSource,
     error::Checked,
-    secret::Origin,
-    store_keys::{Kind, SignIn, parse_timeout},
+    secret::SecretOrigin,
+    store_keys::{OptionKind, SignIn, parse_timeout},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,12 +15,12 @@ pub struct StoreOptions {
     provider: Provider,
     /// Of the archive's `url`.
     place: String,
-    sources: BTreeMap<&'static str, (Kind, SecretSource)>,
+    sources: BTreeMap<&'static str, (OptionKind, SecretSource)>,
 }
 
 /// The options with their values. A switch that is off is left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoreSettings(BTreeMap<&'static str, (Kind, Secret)>);
+pub struct StoreSettings(BTreeMap<&'static str, (OptionKind, Secret)>);
 
 /// `None` is a value that has not been read yet.
 type Values = BTreeMap<&'static str, Option<Secret>>;
@@ -29,10 +29,10 @@ impl StoreOptions {
     pub(super) fn new(
         provider: Provider,
         place: String,
-        sources: BTreeMap<&'static str, (Kind, SecretSource)>,
+        sources: BTreeMap<&'static str, (OptionKind, SecretSource)>,
     ) -> Checked<Self> {
         let options = Self { provider, place, sources };
-        options.checked_values(|source| matches!(source.origin, Origin::Inline(_)))?;
+        options.checked_values(|source| matches!(source.origin, SecretOrigin::Inline(_)))?;
         Ok(options)
     }
 
@@ -45,14 +45,14 @@ impl StoreOptions {
     pub(super) fn service(&self) -> Option<String> {
         let (kind, source) = self.sources.get("endpoint").or(self.sources.get("account_name"))?;
         match &source.origin {
-            Origin::Inline(value) => kind.normalise(value.expose()).ok(),
-            Origin::File(path) => Some(format!("<{}>", path.file_name()?.display())),
-            Origin::Environment(name) => Some(format!("${name}")),
+            SecretOrigin::Inline(value) => kind.normalise(value.expose()).ok(),
+            SecretOrigin::File(path) => Some(format!("<{}>", path.file_name()?.display())),
+            SecretOrigin::Environment(name) => Some(format!("${name}")),
         }
     }
 
-    pub fn error(&self, name: &str, problem: &str, mend: &str) -> PolicyError {
-        PolicyError::at_place(self.sources.get(name).map_or(&self.place, |(_, source)| &source.place), problem, mend)
+    pub fn error(&self, name: &str, problem: &str, fix: &str) -> PolicyError {
+        PolicyError::at_place(self.sources.get(name).map_or(&self.place, |(_, source)| &source.place), problem, fix)
     }
 
     fn checked_values(&self, should_read: impl Fn(&SecretSource) -> bool) -> Checked<Values> {
@@ -60,8 +60,8 @@ impl StoreOptions {
         for (name, (kind, source)) in &self.sources {
             let value = should_read(source).then(|| source.read()).transpose()?;
             let value = value.map(|value| kind.normalise(value.expose())).transpose();
-            let value = value.map_err(|mend| self.error(name, &format!("the option `{name}` is not valid"), mend))?;
-            if *kind != Kind::Switch || value.as_deref() != Some("false") {
+            let value = value.map_err(|fix| self.error(name, &format!("the option `{name}` is not valid"), fix))?;
+            if *kind != OptionKind::Switch || value.as_deref() != Some("false") {
                 values.insert(name, value.as_deref().map(Secret::new));
             }
         }
@@ -78,8 +78,8 @@ impl StoreOptions {
         let given: Vec<&str> = values.keys().copied().filter(|name| ways.iter().any(|way| way.uses(name))).collect();
         let Some(first) = given.first() else {
             let usual = ways[0].needs.join(" and ");
-            let mend = format!("add {usual} to `options`, or instance_identity = true to use this machine's own");
-            return Err(self.error("url", "the store has no credentials", &mend));
+            let fix = format!("add {usual} to `options`, or instance_identity = true to use this machine's own");
+            return Err(self.error("url", "the store has no credentials", &fix));
         };
         let missing = |way: &SignIn| way.needs.iter().copied().filter(|name| !given.contains(name)).collect::<Vec<_>>();
         let fitting = ways.iter().filter(|way| given.iter().all(|name| way.uses(name)));
@@ -137,8 +137,8 @@ impl StoreOptions {
         ]
         .into_iter()
         .find(|(applies, ..)| *applies);
-        fault.map_or(Ok(()), |(_, name, problem, mend)| {
-            Err(self.error(name, &format!("the option `{name}` {problem}"), mend))
+        fault.map_or(Ok(()), |(_, name, problem, fix)| {
+            Err(self.error(name, &format!("the option `{name}` {problem}"), fix))
         })
     }
 }

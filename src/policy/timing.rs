@@ -20,14 +20,14 @@ pub struct Timing {
 
 /// How long before expiry each step happens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Leads {
+pub struct LeadTimes {
     pub export: Duration,
     pub reconcile: Duration,
     /// The time between turns: short enough that several fit into the last lead.
     pub period: Duration,
 }
 
-impl Leads {
+impl LeadTimes {
     /// With less than this left before TTL reaches unreconciled data, the brake engages.
     pub fn danger(&self) -> Duration {
         self.reconcile / 2
@@ -36,7 +36,7 @@ impl Leads {
 
 impl Timing {
     /// For a TTL of `after`, which is the server's and may differ from the policy's.
-    pub fn leads(&self, after: Duration) -> Leads {
+    pub fn leads(&self, after: Duration) -> LeadTimes {
         let usual = (self.interval * 10).max(Duration::from_secs(15)).max((after / 100).min(self.interval * 30));
         let usual = if after.is_zero() { usual } else { usual.min(after / 2) };
         let asked = match self.export_at {
@@ -47,7 +47,7 @@ impl Timing {
         };
         let default = if asked.is_zero() { usual } else { usual.min(asked) };
         let reconcile = self.reconcile_before.unwrap_or(default).max(Duration::from_secs(1));
-        Leads { export: asked.max(reconcile), reconcile, period: self.interval.min(reconcile / 5) }
+        LeadTimes { export: asked.max(reconcile), reconcile, period: self.interval.min(reconcile / 5) }
     }
 }
 

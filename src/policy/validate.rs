@@ -11,12 +11,12 @@ use toml::Spanned;
 
 use super::{
     ArchiveConfig, AuditSettings, Config, DaemonSettings, LogFormat,
-    error::{Checked, Source},
+    error::{Checked, SourceFile},
     file::{self, File},
     validate_archive, validate_policy, waiver,
 };
 
-type Parsed = (Source, File);
+type Parsed = (SourceFile, File);
 
 pub(super) fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
     let files: Vec<&Parsed> = [main].into_iter().chain(included).collect();
@@ -72,7 +72,7 @@ fn only_one<'a, T>(
     files: &[&'a Parsed],
     name: &str,
     table: impl Fn(&'a File) -> &'a Option<Spanned<T>>,
-) -> Checked<Option<(&'a Source, &'a Spanned<T>)>> {
+) -> Checked<Option<(&'a SourceFile, &'a Spanned<T>)>> {
     let mut found = files.iter().filter_map(|(source, file)| Some((source, table(file).as_ref()?)));
     match (found.next(), found.next()) {
         (Some((first, _)), Some((source, again))) => Err(source.error(
@@ -84,7 +84,7 @@ fn only_one<'a, T>(
     }
 }
 
-fn daemon(source: &Source, table: &file::Daemon) -> Checked<DaemonSettings> {
+fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSettings> {
     let default = DaemonSettings::default();
     let seconds = Duration::from_secs;
     let listen = table.listen.as_ref().map(|text| {
@@ -131,7 +131,7 @@ fn daemon(source: &Source, table: &file::Daemon) -> Checked<DaemonSettings> {
     })
 }
 
-fn audit(source: &Source, table: &file::Audit) -> Checked<AuditSettings> {
+fn audit(source: &SourceFile, table: &file::AuditTable) -> Checked<AuditSettings> {
     let default = AuditSettings::default();
     Ok(AuditSettings {
         concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),

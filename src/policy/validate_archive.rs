@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use toml::{Spanned, Value};
 
 use super::{
-    ArchiveConfig, ArchiveFormat, Bucket, Location, PolicyError, Provider, StoreOptions,
-    error::{Checked, Source, clipped},
+    ArchiveConfig, ArchiveFormat, Location, PolicyError, Provider, StoreBucket, StoreOptions,
+    error::{Checked, SourceFile, clipped},
     file::{self, Text},
     secret::SUFFIXES,
 };
 
-pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> Checked<ArchiveConfig> {
+pub(super) fn validate(source: &SourceFile, name: String, table: &file::ArchiveTable) -> Checked<ArchiveConfig> {
     let formats = [("bson", ArchiveFormat::Bson), ("parquet", ArchiveFormat::Parquet)];
     let format = source.optional_choice("format", &table.format, &formats)?.unwrap_or_default();
     let text = table.url.get_ref().trim();
@@ -24,20 +24,20 @@ pub(super) fn validate(source: &Source, name: String, table: &file::Archive) -> 
             None => Ok(ArchiveConfig { name, location, format }),
         };
     };
-    let bucket = Bucket::parse(provider, rest).ok_or_else(|| {
-        let mend =
+    let bucket = StoreBucket::parse(provider, rest).ok_or_else(|| {
+        let fix =
             format!("write {}://bucket/folder, and put credentials and the endpoint in `options`", provider.scheme());
-        error(source, &table.url, "`url` does not name a bucket", &mend)
+        error(source, &table.url, "`url` does not name a bucket", &fix)
     })?;
     let options = options(source, provider, table)?;
     Ok(ArchiveConfig {
         name,
-        location: Location::Bucket(Bucket { service: options.service(), ..bucket }, options),
+        location: Location::Bucket(StoreBucket { service: options.service(), ..bucket }, options),
         format,
     })
 }
 
-fn folder(source: &Source, written: &Spanned<String>) -> Checked<Location> {
+fn folder(source: &SourceFile, written: &Spanned<String>) -> Checked<Location> {
     let text = written.get_ref().trim();
     let folder = if text.contains("://") {
         url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
@@ -45,12 +45,12 @@ fn folder(source: &Source, written: &Spanned<String>) -> Checked<Location> {
         std::path::absolute(source.folder().join(text)).ok().filter(|_| !text.is_empty())
     };
     folder.map(Location::Folder).ok_or_else(|| {
-        let mend = "write a path, file:///path, s3://bucket, az://container or gs://bucket";
-        error(source, written, "`url` names neither a folder nor a bucket", mend)
+        let fix = "write a path, file:///path, s3://bucket, az://container or gs://bucket";
+        error(source, written, "`url` names neither a folder nor a bucket", fix)
     })
 }
 
-fn options(source: &Source, provider: Provider, table: &file::Archive) -> Checked<StoreOptions> {
+fn options(source: &SourceFile, provider: Provider, table: &file::ArchiveTable) -> Checked<StoreOptions> {
     let spellings = || provider.keys().flat_map(|(name, _)| SUFFIXES.map(|suffix| format!("{name}{suffix}")));
     let mut texts: BTreeMap<&str, Spanned<String>> = BTreeMap::new();
     for (key, value) in &table.options {
@@ -58,11 +58,11 @@ fn options(source: &Source, provider: Provider, table: &file::Archive) -> Checke
         if spellings().all(|known| known != name) {
             let likeness = |known: &String| strsim::sorensen_dice(known, &name.to_lowercase());
             let nearest = spellings().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            let mend = match nearest.filter(|nearest| likeness(nearest) > 0.6) {
+            let fix = match nearest.filter(|nearest| likeness(nearest) > 0.6) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
                 None => format!("use one of {}", provider.keys().map(|(name, _)| name).collect::<Vec<_>>().join(", ")),
             };
-            return Err(error(source, key, &format!("{}:// has no option `{name}`", provider.scheme()), &mend));
+            return Err(error(source, key, &format!("{}:// has no option `{name}`", provider.scheme()), &fix));
         }
         let text = match value.get_ref() {
             Value::String(text) => text.clone(),
@@ -79,6 +79,6 @@ fn options(source: &Source, provider: Provider, table: &file::Archive) -> Checke
     StoreOptions::new(provider, source.place(&table.url.span()), sources)
 }
 
-fn error<T>(source: &Source, at: &Spanned<T>, problem: &str, mend: &str) -> PolicyError {
-    PolicyError::at_place(&source.place(&at.span()), problem, mend)
+fn error<T>(source: &SourceFile, at: &Spanned<T>, problem: &str, fix: &str) -> PolicyError {
+    PolicyError::at_place(&source.place(&at.span()), problem, fix)
 }

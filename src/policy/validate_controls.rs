@@ -7,14 +7,14 @@ use jiff::tz::TimeZone;
 use super::{
     Config, Expiry, ExportAt, Load, Policy, Reference, Timing, Windows,
     duration::BareM,
-    error::{Checked, Source},
+    error::{Checked, SourceFile},
     file,
     namespace::BadNamespace,
     values::span_of,
     window::BadWindow,
 };
 
-pub(super) fn timing(source: &Source, written: &file::Policy, config: &Config) -> Checked<Timing> {
+pub(super) fn timing(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Timing> {
     let second = Duration::from_secs(1);
     let age = source.duration("export_after", &written.export_after, BareM::Minutes)?;
     let export_at = match (age, source.at_least("export_before", &written.export_before, second)?) {
@@ -35,7 +35,7 @@ pub(super) fn timing(source: &Source, written: &file::Policy, config: &Config) -
     })
 }
 
-pub(super) fn load(source: &Source, written: &file::Policy) -> Checked<Load> {
+pub(super) fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
     let windows = match (&written.delete_windows, &written.time_zone) {
         (None, None) => None,
         (Some(windows), Some(zone)) if !windows.get_ref().is_empty() => Some(Windows {
@@ -78,7 +78,7 @@ pub(super) fn load(source: &Source, written: &file::Policy) -> Checked<Load> {
     })
 }
 
-pub(super) fn fields(source: &Source, written: &file::Policy) -> Checked<Option<Vec<String>>> {
+pub(super) fn fields(source: &SourceFile, written: &file::PolicyTable) -> Checked<Option<Vec<String>>> {
     let Some(list) = &written.fields else { return Ok(None) };
     if list.get_ref().is_empty() {
         return Err(source.error(
@@ -91,16 +91,16 @@ pub(super) fn fields(source: &Source, written: &file::Policy) -> Checked<Option<
         let path = source.field_path("fields", written)?;
         // Taken as a name it would match nothing, and what was meant would be lost with the document.
         if path.contains(['*', '[', ',']) || path.starts_with(['-', '!']) || path.split('.').any(|part| part == "$") {
-            let mend = "name each field to keep in its own quotes, such as \"customer\" or \"items.sku\"";
-            return Err(source.error(written.span(), "`fields` takes no patterns, lists or exclusions", mend));
+            let fix = "name each field to keep in its own quotes, such as \"customer\" or \"items.sku\"";
+            return Err(source.error(written.span(), "`fields` takes no patterns, lists or exclusions", fix));
         }
         Ok(path)
     };
     list.get_ref().iter().map(field).collect::<Checked<_>>().map(Some)
 }
 
-pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec<Reference>> {
-    let reference = |written: &file::Reference| {
+pub(super) fn references(source: &SourceFile, written: &file::PolicyTable) -> Checked<Vec<Reference>> {
+    let reference = |written: &file::ReferenceTable| {
         let name = &written.collection;
         Ok(Reference {
             collection: name.get_ref().trim().parse().map_err(|error: BadNamespace| {
@@ -114,7 +114,10 @@ pub(super) fn references(source: &Source, written: &file::Policy) -> Checked<Vec
 }
 
 /// The first of these keys that the rest of the policy leaves without meaning: where, what is wrong, and the mend.
-pub(super) fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize>, String, &'static str)> {
+pub(super) fn contradiction(
+    policy: &Policy,
+    written: &file::PolicyTable,
+) -> Option<(Range<usize>, String, &'static str)> {
     let given = |key: &'static str, span: Range<usize>| (!span.is_empty()).then_some((key, span));
     let is_archived = policy.store().is_some();
     let for_export = [

@@ -9,7 +9,7 @@ use super::{
     ArchiveChoice, ArchiveFormat, Config, Expiry, Filter, Namespace, Pattern, Placeholders, Policy, TimeFormat, Timing,
     Undated, columns,
     duration::BareM,
-    error::{Checked, Source},
+    error::{Checked, SourceFile},
     file::{self, Quantity, Text},
     rollup, validate_controls,
     values::span_of,
@@ -23,7 +23,7 @@ const DEFAULT_BRAKE_STEP: u64 = 50_000;
 const MAX_PATTERN_BYTES: usize = 512;
 pub(super) const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
-pub(super) fn validate(source: &Source, written: &file::Policy, config: &Config) -> Checked<Policy> {
+pub(super) fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Policy> {
     let expiry = source.choice("expiry", &written.expiry, &Expiry::NAMES)?;
     let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
     let retain = source.duration("retain", &written.retain, bare_m)?;
@@ -68,9 +68,9 @@ pub(super) fn validate(source: &Source, written: &file::Policy, config: &Config)
             .collect::<Checked<_>>()?,
         allow_untested_server: written.allow_untested_server.as_ref().is_some_and(|allow| *allow.get_ref()),
     };
-    let basic = contradiction(&policy, written).map(|(span, problem, mend)| (span, problem.to_owned(), mend));
+    let basic = contradiction(&policy, written).map(|(span, problem, fix)| (span, problem.to_owned(), fix));
     match basic.or_else(|| validate_controls::contradiction(&policy, written)) {
-        Some((span, problem, mend)) => Err(source.error(span, &problem, mend)),
+        Some((span, problem, fix)) => Err(source.error(span, &problem, fix)),
         None => Ok(policy),
     }
 }
@@ -85,7 +85,7 @@ fn default_batch_age(expiry: Expiry, timing: &Timing, retain: Duration) -> Durat
 }
 
 /// The first setting that disagrees with another: where, what is wrong, and the mend.
-fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize>, &'static str, &'static str)> {
+fn contradiction(policy: &Policy, written: &file::PolicyTable) -> Option<(Range<usize>, &'static str, &'static str)> {
     let is = |expiry| policy.expiry == expiry;
     let retain = policy.retain.unwrap_or_default();
     [
@@ -151,11 +151,11 @@ fn contradiction(policy: &Policy, written: &file::Policy) -> Option<(Range<usize
         ),
     ]
     .into_iter()
-    .find_map(|(applies, span, problem, mend)| applies.then_some((span, problem, mend)))
+    .find_map(|(applies, span, problem, fix)| applies.then_some((span, problem, fix)))
 }
 
 pub(super) fn patterns(
-    source: &Source,
+    source: &SourceFile,
     written: &Spanned<Vec<Spanned<String>>>,
     config: &Config,
 ) -> Checked<Vec<Pattern>> {
@@ -172,8 +172,8 @@ pub(super) fn patterns(
             return Err(source.error(text.span(), &problem, "give each its own quotes, with commas between them"));
         }
         if text.get_ref().trim_start().starts_with(['!', '^']) {
-            let mend = "list the collections to cover; if the database's name starts so, put a backslash first";
-            return Err(source.error(text.span(), "`collections` takes no exclusions or regular expressions", mend));
+            let fix = "list the collections to cover; if the database's name starts so, put a backslash first";
+            return Err(source.error(text.span(), "`collections` takes no exclusions or regular expressions", fix));
         }
         let pattern = text
             .get_ref()
@@ -195,7 +195,7 @@ pub(super) fn patterns(
     written.get_ref().iter().map(pattern).collect()
 }
 
-fn archive(source: &Source, written: &Text, config: &Config) -> Checked<ArchiveChoice> {
+fn archive(source: &SourceFile, written: &Text, config: &Config) -> Checked<ArchiveChoice> {
     let Some(written) = written else { return Ok(ArchiveChoice::None) };
     let name = written.get_ref().trim();
     match config.archives.get(name) {
@@ -212,14 +212,14 @@ fn archive(source: &Source, written: &Text, config: &Config) -> Checked<ArchiveC
     }
 }
 
-fn filter(source: &Source, written: &Text) -> Checked<Option<Filter>> {
+fn filter(source: &SourceFile, written: &Text) -> Checked<Option<Filter>> {
     let Some(written) = written else { return Ok(None) };
     let filter = Filter::parse(written.get_ref())
         .map_err(|error| source.error(written.span(), "`filter` is not a valid query", &error.to_string()))?;
     Ok(Some(filter).filter(|filter| !filter.query().is_empty()))
 }
 
-fn batch_size(source: &Source, written: &Quantity) -> Checked<usize> {
+fn batch_size(source: &SourceFile, written: &Quantity) -> Checked<usize> {
     let Some(written) = written else { return Ok(DEFAULT_BATCH_BYTES) };
     let text = written.get_ref().as_str().map(str::trim).filter(|text| text.ends_with(char::is_alphabetic));
     let size = text

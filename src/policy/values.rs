@@ -12,14 +12,14 @@ use toml::{Spanned, Value};
 use super::{
     SecretSource,
     duration::{BareM, DurationError, format_duration, parse_duration},
-    error::{Checked, Source},
-    file::{Count, Quantity, Text},
+    error::{Checked, SourceFile},
+    file::{Quantity, RawCount, Text},
     filter::is_field_path,
     may_name_position,
-    secret::{Origin, Secret},
+    secret::{Secret, SecretOrigin},
 };
 
-impl Source {
+impl SourceFile {
     pub(super) fn choice<T: Copy>(&self, key: &str, written: &Spanned<String>, choices: &[(&str, T)]) -> Checked<T> {
         let text = written.get_ref().trim().replace(['-', ' '], "_");
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
@@ -50,7 +50,7 @@ impl Source {
             Value::Float(number) => parse_duration(&number.to_string(), bare_m),
             _ => Err(DurationError::Malformed),
         };
-        parsed.map(Some).map_err(|error| self.error(written.span(), &format!("`{key}` {error}"), &error.mend()))
+        parsed.map(Some).map_err(|error| self.error(written.span(), &format!("`{key}` {error}"), &error.fix()))
     }
 
     pub(super) fn at_least(&self, key: &str, written: &Quantity, least: Duration) -> Checked<Option<Duration>> {
@@ -67,7 +67,7 @@ impl Source {
     pub(super) fn count<T: TryFrom<i64>>(
         &self,
         key: &str,
-        written: &Count,
+        written: &RawCount,
         allowed: RangeInclusive<i64>,
     ) -> Checked<Option<T>> {
         let Some(written) = written else { return Ok(None) };
@@ -84,7 +84,7 @@ impl Source {
 
     pub(super) fn field_path(&self, key: &str, written: &Spanned<String>) -> Checked<String> {
         let path = written.get_ref().trim();
-        let (problem, mend) = if !is_field_path(path) {
+        let (problem, fix) = if !is_field_path(path) {
             ("is not a field path", "write a name such as \"createdAt\" or \"meta.at\", with no $ in front")
         } else if may_name_position(path) {
             (
@@ -94,15 +94,15 @@ impl Source {
         } else {
             return Ok(path.to_owned());
         };
-        Err(self.error(written.span(), &format!("`{key}` {problem}"), mend))
+        Err(self.error(written.span(), &format!("`{key}` {problem}"), fix))
     }
 
     /// A secret given as `key`, `key_file` or `key_env`.
     pub(super) fn secret(&self, key: &str, [inline, file, variable]: [&Text; 3]) -> Checked<Option<SecretSource>> {
         let mut given = [
-            inline.as_ref().map(|text| (text.span(), Origin::Inline(Secret::new(text.get_ref())))),
-            file.as_ref().map(|text| (text.span(), Origin::File(self.secret_path(text.get_ref().trim())))),
-            variable.as_ref().map(|text| (text.span(), Origin::Environment(text.get_ref().trim().to_owned()))),
+            inline.as_ref().map(|text| (text.span(), SecretOrigin::Inline(Secret::new(text.get_ref())))),
+            file.as_ref().map(|text| (text.span(), SecretOrigin::File(self.secret_path(text.get_ref().trim())))),
+            variable.as_ref().map(|text| (text.span(), SecretOrigin::Environment(text.get_ref().trim().to_owned()))),
         ]
         .into_iter()
         .flatten();

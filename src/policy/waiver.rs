@@ -6,7 +6,7 @@ use toml::{Spanned, Value};
 
 use super::{
     Code, Config, Moment, Namespace, Pattern,
-    error::{Checked, Source, clipped},
+    error::{Checked, SourceFile, clipped},
     file, validate_policy,
 };
 
@@ -29,14 +29,14 @@ impl Waiver {
     }
 }
 
-pub(super) fn validate(source: &Source, written: &file::Waive, config: &Config) -> Checked<Waiver> {
+pub(super) fn validate(source: &SourceFile, written: &file::WaiveTable, config: &Config) -> Checked<Waiver> {
     let code = code(source, &written.code)?;
     let collections = written.collections.as_ref().map(|list| validate_policy::patterns(source, list, config));
     if collections.is_none()
         && ![Code::MonitorDisabled, Code::MonitorStalled, Code::Unreadable, Code::PolicyUnmatched].contains(&code)
     {
-        let mend = "add collections = [\"shop.orders\"], or [\"*.*\"] for all";
-        return Err(source.error(written.code.span(), "this waiver names no `collections`", mend));
+        let fix = "add collections = [\"shop.orders\"], or [\"*.*\"] for all";
+        return Err(source.error(written.code.span(), "this waiver names no `collections`", fix));
     }
     let reason = written.reason.get_ref().trim().to_owned();
     if reason.is_empty() {
@@ -50,17 +50,17 @@ pub(super) fn validate(source: &Source, written: &file::Waive, config: &Config) 
     })
 }
 
-fn code(source: &Source, written: &Spanned<String>) -> Checked<Code> {
+fn code(source: &SourceFile, written: &Spanned<String>) -> Checked<Code> {
     let text = clipped(written.get_ref().trim()).to_lowercase().replace('_', "-");
     Code::ALL.iter().copied().find(|code| code.name() == text).ok_or_else(|| {
         let nearest = Code::ALL.iter().map(|code| code.name()).min_by_key(|name| strsim::osa_distance(name, &text));
-        let mend = format!("write it as the audit prints it, such as \"{}\"", nearest.unwrap_or_default());
-        source.error(written.span(), "`code` is not the code of a finding", &mend)
+        let fix = format!("write it as the audit prints it, such as \"{}\"", nearest.unwrap_or_default());
+        source.error(written.span(), "`code` is not the code of a finding", &fix)
     })
 }
 
 /// A bare date includes that day, in UTC.
-fn until(source: &Source, written: &Spanned<Value>) -> Checked<Moment> {
+fn until(source: &SourceFile, written: &Spanned<Value>) -> Checked<Moment> {
     let text = match written.get_ref() {
         Value::String(text) => text.trim().to_owned(),
         Value::Datetime(date) => date.to_string(),

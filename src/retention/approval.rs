@@ -15,20 +15,20 @@ use super::{
     permit::Blocker,
     prune::{PruneApproval, pending_prunes},
     steer::Operator,
-    subject::Subject,
+    subject::CollectionInfo,
     task::has_vanished,
 };
 use crate::{
-    archive::{Owner, Shelf, Standing, Store},
+    archive::{CollectionArchive, Owner, Standing, Store},
     audit::plan::Estimate,
     mongo::{
         Mongo,
         control::{Control, Hold},
     },
-    policy::{Approving, Config, Namespace, Policy, Reach, Referrer, all_of, assign},
+    policy::{ApprovedReferrer, Approving, Config, Namespace, Policy, Reach, all_of, assign},
 };
 
-pub struct Pending {
+pub struct PendingApproval {
     pub approvals: Vec<Approval>,
     /// Holds that an archive records and the control database lacks. Approving puts them back.
     pub lost_holds: Vec<LostHold>,
@@ -56,17 +56,21 @@ pub struct Approval {
     repair: Option<Repair>,
     /// As they were when this was shown.
     #[serde(skip)]
-    referrers: Vec<Referrer>,
+    referrers: Vec<ApprovedReferrer>,
 }
 
 /// What has to change for a folder to be used again.
 enum Repair {
-    Adopt { shelf: Box<Shelf>, owner: Owner },
+    Adopt { archive: Box<CollectionArchive>, owner: Owner },
     StartAnew { location: String },
 }
 
 /// `adopt_foreign` also offers folders that another cluster has written, as after a migration.
-pub async fn pending_approvals(mongo: &Mongo, config: &Config, adopt_foreign: bool) -> Result<Pending, WorkError> {
+pub async fn pending_approvals(
+    mongo: &Mongo,
+    config: &Config,
+    adopt_foreign: bool,
+) -> Result<PendingApproval, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let copies = HoldCopies::wherever_readable(config).await;
     let lost_holds = copies.lost(&control, &holds::as_followed(mongo, &control, config).await?).await?;
@@ -75,12 +79,12 @@ pub async fn pending_approvals(mongo: &Mongo, config: &Config, adopt_foreign: bo
     let (mut approvals, mut finder) = (Vec::new(), BlockerFinder::new(mongo, config));
     let live = discover(mongo, config).await?.namespaces;
     for namespace in &live {
-        let Ok(Some(subject)) = Subject::observe(mongo, namespace).await else { continue };
+        let Ok(Some(info)) = CollectionInfo::observe(mongo, namespace).await else { continue };
         let assignment = assign(config, namespace);
         let referrers = referrers(mongo, &assignment).await?;
         for policy in &assignment.policies {
             let check = Approving::new(config, namespace, &records, &referrers).check(policy);
-            let (change, repair) = repair(&control, policy, &subject, &cluster, adopt_foreign).await.unzip();
+            let (change, repair) = repair(&control, policy, &info, &cluster, adopt_foreign).await.unzip();
             let mut changes: Vec<String> = check.changes.into_iter().chain(change).collect();
             if !check.spared.is_empty() {
                 let shared = all_of([policy.query(), doc! { "$or": check.spared }]);
@@ -118,7 +122,7 @@ pub async fn pending_approvals(mongo: &Mongo, config: &Config, adopt_foreign: bo
         approvals[at].changes.push(prune.change.clone());
         approvals[at].prunes = Some(prune);
     }
-    Ok(Pending { approvals, lost_holds, unseen })
+    Ok(PendingApproval { approvals, lost_holds, unseen })
 }
 
 impl Approval {
@@ -166,26 +170,26 @@ impl Approval {
 async fn repair(
     control: &Control,
     policy: &Policy,
-    subject: &Subject,
+    info: &CollectionInfo,
     cluster: &str,
     adopt_foreign: bool,
 ) -> Option<(String, Repair)> {
-    let archive = policy.store()?;
-    let shelf = Store::open(archive).await.ok()?.shelf(subject.namespace());
-    if has_vanished(control, archive, &shelf, subject).await.ok()? {
+    let settings = policy.store()?;
+    let archive = Store::open(settings).await.ok()?.archive(info.namespace());
+    if has_vanished(control, settings, &archive, info).await.ok()? {
         let change =
-            format!("the folder in `{}` is gone, with what was deleted into it; a new one is started", archive.name);
-        return Some((change, Repair::StartAnew { location: archive.location.to_string() }));
+            format!("the folder in `{}` is gone, with what was deleted into it; a new one is started", settings.name);
+        return Some((change, Repair::StartAnew { location: settings.location.to_string() }));
     }
-    let owner = shelf.owner().await.ok()??;
-    let change = match owner.standing(subject.namespace(), &subject.claimant(cluster)) {
+    let owner = archive.owner().await.ok()??;
+    let change = match owner.standing(info.namespace(), &info.claimant(cluster)) {
         Standing::ControlReplaced => "the control database was replaced, and its pauses and approvals are gone".into(),
         Standing::Foreign if adopt_foreign => {
-            format!("this cluster takes over the collection's folder in `{}`", archive.name)
+            format!("this cluster takes over the collection's folder in `{}`", settings.name)
         }
         _ => return None,
     };
-    Some((change, Repair::Adopt { shelf: Box::new(shelf), owner }))
+    Some((change, Repair::Adopt { archive: Box::new(archive), owner }))
 }
 
 /// What would keep the policy from deleting even after an approval.
@@ -204,17 +208,17 @@ async fn remaining(finder: &mut BlockerFinder<'_>, namespace: &Namespace, policy
 
 impl Operator<'_> {
     /// With `is_for_new_collections`, the approved policies' patterns also cover collections that appear later.
-    pub async fn approve(&self, pending: &Pending, is_for_new_collections: bool) -> Result<(), WorkError> {
+    pub async fn approve(&self, pending: &PendingApproval, is_for_new_collections: bool) -> Result<(), WorkError> {
         for hold in pending.lost_holds.iter().flatten() {
             self.restore_hold(hold).await?;
         }
-        let mut by_collection: BTreeMap<&Namespace, (Vec<&Policy>, &[Referrer])> = BTreeMap::new();
+        let mut by_collection: BTreeMap<&Namespace, (Vec<&Policy>, &[ApprovedReferrer])> = BTreeMap::new();
         for approval in &pending.approvals {
             let namespace = &approval.namespace;
             let detail = format!("policy {:?} {}: {}", approval.policy, approval.effect(), approval.changes.join("; "));
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
-                Some(Repair::Adopt { shelf, owner }) => shelf.adopt(owner.clone(), &self.cluster).await?,
+                Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.cluster).await?,
                 Some(Repair::StartAnew { location }) => self.control.set_anchor(namespace, location, None).await?,
                 None => {}
             }
@@ -247,7 +251,7 @@ impl Operator<'_> {
         self.approve_pruning(pending, is_for_new_collections).await
     }
 
-    async fn approve_pruning(&self, pending: &Pending, is_for_new_collections: bool) -> Result<(), WorkError> {
+    async fn approve_pruning(&self, pending: &PendingApproval, is_for_new_collections: bool) -> Result<(), WorkError> {
         let mut by_folder = BTreeMap::new();
         for prune in pending.approvals.iter().filter_map(|approval| approval.prunes.as_ref()) {
             let (_, policies) = by_folder

@@ -6,14 +6,14 @@ use super::{
     WorkError,
     facts::FactReader,
     holds::HoldCopies,
-    permit::{Facts, Permit, decide},
-    tenure::Tenure,
+    permit::{Permit, PermitFacts, decide},
+    tenure::LeaseGuard,
 };
 use crate::{
     mongo::{
         catalog::Kind,
-        delete::{DeleteError, Deleter, FencedSession, Order},
-        referrer::Recheck,
+        delete::{DeleteError, DeleteSpec, Deleter, FencedSession},
+        referrer::ReferenceRecheck,
         scan::TimeAccess,
         series::Rollups,
         server::Topology,
@@ -44,13 +44,13 @@ pub struct Fences(Vec<FencedSession>);
 
 impl Fences {
     /// `cluster` is the identity that the control database had when the turn began.
-    pub async fn raise(reader: FactReader<'_>, tenure: &Tenure, cluster: &str) -> Result<Self, WorkError> {
+    pub async fn raise(reader: FactReader<'_>, lease_guard: &LeaseGuard, cluster: &str) -> Result<Self, WorkError> {
         let mut sessions = Vec::new();
         for number in 0..DELETERS {
-            sessions.push(Deleter::fenced(reader.control, &tenure.lease, number).await?);
+            sessions.push(Deleter::fenced(reader.control, &lease_guard.lease, number).await?);
         }
         // Anyone who takes the lease after this check will find the fences, and revoke them.
-        tenure.confirm().await?;
+        lease_guard.confirm().await?;
         let is_ours = reader.control.identity().await?.as_deref() == Some(cluster);
         if is_ours { Ok(Self(sessions)) } else { Err(DeleteError::Fenced.into()) }
     }
@@ -59,33 +59,33 @@ impl Fences {
     pub async fn arm(
         self,
         reader: FactReader<'_>,
-        facts: Facts<'_>,
+        facts: PermitFacts<'_>,
         copies: &HoldCopies,
         access: &TimeAccess,
         rollups: Option<Rollups>,
     ) -> Result<Armed, WorkError> {
-        let restraints = reader.restraints(&reader.control.holds().await?, copies).await?;
-        let permit = decide(&Facts { restraints, ..facts }).map_err(|_| DeleteError::Fenced)?;
+        let holds_and_pauses = reader.holds_and_pauses(&reader.control.holds().await?, copies).await?;
+        let permit = decide(&PermitFacts { holds_and_pauses, ..facts }).map_err(|_| DeleteError::Fenced)?;
         let order = Arc::new(order(reader, &permit, access, rollups).await);
         Ok(Armed { permit, deleters: self.0.into_iter().map(|session| session.with_order(order.clone())).collect() })
     }
 }
 
-async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rollups: Option<Rollups>) -> Order {
-    let FactReader { subject, policy, .. } = reader;
+async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rollups: Option<Rollups>) -> DeleteSpec {
+    let FactReader { info, policy, .. } = reader;
     // A bucket's measurements were checked when it was read, and its content is guarded.
     let is_series = access.series.is_some();
-    Order {
+    DeleteSpec {
         access: access.clone(),
-        collection_uuid: subject.uuid,
-        shard_key: subject.shard_key.clone(),
+        collection_uuid: info.uuid,
+        shard_key: info.shard_key.clone(),
         query: if is_series { bson::Document::new() } else { permit.query().clone() },
         references: if is_series { Vec::new() } else { policy.references.clone() },
         referrers: permit.referrers().to_vec(),
-        recheck: Recheck::new(policy.references.clone(), reader.config.audit.query_timeout),
-        in_transactions: subject.has_transactions(),
-        is_collated: subject.collection.is_collated(),
-        has_id_index: !is_series && subject.collection.kind != Kind::Clustered,
+        recheck: ReferenceRecheck::new(policy.references.clone(), reader.config.audit.query_timeout),
+        in_transactions: info.has_transactions(),
+        is_collated: info.collection.is_collated(),
+        has_id_index: !is_series && info.collection.kind != Kind::Clustered,
         range_index: range_index(reader, permit, access).await,
         policy: policy.name.clone(),
         archive: policy.store().map(|archive| archive.name.clone()),
@@ -101,7 +101,7 @@ async fn range_index(reader: FactReader<'_>, permit: &Permit, access: &TimeAcces
     let takes_all = permit.query().is_empty() && reader.policy.references.is_empty();
     let is_exact = *topology != Topology::Sharded && field.format == TimeFormat::Date;
     let index = index.as_ref().filter(|index| index.partial_filter().is_none())?;
-    if !takes_all || !is_exact || !reader.subject.has_transactions() {
+    if !takes_all || !is_exact || !reader.info.has_transactions() {
         return None;
     }
     let limit = reader.config.audit.query_timeout;

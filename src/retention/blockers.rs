@@ -6,9 +6,9 @@ use super::{
     Refusal, WorkError,
     facts::FactReader,
     holds::{self, HoldCopies},
-    permit::{Blocker, Facts, decide},
+    permit::{Blocker, PermitFacts, decide},
     preview::count_deletable,
-    subject::Subject,
+    subject::CollectionInfo,
     task::archive_fault,
 };
 use crate::{
@@ -53,14 +53,14 @@ impl<'a> BlockerFinder<'a> {
 
     /// What keeps the daemon from any work for the policy, its export included.
     pub async fn refusal(&self, namespace: &Namespace, policy: &Policy) -> Result<Option<Refusal>, WorkError> {
-        let subject = match Subject::observe(self.mongo, namespace).await {
+        let info = match CollectionInfo::observe(self.mongo, namespace).await {
             Err(WorkError::Refused(refusal)) => return Ok(Some(refusal)),
-            subject => subject?,
+            info => info?,
         };
-        let Some(subject) = subject else { return Ok(None) };
-        match subject.scheme(policy).and_then(|scheme| subject.access(&scheme.time_field, &policy.query())) {
+        let Some(info) = info else { return Ok(None) };
+        match info.scheme(policy).and_then(|scheme| info.access(&scheme.time_field, &policy.query())) {
             Err(refusal) => Ok(Some(refusal)),
-            Ok(_) => archive_fault(&self.control, policy, &subject).await,
+            Ok(_) => archive_fault(&self.control, policy, &info).await,
         }
     }
 
@@ -91,7 +91,7 @@ impl<'a> BlockerFinder<'a> {
         now: Moment,
         restored: Option<&[Hold]>,
     ) -> Result<Estimate, WorkError> {
-        let Some(subject) = Subject::observe(self.mongo, namespace).await? else { return Ok(Estimate::exactly(0)) };
+        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Estimate::exactly(0)) };
         let mut holds = match &self.holds {
             Some(holds) => holds.clone(),
             None => holds::as_followed(self.mongo, &self.control, self.config).await?,
@@ -99,17 +99,17 @@ impl<'a> BlockerFinder<'a> {
         holds.extend_from_slice(restored.unwrap_or_default());
         let Self { mongo, config, ref control, .. } = *self;
         let assignment = assign(config, namespace);
-        let reader = FactReader { mongo, control, config, subject: &subject, assignment: &assignment, policy };
-        let restraints = reader.restraints(&holds, &HoldCopies::default()).await?;
-        let mut facts = Facts { restraints, ..reader.read().await?.0 };
+        let reader = FactReader { mongo, control, config, info: &info, assignment: &assignment, policy };
+        let holds_and_pauses = reader.holds_and_pauses(&holds, &HoldCopies::default()).await?;
+        let mut facts = PermitFacts { holds_and_pauses, ..reader.read().await?.0 };
         if restored.is_some() || !facts.approval.changes.is_empty() {
             facts.approval.spared.clear();
         }
-        count_deletable(reader, facts.deletable(), now.min(subject.server.now)).await
+        count_deletable(reader, facts.deletable(), now.min(info.server.now)).await
     }
 
     async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {
-        let Some(subject) = Subject::observe(self.mongo, namespace).await? else { return Ok(Vec::new()) };
+        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Vec::new()) };
         let (copies, lag) = (self.copies(policy).await, self.lag(namespace).await?);
         let holds = match self.holds.take() {
             Some(holds) => holds,
@@ -117,13 +117,14 @@ impl<'a> BlockerFinder<'a> {
         };
         let Self { mongo, config, ref control, .. } = *self;
         let assignment = assign(config, namespace);
-        let reader = FactReader { mongo, control, config, subject: &subject, assignment: &assignment, policy };
+        let reader = FactReader { mongo, control, config, info: &info, assignment: &assignment, policy };
         let (mut facts, _) = reader.read().await?;
         facts.replication_lag = lag;
-        facts.restraints = reader.restraints(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
+        facts.holds_and_pauses =
+            reader.holds_and_pauses(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
         self.holds = Some(holds);
         let fault: Result<Option<Refusal>, String> = match copies {
-            Ok(_) => archive_fault(control, policy, &subject).await.map_err(|error| error.to_string()),
+            Ok(_) => archive_fault(control, policy, &info).await.map_err(|error| error.to_string()),
             Err(cause) => Err(cause),
         };
         match fault {

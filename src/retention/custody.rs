@@ -15,13 +15,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Operator, Refusal, WorkError,
     holds::{HoldCopies, keep_in},
-    tenure::Tenure,
+    tenure::LeaseGuard,
 };
 use crate::{
-    archive::{ArchiveError, BatchId, Keep, RemovalKind, RemovalReceipt, Removed, Shelf, Unfinished},
+    archive::{
+        ArchiveError, BatchId, CollectionArchive, HoldMatcher, RemovalKind, RemovalReceipt, Removed, Unfinished,
+    },
     mongo::{
         MongoError,
-        control::{Control, Event, Fence, Hold},
+        control::{Control, Fence, Hold, TrailEvent},
         delete::DeleteError,
     },
     policy::{Moment, Namespace},
@@ -33,26 +35,26 @@ const LEASE_POLL: Duration = Duration::from_millis(200);
 /// Keeps a receipt far below the size limit of a manifest.
 pub(super) const BATCHES_PER_RECEIPT: usize = 1000;
 
-pub(super) struct Custody<'a> {
+pub(super) struct ArchiveLock<'a> {
     operator: &'a Operator<'a>,
-    tenure: Tenure,
+    lease_guard: LeaseGuard,
     fence: Fence,
 }
 
 /// The custody of each name of one collection.
-pub(super) struct JointCustody<'a>(Vec<Custody<'a>>);
+pub(super) struct ArchiveLocks<'a>(Vec<ArchiveLock<'a>>);
 
-/// The holds that may reach what `shelf` holds.
-pub(super) async fn holds_on(control: &Control, shelf: &Shelf) -> Result<Vec<Keep>, WorkError> {
-    require_own(control, shelf).await?;
-    let copies = HoldCopies::in_store(shelf.store()).await?;
-    holds_among(control, shelf, &copies, &control.holds().await?).await
+/// The holds that may reach what `archive` holds.
+pub(super) async fn holds_on(control: &Control, archive: &CollectionArchive) -> Result<Vec<HoldMatcher>, WorkError> {
+    require_own(control, archive).await?;
+    let copies = HoldCopies::in_store(archive.store()).await?;
+    holds_among(control, archive, &copies, &control.holds().await?).await
 }
 
-pub(super) async fn require_own(control: &Control, shelf: &Shelf) -> Result<(), WorkError> {
-    let (owner, identity) = (shelf.owner().await?, control.identity().await?);
+pub(super) async fn require_own(control: &Control, archive: &CollectionArchive) -> Result<(), WorkError> {
+    let (owner, identity) = (archive.owner().await?, control.identity().await?);
     if owner.is_none_or(|owner| Some(owner.cluster) != identity) {
-        return Err(Refusal::UnknownHolds(shelf.archive().to_owned()).into());
+        return Err(Refusal::UnknownHolds(archive.name().to_owned()).into());
     }
     Ok(())
 }
@@ -60,20 +62,20 @@ pub(super) async fn require_own(control: &Control, shelf: &Shelf) -> Result<(), 
 /// `holds` are all that are in force, read after `copies` were listed.
 pub(super) async fn holds_among(
     control: &Control,
-    shelf: &Shelf,
+    archive: &CollectionArchive,
     copies: &HoldCopies,
     holds: &[Hold],
-) -> Result<Vec<Keep>, WorkError> {
+) -> Result<Vec<HoldMatcher>, WorkError> {
     let lost = copies.lost_names(control, holds).await?;
     if !lost.is_empty() {
         return Err(Refusal::LostHolds(lost).into());
     }
-    let uuid = shelf.owner().await?.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
-    let keeps = holds.iter().filter_map(|hold| keep_in(hold, &shelf.namespace, uuid).transpose());
+    let uuid = archive.owner().await?.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
+    let keeps = holds.iter().filter_map(|hold| keep_in(hold, &archive.namespace, uuid).transpose());
     Ok(keeps.collect::<Result<_, _>>()?)
 }
 
-impl<'a> JointCustody<'a> {
+impl<'a> ArchiveLocks<'a> {
     /// Takes the leases in the order of the names, so that two commands cannot wait for each other.
     pub async fn with<T>(
         operator: &'a Operator<'a>,
@@ -83,84 +85,89 @@ impl<'a> JointCustody<'a> {
         let mut joint = Self(Vec::new());
         let outcome = async {
             for name in names {
-                joint.0.push(Custody::take(operator, name).await?);
+                joint.0.push(ArchiveLock::take(operator, name).await?);
             }
-            for custody in &joint.0 {
-                custody.confirm().await?;
+            for lock in &joint.0 {
+                lock.confirm().await?;
             }
             work(&joint).await
         };
         let outcome = outcome.await;
-        for custody in joint.0 {
-            custody.end().await;
+        for lock in joint.0 {
+            lock.end().await;
         }
         outcome
     }
 
-    pub fn of(&self, shelf: &Shelf) -> Result<&Custody<'a>, WorkError> {
-        let found = self.0.iter().find(|custody| custody.tenure.lease.namespace == shelf.namespace);
+    pub fn of(&self, archive: &CollectionArchive) -> Result<&ArchiveLock<'a>, WorkError> {
+        let found = self.0.iter().find(|lock| lock.lease_guard.lease.namespace == archive.namespace);
         found.ok_or(Refusal::Renamed.into())
     }
 
-    /// Like [`Custody::fenced`], behind the fence of every name.
+    /// Like [`ArchiveLock::fenced`], behind the fence of every name.
     pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
         let innermost = removal.map_err(WorkError::from).boxed_local();
-        self.0.iter().fold(innermost, |inner, custody| custody.fenced(inner).boxed_local()).await
+        self.0.iter().fold(innermost, |inner, lock| lock.fenced(inner).boxed_local()).await
     }
 }
 
-impl<'a> Custody<'a> {
+impl<'a> ArchiveLock<'a> {
     /// Runs `work` under the lease, which a daemon gives up at the end of its turn.
     pub async fn with<T>(
         operator: &'a Operator<'a>,
         namespace: &Namespace,
         work: impl AsyncFnOnce(&Self) -> Result<T, WorkError>,
     ) -> Result<T, WorkError> {
-        let custody = Self::take(operator, namespace).await?;
+        let lock = Self::take(operator, namespace).await?;
         let outcome = async {
-            custody.confirm().await?;
-            work(&custody).await
+            lock.confirm().await?;
+            work(&lock).await
         };
         let outcome = outcome.await;
-        custody.end().await;
+        lock.end().await;
         outcome
     }
 
     async fn take(operator: &'a Operator<'a>, namespace: &Namespace) -> Result<Self, WorkError> {
         let (control, started) = (&operator.control, Instant::now());
-        let tenure = loop {
-            match Tenure::begin_pressing(control, namespace, operator.config.daemon.lease, &CancellationToken::new())
-                .await?
+        let lease_guard = loop {
+            match LeaseGuard::begin_pressing(
+                control,
+                namespace,
+                operator.config.daemon.lease,
+                &CancellationToken::new(),
+            )
+            .await?
             {
-                Some(tenure) => break tenure,
+                Some(lease_guard) => break lease_guard,
                 None if started.elapsed() > LEASE_PATIENCE => return Err(WorkError::LeaseHeld),
                 None => tokio::time::sleep(LEASE_POLL).await,
             }
         };
-        Self::under(operator, tenure).await
+        Self::under(operator, lease_guard).await
     }
 
     /// For a caller that has taken the lease. It must [`Self::confirm`] before its work, and [`Self::end`] after it.
-    pub async fn under(operator: &'a Operator<'a>, tenure: Tenure) -> Result<Self, WorkError> {
-        let fence = operator.control.raise_fence(&tenure.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
-        Ok(Self { operator, tenure, fence })
+    pub async fn under(operator: &'a Operator<'a>, lease_guard: LeaseGuard) -> Result<Self, WorkError> {
+        let fence = operator.control.raise_fence(&lease_guard.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
+        Ok(Self { operator, lease_guard, fence })
     }
 
     pub async fn confirm(&self) -> Result<(), WorkError> {
-        self.tenure.confirm().await?;
-        match self.operator.control.pause_on(&self.tenure.lease.namespace).await? {
+        self.lease_guard.confirm().await?;
+        match self.operator.control.pause_on(&self.lease_guard.lease.namespace).await? {
             Some(_) => Err(Refusal::Paused.into()),
             None => Ok(()),
         }
     }
 
     pub async fn end(self) {
-        self.tenure.end(None).await;
+        self.lease_guard.end(None).await;
     }
 
     /// Whether the process is stopping, or its policy file was reloaded.
     pub fn is_stopped(&self) -> bool {
-        self.tenure.stop.is_cancelled()
+        self.lease_guard.stop.is_cancelled()
     }
 
     /// The time on this run's receipts.
@@ -169,16 +176,21 @@ impl<'a> Custody<'a> {
     }
 
     pub fn epoch(&self) -> u64 {
-        self.tenure.lease.epoch
+        self.lease_guard.lease.epoch
     }
 
-    pub async fn record(&self, shelf: &Shelf, kind: RemovalKind, batches: Vec<Removed>) -> Result<(), WorkError> {
-        self.record_as(shelf, kind, batches, None, Vec::new()).await.map(drop)
+    pub async fn record(
+        &self,
+        archive: &CollectionArchive,
+        kind: RemovalKind,
+        batches: Vec<Removed>,
+    ) -> Result<(), WorkError> {
+        self.record_as(archive, kind, batches, None, Vec::new()).await.map(drop)
     }
 
     pub async fn record_as(
         &self,
-        shelf: &Shelf,
+        archive: &CollectionArchive,
         kind: RemovalKind,
         batches: Vec<Removed>,
         unfinished: Option<Unfinished>,
@@ -189,16 +201,16 @@ impl<'a> Custody<'a> {
             "{} documents in {} batches of `{}`",
             batches.iter().map(|batch| batch.documents).sum::<u64>(),
             batches.len(),
-            shelf.archive()
+            archive.name()
         );
         let action = match kind {
             RemovalKind::Prune => "prune",
             RemovalKind::Erase => "erase",
             RemovalKind::WriteOff => "write-off",
         };
-        let event = Event {
+        let event = TrailEvent {
             action: action.to_owned(),
-            namespace: Some(shelf.namespace.clone()),
+            namespace: Some(archive.namespace.clone()),
             detail,
             erased: if kind == RemovalKind::Erase { batches.clone() } else { Vec::new() },
             signature: signature.clone(),
@@ -206,7 +218,7 @@ impl<'a> Custody<'a> {
         self.operator.control.record_event(&event).await?;
         let receipt = RemovalReceipt {
             kind,
-            namespace: shelf.namespace.clone(),
+            namespace: archive.namespace.clone(),
             at: signature.at,
             by: signature.by,
             reason: signature.reason,
@@ -216,14 +228,18 @@ impl<'a> Custody<'a> {
             is_settled: false,
             shapes,
         };
-        let id = self.tenure.next_batch();
-        self.fenced(shelf.record_removal(id, &receipt)).await.map(|()| (id, receipt))
+        let id = self.lease_guard.next_batch();
+        self.fenced(archive.record_removal(id, &receipt)).await.map(|()| (id, receipt))
     }
 
     /// So that a batch which a backup brings back is not taken for one that a prune never reached.
-    pub async fn finish(&self, shelf: &Shelf, (id, receipt): (BatchId, RemovalReceipt)) -> Result<(), WorkError> {
+    pub async fn finish(
+        &self,
+        archive: &CollectionArchive,
+        (id, receipt): (BatchId, RemovalReceipt),
+    ) -> Result<(), WorkError> {
         let finished_at = Some(self.operator.mongo.server().await?.now);
-        self.fenced(shelf.record_removal(id, &RemovalReceipt { finished_at, ..receipt })).await
+        self.fenced(archive.record_removal(id, &RemovalReceipt { finished_at, ..receipt })).await
     }
 
     /// Makes one change to the archive, unless a hold, a pause or another holder of the lease has come since the holds
@@ -239,7 +255,7 @@ impl<'a> Custody<'a> {
                 Some(until) => control.prolong(&self.fence, until).await,
             }
         };
-        let (removed, until) = while_announced(self.tenure.lease.term, announce, removal.map_err(E::into)).await?;
+        let (removed, until) = while_announced(self.lease_guard.lease.term, announce, removal.map_err(E::into)).await?;
         // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
         if !matches!(removed, Err(WorkError::Archive(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. }))) {
             control.leave(&self.fence, until).await?;
@@ -275,10 +291,10 @@ async fn while_announced<T, F: Future<Output = Result<Option<Moment>, MongoError
     }
 }
 
-/// How many documents the event of [`Custody::record_as`] says were taken from `shelf`. `None` for any other event.
-pub(super) fn removed_in(event: &Event, shelf: &Shelf) -> Option<u64> {
-    let is_here = event.namespace.as_ref() == Some(&shelf.namespace)
-        && event.detail.ends_with(&format!(" batches of `{}`", shelf.archive()));
+/// How many documents the event of [`ArchiveLock::record_as`] says were taken from `archive`. `None` for any other event.
+pub(super) fn removed_in(event: &TrailEvent, archive: &CollectionArchive) -> Option<u64> {
+    let is_here = event.namespace.as_ref() == Some(&archive.namespace)
+        && event.detail.ends_with(&format!(" batches of `{}`", archive.name()));
     event.detail.split_once(" documents in ").filter(|_| is_here)?.0.parse().ok()
 }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Listing {
+pub struct CollectionListing {
     pub collections: Vec<Collection>,
     /// Databases that could not be listed.
     pub unreadable: Vec<(String, MongoError)>,
@@ -30,7 +30,7 @@ pub async fn list(
     config: &Config,
     patterns: &[&Pattern],
     others: &[String],
-) -> Result<Listing, MongoError> {
+) -> Result<CollectionListing, MongoError> {
     let mut databases: Vec<String> =
         patterns.iter().filter_map(|pattern| pattern.literal_database()).map(str::to_owned).collect();
     if databases.len() < patterns.len() {
@@ -43,7 +43,8 @@ pub async fn list(
     databases.dedup();
 
     let listings: Vec<_> = databases.into_iter().map(|name| async { (mongo.collections(&name).await, name) }).collect();
-    let (mut listings, mut listing) = (stream::iter(listings).buffered(config.audit.concurrency), Listing::default());
+    let (mut listings, mut listing) =
+        (stream::iter(listings).buffered(config.audit.concurrency), CollectionListing::default());
     while let Some((collections, database)) = listings.next().await {
         match collections {
             Ok(collections) => listing.collections.extend(collections),
@@ -57,7 +58,7 @@ pub async fn list(
 pub async fn discover(mongo: &Mongo, config: &Config) -> Result<Discovery, MongoError> {
     let working = config.policies.iter().filter(|policy| policy.has_work());
     let patterns: Vec<&Pattern> = working.flat_map(|policy| &policy.collections).collect();
-    let Listing { collections, unreadable } = list(mongo, config, &patterns, &[]).await?;
+    let CollectionListing { collections, unreadable } = list(mongo, config, &patterns, &[]).await?;
     let has_work = |Collection { namespace, kind, .. }: &Collection| {
         let is_named =
             || patterns.iter().any(|pattern| pattern.literal_collection().is_some() && pattern.matches(namespace));

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Operator, Refusal, WorkError,
-    custody::{BATCHES_PER_RECEIPT, JointCustody, holds_among, require_own},
+    custody::{ArchiveLocks, BATCHES_PER_RECEIPT, holds_among, require_own},
     erase_rollups::{ErasedRollup, RollupErasure, rollups_of},
     folders::{Folder, Folders},
     holds::{self, HoldCopies},
@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     archive::{
-        Damage, Digest, Erasure, ErasureSource, Probe, RemovalKind, RemovalReceipt, Rewrite, Shelf, Store, Unfinished,
+        CollectionArchive, Damage, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Rewrite, Store,
+        Unfinished, VersioningProbe,
     },
     mongo::{Mongo, catalog::Kind, control::Control},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, TimeRange, all_of, assign},
@@ -70,14 +71,14 @@ impl Erased {
             if source.holds.is_some() {
                 self.problems.extend(erasure.problems_of(position).cloned());
             } else if let Some(found) = left_in(&erasure, position) {
-                self.leave(source.shelf, format!("{found}; run this erase again without --archive"));
+                self.leave(source.archive, format!("{found}; run this erase again without --archive"));
             }
         }
         self.holds.extend(erasure.holds);
     }
 
-    fn leave(&mut self, shelf: &Shelf, problem: String) {
-        self.left.push(Left { archive: shelf.archive().to_owned(), collection: shelf.namespace.clone(), problem });
+    fn leave(&mut self, archive: &CollectionArchive, problem: String) {
+        self.left.push(Left { archive: archive.name().to_owned(), collection: archive.namespace.clone(), problem });
     }
 
     /// Why the erasure is not finished, for its receipts. Empty if it is.
@@ -141,8 +142,8 @@ async fn all_live_matches(
 }
 
 /// What a bucket keeps of a folder that is not erased from.
-async fn hidden_in(shelf: &Shelf, probe: Probe) -> Result<Option<String>, WorkError> {
-    let old = shelf.old_versions(&[], Moment::MIN, probe).await?;
+async fn hidden_in(archive: &CollectionArchive, probe: VersioningProbe) -> Result<Option<String>, WorkError> {
+    let old = archive.old_versions(&[], Moment::MIN, probe).await?;
     Ok(old.may_hold_documents().then(|| "old versions in the bucket may hold copies".to_owned()))
 }
 
@@ -178,8 +179,8 @@ struct Eraser<'a> {
 impl<'a> Eraser<'a> {
     async fn open(mongo: &'a Mongo, config: &'a Config, request: &'a EraseRequest<'a>) -> Result<Self, WorkError> {
         let (mut stores, mut unopened) = (Vec::new(), Vec::new());
-        for archive in request.archives {
-            stores.push(Store::open(archive).await?);
+        for settings in request.archives {
+            stores.push(Store::open(settings).await?);
         }
         for other in config.distinct_archives() {
             if request.archives.iter().all(|chosen| chosen.location.to_string() != other.location.to_string()) {
@@ -201,36 +202,39 @@ impl<'a> Eraser<'a> {
         Ok(is_kept.then_some(found))
     }
 
-    fn is_chosen(&self, shelf: &Shelf) -> bool {
-        self.request.archives.iter().any(|archive| archive.name == shelf.archive())
+    fn is_chosen(&self, archive: &CollectionArchive) -> bool {
+        self.request.archives.iter().any(|settings| settings.name == archive.name())
     }
 
     /// The folders to erase from come first, each with its holds. These have followed any rename that no daemon has seen.
     async fn sources<'f>(&self, folders: &'f Folders) -> Result<Vec<ErasureSource<'f>>, WorkError> {
         let mut listed = Vec::new();
-        for Folder { shelf, is_left_behind, .. } in folders.certain.iter().filter(|one| self.is_chosen(&one.shelf)) {
+        for Folder { archive, is_left_behind, .. } in folders.certain.iter().filter(|one| self.is_chosen(&one.archive))
+        {
             // `approve` adopts only the folder that is in use. The copies of the holds speak for the others.
             if !is_left_behind {
-                require_own(&self.control, shelf).await?;
+                require_own(&self.control, archive).await?;
             }
-            listed.push((shelf, HoldCopies::in_store(shelf.store()).await?));
+            listed.push((archive, HoldCopies::in_store(archive.store()).await?));
         }
         let holds = holds::as_followed(self.mongo, &self.control, self.config).await?;
         let mut sources = Vec::new();
-        for (shelf, copies) in listed {
-            sources
-                .push(ErasureSource { shelf, holds: Some(holds_among(&self.control, shelf, &copies, &holds).await?) });
+        for (archive, copies) in listed {
+            sources.push(ErasureSource {
+                archive,
+                holds: Some(holds_among(&self.control, archive, &copies, &holds).await?),
+            });
         }
-        let others = folders.certain.iter().filter(|one| !self.is_chosen(&one.shelf));
-        sources.extend(others.map(|one| ErasureSource { shelf: &one.shelf, holds: None }));
+        let others = folders.certain.iter().filter(|one| !self.is_chosen(&one.archive));
+        sources.extend(others.map(|one| ErasureSource { archive: &one.archive, holds: None }));
         Ok(sources)
     }
 
     /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
     async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
-        let shelves: Vec<Shelf> =
-            folders.certain.iter().map(|one| &one.shelf).chain(&folders.doubtful).cloned().collect();
-        for mistake in mistakes::in_query(&shelves, self.request.subject.filter.query(), TimeRange::ALL).await? {
+        let archives: Vec<CollectionArchive> =
+            folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect();
+        for mistake in mistakes::in_query(&archives, self.request.subject.filter.query(), TimeRange::ALL).await? {
             let is_elsewhere = match &mistake {
                 Mistake::Field { path, near: None } => self.is_outside_the_archive(path).await?,
                 _ => false,
@@ -259,36 +263,38 @@ impl<'a> Eraser<'a> {
     }
 
     /// All of the report but what becomes of the certain folders.
-    async fn survey(&self, folders: &Folders, probe: Probe) -> Result<Erased, WorkError> {
-        let names = folders.certain.iter().map(|folder| folder.shelf.namespace.clone()).collect();
+    async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<Erased, WorkError> {
+        let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
         let live_in_collection = all_live_matches(self.mongo, self.config, &folders.live, self.request.subject).await;
         let mut erased = Erased { names, live_in_collection, ..Erased::default() };
         for name in &folders.live {
             erased.live += live_matches(self.mongo, self.config, name, self.request.subject).await?;
         }
-        for (archive, cause) in &self.unopened {
+        for (settings, cause) in &self.unopened {
             let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
             let collection = self.request.collection.clone();
-            erased.left.push(Left { archive: (*archive).to_owned(), collection, problem });
+            erased.left.push(Left { archive: (*settings).to_owned(), collection, problem });
         }
-        for Folder { shelf, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.shelf)) {
-            if let Some(found) = hidden_in(shelf, probe).await? {
-                erased.leave(shelf, format!("{found}; run this erase again without --archive"));
+        for Folder { archive, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.archive)) {
+            if let Some(found) = hidden_in(archive, probe).await? {
+                erased.leave(archive, format!("{found}; run this erase again without --archive"));
             }
         }
-        for shelf in &folders.absent {
-            if let Some(found) = hidden_in(shelf, Probe::Skip).await? {
-                erased.leave(shelf, format!("the folder is gone, but {found}; restore or delete them"));
+        for archive in &folders.absent {
+            if let Some(found) = hidden_in(archive, VersioningProbe::Skip).await? {
+                erased.leave(archive, format!("the folder is gone, but {found}; restore or delete them"));
             }
         }
-        for shelf in &folders.doubtful {
-            let found = left_in(&self.plan(&[ErasureSource { shelf, holds: None }]).await?, 0);
-            if let Some(found) = found.or(hidden_in(shelf, Probe::Skip).await?) {
+        for archive in &folders.doubtful {
+            let found = left_in(&self.plan(&[ErasureSource { archive, holds: None }]).await?, 0);
+            if let Some(found) = found.or(hidden_in(archive, VersioningProbe::Skip).await?) {
                 let command =
-                    format!("retentiond archive erase --collection {}", shell_word(&shelf.namespace.to_string()));
+                    format!("retentiond archive erase --collection {}", shell_word(&archive.namespace.to_string()));
                 let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
-                erased
-                    .leave(shelf, format!("{found}, and this may be the same collection under another name; {advice}"));
+                erased.leave(
+                    archive,
+                    format!("{found}, and this may be the same collection under another name; {advice}"),
+                );
             }
         }
         Ok(erased)
@@ -304,11 +310,11 @@ impl<'a> Eraser<'a> {
     }
 
     /// Tells the receipts of this erasure, from this run and from earlier ones, what remains of it.
-    async fn settle(&self, custody: &JointCustody<'_>, folders: &Folders, remains: &[String]) -> Result<(), WorkError> {
+    async fn settle(&self, lock: &ArchiveLocks<'_>, folders: &Folders, remains: &[String]) -> Result<(), WorkError> {
         // Under a name that another collection has had too, an erase was after more than this one reached.
         let is_reached = |name: &Namespace| {
             folders.names().contains(name)
-                && folders.certain.iter().all(|folder| folder.is_whole || folder.shelf.namespace != *name)
+                && folders.certain.iter().all(|folder| folder.is_whole || folder.archive.namespace != *name)
         };
         let now = self.mongo.server().await?.now;
         let revise = |receipt: &mut RemovalReceipt| {
@@ -324,7 +330,7 @@ impl<'a> Eraser<'a> {
             true
         };
         for folder in &folders.certain {
-            custody.fenced(folder.shelf.revise_unfinished(&revise)).await?;
+            lock.fenced(folder.archive.revise_unfinished(&revise)).await?;
         }
         Ok(())
     }
@@ -339,7 +345,7 @@ pub async fn preview_erasure(
     let eraser = Eraser::open(mongo, config, request).await?;
     let Some(folders) = eraser.folders().await? else { return Ok(None) };
     eraser.refuse_mistakes(&folders).await?;
-    let mut erased = eraser.survey(&folders, Probe::Skip).await?;
+    let mut erased = eraser.survey(&folders, VersioningProbe::Skip).await?;
     let sources = eraser.sources(&folders).await?;
     let rollups = RollupErasure::plan(mongo, config, request, &sources).await?;
     erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
@@ -370,61 +376,62 @@ impl Operator<'_> {
         let Some(folders) = eraser.folders().await? else { return Ok(None) };
         eraser.refuse_mistakes(&folders).await?;
         let names = folders.names();
-        JointCustody::with(self, &names, async |custody| {
+        ArchiveLocks::with(self, &names, async |lock| {
             // A daemon may have begun a folder while this waited for the leases.
             let folders =
                 eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
-            let mut erased = eraser.survey(&folders, Probe::Write).await?;
+            let mut erased = eraser.survey(&folders, VersioningProbe::Write).await?;
             if erased.live > 0 && !despite_live {
                 return Err(Refusal::StillLive(erased.live).into());
             }
             let sources = eraser.sources(&folders).await?;
-            let targets: Vec<&Shelf> = sources.iter().filter(|one| one.holds.is_some()).map(|one| one.shelf).collect();
+            let targets: Vec<&CollectionArchive> =
+                sources.iter().filter(|one| one.holds.is_some()).map(|one| one.archive).collect();
             let shapes = mistakes::shapes(self.signature.at, request.subject.filter.query());
-            let record = async |shelf: &Shelf, batches| {
+            let record = async |archive: &CollectionArchive, batches| {
                 let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
-                custody.of(shelf)?.record_as(shelf, RemovalKind::Erase, batches, unfinished, shapes.clone()).await
+                lock.of(archive)?.record_as(archive, RemovalKind::Erase, batches, unfinished, shapes.clone()).await
             };
             for rollup in RollupErasure::plan(self.mongo, self.config, request, &sources).await? {
-                erased.rollups.push(rollup.carry_out(self, custody).await?);
+                erased.rollups.push(rollup.carry_out(self, lock).await?);
             }
-            for shelf in &targets {
+            for archive in &targets {
                 // Leftovers hold documents too.
-                custody.fenced(shelf.tidy(custody.of(shelf)?.epoch())).await?;
+                lock.fenced(archive.tidy(lock.of(archive)?.epoch())).await?;
             }
             let erasure = eraser.plan(&sources).await?;
-            for shelf in &targets {
-                custody.fenced(shelf.begin_erasure(&erasure)).await?;
+            for archive in &targets {
+                lock.fenced(archive.begin_erasure(&erasure)).await?;
             }
             for rewrites in by_receipt(&erasure.rewrites) {
-                let shelf = sources[rewrites[0].source].shelf;
-                record(shelf, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
+                let archive = sources[rewrites[0].source].archive;
+                record(archive, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
                 for rewrite in rewrites {
                     (request.tick)();
-                    custody.fenced(shelf.erase_from(rewrite, custody.of(shelf)?.epoch())).await?;
+                    lock.fenced(archive.erase_from(rewrite, lock.of(archive)?.epoch())).await?;
                 }
             }
-            for shelf in &targets {
-                custody.fenced(shelf.finish_erasure(&erasure)).await?;
+            for archive in &targets {
+                lock.fenced(archive.finish_erasure(&erasure)).await?;
             }
             erased.add(&sources, erasure);
             let mut versioned = Vec::new();
-            for (shelf, holds) in sources.iter().filter_map(|one| Some((one.shelf, one.holds.as_ref()?))) {
-                let purged = custody.of(shelf)?.purge(shelf, holds).await?;
-                versioned.extend(purged.has_versions.then_some((shelf, holds)));
+            for (archive, holds) in sources.iter().filter_map(|one| Some((one.archive, one.holds.as_ref()?))) {
+                let purged = lock.of(archive)?.purge(archive, holds).await?;
+                versioned.extend(purged.has_versions.then_some((archive, holds)));
                 for lingering in purged.lingering {
-                    erased.leave(shelf, format!("{}; then run this erase again", lingering.problem));
+                    erased.leave(archive, format!("{}; then run this erase again", lingering.problem));
                 }
             }
             let remains = erased.remains();
             // An erasure that could remove nothing is open all the same.
-            if let Some(shelf) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
-                record(shelf, Vec::new()).await?;
+            if let Some(archive) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
+                record(archive, Vec::new()).await?;
             }
-            eraser.settle(custody, &folders, &remains).await?;
+            eraser.settle(lock, &folders, &remains).await?;
             // The receipts as they were a moment ago have the digest of the filter.
-            for (shelf, holds) in versioned.into_iter().filter(|_| remains.is_empty()) {
-                custody.of(shelf)?.purge(shelf, holds).await?;
+            for (archive, holds) in versioned.into_iter().filter(|_| remains.is_empty()) {
+                lock.of(archive)?.purge(archive, holds).await?;
             }
             Ok(Some(erased))
         })

@@ -6,9 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use bson::{Bson, Document, RawDocument};
 use serde::Serialize;
 
-use super::{EraseRequest, Operator, WorkError, custody::JointCustody, holds::keep_in};
+use super::{EraseRequest, Operator, WorkError, custody::ArchiveLocks, holds::keep_in};
 use crate::{
-    archive::{ArchiveError, Effort, ErasureSource, Found, Keep, Search, Selection, Shelf, ShelfSet},
+    archive::{
+        ArchiveError, ArchiveSet, CollectionArchive, ErasureSource, Found, HoldMatcher, Search, SearchDepth, Selection,
+    },
     mongo::{
         Mongo, MongoError,
         catalog::Kind,
@@ -40,19 +42,19 @@ pub(super) struct RollupErasure<'a> {
 
 /// What the archive has of one group.
 #[derive(Default)]
-struct Archived {
+struct ArchivedMeasurements {
     of_subject: u64,
     of_others: u64,
     holds: BTreeSet<String>,
 }
 
 #[derive(Default)]
-struct Evidence {
-    groups: HashMap<GroupKey, Archived>,
+struct GroupEvidence {
+    groups: HashMap<GroupKey, ArchivedMeasurements>,
     is_collated: bool,
 }
 
-impl Archived {
+impl ArchivedMeasurements {
     fn is_subject_alone(&self) -> bool {
         self.of_subject > 0 && self.of_others == 0
     }
@@ -101,11 +103,11 @@ impl<'a> RollupErasure<'a> {
         request: &EraseRequest<'a>,
         folders: &[ErasureSource<'a>],
     ) -> Result<Vec<Self>, WorkError> {
-        let archives: Vec<(&Shelf, &[Keep])> =
-            folders.iter().filter_map(|one| Some((one.shelf, one.holds.as_deref()?))).collect();
+        let archives: Vec<(&CollectionArchive, &[HoldMatcher])> =
+            folders.iter().filter_map(|one| Some((one.archive, one.holds.as_deref()?))).collect();
         let (subject, mut found) = (request.subject, Vec::new());
         let sources: BTreeSet<_> =
-            archives.iter().map(|(shelf, _)| &shelf.namespace).chain([request.collection]).collect();
+            archives.iter().map(|(archive, _)| &archive.namespace).chain([request.collection]).collect();
         for source in sources {
             found.extend(rollups_of(mongo, config, source).await?);
         }
@@ -116,13 +118,13 @@ impl<'a> RollupErasure<'a> {
         let in_force = mongo.control(&config.daemon.control_database).holds().await?;
         let on_name = in_force.iter().filter(|hold| hold.applies_to(request.collection, None));
         let on_name = on_name.filter_map(|hold| keep_in(hold, request.collection, None).transpose());
-        let on_name: Vec<Keep> = on_name.collect::<Result<_, _>>()?;
+        let on_name: Vec<HoldMatcher> = on_name.collect::<Result<_, _>>()?;
         let test = GroupTest::new(subject.filter.query());
         let candidates = found
             .iter()
             .flat_map(|(_, groups)| groups.iter().flatten())
             .filter(|one| test.judge(&one.by) != GroupVerdict::None);
-        let evidence = Evidence::gather(&archives, subject, candidates.collect()).await?;
+        let evidence = GroupEvidence::gather(&archives, subject, candidates.collect()).await?;
         let holds = archives.iter().flat_map(|(_, holds)| *holds).chain(&on_name);
         let holds: Vec<_> = holds.map(|hold| (&hold.name, GroupTest::new(hold.matcher.filter.query()))).collect();
         let mut plans = Vec::new();
@@ -144,7 +146,7 @@ impl<'a> RollupErasure<'a> {
         groups: Vec<RollupGroup>,
         subject: &GroupTest,
         holds: &[(&String, GroupTest)],
-        evidence: &Evidence,
+        evidence: &GroupEvidence,
     ) -> Result<Self, MongoError> {
         let mut report = ErasedRollup::untouched(&rows.into);
         let (mut doomed, mut undecided, mut held, mut listed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -160,7 +162,8 @@ impl<'a> RollupErasure<'a> {
             let keeping: Vec<String> = holds.iter().filter(keeps).map(|(name, _)| (*name).clone()).collect();
             let (verdict, by) = (subject.judge(&group.by), Bson::from(&group.by));
             let is_open = verdict == GroupVerdict::Unknown;
-            let is_certain = verdict == GroupVerdict::All || is_open && known.is_some_and(Archived::is_subject_alone);
+            let is_certain =
+                verdict == GroupVerdict::All || is_open && known.is_some_and(ArchivedMeasurements::is_subject_alone);
             // With nothing of a group in the archive, there is no telling whose it is.
             let may_be_own = archived.is_some_and(|archived| archived.of_others == 0);
             let is_suspect = is_open && (may_be_own || subject.is_named_in(&group.by));
@@ -196,11 +199,7 @@ impl<'a> RollupErasure<'a> {
         Ok(Self { report, rows, doomed })
     }
 
-    pub async fn carry_out(
-        self,
-        operator: &Operator<'_>,
-        custody: &JointCustody<'_>,
-    ) -> Result<ErasedRollup, WorkError> {
+    pub async fn carry_out(self, operator: &Operator<'_>, lock: &ArchiveLocks<'_>) -> Result<ErasedRollup, WorkError> {
         if self.doomed.is_empty() {
             return Ok(self.report);
         }
@@ -211,7 +210,7 @@ impl<'a> RollupErasure<'a> {
             removed = self.rows.remove(&self.doomed).await;
             Ok(())
         };
-        custody.fenced(removal).await?;
+        lock.fenced(removal).await?;
         Ok(removed.map(|()| self.report)?)
     }
 }
@@ -255,19 +254,21 @@ impl ErasedRollup {
     }
 }
 
-impl Evidence {
+impl GroupEvidence {
     async fn gather(
-        archives: &[(&Shelf, &[Keep])],
+        archives: &[(&CollectionArchive, &[HoldMatcher])],
         subject: &Matcher,
         groups: Vec<&RollupGroup>,
     ) -> Result<Self, ArchiveError> {
         let shapes: BTreeSet<Vec<String>> = groups.iter().map(|group| group.by.keys().cloned().collect()).collect();
         let keys = groups.iter().filter_map(|group| GroupKey::of(&group.by));
-        let mut evidence = Self { groups: keys.map(|key| (key, Archived::default())).collect(), is_collated: false };
+        let mut evidence =
+            Self { groups: keys.map(|key| (key, ArchivedMeasurements::default())).collect(), is_collated: false };
         let everything = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: false };
-        for (shelf, holds) in archives.iter().filter(|_| !groups.is_empty()) {
+        for (archive, holds) in archives.iter().filter(|_| !groups.is_empty()) {
             let mut search =
-                Search::start(ShelfSet::of(std::slice::from_ref(shelf)), everything.clone(), Effort::Whole).await?;
+                Search::start(ArchiveSet::of(std::slice::from_ref(archive)), everything.clone(), SearchDepth::Whole)
+                    .await?;
             while let Some(found) = search.next().await? {
                 // The erase of the archive reports a damaged batch.
                 let Found::Documents { manifest, documents } = found else { continue };

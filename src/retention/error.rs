@@ -41,9 +41,9 @@ impl From<tokio::task::JoinError> for WorkError {
 
 impl WorkError {
     /// Whether starting over soon may help, as it does after an election or when a hold was added.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Mongo(error) => error.is_passing(),
+            Self::Mongo(error) => error.is_retryable(),
             Self::Delete(error) => matches!(error, DeleteError::Fenced),
             Self::Archive(error) => matches!(error, ArchiveError::Overtaken),
             Self::Refused(refusal) => matches!(refusal, Refusal::Lag(_)),

@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::{HoldView, WorkError, custody::removed_in, erase::INTERRUPTED, known::ControlState};
 use crate::{
-    archive::{Inventoried, RemovalKind, RemovalReceipt, Shelf},
+    archive::{CollectionArchive, Inventoried, RemovalKind, RemovalReceipt},
     mongo::{
         Mongo,
-        control::{Event, Gap},
+        control::{Gap, TrailEvent},
     },
     policy::{Config, Moment, Namespace, Policy, PruneCheck, TimeRange, assign},
 };
@@ -23,15 +23,15 @@ const PRUNED_AND_BACK: &str =
 const MOST_HELD_COUNTED: u64 = 10_000_000;
 
 #[derive(Serialize)]
-pub struct Evidence {
+pub struct EvidenceReport {
     pub generated_at: Moment,
     pub collections: Vec<Account>,
     /// In force now.
     pub holds: Vec<HoldView>,
     /// Holds, approvals, pauses, brakes, prunes and erasures in the period.
-    pub events: Vec<Event>,
+    pub events: Vec<TrailEvent>,
     pub gaps: Vec<Gap>,
-    pub removals: Vec<Removal>,
+    pub removals: Vec<RemovalEntry>,
     /// The policies whose `archive_retain` waits for no approval.
     #[serde(skip)]
     pub pruning: BTreeSet<String>,
@@ -73,7 +73,7 @@ pub struct Account {
 }
 
 #[derive(Serialize)]
-pub struct Removal {
+pub struct RemovalEntry {
     pub kind: RemovalKind,
     pub namespace: Namespace,
     pub at: Moment,
@@ -90,10 +90,10 @@ pub struct Removal {
 pub async fn evidence(
     mongo: &Mongo,
     config: &Config,
-    shelves: &[Shelf],
+    archives: &[CollectionArchive],
     only: Option<&Namespace>,
     period: TimeRange,
-) -> Result<Evidence, WorkError> {
+) -> Result<EvidenceReport, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let state = ControlState::read(mongo, &control, config).await?;
     let (mut holds, mut gaps) = (state.holds().to_vec(), state.gaps.clone());
@@ -122,9 +122,9 @@ pub async fn evidence(
         }
     }
     let mut removals = Vec::new();
-    for shelf in shelves {
-        let (counts, problems) = accounts.entry(shelf.namespace.clone()).or_default();
-        removals.extend(count_shelf(shelf, period, &trail, counts, problems).await?);
+    for archive in archives {
+        let (counts, problems) = accounts.entry(archive.namespace.clone()).or_default();
+        removals.extend(count_archive(archive, period, &trail, counts, problems).await?);
     }
     // Under TTL there are no receipts to miss an archive that has lost its index too.
     for progress in control.all_progress().await? {
@@ -132,7 +132,7 @@ pub async fn evidence(
         if progress.archived.is_some()
             && is_wanted(&progress.namespace)
             && assign(config, &progress.namespace).policies.iter().any(exports)
-            && !has_any_trace(shelves, &progress.namespace).await?
+            && !has_any_trace(archives, &progress.namespace).await?
         {
             let problem =
                 format!("the policy {:?} has exported from it, but no archive has its folder", progress.policy);
@@ -164,8 +164,8 @@ pub async fn evidence(
         }
         let own = lineages.iter().filter(|lineage| lineage.current.namespace == namespace);
         let mut former_names: BTreeSet<Namespace> = own.flat_map(|lineage| lineage.former_names()).collect();
-        for shelf in shelves.iter().filter(|shelf| shelf.namespace == namespace) {
-            former_names.extend(shelf.former_names().await?);
+        for archive in archives.iter().filter(|archive| archive.namespace == namespace) {
+            former_names.extend(archive.former_names().await?);
         }
         collections.push(Account { namespace, former_names, counts, reconciles: problems.is_empty(), problems });
     }
@@ -180,7 +180,7 @@ pub async fn evidence(
         !names.is_empty() && changes.all(|(waiting, _)| waiting != policy.name)
     };
     let pruning = config.policies.iter().filter(is_pruning).map(|policy| policy.name.clone()).collect();
-    Ok(Evidence {
+    Ok(EvidenceReport {
         generated_at: mongo.server().await?.now,
         collections,
         holds: holds.iter().map(HoldView::from).collect(),
@@ -203,29 +203,29 @@ pub async fn is_on_record(mongo: &Mongo, config: &Config, name: &Namespace) -> R
 }
 
 /// Receipts lie in the collection's folder, and go with it. Only a write-off accepts such a loss.
-fn removed_by_lost_receipts(shelf: &Shelf, receipts: &[RemovalReceipt], trail: &[Event]) -> u64 {
+fn removed_by_lost_receipts(archive: &CollectionArchive, receipts: &[RemovalReceipt], trail: &[TrailEvent]) -> u64 {
     let accepted_at = receipts.iter().filter(|one| one.kind == RemovalKind::WriteOff).map(|one| one.at).max();
     let kept: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
     let earlier = trail.iter().filter(|event| Some(event.signature.at) < accepted_at);
-    earlier.filter(|event| !kept.contains(&event.signature.at)).filter_map(|event| removed_in(event, shelf)).sum()
+    earlier.filter(|event| !kept.contains(&event.signature.at)).filter_map(|event| removed_in(event, archive)).sum()
 }
 
-async fn has_any_trace(shelves: &[Shelf], namespace: &Namespace) -> Result<bool, WorkError> {
-    for shelf in shelves.iter().filter(|shelf| shelf.namespace == *namespace) {
-        if shelf.has_any_trace().await? {
+async fn has_any_trace(archives: &[CollectionArchive], namespace: &Namespace) -> Result<bool, WorkError> {
+    for archive in archives.iter().filter(|archive| archive.namespace == *namespace) {
+        if archive.has_any_trace().await? {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-async fn count_shelf(
-    shelf: &Shelf,
+async fn count_archive(
+    archive: &CollectionArchive,
     period: TimeRange,
-    trail: &[Event],
+    trail: &[TrailEvent],
     counts: &mut Counts,
     problems: &mut Vec<String>,
-) -> Result<Vec<Removal>, WorkError> {
+) -> Result<Vec<RemovalEntry>, WorkError> {
     let mut add = |exported_at: Moment, documents: u64, fate: Option<RemovalKind>| {
         counts.archived_ever += if exported_at < period.to { documents } else { 0 };
         if period.contains(exported_at) {
@@ -246,15 +246,15 @@ async fn count_shelf(
             (problem, _) => problems.extend(problem.map(|problem| problem.to_string())),
         }
     };
-    shelf.inventory(TimeRange::ALL, tally).await?;
-    let (receipts, mut erasures, mut undone) = (shelf.removals().await?, shelf.erasures().await?, BTreeSet::new());
+    archive.inventory(TimeRange::ALL, tally).await?;
+    let (receipts, mut erasures, mut undone) = (archive.removals().await?, archive.erasures().await?, BTreeSet::new());
     // A backup of the whole archive takes the receipts back too.
     let with_receipt: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
-    let own = trail.iter().filter(|event| event.namespace.as_ref() == Some(&shelf.namespace));
+    let own = trail.iter().filter(|event| event.namespace.as_ref() == Some(&archive.namespace));
     for event in own.filter(|event| !with_receipt.contains(&event.signature.at)) {
         erasures.add(event.signature.at, event.erased.clone());
     }
-    for one in shelf.undone(&erasures, TimeRange::ALL).await? {
+    for one in archive.undone(&erasures, TimeRange::ALL).await? {
         problems.push(one.damage.to_string());
         undone.extend(one.erasures);
     }
@@ -270,7 +270,7 @@ async fn count_shelf(
             }
         }
     }
-    counts.removed_by_lost_receipts += removed_by_lost_receipts(shelf, &receipts, trail);
+    counts.removed_by_lost_receipts += removed_by_lost_receipts(archive, &receipts, trail);
     let mut removals = Vec::new();
     for (index, receipt) in receipts.into_iter().enumerate() {
         let mut documents = 0;
@@ -289,7 +289,7 @@ async fn count_shelf(
         };
         // What was begun before the period and is still open belongs in its report.
         if period.contains(receipt.at) || !remains.is_empty() && receipt.at < period.to {
-            removals.push(Removal {
+            removals.push(RemovalEntry {
                 kind: receipt.kind,
                 namespace: receipt.namespace,
                 at: receipt.at,

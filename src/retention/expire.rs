@@ -7,11 +7,11 @@ use super::{
     arm::Fences,
     due::Due,
     facts::FactReader,
-    job::Outcome,
+    job::TurnOutcome,
     pace::Pacer,
     pass::{Limits, Mode, Pass},
-    permit::{Blocker, Facts, Permit, decide},
-    task::Task,
+    permit::{Blocker, Permit, PermitFacts, decide},
+    task::PolicyRun,
 };
 use crate::{
     archive::{Check, Standing},
@@ -19,27 +19,27 @@ use crate::{
     policy::{Approving, Assignment, Moment, TimeRange},
 };
 
-impl Task<'_> {
+impl PolicyRun<'_> {
     /// Deletes what is due, or says what blocks that.
     pub(super) async fn expire(
         &self,
         assignment: &Assignment,
         progress: &mut Progress,
-    ) -> Result<Result<Outcome, Vec<Blocker>>, WorkError> {
+    ) -> Result<Result<TurnOutcome, Vec<Blocker>>, WorkError> {
         if !self.policy.delete {
             return Ok(Err(vec![Blocker::ExportOnly]));
         }
-        let Self { mongo, control, subject, policy, .. } = self;
-        let reader = FactReader { mongo, control, config: &self.job.config, subject, assignment, policy };
+        let Self { mongo, control, info, policy, .. } = self;
+        let reader = FactReader { mongo, control, config: &self.context.config, info, assignment, policy };
         let (mut facts, approvals) = reader.read().await?;
         facts.now = self.now;
-        facts.restraints = reader.restraints(&control.holds().await?, &self.hold_copies).await?;
+        facts.holds_and_pauses = reader.holds_and_pauses(&control.holds().await?, &self.hold_copies).await?;
         let is_replaced = self.destination.as_ref().is_some_and(|archive| archive.standing != Standing::Ours);
         facts.faults.extend(is_replaced.then_some(Refusal::ControlReplaced));
         let decision = decide(&facts);
         // Terms that could not work are not recorded, or correcting them would need approval.
         let is_sound = |blocker: &Blocker| matches!(blocker, Blocker::Paused(_) | Blocker::Window);
-        let approving = Approving::new(reader.config, subject.namespace(), &approvals.records, &approvals.referrers);
+        let approving = Approving::new(reader.config, info.namespace(), &approvals.records, &approvals.referrers);
         if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound))
             && let Some(grant) = approving.renewed_grant()
         {
@@ -54,29 +54,29 @@ impl Task<'_> {
     async fn delete_round(
         &self,
         reader: FactReader<'_>,
-        facts: Facts<'_>,
+        facts: PermitFacts<'_>,
         permit: &Permit,
         progress: &mut Progress,
-    ) -> Result<Outcome, WorkError> {
+    ) -> Result<TurnOutcome, WorkError> {
         let is_new_round = progress.deleting_from.is_none();
         let range = match progress.deleting_from {
             Some(from) => TimeRange { from, to: permit.cutoff() },
             None => match self.worth_a_round(TimeRange::before(permit.cutoff()), permit.query(), progress).await? {
                 Some(range) => range,
-                None => return Ok(Outcome::Done),
+                None => return Ok(TurnOutcome::Done),
             },
         };
         let mut pacer = Pacer::new(
             self.mongo.clone(),
             self.policy.load.clone(),
-            largest_unit(self.subject.has_transactions()),
-            self.job.config.daemon.max_replication_lag,
+            largest_unit(self.info.has_transactions()),
+            self.context.config.daemon.max_replication_lag,
             self.mongo.server().await?.now,
         );
-        pacer.watch(self.subject.namespace());
+        pacer.watch(self.info.namespace());
         pacer.wait_for_secondaries().await?;
         self.anchor_archive().await?;
-        let fences = Fences::raise(reader, self.tenure, self.cluster).await?;
+        let fences = Fences::raise(reader, self.lease_guard, self.cluster).await?;
         let armed = fences.arm(reader, facts, &self.hold_copies, &self.access, self.rollups()).await?;
         // A budget is for one cycle, so it is spent in one turn.
         let has_budget = self.policy.load.max_per_cycle.is_some();
@@ -86,7 +86,7 @@ impl Task<'_> {
             query: armed.permit().query().clone(),
             check: Check::ReadBack,
             placeholders: self.policy.placeholders,
-            limits: if has_budget { Limits::default() } else { self.job.limits() },
+            limits: if has_budget { Limits::default() } else { self.context.limits() },
             mode: Mode::Delete { armed, pacer: Box::new(pacer) },
         };
         let round = self.begin_deleting(range).await?;
@@ -98,9 +98,9 @@ impl Task<'_> {
         progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
         progress.last_expiry_batch_at = passed.written.map(|_| self.now).or(progress.last_expiry_batch_at);
         match self.conclude(passed, progress)? {
-            _ if has_budget => Ok(Outcome::Done),
+            _ if has_budget => Ok(TurnOutcome::Done),
             // The stretch before the resume point has not been looked at for a while.
-            Outcome::Done if !is_new_round => Ok(Outcome::Unsettled),
+            TurnOutcome::Done if !is_new_round => Ok(TurnOutcome::Unsettled),
             outcome => Ok(outcome),
         }
     }

@@ -7,7 +7,7 @@ use super::{blockers::BlockerFinder, inspect, known};
 use crate::{
     audit::{
         Code,
-        fate::{self, Blocked, Case, Fate},
+        fate::{self, Blocked, Case, Forecast},
     },
     mongo::{Mongo, MongoError, catalog::Kind},
     policy::{Config, Namespace},
@@ -19,7 +19,7 @@ pub struct Explanation {
     /// In Extended JSON.
     pub id: serde_json::Value,
     #[serde(flatten)]
-    pub fate: Fate,
+    pub fate: Forecast,
 }
 
 #[derive(Debug, thiserror::Error)]

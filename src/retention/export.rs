@@ -4,9 +4,9 @@ use bson::Document;
 
 use super::{
     WorkError,
-    job::Outcome,
-    pass::{Limits, Mode, Pass, Passed},
-    task::Task,
+    job::TurnOutcome,
+    pass::{Limits, Mode, Pass, PassReport},
+    task::PolicyRun,
 };
 use crate::{
     archive::Check,
@@ -17,7 +17,7 @@ use crate::{
 /// A wait for more is pointless once this many documents are due.
 const WORTH_A_BATCH: u64 = 5_000;
 
-impl Task<'_> {
+impl PolicyRun<'_> {
     fn pass(&self, range: TimeRange, limits: Limits) -> Pass {
         // TTL takes a placeholder for a date like any other.
         let placeholders =
@@ -27,7 +27,7 @@ impl Task<'_> {
 
     /// Whether `at` is so recent that another small batch should wait. A one-off run never waits.
     pub(super) fn is_recent(&self, at: Option<Moment>) -> bool {
-        !self.job.is_one_off && at.is_some_and(|at| self.now.since(at) < self.policy.batch_age)
+        !self.context.is_one_off && at.is_some_and(|at| self.now.since(at) < self.policy.batch_age)
     }
 
     pub(super) async fn should_gather(
@@ -42,33 +42,33 @@ impl Task<'_> {
     }
 
     /// Notes what a pass wrote, and returns its error if it had one.
-    pub(super) fn conclude(&self, passed: Passed, progress: &mut Progress) -> Result<Outcome, WorkError> {
+    pub(super) fn conclude(&self, passed: PassReport, progress: &mut Progress) -> Result<TurnOutcome, WorkError> {
         if let Some(written) = passed.written {
             progress.archived = Some(progress.archived.unwrap_or(written).joined(written));
         }
         match passed.error {
             Some(error) => Err(error),
-            None if !passed.is_complete => Ok(Outcome::More),
-            None if passed.left > 0 => Ok(Outcome::Unsettled),
-            None => Ok(Outcome::Done),
+            None if !passed.is_complete => Ok(TurnOutcome::More),
+            None if passed.left > 0 => Ok(TurnOutcome::Unsettled),
+            None => Ok(TurnOutcome::Done),
         }
     }
 
-    pub(super) async fn export(&self, cutoff: Moment, progress: &mut Progress) -> Result<Outcome, WorkError> {
+    pub(super) async fn export(&self, cutoff: Moment, progress: &mut Progress) -> Result<TurnOutcome, WorkError> {
         let behind = progress.exported_through.unwrap_or(Moment::MIN).min(cutoff);
         let ahead = TimeRange { from: behind, to: cutoff };
         if !self.should_gather(progress.last_batch_at, ahead, &self.policy.query(), DueBy::Earliest).await? {
-            let passed = self.pass(ahead, self.job.limits()).run(self).await;
+            let passed = self.pass(ahead, self.context.limits()).run(self).await;
             progress.exported_through = Some(passed.through);
             progress.last_batch_at = passed.written.map(|_| self.now).or(progress.last_batch_at);
-            if self.conclude(passed, progress)? == Outcome::More {
-                return Ok(Outcome::More);
+            if self.conclude(passed, progress)? == TurnOutcome::More {
+                return Ok(TurnOutcome::More);
             }
         }
         if !self.is_recent(progress.last_sweep_batch_at) {
             self.sweep(behind, progress).await?;
         }
-        Ok(Outcome::Done)
+        Ok(TurnOutcome::Done)
     }
 
     /// Finds edits and backdated inserts, a bounded stretch each cycle. It only ever adds. A round ends where the
@@ -76,7 +76,7 @@ impl Task<'_> {
     async fn sweep(&self, checkpoint: Moment, progress: &mut Progress) -> Result<(), WorkError> {
         let range = progress.unswept.filter(|range| range.to <= checkpoint).unwrap_or(TimeRange::before(checkpoint));
         let passed = self
-            .pass(range, Limits { documents: Some(self.policy.sweep_documents), ..self.job.limits() })
+            .pass(range, Limits { documents: Some(self.policy.sweep_documents), ..self.context.limits() })
             .run(self)
             .await;
         progress.unswept = (!passed.is_complete).then_some(TimeRange { from: passed.through, ..range });

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{
     Refusal, WorkError,
     holds::HoldCopies,
-    permit::{Facts, Restraints},
-    subject::Subject,
+    permit::{HoldsAndPauses, PermitFacts},
+    subject::CollectionInfo,
 };
 use crate::{
     mongo::{
@@ -14,18 +14,20 @@ use crate::{
         control::{Control, Hold},
         referrer::ReferenceFlaw,
     },
-    policy::{ApprovalCheck, ApprovalRecords, Approving, Assignment, Config, Moment, Namespace, Policy, Referrer},
+    policy::{
+        ApprovalCheck, ApprovalRecords, ApprovedReferrer, Approving, Assignment, Config, Moment, Namespace, Policy,
+    },
 };
 
 /// What a collection's approvals are judged by.
 pub struct ApprovalFacts {
     pub records: ApprovalRecords,
-    pub referrers: Vec<Referrer>,
+    pub referrers: Vec<ApprovedReferrer>,
 }
 
 /// The referring collections of the deleting policies. One that is missing is a fault, which is found apart.
-pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<Referrer>, MongoError> {
-    let mut referrers: Vec<Referrer> = Vec::new();
+pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<ApprovedReferrer>, MongoError> {
+    let mut referrers: Vec<ApprovedReferrer> = Vec::new();
     let deleting = assignment.policies.iter().filter(|policy| policy.delete);
     for namespace in deleting.flat_map(|policy| &policy.references).map(|reference| &reference.collection) {
         if referrers.iter().all(|known| known.namespace != *namespace)
@@ -35,7 +37,7 @@ pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<Ref
                 Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => true,
                 is_empty => is_empty?,
             };
-            referrers.push(Referrer { namespace: namespace.clone(), uuid: uuid.to_string(), is_empty });
+            referrers.push(ApprovedReferrer { namespace: namespace.clone(), uuid: uuid.to_string(), is_empty });
         }
     }
     Ok(referrers)
@@ -47,17 +49,17 @@ pub struct FactReader<'a> {
     pub mongo: &'a Mongo,
     pub control: &'a Control,
     pub config: &'a Config,
-    pub subject: &'a Subject,
+    pub info: &'a CollectionInfo,
     pub assignment: &'a Assignment,
     pub policy: &'a Policy,
 }
 
 impl<'a> FactReader<'a> {
     /// All but the restraints, the lag and the faults of the archive, which are the caller's to add.
-    pub async fn read(self) -> Result<(Facts<'a>, ApprovalFacts), WorkError> {
-        let Self { mongo, config, subject, assignment, policy, .. } = self;
-        let namespace = subject.namespace();
-        let access = subject.scheme(policy).and_then(|scheme| subject.access(&scheme.time_field, &policy.query()));
+    pub async fn read(self) -> Result<(PermitFacts<'a>, ApprovalFacts), WorkError> {
+        let Self { mongo, config, info, assignment, policy, .. } = self;
+        let namespace = info.namespace();
+        let access = info.scheme(policy).and_then(|scheme| info.access(&scheme.time_field, &policy.query()));
         let mut faults: Vec<Refusal> = access.err().into_iter().collect();
         for reference in &policy.references {
             let flaw = mongo.reference_flaw(namespace, reference, config.audit.query_timeout).await?;
@@ -66,36 +68,37 @@ impl<'a> FactReader<'a> {
         let records = self.control.approval_records_of(namespace).await?;
         let referrers = referrers(mongo, assignment).await?;
         let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
-        let is_its_own = |one: &&Referrer| policy.references.iter().any(|named| named.collection == one.namespace);
+        let is_its_own =
+            |one: &&ApprovedReferrer| policy.references.iter().any(|named| named.collection == one.namespace);
         // One may have gone since it was checked above.
         let is_found = |name: &&Namespace| referrers.iter().any(|one| one.namespace == **name);
         let missing =
             policy.references.iter().map(|named| &named.collection).find(|name| !is_found(name) && faults.is_empty());
         faults.extend(missing.map(|name| Refusal::Reference(ReferenceFlaw::NoReferrer(name.clone()))));
-        let facts = Facts {
+        let facts = PermitFacts {
             policy,
             assignment,
             settings: &config.daemon,
-            server: &subject.server,
+            server: &info.server,
             now: Moment::MAX,
-            is_time_series: subject.series().is_some(),
+            is_time_series: info.series().is_some(),
             faults,
             unknown: Vec::new(),
             approval,
             referrers: referrers.iter().filter(is_its_own).cloned().collect(),
-            restraints: Restraints::default(),
+            holds_and_pauses: HoldsAndPauses::default(),
             replication_lag: Duration::ZERO,
         };
         Ok((facts, ApprovalFacts { records, referrers }))
     }
 
     /// `holds` are all that are in force, and must have been read after `copies` were listed.
-    pub async fn restraints(self, holds: &[Hold], copies: &HoldCopies) -> Result<Restraints, WorkError> {
-        let (namespace, uuid) = (self.subject.namespace(), Some(self.subject.uuid));
+    pub async fn holds_and_pauses(self, holds: &[Hold], copies: &HoldCopies) -> Result<HoldsAndPauses, WorkError> {
+        let (namespace, uuid) = (self.info.namespace(), Some(self.info.uuid));
         let here = holds.iter().filter(|hold| hold.applies_to(namespace, uuid));
         let held = here.map(|hold| Ok(hold.filter()?.query().clone())).collect::<Result<_, MongoError>>()?;
         let mut pauses = self.control.pauses().await?;
         pauses.retain(|pause| pause.applies_to(namespace));
-        Ok(Restraints { held, pauses, lost_holds: copies.lost_names(self.control, holds).await? })
+        Ok(HoldsAndPauses { held, pauses, lost_holds: copies.lost_names(self.control, holds).await? })
     }
 }

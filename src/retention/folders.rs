@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{WorkError, holds};
 use crate::{
-    archive::{Shelf, Store},
+    archive::{CollectionArchive, Store},
     mongo::{
         Mongo,
         control::{Control, Identified, Lineage},
@@ -18,15 +18,15 @@ pub struct Folders {
     /// All that lies under the name itself, and the collection's batches under its other names.
     pub certain: Vec<Folder>,
     /// The batches of collections that it may have been, or that had its name before it.
-    pub doubtful: Vec<Shelf>,
+    pub doubtful: Vec<CollectionArchive>,
     /// Its names that have no folder. A bucket may have old versions of one that was deleted.
-    pub absent: Vec<Shelf>,
+    pub absent: Vec<CollectionArchive>,
     /// The name itself, and the one that the collection has now.
     pub live: BTreeSet<Namespace>,
 }
 
 pub struct Folder {
-    pub shelf: Shelf,
+    pub archive: CollectionArchive,
     /// No other collection has written to it, or it has the name that was asked for.
     pub is_whole: bool,
     /// A collection that wrote to it exists here under another name, so it is this cluster's whatever `_owner` says.
@@ -83,10 +83,10 @@ impl Folders {
         };
         let (mut certain, mut doubtful, mut bearers) = (Vec::new(), Vec::new(), known_under(name));
         let mut found = Vec::new();
-        for shelf in stores.iter().map(|store| store.shelf(name)) {
-            let Some(uuids) = shelf.collections().await? else { continue };
+        for archive in stores.iter().map(|store| store.archive(name)) {
+            let Some(uuids) = archive.collections().await? else { continue };
             bearers.extend(uuids.iter().cloned());
-            found.push((shelf, uuids));
+            found.push((archive, uuids));
         }
         let present = mongo.describe(name).await?.and_then(|one| one.uuid).map(|uuid| uuid.to_string());
         let kin = Kin::of(present.clone(), &bearers, &lineages);
@@ -95,12 +95,12 @@ impl Folders {
         let related = known().filter(|one| kin.includes(&one.uuid)).map(|one| &one.namespace.database);
         let databases: BTreeSet<&String> = related.chain([&name.database]).collect();
         for store in stores {
-            for shelf in store.shelves_of(|database| databases.iter().any(|one| *one == database)).await? {
-                if shelf.namespace != *name
-                    && let Some(uuids) = shelf.collections().await?
+            for archive in store.archives_of(|database| databases.iter().any(|one| *one == database)).await? {
+                if archive.namespace != *name
+                    && let Some(uuids) = archive.collections().await?
                 {
-                    let uuids = &uuids | &known_under(&shelf.namespace);
-                    found.push((shelf, uuids));
+                    let uuids = &uuids | &known_under(&archive.namespace);
+                    found.push((archive, uuids));
                 }
             }
         }
@@ -108,21 +108,21 @@ impl Folders {
         let listed = followed.collections.iter().filter_map(|one| Some((one.uuid?.to_string(), &one.namespace)));
         let mut live: BTreeMap<String, &Namespace> = listed.chain(present.map(|uuid| (uuid, name))).collect();
         live.retain(|uuid, _| kin.certain.contains(uuid));
-        for (shelf, uuids) in found {
-            let is_named = shelf.namespace == *name;
+        for (archive, uuids) in found {
+            let is_named = archive.namespace == *name;
             if !is_named && !uuids.is_disjoint(&kin.doubtful) {
-                doubtful.push(shelf.only(&uuids & &kin.doubtful));
+                doubtful.push(archive.only(&uuids & &kin.doubtful));
             }
             if is_named || !uuids.is_disjoint(&kin.certain) {
                 let is_whole = is_named || uuids.is_subset(&kin.certain);
-                let is_left_behind = live.iter().any(|(uuid, now)| uuids.contains(uuid) && **now != shelf.namespace);
-                let shelf = if is_whole { shelf } else { shelf.only(&uuids & &kin.certain) };
-                certain.push(Folder { shelf, is_whole, is_left_behind });
+                let is_left_behind = live.iter().any(|(uuid, now)| uuids.contains(uuid) && **now != archive.namespace);
+                let archive = if is_whole { archive } else { archive.only(&uuids & &kin.certain) };
+                certain.push(Folder { archive, is_whole, is_left_behind });
             }
         }
         // Where the control database has forgotten a rename into another database, the archive still tells of it.
-        for Folder { shelf, .. } in certain.iter().filter(|one| one.shelf.namespace == *name) {
-            for other in shelf.under_other_names().await? {
+        for Folder { archive, .. } in certain.iter().filter(|one| one.archive.namespace == *name) {
+            for other in archive.under_other_names().await? {
                 if !databases.contains(&other.namespace.database) && other.is_stocked().await? {
                     doubtful.push(other);
                 }
@@ -130,16 +130,17 @@ impl Folders {
         }
         let had = known().filter(|one| kin.certain.contains(&one.uuid)).map(|one| &one.namespace);
         let had: BTreeSet<&Namespace> = had.chain([name]).collect();
-        let mut absent: Vec<Shelf> = stores.iter().flat_map(|store| had.iter().map(|name| store.shelf(name))).collect();
-        absent.retain(|shelf| {
-            certain.iter().all(|one| one.shelf.archive() != shelf.archive() || one.shelf.namespace != shelf.namespace)
+        let mut absent: Vec<CollectionArchive> =
+            stores.iter().flat_map(|store| had.iter().map(|name| store.archive(name))).collect();
+        absent.retain(|archive| {
+            certain.iter().all(|one| one.archive.name() != archive.name() || one.archive.namespace != archive.namespace)
         });
         Ok(Self { certain, doubtful, absent, live: live.into_values().chain([name]).cloned().collect() })
     }
 
     /// Those under which something can be written to the collection's folders.
     pub fn names(&self) -> BTreeSet<Namespace> {
-        self.certain.iter().map(|folder| &folder.shelf.namespace).chain(&self.live).cloned().collect()
+        self.certain.iter().map(|folder| &folder.archive.namespace).chain(&self.live).cloned().collect()
     }
 }
 

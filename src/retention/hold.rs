@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{
     Operator, Refusal, WorkError,
     holds::{self, Exposure, Followed, HoldCopies, HoldCounter, Matches},
-    subject::Subject,
+    subject::CollectionInfo,
     ttl::{Braking, may_brake, release_unexported},
 };
 use crate::{
@@ -171,8 +171,8 @@ impl Operator<'_> {
             self.update_hold_copies().await.into_iter().map(|cause| format!("the archive has no copy of it: {cause}")),
         );
         for namespace in &collections {
-            let Some(subject) = Subject::observe(mongo, namespace).await? else { continue };
-            let found = holds::exposures(mongo, &subject, &hold.filter()?, config.audit.query_timeout).await?;
+            let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { continue };
+            let found = holds::exposures(mongo, &info, &hold.filter()?, config.audit.query_timeout).await?;
             exposures.extend(found.into_iter().map(|exposure| (namespace.clone(), exposure)));
         }
         let matches = HoldCounter { mongo, config, followed }.count(hold).await?;

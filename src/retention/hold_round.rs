@@ -1,7 +1,7 @@
 //! The part of each cycle's work on holds that needs the archives. Nothing else waits for it.
 
 use super::{
-    Job, Refusal, WorkError,
+    Context, Refusal, WorkError,
     holds::{self, HoldCopies, HoldCounter},
     ttl::{Braking, may_brake},
 };
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Fails while the control database lacks a hold that an archive records.
-pub async fn check_archived_holds(Job { mongo, config, silent, .. }: &Job) -> Result<(), WorkError> {
+pub async fn check_archived_holds(Context { mongo, config, silent, .. }: &Context) -> Result<(), WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     // The silent ones too, so that the turns learn when one is back.
     let copies = HoldCopies::among(config.distinct_archives(), silent).await;

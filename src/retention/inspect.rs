@@ -6,11 +6,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{known, prune::overdue_copies};
 use crate::{
-    audit::{self, Facts, Known, Observation, Report, Subject},
+    audit::{self, AuditedCollection, ControlFacts, Facts, Observation, Report},
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
-        observe::Target,
+        observe::ProbeTarget,
         server::{Server, Topology},
     },
     policy::{Config, Namespace, assign},
@@ -23,7 +23,7 @@ const DROPPED_MEANWHILE: [i32; 3] = [2, 26, 175];
 pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
     let control = mongo.control(&config.daemon.control_database);
     let brakes = match control.brakes().await {
-        Err(error) if error.code().is_none() && error.is_passing() => return Err(error),
+        Err(error) if error.code().is_none() && error.is_retryable() => return Err(error),
         brakes => brakes.ok(),
     };
     let report = audit_once(mongo, config).await?;
@@ -39,7 +39,7 @@ async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError
     Ok(audit::judge(config, &known, &observe(mongo, config, &known).await?))
 }
 
-pub async fn observe(mongo: &Mongo, config: &Config, known: &Known) -> Result<Observation, MongoError> {
+pub async fn observe(mongo: &Mongo, config: &Config, known: &ControlFacts) -> Result<Observation, MongoError> {
     let server = mongo.server().await?;
     let monitor = mongo.monitor(config.audit.query_timeout).await;
     let shards = match server.topology {
@@ -101,14 +101,14 @@ async fn give_up_if_gone(mongo: &Mongo, failure: Option<&MongoError>) -> Result<
 pub(super) async fn subject(
     mongo: &Mongo,
     config: &Config,
-    known: &Known,
+    known: &ControlFacts,
     namespace: &Namespace,
-) -> Result<Option<Subject>, MongoError> {
+) -> Result<Option<AuditedCollection>, MongoError> {
     let server = mongo.server().await?;
     let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
     let is_view = collection.kind == Kind::View;
     let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
-    Ok(Some(Subject {
+    Ok(Some(AuditedCollection {
         server,
         collection,
         indexes,
@@ -119,8 +119,14 @@ pub(super) async fn subject(
 }
 
 /// The facts about one collection, as far as they can be had.
-pub async fn inspect(mongo: &Mongo, config: &Config, known: &Known, server: &Server, collection: Collection) -> Facts {
-    let subject = Subject {
+pub async fn inspect(
+    mongo: &Mongo,
+    config: &Config,
+    known: &ControlFacts,
+    server: &Server,
+    collection: Collection,
+) -> Facts {
+    let subject = AuditedCollection {
         server: server.clone(),
         indexes: Vec::new(),
         spread: <_>::default(),
@@ -146,7 +152,7 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
     facts.are_indexes_known = true;
     // The counts do not need the sizes, and a user may have the right to one and not the other.
     facts.storage = mongo.storage(subject.namespace(), limits.query_timeout).await.ok();
-    let target = Target {
+    let target = ProbeTarget {
         version: subject.server.version,
         is_sharded: subject.server.topology == Topology::Sharded,
         collection: &subject.collection,

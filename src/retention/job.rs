@@ -8,7 +8,8 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Tally, WorkError, Worked, holds, pass::Limits, subject::Subject, tenure::Tenure, ttl::LateWrites, turn::Turn,
+    Tally, TurnReport, WorkError, holds, pass::Limits, subject::CollectionInfo, tenure::LeaseGuard, ttl::LateWrites,
+    turn::Turn,
 };
 use crate::{
     mongo::{
@@ -22,7 +23,7 @@ use crate::{
 pub const TURN: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub struct Job {
+pub struct Context {
     pub mongo: Mongo,
     pub config: Arc<Config>,
     pub stop: CancellationToken,
@@ -34,7 +35,7 @@ pub struct Job {
 
 /// In order of how soon the collection wants another turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
+pub enum TurnOutcome {
     Done,
     /// The round is finished, but documents changed under it.
     Unsettled,
@@ -44,7 +45,7 @@ pub enum Outcome {
     More,
 }
 
-impl Job {
+impl Context {
     pub(super) fn control(&self) -> Control {
         self.mongo.control(&self.config.daemon.control_database)
     }
@@ -61,12 +62,12 @@ impl Job {
         is_racing: bool,
         not_after: Moment,
         tally: &Arc<Tally>,
-        last: &Worked,
-    ) -> Worked {
-        let mut worked = last.next();
-        let outcome = self.work_under_lease(namespace, is_racing, not_after, tally, &mut worked).await;
-        worked.note(None, Instant::now(), outcome);
-        worked
+        last: &TurnReport,
+    ) -> TurnReport {
+        let mut report = last.next();
+        let outcome = self.work_under_lease(namespace, is_racing, not_after, tally, &mut report).await;
+        report.note(None, Instant::now(), outcome);
+        report
     }
 
     async fn work_under_lease(
@@ -75,76 +76,80 @@ impl Job {
         is_racing: bool,
         not_after: Moment,
         tally: &Arc<Tally>,
-        worked: &mut Worked,
-    ) -> Result<Outcome, WorkError> {
+        report: &mut TurnReport,
+    ) -> Result<TurnOutcome, WorkError> {
         let (control, started) = (self.control(), Instant::now());
         let cluster = control.establish().await?;
         // A loss has to be noticed before the checkpoint moves past it. A brake that fails must not stop the export.
         let guarded = if is_racing { self.guard(namespace).await.map(drop) } else { Ok(()) };
         let guarded = match guarded {
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.is_retryable() => return Err(error),
             guarded => guarded,
         };
         if control.is_pressed_for(namespace).await? {
-            return Ok(Outcome::Busy);
+            return Ok(TurnOutcome::Busy);
         }
-        let Some(tenure) = Tenure::begin(&control, namespace, self.config.daemon.lease, &self.stop).await? else {
-            return Ok(Outcome::Busy);
+        let Some(lease_guard) = LeaseGuard::begin(&control, namespace, self.config.daemon.lease, &self.stop).await?
+        else {
+            return Ok(TurnOutcome::Busy);
         };
         let before = (tally.archived.get(), tally.deleted.get());
         match self.prepare(namespace).await {
-            Ok(Ok((subject, brake))) => {
+            Ok(Ok((info, brake))) => {
                 let turn = Turn {
-                    job: self,
-                    now: self.time_of_turn(&subject, is_racing, not_after),
-                    subject: &subject,
+                    context: self,
+                    now: self.time_of_turn(&info, is_racing, not_after),
+                    info: &info,
                     assignment: assign(&self.config, namespace),
                     brake,
                     is_racing,
                     started,
-                    tenure: &tenure,
+                    lease_guard: &lease_guard,
                     cluster: &cluster,
                     tally,
                 };
-                turn.run(worked).await;
+                turn.run(report).await;
             }
-            Ok(Err(outcome)) => worked.note(None, started, Ok(outcome)),
-            Err(error) => worked.note(None, started, Err(error)),
+            Ok(Err(outcome)) => report.note(None, started, Ok(outcome)),
+            Err(error) => report.note(None, started, Err(error)),
         }
-        worked.note(None, started, guarded.map(|()| Outcome::Done));
-        tenure.end(Some(worked.errors())).await;
+        report.note(None, started, guarded.map(|()| TurnOutcome::Done));
+        lease_guard.end(Some(report.errors())).await;
         let (archived, deleted) = (tally.archived.get() - before.0, tally.deleted.get() - before.1);
         if archived + deleted > 0 {
             tracing::info!(namespace = %namespace.escaped(), archived, deleted, "made progress");
         }
-        Ok(Outcome::Done)
+        Ok(TurnOutcome::Done)
     }
 
     /// The collection and its brake, or the outcome of a turn that has nothing to work on.
-    async fn prepare(&self, namespace: &Namespace) -> Result<Result<(Subject, Option<Brake>), Outcome>, WorkError> {
+    async fn prepare(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<Result<(CollectionInfo, Option<Brake>), TurnOutcome>, WorkError> {
         let brake = self.control().brake(namespace).await?;
-        let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(Err(Outcome::Done)) };
+        let Some(info) = CollectionInfo::observe(&self.mongo, namespace).await? else {
+            return Ok(Err(TurnOutcome::Done));
+        };
         // A rename since the survey may have brought a hold, a shield or a brake along.
         let is_known = async || {
-            let lineage = self.control().lineage(subject.uuid).await?;
+            let lineage = self.control().lineage(info.uuid).await?;
             Ok::<_, WorkError>(lineage.is_some_and(|lineage| lineage.current.namespace == *namespace))
         };
         if !is_known().await? {
             holds::follow(&self.mongo, &self.control(), &self.config).await?;
             // What was read above may be out of date now.
-            return Ok(Err(if is_known().await? { Outcome::More } else { Outcome::Done }));
+            return Ok(Err(if is_known().await? { TurnOutcome::More } else { TurnOutcome::Done }));
         }
-        Ok(Ok((subject, brake)))
+        Ok(Ok((info, brake)))
     }
 
-    fn time_of_turn(&self, subject: &Subject, is_racing: bool, not_after: Moment) -> Moment {
+    fn time_of_turn(&self, info: &CollectionInfo, is_racing: bool, not_after: Moment) -> Moment {
         // TTL does not stand still for a cycle. If the clocks disagree, the earlier one exports less.
         match is_racing {
-            true => subject.server.now,
-            false if subject.server.skew > self.config.daemon.max_clock_skew => {
-                subject.server.now.min(Moment::host_now())
-            }
-            false => subject.server.now.min(not_after),
+            true => info.server.now,
+            false if info.server.skew > self.config.daemon.max_clock_skew => info.server.now.min(Moment::host_now()),
+            false => info.server.now.min(not_after),
         }
     }
 }

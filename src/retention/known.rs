@@ -10,11 +10,11 @@ use super::{
     holds::{self, Followed, HoldCounter, exposures},
     privileges::missing_privileges,
     recheck::losses,
-    subject::Subject,
+    subject::CollectionInfo,
     ttl::{Margin, Margins, is_brake_abandoned, margins, originals},
 };
 use crate::{
-    audit::{Code, Finding, Known, KnownCollection, Severity, rough_duration},
+    audit::{Code, ControlFacts, Finding, RecordedState, Severity, rough_duration},
     mongo::{
         Mongo, MongoError,
         catalog::Ttl,
@@ -68,11 +68,11 @@ impl ControlState {
 }
 
 /// Fails only if the server cannot be reached. Whatever else cannot be read becomes a finding.
-pub async fn load(mongo: &Mongo, config: &Config) -> Result<Known, MongoError> {
+pub async fn load(mongo: &Mongo, config: &Config) -> Result<ControlFacts, MongoError> {
     mongo.server().await?;
     let control = mongo.control(&config.daemon.control_database);
     let has_work = config.policies.iter().any(|policy| policy.has_work());
-    let mut known = Known::default();
+    let mut known = ControlFacts::default();
     let state = match ControlState::read(mongo, &control, config).await {
         Ok(state) => state,
         // A user who only audits needs no control database.
@@ -158,15 +158,15 @@ async fn look_at(
     config: &Config,
     state: &ControlState,
     namespace: &Namespace,
-) -> Result<(KnownCollection, Vec<Finding>), WorkError> {
-    let (mut known, mut findings) = (KnownCollection::default(), Vec::new());
-    let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok((known, findings)) };
+) -> Result<(RecordedState, Vec<Finding>), WorkError> {
+    let (mut known, mut findings) = (RecordedState::default(), Vec::new());
+    let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok((known, findings)) };
     let finding = |code, severity, message: String, fix: &str| {
         Finding::new(code, severity, Some(namespace.clone()), message, fix)
     };
-    for hold in state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(subject.uuid))) {
+    for hold in state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
         let held = hold.filter()?;
-        if let Some(exposure) = exposures(mongo, &subject, &held, config.audit.query_timeout).await?.first() {
+        if let Some(exposure) = exposures(mongo, &info, &held, config.audit.query_timeout).await?.first() {
             let message = format!("Documents under the hold {:?} can be removed: {exposure}.", hold.name);
             findings.push(finding(
                 Code::HoldExposed,
@@ -179,8 +179,7 @@ async fn look_at(
     }
     let assignment = assign(config, namespace);
     let brake = state.brake(namespace).filter(|brake| !is_brake_abandoned(brake, &assignment));
-    let braked =
-        originals(brake, subject.uuid, subject.ttls()).into_iter().filter(|(ttl, original)| ttl.after != *original);
+    let braked = originals(brake, info.uuid, info.ttls()).into_iter().filter(|(ttl, original)| ttl.after != *original);
     known.braked = braked.map(|(ttl, after)| Ttl { after, ..ttl }).collect();
     if let Some((brake, ttl)) = brake.zip(known.braked.first()) {
         let message = format!(
@@ -199,7 +198,7 @@ async fn look_at(
     if !assignment.races_ttl() {
         return Ok((known, findings));
     }
-    match margins(mongo, control, &subject, &assignment, brake).await {
+    match margins(mongo, control, &info, &assignment, brake).await {
         Ok(Margins { measured, refused }) => {
             findings.extend(measured.iter().filter_map(|margin| {
                 Some(finding(Code::ExportBehind, margin.lateness()?, describe_margin(margin), BEHIND_FIX))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Refusal, Witness, WorkError,
+    Refusal, TrailWriter, WorkError,
     blockers::BlockerFinder,
     discover, inspect, known,
     permit::Blocker,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     audit::{
-        Code, Known, Subject,
+        AuditedCollection, Code, ControlFacts,
         plan::{self, Estimate, Plan, Prospect, Remark, Step, Workload},
         steps::{self, Action},
     },
@@ -26,7 +26,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "outcome", content = "reason", rename_all = "lowercase")]
-pub enum Outcome {
+pub enum StepOutcome {
     Done,
     Refused(String),
     Failed(String),
@@ -131,17 +131,17 @@ async fn objection(mongo: &Mongo, config: &Config, step: &Step) -> Option<String
 }
 
 /// What `apply` puts in the trail.
-struct Record<'a> {
-    witness: Witness<'a>,
+struct StepRecord<'a> {
+    trail: TrailWriter<'a>,
     plan: &'a str,
     /// Why something could not be recorded.
     note: Option<String>,
 }
 
-impl Record<'_> {
+impl StepRecord<'_> {
     async fn add(&mut self, step: &Step, what: &str) {
         let detail = format!("plan {}, policy {:?}: {what}", self.plan, step.policy);
-        self.note = self.witness.record("apply", &step.namespace, detail).await.or(self.note.take());
+        self.note = self.trail.record("apply", &step.namespace, detail).await.or(self.note.take());
     }
 }
 
@@ -152,23 +152,23 @@ pub async fn apply(
     plan: &Plan,
     reason: &str,
     mut starting: impl FnMut(&Step),
-) -> (Vec<Outcome>, Option<String>) {
-    let mut record = Record { witness: Witness { mongo, config, reason }, plan: &plan.id, note: None };
+) -> (Vec<StepOutcome>, Option<String>) {
+    let mut record = StepRecord { trail: TrailWriter { mongo, config, reason }, plan: &plan.id, note: None };
     let known = match known::load(mongo, config).await {
         Ok(known) => known,
-        Err(error) => return (vec![Outcome::Failed(error.to_string()); plan.steps.len()], None),
+        Err(error) => return (vec![StepOutcome::Failed(error.to_string()); plan.steps.len()], None),
     };
     let mut outcomes = Vec::new();
     // The order of a collection's steps is what makes them safe, so none may follow one that failed.
     let mut halted: Option<&Namespace> = None;
     for step in &plan.steps {
         let outcome = if halted == Some(&step.namespace) {
-            Outcome::Skipped("an earlier step on this collection failed".into())
+            StepOutcome::Skipped("an earlier step on this collection failed".into())
         } else {
             starting(step);
-            take(&known, step, &mut record).await.unwrap_or_else(|error| Outcome::Failed(error.to_string()))
+            take(&known, step, &mut record).await.unwrap_or_else(|error| StepOutcome::Failed(error.to_string()))
         };
-        if matches!(outcome, Outcome::Failed(_)) {
+        if matches!(outcome, StepOutcome::Failed(_)) {
             halted = Some(&step.namespace);
             record.add(step, &format!("failed: {}", step.action)).await;
         }
@@ -177,14 +177,14 @@ pub async fn apply(
     (outcomes, record.note)
 }
 
-async fn take(known: &Known, step: &Step, record: &mut Record<'_>) -> Result<Outcome, WorkError> {
-    let Witness { mongo, config, .. } = record.witness;
+async fn take(known: &ControlFacts, step: &Step, record: &mut StepRecord<'_>) -> Result<StepOutcome, WorkError> {
+    let TrailWriter { mongo, config, .. } = record.trail;
     let subject = inspect::subject(mongo, config, known, &step.namespace).await?;
     let Some(subject) = subject.filter(|subject| still_needs(subject, step)) else {
-        return Ok(Outcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
+        return Ok(StepOutcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
     };
     if let Some(reason) = objection(mongo, config, step).await {
-        return Ok(Outcome::Refused(reason));
+        return Ok(StepOutcome::Refused(reason));
     }
     record.add(step, &step.description).await;
     let namespace = &step.namespace;
@@ -207,7 +207,7 @@ async fn take(known: &Known, step: &Step, record: &mut Record<'_>) -> Result<Out
             mongo.create_dormant_ttl_index(namespace, index).await?;
             if let Some(reason) = objection(mongo, config, step).await {
                 record.add(step, "the index is built, and its TTL stays switched off").await;
-                return Ok(Outcome::Refused(format!("the index is built, with its TTL switched off: {reason}")));
+                return Ok(StepOutcome::Refused(format!("the index is built, with its TTL switched off: {reason}")));
             }
             mongo.set_ttl(namespace, Some(index.name()), ttl.after).await?
         }
@@ -216,7 +216,7 @@ async fn take(known: &Known, step: &Step, record: &mut Record<'_>) -> Result<Out
         Action::Coarsen { bucketing, .. } => mongo.set_bucketing(namespace, bucketing).await?,
         Action::Unhide(name) => mongo.unhide_index(namespace, name).await?,
     }
-    Ok(Outcome::Done)
+    Ok(StepOutcome::Done)
 }
 
 /// Otherwise a later policy with an archive would give back a TTL that these steps leave off.
@@ -233,6 +233,6 @@ async fn forget_brake(mongo: &Mongo, config: &Config, namespace: &Namespace) -> 
 }
 
 /// An earlier step can be an index build that took hours.
-fn still_needs(subject: &Subject, step: &Step) -> bool {
+fn still_needs(subject: &AuditedCollection, step: &Step) -> bool {
     subject.collection.uuid == step.collection_uuid && steps::is_needed(subject, &step.action)
 }

@@ -54,26 +54,26 @@ mod waits;
 mod witness;
 mod write_off;
 
-pub use approval::{Approval, Pending, pending_approvals};
+pub use approval::{Approval, PendingApproval, pending_approvals};
 pub use discover::{Discovery, discover};
 pub use erase::{EraseRequest, Erased, empty_erasure, preview_erasure};
 pub use error::WorkError;
-pub use evidence::{Account, Evidence, evidence, is_on_record};
+pub use evidence::{Account, EvidenceReport, evidence, is_on_record};
 pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};
 pub use hold_round::check_archived_holds;
 pub use holds::{Matches, SilentArchives};
-pub use job::{Job, Outcome, TURN};
+pub use job::{Context, TURN, TurnOutcome};
 pub use prune::{
     Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, plan_pruning, prune_errors, prune_round,
     unreached,
 };
 pub use refusal::Refusal;
 pub use restore::{Listed, Restore, Restored};
-pub use setback::Worked;
+pub use setback::TurnReport;
 pub use status::{Status, status};
 pub use steer::Operator;
 pub use survey::{Survey, survey};
 pub use tally::Tally;
 pub use ttl::{LateWrites, Outlook, listen};
 pub use waits::waits;
-pub use witness::Witness;
+pub use witness::TrailWriter;

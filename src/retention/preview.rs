@@ -8,7 +8,7 @@ use super::{
     WorkError,
     due::Due,
     facts::FactReader,
-    pass::{Purpose, Sieve},
+    pass::{Purpose, Selector},
 };
 use crate::{
     audit::plan::Estimate,
@@ -20,12 +20,12 @@ const MOST_BYTES: usize = 256 << 20;
 
 /// `query` is the permit's, and the cutoff is taken from `now`.
 pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Moment) -> Result<Estimate, WorkError> {
-    let FactReader { mongo, config, subject, policy, .. } = reader;
+    let FactReader { mongo, config, info, policy, .. } = reader;
     let Some(retain) = policy.retain.filter(|_| policy.delete) else { return Ok(Estimate::exactly(0)) };
-    let scheme = subject.scheme(policy)?;
-    let sieve = Sieve {
+    let scheme = info.scheme(policy)?;
+    let selector = Selector {
         mongo: mongo.clone(),
-        access: subject.access(&scheme.time_field, &policy.query())?,
+        access: info.access(&scheme.time_field, &policy.query())?,
         scheme,
         policy: Arc::new(policy.clone()),
         range: TimeRange::before(now - retain),
@@ -37,33 +37,33 @@ pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Momen
     };
     let (most, limit) = (config.audit.count_limit.saturating_mul(10), config.audit.query_timeout.saturating_mul(2));
     let mut taken = 0;
-    if let Ok(is_whole) = tokio::time::timeout(limit, sift(&sieve, most, &mut taken)).await
+    if let Ok(is_whole) = tokio::time::timeout(limit, select(&selector, most, &mut taken)).await
         && is_whole?
     {
         return Ok(Estimate::exactly(taken));
     }
     // Times alone are quicker to read, and what else keeps a document only lowers the count.
-    let due = Due { mongo, access: &sieve.access, query: &sieve.query, placeholders: policy.placeholders };
-    Ok(match tokio::time::timeout(limit, due.count(sieve.range, most)).await.ok().transpose()? {
+    let due = Due { mongo, access: &selector.access, query: &selector.query, placeholders: policy.placeholders };
+    Ok(match tokio::time::timeout(limit, due.count(selector.range, most)).await.ok().transpose()? {
         Some(count) if count < most => Estimate::at_most(count),
-        Some(count) if policy.references.is_empty() && sieve.access.series.is_none() => Estimate::at_least(count),
+        Some(count) if policy.references.is_empty() && selector.access.series.is_none() => Estimate::at_least(count),
         _ => Estimate::at_least(taken),
     })
 }
 
 /// False if it stopped at a bound.
-async fn sift(sieve: &Sieve, most: u64, taken: &mut u64) -> Result<bool, WorkError> {
-    let mut scan = sieve.mongo.scan(&sieve.access, sieve.range, &sieve.query).await?;
+async fn select(selector: &Selector, most: u64, taken: &mut u64) -> Result<bool, WorkError> {
+    let mut scan = selector.mongo.scan(&selector.access, selector.range, &selector.query).await?;
     let (mut read, mut size) = (0, 0);
     while let Some(reply) = scan.next().await? {
         let bytes = reply.bytes();
-        for group in sieve.groups(&reply.documents()?) {
+        for group in selector.groups(&reply.documents()?) {
             if read >= most || size >= MOST_BYTES {
                 return Ok(false);
             }
-            for sifted in sieve.sift(&bytes, group).await? {
-                read += sifted.weight;
-                *taken += if matches!(sifted.taken, Some((_, Some(_)))) { sifted.weight } else { 0 };
+            for selected in selector.select(&bytes, group).await? {
+                read += selected.weight;
+                *taken += if matches!(selected.taken, Some((_, Some(_)))) { selected.weight } else { 0 };
             }
         }
         size += bytes.len();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{WorkError, subject::Subject, ttl::may_brake};
+use super::{WorkError, subject::CollectionInfo, ttl::may_brake};
 use crate::{
     audit::{Code, Finding, Severity},
     mongo::{Mongo, control::Control},
@@ -28,9 +28,12 @@ pub async fn missing_privileges(
         let cannot_brake =
             (is_archived || held.contains(namespace)) && may_brake(&assignment) && rights.lacks("collMod", namespace);
         let cannot_watch = is_archived && rights.lacks("changeStream", namespace);
-        let subject =
-            if cannot_brake || cannot_watch { Subject::observe(mongo, namespace).await.ok().flatten() } else { None };
-        let Some(subject) = subject.filter(|subject| assignment.races_ttl() || subject.has_ttl_to_park()) else {
+        let info = if cannot_brake || cannot_watch {
+            CollectionInfo::observe(mongo, namespace).await.ok().flatten()
+        } else {
+            None
+        };
+        let Some(info) = info.filter(|info| assignment.races_ttl() || info.has_ttl_to_park()) else {
             continue;
         };
         let lacks = [
@@ -40,7 +43,7 @@ pub async fn missing_privileges(
                 "collMod, so the brake cannot keep TTL from unarchived or held documents",
             ),
             (
-                cannot_watch && subject.has_change_stream(),
+                cannot_watch && info.has_change_stream(),
                 Severity::Error,
                 "changeStream, so TTL can take a late edit unseen",
             ),

@@ -18,15 +18,15 @@ pub use self::{
     unreached::{Unreached, heir_of, unreached},
 };
 use self::{
-    plan::{Effort, Expired, Planner},
+    plan::{Expired, PrunePlanner, ReadBudget},
     readings::Readings,
 };
 use super::{
     Operator, WorkError,
-    custody::{BATCHES_PER_RECEIPT, Custody, JointCustody, holds_on},
+    custody::{ArchiveLock, ArchiveLocks, BATCHES_PER_RECEIPT, holds_on},
 };
 use crate::{
-    archive::{RemovalKind, Replaced, Shelf, ShelfSet},
+    archive::{ArchiveSet, CollectionArchive, RemovalKind, Replaced},
     mongo::{Mongo, MongoError, control::Control},
     policy::{Config, Moment, Namespace, PruneRules},
 };
@@ -38,62 +38,66 @@ async fn present(mongo: &Mongo) -> Result<Moment, MongoError> {
     Ok(mongo.server().await?.now.min(Moment::host_now()))
 }
 
-/// It only reads. `None` if no policy sets `archive_retain` for the shelf. `heir` is the collection that left it behind.
+/// It only reads. `None` if no policy sets `archive_retain` for the archive. `heir` is the collection that left it behind.
 pub async fn plan_pruning(
     mongo: &Mongo,
     control: &Control,
     config: &Config,
-    shelf: &Shelf,
+    archive: &CollectionArchive,
     heir: Option<&Namespace>,
     damaged: Damaged,
     tick: Tick<'_>,
 ) -> Result<Option<Pruning>, WorkError> {
-    let Some(archive) = config.archives.get(shelf.archive()) else { return Ok(None) };
+    let Some(settings) = config.archives.get(archive.name()) else { return Ok(None) };
     let rules = match heir {
         Some(heir) => PruneRules::inherited(config, heir),
-        None => PruneRules::of(config, &shelf.namespace, &archive.location.to_string()),
+        None => PruneRules::of(config, &archive.namespace, &settings.location.to_string()),
     };
     if rules.shortest().is_none() {
         return Ok(None);
     }
-    let (holds, now) = (holds_on(control, shelf).await?, present(mongo).await?);
-    let planner = Planner { shelf, rules: &rules, approval: None, holds: &holds, now, damaged };
-    Ok(Some(planner.plan(&mut Readings::default(), Effort::UNBOUNDED, tick).await?))
+    let (holds, now) = (holds_on(control, archive).await?, present(mongo).await?);
+    let planner = PrunePlanner { archive, rules: &rules, approval: None, holds: &holds, now, damaged };
+    Ok(Some(planner.plan(&mut Readings::default(), ReadBudget::UNBOUNDED, tick).await?))
 }
 
 /// It only reads, and needs no lease.
-async fn replaced_by(config: &Config, shelf: &Shelf, expired: &[Expired]) -> Result<Vec<Replaced>, WorkError> {
+async fn replaced_by(
+    config: &Config,
+    archive: &CollectionArchive,
+    expired: &[Expired],
+) -> Result<Vec<Replaced>, WorkError> {
     let going: Vec<_> = expired.iter().filter_map(|batch| batch.revisions.last().copied()).collect();
-    Ok(ShelfSet::around(std::slice::from_ref(shelf), config).await.replaced_by(&going).await?)
+    Ok(ArchiveSet::around(std::slice::from_ref(archive), config).await.replaced_by(&going).await?)
 }
 
 /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
 /// `renamed` is the custody of the collection's present name, through which a pause under that name takes effect.
 async fn remove(
-    custody: &Custody<'_>,
-    renamed: Option<&Custody<'_>>,
-    shelf: &Shelf,
+    lock: &ArchiveLock<'_>,
+    renamed: Option<&ArchiveLock<'_>>,
+    archive: &CollectionArchive,
     expired: &[Expired],
     replaced: &[Replaced],
     tick: Tick<'_>,
 ) -> Result<(), WorkError> {
     if let Some(end) = expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max() {
-        custody.fenced(shelf.note_pruned(end)).await?;
+        lock.fenced(archive.note_pruned(end)).await?;
     }
-    for Replaced { shelf, batch, copies } in replaced {
-        custody.fenced(shelf.note_replaced(batch, copies)).await?;
+    for Replaced { archive, batch, copies } in replaced {
+        lock.fenced(archive.note_replaced(batch, copies)).await?;
     }
     // Oldest first, so that a crash never uncovers a replaced version.
     for batches in expired.chunks(BATCHES_PER_RECEIPT) {
         let removed = batches.iter().map(|batch| batch.removed.clone()).collect();
-        let receipt = custody.record_as(shelf, RemovalKind::Prune, removed, None, Vec::new()).await?;
+        let receipt = lock.record_as(archive, RemovalKind::Prune, removed, None, Vec::new()).await?;
         for batch in batches {
-            if custody.is_stopped() {
+            if lock.is_stopped() {
                 return Err(WorkError::Interrupted);
             }
             for name in &batch.revisions {
                 tick();
-                let removal = custody.fenced(shelf.remove_batch(name));
+                let removal = lock.fenced(archive.remove_batch(name));
                 match renamed {
                     Some(renamed) => renamed.fenced(removal).await?,
                     None => removal.await?,
@@ -101,10 +105,10 @@ async fn remove(
             }
             if let Some(name) = batch.revisions.last() {
                 // It needs no fence, since it holds no document.
-                shelf.remove_departures(name).await?;
+                archive.remove_departures(name).await?;
             }
         }
-        custody.finish(shelf, receipt).await?;
+        lock.finish(archive, receipt).await?;
     }
     Ok(())
 }
@@ -113,23 +117,23 @@ impl Operator<'_> {
     /// The operator's word stands in for an approval.
     pub async fn prune(
         &self,
-        shelf: &Shelf,
+        archive: &CollectionArchive,
         heir: Option<&Namespace>,
         damaged: Damaged,
         tick: Tick<'_>,
     ) -> Result<Option<Pruning>, WorkError> {
-        JointCustody::with(self, &heir.into_iter().chain([&shelf.namespace]).cloned().collect(), async |joint| {
-            let present = heir.filter(|heir| **heir != shelf.namespace).map(|heir| shelf.store().shelf(heir));
-            let (custody, renamed) = (joint.of(shelf)?, present.map(|present| joint.of(&present)).transpose()?);
+        ArchiveLocks::with(self, &heir.into_iter().chain([&archive.namespace]).cloned().collect(), async |joint| {
+            let present = heir.filter(|heir| **heir != archive.namespace).map(|heir| archive.store().archive(heir));
+            let (lock, renamed) = (joint.of(archive)?, present.map(|present| joint.of(&present)).transpose()?);
             let Some(mut pruning) =
-                plan_pruning(self.mongo, &self.control, self.config, shelf, heir, damaged, tick).await?
+                plan_pruning(self.mongo, &self.control, self.config, archive, heir, damaged, tick).await?
             else {
                 return Ok(None);
             };
-            custody.fenced(shelf.tidy(custody.epoch())).await?;
-            let replaced = replaced_by(self.config, shelf, &pruning.expired).await?;
-            remove(custody, renamed, shelf, &pruning.expired, &replaced, tick).await?;
-            pruning.old_versions = custody.purge(shelf, &holds_on(&self.control, shelf).await?).await?.lingering;
+            lock.fenced(archive.tidy(lock.epoch())).await?;
+            let replaced = replaced_by(self.config, archive, &pruning.expired).await?;
+            remove(lock, renamed, archive, &pruning.expired, &replaced, tick).await?;
+            pruning.old_versions = lock.purge(archive, &holds_on(&self.control, archive).await?).await?.lingering;
             Ok(Some(pruning))
         })
         .await

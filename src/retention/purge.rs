@@ -1,7 +1,7 @@
 //! Removes from a versioned bucket what a prune or an erase has only hidden.
 
-use super::{WorkError, custody::Custody};
-use crate::archive::{ArchiveError, Keep, Lingering, Probe, Shelf, Version};
+use super::{WorkError, custody::ArchiveLock};
+use crate::archive::{ArchiveError, CollectionArchive, HoldMatcher, Lingering, ObjectVersion, VersioningProbe};
 
 /// A hold or a pause waits for this many deletes.
 const VERSIONS_PER_FENCE: usize = 20;
@@ -12,28 +12,32 @@ pub(super) struct Purged {
     pub lingering: Vec<Lingering>,
 }
 
-impl Custody<'_> {
-    pub async fn purge(&self, shelf: &Shelf, holds: &[Keep]) -> Result<Purged, WorkError> {
-        let mut old = shelf.old_versions(holds, self.signed_at(), Probe::Write).await?;
+impl ArchiveLock<'_> {
+    pub async fn purge(&self, archive: &CollectionArchive, holds: &[HoldMatcher]) -> Result<Purged, WorkError> {
+        let mut old = archive.old_versions(holds, self.signed_at(), VersioningProbe::Write).await?;
         let has_versions = !old.spent.is_empty() || !old.traces.is_empty();
-        let refusal = self.remove_versions(shelf, &old.spent).await?;
+        let refusal = self.remove_versions(archive, &old.spent).await?;
         if refusal.is_none() {
-            self.remove_versions(shelf, &old.traces).await?;
+            self.remove_versions(archive, &old.traces).await?;
         }
         if !old.spent.is_empty() {
             // A delete that succeeds may only be a soft one.
-            old = shelf.old_versions(holds, self.signed_at(), Probe::Write).await?;
+            old = archive.old_versions(holds, self.signed_at(), VersioningProbe::Write).await?;
         }
-        Ok(Purged { has_versions, lingering: old.lingering(shelf, refusal.as_deref()) })
+        Ok(Purged { has_versions, lingering: old.lingering(archive, refusal.as_deref()) })
     }
 
     /// Goes on past a refusal, since each version has a lock of its own, and returns the last.
-    async fn remove_versions(&self, shelf: &Shelf, versions: &[Version]) -> Result<Option<String>, WorkError> {
+    async fn remove_versions(
+        &self,
+        archive: &CollectionArchive,
+        versions: &[ObjectVersion],
+    ) -> Result<Option<String>, WorkError> {
         let mut refusal = None;
         for part in versions.chunks(VERSIONS_PER_FENCE) {
             let removal = async {
                 for version in part {
-                    refusal = shelf.remove_version(version).await?.or(refusal.take());
+                    refusal = archive.remove_version(version).await?.or(refusal.take());
                 }
                 Ok::<_, ArchiveError>(())
             };

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     WorkError,
     pass::{Limits, Pass},
-    task::Task,
+    task::PolicyRun,
 };
 use crate::{
-    archive::{BatchName, Check, Damage, Partition, Shelf},
+    archive::{BatchName, Check, CollectionArchive, Damage, Partition},
     mongo::control::{Missing, Progress, Recheck},
     policy::{Moment, Namespace, Policy, TimeRange},
 };
@@ -38,36 +38,36 @@ pub(super) fn losses(progress: &[Progress], namespace: &Namespace, policies: &[A
 }
 
 /// Lists the next `most` time folders, and as many of those that lacked a batch, which may be back.
-async fn look_for_missing(shelf: &Shelf, missing: &mut Missing, most: usize) -> Result<(), WorkError> {
-    let all = shelf.indexed_partitions(TimeRange::ALL).await?;
+async fn look_for_missing(archive: &CollectionArchive, missing: &mut Missing, most: usize) -> Result<(), WorkError> {
+    let all = archive.indexed_partitions(TimeRange::ALL).await?;
     missing.by_folder.retain(|folder, _| all.iter().any(|partition| partition.folder() == *folder));
     let lacking = all.iter().filter(|partition| missing.by_folder.contains_key(&partition.folder())).take(most);
     let next = all.iter().cycle().skip(missing.next).take(most);
     for partition in lacking.chain(next).collect::<BTreeSet<_>>() {
-        match shelf.count_missing(*partition).await? {
+        match archive.count_missing(*partition).await? {
             0 => missing.by_folder.remove(&partition.folder()),
             count => missing.by_folder.insert(partition.folder(), count),
         };
     }
     missing.next = if all.len() > most { (missing.next + most) % all.len() } else { 0 };
-    missing.has_unindexed = shelf.misses_unindexed().await?.unwrap_or(missing.has_unindexed);
+    missing.has_unindexed = archive.misses_unindexed().await?.unwrap_or(missing.has_unindexed);
     Ok(())
 }
 
-impl Task<'_> {
+impl PolicyRun<'_> {
     pub(super) async fn recheck(&self, progress: &mut Progress) -> Result<(), WorkError> {
-        let Some(shelf) = self.destination.as_ref().map(|destination| &destination.shelf) else { return Ok(()) };
+        let Some(archive) = self.destination.as_ref().map(|destination| &destination.archive) else { return Ok(()) };
         // The round has moved on, so a range that fails must not keep the next from being exported.
         let mut outcome = Ok(());
-        if self.job.is_one_off {
-            look_for_missing(shelf, &mut progress.missing, ONE_OFF_FOLDERS).await?;
+        if self.context.is_one_off {
+            look_for_missing(archive, &mut progress.missing, ONE_OFF_FOLDERS).await?;
             if progress.missing.has_unindexed {
-                shelf.review_broken_chain().await?;
+                archive.review_broken_chain().await?;
             }
         } else if !self.is_recent(progress.recheck.at) {
             progress.recheck.at = Some(self.now);
-            outcome = look_for_missing(shelf, &mut progress.missing, STEP_FOLDERS).await;
-            for range in self.step(&shelf.passing_unreadable(), &mut progress.recheck).await? {
+            outcome = look_for_missing(archive, &mut progress.missing, STEP_FOLDERS).await;
+            for range in self.step(&archive.passing_unreadable(), &mut progress.recheck).await? {
                 // Whatever is still live goes out again. Where the daemon deletes, its own read-back sees to that.
                 if !self.policy.delete {
                     let pass = Pass::exporting(
@@ -85,15 +85,15 @@ impl Task<'_> {
     }
 
     /// Returns the time ranges of the damaged batches that it met.
-    async fn step(&self, shelf: &Shelf, state: &mut Recheck) -> Result<Vec<TimeRange>, WorkError> {
+    async fn step(&self, archive: &CollectionArchive, state: &mut Recheck) -> Result<Vec<TimeRange>, WorkError> {
         let from = state.after.as_ref().map_or(Moment::MIN, |(from, _)| *from);
         let (mut batches, mut bytes, mut ranges) = (0, 0, Vec::new());
         let ahead = TimeRange { from, to: Moment::MAX };
-        let mut partitions = BTreeSet::from_iter(shelf.partitions(ahead).await?);
-        partitions.extend(shelf.indexed_partitions(ahead).await?);
+        let mut partitions = BTreeSet::from_iter(archive.partitions(ahead).await?);
+        partitions.extend(archive.indexed_partitions(ahead).await?);
         for partition in partitions {
-            let (listing, absent) = shelf.listing_and_absent(partition).await?;
-            for damage in shelf.lost_manifests(listing.orphans).await? {
+            let (listing, absent) = archive.listing_and_absent(partition).await?;
+            for damage in archive.lost_manifests(listing.orphans).await? {
                 state.note_damaged(damage.path);
             }
             let present = listing.batches.into_iter().map(|name| (name, true));
@@ -105,12 +105,12 @@ impl Task<'_> {
                     return Ok(ranges);
                 }
                 let damage = if is_present {
-                    let verified = shelf.verify(&name).await?;
-                    shelf.ensure_entry(&name, verified.as_ref().ok()).await?;
+                    let verified = archive.verify(&name).await?;
+                    archive.ensure_entry(&name, verified.as_ref().ok()).await?;
                     bytes += verified.as_ref().map_or(0, |manifest| manifest.size);
                     verified.err()
                 } else {
-                    shelf.confirm_lost(name).await?.map(|lost| lost.damage)
+                    archive.confirm_lost(name).await?.map(|lost| lost.damage)
                 };
                 if let Some(damage) = damage {
                     note(state, damage);
@@ -120,7 +120,7 @@ impl Task<'_> {
                 self.tally.rechecked_batches.add(1);
             }
         }
-        if let Some(damage) = shelf.review_broken_chain().await? {
+        if let Some(damage) = archive.review_broken_chain().await? {
             note(state, damage);
         }
         (state.after, state.damaged_before) = (None, std::mem::take(&mut state.damaged));

@@ -27,8 +27,8 @@ pub enum Refusal {
     CappedDelete,
     #[error("the policy `{0}` has no `time_field`, and the collection supplies none; add one")]
     NoTimeField(String),
-    #[error("there is no usable index on `{field}`, and reading without one has no bound; create it with: {mend}")]
-    NoTimeIndex { field: String, mend: String },
+    #[error("there is no usable index on `{field}`, and reading without one has no bound; create it with: {fix}")]
+    NoTimeIndex { field: String, fix: String },
     #[error(
         "the TTL on `{0}` may name a position in an array, which the export cannot follow; drop that index, and date the documents by a field of their own"
     )]

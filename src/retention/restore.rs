@@ -8,12 +8,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::{
-    restore_series::Census,
+    restore_series::MeasurementCounts,
     restore_target::{RestoreError, prepare},
 };
 use crate::{
-    archive::{BatchName, Damage, Digest, Effort, Found, KeyCache, Manifest, Search, Selection, ShelfSet},
-    mongo::{Mongo, insert::Destination},
+    archive::{ArchiveSet, BatchName, Damage, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
+    mongo::{Mongo, insert::Inserter},
     policy::{Config, Namespace},
 };
 
@@ -61,30 +61,30 @@ pub struct Restore<'a> {
 
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
-    pub async fn run(&self, archived: ShelfSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
+    pub async fn run(&self, archived: ArchiveSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
         let mut sources = Vec::new();
-        for shelf in archived.chosen() {
-            sources.push((shelf.batches(self.selection.range).await?, KeyCache::new(shelf.clone(), None)));
+        for archive in archived.chosen() {
+            sources.push((archive.batches(self.selection.range).await?, KeyCache::new(archive.clone(), None)));
         }
         let selected: Vec<_> = archived.chosen().iter().zip(sources.iter().map(|(batches, _)| &batches[..])).collect();
         let Some(target) = prepare(self, &selected, report).await? else {
-            for shelf in archived.chosen() {
+            for archive in archived.chosen() {
                 report
                     .damaged
-                    .extend(shelf.lost_batches(self.selection.range).await?.into_iter().map(|lost| lost.damage));
+                    .extend(archive.lost_batches(self.selection.range).await?.into_iter().map(|lost| lost.damage));
             }
             return Ok(());
         };
         let destination = target.destination.clone();
         // Where an `_id` was used twice, the later export gets it.
         let selection = Selection { backwards: destination.series.is_none(), ..self.selection.clone() };
-        let mut search = Search::start(archived, selection, Effort::Whole).await?;
+        let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let census = destination
             .series
             .clone()
             .filter(|_| may_hold_some)
-            .map(|series| Census::new(self.mongo, &self.into, series));
+            .map(|series| MeasurementCounts::new(self.mongo, &self.into, series));
         let mut loader = Loader { mongo: self.mongo, destination, sources, census, is_dry_run: self.is_dry_run };
         while let Some(found) = search.next().await? {
             tick();
@@ -100,10 +100,10 @@ impl Restore<'_> {
 
 struct Loader<'a> {
     mongo: &'a Mongo,
-    destination: Destination,
+    destination: Inserter,
     /// The selected batches of each archive.
     sources: Vec<(Vec<BatchName>, KeyCache)>,
-    census: Option<Census<'a>>,
+    census: Option<MeasurementCounts<'a>>,
     is_dry_run: bool,
 }
 
@@ -192,11 +192,7 @@ impl Loader<'_> {
 }
 
 /// Sees the `_id`s that are taken now, but not other unique keys, nor collisions within the restore itself.
-async fn would_refuse(
-    mongo: &Mongo,
-    into: &Destination,
-    documents: &[&RawDocument],
-) -> Result<Vec<usize>, RestoreError> {
+async fn would_refuse(mongo: &Mongo, into: &Inserter, documents: &[&RawDocument]) -> Result<Vec<usize>, RestoreError> {
     let live = if into.series.is_some() { Vec::new() } else { mongo.with_same_ids(&into.namespace, documents).await? };
     let taken: HashSet<Vec<u8>> = live.iter().map(|document| id_key(document)).collect();
     Ok((0..documents.len()).filter(|index| taken.contains(&id_key(documents[*index]))).collect())

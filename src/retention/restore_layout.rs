@@ -29,7 +29,7 @@ fn only(options: &Document, names: &[&str]) -> Document {
 
 /// Whether the server objects to the request itself, so that asking again cannot help.
 fn is_refusal(error: &MongoError) -> bool {
-    error.code().is_some() && !error.is_passing()
+    error.code().is_some() && !error.is_retryable()
 }
 
 pub(super) async fn create_collection(

@@ -13,7 +13,7 @@ use crate::{
     policy::{Moment, Namespace, TimeField},
 };
 
-pub struct Census<'a> {
+pub struct MeasurementCounts<'a> {
     mongo: &'a Mongo,
     namespace: &'a Namespace,
     series: Series,
@@ -28,7 +28,7 @@ fn unordered_digest(measurement: &RawDocument) -> Digest {
     Digest::of(fields.into_iter().collect::<RawDocumentBuf>().as_bytes())
 }
 
-impl<'a> Census<'a> {
+impl<'a> MeasurementCounts<'a> {
     pub fn new(mongo: &'a Mongo, namespace: &'a Namespace, series: Series) -> Self {
         Self { mongo, namespace, series, met: BTreeMap::new() }
     }

@@ -9,8 +9,8 @@ use super::{
     restore_layout::{create_collection, create_indexes, missing_indexes},
 };
 use crate::{
-    archive::{ArchiveError, BatchName, Origin, Shelf},
-    mongo::{MongoError, catalog::Kind, insert::Destination, series::Series},
+    archive::{ArchiveError, BatchName, CollectionArchive, Origin},
+    mongo::{MongoError, catalog::Kind, insert::Inserter, series::Series},
     policy::{Expiry, Moment, Namespace, assign, format_duration},
 };
 
@@ -28,8 +28,8 @@ pub enum RestoreError {
 }
 
 /// A collection that is ready for documents.
-pub(super) struct Target {
-    pub destination: Destination,
+pub(super) struct RestoreTarget {
+    pub destination: Inserter,
     origin: Origin,
     was_empty: bool,
     /// What the report had placed before this target was prepared.
@@ -40,14 +40,14 @@ pub(super) struct Target {
 /// locked against other restores for as long as the result lives.
 pub(super) async fn prepare(
     restore: &Restore<'_>,
-    sources: &[(&Shelf, &[BatchName])],
+    sources: &[(&CollectionArchive, &[BatchName])],
     report: &mut Restored,
-) -> Result<Option<Target>, RestoreError> {
+) -> Result<Option<RestoreTarget>, RestoreError> {
     let (mongo, into, placed_before) = (restore.mongo, &restore.into, placed(report));
     let notes = &mut report.notes;
     let mut origins = Vec::new();
-    for (shelf, batches) in sources {
-        origins.extend(newest_origin(shelf, batches).await?);
+    for (archive, batches) in sources {
+        origins.extend(newest_origin(archive, batches).await?);
     }
     let Some(origin) = origins.into_iter().max_by_key(|origin| origin.exported_at) else { return Ok(None) };
     let batches = sources.iter().flat_map(|(_, batches)| *batches);
@@ -74,15 +74,15 @@ pub(super) async fn prepare(
     let target = mongo.describe(into).await?;
     let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
     let series = target.as_ref().and_then(Series::of);
-    let destination = Destination { namespace: into.clone(), bypass_validation, series, lock };
-    Ok(Some(Target { destination, origin, was_empty: mongo.is_empty(into).await?, placed_before }))
+    let destination = Inserter { namespace: into.clone(), bypass_validation, series, lock };
+    Ok(Some(RestoreTarget { destination, origin, was_empty: mongo.is_empty(into).await?, placed_before }))
 }
 
 fn placed(report: &Restored) -> u64 {
     report.restored + report.already_present
 }
 
-impl Target {
+impl RestoreTarget {
     /// Indexes come after the documents, so that none can keep a document out.
     pub async fn finish(self, restore: &Restore<'_>, report: &mut Restored) -> Result<(), RestoreError> {
         let (mongo, into) = (restore.mongo, &restore.into);
@@ -111,10 +111,14 @@ impl Target {
 }
 
 /// Whether the collection was once made without its collation, under which `_id`s of that time may be equal.
-async fn has_changed_collation(sources: &[(&Shelf, &[BatchName])], newest: &Origin) -> Result<bool, ArchiveError> {
+async fn has_changed_collation(
+    sources: &[(&CollectionArchive, &[BatchName])],
+    newest: &Origin,
+) -> Result<bool, ArchiveError> {
     let Some(collation) = newest.options.get("collation") else { return Ok(false) };
-    for (shelf, name) in sources.iter().flat_map(|(shelf, batches)| batches.iter().map(move |name| (shelf, name))) {
-        match shelf.manifest(name).await {
+    for (archive, name) in sources.iter().flat_map(|(archive, batches)| batches.iter().map(move |name| (archive, name)))
+    {
+        match archive.manifest(name).await {
             Ok(manifest) if manifest.origin.options.get("collation") != Some(collation) => return Ok(true),
             Ok(_) | Err(ArchiveError::Damaged(_)) => {}
             Err(error) => return Err(error),
@@ -123,12 +127,12 @@ async fn has_changed_collation(sources: &[(&Shelf, &[BatchName])], newest: &Orig
     Ok(false)
 }
 
-async fn newest_origin(shelf: &Shelf, batches: &[BatchName]) -> Result<Option<Origin>, ArchiveError> {
+async fn newest_origin(archive: &CollectionArchive, batches: &[BatchName]) -> Result<Option<Origin>, ArchiveError> {
     let mut names = batches.to_vec();
     names.sort_by_key(|name| name.id);
     let mut outcome = Ok(None);
     for name in names.iter().rev() {
-        outcome = shelf.manifest(name).await.map(|manifest| Some(manifest.origin));
+        outcome = archive.manifest(name).await.map(|manifest| Some(manifest.origin));
         if !matches!(outcome, Err(ArchiveError::Damaged(_))) {
             break;
         }

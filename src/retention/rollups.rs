@@ -1,33 +1,33 @@
 //! A policy's rollups, as its turn writes them.
 
-use super::{WorkError, task::Task};
+use super::{WorkError, task::PolicyRun};
 use crate::{
     mongo::{control::KnownRollup, series::Rollups},
     policy::{Expiry, assign},
 };
 
-impl Task<'_> {
+impl PolicyRun<'_> {
     pub(super) fn rollups(&self) -> Option<Rollups> {
-        let series = self.subject.series()?;
-        let assignment = assign(&self.job.config, self.subject.namespace());
+        let series = self.info.series()?;
+        let assignment = assign(&self.context.config, self.info.namespace());
         let collections = Some(assignment.rollup_collections()).filter(|all| !all.is_empty())?;
-        let ttls = self.subject.ttls().into_iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after);
+        let ttls = self.info.ttls().into_iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after);
         let lifetime = ttls.chain(self.policy.retain.filter(|_| self.policy.expiry != Expiry::Managed)).min();
         Some(Rollups {
             mongo: self.mongo.clone(),
             series,
             targets: assignment.rollup_targets(&self.policy),
             collections,
-            is_collated: self.subject.collection.is_collated(),
+            is_collated: self.info.collection.is_collated(),
             lifetime,
-            epoch: i64::try_from(self.tenure.lease.epoch).unwrap_or(i64::MAX),
+            epoch: i64::try_from(self.lease_guard.lease.epoch).unwrap_or(i64::MAX),
         })
     }
 
     pub(super) async fn prepare_rollups(&self) -> Result<(), WorkError> {
-        if self.subject.series().is_some() {
+        if self.info.series().is_some() {
             let current = self.rollups().map(|rollups| rollups.collections).unwrap_or_default();
-            self.control.record_rollups(self.subject.namespace(), &current).await?;
+            self.control.record_rollups(self.info.namespace(), &current).await?;
         }
         for rollup in &self.policy.rollups {
             self.mongo.prepare_rollup(rollup).await?;
@@ -40,9 +40,9 @@ impl Task<'_> {
         let Some(rollups) = self.rollups() else { return Ok(()) };
         if has_failed {
             // A delete whose reply was lost may still be running.
-            self.control.revoke_fences(Some(self.subject.namespace())).await?;
+            self.control.revoke_fences(Some(self.info.namespace())).await?;
         }
-        let (source, uuid) = (self.subject.namespace(), self.subject.uuid);
+        let (source, uuid) = (self.info.namespace(), self.info.uuid);
         let known = self.control.rollups(source).await?;
         for into in rollups.targets.iter().map(|target| &target.into) {
             if !known.iter().any(|one| one.into == *into && one.is_followed) {

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     Refusal, WorkError,
     holds::{self, HoldCopies, exposing_in_fact},
-    pass::{Purpose, Sieve},
-    subject::Subject,
+    pass::{Purpose, Selector},
+    subject::CollectionInfo,
     ttl::{is_brake_abandoned, originals},
 };
 use crate::{
@@ -22,7 +22,7 @@ pub async fn objection_to_ttl(
     namespace: &Namespace,
     ttl: &Ttl,
 ) -> Result<Option<String>, WorkError> {
-    let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok(None) };
+    let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(None) };
     let control = mongo.control(&config.daemon.control_database);
     let copies = HoldCopies::wherever_readable(config).await;
     let holds = holds::as_followed(mongo, &control, config).await?;
@@ -30,7 +30,7 @@ pub async fn objection_to_ttl(
     if !lost.is_empty() {
         return Ok(Some(Refusal::LostHolds(lost).to_string()));
     }
-    for hold in holds.iter().filter(|hold| hold.applies_to(namespace, Some(subject.uuid))) {
+    for hold in holds.iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
         if exposing_in_fact(mongo, namespace, ttl, &hold.filter()?).await? {
             return Ok(Some(format!(
                 "TTL would reach documents under the hold {:?}; release the hold first",
@@ -50,11 +50,11 @@ pub async fn objection_to_ttl(
         }
     }
     let brake = control.brake(namespace).await?.filter(|brake| !is_brake_abandoned(brake, &assignment));
-    if originals(brake.as_ref(), subject.uuid, subject.ttls()).iter().any(|(live, original)| live.after != *original) {
+    if originals(brake.as_ref(), info.uuid, info.ttls()).iter().any(|(live, original)| live.after != *original) {
         return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
     }
     for policy in assignment.policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query())) {
-        if has_unarchived(mongo, &subject, policy, ttl).await? {
+        if has_unarchived(mongo, &info, policy, ttl).await? {
             return Ok(Some(format!(
                 "TTL would reach documents that the policy `{}` has not archived yet; let `retentiond run --once` export them first",
                 policy.name
@@ -65,32 +65,32 @@ pub async fn objection_to_ttl(
 }
 
 /// Compares everything that would expire before the daemon could react with its newest copy in the store.
-async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: &Ttl) -> Result<bool, WorkError> {
+async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, ttl: &Ttl) -> Result<bool, WorkError> {
     let Some(archive) = policy.store() else { return Ok(false) };
     let (field, query) = (TimeField::date(&ttl.field), all_of([policy.query(), ttl.filter.clone()]));
     // The TTL index may be the first on this field.
     let unindexed = TimeAccess {
-        namespace: subject.namespace().clone(),
+        namespace: info.namespace().clone(),
         field: field.clone(),
         index: None,
-        topology: subject.server.topology,
+        topology: info.server.topology,
         series: None,
     };
-    let access = match subject.access(&field, &query) {
+    let access = match info.access(&field, &query) {
         Err(Refusal::NoTimeIndex { .. }) => unindexed,
         access => access?,
     };
     let range = TimeRange::before(
-        subject.server.now - ttl.after - subject.collection.bucket_span().unwrap_or_default()
+        info.server.now - ttl.after - info.collection.bucket_span().unwrap_or_default()
             + policy.timing.leads(ttl.after).danger(),
     );
-    let scheme = subject.scheme(policy)?;
-    let origin = subject.origin(policy, scheme.clone(), "", range.to);
-    let shelf = Store::open(archive).await?.shelf(subject.namespace());
-    let stager = Stager::new(shelf, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
+    let scheme = info.scheme(policy)?;
+    let origin = info.origin(policy, scheme.clone(), "", range.to);
+    let archive = Store::open(archive).await?.archive(info.namespace());
+    let stager = Stager::new(archive, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
     let mut scan = mongo.scan(&access, range, &query).await?;
     let policy = Arc::new(policy.clone());
-    let sieve = Sieve {
+    let selector = Selector {
         mongo: mongo.clone(),
         scheme,
         policy,
@@ -104,9 +104,9 @@ async fn has_unarchived(mongo: &Mongo, subject: &Subject, policy: &Policy, ttl: 
     };
     while let Some(reply) = scan.next().await? {
         let bytes = reply.bytes();
-        for group in sieve.groups(&reply.documents()?) {
+        for group in selector.groups(&reply.documents()?) {
             let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
-            for (record, _) in sieve.sift(&bytes, group).await?.into_iter().filter_map(|sifted| sifted.taken) {
+            for (record, _) in selector.select(&bytes, group).await?.into_iter().filter_map(|selected| selected.taken) {
                 by_partition.entry(Partition::of(record.time)).or_default().push(record);
             }
             for records in by_partition.into_values() {

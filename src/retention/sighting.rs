@@ -12,7 +12,7 @@ use crate::{
 
 /// What may have removed the documents, and since when.
 #[derive(Clone, Copy)]
-pub enum Remover {
+pub enum RemovedBy {
     /// This very turn, so hardly anyone has had the time to use an `_id` again.
     ThisTurn(Moment),
     CutOffTurn(Moment),
@@ -21,7 +21,7 @@ pub enum Remover {
     Application,
 }
 
-impl Remover {
+impl RemovedBy {
     pub fn since(self, copy: &Unsettled) -> Moment {
         match self {
             Self::ThisTurn(started_at) | Self::CutOffTurn(started_at) => started_at,
@@ -47,13 +47,13 @@ pub struct IdHistory {
     pub is_whole: bool,
 }
 
-pub struct Evidence {
+pub struct LiveEvidence {
     /// The documents with the copy's `_id`. Two shards can each have one.
     pub live: Vec<Live>,
     pub history: Option<IdHistory>,
 }
 
-impl Evidence {
+impl LiveEvidence {
     /// The document that has the copy's `_id`, if its time or its shard key is another.
     pub fn changed(&self, copy: &Unsettled) -> Option<Live> {
         let closest = self.live.iter().min_by_key(|live| live.place != copy.place);
@@ -66,7 +66,7 @@ impl Evidence {
     }
 
     /// `next` comes before any batch that is yet to be written.
-    pub fn judge(&self, copy: &Unsettled, remover: Remover, now: Moment, next: BatchId) -> Sighting {
+    pub fn judge(&self, copy: &Unsettled, remover: RemovedBy, now: Moment, next: BatchId) -> Sighting {
         let Some(changed) = self.changed(copy) else {
             return match (self.live.is_empty(), copy.was_edited) {
                 (true, _) => Sighting::Settled(Fate::Gone(next)),
@@ -78,9 +78,9 @@ impl Evidence {
         let was_touched_in_time = copy.time < changed.time && changed.time < since;
         match (self.history.map(|history| history.reused_at), remover) {
             (Some(Some(at)), _) => Sighting::Settled(Fate::Gone(BatchId::at(at).min(next))),
-            (Some(None), _) | (None, Remover::ThisTurn(_) | Remover::Application) => Sighting::Edited,
+            (Some(None), _) | (None, RemovedBy::ThisTurn(_) | RemovedBy::Application) => Sighting::Edited,
             (None, _) if copy.was_edited => Sighting::Edited,
-            (None, Remover::Expiry(_)) if since > now || was_touched_in_time => Sighting::Edited,
+            (None, RemovedBy::Expiry(_)) if since > now || was_touched_in_time => Sighting::Edited,
             (None, _) => Sighting::Settled(Fate::Unknown(BatchId::at(since))),
         }
     }

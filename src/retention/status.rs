@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::{
-    WorkError, blockers::BlockerFinder, due::Due, known::ControlState, permit::Blocker, subject::Subject, ttl::margins,
+    WorkError, blockers::BlockerFinder, due::Due, known::ControlState, permit::Blocker, subject::CollectionInfo,
+    ttl::margins,
 };
 use crate::{
     mongo::{Mongo, control::LeaseState},
@@ -90,29 +91,29 @@ async fn fill(
     lease: Option<&LeaseState>,
 ) -> Result<(), WorkError> {
     let (namespace, control) = (&row.namespace, mongo.control(&config.daemon.control_database));
-    let Some(subject) = Subject::observe(mongo, namespace).await? else { return Ok(()) };
-    let now = subject.server.now;
+    let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(()) };
+    let now = info.server.now;
     row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
     row.holds = state
         .holds()
         .iter()
-        .filter(|hold| hold.applies_to(namespace, Some(subject.uuid)))
+        .filter(|hold| hold.applies_to(namespace, Some(info.uuid)))
         .map(|hold| hold.name.clone())
         .collect();
     row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
     let brake = state.brake(namespace);
     row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));
-    let progress = subject.progress(&control, policy).await?;
+    let progress = info.progress(&control, policy).await?;
     row.exported_through = progress.exported_through;
     row.blocked_by.extend(progress.loss(policy).map(|loss| format!("{loss}; `retentiond archive verify` names them")));
-    let access = subject.access(&subject.scheme(policy)?.time_field, &policy.query())?;
+    let access = info.access(&info.scheme(policy)?.time_field, &policy.query())?;
     let cutoff = now - policy.retain.unwrap_or_default();
     let placeholders = if policy.expiry == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
     (_, row.oldest_due) = due.start(TimeRange::before(cutoff)).await?;
     let mut alone = assign(config, namespace);
     alone.policies.retain(|one| one.name == policy.name);
-    let margins = margins(mongo, &control, &subject, &alone, brake).await?;
+    let margins = margins(mongo, &control, &info, &alone, brake).await?;
     if let Some(unfollowed) = margins.refused.into_iter().next() {
         return Err(unfollowed.refusal.into());
     }

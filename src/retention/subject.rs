@@ -17,7 +17,7 @@ use crate::{
     policy::{Filter, Moment, Namespace, Policy, TimeField, TimeFormat, may_name_position, shell},
 };
 
-pub struct Subject {
+pub struct CollectionInfo {
     pub server: Server,
     pub collection: Collection,
     pub uuid: Uuid,
@@ -26,7 +26,7 @@ pub struct Subject {
     pub shard_key: Vec<String>,
 }
 
-impl Subject {
+impl CollectionInfo {
     /// `None` if there is no such collection.
     pub async fn observe(mongo: &Mongo, namespace: &Namespace) -> Result<Option<Self>, WorkError> {
         let server = mongo.server().await?;
@@ -143,7 +143,7 @@ impl Subject {
             None => {
                 return Err(Refusal::NoTimeIndex {
                     field: field.path.clone(),
-                    mend: shell::create_time_index(self.namespace(), &field.path),
+                    fix: shell::create_time_index(self.namespace(), &field.path),
                 });
             }
         };

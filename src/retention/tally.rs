@@ -37,12 +37,12 @@ pub struct Tally {
     pub skipped: Total,
     pub rechecked_batches: Total,
     pub failures: Total,
-    by_policy: Mutex<BTreeMap<String, Found>>,
+    by_policy: Mutex<BTreeMap<String, FoundByPolicy>>,
 }
 
 /// What one policy's last rounds found.
 #[derive(Debug, Default)]
-struct Found {
+struct FoundByPolicy {
     kept_buckets: KeptBuckets,
     /// The archive's place and the path, so that policies that share an archive count a batch once.
     damaged: BTreeSet<(String, String)>,
@@ -99,7 +99,7 @@ impl Tally {
         self.by_policy().retain(|policy, _| is_at_work(policy));
     }
 
-    fn by_policy(&self) -> MutexGuard<'_, BTreeMap<String, Found>> {
+    fn by_policy(&self) -> MutexGuard<'_, BTreeMap<String, FoundByPolicy>> {
         self.by_policy.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

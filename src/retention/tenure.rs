@@ -17,7 +17,7 @@ use crate::{
     policy::Namespace,
 };
 
-pub struct Tenure {
+pub struct LeaseGuard {
     pub lease: Lease,
     /// Cancelled when the process is stopping or the lease may have been lost.
     pub stop: CancellationToken,
@@ -31,7 +31,7 @@ pub fn holder_name() -> String {
     format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id())
 }
 
-impl Tenure {
+impl LeaseGuard {
     /// `None` while someone else holds the lease. Otherwise no earlier holder can delete any more.
     pub async fn begin(
         control: &Control,
@@ -42,11 +42,12 @@ impl Tenure {
         let Some(lease) = control.acquire(namespace, &holder_name(), term).await? else { return Ok(None) };
         let stop = stop.child_token();
         let renewal = AbortOnDropHandle::new(tokio::spawn(keep_renewing(control.clone(), lease.clone(), stop.clone())));
-        let tenure = Self { lease, stop, control: control.clone(), sequence: AtomicU64::new(0), _renewal: renewal };
+        let lease_guard =
+            Self { lease, stop, control: control.clone(), sequence: AtomicU64::new(0), _renewal: renewal };
         match control.revoke_fences(Some(namespace)).await {
-            Ok(()) => Ok(Some(tenure)),
+            Ok(()) => Ok(Some(lease_guard)),
             Err(error) => {
-                tenure.end(Some(TurnErrors { collection: Some(error.to_string()), policies: Vec::new() })).await;
+                lease_guard.end(Some(TurnErrors { collection: Some(error.to_string()), policies: Vec::new() })).await;
                 Err(error)
             }
         }
@@ -59,11 +60,11 @@ impl Tenure {
         term: Duration,
         stop: &CancellationToken,
     ) -> Result<Option<Self>, MongoError> {
-        let tenure = Self::begin(control, namespace, term, stop).await?;
-        if tenure.is_none() {
+        let lease_guard = Self::begin(control, namespace, term, stop).await?;
+        if lease_guard.is_none() {
             control.press_for(namespace).await?;
         }
-        Ok(tenure)
+        Ok(lease_guard)
     }
 
     pub fn next_batch(&self) -> BatchId {

@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::{Job, WorkError, blockers::BlockerFinder, recheck::losses};
+use super::{Context, WorkError, blockers::BlockerFinder, recheck::losses};
 use crate::policy::{Moment, Namespace, assign};
 
 /// Why deletion waits in each of `worked`, and what its archives lack. The cutoffs are taken from `began`.
 pub async fn waits(
-    job: &Job,
-    worked: &[Namespace],
+    context: &Context,
+    report: &[Namespace],
     began: Moment,
 ) -> Result<BTreeMap<Namespace, Vec<String>>, WorkError> {
     let mut waits: BTreeMap<Namespace, Vec<String>> = BTreeMap::new();
-    if worked.is_empty() {
+    if report.is_empty() {
         return Ok(waits);
     }
-    let (progress, mut finder) = (job.control().all_progress().await?, BlockerFinder::new(&job.mongo, &job.config));
-    for namespace in worked {
-        let policies = assign(&job.config, namespace).policies;
+    let (progress, mut finder) =
+        (context.control().all_progress().await?, BlockerFinder::new(&context.mongo, &context.config));
+    for namespace in report {
+        let policies = assign(&context.config, namespace).policies;
         waits.insert(namespace.clone(), losses(&progress, namespace, &policies).into_iter().collect());
         for policy in policies.iter().filter(|policy| policy.delete) {
             let own = progress.iter().find(|one| one.namespace == *namespace && one.policy == policy.name);

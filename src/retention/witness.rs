@@ -6,13 +6,13 @@ use crate::{
     policy::{Config, Namespace},
 };
 
-pub struct Witness<'a> {
+pub struct TrailWriter<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,
     pub reason: &'a str,
 }
 
-impl Witness<'_> {
+impl TrailWriter<'_> {
     /// Returns a note for the user if it could not be recorded.
     pub async fn record(&self, action: &str, namespace: &Namespace, detail: String) -> Option<String> {
         let control = self.mongo.control(&self.config.daemon.control_database);

@@ -2,7 +2,7 @@
 
 use bson::{bson, oid::ObjectId};
 use retentiond::{
-    audit::{Code, Finding, Known, KnownCollection, Severity, judge},
+    audit::{Code, ControlFacts, Finding, RecordedState, Severity, judge},
     mongo::{Mongo, catalog::Ttl},
     policy::{self, Namespace},
     retention::inspect,
@@ -157,14 +157,14 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
         after: config.policies[0].retain.unwrap(),
         filter: doc! {},
     };
-    let known = Known {
+    let known = ControlFacts {
         former_names: <_>::default(),
         findings: vec![Finding::new(Code::BrakeEngaged, Severity::Warning, Some(namespace("braked")), "", "")],
         collections: [
-            (namespace("braked"), KnownCollection { braked: vec![original], kept: vec![], archived: None }),
+            (namespace("braked"), RecordedState { braked: vec![original], kept: vec![], archived: None }),
             (
                 namespace("held"),
-                KnownCollection { braked: vec![], kept: vec![doc! { "_id": { "$lt": 3 } }], archived: None },
+                RecordedState { braked: vec![], kept: vec![doc! { "_id": { "$lt": 3 } }], archived: None },
             ),
         ]
         .into(),

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    archive::{ArchiveError, BatchId, Digest, Fate, Identity, Shelf, version::Version},
+    archive::{ArchiveError, BatchId, CollectionArchive, Digest, Fate, Identity, version::DocumentVersion},
     policy::{Matcher, Moment},
 };
 
@@ -32,7 +32,7 @@ pub(super) struct Lead(pub Identity, BatchId, Moment, Identity, Fate);
 
 impl Lead {
     /// It leads to no copy in a batch after `newest`, whose `_id` may have been used again.
-    pub fn new(key: Identity, version: Version, newest: BatchId) -> Self {
+    pub fn new(key: Identity, version: DocumentVersion, newest: BatchId) -> Self {
         let fate = if version.fate == Fate::Live { Fate::Gone(newest) } else { version.fate };
         Self(key, version.batch, version.time, version.place, fate)
     }
@@ -41,8 +41,8 @@ impl Lead {
         Digest::of(format!("{:x} {}", self.0.0, subject.filter.canonical()).as_bytes()).hex()
     }
 
-    pub fn version(self) -> Version {
-        Version { batch: self.1, time: self.2, place: self.3, fate: self.4, was_moved: false }
+    pub fn version(self) -> DocumentVersion {
+        DocumentVersion { batch: self.1, time: self.2, place: self.3, fate: self.4, was_moved: false }
     }
 }
 
@@ -50,7 +50,7 @@ fn file(part: usize) -> String {
     if part == 0 { LEADS_FILE.to_owned() } else { format!("{LEADS_FILE}-{part}") }
 }
 
-impl Shelf {
+impl CollectionArchive {
     /// What would stop the next erase.
     pub(in crate::archive) async fn check_unfinished(&self) -> Result<(), ArchiveError> {
         self.leads().await.map(drop)

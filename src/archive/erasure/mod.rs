@@ -9,13 +9,15 @@ use bson::RawDocument;
 
 pub(super) use self::leads::LEADS_FILE;
 use self::leads::Leads;
-use super::{ArchiveError, BatchName, Damage, Keep, Record, Removed, Shelf, bson_zst, record::Bucket};
+use super::{
+    ArchiveError, BatchName, CollectionArchive, Damage, HoldMatcher, Record, Removed, bson_zst, record::Bucket,
+};
 
 /// One folder of the collection.
 pub struct ErasureSource<'a> {
-    pub shelf: &'a Shelf,
+    pub archive: &'a CollectionArchive,
     /// `None` where copies are only looked for, and not erased.
-    pub holds: Option<Vec<Keep>>,
+    pub holds: Option<Vec<HoldMatcher>>,
 }
 
 #[derive(Default)]
@@ -49,7 +51,7 @@ impl Erasure {
     }
 }
 
-impl Shelf {
+impl CollectionArchive {
     pub async fn begin_erasure(&self, erasure: &Erasure) -> Result<(), ArchiveError> {
         self.note_leads(&erasure.while_running).await
     }

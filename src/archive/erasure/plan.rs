@@ -13,7 +13,7 @@ use crate::{
         ArchiveError, BatchId, BatchName, Damage, Departures, IdSpan, Identity, Positions, Removed,
         batch::Entry,
         error::survive,
-        version::{History, Version},
+        version::{DocumentVersion, History},
     },
     policy::{Matcher, Moment, TimeRange},
 };
@@ -38,7 +38,7 @@ struct Seen {
 
 /// A copy with the key of a match, or a lead to one that is erased already.
 struct Candidate {
-    version: Version,
+    version: DocumentVersion,
     /// The positions of its batch among those seen, and of itself in that batch.
     at: Option<(usize, usize)>,
     is_match: bool,
@@ -52,7 +52,7 @@ struct Namesakes {
     candidates: Vec<Candidate>,
 }
 
-struct Planner<'a> {
+struct ErasePlanner<'a> {
     sources: &'a [ErasureSource<'a>],
     subject: &'a Matcher,
     leads: Leads,
@@ -77,7 +77,7 @@ impl Erasure {
     pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self, ArchiveError> {
         let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
         for source in sources {
-            for part in source.shelf.leads().await? {
+            for part in source.archive.leads().await? {
                 identities.extend(part.identities);
                 copies.extend(part.copies);
                 doubts.extend(part.doubts);
@@ -91,7 +91,7 @@ impl Erasure {
             let candidate = Candidate { version: lead.version(), at: None, is_match: true, hold: None };
             found.entry(lead.0).or_default().candidates.push(candidate);
         }
-        let mut planner = Planner {
+        let mut planner = ErasePlanner {
             sources,
             subject,
             leads: Leads { identities, copies: copies.into_iter().collect(), doubts },
@@ -115,7 +115,7 @@ impl Erasure {
     }
 }
 
-impl Planner<'_> {
+impl ErasePlanner<'_> {
     fn is_lead(&self, entry: &Entry<'_>) -> bool {
         !self.leads.identities.is_empty() && self.leads.identities.contains(&entry.identity())
     }
@@ -126,16 +126,16 @@ impl Planner<'_> {
     }
 
     async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(), ArchiveError> {
-        let (shelf, subject) = (self.sources[source].shelf, self.subject);
-        for lost in shelf.all_lost_batches().await? {
+        let (archive, subject) = (self.sources[source].archive, self.subject);
+        for lost in archive.all_lost_batches().await? {
             self.newest = self.newest.max(lost.id);
             self.note_unread(source, lost.damage);
         }
-        for name in shelf.batches(TimeRange::ALL).await? {
+        for name in archive.batches(TimeRange::ALL).await? {
             tick();
             self.newest = self.newest.max(name.id);
-            let batch = match survive(shelf.read(&name).await)? {
-                Ok(batch) if shelf.includes(&batch.manifest) => batch,
+            let batch = match survive(archive.read(&name).await)? {
+                Ok(batch) if archive.includes(&batch.manifest) => batch,
                 Ok(_) => {
                     self.is_shared = true;
                     continue;
@@ -145,7 +145,7 @@ impl Planner<'_> {
                     continue;
                 }
             };
-            let (manifest, path) = (&batch.manifest, shelf.data_path(&batch.manifest));
+            let (manifest, path) = (&batch.manifest, archive.data_path(&batch.manifest));
             if !manifest.origin.can_decide(subject) {
                 let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
                 self.erasure.problems.push((source, Damage::new(&path, problem)));
@@ -174,8 +174,8 @@ impl Planner<'_> {
     }
 
     async fn find_versions(&mut self, source: usize) -> Result<(), ArchiveError> {
-        let ErasureSource { shelf, holds } = &self.sources[source];
-        let unfinished = shelf.unfinished_deletions().await?;
+        let ErasureSource { archive, holds } = &self.sources[source];
+        let unfinished = archive.unfinished_deletions().await?;
         for (number, seen) in self.seen.iter().enumerate().filter(|(_, seen)| seen.source == source) {
             let may_hold_one = match seen.is_series {
                 true => self.times.iter().any(|range| range.overlaps(seen.name.range)),
@@ -185,9 +185,9 @@ impl Planner<'_> {
                 continue;
             }
             // It was sound a moment ago. Going on without it could remove a newer version and leave an older one.
-            let batch = shelf.read(&seen.name).await?;
+            let batch = archive.read(&seen.name).await?;
             let (manifest, limits) = (&batch.manifest, batch.manifest.origin.limits());
-            let departures = shelf.departures(manifest, &unfinished).await?;
+            let departures = archive.departures(manifest, &unfinished).await?;
             let departures = departures.unwrap_or_else(|_| Departures::unknown(manifest.batch));
             let shard_key = self.shard_keys.get(&manifest.origin.scheme.collection_uuid).map_or(&[][..], Vec::as_slice);
             for (position, entry) in batch.entries().enumerate() {
@@ -212,7 +212,7 @@ impl Planner<'_> {
         let (mut going, mut unclear) = (BTreeMap::new(), BTreeMap::<usize, Vec<Option<Bson>>>::new());
         for (key, Namesakes { id, mut candidates }) in std::mem::take(&mut self.found) {
             candidates.sort_by_key(|one| one.version.batch);
-            let versions: Vec<Version> = candidates.iter().map(|one| one.version).collect();
+            let versions: Vec<DocumentVersion> = candidates.iter().map(|one| one.version).collect();
             let members = |history: &History| history.positions.iter().map(|at| &candidates[*at]).collect::<Vec<_>>();
             let (matching, others): (Vec<History>, Vec<History>) =
                 History::all(&versions).into_iter().partition(|one| members(one).iter().any(|copy| copy.is_match));

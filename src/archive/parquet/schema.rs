@@ -12,7 +12,7 @@ use crate::policy::{Column, ColumnType};
 
 /// Where a column's values come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source<'a> {
+pub enum ColumnSource<'a> {
     IdText,
     IdType,
     Time,
@@ -27,28 +27,32 @@ pub enum Source<'a> {
 pub struct Slot<'a> {
     pub name: &'a str,
     pub kind: ColumnType,
-    pub source: Source<'a>,
+    pub source: ColumnSource<'a>,
 }
 
 /// `_bson` is the last.
 pub fn slots(columns: &[Column]) -> Vec<Slot<'_>> {
     let slot = |name, kind, source| Slot { name, kind, source };
     let id = match columns.iter().find(|column| column.name == "_id") {
-        Some(column) => slot("_id", column.kind, Source::Field("_id")),
-        None => slot("_id", ColumnType::String, Source::IdText),
+        Some(column) => slot("_id", column.kind, ColumnSource::Field("_id")),
+        None => slot("_id", ColumnType::String, ColumnSource::IdText),
     };
     let chosen = columns.iter().filter(|column| column.name != "_id");
-    [id, slot("_id_type", ColumnType::String, Source::IdType), slot("_time", ColumnType::Date, Source::Time)]
-        .into_iter()
-        .chain(chosen.map(|column| slot(&column.name, column.kind, Source::Field(&column.field))))
-        .chain([
-            slot("_identity", ColumnType::Binary, Source::Identity),
-            slot("_epoch", ColumnType::Int64, Source::Epoch),
-            slot("_sequence", ColumnType::Int64, Source::Sequence),
-            slot("_revision", ColumnType::Int64, Source::Revision),
-            slot("_bson", ColumnType::Binary, Source::Document),
-        ])
-        .collect()
+    [
+        id,
+        slot("_id_type", ColumnType::String, ColumnSource::IdType),
+        slot("_time", ColumnType::Date, ColumnSource::Time),
+    ]
+    .into_iter()
+    .chain(chosen.map(|column| slot(&column.name, column.kind, ColumnSource::Field(&column.field))))
+    .chain([
+        slot("_identity", ColumnType::Binary, ColumnSource::Identity),
+        slot("_epoch", ColumnType::Int64, ColumnSource::Epoch),
+        slot("_sequence", ColumnType::Int64, ColumnSource::Sequence),
+        slot("_revision", ColumnType::Int64, ColumnSource::Revision),
+        slot("_bson", ColumnType::Binary, ColumnSource::Document),
+    ])
+    .collect()
 }
 
 pub fn schema(slots: &[Slot<'_>]) -> Result<TypePtr> {
@@ -75,6 +79,10 @@ fn field(slot: &Slot<'_>) -> Result<Type> {
             .with_logical_type(Some(LogicalType::decimal(scale.into(), precision.into()))),
     };
     field
-        .with_repetition(if slot.source == Source::Document { Repetition::REQUIRED } else { Repetition::OPTIONAL })
+        .with_repetition(if slot.source == ColumnSource::Document {
+            Repetition::REQUIRED
+        } else {
+            Repetition::OPTIONAL
+        })
         .build()
 }

@@ -17,7 +17,7 @@ use parquet::{
 
 use super::{
     mapping::{self, Cell},
-    schema::{Source, schema, slots},
+    schema::{ColumnSource, schema, slots},
 };
 use crate::{
     archive::{
@@ -38,15 +38,15 @@ pub fn encode(columns: &[Column], name: &BatchName, scheme: &Scheme, records: &[
     for slot in &slots {
         let number = |number: u64| i64::try_from(number).map_or(Cell::Misfit, Cell::Integer);
         let cell = |(record, document): &(&Record, &RawDocument)| match slot.source {
-            Source::IdText => mapping::id_text(document),
-            Source::IdType => mapping::id_type(document),
-            Source::Time => mapping::date(scheme.time_of(document).millis()),
-            Source::Field(path) => mapping::field(document, path, slot.kind),
-            Source::Identity => Cell::Bytes(record.identity.0.to_be_bytes().to_vec().into()),
-            Source::Epoch => number(name.id.epoch),
-            Source::Sequence => number(name.id.sequence),
-            Source::Revision => number(name.revision),
-            Source::Document => Cell::Bytes(record.bytes.slice_ref(document.as_bytes())),
+            ColumnSource::IdText => mapping::id_text(document),
+            ColumnSource::IdType => mapping::id_type(document),
+            ColumnSource::Time => mapping::date(scheme.time_of(document).millis()),
+            ColumnSource::Field(path) => mapping::field(document, path, slot.kind),
+            ColumnSource::Identity => Cell::Bytes(record.identity.0.to_be_bytes().to_vec().into()),
+            ColumnSource::Epoch => number(name.id.epoch),
+            ColumnSource::Sequence => number(name.id.sequence),
+            ColumnSource::Revision => number(name.revision),
+            ColumnSource::Document => Cell::Bytes(record.bytes.slice_ref(document.as_bytes())),
         };
         let cells: Vec<Cell> = rows.iter().map(cell).collect();
         let count = cells.iter().filter(|cell| **cell == Cell::Misfit).count() as u64;

@@ -12,13 +12,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
     archive::remote::error_code,
-    policy::{Bucket, StoreSettings},
+    policy::{StoreBucket, StoreSettings},
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const RESERVED_IN_PATHS: &AsciiSet = &RESERVED.remove(b'/');
 
-pub enum Credentials {
+pub enum StoreCredentials {
     S3(AwsCredentialProvider),
     Azure(AzureCredentialProvider),
     Google(GcpCredentialProvider),
@@ -26,20 +26,20 @@ pub enum Credentials {
 
 pub struct Signed {
     http: HttpClient,
-    credentials: Credentials,
+    credentials: StoreCredentials,
     /// S3's region, or Azure's account.
     realm: String,
     bucket_url: String,
     listing_url: String,
 }
 
-pub(super) struct Reply {
+pub(super) struct StoreReply {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-impl Reply {
+impl StoreReply {
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
@@ -53,21 +53,26 @@ impl Reply {
 
 impl Signed {
     /// The library keeps its addresses to itself, so they are formed here as it forms them.
-    pub fn new(bucket: &Bucket, settings: &StoreSettings, credentials: Credentials, http: HttpClient) -> Self {
+    pub fn new(
+        bucket: &StoreBucket,
+        settings: &StoreSettings,
+        credentials: StoreCredentials,
+        http: HttpClient,
+    ) -> Self {
         let name = &bucket.name;
         let realm = settings.get("account_name").or(settings.get("region")).unwrap_or("us-east-1").to_owned();
         let is_in_host = settings.get("virtual_hosted_style_request").is_some();
         let service = match (settings.get("endpoint"), &credentials) {
             (Some(endpoint), _) => endpoint.trim_end_matches('/').to_owned(),
-            (None, Credentials::S3(_)) if is_in_host => format!("https://{name}.s3.{realm}.amazonaws.com"),
-            (None, Credentials::S3(_)) => format!("https://s3.{realm}.amazonaws.com"),
-            (None, Credentials::Azure(_)) => format!("https://{realm}.blob.core.windows.net"),
-            (None, Credentials::Google(_)) => "https://storage.googleapis.com".to_owned(),
+            (None, StoreCredentials::S3(_)) if is_in_host => format!("https://{name}.s3.{realm}.amazonaws.com"),
+            (None, StoreCredentials::S3(_)) => format!("https://s3.{realm}.amazonaws.com"),
+            (None, StoreCredentials::Azure(_)) => format!("https://{realm}.blob.core.windows.net"),
+            (None, StoreCredentials::Google(_)) => "https://storage.googleapis.com".to_owned(),
         };
         let bucket_url = if is_in_host { service.clone() } else { format!("{service}/{name}") };
         let listing_url = match credentials {
             // Only the JSON API lists what is soft-deleted.
-            Credentials::Google(_) => format!("{service}/storage/v1/b/{name}/o"),
+            StoreCredentials::Google(_) => format!("{service}/storage/v1/b/{name}/o"),
             _ => bucket_url.clone(),
         };
         Self { http, credentials, realm, bucket_url, listing_url }
@@ -79,7 +84,7 @@ impl Signed {
         method: Method,
         key: Option<&str>,
         query: &[(&str, &str)],
-    ) -> object_store::Result<Reply> {
+    ) -> object_store::Result<StoreReply> {
         let mut url = match key {
             Some(key) => format!("{}/{}", self.bucket_url, utf8_percent_encode(key, RESERVED_IN_PATHS)),
             None => self.listing_url.clone(),
@@ -91,21 +96,25 @@ impl Signed {
         *request.method_mut() = method;
         *request.uri_mut() = Url::parse(&url).map_err(generic)?.as_str().parse().map_err(generic)?;
         match &self.credentials {
-            Credentials::S3(provider) => {
+            StoreCredentials::S3(provider) => {
                 let credential = provider.get_credential().await?;
                 AwsAuthorizer::new(&credential, "s3", &self.realm).try_authorize(&mut request, None)?;
             }
-            Credentials::Azure(provider) => {
+            StoreCredentials::Azure(provider) => {
                 let credential = provider.get_credential().await?;
                 AzureAuthorizer::new(&credential, &self.realm).try_authorize(&mut request)?;
             }
-            Credentials::Google(provider) => {
+            StoreCredentials::Google(provider) => {
                 let bearer = format!("Bearer {}", provider.get_credential().await?.bearer);
                 request.headers_mut().insert("authorization", HeaderValue::try_from(bearer).map_err(generic)?);
             }
         }
         let (head, body) = self.http.execute(request).await.map_err(generic)?.into_parts();
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: body.bytes().await.map_err(generic)? })
+        Ok(StoreReply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body: body.bytes().await.map_err(generic)?,
+        })
     }
 }
 

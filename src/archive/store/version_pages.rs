@@ -5,14 +5,14 @@ use serde::Deserialize;
 use crate::policy::Provider;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Version {
+pub struct ObjectVersion {
     /// As the bucket names it, with the archive's own folder.
     pub key: String,
-    pub state: State,
+    pub state: VersionState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum VersionState {
     Current,
     /// A delete removes it, given this parameter and value.
     Old(&'static str, String),
@@ -21,7 +21,7 @@ pub enum State {
 }
 
 pub(super) struct Page {
-    pub versions: Vec<Version>,
+    pub versions: Vec<ObjectVersion>,
     /// The parameters that ask for the next page. Empty on the last.
     pub next: Vec<(&'static str, String)>,
 }
@@ -92,8 +92,8 @@ fn given(name: &'static str, value: Option<String>) -> Option<(&'static str, Str
 }
 
 /// Without an id, the delete would take the current file.
-fn old(name: &'static str, id: String) -> Option<State> {
-    given(name, Some(id)).map(|(name, id)| State::Old(name, id))
+fn old(name: &'static str, id: String) -> Option<VersionState> {
+    given(name, Some(id)).map(|(name, id)| VersionState::Old(name, id))
 }
 
 impl Page {
@@ -113,8 +113,8 @@ impl Page {
             next.extend(given("version-id-marker", page.next_version_id_marker));
         }
         let versions = page.version.into_iter().map(|one| {
-            let state = if one.is_latest { State::Current } else { old("versionId", one.version_id)? };
-            Some(Version { key: one.key, state })
+            let state = if one.is_latest { VersionState::Current } else { old("versionId", one.version_id)? };
+            Some(ObjectVersion { key: one.key, state })
         });
         page.contents.is_empty().then_some(Self { versions: versions.collect::<Option<_>>()?, next })
     }
@@ -122,12 +122,12 @@ impl Page {
     fn of_azure(page: AzurePage) -> Option<Self> {
         let versions = page.blobs.each.into_iter().map(|blob| {
             let state = match (given("snapshot", blob.snapshot), given("versionid", blob.version_id)) {
-                _ if blob.deleted == Some(true) => State::SoftDeleted,
-                (Some((name, id)), _) => State::Old(name, id),
-                (None, Some((name, id))) if blob.is_current_version != Some(true) => State::Old(name, id),
-                _ => State::Current,
+                _ if blob.deleted == Some(true) => VersionState::SoftDeleted,
+                (Some((name, id)), _) => VersionState::Old(name, id),
+                (None, Some((name, id))) if blob.is_current_version != Some(true) => VersionState::Old(name, id),
+                _ => VersionState::Current,
             };
-            Version { key: blob.name, state }
+            ObjectVersion { key: blob.name, state }
         });
         Some(Self { versions: versions.collect(), next: Vec::from_iter(given("marker", page.next_marker)) })
     }
@@ -135,11 +135,11 @@ impl Page {
     fn of_google(page: GooglePage) -> Option<Self> {
         let versions = page.items.into_iter().map(|object| {
             let state = match (object.soft_delete_time, object.time_deleted) {
-                (Some(_), _) => State::SoftDeleted,
+                (Some(_), _) => VersionState::SoftDeleted,
                 (None, Some(_)) => old("generation", object.generation)?,
-                (None, None) => State::Current,
+                (None, None) => VersionState::Current,
             };
-            Some(Version { key: object.name, state })
+            Some(ObjectVersion { key: object.name, state })
         });
         let next = Vec::from_iter(given("pageToken", page.next_page_token));
         Some(Self { versions: versions.collect::<Option<_>>()?, next })
@@ -152,7 +152,7 @@ mod tests {
 
     type Query = Vec<(&'static str, String)>;
 
-    fn states(provider: Provider, body: &str) -> Option<(Vec<State>, Query)> {
+    fn states(provider: Provider, body: &str) -> Option<(Vec<VersionState>, Query)> {
         let page = Page::read(provider, body.as_bytes())?;
         Some((page.versions.into_iter().map(|version| version.state).collect(), page.next))
     }
@@ -168,7 +168,10 @@ mod tests {
         };
         assert_eq!(
             page("<IsTruncated>true</IsTruncated><NextKeyMarker>k</NextKeyMarker><NextVersionIdMarker/>"),
-            Some((vec![State::Current, State::Old("versionId", "null".into())], vec![("key-marker", "k".into())]))
+            Some((
+                vec![VersionState::Current, VersionState::Old("versionId", "null".into())],
+                vec![("key-marker", "k".into())]
+            ))
         );
         let last = "<IsTruncated>false</IsTruncated>";
         for rest in ["<IsTruncated>true</IsTruncated>".into(), version("", false) + last, format!("<Contents/>{last}")]
@@ -188,8 +191,9 @@ mod tests {
         ];
         let blobs = blobs.map(|rest| format!("<Blob><Name>k</Name>{rest}<Properties/></Blob>")).concat();
         let body = format!("\u{feff}<EnumerationResults><Blobs>{blobs}</Blobs><NextMarker/></EnumerationResults>");
-        let (version, snapshot) = (State::Old("versionid", "1".into()), State::Old("snapshot", "3".into()));
-        let expected = vec![State::Current, State::Current, version, snapshot, State::SoftDeleted];
+        let (version, snapshot) =
+            (VersionState::Old("versionid", "1".into()), VersionState::Old("snapshot", "3".into()));
+        let expected = vec![VersionState::Current, VersionState::Current, version, snapshot, VersionState::SoftDeleted];
         assert_eq!(states(Provider::Azure, &body), Some((expected, Vec::new())));
     }
 }

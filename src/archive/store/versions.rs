@@ -5,8 +5,8 @@ use object_store::{PutMode, signer::Method};
 
 use super::{
     BUSY_PAUSE, BUSY_TRIES, Root, Store,
-    signed::Reply,
-    version_pages::{Page, State, Version},
+    signed::StoreReply,
+    version_pages::{ObjectVersion, Page, VersionState},
 };
 use crate::{
     archive::{ArchiveError, remote::Remote},
@@ -19,7 +19,7 @@ const PAGE_BYTES: u64 = 2 << 20;
 
 /// Why a listing of versions cannot be had.
 enum Unlisted {
-    Refused(Reply),
+    Refused(StoreReply),
     Unreadable,
 }
 
@@ -30,7 +30,7 @@ impl Store {
         &self,
         folder: &str,
         may_write: bool,
-    ) -> Result<Result<Vec<Version>, String>, ArchiveError> {
+    ) -> Result<Result<Vec<ObjectVersion>, String>, ArchiveError> {
         let Root::Remote(remote) = &self.root else { return Ok(Ok(Vec::new())) };
         let unlisted = match self.list_versions(remote, &format!("{}/", self.path(folder)?)).await? {
             Ok(versions) => return Ok(Ok(versions)),
@@ -52,9 +52,9 @@ impl Store {
         &self,
         remote: &Remote,
         prefix: &str,
-    ) -> Result<Result<Vec<Version>, Unlisted>, ArchiveError> {
+    ) -> Result<Result<Vec<ObjectVersion>, Unlisted>, ArchiveError> {
         let is_inapplicable =
-            |listed: &Result<_, _>| matches!(listed, Err(Unlisted::Refused(Reply { status: 400, .. })));
+            |listed: &Result<_, _>| matches!(listed, Err(Unlisted::Refused(StoreReply { status: 400, .. })));
         match remote.bucket.provider {
             Provider::S3 => self.pages(remote, prefix, &[("versions", "")]).await,
             Provider::Azure => {
@@ -84,7 +84,7 @@ impl Store {
         remote: &Remote,
         prefix: &str,
         query: &[(&str, &str)],
-    ) -> Result<Result<Vec<Version>, Unlisted>, ArchiveError> {
+    ) -> Result<Result<Vec<ObjectVersion>, Unlisted>, ArchiveError> {
         let (mut versions, mut position) = (Vec::new(), Vec::<(&str, String)>::new());
         loop {
             let mut query = [query, &[("prefix", prefix)]].concat();
@@ -120,20 +120,23 @@ impl Store {
         // MinIO shows such a marker only to a read.
         let read = self.send(remote, Method::GET, Some(path.as_ref()), &[]).await?;
         let shows_marker =
-            |reply: &Reply| reply.headers.get("x-amz-delete-marker").is_some_and(|value| value == "true");
+            |reply: &StoreReply| reply.headers.get("x-amz-delete-marker").is_some_and(|value| value == "true");
         let is_marked = shows_marker(&deleted) || shows_marker(&read);
         Ok(has_id && !is_unimplemented || is_marked || !deleted.is_success())
     }
 
     /// Returns the store's refusal, if any.
-    pub(in crate::archive) async fn remove_version(&self, version: &Version) -> Result<Option<String>, ArchiveError> {
-        let (Root::Remote(remote), State::Old(name, id)) = (&self.root, &version.state) else { return Ok(None) };
+    pub(in crate::archive) async fn remove_version(
+        &self,
+        version: &ObjectVersion,
+    ) -> Result<Option<String>, ArchiveError> {
+        let (Root::Remote(remote), VersionState::Old(name, id)) = (&self.root, &version.state) else { return Ok(None) };
         let reply = self.send(remote, Method::DELETE, Some(&version.key), &[(name, id)]).await?;
         Ok((!reply.is_success() && reply.status != 404).then(|| reply.summary()))
     }
 
     /// A version's path within the archive.
-    pub(in crate::archive) fn path_of<'a>(&self, version: &'a Version) -> Option<&'a str> {
+    pub(in crate::archive) fn path_of<'a>(&self, version: &'a ObjectVersion) -> Option<&'a str> {
         let Root::Remote(remote) = &self.root else { return None };
         version.key.strip_prefix(&remote.bucket.prefix)
     }
@@ -154,7 +157,7 @@ impl Store {
         method: Method,
         key: Option<&str>,
         query: &[(&str, &str)],
-    ) -> Result<Reply, ArchiveError> {
+    ) -> Result<StoreReply, ArchiveError> {
         let mut tries = 1;
         loop {
             let reply = self.request(PAGE_BYTES, remote.signed.send(method.clone(), key, query)).await?;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::scope::Place;
+use super::scope::ScopedArchive;
 use crate::{
     cli::{
         Exit, Failure,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct EraseArgs {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
     subject: Matcher,
     #[command(flatten)]
-    place: Place,
+    place: ScopedArchive,
     /// Erase them, rather than only count them
     #[arg(long)]
     yes: bool,
@@ -37,20 +37,20 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct EraseReport {
     preview: bool,
     #[serde(flatten)]
     erased: Erased,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     if args.subject.filter.query().is_empty() {
         return Err(Failure::usage(
             "an empty --where would erase everything; name the subject, or use `archive prune`",
         ));
     }
     let config = args.place.config.load()?;
-    let archives = args.place.archives(&config)?;
+    let archives = args.place.configured(&config)?;
     let (mongo, bar) = (connect(&config).await?, progress("batches"));
     let request = EraseRequest {
         collection: &args.collection,
@@ -71,11 +71,11 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         }
     };
     let is_complete = erased.remains().is_empty();
-    args.format.print(&Report { preview: !args.yes, erased }, describe).map_err(Failure::incomplete)?;
+    args.format.print(&EraseReport { preview: !args.yes, erased }, describe).map_err(Failure::incomplete)?;
     Ok(if is_complete || !args.yes { Exit::Fine } else { Exit::Incomplete })
 }
 
-fn describe(Report { preview, erased }: &Report) -> String {
+fn describe(EraseReport { preview, erased }: &EraseReport) -> String {
     let verb = if *preview { "Would erase" } else { "Erased" };
     let holds: Vec<String> = erased.holds.iter().map(|name| format!("{name:?}")).collect();
     let names: Vec<String> = erased.names.iter().map(Namespace::escaped).collect();

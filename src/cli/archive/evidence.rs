@@ -7,23 +7,23 @@ use crate::{
     archive::RemovalKind,
     cli::{
         Exit, Failure,
-        check::{self, Row},
+        check::{self, CheckRow},
         options::connect,
         output::{line, table},
         trail,
     },
     policy::Moment,
-    retention::{Account, Evidence, evidence},
+    retention::{Account, EvidenceReport, evidence},
 };
 
 #[derive(Serialize)]
-struct Report {
+struct EvidenceOutput {
     from: Option<Moment>,
     to: Option<Moment>,
     /// As the policy file has them now.
-    policies: Vec<Row>,
+    policies: Vec<CheckRow>,
     #[serde(flatten)]
-    evidence: Evidence,
+    evidence: EvidenceReport,
 }
 
 pub async fn run(args: &Review) -> Result<Exit, Failure> {
@@ -32,25 +32,26 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     }
     let config = args.scope.place.config.load()?;
     let (period, only) = (args.scope.range()?, args.collection.as_ref());
-    let shelves = if config.archives.is_empty() { Vec::new() } else { args.scope.place.shelves(&config, only).await? };
-    let evidence = evidence(&connect(&config).await?, &config, &shelves, only, period).await?;
+    let archives =
+        if config.archives.is_empty() { Vec::new() } else { args.scope.place.archives(&config, only).await? };
+    let evidence = evidence(&connect(&config).await?, &config, &archives, only, period).await?;
     let reconciles = evidence.collections.iter().all(|account| account.reconciles);
     if let Some(name) = only.filter(|_| reconciles) {
-        args.scope.place.require_known(&config, name, &shelves).await?;
+        args.scope.place.require_known(&config, name, &archives).await?;
     }
     let policies = config
         .policies
         .iter()
         .filter(|policy| only.is_none_or(|only| policy.covers(only)))
-        .map(|policy| Row::new(policy).approved_to_prune(evidence.pruning.contains(&policy.name)))
+        .map(|policy| CheckRow::new(policy).approved_to_prune(evidence.pruning.contains(&policy.name)))
         .collect();
     args.format
-        .print(&Report { from: args.scope.from, to: args.scope.to, policies, evidence }, describe)
+        .print(&EvidenceOutput { from: args.scope.from, to: args.scope.to, policies, evidence }, describe)
         .map_err(Failure::incomplete)?;
     Ok(if reconciles { Exit::Fine } else { Exit::Findings })
 }
 
-fn describe(Report { from, to, policies, evidence }: &Report) -> String {
+fn describe(EvidenceOutput { from, to, policies, evidence }: &EvidenceOutput) -> String {
     let from = from.map_or_else(|| "the beginning".to_owned(), |from| from.to_string());
     let section = |title: &str, body: String| format!("\n{title}\n{}", if body.is_empty() { "none\n" } else { &body });
     let header = [

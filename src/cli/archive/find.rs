@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 
 use super::scope::Scope;
 use crate::{
-    archive::{Effort, Found, Search, Selection, ShelfSet, write_json},
+    archive::{ArchiveSet, Found, Search, SearchDepth, Selection, write_json},
     cli::{Exit, Failure, output::progress},
     policy::{Matcher, Namespace},
     retention::mistakes,
@@ -22,7 +22,7 @@ enum Output {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct FindArgs {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
@@ -39,7 +39,7 @@ pub struct Args {
     all_versions: bool,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &FindArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let selection = Selection {
         range: args.scope.range()?,
@@ -53,9 +53,10 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     if let Some(note) = args.scope.written_off(&config, &args.collection).await? {
         tracing::warn!("{note}");
     }
-    let shelves = args.scope.place.stocked_shelves(&config, &args.collection).await?;
+    let archives = args.scope.place.stocked_archives(&config, &args.collection).await?;
     let (mut has_found, mut inexact) = (false, 0_u64);
-    let mut search = Search::start(ShelfSet::around(&shelves, &config).await, selection.clone(), Effort::Whole).await?;
+    let mut search =
+        Search::start(ArchiveSet::around(&archives, &config).await, selection.clone(), SearchDepth::Whole).await?;
     while let Some(found) = search.next().await? {
         bar.inc(1);
         match found {
@@ -89,7 +90,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         tracing::error!(documents = inexact, "text that is not UTF-8 had bytes replaced; --output bson is exact");
         exit = Exit::Incomplete;
     }
-    mistakes::in_search(&shelves, &selection, has_found).await?.map_or(Ok(exit), |mistake| Err(mistake.into()))
+    mistakes::in_search(&archives, &selection, has_found).await?.map_or(Ok(exit), |mistake| Err(mistake.into()))
 }
 
 /// Also whether it is exact. JSON goes through `line`, so that a failure leaves no half of a line behind.

@@ -5,19 +5,19 @@ use serde::Serialize;
 
 use super::scope::Review;
 use crate::{
-    archive::{Inventoried, Manifest, Shelf, UNDATED},
+    archive::{CollectionArchive, Inventoried, Manifest, UNDATED},
     cli::{Exit, Failure, output::table},
     policy::{Moment, Namespace},
 };
 
 #[derive(Default, Serialize)]
 struct Catalogue {
-    batches: Vec<Row>,
+    batches: Vec<BatchRow>,
     problems: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct BatchRow {
     archive: String,
     namespace: Namespace,
     batch: String,
@@ -31,13 +31,13 @@ struct Row {
     exported_at: Moment,
 }
 
-impl Row {
-    fn new(shelf: &Shelf, manifest: Manifest) -> Self {
+impl BatchRow {
+    fn new(archive: &CollectionArchive, manifest: Manifest) -> Self {
         let bounds = Some(manifest.bounds).filter(|bounds| bounds.from < UNDATED);
         Self {
-            archive: shelf.archive().to_owned(),
+            archive: archive.name().to_owned(),
             batch: manifest.batch.to_string(),
-            path: shelf.data_path(&manifest),
+            path: archive.data_path(&manifest),
             count: manifest.count,
             size: manifest.size,
             from: bounds.map(|bounds| bounds.from),
@@ -65,30 +65,31 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
-    let shelves = args.scope.place.shelves(&config, args.collection.as_ref()).await?;
-    for shelf in &shelves {
+    let archives = args.scope.place.archives(&config, args.collection.as_ref()).await?;
+    for archive in &archives {
         let note = |Inventoried { manifest, problem, .. }| {
-            catalogue.batches.extend(manifest.map(|manifest| Row::new(shelf, manifest)));
+            catalogue.batches.extend(manifest.map(|manifest| BatchRow::new(archive, manifest)));
             if let Some(error) = problem {
                 tracing::error!(%error, "a batch is damaged or missing");
                 catalogue.problems.push(error.to_string());
             }
         };
-        shelf.inventory(range, note).await?;
+        archive.inventory(range, note).await?;
     }
     if let Some(name) =
         args.collection.as_ref().filter(|_| catalogue.batches.is_empty() && catalogue.problems.is_empty())
     {
-        args.scope.place.require_known(&config, name, &shelves).await?;
+        args.scope.place.require_known(&config, name, &archives).await?;
     }
     let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
-        let sum = |of: fn(&Row) -> u64| batches.iter().map(of).sum::<u64>();
+        let sum = |of: fn(&BatchRow) -> u64| batches.iter().map(of).sum::<u64>();
         let total =
             format!("{} batches, {} documents, {}", batches.len(), sum(|row| row.count), ByteSize(sum(|row| row.size)));
         if batches.is_empty() {
             total
         } else {
-            table(["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"], batches.iter().map(Row::cells)) + &total
+            table(["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"], batches.iter().map(BatchRow::cells))
+                + &total
         }
     });
     let exit = if catalogue.problems.is_empty() { Exit::Fine } else { Exit::Incomplete };

@@ -13,21 +13,21 @@ mod write_off;
 use super::{Exit, Failure};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum ArchiveCommand {
     /// List the batches
     List(scope::Review),
     /// Read every batch back and check it against its manifest
     Verify(scope::Review),
     /// Print archived documents
-    Find(find::Args),
+    Find(find::FindArgs),
     /// Put archived documents into a collection, byte for byte
-    Restore(restore::Args),
+    Restore(restore::RestoreArgs),
     /// Remove batches that are past `archive_retain`; previews unless given --yes
-    Prune(prune::Args),
+    Prune(prune::PruneArgs),
     /// Remove every version of matching documents; previews unless given --yes
-    Erase(erase::Args),
+    Erase(erase::EraseArgs),
     /// Give up batches whose data is gone for good; previews unless given --yes
-    WriteOff(write_off::Args),
+    WriteOff(write_off::WriteOffArgs),
     /// Report for an auditor what was done between --from and --to
     #[command(
         mut_arg("from", |from| from.help("Only what was done from this time on, such as 2026-01-31 (UTC)")),
@@ -36,15 +36,15 @@ pub enum Command {
     Evidence(scope::Review),
 }
 
-pub async fn run(command: &Command) -> Result<Exit, Failure> {
+pub async fn run(command: &ArchiveCommand) -> Result<Exit, Failure> {
     match command {
-        Command::List(args) => list::run(args).await,
-        Command::Verify(args) => verify::run(args).await,
-        Command::Prune(args) => prune::run(args).await,
-        Command::Erase(args) => erase::run(args).await,
-        Command::WriteOff(args) => write_off::run(args).await,
-        Command::Evidence(args) => evidence::run(args).await,
-        Command::Find(args) => find::run(args).await,
-        Command::Restore(args) => restore::run(args).await,
+        ArchiveCommand::List(args) => list::run(args).await,
+        ArchiveCommand::Verify(args) => verify::run(args).await,
+        ArchiveCommand::Prune(args) => prune::run(args).await,
+        ArchiveCommand::Erase(args) => erase::run(args).await,
+        ArchiveCommand::WriteOff(args) => write_off::run(args).await,
+        ArchiveCommand::Evidence(args) => evidence::run(args).await,
+        ArchiveCommand::Find(args) => find::run(args).await,
+        ArchiveCommand::Restore(args) => restore::run(args).await,
     }
 }

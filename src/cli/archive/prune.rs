@@ -3,9 +3,9 @@
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::scope::Place;
+use super::scope::ScopedArchive;
 use crate::{
-    archive::Shelf,
+    archive::CollectionArchive,
     cli::{
         Exit, Failure,
         options::connect,
@@ -16,12 +16,12 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PruneArgs {
     /// Only this collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
     #[command(flatten)]
-    place: Place,
+    place: ScopedArchive,
     /// Remove the batches, rather than only show them
     #[arg(long)]
     yes: bool,
@@ -36,64 +36,64 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct PruneReport {
     preview: bool,
     collections: Vec<Pruning>,
     not_pruned: Vec<Unreached>,
 }
 
 /// A folder that cannot be read counts, since pruning it tells what is wrong.
-async fn any_exists(shelves: &[Shelf]) -> bool {
-    for shelf in shelves {
-        if !matches!(shelf.is_stocked().await, Ok(false)) || !matches!(shelf.owner().await, Ok(None)) {
+async fn any_exists(archives: &[CollectionArchive]) -> bool {
+    for archive in archives {
+        if !matches!(archive.is_stocked().await, Ok(false)) || !matches!(archive.owner().await, Ok(None)) {
             return true;
         }
     }
     false
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &PruneArgs) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
     let mongo = connect(&config).await?;
     let control = mongo.control(&config.daemon.control_database);
-    let mut shelves = args.place.shelves(&config, args.collection.as_ref()).await?;
-    let left = left_behind(&control, &config, &args.place.archives(&config)?).await?;
+    let mut archives = args.place.archives(&config, args.collection.as_ref()).await?;
+    let left = left_behind(&control, &config, &args.place.configured(&config)?).await?;
     let under_former_names =
-        left.iter().filter(|(shelf, heir)| Some(heir) == args.collection.as_ref() && shelf.namespace != *heir);
-    shelves.extend(under_former_names.map(|(shelf, _)| shelf.clone()));
+        left.iter().filter(|(archive, heir)| Some(heir) == args.collection.as_ref() && archive.namespace != *heir);
+    archives.extend(under_former_names.map(|(archive, _)| archive.clone()));
     if let Some(collection) = &args.collection
-        && !any_exists(&shelves).await
+        && !any_exists(&archives).await
     {
         args.place.require_expected(&config, collection).await?;
     }
     let operator = if args.yes { Some(Operator::sign_in(&mongo, &config, &args.reason).await?) } else { None };
     let (bar, mut exit) = (progress("batches"), Exit::Fine);
-    let mut report = Report { preview: !args.yes, collections: Vec::new(), not_pruned: Vec::new() };
+    let mut report = PruneReport { preview: !args.yes, collections: Vec::new(), not_pruned: Vec::new() };
     let damaged = if args.include_damaged { Damaged::Go } else { Damaged::Stay };
-    for shelf in shelves {
-        let (tick, heir) = (|| bar.inc(1), heir_of(&shelf, &left));
+    for archive in archives {
+        let (tick, heir) = (|| bar.inc(1), heir_of(&archive, &left));
         let pruned = match &operator {
-            Some(operator) => operator.prune(&shelf, heir, damaged, &tick).await,
-            None => plan_pruning(&mongo, &control, &config, &shelf, heir, damaged, &tick).await,
+            Some(operator) => operator.prune(&archive, heir, damaged, &tick).await,
+            None => plan_pruning(&mongo, &control, &config, &archive, heir, damaged, &tick).await,
         };
         let passed_over = match pruned {
             Ok(pruning) => {
                 let is_pruned = pruning.is_some();
                 report.collections.extend(pruning);
-                unreached(&config, &shelf, is_pruned, args.collection.is_some(), &left).await.map_err(WorkError::from)
+                unreached(&config, &archive, is_pruned, args.collection.is_some(), &left).await.map_err(WorkError::from)
             }
             Err(error) => Err(error),
         };
         match passed_over {
             Ok(folders) => report.not_pruned.extend(folders),
             Err(error) => {
-                tracing::error!(namespace = %shelf.namespace.escaped(), %error, "pruning stopped");
+                tracing::error!(namespace = %archive.namespace.escaped(), %error, "pruning stopped");
                 exit = Exit::Incomplete;
             }
         }
     }
     bar.finish_and_clear();
-    let text = |report: &Report| {
+    let text = |report: &PruneReport| {
         if exit == Exit::Fine || !report.collections.is_empty() { describe(report) } else { String::new() }
     };
     args.format.print(&report, text).map_err(Failure::incomplete)?;
@@ -101,7 +101,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     Ok(if is_refused { Exit::Incomplete } else { exit })
 }
 
-fn describe(report: &Report) -> String {
+fn describe(report: &PruneReport) -> String {
     let verb = if report.preview { "would remove" } else { "removed" };
     let one = |pruning: &Pruning| {
         let Pruning { namespace, archive, batches, documents, bytes, kept, old_versions, .. } = pruning;

@@ -2,20 +2,20 @@
 
 use super::scope::Scope;
 use crate::{
-    archive::{Selection, ShelfSet},
+    archive::{ArchiveSet, Selection},
     cli::{
         Exit, Failure,
         options::connect,
         output::{FormatOption, progress},
     },
     policy::{Matcher, Namespace},
-    retention::{Listed, Restore, Restored, Witness, mistakes},
+    retention::{Listed, Restore, Restored, TrailWriter, mistakes},
 };
 
 const IDS_IN_TEXT: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RestoreArgs {
     /// The archived collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
@@ -37,13 +37,13 @@ pub struct Args {
     format: FormatOption,
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let selection =
         Selection { range: args.scope.range()?, filter: args.filter.clone(), all_versions: false, backwards: true };
-    let shelves = args.scope.place.stocked_shelves(&config, &args.collection).await?;
+    let archives = args.scope.place.stocked_archives(&config, &args.collection).await?;
     // Before anything is written, and so whether or not it will find something.
-    if let Some(mistake) = mistakes::in_search(&shelves, &selection, false).await? {
+    if let Some(mistake) = mistakes::in_search(&archives, &selection, false).await? {
         return Err(mistake.into());
     }
     let restore = Restore {
@@ -57,10 +57,10 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
     report.notes.extend(args.scope.written_off(&config, &args.collection).await?);
     if !args.dry_run {
-        let witness = Witness { mongo: restore.mongo, config: &config, reason: &args.reason };
-        report.notes.extend(record(args, witness).await);
+        let trail = TrailWriter { mongo: restore.mongo, config: &config, reason: &args.reason };
+        report.notes.extend(record(args, trail).await);
     }
-    let archived = ShelfSet::around(&shelves, &config).await;
+    let archived = ArchiveSet::around(&archives, &config).await;
     restore.run(archived, &mut report, &|| bar.inc(1)).await.map_err(|error| match report.restored {
         0 => Failure::incomplete(error),
         done => Failure::incomplete(format!(
@@ -75,12 +75,12 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
 }
 
 /// The filter may name a person, so the trail says only that there was one.
-async fn record(args: &Args, witness: Witness<'_>) -> Option<String> {
+async fn record(args: &RestoreArgs, trail: TrailWriter<'_>) -> Option<String> {
     let mut detail = format!("into {}", args.into.escaped());
     detail.extend(args.scope.from.map(|from| format!(", from {from}")));
     detail.extend(args.scope.to.map(|to| format!(", before {to}")));
     detail.extend(args.filter.as_ref().map(|_| ", with a filter"));
-    witness.record_if_in_use("restore", &args.collection, detail).await
+    trail.record_if_in_use("restore", &args.collection, detail).await
 }
 
 fn describe(report: &Restored) -> String {

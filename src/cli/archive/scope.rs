@@ -1,7 +1,7 @@
 //! Which part of the archives a command is about.
 
 use crate::{
-    archive::{Selection, Shelf, Store},
+    archive::{CollectionArchive, Selection, Store},
     cli::{
         Failure,
         options::{ConfigOption, connect},
@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct ScopedArchive {
     #[command(flatten)]
     pub config: ConfigOption,
     /// Only this archive of the policy file
@@ -23,7 +23,7 @@ pub struct Place {
 #[derive(clap::Args)]
 pub struct Scope {
     #[command(flatten)]
-    pub place: Place,
+    pub place: ScopedArchive,
     /// Only documents from this time on, such as 2026-01-31 (UTC) or 2026-01-31T12:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub from: Option<Moment>,
@@ -55,8 +55,8 @@ impl Scope {
     /// What a search of `collection` lacks because it was written off.
     pub async fn written_off(&self, config: &Config, collection: &Namespace) -> Result<Option<String>, Failure> {
         let mut gone = Vec::new();
-        for shelf in self.place.shelves(config, Some(collection)).await? {
-            gone.extend(shelf.written_off(self.range()?).await?);
+        for archive in self.place.archives(config, Some(collection)).await? {
+            gone.extend(archive.written_off(self.range()?).await?);
         }
         let (batches, documents) = (gone.len(), gone.iter().map(|batch| batch.documents).sum::<u64>());
         let bound = if gone.iter().all(|batch| batch.exported_at.is_some()) { "" } else { "at least " };
@@ -66,8 +66,8 @@ impl Scope {
     }
 }
 
-impl Place {
-    pub fn archives<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
+impl ScopedArchive {
+    pub fn configured<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
         let chosen = match &self.archive {
             Some(name) => config.archives.get(name).map(AsRef::as_ref).into_iter().collect(),
             None => config.distinct_archives(),
@@ -82,16 +82,20 @@ impl Place {
     }
 
     /// One collection's folder in each archive, or every collection's.
-    pub async fn shelves(&self, config: &Config, collection: Option<&Namespace>) -> Result<Vec<Shelf>, Failure> {
-        let mut shelves = Vec::new();
-        for archive in self.archives(config)? {
-            let store = Store::open(archive).await?;
+    pub async fn archives(
+        &self,
+        config: &Config,
+        collection: Option<&Namespace>,
+    ) -> Result<Vec<CollectionArchive>, Failure> {
+        let mut archives = Vec::new();
+        for settings in self.configured(config)? {
+            let store = Store::open(settings).await?;
             match collection {
-                Some(namespace) => shelves.push(store.shelf(namespace)),
-                None => shelves.extend(store.shelves().await?),
+                Some(namespace) => archives.push(store.archive(namespace)),
+                None => archives.extend(store.archives().await?),
             }
         }
-        Ok(shelves)
+        Ok(archives)
     }
 
     /// For a collection that no archive holds: fails, unless a policy has yet to export it.
@@ -100,7 +104,7 @@ impl Place {
             let Ok(mongo) = connect(config).await else { return false };
             mongo.describe(collection).await.is_ok_and(|found| found.is_some())
         };
-        if let Some(mistake) = mistakes::in_collection(config, &self.archives(config)?, collection, exists).await? {
+        if let Some(mistake) = mistakes::in_collection(config, &self.configured(config)?, collection, exists).await? {
             return Err(mistake.into());
         }
         tracing::warn!(namespace = %collection.escaped(), "its policy has archived nothing yet");
@@ -108,9 +112,14 @@ impl Place {
     }
 
     /// Fails for a name that no archive, policy, hold or receipt has, whose report would be empty and look sound.
-    pub async fn require_known(&self, config: &Config, name: &Namespace, shelves: &[Shelf]) -> Result<(), Failure> {
-        for shelf in shelves {
-            if shelf.has_any_trace().await? {
+    pub async fn require_known(
+        &self,
+        config: &Config,
+        name: &Namespace,
+        archives: &[CollectionArchive],
+    ) -> Result<(), Failure> {
+        for archive in archives {
+            if archive.has_any_trace().await? {
                 return Ok(());
             }
         }
@@ -124,26 +133,30 @@ impl Place {
         {
             return Ok(());
         }
-        let archives = self.archives(config).unwrap_or_default();
+        let archives = self.configured(config).unwrap_or_default();
         let mistake = mistakes::in_collection(config, &archives, name, async { false }).await?;
         mistake.map_or(Ok(()), |mistake| Err(mistake.into()))
     }
 
     /// The folders that hold batches of `collection` or have lost them, those of its policies first.
-    pub async fn stocked_shelves(&self, config: &Config, collection: &Namespace) -> Result<Vec<Shelf>, Failure> {
+    pub async fn stocked_archives(
+        &self,
+        config: &Config,
+        collection: &Namespace,
+    ) -> Result<Vec<CollectionArchive>, Failure> {
         let mut stocked = Vec::new();
-        for shelf in self.shelves(config, Some(collection)).await? {
-            for former in shelf.former_names().await? {
+        for archive in self.archives(config, Some(collection)).await? {
+            for former in archive.former_names().await? {
                 let former = former.escaped();
                 tracing::warn!("the collection was renamed; for what was archived before, give --collection {former}");
             }
-            if shelf.is_stocked().await? {
-                stocked.push(shelf);
+            if archive.is_stocked().await? {
+                stocked.push(archive);
             }
         }
         let policies = assign(config, collection).policies;
-        stocked.sort_by_key(|shelf| {
-            !policies.iter().filter_map(|policy| policy.store()).any(|archive| archive.name == shelf.archive())
+        stocked.sort_by_key(|archive| {
+            !policies.iter().filter_map(|policy| policy.store()).any(|settings| settings.name == archive.name())
         });
         if stocked.is_empty() {
             self.require_expected(config, collection).await?;

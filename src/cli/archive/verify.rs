@@ -2,7 +2,7 @@
 
 use super::scope::Review;
 use crate::{
-    archive::{Verification, verify_shelf},
+    archive::{Verification, verify_archive},
     cli::{Exit, Failure, output::progress},
     policy::TimeRange,
 };
@@ -11,13 +11,13 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let (mut report, bar) = (Verification::default(), progress("batches"));
-    let shelves = args.scope.place.shelves(&config, args.collection.as_ref()).await?;
-    for shelf in &shelves {
-        verify_shelf(shelf, range, &mut report, &|| bar.inc(1)).await?;
+    let archives = args.scope.place.archives(&config, args.collection.as_ref()).await?;
+    for archive in &archives {
+        verify_archive(archive, range, &mut report, &|| bar.inc(1)).await?;
     }
     bar.finish_and_clear();
     if let Some(name) = args.collection.as_ref().filter(|_| report.batches == 0 && report.problems.is_empty()) {
-        args.scope.place.require_known(&config, name, &shelves).await?;
+        args.scope.place.require_known(&config, name, &archives).await?;
         if range == TimeRange::ALL {
             return Err(Failure::incomplete(format!("no archive holds {}, so nothing was verified", name.escaped())));
         }

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::scope::Place;
+use super::scope::ScopedArchive;
 use crate::{
-    archive::{LostBatch, Shelf},
+    archive::{CollectionArchive, LostBatch},
     cli::{
         Exit, Failure,
         options::{connect, not_blank},
@@ -15,12 +15,12 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct WriteOffArgs {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
     #[command(flatten)]
-    place: Place,
+    place: ScopedArchive,
     /// Write them off, rather than only show them
     #[arg(long, requires = "reason")]
     yes: bool,
@@ -32,13 +32,13 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct WriteOffReport {
     preview: bool,
-    batches: Vec<Row>,
+    batches: Vec<WriteOffRow>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct WriteOffRow {
     archive: String,
     batch: String,
     path: String,
@@ -46,32 +46,32 @@ struct Row {
     documents: Option<u64>,
 }
 
-impl Row {
-    fn new(shelf: &Shelf, LostBatch { id, damage, removed, .. }: LostBatch) -> Self {
+impl WriteOffRow {
+    fn new(archive: &CollectionArchive, LostBatch { id, damage, removed, .. }: LostBatch) -> Self {
         let documents = removed.exported_at.map(|_| removed.documents);
-        Self { archive: shelf.archive().to_owned(), batch: id.to_string(), path: damage.path, documents }
+        Self { archive: archive.name().to_owned(), batch: id.to_string(), path: damage.path, documents }
     }
 }
 
-pub async fn run(args: &Args) -> Result<Exit, Failure> {
+pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
-    let shelves = args.place.stocked_shelves(&config, &args.collection).await?;
-    let mut report = Report { preview: !args.yes, batches: Vec::new() };
-    for shelf in &shelves {
+    let archives = args.place.stocked_archives(&config, &args.collection).await?;
+    let mut report = WriteOffReport { preview: !args.yes, batches: Vec::new() };
+    for archive in &archives {
         let lost = match args.reason.as_ref().filter(|_| args.yes) {
             Some(reason) => {
-                Operator::sign_in(&connect(&config).await?, &config, reason).await?.write_off(shelf).await?
+                Operator::sign_in(&connect(&config).await?, &config, reason).await?.write_off(archive).await?
             }
-            None => shelf.batches_without_data().await?,
+            None => archive.batches_without_data().await?,
         };
-        report.batches.extend(lost.into_iter().map(|lost| Row::new(shelf, lost)));
+        report.batches.extend(lost.into_iter().map(|lost| WriteOffRow::new(archive, lost)));
     }
     args.format.print(&report, describe).map_err(Failure::incomplete)?;
     Ok(Exit::Fine)
 }
 
-fn describe(Report { preview, batches }: &Report) -> String {
-    let one = |Row { archive, batch, path, documents }: &Row| {
+fn describe(WriteOffReport { preview, batches }: &WriteOffReport) -> String {
+    let one = |WriteOffRow { archive, batch, path, documents }: &WriteOffRow| {
         let documents = documents.map_or_else(|| "an unknown number of".to_owned(), |count| count.to_string());
         line(&format!("{path} in {archive}: batch {batch}, {documents} documents"))
     };

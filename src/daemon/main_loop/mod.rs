@@ -29,8 +29,8 @@ use crate::{
     mongo::{Mongo, MongoError},
     policy::{Config, Moment, Namespace, Secret},
     retention::{
-        self, Job, LateWrites, Outlook, Pruned, SilentArchives, Survey, WorkError, Worked, check_archived_holds,
-        inspect, listen,
+        self, Context, LateWrites, Outlook, Pruned, SilentArchives, Survey, TurnReport, WorkError,
+        check_archived_holds, inspect, listen,
     },
 };
 
@@ -49,7 +49,7 @@ enum Event {
     HoldsChecked(Result<(), WorkError>),
     Pruned(Vec<Pruned>),
     Guarded(Result<Outlook, WorkError>),
-    Worked(Worked),
+    Worked(TurnReport),
 }
 
 enum Activity {
@@ -89,7 +89,7 @@ struct Daemon {
     silent: Arc<SilentArchives>,
     /// The change stream. It ends when this is dropped.
     listener: Option<AbortOnDropHandle<()>>,
-    tasks: JoinSet<Event>,
+    runs: JoinSet<Event>,
     activities: HashMap<task::Id, (Activity, CancellationToken)>,
     survey: Recurring,
     /// While a hold is in force the collections are listed more often, for at most a tenth of the time.
@@ -105,7 +105,7 @@ struct Daemon {
     racing: Queue,
     guards: Queue,
     /// The last turn of each collection where something failed.
-    failing: HashMap<Namespace, Worked>,
+    failing: HashMap<Namespace, TurnReport>,
     is_all_listed: bool,
     /// The errors that were last logged for work that has no turn to report them.
     logged: BTreeMap<(&'static str, Option<Namespace>), String>,
@@ -136,7 +136,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         silent: Arc::default(),
         listener: None,
         logged: BTreeMap::new(),
-        tasks: JoinSet::new(),
+        runs: JoinSet::new(),
         activities: HashMap::new(),
         survey: Recurring::default(),
         held_survey_period: None,
@@ -162,7 +162,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
                 Request::Reload => daemon.reload(),
                 Request::Stop => break,
             },
-            Some(joined) = daemon.tasks.join_next_with_id() => daemon.note(joined),
+            Some(joined) = daemon.runs.join_next_with_id() => daemon.note(joined),
             () = tokio::time::sleep(TICK) => {}
         }
     }
@@ -172,7 +172,7 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
 
 impl Daemon {
     fn spawn(&mut self, activity: Activity, work: impl Future<Output = Event> + Send + 'static) {
-        self.activities.insert(self.tasks.spawn(work).id(), (activity, self.stop.clone()));
+        self.activities.insert(self.runs.spawn(work).id(), (activity, self.stop.clone()));
     }
 
     fn start_what_is_due(&mut self) {
@@ -189,7 +189,7 @@ impl Daemon {
         }
         self.listener
             .get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), self.late.clone()))));
-        let job = Job {
+        let context = Context {
             mongo,
             config: self.config.clone(),
             stop: self.stop.clone(),
@@ -198,12 +198,12 @@ impl Daemon {
             silent: self.silent.clone(),
         };
         if self.hold_check.begin_if_due(interval) {
-            let job = job.clone();
-            self.spawn(Activity::HoldCheck, async move { Event::HoldsChecked(check_archived_holds(&job).await) });
+            let context = context.clone();
+            self.spawn(Activity::HoldCheck, async move { Event::HoldsChecked(check_archived_holds(&context).await) });
         }
         if self.prune.begin_if_due(interval.max((self.idle_prune * 20).min(LONGEST_PRUNE_REST))) {
-            let (job, racing) = (job.clone(), self.racing.namespaces());
-            self.spawn(Activity::Prune, async move { Event::Pruned(retention::prune_round(&job, &racing).await) });
+            let (context, racing) = (context.clone(), self.racing.namespaces());
+            self.spawn(Activity::Prune, async move { Event::Pruned(retention::prune_round(&context, &racing).await) });
         }
         let (limit, now) = (self.config.daemon.concurrency, Instant::now());
         for namespace in self.late.urgent(interval) {
@@ -213,8 +213,11 @@ impl Daemon {
             self.guards.hasten(&namespace, Duration::from_secs(1), now);
         }
         for namespace in self.guards.start(self.config.audit.concurrency, now, |_| 0) {
-            let job = job.clone();
-            self.spawn(Activity::Guard(namespace.clone()), async move { Event::Guarded(job.guard(&namespace).await) });
+            let context = context.clone();
+            self.spawn(
+                Activity::Guard(namespace.clone()),
+                async move { Event::Guarded(context.guard(&namespace).await) },
+            );
         }
         let margin = |namespace: &Namespace| {
             self.snapshot
@@ -230,13 +233,13 @@ impl Daemon {
         let makes_way = |namespace: &Namespace| self.failing.get(namespace).is_some_and(|last| last.makes_way(now));
         due.extend(self.queue.start(limit, now, |namespace| makes_way(namespace).into()));
         for (position, namespace) in due.into_iter().enumerate() {
-            let (job, tally) = (
-                job.clone(),
+            let (context, tally) = (
+                context.clone(),
                 self.snapshot.borrow().work.get(&namespace).map(|work| work.tally.clone()).unwrap_or_default(),
             );
             let last = self.failing.get(&namespace).cloned().unwrap_or_default();
             self.spawn(Activity::Work(namespace.clone()), async move {
-                Event::Worked(job.work_on(&namespace, position < racing, Moment::MAX, &tally, &last).await)
+                Event::Worked(context.work_on(&namespace, position < racing, Moment::MAX, &tally, &last).await)
             });
         }
     }
@@ -262,7 +265,7 @@ impl Daemon {
             && Instant::now() < deadline
         {
             self.systemd.feed_watchdog();
-            if let Ok(Some(joined)) = tokio::time::timeout(TICK, self.tasks.join_next_with_id()).await {
+            if let Ok(Some(joined)) = tokio::time::timeout(TICK, self.runs.join_next_with_id()).await {
                 self.note(joined);
             }
         }

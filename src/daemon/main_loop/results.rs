@@ -12,7 +12,7 @@ use crate::{
     http::Work,
     mongo::{Mongo, MongoError},
     policy::{Moment, Namespace},
-    retention::{Outcome, Outlook, Pruned, Survey, WorkError, Worked},
+    retention::{Outlook, Pruned, Survey, TurnOutcome, TurnReport, WorkError},
 };
 
 impl Daemon {
@@ -54,12 +54,12 @@ impl Daemon {
                 self.note_outlook(&namespace, outlook.ok());
             }
             (Activity::Guard(namespace), _) => self.note_outlook(&namespace, None),
-            (Activity::Work(namespace), Some(Event::Worked(worked))) => self.note_work(&namespace, worked),
+            (Activity::Work(namespace), Some(Event::Worked(report))) => self.note_work(&namespace, report),
             (Activity::Work(namespace), _) if stop.is_cancelled() => self.end_turn(&namespace, Duration::ZERO),
             (Activity::Work(namespace), _) => {
-                let mut worked = self.failing.remove(&namespace).unwrap_or_default();
-                worked.fail(WorkError::Interrupted);
-                self.note_work(&namespace, worked);
+                let mut report = self.failing.remove(&namespace).unwrap_or_default();
+                report.fail(WorkError::Interrupted);
+                self.note_work(&namespace, report);
             }
         }
     }
@@ -144,24 +144,24 @@ impl Daemon {
         }
     }
 
-    fn note_work(&mut self, namespace: &Namespace, worked: Worked) {
-        let (interval, outcome) = (self.period(namespace), worked.outcome());
+    fn note_work(&mut self, namespace: &Namespace, report: TurnReport) {
+        let (interval, outcome) = (self.period(namespace), report.outcome());
         let period = match outcome {
-            Outcome::More => Duration::ZERO,
-            _ if outcome == Outcome::Busy || worked.may_pass() => interval.min(RETRY),
+            TurnOutcome::More => Duration::ZERO,
+            _ if outcome == TurnOutcome::Busy || report.may_pass() => interval.min(RETRY),
             _ => interval,
         };
         self.end_turn(namespace, period);
         let was = self.snapshot.borrow().work.get(namespace).and_then(|work| work.error.clone());
         // That someone else has the lease, as a prune does, says nothing about what failed.
-        if outcome == Outcome::Busy && was.is_some() {
+        if outcome == TurnOutcome::Busy && was.is_some() {
             return;
         }
-        let error = worked.error();
-        let is_own_success = error.is_none() && outcome != Outcome::Busy;
-        let is_damage = worked.setbacks().any(|one| matches!(*one.error, WorkError::Archive(ArchiveError::Damaged(_))));
+        let error = report.error();
+        let is_own_success = error.is_none() && outcome != TurnOutcome::Busy;
+        let is_damage = report.backoffs().any(|one| matches!(*one.error, WorkError::Archive(ArchiveError::Damaged(_))));
         match error {
-            Some(_) => self.failing.insert(namespace.clone(), worked),
+            Some(_) => self.failing.insert(namespace.clone(), report),
             None => self.failing.remove(namespace),
         };
         match &error {

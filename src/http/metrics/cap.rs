@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     families::GAUGES,
-    figures::{Row, Totals},
+    figures::{FigureRow, Totals},
 };
 use crate::policy::Namespace;
 
@@ -12,14 +12,14 @@ use crate::policy::Namespace;
 const THE_REST: &str = "(the rest)";
 
 #[derive(Default)]
-pub struct Cap {
-    accounts: BTreeMap<Namespace, Account>,
+pub struct LabelCap {
+    accounts: BTreeMap<Namespace, LabelAccount>,
     /// What collections counted while they were folded. It stays when they leave, so that it never falls.
     rest: Option<Totals>,
 }
 
 #[derive(Default)]
-struct Account {
+struct LabelAccount {
     is_named: bool,
     /// The collection's real totals at the last look.
     seen: Totals,
@@ -27,18 +27,19 @@ struct Account {
     own: Totals,
 }
 
-impl Cap {
+impl LabelCap {
     /// Replaces the rows beyond `limit` with one for them all, and returns how many they were.
-    pub fn apply(&mut self, rows: &mut BTreeMap<Namespace, Row>, limit: usize) -> usize {
+    pub fn apply(&mut self, rows: &mut BTreeMap<Namespace, FigureRow>, limit: usize) -> usize {
         let mut before = std::mem::take(&mut self.accounts);
         let with_account = |(namespace, row)| (before.remove(&namespace).unwrap_or_default(), namespace, row);
-        let mut ranked: Vec<(Account, Namespace, Row)> = std::mem::take(rows).into_iter().map(with_account).collect();
+        let mut ranked: Vec<(LabelAccount, Namespace, FigureRow)> =
+            std::mem::take(rows).into_iter().map(with_account).collect();
         let folded = ranked.len().saturating_sub(limit);
         if folded > 0 {
             // Among equals the holder keeps its place, since each swap leaves more series in Prometheus.
             ranked.sort_by_key(|(account, _, row)| Reverse((row.trouble, account.is_named, row.lateness_seconds)));
         }
-        let mut rest = Row::default();
+        let mut rest = FigureRow::default();
         for (place, (mut account, namespace, mut row)) in ranked.into_iter().enumerate() {
             account.is_named = place < limit;
             match row.totals {
@@ -55,7 +56,7 @@ impl Cap {
             self.accounts.insert(namespace, account);
         }
         if folded > 0 || self.rest.is_some() {
-            rows.insert(Namespace::new(THE_REST, THE_REST), Row { totals: self.rest, ..rest });
+            rows.insert(Namespace::new(THE_REST, THE_REST), FigureRow { totals: self.rest, ..rest });
         }
         folded
     }
@@ -70,7 +71,7 @@ fn credit(series: &mut Totals, seen: &mut Totals, now: Totals) {
     *seen = now;
 }
 
-fn fold(rest: &mut Row, row: Row) {
+fn fold(rest: &mut FigureRow, row: FigureRow) {
     for ((all, one), gauge) in rest.gauges.iter_mut().zip(row.gauges).zip(&GAUGES) {
         *all = all.iter().copied().chain(one).reduce(gauge.fold);
     }
@@ -86,7 +87,7 @@ mod tests {
     use super::*;
     use crate::audit::Severity;
 
-    fn apply(cap: &mut Cap, rows: &[(&str, Row)], limit: usize) -> BTreeMap<String, Row> {
+    fn apply(cap: &mut LabelCap, rows: &[(&str, FigureRow)], limit: usize) -> BTreeMap<String, FigureRow> {
         let mut rows = rows.iter().map(|(name, row)| (Namespace::new("db", name), row.clone())).collect();
         cap.apply(&mut rows, limit);
         rows.into_iter().map(|(namespace, row)| (namespace.collection, row)).collect()
@@ -94,8 +95,8 @@ mod tests {
 
     #[test]
     fn a_place_is_given_up_only_to_worse_trouble() {
-        let row = |trouble, lateness_seconds| Row { trouble, lateness_seconds, ..Row::default() };
-        let mut cap = Cap::default();
+        let row = |trouble, lateness_seconds| FigureRow { trouble, lateness_seconds, ..FigureRow::default() };
+        let mut cap = LabelCap::default();
         let mut named = |a, b| apply(&mut cap, &[("a", a), ("b", b)], 1).into_keys().next_back().unwrap();
         assert_eq!(named(row(None, 1), row(None, 2)), "b");
         assert_eq!(named(row(None, 3), row(None, 2)), "b");
@@ -105,9 +106,9 @@ mod tests {
 
     #[test]
     fn the_rest_show_the_sum_or_the_worst_of_each_gauge() {
-        let row = |value| Row { gauges: [value; GAUGES.len()], ..Row::default() };
+        let row = |value| FigureRow { gauges: [value; GAUGES.len()], ..FigureRow::default() };
         let rows = [("a", row(Some(100.0))), ("b", row(Some(2.0))), ("c", row(None)), ("d", row(Some(5.0)))];
-        let rest = &apply(&mut Cap::default(), &rows, 1)[THE_REST];
+        let rest = &apply(&mut LabelCap::default(), &rows, 1)[THE_REST];
         let value = |name| rest.gauges[GAUGES.iter().position(|gauge| gauge.name == name).unwrap()];
         for (name, expected) in [
             ("damaged_batches", 7.0),
@@ -123,8 +124,8 @@ mod tests {
 
     #[test]
     fn counters_never_fall_and_count_everything_once_however_places_change() {
-        let (mut random, mut cap) = (StdRng::seed_from_u64(1), Cap::default());
-        let mut rows = ["a", "b", "c", "d", "e"].map(|name| (name, Row::default()));
+        let (mut random, mut cap) = (StdRng::seed_from_u64(1), LabelCap::default());
+        let mut rows = ["a", "b", "c", "d", "e"].map(|name| (name, FigureRow::default()));
         let (mut shown, mut counted) = (BTreeMap::<String, u64>::new(), 0);
         for _ in 0..500 {
             for (_, row) in &mut rows {

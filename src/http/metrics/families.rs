@@ -5,13 +5,13 @@ use crate::{audit::CollectionReport, http::Work, policy::Moment};
 pub struct Gauge {
     pub name: &'static str,
     pub help: &'static str,
-    pub source: Source,
+    pub source: FamilySource,
     /// The sum or the worse of two values, so that whatever would raise an alert alone still does.
     pub fold: fn(f64, f64) -> f64,
 }
 
 /// What could not be measured is `None`, and has no series rather than a zero.
-pub enum Source {
+pub enum FamilySource {
     Audit(fn(&CollectionReport) -> Option<f64>),
     Work(fn(&Work) -> Option<f64>),
     /// True only at the moment that it is measured, so it is left out while MongoDB is down.
@@ -39,13 +39,13 @@ pub const GAUGES: [Gauge; 11] = [
     Gauge {
         name: "overdue_documents",
         help: "Documents past expiry that are still there.",
-        source: Source::Audit(|one| Some(one.overdue?.count as f64)),
+        source: FamilySource::Audit(|one| Some(one.overdue?.count as f64)),
         fold: sum,
     },
     Gauge {
         name: "oldest_overdue_age_seconds",
         help: "How long ago the oldest overdue document expired.",
-        source: Source::Audit(|one| {
+        source: FamilySource::Audit(|one| {
             let none_overdue = one.overdue.filter(|overdue| overdue.count == 0).map(|_| 0.0);
             one.oldest_overdue_age.map(|age| age.as_secs_f64()).or(none_overdue)
         }),
@@ -54,13 +54,13 @@ pub const GAUGES: [Gauge; 11] = [
     Gauge {
         name: "never_expiring_documents",
         help: "Documents whose time is missing or of the wrong type.",
-        source: Source::Audit(|one| Some(one.never_expiring?.count as f64)),
+        source: FamilySource::Audit(|one| Some(one.never_expiring?.count as f64)),
         fold: sum,
     },
     Gauge {
         name: "counts_exact",
         help: "0 if one of the collection's counts stopped at its limit.",
-        source: Source::Audit(|one| {
+        source: FamilySource::Audit(|one| {
             [one.overdue, one.never_expiring].into_iter().flatten().map(|count| count.exact).min().map(f64::from)
         }),
         fold: f64::min,
@@ -68,43 +68,43 @@ pub const GAUGES: [Gauge; 11] = [
     Gauge {
         name: "export_margin_seconds",
         help: "Time until native TTL reaches unexported documents.",
-        source: Source::Watch(|work| work.outlook?.margin_seconds),
+        source: FamilySource::Watch(|work| work.outlook?.margin_seconds),
         fold: f64::min,
     },
     Gauge {
         name: "brake_engaged",
         help: "Whether the brake holds the collection's TTL back.",
-        source: Source::Work(|work| Some(work.outlook?.is_braked.into())),
+        source: FamilySource::Work(|work| Some(work.outlook?.is_braked.into())),
         fold: f64::max,
     },
     Gauge {
         name: "kept_buckets",
         help: "Buckets kept whole in the last round, as part of each must stay.",
-        source: Source::Work(|work| Some(work.tally.kept_buckets() as f64)),
+        source: FamilySource::Work(|work| Some(work.tally.kept_buckets() as f64)),
         fold: sum,
     },
     Gauge {
         name: "damaged_batches",
         help: "Batches that failed when they were last read back.",
-        source: Source::Work(|work| Some(work.tally.damaged_batches() as f64)),
+        source: FamilySource::Work(|work| Some(work.tally.damaged_batches() as f64)),
         fold: sum,
     },
     Gauge {
         name: "last_verification_failure_timestamp_seconds",
         help: "When a batch that failed verification last stopped a turn.",
-        source: Source::Work(|work| work.last_damage.map(|at| seconds(Some(at)))),
+        source: FamilySource::Work(|work| work.last_damage.map(|at| seconds(Some(at)))),
         fold: f64::max,
     },
     Gauge {
         name: "work_failing",
         help: "Whether the last turn on the collection ended in an error.",
-        source: Source::Work(|work| Some(work.error.is_some().into())),
+        source: FamilySource::Work(|work| Some(work.error.is_some().into())),
         fold: f64::max,
     },
     Gauge {
         name: LAST_SUCCESS,
         help: "When this daemon's turn on a collection last succeeded, or without labels a whole cycle; 0 if never.",
-        source: Source::Work(|work| Some(seconds(work.last_own_success))),
+        source: FamilySource::Work(|work| Some(seconds(work.last_own_success))),
         fold: f64::min,
     },
 ];

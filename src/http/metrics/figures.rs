@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::families::{COUNTERS, GAUGES, Source};
+use super::families::{COUNTERS, FamilySource, GAUGES};
 use crate::{
     audit::{Code, CollectionReport, Severity},
     http::{Snapshot, Work},
@@ -22,13 +22,13 @@ pub struct Figures {
     pub last_audit: Option<Moment>,
     /// Those that belong to no one collection.
     pub findings: Findings,
-    pub collections: BTreeMap<Namespace, Row>,
+    pub collections: BTreeMap<Namespace, FigureRow>,
     pub folded: usize,
 }
 
 /// One collection's values, in the order of [`GAUGES`] and [`COUNTERS`].
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Row {
+pub struct FigureRow {
     pub gauges: [Option<f64>; GAUGES.len()],
     pub totals: Option<Totals>,
     pub findings: Findings,
@@ -40,7 +40,7 @@ pub struct Row {
 
 impl Figures {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let (mut findings, mut collections) = (Findings::new(), BTreeMap::<Namespace, Row>::new());
+        let (mut findings, mut collections) = (Findings::new(), BTreeMap::<Namespace, FigureRow>::new());
         if let Some(report) = &snapshot.report {
             // A series that is always there tells "no findings" from "no audit".
             findings.insert((Code::Unreadable, Severity::Error), 0);
@@ -77,10 +77,10 @@ impl Figures {
     }
 }
 
-impl Row {
+impl FigureRow {
     fn read_audit(&mut self, report: &CollectionReport) {
         for (value, gauge) in self.gauges.iter_mut().zip(&GAUGES) {
-            if let Source::Audit(read) = gauge.source {
+            if let FamilySource::Audit(read) = gauge.source {
                 *value = read(report);
             }
         }
@@ -90,9 +90,9 @@ impl Row {
     fn read_work(&mut self, work: &Work, is_mongodb_up: bool) {
         for (value, gauge) in self.gauges.iter_mut().zip(&GAUGES) {
             match gauge.source {
-                Source::Work(read) => *value = read(work),
-                Source::Watch(read) if is_mongodb_up => *value = read(work),
-                Source::Watch(_) | Source::Audit(_) => {}
+                FamilySource::Work(read) => *value = read(work),
+                FamilySource::Watch(read) if is_mongodb_up => *value = read(work),
+                FamilySource::Watch(_) | FamilySource::Audit(_) => {}
             }
         }
         self.totals = Some(COUNTERS.each_ref().map(|counter| (counter.read)(work)));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use self::{cap::Cap, figures::Figures};
+use self::{cap::LabelCap, figures::Figures};
 use super::Snapshot;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -23,7 +23,7 @@ pub struct Exposition(watch::Receiver<Bytes>);
 
 impl Exposition {
     pub fn follow(snapshots: watch::Receiver<Snapshot>) -> std::io::Result<Self> {
-        let mut renderer = Renderer { snapshots, cap: Cap::default(), last: None };
+        let mut renderer = Renderer { snapshots, cap: LabelCap::default(), last: None };
         let (sender, receiver) = watch::channel(renderer.changed_text()?.unwrap_or_default());
         // It polls, since the counters move during a turn without a new snapshot.
         std::thread::Builder::new().name("metrics".into()).spawn(move || {
@@ -48,7 +48,7 @@ impl Exposition {
 
 struct Renderer {
     snapshots: watch::Receiver<Snapshot>,
-    cap: Cap,
+    cap: LabelCap,
     last: Option<Figures>,
 }
 

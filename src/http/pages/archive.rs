@@ -3,9 +3,9 @@
 use maud::{Markup, html};
 
 use super::{encoded, notice};
-use crate::{http::browse::Request, policy::Namespace};
+use crate::{http::browse::BrowseRequest, policy::Namespace};
 
-pub struct Listing {
+pub struct ArchivePage {
     /// As JSON.
     pub documents: Vec<String>,
     pub next_skip: Option<usize>,
@@ -24,8 +24,8 @@ pub fn login(was_refused: bool) -> Markup {
 }
 
 /// `result` is `None` until a collection is chosen.
-pub fn browser(request: &Request, known: &[&Namespace], result: Option<Result<Listing, String>>) -> Markup {
-    let Request { collection, from, to, filter, skip, .. } = request;
+pub fn browser(request: &BrowseRequest, known: &[&Namespace], result: Option<Result<ArchivePage, String>>) -> Markup {
+    let BrowseRequest { collection, from, to, filter, skip, .. } = request;
     let search = format!(
         "collection={}&from={}&to={}&where={}",
         encoded(collection),

@@ -7,7 +7,7 @@ mod overview;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-pub use archive::{Listing, browser, login};
+pub use archive::{ArchivePage, browser, login};
 pub use collection::collection;
 pub use overview::overview;
 

@@ -7,7 +7,7 @@ use super::{Control, id};
 use crate::{
     archive::Digest,
     mongo::MongoError,
-    policy::{ApprovalRecords, Grant, Namespace, PatternShield, Reach, Shield},
+    policy::{ApprovalRecords, Approved, Namespace, PatternShield, Reach, Shield},
 };
 
 const GRANTS: &str = "grants";
@@ -27,7 +27,8 @@ impl Control {
     /// As much of them as one collection's approvals depend on.
     pub async fn approval_records_of(&self, namespace: &Namespace) -> Result<ApprovalRecords, MongoError> {
         let its_own = doc! { "namespace": namespace.to_string() };
-        match self.get::<Grant>(GRANTS, namespace.to_string().into()).await?.filter(|grant| !grant.terms.is_empty()) {
+        match self.get::<Approved>(GRANTS, namespace.to_string().into()).await?.filter(|grant| !grant.terms.is_empty())
+        {
             Some(grant) => Ok(ApprovalRecords {
                 grants: vec![grant],
                 shields: self.all(SHIELDS, its_own).await?,
@@ -47,7 +48,7 @@ impl Control {
         Ok(ApprovalRecords { grants, shields, pattern_shields, reaches })
     }
 
-    pub async fn save_grant(&self, grant: &Grant) -> Result<(), MongoError> {
+    pub async fn save_grant(&self, grant: &Approved) -> Result<(), MongoError> {
         self.put(GRANTS, grant.namespace.to_string().into(), grant).await
     }
 

@@ -36,7 +36,7 @@ impl Fence {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct StoredFence {
     session: Option<Document>,
 }
 
@@ -106,7 +106,7 @@ impl Control {
             }
         }
         let busy = with(doc! { "busy_until": { "$exists": true } });
-        if self.all::<Stored>(FENCES, busy.clone()).await?.is_empty() {
+        if self.all::<StoredFence>(FENCES, busy.clone()).await?.is_empty() {
             return Ok(());
         }
         self.wait_for_none(with(doc! { "$expr": { "$gt": ["$busy_until", "$$NOW"] } })).await?;
@@ -123,7 +123,7 @@ impl Control {
     }
 
     async fn wait_for_none(&self, fences: Document) -> Result<(), MongoError> {
-        while !self.all::<Stored>(FENCES, fences.clone()).await?.is_empty() {
+        while !self.all::<StoredFence>(FENCES, fences.clone()).await?.is_empty() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
@@ -132,7 +132,7 @@ impl Control {
     /// False if the server refuses, as Atlas does on its small tiers.
     async fn kill_sessions(&self, fences: Document) -> Result<bool, MongoError> {
         let sessions: Vec<Document> =
-            self.all::<Stored>(FENCES, fences).await?.into_iter().filter_map(|fence| fence.session).collect();
+            self.all::<StoredFence>(FENCES, fences).await?.into_iter().filter_map(|fence| fence.session).collect();
         // An empty list would mean every session of this user.
         if sessions.is_empty() {
             return Ok(true);

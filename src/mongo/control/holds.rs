@@ -17,7 +17,7 @@ const RELEASES: &str = "releases";
 const CENSUSES: &str = "censuses";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "Stored", into = "Stored")]
+#[serde(try_from = "StoredHold", into = "StoredHold")]
 pub struct Hold {
     pub name: String,
     /// Never empty.
@@ -71,7 +71,7 @@ pub struct Doubt {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredHold {
     name: String,
     /// With `collection_uuid`, the form of format version 1. It is left out of a hold that says more than one name,
     /// so that a daemon of that version stops at it.
@@ -96,12 +96,13 @@ struct Stored {
     signature: Signature,
 }
 
-impl TryFrom<Stored> for Hold {
+impl TryFrom<StoredHold> for Hold {
     type Error = &'static str;
 
-    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
-        let Stored { name, namespace, mut collections, mut followed, condition, allows_empty, archive_look, .. } =
-            stored;
+    fn try_from(stored: StoredHold) -> Result<Self, Self::Error> {
+        let StoredHold {
+            name, namespace, mut collections, mut followed, condition, allows_empty, archive_look, ..
+        } = stored;
         if let Some(namespace) = namespace {
             // The name may have been meant as a pattern, and keeping more is safe.
             if collections.is_empty() {
@@ -128,7 +129,7 @@ impl TryFrom<Stored> for Hold {
     }
 }
 
-impl From<Hold> for Stored {
+impl From<Hold> for StoredHold {
     fn from(hold: Hold) -> Self {
         let namespace = hold.patterns.first().filter(|_| hold.patterns.len() == 1).and_then(Pattern::literal);
         let first = hold.followed.iter().find(|one| Some(&one.namespace) == namespace.as_ref());

@@ -27,14 +27,14 @@ pub use holds::{ArchiveLook, Census, Doubt, Hold, Release, RenameLook};
 pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
 pub use lineage::{Identified, Lineage, Sample};
 pub use pauses::Pause;
-pub use progress::{Anchor, ChangesRead, Missing, Progress, Recheck};
+pub use progress::{ArchiveBinding, ChangesRead, Missing, Progress, Recheck};
 pub use pruning::{BatchContents, BatchReading, PruneError};
 pub(super) use restores::RESTORES;
 pub use restores::RestoreLock;
 pub use rollups::KnownRollup;
 pub(super) use trail::TRAIL;
-pub use trail::{Event, ReceiptSum, Signature};
-pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, Watch};
+pub use trail::{ReceiptSum, Signature, TrailEvent};
+pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, TtlWatch};
 
 use super::{Mongo, MongoError, client::QUICK, code};
 use crate::policy::Namespace;

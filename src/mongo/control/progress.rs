@@ -101,7 +101,7 @@ pub struct Missing {
 
 /// The archive folder that a collection's documents were deleted against.
 #[derive(Serialize, Deserialize)]
-pub struct Anchor {
+pub struct ArchiveBinding {
     pub archive_id: String,
     pub collection_uuid: String,
 }
@@ -171,7 +171,7 @@ impl Control {
         self.put(PROGRESS, id(&progress.namespace, &progress.policy), progress).await
     }
 
-    pub async fn anchor(&self, namespace: &Namespace, location: &str) -> Result<Option<Anchor>, MongoError> {
+    pub async fn anchor(&self, namespace: &Namespace, location: &str) -> Result<Option<ArchiveBinding>, MongoError> {
         self.get(ANCHORS, id(namespace, location)).await
     }
 
@@ -179,7 +179,7 @@ impl Control {
         &self,
         namespace: &Namespace,
         location: &str,
-        anchor: Option<&Anchor>,
+        anchor: Option<&ArchiveBinding>,
     ) -> Result<(), MongoError> {
         match anchor {
             Some(anchor) => self.put(ANCHORS, id(namespace, location), anchor).await,

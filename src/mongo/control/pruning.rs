@@ -7,7 +7,7 @@ use super::{Control, id};
 use crate::{
     archive::Digest,
     mongo::{MongoError, client::QUICK},
-    policy::{Moment, Namespace, PruneGrant},
+    policy::{ApprovedPruning, Moment, Namespace},
 };
 
 const GRANTS: &str = "prune_grants";
@@ -61,16 +61,16 @@ fn prefix(namespace: &Namespace, location: &str) -> String {
 }
 
 impl Control {
-    pub async fn prune_grants(&self) -> Result<Vec<PruneGrant>, MongoError> {
+    pub async fn prune_grants(&self) -> Result<Vec<ApprovedPruning>, MongoError> {
         self.all(GRANTS, doc! {}).await
     }
 
-    pub async fn save_prune_grant(&self, grant: &PruneGrant) -> Result<(), MongoError> {
+    pub async fn save_prune_grant(&self, grant: &ApprovedPruning) -> Result<(), MongoError> {
         self.put(GRANTS, id(&grant.namespace, &grant.location), grant).await
     }
 
     /// The same, unless an approval has come since the grant was read.
-    pub async fn renew_prune_grant(&self, grant: &PruneGrant) -> Result<(), MongoError> {
+    pub async fn renew_prune_grant(&self, grant: &ApprovedPruning) -> Result<(), MongoError> {
         let renewed = bson::serialize_to_document(grant)?;
         let same = doc! { "_id": id(&grant.namespace, &grant.location), "approved_at": renewed.get("approved_at") };
         self.modify(GRANTS, same, renewed, true).await.map(drop)

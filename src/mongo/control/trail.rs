@@ -20,7 +20,7 @@ pub struct Signature {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Event {
+pub struct TrailEvent {
     pub action: String,
     pub namespace: Option<Namespace>,
     pub detail: String,
@@ -51,10 +51,10 @@ impl Control {
         signature: &Signature,
     ) -> Result<(), MongoError> {
         let (action, namespace, signature) = (action.to_owned(), namespace.cloned(), signature.clone());
-        self.record_event(&Event { action, namespace, detail, erased: Vec::new(), signature }).await
+        self.record_event(&TrailEvent { action, namespace, detail, erased: Vec::new(), signature }).await
     }
 
-    pub async fn record_event(&self, event: &Event) -> Result<(), MongoError> {
+    pub async fn record_event(&self, event: &TrailEvent) -> Result<(), MongoError> {
         // An insert, so that a role which may add to the trail need not be able to change it.
         let mut stored = doc! { "_id": ObjectId::new() };
         stored.extend(bson::serialize_to_document(event)?);
@@ -65,8 +65,8 @@ impl Control {
     }
 
     /// Oldest first.
-    pub async fn trail(&self) -> Result<Vec<Event>, MongoError> {
-        let mut events: Vec<Event> = self.all(TRAIL, doc! {}).await?;
+    pub async fn trail(&self) -> Result<Vec<TrailEvent>, MongoError> {
+        let mut events: Vec<TrailEvent> = self.all(TRAIL, doc! {}).await?;
         events.sort_by_key(|event| event.signature.at);
         Ok(events)
     }

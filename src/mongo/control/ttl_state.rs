@@ -44,7 +44,7 @@ pub struct BrakedTtl {
 
 /// The last look at one TTL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct TtlWatch {
     pub namespace: Namespace,
     pub collection_uuid: String,
     /// No unexported document had an earlier time.
@@ -128,11 +128,11 @@ impl Control {
         .await
     }
 
-    pub async fn watch(&self, namespace: &Namespace, key: &str) -> Result<Option<Watch>, MongoError> {
+    pub async fn watch(&self, namespace: &Namespace, key: &str) -> Result<Option<TtlWatch>, MongoError> {
         self.get(WATCHES, id(namespace, key)).await
     }
 
-    pub async fn save_watch(&self, key: &str, watch: &Watch) -> Result<(), MongoError> {
+    pub async fn save_watch(&self, key: &str, watch: &TtlWatch) -> Result<(), MongoError> {
         self.put(WATCHES, id(&watch.namespace, key), watch).await
     }
 
@@ -153,10 +153,10 @@ impl Control {
         let its_own = doc! { "namespace": from.namespace.to_string(), "collection_uuid": &from.uuid };
         for stored in self.all::<Document>(WATCHES, its_own).await? {
             let key = stored.get_document("_id")?.get_str("key")?.to_owned();
-            let watch: Watch = bson::deserialize_from_document(stored)?;
+            let watch: TtlWatch = bson::deserialize_from_document(stored)?;
             self.save_watch(
                 &key,
-                &Watch { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..watch },
+                &TtlWatch { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..watch },
             )
             .await?;
         }

@@ -28,11 +28,11 @@ use super::{
     client::within,
     code,
     control::{Control, Fence, Lease, RECEIPTS, majority},
-    referrer::{Recheck, ReferenceFlaw},
+    referrer::{ReferenceFlaw, ReferenceRecheck},
     scan::TimeAccess,
     series::{Deletion, Rollups},
 };
-use crate::policy::{Moment, Namespace, Reference, Referrer, TimeRange};
+use crate::policy::{ApprovedReferrer, Moment, Namespace, Reference, TimeRange};
 
 /// Below the minute after which the server ends a transaction.
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(50);
@@ -42,7 +42,7 @@ const SPLIT_ON: [i32; 7] = [code::WRITE_CONFLICT, 9, 146, 257, 365, 388, 10334];
 const MOST_ROLLED_UP: u64 = 20_000;
 
 /// What all the deletes of one pass share.
-pub struct Order {
+pub struct DeleteSpec {
     pub access: TimeAccess,
     pub collection_uuid: Uuid,
     pub shard_key: Vec<String>,
@@ -50,8 +50,8 @@ pub struct Order {
     pub query: Document,
     pub references: Vec<Reference>,
     /// The referring collections that the permit was decided on.
-    pub referrers: Vec<Referrer>,
-    pub recheck: Recheck,
+    pub referrers: Vec<ApprovedReferrer>,
+    pub recheck: ReferenceRecheck,
     pub in_transactions: bool,
     pub is_collated: bool,
     pub has_id_index: bool,
@@ -89,7 +89,7 @@ impl From<mongodb::error::Error> for DeleteError {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Removal {
+pub struct DeleteCount {
     pub deleted: u64,
     /// Changed, gone or locked since they were read. Whatever is still due is exported again later.
     pub left: u64,
@@ -104,7 +104,7 @@ pub struct Deleter {
 
 struct Worker {
     control: Control,
-    order: Arc<Order>,
+    order: Arc<DeleteSpec>,
     fence: Fence,
     receipt_id: String,
     /// Only the commit shows it, and only if the transaction wrote on that shard and on another.
@@ -126,7 +126,7 @@ impl Deleter {
 
     /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is
     /// isolated by halving, so that it does not stall its neighbours.
-    pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(Removal)) -> Result<(), DeleteError> {
+    pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(DeleteCount)) -> Result<(), DeleteError> {
         // Outside the attempt, which has little time between its look-up and its delete.
         let due = unit.targets.iter().filter_map(|target| target.id.clone().try_into().ok());
         if let Some(flaw) = self.worker.order.recheck.flaw(&self.worker.control.mongo, self.namespace(), due).await? {
@@ -142,7 +142,7 @@ impl Deleter {
             }
             let total = unit.documents();
             match self.attempt(unit.clone()).await {
-                Ok(deleted) => record(Removal { deleted, left: total.saturating_sub(deleted) }),
+                Ok(deleted) => record(DeleteCount { deleted, left: total.saturating_sub(deleted) }),
                 Err(DeleteError::Mongo(error))
                     if error.code() == Some(code::CANNOT_PREPARE) && self.worker.in_transactions() =>
                 {
@@ -155,7 +155,7 @@ impl Deleter {
                         Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
                         None => {
                             tracing::info!(namespace = %self.worker.order.access.namespace, %error, "one document cannot be deleted now, and is kept");
-                            record(Removal { deleted: 0, left: total });
+                            record(DeleteCount { deleted: 0, left: total });
                         }
                     }
                 }
@@ -189,7 +189,7 @@ pub struct FencedSession {
 }
 
 impl FencedSession {
-    pub fn with_order(self, order: Arc<Order>) -> Deleter {
+    pub fn with_order(self, order: Arc<DeleteSpec>) -> Deleter {
         let worker = Worker {
             control: self.control,
             order,
@@ -258,7 +258,7 @@ impl Worker {
 
     /// Call it after the look-up: one that was re-created answers as if its references had ended.
     async fn require_same_referrers(&self) -> Result<(), MongoError> {
-        for Referrer { namespace, uuid, .. } in &self.order.referrers {
+        for ApprovedReferrer { namespace, uuid, .. } in &self.order.referrers {
             match self.control.mongo.source_of(namespace).await? {
                 Some((_, found)) if found.to_string() == *uuid => {}
                 Some(_) => return Err(MongoError::Replaced),

@@ -19,7 +19,7 @@ const DIGITS_OF_AN_HOUR: &str = "^20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[0
 
 /// Why a value that may be a time is not converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum ConversionDoubt {
     NoZone,
     /// Such as 20261229 or 202612291321.
     DigitsOfADate,
@@ -53,13 +53,13 @@ impl Conversion {
     }
 
     /// The time that `value` certainly stands for. `None` if it is not of this format.
-    pub(super) fn read(self, value: RawBsonRef<'_>) -> Option<Result<Moment, Doubt>> {
+    pub(super) fn read(self, value: RawBsonRef<'_>) -> Option<Result<Moment, ConversionDoubt>> {
         let (earliest, latest) = self.format.read(value)?;
         Some(match value.as_str() {
-            Some(text) if text < "2" => Err(Doubt::Implausible),
-            Some(_) if earliest != latest => Err(Doubt::NoZone),
-            None if has_digits_of_a_date(value) => Err(Doubt::DigitsOfADate),
-            None if !self.plausible.contains(earliest) => Err(Doubt::Implausible),
+            Some(text) if text < "2" => Err(ConversionDoubt::Implausible),
+            Some(_) if earliest != latest => Err(ConversionDoubt::NoZone),
+            None if has_digits_of_a_date(value) => Err(ConversionDoubt::DigitsOfADate),
+            None if !self.plausible.contains(earliest) => Err(ConversionDoubt::Implausible),
             _ => Ok(earliest),
         })
     }

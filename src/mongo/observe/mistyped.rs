@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use bson::{Bson, Document, RawBsonRef, doc};
 
 use super::{
-    Group, Probe, Target,
-    conversion::{Conversion, Doubt, has_digits_of_a_date},
+    Group, Probe, ProbeTarget,
+    conversion::{Conversion, ConversionDoubt, has_digits_of_a_date},
     type_name,
 };
 use crate::{
@@ -30,7 +30,7 @@ pub struct Mistyped {
     pub formats: BTreeMap<TimeFormat, u64>,
     /// Those whose time is certain, by their format and how they are written.
     pub convertible: BTreeMap<TimeFormat, BTreeMap<String, Alike>>,
-    pub doubts: BTreeMap<Doubt, u64>,
+    pub doubts: BTreeMap<ConversionDoubt, u64>,
     /// No update of many documents can change the field.
     pub is_in_shard_key: bool,
     /// How many would be valid in each other format, and are implausible in it.
@@ -52,7 +52,7 @@ impl Mistyped {
         let read = |(_, format): &(&str, TimeFormat)| Some((*format, Conversion::new(*format, probe.now).read(value)?));
         let Some((format, reading)) = TimeFormat::NAMES.iter().find_map(read) else {
             if has_digits_of_a_date(value) {
-                self.doubt(Doubt::DigitsOfADate, 1);
+                self.doubt(ConversionDoubt::DigitsOfADate, 1);
             }
             return;
         };
@@ -60,14 +60,14 @@ impl Mistyped {
         if Placeholders::Undated.is_one(format, value) {
             return;
         }
-        let is_implausible = matches!(reading, Err(Doubt::Implausible | Doubt::DigitsOfADate));
+        let is_implausible = matches!(reading, Err(ConversionDoubt::Implausible | ConversionDoubt::DigitsOfADate));
         *(if is_implausible { &mut self.implausible } else { &mut self.formats }).entry(format).or_default() += 1;
         let sample = Bson::try_from(value).ok().filter(|_| value.as_str().map_or(0, str::len) <= LONGEST_SAMPLE_BYTES);
         match (reading, sample) {
             (Err(doubt), _) => self.doubt(doubt, 1),
             _ if format == TimeFormat::Date => {}
-            _ if is_in_array => self.doubt(Doubt::InArray, 1),
-            (Ok(_), None) => self.doubt(Doubt::NotRead, 1),
+            _ if is_in_array => self.doubt(ConversionDoubt::InArray, 1),
+            (Ok(_), None) => self.doubt(ConversionDoubt::NotRead, 1),
             (Ok(at), Some(sample)) => {
                 let due = u64::from(at < probe.cutoff);
                 self.join(
@@ -93,7 +93,7 @@ impl Mistyped {
         }
     }
 
-    fn doubt(&mut self, doubt: Doubt, count: u64) {
+    fn doubt(&mut self, doubt: ConversionDoubt, count: u64) {
         *self.doubts.entry(doubt).or_default() += count;
     }
 
@@ -110,7 +110,7 @@ impl Mistyped {
         }
     }
 
-    fn withhold(&mut self, format: TimeFormat, doubt: Doubt) {
+    fn withhold(&mut self, format: TimeFormat, doubt: ConversionDoubt) {
         for alike in self.convertible.remove(&format).unwrap_or_default().values() {
             self.doubt(doubt, alike.count);
         }
@@ -121,7 +121,7 @@ impl Mistyped {
             let all = implausible + self.formats.get(&format).unwrap_or(&0);
             if format != TimeFormat::Iso8601 && implausible * MOST_DOUBTFUL_SHARE > all {
                 self.formats.remove(&format);
-                self.withhold(format, Doubt::AmongDoubtful);
+                self.withhold(format, ConversionDoubt::AmongDoubtful);
             }
         }
     }
@@ -135,10 +135,10 @@ impl Mistyped {
         };
         let is_read = |notation: &str| dates.iter().any(|row| row.get_str("notation").is_ok_and(|its| its == notation));
         if dates.is_empty() || !dates.iter().all(is_right) {
-            return self.withhold(format, Doubt::NotRead);
+            return self.withhold(format, ConversionDoubt::NotRead);
         }
         let unread: Vec<_> = notations.extract_if(.., |notation, _| !is_read(notation)).collect();
-        unread.iter().for_each(|(_, alike)| self.doubt(Doubt::NotRead, alike.count));
+        unread.iter().for_each(|(_, alike)| self.doubt(ConversionDoubt::NotRead, alike.count));
     }
 }
 
@@ -153,7 +153,7 @@ impl Mongo {
     /// Leaves as convertible only what the server's own run of the update turns into the right times.
     pub(super) async fn try_conversions(
         &self,
-        target: Target<'_>,
+        target: ProbeTarget<'_>,
         probe: &Probe,
         mistyped: &mut Mistyped,
         limit: Duration,
@@ -169,7 +169,7 @@ impl Mongo {
         for (format, notations) in mistyped.convertible.clone() {
             match self.convert_samples(namespace, Conversion::new(format, probe.now), &notations, limit).await {
                 Ok(dates) => mistyped.settle(format, &dates),
-                Err(_) => mistyped.withhold(format, Doubt::NotTried),
+                Err(_) => mistyped.withhold(format, ConversionDoubt::NotTried),
             }
         }
     }
@@ -217,7 +217,7 @@ mod tests {
             }
             let row = |notation, value: Moment| doc! { "notation": notation, "meant": at, "value": value };
             mistyped.settle(format, &[row("a", at), row("b", other)]);
-            (mistyped.convertible.get(&format).map(BTreeMap::len), mistyped.doubts[&Doubt::NotRead])
+            (mistyped.convertible.get(&format).map(BTreeMap::len), mistyped.doubts[&ConversionDoubt::NotRead])
         };
         assert_eq!(settled(at), (Some(2), 2));
         assert_eq!(settled(at - Duration::from_secs(3600)), (None, 6));

@@ -12,11 +12,11 @@ mod shape;
 mod storage;
 mod tally;
 
-pub use conversion::{Conversion, Doubt};
+pub use conversion::{Conversion, ConversionDoubt};
 pub use mistyped::Mistyped;
 pub use monitor::Monitor;
 pub use position::with_positions_named;
-pub use probe::{Probe, Target};
-pub use series::{Sample, Series};
+pub use probe::{Probe, ProbeTarget};
+pub use series::{BucketSample, SeriesStats};
 pub use storage::Storage;
-pub use tally::{Count, Group, Tally, type_name};
+pub use tally::{Count, Group, TimeTally, type_name};

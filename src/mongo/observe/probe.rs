@@ -4,10 +4,10 @@
 use bson::{Bson, Document, doc, oid::ObjectId};
 
 use super::{
-    Count, Storage, Tally,
-    read::Window,
+    Count, Storage, TimeTally,
+    read::ReadWindow,
     route::Route,
-    tally::Part::{self, Missing, Mistyped, Overdue, Placeholder, TooEarly, TooLate},
+    tally::TallyPart::{self, Missing, Mistyped, Overdue, Placeholder, TooEarly, TooLate},
 };
 use crate::{
     mongo::{
@@ -29,7 +29,7 @@ const SAMPLE_DOCUMENTS: u64 = 10_000;
 const GLANCE_DOCUMENTS: u64 = 1_000;
 
 /// What can lie below the cutoff.
-const OLD_PARTS: [Part; 3] = [Overdue, TooEarly, Mistyped];
+const OLD_PARTS: [TallyPart; 3] = [Overdue, TooEarly, Mistyped];
 
 /// One question: within `scope`, what does `time` hold?
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +55,7 @@ pub struct Probe {
 }
 
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
+pub struct ProbeTarget<'a> {
     pub version: Version,
     /// `mongos` hands on what the shards send in any order, unless it is asked to sort.
     pub is_sharded: bool,
@@ -65,8 +65,14 @@ pub struct Target<'a> {
 }
 
 impl Mongo {
-    pub async fn tally(&self, target: Target<'_>, probe: &Probe, limits: &AuditSettings) -> Result<Tally, MongoError> {
-        let mut survey = Survey { mongo: self, target, probe, limits, tally: Tally::default(), is_multikey: None };
+    pub async fn tally(
+        &self,
+        target: ProbeTarget<'_>,
+        probe: &Probe,
+        limits: &AuditSettings,
+    ) -> Result<TimeTally, MongoError> {
+        let mut survey =
+            TimeSurvey { mongo: self, target, probe, limits, tally: TimeTally::default(), is_multikey: None };
         let is_tiny = target.storage.is_some_and(|storage| storage.live_bytes <= TINY_BYTES)
             && survey.holds_at_most(TINY_DOCUMENTS.min(limits.count_limit));
         // No range of an index holds all the strings that fail to parse.
@@ -94,17 +100,17 @@ impl Mongo {
     }
 }
 
-struct Survey<'a> {
+struct TimeSurvey<'a> {
     mongo: &'a Mongo,
-    target: Target<'a>,
+    target: ProbeTarget<'a>,
     probe: &'a Probe,
     limits: &'a AuditSettings,
-    tally: Tally,
+    tally: TimeTally,
     /// What the planner said of the route's index, once it has been asked.
     is_multikey: Option<bool>,
 }
 
-impl Survey<'_> {
+impl TimeSurvey<'_> {
     async fn indexed(&mut self, route: &Route) -> Result<(), MongoError> {
         let (probe, most) = (self.probe, self.limits.count_limit);
         let (path, format) = (&probe.time.path, probe.time.format);
@@ -114,7 +120,7 @@ impl Survey<'_> {
         let is_multikey = do_arrays_matter && self.is_multikey(route).await?;
         // The oldest come first, unless arrays would make the server sort the whole backlog for that.
         let sort = (needs_sort && !is_multikey).then(|| doc! { path: 1 });
-        let old = Window { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
+        let old = ReadWindow { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
         let far = window(doc! { "$gte": self.stored(probe.horizon) });
         let mut backlog = old.clone();
         self.count_placeholders(window).await?;
@@ -146,7 +152,7 @@ impl Survey<'_> {
         // An array of young dates lies in none of those stretches.
         self.tally.has_arrays |= is_multikey;
         if may_name_position(path) {
-            let (first, _) = self.read(Window { most: 1, ..window(doc! { "$gte": least_value(format) }) }).await?;
+            let (first, _) = self.read(ReadWindow { most: 1, ..window(doc! { "$gte": least_value(format) }) }).await?;
             self.tally.is_at_position |= first.is_at_position;
         }
         Ok(())
@@ -164,7 +170,7 @@ impl Survey<'_> {
         Ok(())
     }
 
-    async fn count_placeholders(&mut self, window: impl Fn(Document) -> Window) -> Result<(), MongoError> {
+    async fn count_placeholders(&mut self, window: impl Fn(Document) -> ReadWindow) -> Result<(), MongoError> {
         if self.probe.placeholders == Placeholders::Real {
             return Ok(());
         }
@@ -177,7 +183,7 @@ impl Survey<'_> {
     }
 
     /// Counts whatever else sorts before the last placeholder.
-    async fn count_among_placeholders(&mut self, window: impl Fn(Document) -> Window) -> Result<(), MongoError> {
+    async fn count_among_placeholders(&mut self, window: impl Fn(Document) -> ReadWindow) -> Result<(), MongoError> {
         let format = self.probe.time.format;
         if format == TimeFormat::Date {
             let ranges = self.probe.placeholders.ranges();
@@ -194,14 +200,14 @@ impl Survey<'_> {
 
     /// Where each key below the cutoff is one overdue document, a long backlog is counted by the server.
     /// `None` if the documents have to be read.
-    async fn glance(&mut self, route: &Route, old: &Window) -> Result<Option<(Tally, bool)>, MongoError> {
+    async fn glance(&mut self, route: &Route, old: &ReadWindow) -> Result<Option<(TimeTally, bool)>, MongoError> {
         let probe = self.probe;
         let takes_all = old.residual.is_empty() && probe.not_overdue.is_empty() && probe.not_undated.is_empty();
         let is_plain = probe.time.format == TimeFormat::Date && probe.floor == Moment::MIN;
         if !takes_all || !is_plain || old.most <= GLANCE_DOCUMENTS {
             return Ok(None);
         }
-        let (mut found, is_exact) = self.read(Window { most: GLANCE_DOCUMENTS, ..old.clone() }).await?;
+        let (mut found, is_exact) = self.read(ReadWindow { most: GLANCE_DOCUMENTS, ..old.clone() }).await?;
         if is_exact || found.is_cut_short {
             return Ok(Some((found, is_exact)));
         }
@@ -216,7 +222,7 @@ impl Survey<'_> {
                 Ok(Some((found, size <= old.most)))
             }
             Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
-                Ok(Some((Tally { is_cut_short: true, ..found }, false)))
+                Ok(Some((TimeTally { is_cut_short: true, ..found }, false)))
             }
             Err(error) => Err(error),
         }
@@ -234,23 +240,23 @@ impl Survey<'_> {
     }
 
     /// The two ends of the values that have the right type. Invalid numbers and strings gather there too.
-    async fn read_ends(&mut self, old: Window, far: Window) -> Result<(), MongoError> {
+    async fn read_ends(&mut self, old: ReadWindow, far: ReadWindow) -> Result<(), MongoError> {
         let path = &self.probe.time.path;
-        self.count_placeholders(|condition| Window { bounds: doc! { path: condition }, ..old.clone() }).await?;
+        self.count_placeholders(|condition| ReadWindow { bounds: doc! { path: condition }, ..old.clone() }).await?;
         self.count(old.clone(), &OLD_PARTS).await?;
         self.count_far_end(&old, far).await?;
         self.settle_ends(&old);
         Ok(())
     }
 
-    async fn count_far_end(&mut self, old: &Window, far: Window) -> Result<(), MongoError> {
+    async fn count_far_end(&mut self, old: &ReadWindow, far: ReadWindow) -> Result<(), MongoError> {
         // An array can have a value at each end, and its document counts once.
         let far = if self.tally.has_arrays { excluding(far, std::slice::from_ref(&old.bounds)) } else { far };
         self.count(far, &[TooLate, Mistyped]).await
     }
 
     /// Decides what the counts of both ends are worth, where one stopped at its limit.
-    fn settle_ends(&mut self, old: &Window) {
+    fn settle_ends(&mut self, old: &ReadWindow) {
         self.tally.is_sample =
             (!old.residual.is_empty() || self.has_undated_placeholders()) && !self.tally.overdue.size.exact;
         // Only an array mixes a date with something else, so a long backlog of plain dates hides nothing.
@@ -270,13 +276,13 @@ impl Survey<'_> {
         let other_type = doc! { "_id": { "$not": { "$gte": least_value(probe.time.format) } } };
         for direction in [1, -1] {
             let from_end = match self.target.is_sharded {
-                true => Window { sort: Some(doc! { "_id": direction }), ..self.scan_window() },
-                false => Window { hint: Some(doc! { "$natural": direction }.into()), ..self.scan_window() },
+                true => ReadWindow { sort: Some(doc! { "_id": direction }), ..self.scan_window() },
+                false => ReadWindow { hint: Some(doc! { "$natural": direction }.into()), ..self.scan_window() },
             };
-            let (end, _) = self.read(Window { most: 1, residual: other_type.clone(), ..from_end.clone() }).await?;
+            let (end, _) = self.read(ReadWindow { most: 1, residual: other_type.clone(), ..from_end.clone() }).await?;
             if !end.missing.is_empty() || !end.mistyped.group.is_empty() {
                 let residual = all_of([probe.scope.clone(), other_type]);
-                return self.count(Window { residual, ..from_end }, &[Missing, Mistyped]).await;
+                return self.count(ReadWindow { residual, ..from_end }, &[Missing, Mistyped]).await;
             }
         }
         self.tally.mistyped.group.size.exact &= probe.time.format != TimeFormat::Iso8601;
@@ -307,9 +313,9 @@ impl Survey<'_> {
     }
 
     /// Adds `parts` of a window to the tally. Parts with different exceptions need a read each.
-    async fn count(&mut self, window: Window, parts: &[Part]) -> Result<(), MongoError> {
+    async fn count(&mut self, window: ReadWindow, parts: &[TallyPart]) -> Result<(), MongoError> {
         let probe = self.probe;
-        let (overdue, others): (Vec<Part>, Vec<Part>) = parts.iter().partition(|part| **part == Overdue);
+        let (overdue, others): (Vec<TallyPart>, Vec<TallyPart>) = parts.iter().partition(|part| **part == Overdue);
         let reads = if probe.not_overdue == probe.not_undated {
             vec![(parts.to_vec(), &probe.not_undated)]
         } else {
@@ -322,20 +328,25 @@ impl Survey<'_> {
         Ok(())
     }
 
-    async fn read(&self, window: Window) -> Result<(Tally, bool), MongoError> {
+    async fn read(&self, window: ReadWindow) -> Result<(TimeTally, bool), MongoError> {
         let namespace = &self.target.collection.namespace;
         self.mongo.read_window(namespace, self.probe, &window, self.limits.query_timeout).await
     }
 
-    fn scan_window(&self) -> Window {
+    fn scan_window(&self) -> ReadWindow {
         let most = self.limits.count_limit;
         let most = if self.is_small() { most } else { most.min(SAMPLE_DOCUMENTS) };
-        Window { most, residual: self.probe.scope.clone(), ..Window::default() }
+        ReadWindow { most, residual: self.probe.scope.clone(), ..ReadWindow::default() }
     }
 
-    fn unhinted(&self, condition: Document) -> Window {
+    fn unhinted(&self, condition: Document) -> ReadWindow {
         let bounds = doc! { &self.probe.time.path: condition };
-        Window { bounds, most: self.limits.count_limit, residual: self.probe.scope.clone(), ..Window::default() }
+        ReadWindow {
+            bounds,
+            most: self.limits.count_limit,
+            residual: self.probe.scope.clone(),
+            ..ReadWindow::default()
+        }
     }
 
     /// A stored value above that of every earlier time.
@@ -353,8 +364,8 @@ impl Survey<'_> {
     }
 }
 
-fn through(route: &Route, path: &str, condition: Document, most: u64) -> Window {
-    Window {
+fn through(route: &Route, path: &str, condition: Document, most: u64) -> ReadWindow {
+    ReadWindow {
         bounds: all_of([route.answered.clone(), doc! { path: condition }]),
         hint: Some(route.index.clone().into()),
         sort: None,
@@ -363,11 +374,11 @@ fn through(route: &Route, path: &str, condition: Document, most: u64) -> Window 
     }
 }
 
-fn excluding(window: Window, exceptions: &[Document]) -> Window {
+fn excluding(window: ReadWindow, exceptions: &[Document]) -> ReadWindow {
     if exceptions.is_empty() {
         return window;
     }
-    Window { residual: all_of([window.residual, doc! { "$nor": exceptions }]), ..window }
+    ReadWindow { residual: all_of([window.residual, doc! { "$nor": exceptions }]), ..window }
 }
 
 /// The least value of the format's type. A comparison with it matches that type and no other.

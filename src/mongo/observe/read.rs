@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
-use super::{Probe, Tally, position::before_position};
+use super::{Probe, TimeTally, position::before_position};
 use crate::{
     mongo::{
         Mongo, MongoError,
@@ -18,7 +18,7 @@ use crate::{
 const BATCH_DOCUMENTS: u32 = 5_000;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Window {
+pub(super) struct ReadWindow {
     /// What the index, or the order of the collection, finds without reading anything else.
     pub bounds: Document,
     pub hint: Option<Bson>,
@@ -28,7 +28,7 @@ pub(super) struct Window {
     pub residual: Document,
 }
 
-impl Window {
+impl ReadWindow {
     fn aggregate(&self, namespace: &Namespace, most: u64, then: impl IntoIterator<Item = Document>) -> Document {
         let mut pipeline = vec![doc! { "$match": &self.bounds }];
         pipeline.extend(self.sort.iter().map(|sort| doc! { "$sort": sort }));
@@ -48,9 +48,9 @@ impl Mongo {
         &self,
         namespace: &Namespace,
         probe: &Probe,
-        window: &Window,
+        window: &ReadWindow,
         limit: Duration,
-    ) -> Result<(Tally, bool), MongoError> {
+    ) -> Result<(TimeTally, bool), MongoError> {
         let project = doc! { "$project": projection(&probe.time.path) };
         if window.residual.is_empty() {
             let command = window.aggregate(namespace, window.most + 1, [project]);
@@ -58,7 +58,7 @@ impl Mongo {
         }
         let size = self.window_size(namespace, window, limit).await?;
         if size == 0 {
-            return Ok((Tally::default(), true));
+            return Ok((TimeTally::default(), true));
         }
         let command = window.aggregate(namespace, window.most, [doc! { "$match": &window.residual }, project]);
         let (tally, is_whole) = self.stream(namespace, probe, command, window.most, limit).await?;
@@ -69,7 +69,7 @@ impl Mongo {
     pub(super) async fn window_size(
         &self,
         namespace: &Namespace,
-        window: &Window,
+        window: &ReadWindow,
         limit: Duration,
     ) -> Result<u64, MongoError> {
         let count = window.aggregate(namespace, window.most + 1, [doc! { "$count": "n" }]);
@@ -84,20 +84,20 @@ impl Mongo {
         mut command: Document,
         most: u64,
         limit: Duration,
-    ) -> Result<(Tally, bool), MongoError> {
+    ) -> Result<(TimeTally, bool), MongoError> {
         prepare(&mut command, limit);
         let (database, probe) = (self.client.database(&namespace.database), probe.clone());
         within(limit, async move {
             let cursor = database.run_cursor_command(command).batch_size(BATCH_DOCUMENTS).await?;
             let mut cursor = cursor.with_type::<RawDocumentBuf>();
-            let (mut tally, mut seen) = (Tally::default(), 0);
+            let (mut tally, mut seen) = (TimeTally::default(), 0);
             loop {
                 match cursor.advance().await.map_err(MongoError::from) {
                     Ok(false) => return Ok((tally, seen <= most)),
                     Ok(true) if seen >= most => {}
                     Ok(true) => tally.add(&probe, cursor.current()),
                     Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
-                        return Ok((Tally { is_cut_short: true, ..tally }, false));
+                        return Ok((TimeTally { is_cut_short: true, ..tally }, false));
                     }
                     Err(error) => return Err(error),
                 }

@@ -19,27 +19,27 @@ const FIRST_LOOK: u64 = 100;
 const SECOND_LOOK: u64 = 5_000;
 
 #[derive(Clone, Debug)]
-pub struct Series {
-    pub sample: Result<Sample, MongoError>,
+pub struct SeriesStats {
+    pub sample: Result<BucketSample, MongoError>,
     pub is_sharded_by_time: bool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Sample {
+pub struct BucketSample {
     pub buckets: u64,
     /// One for each distinct value of the metadata.
-    pub sources: Vec<Source>,
+    pub sources: Vec<SeriesSource>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Source {
+pub struct SeriesSource {
     pub measurements: u64,
     /// The start of its earliest bucket, which the server has rounded down.
     pub first: Moment,
     pub last: Moment,
 }
 
-impl Sample {
+impl BucketSample {
     /// Fewer say nothing about a collection.
     pub const LEAST_BUCKETS: u64 = 20;
     /// Measurements in a bucket, of the 1,000 that it can hold.
@@ -54,10 +54,11 @@ impl Sample {
     }
 
     fn of(buckets: &[Document]) -> Result<Self, MongoError> {
-        let mut sources: HashMap<Option<i64>, Source> = HashMap::new();
+        let mut sources: HashMap<Option<i64>, SeriesSource> = HashMap::new();
         for bucket in buckets {
             let (first, last) = ((*bucket.get_datetime("first")?).into(), (*bucket.get_datetime("last")?).into());
-            let source = sources.entry(number(bucket, "source")).or_insert(Source { measurements: 0, first, last });
+            let source =
+                sources.entry(number(bucket, "source")).or_insert(SeriesSource { measurements: 0, first, last });
             source.measurements += number(bucket, "size").unwrap_or(0).unsigned_abs();
             (source.first, source.last) = (source.first.min(first), source.last.max(last));
         }
@@ -66,13 +67,13 @@ impl Sample {
 }
 
 impl Mongo {
-    pub async fn series(&self, server: &Server, collection: &Collection, limits: &AuditSettings) -> Series {
+    pub async fn series(&self, server: &Server, collection: &Collection, limits: &AuditSettings) -> SeriesStats {
         let key = match server.topology {
             // A user who may not read this is told that the shards are unknown.
             Topology::Sharded => self.bucket_shard_key(&collection.namespace).await.unwrap_or_default(),
             _ => Vec::new(),
         };
-        Series {
+        SeriesStats {
             sample: self.sample(server, collection, limits).await,
             is_sharded_by_time: key.iter().any(|field| field.starts_with("control.min.")),
         }
@@ -83,21 +84,21 @@ impl Mongo {
         server: &Server,
         collection: &Collection,
         limits: &AuditSettings,
-    ) -> Result<Sample, MongoError> {
+    ) -> Result<BucketSample, MongoError> {
         let newest = |before: Option<Moment>, most: u64| async move {
             let pipeline = newest_buckets(collection, before, most.min(limits.count_limit));
             let options = doc! { "pipeline": pipeline, "hint": { "$natural": -1 } };
             let buckets = self.aggregate_as_stored(collection, server.version, options, limits.query_timeout).await?;
-            Sample::of(&buckets)
+            BucketSample::of(&buckets)
         };
         // Buckets whose span has not passed may be yet to fill, and count only where there are few others.
         let mut before = Some(server.now - collection.bucket_span().unwrap_or(Duration::ZERO));
         let mut sample = newest(before, FIRST_LOOK).await?;
-        if sample.buckets < Sample::LEAST_BUCKETS {
+        if sample.buckets < BucketSample::LEAST_BUCKETS {
             before = None;
             sample = newest(before, FIRST_LOOK).await?;
         }
-        if sample.buckets == FIRST_LOOK && sample.fill() < Sample::GOOD_FILL {
+        if sample.buckets == FIRST_LOOK && sample.fill() < BucketSample::GOOD_FILL {
             sample = newest(before, SECOND_LOOK).await?;
         }
         Ok(sample)

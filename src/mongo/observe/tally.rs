@@ -80,7 +80,7 @@ impl Group {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct TimeTally {
     pub overdue: Group,
     /// The time of the oldest overdue document.
     pub oldest: Option<Moment>,
@@ -109,7 +109,7 @@ pub struct Tally {
 
 /// The groups that one query can count in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Part {
+pub(super) enum TallyPart {
     Overdue,
     Missing,
     Mistyped,
@@ -118,7 +118,7 @@ pub(super) enum Part {
     TooLate,
 }
 
-impl Tally {
+impl TimeTally {
     pub(super) fn add(&mut self, probe: &Probe, document: &RawDocument) {
         let path = &probe.time.path;
         let named = may_name_position(path).then(|| with_positions_named(document, path)).flatten();
@@ -175,7 +175,7 @@ impl Tally {
     }
 
     /// Takes over some parts of what one query found.
-    pub(super) fn merge(&mut self, mut found: Self, parts: &[Part], is_exact: bool) {
+    pub(super) fn merge(&mut self, mut found: Self, parts: &[TallyPart], is_exact: bool) {
         self.has_arrays |= found.has_arrays;
         self.is_at_position |= found.is_at_position;
         self.is_cut_short |= found.is_cut_short;
@@ -184,22 +184,22 @@ impl Tally {
             group.size.exact = is_exact;
             self.group(*part).merge(group);
         }
-        if parts.contains(&Part::Overdue) {
+        if parts.contains(&TallyPart::Overdue) {
             self.oldest = self.oldest.into_iter().chain(found.oldest).min();
         }
-        if parts.contains(&Part::Mistyped) {
+        if parts.contains(&TallyPart::Mistyped) {
             self.mistyped.merge(found.mistyped);
         }
     }
 
-    fn group(&mut self, part: Part) -> &mut Group {
+    fn group(&mut self, part: TallyPart) -> &mut Group {
         match part {
-            Part::Overdue => &mut self.overdue,
-            Part::Missing => &mut self.missing,
-            Part::Mistyped => &mut self.mistyped.group,
-            Part::Placeholder => &mut self.placeholder,
-            Part::TooEarly => &mut self.too_early,
-            Part::TooLate => &mut self.too_late,
+            TallyPart::Overdue => &mut self.overdue,
+            TallyPart::Missing => &mut self.missing,
+            TallyPart::Mistyped => &mut self.mistyped.group,
+            TallyPart::Placeholder => &mut self.placeholder,
+            TallyPart::TooEarly => &mut self.too_early,
+            TallyPart::TooLate => &mut self.too_late,
         }
     }
 }

@@ -18,14 +18,14 @@ const TOO_MANY_VALUES: [i32; 3] = [17217, 31299, 10334];
 /// The server compares each key with each value that is sent back to it.
 const MOST_RETURNED_BYTES: usize = 256 << 10;
 
-pub(super) struct Key {
+pub(super) struct ReferenceKey {
     /// That of the document whose key it is.
     pub position: usize,
     /// The first is the key as that document has it.
     spellings: Vec<Bson>,
 }
 
-impl Key {
+impl ReferenceKey {
     pub fn new(position: usize, value: &Bson) -> Self {
         Self { position, spellings: spellings(value) }
     }
@@ -70,7 +70,7 @@ impl Lookup {
         Self { is_inside: true, ..self.clone() }
     }
 
-    pub fn suits(&self, key: &Key) -> bool {
+    pub fn suits(&self, key: &ReferenceKey) -> bool {
         (self.collation.is_none() || key.has_text()) && !(self.is_inside && key.is_subdocument())
     }
 
@@ -104,7 +104,7 @@ pub fn values_as_rows(path: &str) -> Vec<Document> {
 impl Mongo {
     /// The server has the last word on equality, which a collation can change: a key goes free only once a query
     /// for it has found nothing.
-    pub(super) async fn pointed_to(&self, lookup: &Lookup, keys: Vec<&Key>) -> Result<Vec<usize>, MongoError> {
+    pub(super) async fn pointed_to(&self, lookup: &Lookup, keys: Vec<&ReferenceKey>) -> Result<Vec<usize>, MongoError> {
         let widest = keys.iter().map(|key| key.spellings.len()).max().unwrap_or(1);
         let size = (SPELLINGS_PER_LOOKUP / widest).clamp(1, KEYS_PER_LOOKUP);
         let (mut found, mut waiting) = (Vec::new(), keys.chunks(size).map(<[_]>::to_vec).collect::<Vec<_>>());
@@ -120,7 +120,7 @@ impl Mongo {
             if is_small && !is_alone && !keys.iter().any(|key| key.is_among(&seen)) {
                 seen.extend(self.equal_values(lookup, &values, held).await?.iter().map(ToString::to_string));
             }
-            let (hits, mut rest): (Vec<&Key>, Vec<&Key>) =
+            let (hits, mut rest): (Vec<&ReferenceKey>, Vec<&ReferenceKey>) =
                 keys.into_iter().partition(|key| is_alone || key.is_among(&seen));
             if hits.is_empty() {
                 waiting.push(rest.split_off(rest.len() / 2));

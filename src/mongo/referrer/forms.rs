@@ -28,7 +28,7 @@ const PLAIN_TYPES: [&str; 11] = [
 const UUID_BYTES: usize = 16;
 
 /// The names and types of a subdocument's fields, in order.
-pub(super) type Shape = Vec<(String, String)>;
+pub(super) type KeyShape = Vec<(String, String)>;
 
 /// The name for `$type`, under which all values that can equal each other fall.
 pub(super) fn family(type_name: &str) -> &str {
@@ -49,7 +49,7 @@ pub(super) struct Forms {
     /// Lengths and subtypes, which is how binary values sort.
     binaries: BTreeSet<(usize, u8)>,
     has_opaque_binary: bool,
-    shapes: BTreeSet<Shape>,
+    shapes: BTreeSet<KeyShape>,
 }
 
 impl Forms {
@@ -115,12 +115,12 @@ impl Forms {
         self.own.contains("string") && self.own.iter().any(|name| !["string", "object"].contains(name))
     }
 
-    pub fn is_key(&self, shape: &Shape) -> bool {
+    pub fn is_key(&self, shape: &KeyShape) -> bool {
         self.shapes.contains(shape)
     }
 
     /// Whether it is like a DBRef, with no depths in which the key might lie instead. Such a key must be a plain value.
-    pub fn is_wrapper(&self, shape: &Shape) -> bool {
+    pub fn is_wrapper(&self, shape: &KeyShape) -> bool {
         !self.own.contains("object")
             && shape.iter().any(|(name, _)| ID_NAMES.contains(&name.as_str()))
             && shape.iter().all(|(_, kind)| kind != "object" && kind != "array")

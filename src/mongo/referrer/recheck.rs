@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use bson::Bson;
 use tokio::sync::Mutex;
 
-use super::{ReferenceFlaw, forms::Forms, survey::Survey};
+use super::{ReferenceFlaw, forms::Forms, survey::ReferrerSurvey};
 use crate::{
     mongo::{Mongo, MongoError},
     policy::{Namespace, Reference},
 };
 
 /// Shared by the workers of a pass.
-pub struct Recheck {
+pub struct ReferenceRecheck {
     references: Vec<Reference>,
     limit: Duration,
     last: Mutex<LastSearch>,
@@ -25,7 +25,7 @@ struct LastSearch {
     forms: Vec<Forms>,
 }
 
-impl Recheck {
+impl ReferenceRecheck {
     /// Each query has `limit`.
     pub fn new(references: Vec<Reference>, limit: Duration) -> Self {
         Self { references, limit, last: Mutex::new(LastSearch { sound_until: Instant::now(), forms: Vec::new() }) }
@@ -49,7 +49,7 @@ impl Recheck {
         }
         for (reference, searched) in self.references.iter().zip(&mut last.forms) {
             let referrer = mongo.referrer(&reference.collection).await?;
-            let survey = Survey { mongo, subject, reference, referrer, limit: self.limit };
+            let survey = ReferrerSurvey { mongo, subject, reference, referrer, limit: self.limit };
             if let Some(flaw) = survey.flaw(&due, searched).await? {
                 return Ok(Some(flaw));
             }

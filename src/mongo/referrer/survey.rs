@@ -9,7 +9,7 @@ use bson::{Bson, Document, doc};
 
 use super::{
     ReferenceFlaw, Referrer,
-    forms::{Forms, KEY_TYPES, Shape, family},
+    forms::{Forms, KEY_TYPES, KeyShape, family},
     leading_with,
 };
 use crate::{
@@ -32,7 +32,7 @@ const UNINDEXED_KEYS: i32 = 1000;
 /// Text keys that may have a spelling of another type.
 const SPELT_TEXTS: [&str; 3] = ["^-?[0-9]+$", "^[0-9a-fA-F]{24}$", "^[0-9a-fA-F-]{32,}$"];
 
-pub(super) struct Survey<'a> {
+pub(super) struct ReferrerSurvey<'a> {
     pub mongo: &'a Mongo,
     pub subject: &'a Namespace,
     pub reference: &'a Reference,
@@ -40,7 +40,7 @@ pub(super) struct Survey<'a> {
     pub limit: Duration,
 }
 
-impl Survey<'_> {
+impl ReferrerSurvey<'_> {
     /// `due` are the `_id`s of the documents that are about to go, if any. A search that does not end in time is a flaw
     /// too. There is none if the keys have just the forms of `searched`, which it keeps up to date.
     pub async fn flaw(&self, due: &[Bson], searched: &mut Forms) -> Result<Option<ReferenceFlaw>, MongoError> {
@@ -206,7 +206,7 @@ impl Survey<'_> {
         Ok(None)
     }
 
-    async fn shapes(&self, forms: &Forms) -> Result<Vec<Shape>, MongoError> {
+    async fn shapes(&self, forms: &Forms) -> Result<Vec<KeyShape>, MongoError> {
         let Reference { collection, field, .. } = self.reference;
         let shape = doc! { "input": { "$objectToArray": "$v" }, "in": ["$$this.k", { "$type": "$$this.v" }] };
         let mut pipeline = vec![doc! { "$match": self.of_type("object") }];

@@ -63,12 +63,12 @@ impl Stored {
 
 /// The ways that were found lately.
 #[derive(Default)]
-pub(in crate::mongo) struct Ways(Mutex<Found>);
+pub(in crate::mongo) struct Ways(Mutex<FoundWay>);
 
-type Found = HashMap<(Namespace, Need), (Stored, Instant)>;
+type FoundWay = HashMap<(Namespace, Need), (Stored, Instant)>;
 
 impl Ways {
-    fn found(&self) -> MutexGuard<'_, Found> {
+    fn found(&self) -> MutexGuard<'_, FoundWay> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -158,7 +158,7 @@ fn judge(rule: Rule, written: &str) -> Result<Option<String>, String> {
     let (lower, upper) = (value.to_lowercase(), value.to_uppercase());
     let has_swallowed = written.contains(if matches!(rule, Rule::Path) { &['?'][..] } else { &['?', '='] });
     match rule {
-        Rule::Refuse(mend) => Err(format!("is not supported; {mend}")),
+        Rule::Refuse(fix) => Err(format!("is not supported; {fix}")),
         _ if has_swallowed => Err("runs into the next one; put & between options, and write a real = as %3D".into()),
         Rule::Ignore => Ok(None),
         _ if value.is_empty() => Err("has no value; give it one, and in a shell put the URI in single quotes".into()),
@@ -172,6 +172,6 @@ fn judge(rule: Rule, written: &str) -> Result<Option<String>, String> {
         Rule::Mechanism if MECHANISMS.contains(&upper.as_str()) => Ok(Some(upper)),
         Rule::Mechanism => Err(format!("must be one of {}", MECHANISMS.join(", "))),
         Rule::FixedTls(fixed, _) if lower == fixed => Ok(None),
-        Rule::FixedTls(fixed, mend) => Err(format!("can only be {fixed}; {mend}")),
+        Rule::FixedTls(fixed, fix) => Err(format!("can only be {fixed}; {fix}")),
     }
 }

@@ -5,16 +5,16 @@ use std::collections::HashSet;
 use bson::Document;
 
 use super::{
-    Grant, PatternShield, Reach, Referrer, Shield,
+    Approved, ApprovedReferrer, PatternShield, Reach, Shield,
     shield::Keeps,
-    terms::{Terms, stored_filter},
+    terms::{DeletionRule, stored_filter},
 };
 use crate::policy::{Assignment, Config, Expiry, Namespace, Policy, assign};
 
 /// What the control database remembers. The grants of other collections matter only to one that has none.
 #[derive(Clone, Debug, Default)]
 pub struct ApprovalRecords {
-    pub grants: Vec<Grant>,
+    pub grants: Vec<Approved>,
     pub shields: Vec<Shield>,
     pub pattern_shields: Vec<PatternShield>,
     pub reaches: Vec<Reach>,
@@ -27,7 +27,7 @@ impl ApprovalRecords {
         self.pattern_shields.iter().filter(|_| is_new).filter_map(|shield| shield.on(namespace, assignment)).collect()
     }
 
-    fn allowed(&self, namespace: &Namespace) -> &[Terms] {
+    fn allowed(&self, namespace: &Namespace) -> &[DeletionRule] {
         self.grants.iter().find(|grant| grant.namespace == *namespace).map_or(&[], |grant| &grant.terms)
     }
 }
@@ -46,7 +46,7 @@ pub struct Approving<'a> {
     namespace: &'a Namespace,
     assignment: Assignment,
     records: &'a ApprovalRecords,
-    referrers: &'a [Referrer],
+    referrers: &'a [ApprovedReferrer],
 }
 
 impl<'a> Approving<'a> {
@@ -54,7 +54,7 @@ impl<'a> Approving<'a> {
         config: &'a Config,
         namespace: &'a Namespace,
         records: &'a ApprovalRecords,
-        referrers: &'a [Referrer],
+        referrers: &'a [ApprovedReferrer],
     ) -> Self {
         Self { config, namespace, assignment: assign(config, namespace), records, referrers }
     }
@@ -64,7 +64,7 @@ impl<'a> Approving<'a> {
         if !policy.delete || self.assignment.clash.is_some() {
             return ApprovalCheck::default();
         }
-        let new = Terms::of(policy, self.referrers);
+        let new = DeletionRule::of(policy, self.referrers);
         let mut changes = match self.allowed() {
             [] => self.as_first(policy, &new),
             allowed => closest(allowed.iter().filter(|old| old.may_overlap(&new) || old.policy == new.policy), &new)
@@ -80,13 +80,13 @@ impl<'a> Approving<'a> {
     }
 
     /// What to store now that the policies that need no approval may delete. `None` if it is stored already.
-    pub fn renewed_grant(&self) -> Option<Grant> {
+    pub fn renewed_grant(&self) -> Option<Approved> {
         Some(self.grant(&[], &[])).filter(|grant| grant.terms != self.allowed())
     }
 
     /// What to store when `approved` are approved, and the shields that end with that. Only with
     /// `is_for_new_collections` do their terms also count for collections that have none.
-    pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool) -> (Grant, Vec<Shield>) {
+    pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool) -> (Approved, Vec<Shield>) {
         let ended: Vec<Shield> = self.former_shields().collect();
         let mut grant = self.grant(approved, &ended);
         for terms in grant.terms.iter_mut().filter(|terms| approved.iter().any(|policy| policy.name == terms.policy)) {
@@ -95,7 +95,7 @@ impl<'a> Approving<'a> {
         (grant, ended)
     }
 
-    fn allowed(&self) -> &'a [Terms] {
+    fn allowed(&self) -> &'a [DeletionRule] {
         self.records.allowed(self.namespace)
     }
 
@@ -111,14 +111,15 @@ impl<'a> Approving<'a> {
     }
 
     /// On a collection that nothing was ever allowed to delete from, a policy goes by its other collections.
-    fn as_first(&self, policy: &Policy, new: &Terms) -> Vec<String> {
-        let is_anothers =
-            |old: &Terms, on: &Namespace| assign(self.config, on).policies.iter().any(|other| other.name == old.policy);
-        let is_forerunner = |old: &Terms, on: &Namespace| {
+    fn as_first(&self, policy: &Policy, new: &DeletionRule) -> Vec<String> {
+        let is_anothers = |old: &DeletionRule, on: &Namespace| {
+            assign(self.config, on).policies.iter().any(|other| other.name == old.policy)
+        };
+        let is_forerunner = |old: &DeletionRule, on: &Namespace| {
             old.policy == policy.name || policy.covers(on) && (old.may_overlap(new) || !is_anothers(old, on))
         };
         let grants = self.records.grants.iter();
-        let forerunners: Vec<&Terms> =
+        let forerunners: Vec<&DeletionRule> =
             grants.flat_map(|grant| grant.terms.iter().filter(|old| is_forerunner(old, &grant.namespace))).collect();
         let shared = forerunners.iter().copied().filter(|old| !old.is_local);
         let mut changes = closest(shared, new).unwrap_or_else(|| match forerunners.is_empty() {
@@ -133,7 +134,7 @@ impl<'a> Approving<'a> {
         changes
     }
 
-    fn grant(&self, approved: &[&Policy], ended: &[Shield]) -> Grant {
+    fn grant(&self, approved: &[&Policy], ended: &[Shield]) -> Approved {
         let is_approved = |policy: &Policy| approved.iter().any(|one| one.name == policy.name);
         let may_delete = |policy: &Policy| {
             policy.delete
@@ -142,7 +143,7 @@ impl<'a> Approving<'a> {
         };
         let managed = self.assignment.policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
         let (deleting, waiting): (Vec<_>, Vec<_>) = managed.partition(|policy| may_delete(policy));
-        let mut terms: Vec<Terms> = deleting.iter().map(|policy| self.terms_to_store(policy)).collect();
+        let mut terms: Vec<DeletionRule> = deleting.iter().map(|policy| self.terms_to_store(policy)).collect();
         let mut kept = Vec::new();
         for old in self.allowed() {
             if terms.iter().all(|new| !new.may_overlap(old)) {
@@ -150,19 +151,19 @@ impl<'a> Approving<'a> {
                 continue;
             }
             // A part that was split off, and does not delete yet, must still find the terms that it follows.
-            let heirs = waiting.iter().map(|policy| Terms::of(policy, &[])).filter(|heir| old.covers(heir));
+            let heirs = waiting.iter().map(|policy| DeletionRule::of(policy, &[])).filter(|heir| old.covers(heir));
             kept.extend(heirs.map(|heir| old.left_to(heir)));
         }
         // Only what is approved now may pass a shield that ends now.
         kept.retain(|old| ended.iter().all(|shield| shield.breach_by(old).is_none()));
         terms.extend(kept);
         terms.sort_by(|a, b| a.policy.cmp(&b.policy));
-        Grant { namespace: self.namespace.clone(), terms }
+        Approved { namespace: self.namespace.clone(), terms }
     }
 
     /// Wider patterns are never stored here, or this collection would vouch for others.
-    fn terms_to_store(&self, policy: &Policy) -> Terms {
-        let mut new = Terms::of(policy, self.referrers);
+    fn terms_to_store(&self, policy: &Policy) -> DeletionRule {
+        let mut new = DeletionRule::of(policy, self.referrers);
         let followed = self.allowed().iter().find(|old| old.policy == new.policy || old.may_overlap(&new));
         let patterns = followed.map(|old| old.patterns.clone()).or_else(|| Some(self.reach(policy)?.patterns));
         new.patterns = patterns.unwrap_or(new.patterns);
@@ -173,7 +174,7 @@ impl<'a> Approving<'a> {
 }
 
 /// How `new` exceeds the one of `allowed` that it exceeds least. `None` if there are none.
-fn closest<'a>(allowed: impl Iterator<Item = &'a Terms>, new: &Terms) -> Option<Vec<String>> {
+fn closest<'a>(allowed: impl Iterator<Item = &'a DeletionRule>, new: &DeletionRule) -> Option<Vec<String>> {
     let mut fewest: Option<Vec<String>> = None;
     for changes in allowed.map(|old| old.exceeded_by(new)) {
         if changes.is_empty() {

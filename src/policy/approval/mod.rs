@@ -9,7 +9,7 @@ mod shield;
 mod terms;
 
 pub use check::{ApprovalCheck, ApprovalRecords, Approving};
-pub use pruning::{PruneCheck, PruneGrant, PruneRule, PruneRules};
+pub use pruning::{ApprovedPruning, PruneCheck, PruneRule, PruneRules};
 pub use reach::Reach;
 pub use shield::{PatternShield, Shield};
-pub use terms::{Grant, Referrer};
+pub use terms::{Approved, ApprovedReferrer};

@@ -76,7 +76,7 @@ fn run(config: &Config, namespace: &Namespace, records: &mut ApprovalRecords, is
     let new: Vec<_> =
         Shield::all(namespace, &assignment).into_iter().filter(|one| !records.shields.contains(one)).collect();
     records.shields.extend(new);
-    let store = |records: &mut ApprovalRecords, grant: Grant| {
+    let store = |records: &mut ApprovalRecords, grant: Approved| {
         records.grants.retain(|old| old.namespace != *namespace);
         records.grants.push(grant);
     };

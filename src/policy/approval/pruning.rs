@@ -107,7 +107,7 @@ impl PruneRules {
 
 /// What the daemon may prune from one folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PruneGrant {
+pub struct ApprovedPruning {
     pub namespace: Namespace,
     pub location: String,
     /// The collection whose policies were approved for a folder that none exports to any more.
@@ -119,7 +119,7 @@ pub struct PruneGrant {
     patterns: Vec<String>,
 }
 
-impl PruneGrant {
+impl ApprovedPruning {
     fn none(namespace: &Namespace, location: &str, heir: Option<&Namespace>) -> Self {
         Self {
             namespace: namespace.clone(),
@@ -140,15 +140,15 @@ impl PruneGrant {
 #[derive(Clone)]
 pub struct PruneCheck {
     pub rules: PruneRules,
-    grant: PruneGrant,
+    grant: ApprovedPruning,
 }
 
 impl PruneCheck {
-    pub fn new(config: &Config, namespace: &Namespace, location: &str, grants: &[PruneGrant]) -> Self {
+    pub fn new(config: &Config, namespace: &Namespace, location: &str, grants: &[ApprovedPruning]) -> Self {
         let rules = PruneRules::of(config, namespace, location);
-        let under = |grant: &PruneGrant| Self {
+        let under = |grant: &ApprovedPruning| Self {
             rules: rules.clone(),
-            grant: PruneGrant { namespace: namespace.clone(), ..grant.clone() },
+            grant: ApprovedPruning { namespace: namespace.clone(), ..grant.clone() },
         };
         let here = || grants.iter().filter(|grant| grant.location == location && grant.heir.is_none());
         let inherited = || {
@@ -158,7 +158,7 @@ impl PruneCheck {
             Some(if is_settled(&first) { first } else { checks.find(is_settled).unwrap_or(first) })
         };
         let own = here().find(|grant| grant.namespace == *namespace).map(under);
-        own.or_else(inherited).unwrap_or_else(|| under(&PruneGrant::none(namespace, location, None)))
+        own.or_else(inherited).unwrap_or_else(|| under(&ApprovedPruning::none(namespace, location, None)))
     }
 
     /// For a folder that `heir` has left behind. No approval of another folder or another heir extends to it.
@@ -167,13 +167,13 @@ impl PruneCheck {
         heir: &Namespace,
         namespace: &Namespace,
         location: &str,
-        grants: &[PruneGrant],
+        grants: &[ApprovedPruning],
     ) -> Self {
-        let is_own = |grant: &&PruneGrant| {
+        let is_own = |grant: &&ApprovedPruning| {
             grant.namespace == *namespace && grant.location == location && grant.heir.as_ref() == Some(heir)
         };
         let grant = grants.iter().find(is_own).cloned();
-        let grant = grant.unwrap_or_else(|| PruneGrant::none(namespace, location, Some(heir)));
+        let grant = grant.unwrap_or_else(|| ApprovedPruning::none(namespace, location, Some(heir)));
         Self { rules: PruneRules::inherited(config, heir), grant }
     }
 
@@ -221,17 +221,17 @@ impl PruneCheck {
     }
 
     /// The grant, narrowed to what the rules now ask for, so that going back needs approval. `None` if there is none.
-    pub fn renewed(&self) -> Option<PruneGrant> {
+    pub fn renewed(&self) -> Option<ApprovedPruning> {
         (self.grant.approved_at > Moment::MIN)
-            .then(|| PruneGrant { rules: self.settled(|_| false), ..self.grant.clone() })
+            .then(|| ApprovedPruning { rules: self.settled(|_| false), ..self.grant.clone() })
     }
 
     /// With `is_for_new_collections`, it extends to the collections that appear under the policies' patterns.
-    pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool, at: Moment) -> PruneGrant {
+    pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool, at: Moment) -> ApprovedPruning {
         let is_approved = |name: &str| approved.iter().any(|policy| policy.name == name);
         let is_whole = self.changes().iter().all(|(name, _)| is_approved(name));
         let patterns = approved.iter().filter(|_| is_for_new_collections).flat_map(|policy| &policy.collections);
-        PruneGrant {
+        ApprovedPruning {
             rules: self.settled(|writer| is_whole || writer.is_some_and(is_approved)),
             patterns: patterns.map(ToString::to_string).collect(),
             approved_at: at,

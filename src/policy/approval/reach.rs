@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, terms::Terms};
+use super::{Approved, terms::DeletionRule};
 use crate::policy::{Config, Namespace, Pattern, Policy};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ impl Reach {
     }
 
     /// What `stored` becomes under `config`. A policy that has none yet gets the patterns in its grants.
-    pub fn update(config: &Config, stored: &[Self], grants: &[Grant]) -> Vec<Self> {
+    pub fn update(config: &Config, stored: &[Self], grants: &[Approved]) -> Vec<Self> {
         let mut reaches = stored.to_vec();
         for terms in grants.iter().flat_map(|grant| &grant.terms) {
             match reaches.iter().position(|reach| reach.policy == terms.policy) {
@@ -58,11 +58,11 @@ impl Reach {
     }
 
     /// Whether `policy` has some of its collections, or would delete sooner than it did.
-    fn may_continue_as(&self, policy: &Policy, grants: &[Grant]) -> bool {
+    fn may_continue_as(&self, policy: &Policy, grants: &[Approved]) -> bool {
         let mut written = self.written.iter().filter_map(|text| text.parse::<Pattern>().ok());
         let mut terms = grants.iter().flat_map(|grant| &grant.terms).filter(|terms| terms.policy == self.policy);
         written.any(|old| policy.collections.iter().any(|new| old.contains(new) || new.contains(&old)))
-            || terms.any(|old| old.outlasts(&Terms::of(policy, &[])))
+            || terms.any(|old| old.outlasts(&DeletionRule::of(policy, &[])))
     }
 
     fn parsed(&self) -> impl Iterator<Item = Pattern> {

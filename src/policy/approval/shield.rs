@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::terms::{Terms, may_overlap};
+use super::terms::{DeletionRule, may_overlap};
 use crate::policy::{Assignment, Config, Expiry, Filter, Namespace, Pattern, Policy};
 
 /// It is on one collection, or on the text of a pattern for those that do not exist yet.
@@ -23,7 +23,7 @@ pub(super) enum Keeps {
     /// Documents that an array or a collation puts inside another policy's filter too.
     Shared,
     /// It deletes too, and a clash kept the other policy from deleting sooner.
-    Within(Box<Terms>),
+    Within(Box<DeletionRule>),
     Everything,
 }
 
@@ -35,7 +35,7 @@ impl<On: Clone> Shield<On> {
             let is_clashing = deleting.clone().any(|other| policy.may_overlap(other));
             let keeps = match is_clashing {
                 _ if policy.expiry == Expiry::Never => Keeps::Everything,
-                true if policy.delete => Keeps::Within(Box::new(Terms::of(policy, &[]))),
+                true if policy.delete => Keeps::Within(Box::new(DeletionRule::of(policy, &[]))),
                 true => Keeps::Everything,
                 false => deleting.next().map(|_| Keeps::Shared)?,
             };
@@ -61,7 +61,7 @@ pub struct PatternShield {
     against: Option<String>,
     /// What has been approved in spite of it. It still stands against anything else.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    approved: Vec<Terms>,
+    approved: Vec<DeletionRule>,
 }
 
 impl PatternShield {
@@ -97,7 +97,7 @@ impl PatternShield {
     /// What it gives a new collection that has these policies.
     pub(super) fn on(&self, namespace: &Namespace, assignment: &Assignment) -> Option<Shield> {
         let is_approved = |policy: &Arc<Policy>| {
-            self.approved.iter().any(|old| old.reaches(namespace) && old.covers(&Terms::of(policy, &[])))
+            self.approved.iter().any(|old| old.reaches(namespace) && old.covers(&DeletionRule::of(policy, &[])))
         };
         let mut deleting = assignment.policies.iter().filter(|policy| policy.delete).peekable();
         let is_lifted = deleting.peek().is_some() && deleting.all(is_approved);
@@ -108,7 +108,7 @@ impl PatternShield {
     pub fn lift_for(&mut self, policies: &[&Policy], namespace: &Namespace, ended: &[Shield]) -> bool {
         let is_ended = self.reaches(namespace) && ended.contains(&self.shield.under(namespace));
         let before = self.approved.len();
-        for terms in policies.iter().filter(|_| is_ended).map(|policy| Terms::of(policy, &[])) {
+        for terms in policies.iter().filter(|_| is_ended).map(|policy| DeletionRule::of(policy, &[])) {
             self.approved.extend((!self.approved.contains(&terms)).then_some(terms));
         }
         self.approved.len() > before
@@ -130,12 +130,12 @@ impl Shield {
         assignment.policies.iter().any(|policy| is_it(policy))
     }
 
-    pub(super) fn may_overlap(&self, terms: &Terms) -> bool {
+    pub(super) fn may_overlap(&self, terms: &DeletionRule) -> bool {
         may_overlap(self.filter.as_deref(), terms.filter.as_deref())
     }
 
     /// Why `new` would delete what this kept.
-    pub(super) fn breach_by(&self, new: &Terms) -> Option<String> {
+    pub(super) fn breach_by(&self, new: &DeletionRule) -> Option<String> {
         let name = &self.policy;
         match &self.keeps {
             _ if !self.may_overlap(new) => None,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::policy::{Filter, Namespace, Pattern, Placeholders, Policy, Reference, TimeFormat, format_duration};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct DeletionRule {
     pub(super) policy: String,
     /// The collections that the policy was allowed to reach.
     pub(super) patterns: Vec<String>,
@@ -31,14 +31,14 @@ pub struct Terms {
 
 /// The terms under which a collection may be deleted from. They outlive the policies that set them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct Approved {
     pub namespace: Namespace,
-    pub terms: Vec<Terms>,
+    pub terms: Vec<DeletionRule>,
 }
 
 /// A collection in `keep_if_referenced`, as it is now. A view stands for the collection that it reads.
 #[derive(Clone, Debug)]
-pub struct Referrer {
+pub struct ApprovedReferrer {
     pub namespace: Namespace,
     pub uuid: String,
     pub is_empty: bool,
@@ -53,9 +53,10 @@ pub(super) fn may_overlap(a: Option<&str>, b: Option<&str>) -> bool {
     !stored_filter(a).zip(stored_filter(b)).is_some_and(|(a, b)| Filter::are_disjoint(a.query(), b.query()))
 }
 
-impl Terms {
-    pub(super) fn of(policy: &Policy, referrers: &[Referrer]) -> Self {
-        let is_its_own = |one: &&Referrer| policy.references.iter().any(|named| named.collection == one.namespace);
+impl DeletionRule {
+    pub(super) fn of(policy: &Policy, referrers: &[ApprovedReferrer]) -> Self {
+        let is_its_own =
+            |one: &&ApprovedReferrer| policy.references.iter().any(|named| named.collection == one.namespace);
         Self {
             policy: policy.name.clone(),
             patterns: policy.collections.iter().map(ToString::to_string).collect(),
@@ -143,13 +144,13 @@ impl Terms {
     }
 
     /// Why these terms need approval even as a collection's first: a mistake in them could not be undone.
-    pub(super) fn risks(&self, referrers: &[Referrer]) -> Vec<String> {
+    pub(super) fn risks(&self, referrers: &[ApprovedReferrer]) -> Vec<String> {
         let copy = match (self.is_archived, &self.fields) {
             (false, _) => Some("it deletes with no copy".to_owned()),
             (true, Some(_)) => Some("it archives only some fields".to_owned()),
             (true, None) => None,
         };
-        let is_its_own = |one: &&Referrer| self.referrers.iter().any(|(name, _)| *name == one.namespace);
+        let is_its_own = |one: &&ApprovedReferrer| self.referrers.iter().any(|(name, _)| *name == one.namespace);
         let empty = referrers.iter().filter(is_its_own).filter(|one| one.is_empty);
         let empty =
             empty.map(|one| format!("{} is empty, so keep_if_referenced keeps nothing", one.namespace.escaped()));

@@ -1,6 +1,6 @@
 //! Whole policy files.
 
-use crate::policy::{error::Source, load::parse, seeded::for_damaged, validate::validate};
+use crate::policy::{error::SourceFile, load::parse, seeded::for_damaged, validate::validate};
 
 const SAMPLE: &str = r#"[mongodb]
 uri = "mongodb://127.0.0.1"
@@ -32,7 +32,7 @@ until = 2027-01-31
 fn a_damaged_file_loads_or_is_refused_with_its_place() {
     let from_windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
     for_damaged(2000, &[SAMPLE, &from_windows], |text| {
-        let source = Source { path: "/etc/sample.toml".into(), text: text.to_owned() };
+        let source = SourceFile { path: "/etc/sample.toml".into(), text: text.to_owned() };
         let Err(error) = parse(&source).and_then(|file| validate(&(source, file), &[])) else { return true };
         assert!(error.to_string().contains("--> /etc/sample.toml:"), "{error}");
         false

@@ -3,7 +3,7 @@
 use rand::{RngExt, rngs::StdRng};
 
 use crate::policy::{
-    Bucket, ColumnType, Namespace, Pattern, Provider,
+    ColumnType, Namespace, Pattern, Provider, StoreBucket,
     seeded::{for_cases, for_damaged, odd_name, pick},
     shell,
 };
@@ -87,9 +87,9 @@ fn a_quoted_name_is_one_string_on_one_line() {
 #[test]
 fn no_bucket_that_is_accepted_leaves_its_prefix() {
     for_damaged(3000, &["bucket/some/folder/", "b.1/a./.b", "b/../c"], |text| {
-        let Some(bucket) = Bucket::parse(Provider::S3, text) else { return false };
+        let Some(bucket) = StoreBucket::parse(Provider::S3, text) else { return false };
         assert!(object_store::path::Path::parse(&bucket.prefix).is_ok());
-        assert_eq!(Bucket::parse(Provider::S3, &format!("{}/{}", bucket.name, bucket.prefix)), Some(bucket));
+        assert_eq!(StoreBucket::parse(Provider::S3, &format!("{}/{}", bucket.name, bucket.prefix)), Some(bucket));
         true
     });
 }

@@ -9,7 +9,7 @@ use crate::{
         MongoError,
         control::{ChangesRead, Control, Identified, Lineage, StreamStart},
     },
-    policy::Grant,
+    policy::Approved,
 };
 
 /// What was shielded stays shielded. A name that has its own grant keeps it, or each rotation would need approval.
@@ -24,7 +24,7 @@ pub async fn carry_approvals(control: &Control, moves: &[(Identified, Identified
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
         if let (Some(grant), None) = (grant_of(from), grant_of(to)) {
-            control.save_grant(&Grant { namespace: to.namespace.clone(), ..grant.clone() }).await?;
+            control.save_grant(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
         }
     }
     Ok(())

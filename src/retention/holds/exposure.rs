@@ -8,7 +8,7 @@ use crate::{
         catalog::{Kind, Ttl},
     },
     policy::{Filter, Namespace, TimeField, TimeRange, all_of, format_duration},
-    retention::{WorkError, subject::Subject},
+    retention::{WorkError, subject::CollectionInfo},
 };
 
 /// A hold counts as safe from a parked TTL if that will not reach a match for this long.
@@ -58,23 +58,22 @@ impl fmt::Display for Exposure {
 /// Each query has `limit`, and one that runs out of it counts as a match.
 pub async fn exposures(
     mongo: &Mongo,
-    subject: &Subject,
+    info: &CollectionInfo,
     held: &Filter,
     limit: Duration,
 ) -> Result<Vec<Exposure>, WorkError> {
-    let mut exposures = Vec::from_iter((subject.collection.kind == Kind::Capped).then_some(Exposure::Cap));
-    for ttl in subject.ttls() {
+    let mut exposures = Vec::from_iter((info.collection.kind == Kind::Capped).then_some(Exposure::Cap));
+    for ttl in info.ttls() {
         let mut reached = vec![ttl.filter.clone(), held.query().clone()];
         let is_parked = ttl.is_parked();
         if is_parked {
-            reached.push(
-                TimeField::date(&ttl.field).within(TimeRange::before(subject.server.now - ttl.after + FORESIGHT)),
-            );
+            reached
+                .push(TimeField::date(&ttl.field).within(TimeRange::before(info.server.now - ttl.after + FORESIGHT)));
         }
         // An array or a collation can make a document match two filters that exclude each other on paper.
         let is_reached = !is_parked && !Filter::are_disjoint(&ttl.filter, held.query())
-            || mongo.count_within(subject.namespace(), &all_of(reached), 1, limit).await? != Some(0);
-        exposures.extend(is_reached.then(|| match subject.can_change(&ttl) {
+            || mongo.count_within(info.namespace(), &all_of(reached), 1, limit).await? != Some(0);
+        exposures.extend(is_reached.then(|| match info.can_change(&ttl) {
             _ if is_parked => Exposure::ParkedTtl(ttl),
             true => Exposure::Ttl(ttl),
             false => Exposure::FixedTtl(ttl),

@@ -11,7 +11,7 @@ use super::{
     carry::{carry_approvals, carry_brakes, carry_watches},
     origins::is_half_renamed,
     samples::{find_samples, likeness, resample},
-    strays::{StraySearch, Strays, Watched, begin_look, every_collection},
+    strays::{StraySearch, Strays, WatchedHold, begin_look, every_collection},
     succession::{Likeness, successors, unfollowed},
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
         control::{Control, Doubt, Hold, Identified, Lineage, RenameLook},
     },
     policy::{Config, Expiry, Moment, Namespace, Pattern, Policy, assign},
-    retention::discover::{Listing, list},
+    retention::discover::{CollectionListing, list},
 };
 
 /// How long a collection that is gone, and not held, is looked for among new ones.
@@ -123,8 +123,8 @@ async fn look_around(
         if new.is_empty() || databases.is_empty() { None } else { Some(list(mongo, config, &[], &databases).await?) };
     let gone = followed.gone_from(later.as_ref().unwrap_or(&listing));
     followed.collections = listing.collections;
-    let watched: Vec<Watched> = (holds.iter().zip(&censuses))
-        .map(|(hold, census)| Watched { hold, census: census.as_ref(), has_room: followed.has_room(hold) })
+    let watched: Vec<WatchedHold> = (holds.iter().zip(&censuses))
+        .map(|(hold, census)| WatchedHold { hold, census: census.as_ref(), has_room: followed.has_room(hold) })
         .collect();
     let is_held =
         |lineage: &Lineage| holds.iter().flat_map(|hold| &hold.followed).any(|one| one.uuid == lineage.current.uuid);
@@ -229,7 +229,7 @@ impl Followed {
         self.lineages.entry(current.uuid).or_insert(new)
     }
 
-    fn gone_from(&self, listing: &Listing) -> Vec<Lineage> {
+    fn gone_from(&self, listing: &CollectionListing) -> Vec<Lineage> {
         let present: HashSet<String> = listing.collections.iter().filter_map(identify).map(|one| one.uuid).collect();
         let is_unknown = |namespace: &Namespace| listing.unreadable.iter().any(|(name, _)| *name == namespace.database);
         let is_gone = |one: &Identified| !present.contains(&one.uuid) && !is_unknown(&one.namespace);
@@ -257,7 +257,7 @@ impl Followed {
         gone: &[Lineage],
         new: &[Collection],
         wanted: usize,
-        watched: &[Watched<'_>],
+        watched: &[WatchedHold<'_>],
     ) -> Result<(), MongoError> {
         let (now, mut seen) = (mongo.server().await?.now, Vec::new());
         for (position, collection) in new.iter().enumerate() {

@@ -10,13 +10,13 @@ use serde::Serialize;
 
 use super::Followed;
 use crate::{
-    archive::{ArchiveError, Effort, Found, Keep, Search, Selection, Shelf, ShelfSet, Store},
+    archive::{ArchiveError, ArchiveSet, CollectionArchive, Found, HoldMatcher, Search, SearchDepth, Selection, Store},
     audit::Count,
     mongo::{Mongo, MongoError, catalog::Collection, control::Hold},
     policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, Pattern, TimeRange},
     retention::{
         discover::list,
-        mistakes::{Census, Mistake, hint, nearest},
+        mistakes::{FieldCensus, Mistake, hint, nearest},
     },
 };
 
@@ -43,14 +43,14 @@ pub struct Matches {
 
 /// `None` if the hold cannot reach this folder. A renamed collection leaves its batches under the old name, which
 /// another collection may since have taken.
-pub fn keep_in(hold: &Hold, folder: &Namespace, owner: Option<Uuid>) -> Result<Option<Keep>, MongoError> {
+pub fn keep_in(hold: &Hold, folder: &Namespace, owner: Option<Uuid>) -> Result<Option<HoldMatcher>, MongoError> {
     let uuids: Vec<Uuid> = hold.followed.iter().filter_map(|one| Uuid::parse_str(&one.uuid).ok()).collect();
     let only = (!hold.applies_to(folder, owner)).then_some(uuids);
     if only.as_ref().is_some_and(Vec::is_empty) {
         return Ok(None);
     }
     let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
-    Ok(Some(Keep { name: hold.name.clone(), matcher, only }))
+    Ok(Some(HoldMatcher { name: hold.name.clone(), matcher, only }))
 }
 
 pub struct HoldCounter<'a> {
@@ -61,17 +61,17 @@ pub struct HoldCounter<'a> {
 
 /// What one look at the archives found.
 #[derive(Default)]
-struct Archived {
+struct ArchivedMatches {
     count: Count,
     folders: Vec<Namespace>,
-    census: Census,
+    census: FieldCensus,
     bytes: u64,
 }
 
 impl HoldCounter<'_> {
     pub async fn count(&self, hold: &Hold) -> Result<Matches, MongoError> {
         let live = self.live(hold, self.config.audit.count_limit).await?;
-        let archived = self.archived(hold, Census::new(hold.filter()?.query())).await;
+        let archived = self.archived(hold, FieldCensus::new(hold.filter()?.query())).await;
         let is_vacant = |pattern: &&Pattern| {
             let mut known = hold.followed.iter().map(|one| &one.namespace).chain(&archived.folders);
             !known.any(|namespace| pattern.matches(namespace))
@@ -93,7 +93,7 @@ impl HoldCounter<'_> {
                 break;
             }
             let samples = self.mongo.first_matches(namespace, Document::new(), Document::new(), SAMPLES, limit).await;
-            let mut census = Census::new(filter.query());
+            let mut census = FieldCensus::new(filter.query());
             samples.iter().flatten().for_each(|sample| census.add(sample));
             // One hold can span collections that have different fields.
             let suspected =
@@ -121,7 +121,7 @@ impl HoldCounter<'_> {
             Some(pattern) => Ok(Some(self.why_vacant(pattern).await)),
             None => match self.live(hold, 1).await? {
                 live if live.count > 0 => Ok(None),
-                live => self.why_unmatched(hold, live, Census::new(hold.filter()?.query())).await.map(Some),
+                live => self.why_unmatched(hold, live, FieldCensus::new(hold.filter()?.query())).await.map(Some),
             },
         }
     }
@@ -148,9 +148,9 @@ impl HoldCounter<'_> {
         Ok(total)
     }
 
-    async fn archived(&self, hold: &Hold, census: Census) -> Archived {
+    async fn archived(&self, hold: &Hold, census: FieldCensus) -> ArchivedMatches {
         let (mut archived, deadline) =
-            (Archived { census, ..Archived::default() }, tokio::time::Instant::now() + ARCHIVE_TIME);
+            (ArchivedMatches { census, ..ArchivedMatches::default() }, tokio::time::Instant::now() + ARCHIVE_TIME);
         for archive in self.config.distinct_archives() {
             let searched = tokio::time::timeout_at(deadline, archived.search(archive, hold)).await;
             archived.count.exact &= matches!(searched, Ok(Ok(())));
@@ -169,7 +169,7 @@ impl HoldCounter<'_> {
         format!("no collection matches {written:?}{}", hint(&nearest(&written, &names)))
     }
 
-    async fn why_unmatched(&self, hold: &Hold, found: Count, mut census: Census) -> Result<String, MongoError> {
+    async fn why_unmatched(&self, hold: &Hold, found: Count, mut census: FieldCensus) -> Result<String, MongoError> {
         let limit = self.config.audit.query_timeout / SAMPLES;
         for Collection { namespace, .. } in self.followed.held_by(hold).take(SAMPLED_COLLECTIONS) {
             let sample = |query| self.mongo.first_matches(namespace, query, Document::new(), SAMPLES, limit);
@@ -191,28 +191,28 @@ impl HoldCounter<'_> {
     }
 }
 
-impl Archived {
+impl ArchivedMatches {
     async fn search(&mut self, archive: &ArchiveConfig, hold: &Hold) -> Result<(), ArchiveError> {
         let store = Store::open(archive).await?;
         let mut folders: BTreeSet<Namespace> = hold.followed.iter().map(|one| one.namespace.clone()).collect();
         folders.extend(hold.patterns.iter().filter_map(Pattern::literal));
         if hold.patterns.iter().any(|pattern| pattern.literal().is_none()) {
             folders.extend(
-                store.shelves().await?.into_iter().map(|shelf| shelf.namespace).filter(|name| hold.names(name)),
+                store.archives().await?.into_iter().map(|archive| archive.namespace).filter(|name| hold.names(name)),
             );
         }
         for folder in folders {
             if let Ok(Some(keep)) = keep_in(hold, &folder, None) {
-                self.search_folder(store.shelf(&folder), &keep).await?;
+                self.search_folder(store.archive(&folder), &keep).await?;
             }
         }
         Ok(())
     }
 
-    async fn search_folder(&mut self, shelf: Shelf, keep: &Keep) -> Result<(), ArchiveError> {
-        let folder = shelf.namespace.clone();
+    async fn search_folder(&mut self, archive: CollectionArchive, keep: &HoldMatcher) -> Result<(), ArchiveError> {
+        let folder = archive.namespace.clone();
         let selection = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: true };
-        let mut search = Search::start(ShelfSet::of(&[shelf]), selection, Effort::Sample).await?;
+        let mut search = Search::start(ArchiveSet::of(&[archive]), selection, SearchDepth::Sample).await?;
         while let Some(found) = search.next().await? {
             self.folders.extend((self.folders.last() != Some(&folder)).then(|| folder.clone()));
             let Found::Documents { manifest, documents } = found else {

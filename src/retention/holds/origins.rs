@@ -14,7 +14,7 @@ use crate::{
 const DROP_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Origin {
+pub struct NameHistory {
     pub names: BTreeSet<Namespace>,
     /// Those of other collections that were dropped just as it arrived from another database.
     pub possible_names: BTreeSet<Namespace>,
@@ -22,7 +22,7 @@ pub struct Origin {
     pub is_unknown: bool,
 }
 
-impl Origin {
+impl NameHistory {
     fn absorb(&mut self, other: Self) {
         self.names.extend(other.names);
         self.possible_names.extend(other.possible_names);
@@ -41,8 +41,8 @@ pub fn is_half_built(namespace: &Namespace) -> bool {
 }
 
 /// By the name in a listing that began at `listed_at`, and so may or may not show each later change.
-pub fn origins(changes: &[NameChange], listed_at: ClusterTime) -> BTreeMap<Namespace, Origin> {
-    let (sources, mut origins) = (dropped_sources(changes), BTreeMap::<Namespace, Origin>::new());
+pub fn origins(changes: &[NameChange], listed_at: ClusterTime) -> BTreeMap<Namespace, NameHistory> {
+    let (sources, mut origins) = (dropped_sources(changes), BTreeMap::<Namespace, NameHistory>::new());
     for (position, NameChange { from, to, at }) in changes.iter().enumerate() {
         let with_past = |name: &Namespace| {
             let mut origin = origins.get(name).cloned().unwrap_or_default();
@@ -50,9 +50,9 @@ pub fn origins(changes: &[NameChange], listed_at: ClusterTime) -> BTreeMap<Names
             origin
         };
         let origin = match sources.get(&position).map(|drops| drops.split_first()) {
-            None if is_half_built(from) => Origin::default(),
+            None if is_half_built(from) => NameHistory::default(),
             None => with_past(from),
-            Some(None) => Origin { is_unknown: true, ..Origin::default() },
+            Some(None) => NameHistory { is_unknown: true, ..NameHistory::default() },
             Some(Some((first, others))) => {
                 let mut origin = with_past(&changes[*first].from);
                 for mut other in others.iter().map(|drop| with_past(&changes[*drop].from)) {
@@ -105,7 +105,7 @@ mod tests {
         };
         let changes: Vec<_> = changes.split(' ').zip(1..).map(change).collect();
         let found = origins(&changes, ClusterTime::new(listed_at, 0)).remove(&name.parse().unwrap());
-        let Origin { names, possible_names, is_unknown } = found.unwrap_or_default();
+        let NameHistory { names, possible_names, is_unknown } = found.unwrap_or_default();
         let names = names.iter().map(ToString::to_string).chain(possible_names.iter().map(|name| format!("{name}?")));
         names.chain(is_unknown.then(|| "?".into())).collect::<Vec<_>>().join(" ")
     }

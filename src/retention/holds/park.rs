@@ -8,7 +8,7 @@ use crate::{
     retention::{
         WorkError,
         discover::list,
-        subject::Subject,
+        subject::CollectionInfo,
         ttl::{Braking, may_brake},
     },
 };
@@ -37,7 +37,7 @@ async fn park_by_name(mongo: &Mongo, config: &Config, holds: &[Hold]) {
 }
 
 async fn park(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<(), WorkError> {
-    if Subject::observe(mongo, namespace).await?.is_some_and(|subject| subject.has_ttl_to_park()) {
+    if CollectionInfo::observe(mongo, namespace).await?.is_some_and(|info| info.has_ttl_to_park()) {
         Braking::new(mongo, config, namespace).engage("a hold is in force").await?;
     }
     Ok(())

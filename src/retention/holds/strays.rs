@@ -7,7 +7,7 @@ use std::{
 
 use bson::Uuid;
 
-use super::origins::{Origin, is_half_built, origins};
+use super::origins::{NameHistory, is_half_built, origins};
 use crate::{
     archive::Digest,
     mongo::{
@@ -18,7 +18,7 @@ use crate::{
         renames::renames_between,
     },
     policy::{Config, Namespace, Pattern},
-    retention::discover::{Listing, list},
+    retention::discover::{CollectionListing, list},
 };
 
 /// A search that nothing depends on yet is put off, but not until the oplog has rolled over.
@@ -31,12 +31,12 @@ pub async fn begin_look(mongo: &Mongo) -> Result<RenameLook, MongoError> {
     Ok(RenameLook { at: mongo.cluster_time().await?, fingerprint: mongo.rename_counter().await?, census: None })
 }
 
-pub async fn every_collection(mongo: &Mongo, config: &Config) -> Result<Listing, MongoError> {
+pub async fn every_collection(mongo: &Mongo, config: &Config) -> Result<CollectionListing, MongoError> {
     list(mongo, config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await
 }
 
 /// A hold, with what its last look met.
-pub struct Watched<'a> {
+pub struct WatchedHold<'a> {
     pub hold: &'a Hold,
     pub census: Option<&'a Census>,
     /// One of its names was free for a collection that no look has met.
@@ -52,7 +52,7 @@ pub struct Strays {
     pub look: Option<RenameLook>,
 }
 
-type Test<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
+type CollectionTest<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
 
 pub struct StraySearch<'a> {
     pub mongo: &'a Mongo,
@@ -65,20 +65,20 @@ pub struct StraySearch<'a> {
     /// The look is going to be stored.
     pub is_recorded: bool,
     /// Whether it is under a policy or a hold.
-    pub is_wanted: Test<'a>,
+    pub is_wanted: CollectionTest<'a>,
     /// Whether it is on record, or known to be one that is.
-    pub is_met: Test<'a>,
+    pub is_met: CollectionTest<'a>,
     /// What this look knows to have been renamed, each under its old name.
     pub renamed: BTreeSet<&'a Identified>,
 }
 
 impl StraySearch<'_> {
-    pub async fn run(&self, holds: &[Watched<'_>]) -> Result<Vec<Strays>, MongoError> {
+    pub async fn run(&self, holds: &[WatchedHold<'_>]) -> Result<Vec<Strays>, MongoError> {
         let mut strays: Vec<Strays> = holds.iter().map(|_| Strays::default()).collect();
         let is_counted = self.look.fingerprint.is_some();
         let count_renames = async || if is_counted { self.mongo.rename_counter().await } else { Ok(None) };
         let mut counter = count_renames().await?;
-        let is_listing_due = |watched: &Watched| {
+        let is_listing_due = |watched: &WatchedHold| {
             self.may_have_strays(watched, &counter) || self.is_recorded && (is_counted || watched.has_room)
         };
         let (mut all, mut is_whole) = (self.listed.to_vec(), self.is_listing_whole);
@@ -134,7 +134,7 @@ impl StraySearch<'_> {
     }
 
     /// `counter` is the server's count of renames, if it has one. To pass through a held name takes a rename of its own.
-    fn may_have_strays(&self, watched: &Watched, counter: &Option<String>) -> bool {
+    fn may_have_strays(&self, watched: &WatchedHold, counter: &Option<String>) -> bool {
         let Some(last) = watched.hold.rename_look.as_ref().filter(|_| watched.has_room) else { return false };
         let was_there = |one: &&&Identified| {
             watched
@@ -172,7 +172,7 @@ impl StraySearch<'_> {
         new: Vec<&Collection>,
         held: Vec<&Pattern>,
         times: Option<(ClusterTime, ClusterTime)>,
-    ) -> Result<BTreeMap<Namespace, Origin>, MongoError> {
+    ) -> Result<BTreeMap<Namespace, NameHistory>, MongoError> {
         let until = self.mongo.cluster_time().await?;
         let read = async |scope| match times.zip(until) {
             Some(((after, _), until)) => self.mongo.name_changes(&scope, after, until).await,
@@ -197,14 +197,14 @@ impl StraySearch<'_> {
             let is_arrival = |one: &NameChange| one.to.as_ref() == Some(namespace) && !is_half_built(&one.from);
             let changes = read(StreamScope::Collection(namespace.clone())).await?;
             if changes.is_none_or(|changes| changes.iter().any(is_arrival)) {
-                unknown.insert(namespace.clone(), Origin { is_unknown: true, ..Origin::default() });
+                unknown.insert(namespace.clone(), NameHistory { is_unknown: true, ..NameHistory::default() });
             }
         }
         Ok(unknown)
     }
 }
 
-impl Watched<'_> {
+impl WatchedHold<'_> {
     /// Under the same name and UUID.
     pub fn was_there(&self, collection: &Collection) -> bool {
         self.census.is_some_and(|census| census.contains(&mark(collection)))
@@ -215,7 +215,7 @@ impl Watched<'_> {
     }
 }
 
-fn doubt(origin: &Origin, hold: &Hold) -> Option<String> {
+fn doubt(origin: &NameHistory, hold: &Hold) -> Option<String> {
     let unknown = "its name is new, it may have come by a rename, and no change stream shows its earlier names";
     let dropped = origin.possible_names.iter().find(|name| hold.names(name));
     let dropped = dropped.map(|name| format!("it came from another database just as {} was dropped", name.escaped()));

@@ -2,24 +2,28 @@
 
 use bson::{Document, RawDocument};
 
-use super::{Census, Mistake, nearest};
+use super::{FieldCensus, Mistake, nearest};
 use crate::{
-    archive::{ArchiveError, Digest, Effort, Found, Search, Selection, Shelf, ShelfSet, Store},
+    archive::{ArchiveError, ArchiveSet, CollectionArchive, Digest, Found, Search, SearchDepth, Selection, Store},
     policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign},
 };
 
 /// It reads from `range` on until each field has been seen with the type that `query` gives it, which one batch usually
 /// shows. So a mistake is one by every archived document, of any time, and by those that were erased.
-pub async fn in_query(shelves: &[Shelf], query: &Document, range: TimeRange) -> Result<Vec<Mistake>, ArchiveError> {
-    let mut census = Census::new(query);
+pub async fn in_query(
+    archives: &[CollectionArchive],
+    query: &Document,
+    range: TimeRange,
+) -> Result<Vec<Mistake>, ArchiveError> {
+    let mut census = FieldCensus::new(query);
     let mut is_whole =
-        read(shelves, range, &mut census, |so_far| so_far.is_in_doubt() || so_far.seeks_garbled()).await?;
+        read(archives, range, &mut census, |so_far| so_far.is_in_doubt() || so_far.seeks_garbled()).await?;
     if range != TimeRange::ALL {
-        is_whole &= read(shelves, TimeRange::ALL, &mut census, Census::is_in_doubt).await?;
+        is_whole &= read(archives, TimeRange::ALL, &mut census, FieldCensus::is_in_doubt).await?;
     }
     if census.is_in_doubt() {
-        for shelf in shelves {
-            for receipt in shelf.receipts().await?.into_iter().flatten() {
+        for archive in archives {
+            for receipt in archive.receipts().await?.into_iter().flatten() {
                 census.add_shapes(|shape| receipt.shapes.contains(&digest(receipt.at, shape)));
             }
         }
@@ -31,13 +35,13 @@ pub async fn in_query(shelves: &[Shelf], query: &Document, range: TimeRange) -> 
 
 /// The first mistake of a search that has run. One that found something can have a mistake only among alternatives.
 pub async fn in_search(
-    shelves: &[Shelf],
+    archives: &[CollectionArchive],
     selection: &Selection,
     has_found: bool,
 ) -> Result<Option<Mistake>, ArchiveError> {
     match selection.filter.as_ref().map(|matcher| matcher.filter.query()) {
-        Some(query) if !has_found || Census::new(query).has_alternatives() => {
-            Ok(in_query(shelves, query, selection.range).await?.into_iter().next())
+        Some(query) if !has_found || FieldCensus::new(query).has_alternatives() => {
+            Ok(in_query(archives, query, selection.range).await?.into_iter().next())
         }
         _ => Ok(None),
     }
@@ -45,16 +49,17 @@ pub async fn in_search(
 
 /// False if it passed a damaged batch.
 async fn read(
-    shelves: &[Shelf],
+    archives: &[CollectionArchive],
     range: TimeRange,
-    census: &mut Census,
-    wants_more: fn(&Census) -> bool,
+    census: &mut FieldCensus,
+    wants_more: fn(&FieldCensus) -> bool,
 ) -> Result<bool, ArchiveError> {
     if !wants_more(census) {
         return Ok(true);
     }
     let selection = Selection { range, filter: None, all_versions: true, backwards: true };
-    let (mut search, mut is_whole) = (Search::start(ShelfSet::of(shelves), selection, Effort::FirstPage).await?, true);
+    let (mut search, mut is_whole) =
+        (Search::start(ArchiveSet::of(archives), selection, SearchDepth::FirstPage).await?, true);
     while wants_more(census)
         && let Some(found) = search.next().await?
     {
@@ -78,7 +83,7 @@ pub fn in_range(from: Option<Moment>, to: Option<Moment>) -> Option<Mistake> {
 
 /// What the receipt of an erasure at this time keeps of its query, so that the same one is not later taken for a mistake.
 pub fn shapes(at: Moment, query: &Document) -> Vec<String> {
-    Census::new(query).shapes().iter().map(|shape| digest(at, shape)).collect()
+    FieldCensus::new(query).shapes().iter().map(|shape| digest(at, shape)).collect()
 }
 
 fn digest(salt: Moment, shape: &str) -> String {
@@ -105,7 +110,7 @@ pub async fn in_collection(
     let named = config.policies.iter().filter(|policy| policy.store().is_some()).flat_map(|policy| &policy.collections);
     let mut names: Vec<String> = named.filter_map(|pattern| Some(pattern.literal()?.to_string())).collect();
     for archive in archives {
-        names.extend(Store::open(archive).await?.shelves().await?.iter().map(|shelf| shelf.namespace.to_string()));
+        names.extend(Store::open(archive).await?.archives().await?.iter().map(|archive| archive.namespace.to_string()));
     }
     Ok(Some(Mistake::Collection { name: name.clone(), near: nearest(&name.to_string(), &names) }))
 }

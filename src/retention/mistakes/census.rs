@@ -27,7 +27,7 @@ const NEUTRAL_TYPES: [&str; 5] = ["array", "null", "undefined", "minKey", "maxKe
 type Types = BTreeSet<&'static str>;
 
 #[derive(Default)]
-pub struct Census {
+pub struct FieldCensus {
     fields: BTreeMap<String, Field>,
     swapped: Vec<String>,
     has_alternatives: bool,
@@ -55,13 +55,13 @@ struct Field {
     is_stored_garbled: bool,
 }
 
-impl Census {
+impl FieldCensus {
     pub fn new(query: &Document) -> Self {
         let mut census = Self::default();
         let mut spellings = BTreeMap::<(&str, String), Types>::new();
         let tests = tests(query, &mut census.swapped);
         census.swapped.extend(swapped(&tests));
-        for Test { path, operator, operand, is_required } in tests {
+        for ValueTest { path, operator, operand, is_required } in tests {
             let field = census.fields.entry(path.to_owned()).or_default();
             field.is_required |= is_required;
             census.has_alternatives |= !is_required || operator == "$in";
@@ -269,7 +269,7 @@ fn spelling(value: &Bson) -> String {
     }
 }
 
-struct Test<'a> {
+struct ValueTest<'a> {
     path: &'a str,
     operator: &'a str,
     operand: &'a Bson,
@@ -278,7 +278,7 @@ struct Test<'a> {
 }
 
 /// Also notes the paths whose range is swapped inside one branch of an `$or`.
-fn tests<'a>(query: &'a Document, swapped_paths: &mut Vec<String>) -> Vec<Test<'a>> {
+fn tests<'a>(query: &'a Document, swapped_paths: &mut Vec<String>) -> Vec<ValueTest<'a>> {
     let mut found = Vec::new();
     for (path, condition) in query {
         match condition {
@@ -293,20 +293,20 @@ fn tests<'a>(query: &'a Document, swapped_paths: &mut Vec<String>) -> Vec<Test<'
                 }
             }
             _ if let Some(operators) = operators(condition) => {
-                found.extend(operators.iter().map(|(operator, operand)| Test {
+                found.extend(operators.iter().map(|(operator, operand)| ValueTest {
                     path,
                     operator,
                     operand,
                     is_required: true,
                 }));
             }
-            operand => found.push(Test { path, operator: "$eq", operand, is_required: true }),
+            operand => found.push(ValueTest { path, operator: "$eq", operand, is_required: true }),
         }
     }
     found
 }
 
-fn swapped(tests: &[Test<'_>]) -> Option<String> {
+fn swapped(tests: &[ValueTest<'_>]) -> Option<String> {
     let bounds = |side: &'static str| {
         let required = tests.iter().filter(move |test| test.is_required && test.operator.starts_with(side));
         required.filter_map(|test| Some::<(&str, &DateTime)>((test.path, test.operand.as_datetime()?)))
@@ -356,7 +356,7 @@ mod tests {
             (doc! { "$or": [{ "customerId": 1 }, { "phone": "1" }] }, ""),
             (doc! { "removedOn": { "$exists": false } }, ""),
         ] {
-            let mut census = Census::new(&query);
+            let mut census = FieldCensus::new(&query);
             census.add(&document);
             let cause: String = census.mistakes().iter().map(ToString::to_string).collect();
             assert!(cause.contains(expected) && cause.is_empty() == expected.is_empty(), "{query}: {cause}");

@@ -6,7 +6,7 @@ mod census;
 use bson::{Document, doc};
 
 pub use archive::{in_collection, in_query, in_range, in_search, shapes};
-pub use census::Census;
+pub use census::FieldCensus;
 
 use crate::policy::Namespace;
 

@@ -11,7 +11,7 @@ pub enum Purpose {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Eligibility {
     Take,
     /// It belongs to another pass.
     OutOfRange,
@@ -21,14 +21,14 @@ pub enum Verdict {
 }
 
 /// `range` ends at the cutoff. Export goes by the earliest date, as TTL does; deletion waits for the latest.
-pub fn judge(dates: Option<Dates>, range: TimeRange, purpose: Purpose) -> Verdict {
+pub fn judge(dates: Option<Dates>, range: TimeRange, purpose: Purpose) -> Eligibility {
     match dates {
-        None if purpose == Purpose::Quarantine => Verdict::Take,
-        None => Verdict::Undated,
-        Some(_) if purpose == Purpose::Quarantine => Verdict::OutOfRange,
-        Some(dates) if !range.contains(dates.earliest) => Verdict::OutOfRange,
-        Some(dates) if purpose == Purpose::Delete && dates.latest >= range.to => Verdict::PartlyYoung,
-        Some(_) => Verdict::Take,
+        None if purpose == Purpose::Quarantine => Eligibility::Take,
+        None => Eligibility::Undated,
+        Some(_) if purpose == Purpose::Quarantine => Eligibility::OutOfRange,
+        Some(dates) if !range.contains(dates.earliest) => Eligibility::OutOfRange,
+        Some(dates) if purpose == Purpose::Delete && dates.latest >= range.to => Eligibility::PartlyYoung,
+        Some(_) => Eligibility::Take,
     }
 }
 
@@ -47,10 +47,10 @@ mod tests {
                 purpose,
             )
         };
-        assert_eq!(verdict(1, 9, Purpose::Delete), Verdict::Take);
-        assert_eq!(verdict(1, 10, Purpose::Delete), Verdict::PartlyYoung);
-        assert_eq!(verdict(1, 10, Purpose::Export), Verdict::Take);
-        assert_eq!(verdict(10, 10, Purpose::Export), Verdict::OutOfRange);
-        assert_eq!(judge(None, TimeRange::ALL, Purpose::Delete), Verdict::Undated);
+        assert_eq!(verdict(1, 9, Purpose::Delete), Eligibility::Take);
+        assert_eq!(verdict(1, 10, Purpose::Delete), Eligibility::PartlyYoung);
+        assert_eq!(verdict(1, 10, Purpose::Export), Eligibility::Take);
+        assert_eq!(verdict(10, 10, Purpose::Export), Eligibility::OutOfRange);
+        assert_eq!(judge(None, TimeRange::ALL, Purpose::Delete), Eligibility::Undated);
     }
 }

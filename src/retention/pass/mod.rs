@@ -20,14 +20,14 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{
     chunker::Chunker,
     reader::Reader,
-    removal::{Removed, Removers},
+    removal::{DeleteStage, DeleteTotals},
     secure::secure,
 };
 pub use self::{
-    eligibility::{Purpose, Verdict, judge},
-    sift::Sieve,
+    eligibility::{Eligibility, Purpose, judge},
+    sift::Selector,
 };
-use super::{WorkError, arm::Armed, pace::Pacer, task::Task};
+use super::{WorkError, arm::Armed, pace::Pacer, task::PolicyRun};
 use crate::{
     archive::{Check, WrittenFor},
     mongo::scan::TimeAccess,
@@ -62,7 +62,7 @@ pub struct Limits {
     pub deadline: Option<Instant>,
 }
 
-pub struct Passed {
+pub struct PassReport {
     /// All the work before this time is done, whether or not the pass then failed.
     pub through: Moment,
     pub is_complete: bool,
@@ -78,7 +78,7 @@ pub struct Passed {
     pub error: Option<WorkError>,
 }
 
-impl Passed {
+impl PassReport {
     /// The times of the copies whose manifests do not show what became of their documents.
     pub fn unsettled(&self) -> Option<TimeRange> {
         self.taken_times.filter(|_| self.archived != self.taken || self.deleted != self.taken)
@@ -90,14 +90,14 @@ impl Pass {
         Self { access, range, query, check, placeholders: Placeholders::Real, mode: Mode::Export, limits }
     }
 
-    pub async fn run(self, task: &Task<'_>) -> Passed {
+    pub async fn run(self, run: &PolicyRun<'_>) -> PassReport {
         let Self { access, mut range, query, check, placeholders, mode, limits } = self;
-        let skips_pruned = matches!(mode, Mode::Export) && access.field == task.scheme.time_field;
-        let pruned_before = if skips_pruned { task.pruned_before() } else { Moment::MIN };
+        let skips_pruned = matches!(mode, Mode::Export) && access.field == run.scheme.time_field;
+        let pruned_before = if skips_pruned { run.pruned_before() } else { Moment::MIN };
         // A bucket that starts in the pruned range can reach out of it.
-        let overhang = task.subject.collection.bucket_span().unwrap_or_default();
+        let overhang = run.info.collection.bucket_span().unwrap_or_default();
         range.from = range.from.max((pruned_before - overhang).min(range.to));
-        let mut passed = Passed {
+        let mut passed = PassReport {
             through: range.from,
             is_complete: false,
             taken: 0,
@@ -109,42 +109,42 @@ impl Pass {
             left: 0,
             error: None,
         };
-        let stop = task.tenure.stop.child_token();
-        let (purpose, most_records, removers) = match mode {
+        let stop = run.lease_guard.stop.child_token();
+        let (purpose, most_records, deleters) = match mode {
             Mode::Export => (Purpose::Export, None, None),
             Mode::Quarantine => (Purpose::Quarantine, None, None),
             Mode::Delete { armed, pacer } => {
                 let deleters = armed.into_deleters();
-                (Purpose::Delete, pacer.chunk_size(), Some(Removers::start(deleters, *pacer, task.tally, &stop)))
+                (Purpose::Delete, pacer.chunk_size(), Some(DeleteStage::start(deleters, *pacer, run.tally, &stop)))
             }
         };
         let written_for = if purpose == Purpose::Delete { WrittenFor::Deletion } else { WrittenFor::Export };
-        let stager = task.stager(check, range.to, written_for).map(Arc::new);
+        let stager = run.stager(check, range.to, written_for).map(Arc::new);
         let (chunks, received) = mpsc::channel(1);
         let is_series = access.series.is_some();
-        let sieve = Sieve {
-            mongo: task.mongo.clone(),
-            scheme: task.scheme.clone(),
-            policy: task.policy.clone(),
+        let selector = Selector {
+            mongo: run.mongo.clone(),
+            scheme: run.scheme.clone(),
+            policy: run.policy.clone(),
             access,
             range,
             query,
             purpose,
             placeholders,
             pruned_before,
-            rollups: task.rollups(),
+            rollups: run.rollups(),
         };
-        let chunker = Chunker::new(task.policy.batch_size, most_records, range.from);
+        let chunker = Chunker::new(run.policy.batch_size, most_records, range.from);
         let reader =
             Reader::new(chunks, chunker, stager.clone().filter(|_| check == Check::Digest), stop.clone(), limits);
-        let reading = AbortOnDropHandle::new(tokio::spawn(reader.read(sieve)));
-        let secured = secure(task, received, stager, removers.as_ref(), &mut passed).await;
+        let reading = AbortOnDropHandle::new(tokio::spawn(reader.read(selector)));
+        let secured = secure(run, received, stager, deleters.as_ref(), &mut passed).await;
         if secured.is_err() {
             stop.cancel();
         }
-        let removed = match removers {
-            Some(removers) => removers.finish().await,
-            None => Removed { is_drained: true, deleted: 0, left: 0, error: None },
+        let removed = match deleters {
+            Some(deleters) => deleters.finish().await,
+            None => DeleteTotals { is_drained: true, deleted: 0, left: 0, error: None },
         };
         (passed.deleted, passed.left) = (removed.deleted, removed.left);
         if !removed.is_drained {
@@ -154,7 +154,7 @@ impl Pass {
             (Err(error), _) | (_, Some(error)) => Some(error),
             (Ok(()), None) => match reading.await.map_err(WorkError::from).and_then(|read| read) {
                 Ok(passed_over) if is_series && purpose == Purpose::Delete => {
-                    task.tally.set_kept_buckets(&task.policy, passed_over);
+                    run.tally.set_kept_buckets(&run.policy, passed_over);
                     None
                 }
                 read => read.err(),

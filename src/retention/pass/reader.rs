@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Limits, Purpose,
     chunker::{Chunk, Chunker},
-    sift::{Sieve, Sifted},
+    sift::{Selected, Selector},
 };
 use crate::{
     archive::{Partition, Stager},
@@ -54,32 +54,33 @@ impl Reader {
     }
 
     /// Returns the buckets that it read and did not take.
-    pub async fn read(mut self, sieve: Sieve) -> Result<KeptBuckets, WorkError> {
-        let scan = match sieve.purpose {
-            Purpose::Quarantine => sieve.mongo.scan_undated(&sieve.access, &sieve.query).await?,
-            _ => sieve.mongo.scan(&sieve.access, sieve.range, &sieve.query).await?,
+    pub async fn read(mut self, selector: Selector) -> Result<KeptBuckets, WorkError> {
+        let scan = match selector.purpose {
+            Purpose::Quarantine => selector.mongo.scan_undated(&selector.access, &selector.query).await?,
+            _ => selector.mongo.scan(&selector.access, selector.range, &selector.query).await?,
         };
-        sieve.require_same_collection().await?;
-        let is_in_index_order = sieve.access.is_in_index_order();
+        selector.require_same_collection().await?;
+        let is_in_index_order = selector.access.is_in_index_order();
         // Only a document whose place in the cursor's order is certain may move the checkpoint.
         let position = |dates: Option<Dates>| {
             let is_placed = |dates: &Dates| {
-                sieve.purpose != Purpose::Quarantine
+                selector.purpose != Purpose::Quarantine
                     && dates.latest < Moment::MAX
                     && (dates.is_single || is_in_index_order)
             };
             dates.filter(is_placed).map_or(Moment::MIN, |dates| {
-                (dates.earliest - sieve.access.field.format.disorder()).min(sieve.range.to)
+                (dates.earliest - selector.access.field.format.disorder()).min(selector.range.to)
             })
         };
         let mut replies = scan.read_ahead();
         while let Some(reply) = replies.try_next().await? {
             let (bytes, documents) = (reply.bytes(), reply.documents()?);
-            let sifting: Vec<_> = sieve.groups(&documents).into_iter().map(|group| sieve.sift(&bytes, group)).collect();
-            let mut groups = stream::iter(sifting).buffered(GROUPS_AT_ONCE);
+            let selecting: Vec<_> =
+                selector.groups(&documents).into_iter().map(|group| selector.select(&bytes, group)).collect();
+            let mut groups = stream::iter(selecting).buffered(GROUPS_AT_ONCE);
             while let Some(group) = groups.next().await {
-                for sifted in group? {
-                    if self.accept(position(sifted.dates), sifted).await?.is_break() {
+                for selected in group? {
+                    if self.accept(position(selected.dates), selected).await?.is_break() {
                         return Ok(self.passed_over);
                     }
                 }
@@ -92,24 +93,24 @@ impl Reader {
                 return Ok(self.finish(None).await);
             }
         }
-        Ok(self.finish(Some(sieve.range.to)).await)
+        Ok(self.finish(Some(selector.range.to)).await)
     }
 
-    async fn accept(&mut self, position: Moment, sifted: Sifted) -> Result<ControlFlow<()>, WorkError> {
+    async fn accept(&mut self, position: Moment, selected: Selected) -> Result<ControlFlow<()>, WorkError> {
         if let Some(stager) = self.seams_from.as_ref().filter(|_| position > self.chunker.position())
             && self.seams.0 != Some(Partition::of(position))
         {
             self.seams = (Some(Partition::of(position)), stager.seams(Partition::of(position)).await?);
         }
-        let size = sifted.taken.as_ref().map_or(0, |(record, _)| record.bytes.len());
+        let size = selected.taken.as_ref().map_or(0, |(record, _)| record.bytes.len());
         let closed = self.chunker.advance(position, size, &self.seams.1);
         if !closed.is_empty() && (!self.send(closed).await || self.is_spent()) {
             return Ok(ControlFlow::Break(()));
         }
-        self.read += sifted.weight;
-        match sifted.taken {
+        self.read += selected.weight;
+        match selected.taken {
             Some((record, target)) => self.chunker.push(record, target),
-            None => sifted.bucket.into_iter().for_each(|id| self.passed_over.add(id)),
+            None => selected.bucket.into_iter().for_each(|id| self.passed_over.add(id)),
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -16,15 +16,15 @@ use crate::{
 const QUEUED_UNITS: usize = 4;
 
 /// One lock covers both, so that units are admitted one by one and in order.
-type Source = Arc<Mutex<(mpsc::Receiver<Unit>, Pacer)>>;
+type UnitQueue = Arc<Mutex<(mpsc::Receiver<Unit>, Pacer)>>;
 
-pub struct Removers {
+pub struct DeleteStage {
     pub unit_size: usize,
     queue: mpsc::Sender<Unit>,
-    workers: JoinSet<Removed>,
+    workers: JoinSet<DeleteTotals>,
 }
 
-pub struct Removed {
+pub struct DeleteTotals {
     /// Every unit that was submitted was dealt with.
     pub is_drained: bool,
     pub deleted: u64,
@@ -32,7 +32,7 @@ pub struct Removed {
     pub error: Option<WorkError>,
 }
 
-impl Removers {
+impl DeleteStage {
     pub fn start(deleters: Vec<Deleter>, mut pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
         if let Some(deleter) = deleters.first() {
             pacer.watch(deleter.namespace());
@@ -51,18 +51,18 @@ impl Removers {
         }
     }
 
-    pub async fn finish(self) -> Removed {
+    pub async fn finish(self) -> DeleteTotals {
         let Self { queue, mut workers, .. } = self;
         drop(queue);
-        let mut all = Removed { is_drained: true, deleted: 0, left: 0, error: None };
+        let mut all = DeleteTotals { is_drained: true, deleted: 0, left: 0, error: None };
         while let Some(joined) = workers.join_next().await {
-            let one = joined.unwrap_or_else(|error| Removed {
+            let one = joined.unwrap_or_else(|error| DeleteTotals {
                 is_drained: false,
                 deleted: 0,
                 left: 0,
                 error: Some(error.into()),
             });
-            all = Removed {
+            all = DeleteTotals {
                 is_drained: all.is_drained && one.is_drained,
                 deleted: all.deleted + one.deleted,
                 left: all.left + one.left,
@@ -73,13 +73,13 @@ impl Removers {
     }
 }
 
-async fn work(mut deleter: Deleter, source: Source, tally: Arc<Tally>, stop: CancellationToken) -> Removed {
+async fn work(mut deleter: Deleter, source: UnitQueue, tally: Arc<Tally>, stop: CancellationToken) -> DeleteTotals {
     let (mut deleted, mut left) = (0, 0);
     let error = loop {
         let admitted = {
             let (units, pacer) = &mut *source.lock().await;
             let Some(unit) = units.recv().await else {
-                return Removed { is_drained: true, deleted, left, error: None };
+                return DeleteTotals { is_drained: true, deleted, left, error: None };
             };
             if stop.is_cancelled() { Ok(None) } else { pacer.admit(unit, &stop).await }
         };
@@ -98,5 +98,5 @@ async fn work(mut deleter: Deleter, source: Source, tally: Arc<Tally>, stop: Can
         }
     };
     stop.cancel();
-    Removed { is_drained: false, deleted, left, error }
+    DeleteTotals { is_drained: false, deleted, left, error }
 }

@@ -6,12 +6,12 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Passed, chunker::Chunk, removal::Removers};
+use super::{PassReport, chunker::Chunk, removal::DeleteStage};
 use crate::{
     archive::{Manifest, Publisher, Record, Staged, Stager},
     mongo::delete::{Target, Unit},
     policy::{Moment, TimeRange},
-    retention::{WorkError, task::Task},
+    retention::{WorkError, task::PolicyRun},
 };
 
 /// A third would only take up memory.
@@ -29,26 +29,26 @@ struct Ready {
 }
 
 pub async fn secure(
-    task: &Task<'_>,
+    run: &PolicyRun<'_>,
     mut chunks: mpsc::Receiver<Chunk>,
     stager: Option<Arc<Stager>>,
-    removers: Option<&Removers>,
-    passed: &mut Passed,
+    deleters: Option<&DeleteStage>,
+    passed: &mut PassReport,
 ) -> Result<(), WorkError> {
-    let (Some(stager), Some(mut publisher)) = (stager, task.publisher()) else {
+    let (Some(stager), Some(mut publisher)) = (stager, run.publisher()) else {
         while let Some(chunk) = chunks.recv().await {
-            if let Some(removers) = removers {
-                removers.submit(Unit::without_copy(&task.policy, chunk.targets, removers.unit_size)).await;
+            if let Some(deleters) = deleters {
+                deleters.submit(Unit::without_copy(&run.policy, chunk.targets, deleters.unit_size)).await;
             }
             passed.through = chunk.through;
         }
         return Ok(());
     };
     let chunks = stream::poll_fn(move |context| chunks.poll_recv(context));
-    let mut staging = chunks.map(|chunk| stage(task, &stager, chunk)).buffered(STAGED_AT_ONCE);
-    if removers.is_some() {
+    let mut staging = chunks.map(|chunk| stage(run, &stager, chunk)).buffered(STAGED_AT_ONCE);
+    if deleters.is_some() {
         while let Some(ready) = staging.next().await {
-            publish(task, &mut publisher, vec![ready?], removers, passed).await?;
+            publish(run, &mut publisher, vec![ready?], deleters, passed).await?;
         }
         return Ok(());
     }
@@ -57,18 +57,18 @@ pub async fn secure(
         let next = async {
             if let Some(error) = failure { (Vec::new(), Some(error)) } else { next_group(&mut staging).await }
         };
-        ((), (group, failure)) = tokio::try_join!(publish(task, &mut publisher, group, None, passed), next.map(Ok))?;
+        ((), (group, failure)) = tokio::try_join!(publish(run, &mut publisher, group, None, passed), next.map(Ok))?;
     }
     failure.map_or(Ok(()), Err)
 }
 
 fn stage(
-    task: &Task<'_>,
+    run: &PolicyRun<'_>,
     stager: &Arc<Stager>,
     chunk: Chunk,
 ) -> impl Future<Output = Result<Ready, WorkError>> + use<> {
     // The place in the order is fixed as the chunk is read.
-    let (stager, id) = (stager.clone(), task.tenure.next_batch());
+    let (stager, id) = (stager.clone(), run.lease_guard.next_batch());
     let staging = AbortOnDropHandle::new(tokio::spawn(async move {
         let Chunk { records, targets, through } = chunk;
         let taken = records.iter().map(Record::documents).sum();
@@ -96,11 +96,11 @@ async fn next_group(
 }
 
 async fn publish(
-    task: &Task<'_>,
+    run: &PolicyRun<'_>,
     publisher: &mut Publisher,
     group: Vec<Ready>,
-    removers: Option<&Removers>,
-    passed: &mut Passed,
+    deleters: Option<&DeleteStage>,
+    passed: &mut PassReport,
 ) -> Result<(), WorkError> {
     let through = group.last().map_or(passed.through, |ready| ready.through);
     passed.taken += group.iter().map(|ready| ready.taken).sum::<u64>();
@@ -109,16 +109,16 @@ async fn publish(
     let staged: Vec<Staged<Target>> = group.into_iter().filter_map(|ready| ready.staged).collect();
     if staged.iter().any(Staged::has_upload) {
         // Whoever takes the lease after this finds the data files, and does not rely on anything older.
-        task.tenure.confirm().await?;
+        run.lease_guard.confirm().await?;
     }
     let count = |manifest: &Manifest| {
         passed.written = Some(passed.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
         passed.archived += manifest.count;
-        task.tally.count_batch(manifest);
+        run.tally.count_batch(manifest);
     };
     for verified in publisher.publish(staged, count).await? {
-        if let Some(removers) = removers {
-            removers.submit(Unit::from_verified(verified, removers.unit_size)).await;
+        if let Some(deleters) = deleters {
+            deleters.submit(Unit::from_verified(verified, deleters.unit_size)).await;
         }
     }
     passed.through = through;

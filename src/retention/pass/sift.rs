@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use bson::{Document, RawDocument, RawDocumentBuf, oid::ObjectId};
 use bytes::Bytes;
 
-use super::{Purpose, Verdict, judge};
+use super::{Eligibility, Purpose, judge};
 use crate::{
     archive::{Digest, Record, Scheme},
     mongo::{
@@ -26,7 +26,7 @@ const BUCKET_TRIES: usize = 3;
 type Taken = (Record, Option<Target>);
 
 /// One document or bucket from the cursor.
-pub struct Sifted {
+pub struct Selected {
     pub dates: Option<Dates>,
     /// The documents that it stands for.
     pub weight: u64,
@@ -35,7 +35,7 @@ pub struct Sifted {
     pub taken: Option<Taken>,
 }
 
-pub struct Sieve {
+pub struct Selector {
     pub mongo: Mongo,
     pub scheme: Scheme,
     pub policy: Arc<Policy>,
@@ -49,7 +49,7 @@ pub struct Sieve {
     pub rollups: Option<Rollups>,
 }
 
-impl Sieve {
+impl Selector {
     /// Splits a reply into the pieces that are sifted at once.
     pub fn groups<'a, 'b>(&self, reply: &'a [&'b RawDocument]) -> Vec<&'a [&'b RawDocument]> {
         let (mut measurements, mut bytes) = (0, 0);
@@ -65,10 +65,10 @@ impl Sieve {
         reply.chunk_by(stays_together).collect()
     }
 
-    pub async fn sift(&self, reply: &Bytes, group: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+    pub async fn select(&self, reply: &Bytes, group: &[&RawDocument]) -> Result<Vec<Selected>, MongoError> {
         match &self.access.series {
-            Some(series) => self.sift_buckets(series, group).await,
-            None => self.sift_documents(reply, group).await,
+            Some(series) => self.select_buckets(series, group).await,
+            None => self.select_documents(reply, group).await,
         }
     }
 
@@ -83,11 +83,11 @@ impl Sieve {
     }
 
     fn is_due(&self, dates: Option<Dates>) -> bool {
-        judge(dates, self.range, self.purpose) == Verdict::Take
+        judge(dates, self.range, self.purpose) == Eligibility::Take
             && dates.is_none_or(|dates| dates.latest >= self.pruned_before && !self.placeholders.covers(dates))
     }
 
-    async fn sift_documents(&self, reply: &Bytes, documents: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+    async fn select_documents(&self, reply: &Bytes, documents: &[&RawDocument]) -> Result<Vec<Selected>, MongoError> {
         let is_referenced = self.mongo.referenced(&self.access.namespace, self.references(), documents).await?;
         let dates: Vec<Option<Dates>> = documents.iter().map(|document| self.access.field.read(document)).collect();
         let is_taken = |position: &usize| self.is_due(dates[*position]) && !is_referenced[*position];
@@ -95,16 +95,16 @@ impl Sieve {
         // A few documents are copied, so that they do not keep a whole reply alive.
         let shared = (taken_bytes >= reply.len() / 4 * 3).then_some(reply);
         let reads_filing_field = self.access.field == self.scheme.time_field;
-        let sift = |(position, document): (usize, &&RawDocument)| {
+        let select = |(position, document): (usize, &&RawDocument)| {
             let record = is_taken(&position).then(|| {
                 // A TTL can be on another field than the one that the archive files documents under.
                 let filed_by = if reads_filing_field { dates[position] } else { self.scheme.time_field.read(document) };
                 self.scheme.record_to_archive(document, filed_by, self.policy.fields.as_deref(), shared)
             });
             let taken = record.flatten().map(|record| self.with_target(record, document, 1));
-            Sifted { dates: dates[position], weight: 1, bucket: None, taken }
+            Selected { dates: dates[position], weight: 1, bucket: None, taken }
         };
-        Ok(documents.iter().enumerate().map(sift).collect())
+        Ok(documents.iter().enumerate().map(select).collect())
     }
 
     /// The target guards all of what is stored, whatever part or form of it is archived.
@@ -118,7 +118,7 @@ impl Sieve {
         (record, target.map(|target| target.placed(stored, &self.scheme.shard_key)))
     }
 
-    async fn sift_buckets(&self, series: &Series, buckets: &[&RawDocument]) -> Result<Vec<Sifted>, MongoError> {
+    async fn select_buckets(&self, series: &Series, buckets: &[&RawDocument]) -> Result<Vec<Selected>, MongoError> {
         let mut taken: HashMap<ObjectId, Taken> = HashMap::new();
         let mut changed = self.take_buckets(series, buckets, &mut taken).await?;
         let reads_again = !changed.is_empty();
@@ -140,13 +140,13 @@ impl Sieve {
             self.require_same_collection().await?;
         }
         let foreign = self.outside_filter(series, buckets, &taken).await?;
-        let sift = |bucket: &&RawDocument| Sifted {
+        let select = |bucket: &&RawDocument| Selected {
             bucket: bucket.get_object_id("_id").ok().filter(|id| !foreign.contains(id)),
             dates: series.dates(bucket),
             weight: series.size(bucket).unwrap_or(1) as u64,
             taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
         };
-        Ok(buckets.iter().map(sift).collect())
+        Ok(buckets.iter().map(select).collect())
     }
 
     /// Of the buckets that a round of deletion leaves.

@@ -15,7 +15,7 @@ use crate::{
         control::Pause,
         server::{Server, Version},
     },
-    policy::{ApprovalCheck, Assignment, DaemonSettings, Moment, Policy, Referrer, all_of},
+    policy::{ApprovalCheck, ApprovedReferrer, Assignment, DaemonSettings, Moment, Policy, all_of},
 };
 
 /// The layout of buckets is not a public interface of MongoDB.
@@ -23,7 +23,7 @@ const NEWEST_TESTED: Version = Version(8, 3);
 
 /// All that decides whether one policy may delete from one collection.
 #[derive(Clone)]
-pub struct Facts<'a> {
+pub struct PermitFacts<'a> {
     pub policy: &'a Policy,
     pub assignment: &'a Assignment,
     pub settings: &'a DaemonSettings,
@@ -37,14 +37,14 @@ pub struct Facts<'a> {
     pub unknown: Vec<String>,
     pub approval: ApprovalCheck,
     /// The policy's referring collections, as the approval was judged.
-    pub referrers: Vec<Referrer>,
-    pub restraints: Restraints,
+    pub referrers: Vec<ApprovedReferrer>,
+    pub holds_and_pauses: HoldsAndPauses,
     pub replication_lag: Duration,
 }
 
 /// What an operator can change at any moment. For a delete, it counts only when read behind the fences.
 #[derive(Clone, Default)]
-pub struct Restraints {
+pub struct HoldsAndPauses {
     /// The query of each hold on the collection.
     pub held: Vec<Document>,
     pub pauses: Vec<Pause>,
@@ -57,7 +57,7 @@ pub struct Restraints {
 pub struct Permit {
     query: Document,
     cutoff: Moment,
-    referrers: Vec<Referrer>,
+    referrers: Vec<ApprovedReferrer>,
 }
 
 impl Permit {
@@ -66,7 +66,7 @@ impl Permit {
         &self.query
     }
 
-    pub fn referrers(&self) -> &[Referrer] {
+    pub fn referrers(&self) -> &[ApprovedReferrer] {
         &self.referrers
     }
 
@@ -75,25 +75,25 @@ impl Permit {
     }
 }
 
-impl Facts<'_> {
+impl PermitFacts<'_> {
     /// What a permit covers, once nothing blocks it.
     pub fn deletable(&self) -> Document {
-        let kept: Vec<&Document> = self.restraints.held.iter().chain(&self.approval.spared).collect();
+        let kept: Vec<&Document> = self.holds_and_pauses.held.iter().chain(&self.approval.spared).collect();
         let claimed = self.assignment.exclusive_query(self.policy);
         if kept.is_empty() { claimed } else { all_of([claimed, doc! { "$nor": kept }]) }
     }
 }
 
 /// Gives every blocker, the faults first.
-pub fn decide(facts: &Facts<'_>) -> Result<Permit, Vec<Blocker>> {
-    let Facts { policy, server, settings, restraints, .. } = facts;
+pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
+    let PermitFacts { policy, server, settings, holds_and_pauses, .. } = facts;
     let Some(retain) = policy.retain.filter(|_| policy.delete) else { return Err(vec![Blocker::ExportOnly]) };
     let is_untested = facts.is_time_series && server.version > NEWEST_TESTED && !policy.allow_untested_server;
     let faults = [
         facts.assignment.clash.clone().map(|(first, second)| Refusal::Clash(first, second)),
         is_untested.then_some(Refusal::UntestedServer),
         (server.skew > settings.max_clock_skew).then(|| Refusal::ClockSkew(Duration::from_secs(server.skew.as_secs()))),
-        (!restraints.lost_holds.is_empty()).then(|| Refusal::LostHolds(restraints.lost_holds.clone())),
+        (!holds_and_pauses.lost_holds.is_empty()).then(|| Refusal::LostHolds(holds_and_pauses.lost_holds.clone())),
         settings.max_replication_lag.filter(|most| facts.replication_lag > *most).map(Refusal::Lag),
     ];
     let is_closed = policy.load.windows.as_ref().is_some_and(|windows| !windows.is_open(server.now));
@@ -101,7 +101,7 @@ pub fn decide(facts: &Facts<'_>) -> Result<Permit, Vec<Blocker>> {
     let blockers: Vec<Blocker> = (facts.faults.iter().cloned().chain(faults.into_iter().flatten()).map(Blocker::Fault))
         .chain(facts.unknown.iter().cloned().map(Blocker::Unknown))
         .chain(changes.cloned().map(Blocker::Approval))
-        .chain(restraints.pauses.iter().cloned().map(Blocker::Paused))
+        .chain(holds_and_pauses.pauses.iter().cloned().map(Blocker::Paused))
         .chain(is_closed.then_some(Blocker::Window))
         .collect();
     if blockers.is_empty() {

@@ -11,7 +11,7 @@ const DELETING: &str = "delete = true";
 fn decided(
     keys: &str,
     server: impl FnOnce(&mut Server),
-    change: impl FnOnce(&mut Facts<'_>),
+    change: impl FnOnce(&mut PermitFacts<'_>),
 ) -> Result<Permit, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("retentiond.toml");
@@ -27,7 +27,7 @@ fn decided(
         skew: Duration::ZERO,
     };
     server(&mut seen);
-    let mut facts = Facts {
+    let mut facts = PermitFacts {
         policy: &config.policies[0],
         assignment: &assign(&config, &Namespace::new("a", "b")),
         settings: &config.daemon,
@@ -38,7 +38,7 @@ fn decided(
         unknown: Vec::new(),
         approval: ApprovalCheck::default(),
         referrers: Vec::new(),
-        restraints: Restraints::default(),
+        holds_and_pauses: HoldsAndPauses::default(),
         replication_lag: Duration::ZERO,
     };
     change(&mut facts);
@@ -51,7 +51,7 @@ fn a_permit_ends_at_the_cutoff_and_leaves_out_what_is_held_or_spared() {
         DELETING,
         |_| (),
         |facts| {
-            facts.restraints.held.push(doc! { "owner": 1 });
+            facts.holds_and_pauses.held.push(doc! { "owner": 1 });
             facts.approval.spared.push(doc! { "state": 2 });
         },
     );
@@ -77,8 +77,8 @@ fn each_fact_blocks_alone() {
         ("GridFS", decided(DELETING, |_| (), |facts| facts.faults.push(Refusal::GridFs))),
         ("unread", decided(DELETING, |_| (), |facts| facts.unknown.push("unread".into()))),
         ("approve", decided(DELETING, |_| (), |facts| facts.approval.changes.push("more".into()))),
-        ("paused by who", decided(DELETING, |_| (), |facts| facts.restraints.pauses.push(pause))),
-        ("lacks holds", decided(DELETING, |_| (), |facts| facts.restraints.lost_holds.push("case".into()))),
+        ("paused by who", decided(DELETING, |_| (), |facts| facts.holds_and_pauses.pauses.push(pause))),
+        ("lacks holds", decided(DELETING, |_| (), |facts| facts.holds_and_pauses.lost_holds.push("case".into()))),
         ("lag", decided(DELETING, |_| (), |facts| facts.replication_lag = hour)),
     ];
     for (word, outcome) in cases {

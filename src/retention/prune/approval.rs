@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
-    folders::{Folder, Records, pruned_archives},
-    plan::{Effort, Planner, Pruning},
+    folders::{PrunedFolder, Records, pruned_archives},
+    plan::{PrunePlanner, Pruning, ReadBudget},
     present,
     readings::Readings,
 };
@@ -16,7 +16,7 @@ use crate::{
     retention::{WorkError, custody::holds_on},
 };
 
-const EFFORT: Effort = Effort { names: 100_000, manifests: 2000, data_files: 500, slice: None };
+const EFFORT: ReadBudget = ReadBudget { names: 100_000, manifests: 2000, data_files: 500, slice: None };
 
 /// What one policy would prune from one folder now.
 #[derive(Serialize)]
@@ -68,23 +68,23 @@ pub async fn pending_prunes(
     Ok((pending, unseen))
 }
 
-async fn preview(control: &Control, folder: &Folder, now: Moment) -> Result<Pruning, WorkError> {
+async fn preview(control: &Control, folder: &PrunedFolder, now: Moment) -> Result<Pruning, WorkError> {
     // Approving may be what makes the holds known, and until then no batch can be judged.
-    let (holds, effort, mut readings) = match holds_on(control, &folder.shelf).await {
-        Err(WorkError::Refused(_)) => (Vec::new(), Effort { data_files: 0, ..EFFORT }, Readings::default()),
+    let (holds, effort, mut readings) = match holds_on(control, &folder.archive).await {
+        Err(WorkError::Refused(_)) => (Vec::new(), ReadBudget { data_files: 0, ..EFFORT }, Readings::default()),
         holds => (holds?, EFFORT, Readings::load(control, folder, None).await?),
     };
-    Ok(Planner { approval: None, ..folder.planner(&holds, now) }.plan(&mut readings, effort, &|| ()).await?)
+    Ok(PrunePlanner { approval: None, ..folder.planner(&holds, now) }.plan(&mut readings, effort, &|| ()).await?)
 }
 
-fn share(folder: &Folder, plan: Option<&Pruning>, policy: String, change: String) -> PruneApproval {
+fn share(folder: &PrunedFolder, plan: Option<&Pruning>, policy: String, change: String) -> PruneApproval {
     let readings = plan.iter().flat_map(|plan| &plan.expired).map(|batch| &batch.reading);
     let rules = &folder.check.rules;
     let own: Vec<_> = readings.filter(|reading| rules.in_charge(reading.writer.as_deref()) == Some(&policy)).collect();
     let further_batches = plan.filter(|plan| plan.is_whole).map(|plan| plan.unread.len() as u64 + plan.doubtful);
     PruneApproval {
-        archive: folder.shelf.archive().to_owned(),
-        former_name: Some(folder.shelf.namespace.clone()).filter(|name| name != folder.present_name()),
+        archive: folder.archive.name().to_owned(),
+        former_name: Some(folder.archive.namespace.clone()).filter(|name| name != folder.present_name()),
         batches: own.len() as u64,
         documents: own.iter().map(|reading| reading.documents).sum(),
         bytes: own.iter().map(|reading| reading.bytes).sum(),

@@ -6,23 +6,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    plan::{Damaged, Planner, partitions_before},
+    plan::{Damaged, PrunePlanner, partitions_before},
     unreached::is_covered,
 };
 use crate::{
-    archive::{ArchiveError, Keep, Shelf, Store},
+    archive::{ArchiveError, CollectionArchive, HoldMatcher, Store},
     mongo::{
         MongoError,
         control::{Control, Lineage, Pause},
     },
-    policy::{ArchiveConfig, Config, Moment, Namespace, Pattern, PruneCheck, PruneGrant, PruneRules, assign},
+    policy::{ApprovedPruning, ArchiveConfig, Config, Moment, Namespace, Pattern, PruneCheck, PruneRules, assign},
     retention::WorkError,
 };
 
 const OWNERS_AT_ONCE: usize = 16;
 
-pub struct Folder {
-    pub shelf: Shelf,
+pub struct PrunedFolder {
+    pub archive: CollectionArchive,
     pub location: String,
     pub check: PruneCheck,
 }
@@ -30,16 +30,16 @@ pub struct Folder {
 /// What one archive has to prune.
 #[derive(Default)]
 pub struct Prunable {
-    pub folders: Vec<Folder>,
+    pub folders: Vec<PrunedFolder>,
     /// Left behind, but not surely the heir's alone. Each stays, and comes with the reason.
-    pub disputed: Vec<(Folder, String)>,
+    pub disputed: Vec<(PrunedFolder, String)>,
     /// The former names of the collections that are pruned.
     pub former_names: BTreeSet<Namespace>,
 }
 
 /// What the control database says about the folders.
 pub struct Records {
-    grants: Vec<PruneGrant>,
+    grants: Vec<ApprovedPruning>,
     lineages: Vec<Lineage>,
 }
 
@@ -77,14 +77,14 @@ impl Records {
             renamed.entry(lineage.current.namespace.clone()).or_default().extend(lineage.former_names());
         }
         if patterns.iter().any(|pattern| pattern.literal().is_none()) {
-            names.extend(store.shelves().await?.into_iter().map(|shelf| shelf.namespace));
+            names.extend(store.archives().await?.into_iter().map(|archive| archive.namespace));
         }
         let is_pruned = |name: &Namespace| PruneRules::inherited(config, name).shortest().is_some();
         names.retain(is_pruned);
         renamed.retain(|name, _| is_pruned(name));
         // The control database forgets a collection that was dropped.
         let owners = stream::iter(names.clone())
-            .map(|name| async move { store.shelf(&name).former_names().await.map(|former| (name, former)) });
+            .map(|name| async move { store.archive(&name).former_names().await.map(|former| (name, former)) });
         let recorded: Vec<_> = owners.buffered(OWNERS_AT_ONCE).try_collect().await?;
 
         let (mut found, location) = (Prunable::default(), archive.location.to_string());
@@ -96,17 +96,17 @@ impl Records {
             found.former_names.extend(former);
         }
         for (name, heirs) in heirs {
-            let (shelf, location) = (store.shelf(&name), location.clone());
-            if is_covered(config, &shelf) {
+            let (archive, location) = (store.archive(&name), location.clone());
+            if is_covered(config, &archive) {
                 let check = PruneCheck::new(config, &name, &location, &self.grants);
                 if names.contains(&name) && check.rules.shortest().is_some() {
-                    found.folders.push(Folder { shelf, location, check });
+                    found.folders.push(PrunedFolder { archive, location, check });
                 }
             } else if let Some(heir) = heirs.get(&name).or(heirs.first())
-                && !partitions_before(&shelf, Moment::MAX).await?.is_empty()
+                && !partitions_before(&archive, Moment::MAX).await?.is_empty()
             {
                 let check = PruneCheck::left_by(config, heir, &name, &location, &self.grants);
-                let folder = Folder { shelf, location, check };
+                let folder = PrunedFolder { archive, location, check };
                 match self.dispute(config, &folder, &heirs).await? {
                     Some(why) => found.disputed.push((folder, why)),
                     None => found.folders.push(folder),
@@ -120,10 +120,10 @@ impl Records {
     async fn dispute(
         &self,
         config: &Config,
-        Folder { shelf, check, .. }: &Folder,
+        PrunedFolder { archive, check, .. }: &PrunedFolder,
         heirs: &BTreeSet<Namespace>,
     ) -> Result<Option<String>, ArchiveError> {
-        let name = &shelf.namespace;
+        let name = &archive.namespace;
         let bearers = self.lineages.iter().filter(|lineage| lineage.former_names().contains(name));
         let named = (!assign(config, name).policies.is_empty()).then_some(name);
         let mut claimants = heirs.iter().chain(named).chain(bearers.map(|lineage| &lineage.current.namespace));
@@ -136,12 +136,12 @@ impl Records {
         }
         let mut own = BTreeSet::new();
         for heir in heirs {
-            own.extend(shelf.store().shelf(heir).collections().await?.into_iter().flatten());
+            own.extend(archive.store().archive(heir).collections().await?.into_iter().flatten());
             for lineage in self.lineages_under(heir) {
                 own.extend(lineage.proven.iter().chain([&lineage.current.uuid]).cloned());
             }
         }
-        let is_own = shelf.collections().await?.is_some_and(|writers| !writers.is_empty() && writers.is_subset(&own));
+        let is_own = archive.collections().await?.is_some_and(|writers| !writers.is_empty() && writers.is_subset(&own));
         Ok((!is_own).then(|| "some may be those of another collection that had this name".to_owned()))
     }
 }
@@ -151,33 +151,33 @@ pub async fn left_behind(
     control: &Control,
     config: &Config,
     archives: &[&ArchiveConfig],
-) -> Result<Vec<(Shelf, Namespace)>, WorkError> {
+) -> Result<Vec<(CollectionArchive, Namespace)>, WorkError> {
     let (records, mut found) = (Records::read(control).await?, Vec::new());
     for archive in archives {
-        for Folder { shelf, check, .. } in records.prunable(config, archive, &[]).await?.folders {
-            found.extend(check.heir().map(|heir| (shelf, heir.clone())));
+        for PrunedFolder { archive, check, .. } in records.prunable(config, archive, &[]).await?.folders {
+            found.extend(check.heir().map(|heir| (archive, heir.clone())));
         }
     }
     Ok(found)
 }
 
-impl Folder {
+impl PrunedFolder {
     /// The name that the collection has now.
     pub fn present_name(&self) -> &Namespace {
-        self.check.heir().unwrap_or(&self.shelf.namespace)
+        self.check.heir().unwrap_or(&self.archive.namespace)
     }
 
     /// A pause under either name stops its pruning.
     pub async fn pause(&self, control: &Control) -> Result<Option<Pause>, MongoError> {
-        let names = [&self.shelf.namespace, self.present_name()];
+        let names = [&self.archive.namespace, self.present_name()];
         Ok(control.pauses().await?.into_iter().find(|pause| names.iter().any(|name| pause.applies_to(name))))
     }
 
     /// By the names of its files. It is all that an idle cycle asks.
     pub async fn may_have_expired(&self, now: Moment) -> Result<bool, ArchiveError> {
         let cutoff = self.check.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);
-        for partition in partitions_before(&self.shelf, cutoff).await? {
-            if self.shelf.listing(partition).await?.batches.iter().any(|name| name.range.to <= cutoff) {
+        for partition in partitions_before(&self.archive, cutoff).await? {
+            if self.archive.listing(partition).await?.batches.iter().any(|name| name.range.to <= cutoff) {
                 return Ok(true);
             }
         }
@@ -185,9 +185,9 @@ impl Folder {
     }
 
     /// For what the daemon does.
-    pub(super) fn planner<'a>(&'a self, holds: &'a [Keep], now: Moment) -> Planner<'a> {
-        let Self { shelf, check, .. } = self;
-        Planner { shelf, rules: &check.rules, approval: Some(check), holds, now, damaged: Damaged::Stay }
+    pub(super) fn planner<'a>(&'a self, holds: &'a [HoldMatcher], now: Moment) -> PrunePlanner<'a> {
+        let Self { archive, check, .. } = self;
+        PrunePlanner { archive, rules: &check.rules, approval: Some(check), holds, now, damaged: Damaged::Stay }
     }
 
     /// What waits for approval, in one phrase.

@@ -8,8 +8,8 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Folder, Prunable, Records, pruned_archives},
-    plan::{Cause, Effort, Pruning},
+    folders::{Prunable, PrunedFolder, Records, pruned_archives},
+    plan::{Cause, Pruning, ReadBudget},
     present,
     readings::Readings,
     unreached::how_to_cover,
@@ -22,7 +22,7 @@ use crate::{
 };
 
 const MOST_BATCHES: u32 = 10_000;
-const EFFORT: Effort = Effort { names: MOST_BATCHES as usize, manifests: 100, data_files: 0, slice: None };
+const EFFORT: ReadBudget = ReadBudget { names: MOST_BATCHES as usize, manifests: 100, data_files: 0, slice: None };
 /// For one look at a store.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// By then a daemon that runs, or a daily timer, has had its chance.
@@ -68,7 +68,7 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
         let mut looks = Vec::new();
         let disputed = disputed.iter().map(|(folder, why)| (folder, Some(why)));
         for (folder, dispute) in folders.iter().map(|folder| (folder, None)).chain(disputed).collect::<Vec<_>>() {
-            let unreadable = |cause| Some(unreadable(Some(folder.shelf.namespace.clone()), cause));
+            let unreadable = |cause| Some(unreadable(Some(folder.archive.namespace.clone()), cause));
             let finding = async move {
                 match dispute {
                     Some(why) => look_at_disputed(folder, why, now).await,
@@ -90,11 +90,11 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
     Overdue { findings, former_names: vacant }
 }
 
-async fn look_at_disputed(folder: &Folder, why: &str, now: Moment) -> Result<Option<Finding>, WorkError> {
+async fn look_at_disputed(folder: &PrunedFolder, why: &str, now: Moment) -> Result<Option<Finding>, WorkError> {
     if !folder.may_have_expired(now).await? {
         return Ok(None);
     }
-    let (name, archive) = (&folder.shelf.namespace, folder.shelf.archive());
+    let (name, archive) = (&folder.archive.namespace, folder.archive.name());
     let message = format!(
         "Copies in `{archive}` are past the archive_retain of {}, which left them there. They stay, since {why}.",
         folder.present_name().escaped()
@@ -109,38 +109,43 @@ async fn look_at_disputed(folder: &Folder, why: &str, now: Moment) -> Result<Opt
 }
 
 /// Why some batches are still there.
-struct Reason {
+struct OverdueReason {
     severity: Severity,
     batches: u64,
     why: String,
     fix: &'static str,
 }
 
-async fn look(control: &Control, config: &Config, folder: &Folder, now: Moment) -> Result<Option<Finding>, WorkError> {
-    let shelf = &folder.shelf;
+async fn look(
+    control: &Control,
+    config: &Config,
+    folder: &PrunedFolder,
+    now: Moment,
+) -> Result<Option<Finding>, WorkError> {
+    let archive = &folder.archive;
     if !folder.may_have_expired(now).await? {
         return Ok(None);
     }
-    let (holds, refusal) = match holds_on(control, shelf).await {
+    let (holds, refusal) = match holds_on(control, archive).await {
         Err(WorkError::Refused(refusal)) => (Vec::new(), Some(refusal)),
         holds => (holds?, None),
     };
     let mut readings = Readings::load(control, folder, Some(MOST_BATCHES * 2)).await?;
     let plan = folder.planner(&holds, now).plan(&mut readings, EFFORT, &|| ()).await?;
     let why = format!("the daemon prunes only after `retentiond approve`, since {}", folder.changes());
-    let mut reasons = vec![Reason { severity: Severity::Error, batches: plan.unapproved, why, fix: APPROVE }];
+    let mut reasons = vec![OverdueReason { severity: Severity::Error, batches: plan.unapproved, why, fix: APPROVE }];
     let batches = (plan.expired.len() + plan.unread.len()) as u64;
     reasons.extend(match (refusal, folder.pause(control).await?) {
         (Some(refusal), _) => {
-            Some(Reason { severity: Severity::Error, batches, why: refusal.to_string(), fix: APPROVE })
+            Some(OverdueReason { severity: Severity::Error, batches, why: refusal.to_string(), fix: APPROVE })
         }
-        (_, Some(_)) => Some(Reason {
+        (_, Some(_)) => Some(OverdueReason {
             severity: Severity::Warning,
             batches,
             why: "deletion is paused".into(),
             fix: "Run `retentiond resume`.",
         }),
-        _ => lateness(&plan, now, config.daemon.interval).map(|(severity, why)| Reason {
+        _ => lateness(&plan, now, config.daemon.interval).map(|(severity, why)| OverdueReason {
             severity,
             batches,
             why,
@@ -149,16 +154,16 @@ async fn look(control: &Control, config: &Config, folder: &Folder, now: Moment) 
     });
     reasons.extend(kept(&plan));
     let (why, batches) = ("it is not known yet which policy wrote it, so it may not be due".into(), plan.doubtful);
-    reasons.push(Reason { severity: Severity::Warning, batches, why, fix: RUN });
+    reasons.push(OverdueReason { severity: Severity::Warning, batches, why, fix: RUN });
     reasons.retain(|reason| reason.batches > 0);
     reasons.sort_by_key(|reason| std::cmp::Reverse(reason.severity));
     let Some(worst) = reasons.first() else { return Ok(None) };
     let at_least = if plan.is_whole { "" } else { "at least " };
-    let sentences = reasons.iter().map(|Reason { batches, why, .. }| {
+    let sentences = reasons.iter().map(|OverdueReason { batches, why, .. }| {
         format!(" {at_least}{batches} batch{}: {why}.", if *batches == 1 { "" } else { "es" })
     });
-    let message = format!("Copies in `{}` are past archive_retain.{}", shelf.archive(), sentences.collect::<String>());
-    Ok(Some(Finding::new(Code::ArchiveOverdue, worst.severity, Some(shelf.namespace.clone()), message, worst.fix)))
+    let message = format!("Copies in `{}` are past archive_retain.{}", archive.name(), sentences.collect::<String>());
+    Ok(Some(Finding::new(Code::ArchiveOverdue, worst.severity, Some(archive.namespace.clone()), message, worst.fix)))
 }
 
 /// `None` while the daemon's next cycles may be all that the batches wait for.
@@ -175,7 +180,7 @@ fn lateness(plan: &Pruning, now: Moment, interval: Duration) -> Option<(Severity
     })
 }
 
-fn kept(plan: &Pruning) -> impl Iterator<Item = Reason> {
+fn kept(plan: &Pruning) -> impl Iterator<Item = OverdueReason> {
     let mut causes: BTreeMap<&Cause, u64> = BTreeMap::new();
     plan.kept.iter().for_each(|kept| *causes.entry(&kept.why).or_default() += 1);
     causes.into_iter().map(|(cause, batches)| {
@@ -187,6 +192,6 @@ fn kept(plan: &Pruning) -> impl Iterator<Item = Reason> {
                 (Severity::Warning, "Say that the dates are real, or use `retentiond archive erase`.")
             }
         };
-        Reason { severity, batches, why: cause.to_string(), fix }
+        OverdueReason { severity, batches, why: cause.to_string(), fix }
     })
 }

@@ -9,7 +9,9 @@ use super::{
     readings::{Readings, digest},
 };
 use crate::{
-    archive::{ArchiveError, BatchName, Keep, Lingering, Listing, Partition, Positions, Removed, Shelf},
+    archive::{
+        ArchiveError, BatchName, CollectionArchive, HoldMatcher, Lingering, Listing, Partition, Positions, Removed,
+    },
     mongo::control::{BatchContents, BatchReading},
     policy::{Moment, Namespace, PruneCheck, PruneRule, PruneRules, TimeRange},
 };
@@ -93,7 +95,7 @@ impl Serialize for Cause {
 
 /// How much one plan may look at. A batch that it does not get to stays.
 #[derive(Clone, Copy)]
-pub(super) struct Effort {
+pub(super) struct ReadBudget {
     pub names: usize,
     pub manifests: usize,
     pub data_files: usize,
@@ -101,7 +103,7 @@ pub(super) struct Effort {
     pub slice: Option<usize>,
 }
 
-impl Effort {
+impl ReadBudget {
     pub const UNBOUNDED: Self = Self { names: usize::MAX, manifests: usize::MAX, data_files: usize::MAX, slice: None };
 }
 
@@ -109,7 +111,7 @@ fn spend(left: &mut usize) -> bool {
     left.checked_sub(1).map(|rest| *left = rest).is_some()
 }
 
-enum Fate {
+enum BatchVerdict {
     Young,
     Doubtful,
     Unapproved,
@@ -118,33 +120,36 @@ enum Fate {
     Goes { reading: BatchReading, since: Moment },
 }
 
-pub(super) struct Planner<'a> {
-    pub shelf: &'a Shelf,
+pub(super) struct PrunePlanner<'a> {
+    pub archive: &'a CollectionArchive,
     pub rules: &'a PruneRules,
     /// With it, only what is approved goes.
     pub approval: Option<&'a PruneCheck>,
-    pub holds: &'a [Keep],
+    pub holds: &'a [HoldMatcher],
     pub now: Moment,
     pub damaged: Damaged,
 }
 
 /// The time folders that reach before `cutoff`. Undated documents are never deleted, and nor are their copies.
-pub(super) async fn partitions_before(shelf: &Shelf, cutoff: Moment) -> Result<Vec<Partition>, ArchiveError> {
-    let mut partitions = shelf.partitions(TimeRange::before(cutoff)).await?;
+pub(super) async fn partitions_before(
+    archive: &CollectionArchive,
+    cutoff: Moment,
+) -> Result<Vec<Partition>, ArchiveError> {
+    let mut partitions = archive.partitions(TimeRange::before(cutoff)).await?;
     partitions.retain(|partition| *partition != Partition::Undated);
     Ok(partitions)
 }
 
-impl Planner<'_> {
+impl PrunePlanner<'_> {
     pub async fn plan(
         &self,
         readings: &mut Readings,
-        mut effort: Effort,
+        mut effort: ReadBudget,
         tick: Tick<'_>,
     ) -> Result<Pruning, ArchiveError> {
         let mut pruning = Pruning {
-            archive: self.shelf.archive().to_owned(),
-            namespace: self.shelf.namespace.clone(),
+            archive: self.archive.name().to_owned(),
+            namespace: self.archive.namespace.clone(),
             batches: 0,
             documents: 0,
             bytes: 0,
@@ -159,8 +164,8 @@ impl Planner<'_> {
         readings.begin_plan();
         let cutoff = self.rules.shortest().map_or(Moment::MIN, |shortest| self.now - shortest);
         let holds = digest(self.holds);
-        for partition in partitions_before(self.shelf, cutoff).await? {
-            let listing = self.shelf.listing(partition).await?;
+        for partition in partitions_before(self.archive, cutoff).await? {
+            let listing = self.archive.listing(partition).await?;
             let mut candidates: Vec<BatchName> =
                 listing.batches.iter().filter(|name| name.range.to <= cutoff).copied().collect();
             candidates.sort_by_key(|name| name.id);
@@ -172,22 +177,24 @@ impl Planner<'_> {
                 tick();
                 let may_replace = |older: &BatchName| older.id < name.id && !going.contains(&older.id);
                 match self.fate(&name, &listing, &holds, readings, &mut effort).await? {
-                    Fate::Young => {}
-                    Fate::Doubtful | Fate::Unread { .. } if effort.slice.is_some() => return Ok(pruning),
-                    Fate::Doubtful => pruning.doubtful += 1,
-                    Fate::Unread { since } => pruning.unread.push((name, since)),
-                    Fate::Unapproved => pruning.unapproved += 1,
-                    Fate::Stays(reading, why) => pruning.kept.push(Kept { path: reading.path, why }),
-                    Fate::Goes { reading, .. } if listing.overlapping(name.range).iter().any(may_replace) => {
+                    BatchVerdict::Young => {}
+                    BatchVerdict::Doubtful | BatchVerdict::Unread { .. } if effort.slice.is_some() => {
+                        return Ok(pruning);
+                    }
+                    BatchVerdict::Doubtful => pruning.doubtful += 1,
+                    BatchVerdict::Unread { since } => pruning.unread.push((name, since)),
+                    BatchVerdict::Unapproved => pruning.unapproved += 1,
+                    BatchVerdict::Stays(reading, why) => pruning.kept.push(Kept { path: reading.path, why }),
+                    BatchVerdict::Goes { reading, .. } if listing.overlapping(name.range).iter().any(may_replace) => {
                         pruning.kept.push(Kept { path: reading.path, why: Cause::Replaces })
                     }
-                    Fate::Goes { reading, since } => {
+                    BatchVerdict::Goes { reading, since } => {
                         pruning.add(&name, listing.revisions_of(&name), reading, since);
                         going.insert(name.id);
                         continue;
                     }
                 }
-                readings.note_staying(self.shelf, &name);
+                readings.note_staying(self.archive, &name);
             }
         }
         Ok(Pruning { is_whole: true, ..pruning })
@@ -200,33 +207,33 @@ impl Planner<'_> {
         listing: &Listing,
         holds: &str,
         readings: &mut Readings,
-        effort: &mut Effort,
-    ) -> Result<Fate, ArchiveError> {
-        let mut known = readings.get(self.shelf, name, self.now);
+        effort: &mut ReadBudget,
+    ) -> Result<BatchVerdict, ArchiveError> {
+        let mut known = readings.get(self.archive, name, self.now);
         if known.is_none() && !self.approval.is_some_and(PruneCheck::is_uniform) {
             if !spend(&mut effort.manifests) {
-                return Ok(Fate::Doubtful);
+                return Ok(BatchVerdict::Doubtful);
             }
-            known = Some(readings.read_manifest(self.shelf, name, self.now).await?);
+            known = Some(readings.read_manifest(self.archive, name, self.now).await?);
         }
         let writer = known.as_ref().and_then(|reading| reading.writer.as_deref());
         let Some(rule) = self.rules.rule(writer).filter(|rule| name.range.to <= self.now - rule.retain()) else {
-            return Ok(Fate::Young);
+            return Ok(BatchVerdict::Young);
         };
         if self.approval.is_some_and(|approval| approval.change(writer).is_some()) {
-            return Ok(Fate::Unapproved);
+            return Ok(BatchVerdict::Unapproved);
         }
         let since = name.range.to + rule.retain();
         let reading = match known.filter(|known| known.contents.as_ref().is_some_and(|read| read.holds == holds)) {
             Some(reading) => reading,
             None if spend(&mut effort.data_files) => {
-                readings.read_contents(self.shelf, name, &listing.revisions_of(name), self.holds, self.now).await?
+                readings.read_contents(self.archive, name, &listing.revisions_of(name), self.holds, self.now).await?
             }
-            None => return Ok(Fate::Unread { since }),
+            None => return Ok(BatchVerdict::Unread { since }),
         };
         Ok(match reading.contents.as_ref().and_then(|contents| self.objection(name.range, contents, rule)) {
-            Some(cause) => Fate::Stays(reading, cause),
-            None => Fate::Goes { reading, since },
+            Some(cause) => BatchVerdict::Stays(reading, cause),
+            None => BatchVerdict::Goes { reading, since },
         })
     }
 

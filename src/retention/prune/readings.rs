@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use super::folders::Folder;
+use super::folders::PrunedFolder;
 use crate::{
-    archive::{ArchiveError, BatchName, Digest, Keep, Manifest, Shelf},
+    archive::{ArchiveError, BatchName, CollectionArchive, Digest, HoldMatcher, Manifest},
     mongo::{
         MongoError,
         control::{BatchContents, BatchReading, Control},
@@ -29,11 +29,11 @@ pub struct Readings {
 }
 
 /// It sorts as a plan goes through the batches.
-fn key(shelf: &Shelf, name: &BatchName) -> String {
-    shelf.manifest_path(name)
+fn key(archive: &CollectionArchive, name: &BatchName) -> String {
+    archive.manifest_path(name)
 }
 
-pub fn digest(holds: &[Keep]) -> String {
+pub fn digest(holds: &[HoldMatcher]) -> String {
     let mut described: Vec<String> =
         holds.iter().map(|hold| format!("{:?}", (&hold.name, hold.matcher.filter.canonical(), &hold.only))).collect();
     described.sort();
@@ -49,26 +49,26 @@ fn is_current(reading: &BatchReading, now: Moment) -> bool {
     }
 }
 
-async fn manifest(shelf: &Shelf, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
-    match shelf.manifest(name).await {
+async fn manifest(archive: &CollectionArchive, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
+    match archive.manifest(name).await {
         Err(ArchiveError::Damaged(_)) => Ok(None),
         manifest => manifest.map(Some),
     }
 }
 
 impl Readings {
-    pub async fn load(control: &Control, folder: &Folder, most: Option<u32>) -> Result<Self, MongoError> {
-        let stored = control.batch_readings(&folder.shelf.namespace, &folder.location, most).await?;
+    pub async fn load(control: &Control, folder: &PrunedFolder, most: Option<u32>) -> Result<Self, MongoError> {
+        let stored = control.batch_readings(&folder.archive.namespace, &folder.location, most).await?;
         let known: HashMap<_, _> = stored.into_iter().map(|reading| (reading.batch.clone(), reading)).collect();
         Ok(Self { stored: known.keys().cloned().collect(), known, ..Self::default() })
     }
 
     /// Stores those of the batches that stay. After a plan that `is_whole`, it forgets the others.
-    pub async fn save(&mut self, control: &Control, folder: &Folder, is_whole: bool) -> Result<(), MongoError> {
+    pub async fn save(&mut self, control: &Control, folder: &PrunedFolder, is_whole: bool) -> Result<(), MongoError> {
         let new: Vec<BatchReading> =
             self.unsaved.intersection(&self.staying).filter_map(|key| self.known.get(key).cloned()).collect();
         let gone: Vec<String> = self.stored.difference(&self.staying).filter(|_| is_whole).cloned().collect();
-        control.update_batch_readings(&folder.shelf.namespace, &folder.location, &new, &gone).await?;
+        control.update_batch_readings(&folder.archive.namespace, &folder.location, &new, &gone).await?;
         self.unsaved.retain(|key| !self.staying.contains(key));
         self.stored.retain(|key| !is_whole || self.staying.contains(key));
         Ok(())
@@ -78,41 +78,41 @@ impl Readings {
         self.staying.clear();
     }
 
-    pub fn note_staying(&mut self, shelf: &Shelf, name: &BatchName) {
-        self.staying.insert(key(shelf, name));
+    pub fn note_staying(&mut self, archive: &CollectionArchive, name: &BatchName) {
+        self.staying.insert(key(archive, name));
     }
 
-    pub fn get(&self, shelf: &Shelf, name: &BatchName, now: Moment) -> Option<BatchReading> {
-        self.known.get(&key(shelf, name)).filter(|reading| is_current(reading, now)).cloned()
+    pub fn get(&self, archive: &CollectionArchive, name: &BatchName, now: Moment) -> Option<BatchReading> {
+        self.known.get(&key(archive, name)).filter(|reading| is_current(reading, now)).cloned()
     }
 
     pub async fn read_manifest(
         &mut self,
-        shelf: &Shelf,
+        archive: &CollectionArchive,
         name: &BatchName,
         now: Moment,
     ) -> Result<BatchReading, ArchiveError> {
-        Ok(self.note(shelf, name, manifest(shelf, name).await?, None, now))
+        Ok(self.note(archive, name, manifest(archive, name).await?, None, now))
     }
 
     /// `revisions` are all that is left of the batch.
     pub async fn read_contents(
         &mut self,
-        shelf: &Shelf,
+        archive: &CollectionArchive,
         name: &BatchName,
         revisions: &[BatchName],
-        holds: &[Keep],
+        holds: &[HoldMatcher],
         now: Moment,
     ) -> Result<BatchReading, ArchiveError> {
-        let manifest = manifest(shelf, name).await?;
-        let held_by = shelf.held_by(name, manifest.as_ref(), holds).await?.map(|hold| hold.name.clone());
-        let latest = if held_by.is_none() { shelf.latest_date(revisions).await? } else { None };
-        Ok(self.note(shelf, name, manifest, Some(BatchContents { holds: digest(holds), held_by, latest }), now))
+        let manifest = manifest(archive, name).await?;
+        let held_by = archive.held_by(name, manifest.as_ref(), holds).await?.map(|hold| hold.name.clone());
+        let latest = if held_by.is_none() { archive.latest_date(revisions).await? } else { None };
+        Ok(self.note(archive, name, manifest, Some(BatchContents { holds: digest(holds), held_by, latest }), now))
     }
 
     fn note(
         &mut self,
-        shelf: &Shelf,
+        archive: &CollectionArchive,
         name: &BatchName,
         manifest: Option<Manifest>,
         contents: Option<BatchContents>,
@@ -120,10 +120,10 @@ impl Readings {
     ) -> BatchReading {
         let manifest = manifest.as_ref();
         let reading = BatchReading {
-            batch: key(shelf, name),
+            batch: key(archive, name),
             at,
             writer: manifest.map(|manifest| manifest.origin.policy.clone()),
-            path: manifest.map_or_else(|| shelf.manifest_path(name), |manifest| shelf.data_path(manifest)),
+            path: manifest.map_or_else(|| archive.manifest_path(name), |manifest| archive.data_path(manifest)),
             documents: manifest.map_or(0, |manifest| manifest.count),
             bytes: manifest.map_or(0, |manifest| manifest.size),
             exported_at: manifest.map(|manifest| manifest.origin.exported_at),

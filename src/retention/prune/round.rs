@@ -8,8 +8,8 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Folder, Records, pruned_archives},
-    plan::Effort,
+    folders::{PrunedFolder, Records, pruned_archives},
+    plan::ReadBudget,
     present,
     readings::Readings,
     remove, replaced_by,
@@ -22,10 +22,10 @@ use crate::{
     },
     policy::{Config, Moment, Namespace},
     retention::{
-        Job, Operator, Refusal, TURN, WorkError,
-        custody::{Custody, holds_on},
+        Context, Operator, Refusal, TURN, WorkError,
+        custody::{ArchiveLock, holds_on},
         permit::Blocker,
-        tenure::Tenure,
+        tenure::LeaseGuard,
     },
 };
 
@@ -48,28 +48,28 @@ pub struct Pruned {
 }
 
 /// `racing` are the collections that are exported ahead of a TTL.
-pub async fn prune_round(job: &Job, racing: &[Namespace]) -> Vec<Pruned> {
+pub async fn prune_round(context: &Context, racing: &[Namespace]) -> Vec<Pruned> {
     let failed = |error| Pruned { namespace: None, documents: 0, outcome: Err(error) };
-    let (archives, mut results) = (pruned_archives(&job.config), Vec::new());
+    let (archives, mut results) = (pruned_archives(&context.config), Vec::new());
     if archives.is_empty() {
         return Vec::new();
     }
-    let control = job.control();
-    let (records, now) = match (Records::read(&control).await, present(&job.mongo).await) {
+    let control = context.control();
+    let (records, now) = match (Records::read(&control).await, present(&context.mongo).await) {
         (Ok(records), Ok(now)) => (records, now),
         (Err(error), _) | (_, Err(error)) => return vec![failed(error.into())],
     };
     let mut works = Vec::new();
     for &archive in &archives {
-        match records.prunable(&job.config, archive, &[]).await {
+        match records.prunable(&context.config, archive, &[]).await {
             Ok(prunable) => works.extend(prunable.folders.into_iter().map(|folder| {
-                let is_racing = racing.contains(&folder.shelf.namespace) || racing.contains(folder.present_name());
-                async move { (archive, Work { job, folder, is_racing, now, documents: 0 }.finish().await) }
+                let is_racing = racing.contains(&folder.archive.namespace) || racing.contains(folder.present_name());
+                async move { (archive, PruneWork { context, folder, is_racing, now, documents: 0 }.finish().await) }
             })),
             Err(error) => results.push((archive, failed(error.into()))),
         }
     }
-    results.extend(stream::iter(works).buffer_unordered(job.config.daemon.concurrency).collect::<Vec<_>>().await);
+    results.extend(stream::iter(works).buffer_unordered(context.config.daemon.concurrency).collect::<Vec<_>>().await);
     for archive in archives {
         let mut errors = Vec::new();
         for (_, Pruned { namespace, outcome, .. }) in results.iter().filter(|(own, _)| own.name == archive.name) {
@@ -82,7 +82,7 @@ pub async fn prune_round(job: &Job, racing: &[Namespace]) -> Vec<Pruned> {
             }));
         }
         // A round that was cut short says nothing of the folders that it did not reach.
-        if !job.stop.is_cancelled()
+        if !context.stop.is_cancelled()
             && let Err(error) = control.set_prune_errors(&archive.location.to_string(), errors).await
         {
             tracing::warn!(%error, "how pruning ended cannot be recorded for `status`");
@@ -100,19 +100,19 @@ pub async fn prune_errors(control: &Control, config: &Config) -> Result<Vec<Prun
     Ok(errors)
 }
 
-struct Work<'a> {
-    job: &'a Job,
-    folder: Folder,
+struct PruneWork<'a> {
+    context: &'a Context,
+    folder: PrunedFolder,
     is_racing: bool,
     now: Moment,
     documents: u64,
 }
 
-impl Work<'_> {
+impl PruneWork<'_> {
     async fn finish(mut self) -> Pruned {
         let mut outcome = self.prune().await;
         for _ in 0..MOST_RETRIES {
-            if outcome.as_ref().is_err_and(WorkError::is_passing) {
+            if outcome.as_ref().is_err_and(WorkError::is_retryable) {
                 outcome = self.prune().await;
             }
         }
@@ -123,20 +123,20 @@ impl Work<'_> {
             }
             outcome => outcome,
         };
-        let Self { folder: Folder { shelf, .. }, documents, .. } = self;
+        let Self { folder: PrunedFolder { archive, .. }, documents, .. } = self;
         if documents > 0 {
-            tracing::info!(namespace = %shelf.namespace.escaped(), archive = shelf.archive(), documents, "pruned");
+            tracing::info!(namespace = %archive.namespace.escaped(), archive = archive.name(), documents, "pruned");
         }
-        Pruned { namespace: Some(shelf.namespace), documents, outcome }
+        Pruned { namespace: Some(archive.namespace), documents, outcome }
     }
 
     async fn prune(&mut self) -> Result<Option<String>, WorkError> {
-        let (control, now) = (self.job.control(), self.now);
-        if self.job.stop.is_cancelled() {
+        let (control, now) = (self.context.control(), self.now);
+        if self.context.stop.is_cancelled() {
             return Ok(None);
         }
         // A removal may have been cut off, and a collection that is gone has no turn to clear up after it.
-        if self.folder.shelf.has_abandoned(now).await? && self.is_ours().await? {
+        if self.folder.archive.has_abandoned(now).await? && self.is_ours().await? {
             self.remove_slice(&mut Readings::default(), 0, &[]).await?;
         }
         if !self.folder.may_have_expired(now).await? {
@@ -144,23 +144,24 @@ impl Work<'_> {
         }
         let mut readings = Readings::load(&control, &self.folder, None).await?;
         let slice = if self.is_racing { SLICE_BESIDE_TTL } else { SLICE };
-        while !self.job.stop.is_cancelled() {
-            let holds = holds_on(&control, &self.folder.shelf).await?;
+        while !self.context.stop.is_cancelled() {
+            let holds = holds_on(&control, &self.folder.archive).await?;
             let planner = self.folder.planner(&holds, now);
-            let effort = Effort { manifests: SLICE, data_files: SLICE, slice: Some(slice), ..Effort::UNBOUNDED };
-            let planning = self.job.stop.run_until_cancelled(planner.plan(&mut readings, effort, &|| ()));
+            let effort =
+                ReadBudget { manifests: SLICE, data_files: SLICE, slice: Some(slice), ..ReadBudget::UNBOUNDED };
+            let planning = self.context.stop.run_until_cancelled(planner.plan(&mut readings, effort, &|| ()));
             let Some(plan) = planning.await.transpose()? else { break };
             readings.save(&control, &self.folder, plan.is_whole).await?;
             if !plan.expired.is_empty() {
                 if let Some(pause) = self.folder.pause(&control).await? {
                     return Ok(Some(Blocker::Paused(pause).to_string()));
                 }
-                let finding = replaced_by(&self.job.config, &self.folder.shelf, &plan.expired);
-                let Some(replaced) = self.job.stop.run_until_cancelled(finding).await.transpose()? else { break };
+                let finding = replaced_by(&self.context.config, &self.folder.archive, &plan.expired);
+                let Some(replaced) = self.context.stop.run_until_cancelled(finding).await.transpose()? else { break };
                 let removed = self.remove_slice(&mut readings, slice, &replaced).await?;
                 if self.is_racing && !plan.is_whole {
-                    let room = ROOM_FOR_A_TURN.min(self.job.config.daemon.interval + LEASE_POLL);
-                    self.job.stop.run_until_cancelled(tokio::time::sleep(room)).await;
+                    let room = ROOM_FOR_A_TURN.min(self.context.config.daemon.interval + LEASE_POLL);
+                    self.context.stop.run_until_cancelled(tokio::time::sleep(room)).await;
                 }
                 if removed < plan.expired.len() {
                     continue;
@@ -174,8 +175,8 @@ impl Work<'_> {
     }
 
     async fn is_ours(&self) -> Result<bool, WorkError> {
-        let owner = self.folder.shelf.owner().await?.map(|owner| owner.cluster);
-        Ok(owner.is_some() && owner == self.job.control().identity().await?)
+        let owner = self.folder.archive.owner().await?.map(|owner| owner.cluster);
+        Ok(owner.is_some() && owner == self.context.control().identity().await?)
     }
 
     /// Plans again behind the fence, with the holds and the files as they are then. It reads no batch, so one that is
@@ -187,34 +188,34 @@ impl Work<'_> {
         replaced: &[Replaced],
     ) -> Result<usize, WorkError> {
         let (folder, now) = (&self.folder, self.now);
-        let operator = Operator::sign_in(&self.job.mongo, &self.job.config, "past archive_retain").await?;
+        let operator = Operator::sign_in(&self.context.mongo, &self.context.config, "past archive_retain").await?;
         let mut held = Vec::new();
         let removal = async {
             // In the order in which the commands take them.
-            for name in BTreeSet::from([&folder.shelf.namespace, folder.present_name()]) {
-                let Some(tenure) = self.lease(name).await? else { return Ok(None) };
+            for name in BTreeSet::from([&folder.archive.namespace, folder.present_name()]) {
+                let Some(lease_guard) = self.lease(name).await? else { return Ok(None) };
                 held.insert(
-                    if *name == folder.shelf.namespace { 0 } else { held.len() },
-                    Custody::under(&operator, tenure).await?,
+                    if *name == folder.archive.namespace { 0 } else { held.len() },
+                    ArchiveLock::under(&operator, lease_guard).await?,
                 );
             }
-            for custody in &held {
-                custody.confirm().await?;
+            for lock in &held {
+                lock.confirm().await?;
             }
-            let Some((custody, renamed)) = held.split_first() else { return Ok(None) };
-            let holds = holds_on(&operator.control, &folder.shelf).await?;
-            custody.fenced(folder.shelf.clear_abandoned(now)).await?;
-            let effort = Effort { manifests: 0, data_files: 0, slice: Some(slice), ..Effort::UNBOUNDED };
+            let Some((lock, renamed)) = held.split_first() else { return Ok(None) };
+            let holds = holds_on(&operator.control, &folder.archive).await?;
+            lock.fenced(folder.archive.clear_abandoned(now)).await?;
+            let effort = ReadBudget { manifests: 0, data_files: 0, slice: Some(slice), ..ReadBudget::UNBOUNDED };
             let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
-            remove(custody, renamed.first(), &folder.shelf, &plan.expired, replaced, &|| ()).await?;
-            for lingering in custody.purge(&folder.shelf, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
-                tracing::warn!(namespace = %folder.shelf.namespace.escaped(), "after a prune, {}", lingering.problem);
+            remove(lock, renamed.first(), &folder.archive, &plan.expired, replaced, &|| ()).await?;
+            for lingering in lock.purge(&folder.archive, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
+                tracing::warn!(namespace = %folder.archive.namespace.escaped(), "after a prune, {}", lingering.problem);
             }
             Ok::<_, WorkError>(Some(plan))
         };
         let plan = removal.await;
-        for custody in held {
-            custody.end().await;
+        for lock in held {
+            lock.end().await;
         }
         let Some(plan) = plan? else { return Ok(0) };
         self.documents += plan.documents;
@@ -222,16 +223,16 @@ impl Work<'_> {
     }
 
     /// `None` if the process is stopping. A backlog makes way for it, but an export ahead of TTL comes first.
-    async fn lease(&self, namespace: &Namespace) -> Result<Option<Tenure>, WorkError> {
-        let Job { config, stop, .. } = self.job;
-        let (control, started) = (self.job.control(), Instant::now());
+    async fn lease(&self, namespace: &Namespace) -> Result<Option<LeaseGuard>, WorkError> {
+        let Context { config, stop, .. } = self.context;
+        let (control, started) = (self.context.control(), Instant::now());
         while !stop.is_cancelled() {
-            let tenure = match self.is_racing {
-                true => Tenure::begin(&control, namespace, config.daemon.lease, stop).await?,
-                false => Tenure::begin_pressing(&control, namespace, config.daemon.lease, stop).await?,
+            let lease_guard = match self.is_racing {
+                true => LeaseGuard::begin(&control, namespace, config.daemon.lease, stop).await?,
+                false => LeaseGuard::begin_pressing(&control, namespace, config.daemon.lease, stop).await?,
             };
-            match tenure {
-                Some(tenure) => return Ok(Some(tenure)),
+            match lease_guard {
+                Some(lease_guard) => return Ok(Some(lease_guard)),
                 None if started.elapsed() > TURN * 2 + config.daemon.lease => return Err(WorkError::LeaseHeld),
                 None => tokio::time::sleep(LEASE_POLL).await,
             }

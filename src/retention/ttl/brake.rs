@@ -15,8 +15,8 @@ use crate::{
     retention::{
         WorkError,
         holds::HoldCopies,
-        subject::Subject,
-        tenure::{Tenure, holder_name},
+        subject::CollectionInfo,
+        tenure::{LeaseGuard, holder_name},
     },
 };
 
@@ -67,7 +67,7 @@ pub fn may_brake(assignment: &Assignment) -> bool {
     assignment.policies.is_empty() || assignment.policies.iter().any(|policy| policy.brake)
 }
 
-struct Change {
+struct TtlChange {
     ttl: Ttl,
     original: Duration,
     next: Duration,
@@ -102,8 +102,8 @@ impl<'a> Braking<'a> {
     pub async fn engage_if_running(&self, reason: &str) -> Result<bool, WorkError> {
         // With a brake on record, another process may be restoring a TTL that looks parked.
         let is_recorded = self.control.brake(self.namespace).await?.is_some();
-        let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(false) };
-        let is_needed = is_recorded || subject.has_ttl_to_park();
+        let Some(info) = CollectionInfo::observe(self.mongo, self.namespace).await? else { return Ok(false) };
+        let is_needed = is_recorded || info.has_ttl_to_park();
         if is_needed {
             self.engage(reason).await?;
         }
@@ -156,11 +156,11 @@ impl<'a> Braking<'a> {
     }
 
     /// A lease of its own, under a name that no collection can have.
-    async fn locked(&self, work: impl AsyncFnOnce(&Tenure) -> Result<(), WorkError>) -> Result<(), WorkError> {
+    async fn locked(&self, work: impl AsyncFnOnce(&LeaseGuard) -> Result<(), WorkError>) -> Result<(), WorkError> {
         let name = Namespace::new(&self.namespace.database, &format!("{}$brake", self.namespace.collection));
         let started = Instant::now();
         let lock = loop {
-            match Tenure::begin(&self.control, &name, self.term, &CancellationToken::new()).await? {
+            match LeaseGuard::begin(&self.control, &name, self.term, &CancellationToken::new()).await? {
                 Some(lock) => break lock,
                 None if started.elapsed() > self.term + LOCK_PATIENCE => return Err(WorkError::LeaseHeld),
                 None => tokio::time::sleep(LOCK_POLL).await,
@@ -176,21 +176,21 @@ impl<'a> Braking<'a> {
 
     async fn change(
         &self,
-        lock: &Tenure,
+        lock: &LeaseGuard,
         reason: &str,
         least: impl Fn(&Ttl) -> Duration,
         next: impl Fn(&Ttl, Duration, Moment) -> Duration,
     ) -> Result<(), WorkError> {
         let stored = self.control.brake(self.namespace).await?;
-        let Some(subject) = Subject::observe(self.mongo, self.namespace).await? else { return Ok(()) };
+        let Some(info) = CollectionInfo::observe(self.mongo, self.namespace).await? else { return Ok(()) };
         let stored = match stored {
-            Some(other) if other.collection_uuid != subject.uuid.to_string() => {
+            Some(other) if other.collection_uuid != info.uuid.to_string() => {
                 self.control.set_brake_aside(&other).await.map(|()| None)?
             }
             own => own,
         };
-        let now = subject.server.now;
-        let is_series = subject.series().is_some();
+        let now = info.server.now;
+        let is_series = info.series().is_some();
         let change = |(ttl, recorded): (Ttl, Duration)| {
             // A TTL that is not under the brake is for `apply` to lengthen.
             let least = Duration::from_secs(whole_seconds(least(&ttl)).into());
@@ -199,17 +199,16 @@ impl<'a> Braking<'a> {
             let next = Duration::from_secs(whole_seconds(next(&ttl, original, now)).into());
             // All shards get one value back, and none may come out shorter than it went in.
             let is_first_parking = next > ttl.after && original == ttl.after;
-            let original = if is_first_parking { subject.spread.longest_working(&ttl) } else { original };
+            let original = if is_first_parking { info.spread.longest_working(&ttl) } else { original };
             // A time series refuses an expiry that reaches back before 1970.
             let is_refused = is_series && now - next < Moment::from_millis(0);
-            Change { next: if is_refused { PARKED_TTL } else { next }, ttl, original, overruled }
+            TtlChange { next: if is_refused { PARKED_TTL } else { next }, ttl, original, overruled }
         };
-        let (covered, uncovered): (Vec<_>, Vec<_>) = originals(stored.as_ref(), subject.uuid, subject.ttls())
-            .into_iter()
-            .partition(|(ttl, _)| subject.can_change(ttl));
-        let changes: Vec<Change> = covered.into_iter().map(change).collect();
+        let (covered, uncovered): (Vec<_>, Vec<_>) =
+            originals(stored.as_ref(), info.uuid, info.ttls()).into_iter().partition(|(ttl, _)| info.can_change(ttl));
+        let changes: Vec<TtlChange> = covered.into_iter().map(change).collect();
         let record = |is_done: bool| {
-            let entry = |change: &Change| BrakedTtl {
+            let entry = |change: &TtlChange| BrakedTtl {
                 index: change.ttl.index.clone(),
                 field: change.ttl.field.clone(),
                 original_seconds: whole_seconds(change.original),
@@ -222,15 +221,15 @@ impl<'a> Braking<'a> {
             let ttls = changes.iter().filter(|change| !is_done || change.next != change.original).map(entry).collect();
             Brake {
                 namespace: self.namespace.clone(),
-                collection_uuid: subject.uuid.to_string(),
+                collection_uuid: info.uuid.to_string(),
                 since: stored.as_ref().map_or(now, |stored| stored.since),
                 ttls,
                 is_free_of_export: !self.has_ttl_export
                     && stored.as_ref().is_none_or(|stored| stored.is_free_of_export),
             }
         };
-        let is_moving = |change: &&Change| change.next != change.ttl.after;
-        let news: Vec<&Change> =
+        let is_moving = |change: &&TtlChange| change.next != change.ttl.after;
+        let news: Vec<&TtlChange> =
             changes.iter().filter(|change| is_moving(change) || change.overruled.is_some()).collect();
         if !news.is_empty() {
             self.announce(reason, &news, &uncovered).await?;
@@ -250,11 +249,16 @@ impl<'a> Braking<'a> {
         Ok(self.control.save_brake(&record(true)).await?)
     }
 
-    async fn announce(&self, reason: &str, news: &[&Change], uncovered: &[(Ttl, Duration)]) -> Result<(), WorkError> {
+    async fn announce(
+        &self,
+        reason: &str,
+        news: &[&TtlChange],
+        uncovered: &[(Ttl, Duration)],
+    ) -> Result<(), WorkError> {
         let is_engaging = news.iter().any(|change| change.next > change.ttl.after && change.overruled.is_none());
         let action = if is_engaging { "brake-engage" } else { "brake-release" };
         let value = |after: Duration| if after >= PARKED_TTL { "parked".to_owned() } else { format_duration(after) };
-        let describe = |Change { ttl, original, next, overruled }: &&Change| {
+        let describe = |TtlChange { ttl, original, next, overruled }: &&TtlChange| {
             let origin = match overruled {
                 Some(was) => format!("{}, but the policy now asks for {}", value(*was), value(*original)),
                 None => value(*original),

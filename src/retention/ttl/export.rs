@@ -1,6 +1,6 @@
 //! Export ahead of TTL: the last reconciliation, which catches edits and backdated inserts just before expiry.
 
-use super::{Margin, Track, gap::Loss, guard::record_gap};
+use super::{Margin, TrackedTtl, gap::Loss, guard::record_gap};
 use crate::{
     archive::Check,
     mongo::{
@@ -9,9 +9,9 @@ use crate::{
     },
     policy::{Moment, TimeRange},
     retention::{
-        Outcome, WorkError,
-        pass::{Limits, Pass, Passed},
-        task::Task,
+        TurnOutcome, WorkError,
+        pass::{Limits, Pass, PassReport},
+        task::PolicyRun,
     },
 };
 
@@ -24,9 +24,9 @@ pub struct Clearance {
     pub until: Moment,
 }
 
-impl Task<'_> {
+impl PolicyRun<'_> {
     /// The ordinary export keeps ahead of the earliest TTL on the policy's field, or of `retain` if there is none.
-    pub(in crate::retention) fn cutoff_ahead_of(&self, tracks: &[Track]) -> Moment {
+    pub(in crate::retention) fn cutoff_ahead_of(&self, tracks: &[TrackedTtl]) -> Moment {
         let earliest = tracks.iter().filter(|track| track.is_own).map(|track| track.original - track.delay).min();
         let after = earliest.or(self.policy.retain).unwrap_or_default();
         self.now - after + self.policy.timing.leads(after).export
@@ -34,18 +34,18 @@ impl Task<'_> {
 
     pub(in crate::retention) async fn reconcile(
         &self,
-        track: &Track,
+        track: &TrackedTtl,
         progress: &mut Progress,
-    ) -> Result<(Outcome, Clearance), WorkError> {
-        let access = self.subject.access(&track.field(), &track.query)?;
+    ) -> Result<(TurnOutcome, Clearance), WorkError> {
+        let access = self.info.access(&track.field(), &track.query)?;
         let lead = track.leads.reconcile;
         let step_end = self.step_end(track, &access).await?;
         let end = step_end.unwrap_or(self.now - track.original) + lead;
-        let margin = Margin::measure(self.mongo, self.subject, &self.policy, track.clone(), progress).await?;
+        let margin = Margin::measure(self.mongo, self.info, &self.policy, track.clone(), progress).await?;
         let last_look_end = self.now - track.ttl.after + track.period(progress) * LAST_LOOKS;
         // A TTL is given back only over what was compared in this very turn, and a one-off run has no next turn.
         let from = match margin.reconciled_through.min(end) {
-            from if from > last_look_end && !track.is_braked() && !self.job.is_one_off => {
+            from if from > last_look_end && !track.is_braked() && !self.context.is_one_off => {
                 let passed = self.compare(track, &access, TimeRange::before(last_look_end)).await;
                 self.conclude(passed, progress)?;
                 from
@@ -65,7 +65,7 @@ impl Task<'_> {
     }
 
     /// How far the brake may let go in this turn with no delete storm. `None` if it need not stop short.
-    async fn step_end(&self, track: &Track, access: &TimeAccess) -> Result<Option<Moment>, WorkError> {
+    async fn step_end(&self, track: &TrackedTtl, access: &TimeAccess) -> Result<Option<Moment>, WorkError> {
         if !track.is_braked() {
             return Ok(None);
         }
@@ -74,7 +74,7 @@ impl Task<'_> {
         Ok(end.map(|end| end.max(self.now - track.ttl.after)))
     }
 
-    async fn compare(&self, track: &Track, access: &TimeAccess, range: TimeRange) -> Passed {
+    async fn compare(&self, track: &TrackedTtl, access: &TimeAccess, range: TimeRange) -> PassReport {
         Pass::exporting(access.clone(), range, track.query.clone(), Check::ReadBack, Limits::default()).run(self).await
     }
 
@@ -86,7 +86,7 @@ impl Task<'_> {
         range: TimeRange,
         oldest: Moment,
         progress: &mut Progress,
-    ) -> Result<Passed, WorkError> {
+    ) -> Result<PassReport, WorkError> {
         let (track, exposed) = (&margin.track, TimeRange { from: oldest, to: range.to });
         let waiting = self.mongo.count_due(access, exposed, &track.query, DueBy::Earliest, u64::MAX).await?;
         let passed = self.compare(track, access, exposed).await;
@@ -96,13 +96,13 @@ impl Task<'_> {
         let is_comparable = access.series.is_none() || track.query.is_empty();
         if is_comparable && passed.is_complete && passed.taken < waiting && !lost.is_empty() {
             let loss = Loss { range: lost, is_certain: true };
-            record_gap(&self.control, self.subject, &self.policy.name, track, margin.exported_through, loss).await?;
+            record_gap(&self.control, self.info, &self.policy.name, track, margin.exported_through, loss).await?;
         }
         if !passed.is_complete {
-            return Ok(Passed { through: range.from, ..passed });
+            return Ok(PassReport { through: range.from, ..passed });
         }
         self.conclude(passed, progress)?;
         let behind = self.compare(track, access, TimeRange { from: range.from, to: oldest }).await;
-        Ok(Passed { through: if behind.is_complete { range.to } else { behind.through }, ..behind })
+        Ok(PassReport { through: if behind.is_complete { range.to } else { behind.through }, ..behind })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Margin, margin::is_new};
 use crate::{
-    mongo::control::Watch,
+    mongo::control::TtlWatch,
     policy::{Moment, TimeRange},
 };
 
@@ -16,7 +16,7 @@ pub struct Loss {
 
 /// What the verdict needs from the second look.
 #[derive(Clone, Copy)]
-pub struct Look {
+pub struct TtlSighting {
     now: Moment,
     ttl: Duration,
     exported_through: Moment,
@@ -25,7 +25,7 @@ pub struct Look {
     tied: u64,
 }
 
-impl Look {
+impl TtlSighting {
     /// `tied` documents have the time of the oldest unexported one.
     pub fn new(margin: &Margin, tied: u64) -> Self {
         let Margin { now, exported_through, oldest, .. } = *margin;
@@ -34,7 +34,7 @@ impl Look {
 }
 
 /// The monitor removes documents in time order, so it has not been past the oldest one that is left.
-pub fn between(before: &Watch, look: Look) -> Option<Loss> {
+pub fn between(before: &TtlWatch, look: TtlSighting) -> Option<Loss> {
     // The TTL may have been either value in the meantime.
     let horizon = look.now - look.ttl.min(Duration::from_secs(before.ttl_seconds.into()));
     let has_moved_on = look.exported_through > before.unexported_from;
@@ -88,7 +88,7 @@ mod tests {
     }
 
     fn loss_with(tied: u64, was_seen: bool, now: i64, exported_through: i64, oldest: Option<i64>) -> Option<Loss> {
-        let before = Watch {
+        let before = TtlWatch {
             namespace: Namespace::new("a", "b"),
             collection_uuid: String::new(),
             unexported_from: at(100),
@@ -96,7 +96,7 @@ mod tests {
             tied: 5,
             ttl_seconds: 30,
         };
-        let look = Look {
+        let look = TtlSighting {
             now: at(now),
             ttl: Duration::from_secs(30),
             exported_through: at(exported_through),

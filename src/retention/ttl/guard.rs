@@ -6,9 +6,9 @@ use std::time::Duration;
 use bson::Uuid;
 
 use super::{
-    Braking, Margin, Margins, Track,
+    Braking, Margin, Margins, TrackedTtl,
     brake::{may_brake, whole_seconds},
-    gap::{self, Look, Loss},
+    gap::{self, Loss, TtlSighting},
     margin::Unfollowed,
     margins, release_unexported,
     zone::Zone,
@@ -17,11 +17,11 @@ use crate::{
     mongo::{
         Mongo,
         changes::ClusterTime,
-        control::{ChangesRead, Control, Gap, StreamStart, Watch},
+        control::{ChangesRead, Control, Gap, StreamStart, TtlWatch},
         scan::DueBy,
     },
     policy::{Moment, Namespace, TimeRange, assign},
-    retention::{Job, WorkError, subject::Subject},
+    retention::{Context, WorkError, subject::CollectionInfo},
 };
 
 /// What the TTL monitor removes from one index before it turns to the next.
@@ -38,23 +38,23 @@ pub struct Outlook {
     pub period: Duration,
 }
 
-impl Job {
+impl Context {
     pub async fn guard(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
         let interval = self.config.daemon.interval;
         let mut outlook = Outlook { margin_seconds: None, is_braked: false, look_period: interval, period: interval };
         let control = self.control();
         control.establish().await?;
         let brake = control.brake(namespace).await?;
-        let Some(subject) = Subject::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
+        let Some(info) = CollectionInfo::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
         let assignment = assign(&self.config, namespace);
-        let looked = margins(&self.mongo, &control, &subject, &assignment, brake.as_ref()).await;
+        let looked = margins(&self.mongo, &control, &info, &assignment, brake.as_ref()).await;
         // Another daemon may have archived what this one has seen.
         let reads = looked.iter().flat_map(|margins| &margins.measured).map(|margin| margin.progress.changes);
         if let Some(Some(through)) = reads.map(|read| Some(read?.through)).min() {
             self.late.settle(namespace, through);
         }
-        let reason = match may_brake(&assignment) && subject.has_ttl_to_park() {
-            true => self.reason_to_brake(&control, &subject, &looked).await,
+        let reason = match may_brake(&assignment) && info.has_ttl_to_park() {
+            true => self.reason_to_brake(&control, &info, &looked).await,
             false => None,
         };
         let engaged = match reason {
@@ -63,11 +63,11 @@ impl Job {
         };
 
         let Margins { measured, refused } = looked?;
-        mark_stream_start(&self.mongo, &control, &subject, &measured).await?;
-        self.watch_late_writes(&subject, &measured).await?;
+        mark_stream_start(&self.mongo, &control, &info, &measured).await?;
+        self.watch_late_writes(&info, &measured).await?;
         for margin in &measured {
-            note(&self.mongo, &control, &subject, margin).await?;
-            if margin.policy.brake && margin.needs_brake() && !subject.can_change(&margin.track.ttl) {
+            note(&self.mongo, &control, &info, margin).await?;
+            if margin.policy.brake && margin.needs_brake() && !info.can_change(&margin.track.ttl) {
                 let index = margin.track.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
             }
@@ -75,17 +75,17 @@ impl Job {
             outlook.period = outlook.period.min(margin.turn_period());
         }
         for Unfollowed { policy, track, is_new, .. } in &refused {
-            let is_stopped = reason.is_some() && engaged.is_ok() && subject.can_change(&track.ttl);
+            let is_stopped = reason.is_some() && engaged.is_ok() && info.can_change(&track.ttl);
             if !track.ttl.is_parked() && (*is_new || !is_stopped) {
-                let loss = Loss { range: TimeRange::before(subject.server.now - track.ttl.after), is_certain: false };
-                record_gap(&control, &subject, &policy.name, track, Moment::MIN, loss).await?;
+                let loss = Loss { range: TimeRange::before(info.server.now - track.ttl.after), is_certain: false };
+                record_gap(&control, &info, &policy.name, track, Moment::MIN, loss).await?;
             }
             outlook.period = outlook.period.min(track.leads.period);
             outlook.look_period = outlook.look_period.min(track.leads.period);
         }
         outlook.margin_seconds = measured.iter().map(Margin::seconds).reduce(f64::min).filter(|_| refused.is_empty());
         let mut tracks = measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|one| &one.track));
-        outlook.is_braked = reason.is_some() && engaged.is_ok() || tracks.any(Track::is_braked);
+        outlook.is_braked = reason.is_some() && engaged.is_ok() || tracks.any(TrackedTtl::is_braked);
         engaged?;
         if brake.is_some() && reason.is_none() && !self.stop.is_cancelled() {
             release_unexported(&self.mongo, &self.config, namespace).await?;
@@ -96,11 +96,11 @@ impl Job {
     async fn reason_to_brake(
         &self,
         control: &Control,
-        subject: &Subject,
+        info: &CollectionInfo,
         looked: &Result<Margins, WorkError>,
     ) -> Option<&'static str> {
-        let namespace = subject.namespace();
-        if !control.holds_on(namespace, Some(subject.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
+        let namespace = info.namespace();
+        if !control.holds_on(namespace, Some(info.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
             return Some("a hold is in force, or the holds cannot be read");
         }
         let margins = match looked {
@@ -108,7 +108,7 @@ impl Job {
             Err(error) => {
                 // Under `managed` a parked TTL stays parked, which one slow query must not cause.
                 let is_undone_later = assign(&self.config, namespace).races_ttl();
-                let is_stuck = matches!(error, WorkError::Refused(_)) || is_undone_later && !error.is_passing();
+                let is_stuck = matches!(error, WorkError::Refused(_)) || is_undone_later && !error.is_retryable();
                 return is_stuck.then_some("the collection cannot be exported");
             }
         };
@@ -122,12 +122,12 @@ impl Job {
     }
 
     /// Points the daemon's change stream at all that the export has passed.
-    async fn watch_late_writes(&self, subject: &Subject, margins: &[Margin]) -> Result<(), WorkError> {
-        let namespace = subject.namespace();
+    async fn watch_late_writes(&self, info: &CollectionInfo, margins: &[Margin]) -> Result<(), WorkError> {
+        let namespace = info.namespace();
         let zone =
             |margin: &Margin| Zone::new(&margin.track, margin.track.leads.export, margin.exported_through, margin.now);
         let zones: Vec<Zone> =
-            margins.iter().filter(|_| !self.is_one_off && subject.has_change_stream()).map(zone).collect();
+            margins.iter().filter(|_| !self.is_one_off && info.has_change_stream()).map(zone).collect();
         if !self.late.is_watching(namespace, &zones)
             && let Some(now) = self.mongo.cluster_time().await?
         {
@@ -141,20 +141,19 @@ impl Job {
 async fn mark_stream_start(
     mongo: &Mongo,
     control: &Control,
-    subject: &Subject,
+    info: &CollectionInfo,
     margins: &[Margin],
 ) -> Result<(), WorkError> {
-    let is_unread = subject.has_change_stream() && margins.iter().any(|margin| margin.progress.changes.is_none());
+    let is_unread = info.has_change_stream() && margins.iter().any(|margin| margin.progress.changes.is_none());
     if is_unread
-        && control.stream_start(subject.uuid).await?.is_none()
+        && control.stream_start(info.uuid).await?.is_none()
         && let Some(through) = mongo.cluster_time().await?
     {
-        let through = recreated_at(mongo, control, subject, margins, through).await.ok().flatten().unwrap_or(through);
+        let through = recreated_at(mongo, control, info, margins, through).await.ok().flatten().unwrap_or(through);
         let expiring =
             margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.track.original));
-        let read =
-            ChangesRead { collection_uuid: subject.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
-        control.save_stream_start(&StreamStart { namespace: subject.namespace().clone(), read }).await?;
+        let read = ChangesRead { collection_uuid: info.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
+        control.save_stream_start(&StreamStart { namespace: info.namespace().clone(), read }).await?;
     }
     Ok(())
 }
@@ -163,41 +162,41 @@ async fn mark_stream_start(
 async fn recreated_at(
     mongo: &Mongo,
     control: &Control,
-    subject: &Subject,
+    info: &CollectionInfo,
     margins: &[Margin],
     now: ClusterTime,
 ) -> Result<Option<ClusterTime>, WorkError> {
-    let (namespace, Some(margin)) = (subject.namespace(), margins.first()) else { return Ok(None) };
+    let (namespace, Some(margin)) = (info.namespace(), margins.first()) else { return Ok(None) };
     let former = control
         .watch(namespace, &margin.track.key())
         .await?
         .and_then(|watch| Uuid::parse_str(watch.collection_uuid).ok());
-    let Some(former) = former.filter(|former| *former != subject.uuid) else { return Ok(None) };
+    let Some(former) = former.filter(|former| *former != info.uuid) else { return Ok(None) };
     let read = control.changes_read(namespace, former, |_| true).await?;
     let Some(read) = read.or(control.stream_start(former).await?.map(|start| start.read)) else { return Ok(None) };
     Ok(mongo.last_drop(namespace, read.through, now).await?)
 }
 
 /// Compares this look with the last, and stores it in its place.
-async fn note(mongo: &Mongo, control: &Control, subject: &Subject, margin: &Margin) -> Result<(), WorkError> {
-    let (namespace, key) = (subject.namespace(), margin.track.key());
+async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &Margin) -> Result<(), WorkError> {
+    let (namespace, key) = (info.namespace(), margin.track.key());
     let (track, from) = (&margin.track, margin.unexported_from());
     let was_seen = margin.oldest_unexported == Some(from);
-    let (access, tie) = (subject.access(&track.field(), &track.query)?, TimeRange { from, to: from.next() });
+    let (access, tie) = (info.access(&track.field(), &track.query)?, TimeRange { from, to: from.next() });
     let tied =
         if was_seen { mongo.count_due(&access, tie, &track.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
-    let watch = Watch {
+    let watch = TtlWatch {
         namespace: namespace.clone(),
-        collection_uuid: subject.uuid.to_string(),
+        collection_uuid: info.uuid.to_string(),
         unexported_from: from,
         was_seen,
         tied,
         ttl_seconds: whole_seconds(margin.track.ttl.after),
     };
     let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
-    let overtaken = before.as_ref().and_then(|before| gap::between(before, Look::new(margin, tied)));
+    let overtaken = before.as_ref().and_then(|before| gap::between(before, TtlSighting::new(margin, tied)));
     for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
-        record_gap(control, subject, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
+        record_gap(control, info, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
     }
     if before.as_ref() != Some(&watch) {
         control.save_watch(&key, &watch).await?;
@@ -208,13 +207,13 @@ async fn note(mongo: &Mongo, control: &Control, subject: &Subject, margin: &Marg
 /// Losses join into one gap for as long as the export stands at the same place.
 pub(super) async fn record_gap(
     control: &Control,
-    subject: &Subject,
+    info: &CollectionInfo,
     policy: &str,
-    track: &Track,
+    track: &TrackedTtl,
     exported_through: Moment,
     loss: Loss,
 ) -> Result<(), WorkError> {
-    let (namespace, Loss { range, is_certain }) = (subject.namespace().clone(), loss);
+    let (namespace, Loss { range, is_certain }) = (info.namespace().clone(), loss);
     tracing::error!(namespace = %namespace.escaped(), from = %range.from, to = %range.to, "TTL may have removed documents before they were exported");
     let gap = Gap {
         namespace,
@@ -222,8 +221,8 @@ pub(super) async fn record_gap(
         field: track.ttl.field.clone(),
         range,
         is_certain,
-        noticed_at: subject.server.now,
+        noticed_at: info.server.now,
         is_acknowledged: false,
     };
-    Ok(control.add_gap(&format!("{} {} {exported_through}", subject.uuid, track.key()), gap).await?)
+    Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, track.key()), gap).await?)
 }

@@ -37,7 +37,7 @@ pub struct Note {
     pub is_delayed: bool,
 }
 
-struct Pending {
+struct PendingWrites {
     first: ClusterTime,
     last: ClusterTime,
     expires: Option<Moment>,
@@ -46,24 +46,24 @@ struct Pending {
     is_delayed: bool,
 }
 
-struct Watched {
+struct WatchedCollection {
     zones: Vec<Zone>,
     from: ClusterTime,
     through: ClusterTime,
-    pending: VecDeque<Pending>,
+    pending: VecDeque<PendingWrites>,
     captured: HashMap<DocumentId, (ClusterTime, RawDocumentBuf)>,
     rung_at: Option<Instant>,
 }
 
 #[derive(Default)]
-struct State {
-    watched: BTreeMap<Namespace, Watched>,
+struct LateWriteState {
+    watched: BTreeMap<Namespace, WatchedCollection>,
     captured_bytes: usize,
 }
 
 #[derive(Default)]
 pub struct LateWrites {
-    state: Mutex<State>,
+    state: Mutex<LateWriteState>,
     /// Tells the stream that it has other collections or zones to look at.
     pub(super) retargeted: watch::Sender<()>,
 }
@@ -78,7 +78,7 @@ pub struct Vouched {
 }
 
 impl LateWrites {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, LateWriteState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -93,9 +93,10 @@ impl LateWrites {
         } else {
             let (pending, captured) =
                 state.watched.remove(namespace).map(|old| (old.pending, old.captured)).unwrap_or_default();
-            state
-                .watched
-                .insert(namespace.clone(), Watched { zones, from, through: from, pending, captured, rung_at: None });
+            state.watched.insert(
+                namespace.clone(),
+                WatchedCollection { zones, from, through: from, pending, captured, rung_at: None },
+            );
         }
         state.recount();
         self.retargeted.send_replace(());
@@ -125,7 +126,7 @@ impl LateWrites {
 
     /// `zones` are those that the stream went by.
     pub(super) fn advance(&self, namespace: &Namespace, zones: &[Zone], note: Option<Note>, through: ClusterTime) {
-        let State { watched, captured_bytes } = &mut *self.state();
+        let LateWriteState { watched, captured_bytes } = &mut *self.state();
         let Some(watched) = watched.get_mut(namespace).filter(|watched| watched.zones == zones) else { return };
         watched.through = watched.through.max(through);
         let Some(Note { first, last, expires, edited, is_delayed }) = note else { return };
@@ -139,12 +140,13 @@ impl LateWrites {
                 None => stalls_at = Some(Instant::now()),
             }
         }
-        let mut new = Pending { first, last, expires, stalls_at, is_delayed };
+        let mut new = PendingWrites { first, last, expires, stalls_at, is_delayed };
         if watched.pending.len() >= MOST_NOTES
             && let Some(old) = watched.pending.pop_back()
         {
             let (expires, stalls_at) = (old.expires.into_iter().chain(expires).min(), old.stalls_at.or(stalls_at));
-            new = Pending { first: old.first, last, expires, stalls_at, is_delayed: is_delayed || old.is_delayed };
+            new =
+                PendingWrites { first: old.first, last, expires, stalls_at, is_delayed: is_delayed || old.is_delayed };
         }
         watched.pending.push_back(new);
     }
@@ -187,7 +189,7 @@ impl LateWrites {
 
     /// Whether an edit has waited too long for its turn, and TTL can take its document before `limit`.
     pub fn is_stalled(&self, namespace: &Namespace, limit: Moment) -> bool {
-        let is_stalled = |note: &Pending| {
+        let is_stalled = |note: &PendingWrites| {
             note.stalls_at.is_some_and(|at| at <= Instant::now()) && note.expires.is_some_and(|at| at < limit)
         };
         self.state().watched.get(namespace).is_some_and(|watched| watched.pending.iter().any(is_stalled))
@@ -196,7 +198,7 @@ impl LateWrites {
     /// The collections whose late writes cannot wait for a turn that is `period` away. Each is named once a second.
     pub fn urgent(&self, period: Duration) -> Vec<Namespace> {
         let (limit, mut state) = (Moment::host_now() + period + URGENT, self.state());
-        let is_due = |watched: &Watched| {
+        let is_due = |watched: &WatchedCollection| {
             watched.rung_at.is_none_or(|at| at.elapsed() >= RING_PAUSE)
                 && watched.pending.iter().any(|note| note.expires.is_some_and(|at| at < limit))
         };
@@ -209,7 +211,7 @@ impl LateWrites {
     }
 }
 
-impl State {
+impl LateWriteState {
     fn recount(&mut self) {
         let captured = self.watched.values().flat_map(|watched| watched.captured.values());
         self.captured_bytes = captured.map(|(_, document)| document.as_bytes().len()).sum();

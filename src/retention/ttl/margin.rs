@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bson::doc;
 
-use super::Track;
+use super::TrackedTtl;
 use crate::{
     audit::Severity,
     mongo::{
@@ -12,13 +12,13 @@ use crate::{
         control::{Brake, Control, Progress},
     },
     policy::{Assignment, Moment, Policy, TimeRange, all_of},
-    retention::{Refusal, WorkError, subject::Subject},
+    retention::{Refusal, WorkError, subject::CollectionInfo},
 };
 
 #[derive(Clone, Debug)]
 pub struct Margin {
     pub policy: Arc<Policy>,
-    pub track: Track,
+    pub track: TrackedTtl,
     pub now: Moment,
     pub exported_through: Moment,
     pub reconciled_through: Moment,
@@ -39,32 +39,32 @@ pub struct Margins {
 
 pub struct Unfollowed {
     pub policy: Arc<Policy>,
-    pub track: Track,
+    pub track: TrackedTtl,
     pub refusal: Refusal,
     pub is_new: bool,
 }
 
 /// Whether the TTL was made after the policy's last turn.
-pub fn is_new(track: &Track, progress: &Progress) -> bool {
+pub fn is_new(track: &TrackedTtl, progress: &Progress) -> bool {
     progress.known_ttls.as_ref().is_some_and(|known| !known.contains(&track.name()))
 }
 
 pub async fn margins(
     mongo: &Mongo,
     control: &Control,
-    subject: &Subject,
+    info: &CollectionInfo,
     assignment: &Assignment,
     brake: Option<&Brake>,
 ) -> Result<Margins, WorkError> {
     let mut margins = Margins::default();
     for policy in assignment.policies.iter().filter(|policy| policy.store().is_some()) {
-        let tracks = Track::all(subject, policy, brake);
+        let tracks = TrackedTtl::all(info, policy, brake);
         if tracks.is_empty() && !policy.exports_ahead_of_ttl() {
             continue;
         }
-        let progress = subject.progress(control, policy).await?;
+        let progress = info.progress(control, policy).await?;
         for track in tracks {
-            match Margin::measure(mongo, subject, policy, track.clone(), &progress).await {
+            match Margin::measure(mongo, info, policy, track.clone(), &progress).await {
                 Err(WorkError::Refused(refusal)) => margins.refused.push(Unfollowed {
                     policy: policy.clone(),
                     is_new: is_new(&track, &progress),
@@ -81,13 +81,13 @@ pub async fn margins(
 impl Margin {
     pub(super) async fn measure(
         mongo: &Mongo,
-        subject: &Subject,
+        info: &CollectionInfo,
         policy: &Arc<Policy>,
-        track: Track,
+        track: TrackedTtl,
         progress: &Progress,
     ) -> Result<Self, WorkError> {
-        let now = subject.server.now;
-        let access = subject.access(&track.field(), &track.query)?;
+        let now = info.server.now;
+        let access = info.access(&track.field(), &track.query)?;
         let exported_through = track.exported_through(progress);
         // A filter that matches nothing would have every young document read.
         let looked_until = if track.query.is_empty() {

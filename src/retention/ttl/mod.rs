@@ -20,4 +20,4 @@ pub use late::LateWrites;
 pub use listen::listen;
 pub use margin::{Margin, Margins, margins};
 pub use release::{release_unexported, shortest_allowed};
-pub use track::Track;
+pub use track::TrackedTtl;

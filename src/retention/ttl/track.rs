@@ -10,14 +10,14 @@ use crate::{
         catalog::Ttl,
         control::{Brake, Progress},
     },
-    policy::{Expiry, Filter, Leads, Moment, Policy, TimeField, all_of},
-    retention::subject::Subject,
+    policy::{Expiry, Filter, LeadTimes, Moment, Policy, TimeField, all_of},
+    retention::subject::CollectionInfo,
 };
 
 const UNSTREAMED_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-pub struct Track {
+pub struct TrackedTtl {
     /// As it is now, which is longer than `original` under the brake. Both include `delay`.
     pub ttl: Ttl,
     pub original: Duration,
@@ -25,24 +25,24 @@ pub struct Track {
     pub delay: Duration,
     /// The documents that both the policy and this TTL cover.
     pub query: Document,
-    pub leads: Leads,
+    pub leads: LeadTimes,
     /// Whether it is on the policy's own time field, so that the ordinary export runs ahead of it.
     pub is_own: bool,
 }
 
-impl Track {
+impl TrackedTtl {
     /// The TTLs that can remove the policy's documents, or could but for the brake.
-    pub fn all(subject: &Subject, policy: &Policy, brake: Option<&Brake>) -> Vec<Self> {
-        let own_field = policy.time(subject.collection.own_time_field()).map(|field| field.path);
+    pub fn all(info: &CollectionInfo, policy: &Policy, brake: Option<&Brake>) -> Vec<Self> {
+        let own_field = policy.time(info.collection.own_time_field()).map(|field| field.path);
         // Under `managed` a TTL is a leftover, which stays off once it is parked.
         let is_wanted = policy.expiry == Expiry::Ttl;
-        let ttls = originals(brake.filter(|_| is_wanted), subject.uuid, subject.ttls());
+        let ttls = originals(brake.filter(|_| is_wanted), info.uuid, info.ttls());
         let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::are_disjoint(&ttl.filter, &policy.query()));
-        let delay = subject.collection.bucket_span().unwrap_or_default();
+        let delay = info.collection.bucket_span().unwrap_or_default();
         let track = |(ttl, original): (Ttl, Duration)| {
             let is_own = is_wanted && own_field.as_ref() == Some(&ttl.field);
             let leads = policy.timing.leads(original);
-            let leads = if is_own { leads } else { Leads { export: leads.reconcile, ..leads } };
+            let leads = if is_own { leads } else { LeadTimes { export: leads.reconcile, ..leads } };
             let query = if Filter::implies(&policy.query(), &ttl.filter) {
                 policy.query()
             } else {

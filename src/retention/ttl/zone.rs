@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 
-use super::Track;
+use super::TrackedTtl;
 use crate::{
     mongo::{Mongo, MongoError, changes::DocumentId},
     policy::{Moment, Namespace, TimeField, all_of},
@@ -26,7 +26,7 @@ pub struct Zone {
 }
 
 impl Zone {
-    pub fn new(track: &Track, lead: Duration, exported_through: Moment, now: Moment) -> Self {
+    pub fn new(track: &TrackedTtl, lead: Duration, exported_through: Moment, now: Moment) -> Self {
         let floor = Some(exported_through).filter(|through| *through > now - track.original + lead);
         Self { field: track.ttl.field.clone(), query: track.query.clone(), ttl: track.original, lead, floor }
     }

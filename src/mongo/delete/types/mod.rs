@@ -9,7 +9,7 @@ mod outline;
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc, spec::ElementType};
 
 use self::outline::{
-    Doubt, Outline, as_container, is_container_on_server, mark, mark_on_server, outline, outline_on_server,
+    Outline, TypeDoubt, as_container, is_container_on_server, mark, mark_on_server, outline, outline_on_server,
     require_distinct_names,
 };
 use super::guard::{id_of, raw};
@@ -24,7 +24,7 @@ const LONGEST_PATH_BYTES: usize = 200;
 
 /// What the server looks at. Going straight to the values costs it far less than the outline of a whole document.
 #[derive(PartialEq)]
-enum Look {
+enum TypeProbe {
     Type(String),
     /// For a decimal or a zero, whose type does not say all.
     Mark(String),
@@ -35,7 +35,7 @@ enum Look {
     },
 }
 
-impl Look {
+impl TypeProbe {
     fn cost(&self) -> usize {
         match self {
             Self::Type(_) => 1,
@@ -59,7 +59,7 @@ impl Look {
 /// The looks that a unit's documents need. Those with their numbers and text in the same places share a plan.
 #[derive(Default)]
 struct Plans {
-    plans: Vec<Vec<Look>>,
+    plans: Vec<Vec<TypeProbe>>,
     cost: usize,
     /// Of the documents that have no plan, and are outlined whole.
     depth: usize,
@@ -67,12 +67,12 @@ struct Plans {
 
 impl Plans {
     /// The position of the document's plan, and the hash of what the server should find.
-    fn add(&mut self, document: &RawDocument) -> Result<(Option<usize>, i64), Doubt> {
+    fn add(&mut self, document: &RawDocument) -> Result<(Option<usize>, i64), TypeDoubt> {
         require_distinct_names(document)?;
         let (mut plan, mut found) = (Vec::new(), Vec::new());
         look_into(document, ROOT, &mut plan, &mut found)?;
         let mut position = self.plans.iter().position(|known| *known == plan);
-        let cost = self.cost + plan.iter().map(Look::cost).sum::<usize>();
+        let cost = self.cost + plan.iter().map(TypeProbe::cost).sum::<usize>();
         if position.is_none() && cost <= MOST_LOOKS {
             (position, self.cost) = (Some(self.plans.len()), cost);
             self.plans.push(plan);
@@ -84,8 +84,8 @@ impl Plans {
     /// Follows the plan at `$$plan`.
     fn on_server(&self) -> Document {
         let whole = outline_on_server(ROOT, 0, self.depth);
-        let branch = |(position, plan): (i32, &Vec<Look>)| {
-            doc! { "case": { "$eq": ["$$plan", position] }, "then": plan.iter().map(Look::on_server).collect::<Vec<_>>() }
+        let branch = |(position, plan): (i32, &Vec<TypeProbe>)| {
+            doc! { "case": { "$eq": ["$$plan", position] }, "then": plan.iter().map(TypeProbe::on_server).collect::<Vec<_>>() }
         };
         let branches: Vec<Document> = (0..).zip(&self.plans).map(branch).collect();
         if branches.is_empty() {
@@ -124,7 +124,12 @@ pub(super) fn unchanged(namespace: &Namespace, documents: &[RawDocumentBuf]) -> 
 }
 
 /// Adds a look for each number and text in `document`, which is at `path`, and what that look should find.
-fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &mut Vec<Outline>) -> Result<(), Doubt> {
+fn look_into(
+    document: &RawDocument,
+    path: &str,
+    plan: &mut Vec<TypeProbe>,
+    found: &mut Vec<Outline>,
+) -> Result<(), TypeDoubt> {
     let fits_a_path = |name: &str| {
         !name.is_empty()
             && !name.starts_with('$')
@@ -138,7 +143,7 @@ fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &m
         let element = element?;
         let path = || format!("{path}.{}", element.key().as_str());
         let mut look_at_type = |name: &str| {
-            plan.push(Look::Type(path()));
+            plan.push(TypeProbe::Type(path()));
             found.push(Outline::Text(name.to_owned()));
         };
         match (element.element_type(), as_container(&element)?) {
@@ -148,7 +153,7 @@ fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &m
             (ElementType::Int64, _) => look_at_type("long"),
             (ElementType::Double, _) if element.value()?.as_f64() != Some(0.0) => look_at_type("double"),
             (ElementType::Double | ElementType::Decimal128, _) => {
-                plan.push(Look::Mark(path()));
+                plan.push(TypeProbe::Mark(path()));
                 found.push(mark(&element)?);
             }
             (ElementType::Array, Some(items)) if holds_ambiguous(items)? => {
@@ -164,17 +169,17 @@ fn look_into(document: &RawDocument, path: &str, plan: &mut Vec<Look>, found: &m
 fn look_at_outline(
     container: &RawDocument,
     path: String,
-    plan: &mut Vec<Look>,
+    plan: &mut Vec<TypeProbe>,
     found: &mut Vec<Outline>,
-) -> Result<(), Doubt> {
+) -> Result<(), TypeDoubt> {
     let mut depth = 0;
     found.push(outline(container, 0, &mut depth)?);
-    plan.push(Look::Outline { path, depth });
+    plan.push(TypeProbe::Outline { path, depth });
     Ok(())
 }
 
 /// Whether it holds a value that one of another type can equal.
-fn holds_ambiguous(container: &RawDocument) -> Result<bool, Doubt> {
+fn holds_ambiguous(container: &RawDocument) -> Result<bool, TypeDoubt> {
     use ElementType::{Decimal128, Double, Int32, Int64, String, Symbol};
     for element in container.iter_elements() {
         let element = element?;

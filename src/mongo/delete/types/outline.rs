@@ -22,24 +22,24 @@ pub enum Outline {
 
 /// Why a document's types cannot be compared, so that it stays.
 #[derive(Debug, thiserror::Error)]
-pub enum Doubt {
+pub enum TypeDoubt {
     #[error("a field's name is not UTF-8")]
     Unreadable(#[from] Error),
     #[error("it has two fields of one name, of which the server's comparison sees one")]
     RepeatedName,
 }
 
-pub fn require_distinct_names(document: &RawDocument) -> Result<(), Doubt> {
+pub fn require_distinct_names(document: &RawDocument) -> Result<(), TypeDoubt> {
     let mut names = Vec::new();
     for element in document.iter_elements() {
         names.push(element?.key().as_str());
     }
     names.sort_unstable();
-    if names.windows(2).any(|pair| pair[0] == pair[1]) { Err(Doubt::RepeatedName) } else { Ok(()) }
+    if names.windows(2).any(|pair| pair[0] == pair[1]) { Err(TypeDoubt::RepeatedName) } else { Ok(()) }
 }
 
 /// Raises `depth` to the deepest level that it meets.
-pub fn outline(container: &RawDocument, level: usize, depth: &mut usize) -> Result<Outline, Doubt> {
+pub fn outline(container: &RawDocument, level: usize, depth: &mut usize) -> Result<Outline, TypeDoubt> {
     *depth = level.max(*depth);
     let mut items = Vec::new();
     for element in container.iter_elements() {
@@ -74,7 +74,7 @@ pub fn outline_on_server(container: &str, level: usize, depth: usize) -> Documen
     doc! { "$map": { "input": items, "in": each } }
 }
 
-pub fn as_container<'a>(element: &RawElement<'a>) -> Result<Option<&'a RawDocument>, Doubt> {
+pub fn as_container<'a>(element: &RawElement<'a>) -> Result<Option<&'a RawDocument>, TypeDoubt> {
     // Other values are not decoded, since a string need not be UTF-8.
     if !matches!(element.element_type(), ElementType::EmbeddedDocument | ElementType::Array) {
         return Ok(None);

@@ -3,7 +3,7 @@
 use bson::{Bson, Document, doc};
 
 use super::{
-    Survey, is_late,
+    ReferrerSurvey, is_late,
     search::{Culprit, nested_array},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     policy::{all_of, shell},
 };
 
-impl Survey<'_> {
+impl ReferrerSurvey<'_> {
     pub(super) async fn passed_by(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
         let Some((parent, last)) = self.reference.field.rsplit_once('.') else { return Ok(None) };
         let reference = self.reference.clone().into();

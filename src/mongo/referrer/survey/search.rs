@@ -4,7 +4,7 @@ use std::fmt;
 
 use bson::{Binary, Bson, Document, doc, spec::BinarySubtype};
 
-use super::Survey;
+use super::ReferrerSurvey;
 use crate::{
     mongo::{
         MongoError,
@@ -26,7 +26,7 @@ impl fmt::Display for Culprit {
     }
 }
 
-impl Survey<'_> {
+impl ReferrerSurvey<'_> {
     pub(super) async fn find(&self, query: Document) -> Result<Option<Culprit>, MongoError> {
         self.find_in(&self.reference.collection, doc! { "filter": query }).await
     }

@@ -10,7 +10,7 @@ use std::{
 use bson::{RawDocumentBuf, doc};
 
 use super::{
-    Track,
+    TrackedTtl,
     gap::Loss,
     guard::record_gap,
     ledger::Ledger,
@@ -23,7 +23,7 @@ use crate::{
         control::{ChangesRead, Progress},
     },
     policy::{Moment, Namespace, TimeRange},
-    retention::{Outcome, TURN, WorkError, task::Task},
+    retention::{TURN, TurnOutcome, WorkError, task::PolicyRun},
 };
 
 const WAIT: Duration = Duration::from_millis(50);
@@ -39,8 +39,8 @@ const MOST_OPEN_BYTES: usize = 32 << 20;
 const MONITOR_DELAY: Duration = Duration::from_secs(120);
 
 struct CatchUp<'a, 'b> {
-    task: &'a Task<'b>,
-    tracks: &'a [Track],
+    run: &'a PolicyRun<'b>,
+    tracks: &'a [TrackedTtl],
     zones: Vec<Zone>,
     /// Since when the brake has been on.
     braked_since: Option<Moment>,
@@ -50,23 +50,23 @@ struct CatchUp<'a, 'b> {
     was_watched: bool,
 }
 
-impl Task<'_> {
+impl PolicyRun<'_> {
     pub(in crate::retention) async fn archive_late_writes(
         &self,
-        tracks: &[Track],
+        tracks: &[TrackedTtl],
         braked_since: Option<Moment>,
         progress: &mut Progress,
-    ) -> Result<Outcome, WorkError> {
-        let has_stream = !tracks.is_empty() && self.subject.has_change_stream();
+    ) -> Result<TurnOutcome, WorkError> {
+        let has_stream = !tracks.is_empty() && self.info.has_change_stream();
         let Some(now) = (if has_stream { self.mongo.cluster_time().await? } else { None }) else {
             if progress.changes.take().is_some() {
-                self.control.forget_stream_start(self.subject.uuid).await?;
+                self.control.forget_stream_start(self.info.uuid).await?;
             }
-            return Ok(Outcome::Done);
+            return Ok(TurnOutcome::Done);
         };
         let mut oldest = None;
         for track in tracks.iter().filter(|track| track.ttl.field == self.scheme.time_field.path) {
-            let Ok(access) = self.subject.access(&track.field(), &track.query) else { continue };
+            let Ok(access) = self.info.access(&track.field(), &track.query) else { continue };
             let first =
                 self.mongo.nth_time(&access, TimeRange::before(self.now - track.original), &track.query, 0).await?;
             oldest = oldest.into_iter().chain(first).min();
@@ -75,7 +75,7 @@ impl Task<'_> {
         let read = |through: ClusterTime| {
             let expiring = through.moment() - longest - MONITOR_DELAY;
             Some(ChangesRead {
-                collection_uuid: self.subject.uuid,
+                collection_uuid: self.info.uuid,
                 through,
                 oldest: oldest.unwrap_or(Moment::MAX).min(expiring),
             })
@@ -84,17 +84,18 @@ impl Task<'_> {
         if former_name.is_none() {
             progress.changes = before;
         }
-        let vouched = progress.changes.and_then(|read| self.job.late.vouch(self.subject.namespace(), read.through));
+        let vouched = progress.changes.and_then(|read| self.context.late.vouch(self.info.namespace(), read.through));
         let vouched = vouched.filter(|_| former_name.is_none());
         let from = vouched.as_ref().map(|vouched| vouched.until).or(before.map(|before| before.through)).unwrap_or(now);
         if vouched.as_ref().is_some_and(|vouched| !vouched.has_late_writes && now.moment().since(from.moment()) < FRESH)
         {
             progress.changes = read(from);
-            return Ok(Outcome::Done);
+            return Ok(TurnOutcome::Done);
         }
-        let zone = |track: &Track| Zone::new(track, track.leads.reconcile, track.exported_through(progress), self.now);
+        let zone =
+            |track: &TrackedTtl| Zone::new(track, track.leads.reconcile, track.exported_through(progress), self.now);
         let catch_up = CatchUp {
-            task: self,
+            run: self,
             tracks,
             zones: tracks.iter().map(zone).collect(),
             braked_since,
@@ -105,11 +106,11 @@ impl Task<'_> {
             was_watched: vouched.is_some_and(|vouched| now.moment().since(vouched.prompt_until.moment()) < FRESH),
         };
         match catch_up.run(former_name, from, now, progress).await {
-            Ok((through, Outcome::Done)) => progress.changes = read(through),
+            Ok((through, TurnOutcome::Done)) => progress.changes = read(through),
             Ok((_, outcome)) => return Ok(outcome),
             Err(WorkError::Mongo(error)) if error.rules_out_change_stream() => {
                 // Comparing covers this time, so a stream that is granted later need not go back to it.
-                self.control.forget_stream_start(self.subject.uuid).await?;
+                self.control.forget_stream_start(self.info.uuid).await?;
                 progress.changes = None;
             }
             Err(WorkError::Mongo(error)) if error.is_history_lost() => {
@@ -118,16 +119,16 @@ impl Task<'_> {
             }
             Err(error) => return Err(error),
         }
-        Ok(Outcome::Done)
+        Ok(TurnOutcome::Done)
     }
 
     /// Where to go on reading, and the name that the collection had then if it was another.
     async fn last_read(&self, progress: &Progress) -> Result<(Option<ChangesRead>, Option<Namespace>), WorkError> {
-        let (namespace, uuid) = (self.subject.namespace(), self.subject.uuid);
+        let (namespace, uuid) = (self.info.namespace(), self.info.uuid);
         // An edit of the policy starts its checkpoints over, but TTL has not waited for that.
         let own = if progress.known_ttls.is_none() {
             let is_neighbour = |name: &str| {
-                name != self.policy.name && self.job.config.policies.iter().any(|other| other.name == name)
+                name != self.policy.name && self.context.config.policies.iter().any(|other| other.name == name)
             };
             // A neighbour may have read on in this very turn, for its own documents alone.
             match self.control.changes_read(namespace, uuid, |name| !is_neighbour(name)).await? {
@@ -148,7 +149,7 @@ impl Task<'_> {
 
 impl CatchUp<'_, '_> {
     async fn open(&self, namespace: &Namespace, from: ClusterTime) -> Result<ChangeFeed, WorkError> {
-        let Task { mongo, now, .. } = self.task;
+        let PolicyRun { mongo, now, .. } = self.run;
         let mut wanted = late_inserts(&self.zones, *now);
         // Where the archive cannot show a document's age, its insert may.
         let needs_all =
@@ -169,8 +170,8 @@ impl CatchUp<'_, '_> {
         from: ClusterTime,
         until: ClusterTime,
         progress: &mut Progress,
-    ) -> Result<(ClusterTime, Outcome), WorkError> {
-        let name = self.task.subject.namespace();
+    ) -> Result<(ClusterTime, TurnOutcome), WorkError> {
+        let name = self.run.info.namespace();
         let mut feed = match self.open(former_name.as_ref().unwrap_or(name), from).await {
             Err(WorkError::Mongo(error)) if error.rules_out_change_stream() && former_name.take().is_some() => {
                 self.open(name, from).await?
@@ -207,26 +208,26 @@ impl CatchUp<'_, '_> {
             if former_name.is_some() {
                 continue;
             }
-            let (collection_uuid, oldest) = (self.task.subject.uuid, self.expired.from);
+            let (collection_uuid, oldest) = (self.run.info.uuid, self.expired.from);
             progress.changes = Some(ChangesRead { collection_uuid, through, oldest });
             if is_done || started.elapsed() > TURN && through > from {
-                return Ok((through, if is_done { Outcome::Done } else { Outcome::More }));
+                return Ok((through, if is_done { TurnOutcome::Done } else { TurnOutcome::More }));
             }
         }
     }
 
     /// What stays open is gone, but its delete has not been read.
     async fn settle(&self, ledger: &mut Ledger, progress: &mut Progress) -> Result<(), WorkError> {
-        let Task { mongo, subject, now, .. } = self.task;
+        let PolicyRun { mongo, info, now, .. } = self.run;
         // These come first, since a live document with the same `_id` is newer.
         self.rescue(ledger.take_gone(), progress).await?;
         let (mut gathered, mut bytes) = (Vec::new(), 0);
         for ids in ledger.open_ids().chunks(IDS_PER_LOOKUP) {
-            let (late, missing) = look_up(mongo, subject.namespace(), &self.zones, ids, *now).await?;
+            let (late, missing) = look_up(mongo, info.namespace(), &self.zones, ids, *now).await?;
             ids.iter().filter(|id| !missing.contains(id)).for_each(|id| ledger.close(id));
             bytes += late.iter().map(|document| document.as_bytes().len()).sum::<usize>();
             gathered.extend(late);
-            if bytes > self.task.policy.batch_size {
+            if bytes > self.run.policy.batch_size {
                 bytes = 0;
                 self.archive(std::mem::take(&mut gathered), progress).await?;
             }
@@ -234,32 +235,32 @@ impl CatchUp<'_, '_> {
         self.archive(gathered, progress).await
     }
 
-    fn is_filed_by(&self, track: &Track) -> bool {
-        track.ttl.field == self.task.scheme.time_field.path
+    fn is_filed_by(&self, track: &TrackedTtl) -> bool {
+        track.ttl.field == self.run.scheme.time_field.path
     }
 
     async fn archive(&self, documents: Vec<RawDocumentBuf>, progress: &mut Progress) -> Result<(), WorkError> {
-        let task = self.task;
+        let run = self.run;
         let (Some(stager), Some(mut publisher), false) =
-            (task.stager(Check::ReadBack, task.now, WrittenFor::Export), task.publisher(), documents.is_empty())
+            (run.stager(Check::ReadBack, run.now, WrittenFor::Export), run.publisher(), documents.is_empty())
         else {
             return Ok(());
         };
-        task.mongo.require_uuid(task.subject.namespace(), task.subject.uuid).await?;
+        run.mongo.require_uuid(run.info.namespace(), run.info.uuid).await?;
         let mut by_partition: BTreeMap<Partition, HashMap<Identity, Record>> = BTreeMap::new();
         for document in &documents {
-            let dates = task.scheme.time_field.read(document);
-            if let Some(record) = task.scheme.record_to_archive(document, dates, task.policy.fields.as_deref(), None) {
+            let dates = run.scheme.time_field.read(document);
+            if let Some(record) = run.scheme.record_to_archive(document, dates, run.policy.fields.as_deref(), None) {
                 by_partition.entry(Partition::of(record.time)).or_default().insert(record.identity, record);
             }
         }
         for records in by_partition.into_values() {
             let staged =
-                stager.stage::<()>(task.tenure.next_batch(), records.into_values().collect(), Vec::new()).await?;
-            task.tenure.confirm().await?;
+                stager.stage::<()>(run.lease_guard.next_batch(), records.into_values().collect(), Vec::new()).await?;
+            run.lease_guard.confirm().await?;
             let count = |manifest: &Manifest| {
                 progress.archived = Some(progress.archived.unwrap_or(manifest.bounds).joined(manifest.bounds));
-                task.tally.count_batch(manifest);
+                run.tally.count_batch(manifest);
             };
             publisher.publish(vec![staged], count).await?;
         }
@@ -267,23 +268,23 @@ impl CatchUp<'_, '_> {
     }
 
     /// The times that TTL has gone over since `since`.
-    fn removable(&self, track: &Track, since: ClusterTime) -> TimeRange {
+    fn removable(&self, track: &TrackedTtl, since: ClusterTime) -> TimeRange {
         let from = (since.moment() - track.original - MONITOR_DELAY).min(self.expired.from);
-        TimeRange { from, to: self.task.now - track.original + Duration::from_secs(1) }
+        TimeRange { from, to: self.run.now - track.original + Duration::from_secs(1) }
     }
 
     /// The changes from `since` on cannot be read, or are too many to follow.
     async fn record_unseen(&self, since: ClusterTime, progress: &Progress) -> Result<(), WorkError> {
         let was_parked =
-            |track: &&Track| track.ttl.is_parked() && self.braked_since.is_some_and(|at| at < since.moment());
+            |track: &&TrackedTtl| track.ttl.is_parked() && self.braked_since.is_some_and(|at| at < since.moment());
         for track in self.tracks.iter().filter(|track| !was_parked(track)) {
             self.record(track, Loss { range: self.removable(track, since), is_certain: false }, progress).await?;
         }
         Ok(())
     }
 
-    async fn record(&self, track: &Track, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
-        let Task { control, subject, policy, .. } = self.task;
-        record_gap(control, subject, &policy.name, track, track.exported_through(progress), loss).await
+    async fn record(&self, track: &TrackedTtl, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
+        let PolicyRun { control, info, policy, .. } = self.run;
+        record_gap(control, info, &policy.name, track, track.exported_through(progress), loss).await
     }
 }

@@ -9,12 +9,12 @@ use bson::{Bson, RawDocument, RawDocumentBuf};
 
 use super::{CatchUp, MONITOR_DELAY};
 use crate::{
-    archive::{Effort, Found, Search, Selection, ShelfSet},
+    archive::{ArchiveSet, Found, Search, SearchDepth, Selection},
     mongo::{changes::DocumentId, control::Progress},
     policy::{Filter, Matcher, Moment, TimeRange},
     retention::{
         WorkError,
-        ttl::{Track, gap::Loss, ledger::Gone},
+        ttl::{TrackedTtl, gap::Loss, ledger::Gone},
     },
 };
 
@@ -23,7 +23,7 @@ const MOST_SEARCHED_BYTES: u64 = 256 << 20;
 
 impl CatchUp<'_, '_> {
     /// Whether this TTL could have removed a document of this time then.
-    fn was_due(&self, track: &Track, time: Moment, gone: &Gone) -> bool {
+    fn was_due(&self, track: &TrackedTtl, time: Moment, gone: &Gone) -> bool {
         let deleted_by = gone.deleted_at.moment() + Duration::from_secs(1);
         let was_parked =
             track.ttl.is_parked() && self.braked_since.is_some_and(|since| since + MONITOR_DELAY < deleted_by);
@@ -31,13 +31,13 @@ impl CatchUp<'_, '_> {
     }
 
     /// `None` where only the server could tell.
-    fn is_covered(&self, track: &Track, document: &RawDocument) -> Option<bool> {
+    fn is_covered(&self, track: &TrackedTtl, document: &RawDocument) -> Option<bool> {
         if track.query.is_empty() {
             return Some(true);
         }
         let filter = Filter::parse_portable(&Bson::from(&track.query).into_canonical_extjson().to_string()).ok()?;
         let matches = Matcher::new(filter).ok()?.matches(document);
-        (matches || !self.task.subject.collection.is_collated()).then_some(matches)
+        (matches || !self.run.info.collection.is_collated()).then_some(matches)
     }
 
     pub(super) async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
@@ -48,9 +48,9 @@ impl CatchUp<'_, '_> {
         };
         let at = |time: Moment| TimeRange { from: time, to: time.next() };
         for one in gone {
-            let captured = || self.task.job.late.captured(self.task.subject.namespace(), &one.id, one.writes.last_at);
+            let captured = || self.run.context.late.captured(self.run.info.namespace(), &one.id, one.writes.last_at);
             let Some(document) = one.writes.last_version().cloned().or_else(captured) else {
-                let may_be_due = |track: &Track| {
+                let may_be_due = |track: &TrackedTtl| {
                     one.writes
                         .time(&track.ttl.field)
                         .is_none_or(|time| time.is_some_and(|time| self.was_due(track, time, &one)))
@@ -74,7 +74,7 @@ impl CatchUp<'_, '_> {
         let (copies, is_searched) = self.copies_of(&edited).await?;
         let is_archived = |path: &str| {
             let top = |path: &str| path.split('.').next().map(str::to_owned);
-            self.task.policy.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
+            self.run.policy.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
         };
         for one in
             edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
@@ -102,23 +102,26 @@ impl CatchUp<'_, '_> {
     /// The newest archived copies of those that were about to expire, and whether all such copies were looked at.
     async fn copies_of(&self, gone: &[Gone]) -> Result<(HashMap<DocumentId, RawDocumentBuf>, bool), WorkError> {
         let (mut copies, mut bytes) = (HashMap::new(), 0);
-        let filing = &self.task.scheme.time_field.path;
+        let filing = &self.run.scheme.time_field.path;
         let shortest = self.tracks.iter().filter(|track| track.ttl.field == *filing).map(|track| track.original).min();
-        let (Some(destination), Some(shortest), false) = (&self.task.destination, shortest, gone.is_empty()) else {
+        let (Some(destination), Some(shortest), false) = (&self.run.destination, shortest, gone.is_empty()) else {
             return Ok((copies, true));
         };
         let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
-        let expired = TimeRange { to: self.task.mongo.server().await?.now - shortest, ..self.expired };
+        let expired = TimeRange { to: self.run.mongo.server().await?.now - shortest, ..self.expired };
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, backwards: false };
-            let mut search =
-                Search::start(ShelfSet::of(std::slice::from_ref(&destination.shelf)), selection, Effort::Sample)
-                    .await?;
+            let mut search = Search::start(
+                ArchiveSet::of(std::slice::from_ref(&destination.archive)),
+                selection,
+                SearchDepth::Sample,
+            )
+            .await?;
             while let Some(found) = search.next().await? {
                 let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.task.subject.uuid) {
+                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.run.info.uuid) {
                     copies.extend(
                         DocumentId::of(document).filter(|id| wanted.contains(id)).map(|id| (id, document.to_owned())),
                     );
