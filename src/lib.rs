@@ -2,7 +2,7 @@
 //! metrics and archive format.
 //!
 //! A module imports only those below it in this order: `cli`, `daemon`, `http`, `retention`, `audit`, `mongo`,
-//! `archive`, `policy`.
+//! `archive`, `policy`, `model`.
 #![doc(hidden)]
 
 pub mod archive;
@@ -10,6 +10,7 @@ pub mod audit;
 pub mod cli;
 pub mod daemon;
 pub mod http;
+pub mod model;
 pub mod mongo;
 pub mod policy;
 pub mod retention;

@@ -5,10 +5,15 @@ use std::time::Duration;
 use bson::Bson;
 use bytesize::ByteSize;
 
-use super::{Code, Count, Facts, Finding, Severity, rough_duration};
+use super::{
+    facts::Facts,
+    finding::{Finding, Severity},
+    words::rough_duration,
+};
 use crate::{
-    mongo::catalog::Kind,
-    policy::{Moment, Policy, Undated, format_duration},
+    model::{Moment, format_duration},
+    mongo::{catalog::Kind, read::observe::Count},
+    policy::{Code, Policy, Undated},
 };
 
 /// Documents differ in size, so a collection that is already dropping stays a little under its cap.

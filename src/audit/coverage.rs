@@ -1,9 +1,14 @@
 //! Whether policies and collections meet, and what could not be looked at.
 
-use super::{AuditedCollection, Code, Facts, Finding, Observation, Severity, fix, words};
+use super::{
+    facts::{AuditedCollection, Facts, Observation},
+    finding::{Finding, Severity},
+    fix, words,
+};
 use crate::{
+    model::{Namespace, Pattern, shell},
     mongo::{MongoError, catalog::Kind, code},
-    policy::{Config, Expiry, Namespace, Pattern, Policy, shell},
+    policy::{Code, Config, Expiry, Policy},
 };
 
 pub fn of_collection(facts: &Facts) -> Vec<Finding> {

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::{
-    AuditedCollection, Code, Count, CountPlan, Evidence, Finding, Severity,
+    facts::AuditedCollection,
+    finding::{Evidence, Finding, Severity},
     retype::{self, format_names},
+    watch::CountPlan,
     words::{agree, capitalised, documents},
 };
 use crate::{
-    mongo::observe::{Mistyped, TimeTally},
-    policy::{TimeFormat, Undated},
+    model::TimeFormat,
+    mongo::read::observe::{Count, Mistyped, TimeTally},
+    policy::{Code, Undated},
 };
 
 pub fn findings(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Vec<Finding> {

@@ -6,13 +6,16 @@ use bson::Bson;
 use bytesize::ByteSize;
 
 use super::{
-    Code, Facts, Finding, Observation, Severity, specs,
+    facts::{Facts, Observation},
+    finding::{Finding, Severity},
+    specs,
     ttl::{is_same_filter, is_same_rule},
     words,
 };
 use crate::{
+    model::{Filter, Pattern, format_duration, may_name_position},
     mongo::catalog::{Kind, Ttl},
-    policy::{Filter, Pattern, format_duration, may_name_position},
+    policy::Code,
 };
 
 const HEADER: &str = "\

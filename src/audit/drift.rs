@@ -5,13 +5,16 @@ use std::time::Duration;
 use bson::Document;
 
 use super::{
-    AuditedCollection, Code, Facts, Finding, Severity, fix, placeholders,
+    facts::{AuditedCollection, Facts},
+    finding::{Finding, Severity},
+    fix, placeholders,
     ttl::{is_same_filter, is_within, wanted_ttl},
     words::{capitalised, ttl_name},
 };
 use crate::{
+    model::{Filter, format_duration},
     mongo::catalog::Ttl,
-    policy::{Expiry, Filter, Policy, format_duration},
+    policy::{Code, Expiry, Policy},
 };
 
 const UNDER_THE_BRAKE: &str = "Leave the TTL alone while the brake is on: changing it could remove held or unarchived \

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bson::Document;
 
-use super::{Code, Count, CountPlan, CountReason, Finding, Severity};
+use super::{
+    finding::{Finding, Severity},
+    watch::{CountPlan, CountReason},
+};
 use crate::{
+    model::{Namespace, TimeRange},
     mongo::{
         MongoError,
-        catalog::{Collection, Index, PARKED_TTL, Ttl},
-        observe::{Monitor, SeriesStats, Storage, TimeTally},
-        server::Server,
-        sharding::Shard,
-        spread::Spread,
+        catalog::{Collection, Index, PARKED_TTL, Shard, Spread, Ttl},
+        connect::Server,
+        read::observe::{Count, Monitor, SeriesStats, Storage, TimeTally},
     },
-    policy::{Assignment, Namespace, Policy, TimeRange},
+    policy::{Assignment, Code, Policy},
 };
 
 /// What the control database knows.

@@ -4,16 +4,17 @@ use bson::{Document, RawBsonRef, RawDocument};
 use serde::Serialize;
 
 use super::{
-    AuditedCollection, rough_duration,
+    facts::AuditedCollection,
     ttl::{is_same_rule, wanted_ttl},
-    words::{capitalised, ttl_name},
+    words::{capitalised, rough_duration, ttl_name},
 };
 use crate::{
+    model::{Dates, Moment, TimeField, TimeFormat, format_duration, values_at},
     mongo::{
         catalog::{Kind, Ttl},
-        observe::{Monitor, type_name, with_positions_named},
+        read::observe::{Monitor, type_name, with_positions_named},
     },
-    policy::{Dates, Expiry, Moment, Policy, TimeField, TimeFormat, format_duration, values_at},
+    policy::{Expiry, Policy},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use super::{Code, Count};
-use crate::{mongo::observe::Group, policy::Namespace};
+use crate::{
+    model::Namespace,
+    mongo::read::observe::{Count, Group},
+    policy::Code,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {

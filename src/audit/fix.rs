@@ -5,15 +5,15 @@ use std::time::Duration;
 use bson::{Bson, Document};
 
 use super::{
-    AuditedCollection, Count,
+    facts::AuditedCollection,
     ttl::{Way, spare_name, way_to},
     words,
 };
 use crate::{
-    mongo::catalog::{PARKED_TTL, Ttl},
-    policy::{
-        Namespace,
-        shell::{self, collection, one_line, quote},
+    model::{Namespace, collection, one_line, quote, shell},
+    mongo::{
+        catalog::{PARKED_TTL, Ttl},
+        read::observe::Count,
     },
 };
 

@@ -2,8 +2,12 @@
 
 use bytesize::ByteSize;
 
-use super::{Code, Facts, Finding, Severity, fix};
-use crate::{mongo::catalog::gridfs_partner, policy::Namespace};
+use super::{
+    facts::Facts,
+    finding::{Finding, Severity},
+    fix,
+};
+use crate::{model::Namespace, mongo::catalog::gridfs_partner, policy::Code};
 
 /// The BSON around the data of one chunk, with ObjectIds as identifiers.
 const CHUNK_OVERHEAD_BYTES: u64 = 62;

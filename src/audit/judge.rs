@@ -3,19 +3,23 @@
 use std::cmp::Reverse;
 
 use super::{
-    Code, CollectionReport, ControlFacts, Count, CountPlan, Facts, Finding, Observation, Report, Severity, ShardReport,
-    Uncovered, cap, coverage, documents, drift, gridfs, monitor,
+    cap, coverage, documents, drift,
+    facts::{ControlFacts, Facts, Observation},
+    finding::{Finding, Severity},
+    gridfs, monitor,
     overdue::{self, Pace},
     placeholders, range,
-    report::{Ages, Held},
+    report::{Ages, CollectionReport, Held, Report, ShardReport, Uncovered},
     series, shards, specs, waive,
+    watch::CountPlan,
 };
 use crate::{
+    model::format_duration,
     mongo::{
         catalog::Kind,
-        observe::{Monitor, TimeTally},
+        read::observe::{Count, Monitor, TimeTally},
     },
-    policy::{Config, format_duration},
+    policy::{Code, Config},
 };
 
 pub fn judge(config: &Config, known: &ControlFacts, observation: &Observation) -> Report {

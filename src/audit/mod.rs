@@ -30,13 +30,16 @@ mod waive;
 mod watch;
 mod words;
 
-pub use facts::{AuditedCollection, ControlFacts, Facts, Observation, RecordedState};
-pub use finding::{Evidence, Finding, Severity};
-pub use judge::judge;
-pub use monitor::without_a_pass;
-pub use report::{CollectionReport, Report, ShardReport, Uncovered, Waived};
-pub use trend::{Backlog, Heading, Trend};
-pub use watch::{CountPlan, CountReason};
-pub use words::rough_duration;
-
-pub use crate::{mongo::observe::Count, policy::Code};
+pub use self::{
+    draft::quoted,
+    facts::{AuditedCollection, ControlFacts, Facts, Observation, RecordedState},
+    fate::{Blocked, Case, Forecast},
+    finding::{Finding, Severity},
+    judge::judge,
+    monitor::without_a_pass,
+    plan::{Agreed, Estimate, ID_DIGITS, Plan, Prospect, Remark, Step, Workload},
+    report::{CollectionReport, Report, ShardReport, Uncovered, Waived},
+    steps::Action,
+    trend::{Heading, Trend},
+    words::rough_duration,
+};

@@ -2,8 +2,24 @@
 
 use std::time::Duration;
 
-use super::{Code, Count, CountPlan, Facts, Finding, Observation, Severity, fix, rough_duration, ttl::is_same_filter};
-use crate::mongo::{MongoError, catalog::Ttl, code, observe::Monitor, server::Topology, sharding::Shard};
+use super::{
+    facts::{Facts, Observation},
+    finding::{Finding, Severity},
+    fix,
+    ttl::is_same_filter,
+    watch::CountPlan,
+    words::rough_duration,
+};
+use crate::{
+    mongo::{
+        MongoError,
+        catalog::{Shard, Ttl},
+        code,
+        connect::Topology,
+        read::observe::{Count, Monitor},
+    },
+    policy::Code,
+};
 
 /// A longer sleep than this is a setting that someone forgot.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use super::{
-    AuditedCollection, Code, CountPlan, Finding, Severity,
+    facts::AuditedCollection,
+    finding::{Finding, Severity},
+    watch::CountPlan,
     words::{agree, capitalised, documents, rough_duration},
 };
 use crate::{
-    mongo::observe::TimeTally,
-    policy::{Expiry, format_duration},
+    model::format_duration,
+    mongo::read::observe::TimeTally,
+    policy::{Code, Expiry},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);

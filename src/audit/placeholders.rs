@@ -1,12 +1,14 @@
 //! Dates that stand for "not set", and the TTLs that take them for times.
 
 use super::{
-    AuditedCollection, Code, CountPlan, CountReason, Facts, Finding, Severity,
+    facts::{AuditedCollection, Facts},
+    finding::{Finding, Severity},
+    watch::{CountPlan, CountReason},
     words::{agree, capitalised, documents, ttl_name},
 };
 use crate::{
-    mongo::{catalog::Ttl, observe::TimeTally},
-    policy::{Expiry, Undated},
+    mongo::{catalog::Ttl, read::observe::TimeTally},
+    policy::{Code, Expiry, Undated},
 };
 
 const MEANING: &str = "a date that stands for \"not set\", such as year 1 or 1970-01-01";

@@ -8,11 +8,18 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Code, Count, Facts, Observation, Severity, coverage, fix, placeholders, series,
+    coverage,
+    facts::{Facts, Observation},
+    finding::Severity,
+    fix, placeholders, series,
     steps::{self, Action},
     words,
 };
-use crate::policy::{Config, Expiry, Filter, Moment, Namespace, Policy};
+use crate::{
+    model::{Filter, Moment, Namespace},
+    mongo::read::observe::Count,
+    policy::{Code, Config, Expiry, Policy},
+};
 
 pub const ID_DIGITS: usize = 16;
 /// Time alone makes more documents due. Up to twice as many and this many more is still the plan that was agreed to.

@@ -1,10 +1,15 @@
 //! Dates that are valid and still break expiry.
 
 use super::{
-    AuditedCollection, Code, CountPlan, Evidence, Finding, Severity,
+    facts::AuditedCollection,
+    finding::{Evidence, Finding, Severity},
+    watch::CountPlan,
     words::{agree, capitalised, documents},
 };
-use crate::mongo::{catalog::Kind, observe::TimeTally, server::Version};
+use crate::{
+    mongo::{catalog::Kind, connect::Version, read::observe::TimeTally},
+    policy::Code,
+};
 
 pub fn findings(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
     let is_by_bucket = subject.collection.kind == Kind::TimeSeries && watch.is_native();

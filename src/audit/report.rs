@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{Backlog, Count, Finding, Severity};
+use super::{
+    finding::{Finding, Severity},
+    trend::Backlog,
+};
 use crate::{
+    model::{Moment, Namespace, TimeRange},
     mongo::{
-        observe::{Monitor, Storage},
-        sharding::Shard,
+        catalog::Shard,
+        read::observe::{Count, Monitor, Storage},
     },
-    policy::{Moment, Namespace, TimeRange},
 };
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,13 +1,13 @@
 //! The fix for times of a wrong type. A value in doubt is left as it is, and so never expires early.
 
-use super::{AuditedCollection, Count, CountPlan, fix, words::documents};
+use super::{facts::AuditedCollection, fix, watch::CountPlan, words::documents};
 use crate::{
+    model::{TimeFormat, all_of, collection, may_name_position},
     mongo::{
         catalog::Kind,
-        observe::{Conversion, ConversionDoubt, Mistyped},
-        server::Version,
+        connect::Version,
+        read::observe::{Conversion, ConversionDoubt, Count, Mistyped},
     },
-    policy::{TimeFormat, all_of, may_name_position, shell::collection},
 };
 
 pub fn format_names(format: TimeFormat) -> (&'static str, &'static str) {

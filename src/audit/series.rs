@@ -4,13 +4,19 @@ use std::time::Duration;
 
 use bson::{Document, doc};
 
-use super::{AuditedCollection, Code, Count, Facts, Finding, Severity, fix, rough_duration};
+use super::{
+    facts::{AuditedCollection, Facts},
+    finding::{Finding, Severity},
+    fix,
+    words::rough_duration,
+};
 use crate::{
-    mongo::{catalog::Index, observe::BucketSample},
-    policy::{
-        format_duration,
-        shell::{collection, quote},
+    model::{collection, format_duration, quote},
+    mongo::{
+        catalog::Index,
+        read::observe::{BucketSample, Count},
     },
+    policy::Code,
 };
 
 /// With fewer, one-off metadata costs nothing worth a finding.

@@ -1,15 +1,15 @@
 //! Shards that disagree about a TTL, and what could not be seen of them.
 
 use super::{
-    AuditedCollection, Code, Finding, Observation, Severity, fix,
+    facts::{AuditedCollection, Observation},
+    finding::{Finding, Severity},
+    fix,
     words::{capitalised, ttl_name},
 };
 use crate::{
-    mongo::{
-        catalog::{PARKED_TTL, Ttl},
-        spread::ShardPart,
-    },
-    policy::{Config, format_duration},
+    model::format_duration,
+    mongo::catalog::{PARKED_TTL, ShardPart, Ttl},
+    policy::{Code, Config},
 };
 
 pub fn of_collection(subject: &AuditedCollection) -> Vec<Finding> {

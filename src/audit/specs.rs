@@ -5,13 +5,17 @@ use std::{fmt, time::Duration};
 use bson::Bson;
 
 use super::{
-    AuditedCollection, Code, CountReason, Facts, Finding, Severity, fix, placeholders,
+    facts::{AuditedCollection, Facts},
+    finding::{Finding, Severity},
+    fix, placeholders,
     ttl::is_within,
+    watch::CountReason,
     words::{capitalised, ttl_name},
 };
 use crate::{
+    model::format_duration,
     mongo::catalog::{Index, Kind, Ttl, ttl_duration},
-    policy::{Expiry, format_duration},
+    policy::{Code, Expiry},
 };
 
 const OPTION: &str = "expireAfterSeconds";
@@ -192,11 +196,11 @@ mod tests {
 
     use super::*;
     use crate::{
+        model::{Moment, Namespace},
         mongo::{
             catalog::Collection,
-            server::{Server, Topology, Version},
+            connect::{Server, Topology, Version},
         },
-        policy::{Moment, Namespace},
     };
 
     /// Supported servers refuse to create most of these, but list them after an upgrade.

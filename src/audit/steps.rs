@@ -8,14 +8,16 @@ use std::{fmt, time::Duration};
 use bson::{Bson, Document, doc};
 
 use super::{
-    AuditedCollection, fix,
+    facts::AuditedCollection,
+    fix,
     series::{self, Granularity},
     ttl::{Way, is_same_rule, is_within, spare_name, wanted_ttl, way_to},
     words::{capitalised, ttl_name},
 };
 use crate::{
+    model::{Namespace, format_duration},
     mongo::catalog::{Index, Kind, PARKED_TTL, Ttl, gridfs_partner},
-    policy::{Expiry, Namespace, Policy, format_duration},
+    policy::{Expiry, Policy},
 };
 
 #[derive(Clone, Debug, PartialEq)]

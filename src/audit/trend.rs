@@ -7,8 +7,17 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Code, Count, Report, monitor, report::whole_seconds, rough_duration, waive};
-use crate::policy::{Moment, Namespace, Waiver};
+use super::{
+    monitor,
+    report::{Report, whole_seconds},
+    waive,
+    words::rough_duration,
+};
+use crate::{
+    model::{Moment, Namespace},
+    mongo::read::observe::Count,
+    policy::{Code, Waiver},
+};
 
 /// Enough audits to span several rounds of a remover, so that its sawtooth does not pass for a trend.
 const SAMPLES: usize = 10;
@@ -120,7 +129,7 @@ fn sentence(backlog: Backlog) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{audit::CollectionReport, mongo::observe::Monitor};
+    use crate::{audit::report::CollectionReport, mongo::read::observe::Monitor};
 
     fn observed(trend: &mut Trend, minute: i64, (count, exact): (u64, bool), age_seconds: u64, passes: u64) -> Report {
         let collection = CollectionReport {

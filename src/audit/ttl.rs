@@ -2,13 +2,14 @@
 
 use bson::{Bson, Document};
 
-use super::AuditedCollection;
+use super::facts::AuditedCollection;
 use crate::{
+    model::Filter,
     mongo::{
         catalog::{Direction, Index, Kind, Ttl},
-        server::Version,
+        connect::Version,
     },
-    policy::{Expiry, Filter, Policy},
+    policy::{Expiry, Policy},
 };
 
 /// The TTL that a policy asks for, with no index named.

@@ -1,6 +1,9 @@
 //! Sets aside the findings that the policy file accepts.
 
-use super::{Finding, Report, Waived};
+use super::{
+    finding::Finding,
+    report::{Report, Waived},
+};
 use crate::policy::Waiver;
 
 /// Adds a finding to the report, as waived if a waiver holds.

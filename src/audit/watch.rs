@@ -5,15 +5,16 @@ use std::{sync::Arc, time::Duration};
 use bson::{Document, doc};
 
 use super::{
-    AuditedCollection, Facts,
+    facts::{AuditedCollection, Facts},
     ttl::{is_same_rule, wanted_ttl},
 };
 use crate::{
+    model::{Filter, Moment, Placeholders, TimeField, all_of},
     mongo::{
         catalog::{Kind, Ttl},
-        observe::{Probe, TimeTally},
+        read::observe::{Probe, TimeTally},
     },
-    policy::{Expiry, Filter, Moment, Placeholders, Policy, TimeField, all_of},
+    policy::{Expiry, Policy},
 };
 
 /// A date this far ahead is a mistake or a marker for "never".

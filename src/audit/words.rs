@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::Count;
-use crate::mongo::{MongoError, catalog::Ttl};
+use crate::mongo::{MongoError, catalog::Ttl, read::observe::Count};
 
 /// `1 document`, `at least 1,200 documents`.
 pub fn documents(size: Count) -> String {

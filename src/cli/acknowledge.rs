@@ -5,7 +5,7 @@ use super::{
     options::{ConfigOption, connect, not_blank},
     output::say,
 };
-use crate::{policy::Namespace, retention::Operator};
+use crate::{model::Namespace, retention::Operator};
 
 #[derive(clap::Args)]
 pub struct AcknowledgeArgs {

@@ -14,9 +14,9 @@ use super::{
     plan::{place, remarks, render, section},
 };
 use crate::{
-    audit::plan::{Agreed, ID_DIGITS, Plan, Remark, Step},
-    policy::bounded::read_text,
-    retention::mend::{self, StepOutcome},
+    audit::{Agreed, ID_DIGITS, Plan, Remark, Step},
+    policy::read_text,
+    retention::{StepOutcome, apply},
 };
 
 /// Room for a hundred thousand steps.
@@ -60,7 +60,7 @@ pub async fn run(args: &ApplyArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
     let saved = args.plan.as_deref().map(read_plan).transpose()?;
     let mongo = options::connect(&config).await?;
-    let mut plan = mend::plan(&mongo, &config).await?;
+    let mut plan = apply::plan(&mongo, &config).await?;
     if let Some(saved) = &saved {
         refuse_if_stale(&plan, saved)?;
     }
@@ -68,11 +68,11 @@ pub async fn run(args: &ApplyArgs) -> Result<Exit, Failure> {
         ask(&plan)?;
         // The question may have stood open for hours.
         let agreed = plan.agreed();
-        plan = mend::plan(&mongo, &config).await?;
+        plan = apply::plan(&mongo, &config).await?;
         refuse_if_stale(&plan, &agreed)?;
     }
     let announce = |step: &Step| tracing::info!(namespace = %step.namespace.escaped(), action = step.kind, "applying");
-    let (outcomes, note) = mend::apply(&mongo, &config, &plan, &args.reason, announce).await;
+    let (outcomes, note) = apply::apply(&mongo, &config, &plan, &args.reason, announce).await;
     plan.notes.extend(note.map(|message| Remark { namespace: None, message }));
     let left_undone = outcomes.iter().filter(|outcome| **outcome != StepOutcome::Done).count()
         + plan.obstacles.len()

@@ -10,7 +10,7 @@ use super::{
     output::{FormatOption, confirm, line},
 };
 use crate::{
-    policy::Namespace,
+    model::Namespace,
     retention::{Approval, HoldView, Operator, pending_approvals},
 };
 

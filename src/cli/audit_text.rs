@@ -5,10 +5,11 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use bytesize::ByteSize;
 
 use super::output::{printable, table, wrap};
-use crate::audit::{
-    Code, CollectionReport, Count, Finding, Report, Severity, ShardReport, Uncovered, Waived, rough_duration,
+use crate::{
+    audit::{CollectionReport, Finding, Report, Severity, ShardReport, Uncovered, Waived, rough_duration},
+    mongo::read::observe::{Count, Storage},
+    policy::Code,
 };
-use crate::mongo::observe::Storage;
 
 /// What the figures leave of a line.
 const NAME_WIDTH: usize = 28;

@@ -11,11 +11,12 @@ use super::{
 };
 use crate::{
     archive::Store,
+    model::{Namespace, Pattern, format_duration},
     mongo::{
         self,
         catalog::{gridfs_partner, is_gridfs},
     },
-    policy::{Config, Expiry, Namespace, Pattern, Policy, format_duration},
+    policy::{Config, Expiry, Policy},
     retention::Refusal,
 };
 

@@ -8,8 +8,8 @@ use super::{
     output::{FormatOption, printable, wrap},
 };
 use crate::{
-    policy::{Namespace, parse_value},
-    retention::explain::{ExplainError, Explanation, explain},
+    model::{Namespace, parse_value},
+    retention::{ExplainError, Explanation, explain},
 };
 
 #[derive(clap::Args)]

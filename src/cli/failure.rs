@@ -7,7 +7,7 @@ use crate::{
     daemon::DaemonError,
     mongo::MongoError,
     policy::PolicyError,
-    retention::{WorkError, mistakes::Mistake},
+    retention::{Mistake, WorkError},
 };
 
 pub const EXIT_HELP: &str = "Exit status: 0 fine; 1 a serious finding or a failed verification; \

@@ -8,8 +8,8 @@ use super::{
     output::{FormatOption, line, say, table},
 };
 use crate::{
+    model::{Filter, Namespace, Pattern},
     mongo::control::{Hold, Signature},
-    policy::{Filter, Namespace, Pattern},
     retention::{HoldRequest, HoldView, Matches, Operator, Placed, list_holds, require_no_lost_holds},
 };
 

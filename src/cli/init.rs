@@ -12,10 +12,10 @@ use super::{
     output::printable,
 };
 use crate::{
-    audit::draft::{self, quoted},
-    mongo::option_pairs,
+    audit::{draft, quoted},
+    mongo::connect::option_pairs,
     policy::Config,
-    retention::{inspect, known},
+    retention::{control_facts, inspect},
 };
 
 const ELSEWHERE: &str = "\
@@ -39,7 +39,7 @@ pub struct InitArgs {
 pub async fn run(args: &InitArgs) -> Result<Exit, Failure> {
     let config = Config { policies: Vec::new(), ..args.source.load()? };
     let mongo = options::connect(&config).await?;
-    let observation = inspect::observe(&mongo, &config, &known::load(&mongo, &config).await?).await?;
+    let observation = inspect::observe(&mongo, &config, &control_facts::load(&mongo, &config).await?).await?;
     let uri = config.uri.read()?;
     let mongodb = connection(uri.expose());
     let text = draft::policy_file(&mongodb, &observation);

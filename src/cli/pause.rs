@@ -6,11 +6,8 @@ use super::{
     output::say,
 };
 use crate::{
-    policy::Namespace,
-    retention::{
-        Operator, discover,
-        mistakes::{Mistake, nearest},
-    },
+    model::Namespace,
+    retention::{Mistake, Operator, discover, nearest},
 };
 
 #[derive(clap::Args)]

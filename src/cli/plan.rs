@@ -8,8 +8,8 @@ use super::{
     output::{FormatOption, printable, wrap},
 };
 use crate::{
-    audit::plan::{Plan, Remark, Step},
-    retention::mend,
+    audit::{Plan, Remark, Step},
+    retention::apply,
 };
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct PlanArgs {
 
 pub async fn run(args: &PlanArgs) -> Result<Exit, Failure> {
     let config = args.config.load()?;
-    let plan = mend::plan(&options::connect(&config).await?, &config).await?;
+    let plan = apply::plan(&options::connect(&config).await?, &config).await?;
     if let Some(path) = &args.out {
         let json = serde_json::to_string_pretty(&plan).map_err(Failure::incomplete)?;
         fs::write(path, json + "\n")

@@ -8,14 +8,11 @@ use super::{
     output::{FormatOption, wrap},
 };
 use crate::{
+    model::{Namespace, one_line, quote},
     mongo::{
-        privileges::{AtlasRole, Privileges, Use},
-        series::RAW_DATA_SINCE,
-        server::Version,
-    },
-    policy::{
-        Namespace,
-        shell::{one_line, quote},
+        catalog::RAW_DATA_SINCE,
+        connect::Version,
+        write::{AtlasRole, Privileges, Use},
     },
 };
 

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     audit::rough_duration,
+    model::Moment,
     mongo::control::PruneError,
-    policy::Moment,
     retention::{self, Discovery, Status},
 };
 

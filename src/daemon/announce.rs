@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     audit::{Finding, Report, Severity},
-    policy::Namespace,
+    model::Namespace,
 };
 
 pub fn changes(before: Option<&Report>, after: &Report) {

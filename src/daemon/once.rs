@@ -15,8 +15,9 @@ use super::{
     signals::{Request, Requests},
 };
 use crate::{
+    model::{Moment, Namespace},
     mongo::Mongo,
-    policy::{Config, Moment, Namespace},
+    policy::Config,
     retention::{
         Context, Outlook, Survey, Tally, TurnOutcome, TurnReport, WorkError, check_archived_holds, inspect,
         prune_round, survey, waits,

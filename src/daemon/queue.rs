@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{policy::Namespace, retention::TURN};
+use crate::{model::Namespace, retention::TURN};
 
 /// A turn that lasts this long is stuck, and stops counting against the limit.
 const STUCK: Duration = TURN.saturating_mul(2);

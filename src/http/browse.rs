@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use crate::{
     archive::{ArchiveError, ArchiveSet, Found, Search, SearchDepth, Selection, Store, write_json},
-    policy::{Config, Matcher, Namespace, parse_time},
-    retention::mistakes::{self, Mistake},
+    model::{Matcher, Namespace, parse_time},
+    policy::Config,
+    retention::{Mistake, mistakes},
 };
 
 const INEXACT: &str = "Some text is not UTF-8, and had bytes replaced. The BSON download is exact.";

@@ -20,7 +20,7 @@ use super::{
     browse::{BrowseError, BrowsePlan, BrowseRequest, Extract, Notation},
     pages::{self, ArchivePage, Medium},
 };
-use crate::policy::Namespace;
+use crate::model::Namespace;
 
 const READS_AT_ONCE: usize = 2;
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'";

@@ -8,7 +8,8 @@ use std::{
 
 use crate::{
     audit::Report,
-    policy::{Config, Moment, Namespace, Secret},
+    model::{Moment, Namespace},
+    policy::{Config, Secret},
     retention::{Outlook, Tally},
 };
 

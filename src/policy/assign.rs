@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bson::{Document, doc};
 
-use super::{Config, Namespace, Policy, all_of};
+use super::{config::Config, rule::Policy};
+use crate::model::{Namespace, all_of};
 
 #[derive(Clone, Debug, Default)]
 pub struct Assignment {

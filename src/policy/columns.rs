@@ -7,9 +7,9 @@ use toml::{Spanned, Value};
 
 use super::{
     error::{Checked, SourceFile},
-    file,
-    filter::is_field_path,
+    load::file,
 };
+use crate::model::is_field_path;
 
 const MAX_COLUMNS: usize = 256;
 /// Every file has these, or gets them from its folders. `_id` is not here, since a policy may give it a type.

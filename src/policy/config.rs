@@ -8,7 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Policy, PolicyError, Secret, SecretSource, StoreBucket, StoreOptions, Waiver};
+use super::{
+    error::PolicyError,
+    rule::Policy,
+    secret::{Secret, SecretSource},
+    store::{StoreBucket, StoreOptions},
+    waiver::Waiver,
+};
 
 #[derive(Clone, Debug)]
 pub struct Config {

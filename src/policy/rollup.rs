@@ -9,13 +9,13 @@ use bson::{Document, doc};
 use jiff::tz::TimeZone;
 
 use super::{
-    Assignment, Config, Namespace, Policy,
-    duration::BareM,
+    assign::Assignment,
+    config::Config,
     error::{Checked, SourceFile},
-    file::{self, List},
-    validate_policy::LONGEST_TTL,
-    values::span_of,
+    load::{LONGEST_TTL, List, file, span_of},
+    rule::Policy,
 };
+use crate::model::{BareM, Namespace};
 
 const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
 

@@ -2,7 +2,8 @@
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
-use super::{Matcher, Rollup};
+use super::rollup::Rollup;
+use crate::model::Matcher;
 
 /// Whether a group's measurements match a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

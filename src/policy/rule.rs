@@ -5,9 +5,8 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ArchiveConfig, Column, Filter, Namespace, Pattern, Placeholders, Rollup, TimeField, TimeFormat, Timing, Windows,
-};
+use super::{columns::Column, config::ArchiveConfig, rollup::Rollup, timing::Timing};
+use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
 
 /// Who removes a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -5,10 +5,12 @@ use std::time::Duration;
 use toml::{Spanned, Value};
 
 use super::{
-    Code, Config, Moment, Namespace, Pattern,
+    code::Code,
+    config::Config,
     error::{Checked, SourceFile, clipped},
-    file, validate_policy,
+    load::{file, validate_policy},
 };
+use crate::model::{Moment, Namespace, Pattern};
 
 const DAY: Duration = Duration::from_secs(86_400);
 

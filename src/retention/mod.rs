@@ -1,79 +1,29 @@
 //! The workflows that join MongoDB and the archive.
 
-mod approval;
-mod arm;
-mod blockers;
-mod custody;
-mod departures;
-mod discover;
-mod due;
-mod erase;
-mod erase_rollups;
-mod error;
-mod evidence;
-mod expire;
-pub mod explain;
-mod export;
-mod facts;
-mod folders;
-mod hold;
-mod hold_round;
+mod base;
 mod holds;
-pub mod inspect;
-mod job;
-pub mod known;
-pub mod mend;
 pub mod mistakes;
-mod pace;
-mod pass;
+mod operator;
 mod permit;
-mod preview;
-mod privileges;
-mod prune;
+mod pipeline;
 mod purge;
-mod recheck;
-mod refusal;
 mod restore;
-mod restore_layout;
-mod restore_series;
-mod restore_target;
-mod rollups;
-pub mod safeguard;
-mod setback;
-mod sighting;
-mod status;
-mod steer;
-mod subject;
-mod survey;
-mod tally;
-mod task;
-mod tenure;
+mod run;
 mod ttl;
-mod turn;
-mod waits;
-mod witness;
-mod write_off;
 
-pub use approval::{Approval, PendingApproval, pending_approvals};
-pub use discover::{Discovery, discover};
-pub use erase::{EraseRequest, Erased, empty_erasure, preview_erasure};
-pub use error::WorkError;
-pub use evidence::{Account, EvidenceReport, evidence, is_on_record};
-pub use hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds};
-pub use hold_round::check_archived_holds;
-pub use holds::{Matches, SilentArchives};
-pub use job::{Context, TURN, TurnOutcome};
-pub use prune::{
-    Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, plan_pruning, prune_errors, prune_round,
-    unreached,
+pub use self::{
+    base::{Discovery, Refusal, Tally, TrailWriter, WorkError, discover},
+    holds::{Matches, SilentArchives},
+    mistakes::{Mistake, nearest},
+    operator::{
+        Approval, ExplainError, Explanation, HoldRequest, HoldView, Operator, Placed, Status, StepOutcome, apply,
+        control_facts, explain, inspect, list_holds, pending_approvals, require_no_lost_holds, status, waits,
+    },
+    purge::{
+        Account, Damaged, EraseRequest, Erased, EvidenceReport, Pruned, Pruning, Unreached, empty_erasure, evidence,
+        heir_of, is_on_record, left_behind, plan_pruning, preview_erasure, prune_errors, prune_round, unreached,
+    },
+    restore::{Listed, Restore, Restored},
+    run::{Context, Survey, TURN, TurnOutcome, TurnReport, check_archived_holds, survey},
+    ttl::{LateWrites, Outlook, listen},
 };
-pub use refusal::Refusal;
-pub use restore::{Listed, Restore, Restored};
-pub use setback::TurnReport;
-pub use status::{Status, status};
-pub use steer::Operator;
-pub use survey::{Survey, survey};
-pub use tally::Tally;
-pub use ttl::{LateWrites, Outlook, listen};
-pub use waits::waits;
-pub use witness::TrailWriter;

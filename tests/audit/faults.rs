@@ -2,9 +2,10 @@
 
 use bson::{bson, oid::ObjectId};
 use retentiond::{
-    audit::{Code, ControlFacts, Finding, RecordedState, Severity, judge},
+    audit::{ControlFacts, Finding, RecordedState, Severity, judge},
+    model::Namespace,
     mongo::{Mongo, catalog::Ttl},
-    policy::{self, Namespace},
+    policy::{self, Code},
     retention::inspect,
 };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use retentiond::{audit::without_a_pass, mongo::observe::Monitor};
+use retentiond::{audit::without_a_pass, mongo::read::observe::Monitor};
 
 use super::*;
 

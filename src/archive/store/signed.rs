@@ -10,10 +10,8 @@ use object_store::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{
-    archive::remote::error_code,
-    policy::{StoreBucket, StoreSettings},
-};
+use super::remote::error_code;
+use crate::policy::{StoreBucket, StoreSettings};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const RESERVED_IN_PATHS: &AsciiSet = &RESERVED.remove(b'/');

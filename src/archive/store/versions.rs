@@ -4,14 +4,12 @@ use bytes::Bytes;
 use object_store::{PutMode, signer::Method};
 
 use super::{
-    BUSY_PAUSE, BUSY_TRIES, Root, Store,
+    files::{BUSY_PAUSE, BUSY_TRIES, Root, Store},
+    remote::Remote,
     signed::StoreReply,
     version_pages::{ObjectVersion, Page, VersionState},
 };
-use crate::{
-    archive::{ArchiveError, remote::Remote},
-    policy::Provider,
-};
+use crate::{archive::format::ArchiveError, policy::Provider};
 
 const VERSIONING_PROBE: &str = "_probe-versioning";
 /// A page of a listing is timed like a transfer of this size.

@@ -9,7 +9,7 @@ use crate::{
         options::connect,
         output::{FormatOption, progress},
     },
-    policy::{Matcher, Namespace},
+    model::{Matcher, Namespace},
     retention::{EraseRequest, Erased, Operator, empty_erasure, preview_erasure},
 };
 

@@ -12,7 +12,7 @@ use crate::{
         output::{line, table},
         trail,
     },
-    policy::Moment,
+    model::Moment,
     retention::{Account, EvidenceReport, evidence},
 };
 

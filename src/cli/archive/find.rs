@@ -9,7 +9,7 @@ use super::scope::Scope;
 use crate::{
     archive::{ArchiveSet, Found, Search, SearchDepth, Selection, write_json},
     cli::{Exit, Failure, output::progress},
-    policy::{Matcher, Namespace},
+    model::{Matcher, Namespace},
     retention::mistakes,
 };
 

@@ -7,7 +7,7 @@ use super::scope::Review;
 use crate::{
     archive::{CollectionArchive, Inventoried, Manifest, UNDATED},
     cli::{Exit, Failure, output::table},
-    policy::{Moment, Namespace},
+    model::{Moment, Namespace},
 };
 
 #[derive(Default, Serialize)]

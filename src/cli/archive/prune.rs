@@ -11,7 +11,7 @@ use crate::{
         options::connect,
         output::{FormatOption, line, progress},
     },
-    policy::Namespace,
+    model::Namespace,
     retention::{Damaged, Operator, Pruning, Unreached, WorkError, heir_of, left_behind, plan_pruning, unreached},
 };
 

@@ -8,7 +8,7 @@ use crate::{
         options::connect,
         output::{FormatOption, progress},
     },
-    policy::{Matcher, Namespace},
+    model::{Matcher, Namespace},
     retention::{Listed, Restore, Restored, TrailWriter, mistakes},
 };
 

@@ -7,7 +7,8 @@ use crate::{
         options::{ConfigOption, connect},
         output::FormatOption,
     },
-    policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign, parse_time},
+    model::{Moment, Namespace, TimeRange, parse_time},
+    policy::{ArchiveConfig, Config, assign},
     retention::{is_on_record, mistakes},
 };
 

@@ -4,7 +4,7 @@ use super::scope::Review;
 use crate::{
     archive::{Verification, verify_archive},
     cli::{Exit, Failure, output::progress},
-    policy::TimeRange,
+    model::TimeRange,
 };
 
 pub async fn run(args: &Review) -> Result<Exit, Failure> {

@@ -10,7 +10,7 @@ use crate::{
         options::{connect, not_blank},
         output::{FormatOption, line},
     },
-    policy::Namespace,
+    model::Namespace,
     retention::Operator,
 };
 

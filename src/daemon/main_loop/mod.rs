@@ -26,8 +26,9 @@ use super::{
 use crate::{
     audit::{Report, Trend},
     http::{self, Snapshot},
+    model::{Moment, Namespace},
     mongo::{Mongo, MongoError},
-    policy::{Config, Moment, Namespace, Secret},
+    policy::{Config, Secret},
     retention::{
         self, Context, LateWrites, Outlook, Pruned, SilentArchives, Survey, TurnReport, WorkError,
         check_archived_holds, inspect, listen,

@@ -10,8 +10,8 @@ use crate::{
     audit::Report,
     daemon::announce,
     http::Work,
+    model::{Moment, Namespace},
     mongo::{Mongo, MongoError},
-    policy::{Moment, Namespace},
     retention::{Outlook, Pruned, Survey, TurnOutcome, TurnReport, WorkError},
 };
 

@@ -6,7 +6,7 @@ use super::{
     families::GAUGES,
     figures::{FigureRow, Totals},
 };
-use crate::policy::Namespace;
+use crate::model::Namespace;
 
 /// Both labels of the shared series. No database can have a space in its name.
 const THE_REST: &str = "(the rest)";

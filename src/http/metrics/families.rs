@@ -1,6 +1,6 @@
 //! The metrics of a collection: their names, where each value comes from, and how several fold into one.
 
-use crate::{audit::CollectionReport, http::Work, policy::Moment};
+use crate::{audit::CollectionReport, http::Work, model::Moment};
 
 pub struct Gauge {
     pub name: &'static str,

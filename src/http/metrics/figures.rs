@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::families::{COUNTERS, FamilySource, GAUGES};
 use crate::{
-    audit::{Code, CollectionReport, Severity},
+    audit::{CollectionReport, Severity},
     http::{Snapshot, Work},
-    policy::{Moment, Namespace},
+    model::{Moment, Namespace},
+    policy::Code,
 };
 
 pub type Totals = [u64; COUNTERS.len()];

@@ -9,7 +9,7 @@ use super::{
     families::{COUNTERS, GAUGES, LAST_SUCCESS, seconds},
     figures::{Figures, Findings},
 };
-use crate::policy::Namespace;
+use crate::model::Namespace;
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{encoded, notice};
-use crate::{http::browse::BrowseRequest, policy::Namespace};
+use crate::{http::browse::BrowseRequest, model::Namespace};
 
 pub struct ArchivePage {
     /// As JSON.

@@ -6,8 +6,9 @@ use maud::{Markup, html};
 
 use super::time;
 use crate::{
-    audit::{CollectionReport, Count, rough_duration},
-    policy::Moment,
+    audit::{CollectionReport, rough_duration},
+    model::Moment,
+    mongo::read::observe::Count,
 };
 
 const LANE_HEIGHT: usize = 42;

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::{Medium, charts, encoded, figure, finding_card, or_dash};
 use crate::{
     audit::{CollectionReport, Heading, Report, rough_duration},
-    policy::Moment,
+    model::Moment,
 };
 
 pub fn collection(report: &Report, one: &CollectionReport, history: &[(Moment, u64)], medium: Medium) -> Markup {

@@ -13,7 +13,7 @@ pub use overview::overview;
 
 use crate::{
     audit::{Finding, Report, Severity},
-    policy::{Moment, Namespace},
+    model::{Moment, Namespace},
 };
 
 pub const STYLE: &str = include_str!("../assets/style.css");

@@ -10,8 +10,10 @@ use maud::{Markup, html};
 
 use super::{Medium, badge, figure, finding_card, link, or_dash, time};
 use crate::{
-    audit::{Code, CollectionReport, Count, Finding, Report, Severity},
-    policy::Namespace,
+    audit::{CollectionReport, Finding, Report, Severity},
+    model::Namespace,
+    mongo::read::observe::Count,
+    policy::Code,
 };
 
 const LARGEST_UNCOVERED: usize = 15;

@@ -6,8 +6,9 @@ use serde::Serialize;
 use super::{Control, id};
 use crate::{
     archive::Digest,
-    mongo::MongoError,
-    policy::{ApprovalRecords, Approved, Namespace, PatternShield, Reach, Shield},
+    model::Namespace,
+    mongo::connect::MongoError,
+    policy::{ApprovalRecords, Approved, PatternShield, Reach, Shield},
 };
 
 const GRANTS: &str = "grants";

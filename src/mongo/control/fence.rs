@@ -8,10 +8,13 @@ use std::time::{Duration, Instant};
 use bson::{Document, Uuid, doc};
 use serde::Deserialize;
 
-use super::{Control, Lease, now_plus};
+use super::{Control, lease::Lease, now_plus};
 use crate::{
-    mongo::{MongoError, client::max_time_ms, code, delete::STEP_LIMIT},
-    policy::{Moment, Namespace},
+    model::{Moment, Namespace},
+    mongo::{
+        connect::{MongoError, code, max_time_ms},
+        delete::STEP_LIMIT,
+    },
 };
 
 pub const FENCES: &str = "fences";
@@ -91,7 +94,7 @@ impl Control {
     }
 
     async fn revoke(&self, scope: Document) -> Result<(), MongoError> {
-        let with = |condition: Document| crate::policy::all_of([scope.clone(), condition]);
+        let with = |condition: Document| crate::model::all_of([scope.clone(), condition]);
         let standing = with(doc! { "token": { "$ne": null } });
         let revoke = doc! { "update": FENCES, "updates": [{ "q": &standing, "u": { "$set": { "token": null } }, "multi": true }] };
         let (started, mut may_kill) = (Instant::now(), true);
@@ -116,7 +119,7 @@ impl Control {
             // It began before its announcement lapsed, and the server ends it at its time limit.
             let ended = doc! { "$add": ["$busy_until", i64::from(max_time_ms(STEP_LIMIT))] };
             let may_run = doc! { "session": { "$ne": null }, "$expr": { "$gt": [ended, "$$NOW"] } };
-            self.wait_for_none(crate::policy::all_of([lapsed.clone(), may_run])).await?;
+            self.wait_for_none(crate::model::all_of([lapsed.clone(), may_run])).await?;
         }
         let clear = doc! { "update": FENCES, "updates": [{ "q": lapsed, "u": { "$unset": { "busy_until": 1 } }, "multi": true }] };
         self.write(clear, LONGEST_WAIT).await.map(drop)

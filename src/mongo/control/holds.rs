@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use bson::{Uuid, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, Identified, Signature};
+use super::{Control, lineage::Identified, trail::Signature};
 use crate::{
     archive::Digest,
-    mongo::{MongoError, changes::ClusterTime},
-    policy::{Filter, Moment, Namespace, Pattern},
+    model::{Filter, Moment, Namespace, Pattern},
+    mongo::{connect::MongoError, read::ClusterTime},
 };
 
 const HOLDS: &str = "holds";

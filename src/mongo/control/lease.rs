@@ -6,8 +6,8 @@ use bson::doc;
 
 use super::{Control, now_plus};
 use crate::{
-    mongo::{MongoError, client::number},
-    policy::Namespace,
+    model::Namespace,
+    mongo::connect::{MongoError, number},
 };
 
 const LEASES: &str = "leases";

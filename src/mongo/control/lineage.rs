@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Control;
 use crate::{
-    mongo::{MongoError, client::QUICK},
-    policy::{Moment, Namespace},
+    model::{Moment, Namespace},
+    mongo::connect::{MongoError, QUICK},
 };
 
 const LINEAGES: &str = "lineages";

@@ -21,23 +21,21 @@ use std::{
 use bson::{Bson, Document, Timestamp, Uuid, doc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub(super) use fence::FENCES;
-pub use fence::Fence;
-pub use holds::{ArchiveLook, Census, Doubt, Hold, Release, RenameLook};
-pub use lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors};
-pub use lineage::{Identified, Lineage, Sample};
-pub use pauses::Pause;
-pub use progress::{ArchiveBinding, ChangesRead, Missing, Progress, Recheck};
-pub use pruning::{BatchContents, BatchReading, PruneError};
-pub(super) use restores::RESTORES;
-pub use restores::RestoreLock;
-pub use rollups::KnownRollup;
-pub(super) use trail::TRAIL;
-pub use trail::{ReceiptSum, Signature, TrailEvent};
-pub use ttl_state::{Brake, BrakedTtl, Gap, StreamStart, TtlWatch};
-
-use super::{Mongo, MongoError, client::QUICK, code};
-use crate::policy::Namespace;
+pub use self::{
+    fence::{FENCES, Fence},
+    holds::{ArchiveLook, Census, Doubt, Hold, Release, RenameLook},
+    lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
+    lineage::{Identified, Lineage, Sample},
+    pauses::Pause,
+    progress::{ArchiveBinding, ChangesRead, Missing, Progress, Recheck},
+    pruning::{BatchContents, BatchReading, PruneError},
+    restores::{RESTORES, RestoreLock},
+    rollups::KnownRollup,
+    trail::{Signature, TRAIL, TrailEvent},
+    ttl_state::{Brake, BrakedTtl, Gap, StreamStart, TtlWatch},
+};
+use super::connect::{Mongo, MongoError, QUICK, code};
+use crate::model::Namespace;
 
 const FORMAT_VERSION: i32 = 1;
 pub(super) const META: &str = "meta";
@@ -67,7 +65,7 @@ fn id(namespace: &Namespace, key: &str) -> Bson {
 }
 
 pub(super) fn majority() -> Document {
-    doc! { "w": "majority", "wtimeout": super::client::max_time_ms(QUICK) }
+    doc! { "w": "majority", "wtimeout": super::connect::max_time_ms(QUICK) }
 }
 
 impl Mongo {

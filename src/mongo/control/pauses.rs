@@ -3,8 +3,8 @@
 use bson::{Bson, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, Signature};
-use crate::{mongo::MongoError, policy::Namespace};
+use super::{Control, trail::Signature};
+use crate::{model::Namespace, mongo::connect::MongoError};
 
 const PAUSES: &str = "pauses";
 

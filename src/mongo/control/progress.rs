@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Control, id};
 use crate::{
-    mongo::{MongoError, changes::ClusterTime},
-    policy::{Moment, Namespace, Policy, TimeRange},
+    model::{Moment, Namespace, TimeRange},
+    mongo::{connect::MongoError, read::ClusterTime},
+    policy::Policy,
 };
 
 const PROGRESS: &str = "progress";

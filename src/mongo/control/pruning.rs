@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::{Control, id};
 use crate::{
     archive::Digest,
-    mongo::{MongoError, client::QUICK},
-    policy::{ApprovedPruning, Moment, Namespace},
+    model::{Moment, Namespace},
+    mongo::connect::{MongoError, QUICK},
+    policy::ApprovedPruning,
 };
 
 const GRANTS: &str = "prune_grants";

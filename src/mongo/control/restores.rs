@@ -8,8 +8,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Control, now_plus};
 use crate::{
-    mongo::{MongoError, client::QUICK, insert::WRITE_LIMIT, server::Topology},
-    policy::Namespace,
+    model::Namespace,
+    mongo::{
+        connect::{MongoError, QUICK, Topology},
+        write::WRITE_LIMIT,
+    },
 };
 
 pub const RESTORES: &str = "restores";

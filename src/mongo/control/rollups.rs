@@ -6,7 +6,7 @@ use bson::doc;
 use serde::{Deserialize, Serialize};
 
 use super::{Control, id};
-use crate::{mongo::MongoError, policy::Namespace};
+use crate::{model::Namespace, mongo::connect::MongoError};
 
 const ROLLUPS: &str = "rollups";
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Control, RECEIPTS};
 use crate::{
     archive::Removed,
-    mongo::{MongoError, client::QUICK},
-    policy::{Moment, Namespace, TimeRange},
+    model::{Moment, Namespace, TimeRange},
+    mongo::connect::{MongoError, QUICK},
 };
 
 pub const TRAIL: &str = "trail";

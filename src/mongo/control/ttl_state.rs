@@ -3,10 +3,10 @@
 use bson::{Document, Uuid, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{ChangesRead, Control, Identified, id};
+use super::{Control, id, lineage::Identified, progress::ChangesRead};
 use crate::{
-    mongo::{MongoError, client::QUICK},
-    policy::{Moment, Namespace, TimeRange},
+    model::{Moment, Namespace, TimeRange},
+    mongo::connect::{MongoError, QUICK},
 };
 
 const BRAKES: &str = "brakes";

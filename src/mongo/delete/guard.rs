@@ -5,16 +5,18 @@ use std::collections::HashSet;
 use bson::{Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
 use mongodb::ClientSession;
 
-use super::{DeleteError, STEP_LIMIT, Unit, Worker, unit::place_of};
+use super::{
+    DeleteError, STEP_LIMIT, Worker,
+    unit::{Unit, place_of},
+};
 use crate::{
     archive::Digest,
+    model::{Moment, all_of},
     mongo::{
-        MongoError,
-        client::{check_write, latest, max_time_ms, number},
-        scan::TimeAccess,
-        series::{Need, Stored},
+        catalog::{Need, Stored},
+        connect::{MongoError, check_write, latest, max_time_ms, number},
+        read::TimeAccess,
     },
-    policy::{Moment, all_of},
 };
 
 /// What the server holds now under a unit's identifiers, or in its time range.
@@ -181,12 +183,12 @@ mod tests {
 
     use super::*;
     use crate::{
+        model::{Namespace, TimeField},
         mongo::{
             catalog::{Collection, Kind},
-            series::Series,
-            server::Topology,
+            connect::Topology,
+            read::Series,
         },
-        policy::{Namespace, TimeField},
     };
 
     fn expires_by_10(kind: Kind, stored: Document) -> bool {

@@ -21,18 +21,17 @@ use std::{
 use bson::{Document, RawDocumentBuf, Uuid, doc};
 use mongodb::ClientSession;
 
-pub use unit::{Target, Unit};
-
+pub use self::unit::{Target, Unit};
 use super::{
-    MongoError,
-    client::within,
-    code,
+    connect::{MongoError, code, within},
     control::{Control, Fence, Lease, RECEIPTS, majority},
-    referrer::{ReferenceFlaw, ReferenceRecheck},
-    scan::TimeAccess,
-    series::{Deletion, Rollups},
+    read::{ReferenceFlaw, ReferenceRecheck, TimeAccess},
+    write::{Deletion, Rollups},
 };
-use crate::policy::{ApprovedReferrer, Moment, Namespace, Reference, TimeRange};
+use crate::{
+    model::{Moment, Namespace, TimeRange},
+    policy::{ApprovedReferrer, Reference},
+};
 
 /// Below the minute after which the server ends a transaction.
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(50);

@@ -5,16 +5,14 @@ use bson::{RawArrayBuf, RawBsonRef, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::ClientSession;
 
 use super::{
-    DeleteError, Unit, Worker,
+    DeleteError, Worker,
     guard::{id_of, raw, with_ids},
     types,
+    unit::Unit,
 };
 use crate::{
-    mongo::{
-        control::majority,
-        series::{self, Deletion, Need},
-    },
-    policy::Moment,
+    model::Moment,
+    mongo::{catalog::Need, control::majority, read::series, write::Deletion},
 };
 
 /// The server compares each document with the whole list, so the cost of a unit grows with the square of its size.

@@ -8,14 +8,11 @@ use mongodb::{
 };
 
 use super::{
-    DeleteError, STEP_LIMIT, Unit, Worker,
+    DeleteError, STEP_LIMIT, Worker,
     guard::{Current, id_of, raw, with_ids},
+    unit::Unit,
 };
-use crate::mongo::{
-    MongoError,
-    control::FENCES,
-    series::{Deletion, Need},
-};
+use crate::mongo::{catalog::Need, connect::MongoError, control::FENCES, write::Deletion};
 
 /// A larger one saves little, and keeps a writer that meets it waiting longer.
 pub(super) const LARGEST_UNIT: u64 = 2000;

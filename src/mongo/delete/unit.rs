@@ -4,7 +4,8 @@ use bson::{RawBson, RawDocument};
 
 use crate::{
     archive::{Digest, VerifiedBatch},
-    policy::{ArchiveChoice, Moment, Policy, TimeRange, values_at},
+    model::{Moment, TimeRange, values_at},
+    policy::{ArchiveChoice, Policy},
 };
 
 /// Small enough to keep transactions short and off the server's cache limits.

@@ -5,11 +5,18 @@ use std::collections::HashSet;
 use bson::Document;
 
 use super::{
-    Approved, ApprovedReferrer, PatternShield, Reach, Shield,
-    shield::Keeps,
-    terms::{DeletionRule, stored_filter},
+    reach::Reach,
+    shield::{Keeps, PatternShield, Shield},
+    terms::{Approved, ApprovedReferrer, DeletionRule, stored_filter},
 };
-use crate::policy::{Assignment, Config, Expiry, Namespace, Policy, assign};
+use crate::{
+    model::Namespace,
+    policy::{
+        assign::{Assignment, assign},
+        config::Config,
+        rule::{Expiry, Policy},
+    },
+};
 
 /// What the control database remembers. The grants of other collections matter only to one that has none.
 #[derive(Clone, Debug, Default)]

@@ -8,8 +8,10 @@ mod reach;
 mod shield;
 mod terms;
 
-pub use check::{ApprovalCheck, ApprovalRecords, Approving};
-pub use pruning::{ApprovedPruning, PruneCheck, PruneRule, PruneRules};
-pub use reach::Reach;
-pub use shield::{PatternShield, Shield};
-pub use terms::{Approved, ApprovedReferrer};
+pub use self::{
+    check::{ApprovalCheck, ApprovalRecords, Approving},
+    pruning::{ApprovedPruning, PruneCheck, PruneRule, PruneRules},
+    reach::Reach,
+    shield::{PatternShield, Shield},
+    terms::{Approved, ApprovedReferrer},
+};

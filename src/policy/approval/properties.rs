@@ -5,9 +5,14 @@ use std::{collections::BTreeMap, fs};
 use rand::{RngExt, rngs::StdRng};
 
 use super::*;
-use crate::policy::{
-    Config, Namespace, assign, load,
-    seeded::{for_cases, pick},
+use crate::{
+    model::Namespace,
+    policy::{
+        assign::assign,
+        config::Config,
+        load::load,
+        seeded::{for_cases, pick},
+    },
 };
 
 const COLLECTIONS: [&str; 3] = ["a", "b1", "b2"];

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Config, Moment, Namespace, Pattern, Placeholders, Policy, TimeFormat, assign, format_duration};
+use crate::{
+    model::{Moment, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
+    policy::{assign::assign, config::Config, rule::Policy},
+};
 
 /// When copies expire.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

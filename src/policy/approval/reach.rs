@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approved, terms::DeletionRule};
-use crate::policy::{Config, Namespace, Pattern, Policy};
+use super::terms::{Approved, DeletionRule};
+use crate::{
+    model::{Namespace, Pattern},
+    policy::{config::Config, rule::Policy},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reach {

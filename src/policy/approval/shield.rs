@@ -5,7 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::terms::{DeletionRule, may_overlap};
-use crate::policy::{Assignment, Config, Expiry, Filter, Namespace, Pattern, Policy};
+use crate::{
+    model::{Filter, Namespace, Pattern},
+    policy::{
+        assign::Assignment,
+        config::Config,
+        rule::{Expiry, Policy},
+    },
+};
 
 /// It is on one collection, or on the text of a pattern for those that do not exist yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Filter, Namespace, Pattern, Placeholders, Policy, Reference, TimeFormat, format_duration};
+use crate::{
+    model::{Filter, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
+    policy::rule::{Policy, Reference},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeletionRule {

@@ -1,6 +1,10 @@
 //! Whole policy files.
 
-use crate::policy::{error::SourceFile, load::parse, seeded::for_damaged, validate::validate};
+use crate::policy::{
+    error::SourceFile,
+    load::{parse, validate},
+    seeded::for_damaged,
+};
 
 const SAMPLE: &str = r#"[mongodb]
 uri = "mongodb://127.0.0.1"

@@ -3,9 +3,9 @@
 use bson::{Bson, Document, RawDocumentBuf, bson, doc, rawdoc};
 use rand::{RngExt, rngs::StdRng};
 
-use crate::policy::{
-    Filter, Matcher,
-    seeded::{for_cases, for_damaged, pick},
+use crate::{
+    model::{Filter, Matcher},
+    policy::seeded::{for_cases, for_damaged, pick},
 };
 
 #[test]

@@ -2,10 +2,13 @@
 
 use rand::{RngExt, rngs::StdRng};
 
-use crate::policy::{
-    ColumnType, Namespace, Pattern, Provider, StoreBucket,
-    seeded::{for_cases, for_damaged, odd_name, pick},
-    shell,
+use crate::{
+    model::{Namespace, Pattern, shell},
+    policy::{
+        columns::ColumnType,
+        seeded::{for_cases, for_damaged, odd_name, pick},
+        store::{Provider, StoreBucket},
+    },
 };
 
 fn namespace(random: &mut StdRng) -> Namespace {

@@ -5,11 +5,9 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use rand::RngExt;
 
-use crate::policy::{
-    Moment, Windows,
-    duration::{BareM, DurationError, format_duration, parse_duration},
-    seeded::{for_cases, for_damaged, pick},
-    window::Window,
+use crate::{
+    model::{BareM, DurationError, Moment, Window, Windows, format_duration, parse_duration},
+    policy::seeded::{for_cases, for_damaged, pick},
 };
 
 const DAY_MILLIS: u64 = 86_400_000;

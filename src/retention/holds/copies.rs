@@ -16,7 +16,7 @@ use crate::{
     archive::{ArchiveError, HoldCopy, Store},
     mongo::control::{Control, Hold, Release, RenameLook},
     policy::{ArchiveConfig, Config},
-    retention::{Refusal, WorkError},
+    retention::base::{Refusal, WorkError},
 };
 
 /// For a command or a check that must not hang on a store that it can do without.

@@ -3,12 +3,12 @@
 use std::{fmt, time::Duration};
 
 use crate::{
+    model::{Filter, Namespace, TimeField, TimeRange, all_of, format_duration},
     mongo::{
         Mongo,
         catalog::{Kind, Ttl},
     },
-    policy::{Filter, Namespace, TimeField, TimeRange, all_of, format_duration},
-    retention::{WorkError, subject::CollectionInfo},
+    retention::base::{CollectionInfo, WorkError},
 };
 
 /// A hold counts as safe from a parked TTL if that will not reach a match for this long.

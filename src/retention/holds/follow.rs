@@ -15,13 +15,14 @@ use super::{
     succession::{Likeness, successors, unfollowed},
 };
 use crate::{
+    model::{Moment, Namespace, Pattern},
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
         control::{Control, Doubt, Hold, Identified, Lineage, RenameLook},
     },
-    policy::{Config, Expiry, Moment, Namespace, Pattern, Policy, assign},
-    retention::discover::{CollectionListing, list},
+    policy::{Config, Expiry, Policy, assign},
+    retention::base::{CollectionListing, list},
 };
 
 /// How long a collection that is gone, and not held, is looked for among new ones.

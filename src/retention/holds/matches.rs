@@ -8,14 +8,14 @@ use std::{
 use bson::{Document, Uuid};
 use serde::Serialize;
 
-use super::Followed;
+use super::follow::Followed;
 use crate::{
     archive::{ArchiveError, ArchiveSet, CollectionArchive, Found, HoldMatcher, Search, SearchDepth, Selection, Store},
-    audit::Count,
-    mongo::{Mongo, MongoError, catalog::Collection, control::Hold},
-    policy::{ArchiveConfig, Config, Matcher, Moment, Namespace, Pattern, TimeRange},
+    model::{Matcher, Moment, Namespace, Pattern, TimeRange},
+    mongo::{Mongo, MongoError, catalog::Collection, control::Hold, read::observe::Count},
+    policy::{ArchiveConfig, Config},
     retention::{
-        discover::list,
+        base::list,
         mistakes::{FieldCensus, Mistake, hint, nearest},
     },
 };

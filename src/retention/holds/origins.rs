@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
-    mongo::changes::{ClusterTime, NameChange},
-    policy::Namespace,
+    model::Namespace,
+    mongo::read::{ClusterTime, NameChange},
 };
 
 /// How long a rename into another database may wait for the lock to drop its source.

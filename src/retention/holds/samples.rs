@@ -10,8 +10,8 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
-        changes::DocumentId,
         control::{Lineage, Sample},
+        read::DocumentId,
     },
     policy::Config,
 };

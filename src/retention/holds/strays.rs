@@ -10,15 +10,15 @@ use bson::Uuid;
 use super::origins::{NameHistory, is_half_built, origins};
 use crate::{
     archive::Digest,
+    model::{Namespace, Pattern},
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Index},
-        changes::{ClusterTime, NameChange, StreamScope},
         control::{Census, Hold, Identified, RenameLook},
-        renames::renames_between,
+        read::{ClusterTime, NameChange, StreamScope, renames_between},
     },
-    policy::{Config, Namespace, Pattern},
-    retention::discover::{CollectionListing, list},
+    policy::Config,
+    retention::base::{CollectionListing, list},
 };
 
 /// A search that nothing depends on yet is put off, but not until the oplog has rolled over.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
+    model::Moment,
     mongo::control::{Hold, Identified, Lineage},
-    policy::Moment,
 };
 
 /// The databases are listed one after another, so a collection can be missed in one look and turn up in the next.

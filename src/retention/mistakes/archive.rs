@@ -2,10 +2,11 @@
 
 use bson::{Document, RawDocument};
 
-use super::{FieldCensus, Mistake, nearest};
+use super::{Mistake, census::FieldCensus, nearest};
 use crate::{
     archive::{ArchiveError, ArchiveSet, CollectionArchive, Digest, Found, Search, SearchDepth, Selection, Store},
-    policy::{ArchiveConfig, Config, Moment, Namespace, TimeRange, assign},
+    model::{Moment, Namespace, TimeRange},
+    policy::{ArchiveConfig, Config, assign},
 };
 
 /// It reads from `range` on until each field has been seen with the type that `query` gives it, which one batch usually

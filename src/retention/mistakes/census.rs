@@ -12,8 +12,8 @@ use bson::{
 
 use super::{Mistake, nearest};
 use crate::{
-    mongo::observe::type_name,
-    policy::{Moment, operators, values_compared},
+    model::{Moment, operators, values_compared},
+    mongo::read::observe::type_name,
 };
 
 pub const LEGACY_UUID: &str = "legacy UUID";

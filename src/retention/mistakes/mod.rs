@@ -5,10 +5,11 @@ mod census;
 
 use bson::{Document, doc};
 
-pub use archive::{in_collection, in_query, in_range, in_search, shapes};
-pub use census::FieldCensus;
-
-use crate::policy::Namespace;
+pub use self::{
+    archive::{in_collection, in_query, in_range, in_search, shapes},
+    census::FieldCensus,
+};
+use crate::model::Namespace;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Mistake {

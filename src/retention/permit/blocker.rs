@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{mongo::control::Pause, retention::refusal::Refusal};
+use crate::{mongo::control::Pause, retention::base::Refusal};
 
 #[derive(Clone, Debug)]
 pub enum Blocker {

@@ -9,13 +9,14 @@ use std::time::Duration;
 use bson::{Document, doc};
 
 pub use self::blocker::Blocker;
-use super::refusal::Refusal;
+use super::base::Refusal;
 use crate::{
+    model::{Moment, all_of},
     mongo::{
+        connect::{Server, Version},
         control::Pause,
-        server::{Server, Version},
     },
-    policy::{ApprovalCheck, ApprovedReferrer, Assignment, DaemonSettings, Moment, Policy, all_of},
+    policy::{ApprovalCheck, ApprovedReferrer, Assignment, DaemonSettings, Policy},
 };
 
 /// The layout of buckets is not a public interface of MongoDB.

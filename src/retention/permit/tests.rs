@@ -1,7 +1,8 @@
 use super::*;
 use crate::{
-    mongo::{control::Signature, server::Topology},
-    policy::{Namespace, assign, load},
+    model::Namespace,
+    mongo::{connect::Topology, control::Signature},
+    policy::{assign, load},
 };
 
 const NOW: Moment = Moment::from_millis(1_800_000_000_000);

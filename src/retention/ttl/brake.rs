@@ -6,17 +6,16 @@ use bson::Uuid;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    model::{Moment, Namespace, format_duration},
     mongo::{
         Mongo, MongoError,
         catalog::{PARKED_TTL, Ttl},
         control::{Brake, BrakedTtl, Control},
     },
-    policy::{Assignment, Config, Moment, Namespace, assign, format_duration},
+    policy::{Assignment, Config, assign},
     retention::{
-        WorkError,
+        base::{CollectionInfo, LeaseGuard, WorkError, holder_name},
         holds::HoldCopies,
-        subject::CollectionInfo,
-        tenure::{LeaseGuard, holder_name},
     },
 };
 

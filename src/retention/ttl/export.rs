@@ -1,17 +1,17 @@
 //! Export ahead of TTL: the last reconciliation, which catches edits and backdated inserts just before expiry.
 
-use super::{Margin, TrackedTtl, gap::Loss, guard::record_gap};
+use super::{gap::Loss, margin::Margin, track::TrackedTtl, watch::record_gap};
 use crate::{
     archive::Check,
+    model::{Moment, TimeRange},
     mongo::{
         control::Progress,
-        scan::{DueBy, TimeAccess},
+        read::{DueBy, TimeAccess},
     },
-    policy::{Moment, TimeRange},
     retention::{
-        TurnOutcome, WorkError,
-        pass::{Limits, Pass, PassReport},
-        task::PolicyRun,
+        base::WorkError,
+        pipeline::{Limits, Pass, PassReport},
+        run::{PolicyRun, TurnOutcome},
     },
 };
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Margin, margin::is_new};
+use super::margin::{Margin, is_new};
 use crate::{
+    model::{Moment, TimeRange},
     mongo::control::TtlWatch,
-    policy::{Moment, TimeRange},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ pub fn unseen(margin: &Margin, is_first: bool) -> Option<Loss> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::Namespace;
+    use crate::model::Namespace;
 
     fn at(seconds: i64) -> Moment {
         Moment::from_millis(seconds * 1000)

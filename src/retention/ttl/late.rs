@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 use super::zone::Zone;
 use crate::{
-    mongo::changes::{ClusterTime, DocumentId},
-    policy::{Moment, Namespace},
+    model::{Moment, Namespace},
+    mongo::read::{ClusterTime, DocumentId},
 };
 
 /// A late write gets a turn at once when its document can expire within this long, beside the time between turns.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 
 use crate::{
-    mongo::changes::{Change, ClusterTime, DocumentId, Write},
-    policy::{Filter, Moment, TimeField},
+    model::{Filter, Moment, TimeField},
+    mongo::read::{Change, ClusterTime, DocumentId, Write},
 };
 
 /// What an entry costs beside its content.
@@ -171,7 +171,7 @@ mod tests {
     use bson::{DateTime, doc};
 
     use super::*;
-    use crate::policy::Namespace;
+    use crate::model::Namespace;
 
     fn gone_after(writes: Vec<Write>) -> Writes {
         let (mut ledger, id) = (Ledger::default(), DocumentId::of(&rawdoc! { "_id": 1 }).unwrap());

@@ -14,11 +14,11 @@ use super::{
     zone::{IDS_PER_LOOKUP, Zone, late_expiry, late_inserts, look_up},
 };
 use crate::{
+    model::{Moment, Namespace},
     mongo::{
         Mongo, MongoError,
-        changes::{Change, ClusterTime, DocumentId, StreamScope, Write},
+        read::{Change, ClusterTime, DocumentId, StreamScope, Write},
     },
-    policy::{Moment, Namespace},
 };
 
 /// The server leaves out young inserts by a fixed time, so the stream is opened again this often.

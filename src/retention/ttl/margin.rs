@@ -4,15 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use bson::doc;
 
-use super::TrackedTtl;
+use super::track::TrackedTtl;
 use crate::{
     audit::Severity,
+    model::{Moment, TimeRange, all_of},
     mongo::{
         Mongo,
         control::{Brake, Control, Progress},
     },
-    policy::{Assignment, Moment, Policy, TimeRange, all_of},
-    retention::{Refusal, WorkError, subject::CollectionInfo},
+    policy::{Assignment, Policy},
+    retention::base::{CollectionInfo, Refusal, WorkError},
 };
 
 #[derive(Clone, Debug)]

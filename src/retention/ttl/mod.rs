@@ -4,20 +4,24 @@ mod brake;
 mod catch_up;
 mod export;
 mod gap;
-mod guard;
 mod late;
 mod ledger;
 mod listen;
 mod margin;
+mod park;
 mod release;
 mod track;
+mod watch;
 mod zone;
 
-pub use brake::{Braking, is_brake_abandoned, may_brake, originals};
-pub use export::Clearance;
-pub use guard::Outlook;
-pub use late::LateWrites;
-pub use listen::listen;
-pub use margin::{Margin, Margins, margins};
-pub use release::{release_unexported, shortest_allowed};
-pub use track::TrackedTtl;
+pub use self::{
+    brake::{Braking, is_brake_abandoned, may_brake, originals},
+    export::Clearance,
+    late::LateWrites,
+    listen::listen,
+    margin::{Margin, Margins, margins},
+    park::parking_meanwhile,
+    release::{release_unexported, shortest_allowed},
+    track::TrackedTtl,
+    watch::Outlook,
+};

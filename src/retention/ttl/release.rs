@@ -2,14 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Braking;
+use super::brake::Braking;
 use crate::{
+    model::{Filter, Moment, Namespace},
     mongo::{
         Mongo,
         catalog::{PARKED_TTL, Ttl},
     },
-    policy::{Assignment, Config, Expiry, Filter, Moment, Namespace, Policy, assign},
-    retention::{WorkError, holds::HoldCopies},
+    policy::{Assignment, Config, Expiry, Policy, assign},
+    retention::{base::WorkError, holds::HoldCopies},
 };
 
 /// The policies may have changed while the brake was on, and `apply` cannot follow them then.

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use bson::Document;
 
-use super::originals;
+use super::brake::originals;
 use crate::{
+    model::{Filter, Moment, TimeField, all_of},
     mongo::{
         catalog::Ttl,
         control::{Brake, Progress},
     },
-    policy::{Expiry, Filter, LeadTimes, Moment, Policy, TimeField, all_of},
-    retention::subject::CollectionInfo,
+    policy::{Expiry, LeadTimes, Policy},
+    retention::base::CollectionInfo,
 };
 
 const UNSTREAMED_PERIOD: Duration = Duration::from_secs(5);

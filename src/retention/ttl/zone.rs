@@ -4,10 +4,10 @@ use std::{collections::HashSet, time::Duration};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 
-use super::TrackedTtl;
+use super::track::TrackedTtl;
 use crate::{
-    mongo::{Mongo, MongoError, changes::DocumentId},
-    policy::{Moment, Namespace, TimeField, all_of},
+    model::{Moment, Namespace, TimeField, all_of},
+    mongo::{Mongo, MongoError, read::DocumentId},
 };
 
 /// Bounds the documents that one look-up brings back.

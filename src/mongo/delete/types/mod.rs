@@ -13,7 +13,7 @@ use self::outline::{
     require_distinct_names,
 };
 use super::guard::{id_of, raw};
-use crate::{mongo::MongoError, policy::Namespace};
+use crate::{model::Namespace, mongo::connect::MongoError};
 
 const ROOT: &str = "$$ROOT";
 /// In one command, where each costs the server some planning.

@@ -10,20 +10,23 @@ use std::{
 use bson::{RawDocumentBuf, doc};
 
 use super::{
-    TrackedTtl,
     gap::Loss,
-    guard::record_gap,
     ledger::Ledger,
+    track::TrackedTtl,
+    watch::record_gap,
     zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
 };
 use crate::{
     archive::{Check, Identity, Manifest, Partition, Record, WrittenFor},
+    model::{Moment, Namespace, TimeRange},
     mongo::{
-        changes::{ChangeFeed, ClusterTime, StreamScope},
         control::{ChangesRead, Progress},
+        read::{ChangeFeed, ClusterTime, StreamScope},
     },
-    policy::{Moment, Namespace, TimeRange},
-    retention::{TURN, TurnOutcome, WorkError, task::PolicyRun},
+    retention::{
+        base::WorkError,
+        run::{PolicyRun, TURN, TurnOutcome},
+    },
 };
 
 const WAIT: Duration = Duration::from_millis(50);

@@ -10,11 +10,11 @@ use bson::{Bson, RawDocument, RawDocumentBuf};
 use super::{CatchUp, MONITOR_DELAY};
 use crate::{
     archive::{ArchiveSet, Found, Search, SearchDepth, Selection},
-    mongo::{changes::DocumentId, control::Progress},
-    policy::{Filter, Matcher, Moment, TimeRange},
+    model::{Filter, Matcher, Moment, TimeRange},
+    mongo::{control::Progress, read::DocumentId},
     retention::{
-        WorkError,
-        ttl::{TrackedTtl, gap::Loss, ledger::Gone},
+        base::WorkError,
+        ttl::{gap::Loss, ledger::Gone, track::TrackedTtl},
     },
 };
 

@@ -1,0 +1,135 @@
+//! The choice of data file. A manifest records it whole, so that a batch can be written again without the policy.
+
+use std::{collections::BTreeMap, io};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    bson_zst,
+    layout::BatchName,
+    parquet,
+    record::{Record, Scheme},
+};
+use crate::policy::{ArchiveFormat, Column, Policy};
+
+/// How documents become columns. A manifest with a higher one is refused.
+pub const MAPPING_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "format", rename_all = "lowercase")]
+pub enum Codec {
+    Bson,
+    Parquet { columns: Vec<Column> },
+}
+
+/// For each column that had any, the number of values that did not fit it.
+pub type Misfits = BTreeMap<String, u64>;
+
+impl Codec {
+    pub(in crate::archive) const SUFFIXES: [&'static str; 2] = [".bson.zst", ".parquet"];
+
+    pub fn of(policy: &Policy) -> Self {
+        match policy.store().map(|archive| archive.format) {
+            Some(ArchiveFormat::Parquet) => Self::Parquet { columns: policy.columns.clone() },
+            Some(ArchiveFormat::Bson) | None => Self::Bson,
+        }
+    }
+
+    pub(in crate::archive) fn suffix(&self) -> &'static str {
+        let [bson, parquet] = Self::SUFFIXES;
+        match self {
+            Self::Bson => bson,
+            Self::Parquet { .. } => parquet,
+        }
+    }
+
+    pub(in crate::archive) fn encode(
+        &self,
+        name: &BatchName,
+        scheme: &Scheme,
+        records: &[Record],
+    ) -> io::Result<(Vec<u8>, Misfits)> {
+        match self {
+            Self::Bson => Ok((bson_zst::encode(&concatenated(records))?, Misfits::new())),
+            Self::Parquet { columns } => Ok(parquet::encode(columns, name, scheme, records)?),
+        }
+    }
+
+    /// The documents, concatenated. It fails rather than produce more than `raw_size` bytes.
+    pub(in crate::archive) fn decode(&self, file: &Bytes, raw_size: usize) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Bson => bson_zst::decode(file, raw_size),
+            Self::Parquet { columns } => Ok(parquet::decode(columns, file, raw_size)?),
+        }
+    }
+
+    /// Whether `file` holds exactly the bytes of `records`.
+    pub(in crate::archive) fn decodes_to(&self, file: &Bytes, records: &[Record]) -> bool {
+        self.decode(file, records.iter().map(|record| record.bytes.len()).sum()).is_ok_and(|raw| {
+            let rest = records.iter().try_fold(&raw[..], |rest, record| rest.strip_prefix(&record.bytes[..]));
+            rest.is_some_and(<[u8]>::is_empty)
+        })
+    }
+}
+
+fn concatenated(records: &[Record]) -> Vec<u8> {
+    records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{DateTime, Uuid, rawdoc};
+
+    use super::*;
+    use crate::{
+        archive::format::layout::BatchId,
+        model::{TimeField, TimeRange},
+        policy::ColumnType,
+    };
+
+    fn parquet() -> Codec {
+        Codec::Parquet { columns: vec![Column { name: "n".into(), field: "_id".into(), kind: ColumnType::Int64 }] }
+    }
+
+    fn sample(codec: &Codec, count: i64, padding: usize) -> (Vec<Record>, Bytes) {
+        let time_field = TimeField::date("at");
+        let scheme =
+            Scheme { collection_uuid: Uuid::from_bytes([7; 16]), time_field, shard_key: Vec::new(), meta_field: None };
+        let document = |n: i64| rawdoc! { "_id": n, "at": DateTime::from_millis(n), "text": "x".repeat(padding) };
+        let records: Vec<_> =
+            (0..count).map(document).map(|one| scheme.record(&one, one.as_bytes().to_vec().into())).collect();
+        let name = BatchName { id: BatchId { epoch: 1, sequence: 2 }, range: TimeRange::ALL, revision: 0 };
+        let file = codec.encode(&name, &scheme, &records).unwrap().0;
+        (records, file.into())
+    }
+
+    #[test]
+    fn only_the_exact_records_pass_the_read_back() {
+        for codec in [Codec::Bson, parquet()] {
+            let (mut records, file) = sample(&codec, 3000, 1000);
+            assert!(codec.decodes_to(&file, &records));
+            assert!(!codec.decodes_to(&file, &records[1..]));
+            assert!(!codec.decodes_to(&file, &[&records[..], &records[..1]].concat()));
+            records.swap(0, 2999);
+            assert!(!codec.decodes_to(&file, &records));
+            assert!(codec.decode(&file, 1000).is_err());
+        }
+    }
+
+    #[test]
+    fn no_damage_to_a_parquet_file_panics_or_passes_the_limit() {
+        let codec = parquet();
+        let (records, file) = sample(&codec, 3, 10);
+        let size = records.iter().map(|record| record.bytes.len()).sum();
+        for position in 0..file.len() {
+            assert!(codec.decode(&file.slice(..position), size).is_err());
+            // The last is the largest number that Thrift can give as a length.
+            for stray in [&[0][..], &[1], &[0x7f], &[0xff], &[file[position] ^ 0x10], &[0xfe, 0xff, 0xff, 0xff, 0x0f]] {
+                let mut damaged = file.to_vec();
+                damaged[position..].iter_mut().zip(stray).for_each(|(byte, stray)| *byte = *stray);
+                assert!(codec.decode(&damaged.into(), size).unwrap_or_default().len() <= size);
+            }
+        }
+    }
+}

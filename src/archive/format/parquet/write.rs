@@ -1,0 +1,112 @@
+//! Writes a batch as one row group.
+
+use std::sync::Arc;
+
+use bson::RawDocument;
+use parquet::{
+    basic::{Compression, ZstdLevel},
+    column::writer::{ColumnWriter, ColumnWriterImpl},
+    data_type::{ByteArray, DataType},
+    errors::Result,
+    file::{
+        metadata::KeyValue,
+        properties::{EnabledStatistics, WriterProperties, WriterVersion},
+        writer::SerializedFileWriter,
+    },
+};
+
+use super::{
+    mapping::{self, Cell},
+    schema::{ColumnSource, schema, slots},
+};
+use crate::{
+    archive::format::{
+        bson_zst,
+        codec::{MAPPING_VERSION, Misfits},
+        layout::BatchName,
+        record::{Record, Scheme},
+    },
+    policy::Column,
+};
+
+pub fn encode(columns: &[Column], name: &BatchName, scheme: &Scheme, records: &[Record]) -> Result<(Vec<u8>, Misfits)> {
+    let rows: Vec<(&Record, &RawDocument)> = records
+        .iter()
+        .flat_map(|record| bson_zst::documents(&record.bytes).map(move |document| (record, document)))
+        .collect();
+    let (slots, mut misfits) = (slots(columns), Misfits::new());
+    let mut file = SerializedFileWriter::new(Vec::new(), schema(&slots)?, Arc::new(properties()))?;
+    let mut group = file.next_row_group()?;
+    for slot in &slots {
+        let number = |number: u64| i64::try_from(number).map_or(Cell::Misfit, Cell::Integer);
+        let cell = |(record, document): &(&Record, &RawDocument)| match slot.source {
+            ColumnSource::IdText => mapping::id_text(document),
+            ColumnSource::IdType => mapping::id_type(document),
+            ColumnSource::Time => mapping::date(scheme.time_of(document).millis()),
+            ColumnSource::Field(path) => mapping::field(document, path, slot.kind),
+            ColumnSource::Identity => Cell::Bytes(record.identity.0.to_be_bytes().to_vec().into()),
+            ColumnSource::Epoch => number(name.id.epoch),
+            ColumnSource::Sequence => number(name.id.sequence),
+            ColumnSource::Revision => number(name.revision),
+            ColumnSource::Document => Cell::Bytes(record.bytes.slice_ref(document.as_bytes())),
+        };
+        let cells: Vec<Cell> = rows.iter().map(cell).collect();
+        let count = cells.iter().filter(|cell| **cell == Cell::Misfit).count() as u64;
+        misfits.extend((count > 0).then(|| (slot.name.to_owned(), count)));
+        if let Some(mut column) = group.next_column()? {
+            write_column(column.untyped(), cells)?;
+            column.close()?;
+        }
+    }
+    group.close()?;
+    Ok((file.into_inner()?, misfits))
+}
+
+/// The reader relies on `_bson` being plain values in version 1 pages.
+fn properties() -> WriterProperties {
+    let version = KeyValue::new("retentiond.mapping_version".into(), MAPPING_VERSION.to_string());
+    let common = WriterProperties::builder()
+        .set_writer_version(WriterVersion::PARQUET_1_0)
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_key_value_metadata(Some(vec![version]));
+    let opaque = ["_bson", "_identity"].into_iter().fold(common, |properties, name| {
+        properties
+            .set_column_dictionary_enabled(name.into(), false)
+            .set_column_statistics_enabled(name.into(), EnabledStatistics::None)
+    });
+    opaque.build()
+}
+
+fn write_column(writer: &mut ColumnWriter<'_>, cells: Vec<Cell>) -> Result<usize> {
+    let integer = |cell| if let Cell::Integer(number) = cell { Some(number) } else { None };
+    let bytes = |cell| if let Cell::Bytes(bytes) = cell { Some(ByteArray::from(bytes)) } else { None };
+    match writer {
+        ColumnWriter::BoolColumnWriter(writer) => {
+            write_values(writer, cells, |cell| if let Cell::Bool(switch) = cell { Some(switch) } else { None })
+        }
+        ColumnWriter::DoubleColumnWriter(writer) => {
+            write_values(writer, cells, |cell| if let Cell::Double(number) = cell { Some(number) } else { None })
+        }
+        ColumnWriter::Int32ColumnWriter(writer) => write_values(writer, cells, |cell| integer(cell)?.try_into().ok()),
+        ColumnWriter::Int64ColumnWriter(writer) => write_values(writer, cells, integer),
+        ColumnWriter::ByteArrayColumnWriter(writer) => write_values(writer, cells, bytes),
+        ColumnWriter::FixedLenByteArrayColumnWriter(writer) => {
+            write_values(writer, cells, |cell| bytes(cell).map(Into::into))
+        }
+        ColumnWriter::Int96ColumnWriter(_) | ColumnWriter::FloatColumnWriter(_) => {
+            Err(parquet::errors::ParquetError::General("no column has this type".into()))
+        }
+    }
+}
+
+fn write_values<T: DataType>(
+    writer: &mut ColumnWriterImpl<'_, T>,
+    cells: Vec<Cell>,
+    value: impl Fn(Cell) -> Option<T::T>,
+) -> Result<usize> {
+    let values: Vec<Option<T::T>> = cells.into_iter().map(value).collect();
+    let levels: Vec<i16> = values.iter().map(|value| value.is_some().into()).collect();
+    let levels = (writer.get_descriptor().max_def_level() > 0).then_some(&levels[..]);
+    writer.write_batch(&values.into_iter().flatten().collect::<Vec<_>>(), levels, None)
+}

@@ -1,9 +1,0 @@
-//! Parquet data files: the exact document in `_bson`, beside typed columns for query engines.
-
-mod mapping;
-mod read;
-mod schema;
-mod write;
-
-pub(super) use read::decode;
-pub(super) use write::encode;

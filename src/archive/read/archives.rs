@@ -1,0 +1,136 @@
+//! The batches of one collection in every archive that holds some, since a later version can lie in any of them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use crate::{
+    archive::{
+        format::{ArchiveError, BatchName, Damage, Partition},
+        store::{CollectionArchive, Listing, Store},
+    },
+    model::TimeRange,
+    policy::Config,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Located {
+    /// The position of its archive.
+    pub archive: usize,
+    pub name: BatchName,
+}
+
+#[derive(Default)]
+pub struct ArchiveSet {
+    /// Those that documents are given from come first. The rest only say what they replace.
+    pub(in crate::archive) archives: Vec<CollectionArchive>,
+    chosen: usize,
+    pub(in crate::archive) unreachable: Vec<Damage>,
+    listings: HashMap<(usize, Partition), Arc<Listing>>,
+}
+
+impl ArchiveSet {
+    /// For a reader that goes by these archives alone.
+    pub fn of(archives: &[CollectionArchive]) -> Self {
+        Self {
+            archives: archives.iter().map(CollectionArchive::passing_unreadable).collect(),
+            chosen: archives.len(),
+            ..Self::default()
+        }
+    }
+
+    /// `chosen` are one collection's. The policy file's other archives, and its other names, may hold later versions.
+    pub async fn around(chosen: &[CollectionArchive], config: &Config) -> Self {
+        let mut set = Self::of(chosen);
+        let Some(first) = chosen.first() else { return set };
+        let location = |archive: &CollectionArchive| {
+            config.archives.get(archive.name()).map(|settings| settings.location.to_string())
+        };
+        let known: Vec<String> = chosen.iter().filter_map(location).collect();
+        for settings in config.distinct_archives().into_iter().filter(|one| !known.contains(&one.location.to_string()))
+        {
+            let archive = async {
+                let archive = Store::open(settings).await?.archive(&first.namespace).passing_unreadable();
+                Ok::<_, ArchiveError>(archive.is_stocked().await?.then_some(archive))
+            };
+            match archive.await {
+                Ok(archive) => set.archives.extend(archive),
+                Err(error) => set.note_unreachable(&settings.name, &error),
+            }
+        }
+        for archive in set.archives.clone() {
+            match archive.under_other_names().await {
+                // A UUID never leaves its database.
+                Ok(others) => set
+                    .archives
+                    .extend(others.into_iter().filter(|one| one.namespace.database == archive.namespace.database)),
+                Err(error) => set.note_unreachable(archive.name(), &error),
+            }
+        }
+        set
+    }
+
+    fn note_unreachable(&mut self, name: &str, error: &ArchiveError) {
+        self.unreachable.push(Damage::new(name, format!("may hold later versions, but {error}")));
+    }
+
+    pub fn chosen(&self) -> &[CollectionArchive] {
+        &self.archives[..self.chosen]
+    }
+
+    /// Those of the chosen archives, in time order. One that lies in two archives comes once.
+    pub(in crate::archive) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>, ArchiveError> {
+        let mut batches = list(self.chosen(), range).await?;
+        batches
+            .sort_by_key(|one| (one.name.range.from, one.name.id, std::cmp::Reverse(one.name.revision), one.archive));
+        batches.dedup_by_key(|one| (one.name.id, one.name.range));
+        Ok(batches)
+    }
+
+    /// With those that are lost, as far as their names are known.
+    pub(in crate::archive) async fn all(&self) -> Result<Vec<Located>, ArchiveError> {
+        let mut all = list(&self.archives, TimeRange::ALL).await?;
+        for (position, archive) in self.archives.iter().enumerate() {
+            let lost = archive.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.name);
+            all.extend(lost.map(|name| Located { archive: position, name }));
+        }
+        Ok(all)
+    }
+
+    pub(in crate::archive) async fn listing(
+        &mut self,
+        archive: usize,
+        partition: Partition,
+    ) -> Result<Arc<Listing>, ArchiveError> {
+        if let Some(listing) = self.listings.get(&(archive, partition)) {
+            return Ok(listing.clone());
+        }
+        let listing = Arc::new(self.archives[archive].listing(partition).await?);
+        self.listings.insert((archive, partition), listing.clone());
+        Ok(listing)
+    }
+
+    /// The later batches that share some time with `batch`, and those of them that have lost their manifest.
+    pub(in crate::archive) async fn later_in_its_time(
+        &mut self,
+        batch: &BatchName,
+    ) -> Result<HashSet<Located>, ArchiveError> {
+        let mut later = HashSet::new();
+        for archive in 0..self.archives.len() {
+            let listing = self.listing(archive, batch.partition()).await?;
+            let orphans = listing.orphans.iter().filter(|name| name.id > batch.id && name.range.overlaps(batch.range));
+            let orphans = self.archives[archive].once_published(orphans.copied().collect()).await?;
+            later.extend(listing.newer_than(batch).into_iter().chain(orphans).map(|name| Located { archive, name }));
+        }
+        Ok(later)
+    }
+}
+
+async fn list(archives: &[CollectionArchive], range: TimeRange) -> Result<Vec<Located>, ArchiveError> {
+    let mut batches = Vec::new();
+    for (position, archive) in archives.iter().enumerate() {
+        batches.extend(archive.batches(range).await?.into_iter().map(|name| Located { archive: position, name }));
+    }
+    Ok(batches)
+}

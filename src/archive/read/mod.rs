@@ -1,0 +1,16 @@
+//! Lists, verifies and searches.
+
+mod archives;
+mod inventory;
+mod search;
+mod successors;
+mod undone;
+mod verify;
+
+pub use self::{
+    archives::{ArchiveSet, Located},
+    inventory::Inventoried,
+    search::{Found, Search, SearchDepth, Selection},
+    successors::{MOST_WANTED, Spans, WantedCopies},
+    verify::{Verification, verify_archive},
+};

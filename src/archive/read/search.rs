@@ -1,0 +1,321 @@
+//! Reads documents back, a batch at a time, leaving out versions that newer batches replace.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet, VecDeque},
+};
+
+use bytes::Bytes;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    archives::{ArchiveSet, Located},
+    successors::{MOST_WANTED, Spans, Successors, WantedCopies},
+    undone::Erasures,
+};
+use crate::{
+    archive::{
+        format::{
+            ArchiveError, Batch, BatchId, BatchName, Damage, Entry, Identity, Kinship, Manifest, set_digest, survive,
+        },
+        store::{Deleting, Departures, KeyCache},
+    },
+    model::{Matcher, Moment, TimeRange},
+};
+
+const UNCLEAR: &str =
+    "some documents share an _id, and the archive cannot tell whether one is an edit of the other; all are given";
+const UNDECIDABLE: &str = "some batches were archived with `fields` or a collation; the filter sees only what is stored, and compares text exactly";
+const DISPUTED: &str = "some documents are left out whose value only some versions of MongoDB take for null; find them with {\"$exists\": false}";
+
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub range: TimeRange,
+    pub filter: Option<Matcher>,
+    pub all_versions: bool,
+    /// Visit batches from the latest export to the earliest, and not in the order of their times.
+    pub backwards: bool,
+}
+
+impl Selection {
+    /// Undated documents are included only when neither bound is given.
+    pub fn between(from: Option<Moment>, to: Option<Moment>) -> TimeRange {
+        match (from, to) {
+            (None, None) => TimeRange::ALL,
+            _ => TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(crate::archive::format::UNDATED) },
+        }
+    }
+}
+
+pub enum Found {
+    Documents {
+        manifest: Box<Manifest>,
+        documents: Vec<Bytes>,
+    },
+    /// The search goes on past it. `is_replaced` if newer batches hold every document that it did.
+    Damaged {
+        damage: Damage,
+        is_replaced: bool,
+    },
+}
+
+/// How far a search goes for a document's later versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SearchDepth {
+    /// Wherever they are, in as few readings as it can.
+    Whole,
+    /// The same, with the first results soon.
+    FirstPage,
+    /// Only among batches of the same time, so that it costs no more than what it gives.
+    Sample,
+}
+
+type Reading = AbortOnDropHandle<Result<Read, ArchiveError>>;
+type Read = Result<(Batch, Result<Departures, Damage>), Damage>;
+
+/// A batch whose copies nothing can replace is given at once. Others wait until their later versions have been looked
+/// for, many at a time, and are then read again.
+pub struct Search {
+    set: ArchiveSet,
+    selection: Selection,
+    effort: SearchDepth,
+    /// For each chosen archive.
+    unfinished: Vec<Vec<Deleting>>,
+    erasures: Vec<Erasures>,
+    caches: Vec<KeyCache>,
+    unread: VecDeque<Located>,
+    waiting: VecDeque<Located>,
+    wanted: WantedCopies,
+    most_wanted: usize,
+    spans: Spans,
+    /// Those of the waiting batches, once they have been looked for.
+    successors: Option<Successors>,
+    /// Started while the caller works on the batch before.
+    ahead: Option<(Located, Reading)>,
+    lost: Vec<Damage>,
+    /// Later batches that could not be asked what they replace. `None` once a visit has reported one.
+    unasked: BTreeMap<BatchId, Option<Damage>>,
+    warnings: Vec<String>,
+}
+
+impl Search {
+    pub async fn start(set: ArchiveSet, selection: Selection, effort: SearchDepth) -> Result<Self, ArchiveError> {
+        let (mut lost, mut unasked, mut unfinished) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let mut erasures = Vec::new();
+        for archive in set.chosen() {
+            erasures.push(archive.erasures().await?);
+        }
+        let mut unread = set.selected(selection.range).await?;
+        if selection.backwards {
+            unread.sort_by_key(|one| Reverse(one.name.id));
+        }
+        for archive in set.chosen() {
+            if effort != SearchDepth::Sample {
+                let batches = match effort == SearchDepth::Whole && selection.range == TimeRange::ALL {
+                    true => archive.all_lost_batches().await?,
+                    false => archive.lost_batches(selection.range).await?,
+                };
+                for batch in batches.into_iter().rev() {
+                    unasked.insert(batch.id, None);
+                    lost.push(batch.damage);
+                }
+            }
+            unfinished.push(archive.unfinished_deletions().await?);
+        }
+        Ok(Self {
+            caches: set.chosen().iter().map(|archive| KeyCache::new(archive.clone(), None)).collect(),
+            most_wanted: if effort == SearchDepth::Whole { MOST_WANTED } else { 1 },
+            set,
+            selection,
+            effort,
+            unfinished,
+            erasures,
+            unread: unread.into(),
+            waiting: VecDeque::new(),
+            wanted: WantedCopies::default(),
+            spans: Spans::default(),
+            successors: None,
+            ahead: None,
+            lost,
+            unasked,
+            warnings: Vec::new(),
+        })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Found>, ArchiveError> {
+        loop {
+            if let Some(damage) = self.lost.pop() {
+                return Ok(Some(Found::Damaged { damage, is_replaced: false }));
+            }
+            if self.successors.is_some() {
+                match self.waiting.pop_front() {
+                    Some(one) => {
+                        if let Some(found) = self.give(one).await? {
+                            return Ok(Some(found));
+                        }
+                    }
+                    None => self.successors = None,
+                }
+            } else if let Some(one) = self.unread.pop_front_if(|_| self.wanted.len() < self.most_wanted) {
+                if let Some(found) = self.visit(one).await? {
+                    return Ok(Some(found));
+                }
+            } else if !self.waiting.is_empty() {
+                self.find_successors().await?;
+            } else if !self.unasked.is_empty() {
+                self.lost.extend(std::mem::take(&mut self.unasked).into_values().flatten());
+            } else {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Why the results so far may be incomplete. They have been logged too.
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings
+    }
+
+    fn warn(&mut self, warning: &str) {
+        if !self.warnings.iter().any(|known| known == warning) {
+            tracing::warn!("{warning}");
+            self.warnings.push(warning.to_owned());
+        }
+    }
+
+    fn start_reading(&self, one: Located) -> Reading {
+        let (archive, unfinished) = (self.set.archives[one.archive].clone(), self.unfinished[one.archive].clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            Ok(match survive(archive.read(&one.name).await)? {
+                Ok(batch) => Ok(archive.departures(&batch.manifest, &unfinished).await.map(|known| (batch, known))?),
+                Err(damage) => Err(damage),
+            })
+        }))
+    }
+
+    /// A batch that has been pruned since it was listed gives nothing.
+    async fn read(
+        &mut self,
+        one: Located,
+        next: Option<Located>,
+    ) -> Result<Result<(Batch, Departures), Option<Found>>, ArchiveError> {
+        let started = self.ahead.take().filter(|(ahead, _)| *ahead == one);
+        let reading = started.map_or_else(|| self.start_reading(one), |(_, reading)| reading);
+        self.ahead = next.map(|next| (next, self.start_reading(next)));
+        match reading.await.map_err(|_| ArchiveError::Interrupted)?? {
+            Ok((batch, Ok(departures))) => Ok(Ok((batch, departures))),
+            Ok((batch, Err(damage))) => {
+                self.unasked.insert(one.name.id, Some(damage));
+                Ok(Ok((batch, Departures::unknown(one.name.id))))
+            }
+            Err(_) if self.set.archives[one.archive].was_removed(&one.name).await? => Ok(Err(None)),
+            Err(damage) => {
+                self.unasked.insert(one.name.id, None);
+                let Ok(manifest) = survive(self.set.archives[one.archive].manifest(&one.name).await)? else {
+                    return Ok(Err(Some(Found::Damaged { damage, is_replaced: false })));
+                };
+                let newer = self.set.listing(one.archive, one.name.partition()).await?.newer_than(&one.name);
+                let is_replaced = is_replaced(&mut self.caches[one.archive], &manifest, &newer).await?;
+                Ok(Err(Some(Found::Damaged { damage, is_replaced })))
+            }
+        }
+    }
+
+    /// `None` if the batch has to wait, or is left out.
+    async fn visit(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
+        let (batch, departures) = match self.read(one, self.unread.front().copied()).await? {
+            Ok(read) => read,
+            Err(damaged) => return Ok(damaged),
+        };
+        let archive = &self.set.archives[one.archive];
+        if let Some(undone) = self.erasures[one.archive].undone_in(archive, &one.name, Some(&batch.manifest.erased)) {
+            self.lost.push(undone.damage);
+            if !self.selection.all_versions {
+                return Ok(None);
+            }
+        }
+        let (id, selected) = (one.name.id, self.select(&batch, &departures));
+        if !self.selection.all_versions && !selected.is_empty() {
+            let later = self.set.later_in_its_time(&one.name).await?;
+            for entry in &selected {
+                let is_editable = entry.bucket.is_none() && self.effort != SearchDepth::Sample;
+                let through = departures.fate(entry).editable_through(id).filter(|_| is_editable);
+                through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
+                if through.is_some() || !later.is_empty() {
+                    self.wanted.add(entry, id);
+                }
+            }
+            self.wanted.look_in(later);
+            if self.wanted.len() > 0 {
+                self.waiting.push_back(one);
+                return Ok(None);
+            }
+        }
+        let documents = selected.into_iter().map(|entry| entry.bytes).collect();
+        Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
+    }
+
+    async fn find_successors(&mut self) -> Result<(), ArchiveError> {
+        if self.effort == SearchDepth::FirstPage {
+            self.most_wanted = (self.wanted.len() * 64).min(MOST_WANTED);
+        }
+        self.ahead = None;
+        self.lost.append(&mut self.set.unreachable);
+        let mut successors = std::mem::take(&mut self.wanted).find(&self.set, &mut self.spans).await?;
+        // The older copy is the best there is. The other batch may get no visit, or pass it after a mere hiccup.
+        for (batch, damage) in successors.unread.drain(..) {
+            self.unasked.entry(batch).or_insert(Some(damage));
+        }
+        self.successors = Some(successors);
+        Ok(())
+    }
+
+    async fn give(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
+        let (batch, departures) = match self.read(one, self.waiting.front().copied()).await? {
+            Ok(read) => read,
+            Err(damaged) => return Ok(damaged),
+        };
+        let mut documents = Vec::new();
+        for entry in self.select(&batch, &departures) {
+            let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, one.name.id, &departures));
+            if kinship == Some(Kinship::Unclear) {
+                self.warn(UNCLEAR);
+            }
+            documents.extend((kinship != Some(Kinship::SameDocument)).then_some(entry.bytes));
+        }
+        Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
+    }
+
+    /// The copies in the range that match the filter, whatever replaces them.
+    fn select<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<Entry<'a>> {
+        let mut entries: Vec<Entry<'_>> =
+            batch.entries().filter(|one| self.selection.range.contains(one.time)).collect();
+        if let Some(filter) = &self.selection.filter {
+            let is_disputed = entries.iter().any(|entry| filter.depends_on_version(entry.document));
+            entries.retain(|entry| filter.matches(entry.document));
+            if !batch.manifest.origin.can_decide(filter) {
+                self.warn(UNDECIDABLE);
+            } else if is_disputed {
+                self.warn(DISPUTED);
+            }
+        }
+        if !self.selection.all_versions && self.effort != SearchDepth::Sample {
+            entries.retain(|entry| !departures.is_replaced(|| entry.identity()));
+        }
+        entries
+    }
+}
+
+/// Whether the `newer` batches hold exactly the identifiers that the manifest of a damaged batch lists.
+pub async fn is_replaced(cache: &mut KeyCache, manifest: &Manifest, newer: &[BatchName]) -> Result<bool, ArchiveError> {
+    let mut identities: HashSet<Identity> = HashSet::new();
+    for other in newer {
+        if let Ok(keys) = cache.keys(other).await? {
+            identities
+                .extend(keys.sorted.iter().filter(|key| manifest.bounds.contains(key.time)).map(|key| key.identity));
+        }
+        if identities.len() as u64 > manifest.count {
+            return Ok(false);
+        }
+    }
+    Ok(set_digest(identities.iter().map(|identity| identity.0)) == manifest.identifiers_digest)
+}

@@ -1,0 +1,192 @@
+//! Finds the later copies of many documents in one reading of the batches that can hold them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use super::archives::{ArchiveSet, Located};
+use crate::archive::{
+    compute,
+    format::{
+        ArchiveError, Batch, BatchId, Damage, Digest, DocumentVersion, Entry, Fate, IdSpan, Identity, Kinship, survive,
+    },
+    store::{CollectionArchive, Departures, READS_AT_ONCE},
+};
+
+/// The copies whose later versions are looked for in one reading of the archive. They take about 16 MB.
+pub const MOST_WANTED: usize = 500_000;
+const BATCHES_AT_ONCE: usize = 2;
+
+/// The copies that something may replace.
+#[derive(Default)]
+pub struct WantedCopies {
+    keys: Vec<(Identity, BatchId)>,
+    batches: HashSet<Located>,
+    /// Where to look for copies whose time may have been edited.
+    at_any_time: Option<SearchReach>,
+}
+
+#[derive(Clone, Copy)]
+struct SearchReach {
+    after: BatchId,
+    through: BatchId,
+    ids: IdSpan,
+}
+
+/// What is known of every batch, once a copy's time may have been edited. `None` where its `_id`s are not.
+#[derive(Default)]
+pub struct Spans(Option<HashMap<Located, Option<Option<IdSpan>>>>);
+
+struct Later {
+    version: DocumentVersion,
+    /// That of its batch.
+    shard_key: Arc<[String]>,
+    /// Of a copy under another name. A rename has everything exported again, and only an edit replaces a copy then.
+    content: Option<Digest>,
+}
+
+#[derive(Default)]
+pub struct Successors {
+    copies: HashMap<Identity, Vec<Later>>,
+    /// Batches that may hold more, and could not be read.
+    pub unread: Vec<(BatchId, Damage)>,
+}
+
+impl Fate {
+    /// The last batch that can hold a later version with another time. `None` if none after `own` can.
+    pub(in crate::archive) fn editable_through(self, own: BatchId) -> Option<BatchId> {
+        match self {
+            Self::Live => Some(BatchId { epoch: u64::MAX, sequence: 0 }),
+            Self::Gone(last) | Self::Unknown(last) => Some(last).filter(|last| *last > own),
+        }
+    }
+}
+
+impl WantedCopies {
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn add(&mut self, entry: &Entry<'_>, batch: BatchId) {
+        let key = (entry.key(), batch);
+        // The measurements of a bucket share one.
+        self.keys.extend((self.keys.last() != Some(&key)).then_some(key));
+    }
+
+    pub fn look_in(&mut self, batches: HashSet<Located>) {
+        self.batches.extend(batches);
+    }
+
+    pub fn look_at_any_time(&mut self, entry: &Entry<'_>, after: BatchId, through: BatchId) {
+        let own = SearchReach { after, through, ids: IdSpan::of(entry.document) };
+        let all = self.at_any_time.unwrap_or(own);
+        self.at_any_time = Some(SearchReach {
+            after: after.min(all.after),
+            through: through.max(all.through),
+            ids: own.ids.joined(all.ids),
+        });
+    }
+
+    pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors, ArchiveError> {
+        let mut found = Successors::default();
+        if let Some(reach) = self.at_any_time {
+            self.batches.extend(spans.within(set, reach).await?);
+        }
+        self.keys.sort_unstable();
+        let keys = Arc::new(self.keys);
+        let reads = stream::iter(self.batches).map(|one| {
+            let (archive, keys) = (set.archives[one.archive].clone(), keys.clone());
+            let is_renamed = archive.namespace != set.archives[0].namespace;
+            async move {
+                let batch = survive(archive.read(&one.name).await)?;
+                if batch.is_err() && archive.was_removed(&one.name).await? {
+                    return Ok((one.name.id, Ok(Vec::new())));
+                }
+                compute(move || (one.name.id, batch.map(|batch| copies_in(&batch, &keys, is_renamed)))).await
+            }
+        });
+        let mut reads = reads.buffer_unordered(BATCHES_AT_ONCE);
+        while let Some(read) = reads.next().await {
+            match read? {
+                (_, Ok(copies)) => {
+                    copies.into_iter().for_each(|(key, later)| found.copies.entry(key).or_default().push(later))
+                }
+                (batch, Err(damage)) => found.unread.push((batch, damage)),
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Those that come after a wanted one. `keys` are sorted.
+fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> Vec<(Identity, Later)> {
+    let (id, scheme) = (batch.manifest.batch, &batch.manifest.origin.scheme);
+    let is_wanted = |key: &Identity| {
+        let first = keys.get(keys.partition_point(|(wanted, _)| wanted < key));
+        first.is_some_and(|(wanted, earliest)| wanted == key && *earliest < id)
+    };
+    let shard_key: Arc<[String]> = scheme.shard_key.clone().into();
+    let later = |version, content| Later { version, shard_key: shard_key.clone(), content };
+    if batch.manifest.buckets.is_empty() {
+        let wanted = batch.entries().map(|entry| (entry.key(), entry)).filter(|(key, _)| is_wanted(key));
+        let copy = |entry: Entry<'_>| {
+            later(entry.version(id, &Departures::default(), &shard_key), is_renamed.then(|| Digest::of(&entry.bytes)))
+        };
+        return wanted.map(|(key, entry)| (key, copy(entry))).collect();
+    }
+    // By the manifest, since a bucket that an erase has emptied still replaces its older versions.
+    let buckets = batch.manifest.buckets.iter().map(|bucket| (scheme.bucket_identity(*bucket), bucket.start));
+    let wanted = buckets.filter(|(key, _)| is_wanted(key));
+    wanted
+        .map(|(key, time)| {
+            (key, later(DocumentVersion { batch: id, time, place: key, fate: Fate::Live, was_moved: false }, None))
+        })
+        .collect()
+}
+
+impl Spans {
+    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach) -> Result<Vec<Located>, ArchiveError> {
+        let spans = match &mut self.0 {
+            Some(spans) => spans,
+            empty => empty.insert(set.all().await?.into_iter().map(|one| (one, None)).collect()),
+        };
+        let is_in_turn = |one: &Located| reach.after < one.name.id && one.name.id <= reach.through;
+        let unread: Vec<Located> =
+            spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
+        let reads = stream::iter(unread).map(|one| ids_of(set.archives[one.archive].clone(), one));
+        let mut reads = reads.buffer_unordered(READS_AT_ONCE);
+        while let Some(read) = reads.next().await {
+            let (one, ids) = read?;
+            spans.insert(one, Some(ids));
+        }
+        let may_hold = |ids: &Option<Option<IdSpan>>| ids.flatten().is_none_or(|ids| ids.overlaps(reach.ids));
+        Ok(spans.iter().filter(|(one, ids)| is_in_turn(one) && may_hold(ids)).map(|(one, _)| *one).collect())
+    }
+}
+
+async fn ids_of(archive: CollectionArchive, one: Located) -> Result<(Located, Option<IdSpan>), ArchiveError> {
+    match survive(archive.manifest(&one.name).await)? {
+        Ok(manifest) => Ok((one, manifest.ids)),
+        Err(_) => Ok((one, archive.recorded_ids(&one.name).await?)),
+    }
+}
+
+impl Successors {
+    pub fn is_empty(&self) -> bool {
+        self.copies.is_empty()
+    }
+
+    /// How the closest of the later copies is related to `entry`.
+    pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, departures: &Departures) -> Kinship {
+        let later = if self.is_empty() { None } else { self.copies.get(&entry.key()) };
+        let is_news = |later: &&Later| {
+            later.version.batch > batch && later.content.is_none_or(|other| other != Digest::of(&entry.bytes))
+        };
+        let later = later.into_iter().flatten().filter(is_news);
+        let kinships = later.map(|later| entry.version(batch, departures, &later.shard_key).kinship(&later.version));
+        kinships.min().unwrap_or(Kinship::Separate)
+    }
+}

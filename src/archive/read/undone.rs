@@ -1,0 +1,128 @@
+//! Copies that were erased and are back, as when a month is restored from a backup that is older than the erase.
+//!
+//! An erase records the positions that it took out of each batch, and a manifest those that its batch lacks.
+
+use std::collections::{BTreeSet, HashMap};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    archive::{
+        format::{ArchiveError, BatchId, BatchName, Damage, Positions, seal, survive},
+        remove::{RemovalReceipt, Removed},
+        store::{CollectionArchive, READS_AT_ONCE},
+    },
+    model::{Moment, TimeRange},
+};
+
+/// In the index, so that it outlasts a backup of the collection's folder.
+const ERASED_FOLDER: &str = "_erased";
+
+pub struct Undone {
+    pub damage: Damage,
+    /// The times of the erasures.
+    pub erasures: BTreeSet<Moment>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Erased {
+    at: Moment,
+    batches: Vec<Removed>,
+}
+
+/// What was erased from each batch. Read it before any listing, which could otherwise have a revision that an erase
+/// has removed since.
+#[derive(Default)]
+pub struct Erasures {
+    taken: HashMap<BatchId, Vec<(Moment, Removed)>>,
+    /// Files of the index. The receipts say the same.
+    pub(in crate::archive) damaged: Vec<Damage>,
+}
+
+impl Erasures {
+    pub fn add(&mut self, at: Moment, batches: Vec<Removed>) {
+        for removed in batches.into_iter().filter(|removed| !removed.positions.is_empty()) {
+            self.taken.entry(removed.batch).or_default().push((at, removed));
+        }
+    }
+
+    /// `erased` is from the manifest. Without one, only the revision can tell.
+    pub(in crate::archive) fn undone_in(
+        &self,
+        archive: &CollectionArchive,
+        name: &BatchName,
+        erased: Option<&Positions>,
+    ) -> Option<Undone> {
+        let is_back = |removed: &Removed| {
+            erased.map_or(name.revision <= removed.revision, |erased| !erased.covers(&removed.positions))
+        };
+        let erasures: BTreeSet<Moment> =
+            self.taken.get(&name.id)?.iter().filter(|(_, removed)| is_back(removed)).map(|(at, _)| *at).collect();
+        let problem = format!(
+            "holds copies that the erase of {} took out; was it put back from an older backup? Run that erase again \
+             (`retentiond trail` lists them)",
+            erasures.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+        );
+        let damage = Damage::new(&archive.data_path_with(name, ""), problem);
+        (!erasures.is_empty()).then_some(Undone { damage, erasures })
+    }
+}
+
+impl CollectionArchive {
+    /// `file` is the receipt's name.
+    pub(in crate::archive) async fn index_erasure(
+        &self,
+        file: &str,
+        receipt: &RemovalReceipt,
+    ) -> Result<(), ArchiveError> {
+        let path = self.index_path(&format!("{ERASED_FOLDER}/{file}"));
+        let erased = Erased { at: receipt.at, batches: receipt.batches.clone() };
+        self.store.replace(&path, seal(&path, &erased)?.into()).await
+    }
+
+    /// By the receipts and by the index, since a backup may have replaced either.
+    pub async fn erasures(&self) -> Result<Erasures, ArchiveError> {
+        let (archive, mut erasures) = (&self.passing_unreadable(), Erasures::default());
+        for receipt in archive.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
+            erasures.add(receipt.at, receipt.batches);
+        }
+        let folder = &archive.index_path(ERASED_FOLDER);
+        let mut reads = stream::iter(archive.store.entries(folder).await?.files)
+            .map(|file| async move { survive(archive.read_indexed::<Erased>(&format!("{folder}/{file}")).await) })
+            .buffered(READS_AT_ONCE);
+        while let Some(read) = reads.try_next().await? {
+            match read {
+                Ok(Some(Erased { at, batches })) => erasures.add(at, batches),
+                Ok(None) => {}
+                Err(damage) => erasures.damaged.push(damage),
+            }
+        }
+        Ok(erasures)
+    }
+
+    /// Among all the files of the batches that touch `range`, also those that no search reads. It reads no data file.
+    pub async fn undone(&self, erasures: &Erasures, range: TimeRange) -> Result<Vec<Undone>, ArchiveError> {
+        let (archive, mut found) = (&self.passing_unreadable(), Vec::new());
+        for partition in archive.partitions(range).await? {
+            let listing = archive.listing(partition).await?;
+            let names = listing.batches.into_iter().chain(listing.replaced).chain(listing.orphans);
+            let names: Vec<BatchName> =
+                names.filter(|name| name.range.overlaps(range) && erasures.taken.contains_key(&name.id)).collect();
+            let checks = stream::iter(names).map(|name| async move {
+                archive.erased_from(&name).await.map(|erased| erasures.undone_in(archive, &name, erased.as_ref()))
+            });
+            let checked: Vec<Option<Undone>> = checks.buffered(READS_AT_ONCE).try_collect().await?;
+            found.extend(checked.into_iter().flatten());
+        }
+        Ok(found)
+    }
+
+    /// `None` if the manifest cannot be read.
+    pub(in crate::archive) async fn erased_from(&self, name: &BatchName) -> Result<Option<Positions>, ArchiveError> {
+        match self.manifest(name).await {
+            Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => Ok(None),
+            manifest => Ok(Some(manifest?.erased)),
+        }
+    }
+}

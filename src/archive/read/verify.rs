@@ -1,0 +1,113 @@
+//! The full read-back of a collection's archive.
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::search::is_replaced;
+use crate::{
+    archive::{
+        compute,
+        format::{ArchiveError, BatchName, Damage, Manifest, survive},
+        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE},
+    },
+    model::TimeRange,
+};
+
+const BATCHES_AT_ONCE: usize = 2;
+
+#[derive(Default, Serialize)]
+pub struct Verification {
+    pub batches: u64,
+    pub documents: u64,
+    pub problems: Vec<Damage>,
+}
+
+impl CollectionArchive {
+    /// Reads one batch and checks all that its manifest says.
+    pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>, ArchiveError> {
+        match survive(self.read(name).await)? {
+            Ok(batch) => compute(move || batch.check_content().map(|()| batch.manifest)).await,
+            Err(damage) => Ok(Err(damage)),
+        }
+    }
+
+    /// Read after the batches, so that a folder that is just being started does not seem to lack them.
+    async fn verify_bookkeeping(&self, chain: &Chain) -> Result<Vec<Damage>, ArchiveError> {
+        let judge = |file: &str, is_there: Result<bool, Damage>, is_expected: bool| match is_there {
+            Ok(is_there) => (is_expected && !is_there).then(|| Damage::new(&self.path(file), "is missing")),
+            Err(damage) => Some(damage),
+        };
+        let problems = [
+            judge(OWNER_FILE, survive(self.owner().await)?.map(|owner| owner.is_some()), chain.has_batches()),
+            judge(HEAD_FILE, survive(self.head().await)?.map(|head| head.is_some()), chain.proves_a_head()),
+            survive(self.check_unfinished().await)?.err(),
+            self.index_state().await?.err().map(rewritten),
+        ];
+        Ok(problems.into_iter().flatten().collect())
+    }
+}
+
+/// For a file of the index.
+fn rewritten(damage: Damage) -> Damage {
+    Damage { problem: format!("{}; no document is affected, and the daemon writes it again", damage.problem), ..damage }
+}
+
+/// Adds to `report` what is found in the batches that touch `range`.
+pub async fn verify_archive(
+    archive: &CollectionArchive,
+    range: TimeRange,
+    report: &mut Verification,
+    tick: &dyn Fn(),
+) -> Result<(), ArchiveError> {
+    let archive = &archive.passing_unreadable();
+    let mut chain = Chain::start(archive).await?;
+    let mut cache = KeyCache::new(archive.clone(), None);
+    for partition in archive.partitions(range).await? {
+        let listing = archive.listing(partition).await?;
+        let touching =
+            |names: &[BatchName]| names.iter().filter(|name| name.range.overlaps(range)).copied().collect::<Vec<_>>();
+        chain.enter(&listing);
+        report.problems.extend(archive.lost_manifests(touching(&listing.orphans)).await?);
+        let checks = stream::iter(touching(&listing.batches))
+            .map(|name| async move { (name, tokio::join!(archive.verify(&name), archive.entry(&name))) });
+        let mut checks = checks.buffered(BATCHES_AT_ONCE);
+        while let Some((name, (checked, entry))) = checks.next().await {
+            tick();
+            if matches!(checked, Ok(Err(_))) && archive.was_removed(&name).await? {
+                continue;
+            }
+            report.batches += 1;
+            report.problems.extend(survive(entry)?.err().map(rewritten));
+            match checked {
+                Ok(Ok(manifest)) => {
+                    report.documents += manifest.count;
+                    chain.follow(&manifest);
+                    report.problems.extend(archive.departures(&manifest, &[]).await?.err());
+                }
+                Ok(Err(mut damage)) => {
+                    if let Ok(manifest) = survive(archive.manifest(&name).await)? {
+                        chain.follow(&manifest);
+                        if is_replaced(&mut cache, &manifest, &listing.newer_than(&name)).await? {
+                            damage.problem += "; newer batches hold all of its documents";
+                        }
+                    }
+                    report.problems.push(damage);
+                }
+                Err(error @ ArchiveError::NewerFormat { .. }) => {
+                    report.problems.push(Damage::new(&archive.manifest_path(&name), error.to_string()))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    let erasures = archive.erasures().await?;
+    report.problems.extend(archive.undone(&erasures, range).await?.into_iter().map(|undone| undone.damage));
+    report.problems.extend(archive.verify_bookkeeping(&chain).await?);
+    if range == TimeRange::ALL {
+        report.problems.extend(archive.receipts().await?.into_iter().filter_map(Result::err));
+        report.problems.extend(erasures.damaged);
+    }
+    let lost = archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await?;
+    report.problems.extend(lost.into_iter().map(|lost| lost.damage));
+    Ok(())
+}

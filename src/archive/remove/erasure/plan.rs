@@ -1,0 +1,311 @@
+//! Finds the matches in one reading, their other versions in a second, and then decides what goes. It only reads.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use bson::{Bson, Uuid};
+
+use super::{
+    Erasure, ErasureSource, Rewrite,
+    leads::{Lead, Leads},
+};
+use crate::{
+    archive::{
+        format::{
+            ArchiveError, BatchId, BatchName, Damage, DocumentVersion, Entry, History, IdSpan, Identity, Positions,
+            survive,
+        },
+        remove::removal::Removed,
+        store::Departures,
+    },
+    model::{Matcher, Moment, TimeRange},
+};
+
+const DISPUTED: &str = "since only some versions of MongoDB take their value for null; to erase them, name them by _id \
+                        or with {\"$exists\": false}";
+const IDS_NAMED: usize = 100;
+
+/// A sound batch, as the first reading found it.
+struct Seen {
+    source: usize,
+    name: BatchName,
+    path: String,
+    count: u64,
+    exported_at: Moment,
+    ids: Option<IdSpan>,
+    is_series: bool,
+    erased: Positions,
+    /// The positions of the copies that only some versions of MongoDB would match.
+    disputed: Vec<usize>,
+}
+
+/// A copy with the key of a match, or a lead to one that is erased already.
+struct Candidate {
+    version: DocumentVersion,
+    /// The positions of its batch among those seen, and of itself in that batch.
+    at: Option<(usize, usize)>,
+    is_match: bool,
+    hold: Option<String>,
+}
+
+/// All that share one key.
+#[derive(Default)]
+struct Namesakes {
+    id: Option<Bson>,
+    candidates: Vec<Candidate>,
+}
+
+struct ErasePlanner<'a> {
+    sources: &'a [ErasureSource<'a>],
+    subject: &'a Matcher,
+    leads: Leads,
+    seen: Vec<Seen>,
+    found: HashMap<Identity, Namesakes>,
+    /// Where other versions can lie: those of documents by their `_id`, and those of measurements by their time.
+    ids: IdSpan,
+    times: Vec<TimeRange>,
+    /// Each collection's longest.
+    shard_keys: HashMap<Uuid, Vec<String>>,
+    /// A lead reaches no batch that is written after it.
+    newest: BatchId,
+    /// Some batch was not read, so a later run may find more.
+    has_unread: bool,
+    /// Another collection shares a folder, and some of the leads may be its own.
+    is_shared: bool,
+    erasure: Erasure,
+}
+
+impl Erasure {
+    /// `tick` is called for each batch.
+    pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self, ArchiveError> {
+        let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
+        for source in sources {
+            for part in source.archive.leads().await? {
+                identities.extend(part.identities);
+                copies.extend(part.copies);
+                doubts.extend(part.doubts);
+            }
+        }
+        let (own, doubts): (Vec<_>, Vec<_>) =
+            doubts.into_iter().partition(|(lead, mark)| lead.mark_of(subject) == *mark);
+        copies.extend(own.into_iter().map(|(lead, _)| lead));
+        let mut found: HashMap<Identity, Namesakes> = HashMap::new();
+        for lead in &copies {
+            let candidate = Candidate { version: lead.version(), at: None, is_match: true, hold: None };
+            found.entry(lead.0).or_default().candidates.push(candidate);
+        }
+        let mut planner = ErasePlanner {
+            sources,
+            subject,
+            leads: Leads { identities, copies: copies.into_iter().collect(), doubts },
+            seen: Vec::new(),
+            found,
+            ids: IdSpan::default(),
+            times: Vec::new(),
+            shard_keys: HashMap::new(),
+            newest: BatchId::at(Moment::MIN),
+            has_unread: false,
+            is_shared: false,
+            erasure: Self { untouched: vec![0; sources.len()], ..Self::default() },
+        };
+        for source in 0..sources.len() {
+            planner.find_matches(source, tick).await?;
+        }
+        for source in 0..sources.len() {
+            planner.find_versions(source).await?;
+        }
+        Ok(planner.decide())
+    }
+}
+
+impl ErasePlanner<'_> {
+    fn is_lead(&self, entry: &Entry<'_>) -> bool {
+        !self.leads.identities.is_empty() && self.leads.identities.contains(&entry.identity())
+    }
+
+    fn note_unread(&mut self, source: usize, damage: Damage) {
+        self.has_unread = true;
+        self.erasure.problems.push((source, damage));
+    }
+
+    async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(), ArchiveError> {
+        let (archive, subject) = (self.sources[source].archive, self.subject);
+        for lost in archive.all_lost_batches().await? {
+            self.newest = self.newest.max(lost.id);
+            self.note_unread(source, lost.damage);
+        }
+        for name in archive.batches(TimeRange::ALL).await? {
+            tick();
+            self.newest = self.newest.max(name.id);
+            let batch = match survive(archive.read(&name).await)? {
+                Ok(batch) if archive.includes(&batch.manifest) => batch,
+                Ok(_) => {
+                    self.is_shared = true;
+                    continue;
+                }
+                Err(damage) => {
+                    self.note_unread(source, damage);
+                    continue;
+                }
+            };
+            let (manifest, path) = (&batch.manifest, archive.data_path(&batch.manifest));
+            if !manifest.origin.can_decide(subject) {
+                let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
+                self.erasure.problems.push((source, Damage::new(&path, problem)));
+            }
+            let (scheme, limits, mut disputed) = (&manifest.origin.scheme, manifest.origin.limits(), Vec::new());
+            let longest = self.shard_keys.entry(scheme.collection_uuid).or_default();
+            if scheme.shard_key.len() > longest.len() {
+                longest.clone_from(&scheme.shard_key);
+            }
+            for (position, entry) in batch.entries().enumerate() {
+                let is_led_to = || !self.leads.copies.is_empty() && self.found.contains_key(&entry.own_key());
+                if subject.surely_matches(entry.document, &limits) || self.is_lead(&entry) || is_led_to() {
+                    self.found.entry(entry.own_key()).or_default();
+                    match entry.bucket {
+                        Some(_) => self.times.extend((self.times.last() != Some(&name.range)).then_some(name.range)),
+                        None => self.ids = self.ids.joined(IdSpan::of(entry.document)),
+                    }
+                }
+                disputed.extend(subject.depends_on_version(entry.document).then_some(position));
+            }
+            let (count, exported_at, ids) = (manifest.count, manifest.origin.exported_at, manifest.ids);
+            let (is_series, erased) = (!manifest.buckets.is_empty(), manifest.erased.clone());
+            self.seen.push(Seen { source, name, path, count, exported_at, ids, is_series, erased, disputed });
+        }
+        Ok(())
+    }
+
+    async fn find_versions(&mut self, source: usize) -> Result<(), ArchiveError> {
+        let ErasureSource { archive, holds } = &self.sources[source];
+        let unfinished = archive.unfinished_deletions().await?;
+        for (number, seen) in self.seen.iter().enumerate().filter(|(_, seen)| seen.source == source) {
+            let may_hold_one = match seen.is_series {
+                true => self.times.iter().any(|range| range.overlaps(seen.name.range)),
+                false => seen.ids.unwrap_or(self.ids).overlaps(self.ids),
+            };
+            if !may_hold_one {
+                continue;
+            }
+            // It was sound a moment ago. Going on without it could remove a newer version and leave an older one.
+            let batch = archive.read(&seen.name).await?;
+            let (manifest, limits) = (&batch.manifest, batch.manifest.origin.limits());
+            let departures = archive.departures(manifest, &unfinished).await?;
+            let departures = departures.unwrap_or_else(|_| Departures::unknown(manifest.batch));
+            let shard_key = self.shard_keys.get(&manifest.origin.scheme.collection_uuid).map_or(&[][..], Vec::as_slice);
+            for (position, entry) in batch.entries().enumerate() {
+                let is_lead = self.is_lead(&entry);
+                let Some(namesakes) = self.found.get_mut(&entry.own_key()) else { continue };
+                if entry.bucket.is_none() && namesakes.id.is_none() {
+                    namesakes.id = entry.document.get("_id").ok().flatten().and_then(|id| id.try_into().ok());
+                }
+                let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, entry.document));
+                namesakes.candidates.push(Candidate {
+                    version: entry.version(manifest.batch, &departures, shard_key),
+                    at: Some((number, position)),
+                    is_match: is_lead || self.subject.surely_matches(entry.document, &limits),
+                    hold: hold.map(|hold| hold.name.clone()),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn decide(mut self) -> Erasure {
+        let (mut going, mut unclear) = (BTreeMap::new(), BTreeMap::<usize, Vec<Option<Bson>>>::new());
+        for (key, Namesakes { id, mut candidates }) in std::mem::take(&mut self.found) {
+            candidates.sort_by_key(|one| one.version.batch);
+            let versions: Vec<DocumentVersion> = candidates.iter().map(|one| one.version).collect();
+            let members = |history: &History| history.positions.iter().map(|at| &candidates[*at]).collect::<Vec<_>>();
+            let (matching, others): (Vec<History>, Vec<History>) =
+                History::all(&versions).into_iter().partition(|one| members(one).iter().any(|copy| copy.is_match));
+            for history in &matching {
+                for (batch, position) in self.settle(key, &members(history)) {
+                    going.entry(batch).or_insert_with(BTreeSet::new).insert(position);
+                }
+            }
+            for other in others.iter().filter(|other| matching.iter().any(|one| one.may_include(other, &versions))) {
+                for (batch, _) in members(other).iter().filter_map(|copy| copy.at) {
+                    unclear.entry(batch).or_default().push(id.clone());
+                }
+                // Or the same erase would find nothing next time, and pass for finished.
+                let leads = matching.iter().flat_map(members).map(|copy| Lead::new(key, copy.version, self.newest));
+                self.leads.doubts.extend(leads.map(|lead| (lead, lead.mark_of(self.subject))));
+            }
+        }
+        for (number, seen) in self.seen.iter().enumerate() {
+            let staying = seen.disputed.iter().filter(|at| going.get(&number).is_none_or(|gone| !gone.contains(at)));
+            let disputed = Some(staying.count()).filter(|count| *count > 0);
+            let problems = [
+                disputed.map(|count| format!("{count} copies stay, {DISPUTED}")),
+                unclear.remove(&number).map(name_unclear),
+            ];
+            let problems =
+                problems.into_iter().flatten().map(|problem| (seen.source, Damage::new(&seen.path, problem)));
+            self.erasure.problems.extend(problems);
+        }
+        let mut rewrites: Vec<Rewrite> =
+            going.into_iter().map(|(batch, positions)| self.rewrite(batch, positions)).collect();
+        rewrites.sort_by_key(|rewrite| rewrite.name.id);
+        let mut erasure = Erasure { rewrites, ..self.erasure };
+        if self.has_unread || self.is_shared || erasure.held > 0 {
+            erasure.afterwards.identities.clone_from(&self.leads.identities);
+        }
+        erasure.afterwards.doubts.clone_from(&self.leads.doubts);
+        (erasure.while_running.identities, erasure.while_running.doubts) = (self.leads.identities, self.leads.doubts);
+        erasure
+    }
+
+    /// Accounts for the versions of one matching document, and gives the places of those that go.
+    fn settle(&mut self, key: Identity, versions: &[&Candidate]) -> Vec<(usize, usize)> {
+        let places = || versions.iter().filter_map(|copy| copy.at);
+        let holds: Vec<String> = versions.iter().filter_map(|copy| copy.hold.clone()).collect();
+        let (going, untouched): (Vec<_>, Vec<_>) =
+            places().partition(|(batch, _)| self.sources[self.seen[*batch].source].holds.is_some());
+        untouched.iter().for_each(|(batch, _)| self.erasure.untouched[self.seen[*batch].source] += 1);
+        let is_plain_to_see = versions.iter().all(|copy| copy.is_match && copy.at.is_some());
+        let is_left_open = self.has_unread
+            || !is_plain_to_see && (!holds.is_empty() || !untouched.is_empty())
+            || self.is_shared && places().next().is_none();
+        // A held document loses no version, so only the leads that came with it are needed.
+        let leads = versions.iter().filter(|copy| holds.is_empty() || copy.at.is_none());
+        let leads = leads.map(|copy| Lead::new(key, copy.version, self.newest));
+        self.erasure.afterwards.copies.extend(leads.clone().filter(|_| is_left_open));
+        self.erasure.while_running.copies.extend(leads.filter(|_| is_left_open || !is_plain_to_see));
+        if holds.is_empty() {
+            return going;
+        }
+        self.erasure.held += going.len() as u64;
+        self.erasure.holds.extend(holds);
+        Vec::new()
+    }
+
+    fn rewrite(&self, batch: usize, positions: BTreeSet<usize>) -> Rewrite {
+        let Seen { source, name, count, exported_at, is_series, ref erased, .. } = self.seen[batch];
+        // Emptied buckets must stay for as long as they may replace older versions.
+        let may_replace = is_series
+            && (self.has_unread
+                || self.seen.iter().any(|older| older.name.id < name.id && older.name.range.overlaps(name.range)));
+        let documents = positions.len() as u64;
+        let is_whole = documents == count && !may_replace;
+        let removed = Removed {
+            batch: name.id,
+            revision: name.revision,
+            documents,
+            is_whole,
+            exported_at: Some(exported_at),
+            range: None,
+            positions: erased.before_removal(&positions),
+        };
+        Rewrite { source, removed, name, positions }
+    }
+}
+
+fn name_unclear(ids: Vec<Option<Bson>>) -> String {
+    let named: Vec<_> = ids.iter().flatten().take(IDS_NAMED).cloned().map(Bson::into_relaxed_extjson).collect();
+    format!(
+        "{} copies stay that have the _id of a match, since the archive cannot tell whether they are versions of it or \
+         other documents; look at them with `archive find`, and erase those that belong to the subject, with --where {}",
+        ids.len(),
+        serde_json::json!({ "_id": { "$in": named } })
+    )
+}

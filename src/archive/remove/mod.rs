@@ -1,0 +1,15 @@
+//! Takes batches and documents out of the archive, and leaves a receipt.
+
+mod erasure;
+mod hold_matcher;
+mod old_versions;
+mod removal;
+mod replaced;
+
+pub use self::{
+    erasure::{Erasure, ErasureSource, Rewrite},
+    hold_matcher::HoldMatcher,
+    old_versions::{Lingering, VersioningProbe},
+    removal::{RemovalKind, RemovalReceipt, Removed, Unfinished},
+    replaced::Replaced,
+};

@@ -1,0 +1,347 @@
+//! One collection's part of a store.
+
+use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{chain::HEAD_FILE, files::Store, index::INDEX_FOLDER, listing::Listing};
+use crate::{
+    archive::{
+        compute,
+        format::{
+            ArchiveError, Batch, BatchName, Codec, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, collection_folder,
+            seal, survive, unseal,
+        },
+    },
+    model::{Moment, Namespace, TimeRange},
+};
+
+/// For manifests and other small files.
+pub const READS_AT_ONCE: usize = 16;
+pub const OWNER_FILE: &str = "_owner";
+/// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
+const PENDING_FOLDER: &str = "_pending";
+/// A writer checks its lease just before each group of manifests. Only one that is frozen for this long comes later.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// The longest span that MongoDB allows a bucket.
+const LONGEST_OVERHANG: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone)]
+pub struct CollectionArchive {
+    pub(in crate::archive) store: Store,
+    pub(in crate::archive) folder: String,
+    pub namespace: Namespace,
+    passes_unreadable: bool,
+    only: Option<BTreeSet<String>>,
+}
+
+impl Store {
+    pub fn archive(&self, namespace: &Namespace) -> CollectionArchive {
+        let folder = collection_folder(namespace);
+        CollectionArchive {
+            store: self.clone(),
+            folder,
+            namespace: namespace.clone(),
+            passes_unreadable: false,
+            only: None,
+        }
+    }
+
+    /// Every collection that has a folder here, or by the index ought to.
+    pub async fn archives(&self) -> Result<Vec<CollectionArchive>, ArchiveError> {
+        self.archives_of(|_| true).await
+    }
+
+    /// The same for some databases.
+    pub async fn archives_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<CollectionArchive>, ArchiveError> {
+        let decode = |name: &str| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned();
+        let mut folders = BTreeSet::new();
+        for root in [String::new(), format!("{INDEX_FOLDER}/")] {
+            let databases = self.entries(&root).await?.folders;
+            for database in databases.iter().filter(|name| !["lost+found", INDEX_FOLDER].contains(&name.as_str())) {
+                // Only an owner file has the whole of a name that is cut short.
+                if !database.contains('+') && !is_wanted(&decode(database)) {
+                    continue;
+                }
+                let collections = self.entries(&format!("{root}{database}")).await?.folders;
+                folders.extend(collections.into_iter().map(|collection| (database.clone(), collection)));
+            }
+        }
+        let mut archives = Vec::new();
+        for (database, collection) in folders {
+            let namespace = Namespace::new(&decode(&database), &decode(&collection));
+            let mut archive =
+                CollectionArchive { folder: format!("{database}/{collection}"), ..self.archive(&namespace) };
+            // A very long name is cut short in its folder, and only these files have it whole.
+            if collection.contains('+') {
+                if let Ok(Some(owner)) = survive(archive.owner().await)? {
+                    archive.namespace = owner.namespace;
+                } else if let Ok(Some(state)) = archive.index_state().await? {
+                    archive.namespace = state.namespace;
+                }
+            }
+            archives.push(archive);
+        }
+        archives.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        Ok(archives)
+    }
+}
+
+impl CollectionArchive {
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn name(&self) -> &str {
+        self.store.name()
+    }
+
+    /// A view in which one file that cannot be read counts as damaged. It is for those who only read and report:
+    /// the file may be sound, and a damaged batch can be pruned.
+    pub fn passing_unreadable(&self) -> Self {
+        Self { passes_unreadable: true, ..self.clone() }
+    }
+
+    /// A view in which an erase matches only the batches of the collections with these UUIDs.
+    pub fn only(&self, uuids: BTreeSet<String>) -> Self {
+        Self { only: Some(uuids), ..self.clone() }
+    }
+
+    pub(in crate::archive) fn includes(&self, manifest: &Manifest) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&manifest.origin.scheme.collection_uuid.to_string()))
+    }
+
+    pub(in crate::archive) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
+        let found = self.store.get(path, limit).await;
+        if self.passes_unreadable
+            && let Err(ArchiveError::Store { cause, may_be_one_file: true, .. }) = &found
+            && self.can_read_other_than(path).await
+        {
+            return Err(Damage::new(path, format!("cannot be read, though other files can: {cause}")).into());
+        }
+        found
+    }
+
+    /// Tells a fault of one file from one of the whole store.
+    async fn can_read_other_than(&self, path: &str) -> bool {
+        let other = if path == self.path(OWNER_FILE) { HEAD_FILE } else { OWNER_FILE };
+        matches!(self.store.get(&self.path(other), MAX_MANIFEST_BYTES).await, Ok(Some(_)))
+    }
+
+    pub(in crate::archive) fn path(&self, file: &str) -> String {
+        format!("{}/{file}", self.folder)
+    }
+
+    pub fn data_path(&self, manifest: &Manifest) -> String {
+        self.data_path_with(&manifest.name(), manifest.origin.codec.suffix())
+    }
+
+    pub(in crate::archive) fn data_path_with(&self, name: &BatchName, suffix: &str) -> String {
+        self.path(&format!("{}/{}", name.partition().folder(), name.data_file(suffix)))
+    }
+
+    pub fn manifest_path(&self, name: &BatchName) -> String {
+        self.path(&format!("{}/{}", name.partition().folder(), name.manifest_file()))
+    }
+
+    pub(in crate::archive) fn pending_path(&self, name: &BatchName) -> String {
+        self.path(&format!("{PENDING_FOLDER}/{}", name.stem()))
+    }
+
+    /// The time folders in which a batch may hold a time in `range`.
+    pub(in crate::archive) async fn partitions_reaching(
+        &self,
+        range: TimeRange,
+    ) -> Result<RangeInclusive<Partition>, ArchiveError> {
+        let owner = if range.from == Moment::MIN { None } else { survive(self.owner().await)?.ok().flatten() };
+        let overhang = owner.map_or(LONGEST_OVERHANG, |owner| Duration::from_secs(owner.overhang_seconds));
+        Ok(Partition::of(range.from - overhang)..=Partition::of(range.to - Duration::from_millis(1)))
+    }
+
+    /// The time folders that exist for `range`, in order.
+    pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+        let wanted = self.partitions_reaching(range).await?;
+        let mut found = Vec::new();
+        for folder in self.store.entries(&self.folder).await?.folders {
+            if folder == Partition::Undated.folder() {
+                found.push(Partition::Undated);
+            }
+            let Some(year) = folder.strip_prefix("year=").and_then(|year| year.parse().ok()) else { continue };
+            if (1..=12).any(|month| wanted.contains(&Partition::Month { year, month })) {
+                let months = self.store.entries(&self.path(&folder)).await?.folders;
+                let months = months.iter().filter_map(|folder| folder.strip_prefix("month=")?.parse().ok());
+                found.extend(months.map(|month| Partition::Month { year, month }));
+            }
+        }
+        found.retain(|partition| wanted.contains(partition));
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    pub async fn listing(&self, partition: Partition) -> Result<Listing, ArchiveError> {
+        Ok(Listing::new(partition, &self.store.entries(&self.path(&partition.folder())).await?.files))
+    }
+
+    /// The batches that may hold a time in `range`, in time order. Those that lost their manifest are among them, so
+    /// that nobody passes over them in silence.
+    pub async fn batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
+        let mut names = Vec::new();
+        for partition in self.partitions(range).await? {
+            names.extend(self.published_in(self.listing(partition).await?, range).await?);
+        }
+        Ok(names)
+    }
+
+    /// The same, for one time folder.
+    pub(in crate::archive) async fn published_in(
+        &self,
+        listing: Listing,
+        range: TimeRange,
+    ) -> Result<Vec<BatchName>, ArchiveError> {
+        let Listing { batches: mut names, mut orphans, .. } = listing;
+        names.retain(|name| name.range.overlaps(range));
+        orphans.retain(|name| name.range.overlaps(range));
+        names.extend(self.once_published(orphans).await?);
+        names.sort_by_key(|name| (name.range.from, name.id));
+        Ok(names)
+    }
+
+    /// Names each of `orphans` that once had a manifest.
+    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
+        let damage =
+            |name: &BatchName| Damage::new(&self.manifest_path(name), "is missing, though its data file is there");
+        Ok(self.once_published(orphans).await?.iter().map(damage).collect())
+    }
+
+    /// Of the data files without a manifest, those that once had one.
+    pub(in crate::archive) async fn once_published(
+        &self,
+        orphans: Vec<BatchName>,
+    ) -> Result<Vec<BatchName>, ArchiveError> {
+        let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
+        let mut lost = Vec::new();
+        for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
+            // It may have been published, or removed, since the listing.
+            if !self.exists(&self.manifest_path(&name)).await? && self.has_data_file(&name).await? {
+                lost.push(name);
+            }
+        }
+        Ok(lost)
+    }
+
+    pub(in crate::archive) async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+        for suffix in Codec::SUFFIXES {
+            if self.exists(&self.data_path_with(name, suffix)).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// It reads none of the file, which may have any size.
+    pub(in crate::archive) async fn exists(&self, path: &str) -> Result<bool, ArchiveError> {
+        Ok(!matches!(survive(self.get(path, 0).await)?, Ok(None)))
+    }
+
+    async fn pending(&self) -> Result<Vec<BatchName>, ArchiveError> {
+        let files = self.store.entries(&self.path(PENDING_FOLDER)).await?.files;
+        Ok(files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect())
+    }
+
+    /// The uploads and removals that were begun under a lease from before `limit`, and not finished.
+    pub(in crate::archive) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>, ArchiveError> {
+        let is_old = |name: &BatchName| {
+            i64::try_from(name.id.epoch.max(name.revision)).is_ok_and(|millis| millis < limit.millis())
+        };
+        Ok(self.pending().await?.into_iter().filter(is_old).collect())
+    }
+
+    /// A batch whose writer or remover was cut off may lack its entry in the index. The caller holds the lease, and
+    /// has not yet deleted anything under it.
+    async fn settle_published(&self) -> Result<(), ArchiveError> {
+        for name in self.pending().await? {
+            if self.exists(&self.manifest_path(&name)).await? {
+                self.enter_published(&name).await?;
+                self.store.remove(&self.pending_path(&name)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn has_abandoned(&self, now: Moment) -> Result<bool, ArchiveError> {
+        Ok(!self.pending_before(now - ABANDONED_AFTER).await?.is_empty())
+    }
+
+    /// Deals with the uploads and removals that were not finished.
+    pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
+        self.settle_published().await?;
+        for name in self.pending_before(now - ABANDONED_AFTER).await? {
+            self.clear_upload(&name).await?;
+        }
+        Ok(())
+    }
+
+    pub(in crate::archive) async fn clear_upload(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.remove_unpublished(name).await?;
+        self.store.remove(&self.pending_path(name)).await
+    }
+
+    /// False if it has a manifest, and so stays.
+    pub(in crate::archive) async fn remove_unpublished(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+        let is_unpublished = !self.exists(&self.manifest_path(name)).await?;
+        if is_unpublished {
+            // Only the manifest would have said which format it is.
+            for suffix in Codec::SUFFIXES {
+                self.store.remove(&self.data_path_with(name, suffix)).await?;
+            }
+        }
+        Ok(is_unpublished)
+    }
+
+    pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {
+        let path = self.manifest_path(name);
+        let bytes = self.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        let manifest: Manifest = unseal(&path, &bytes)?;
+        if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
+            return Err(Damage::new(&path, "is the manifest of another batch").into());
+        }
+        match manifest.excess() {
+            Some(problem) => Err(Damage::new(&path, problem).into()),
+            None => Ok(manifest),
+        }
+    }
+
+    pub(in crate::archive) async fn read(&self, name: &BatchName) -> Result<Batch, ArchiveError> {
+        let manifest = self.manifest(name).await?;
+        let path = self.data_path(&manifest);
+        let file = self.get(&path, manifest.size).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        Ok(compute(move || Batch::decode(manifest, path, &file)).await??)
+    }
+
+    /// A sound file from another collection's folder is damage here.
+    pub(in crate::archive) fn require_own(&self, path: &str, namespace: &Namespace) -> Result<(), Damage> {
+        if collection_folder(namespace) == self.folder {
+            return Ok(());
+        }
+        Err(Damage::new(path, format!("belongs to another collection, {}", namespace.escaped())))
+    }
+
+    pub(in crate::archive) async fn read_sealed<T: DeserializeOwned>(
+        &self,
+        file: &str,
+    ) -> Result<Option<T>, ArchiveError> {
+        let path = self.path(file);
+        self.get(&path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(&path, &bytes)).transpose()
+    }
+
+    pub(in crate::archive) async fn replace_sealed<T: Serialize>(
+        &self,
+        file: &str,
+        content: &T,
+    ) -> Result<(), ArchiveError> {
+        let path = self.path(file);
+        self.store.replace(&path, seal(&path, content)?.into()).await
+    }
+}

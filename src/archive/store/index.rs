@@ -1,0 +1,156 @@
+//! A small file for each published batch, outside the collection's folder. So any number of batches are missed when
+//! they go, and the folder itself too.
+//!
+//! An entry is written after its manifest and removed before it, under the batch's pending mark. So neither a kill nor
+//! a reader can find an entry whose batch is absent for a good reason.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{collection::CollectionArchive, listing::Listing};
+use crate::{
+    archive::format::{
+        ArchiveError, BatchId, BatchName, IdSpan, MAX_MANIFEST_BYTES, Manifest, Partition, seal, survive, unseal,
+    },
+    model::{Moment, TimeRange},
+};
+
+/// No database has a dot in its name.
+pub const INDEX_FOLDER: &str = "_batch.index";
+
+#[derive(Serialize, Deserialize)]
+pub struct IndexEntry {
+    pub revision: u64,
+    /// `None` if the manifest could not be read when the batch was entered.
+    pub summary: Option<Summary>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub count: u64,
+    pub exported_at: Moment,
+    pub collection_uuid: String,
+    ids: Option<IdSpan>,
+}
+
+impl IndexEntry {
+    pub fn of(manifest: &Manifest) -> Self {
+        let Manifest { revision, count, ids, ref origin, .. } = *manifest;
+        let collection_uuid = origin.scheme.collection_uuid.to_string();
+        Self { revision, summary: Some(Summary { count, exported_at: origin.exported_at, collection_uuid, ids }) }
+    }
+}
+
+/// Without `year=`, so that no query engine takes it for data.
+fn month_folder(partition: Partition) -> String {
+    match partition {
+        Partition::Month { year, month } => format!("{year:04}-{month:02}"),
+        Partition::Undated => partition.folder(),
+    }
+}
+
+fn month_of(folder: &str) -> Option<Partition> {
+    let Some((year, month)) = folder.rsplit_once('-') else {
+        return (folder == Partition::Undated.folder()).then_some(Partition::Undated);
+    };
+    Some(Partition::Month { year: year.parse().ok()?, month: month.parse().ok()? })
+}
+
+impl CollectionArchive {
+    pub(in crate::archive) fn index_path(&self, file: &str) -> String {
+        format!("{INDEX_FOLDER}/{}", self.path(file))
+    }
+
+    /// All revisions of a batch share one entry.
+    fn entry_path(&self, name: &BatchName) -> String {
+        self.index_path(&format!("{}/_{}", month_folder(name.partition()), BatchName { revision: 0, ..*name }.stem()))
+    }
+
+    pub(in crate::archive) async fn read_indexed<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<Option<T>, ArchiveError> {
+        self.get(path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(path, &bytes)).transpose()
+    }
+
+    pub(in crate::archive) async fn entry(&self, name: &BatchName) -> Result<Option<IndexEntry>, ArchiveError> {
+        self.read_indexed(&self.entry_path(name)).await
+    }
+
+    pub(in crate::archive) async fn write_entry(
+        &self,
+        name: &BatchName,
+        entry: &IndexEntry,
+    ) -> Result<(), ArchiveError> {
+        let path = self.entry_path(name);
+        self.store.replace(&path, seal(&path, entry)?.into()).await
+    }
+
+    pub(in crate::archive) async fn remove_entry(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.store.remove(&self.entry_path(name)).await
+    }
+
+    /// Writes the batch's entry, unless it has one that says as much. The caller holds the collection's lease.
+    pub async fn ensure_entry(&self, name: &BatchName, manifest: Option<&Manifest>) -> Result<(), ArchiveError> {
+        let entry = manifest.map_or(IndexEntry { revision: name.revision, summary: None }, IndexEntry::of);
+        let worth = |entry: &IndexEntry| (entry.revision, entry.summary.is_some());
+        match survive(self.entry(name).await)? {
+            Ok(Some(found)) if worth(&found) >= worth(&entry) => Ok(()),
+            _ => self.write_entry(name, &entry).await,
+        }
+    }
+
+    /// The span of `_id`s in a batch, for when its manifest is lost or damaged.
+    pub async fn recorded_ids(&self, name: &BatchName) -> Result<Option<IdSpan>, ArchiveError> {
+        Ok(survive(self.entry(name).await)?.ok().flatten().and_then(|entry| entry.summary?.ids))
+    }
+
+    /// The time folders that the index has for `range`, in order.
+    pub async fn indexed_partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+        let wanted = self.partitions_reaching(range).await?;
+        let folders = self.store.entries(&format!("{INDEX_FOLDER}/{}", self.folder)).await?.folders;
+        let mut found: Vec<Partition> = folders.iter().filter_map(|folder| month_of(folder)).collect();
+        found.retain(|partition| wanted.contains(partition));
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    /// A time folder, and the batches that the index has for it and that have no file in it. Without the collection's
+    /// lease, those can include one that was removed just now.
+    pub async fn listing_and_absent(&self, partition: Partition) -> Result<(Listing, Vec<BatchName>), ArchiveError> {
+        // The index first, so that it cannot name a batch that was published after the listing.
+        let files = self.store.entries(&self.index_path(&month_folder(partition))).await?.files;
+        let listing = self.listing(partition).await?;
+        let present: HashSet<BatchId> = listing.ids().collect();
+        let indexed = files.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_')?));
+        let mut absent: Vec<BatchName> =
+            indexed.filter(|name| name.partition() == partition && !present.contains(&name.id)).collect();
+        absent.sort_by_key(|name| (name.range.from, name.id));
+        Ok((listing, absent))
+    }
+
+    /// How many batches of a time folder have an entry and no data file. The caller holds the collection's lease.
+    pub async fn count_missing(&self, partition: Partition) -> Result<usize, ArchiveError> {
+        let entries = self.store.entries(&self.index_path(&month_folder(partition))).await?.files;
+        let files = self.store.entries(&self.path(&partition.folder())).await?.files;
+        let present: HashSet<BatchId> =
+            files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect();
+        let indexed = entries.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_')?));
+        Ok(indexed.filter(|name| name.partition() == partition && !present.contains(&name.id)).count())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_s_name_gives_back_its_month() {
+        for time in [Moment::MIN, Moment::from_millis(-62_200_000_000_000), Moment::from_millis(0), Moment::MAX] {
+            let partition = Partition::of(time);
+            assert_eq!(month_of(&month_folder(partition)), Some(partition));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Which documents a batch holds, kept for a bounded number of batches.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use super::collection::CollectionArchive;
+use crate::{
+    archive::{
+        compute,
+        format::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, survive},
+    },
+    model::Moment,
+};
+
+/// About 19 MB.
+const MAX_KEYS: usize = 300_000;
+const MAX_BATCHES: usize = 256;
+
+pub struct Key {
+    pub identity: Identity,
+    pub time: Moment,
+    pub content: Digest,
+}
+
+/// Only a batch that passed its checks has keys.
+pub struct Keys {
+    /// By identity.
+    pub sorted: Vec<Key>,
+}
+
+impl Keys {
+    pub fn content_of(&self, identity: Identity) -> Option<Digest> {
+        self.sorted.binary_search_by_key(&identity, |key| key.identity).ok().map(|index| self.sorted[index].content)
+    }
+}
+
+type Loaded = Result<Arc<Keys>, Damage>;
+
+/// It lives for one pass or one command, so what it holds was read from the store within it.
+pub struct KeyCache {
+    archive: CollectionArchive,
+    /// Today's shard key, where it should be used in place of the one that a batch was written under.
+    shard_key: Option<Vec<String>>,
+    recent: VecDeque<(BatchName, Loaded)>,
+}
+
+impl KeyCache {
+    pub fn new(archive: CollectionArchive, shard_key: Option<Vec<String>>) -> Self {
+        Self { archive, shard_key, recent: VecDeque::new() }
+    }
+
+    pub(in crate::archive) async fn keys(&mut self, name: &BatchName) -> Result<Loaded, ArchiveError> {
+        let cached =
+            self.recent.iter().position(|(cached, _)| cached == name).and_then(|index| self.recent.remove(index));
+        let loaded = match cached {
+            Some((_, loaded)) => loaded,
+            None => survive(self.load(name).await)?,
+        };
+        self.recent.push_front((*name, loaded.clone()));
+        let mut total = 0;
+        let fits = |(_, loaded): &&(BatchName, Loaded)| {
+            total += loaded.as_ref().map_or(0, |keys| keys.sorted.len());
+            total <= MAX_KEYS
+        };
+        let kept = self.recent.iter().take(MAX_BATCHES).take_while(fits).count();
+        self.recent.truncate(kept.max(1));
+        Ok(loaded)
+    }
+
+    async fn load(&self, name: &BatchName) -> Result<Arc<Keys>, ArchiveError> {
+        let batch = self.archive.read(name).await?;
+        let written = batch.manifest.origin.scheme.clone();
+        let scheme = Scheme { shard_key: self.shard_key.clone().unwrap_or(written.shard_key), ..written };
+        compute(move || {
+            let records = batch.records(&scheme).into_iter();
+            let mut keys: Vec<Key> = records
+                .map(|record| Key { identity: record.identity, time: record.time, content: record.content })
+                .collect();
+            keys.sort_unstable_by_key(|key| key.identity);
+            Arc::new(Keys { sorted: keys })
+        })
+        .await
+    }
+
+    /// Whether any batch holds a document with exactly this content.
+    pub async fn holds(
+        &mut self,
+        candidates: &[BatchName],
+        time: Moment,
+        content: Digest,
+    ) -> Result<bool, ArchiveError> {
+        for name in candidates.iter().filter(|name| name.range.contains(time)) {
+            if self.keys(name).await?.is_ok_and(|keys| keys.sorted.iter().any(|key| key.content == content)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,157 @@
+//! Batches that were published, were not removed, and are not there.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    chain::Chain,
+    collection::{CollectionArchive, READS_AT_ONCE},
+    index::{IndexEntry, Summary},
+};
+use crate::{
+    archive::{
+        format::{ArchiveError, BatchId, BatchName, Damage, Positions, survive},
+        remove::Removed,
+    },
+    model::TimeRange,
+};
+
+const GONE: &str = "both its data file and its manifest are gone";
+const REMEDY: &str = "put it back from a backup, or run `retentiond archive write-off`";
+
+pub struct LostBatch {
+    pub id: BatchId,
+    /// `None` if only the chain tells of it, so that it may have held any time.
+    pub name: Option<BatchName>,
+    pub damage: Damage,
+    pub(in crate::archive) collection_uuid: Option<String>,
+    /// What a write-off records. It has no `exported_at`, and counts no documents, if those are unknown.
+    pub removed: Removed,
+}
+
+impl LostBatch {
+    fn new(id: BatchId, name: Option<BatchName>, damage: Damage, summary: Option<Summary>) -> Self {
+        let (documents, exported_at) = summary.as_ref().map(|summary| (summary.count, summary.exported_at)).unzip();
+        let revision = name.map_or(0, |name| name.revision);
+        let removed = Removed {
+            batch: id,
+            revision,
+            documents: documents.unwrap_or(0),
+            is_whole: true,
+            exported_at,
+            range: name.map(|name| name.range),
+            positions: Positions::default(),
+        };
+        Self { id, name, damage, collection_uuid: summary.map(|summary| summary.collection_uuid), removed }
+    }
+}
+
+impl CollectionArchive {
+    /// The batches that have no file left, and may have held a time in `range`.
+    pub async fn lost_batches(&self, range: TimeRange) -> Result<Vec<LostBatch>, ArchiveError> {
+        self.lost_beside(None, range).await
+    }
+
+    /// The same for all times, at the cost of reading every manifest.
+    pub async fn all_lost_batches(&self) -> Result<Vec<LostBatch>, ArchiveError> {
+        self.lost_beside(Some(Chain::walk(self).await?), TimeRange::ALL).await
+    }
+
+    /// The same, for a reader that has followed `chain` through the whole folder. That also tells of a batch that went
+    /// together with its entry in the index.
+    pub(in crate::archive) async fn lost_beside(
+        &self,
+        chain: Option<Chain>,
+        range: TimeRange,
+    ) -> Result<Vec<LostBatch>, ArchiveError> {
+        let chain = match chain {
+            None if !self.is_index_enough().await? => Some(Chain::walk(self).await?),
+            chain => chain,
+        };
+        let mut unnamed = match chain {
+            Some(chain) => chain.broken_links(self).await?,
+            None => Vec::new(),
+        };
+        let mut absent = self.absent_batches(if unnamed.is_empty() { range } else { TimeRange::ALL }).await?;
+        let named: HashSet<BatchId> = absent.iter().map(|name| name.id).collect();
+        unnamed.retain(|id| !named.contains(id));
+        absent.retain(|name| name.range.overlaps(range));
+        let confirmed = stream::iter(absent).map(|name| self.confirm_lost(name)).buffered(READS_AT_ONCE);
+        let lost: Vec<Option<LostBatch>> = confirmed.try_collect().await?;
+        let unnamed = unnamed.into_iter().map(|id| {
+            let problem = format!("batch {id} is missing, and maybe some before it: {GONE}; {REMEDY}");
+            LostBatch::new(id, None, Damage::new(&self.folder, problem), None)
+        });
+        Ok(lost.into_iter().flatten().chain(unnamed).collect())
+    }
+
+    pub(in crate::archive) async fn absent_batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
+        let mut absent = Vec::new();
+        for partition in self.indexed_partitions(range).await? {
+            absent.extend(self.listing_and_absent(partition).await?.1);
+        }
+        Ok(absent)
+    }
+
+    /// For a batch that [`Self::listing_and_absent`] gave. `None` if a prune or an erase has just removed it.
+    pub async fn confirm_lost(&self, name: BatchName) -> Result<Option<LostBatch>, ArchiveError> {
+        let entry = match survive(self.entry(&name).await)? {
+            Ok(None) => return Ok(None),
+            entry => entry.ok().flatten(),
+        };
+        let (revision, summary) = entry.map_or((0, None), |entry| (entry.revision, entry.summary));
+        let name = BatchName { revision, ..name };
+        let size = summary.as_ref().map_or_else(String::new, |summary| format!(" of {} documents", summary.count));
+        let damage =
+            Damage::new(&self.data_path_with(&name, ""), format!("a batch{size} is missing: {GONE}; {REMEDY}"));
+        Ok(Some(LostBatch::new(name.id, Some(name), damage, summary)))
+    }
+
+    /// Whether a batch from an earlier listing has been pruned or erased whole since.
+    pub(in crate::archive) async fn was_removed(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+        Ok(matches!(survive(self.entry(name).await)?, Ok(None))
+            && !self.exists(&self.manifest_path(name)).await?
+            && self.once_published(vec![*name]).await?.is_empty())
+    }
+
+    /// Whether the folder holds batches, or ought to.
+    pub async fn is_stocked(&self) -> Result<bool, ArchiveError> {
+        Ok(!self.partitions(TimeRange::ALL).await?.is_empty() || !self.lost_batches(TimeRange::ALL).await?.is_empty())
+    }
+
+    /// Whether anything was ever archived here.
+    pub async fn has_any_trace(&self) -> Result<bool, ArchiveError> {
+        Ok(self.is_stocked().await? || self.owner().await?.is_some() || !self.receipts().await?.is_empty())
+    }
+
+    /// The batches whose documents are gone: the lost ones, and those of which only a manifest is left.
+    pub async fn batches_without_data(&self) -> Result<Vec<LostBatch>, ArchiveError> {
+        let mut found = self.all_lost_batches().await?;
+        for partition in self.partitions(TimeRange::ALL).await? {
+            let listing = self.listing(partition).await?;
+            let files = self.store.entries(&self.path(&partition.folder())).await?.files;
+            let with_data: HashSet<BatchId> =
+                files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect();
+            for name in listing.batches.into_iter().filter(|name| !with_data.contains(&name.id)) {
+                let entry = match survive(self.manifest(&name).await)? {
+                    Ok(manifest) => Some(IndexEntry::of(&manifest)),
+                    Err(_) => survive(self.entry(&name).await)?.ok().flatten(),
+                };
+                let damage = Damage::new(&self.data_path_with(&name, ""), "the batch's data file is missing");
+                found.push(LostBatch::new(name.id, Some(name), damage, entry.and_then(|entry| entry.summary)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Removes the traces of a batch without data, once it has a receipt.
+    pub async fn forget(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        // It may have been put back just now.
+        if self.has_data_file(name).await? {
+            return Ok(());
+        }
+        self.store.remove(&self.manifest_path(name)).await?;
+        self.remove_entry(name).await
+    }
+}

@@ -1,0 +1,152 @@
+//! Puts one batch into the store: a pending mark, the data file, its read-back, the manifest, and its entry in the index.
+
+use std::sync::Arc;
+
+use bson::RawDocument;
+use bytes::Bytes;
+
+use crate::archive::{
+    compute,
+    format::{
+        ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record,
+        content_digest, identifiers_digest, seal,
+    },
+    store::{CollectionArchive, IndexEntry},
+};
+
+impl CollectionArchive {
+    /// The data file, read back and compared. The batch does not exist until its manifest is published.
+    pub(in crate::archive) async fn upload(
+        &self,
+        name: BatchName,
+        origin: &Origin,
+        records: Vec<Record>,
+    ) -> Result<Manifest, ArchiveError> {
+        let uploaded = self.put_and_read_back(name, origin, records).await;
+        // An upload that got no answer may yet arrive, and must then find its pending mark.
+        if uploaded.as_ref().is_err_and(|error| !matches!(error, ArchiveError::Unanswered { .. })) {
+            // If this fails too, the pending mark has it cleared later.
+            let _ = self.clear_upload(&name).await;
+        }
+        uploaded
+    }
+
+    async fn put_and_read_back(
+        &self,
+        name: BatchName,
+        origin: &Origin,
+        records: Vec<Record>,
+    ) -> Result<Manifest, ArchiveError> {
+        let path = self.data_path_with(&name, origin.codec.suffix());
+        let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
+        let (count, buckets) =
+            (records.iter().map(Record::documents).sum(), records.iter().filter_map(|record| record.bucket).collect());
+        let documents = records.iter().filter(|record| record.bucket.is_none());
+        let ids = documents.filter_map(|record| RawDocument::from_bytes(&record.bytes).ok()).map(IdSpan::of);
+        let (ids, records) = (ids.reduce(IdSpan::joined), Arc::new(records));
+        let encoding = compute({
+            let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
+            move || {
+                codec
+                    .encode(&name, &scheme, &records)
+                    .map(|(file, misfits)| (Digest::of(&file), Bytes::from(file), misfits))
+            }
+        });
+        let (encoded, ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
+        let (sha256, file, misfits) =
+            encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
+        if !misfits.is_empty() {
+            tracing::warn!(path, ?misfits, "values that do not fit their columns are null there; `_bson` holds them");
+        }
+        let manifest = Manifest {
+            mapping_version: MAPPING_VERSION,
+            batch: name.id,
+            revision: name.revision,
+            previous: None,
+            origin: origin.clone(),
+            bounds: name.range,
+            count,
+            size: file.len() as u64,
+            raw_size: records.iter().map(|record| record.bytes.len() as u64).sum(),
+            sha256: sha256.hex(),
+            identifiers_digest,
+            content_digest,
+            erased: Positions::default(),
+            ids,
+            buckets,
+            misfits,
+        };
+        if let Some(excess) = manifest.excess() {
+            let problem = format!("is not written, since its manifest {excess}; lower `batch_size`");
+            return Err(Damage::new(&path, problem).into());
+        }
+        self.store.create(&path, file.clone()).await?;
+        let stored = self.store.get(&path, manifest.size).await?.unwrap_or_default();
+        let codec = origin.codec.clone();
+        if !compute(move || stored == file && codec.decodes_to(&stored, &records)).await? {
+            return Err(Damage::new(&path, "was read back different from what was written").into());
+        }
+        Ok(manifest)
+    }
+
+    pub(in crate::archive) async fn mark_pending(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.store.replace(&self.pending_path(name), Bytes::new()).await
+    }
+
+    pub(in crate::archive) async fn publish_manifest(&self, manifest: &Manifest) -> Result<(), ArchiveError> {
+        let name = manifest.name();
+        let path = self.manifest_path(&name);
+        self.store.create(&path, seal(&path, manifest)?.into()).await?;
+        let entry = IndexEntry::of(manifest);
+        tokio::try_join!(self.manifest(&name), self.write_entry(&name, &entry))?;
+        self.store.remove(&self.pending_path(&name)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{Document, Uuid, rawdoc};
+
+    use super::*;
+    use crate::{
+        archive::{
+            format::{BatchId, Codec, Scheme},
+            store::Store,
+        },
+        model::{Moment, Namespace, TimeField, TimeRange},
+        policy::{ArchiveConfig, ArchiveFormat, Location},
+    };
+
+    #[tokio::test]
+    async fn a_batch_that_could_not_be_read_again_is_not_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let location = Location::Folder(folder.path().into());
+        let config = ArchiveConfig { name: "cold".into(), location, format: ArchiveFormat::Bson };
+        let archive = Store::open(&config).await.unwrap().archive(&Namespace::new("a", "b"));
+        let time_field = TimeField::date("at");
+        let origin = Origin {
+            codec: Codec::Bson,
+            cluster: String::new(),
+            namespace: archive.namespace.clone(),
+            scheme: Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None },
+            options: Document::new(),
+            indexes: Vec::new(),
+            fields: None,
+            policy: String::new(),
+            cutoff: Moment::MIN,
+            exported_at: Moment::MIN,
+            written_for: None,
+        };
+        let document = rawdoc! { "_id": 1 };
+        let record = origin.scheme.record(&document, document.as_bytes().to_vec().into());
+        let range = TimeRange::spanning(record.times()).unwrap();
+        let name = BatchName { id: BatchId { epoch: 1, sequence: 0 }, revision: 0, range };
+
+        let refusal = archive.upload(name, &origin, vec![record.clone(); 100_001]).await.unwrap_err();
+        assert!(refusal.to_string().contains("100001 documents, past the limit of 100000"), "{refusal}");
+        for path in [archive.data_path_with(&name, origin.codec.suffix()), archive.pending_path(&name)] {
+            assert!(!folder.path().join(path).exists());
+        }
+        assert_eq!(archive.upload(name, &origin, vec![record; 100_000]).await.unwrap().count, 100_000);
+    }
+}

@@ -1,0 +1,26 @@
+//! Pure values: times, durations, namespaces and queries.
+
+mod duration;
+mod moment;
+mod namespace;
+mod pattern;
+mod placeholder;
+mod query;
+pub mod shell;
+mod time_field;
+mod window;
+
+pub use self::{
+    duration::{BareM, DurationError, format_duration, parse_duration},
+    moment::{Moment, TimeRange},
+    namespace::{BadNamespace, Namespace},
+    pattern::Pattern,
+    placeholder::Placeholders,
+    query::{
+        CopyLimits, Filter, Matcher, all_of, is_field_path, operators, parse_time, parse_value, project,
+        values_compared,
+    },
+    shell::{collection, one_line, quote},
+    time_field::{Dates, TimeField, TimeFormat, may_name_position, values_at},
+    window::{BadWindow, Window, Windows},
+};

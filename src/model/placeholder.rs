@@ -1,0 +1,107 @@
+//! Dates that programs write for "not set". Read as times, they would make live documents look ancient.
+
+use bson::RawBsonRef;
+
+use super::{
+    moment::{Moment, TimeRange},
+    time_field::{Dates, TimeFormat},
+};
+
+/// The widest offset of a time zone. A program that stores local midnight is off by up to this much.
+const ZONE_MILLIS: i64 = 15 * 3_600_000;
+
+const fn around(midnight_millis: i64) -> TimeRange {
+    TimeRange {
+        from: Moment::from_millis(midnight_millis - ZONE_MILLIS),
+        to: Moment::from_millis(midnight_millis + ZONE_MILLIS),
+    }
+}
+
+/// In order of time.
+const RANGES: [TimeRange; 6] = [
+    // Up to the year 2: Go's zero time, .NET's `DateTime.MinValue`, MySQL's zero date and the least BSON date.
+    TimeRange::before(Moment::from_millis(-62_104_060_800_000)),
+    // 1601-01-01, Windows' file time.
+    around(-11_644_473_600_000),
+    // 1753-01-01, SQL Server's least `datetime`.
+    around(-6_847_804_800_000),
+    // 1899-12-30, day zero of OLE and of spreadsheets.
+    around(-2_209_161_600_000),
+    // 1900-01-01, SQL Server's default.
+    around(-2_208_988_800_000),
+    // The Unix epoch.
+    around(0),
+];
+
+/// What a policy takes such dates for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placeholders {
+    #[default]
+    Undated,
+    Real,
+}
+
+impl Placeholders {
+    pub const NAMES: [(&'static str, Self); 2] = [("undated", Self::Undated), ("real", Self::Real)];
+
+    /// Every placeholder is earlier than this.
+    pub const END: Moment = RANGES[RANGES.len() - 1].to;
+
+    /// A regular expression for the days with which a placeholder can start as ISO 8601 text.
+    pub const ISO_DAYS: &'static str = "000[01]|(1600|1752|1969)-12-31|1899-12-(29|3)|(1601|1753|1900|1970)-01-01";
+
+    /// The stretches of time that stand for "not set", in order.
+    pub fn ranges(self) -> &'static [TimeRange] {
+        if self == Self::Undated { &RANGES } else { &[] }
+    }
+
+    pub fn range_of(self, at: Moment) -> Option<TimeRange> {
+        self.ranges().iter().copied().find(|range| range.contains(at))
+    }
+
+    /// Whether a document with these dates counts as having none.
+    pub fn covers(self, dates: Dates) -> bool {
+        self.range_of(dates.earliest).or(self.range_of(dates.latest)).is_some()
+    }
+
+    /// Whether `value` is a placeholder in `format`. That includes 0 and -1 as epoch numbers and MySQL's zero date as
+    /// text, which the format does not read as times.
+    pub fn is_one(self, format: TimeFormat, value: RawBsonRef<'_>) -> bool {
+        let number = match value {
+            RawBsonRef::Int32(number) => Some(f64::from(number)),
+            RawBsonRef::Int64(number) => Some(number as f64),
+            RawBsonRef::Double(number) => Some(number),
+            RawBsonRef::Decimal128(number) => number.to_string().parse().ok(),
+            _ => None,
+        };
+        let epoch = |millis_each: f64| {
+            number.filter(|number| number.is_finite()).map(|number| Moment::from_millis((number * millis_each) as i64))
+        };
+        let at = match format {
+            TimeFormat::EpochSeconds => epoch(1000.0),
+            TimeFormat::EpochMillis => epoch(1.0),
+            TimeFormat::Iso8601 if value.as_str().is_some_and(|text| text.starts_with("0000-")) => Some(Moment::MIN),
+            _ => format.read(value).map(|(at, _)| at),
+        };
+        at.is_some_and(|at| self.range_of(at).is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_zero_dates_of_common_platforms_are_placeholders_in_any_zone() {
+        let is_placeholder = |text: &str| Placeholders::Undated.range_of(text.parse().unwrap()).is_some();
+        for day in ["0001-01-01", "1601-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "1970-01-01"] {
+            for zone in ["Z", "+14:00", "-12:00"] {
+                assert!(is_placeholder(&format!("{day}T00:00:00{zone}")), "{day} {zone}");
+            }
+        }
+        for real in ["0002-01-01", "1850-01-01", "1969-12-31", "1970-01-02", "2000-01-01"] {
+            assert!(!is_placeholder(real), "{real}");
+        }
+        assert_eq!(Placeholders::Real.range_of(Moment::from_millis(0)), None);
+    }
+}

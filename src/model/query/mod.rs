@@ -1,0 +1,15 @@
+//! Queries: reading them as people write them, matching them, and what can be proved about them.
+
+mod bson_order;
+mod filter;
+mod logic;
+mod matcher;
+mod mongosh;
+mod projection;
+
+pub use self::{
+    filter::{Filter, all_of, is_field_path, operators},
+    matcher::{CopyLimits, Matcher, values_compared},
+    mongosh::{parse_time, parse_value},
+    projection::project,
+};

@@ -1,0 +1,22 @@
+//! Commands for people to paste into mongosh, in which every name stays a string.
+
+use super::namespace::Namespace;
+
+/// A JavaScript string literal.
+pub fn quote(text: &str) -> String {
+    // JSON allows these two in a string, but a terminal's line editor ends the line at them.
+    serde_json::Value::from(text).to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+}
+
+/// Text that cannot end a `//` comment. JavaScript ends one at the two Unicode separators as well.
+pub fn one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
+}
+
+pub fn collection(namespace: &Namespace) -> String {
+    format!("db.getSiblingDB({}).getCollection({})", quote(&namespace.database), quote(&namespace.collection))
+}
+
+pub fn create_time_index(namespace: &Namespace, field: &str) -> String {
+    format!("{}.createIndex({{{}: 1}})", collection(namespace), quote(field))
+}

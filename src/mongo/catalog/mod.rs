@@ -1,0 +1,13 @@
+//! What collections, indexes and shards there are.
+
+mod buckets;
+mod collection;
+mod sharding;
+mod spread;
+
+pub use self::{
+    buckets::{Need, RAW_DATA_SINCE, Stored, Ways},
+    collection::{Collection, Direction, Index, Kind, PARKED_TTL, Ttl, gridfs_partner, is_gridfs, ttl_duration},
+    sharding::{Direct, Shard},
+    spread::{ShardPart, Spread},
+};

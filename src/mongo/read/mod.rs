@@ -1,0 +1,21 @@
+//! Reads of users' data: cursors, change streams, samples and references.
+
+mod changes;
+mod lag;
+mod lookup;
+pub mod observe;
+mod presence;
+mod references;
+mod referrer;
+mod renames;
+mod scan;
+pub mod series;
+
+pub use self::{
+    changes::{Change, ChangeFeed, ClusterTime, DocumentId, NameChange, StreamScope, Write},
+    observe::Monitor,
+    referrer::{ReferenceFlaw, ReferenceRecheck},
+    renames::renames_between,
+    scan::{DueBy, TimeAccess},
+    series::{Series, TAG, among, same_source},
+};

@@ -1,0 +1,85 @@
+//! Whether documents are still in their collection, and whether they were deleted meanwhile.
+
+use std::{collections::HashMap, time::Duration};
+
+use bson::{Bson, Document, RawDocumentBuf, doc};
+
+use super::changes::{Change, ClusterTime, DocumentId, StreamScope, Write};
+use crate::{
+    model::{Moment, Namespace, project},
+    mongo::connect::{Mongo, MongoError, QUICK},
+};
+
+const IDS_AT_ONCE: usize = 2_000;
+const ID_BYTES_AT_ONCE: usize = 4 << 20;
+const POLL: Duration = Duration::from_millis(50);
+
+/// In parts that each fit one command.
+fn values(ids: &[DocumentId], most: usize) -> impl Iterator<Item = Vec<Bson>> {
+    let largest = ids.iter().map(DocumentId::size).max().unwrap_or(1);
+    ids.chunks((ID_BYTES_AT_ONCE / largest).clamp(1, most))
+        .map(|part| part.iter().filter_map(DocumentId::value).collect())
+}
+
+impl Mongo {
+    /// The documents that have these `_id`s, with only the fields in which `paths` start.
+    pub async fn parts_of(
+        &self,
+        namespace: &Namespace,
+        ids: &[DocumentId],
+        paths: impl Iterator<Item = &String>,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let fields = paths.filter_map(|path| path.split('.').next()).chain(["_id"]);
+        let projection: Document = fields.map(|field| (field.to_owned(), Bson::Int32(1))).collect();
+        let mut found = Vec::new();
+        for part in values(ids, IDS_AT_ONCE) {
+            let find =
+                doc! { "find": &namespace.collection, "filter": { "_id": { "$in": part } }, "projection": &projection };
+            found.extend(self.collect_raw(&namespace.database, find, QUICK).await?);
+        }
+        Ok(found)
+    }
+
+    /// The deletes and inserts of each of these `_id`s from `since` on. `None` if the oplog does not show them in time.
+    /// Of an inserted document it gives the field at `time_path`.
+    pub async fn deletes_and_inserts(
+        &self,
+        namespace: &Namespace,
+        ids: &[DocumentId],
+        time_path: &str,
+        since: Moment,
+        patience: Duration,
+    ) -> Result<Option<HashMap<DocumentId, Vec<Change>>>, MongoError> {
+        let Some(until) = self.cluster_time().await? else { return Ok(None) };
+        let scope = StreamScope::Collection(namespace.clone());
+        let reading = async {
+            let mut found = HashMap::<_, Vec<_>>::new();
+            for part in values(ids, usize::MAX) {
+                let wanted =
+                    doc! { "operationType": { "$in": ["delete", "insert"] }, "documentKey._id": { "$in": part } };
+                let from = ClusterTime::at(since).min(until);
+                let mut feed = self.changes(&scope, from, vec![doc! { "$match": wanted }], POLL).await?;
+                loop {
+                    let batch = feed.next().await?;
+                    for mut change in batch.changes {
+                        // A whole document for each insert could take any amount of memory.
+                        if let Write::Whole(document) = &mut change.write {
+                            *document = project(document, &[time_path])
+                                .and_then(|part| RawDocumentBuf::from_bytes(part).ok())
+                                .unwrap_or_default();
+                        }
+                        found.entry(change.id.clone()).or_default().push(change);
+                    }
+                    if batch.is_last || batch.through >= until {
+                        break;
+                    }
+                }
+            }
+            Ok::<_, MongoError>(found)
+        };
+        match tokio::time::timeout(patience, reading).await {
+            Ok(Err(error)) if !error.rules_out_change_stream() && !error.is_history_lost() => Err(error),
+            read => Ok(read.ok().and_then(Result::ok)),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Puts documents back, byte for byte, without ever replacing one.
+
+use std::{sync::Arc, time::Duration};
+
+use bson::{Bson, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, doc, rawdoc};
+
+use crate::{
+    model::Namespace,
+    mongo::{
+        connect::{Mongo, MongoError, QUICK, check_write, code, max_time_ms, number, within},
+        control::{RestoreLock, majority},
+        read::Series,
+    },
+};
+
+pub const WRITE_LIMIT: Duration = Duration::from_secs(300);
+/// An index cannot take the document: parallel arrays, an array to hash, a text's language, or bad geometry.
+const CANNOT_INDEX: [i64; 13] = [171, 201, 10088, 13026, 13027, 13067, 13068, 16755, 16756, 16766, 16804, 17261, 17262];
+
+/// Where restored documents go.
+#[derive(Clone)]
+pub struct Inserter {
+    pub namespace: Namespace,
+    /// Old documents may predate the collection's validator.
+    pub bypass_validation: bool,
+    pub series: Option<Series>,
+    /// For a time series, which has no unique index to stop a second insert.
+    pub lock: Option<Arc<RestoreLock>>,
+}
+
+impl Mongo {
+    pub async fn create_collection(&self, namespace: &Namespace, options: Document) -> Result<(), MongoError> {
+        let mut command = doc! { "create": &namespace.collection, "writeConcern": majority() };
+        command.extend(options);
+        match self.command(&namespace.database, command, QUICK).await {
+            Err(error) if error.code() == Some(code::NAMESPACE_EXISTS) => Ok(()),
+            created => created.map(drop),
+        }
+    }
+
+    pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
+        let command = doc! { "find": &namespace.collection, "limit": 1 };
+        Ok(self.collect_raw(&namespace.database, command, QUICK).await?.is_empty())
+    }
+
+    /// The documents that have the `_id` of one of `documents`.
+    pub async fn with_same_ids(
+        &self,
+        namespace: &Namespace,
+        documents: &[&RawDocument],
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let ids = documents.iter().filter_map(|document| document.get("_id").ok()?);
+        let ids: Vec<Bson> = ids.map(Bson::try_from).collect::<Result<_, _>>()?;
+        self.collect_raw(
+            &namespace.database,
+            doc! { "find": &namespace.collection, "filter": { "_id": { "$in": ids } } },
+            WRITE_LIMIT,
+        )
+        .await
+    }
+
+    /// Inserts `documents`, which must fit one command. Returns the positions of those that an index refused.
+    pub async fn insert_absent(&self, into: &Inserter, documents: &[&RawDocument]) -> Result<Vec<usize>, MongoError> {
+        let (stamped, plain): (Vec<usize>, Vec<usize>) =
+            (0..documents.len()).partition(|index| into.series.is_none() && has_empty_timestamp(documents[*index]));
+        let name = into.namespace.collection.as_str();
+        let mut refused = Vec::new();
+        if !plain.is_empty() {
+            let mut command = rawdoc! { "insert": name };
+            command.append(cstr!("documents"), plain.iter().map(|index| documents[*index]).collect::<RawArrayBuf>());
+            refused.extend(self.refusals(into, command).await?.into_iter().filter_map(|at| plain.get(at)));
+        }
+        if !stamped.is_empty() {
+            let updates: RawArrayBuf = stamped.iter().map(|index| insert_by_upsert(documents[*index])).collect();
+            let command = rawdoc! { "update": name, "updates": updates };
+            refused.extend(self.refusals(into, command).await?.into_iter().filter_map(|at| stamped.get(at)));
+        }
+        Ok(refused)
+    }
+
+    async fn refusals(&self, into: &Inserter, mut command: RawDocumentBuf) -> Result<Vec<usize>, MongoError> {
+        command.append(cstr!("ordered"), false);
+        command.append(cstr!("writeConcern"), RawDocumentBuf::try_from(&majority())?);
+        command.append(cstr!("maxTimeMS"), max_time_ms(WRITE_LIMIT));
+        if into.bypass_validation {
+            command.append(cstr!("bypassDocumentValidation"), true);
+        }
+        if let Some(lock) = &into.lock {
+            command.append(cstr!("comment"), lock.comment());
+            lock.confirm().await?;
+        }
+        let database = self.client.database(&into.namespace.database);
+        let reply = within(WRITE_LIMIT, async move { database.run_raw_command(command).as_raw().await }).await?;
+        let mut reply = bson::Utf8Lossy::<Document>::try_from(reply.as_ref())?.0;
+        let mut refused = Vec::new();
+        if let Ok(errors) = reply.get_array_mut("writeErrors") {
+            errors.retain(|error| match error.as_document() {
+                Some(error) if number(error, "code").is_some_and(is_refusal) => {
+                    refused.extend(number(error, "index").and_then(|index| usize::try_from(index).ok()));
+                    false
+                }
+                _ => true,
+            });
+        }
+        check_write(&reply).map(|()| refused)
+    }
+}
+
+fn is_refusal(code: i64) -> bool {
+    code == i64::from(code::DUPLICATE_KEY) || CANNOT_INDEX.contains(&code)
+}
+
+/// An insert replaces a top-level `Timestamp(0, 0)` with the current time.
+fn has_empty_timestamp(document: &RawDocument) -> bool {
+    let stamps = document
+        .iter_elements()
+        .map_while(Result::ok)
+        .filter(|element| element.element_type() == bson::spec::ElementType::Timestamp);
+    stamps
+        .filter_map(|element| element.value().ok())
+        .any(|value| value == RawBsonRef::Timestamp(bson::Timestamp { time: 0, increment: 0 }))
+}
+
+/// The query can match no stored document, so the upsert either inserts or meets a duplicate key.
+fn insert_by_upsert(document: &RawDocument) -> RawDocumentBuf {
+    let id = document.get("_id").ok().flatten().map_or(RawBson::Null, RawBson::from);
+    rawdoc! {
+        "q": { "_id": { "$eq": id }, "$nor": [{ "_id": { "$exists": true } }] },
+        "u": [{ "$replaceWith": { "$literal": document.to_owned() } }],
+        "upsert": true,
+    }
+}

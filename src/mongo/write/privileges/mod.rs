@@ -1,0 +1,174 @@
+//! The privileges that each use of retentiond needs, worked out from the policy file alone.
+
+mod atlas;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+pub use self::atlas::AtlasRole;
+use crate::{
+    model::{Namespace, Pattern},
+    mongo::{
+        catalog::RAW_DATA_SINCE,
+        connect::Version,
+        control::{META, RESTORES, TRAIL},
+    },
+    policy::{Config, Expiry},
+};
+
+/// On the buckets of a time series.
+const SEE_SHARD_EXPIRY: [&str; 2] = ["listCollections", "listIndexes"];
+
+pub enum Use {
+    Daemon,
+    /// `audit`, `plan` and `explain`.
+    Audit,
+    Apply,
+    RestoreInto(Namespace),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Resource {
+    Cluster,
+    /// An empty name stands for any.
+    Collections(Namespace),
+    /// Those of the time series among these collections.
+    Buckets(Namespace),
+}
+
+#[derive(Default)]
+pub struct Privileges {
+    actions: BTreeMap<Resource, BTreeSet<&'static str>>,
+    /// Patterns that got more than they match, because a role knows only one name or any.
+    pub widened: BTreeSet<String>,
+}
+
+impl Privileges {
+    pub fn needed(config: &Config, purpose: &Use) -> Self {
+        let mut role = Self::default();
+        if matches!(purpose, Use::Apply | Use::RestoreInto(_)) {
+            role.grant(&config.daemon.control_database, TRAIL, &["insert"]);
+        }
+        if let Use::RestoreInto(into) = purpose {
+            role.grant(&config.daemon.control_database, META, &["find"]);
+            role.grant(&into.database, "", &["listCollections"]);
+            // `update` is how a document with an empty timestamp is inserted unchanged.
+            let actions = [
+                "bypassDocumentValidation",
+                "createCollection",
+                "createIndex",
+                "find",
+                "indexStats",
+                "insert",
+                "listIndexes",
+                "update",
+            ];
+            role.grant(&into.database, &into.collection, &actions);
+            role.actions.insert(Resource::Buckets(into.clone()), SEE_SHARD_EXPIRY.into());
+            // Restores into a time series take turns, and wait for the inserts of one that was killed.
+            role.grant(&config.daemon.control_database, RESTORES, &["find", "insert", "remove", "update"]);
+            role.actions.entry(Resource::Cluster).or_default().insert("inprog");
+            return role;
+        }
+        let is_daemon = matches!(purpose, Use::Daemon);
+        // The state of the TTL monitor, `fsyncLock`, and where the shards are.
+        role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "listShards", "serverStatus"].into());
+        if is_daemon && config.policies.iter().any(|policy| policy.delete) {
+            // Replication lag.
+            role.actions.entry(Resource::Cluster).or_default().insert("replSetGetStatus");
+        }
+        // Shard keys.
+        role.grant("config", "collections", &["find"]);
+        let control = &config.daemon.control_database;
+        role.grant(control, "", &["find"]);
+        if is_daemon {
+            role.grant(control, "", &["createCollection", "createIndex", "insert", "remove", "update"]);
+        }
+        for policy in &config.policies {
+            let is_apply = matches!(purpose, Use::Apply);
+            let actions = [
+                ("find", true),
+                ("remove", is_daemon && policy.delete),
+                ("collMod", is_apply || is_daemon && policy.brake),
+                // Late writes to documents that a TTL is about to remove, and renames out of a hold.
+                ("changeStream", is_daemon && (policy.delete || policy.store().is_some())),
+                ("createIndex", is_apply && policy.expiry != Expiry::Never),
+            ];
+            let actions: Vec<_> =
+                actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
+            for pattern in &policy.collections {
+                role.grant_matches(pattern, &actions);
+            }
+            for Namespace { database, collection } in policy.references.iter().map(|reference| &reference.collection) {
+                role.grant(database, "", &["listCollections"]);
+                role.grant(database, collection, &["find", "listIndexes"]);
+            }
+            for rollup in policy.rollups.iter().filter(|_| is_daemon) {
+                for Namespace { database, collection } in [&rollup.into, &rollup.parts()] {
+                    let actions = [
+                        "collMod",
+                        "createCollection",
+                        "createIndex",
+                        "find",
+                        "insert",
+                        "listIndexes",
+                        "remove",
+                        "update",
+                    ];
+                    role.grant(database, collection, &actions);
+                }
+            }
+        }
+        role
+    }
+
+    /// Older servers refuse a role that names the action for `rawData`, and 9.0 has no other way to the buckets.
+    pub fn for_server(mut self, version: Version) -> Self {
+        if version < RAW_DATA_SINCE {
+            return self;
+        }
+        for (resource, actions) in std::mem::take(&mut self.actions) {
+            let (resource, added) = match resource {
+                Resource::Buckets(series) => (Resource::Collections(series), Some("performRawDataOperations")),
+                other => (other, None),
+            };
+            self.actions.entry(resource).or_default().extend(actions.into_iter().chain(added));
+        }
+        self
+    }
+
+    fn grant_matches(&mut self, pattern: &Pattern, actions: &[&'static str]) {
+        let (database, collection) = (pattern.literal_database(), pattern.literal_collection());
+        let text = pattern.to_string();
+        let is_any = |half: Option<&str>| half == Some("*");
+        let (written_database, written_collection) = text.split_once('.').unzip();
+        if database.is_none() && !is_any(written_database) || collection.is_none() && !is_any(written_collection) {
+            self.widened.insert(text.clone());
+        }
+        // The audit lists the neighbours that have no policy. None of these reads a document.
+        self.grant(database.unwrap_or_default(), "", &["collStats", "indexStats", "listCollections", "listIndexes"]);
+        self.grant(database.unwrap_or_default(), collection.unwrap_or_default(), actions);
+        // The policy file does not say which collections are time series.
+        let buckets = Resource::Buckets(Namespace::new(database.unwrap_or_default(), collection.unwrap_or_default()));
+        let on_buckets = actions.iter().copied().filter(|action| ["find", "remove"].contains(action));
+        self.actions.entry(buckets).or_default().extend(on_buckets.chain(SEE_SHARD_EXPIRY));
+    }
+
+    fn grant(&mut self, database: &str, collection: &str, actions: &[&'static str]) {
+        self.actions.entry(Resource::Collections(Namespace::new(database, collection))).or_default().extend(actions);
+    }
+
+    /// As `createRole` takes them.
+    pub fn to_json(&self) -> Vec<Value> {
+        let privilege = |(resource, actions): (&Resource, _)| {
+            let resource = match resource {
+                Resource::Cluster => json!({ "cluster": true }),
+                Resource::Collections(names) => json!({ "db": names.database, "collection": names.collection }),
+                Resource::Buckets(names) => json!({ "db": names.database, "system_buckets": names.collection }),
+            };
+            json!({ "resource": resource, "actions": actions })
+        };
+        self.actions.iter().map(privilege).collect()
+    }
+}

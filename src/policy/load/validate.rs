@@ -1,0 +1,164 @@
+//! Turns the files as written into settings, or says what is wrong with them.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use toml::Spanned;
+
+use super::{
+    file::{self, File},
+    validate_archive, validate_policy,
+};
+use crate::policy::{
+    config::{ArchiveConfig, AuditSettings, Config, DaemonSettings, LogFormat},
+    error::{Checked, SourceFile},
+    waiver,
+};
+
+type Parsed = (SourceFile, File);
+
+pub fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
+    let files: Vec<&Parsed> = [main].into_iter().chain(included).collect();
+    let uri = match only_one(&files, "mongodb", |file| &file.mongodb)? {
+        Some((source, table)) => {
+            let keys = table.get_ref();
+            source
+                .secret("uri", [&keys.uri, &keys.uri_file, &keys.uri_env])?
+                .map(|uri| uri.under_key("uri"))
+                .ok_or_else(|| {
+                    source.error(
+                        table.span(),
+                        "[mongodb] does not say where to connect",
+                        "add uri, uri_file or uri_env",
+                    )
+                })?
+        }
+        None => {
+            return Err(main.0.error(
+                0..0,
+                "there is no [mongodb] table",
+                "add [mongodb] with uri = \"mongodb://127.0.0.1:27017\"",
+            ));
+        }
+    };
+    let mut config = Config::for_uri(uri);
+    if let Some((source, table)) = only_one(&files, "daemon", |file| &file.daemon)? {
+        config.daemon = daemon(source, table.get_ref())?;
+    }
+    if let Some((source, table)) = only_one(&files, "audit", |file| &file.audit)? {
+        config.audit = audit(source, table.get_ref())?;
+    }
+    config.archives = archives(&files)?;
+    let mut names = HashSet::new();
+    for (source, file) in &files {
+        for written in &file.policy {
+            let name = written.name.get_ref().trim();
+            if name.is_empty() || !names.insert(name) {
+                let problem = format!("the policy name `{name}` is empty or taken");
+                return Err(source.error(written.name.span(), &problem, "give each policy a name of its own"));
+            }
+            let policy = validate_policy::validate(source, written, &config)?;
+            config.policies.push(Arc::new(policy));
+        }
+        for written in &file.waive {
+            config.waivers.push(waiver::validate(source, written, &config)?);
+        }
+    }
+    Ok(config)
+}
+
+fn only_one<'a, T>(
+    files: &[&'a Parsed],
+    name: &str,
+    table: impl Fn(&'a File) -> &'a Option<Spanned<T>>,
+) -> Checked<Option<(&'a SourceFile, &'a Spanned<T>)>> {
+    let mut found = files.iter().filter_map(|(source, file)| Some((source, table(file).as_ref()?)));
+    match (found.next(), found.next()) {
+        (Some((first, _)), Some((source, again))) => Err(source.error(
+            again.span(),
+            &format!("[{name}] is already set in {}", first.path.display()),
+            "keep one of the two",
+        )),
+        (first, _) => Ok(first),
+    }
+}
+
+fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSettings> {
+    let default = DaemonSettings::default();
+    let seconds = Duration::from_secs;
+    let listen = table.listen.as_ref().map(|text| {
+        let address = text.get_ref().trim().replace("localhost:", "127.0.0.1:");
+        address.parse::<SocketAddr>().map_err(|_| {
+            source.error(text.span(), "`listen` is not an address with a port", "write it as \"127.0.0.1:9478\"")
+        })
+    });
+    let control_database = table.control_database.as_ref().map(|text| {
+        let name = text.get_ref().trim();
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+        if is_plain && (1..64).contains(&name.len()) && !["admin", "config", "local"].contains(&name) {
+            return Ok(name.to_owned());
+        }
+        Err(source.error(
+            text.span(),
+            "`control_database` cannot have this name",
+            "name a database of its own, in letters, digits, _ and -",
+        ))
+    });
+    let formats = [("text", LogFormat::Text), ("json", LogFormat::Json)];
+    Ok(DaemonSettings {
+        listen: listen.transpose()?.unwrap_or(default.listen),
+        interval: source.at_least("interval", &table.interval, Duration::from_millis(100))?.unwrap_or(default.interval),
+        control_database: control_database.transpose()?.unwrap_or(default.control_database),
+        lease: source.at_least("lease", &table.lease, seconds(2))?.unwrap_or(default.lease),
+        concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),
+        max_clock_skew: source
+            .at_least("max_clock_skew", &table.max_clock_skew, seconds(1))?
+            .unwrap_or(default.max_clock_skew),
+        max_replication_lag: match table.max_replication_lag.as_ref().and_then(|lag| lag.get_ref().as_str()) {
+            Some(text) if text.trim().eq_ignore_ascii_case("off") => None,
+            _ => source
+                .at_least("max_replication_lag", &table.max_replication_lag, seconds(1))?
+                .or(default.max_replication_lag),
+        },
+        max_metric_collections: source
+            .count("max_metric_collections", &table.max_metric_collections, 1..=1_000_000)?
+            .unwrap_or(default.max_metric_collections),
+        token: source
+            .secret("token", [&table.token, &table.token_file, &table.token_env])?
+            .map(|token| token.under_key("token")),
+        log_format: source.optional_choice("log_format", &table.log_format, &formats)?.unwrap_or_default(),
+    })
+}
+
+fn audit(source: &SourceFile, table: &file::AuditTable) -> Checked<AuditSettings> {
+    let default = AuditSettings::default();
+    Ok(AuditSettings {
+        concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),
+        query_timeout: source
+            .at_least("query_timeout", &table.query_timeout, Duration::from_millis(1))?
+            .unwrap_or(default.query_timeout),
+        count_limit: source.count("count_limit", &table.count_limit, 1..=1_000_000_000)?.unwrap_or(default.count_limit),
+    })
+}
+
+fn archives(files: &[&Parsed]) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> {
+    let mut archives = BTreeMap::new();
+    for (source, file) in files {
+        for (key, table) in &file.archives {
+            let name = key.get_ref().trim().to_owned();
+            if name.eq_ignore_ascii_case("none") || archives.contains_key(&name) {
+                return Err(source.error(
+                    key.span(),
+                    &format!("the archive name `{name}` is taken"),
+                    "choose another name",
+                ));
+            }
+            archives.insert(name.clone(), Arc::new(validate_archive::validate(source, name, table)?));
+        }
+    }
+    Ok(archives)
+}

@@ -1,0 +1,128 @@
+//! Readers for each kind of value in the policy file. All forgive stray spaces.
+
+use std::{
+    env,
+    ops::{Range, RangeInclusive},
+    path::PathBuf,
+    time::Duration,
+};
+
+use toml::{Spanned, Value};
+
+use super::file::{Quantity, RawCount, Text};
+use crate::{
+    model::{BareM, DurationError, format_duration, is_field_path, may_name_position, parse_duration},
+    policy::{
+        error::{Checked, SourceFile},
+        secret::{Secret, SecretOrigin, SecretSource},
+    },
+};
+
+impl SourceFile {
+    pub fn choice<T: Copy>(&self, key: &str, written: &Spanned<String>, choices: &[(&str, T)]) -> Checked<T> {
+        let text = written.get_ref().trim().replace(['-', ' '], "_");
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
+        chosen.map(|(_, value)| *value).ok_or_else(|| {
+            let names: Vec<String> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+            self.error(
+                written.span(),
+                &format!("`{key}` has an unknown value"),
+                &format!("write one of {}", names.join(", ")),
+            )
+        })
+    }
+
+    pub fn optional_choice<T: Copy>(&self, key: &str, written: &Text, choices: &[(&str, T)]) -> Checked<Option<T>> {
+        written.as_ref().map(|text| self.choice(key, text, choices)).transpose()
+    }
+
+    pub fn duration(&self, key: &str, written: &Quantity, bare_m: BareM) -> Checked<Option<Duration>> {
+        let Some(written) = written else { return Ok(None) };
+        let parsed = match written.get_ref() {
+            Value::String(text) => parse_duration(text, bare_m),
+            Value::Integer(number) => parse_duration(&number.to_string(), bare_m),
+            Value::Float(number) => parse_duration(&number.to_string(), bare_m),
+            _ => Err(DurationError::Malformed),
+        };
+        parsed.map(Some).map_err(|error| self.error(written.span(), &format!("`{key}` {error}"), &error.fix()))
+    }
+
+    pub fn at_least(&self, key: &str, written: &Quantity, least: Duration) -> Checked<Option<Duration>> {
+        match self.duration(key, written, BareM::Minutes)? {
+            Some(duration) if duration < least => Err(self.error(
+                span_of(written),
+                &format!("`{key}` is too short"),
+                &format!("write \"{}\" or more", format_duration(least)),
+            )),
+            duration => Ok(duration),
+        }
+    }
+
+    pub fn count<T: TryFrom<i64>>(
+        &self,
+        key: &str,
+        written: &RawCount,
+        allowed: RangeInclusive<i64>,
+    ) -> Checked<Option<T>> {
+        let Some(written) = written else { return Ok(None) };
+        let count =
+            Some(*written.get_ref()).filter(|count| allowed.contains(count)).and_then(|count| T::try_from(count).ok());
+        count.map(Some).ok_or_else(|| {
+            self.error(
+                written.span(),
+                &format!("`{key}` is out of range"),
+                &format!("write a number from {} to {}", allowed.start(), allowed.end()),
+            )
+        })
+    }
+
+    pub fn field_path(&self, key: &str, written: &Spanned<String>) -> Checked<String> {
+        let path = written.get_ref().trim();
+        let (problem, fix) = if !is_field_path(path) {
+            ("is not a field path", "write a name such as \"createdAt\" or \"meta.at\", with no $ in front")
+        } else if may_name_position(path) {
+            (
+                "has a number in its path, which may mean a position in an array",
+                "name the whole array, as in \"items\" or \"items.sku\", or another field",
+            )
+        } else {
+            return Ok(path.to_owned());
+        };
+        Err(self.error(written.span(), &format!("`{key}` {problem}"), fix))
+    }
+
+    /// A secret given as `key`, `key_file` or `key_env`.
+    pub fn secret(&self, key: &str, [inline, file, variable]: [&Text; 3]) -> Checked<Option<SecretSource>> {
+        let mut given = [
+            inline.as_ref().map(|text| (text.span(), SecretOrigin::Inline(Secret::new(text.get_ref())))),
+            file.as_ref().map(|text| (text.span(), SecretOrigin::File(self.secret_path(text.get_ref().trim())))),
+            variable.as_ref().map(|text| (text.span(), SecretOrigin::Environment(text.get_ref().trim().to_owned()))),
+        ]
+        .into_iter()
+        .flatten();
+        let first = given.next();
+        if let Some((span, _)) = given.next() {
+            return Err(self.error(
+                span,
+                &format!("`{key}` is given twice"),
+                &format!("keep one of {key}, {key}_file and {key}_env"),
+            ));
+        }
+        Ok(first.map(|(span, origin)| SecretSource { place: self.place(&span), origin }))
+    }
+
+    /// Outside systemd a credential is looked for beside the policy file, so that commands work by hand too.
+    fn secret_path(&self, written: &str) -> PathBuf {
+        let credential = ["$CREDENTIALS_DIRECTORY/", "${CREDENTIALS_DIRECTORY}/"]
+            .iter()
+            .find_map(|prefix| written.strip_prefix(prefix));
+        match (credential, env::var_os("CREDENTIALS_DIRECTORY")) {
+            (Some(name), Some(folder)) => PathBuf::from(folder).join(name),
+            (name, _) => self.folder().join(name.unwrap_or(written)),
+        }
+    }
+}
+
+pub fn span_of<T>(written: &Option<Spanned<T>>) -> Range<usize> {
+    written.as_ref().map_or(0..0, Spanned::span)
+}

@@ -1,0 +1,277 @@
+//! What waits for an operator's approval, and giving it.
+
+use std::collections::BTreeMap;
+
+use bson::doc;
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::{blockers::BlockerFinder, pause::Operator};
+use crate::{
+    archive::{CollectionArchive, Owner, Standing, Store},
+    audit::Estimate,
+    model::{Namespace, all_of},
+    mongo::{
+        Mongo,
+        control::{Control, Hold},
+    },
+    policy::{ApprovedReferrer, Approving, Config, Policy, Reach, assign},
+    retention::{
+        base::{CollectionInfo, Refusal, WorkError, discover},
+        holds::{self, HoldCopies, LostHold},
+        permit::Blocker,
+        purge::{PruneApproval, pending_prunes},
+        run::{has_vanished, referrers},
+    },
+};
+
+pub struct PendingApproval {
+    pub approvals: Vec<Approval>,
+    /// Holds that an archive records and the control database lacks. Approving puts them back.
+    pub lost_holds: Vec<LostHold>,
+    /// Why it is unknown what some archive would lose to `archive_retain`.
+    pub unseen: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Approval {
+    pub namespace: Namespace,
+    pub policy: String,
+    pub changes: Vec<String>,
+    /// What approving lets the policy delete now. `None` if it cannot be counted, or the daemon refuses to delete.
+    pub documents: Option<Estimate>,
+    /// What keeps it from deleting even so.
+    pub blocked_by: Vec<String>,
+    /// What approving lets the daemon prune now.
+    pub prunes: Option<PruneApproval>,
+    /// Otherwise only pruning waits.
+    #[serde(skip)]
+    is_for_deletion: bool,
+    #[serde(skip)]
+    is_refused: bool,
+    #[serde(skip)]
+    repair: Option<Repair>,
+    /// As they were when this was shown.
+    #[serde(skip)]
+    referrers: Vec<ApprovedReferrer>,
+}
+
+/// What has to change for a folder to be used again.
+enum Repair {
+    Adopt { archive: Box<CollectionArchive>, owner: Owner },
+    StartAnew { location: String },
+}
+
+/// `adopt_foreign` also offers folders that another cluster has written, as after a migration.
+pub async fn pending_approvals(
+    mongo: &Mongo,
+    config: &Config,
+    adopt_foreign: bool,
+) -> Result<PendingApproval, WorkError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let copies = HoldCopies::wherever_readable(config).await;
+    let lost_holds = copies.lost(&control, &holds::as_followed(mongo, &control, config).await?).await?;
+    let lost: Vec<Hold> = lost_holds.iter().flatten().cloned().collect();
+    let (records, cluster) = (control.approval_records().await?, control.identity().await?.unwrap_or_default());
+    let (mut approvals, mut finder) = (Vec::new(), BlockerFinder::new(mongo, config));
+    let live = discover(mongo, config).await?.namespaces;
+    for namespace in &live {
+        let Ok(Some(info)) = CollectionInfo::observe(mongo, namespace).await else { continue };
+        let assignment = assign(config, namespace);
+        let referrers = referrers(mongo, &assignment).await?;
+        for policy in &assignment.policies {
+            let check = Approving::new(config, namespace, &records, &referrers).check(policy);
+            let (change, repair) = repair(&control, policy, &info, &cluster, adopt_foreign).await.unzip();
+            let mut changes: Vec<String> = check.changes.into_iter().chain(change).collect();
+            if !check.spared.is_empty() {
+                let shared = all_of([policy.query(), doc! { "$or": check.spared }]);
+                let is_shared = mongo.count_within(namespace, &shared, 1, config.audit.query_timeout).await? != Some(0);
+                changes
+                    .extend(is_shared.then(|| "documents that a former policy also matched are no longer kept".into()));
+            }
+            if !changes.is_empty() {
+                let blockers = remaining(&mut finder, namespace, policy).await;
+                let documents = match blockers.iter().any(Blocker::is_lasting) {
+                    true => None,
+                    false => finder.deletable_once_approved(namespace, policy, &lost).await.ok(),
+                };
+                approvals.push(Approval {
+                    changes,
+                    documents,
+                    blocked_by: blockers.iter().map(ToString::to_string).collect(),
+                    is_for_deletion: true,
+                    is_refused: blockers.iter().any(Blocker::is_lasting),
+                    repair,
+                    referrers: referrers.clone(),
+                    ..Approval::new(namespace, &policy.name)
+                });
+            }
+        }
+    }
+    let (prunes, unseen) = pending_prunes(mongo, &control, config, &live).await?;
+    for prune in prunes {
+        let is_same =
+            |one: &Approval| one.namespace == prune.namespace && one.policy == prune.policy && one.prunes.is_none();
+        let at = approvals.iter().position(is_same).unwrap_or_else(|| {
+            approvals.push(Approval::new(&prune.namespace, &prune.policy));
+            approvals.len() - 1
+        });
+        approvals[at].changes.push(prune.change.clone());
+        approvals[at].prunes = Some(prune);
+    }
+    Ok(PendingApproval { approvals, lost_holds, unseen })
+}
+
+impl Approval {
+    fn new(namespace: &Namespace, policy: &str) -> Self {
+        Self {
+            namespace: namespace.clone(),
+            policy: policy.to_owned(),
+            changes: Vec::new(),
+            documents: Some(Estimate::exactly(0)),
+            blocked_by: Vec::new(),
+            prunes: None,
+            is_for_deletion: false,
+            is_refused: false,
+            repair: None,
+            referrers: Vec::new(),
+        }
+    }
+
+    /// What the policy would do now, as the end of a sentence.
+    pub fn effect(&self) -> String {
+        let deletion = self.is_for_deletion.then(|| {
+            let due = self.documents.map_or("an unknown number of documents".into(), |due| due.to_string());
+            match self.blocked_by.is_empty() {
+                _ if self.is_refused => "deletes nothing while it is blocked".to_owned(),
+                true => format!("would delete {due} now"),
+                false => format!("would delete {due} once nothing blocks it"),
+            }
+        });
+        let pruning = self.prunes.as_ref().map(|prune| {
+            let PruneApproval { archive, former_name, batches, documents, bytes, .. } = prune;
+            let further = match prune.further_batches {
+                Some(0) => String::new(),
+                Some(most) => format!(", and at most {most} more batches, which were not read"),
+                None => ", and an unknown number that were not read".into(),
+            };
+            let size = ByteSize(*bytes);
+            let under = former_name.as_ref().map_or_else(String::new, |name| format!(" under its former name {name}"));
+            format!("would prune {batches} batches, {documents} documents, {size} from `{archive}`{under}{further}")
+        });
+        deletion.into_iter().chain(pruning).collect::<Vec<_>>().join(", and ")
+    }
+}
+
+/// A store that is down has nothing to offer.
+async fn repair(
+    control: &Control,
+    policy: &Policy,
+    info: &CollectionInfo,
+    cluster: &str,
+    adopt_foreign: bool,
+) -> Option<(String, Repair)> {
+    let settings = policy.store()?;
+    let archive = Store::open(settings).await.ok()?.archive(info.namespace());
+    if has_vanished(control, settings, &archive, info).await.ok()? {
+        let change =
+            format!("the folder in `{}` is gone, with what was deleted into it; a new one is started", settings.name);
+        return Some((change, Repair::StartAnew { location: settings.location.to_string() }));
+    }
+    let owner = archive.owner().await.ok()??;
+    let change = match owner.standing(info.namespace(), &info.claimant(cluster)) {
+        Standing::ControlReplaced => "the control database was replaced, and its pauses and approvals are gone".into(),
+        Standing::Foreign if adopt_foreign => {
+            format!("this cluster takes over the collection's folder in `{}`", settings.name)
+        }
+        _ => return None,
+    };
+    Some((change, Repair::Adopt { archive: Box::new(archive), owner }))
+}
+
+/// What would keep the policy from deleting even after an approval.
+async fn remaining(finder: &mut BlockerFinder<'_>, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
+    let is_ended = |blocker: &Blocker| {
+        use Refusal::{ControlReplaced, ForeignArchive, LostHolds, VanishedArchive};
+        matches!(
+            blocker,
+            Blocker::Approval(_)
+                | Blocker::ExportOnly
+                | Blocker::Fault(ControlReplaced | ForeignArchive(_) | LostHolds(_) | VanishedArchive(_))
+        )
+    };
+    finder.of(namespace, policy).await.into_iter().filter(|blocker| !is_ended(blocker)).collect()
+}
+
+impl Operator<'_> {
+    /// With `is_for_new_collections`, the approved policies' patterns also cover collections that appear later.
+    pub async fn approve(&self, pending: &PendingApproval, is_for_new_collections: bool) -> Result<(), WorkError> {
+        for hold in pending.lost_holds.iter().flatten() {
+            self.restore_hold(hold).await?;
+        }
+        let mut by_collection: BTreeMap<&Namespace, (Vec<&Policy>, &[ApprovedReferrer])> = BTreeMap::new();
+        for approval in &pending.approvals {
+            let namespace = &approval.namespace;
+            let detail = format!("policy {:?} {}: {}", approval.policy, approval.effect(), approval.changes.join("; "));
+            self.control.record("approve", Some(namespace), detail, &self.signature).await?;
+            match &approval.repair {
+                Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.cluster).await?,
+                Some(Repair::StartAnew { location }) => self.control.set_anchor(namespace, location, None).await?,
+                None => {}
+            }
+            let deleting = self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.delete);
+            if let Some(policy) =
+                deleting.filter(|_| approval.is_for_deletion && assign(self.config, namespace).clash.is_none())
+            {
+                by_collection.entry(namespace).or_insert((Vec::new(), &approval.referrers)).0.push(policy);
+            }
+        }
+        let mut records = self.control.approval_records().await?;
+        let mut reaches: BTreeMap<&str, Reach> = BTreeMap::new();
+        for (namespace, (policies, referrers)) in by_collection {
+            let (grant, ended) =
+                Approving::new(self.config, namespace, &records, referrers).approve(&policies, is_for_new_collections);
+            self.control.save_grant(&grant).await?;
+            for shield in &ended {
+                self.control.remove_shield(shield).await?;
+            }
+            for shield in &mut records.pattern_shields {
+                if is_for_new_collections && shield.lift_for(&policies, namespace, &ended) {
+                    self.control.save_pattern_shield(shield).await?;
+                }
+            }
+            reaches.extend(policies.into_iter().map(|policy| (policy.name.as_str(), Reach::approved(policy))));
+        }
+        for reach in reaches.values().filter(|_| is_for_new_collections) {
+            self.control.save_reach(reach).await?;
+        }
+        self.approve_pruning(pending, is_for_new_collections).await
+    }
+
+    async fn approve_pruning(&self, pending: &PendingApproval, is_for_new_collections: bool) -> Result<(), WorkError> {
+        let mut by_folder = BTreeMap::new();
+        for prune in pending.approvals.iter().filter_map(|approval| approval.prunes.as_ref()) {
+            let (_, policies) = by_folder
+                .entry((&prune.namespace, &prune.former_name, &prune.location))
+                .or_insert((&prune.check, Vec::new()));
+            policies
+                .extend(self.config.policies.iter().map(AsRef::as_ref).find(|one: &&Policy| one.name == prune.policy));
+        }
+        for (check, policies) in by_folder.into_values() {
+            self.control.save_prune_grant(&check.approve(&policies, is_for_new_collections, self.signature.at)).await?;
+        }
+        Ok(())
+    }
+
+    /// Its name may have been used again since it was lost.
+    async fn restore_hold(&self, hold: &Hold) -> Result<(), WorkError> {
+        self.record_on("hold-restore", hold).await?;
+        if !self.control.add_hold(hold).await? {
+            let name = format!("{} ({})", hold.name, hold.signature.at);
+            self.control.add_hold(&Hold { name, ..hold.clone() }).await?;
+            self.control.note_release(hold).await?;
+        }
+        holds::follow(self.mongo, &self.control, self.config).await?;
+        Ok(self.control.revoke_fences(None).await?)
+    }
+}

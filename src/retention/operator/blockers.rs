@@ -1,0 +1,165 @@
+//! What keeps each policy from deleting, and how much it would delete, for the reports. It only reads.
+
+use std::{collections::HashMap, time::Duration};
+
+use super::preview::count_deletable;
+use crate::{
+    audit::Estimate,
+    model::{Moment, Namespace},
+    mongo::{
+        Mongo,
+        control::{Control, Hold},
+    },
+    policy::{Config, Policy, assign},
+    retention::{
+        base::{CollectionInfo, Refusal, WorkError},
+        holds::{self, HoldCopies},
+        permit::{Blocker, PermitFacts, decide},
+        run::{FactReader, archive_fault},
+    },
+};
+
+/// After an idle spell a healthy secondary looks far behind for a moment.
+const LAG_LOOKS: u32 = 4;
+const LAG_PAUSE: Duration = Duration::from_millis(500);
+
+/// It asks once for what several collections share.
+pub struct BlockerFinder<'a> {
+    mongo: &'a Mongo,
+    config: &'a Config,
+    control: Control,
+    /// By the name of the policy's archive.
+    copies: HashMap<Option<String>, Result<HoldCopies, String>>,
+    holds: Option<Vec<Hold>>,
+    lag: Option<Duration>,
+}
+
+impl<'a> BlockerFinder<'a> {
+    pub fn new(mongo: &'a Mongo, config: &'a Config) -> Self {
+        let control = mongo.control(&config.daemon.control_database);
+        Self { mongo, config, control, copies: HashMap::new(), holds: None, lag: None }
+    }
+
+    pub async fn of(&mut self, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
+        if !policy.delete {
+            return vec![Blocker::ExportOnly];
+        }
+        self.find(namespace, policy).await.unwrap_or_else(|error| match error {
+            WorkError::Refused(refusal) => vec![Blocker::Fault(refusal)],
+            other => vec![Blocker::Unknown(other.to_string())],
+        })
+    }
+
+    /// What keeps the daemon from any work for the policy, its export included.
+    pub async fn refusal(&self, namespace: &Namespace, policy: &Policy) -> Result<Option<Refusal>, WorkError> {
+        let info = match CollectionInfo::observe(self.mongo, namespace).await {
+            Err(WorkError::Refused(refusal)) => return Ok(Some(refusal)),
+            info => info?,
+        };
+        let Some(info) = info else { return Ok(None) };
+        match info.scheme(policy).and_then(|scheme| info.access(&scheme.time_field, &policy.query())) {
+            Err(refusal) => Ok(Some(refusal)),
+            Ok(_) => archive_fault(&self.control, policy, &info).await,
+        }
+    }
+
+    /// What the policy would delete once nothing blocks it, with its cutoff taken no later than `now`.
+    pub async fn deletable(
+        &mut self,
+        namespace: &Namespace,
+        policy: &Policy,
+        now: Moment,
+    ) -> Result<Estimate, WorkError> {
+        self.count(namespace, policy, now, None).await
+    }
+
+    /// The same after an approval, which puts back `lost` holds and ends what former policies kept.
+    pub async fn deletable_once_approved(
+        &mut self,
+        namespace: &Namespace,
+        policy: &Policy,
+        lost: &[Hold],
+    ) -> Result<Estimate, WorkError> {
+        self.count(namespace, policy, Moment::MAX, Some(lost)).await
+    }
+
+    async fn count(
+        &mut self,
+        namespace: &Namespace,
+        policy: &Policy,
+        now: Moment,
+        restored: Option<&[Hold]>,
+    ) -> Result<Estimate, WorkError> {
+        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Estimate::exactly(0)) };
+        let mut holds = match &self.holds {
+            Some(holds) => holds.clone(),
+            None => holds::as_followed(self.mongo, &self.control, self.config).await?,
+        };
+        holds.extend_from_slice(restored.unwrap_or_default());
+        let Self { mongo, config, ref control, .. } = *self;
+        let assignment = assign(config, namespace);
+        let reader = FactReader { mongo, control, config, info: &info, assignment: &assignment, policy };
+        let holds_and_pauses = reader.holds_and_pauses(&holds, &HoldCopies::default()).await?;
+        let mut facts = PermitFacts { holds_and_pauses, ..reader.read().await?.0 };
+        if restored.is_some() || !facts.approval.changes.is_empty() {
+            facts.approval.spared.clear();
+        }
+        count_deletable(reader, facts.deletable(), now.min(info.server.now)).await
+    }
+
+    async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {
+        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Vec::new()) };
+        let (copies, lag) = (self.copies(policy).await, self.lag(namespace).await?);
+        let holds = match self.holds.take() {
+            Some(holds) => holds,
+            None => holds::as_followed(self.mongo, &self.control, self.config).await?,
+        };
+        let Self { mongo, config, ref control, .. } = *self;
+        let assignment = assign(config, namespace);
+        let reader = FactReader { mongo, control, config, info: &info, assignment: &assignment, policy };
+        let (mut facts, _) = reader.read().await?;
+        facts.replication_lag = lag;
+        facts.holds_and_pauses =
+            reader.holds_and_pauses(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
+        self.holds = Some(holds);
+        let fault: Result<Option<Refusal>, String> = match copies {
+            Ok(_) => archive_fault(control, policy, &info).await.map_err(|error| error.to_string()),
+            Err(cause) => Err(cause),
+        };
+        match fault {
+            Ok(fault) => facts.faults.extend(fault),
+            Err(cause) => facts.unknown.push(cause),
+        }
+        Ok(decide(&facts).err().unwrap_or_default())
+    }
+
+    async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
+        let name = policy.store().map(|archive| archive.name.clone());
+        if let Some(known) = self.copies.get(&name) {
+            return known.clone();
+        }
+        let listed = match policy.store() {
+            Some(archive) => HoldCopies::in_archive(archive).await,
+            None => Ok(HoldCopies::wherever_readable(self.config).await),
+        };
+        // Holds count only when read after the copies.
+        self.holds = None;
+        self.copies.entry(name).or_insert(listed).clone()
+    }
+
+    /// One that is too high stands for the other collections too, so that only the first waits for it.
+    async fn lag(&mut self, namespace: &Namespace) -> Result<Duration, WorkError> {
+        let (Some(most), None) = (self.config.daemon.max_replication_lag, self.lag) else {
+            return Ok(self.lag.unwrap_or_default());
+        };
+        let mut lag = self.mongo.replication_lag_for(namespace, most).await?;
+        for _ in 1..LAG_LOOKS {
+            if lag > most {
+                tokio::time::sleep(LAG_PAUSE).await;
+                lag = self.mongo.replication_lag_for(namespace, most).await?;
+            }
+        }
+        self.lag = Some(lag).filter(|lag| *lag > most);
+        Ok(lag)
+    }
+}

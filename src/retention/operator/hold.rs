@@ -1,0 +1,241 @@
+//! `hold add`, `hold list`, `hold dismiss` and `hold release`.
+
+use serde::Serialize;
+
+use super::pause::Operator;
+use crate::{
+    model::{Filter, Namespace, Pattern},
+    mongo::{
+        Mongo,
+        control::{ArchiveLook, Hold, Identified, Signature},
+    },
+    policy::{Config, assign},
+    retention::{
+        base::{CollectionInfo, Refusal, WorkError},
+        holds::{self, Exposure, Followed, HoldCopies, HoldCounter, Matches},
+        ttl::{Braking, may_brake, release_unexported},
+    },
+};
+
+/// Past this many collections, stopping the deletes of all is quicker.
+const MOST_REVOKED_SINGLY: usize = 10;
+
+pub struct HoldRequest<'a> {
+    pub name: &'a str,
+    pub patterns: &'a [Pattern],
+    pub condition: &'a Filter,
+    pub allows_empty: bool,
+}
+
+/// The hold is recorded, and retentiond deletes no match.
+pub struct Placed {
+    pub collections: Vec<Namespace>,
+    pub braked: Vec<Namespace>,
+    pub matches: Matches,
+    /// What can remove a match all the same.
+    pub exposures: Vec<(Namespace, Exposure)>,
+    /// What else could not be done.
+    pub failures: Vec<String>,
+}
+
+/// A hold as reports show it.
+#[derive(Serialize)]
+pub struct HoldView {
+    pub name: String,
+    /// The first of `collections`.
+    pub namespace: String,
+    pub collections: Vec<String>,
+    pub collection_uuid: Option<String>,
+    /// The names that it has followed its collections to, or back to.
+    pub also_covers: Vec<Namespace>,
+    /// Those of them that may never have had a held name.
+    pub in_doubt: Vec<DoubtView>,
+    #[serde(rename = "where")]
+    pub condition: String,
+    #[serde(flatten)]
+    pub signature: Signature,
+}
+
+#[derive(Serialize)]
+pub struct DoubtView {
+    pub namespace: Namespace,
+    pub cause: String,
+}
+
+impl From<&Hold> for HoldView {
+    fn from(hold: &Hold) -> Self {
+        let mut also_covers: Vec<Namespace> =
+            hold.followed.iter().map(|one| one.namespace.clone()).filter(|name| !hold.names(name)).collect();
+        also_covers.sort();
+        also_covers.dedup();
+        let (only, collections) = (hold.namespace(), hold.collections());
+        let named = hold.followed.iter().find(|one| Some(&one.namespace) == only.as_ref());
+        Self {
+            name: hold.name.clone(),
+            namespace: only.as_ref().map(ToString::to_string).or(collections.first().cloned()).unwrap_or_default(),
+            collection_uuid: named.map(|Identified { uuid, .. }| uuid.clone()),
+            collections,
+            also_covers,
+            in_doubt: (hold.in_doubt())
+                .map(|(one, doubt)| DoubtView { namespace: one.namespace.clone(), cause: doubt.cause.clone() })
+                .collect(),
+            condition: hold.condition.clone(),
+            signature: hold.signature.clone(),
+        }
+    }
+}
+
+/// It only reads.
+pub async fn list_holds(mongo: &Mongo, config: &Config) -> Result<Vec<(Hold, Matches)>, WorkError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let followed = holds::trace(mongo, &control, config, control.holds().await?).await?;
+    let mut listed = Vec::new();
+    for hold in &followed.holds {
+        listed.push((hold.clone(), HoldCounter { mongo, config, followed: &followed }.count(hold).await?));
+    }
+    Ok(listed)
+}
+
+/// Fails if an archive records a hold that the control database lacks.
+pub async fn require_no_lost_holds(mongo: &Mongo, config: &Config) -> Result<(), WorkError> {
+    let (control, copies) =
+        (mongo.control(&config.daemon.control_database), HoldCopies::wherever_readable(config).await);
+    let lost = copies.lost_names(&control, &control.holds().await?).await?;
+    if lost.is_empty() { Ok(()) } else { Err(Refusal::LostHolds(lost).into()) }
+}
+
+impl Operator<'_> {
+    /// `None` if another hold has the name. Safe to repeat, which finishes an attempt that was cut off.
+    pub async fn place_hold(&self, request: HoldRequest<'_>) -> Result<Option<Placed>, WorkError> {
+        let HoldRequest { name, patterns, condition, allows_empty } = request;
+        let new = Hold {
+            name: name.to_owned(),
+            patterns: patterns.to_vec(),
+            followed: Vec::new(),
+            doubts: Vec::new(),
+            amendments: 0,
+            condition: condition.canonical(),
+            allows_empty,
+            archive_look: None,
+            rename_look: None,
+            signature: self.signature.clone(),
+        };
+        let is_recorded = match self.control.holds().await?.into_iter().find(|other| other.name == name) {
+            Some(other) => other.key() == new.key(),
+            None => self.record_hold(new.clone()).await?,
+        };
+        if !is_recorded {
+            return Ok(None);
+        }
+        let following = holds::follow(self.mongo, &self.control, self.config);
+        let followed = crate::retention::ttl::parking_meanwhile(self.mongo, self.config, &[new], following).await?;
+        let hold = followed.holds.iter().find(|hold| hold.name == name).ok_or(WorkError::Interrupted)?;
+        self.enforce(hold, &followed).await.map(Some)
+    }
+
+    async fn record_hold(&self, hold: Hold) -> Result<bool, WorkError> {
+        self.record_on("hold-add", &hold).await?;
+        // With its collections from the start, so that a rename at this very moment does not shake it off.
+        let mut traced = holds::trace(self.mongo, &self.control, self.config, vec![hold.clone()]).await?;
+        Ok(self.control.add_hold(&traced.holds.pop().unwrap_or(hold)).await?)
+    }
+
+    pub async fn record_on(&self, action: &str, hold: &Hold) -> Result<(), WorkError> {
+        let namespace = hold.namespace();
+        let place = if namespace.is_some() { String::new() } else { format!(" on {}", hold.collections().join(", ")) };
+        Ok(self
+            .control
+            .record(action, namespace.as_ref(), format!("hold {:?}{place}", hold.name), &self.signature)
+            .await?)
+    }
+
+    async fn enforce(&self, hold: &Hold, followed: &Followed) -> Result<Placed, WorkError> {
+        let Self { mongo, config, control, .. } = self;
+        let collections: Vec<Namespace> = followed.held_by(hold).map(|one| one.namespace.clone()).collect();
+        let (mut braked, mut exposures, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        // Waiting for a delete or a prune can take long, and TTL does not wait.
+        for namespace in collections.iter().filter(|namespace| may_brake(&assign(config, namespace))) {
+            match Braking::new(mongo, config, namespace).engage_if_running("a hold is in force").await {
+                Ok(is_braked) => braked.extend(is_braked.then(|| namespace.clone())),
+                Err(error) => failures.push(format!("the TTL of {} could not be parked: {error}", namespace.escaped())),
+            }
+        }
+        if collections.len() > MOST_REVOKED_SINGLY {
+            control.revoke_fences(None).await?;
+        } else {
+            for namespace in &collections {
+                control.revoke_fences(Some(namespace)).await?;
+            }
+            control.revoke_archive_fences().await?;
+        }
+        failures.extend(
+            self.update_hold_copies().await.into_iter().map(|cause| format!("the archive has no copy of it: {cause}")),
+        );
+        for namespace in &collections {
+            let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { continue };
+            let found = holds::exposures(mongo, &info, &hold.filter()?, config.audit.query_timeout).await?;
+            exposures.extend(found.into_iter().map(|exposure| (namespace.clone(), exposure)));
+        }
+        let matches = HoldCounter { mongo, config, followed }.count(hold).await?;
+        control
+            .note_archive_look(hold, ArchiveLook { at: self.signature.at, has_match: matches.archived.count > 0 })
+            .await?;
+        Ok(Placed { collections, braked, matches, exposures, failures })
+    }
+
+    /// Returns why an archive that some policy writes to could not be brought up to date.
+    async fn update_hold_copies(&self) -> Vec<String> {
+        let mut failures = Vec::new();
+        for archive in self.config.distinct_archives() {
+            let updated = match HoldCopies::in_archive(archive).await {
+                Ok(copies) => copies.bring_up_to_date(&self.control).await.map_err(|error| error.to_string()),
+                Err(cause) => Err(cause),
+            };
+            let is_used = self
+                .config
+                .policies
+                .iter()
+                .filter_map(|policy| policy.store())
+                .any(|used| used.location == archive.location);
+            failures.extend(updated.err().filter(|_| is_used));
+        }
+        failures
+    }
+
+    /// `None` if there is no such hold.
+    pub async fn release_hold(&self, name: &str) -> Result<Option<Hold>, WorkError> {
+        let followed = holds::follow(self.mongo, &self.control, self.config).await?;
+        let Some(hold) = followed.holds.iter().find(|hold| hold.name == name) else { return Ok(None) };
+        self.record_on("hold-release", hold).await?;
+        self.control.release_hold(hold).await?;
+        self.let_go(followed.held_by(hold).map(|one| &one.namespace).collect()).await;
+        Ok(Some(hold.clone()))
+    }
+
+    /// Takes a collection out of a hold that covers it only in doubt. False if there is no such doubt.
+    pub async fn dismiss_doubt(&self, name: &str, namespace: &Namespace) -> Result<bool, WorkError> {
+        let followed = holds::follow(self.mongo, &self.control, self.config).await?;
+        let Some(hold) = followed.holds.iter().find(|hold| hold.name == name) else { return Ok(false) };
+        let uuid = self.mongo.describe(namespace).await?.and_then(|one| one.uuid).map(|uuid| uuid.to_string());
+        // One that is gone may still have its archive held.
+        let is_meant = |one: &Identified| uuid.as_ref().map_or(one.namespace == *namespace, |uuid| one.uuid == *uuid);
+        let Some((_, doubt)) = hold.in_doubt().find(|(one, _)| is_meant(one)) else { return Ok(false) };
+        let detail = format!("hold {name:?}, which covered it because {}", doubt.cause);
+        self.control.record("hold-dismiss", Some(namespace), detail, &self.signature).await?;
+        self.control.dismiss_doubt(hold, &doubt.uuid).await?;
+        self.let_go(vec![namespace]).await;
+        Ok(true)
+    }
+
+    /// A hold has ended for these, and a daemon does whatever fails here.
+    async fn let_go(&self, collections: Vec<&Namespace>) {
+        for cause in self.update_hold_copies().await {
+            tracing::warn!(cause, "the hold's copy stays in the archive until the next cycle");
+        }
+        for namespace in collections {
+            if let Err(error) = release_unexported(self.mongo, self.config, namespace).await {
+                tracing::warn!(namespace = %namespace.escaped(), %error, "its TTL stays parked until the next cycle");
+            }
+        }
+    }
+}

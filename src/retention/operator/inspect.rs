@@ -1,0 +1,176 @@
+//! The audit: gathers facts from a few collections at a time, and hands them to the rules.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::control_facts;
+use crate::{
+    audit::{self, AuditedCollection, ControlFacts, Facts, Observation, Report},
+    model::Namespace,
+    mongo::{
+        Mongo, MongoError,
+        catalog::{Collection, Kind},
+        connect::{Server, Topology},
+        read::observe::ProbeTarget,
+    },
+    policy::{Config, assign},
+    retention::purge::overdue_copies,
+};
+
+/// What a query gets when its index or collection is dropped under it: BadValue, NamespaceNotFound, QueryPlanKilled.
+const DROPPED_MEANWHILE: [i32; 3] = [2, 26, 175];
+
+/// Fails only if the server cannot be reached. Anything else that goes wrong becomes an `unreadable` finding.
+pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
+    let control = mongo.control(&config.daemon.control_database);
+    let brakes = match control.brakes().await {
+        Err(error) if error.code().is_none() && error.is_retryable() => return Err(error),
+        brakes => brakes.ok(),
+    };
+    let report = audit_once(mongo, config).await?;
+    // A TTL that the brake changed between the two looks would pass for drift.
+    if brakes.is_some() && control.brakes().await.ok() != brakes { audit_once(mongo, config).await } else { Ok(report) }
+}
+
+async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
+    let mut known = control_facts::load(mongo, config).await?;
+    let overdue = overdue_copies(mongo, config).await;
+    known.findings.extend(overdue.findings);
+    known.former_names = overdue.former_names;
+    Ok(audit::judge(config, &known, &observe(mongo, config, &known).await?))
+}
+
+pub async fn observe(mongo: &Mongo, config: &Config, known: &ControlFacts) -> Result<Observation, MongoError> {
+    let server = mongo.server().await?;
+    let monitor = mongo.monitor(config.audit.query_timeout).await;
+    let shards = match server.topology {
+        Topology::Sharded => mongo.shards(config.audit.query_timeout).await,
+        _ => Ok(Vec::new()),
+    };
+    let mut observation = Observation { server, monitor, shards, collections: Vec::new(), unlisted: Vec::new() };
+    let listed = list(mongo, config, &mut observation).await?;
+    let inspections: Vec<_> = listed
+        .into_iter()
+        .map(|collection| async {
+            let facts = inspect(mongo, config, known, &observation.server, collection).await;
+            give_up_if_gone(mongo, facts.failure.as_ref()).await.map(|()| facts)
+        })
+        .collect();
+    let mut collections: Vec<Facts> =
+        stream::iter(inspections).buffer_unordered(config.audit.concurrency).try_collect().await?;
+    collections.sort_by(|a, b| a.subject.namespace().cmp(b.subject.namespace()));
+    Ok(Observation { collections, ..observation })
+}
+
+async fn list(mongo: &Mongo, config: &Config, observation: &mut Observation) -> Result<Vec<Collection>, MongoError> {
+    // The server leaves out databases that the user may not read, and a policy's must not pass for empty.
+    let patterns = config.policies.iter().flat_map(|policy| &policy.collections);
+    let mut databases: BTreeSet<String> =
+        patterns.filter_map(|pattern| pattern.literal_database()).map(str::to_owned).collect();
+    match mongo.databases().await {
+        Ok(visible) => databases.extend(visible),
+        Err(error) => {
+            give_up_if_gone(mongo, Some(&error)).await?;
+            observation.unlisted.push((None, error));
+        }
+    }
+    databases.retain(|database| !Namespace::is_reserved_database(database, &config.daemon.control_database));
+    let listings: Vec<_> =
+        databases.into_iter().map(|database| async { (mongo.collections(&database).await, database) }).collect();
+    let mut listings = stream::iter(listings).buffer_unordered(config.audit.concurrency);
+    let mut collections = Vec::new();
+    while let Some((listing, database)) = listings.next().await {
+        give_up_if_gone(mongo, listing.as_ref().err()).await?;
+        match listing {
+            Ok(listed) => collections.extend(listed),
+            Err(error) => observation.unlisted.push((Some(database), error)),
+        }
+    }
+    observation.unlisted.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(collections)
+}
+
+/// Without this, a server that went away would cost a time-out for each remaining collection.
+async fn give_up_if_gone(mongo: &Mongo, failure: Option<&MongoError>) -> Result<(), MongoError> {
+    match failure {
+        Some(MongoError::Unreachable(_) | MongoError::Deadline(_)) => mongo.server().await.map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// One collection as it is now. `None` if there is no such collection.
+pub async fn subject(
+    mongo: &Mongo,
+    config: &Config,
+    known: &ControlFacts,
+    namespace: &Namespace,
+) -> Result<Option<AuditedCollection>, MongoError> {
+    let server = mongo.server().await?;
+    let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
+    let is_view = collection.kind == Kind::View;
+    let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
+    Ok(Some(AuditedCollection {
+        server,
+        collection,
+        indexes,
+        spread,
+        assignment: assign(config, namespace),
+        known: known.collections.get(namespace).cloned().unwrap_or_default(),
+    }))
+}
+
+/// The facts about one collection, as far as they can be had.
+pub async fn inspect(
+    mongo: &Mongo,
+    config: &Config,
+    known: &ControlFacts,
+    server: &Server,
+    collection: Collection,
+) -> Facts {
+    let subject = AuditedCollection {
+        server: server.clone(),
+        indexes: Vec::new(),
+        spread: <_>::default(),
+        assignment: assign(config, &collection.namespace),
+        known: known.collections.get(&collection.namespace).cloned().unwrap_or_default(),
+        collection,
+    };
+    let mut facts = Facts::new(subject);
+    if facts.subject.collection.kind == Kind::View {
+        return facts;
+    }
+    facts.failure = gather(mongo, config, &mut facts).await.err();
+    if facts.failure.as_ref().and_then(MongoError::code).is_some_and(|code| DROPPED_MEANWHILE.contains(&code)) {
+        facts = Facts::new(facts.subject);
+        facts.failure = gather(mongo, config, &mut facts).await.err();
+    }
+    facts
+}
+
+async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(), MongoError> {
+    let (subject, limits) = (&mut facts.subject, &config.audit);
+    (subject.indexes, subject.spread) = mongo.layout(&subject.server, &subject.collection).await?;
+    facts.are_indexes_known = true;
+    // The counts do not need the sizes, and a user may have the right to one and not the other.
+    facts.storage = mongo.storage(subject.namespace(), limits.query_timeout).await.ok();
+    let target = ProbeTarget {
+        version: subject.server.version,
+        is_sharded: subject.server.topology == Topology::Sharded,
+        collection: &subject.collection,
+        indexes: &subject.indexes,
+        storage: facts.storage,
+    };
+    for watch in subject.watches() {
+        let tally = mongo.tally(target, &watch.probe, limits).await?;
+        facts.tallies.push((watch, tally));
+    }
+    if subject.collection.kind == Kind::TimeSeries {
+        facts.series = Some(mongo.series(&subject.server, &subject.collection, limits).await);
+    }
+    if subject.collection.is_gridfs && subject.namespace().collection.ends_with(".files") && !subject.ttls().is_empty()
+    {
+        facts.gridfs_length = mongo.gridfs_length(subject.namespace(), limits).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! Whether a TTL may be created or shortened. It only reads.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    archive::{BatchId, Check, Partition, Record, Stager, Store},
+    model::{Filter, Moment, Namespace, Placeholders, TimeField, TimeRange, all_of},
+    mongo::{Mongo, catalog::Ttl, read::TimeAccess},
+    policy::{Config, Expiry, Policy, assign},
+    retention::{
+        base::{CollectionInfo, Refusal, WorkError},
+        holds::{self, HoldCopies, exposing_in_fact},
+        pipeline::{Purpose, Selector},
+        ttl::{is_brake_abandoned, originals},
+    },
+};
+
+/// The reason, with its mend, if `ttl` could reach held, unarchived or another policy's data, or would undo the brake.
+pub async fn objection_to_ttl(
+    mongo: &Mongo,
+    config: &Config,
+    namespace: &Namespace,
+    ttl: &Ttl,
+) -> Result<Option<String>, WorkError> {
+    let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(None) };
+    let control = mongo.control(&config.daemon.control_database);
+    let copies = HoldCopies::wherever_readable(config).await;
+    let holds = holds::as_followed(mongo, &control, config).await?;
+    let lost = copies.lost_names(&control, &holds).await?;
+    if !lost.is_empty() {
+        return Ok(Some(Refusal::LostHolds(lost).to_string()));
+    }
+    for hold in holds.iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
+        if exposing_in_fact(mongo, namespace, ttl, &hold.filter()?).await? {
+            return Ok(Some(format!(
+                "TTL would reach documents under the hold {:?}; release the hold first",
+                hold.name
+            )));
+        }
+    }
+    let assignment = assign(config, namespace);
+    let keeping = assignment.policies.iter().filter(|policy| matches!(policy.expiry, Expiry::Managed | Expiry::Never));
+    for policy in keeping {
+        let both = all_of([ttl.filter.clone(), policy.query()]);
+        if mongo.count_matches(namespace, both, 1).await? > 0 {
+            return Ok(Some(format!(
+                "TTL would reach documents of the policy `{}`, which match both filters through an array or a collation; change them or the filters",
+                policy.name
+            )));
+        }
+    }
+    let brake = control.brake(namespace).await?.filter(|brake| !is_brake_abandoned(brake, &assignment));
+    if originals(brake.as_ref(), info.uuid, info.ttls()).iter().any(|(live, original)| live.after != *original) {
+        return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
+    }
+    for policy in assignment.policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query())) {
+        if has_unarchived(mongo, &info, policy, ttl).await? {
+            return Ok(Some(format!(
+                "TTL would reach documents that the policy `{}` has not archived yet; let `retentiond run --once` export them first",
+                policy.name
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// Compares everything that would expire before the daemon could react with its newest copy in the store.
+async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, ttl: &Ttl) -> Result<bool, WorkError> {
+    let Some(archive) = policy.store() else { return Ok(false) };
+    let (field, query) = (TimeField::date(&ttl.field), all_of([policy.query(), ttl.filter.clone()]));
+    // The TTL index may be the first on this field.
+    let unindexed = TimeAccess {
+        namespace: info.namespace().clone(),
+        field: field.clone(),
+        index: None,
+        topology: info.server.topology,
+        series: None,
+    };
+    let access = match info.access(&field, &query) {
+        Err(Refusal::NoTimeIndex { .. }) => unindexed,
+        access => access?,
+    };
+    let range = TimeRange::before(
+        info.server.now - ttl.after - info.collection.bucket_span().unwrap_or_default()
+            + policy.timing.leads(ttl.after).danger(),
+    );
+    let scheme = info.scheme(policy)?;
+    let origin = info.origin(policy, scheme.clone(), "", range.to);
+    let archive = Store::open(archive).await?.archive(info.namespace());
+    let stager = Stager::new(archive, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
+    let mut scan = mongo.scan(&access, range, &query).await?;
+    let policy = Arc::new(policy.clone());
+    let selector = Selector {
+        mongo: mongo.clone(),
+        scheme,
+        policy,
+        access,
+        range,
+        query,
+        purpose: Purpose::Export,
+        placeholders: Placeholders::Real,
+        pruned_before: Moment::MIN,
+        rollups: None,
+    };
+    while let Some(reply) = scan.next().await? {
+        let bytes = reply.bytes();
+        for group in selector.groups(&reply.documents()?) {
+            let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
+            for (record, _) in selector.select(&bytes, group).await?.into_iter().filter_map(|selected| selected.taken) {
+                by_partition.entry(Partition::of(record.time)).or_default().push(record);
+            }
+            for records in by_partition.into_values() {
+                if !stager.unarchived(records).await?.is_empty() {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+    Ok(false)
+}

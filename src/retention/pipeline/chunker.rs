@@ -1,0 +1,166 @@
+//! Cuts the stream of documents into chunks, each of which becomes at most one batch.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::{
+    archive::{Identity, Partition, Record},
+    model::Moment,
+    mongo::delete::Target,
+};
+
+/// Bounds the bookkeeping for tiny documents.
+const MAX_RECORDS: usize = 25_000;
+/// More identities than can be between the cursor and the deleters.
+const REMEMBERED: usize = 8 * MAX_RECORDS;
+
+/// Its records lie in one time folder.
+pub struct Chunk {
+    pub records: Vec<Record>,
+    pub targets: Vec<Target>,
+    /// Every document before this time is in this chunk or an earlier one.
+    pub through: Moment,
+}
+
+pub struct Chunker {
+    size: usize,
+    most_records: usize,
+    open: BTreeMap<Partition, (Vec<Record>, Vec<Target>)>,
+    bytes: usize,
+    count: usize,
+    /// Where the cursor is, and where it was at the last cut.
+    position: Moment,
+    cut_at: Moment,
+    /// Identities met at this position, in two generations.
+    met: [HashSet<Identity>; 2],
+}
+
+impl Chunker {
+    pub fn new(size: usize, most_records: Option<u64>, from: Moment) -> Self {
+        let most_records = most_records.map_or(MAX_RECORDS, |most| most.min(MAX_RECORDS as u64) as usize);
+        Self {
+            size,
+            most_records,
+            open: BTreeMap::new(),
+            bytes: 0,
+            count: 0,
+            position: from,
+            cut_at: from,
+            met: Default::default(),
+        }
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.count > 0
+    }
+
+    pub fn position(&self) -> Moment {
+        self.position
+    }
+
+    /// Moves to the next document, and returns the chunks that close before it. Batches end where the time changes
+    /// if they can, so that they do not overlap, and at one of `seams`, so that they line up with the archive's.
+    pub fn advance(&mut self, position: Moment, next_size: usize, seams: &[Moment]) -> Vec<Chunk> {
+        let has_moved = position > self.position;
+        let is_at_seam = has_moved
+            && seams.get(seams.partition_point(|seam| *seam <= self.position)).is_some_and(|seam| *seam <= position);
+        if has_moved {
+            self.position = position;
+            self.met.iter_mut().filter(|met| !met.is_empty()).for_each(|met| {
+                met.clear();
+                met.shrink_to(16);
+            });
+        }
+        let is_past = |eighths: usize| {
+            self.bytes + next_size > self.size * eighths / 8 || self.count >= self.most_records * eighths / 8
+        };
+        let should_cut = is_past(if is_at_seam {
+            1
+        } else if has_moved {
+            8
+        } else {
+            10
+        });
+        if should_cut && self.count > 0 { self.cut(self.position) } else { Vec::new() }
+    }
+
+    /// A cursor meets a document twice if it is removed and inserted again. The second version waits for the next
+    /// pass: were it archived now, a delete still under way for the first could rely on a copy that is not the newest.
+    pub fn push(&mut self, record: Record, target: Option<Target>) {
+        if self.met[1].contains(&record.identity) || !self.met[0].insert(record.identity) {
+            return;
+        }
+        if self.met[0].len() >= REMEMBERED {
+            self.met[1] = std::mem::take(&mut self.met[0]);
+        }
+        self.bytes += record.bytes.len();
+        self.count += 1;
+        let (records, targets) = self.open.entry(Partition::of(record.time)).or_default();
+        records.push(record);
+        targets.extend(target);
+    }
+
+    /// Closes what is open. There is always a last chunk, if only an empty one, to carry `through`.
+    pub fn cut(&mut self, through: Moment) -> Vec<Chunk> {
+        let parts = std::mem::take(&mut self.open).into_values();
+        let mut chunks: Vec<Chunk> =
+            parts.map(|(records, targets)| Chunk { records, targets, through: self.cut_at }).collect();
+        match chunks.last_mut() {
+            Some(last) => last.through = through,
+            None => chunks.push(Chunk { records: Vec::new(), targets: Vec::new(), through }),
+        }
+        (self.bytes, self.count, self.cut_at) = (0, 0, through);
+        chunks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::{Uuid, rawdoc};
+
+    use super::*;
+    use crate::{archive::Scheme, model::TimeField};
+
+    /// Each document has 25 bytes, so a chunk of 200 holds eight.
+    fn sizes(documents: &[(i32, i64)], seams: &[Moment]) -> Vec<(usize, i64)> {
+        let scheme = Scheme {
+            collection_uuid: Uuid::new(),
+            time_field: TimeField::date("t"),
+            shard_key: Vec::new(),
+            meta_field: None,
+        };
+        let mut chunker = Chunker::new(200, None, Moment::from_millis(0));
+        let mut chunks = Vec::new();
+        for (id, time) in documents {
+            let document = rawdoc! { "_id": *id, "t": bson::DateTime::from_millis(*time) };
+            let record = scheme.record(&document, document.as_bytes().to_vec().into());
+            chunks.extend(chunker.advance(record.time, record.bytes.len(), seams));
+            chunker.push(record, None);
+        }
+        chunks.extend(chunker.cut(Moment::MAX));
+        chunks.iter().map(|chunk| (chunk.records.len(), chunk.through.millis())).collect()
+    }
+
+    #[test]
+    fn a_chunk_ends_where_the_time_changes_unless_the_tie_is_too_large() {
+        let in_threes: Vec<_> = (0..12).map(|id| (id, i64::from(id / 3))).collect();
+        assert_eq!(sizes(&in_threes, &[]), [(9, 3), (3, i64::MAX)]);
+        let one_time: Vec<_> = (0..12).map(|id| (id, 5)).collect();
+        assert_eq!(sizes(&one_time, &[]), [(10, 5), (2, i64::MAX)]);
+    }
+
+    #[test]
+    fn chunks_line_up_with_the_archive() {
+        let documents: Vec<_> = (0..6).map(|id| (id, i64::from(id))).collect();
+        assert_eq!(sizes(&documents, &[Moment::from_millis(4)]), [(4, 4), (2, i64::MAX)]);
+    }
+
+    #[test]
+    fn the_checkpoint_moves_only_with_the_last_month_of_a_cut() {
+        assert_eq!(sizes(&[(1, 1), (2, 40 * 86_400_000)], &[]), [(1, 0), (1, i64::MAX)]);
+    }
+
+    #[test]
+    fn a_document_met_twice_is_taken_once() {
+        assert_eq!(sizes(&[(1, 5), (2, 5), (1, 5)], &[]), [(2, i64::MAX)]);
+    }
+}

@@ -1,0 +1,103 @@
+//! The last stage: several deleters that share one queue.
+
+use std::sync::Arc;
+
+use tokio::{
+    sync::{Mutex, mpsc},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::pace::Pacer;
+use crate::{
+    mongo::delete::{Deleter, Unit},
+    retention::base::{Tally, WorkError},
+};
+
+const QUEUED_UNITS: usize = 4;
+
+/// One lock covers both, so that units are admitted one by one and in order.
+type UnitQueue = Arc<Mutex<(mpsc::Receiver<Unit>, Pacer)>>;
+
+pub struct DeleteStage {
+    pub unit_size: usize,
+    queue: mpsc::Sender<Unit>,
+    workers: JoinSet<DeleteTotals>,
+}
+
+pub struct DeleteTotals {
+    /// Every unit that was submitted was dealt with.
+    pub is_drained: bool,
+    pub deleted: u64,
+    pub left: u64,
+    pub error: Option<WorkError>,
+}
+
+impl DeleteStage {
+    pub fn start(deleters: Vec<Deleter>, mut pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
+        if let Some(deleter) = deleters.first() {
+            pacer.watch(deleter.namespace());
+        }
+        let (queue, units) = mpsc::channel(QUEUED_UNITS);
+        let unit_size = pacer.unit_size();
+        let units = Arc::new(Mutex::new((units, pacer)));
+        let workers = deleters.into_iter().map(|deleter| work(deleter, units.clone(), tally.clone(), stop.clone()));
+        Self { unit_size, queue, workers: workers.collect() }
+    }
+
+    /// Units that no deleter is left to take are dropped, which keeps their documents.
+    pub async fn submit(&self, units: Vec<Unit>) {
+        for unit in units {
+            let _ = self.queue.send(unit).await;
+        }
+    }
+
+    pub async fn finish(self) -> DeleteTotals {
+        let Self { queue, mut workers, .. } = self;
+        drop(queue);
+        let mut all = DeleteTotals { is_drained: true, deleted: 0, left: 0, error: None };
+        while let Some(joined) = workers.join_next().await {
+            let one = joined.unwrap_or_else(|error| DeleteTotals {
+                is_drained: false,
+                deleted: 0,
+                left: 0,
+                error: Some(error.into()),
+            });
+            all = DeleteTotals {
+                is_drained: all.is_drained && one.is_drained,
+                deleted: all.deleted + one.deleted,
+                left: all.left + one.left,
+                error: all.error.or(one.error),
+            };
+        }
+        all
+    }
+}
+
+async fn work(mut deleter: Deleter, source: UnitQueue, tally: Arc<Tally>, stop: CancellationToken) -> DeleteTotals {
+    let (mut deleted, mut left) = (0, 0);
+    let error = loop {
+        let admitted = {
+            let (units, pacer) = &mut *source.lock().await;
+            let Some(unit) = units.recv().await else {
+                return DeleteTotals { is_drained: true, deleted, left, error: None };
+            };
+            if stop.is_cancelled() { Ok(None) } else { pacer.admit(unit, &stop).await }
+        };
+        let unit = match admitted {
+            Ok(Some(unit)) => unit,
+            other => break other.err(),
+        };
+        let deleting = deleter.delete(unit, |removal| {
+            tally.deleted.add(removal.deleted);
+            tally.skipped.add(removal.left);
+            deleted += removal.deleted;
+            left += removal.left;
+        });
+        if let Err(error) = deleting.await {
+            break Some(error.into());
+        }
+    };
+    stop.cancel();
+    DeleteTotals { is_drained: false, deleted, left, error }
+}

@@ -1,0 +1,444 @@
+//! Erases a subject from a collection's archive, under every name that it has had. It never touches the live collection.
+
+use std::collections::BTreeSet;
+
+use bson::{Document, doc};
+use serde::Serialize;
+
+use super::{
+    archive_lock::{ArchiveLocks, BATCHES_PER_RECEIPT, holds_among, require_own},
+    erase_rollups::{ErasedRollup, RollupErasure, rollups_of},
+    folders::{Folder, Folders},
+};
+use crate::{
+    archive::{
+        CollectionArchive, Damage, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Rewrite, Store,
+        Unfinished, VersioningProbe,
+    },
+    model::{Matcher, Moment, Namespace, TimeRange, all_of},
+    mongo::{Mongo, catalog::Kind, control::Control},
+    policy::{ArchiveConfig, Config, assign},
+    retention::{
+        base::{Refusal, WorkError},
+        holds::{self, HoldCopies},
+        mistakes::{self, Mistake},
+        operator::Operator,
+    },
+};
+
+const MOST_LIVE_COUNTED: u64 = 10_000;
+const RUNS_PER_RECEIPT: usize = 100_000;
+pub const INTERRUPTED: &str = "it was interrupted, or is still running";
+
+pub struct EraseRequest<'a> {
+    pub collection: &'a Namespace,
+    /// Those to erase from. The others of the policy file are only searched.
+    pub archives: &'a [&'a ArchiveConfig],
+    pub subject: &'a Matcher,
+    /// Called for each batch.
+    pub tick: &'a dyn Fn(),
+}
+
+#[derive(Default, Serialize)]
+pub struct Erased {
+    /// Copies, with each version counted.
+    pub documents: u64,
+    pub batches: u64,
+    /// The names under which the collection is archived.
+    pub names: BTreeSet<Namespace>,
+    pub held: u64,
+    pub holds: BTreeSet<String>,
+    /// Matches in MongoDB that a policy would export again, counted up to 10,000.
+    pub live: u64,
+    /// All matches in MongoDB, whatever the policies export, counted up to 10,000. `None` if they could not be counted.
+    pub live_in_collection: Option<u64>,
+    pub problems: Vec<Damage>,
+    pub left: Vec<Left>,
+    pub rollups: Vec<ErasedRollup>,
+}
+
+/// A place where copies stay, or may.
+#[derive(Serialize)]
+pub struct Left {
+    pub archive: String,
+    pub collection: Namespace,
+    /// With how to remove them.
+    pub problem: String,
+}
+
+impl Erased {
+    fn add(&mut self, sources: &[ErasureSource<'_>], erasure: Erasure) {
+        self.documents += erasure.rewrites.iter().map(|rewrite| rewrite.removed.documents).sum::<u64>();
+        self.batches += erasure.rewrites.len() as u64;
+        self.held += erasure.held;
+        for (position, source) in sources.iter().enumerate() {
+            if source.holds.is_some() {
+                self.problems.extend(erasure.problems_of(position).cloned());
+            } else if let Some(found) = left_in(&erasure, position) {
+                self.leave(source.archive, format!("{found}; run this erase again without --archive"));
+            }
+        }
+        self.holds.extend(erasure.holds);
+    }
+
+    fn leave(&mut self, archive: &CollectionArchive, problem: String) {
+        self.left.push(Left { archive: archive.name().to_owned(), collection: archive.namespace.clone(), problem });
+    }
+
+    /// Why the erasure is not finished, for its receipts. Empty if it is.
+    pub fn remains(&self) -> Vec<String> {
+        let places: BTreeSet<String> = (self.left.iter())
+            .map(|left| format!("copies may remain under {} in `{}`", left.collection.escaped(), left.archive))
+            .collect();
+        let held = (self.held > 0).then(|| format!("{} copies are held", self.held));
+        let files = self.problems.len();
+        let unread = (files > 0).then(|| format!("a match cannot be ruled out in {files} files"));
+        held.into_iter()
+            .chain(unread)
+            .chain(places)
+            .chain(self.rollups.iter().filter_map(ErasedRollup::remains))
+            .collect()
+    }
+}
+
+/// What a folder that is not erased from has of the subject.
+fn left_in(erasure: &Erasure, source: usize) -> Option<String> {
+    match erasure.untouched[source] {
+        0 => erasure.problems_of(source).next().map(|problem| format!("a match cannot be ruled out ({problem})")),
+        copies => Some(format!("{copies} copies match")),
+    }
+}
+
+async fn live_matches(
+    mongo: &Mongo,
+    config: &Config,
+    namespace: &Namespace,
+    subject: &Matcher,
+) -> Result<u64, WorkError> {
+    let policies = assign(config, namespace).policies;
+    let mut exported: Vec<Document> =
+        policies.iter().filter(|policy| policy.store().is_some()).map(|policy| policy.query()).collect();
+    // A bucket is exported whole, with the measurements that are outside the filter.
+    if !exported.is_empty() && mongo.describe(namespace).await?.is_some_and(|found| found.kind == Kind::TimeSeries) {
+        exported = vec![Document::new()];
+    }
+    let mut live = 0;
+    for query in exported {
+        live +=
+            mongo.count_matches(namespace, all_of([query, subject.filter.query().clone()]), MOST_LIVE_COUNTED).await?;
+    }
+    Ok(live)
+}
+
+/// No erasure depends on it, so none fails for it.
+async fn all_live_matches(
+    mongo: &Mongo,
+    config: &Config,
+    names: impl IntoIterator<Item = &Namespace>,
+    subject: &Matcher,
+) -> Option<u64> {
+    let mut live = 0;
+    for name in names {
+        let count = mongo.count_within(name, subject.filter.query(), MOST_LIVE_COUNTED, config.audit.query_timeout);
+        live += count.await.ok()??;
+    }
+    Some(live.min(MOST_LIVE_COUNTED))
+}
+
+/// What a bucket keeps of a folder that is not erased from.
+async fn hidden_in(archive: &CollectionArchive, probe: VersioningProbe) -> Result<Option<String>, WorkError> {
+    let old = archive.old_versions(&[], Moment::MIN, probe).await?;
+    Ok(old.may_hold_documents().then(|| "old versions in the bucket may hold copies".to_owned()))
+}
+
+/// Keeps each receipt, and its event, far below the size limit of a document.
+fn by_receipt(rewrites: &[Rewrite]) -> Vec<&[Rewrite]> {
+    let mut runs = 0;
+    let parts = rewrites.chunk_by(|earlier, later| {
+        runs += earlier.removed.positions.runs();
+        let fits = earlier.source == later.source && runs + later.removed.positions.runs() <= RUNS_PER_RECEIPT;
+        runs = if fits { runs } else { 0 };
+        fits
+    });
+    parts.flat_map(|part| part.chunks(BATCHES_PER_RECEIPT)).collect()
+}
+
+/// One word of a POSIX shell's command line.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) && !text.starts_with('-');
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A request, with the archives open.
+struct Eraser<'a> {
+    mongo: &'a Mongo,
+    control: Control,
+    config: &'a Config,
+    request: &'a EraseRequest<'a>,
+    stores: Vec<Store>,
+    /// The archives that were not asked for and cannot be opened, each with the cause.
+    unopened: Vec<(&'a str, String)>,
+}
+
+impl<'a> Eraser<'a> {
+    async fn open(mongo: &'a Mongo, config: &'a Config, request: &'a EraseRequest<'a>) -> Result<Self, WorkError> {
+        let (mut stores, mut unopened) = (Vec::new(), Vec::new());
+        for settings in request.archives {
+            stores.push(Store::open(settings).await?);
+        }
+        for other in config.distinct_archives() {
+            if request.archives.iter().all(|chosen| chosen.location.to_string() != other.location.to_string()) {
+                match Store::open(other).await {
+                    Ok(store) => stores.push(store),
+                    Err(error) => unopened.push((other.name.as_str(), error.to_string())),
+                }
+            }
+        }
+        Ok(Self { mongo, control: mongo.control(&config.daemon.control_database), config, request, stores, unopened })
+    }
+
+    /// `None` if nothing was ever archived of the collection.
+    async fn folders(&self) -> Result<Option<Folders>, WorkError> {
+        let found =
+            Folders::find(self.mongo, &self.control, self.config, &self.stores, self.request.collection).await?;
+        let is_archived = !found.certain.is_empty() || !found.doubtful.is_empty();
+        let is_kept = is_archived || !rollups_of(self.mongo, self.config, self.request.collection).await?.is_empty();
+        Ok(is_kept.then_some(found))
+    }
+
+    fn is_chosen(&self, archive: &CollectionArchive) -> bool {
+        self.request.archives.iter().any(|settings| settings.name == archive.name())
+    }
+
+    /// The folders to erase from come first, each with its holds. These have followed any rename that no daemon has seen.
+    async fn sources<'f>(&self, folders: &'f Folders) -> Result<Vec<ErasureSource<'f>>, WorkError> {
+        let mut listed = Vec::new();
+        for Folder { archive, is_left_behind, .. } in folders.certain.iter().filter(|one| self.is_chosen(&one.archive))
+        {
+            // `approve` adopts only the folder that is in use. The copies of the holds speak for the others.
+            if !is_left_behind {
+                require_own(&self.control, archive).await?;
+            }
+            listed.push((archive, HoldCopies::in_store(archive.store()).await?));
+        }
+        let holds = holds::as_followed(self.mongo, &self.control, self.config).await?;
+        let mut sources = Vec::new();
+        for (archive, copies) in listed {
+            sources.push(ErasureSource {
+                archive,
+                holds: Some(holds_among(&self.control, archive, &copies, &holds).await?),
+            });
+        }
+        let others = folders.certain.iter().filter(|one| !self.is_chosen(&one.archive));
+        sources.extend(others.map(|one| ErasureSource { archive: &one.archive, holds: None }));
+        Ok(sources)
+    }
+
+    /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
+    async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
+        let archives: Vec<CollectionArchive> =
+            folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect();
+        for mistake in mistakes::in_query(&archives, self.request.subject.filter.query(), TimeRange::ALL).await? {
+            let is_elsewhere = match &mistake {
+                Mistake::Field { path, near: None } => self.is_outside_the_archive(path).await?,
+                _ => false,
+            };
+            if !is_elsewhere {
+                return Err(mistake.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// A new field is live long before it is archived, and a rollup can outlast the batches that had an old one.
+    async fn is_outside_the_archive(&self, path: &str) -> Result<bool, WorkError> {
+        let (collection, limit) = (self.request.collection, self.config.audit.query_timeout);
+        let policies = assign(self.config, collection).policies;
+        let mut grouped =
+            policies.iter().flat_map(|policy| &policy.rollups).flat_map(|rollup| rollup.by.iter().flatten());
+        if grouped.any(|field| field == path) {
+            return Ok(true);
+        }
+        Ok(self.mongo.count_within(collection, &doc! { path: { "$exists": true } }, 1, limit).await? == Some(1))
+    }
+
+    async fn plan(&self, sources: &[ErasureSource<'_>]) -> Result<Erasure, WorkError> {
+        Ok(Erasure::plan(sources, self.request.subject, self.request.tick).await?)
+    }
+
+    /// All of the report but what becomes of the certain folders.
+    async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<Erased, WorkError> {
+        let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
+        let live_in_collection = all_live_matches(self.mongo, self.config, &folders.live, self.request.subject).await;
+        let mut erased = Erased { names, live_in_collection, ..Erased::default() };
+        for name in &folders.live {
+            erased.live += live_matches(self.mongo, self.config, name, self.request.subject).await?;
+        }
+        for (settings, cause) in &self.unopened {
+            let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
+            let collection = self.request.collection.clone();
+            erased.left.push(Left { archive: (*settings).to_owned(), collection, problem });
+        }
+        for Folder { archive, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.archive)) {
+            if let Some(found) = hidden_in(archive, probe).await? {
+                erased.leave(archive, format!("{found}; run this erase again without --archive"));
+            }
+        }
+        for archive in &folders.absent {
+            if let Some(found) = hidden_in(archive, VersioningProbe::Skip).await? {
+                erased.leave(archive, format!("the folder is gone, but {found}; restore or delete them"));
+            }
+        }
+        for archive in &folders.doubtful {
+            let found = left_in(&self.plan(&[ErasureSource { archive, holds: None }]).await?, 0);
+            if let Some(found) = found.or(hidden_in(archive, VersioningProbe::Skip).await?) {
+                let command =
+                    format!("retentiond archive erase --collection {}", shell_word(&archive.namespace.to_string()));
+                let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
+                erased.leave(
+                    archive,
+                    format!("{found}, and this may be the same collection under another name; {advice}"),
+                );
+            }
+        }
+        Ok(erased)
+    }
+
+    /// `at` is the time of the receipt, which salts it.
+    fn filter_digest(&self, at: Moment) -> String {
+        Digest::of(format!("{} {}", at.millis(), self.request.subject.filter.canonical()).as_bytes()).hex()
+    }
+
+    fn unfinished(&self, at: Moment, remains: Vec<String>) -> Option<Unfinished> {
+        Some(Unfinished { collection: self.request.collection.clone(), filter_digest: self.filter_digest(at), remains })
+    }
+
+    /// Tells the receipts of this erasure, from this run and from earlier ones, what remains of it.
+    async fn settle(&self, lock: &ArchiveLocks<'_>, folders: &Folders, remains: &[String]) -> Result<(), WorkError> {
+        // Under a name that another collection has had too, an erase was after more than this one reached.
+        let is_reached = |name: &Namespace| {
+            folders.names().contains(name)
+                && folders.certain.iter().all(|folder| folder.is_whole || folder.archive.namespace != *name)
+        };
+        let now = self.mongo.server().await?.now;
+        let revise = |receipt: &mut RemovalReceipt| {
+            let digest = self.filter_digest(receipt.at);
+            let is_ours = |open: &&mut Unfinished| open.filter_digest == digest && is_reached(&open.collection);
+            let Some(open) = receipt.unfinished.as_mut().filter(is_ours).filter(|open| open.remains != remains) else {
+                return false;
+            };
+            open.remains = remains.to_vec();
+            if remains.is_empty() {
+                (receipt.unfinished, receipt.finished_at) = (None, Some(now));
+            }
+            true
+        };
+        for folder in &folders.certain {
+            lock.fenced(folder.archive.revise_unfinished(&revise)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What [`Operator::erase`] would do. It only reads.
+pub async fn preview_erasure(
+    mongo: &Mongo,
+    config: &Config,
+    request: &EraseRequest<'_>,
+) -> Result<Option<Erased>, WorkError> {
+    let eraser = Eraser::open(mongo, config, request).await?;
+    let Some(folders) = eraser.folders().await? else { return Ok(None) };
+    eraser.refuse_mistakes(&folders).await?;
+    let mut erased = eraser.survey(&folders, VersioningProbe::Skip).await?;
+    let sources = eraser.sources(&folders).await?;
+    let rollups = RollupErasure::plan(mongo, config, request, &sources).await?;
+    erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
+    erased.add(&sources, eraser.plan(&sources).await?);
+    Ok(Some(erased))
+}
+
+/// The erasure from a collection of which nothing is archived yet.
+pub async fn empty_erasure(
+    mongo: &Mongo,
+    config: &Config,
+    request: &EraseRequest<'_>,
+    despite_live: bool,
+) -> Result<Erased, WorkError> {
+    match live_matches(mongo, config, request.collection, request.subject).await? {
+        live if live > 0 && !despite_live => Err(Refusal::StillLive(live).into()),
+        live => {
+            let live_in_collection = all_live_matches(mongo, config, [request.collection], request.subject).await;
+            Ok(Erased { live, live_in_collection, ..Erased::default() })
+        }
+    }
+}
+
+impl Operator<'_> {
+    /// `None` if nothing was ever archived of the collection.
+    pub async fn erase(&self, request: &EraseRequest<'_>, despite_live: bool) -> Result<Option<Erased>, WorkError> {
+        let eraser = Eraser::open(self.mongo, self.config, request).await?;
+        let Some(folders) = eraser.folders().await? else { return Ok(None) };
+        eraser.refuse_mistakes(&folders).await?;
+        let names = folders.names();
+        ArchiveLocks::with(self, &names, async |lock| {
+            // A daemon may have begun a folder while this waited for the leases.
+            let folders =
+                eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
+            let mut erased = eraser.survey(&folders, VersioningProbe::Write).await?;
+            if erased.live > 0 && !despite_live {
+                return Err(Refusal::StillLive(erased.live).into());
+            }
+            let sources = eraser.sources(&folders).await?;
+            let targets: Vec<&CollectionArchive> =
+                sources.iter().filter(|one| one.holds.is_some()).map(|one| one.archive).collect();
+            let shapes = mistakes::shapes(self.signature.at, request.subject.filter.query());
+            let record = async |archive: &CollectionArchive, batches| {
+                let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
+                lock.of(archive)?.record_as(archive, RemovalKind::Erase, batches, unfinished, shapes.clone()).await
+            };
+            for rollup in RollupErasure::plan(self.mongo, self.config, request, &sources).await? {
+                erased.rollups.push(rollup.carry_out(self, lock).await?);
+            }
+            for archive in &targets {
+                // Leftovers hold documents too.
+                lock.fenced(archive.tidy(lock.of(archive)?.epoch())).await?;
+            }
+            let erasure = eraser.plan(&sources).await?;
+            for archive in &targets {
+                lock.fenced(archive.begin_erasure(&erasure)).await?;
+            }
+            for rewrites in by_receipt(&erasure.rewrites) {
+                let archive = sources[rewrites[0].source].archive;
+                record(archive, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
+                for rewrite in rewrites {
+                    (request.tick)();
+                    lock.fenced(archive.erase_from(rewrite, lock.of(archive)?.epoch())).await?;
+                }
+            }
+            for archive in &targets {
+                lock.fenced(archive.finish_erasure(&erasure)).await?;
+            }
+            erased.add(&sources, erasure);
+            let mut versioned = Vec::new();
+            for (archive, holds) in sources.iter().filter_map(|one| Some((one.archive, one.holds.as_ref()?))) {
+                let purged = lock.of(archive)?.purge(archive, holds).await?;
+                versioned.extend(purged.has_versions.then_some((archive, holds)));
+                for lingering in purged.lingering {
+                    erased.leave(archive, format!("{}; then run this erase again", lingering.problem));
+                }
+            }
+            let remains = erased.remains();
+            // An erasure that could remove nothing is open all the same.
+            if let Some(archive) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
+                record(archive, Vec::new()).await?;
+            }
+            eraser.settle(lock, &folders, &remains).await?;
+            // The receipts as they were a moment ago have the digest of the filter.
+            for (archive, holds) in versioned.into_iter().filter(|_| remains.is_empty()) {
+                lock.of(archive)?.purge(archive, holds).await?;
+            }
+            Ok(Some(erased))
+        })
+        .await
+    }
+}

@@ -1,0 +1,19 @@
+//! Takes data out of the archive, and accounts for it: prune, erase and evidence.
+
+mod archive_lock;
+mod erase;
+mod erase_rollups;
+mod evidence;
+mod folders;
+mod old_versions;
+mod prune;
+mod write_off;
+
+pub use self::{
+    erase::{EraseRequest, Erased, empty_erasure, preview_erasure},
+    evidence::{Account, EvidenceReport, evidence, is_on_record},
+    prune::{
+        Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,
+        plan_pruning, prune_errors, prune_round, remember_rules, unreached,
+    },
+};

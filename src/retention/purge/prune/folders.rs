@@ -1,0 +1,199 @@
+//! Finds the folders that some policy prunes: those that it exports to, and those that its collections have left behind
+//! under a former name or in a former archive. The collection need not exist any more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    plan::{Damaged, PrunePlanner, partitions_before},
+    unreached::is_covered,
+};
+use crate::{
+    archive::{ArchiveError, CollectionArchive, HoldMatcher, Store},
+    model::{Moment, Namespace, Pattern},
+    mongo::{
+        MongoError,
+        control::{Control, Lineage, Pause},
+    },
+    policy::{ApprovedPruning, ArchiveConfig, Config, PruneCheck, PruneRules, assign},
+    retention::base::WorkError,
+};
+
+const OWNERS_AT_ONCE: usize = 16;
+
+pub struct PrunedFolder {
+    pub archive: CollectionArchive,
+    pub location: String,
+    pub check: PruneCheck,
+}
+
+/// What one archive has to prune.
+#[derive(Default)]
+pub struct Prunable {
+    pub folders: Vec<PrunedFolder>,
+    /// Left behind, but not surely the heir's alone. Each stays, and comes with the reason.
+    pub disputed: Vec<(PrunedFolder, String)>,
+    /// The former names of the collections that are pruned.
+    pub former_names: BTreeSet<Namespace>,
+}
+
+/// What the control database says about the folders.
+pub struct Records {
+    grants: Vec<ApprovedPruning>,
+    lineages: Vec<Lineage>,
+}
+
+fn patterns(config: &Config) -> Vec<&Pattern> {
+    let pruning = config.policies.iter().filter(|policy| policy.archive_retain.is_some() && policy.store().is_some());
+    pruning.flat_map(|policy| &policy.collections).collect()
+}
+
+/// Once a policy sets `archive_retain`, any archive may have batches that it exported earlier.
+pub fn pruned_archives(config: &Config) -> Vec<&ArchiveConfig> {
+    if patterns(config).is_empty() { Vec::new() } else { config.distinct_archives() }
+}
+
+impl Records {
+    pub async fn read(control: &Control) -> Result<Self, MongoError> {
+        Ok(Self { grants: control.prune_grants().await?, lineages: control.lineages().await? })
+    }
+
+    fn lineages_under<'a>(&'a self, name: &'a Namespace) -> impl Iterator<Item = &'a Lineage> {
+        self.lineages.iter().filter(move |lineage| lineage.current.namespace == *name)
+    }
+
+    /// `expected` are collections that may have no folder yet.
+    pub async fn prunable(
+        &self,
+        config: &Config,
+        archive: &ArchiveConfig,
+        expected: &[Namespace],
+    ) -> Result<Prunable, ArchiveError> {
+        let (store, patterns) = (&Store::open(archive).await?, patterns(config));
+        let mut names: BTreeSet<Namespace> = patterns.iter().filter_map(|pattern| pattern.literal()).collect();
+        names.extend(expected.iter().cloned());
+        let mut renamed = BTreeMap::<Namespace, BTreeSet<Namespace>>::new();
+        for lineage in self.lineages.iter().filter(|lineage| !lineage.former_names().is_empty()) {
+            renamed.entry(lineage.current.namespace.clone()).or_default().extend(lineage.former_names());
+        }
+        if patterns.iter().any(|pattern| pattern.literal().is_none()) {
+            names.extend(store.archives().await?.into_iter().map(|archive| archive.namespace));
+        }
+        let is_pruned = |name: &Namespace| PruneRules::inherited(config, name).shortest().is_some();
+        names.retain(is_pruned);
+        renamed.retain(|name, _| is_pruned(name));
+        // The control database forgets a collection that was dropped.
+        let owners = stream::iter(names.clone())
+            .map(|name| async move { store.archive(&name).former_names().await.map(|former| (name, former)) });
+        let recorded: Vec<_> = owners.buffered(OWNERS_AT_ONCE).try_collect().await?;
+
+        let (mut found, location) = (Prunable::default(), archive.location.to_string());
+        let mut heirs = BTreeMap::<Namespace, BTreeSet<Namespace>>::new();
+        for (heir, former) in recorded.into_iter().chain(renamed) {
+            for name in former.iter().chain([&heir]) {
+                heirs.entry(name.clone()).or_default().insert(heir.clone());
+            }
+            found.former_names.extend(former);
+        }
+        for (name, heirs) in heirs {
+            let (archive, location) = (store.archive(&name), location.clone());
+            if is_covered(config, &archive) {
+                let check = PruneCheck::new(config, &name, &location, &self.grants);
+                if names.contains(&name) && check.rules.shortest().is_some() {
+                    found.folders.push(PrunedFolder { archive, location, check });
+                }
+            } else if let Some(heir) = heirs.get(&name).or(heirs.first())
+                && !partitions_before(&archive, Moment::MAX).await?.is_empty()
+            {
+                let check = PruneCheck::left_by(config, heir, &name, &location, &self.grants);
+                let folder = PrunedFolder { archive, location, check };
+                match self.dispute(config, &folder, &heirs).await? {
+                    Some(why) => found.disputed.push((folder, why)),
+                    None => found.folders.push(folder),
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Why the folder may not be for the policies of `heirs` to prune.
+    async fn dispute(
+        &self,
+        config: &Config,
+        PrunedFolder { archive, check, .. }: &PrunedFolder,
+        heirs: &BTreeSet<Namespace>,
+    ) -> Result<Option<String>, ArchiveError> {
+        let name = &archive.namespace;
+        let bearers = self.lineages.iter().filter(|lineage| lineage.former_names().contains(name));
+        let named = (!assign(config, name).policies.is_empty()).then_some(name);
+        let mut claimants = heirs.iter().chain(named).chain(bearers.map(|lineage| &lineage.current.namespace));
+        if let Some(other) = claimants.find(|other| PruneRules::inherited(config, other) != check.rules) {
+            return Ok(Some(format!("{} has or had this name too, and other policies", other.escaped())));
+        }
+        // A policy on the name answers for every collection that has had it.
+        if heirs.contains(name) {
+            return Ok(None);
+        }
+        let mut own = BTreeSet::new();
+        for heir in heirs {
+            own.extend(archive.store().archive(heir).collections().await?.into_iter().flatten());
+            for lineage in self.lineages_under(heir) {
+                own.extend(lineage.proven.iter().chain([&lineage.current.uuid]).cloned());
+            }
+        }
+        let is_own = archive.collections().await?.is_some_and(|writers| !writers.is_empty() && writers.is_subset(&own));
+        Ok((!is_own).then(|| "some may be those of another collection that had this name".to_owned()))
+    }
+}
+
+/// The folders that were left behind in `archives`, each with the collection by whose policies it is pruned.
+pub async fn left_behind(
+    control: &Control,
+    config: &Config,
+    archives: &[&ArchiveConfig],
+) -> Result<Vec<(CollectionArchive, Namespace)>, WorkError> {
+    let (records, mut found) = (Records::read(control).await?, Vec::new());
+    for archive in archives {
+        for PrunedFolder { archive, check, .. } in records.prunable(config, archive, &[]).await?.folders {
+            found.extend(check.heir().map(|heir| (archive, heir.clone())));
+        }
+    }
+    Ok(found)
+}
+
+impl PrunedFolder {
+    /// The name that the collection has now.
+    pub fn present_name(&self) -> &Namespace {
+        self.check.heir().unwrap_or(&self.archive.namespace)
+    }
+
+    /// A pause under either name stops its pruning.
+    pub async fn pause(&self, control: &Control) -> Result<Option<Pause>, MongoError> {
+        let names = [&self.archive.namespace, self.present_name()];
+        Ok(control.pauses().await?.into_iter().find(|pause| names.iter().any(|name| pause.applies_to(name))))
+    }
+
+    /// By the names of its files. It is all that an idle cycle asks.
+    pub async fn may_have_expired(&self, now: Moment) -> Result<bool, ArchiveError> {
+        let cutoff = self.check.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);
+        for partition in partitions_before(&self.archive, cutoff).await? {
+            if self.archive.listing(partition).await?.batches.iter().any(|name| name.range.to <= cutoff) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// For what the daemon does.
+    pub(super) fn planner<'a>(&'a self, holds: &'a [HoldMatcher], now: Moment) -> PrunePlanner<'a> {
+        let Self { archive, check, .. } = self;
+        PrunePlanner { archive, rules: &check.rules, approval: Some(check), holds, now, damaged: Damaged::Stay }
+    }
+
+    /// What waits for approval, in one phrase.
+    pub fn changes(&self) -> String {
+        let changes: BTreeSet<String> = self.check.changes().into_iter().map(|(_, change)| change).collect();
+        Vec::from_iter(changes).join("; ")
+    }
+}

@@ -1,0 +1,85 @@
+//! Folders that no `archive_retain` reaches.
+
+use serde::Serialize;
+
+use crate::{
+    archive::{ArchiveError, CollectionArchive},
+    model::{Namespace, Pattern},
+    policy::{Config, assign},
+};
+
+/// A folder that is not pruned.
+#[derive(Serialize)]
+pub struct Unreached {
+    pub archive: String,
+    pub namespace: Namespace,
+    pub why: String,
+}
+
+/// Whether a policy on the folder's name exports to its archive, and so says how long its batches stay.
+pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
+    let location = config.archives.get(archive.name()).map(|archive| &archive.location);
+    let policies = assign(config, &archive.namespace).policies;
+    policies.iter().filter_map(|policy| policy.store()).any(|archive| Some(&archive.location) == location)
+}
+
+/// The folders of the collection's former names that have batches.
+async fn former_archives(archive: &CollectionArchive) -> Result<Vec<CollectionArchive>, ArchiveError> {
+    let mut stocked = Vec::new();
+    for name in archive.former_names().await?.iter().filter(|name| **name != archive.namespace) {
+        let former = archive.store().archive(name);
+        if former.is_stocked().await? {
+            stocked.push(former);
+        }
+    }
+    Ok(stocked)
+}
+
+/// The collection by whose policies `archive` is pruned, if it is among those that were `left_behind`.
+pub fn heir_of<'a>(
+    archive: &CollectionArchive,
+    left_behind: &'a [(CollectionArchive, Namespace)],
+) -> Option<&'a Namespace> {
+    let is_same = |other: &CollectionArchive| other.name() == archive.name() && other.namespace == archive.namespace;
+    left_behind.iter().find(|(other, _)| is_same(other)).map(|(_, heir)| heir)
+}
+
+pub(super) fn how_to_cover(name: &Namespace) -> String {
+    format!("add {:?} to `collections` in a policy with `archive_retain`", Pattern::escape(name))
+}
+
+/// What a prune of `archive` passes over. Unless it `is_named`, copies that a policy keeps for good need no mention, and
+/// the folders of its former names have their own turn.
+pub async fn unreached(
+    config: &Config,
+    archive: &CollectionArchive,
+    is_pruned: bool,
+    is_named: bool,
+    left_behind: &[(CollectionArchive, Namespace)],
+) -> Result<Vec<Unreached>, ArchiveError> {
+    let entry = |archive: &CollectionArchive, why| Unreached {
+        archive: archive.name().to_owned(),
+        namespace: archive.namespace.clone(),
+        why,
+    };
+    let uncovered = |archive: &CollectionArchive| {
+        format!("no policy for this archive covers that name; to prune it, {}", how_to_cover(&archive.namespace))
+    };
+    let (is_covered_here, mut found) = (is_covered(config, archive), Vec::new());
+    if !is_pruned && is_covered_here && is_named {
+        found.push(entry(archive, "its policy sets no `archive_retain`".to_owned()));
+    } else if !is_pruned && !is_covered_here && archive.is_stocked().await? {
+        found.push(entry(archive, uncovered(archive)));
+    }
+    if is_named {
+        for former in former_archives(archive)
+            .await?
+            .iter()
+            .filter(|former| !is_covered(config, former) && heir_of(former, left_behind).is_none())
+        {
+            let present = archive.namespace.escaped();
+            found.push(entry(former, format!("it is a former name of {present}, and {}", uncovered(former))));
+        }
+    }
+    Ok(found)
+}

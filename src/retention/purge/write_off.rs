@@ -1,0 +1,41 @@
+//! Gives up batches whose data is gone for good, so that commands stop failing for them. The loss stays on record.
+
+use super::archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT};
+use crate::{
+    archive::{CollectionArchive, LostBatch, RemovalKind},
+    mongo::control::{Missing, Progress},
+    retention::{
+        base::{Refusal, WorkError},
+        operator::Operator,
+    },
+};
+
+impl Operator<'_> {
+    /// It removes no document, so no hold stands against it.
+    pub async fn write_off(&self, archive: &CollectionArchive) -> Result<Vec<LostBatch>, WorkError> {
+        ArchiveLock::with(self, &archive.namespace, async |lock| {
+            // Another cluster's daemon does not make way for this lease.
+            let owner = archive.owner().await?;
+            if owner.as_ref().is_some_and(|owner| owner.cluster != self.cluster) {
+                return Err(Refusal::OtherControlDatabase(archive.name().to_owned()).into());
+            }
+            let lost = archive.batches_without_data().await?;
+            for batches in lost.chunks(BATCHES_PER_RECEIPT) {
+                let removed = batches.iter().map(|batch| batch.removed.clone()).collect();
+                lock.record(archive, RemovalKind::WriteOff, removed).await?;
+                for name in batches.iter().filter_map(|batch| batch.name) {
+                    lock.fenced(archive.forget(&name)).await?;
+                }
+            }
+            lock.fenced(async { archive.review_broken_chain().await.map(drop) }).await?;
+            let archive_id = owner.map(|owner| owner.archive_id);
+            for progress in self.control.all_progress().await? {
+                if progress.namespace == archive.namespace && progress.archive_id == archive_id {
+                    self.control.save_progress(&Progress { missing: Missing::default(), ..progress }).await?;
+                }
+            }
+            Ok(lost)
+        })
+        .await
+    }
+}

@@ -1,0 +1,232 @@
+//! Gives archived documents back: byte for byte, never over a live one, and safe to repeat.
+
+use std::collections::{HashMap, HashSet};
+
+use bson::{Bson, RawDocument, RawDocumentBuf, cstr};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::{
+    series::MeasurementCounts,
+    target::{RestoreError, prepare},
+};
+use crate::{
+    archive::{ArchiveSet, BatchName, Damage, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
+    model::Namespace,
+    mongo::{Mongo, write::Inserter},
+    policy::Config,
+};
+
+const INSERT_BYTES: usize = 2 << 20;
+/// The server's list of refusals has to fit in one reply.
+const INSERT_DOCUMENTS: usize = 2_000;
+const INSERTS_AT_ONCE: usize = 3;
+const IDS_SHOWN: usize = 1_000;
+
+#[derive(Default, Serialize)]
+pub struct Restored {
+    pub restored: u64,
+    pub already_present: u64,
+    /// Not restored, because another live document has the `_id` or a unique key.
+    pub conflicts: Listed,
+    /// Not restored, because another archived document with the same `_id` was.
+    pub collisions: Listed,
+    pub damaged: Vec<Damage>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Listed {
+    pub count: u64,
+    /// The first thousand, as canonical Extended JSON.
+    pub ids: Vec<serde_json::Value>,
+}
+
+impl Listed {
+    fn add(&mut self, document: &RawDocument) {
+        self.count += 1;
+        let id = document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok());
+        self.ids.extend(id.filter(|_| self.ids.len() < IDS_SHOWN).map(Bson::into_canonical_extjson));
+    }
+}
+
+pub struct Restore<'a> {
+    pub mongo: &'a Mongo,
+    pub config: &'a Config,
+    pub into: Namespace,
+    pub selection: Selection,
+    /// Count what would happen, and write nothing.
+    pub is_dry_run: bool,
+}
+
+impl Restore<'_> {
+    /// Adds to `report` as it goes, so that it is true after a failure too.
+    pub async fn run(&self, archived: ArchiveSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
+        let mut sources = Vec::new();
+        for archive in archived.chosen() {
+            sources.push((archive.batches(self.selection.range).await?, KeyCache::new(archive.clone(), None)));
+        }
+        let selected: Vec<_> = archived.chosen().iter().zip(sources.iter().map(|(batches, _)| &batches[..])).collect();
+        let Some(target) = prepare(self, &selected, report).await? else {
+            for archive in archived.chosen() {
+                report
+                    .damaged
+                    .extend(archive.lost_batches(self.selection.range).await?.into_iter().map(|lost| lost.damage));
+            }
+            return Ok(());
+        };
+        let destination = target.destination.clone();
+        // Where an `_id` was used twice, the later export gets it.
+        let selection = Selection { backwards: destination.series.is_none(), ..self.selection.clone() };
+        let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
+        let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
+        let census = destination
+            .series
+            .clone()
+            .filter(|_| may_hold_some)
+            .map(|series| MeasurementCounts::new(self.mongo, &self.into, series));
+        let mut loader = Loader { mongo: self.mongo, destination, sources, census, is_dry_run: self.is_dry_run };
+        while let Some(found) = search.next().await? {
+            tick();
+            match found {
+                Found::Documents { manifest, documents } => loader.load(&manifest, &documents, report).await?,
+                Found::Damaged { is_replaced: true, .. } => {}
+                Found::Damaged { damage, .. } => report.damaged.push(damage),
+            }
+        }
+        target.finish(self, report).await
+    }
+}
+
+struct Loader<'a> {
+    mongo: &'a Mongo,
+    destination: Inserter,
+    /// The selected batches of each archive.
+    sources: Vec<(Vec<BatchName>, KeyCache)>,
+    census: Option<MeasurementCounts<'a>>,
+    is_dry_run: bool,
+}
+
+impl Loader<'_> {
+    async fn load(
+        &mut self,
+        manifest: &Manifest,
+        documents: &[Bytes],
+        report: &mut Restored,
+    ) -> Result<(), RestoreError> {
+        let parsed: Vec<&RawDocument> =
+            documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()).collect();
+        let rounds = match &mut self.census {
+            Some(census) => {
+                let absent = census.absent(manifest.bounds.from, parsed).await?;
+                report.already_present += (documents.len() - absent.len()) as u64;
+                [absent, Vec::new()]
+            }
+            None if self.destination.series.is_some() => [parsed, Vec::new()],
+            None => latest_of_each_id_first(parsed),
+        };
+        for documents in rounds {
+            let (mongo, destination, is_dry_run) = (self.mongo, &self.destination, self.is_dry_run);
+            let inserts: Vec<_> = commands(&documents)
+                .into_iter()
+                .map(|part| async move {
+                    let refused = if is_dry_run {
+                        would_refuse(mongo, destination, part).await?
+                    } else {
+                        mongo.insert_absent(destination, part).await?
+                    };
+                    Ok::<_, RestoreError>((
+                        part.len(),
+                        refused.into_iter().map(|index| part[index]).collect::<Vec<_>>(),
+                    ))
+                })
+                .collect();
+            let results: Vec<_> = stream::iter(inserts).buffer_unordered(INSERTS_AT_ONCE).try_collect().await?;
+            for (sent, refused) in results {
+                report.restored += (sent - refused.len()) as u64;
+                self.account_for(manifest, &refused, report).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds out what stood in the way of each refused document.
+    async fn account_for(
+        &mut self,
+        manifest: &Manifest,
+        refused: &[&RawDocument],
+        report: &mut Restored,
+    ) -> Result<(), RestoreError> {
+        if refused.is_empty() {
+            return Ok(());
+        }
+        let live = self.mongo.with_same_ids(&self.destination.namespace, refused).await?;
+        let contents: HashSet<&[u8]> = live.iter().map(|document| document.as_bytes()).collect();
+        let by_id: HashMap<Vec<u8>, &RawDocumentBuf> =
+            live.iter().map(|document| (id_key(document), document)).collect();
+        let asked: HashSet<Vec<u8>> = refused.iter().map(|document| id_key(document)).collect();
+        let has_other_spellings = by_id.keys().any(|id| !asked.contains(id));
+        for document in refused {
+            if contents.contains(document.as_bytes()) {
+                report.already_present += 1;
+                continue;
+            }
+            let rival = match by_id.get(&id_key(document)) {
+                // The server takes `_id`s with other bytes for equal: 1 and 1.0, or text under a collation.
+                None if has_other_spellings => {
+                    self.mongo.with_same_ids(&self.destination.namespace, &[document]).await?.pop()
+                }
+                found => found.map(|rival| (*rival).clone()),
+            };
+            let mut is_collision = false;
+            if let Some(rival) = &rival {
+                let (time, content) = (manifest.origin.scheme.time_of(rival), Digest::of(rival.as_bytes()));
+                for (batches, cache) in &mut self.sources {
+                    is_collision = is_collision || cache.holds(batches, time, content).await?;
+                }
+            }
+            if is_collision { report.collisions.add(document) } else { report.conflicts.add(document) }
+        }
+        Ok(())
+    }
+}
+
+/// Sees the `_id`s that are taken now, but not other unique keys, nor collisions within the restore itself.
+async fn would_refuse(mongo: &Mongo, into: &Inserter, documents: &[&RawDocument]) -> Result<Vec<usize>, RestoreError> {
+    let live = if into.series.is_some() { Vec::new() } else { mongo.with_same_ids(&into.namespace, documents).await? };
+    let taken: HashSet<Vec<u8>> = live.iter().map(|document| id_key(document)).collect();
+    Ok((0..documents.len()).filter(|index| taken.contains(&id_key(documents[*index]))).collect())
+}
+
+fn latest_of_each_id_first(documents: Vec<&RawDocument>) -> [Vec<&RawDocument>; 2] {
+    let mut ids = HashSet::new();
+    let (mut latest, earlier): (Vec<_>, Vec<_>) =
+        documents.into_iter().rev().partition(|document| ids.insert(id_key(document)));
+    latest.reverse();
+    [latest, earlier]
+}
+
+fn id_key(document: &RawDocument) -> Vec<u8> {
+    let mut key = RawDocumentBuf::new();
+    if let Ok(Some(id)) = document.get("_id") {
+        key.append(cstr!(""), id);
+    }
+    key.into_bytes()
+}
+
+/// Splits documents into parts that each fit one command.
+fn commands<'a, 'b>(mut documents: &'a [&'b RawDocument]) -> Vec<&'a [&'b RawDocument]> {
+    let mut parts = Vec::new();
+    while !documents.is_empty() {
+        let mut bytes = 0;
+        let fits = |document: &&&RawDocument| {
+            bytes += document.as_bytes().len();
+            bytes <= INSERT_BYTES
+        };
+        let (part, rest) = documents.split_at(documents.iter().take(INSERT_DOCUMENTS).take_while(fits).count().max(1));
+        parts.push(part);
+        documents = rest;
+    }
+    parts
+}

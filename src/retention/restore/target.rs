@@ -1,0 +1,197 @@
+//! Gets a restore's target ready, and refuses one that would remove the data again.
+
+use std::{sync::Arc, time::Duration};
+
+use bson::Document;
+
+use super::{
+    layout::{create_collection, create_indexes, missing_indexes},
+    load::{Restore, Restored},
+};
+use crate::{
+    archive::{ArchiveError, BatchName, CollectionArchive, Origin},
+    model::{Moment, Namespace, format_duration},
+    mongo::{MongoError, catalog::Kind, read::Series, write::Inserter},
+    policy::{Expiry, assign},
+};
+
+/// Restored documents must outlive at least this.
+const LEAST_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RestoreError {
+    #[error(transparent)]
+    Mongo(#[from] MongoError),
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+    #[error("refusing to restore into {into}: {reason}; restore into another collection")]
+    Refused { into: Namespace, reason: String },
+}
+
+/// A collection that is ready for documents.
+pub struct RestoreTarget {
+    pub destination: Inserter,
+    origin: Origin,
+    was_empty: bool,
+    /// What the report had placed before this target was prepared.
+    placed_before: u64,
+}
+
+/// `sources` are the selected batches of each archive. `None` if there is nothing to restore. A time series stays
+/// locked against other restores for as long as the result lives.
+pub async fn prepare(
+    restore: &Restore<'_>,
+    sources: &[(&CollectionArchive, &[BatchName])],
+    report: &mut Restored,
+) -> Result<Option<RestoreTarget>, RestoreError> {
+    let (mongo, into, placed_before) = (restore.mongo, &restore.into, placed(report));
+    let notes = &mut report.notes;
+    let mut origins = Vec::new();
+    for (archive, batches) in sources {
+        origins.extend(newest_origin(archive, batches).await?);
+    }
+    let Some(origin) = origins.into_iter().max_by_key(|origin| origin.exported_at) else { return Ok(None) };
+    let batches = sources.iter().flat_map(|(_, batches)| *batches);
+    let oldest = batches.map(|name| name.range.from).min().unwrap_or(Moment::MIN).max(restore.selection.range.from);
+    if let Some(reason) = objection(restore, &origin, oldest, notes).await? {
+        return Err(RestoreError::Refused { into: into.clone(), reason });
+    }
+    notes
+        .extend(origin.fields.as_ref().map(|fields| format!("the copies hold only the policy's `fields`: {fields:?}")));
+    let lock = match origin.options.contains_key("timeseries") && !restore.is_dry_run {
+        true => Some(Arc::new(mongo.control(&restore.config.daemon.control_database).lock_restore(into).await?)),
+        false => None,
+    };
+    if !restore.is_dry_run && mongo.describe(into).await?.is_none() {
+        let mut options = origin.options.clone();
+        if has_changed_collation(sources, &origin).await? {
+            options.remove("collation");
+            notes.push(
+                "the target has no default collation, since the archived collection's was not always the same".into(),
+            );
+        }
+        create_collection(mongo, into, &options, notes).await?;
+    }
+    let target = mongo.describe(into).await?;
+    let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
+    let series = target.as_ref().and_then(Series::of);
+    let destination = Inserter { namespace: into.clone(), bypass_validation, series, lock };
+    Ok(Some(RestoreTarget { destination, origin, was_empty: mongo.is_empty(into).await?, placed_before }))
+}
+
+fn placed(report: &Restored) -> u64 {
+    report.restored + report.already_present
+}
+
+impl RestoreTarget {
+    /// Indexes come after the documents, so that none can keep a document out.
+    pub async fn finish(self, restore: &Restore<'_>, report: &mut Restored) -> Result<(), RestoreError> {
+        let (mongo, into) = (restore.mongo, &restore.into);
+        if restore.is_dry_run {
+            return Ok(());
+        }
+        if let Some(lock) = &self.destination.lock {
+            lock.release().await?;
+        }
+        let (missing, ours) = (missing_indexes(mongo, into, &self.origin).await?, placed(report) - self.placed_before);
+        // One that holds nothing else is what an interrupted restore left. Any other keeps the indexes that it has.
+        if !missing.is_empty()
+            && (self.was_empty || mongo.count_matches(into, Document::new(), ours + 1).await? <= ours)
+        {
+            create_indexes(mongo, into, &self.origin, missing, &mut report.notes).await?;
+        }
+        if report.collisions.count > 0 && self.origin.options.contains_key("collation") {
+            report.notes.push(
+                "`_id`s that differ only in ways that the collation ignores collide; to get them all into one collection, \
+                 create it without a collation and restore into that"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Whether the collection was once made without its collation, under which `_id`s of that time may be equal.
+async fn has_changed_collation(
+    sources: &[(&CollectionArchive, &[BatchName])],
+    newest: &Origin,
+) -> Result<bool, ArchiveError> {
+    let Some(collation) = newest.options.get("collation") else { return Ok(false) };
+    for (archive, name) in sources.iter().flat_map(|(archive, batches)| batches.iter().map(move |name| (archive, name)))
+    {
+        match archive.manifest(name).await {
+            Ok(manifest) if manifest.origin.options.get("collation") != Some(collation) => return Ok(true),
+            Ok(_) | Err(ArchiveError::Damaged(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(false)
+}
+
+async fn newest_origin(archive: &CollectionArchive, batches: &[BatchName]) -> Result<Option<Origin>, ArchiveError> {
+    let mut names = batches.to_vec();
+    names.sort_by_key(|name| name.id);
+    let mut outcome = Ok(None);
+    for name in names.iter().rev() {
+        outcome = archive.manifest(name).await.map(|manifest| Some(manifest.origin));
+        if !matches!(outcome, Err(ArchiveError::Damaged(_))) {
+            break;
+        }
+    }
+    outcome
+}
+
+async fn objection(
+    restore: &Restore<'_>,
+    origin: &Origin,
+    oldest: Moment,
+    notes: &mut Vec<String>,
+) -> Result<Option<String>, MongoError> {
+    let (mongo, into) = (restore.mongo, &restore.into);
+    if into.is_reserved(&restore.config.daemon.control_database) {
+        return Ok(Some("it belongs to MongoDB or to retentiond".into()));
+    }
+    let server = mongo.server().await?;
+    // The archive's bounds speak only of its own time field; on any other, assume the worst.
+    let would_remove = |field: Option<&str>, after: Duration| {
+        field.is_some_and(|field| field != origin.scheme.time_field.path) || oldest + after < server.now + LEAST_LIFE
+    };
+    for policy in assign(restore.config, into).policies {
+        let removes = policy.delete || matches!(policy.expiry, Expiry::Ttl | Expiry::External);
+        if removes && policy.retain.is_some_and(|retain| would_remove(policy.time_field.as_deref(), retain)) {
+            return Ok(Some(format!("the policy `{}` would remove the documents again", policy.name)));
+        }
+        if !policy.rollups.is_empty() && origin.namespace == *into {
+            return Ok(Some(format!("the rollup of the policy `{}` would count the measurements again", policy.name)));
+        }
+    }
+    let Some(target) = mongo.describe(into).await? else { return Ok(None) };
+    match target.kind {
+        Kind::View => return Ok(Some("it is a view".into())),
+        Kind::Capped => return Ok(Some("it is capped, and would push documents out".into())),
+        _ if target.options.contains_key("encryptedFields") => {
+            return Ok(Some(
+                "it uses Queryable Encryption, whose indexes only a client with the keys can write".into(),
+            ));
+        }
+        _ => {}
+    }
+    let archived = origin
+        .options
+        .contains_key("timeseries")
+        .then(|| (origin.scheme.time_field.path.clone(), origin.scheme.meta_field.clone()));
+    if Series::of(&target).map(|series| (series.time_field, series.meta_field)) != archived {
+        return Ok(Some(
+            "a time series goes into one with the same time and metadata fields, and nothing else does".into(),
+        ));
+    }
+    let (indexes, spread) = mongo.layout(&server, &target).await?;
+    notes.extend(spread.refusal.as_ref().map(|_| {
+        "only one shard's TTLs were checked; to check all, use the role from `retentiond roles --for restore`".into()
+    }));
+    let ttls = spread.shortest(target.working_ttls(&indexes, server.version));
+    let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), ttl.after));
+    Ok(removing.map(|ttl| {
+        format!("its TTL of {} on `{}` would remove the documents again", format_duration(ttl.after), ttl.field)
+    }))
+}

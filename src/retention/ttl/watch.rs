@@ -1,0 +1,231 @@
+//! The watch on native TTL. It needs neither the store nor the collection's lease, so that a stuck export cannot
+//! keep it from recording a gap or engaging the brake.
+
+use std::time::Duration;
+
+use bson::Uuid;
+
+use super::{
+    brake::{Braking, may_brake, whole_seconds},
+    gap::{self, Loss, TtlSighting},
+    margin::{Margin, Margins, Unfollowed, margins},
+    release::release_unexported,
+    track::TrackedTtl,
+    zone::Zone,
+};
+use crate::{
+    model::{Moment, Namespace, TimeRange},
+    mongo::{
+        Mongo,
+        control::{ChangesRead, Control, Gap, StreamStart, TtlWatch},
+        read::{ClusterTime, DueBy},
+    },
+    policy::assign,
+    retention::{
+        base::{CollectionInfo, WorkError},
+        run::Context,
+    },
+};
+
+/// What the TTL monitor removes from one index before it turns to the next.
+const MOST_TIED: u64 = 50_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outlook {
+    /// The smallest of the collection's margins. `None` if no TTL is at work, or one cannot be followed.
+    pub margin_seconds: Option<f64>,
+    pub is_braked: bool,
+    /// How often the collection needs a look.
+    pub look_period: Duration,
+    /// How often it needs a turn.
+    pub period: Duration,
+}
+
+impl Context {
+    pub async fn guard(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
+        let interval = self.config.daemon.interval;
+        let mut outlook = Outlook { margin_seconds: None, is_braked: false, look_period: interval, period: interval };
+        let control = self.control();
+        control.establish().await?;
+        let brake = control.brake(namespace).await?;
+        let Some(info) = CollectionInfo::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
+        let assignment = assign(&self.config, namespace);
+        let looked = margins(&self.mongo, &control, &info, &assignment, brake.as_ref()).await;
+        // Another daemon may have archived what this one has seen.
+        let reads = looked.iter().flat_map(|margins| &margins.measured).map(|margin| margin.progress.changes);
+        if let Some(Some(through)) = reads.map(|read| Some(read?.through)).min() {
+            self.late.settle(namespace, through);
+        }
+        let reason = match may_brake(&assignment) && info.has_ttl_to_park() {
+            true => self.reason_to_brake(&control, &info, &looked).await,
+            false => None,
+        };
+        let engaged = match reason {
+            Some(reason) => Braking::new(&self.mongo, &self.config, namespace).engage(reason).await,
+            None => Ok(()),
+        };
+
+        let Margins { measured, refused } = looked?;
+        mark_stream_start(&self.mongo, &control, &info, &measured).await?;
+        self.watch_late_writes(&info, &measured).await?;
+        for margin in &measured {
+            note(&self.mongo, &control, &info, margin).await?;
+            if margin.policy.brake && margin.needs_brake() && !info.can_change(&margin.track.ttl) {
+                let index = margin.track.ttl.index.as_deref();
+                tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
+            }
+            outlook.look_period = outlook.look_period.min(margin.track.period(&margin.progress));
+            outlook.period = outlook.period.min(margin.turn_period());
+        }
+        for Unfollowed { policy, track, is_new, .. } in &refused {
+            let is_stopped = reason.is_some() && engaged.is_ok() && info.can_change(&track.ttl);
+            if !track.ttl.is_parked() && (*is_new || !is_stopped) {
+                let loss = Loss { range: TimeRange::before(info.server.now - track.ttl.after), is_certain: false };
+                record_gap(&control, &info, &policy.name, track, Moment::MIN, loss).await?;
+            }
+            outlook.period = outlook.period.min(track.leads.period);
+            outlook.look_period = outlook.look_period.min(track.leads.period);
+        }
+        outlook.margin_seconds = measured.iter().map(Margin::seconds).reduce(f64::min).filter(|_| refused.is_empty());
+        let mut tracks = measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|one| &one.track));
+        outlook.is_braked = reason.is_some() && engaged.is_ok() || tracks.any(TrackedTtl::is_braked);
+        engaged?;
+        if brake.is_some() && reason.is_none() && !self.stop.is_cancelled() {
+            release_unexported(&self.mongo, &self.config, namespace).await?;
+        }
+        Ok(outlook)
+    }
+
+    async fn reason_to_brake(
+        &self,
+        control: &Control,
+        info: &CollectionInfo,
+        looked: &Result<Margins, WorkError>,
+    ) -> Option<&'static str> {
+        let namespace = info.namespace();
+        if !control.holds_on(namespace, Some(info.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
+            return Some("a hold is in force, or the holds cannot be read");
+        }
+        let margins = match looked {
+            Ok(margins) => margins,
+            Err(error) => {
+                // Under `managed` a parked TTL stays parked, which one slow query must not cause.
+                let is_undone_later = assign(&self.config, namespace).races_ttl();
+                let is_stuck = matches!(error, WorkError::Refused(_)) || is_undone_later && !error.is_retryable();
+                return is_stuck.then_some("the collection cannot be exported");
+            }
+        };
+        let mut braking = margins.measured.iter().filter(|margin| margin.policy.brake);
+        let is_stalled = |margin: &Margin| self.late.is_stalled(namespace, margin.now + margin.track.leads.danger());
+        match braking.clone().any(Margin::needs_brake) {
+            _ if margins.refused.iter().any(|one| one.policy.brake) => Some("the export cannot follow a TTL"),
+            true => Some("the export's margin ran short"),
+            false => braking.any(is_stalled).then_some("a late edit could not be archived in time"),
+        }
+    }
+
+    /// Points the daemon's change stream at all that the export has passed.
+    async fn watch_late_writes(&self, info: &CollectionInfo, margins: &[Margin]) -> Result<(), WorkError> {
+        let namespace = info.namespace();
+        let zone =
+            |margin: &Margin| Zone::new(&margin.track, margin.track.leads.export, margin.exported_through, margin.now);
+        let zones: Vec<Zone> =
+            margins.iter().filter(|_| !self.is_one_off && info.has_change_stream()).map(zone).collect();
+        if !self.late.is_watching(namespace, &zones)
+            && let Some(now) = self.mongo.cluster_time().await?
+        {
+            self.late.watch(namespace, zones, now);
+        }
+        Ok(())
+    }
+}
+
+/// The first turn may be long in coming, as when the store is down, and must still find the writes from now on.
+async fn mark_stream_start(
+    mongo: &Mongo,
+    control: &Control,
+    info: &CollectionInfo,
+    margins: &[Margin],
+) -> Result<(), WorkError> {
+    let is_unread = info.has_change_stream() && margins.iter().any(|margin| margin.progress.changes.is_none());
+    if is_unread
+        && control.stream_start(info.uuid).await?.is_none()
+        && let Some(through) = mongo.cluster_time().await?
+    {
+        let through = recreated_at(mongo, control, info, margins, through).await.ok().flatten().unwrap_or(through);
+        let expiring =
+            margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.track.original));
+        let read = ChangesRead { collection_uuid: info.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
+        control.save_stream_start(&StreamStart { namespace: info.namespace().clone(), read }).await?;
+    }
+    Ok(())
+}
+
+/// If the collection has replaced one that was watched, TTL has been at work on it since then.
+async fn recreated_at(
+    mongo: &Mongo,
+    control: &Control,
+    info: &CollectionInfo,
+    margins: &[Margin],
+    now: ClusterTime,
+) -> Result<Option<ClusterTime>, WorkError> {
+    let (namespace, Some(margin)) = (info.namespace(), margins.first()) else { return Ok(None) };
+    let former = control
+        .watch(namespace, &margin.track.key())
+        .await?
+        .and_then(|watch| Uuid::parse_str(watch.collection_uuid).ok());
+    let Some(former) = former.filter(|former| *former != info.uuid) else { return Ok(None) };
+    let read = control.changes_read(namespace, former, |_| true).await?;
+    let Some(read) = read.or(control.stream_start(former).await?.map(|start| start.read)) else { return Ok(None) };
+    Ok(mongo.last_drop(namespace, read.through, now).await?)
+}
+
+/// Compares this look with the last, and stores it in its place.
+async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &Margin) -> Result<(), WorkError> {
+    let (namespace, key) = (info.namespace(), margin.track.key());
+    let (track, from) = (&margin.track, margin.unexported_from());
+    let was_seen = margin.oldest_unexported == Some(from);
+    let (access, tie) = (info.access(&track.field(), &track.query)?, TimeRange { from, to: from.next() });
+    let tied =
+        if was_seen { mongo.count_due(&access, tie, &track.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
+    let watch = TtlWatch {
+        namespace: namespace.clone(),
+        collection_uuid: info.uuid.to_string(),
+        unexported_from: from,
+        was_seen,
+        tied,
+        ttl_seconds: whole_seconds(margin.track.ttl.after),
+    };
+    let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
+    let overtaken = before.as_ref().and_then(|before| gap::between(before, TtlSighting::new(margin, tied)));
+    for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
+        record_gap(control, info, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
+    }
+    if before.as_ref() != Some(&watch) {
+        control.save_watch(&key, &watch).await?;
+    }
+    Ok(())
+}
+
+/// Losses join into one gap for as long as the export stands at the same place.
+pub(super) async fn record_gap(
+    control: &Control,
+    info: &CollectionInfo,
+    policy: &str,
+    track: &TrackedTtl,
+    exported_through: Moment,
+    loss: Loss,
+) -> Result<(), WorkError> {
+    let (namespace, Loss { range, is_certain }) = (info.namespace().clone(), loss);
+    tracing::error!(namespace = %namespace.escaped(), from = %range.from, to = %range.to, "TTL may have removed documents before they were exported");
+    let gap = Gap {
+        namespace,
+        policy: policy.to_owned(),
+        field: track.ttl.field.clone(),
+        range,
+        is_certain,
+        noticed_at: info.server.now,
+        is_acknowledged: false,
+    };
+    Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, track.key()), gap).await?)
+}
