@@ -17,6 +17,7 @@ mod daemon;
 mod data;
 mod fail_point;
 mod gcs_mock;
+mod harness;
 mod mongosh;
 mod operator;
 mod process;

@@ -21,7 +21,7 @@ fn parquet_files(scenario: &Scenario) -> Vec<PathBuf> {
 
 /// Runs `query` after the manual's own views, which are pointed at the collection `events`.
 fn duckdb(scenario: &Scenario, query: &str) -> Output {
-    let views = include_str!("../docs/parquet.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
+    let views = include_str!("../../docs/parquet.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
     let views = views.replace("archive/shop/orders", scenario.archive_of("events").root().to_str().unwrap());
     let script = format!("SET autoinstall_known_extensions = false; {views} {query}");
     Process::run(

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::{damage::reseal, server_faults::faulty, support::*};
+use crate::{archive::damage::reseal, delete::server_faults::faulty, support::*};
 
 fn with_owner(id: i32, days: i64, owner: &str) -> Document {
     doc! { "_id": id, "at": days_ago(days), "owner": owner }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::damage::reseal;
+use crate::archive::damage::reseal;
 use crate::support::*;
 
 /// Where the archive was when the fixture was made.

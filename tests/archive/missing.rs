@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::damage::{batch_id, data_files, date, lose_batch, monthly};
+use crate::archive::damage::{batch_id, data_files, date, lose_batch, monthly};
 use crate::support::*;
 
 const SPRING: [&str; 4] = ["--from", "2010-03-01", "--to", "2010-06-01"];

@@ -143,7 +143,7 @@ fn under_the_daemons_role_whatever_may_have_passed_through_a_held_name_is_held()
     scenario.write_policies(&policy);
     let daemon = user(&scenario, &[], &[]);
     log_in(&mut scenario, &daemon, &policy);
-    crate::hold_reach::expect_passing_collections_to_be_held(&scenario);
+    crate::operator::hold_reach::expect_passing_collections_to_be_held(&scenario);
 }
 
 #[test]

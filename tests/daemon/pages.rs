@@ -109,7 +109,7 @@ fn the_browser_says_when_its_filter_reads_a_field_that_was_not_archived() {
 #[test]
 fn the_browser_names_mistakes_and_text_that_is_not_utf8() {
     let mut scenario = Scenario::new();
-    crate::mistakes::insert_latin1(&scenario);
+    crate::operator::mistakes::insert_latin1(&scenario);
     scenario.set_daemon("token", TOKEN);
     scenario.manage("events", "");
     scenario.run_once().expect_success();

@@ -1,0 +1,11 @@
+//! The running daemon: cycles, signals, metrics, pages and packaging.
+
+mod chromium;
+mod cycles;
+mod http;
+mod monitoring;
+mod package;
+mod pages;
+mod service_manager;
+mod several_daemons;
+mod several_policies;

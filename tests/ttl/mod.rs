@@ -1,0 +1,5 @@
+//! Export ahead of native TTL, late writes and the brake.
+
+mod brake;
+mod export;
+mod late_writes;
