@@ -21,7 +21,7 @@ const FULL: f64 = 0.95;
 const FILLING: f64 = 0.5;
 
 const FIX: &str = "Move the documents to a collection that is not capped, or raise the cap with collMod (cappedSize \
-    and cappedMax, from MongoDB 6.0). If the cap is meant to decide, waive this finding.";
+    and cappedMax, from MongoDB 6.0). If the cap is meant to limit retention, waive this finding.";
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let subject = &facts.subject;

@@ -20,7 +20,7 @@ use crate::{
 
 const HEADER: &str = "\
 # Written by `retentiond init`. It describes the TTLs that the server already has, and enables no deletion.
-# After an edit: `retentiond check` validates it, `audit` holds the server against it, and `plan` previews changes.
+# After an edit: `retentiond check` validates it, `audit` compares the server with it, and `plan` previews changes.
 ";
 
 const NO_TTL: &str = "\
@@ -98,7 +98,7 @@ fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
     } else if doubts(facts).any(|finding| finding.severity == Severity::Critical) {
         Some("Write the retention that is meant, then uncomment this.")
     } else if !can_be_named || !ttls.iter().all(can_be_written) {
-        Some("A policy cannot state this name, field or filter exactly. The audit still holds it against its TTL.")
+        Some("A policy cannot state this name, field or filter exactly. The audit still checks its TTL.")
     } else {
         None
     }

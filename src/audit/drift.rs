@@ -146,7 +146,7 @@ fn unexpected(subject: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option
     let (severity, objection) = match policy.expiry {
         _ if ttl.is_parked() => return None,
         Expiry::Ttl if is_on_field => return None,
-        Expiry::Ttl => (Severity::Error, "goes by another field"),
+        Expiry::Ttl => (Severity::Error, "uses another field"),
         Expiry::Managed => (Severity::Critical, "leaves deletion to the daemon, and TTL waits for no export or hold"),
         Expiry::Never => (Severity::Critical, "says that nothing here may expire"),
         Expiry::External if is_on_field && policy.retain <= Some(ttl.after) => {

@@ -51,15 +51,14 @@ fn under_ttl(subject: &AuditedCollection, ttl: &Ttl, tally: &TimeTally) -> Optio
     let (message, fix) = match ttl.is_parked() {
         true => (
             format!(
-                "{name} is parked, but still takes dates over 68 years old, such as year 1 for \"not set\". It removes \
+                "{name} is parked, but still removes dates over 68 years old, such as year 1 for \"not set\". It removes \
                  {who} with such a `{field}`, and waits for no export or hold."
             ),
             format!("Replace the index by one without a TTL. Or, if the dates mean \"not set\": {UNSET}"),
         ),
         false => (
             format!(
-                "{name} removes {who} whose `{field}` is {MEANING}. Parked at 2147483647 seconds, it would still take \
-                 those over 68 years old."
+                "{name} removes {who} whose `{field}` is {MEANING}. Parked at 2147483647 seconds, it would still remove those over 68 years old."
             ),
             format!("{UNSET} Until then, only dropping the TTL keeps them all. {IF_REAL}"),
         ),

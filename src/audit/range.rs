@@ -31,9 +31,9 @@ pub fn findings(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTall
         ),
     };
     let fix = match is_by_bucket {
-        true => "Remove these measurements and mend their source. On 6.0 and 7.0, expiry resumes only after a restart.",
+        true => "Remove these measurements and fix their source. On 6.0 and 7.0, expiry resumes only after a restart.",
         false => {
-            "Correct or remove these documents, and mend their source. If they are meant to stay, waive this finding."
+            "Correct or remove these documents, and fix their source. If they are meant to stay, waive this finding."
         }
     };
     let far = if is_by_bucket { "after January 2038" } else { "more than 100 years ahead" };

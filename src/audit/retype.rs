@@ -57,7 +57,7 @@ fn obstacle(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped)
     match subject.collection.kind {
         _ if watch.probe.time.path.split('.').next() == Some("_id") => Some("an `_id` never changes"),
         _ if mistyped.is_in_shard_key => Some("the field is in the shard key"),
-        Kind::TimeSeries => Some("a time series takes no such update"),
+        Kind::TimeSeries => Some("a time series allows no such update"),
         Kind::Capped if subject.server.version < Version(6, 0) => Some("a capped collection fixes their size"),
         _ => None,
     }
@@ -88,7 +88,7 @@ fn left_alone(mistyped: &Mistyped) -> String {
             ConversionDoubt::Implausible => "the time would be implausible, so the unit or the calendar may be another",
             ConversionDoubt::AmongDoubtful => "too many values of the same kind are no plausible times",
             ConversionDoubt::InArray => "the value is in an array",
-            ConversionDoubt::NotRead => "the server does not read this notation rightly",
+            ConversionDoubt::NotRead => "the server does not parse this notation correctly",
             ConversionDoubt::NotTried => "the server did not answer a trial of the conversion",
         };
         let size = Count { count: *count, exact: mistyped.group.size.exact };

@@ -51,7 +51,7 @@ pub fn unknown_lag(config: &Config, observation: &Observation) -> Vec<Finding> {
     }
     let finding = |whose: &str, error, fix| {
         let message = format!(
-            "The replication lag of {whose} is unknown, so deletion goes by how long majority commits take, which does not show one slow secondary of three: {error}."
+            "The replication lag of {whose} is unknown, so deletion is paced by how long majority commits take, which does not show one slow secondary of three: {error}."
         );
         Finding::new(Code::Unreadable, Severity::Warning, None, message, fix)
     };

@@ -68,7 +68,7 @@ pub fn way_to(subject: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static
         (
             kind == Kind::TimeSeries
                 && !names_only(&wanted.filter, subject.collection.meta_field().unwrap_or_default()),
-            "the partial TTL of a time series can go only by its metadata",
+            "the partial TTL of a time series can filter only on its metadata",
         ),
         (wanted.field == "_id", "`_id` cannot have a TTL index"),
         (!suits_partial_index(&wanted.filter, version), "a partial index cannot have this filter"),

@@ -14,7 +14,7 @@ pub struct AcknowledgeArgs {
     /// The collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Namespace,
-    /// What was done about them, for the trail
+    /// What was done about the gaps, for the audit trail
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: String,
 }

@@ -31,7 +31,7 @@ pub struct ApplyArgs {
     /// Go ahead only if this is still the plan: a file from `plan --out`, or the id that `plan` printed
     #[arg(long, value_name = "FILE|ID")]
     plan: Option<String>,
-    /// Why, for the trail
+    /// The reason, for the audit trail
     #[arg(long, value_name = "TEXT", default_value = "no reason given")]
     reason: String,
     /// Do not ask
@@ -118,7 +118,9 @@ fn ask(plan: &Plan) -> Result<(), Failure> {
     let mut prompt = io::stderr();
     writeln!(prompt, "{}", render(plan)).map_err(unasked)?;
     if !io::stdin().is_terminal() {
-        return Err(Failure::usage("there is no terminal to ask on, so nothing was changed; pass --yes to go ahead"));
+        return Err(Failure::usage(
+            "there is no terminal to ask for confirmation, so nothing was changed; pass --yes to go ahead",
+        ));
     }
     match confirm("Apply this plan? What TTL removes does not come back.").map_err(unasked)? {
         true => Ok(()),

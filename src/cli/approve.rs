@@ -23,10 +23,10 @@ pub struct ApproveArgs {
     /// Only this collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
-    /// Why, for the trail
+    /// The reason, for the audit trail
     #[arg(long, value_name = "TEXT", default_value = "no reason given")]
     reason: String,
-    /// Only show what waits
+    /// Only show what needs approval
     #[arg(long)]
     dry_run: bool,
     /// Do not ask; needed when there is no terminal
@@ -85,13 +85,15 @@ pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
         return Ok(exit);
     }
     if !args.yes && !io::stdin().is_terminal() {
-        return Err(Failure::usage("there is no terminal to ask on, so nothing was approved; pass --yes to go ahead"));
+        return Err(Failure::usage(
+            "there is no terminal to ask for confirmation, so nothing was approved; pass --yes to go ahead",
+        ));
     }
     if !args.yes && !confirm("Approve?")? {
         return Err(Failure::incomplete("nothing was approved"));
     }
     Operator::sign_in(&mongo, &config, &args.reason).await?.approve(&pending, args.collection.is_none()).await?;
-    tracing::info!("approved; the work goes on at the next cycle");
+    tracing::info!("approved; the work resumes at the next cycle");
     Ok(exit)
 }
 
@@ -104,7 +106,7 @@ fn describe(report: &ApproveReport<'_>) -> String {
     };
     let lost = report.lost_holds.iter().map(|hold| {
         line(&format!(
-            "The hold {:?} on {} is missing from the control database, and is put back",
+            "The hold {:?} on {} is missing from the control database, and is restored",
             hold.name,
             hold.collections.join(", ")
         ))

@@ -158,7 +158,7 @@ pub fn run(args: &ReportOptions) -> Result<Exit, Failure> {
         text += &policy_table(&report.policies);
         text.extend(report.warnings.iter().map(|warning| line(&format!("warning: {warning}"))));
         if config.policies.iter().any(|policy| policy.has_work()) {
-            text += "This goes by the file alone. `retentiond plan` shows what the daemon would do on the server.";
+            text += "This check reads only the file. `retentiond plan` shows what the daemon would do on the server.";
         }
         text
     })?;

@@ -31,7 +31,7 @@ pub enum HoldCommand {
         /// The documents to keep, in Extended JSON or as in mongosh; all of them if left out
         #[arg(long = "where", value_name = "JSON", value_parser = Filter::parse_portable, default_value = "{}")]
         condition: Filter,
-        /// Why, for the trail
+        /// The reason, for the audit trail
         #[arg(long, value_name = "TEXT", value_parser = not_blank)]
         reason: String,
         #[command(flatten)]
@@ -44,15 +44,15 @@ pub enum HoldCommand {
         #[command(flatten)]
         format: FormatOption,
     },
-    /// Take out of a hold one collection that it covers only in doubt; the hold stays in force
+    /// Remove a collection from a hold that covers it only because of a possible rename; the hold stays in force
     Dismiss {
         /// As `hold list` shows it
         #[arg(value_parser = not_blank)]
         name: String,
-        /// The collection, which never had a name that the hold matches
+        /// The collection; it must never have had a name that the hold matches
         #[arg(long, value_name = "NS")]
         collection: Namespace,
-        /// Why, for the trail
+        /// The reason, for the audit trail
         #[arg(long, value_name = "TEXT", value_parser = not_blank)]
         reason: String,
         #[command(flatten)]
@@ -63,7 +63,7 @@ pub enum HoldCommand {
         /// As `hold list` shows it
         #[arg(value_parser = not_blank)]
         name: String,
-        /// Why, for the trail
+        /// The reason, for the audit trail
         #[arg(long, value_name = "TEXT", value_parser = not_blank)]
         reason: String,
         #[command(flatten)]
@@ -117,7 +117,7 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
             let shown = collection.escaped();
             if !Operator::sign_in(&mongo, &config, reason).await?.dismiss_doubt(name, collection).await? {
                 return Err(Failure::usage(format!(
-                    "no hold named {name:?} covers {shown} in doubt; see `retentiond hold list`"
+                    "no hold named {name:?} covers {shown} only because of a possible rename; see `retentiond hold list`"
                 )));
             }
             say(&format!("The hold {name:?} no longer covers {shown}."))?;
@@ -150,7 +150,7 @@ fn describe(Holds { holds }: &Holds) -> String {
         let others: Vec<String> = hold.also_covers.iter().filter(is_certain).map(ToString::to_string).collect();
         let doubts = hold.in_doubt.iter().map(move |doubt| {
             let (name, namespace, cause) = (&hold.name, &doubt.namespace, &doubt.cause);
-            format!("{name} also covers {namespace}, in doubt: {cause}. If it never had a held name, run `retentiond hold dismiss`")
+            format!("{name} also covers {namespace}, in doubt: {cause}. If it never had a name that the hold matches, run `retentiond hold dismiss`")
         });
         let renamed =
             (!others.is_empty()).then(|| format!("{} also covers {}, through a rename", hold.name, others.join(", ")));

@@ -52,9 +52,10 @@ pub async fn run(args: &InitArgs) -> Result<Exit, Failure> {
     }
     match &draft::unseen(&observation)[..] {
         [] => Ok(Exit::Fine),
-        [first, ..] => {
-            Err(Failure::incomplete(format!("the file is incomplete, and says where. {}", printable(first))))
-        }
+        [first, ..] => Err(Failure::incomplete(format!(
+            "the file is incomplete; its comments say what is missing. {}",
+            printable(first)
+        ))),
     }
 }
 

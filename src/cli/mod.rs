@@ -49,7 +49,7 @@ enum Command {
     Audit(audit::AuditArgs),
     /// Write a policy file that describes what exists and enables no deletion
     Init(init::InitArgs),
-    /// Say when one document goes, or why it never will
+    /// Say when one document is removed, or why it never will
     Explain(explain::ExplainArgs),
     /// Print the least-privilege role for the policy file, offline
     Roles(roles::RolesArgs),
@@ -57,7 +57,7 @@ enum Command {
     Plan(plan::PlanArgs),
     /// Make TTLs and time indexes match the policy file
     Apply(apply::ApplyArgs),
-    /// Show how far each collection is, and what blocks it
+    /// Show each collection's progress, and what blocks it
     Status(options::ReportOptions),
     /// Accept a policy that deletes more than the one before it
     Approve(approve::ApproveArgs),
@@ -68,9 +68,9 @@ enum Command {
     /// Add, list and release legal holds
     #[command(subcommand)]
     Hold(hold::HoldCommand),
-    /// Take note of a collection's export gaps
+    /// Acknowledge a collection's export gaps
     Acknowledge(acknowledge::AcknowledgeArgs),
-    /// Show who placed holds, approved, paused and braked, when and why
+    /// Show the audit trail of holds, approvals, pauses and TTL changes
     Trail(options::ReportOptions),
     /// List, verify, search, restore, prune and erase what is archived
     #[command(subcommand)]

@@ -40,7 +40,7 @@ pub struct SourceOption {
     /// The policy file [default, without --uri: /etc/retentiond/retentiond.toml]
     #[arg(long, value_name = "FILE", env = "RETENTIOND_CONFIG")]
     config: Option<PathBuf>,
-    /// Look at this server with no policy file
+    /// Connect to this server, with or without a policy file
     #[arg(long, value_name = "URI")]
     uri: Option<String>,
 }

@@ -17,7 +17,7 @@ pub struct PauseArgs {
     /// Only this collection, as database.collection; no pattern
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
-    /// Why, for the trail
+    /// The reason, for the audit trail
     #[arg(long, value_name = "TEXT", default_value = "no reason given")]
     reason: String,
 }
@@ -33,7 +33,7 @@ fn has_wildcard(namespace: &Namespace) -> bool {
 fn no_patterns(command: &str) -> Failure {
     Failure::usage(format!(
         "`{command} --collection` takes one collection's name and no pattern, so nothing was changed; \
-         run it for each collection, or without --collection for the pause of all"
+         run it for each collection, or without --collection to pause or resume all"
     ))
 }
 
@@ -57,7 +57,7 @@ pub async fn pause(args: &PauseArgs) -> Result<Exit, Failure> {
         say("The pause is recorded, and covers only the archive and any later collection of that name.")?;
         return Err(Mistake::Absent { name: namespace.clone(), near }.into());
     }
-    say(&format!("Deletion is paused on {}. Export goes on, and so does native TTL.", scope(collection)))?;
+    say(&format!("Deletion is paused on {}. Export and native TTL continue.", scope(collection)))?;
     Ok(Exit::Fine)
 }
 

@@ -41,7 +41,7 @@ pub struct RolesArgs {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum RolePurpose {
-    /// `run`, and the commands that steer it
+    /// `run`, and the commands that control it
     Daemon,
     /// `audit`, `plan` and `explain`; it writes nothing
     Audit,

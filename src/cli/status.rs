@@ -60,7 +60,7 @@ fn print(args: &ReportOptions, report: &StatusReport) -> Result<(), Failure> {
         });
         let workers = collections.chunk_by(|a, b| a.namespace == b.namespace).filter_map(|rows| {
             let row = rows.first()?;
-            Some(line(&format!("{}: {} is at work", row.namespace, row.lease_holder.as_ref()?)))
+            Some(line(&format!("{}: {} is working on it", row.namespace, row.lease_holder.as_ref()?)))
         });
         table(header, collections.iter().map(cells)) + "\n" + &blocks.chain(workers).collect::<String>() + &failures
     })?;

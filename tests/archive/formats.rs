@@ -168,7 +168,7 @@ fn still_binds(mut fixture: Fixture) {
     // The anchor.
     let (orders, elsewhere) = (fixture.folder("orders"), scenario.folder().join("elsewhere"));
     fs::rename(orders.root(), &elsewhere).unwrap();
-    scenario.run_once().expect_code(3).expect_stderr("no longer holds the folder");
+    scenario.run_once().expect_code(3).expect_stderr("no longer has the folder");
     fs::rename(&elsewhere, orders.root()).unwrap();
 
     // A newer version of either stops the work.

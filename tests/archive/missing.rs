@@ -339,7 +339,7 @@ fn an_empty_mount_point_is_no_new_archive_under_ttl_either() {
     scenario.run_once().expect_success();
     scenario.take_store_down();
     fs::create_dir(scenario.archive().root()).unwrap();
-    scenario.run_once().expect_code(3).expect_stderr("no longer holds the folder");
+    scenario.run_once().expect_code(3).expect_stderr("no longer has the folder");
     scenario.approve();
     scenario.run_once().expect_success();
     assert_eq!(scenario.find_archived("events", &[]).len(), 3);

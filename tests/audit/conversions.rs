@@ -111,7 +111,7 @@ fn a_doubt_withholds_the_conversion_and_is_named() {
         ("days", bson!([20_251_229]), "digits of a date"),
         ("since_2001", bson!([788_707_305]), "implausible"),
         ("random", bson!([SECONDS, 400_000_000, 4_000_000_000_i64]), "too many"),
-        ("basic", bson!(["2025-12-29T132145Z"]), "does not read"),
+        ("basic", bson!(["2025-12-29T132145Z"]), "does not parse"),
     ];
     for (name, values, _) in &cases {
         with_ttl(&scenario, name, list(values.clone()));

@@ -79,7 +79,7 @@ fn a_partial_ttl_is_held_against_the_policy() {
         + &scenario.policy("by_value", &format!("{POLICY}filter = '{{\"value\": 1}}'"));
     let audit = Audit::with(&scenario, &policies);
     assert_eq!(audit.findings("by_source"), ["error ttl-missing"]);
-    let obstacle = if mongodb_at_least(7, 0) { "only by its metadata" } else { "only from MongoDB 7.0" };
+    let obstacle = if mongodb_at_least(7, 0) { "only on its metadata" } else { "only from MongoDB 7.0" };
     audit.expect_text("by_value", "ttl-missing", "fix", obstacle);
     scenario.run(&["apply", "--yes"]).expect_code(3);
     let after = |policies: &str| Audit::with(&scenario, policies).findings("by_source");

@@ -23,7 +23,7 @@ impl Damage {
 pub enum ArchiveError {
     #[error("the archive folder {} does not exist; mount it or create it", .0.display())]
     MissingFolder(PathBuf),
-    #[error("the bucket of {0} does not exist; create it, or mend `url`")]
+    #[error("the bucket of {0} does not exist; create it, or correct `url`")]
     MissingBucket(String),
     #[error(transparent)]
     Options(#[from] PolicyError),
@@ -50,7 +50,7 @@ pub enum ArchiveError {
     Taken { path: String },
     #[error("the archive changed while it was being written; was it unmounted or emptied?")]
     Swapped,
-    #[error("another daemon has taken over the collection, so this one gives way")]
+    #[error("another daemon has taken over the collection, so this one stops working on it")]
     Overtaken,
     #[error("the work was interrupted")]
     Interrupted,

@@ -60,7 +60,7 @@ impl Erasures {
         let erasures: BTreeSet<Moment> =
             self.taken.get(&name.id)?.iter().filter(|(_, removed)| is_back(removed)).map(|(at, _)| *at).collect();
         let problem = format!(
-            "holds copies that the erase of {} took out; was it put back from an older backup? Run that erase again \
+            "holds copies that the erase of {} removed; was it restored from an older backup? Run that erase again \
              (`retentiond trail` lists them)",
             erasures.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
         );

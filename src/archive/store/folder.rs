@@ -115,7 +115,9 @@ fn hand_over(new: &File, mode: u32, model: &Metadata) -> io::Result<()> {
     }
     if made.uid() == ROOT_USER && model.uid() != ROOT_USER {
         return fchown(new, Some(model.uid()), Some(model.gid())).map_err(|error| {
-            io::Error::other(format!("root cannot give it to the archive's owner ({error}), so run this as that user"))
+            io::Error::other(format!(
+                "root cannot change its owner to the archive's owner ({error}), so run this as that user"
+            ))
         });
     }
     // It is refused to a user outside that group, whose own group then stands.

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const GONE: &str = "both its data file and its manifest are gone";
-const REMEDY: &str = "put it back from a backup, or run `retentiond archive write-off`";
+const REMEDY: &str = "restore it from a backup, or run `retentiond archive write-off`";
 
 pub struct LostBatch {
     pub id: BatchId,

@@ -29,7 +29,7 @@ pub struct EraseArgs {
     /// Go ahead though matches are live in MongoDB and will be exported again
     #[arg(long)]
     force: bool,
-    /// Why, for the receipt; give a ticket's number, not a person's name
+    /// The reason, for the receipt; give a ticket's number, not a person's name
     #[arg(long, value_name = "TEXT", default_value = "no reason given")]
     reason: String,
     #[command(flatten)]
@@ -46,7 +46,7 @@ struct EraseReport {
 pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     if args.subject.filter.query().is_empty() {
         return Err(Failure::usage(
-            "an empty --where would erase everything; name the subject, or use `archive prune`",
+            "an empty --where would erase everything; name the documents to erase, or use `archive prune`",
         ));
     }
     let config = args.place.config.load()?;

@@ -28,7 +28,7 @@ struct EvidenceOutput {
 
 pub async fn run(args: &Review) -> Result<Exit, Failure> {
     if args.scope.place.archive.is_some() {
-        return Err(Failure::usage("deletes are held against all archives together; use --collection, not --archive"));
+        return Err(Failure::usage("deletes are compared with all archives together; use --collection, not --archive"));
     }
     let config = args.scope.place.config.load()?;
     let (period, only) = (args.scope.range()?, args.collection.as_ref());
@@ -110,7 +110,7 @@ fn remarks(Account { former_names, counts, problems, .. }: &Account) -> impl Ite
     let renamed = former_names.iter().map(|former| format!("it was renamed; what was done before is under {former}"));
     let lost = Some(counts.removed_by_lost_receipts).filter(|copies| *copies > 0).map(|copies| {
         format!(
-            "by the trail, {copies} more copies were archived and removed; their receipts were lost before a write-off"
+            "according to the trail, {copies} more copies were archived and removed; their receipts were lost before a write-off"
         )
     });
     problems.iter().cloned().chain(renamed).chain(lost)

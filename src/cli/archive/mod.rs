@@ -26,7 +26,7 @@ pub enum ArchiveCommand {
     Prune(prune::PruneArgs),
     /// Remove every version of matching documents; previews unless given --yes
     Erase(erase::EraseArgs),
-    /// Give up batches whose data is gone for good; previews unless given --yes
+    /// Record batches as lost when their data is gone for good; previews unless given --yes
     WriteOff(write_off::WriteOffArgs),
     /// Report for an auditor what was done between --from and --to
     #[command(

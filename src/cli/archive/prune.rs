@@ -28,7 +28,7 @@ pub struct PruneArgs {
     /// Also remove damaged batches, going by the times in their names
     #[arg(long)]
     include_damaged: bool,
-    /// Why, for the receipt
+    /// The reason, for the receipt
     #[arg(long, value_name = "TEXT", default_value = "past archive_retain")]
     reason: String,
     #[command(flatten)]

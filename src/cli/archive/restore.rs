@@ -27,7 +27,7 @@ pub struct RestoreArgs {
     filter: Option<Matcher>,
     #[command(flatten)]
     scope: Scope,
-    /// Why, for the trail
+    /// The reason, for the audit trail
     #[arg(long, value_name = "TEXT", default_value = "no reason given")]
     reason: String,
     /// Count what would be restored, and write nothing

@@ -168,7 +168,7 @@ impl Daemon {
             Some(error) if was.as_ref() != Some(error) => {
                 tracing::error!(namespace = %namespace.escaped(), %error, "work stopped")
             }
-            None if was.is_some() => tracing::info!(namespace = %namespace.escaped(), "work goes on again"),
+            None if was.is_some() => tracing::info!(namespace = %namespace.escaped(), "work resumed"),
             _ => {}
         }
         self.snapshot.send_modify(|snapshot| {

@@ -62,7 +62,7 @@ pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
         }
         div.axis {
             span { "now" }
-            span { @match ages.ttl { Some(ttl) => { "┃ TTL removes at " (rough_duration(ttl)) } None => "no TTL at work" } }
+            span { @match ages.ttl { Some(ttl) => { "┃ TTL removes at " (rough_duration(ttl)) } None => "no active TTL" } }
             span { (rough_duration(scale)) " old" }
         }
     })

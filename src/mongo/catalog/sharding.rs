@@ -106,7 +106,7 @@ impl Direct {
         if locked(&self.reported).insert(what.to_owned()) {
             tracing::warn!(
                 %error,
-                "the replication lag is unknown for {what}, so deletion goes by how long majority commits take"
+                "the replication lag is unknown for {what}, so deletion is paced by how long majority commits take"
             );
         }
     }

@@ -48,7 +48,7 @@ pub enum MongoError {
     Reply(String),
     #[error("the collection was dropped, renamed or re-created during the work")]
     Replaced,
-    #[error("`keep_if_referenced` needs {}, which does not exist, so nothing is deleted; mend the name", .0.escaped())]
+    #[error("`keep_if_referenced` needs {}, which does not exist, so nothing is deleted; correct the name", .0.escaped())]
     NoReferrer(Namespace),
     #[error(
         "MongoDB 5.0 cannot build this TTL index without putting at risk the documents dated 55 years ago or more; correct or remove them first"

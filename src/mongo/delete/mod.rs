@@ -215,7 +215,7 @@ impl Worker {
         REPORTED.call_once(|| {
             tracing::warn!(
                 namespace = %self.order.access.namespace.escaped(),
-                "a shard with an arbiter refuses transactions across shards, so deletion goes on without them, and is slower"
+                "a shard with an arbiter refuses transactions across shards, so deletion continues without them, and is slower"
             );
         });
     }

@@ -19,7 +19,7 @@ pub enum WorkError {
     Refused(#[from] Refusal),
     #[error(transparent)]
     Mistake(#[from] Mistake),
-    #[error("another process does not let go of this collection's lease; `retentiond status` names it")]
+    #[error("another process still holds this collection's lease; `retentiond status` names it")]
     LeaseHeld,
     #[error("the work was interrupted")]
     Interrupted,

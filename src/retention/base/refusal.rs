@@ -15,7 +15,7 @@ pub enum Refusal {
     GridFs,
     #[error("it is a view; name the collection that it reads")]
     View,
-    #[error("a time series is kept by its own date in `{0}`; remove `time_field` and `time_format`")]
+    #[error("a time series expires by its own time field `{0}`; remove `time_field` and `time_format`")]
     SeriesTime(String),
     #[error("it is not a time series, and only those have rollups; remove `rollup`, or narrow `collections`")]
     RollupSource,
@@ -27,7 +27,9 @@ pub enum Refusal {
     CappedDelete,
     #[error("the policy `{0}` has no `time_field`, and the collection supplies none; add one")]
     NoTimeField(String),
-    #[error("there is no usable index on `{field}`, and reading without one has no bound; create it with: {fix}")]
+    #[error(
+        "there is no usable index on `{field}`, and without one every read is a collection scan; create it with: {fix}"
+    )]
     NoTimeIndex { field: String, fix: String },
     #[error(
         "the TTL on `{0}` may name a position in an array, which the export cannot follow; drop that index, and date the documents by a field of their own"
@@ -40,7 +42,7 @@ pub enum Refusal {
     #[error("the server's clock is {} away from this host's, so nothing is deleted; synchronise the clocks", format_duration(*.0))]
     ClockSkew(Duration),
     #[error(
-        "the control database was dropped or replaced, so nothing is deleted; run `retentiond approve`, which puts back the holds that the archive records"
+        "the control database was dropped or replaced, so nothing is deleted; run `retentiond approve`, which restores the holds that the archive records"
     )]
     ControlReplaced,
     #[error(
@@ -52,17 +54,17 @@ pub enum Refusal {
     )]
     SharedFolder { archive: String, owner: Namespace },
     #[error(
-        "the archive `{0}` no longer holds the folder with this collection's removed documents; mount its disk, or run `retentiond approve` to start a new one"
+        "the archive `{0}` no longer has the folder that holds this collection's deleted documents; mount its disk, or run `retentiond approve` to start a new one"
     )]
     VanishedArchive(String),
     #[error(transparent)]
     Reference(ReferenceFlaw),
     #[error(
-        "the control database lacks holds that the archive records ({}), as after a restore from an older backup, so nothing is deleted; run `retentiond approve`, which puts them back", .0.join(", ")
+        "the control database lacks holds that the archive records ({}), as after a restore from an older backup, so nothing is deleted; run `retentiond approve`, which restores them", .0.join(", ")
     )]
     LostHolds(Vec<String>),
     #[error(
-        "no archive can be read to check that the control database still has every hold, so nothing is deleted: {0}. An archive that is given up must leave the policy file"
+        "no archive can be read to check that the control database still has every hold, so nothing is deleted: {0}. If an archive is no longer in use, remove it from the policy file"
     )]
     HoldsUnchecked(String),
     #[error(

@@ -41,12 +41,12 @@ impl fmt::Display for Exposure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ttl(ttl) | Self::FixedTtl(ttl) => {
-                write!(f, "the TTL of {} on {:?} heeds no hold", format_duration(ttl.after), ttl.field)
+                write!(f, "the TTL of {} on {:?} ignores holds", format_duration(ttl.after), ttl.field)
             }
             Self::ParkedTtl(ttl) => {
                 write!(
                     f,
-                    "the TTL on {:?} is parked, but still takes dates that are 68 years old, such as year 1",
+                    "the TTL on {:?} is parked, but still removes dates that are 68 years old, such as year 1",
                     ttl.field
                 )
             }

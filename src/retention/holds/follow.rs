@@ -172,7 +172,7 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
         }
         for (one, doubt) in hold.in_doubt().filter(|(_, doubt)| !update.former_doubts.contains(doubt)) {
             let (namespace, hold, cause) = (one.namespace.escaped(), &hold.name, &doubt.cause);
-            tracing::warn!(%namespace, hold, cause, "held in doubt; if it never had a held name, run `hold dismiss`");
+            tracing::warn!(%namespace, hold, cause, "held because of a possible rename; if it never had a name that the hold matches, run `hold dismiss`");
         }
     }
     carry_approvals(control, &followed.moves).await?;

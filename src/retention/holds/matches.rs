@@ -187,7 +187,11 @@ impl HoldCounter<'_> {
             None if census.has_documents() => "no document has these values; check their spelling and case".into(),
             None => "there are no documents".into(),
         };
-        Ok(if found.exact { cause } else { format!("not all could be searched, but in what was, {cause}") })
+        Ok(if found.exact {
+            cause
+        } else {
+            format!("the search was incomplete, but in the part that was read, {cause}")
+        })
     }
 }
 

@@ -31,7 +31,7 @@ pub enum Mistake {
     #[error("{path:?} has the type {} in the documents, but {given} in the query{}", stored.join(" or "), advice(stored))]
     Type { path: String, stored: Vec<&'static str>, given: &'static str },
     #[error(
-        "{path:?} seems to hold this text in an encoding other than UTF-8, which no query can spell; select those documents by another field, such as _id"
+        "{path:?} seems to hold this text in an encoding other than UTF-8, which no query can match; select those documents by another field, such as _id"
     )]
     Encoding { path: String },
     #[error("the range of {path:?} starts later than it ends; swap its two dates")]

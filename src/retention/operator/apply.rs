@@ -187,7 +187,7 @@ async fn take(known: &ControlFacts, step: &Step, record: &mut StepRecord<'_>) ->
         && let Err(error) = forget_brake(mongo, config, namespace).await
     {
         // The role for `apply` cannot change the brakes.
-        tracing::warn!(%error, "an old brake may stay on record; if a TTL index is left parked, a later policy with an archive would set it going");
+        tracing::warn!(%error, "an old brake may stay on record; if a TTL index is left parked, a later policy with an archive would restore its TTL");
     }
     match &step.action {
         Action::SwitchOff(ttl) if ttl.index.is_none() => mongo.remove_own_ttl(namespace).await?,

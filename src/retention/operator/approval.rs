@@ -174,8 +174,10 @@ async fn repair(
     let settings = policy.store()?;
     let archive = Store::open(settings).await.ok()?.archive(info.namespace());
     if has_vanished(control, settings, &archive, info).await.ok()? {
-        let change =
-            format!("the folder in `{}` is gone, with what was deleted into it; a new one is started", settings.name);
+        let change = format!(
+            "the folder in `{}` is gone, with the deleted documents that it held; a new one is started",
+            settings.name
+        );
         return Some((change, Repair::StartAnew { location: settings.location.to_string() }));
     }
     let owner = archive.owner().await.ok()??;

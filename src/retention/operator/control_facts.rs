@@ -23,8 +23,8 @@ use crate::{
 };
 
 const BRAKE_FIX: &str =
-    "It lets go once the export has caught up and no hold or pause remains; see `retentiond status`.";
-const UNATTENDED_BRAKE_FIX: &str = "Only a daemon whose policy exports this collection lets go. If there is none any \
+    "The TTL is restored once the export has caught up and no hold or pause remains; see `retentiond status`.";
+const UNATTENDED_BRAKE_FIX: &str = "Only a daemon whose policy exports this collection restores the TTL. If there is none any \
     more, give the collection a ttl policy and run `retentiond apply`.";
 
 /// All that restrains deletion, read once.
@@ -225,7 +225,9 @@ fn describe_margin(margin: &Margin) -> String {
     let field = &margin.track.ttl.field;
     match expires > margin.now {
         _ if margin.track.is_braked() => {
-            format!("The export is behind, and only the brake keeps the TTL on `{field}` from unexported documents.")
+            format!(
+                "The export is behind, and only the brake stops the TTL on `{field}` from removing unexported documents."
+            )
         }
         true => format!(
             "The TTL on `{field}` reaches unexported documents in {}.",
@@ -254,7 +256,7 @@ fn gap_finding(gap: &Gap) -> Finding {
 fn loss_finding(namespace: &Namespace, loss: &str) -> Finding {
     let message = format!("Archived documents cannot be read: {loss}.");
     let fix =
-        "`retentiond archive verify` names them. Put them back from a backup, or run `retentiond archive write-off`.";
+        "`retentiond archive verify` names them. Restore them from a backup, or run `retentiond archive write-off`.";
     Finding::new(Code::Unreadable, Severity::Error, Some(namespace.clone()), message, fix)
 }
 

@@ -51,7 +51,7 @@ pub async fn objection_to_ttl(
     }
     let brake = control.brake(namespace).await?.filter(|brake| !is_brake_abandoned(brake, &assignment));
     if originals(brake.as_ref(), info.uuid, info.ttls()).iter().any(|(live, original)| live.after != *original) {
-        return Ok(Some("the brake is engaged, and only the daemon gives TTL back; see `retentiond status`".into()));
+        return Ok(Some("the brake is engaged, and only the daemon restores the TTL; see `retentiond status`".into()));
     }
     for policy in assignment.policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query())) {
         if has_unarchived(mongo, &info, policy, ttl).await? {

@@ -44,12 +44,12 @@ pub async fn missing_privileges(
             (
                 cannot_brake,
                 Severity::Critical,
-                "collMod, so the brake cannot keep TTL from unarchived or held documents",
+                "collMod, so the brake cannot stop TTL from removing unarchived or held documents",
             ),
             (
                 cannot_watch && info.has_change_stream(),
                 Severity::Error,
-                "changeStream, so TTL can take a late edit unseen",
+                "changeStream, so TTL can remove a document before a late edit to it is archived",
             ),
         ];
         findings.extend(lacks.into_iter().filter(|(applies, ..)| *applies).map(|(_, severity, what)| {

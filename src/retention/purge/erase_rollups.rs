@@ -28,7 +28,7 @@ pub struct ErasedRollup {
     pub erased: u64,
     pub held: u64,
     pub holds: BTreeSet<String>,
-    /// They may name the subject, but may also count the measurements of others.
+    /// They may name the data subject, but may also count the measurements of others.
     pub undecided: u64,
     /// For mongosh. It removes the undecided ones.
     pub command: Option<String>,
@@ -248,7 +248,7 @@ impl ErasedRollup {
         }
         if let Some(command) = &self.command {
             text += &format!(
-                " {} stay that may name the subject, but may also count others. Check their `by`. To remove them all, run this in mongosh:\n  {command}",
+                " {} stay that may name the data subject, but may also count others. Check their `by`. To remove them all, run this in mongosh:\n  {command}",
                 self.undecided
             );
         }

@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-const UNDONE: &str = "copies that it took out are back in the archive; run that erase again";
+const UNDONE: &str = "copies that it removed are back in the archive; run that erase again";
 const PRUNED_AND_BACK: &str =
     "batches that it removed are back in the archive; the next prune removes those that have expired";
 const MOST_HELD_COUNTED: u64 = 10_000_000;

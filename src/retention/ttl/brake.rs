@@ -265,7 +265,8 @@ impl<'a> Braking<'a> {
             format!("TTL on {:?}: {} to {} (originally {origin})", ttl.field, value(ttl.after), value(*next))
         };
         let running = uncovered.iter().filter_map(|(ttl, _)| ttl.index.as_ref());
-        let running = running.map(|name| format!("the TTL index {name:?} cannot be parked, and runs on"));
+        let running =
+            running.map(|name| format!("the TTL index {name:?} cannot be parked, and keeps removing documents"));
         let detail = news.iter().map(describe).chain(running).collect::<Vec<_>>().join("; ");
         tracing::warn!(namespace = %self.namespace.escaped(), action, reason, detail, "the brake changes TTL");
         let signature = self.control.sign(&holder_name(), reason).await?;

@@ -304,7 +304,7 @@ fn name_unclear(ids: Vec<Option<Bson>>) -> String {
     let named: Vec<_> = ids.iter().flatten().take(IDS_NAMED).cloned().map(Bson::into_relaxed_extjson).collect();
     format!(
         "{} copies stay that have the _id of a match, since the archive cannot tell whether they are versions of it or \
-         other documents; look at them with `archive find`, and erase those that belong to the subject, with --where {}",
+         other documents; look at them with `archive find`, and erase those that belong to the same data subject, with --where {}",
         ids.len(),
         serde_json::json!({ "_id": { "$in": named } })
     )

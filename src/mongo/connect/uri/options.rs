@@ -76,11 +76,11 @@ impl Options {
         for (position, pair) in (1..).zip(option_pairs(query)) {
             let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
             let Some((written, value)) = pair.split_once('=').filter(|(name, _)| is_name(name)) else {
-                return Err(format!("option {position} is not of the form name=value; mend or remove it"));
+                return Err(format!("option {position} is not of the form name=value; fix or remove it"));
             };
             if written.len() > MAX_NAME_BYTES {
                 return Err(format!(
-                    "the name of option {position} is longer than {MAX_NAME_BYTES} bytes; mend or remove it"
+                    "the name of option {position} is longer than {MAX_NAME_BYTES} bytes; fix or remove it"
                 ));
             }
             // Studio 3T keeps its own settings in the URIs that it exports.

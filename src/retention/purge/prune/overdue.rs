@@ -188,7 +188,9 @@ fn kept(plan: &Pruning) -> impl Iterator<Item = OverdueReason> {
         let (severity, fix) = match cause {
             Cause::Held(_) => (Severity::Info, "Nothing. They are pruned once the hold is released."),
             Cause::LaterDate | Cause::Replaces => (Severity::Info, "Nothing. `retentiond archive prune` lists them."),
-            Cause::Damaged => (Severity::Warning, "Mend them, or run `retentiond archive prune --include-damaged`."),
+            Cause::Damaged => {
+                (Severity::Warning, "Restore them from a backup, or run `retentiond archive prune --include-damaged`.")
+            }
             Cause::Placeholders => {
                 (Severity::Warning, "Say that the dates are real, or use `retentiond archive erase`.")
             }

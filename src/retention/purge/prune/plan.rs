@@ -79,7 +79,7 @@ impl fmt::Display for Cause {
         f.write_str(match self {
             Self::Held(hold) => return write!(f, "the hold {hold:?} matches it, or cannot be evaluated on it"),
             Self::LaterDate => "an array of dates in it has one that is not yet expired, or cannot be read",
-            Self::Damaged => "it is damaged, so its dates cannot be read; mend it, or add --include-damaged",
+            Self::Damaged => "it is damaged, so its dates cannot be read; restore it from a backup, or add --include-damaged",
             Self::Placeholders => {
                 "it may hold dates that stand for \"not set\"; if they are real, write placeholder_dates = \"real\" in the policy"
             }
