@@ -12,12 +12,12 @@ mod run;
 mod ttl;
 
 pub use self::{
-    base::{Discovery, Refusal, Tally, TrailWriter, WorkError, discover},
+    base::{Discovery, Mistake, Operator, Refusal, Tally, TrailWriter, WorkError, discover},
     holds::{Matches, SilentArchives},
-    mistakes::{Mistake, nearest},
+    mistakes::nearest,
     operator::{
-        Approval, ExplainError, Explanation, HoldRequest, HoldView, Operator, Placed, Status, StepOutcome, apply,
-        control_facts, explain, inspect, list_holds, pending_approvals, require_no_lost_holds, status, waits,
+        Approval, ExplainError, Explanation, HoldRequest, HoldView, Placed, Status, StepOutcome, apply, control_facts,
+        explain, inspect, list_holds, pending_approvals, require_no_lost_holds, status, waits,
     },
     purge::{
         Account, Damaged, EraseRequest, Erased, EvidenceReport, Pruned, Pruning, Unreached, empty_erasure, evidence,

@@ -1,10 +1,9 @@
 //! Why work on a collection stopped.
 
-use super::refusal::Refusal;
+use super::{mistake::Mistake, refusal::Refusal};
 use crate::{
     archive::ArchiveError,
     mongo::{MongoError, delete::DeleteError},
-    retention::mistakes::Mistake,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,8 @@ mod collection;
 mod discover;
 mod error;
 mod lease_guard;
+mod mistake;
+mod operator;
 mod refusal;
 mod tally;
 mod trail;
@@ -13,6 +15,8 @@ pub use self::{
     discover::{CollectionListing, Discovery, discover, list},
     error::WorkError,
     lease_guard::{LeaseGuard, holder_name},
+    mistake::{LEGACY_UUID, Mistake, hint},
+    operator::Operator,
     refusal::Refusal,
     tally::{KeptBuckets, Tally},
     trail::TrailWriter,

@@ -1,10 +1,10 @@
 //! The trail, for commands that must work without the control database too.
 
+use super::operator::sign;
 use crate::{
     model::Namespace,
     mongo::{Mongo, MongoError},
     policy::Config,
-    retention::operator::sign,
 };
 
 pub struct TrailWriter<'a> {

@@ -15,8 +15,8 @@ use crate::{
     mongo::{Mongo, MongoError, catalog::Collection, control::Hold, read::observe::Count},
     policy::{ArchiveConfig, Config},
     retention::{
-        base::list,
-        mistakes::{FieldCensus, Mistake, hint, nearest},
+        base::{Mistake, hint, list},
+        mistakes::{FieldCensus, nearest},
     },
 };
 

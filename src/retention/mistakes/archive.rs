@@ -2,11 +2,12 @@
 
 use bson::{Document, RawDocument};
 
-use super::{Mistake, census::FieldCensus, nearest};
+use super::{census::FieldCensus, nearest::nearest};
 use crate::{
     archive::{ArchiveError, ArchiveSet, CollectionArchive, Digest, Found, Search, SearchDepth, Selection, Store},
     model::{Moment, Namespace, TimeRange},
     policy::{ArchiveConfig, Config, assign},
+    retention::base::Mistake,
 };
 
 /// It reads from `range` on until each field has been seen with the type that `query` gives it, which one batch usually

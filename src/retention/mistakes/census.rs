@@ -10,13 +10,13 @@ use bson::{
     spec::{BinarySubtype, ElementType},
 };
 
-use super::{Mistake, nearest};
+use super::nearest::nearest;
 use crate::{
     model::{Moment, operators, values_compared},
     mongo::read::observe::type_name,
+    retention::base::{LEGACY_UUID, Mistake},
 };
 
-pub const LEGACY_UUID: &str = "legacy UUID";
 const DEEPEST_PATH: usize = 4;
 const MOST_PATHS: usize = 2_000;
 /// Paths are costly to collect, so they come from so many documents, and then from one in so many.

@@ -6,7 +6,7 @@ use bson::doc;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::{blockers::BlockerFinder, pause::Operator};
+use super::blockers::BlockerFinder;
 use crate::{
     archive::{CollectionArchive, Owner, Standing, Store},
     audit::Estimate,
@@ -17,7 +17,7 @@ use crate::{
     },
     policy::{ApprovedReferrer, Approving, Config, Policy, Reach, assign},
     retention::{
-        base::{CollectionInfo, Refusal, WorkError, discover},
+        base::{CollectionInfo, Operator, Refusal, WorkError, discover},
         holds::{self, HoldCopies, LostHold},
         permit::Blocker,
         purge::{PruneApproval, pending_prunes},

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::pause::Operator;
 use crate::{
     model::{Filter, Namespace, Pattern},
     mongo::{
@@ -11,7 +10,7 @@ use crate::{
     },
     policy::{Config, assign},
     retention::{
-        base::{CollectionInfo, Refusal, WorkError},
+        base::{CollectionInfo, Operator, Refusal, WorkError},
         holds::{self, Exposure, Followed, HoldCopies, HoldCounter, Matches},
         ttl::{Braking, may_brake, release_unexported},
     },

@@ -20,7 +20,6 @@ pub use self::{
     control_facts::ControlState,
     explain::{ExplainError, Explanation, explain},
     hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds},
-    pause::{Operator, sign},
     status::{Status, status},
     waits::waits,
 };

@@ -1,40 +1,12 @@
 //! What an operator does to running retention: the stop switch, and owning up to gaps.
 
-use std::env;
-
 use crate::{
     model::Namespace,
-    mongo::{
-        Mongo, MongoError,
-        control::{Control, Gap, Pause, Signature},
-    },
-    policy::Config,
-    retention::base::WorkError,
+    mongo::control::{Gap, Pause},
+    retention::base::{Operator, WorkError},
 };
 
-pub struct Operator<'a> {
-    pub mongo: &'a Mongo,
-    pub config: &'a Config,
-    pub control: Control,
-    pub cluster: String,
-    pub signature: Signature,
-}
-
-pub async fn sign(control: &Control, reason: &str) -> Result<Signature, MongoError> {
-    let user = ["SUDO_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| env::var(name).ok())
-        .unwrap_or_else(|| "unknown".into());
-    control.sign(&format!("{user}@{}", gethostname::gethostname().to_string_lossy()), reason).await
-}
-
-impl<'a> Operator<'a> {
-    pub async fn sign_in(mongo: &'a Mongo, config: &'a Config, reason: &str) -> Result<Self, WorkError> {
-        let control = mongo.control(&config.daemon.control_database);
-        let signature = sign(&control, reason).await?;
-        Ok(Self { mongo, config, cluster: control.establish().await?, control, signature })
-    }
-
+impl Operator<'_> {
     /// Returns once no delete is in flight.
     pub async fn pause(&self, namespace: Option<&Namespace>) -> Result<(), WorkError> {
         self.control.record("pause", namespace, String::new(), &self.signature).await?;

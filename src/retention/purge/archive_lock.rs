@@ -23,9 +23,8 @@ use crate::{
         delete::DeleteError,
     },
     retention::{
-        base::{LeaseGuard, Refusal, WorkError},
+        base::{LeaseGuard, Operator, Refusal, WorkError},
         holds::{HoldCopies, keep_in},
-        operator::Operator,
     },
 };
 

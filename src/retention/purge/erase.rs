@@ -19,10 +19,9 @@ use crate::{
     mongo::{Mongo, catalog::Kind, control::Control},
     policy::{ArchiveConfig, Config, assign},
     retention::{
-        base::{Refusal, WorkError},
+        base::{Mistake, Operator, Refusal, WorkError},
         holds::{self, HoldCopies},
-        mistakes::{self, Mistake},
-        operator::Operator,
+        mistakes,
     },
 };
 

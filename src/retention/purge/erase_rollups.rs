@@ -18,7 +18,10 @@ use crate::{
         write::{RollupGroup, RollupRows},
     },
     policy::{Config, GroupKey, GroupTest, GroupVerdict, Rollup},
-    retention::{base::WorkError, holds::keep_in, operator::Operator},
+    retention::{
+        base::{Operator, WorkError},
+        holds::keep_in,
+    },
 };
 
 /// Its counts are of rows and parts together.

@@ -4,10 +4,7 @@ use super::archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT};
 use crate::{
     archive::{CollectionArchive, LostBatch, RemovalKind},
     mongo::control::{Missing, Progress},
-    retention::{
-        base::{Refusal, WorkError},
-        operator::Operator,
-    },
+    retention::base::{Operator, Refusal, WorkError},
 };
 
 impl Operator<'_> {

@@ -27,7 +27,7 @@ use crate::{
     model::{Moment, Namespace},
     mongo::{Mongo, MongoError, control::Control},
     policy::{Config, PruneRules},
-    retention::{base::WorkError, operator::Operator},
+    retention::base::{Operator, WorkError},
 };
 
 type Tick<'a> = &'a (dyn Fn() + Sync);

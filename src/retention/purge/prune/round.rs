@@ -23,8 +23,7 @@ use crate::{
     },
     policy::Config,
     retention::{
-        base::{LeaseGuard, Refusal, WorkError},
-        operator::Operator,
+        base::{LeaseGuard, Operator, Refusal, WorkError},
         permit::Blocker,
         purge::archive_lock::{ArchiveLock, holds_on},
         run::{Context, TURN},
