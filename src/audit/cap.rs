@@ -84,7 +84,7 @@ impl Cap {
 fn threat(facts: &Facts, policy: &Policy, fill: Option<f64>, next: Option<Moment>) -> Option<(Severity, String)> {
     let (subject, name) = (&facts.subject, &policy.name);
     let is_full = fill.is_some_and(|fill| fill >= FULL);
-    let Some(retain) = policy.retain else {
+    let Some(retain) = policy.retain() else {
         let severity = if is_full { Severity::Critical } else { Severity::Error };
         return Some((severity, format!("Policy `{name}` says that nothing here may go.")));
     };
@@ -94,7 +94,7 @@ fn threat(facts: &Facts, policy: &Policy, fill: Option<f64>, next: Option<Moment
         return Some((severity, format!("Policy `{name}` keeps documents for {}{first}.", format_duration(retain))));
     }
     let is_archived = subject.known.archived.zip(next).is_some_and(|(archived, next)| next < archived.to);
-    let keeps_some_for_good = policy.undated == Undated::Keep || !policy.references.is_empty();
+    let keeps_some_for_good = policy.undated == Undated::Keep || !policy.references().is_empty();
     match policy.store() {
         Some(_) if is_full && !is_archived => {
             Some((Severity::Critical, format!("Policy `{name}` has yet to archive the next to go.")))

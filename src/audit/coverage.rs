@@ -44,7 +44,7 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
         let fix = "Delete files through a driver's GridFS API, and audit that with expiry = \"external\".";
         return Some(subject.finding(Code::Unsupported, Severity::Error, message, fix));
     }
-    if policy.expiry == Expiry::Never {
+    if policy.expiry() == Expiry::Never {
         return None;
     }
     let Some(time) = policy.time(collection.own_time_field()) else {
@@ -52,7 +52,7 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
             format!("Policy `{name}` has no time_field, and this collection supplies none, so nothing expires.");
         return Some(subject.finding(Code::TimeMissing, Severity::Error, message, "Add time_field to the policy."));
     };
-    let needs_index = policy.expiry != Expiry::Ttl || policy.has_work() && !subject.ttls().is_empty();
+    let needs_index = policy.expiry() != Expiry::Ttl || policy.has_work() && !subject.ttls().is_empty();
     let has_index = subject.has_time_index(policy, &time.path)
         // The mend for ttl-shard-mismatch brings that index.
         || subject.ttls().iter().any(|ttl| {

@@ -143,13 +143,13 @@ impl WantedTtl<'_> {
 
 fn unexpected(subject: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option<Finding> {
     let is_on_field = policy.time(subject.collection.own_time_field()).is_some_and(|time| time.path == ttl.field);
-    let (severity, objection) = match policy.expiry {
+    let (severity, objection) = match policy.expiry() {
         _ if ttl.is_parked() => return None,
         Expiry::Ttl if is_on_field => return None,
         Expiry::Ttl => (Severity::Error, "uses another field"),
         Expiry::Managed => (Severity::Critical, "leaves deletion to the daemon, and TTL waits for no export or hold"),
         Expiry::Never => (Severity::Critical, "says that nothing here may expire"),
-        Expiry::External if is_on_field && policy.retain <= Some(ttl.after) => {
+        Expiry::External if is_on_field && policy.retain() <= Some(ttl.after) => {
             (Severity::Warning, "leaves deletion to the application")
         }
         Expiry::External => (Severity::Error, "leaves deletion to the application, and TTL can come first"),

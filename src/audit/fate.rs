@@ -172,7 +172,7 @@ impl Case<'_> {
         if !self.matched.contains(&policy.query()) {
             return says("does not apply: it is outside the filter");
         }
-        let Some(retain) = policy.retain else { return says("says that it must never expire") };
+        let Some(retain) = policy.retain() else { return says("says that it must never expire") };
         let Some(time) = policy.time(self.subject.collection.own_time_field()) else {
             return says("has no time_field, and the collection supplies none");
         };
@@ -195,7 +195,7 @@ impl Case<'_> {
         let at = dates.latest + retain;
         let which = if dates.is_single { "" } else { "the latest time in " };
         let term = format!("retains it until {at}, {} after {which}`{}`", format_duration(retain), time.path);
-        let (remover, then) = match (policy.expiry, self.obstacle(policy), policy.store()) {
+        let (remover, then) = match (policy.expiry(), self.obstacle(policy), policy.store()) {
             (Expiry::External, ..) => (Some(Remover::Application), "and leaves deletion to the application".into()),
             (_, Some(obstacle), _) => (None, format!("but the daemon does not delete it: {obstacle}")),
             (_, None, Some(archive)) => {
@@ -211,7 +211,7 @@ impl Case<'_> {
         let claims =
             self.subject.assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
         let of_document = [
-            (!policy.delete, "the policy does not set delete = true"),
+            (!policy.deletes(), "the policy does not set delete = true"),
             (self.is_held(), "a legal hold keeps it"),
             (self.is_referenced, "a collection in keep_if_referenced still points to it"),
             (claims > 1, "two policies overlap here"),

@@ -97,9 +97,9 @@ fn never_expiring(watch: &CountPlan, tally: &TimeTally) -> Count {
 fn summary(facts: &Facts) -> CollectionReport {
     let subject = &facts.subject;
     let policies = &subject.assignment.policies;
-    let of_policies = policies.iter().map(|policy| match policy.retain {
-        Some(retain) => format!("{} {}", policy.expiry.name(), format_duration(retain)),
-        None => policy.expiry.name().to_owned(),
+    let of_policies = policies.iter().map(|policy| match policy.retain() {
+        Some(retain) => format!("{} {}", policy.expiry().name(), format_duration(retain)),
+        None => policy.expiry().name().to_owned(),
     });
     let of_ttls = subject.unbraked_ttls().into_iter().filter(|ttl| subject.policies_reached(ttl).is_empty());
     let of_ttls =

@@ -45,11 +45,11 @@ pub fn finding(
     if age <= normal || watch.is_native() && !subject.known.braked.is_empty() {
         return None;
     }
-    let (severity, fix) = match watch.policy().map(|policy| (policy.expiry, policy.delete)) {
+    let (severity, fix) = match watch.policy().map(|policy| (policy.expiry(), policy.deletes())) {
         Some((Expiry::Managed, false)) => {
             (Severity::Info, "Nothing, while the policy only exports. Set delete = true to have them removed.")
         }
-        Some((Expiry::Managed, true)) if watch.policy().is_some_and(|policy| !policy.references.is_empty()) => (
+        Some((Expiry::Managed, true)) if watch.policy().is_some_and(|policy| !policy.references().is_empty()) => (
             Severity::Info,
             "This includes what keep_if_referenced keeps. `retentiond status` says whether anything blocks the rest.",
         ),
@@ -88,11 +88,11 @@ pub fn finding(
 /// Two rounds of the remover, since a document can just miss one, and a minute for the work.
 fn normal_lateness(subject: &AuditedCollection, watch: &CountPlan, pace: Pace) -> Duration {
     let wait = match watch.policy() {
-        Some(policy) if policy.expiry == Expiry::Managed => {
-            let closed = policy.load.windows.as_ref().map_or(Duration::ZERO, |windows| windows.longest_wait());
+        Some(policy) if policy.expiry() == Expiry::Managed => {
+            let closed = policy.load().windows.as_ref().map_or(Duration::ZERO, |windows| windows.longest_wait());
             pace.daemon_interval.saturating_mul(2).saturating_add(policy.batch_age).saturating_add(MINUTE + closed)
         }
-        Some(policy) if policy.expiry == Expiry::External => {
+        Some(policy) if policy.expiry() == Expiry::External => {
             (watch.retain / 10).clamp(EXTERNAL_LATENESS.0, EXTERNAL_LATENESS.1)
         }
         _ => pace.monitor_sleep.min(LONGEST_NORMAL_SLEEP) * 2 + MINUTE,

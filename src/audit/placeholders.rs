@@ -70,7 +70,7 @@ fn under_policy(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTall
     let (policy, size) = (watch.policy()?, tally.placeholder.size);
     let (name, them) = (&policy.name, agree(size, "it", "them"));
     let undated = format!("Policy `{name}` counts {them} as undated");
-    let (severity, effect, if_meant) = match (policy.expiry, policy.undated) {
+    let (severity, effect, if_meant) = match (policy.expiry(), policy.undated) {
         (Expiry::Ttl, _) => {
             (Severity::Error, format!("The TTL that policy `{name}` asks for would remove {them}."), "")
         }
@@ -86,7 +86,7 @@ fn under_policy(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTall
     };
     let (who, has) = (capitalised(&documents(size)), agree(size, "has", "have"));
     let message = format!("{who} {has} in `{}` {MEANING}. {effect}", watch.probe.time.path);
-    let fix = match policy.expiry {
+    let fix = match policy.expiry() {
         Expiry::Ttl => format!("{UNSET} Do so before `retentiond apply`. {IF_REAL}"),
         _ => format!("Make the application write a real time.{if_meant} {IF_REAL} That puts {them} past retention."),
     };

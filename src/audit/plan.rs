@@ -136,7 +136,7 @@ impl Workload {
             policy: policy.name.clone(),
             past_retention: past_retention.map(Estimate::from),
             archive: policy.store().map(|archive| archive.name.clone()),
-            delete: policy.delete,
+            delete: policy.deletes(),
             description: String::new(),
             blocked_by: Vec::new(),
         }
@@ -155,7 +155,8 @@ impl Workload {
         let size = self.past_retention.map_or("documents that could not be counted".into(), |due| due.to_string());
         let scope = if self.delete { "Past retention, and not kept" } else { "Past retention" };
         let who = if prospect == Prospect::Waits { "Once nothing blocks it, the daemon" } else { "The daemon" };
-        let budget = policy.load.max_per_cycle.filter(|_| self.delete).map(|most| format!(", up to {most} in a cycle"));
+        let budget =
+            policy.load().max_per_cycle.filter(|_| self.delete).map(|most| format!(", up to {most} in a cycle"));
         self.description = format!("{scope}: {size}. {who} {work}{}.", budget.unwrap_or_default());
     }
 }
@@ -213,7 +214,7 @@ impl Plan {
             return None;
         }
         let policies = &subject.assignment.policies;
-        let managed = policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
+        let managed = policies.iter().filter(|policy| policy.expiry() == Expiry::Managed);
         self.managed.extend(
             managed.map(|policy| Workload::new(subject.namespace(), policy, facts.past_retention(&policy.name))),
         );
@@ -225,7 +226,7 @@ impl Plan {
         let actions: Vec<String> = self.steps[first..].iter().map(|step| step.action.to_string()).collect();
         let policies = policies.iter().map(|policy| {
             let (time, archive) = (policy.time(None), policy.store().map(|archive| &archive.name));
-            json!([policy.name, policy.expiry, time, policy.retain, policy.query(), archive, policy.delete])
+            json!([policy.name, policy.expiry(), time, policy.retain(), policy.query(), archive, policy.deletes()])
         });
         let ttls = subject.ttls().into_iter().map(|ttl| json!([ttl.index, ttl.field, ttl.after, ttl.filter]));
         let (policies, ttls): (Vec<_>, Vec<_>) = (policies.collect(), ttls.collect());

@@ -98,7 +98,7 @@ fn fitting(subject: &AuditedCollection, interval: Duration) -> impl Iterator<Ite
 
 /// A bucket expires whole, so its span must not be more than the retention itself.
 fn affordable(subject: &AuditedCollection, interval: Duration) -> Option<Granularity> {
-    let of_policies = subject.assignment.policies.iter().filter_map(|policy| policy.retain).min();
+    let of_policies = subject.assignment.policies.iter().filter_map(|policy| policy.retain()).min();
     let retention = of_policies.or(subject.unbraked_ttls().iter().map(|ttl| ttl.after).min());
     fitting(subject, interval).find(|coarser| retention.is_none_or(|retention| coarser.span <= retention))
 }

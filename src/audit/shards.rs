@@ -46,7 +46,7 @@ fn mismatch(subject: &AuditedCollection, ttl: &Ttl) -> Finding {
 
 /// It matters only where deletion is meant to wait for secondaries.
 pub fn unknown_lag(config: &Config, observation: &Observation) -> Vec<Finding> {
-    if config.daemon.max_replication_lag.is_none() || config.policies.iter().all(|policy| !policy.delete) {
+    if config.daemon.max_replication_lag.is_none() || config.policies.iter().all(|policy| !policy.deletes()) {
         return Vec::new();
     }
     let finding = |whose: &str, error, fix| {

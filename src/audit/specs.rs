@@ -99,7 +99,7 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
     let is_replaced = inert.meant.as_ref().is_some_and(|meant| {
         subject.ttls().iter().any(|ttl| ttl.field == meant.field && is_within(&ttl.field, &meant.filter, &ttl.filter))
     });
-    let is_unwanted = !policies.is_empty() && policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
+    let is_unwanted = !policies.is_empty() && policies.iter().all(|policy| policy.expiry() != Expiry::Ttl);
     let (severity, fix) = match &inert.meant {
         _ if is_replaced || is_unwanted => {
             let advice = "Nothing depends on it for expiry. Drop it if no query needs it either.";

@@ -221,7 +221,7 @@ impl StepPlanner {
                         && is_within(&ttl.field, &ttl.filter, &wanted.filter)
                 }
                 // A `ttl` policy without a time field does not say what it wants.
-                None => policy.expiry == Expiry::Ttl,
+                None => policy.expiry() == Expiry::Ttl,
             };
             if let Some(policy) = subject.policies_reached(&ttl).into_iter().find(|policy| !tolerates(policy)) {
                 self.add(policy, Action::SwitchOff(ttl));
@@ -232,7 +232,7 @@ impl StepPlanner {
     /// An export ahead of TTL gets its index before the TTL, which must wait until the export has read by it.
     fn provide_time_index(&mut self, policy: &Policy) {
         let collection = &self.subject.collection;
-        if policy.expiry == Expiry::Never {
+        if policy.expiry() == Expiry::Never {
             return;
         }
         let Some(time) = policy.time(collection.own_time_field()) else {
@@ -240,7 +240,7 @@ impl StepPlanner {
             let obstacle = format!("Policy `{name}` has no time_field, and this collection supplies none. Add one.");
             return self.changes.obstacles.push(obstacle);
         };
-        let is_needless = policy.expiry == Expiry::Ttl && !policy.has_work()
+        let is_needless = policy.expiry() == Expiry::Ttl && !policy.has_work()
             || collection.kind == Kind::TimeSeries
             || collection.is_gridfs && policy.has_work();
         if is_needless || self.subject.has_time_index(policy, &time.path) {

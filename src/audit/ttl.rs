@@ -15,8 +15,8 @@ use crate::{
 /// The TTL that a policy asks for, with no index named.
 pub fn wanted_ttl(subject: &AuditedCollection, policy: &Policy) -> Option<Ttl> {
     let field = policy.time(subject.collection.own_time_field())?.path;
-    let ttl = Ttl { index: None, field, after: policy.retain?, filter: policy.query() };
-    (policy.expiry == Expiry::Ttl).then_some(ttl)
+    let ttl = Ttl { index: None, field, after: policy.retain()?, filter: policy.query() };
+    (policy.expiry() == Expiry::Ttl).then_some(ttl)
 }
 
 pub fn is_same_rule(a: &Ttl, b: &Ttl) -> bool {

@@ -53,7 +53,7 @@ impl CountPlan {
 
     /// Whether MongoDB's monitor is the remover.
     pub fn is_native(&self) -> bool {
-        self.policy().is_none_or(|policy| policy.expiry == Expiry::Ttl)
+        self.policy().is_none_or(|policy| policy.expiry() == Expiry::Ttl)
     }
 }
 
@@ -95,8 +95,8 @@ impl AuditedCollection {
     }
 
     fn watch_policy(&self, policy: &Arc<Policy>) -> Option<CountPlan> {
-        let (time, retain) = (policy.time(self.collection.own_time_field())?, policy.retain?);
-        let is_native = policy.expiry == Expiry::Ttl;
+        let (time, retain) = (policy.time(self.collection.own_time_field())?, policy.retain()?);
+        let is_native = policy.expiry() == Expiry::Ttl;
         let scope = if is_native { policy.query() } else { self.assignment.exclusive_query(policy) };
         let mut probe = self.probe(time, scope, retain, is_native);
         // A TTL that already runs has a watch of its own for them.

@@ -34,7 +34,7 @@ pub use self::{
     load::load,
     rollup::{Rollup, RollupTarget},
     rollup_group::{GroupKey, GroupTest, GroupVerdict},
-    rule::{ArchiveChoice, Expiry, Load, Policy, Reference, Undated},
+    rule::{Expiry, Load, Policy, Reference, Retention, Undated},
     secret::{Secret, SecretSource},
     store::{Provider, StoreBucket, StoreOptions, StoreSettings},
     timing::{ExportAt, LeadTimes},

@@ -5,8 +5,16 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{columns::Column, config::ArchiveConfig, rollup::Rollup, timing::Timing};
+use super::{
+    columns::Column,
+    config::ArchiveConfig,
+    rollup::Rollup,
+    timing::{ExportAt, LeadTimes, Timing},
+};
 use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
+
+/// What the TTL monitor removes from one index before it turns to the next.
+const DEFAULT_BRAKE_STEP: u64 = 50_000;
 
 /// Who removes a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -44,49 +52,71 @@ impl Undated {
 }
 
 #[derive(Clone, Debug)]
-pub enum ArchiveChoice {
-    /// Nothing is exported. Under `managed`, this was asked for by name.
-    None,
-    Store(Arc<ArchiveConfig>),
-}
-
-#[derive(Clone, Debug)]
 pub struct Policy {
     pub name: String,
     pub collections: Vec<Pattern>,
-    pub expiry: Expiry,
+    pub filter: Option<Filter>,
     /// Absent where the collection supplies its own.
     pub time_field: Option<String>,
     pub time_format: TimeFormat,
     pub undated: Undated,
     pub placeholders: Placeholders,
-    /// Absent only under `never`.
-    pub retain: Option<Duration>,
-    pub archive: ArchiveChoice,
-    pub delete: bool,
-    pub filter: Option<Filter>,
+    pub retention: Retention,
+    pub rollups: Vec<Rollup>,
+    /// Whether a TTL may be parked, for an export that is behind or, under any expiry, for a hold.
+    pub brake: bool,
     /// Bytes of BSON at which a batch closes.
     pub batch_size: usize,
     /// The shortest time between two small batches.
     pub batch_age: Duration,
     /// Documents behind the checkpoint that one cycle compares with the archive.
     pub sweep_documents: u64,
-    /// The age of a document at which its archived copies may be pruned.
-    pub archive_retain: Option<Duration>,
-    pub timing: Timing,
-    /// Whether a TTL may be parked, for a hold or for an export that is behind.
-    pub brake: bool,
-    /// Documents that one step of the brake's release hands back to TTL.
-    pub brake_step: u64,
+    /// Allows deleting buckets on a server newer than any that was tested.
+    pub allow_untested_server: bool,
+    /// The daemon's.
+    pub interval: Duration,
+}
+
+/// Each expiry, with the settings that have a meaning under it.
+#[derive(Clone, Debug)]
+pub enum Retention {
+    Ttl {
+        retain: Duration,
+        export: Option<TtlExport>,
+    },
+    /// Having no archive was asked for by name.
+    Managed {
+        retain: Duration,
+        archive: Option<Archiving>,
+        delete: bool,
+        references: Vec<Reference>,
+        load: Load,
+    },
+    External {
+        retain: Duration,
+    },
+    Never,
+}
+
+/// Where a policy's copies go, and what they hold.
+#[derive(Clone, Debug)]
+pub struct Archiving {
+    pub store: Arc<ArchiveConfig>,
     /// What to archive of each document, beside `_id`, the time and the shard key.
     pub fields: Option<Vec<String>>,
     /// The typed columns of Parquet files.
     pub columns: Vec<Column>,
-    pub references: Vec<Reference>,
-    pub load: Load,
-    pub rollups: Vec<Rollup>,
-    /// Allows deleting buckets on a server newer than any that was tested.
-    pub allow_untested_server: bool,
+    /// The age of a document at which its archived copies may be pruned.
+    pub retain: Option<Duration>,
+    pub export_at: ExportAt,
+}
+
+/// An export that has to stay ahead of MongoDB's TTL.
+#[derive(Clone, Debug)]
+pub struct TtlExport {
+    pub archive: Archiving,
+    pub reconcile_before: Option<Duration>,
+    pub brake_step: Option<u64>,
 }
 
 /// A document is kept while `field` of some document in `collection` equals its `key`.
@@ -111,20 +141,83 @@ impl Policy {
         self.collections.iter().any(|pattern| pattern.matches(namespace))
     }
 
-    pub fn store(&self) -> Option<&Arc<ArchiveConfig>> {
-        match &self.archive {
-            ArchiveChoice::Store(archive) => Some(archive),
-            ArchiveChoice::None => None,
+    pub fn expiry(&self) -> Expiry {
+        match self.retention {
+            Retention::Ttl { .. } => Expiry::Ttl,
+            Retention::Managed { .. } => Expiry::Managed,
+            Retention::External { .. } => Expiry::External,
+            Retention::Never => Expiry::Never,
         }
+    }
+
+    /// Absent only under `never`.
+    pub fn retain(&self) -> Option<Duration> {
+        match self.retention {
+            Retention::Ttl { retain, .. } | Retention::Managed { retain, .. } | Retention::External { retain } => {
+                Some(retain)
+            }
+            Retention::Never => None,
+        }
+    }
+
+    pub fn deletes(&self) -> bool {
+        matches!(self.retention, Retention::Managed { delete: true, .. })
+    }
+
+    pub fn references(&self) -> &[Reference] {
+        if let Retention::Managed { references, .. } = &self.retention { references } else { &[] }
+    }
+
+    pub fn load(&self) -> &Load {
+        const UNLIMITED: &Load = &Load { max_rate: None, max_per_cycle: None, windows: None };
+        if let Retention::Managed { load, .. } = &self.retention { load } else { UNLIMITED }
+    }
+
+    pub fn archive(&self) -> Option<&Archiving> {
+        match &self.retention {
+            Retention::Managed { archive, .. } => archive.as_ref(),
+            _ => Some(&self.ttl_export()?.archive),
+        }
+    }
+
+    pub fn store(&self) -> Option<&Arc<ArchiveConfig>> {
+        Some(&self.archive()?.store)
+    }
+
+    pub fn fields(&self) -> Option<&[String]> {
+        self.archive()?.fields.as_deref()
+    }
+
+    pub fn archive_retain(&self) -> Option<Duration> {
+        self.archive()?.retain
+    }
+
+    pub fn export_at(&self) -> ExportAt {
+        self.archive().map_or(ExportAt::Default, |archive| archive.export_at)
+    }
+
+    fn ttl_export(&self) -> Option<&TtlExport> {
+        if let Retention::Ttl { export, .. } = &self.retention { export.as_ref() } else { None }
+    }
+
+    pub fn exports_ahead_of_ttl(&self) -> bool {
+        self.ttl_export().is_some()
+    }
+
+    /// Documents that one step of the brake's release leaves to TTL.
+    pub fn brake_step(&self) -> u64 {
+        self.ttl_export().and_then(|export| export.brake_step).unwrap_or(DEFAULT_BRAKE_STEP)
+    }
+
+    /// For a TTL of `after`, which is the server's and may differ from the policy's.
+    pub fn leads(&self, after: Duration) -> LeadTimes {
+        let reconcile_before = self.ttl_export().and_then(|export| export.reconcile_before);
+        Timing { export_at: self.export_at(), reconcile_before, interval: self.interval }.leads(after)
     }
 
     /// Whether the daemon does more than audit.
     pub fn has_work(&self) -> bool {
-        self.delete || self.store().is_some()
-    }
-
-    pub fn exports_ahead_of_ttl(&self) -> bool {
-        self.expiry == Expiry::Ttl && self.store().is_some()
+        self.deletes() || self.archive().is_some()
     }
 
     /// The filter as a query, empty if there is none.

@@ -35,7 +35,6 @@ impl LeadTimes {
 }
 
 impl Timing {
-    /// For a TTL of `after`, which is the server's and may differ from the policy's.
     pub fn leads(&self, after: Duration) -> LeadTimes {
         let usual = (self.interval * 10).max(Duration::from_secs(15)).max((after / 100).min(self.interval * 30));
         let usual = if after.is_zero() { usual } else { usual.min(after / 2) };

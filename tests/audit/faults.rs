@@ -155,7 +155,7 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
     let original = Ttl {
         index: Some("at_1".into()),
         field: "at".into(),
-        after: config.policies[0].retain.unwrap(),
+        after: config.policies[0].retain().unwrap(),
         filter: doc! {},
     };
     let known = ControlFacts {

@@ -30,9 +30,9 @@ impl Codec {
     pub(in crate::archive) const SUFFIXES: [&'static str; 2] = [".bson.zst", ".parquet"];
 
     pub fn of(policy: &Policy) -> Self {
-        match policy.store().map(|archive| archive.format) {
-            Some(ArchiveFormat::Parquet) => Self::Parquet { columns: policy.columns.clone() },
-            Some(ArchiveFormat::Bson) | None => Self::Bson,
+        match policy.archive().map(|archive| (archive.store.format, &archive.columns)) {
+            Some((ArchiveFormat::Parquet, columns)) => Self::Parquet { columns: columns.clone() },
+            Some((ArchiveFormat::Bson, _)) | None => Self::Bson,
         }
     }
 

@@ -5,7 +5,7 @@ use bson::{RawBson, RawDocument};
 use crate::{
     archive::{Digest, VerifiedBatch},
     model::{Moment, TimeRange, values_at},
-    policy::{ArchiveChoice, Policy},
+    policy::{Policy, Retention},
 };
 
 /// Small enough to keep transactions short and off the server's cache limits.
@@ -62,8 +62,8 @@ impl Unit {
 
     /// Nothing, unless the policy says `archive = "none"` and `delete = true`.
     pub fn without_copy(policy: &Policy, targets: Vec<Target>, most: usize) -> Vec<Self> {
-        match policy.archive {
-            ArchiveChoice::None if policy.delete => Self::pack(targets, most),
+        match policy.retention {
+            Retention::Managed { archive: None, delete: true, .. } => Self::pack(targets, most),
             _ => Vec::new(),
         }
     }

@@ -68,7 +68,7 @@ impl<'a> Approving<'a> {
 
     /// While policies clash nothing is deleted, and there is nothing to approve.
     pub fn check(&self, policy: &Policy) -> ApprovalCheck {
-        if !policy.delete || self.assignment.clash.is_some() {
+        if !policy.deletes() || self.assignment.clash.is_some() {
             return ApprovalCheck::default();
         }
         let new = DeletionRule::of(policy, self.referrers);
@@ -144,11 +144,11 @@ impl<'a> Approving<'a> {
     fn grant(&self, approved: &[&Policy], ended: &[Shield]) -> Approved {
         let is_approved = |policy: &Policy| approved.iter().any(|one| one.name == policy.name);
         let may_delete = |policy: &Policy| {
-            policy.delete
+            policy.deletes()
                 && self.assignment.clash.is_none()
                 && (is_approved(policy) || self.check(policy).changes.is_empty())
         };
-        let managed = self.assignment.policies.iter().filter(|policy| policy.expiry == Expiry::Managed);
+        let managed = self.assignment.policies.iter().filter(|policy| policy.expiry() == Expiry::Managed);
         let (deleting, waiting): (Vec<_>, Vec<_>) = managed.partition(|policy| may_delete(policy));
         let mut terms: Vec<DeletionRule> = deleting.iter().map(|policy| self.terms_to_store(policy)).collect();
         let mut kept = Vec::new();

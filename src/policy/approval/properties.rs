@@ -85,7 +85,7 @@ fn run(config: &Config, namespace: &Namespace, records: &mut ApprovalRecords, is
         records.grants.retain(|old| old.namespace != *namespace);
         records.grants.push(grant);
     };
-    let deleting = assignment.policies.iter().filter(|policy| policy.delete && assignment.clash.is_none());
+    let deleting = assignment.policies.iter().filter(|policy| policy.deletes() && assignment.clash.is_none());
     let deleting: Vec<_> = deleting.map(AsRef::as_ref).collect();
     if is_approved && !deleting.is_empty() {
         let (grant, ended) = Approving::new(config, namespace, records, &[]).approve(&deleting, true);

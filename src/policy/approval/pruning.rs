@@ -22,7 +22,7 @@ pub struct PruneRule {
 impl PruneRule {
     /// The rule that prunes only what all of `policies` would. `None` keeps for good.
     fn of(policies: &[Arc<Policy>]) -> Option<Self> {
-        let retains = policies.iter().map(|policy| policy.archive_retain).collect::<Option<Vec<_>>>()?;
+        let retains = policies.iter().map(|policy| policy.archive_retain()).collect::<Option<Vec<_>>>()?;
         Some(Self {
             retain_millis: retains.into_iter().max()?.as_millis().try_into().unwrap_or(i64::MAX),
             prunes_placeholders: policies.iter().all(|policy| policy.placeholders == Placeholders::Real),

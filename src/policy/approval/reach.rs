@@ -46,7 +46,7 @@ impl Reach {
         // A policy that comes in the very edit in which another goes may be that one, renamed.
         let left: Vec<Self> =
             reaches.iter().filter(|reach| !reach.is_absent && named(&reach.policy).is_none()).cloned().collect();
-        for policy in config.policies.iter().filter(|policy| policy.delete && !left.is_empty()) {
+        for policy in config.policies.iter().filter(|policy| policy.deletes() && !left.is_empty()) {
             let mut forerunners = left.iter().filter(|reach| reach.may_continue_as(policy, grants)).peekable();
             if forerunners.peek().is_some() && reaches.iter().all(|reach| reach.policy != policy.name) {
                 let mut heir = Self::new(&policy.name, Vec::new());

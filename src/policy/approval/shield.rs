@@ -38,11 +38,11 @@ impl<On: Clone> Shield<On> {
     /// Those that a collection's policies give it now.
     pub fn all(namespace: &On, assignment: &Assignment) -> Vec<Self> {
         let shield = |policy: &Policy| {
-            let mut deleting = assignment.policies.iter().filter(|other| other.delete && other.name != policy.name);
+            let mut deleting = assignment.policies.iter().filter(|other| other.deletes() && other.name != policy.name);
             let is_clashing = deleting.clone().any(|other| policy.may_overlap(other));
             let keeps = match is_clashing {
-                _ if policy.expiry == Expiry::Never => Keeps::Everything,
-                true if policy.delete => Keeps::Within(Box::new(DeletionRule::of(policy, &[]))),
+                _ if policy.expiry() == Expiry::Never => Keeps::Everything,
+                true if policy.deletes() => Keeps::Within(Box::new(DeletionRule::of(policy, &[]))),
                 true => Keeps::Everything,
                 false => deleting.next().map(|_| Keeps::Shared)?,
             };
@@ -85,7 +85,7 @@ impl PatternShield {
                 let own = all.filter(|shield| shield.policy == keeper.name);
                 shields.extend(own.map(|shield| Self { shield, against: against.clone(), approved: Vec::new() }));
             };
-            if keeper.expiry == Expiry::Never {
+            if keeper.expiry() == Expiry::Never {
                 add(vec![keeper.clone()], None);
                 continue;
             }
@@ -106,7 +106,7 @@ impl PatternShield {
         let is_approved = |policy: &Arc<Policy>| {
             self.approved.iter().any(|old| old.reaches(namespace) && old.covers(&DeletionRule::of(policy, &[])))
         };
-        let mut deleting = assignment.policies.iter().filter(|policy| policy.delete).peekable();
+        let mut deleting = assignment.policies.iter().filter(|policy| policy.deletes()).peekable();
         let is_lifted = deleting.peek().is_some() && deleting.all(is_approved);
         (self.reaches(namespace) && !is_lifted).then(|| self.shield.under(namespace))
     }
@@ -132,7 +132,7 @@ impl Shield {
     pub(super) fn is_standing(&self, assignment: &Assignment) -> bool {
         let is_it = |policy: &Policy| {
             policy.filter.as_ref().map(Filter::canonical) == self.filter
-                && (!policy.delete || self.keeps == Keeps::Shared)
+                && (!policy.deletes() || self.keeps == Keeps::Shared)
         };
         assignment.policies.iter().any(|policy| is_it(policy))
     }

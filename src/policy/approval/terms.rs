@@ -59,17 +59,17 @@ pub(super) fn may_overlap(a: Option<&str>, b: Option<&str>) -> bool {
 impl DeletionRule {
     pub(super) fn of(policy: &Policy, referrers: &[ApprovedReferrer]) -> Self {
         let is_its_own =
-            |one: &&ApprovedReferrer| policy.references.iter().any(|named| named.collection == one.namespace);
+            |one: &&ApprovedReferrer| policy.references().iter().any(|named| named.collection == one.namespace);
         Self {
             policy: policy.name.clone(),
             patterns: policy.collections.iter().map(ToString::to_string).collect(),
-            retain_millis: policy.retain.and_then(|retain| retain.as_millis().try_into().ok()).unwrap_or(i64::MAX),
+            retain_millis: policy.retain().and_then(|retain| retain.as_millis().try_into().ok()).unwrap_or(i64::MAX),
             filter: policy.filter.as_ref().map(Filter::canonical),
             time_field: policy.time_field.clone(),
             time_format: policy.time_format,
             is_archived: policy.store().is_some(),
-            fields: policy.fields.clone(),
-            references: policy.references.clone(),
+            fields: policy.fields().map(<[_]>::to_vec),
+            references: policy.references().to_vec(),
             is_local: false,
             deletes_placeholders: policy.placeholders == Placeholders::Real,
             referrers: referrers

@@ -10,7 +10,6 @@ pub type List = Option<Spanned<Vec<Spanned<String>>>>;
 /// Any type, so that `retain = 90` gets our message rather than the parser's.
 pub type Quantity = Option<Spanned<Value>>;
 pub type RawCount = Option<Spanned<i64>>;
-pub type Switch = Option<Spanned<bool>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -81,7 +80,7 @@ pub struct PolicyTable {
     pub placeholder_dates: Text,
     pub retain: Quantity,
     pub archive: Text,
-    pub delete: Switch,
+    pub delete: Option<Spanned<bool>>,
     pub filter: Text,
     pub batch_size: Quantity,
     pub batch_age: Quantity,
@@ -90,7 +89,7 @@ pub struct PolicyTable {
     pub export_after: Quantity,
     pub export_before: Quantity,
     pub reconcile_before: Quantity,
-    pub brake: Switch,
+    pub brake: Option<bool>,
     pub brake_step: RawCount,
     #[serde(default)]
     pub columns: BTreeMap<Spanned<String>, Spanned<Value>>,
@@ -101,7 +100,8 @@ pub struct PolicyTable {
     pub delete_windows: List,
     pub time_zone: Text,
     pub rollup: Option<Spanned<Vec<RollupTable>>>,
-    pub allow_untested_server: Switch,
+    #[serde(default)]
+    pub allow_untested_server: bool,
 }
 
 #[derive(Deserialize)]

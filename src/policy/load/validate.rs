@@ -130,7 +130,7 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
         token: source
             .secret("token", [&table.token, &table.token_file, &table.token_env])?
             .map(|token| token.under_key("token")),
-        log_format: source.optional_choice("log_format", &table.log_format, &formats)?.unwrap_or_default(),
+        log_format: source.choice_or_default("log_format", &table.log_format, &formats)?,
     })
 }
 

@@ -14,7 +14,7 @@ use crate::policy::{
 
 pub fn validate(source: &SourceFile, name: String, table: &file::ArchiveTable) -> Checked<ArchiveConfig> {
     let formats = [("bson", ArchiveFormat::Bson), ("parquet", ArchiveFormat::Parquet)];
-    let format = source.optional_choice("format", &table.format, &formats)?.unwrap_or_default();
+    let format = source.choice_or_default("format", &table.format, &formats)?;
     let text = table.url.get_ref().trim();
     let (scheme, rest) = text.split_once("://").unwrap_or_default();
     let Some(provider) = Provider::ALL.into_iter().find(|provider| provider.scheme().eq_ignore_ascii_case(scheme))

@@ -1,6 +1,6 @@
 //! Validates the keys of a policy that time its export and restrain its deletion.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
@@ -8,32 +8,22 @@ use super::{file, values::span_of};
 use crate::{
     model::{BadNamespace, BadWindow, BareM, Windows},
     policy::{
-        config::Config,
         error::{Checked, SourceFile},
         rule::{Expiry, Load, Policy, Reference},
-        timing::{ExportAt, Timing},
+        timing::ExportAt,
     },
 };
 
-pub fn timing(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Timing> {
-    let second = Duration::from_secs(1);
+pub fn export_at(source: &SourceFile, written: &file::PolicyTable) -> Checked<ExportAt> {
     let age = source.duration("export_after", &written.export_after, BareM::Minutes)?;
-    let export_at = match (age, source.at_least("export_before", &written.export_before, second)?) {
+    match (age, source.at_least("export_before", &written.export_before, Duration::from_secs(1))?) {
         (Some(_), Some(_)) => {
-            return Err(source.error(
-                span_of(&written.export_before),
-                "`export_after` and `export_before` say the same thing twice",
-                "keep one of them",
-            ));
+            let problem = "`export_after` and `export_before` say the same thing twice";
+            Err(source.error(span_of(&written.export_before), problem, "keep one of them"))
         }
-        (Some(age), None) => ExportAt::Age(age),
-        (None, lead) => lead.map_or(ExportAt::Default, ExportAt::Lead),
-    };
-    Ok(Timing {
-        export_at,
-        reconcile_before: source.at_least("reconcile_before", &written.reconcile_before, second)?,
-        interval: config.daemon.interval,
-    })
+        (Some(age), None) => Ok(ExportAt::Age(age)),
+        (None, lead) => Ok(lead.map_or(ExportAt::Default, ExportAt::Lead)),
+    }
 }
 
 pub fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
@@ -114,43 +104,28 @@ pub fn references(source: &SourceFile, written: &file::PolicyTable) -> Checked<V
     written.keep_if_referenced.iter().flat_map(|list| list.get_ref()).map(reference).collect()
 }
 
-/// The first of these keys that the rest of the policy leaves without meaning: where, what is wrong, and the mend.
-pub fn contradiction(policy: &Policy, written: &file::PolicyTable) -> Option<(Range<usize>, String, &'static str)> {
-    let given = |key: &'static str, span: Range<usize>| (!span.is_empty()).then_some((key, span));
-    let is_archived = policy.store().is_some();
-    let for_export = [
-        given("export_after", span_of(&written.export_after)),
-        given("export_before", span_of(&written.export_before)),
-        given("fields", span_of(&written.fields)),
+/// Refuses the first key that the rest of the policy leaves without meaning.
+pub fn check_all_used(source: &SourceFile, policy: &Policy, written: &file::PolicyTable) -> Checked<()> {
+    let archive = (policy.archive().is_some(), "an archive");
+    let ttl_export = (policy.exports_ahead_of_ttl(), "expiry = \"ttl\" and an archive");
+    let managed = (policy.expiry() == Expiry::Managed, "expiry = \"managed\"");
+    let keys = [
+        ("export_after", span_of(&written.export_after), archive),
+        ("export_before", span_of(&written.export_before), archive),
+        ("fields", span_of(&written.fields), archive),
+        ("reconcile_before", span_of(&written.reconcile_before), ttl_export),
+        ("brake_step", span_of(&written.brake_step), ttl_export),
+        ("rollup", span_of(&written.rollup), (policy.has_work(), "an archive, or delete = true")),
+        ("keep_if_referenced", span_of(&written.keep_if_referenced), managed),
+        ("max_rate", span_of(&written.max_rate), managed),
+        ("max_per_cycle", span_of(&written.max_per_cycle), managed),
+        ("delete_windows", span_of(&written.delete_windows), managed),
     ];
-    let for_ttl = [
-        given("reconcile_before", span_of(&written.reconcile_before)),
-        given("brake_step", span_of(&written.brake_step)),
-    ];
-    let for_managed = [
-        given("keep_if_referenced", span_of(&written.keep_if_referenced)),
-        given("max_rate", span_of(&written.max_rate)),
-        given("max_per_cycle", span_of(&written.max_per_cycle)),
-        given("delete_windows", span_of(&written.delete_windows)),
-    ];
-    let unmet = |keys: &[Option<(&str, Range<usize>)>], is_met: bool, needs: &str| {
-        let (key, span) = keys.iter().flatten().next().filter(|_| !is_met)?;
-        Some((span.clone(), format!("`{key}` needs {needs}"), "remove it, or change the policy to match"))
-    };
-    let groups = [
-        unmet(&for_export, is_archived, "an archive"),
-        unmet(&for_ttl, is_archived && policy.expiry == Expiry::Ttl, "expiry = \"ttl\" and an archive"),
-        unmet(&[given("rollup", span_of(&written.rollup))], policy.has_work(), "an archive, or delete = true"),
-        unmet(&for_managed, policy.expiry == Expiry::Managed, "expiry = \"managed\""),
-    ];
-    let is_too_late = matches!((policy.timing.export_at, policy.retain), (ExportAt::Age(age), Some(retain)) if age > retain || (age == retain && policy.expiry == Expiry::Ttl));
-    groups.into_iter().flatten().next().or_else(|| {
-        is_too_late.then(|| {
-            (
-                span_of(&written.export_after),
-                "`export_after` is not before `retain` ends".to_owned(),
-                "shorten it; with retain = \"0s\", use `export_before`",
-            )
-        })
-    })
+    match keys.into_iter().find(|(_, span, (is_met, _))| !span.is_empty() && !is_met) {
+        Some((key, span, (_, needs))) => {
+            Err(source.error(span, &format!("`{key}` needs {needs}"), "remove it, or change the policy to match"))
+        }
+        // A `time_zone` without windows is refused under any expiry.
+        None => load(source, written).map(drop),
+    }
 }

@@ -1,6 +1,6 @@
 //! Validates one `[[policy]]`: its values, then whether they agree with each other.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use toml::Spanned;
@@ -17,148 +17,159 @@ use crate::{
         config::{ArchiveFormat, Config},
         error::{Checked, SourceFile},
         rollup,
-        rule::{ArchiveChoice, Expiry, Policy, Undated},
-        timing::Timing,
+        rule::{Archiving, Expiry, Policy, Retention, TtlExport, Undated},
+        timing::ExportAt,
     },
 };
 
 const DEFAULT_BATCH_BYTES: usize = 3 << 20;
 const DEFAULT_SWEEP_DOCUMENTS: u64 = 50_000;
-/// What the TTL monitor removes from one index before it turns to the next.
-const DEFAULT_BRAKE_STEP: u64 = 50_000;
 /// MongoDB's longest name, with a backslash before each character.
 const MAX_PATTERN_BYTES: usize = 512;
 pub const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
 pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Policy> {
-    let expiry = source.choice("expiry", &written.expiry, &Expiry::NAMES)?;
-    let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
-    let retain = source.duration("retain", &written.retain, bare_m)?;
-    let batch_age = source.duration("batch_age", &written.batch_age, BareM::Minutes)?;
-    let timing = validate_controls::timing(source, written, config)?;
-    let archive = archive(source, &written.archive, config)?;
-    let is_parquet = matches!(&archive, ArchiveChoice::Store(store) if store.format == ArchiveFormat::Parquet);
-    let policy = Policy {
+    let collections = patterns(source, &written.collections, config)?;
+    let retention = retention(source, written, config)?;
+    let mut policy = Policy {
         name: written.name.get_ref().trim().to_owned(),
-        collections: patterns(source, &written.collections, config)?,
-        expiry,
-        time_field: written.time_field.as_ref().map(|path| source.field_path("time_field", path)).transpose()?,
-        time_format: source
-            .optional_choice("time_format", &written.time_format, &TimeFormat::NAMES)?
-            .unwrap_or_default(),
-        undated: source.optional_choice("undated", &written.undated, &Undated::NAMES)?.unwrap_or_default(),
-        placeholders: source
-            .optional_choice("placeholder_dates", &written.placeholder_dates, &Placeholders::NAMES)?
-            .unwrap_or_default(),
-        retain,
-        archive,
-        delete: written.delete.as_ref().is_some_and(|delete| *delete.get_ref()),
+        collections,
         filter: filter(source, &written.filter)?,
+        time_field: written.time_field.as_ref().map(|path| source.field_path("time_field", path)).transpose()?,
+        time_format: source.choice_or_default("time_format", &written.time_format, &TimeFormat::NAMES)?,
+        undated: source.choice_or_default("undated", &written.undated, &Undated::NAMES)?,
+        placeholders: source.choice_or_default(
+            "placeholder_dates",
+            &written.placeholder_dates,
+            &Placeholders::NAMES,
+        )?,
+        retention,
+        rollups: Vec::new(),
+        brake: written.brake.unwrap_or(true),
         batch_size: batch_size(source, &written.batch_size)?,
-        batch_age: batch_age.unwrap_or_else(|| default_batch_age(expiry, &timing, retain.unwrap_or_default())),
+        batch_age: Duration::ZERO,
         sweep_documents: source
             .count("sweep_documents", &written.sweep_documents, 1..=i64::MAX)?
             .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
-        archive_retain: source.duration("archive_retain", &written.archive_retain, BareM::Refused)?,
-        timing,
-        brake: written.brake.as_ref().is_none_or(|brake| *brake.get_ref()),
-        brake_step: source.count("brake_step", &written.brake_step, 1..=10_000_000)?.unwrap_or(DEFAULT_BRAKE_STEP),
-        fields: validate_controls::fields(source, written)?,
-        columns: columns::validate(source, written, is_parquet)?,
-        references: validate_controls::references(source, written)?,
-        load: validate_controls::load(source, written)?,
-        rollups: written
-            .rollup
-            .iter()
-            .flat_map(Spanned::get_ref)
-            .map(|written| rollup::validate(source, written, retain, config))
-            .collect::<Checked<_>>()?,
-        allow_untested_server: written.allow_untested_server.as_ref().is_some_and(|allow| *allow.get_ref()),
+        allow_untested_server: written.allow_untested_server,
+        interval: config.daemon.interval,
     };
-    let basic = contradiction(&policy, written).map(|(span, problem, fix)| (span, problem.to_owned(), fix));
-    match basic.or_else(|| validate_controls::contradiction(&policy, written)) {
-        Some((span, problem, fix)) => Err(source.error(span, &problem, fix)),
-        None => Ok(policy),
+    let batch_age = source.duration("batch_age", &written.batch_age, BareM::Minutes)?;
+    policy.batch_age = batch_age.unwrap_or_else(|| default_batch_age(&policy));
+    for rollup in written.rollup.iter().flat_map(Spanned::get_ref) {
+        policy.rollups.push(rollup::validate(source, rollup, policy.retain(), config)?);
     }
+    check_agreement(source, &policy, written)?;
+    validate_controls::check_all_used(source, &policy, written)?;
+    Ok(policy)
 }
 
-fn default_batch_age(expiry: Expiry, timing: &Timing, retain: Duration) -> Duration {
-    let by_interval = timing.interval * 10;
-    match expiry {
-        Expiry::Ttl => by_interval.min(timing.leads(retain).export / 8),
+/// Keys that have no place in the result are refused afterwards, by `check_all_used`.
+fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Retention> {
+    let expiry = source.choice("expiry", &written.expiry, &Expiry::NAMES)?;
+    let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
+    let retain = source.duration("retain", &written.retain, bare_m)?;
+    let archive = archiving(source, written, config)?;
+    let delete = written.delete.as_ref().is_some_and(|delete| *delete.get_ref());
+    let (span, problem, fix) = match (expiry, retain) {
+        (Expiry::Never, Some(_)) => {
+            (span_of(&written.retain), "`retain` contradicts expiry = \"never\"", "remove it, or choose another expiry")
+        }
+        (Expiry::Ttl | Expiry::Managed | Expiry::External, None) => (
+            written.expiry.span(),
+            "`retain` is missing, and there is no default retention",
+            "add it, such as retain = \"90d\"",
+        ),
+        (Expiry::Managed, _) if written.archive.is_none() => (
+            written.expiry.span(),
+            "expiry = \"managed\" needs `archive`",
+            "name an archive, or write archive = \"none\" to delete with no copy",
+        ),
+        (Expiry::Managed, Some(retain)) => {
+            let references = validate_controls::references(source, written)?;
+            return Ok(Retention::Managed {
+                retain,
+                archive,
+                delete,
+                references,
+                load: validate_controls::load(source, written)?,
+            });
+        }
+        _ if delete => (
+            span_of(&written.delete),
+            "`delete` needs expiry = \"managed\"",
+            "remove it, or let the daemon do the deleting",
+        ),
+        (Expiry::Ttl, Some(retain)) => {
+            let reconcile_before =
+                source.at_least("reconcile_before", &written.reconcile_before, Duration::from_secs(1))?;
+            let brake_step = source.count("brake_step", &written.brake_step, 1..=10_000_000)?;
+            let export = archive.map(|archive| TtlExport { archive, reconcile_before, brake_step });
+            return Ok(Retention::Ttl { retain, export });
+        }
+        _ if archive.is_some() => (
+            span_of(&written.archive),
+            "`archive` needs expiry = \"managed\" or \"ttl\"",
+            "remove it, or choose one of those",
+        ),
+        (Expiry::External, Some(retain)) => return Ok(Retention::External { retain }),
+        (Expiry::Never, None) => return Ok(Retention::Never),
+    };
+    Err(source.error(span, problem, fix))
+}
+
+fn archiving(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Option<Archiving>> {
+    let store = match written.archive.as_ref().map(|name| name.get_ref().trim()) {
+        Some(name) if !name.eq_ignore_ascii_case("none") => {
+            Some(config.archives.get(name).cloned().ok_or_else(|| {
+                let others: String = config.archives.keys().map(|other| format!(", or write \"{other}\"")).collect();
+                let fix = format!("add [archives.{name}]{others}");
+                source.error(span_of(&written.archive), &format!("there is no archive named `{name}`"), &fix)
+            })?)
+        }
+        _ => None,
+    };
+    let export_at = validate_controls::export_at(source, written)?;
+    let retain = source.duration("archive_retain", &written.archive_retain, BareM::Refused)?;
+    let fields = validate_controls::fields(source, written)?;
+    let is_parquet = store.as_ref().is_some_and(|store| store.format == ArchiveFormat::Parquet);
+    let columns = columns::validate(source, written, is_parquet)?;
+    Ok(store.map(|store| Archiving { store, fields, columns, retain, export_at }))
+}
+
+fn default_batch_age(policy: &Policy) -> Duration {
+    let (by_interval, retain) = (policy.interval * 10, policy.retain().unwrap_or_default());
+    match policy.expiry() {
+        Expiry::Ttl => by_interval.min(policy.leads(retain).export / 8),
         _ if retain.is_zero() => by_interval,
         _ => by_interval.min(retain / 4),
     }
 }
 
-/// The first setting that disagrees with another: where, what is wrong, and the mend.
-fn contradiction(policy: &Policy, written: &file::PolicyTable) -> Option<(Range<usize>, &'static str, &'static str)> {
-    let is = |expiry| policy.expiry == expiry;
-    let retain = policy.retain.unwrap_or_default();
-    [
-        (
-            !is(Expiry::Never) && policy.retain.is_none(),
-            written.expiry.span(),
-            "`retain` is missing, and there is no default retention",
-            "add it, such as retain = \"90d\"",
-        ),
-        (
-            is(Expiry::Never) && policy.retain.is_some(),
-            span_of(&written.retain),
-            "`retain` contradicts expiry = \"never\"",
-            "remove it, or choose another expiry",
-        ),
-        (
-            policy.delete && !is(Expiry::Managed),
-            span_of(&written.delete),
-            "`delete` needs expiry = \"managed\"",
-            "remove it, or let the daemon do the deleting",
-        ),
-        (
-            is(Expiry::Managed) && written.archive.is_none(),
-            written.expiry.span(),
-            "expiry = \"managed\" needs `archive`",
-            "name an archive, or write archive = \"none\" to delete with no copy",
-        ),
-        (
-            !is(Expiry::Managed) && !is(Expiry::Ttl) && policy.store().is_some(),
-            span_of(&written.archive),
-            "`archive` needs expiry = \"managed\" or \"ttl\"",
-            "remove it, or choose one of those",
-        ),
-        (
-            policy.archive_retain.is_some_and(|archive_retain| archive_retain <= retain || policy.store().is_none()),
-            span_of(&written.archive_retain),
-            "`archive_retain` needs an archive, and must be longer than `retain`",
-            "both count from a document's own time",
-        ),
-        (
-            policy.undated == Undated::Quarantine && policy.store().is_none(),
-            span_of(&written.undated),
-            "undated = \"quarantine\" needs an archive to copy to",
-            "name one in `archive`, or write \"report\" or \"keep\"",
-        ),
-        (
-            is(Expiry::Ttl) && policy.time_format != TimeFormat::Date,
-            span_of(&written.time_format),
-            "TTL only acts on dates, so `time_format` contradicts it",
-            "use expiry = \"managed\" for this format",
-        ),
-        (
-            is(Expiry::Ttl) && retain > LONGEST_TTL,
-            span_of(&written.retain),
-            "`retain` is longer than a TTL can be",
-            "write \"24855d\" or less, or use expiry = \"managed\"",
-        ),
-        (
-            is(Expiry::Ttl) && retain.subsec_millis() > 0,
-            span_of(&written.retain),
-            "`retain` is finer than a TTL can be",
-            "write whole seconds",
-        ),
-    ]
-    .into_iter()
-    .find_map(|(applies, span, problem, fix)| applies.then_some((span, problem, fix)))
+/// Refuses the first value that disagrees with another.
+fn check_agreement(source: &SourceFile, policy: &Policy, written: &file::PolicyTable) -> Checked<()> {
+    let (is_ttl, retain) = (policy.expiry() == Expiry::Ttl, policy.retain().unwrap_or_default());
+    let (key, problem, fix) = if written.archive_retain.is_some() && policy.archive_retain() <= Some(retain) {
+        let problem = "`archive_retain` needs an archive, and must be longer than `retain`";
+        (span_of(&written.archive_retain), problem, "both count from a document's own time")
+    } else if policy.undated == Undated::Quarantine && policy.archive().is_none() {
+        let problem = "undated = \"quarantine\" needs an archive to copy to";
+        (span_of(&written.undated), problem, "name one in `archive`, or write \"report\" or \"keep\"")
+    } else if is_ttl && policy.time_format != TimeFormat::Date {
+        let problem = "TTL only acts on dates, so `time_format` contradicts it";
+        (span_of(&written.time_format), problem, "use expiry = \"managed\" for this format")
+    } else if is_ttl && retain > LONGEST_TTL {
+        let problem = "`retain` is longer than a TTL can be";
+        (span_of(&written.retain), problem, "write \"24855d\" or less, or use expiry = \"managed\"")
+    } else if is_ttl && retain.subsec_millis() > 0 {
+        (span_of(&written.retain), "`retain` is finer than a TTL can be", "write whole seconds")
+    } else if matches!(policy.export_at(), ExportAt::Age(age) if age > retain || (age == retain && is_ttl)) {
+        let problem = "`export_after` is not before `retain` ends";
+        (span_of(&written.export_after), problem, "shorten it; with retain = \"0s\", use `export_before`")
+    } else {
+        return Ok(());
+    };
+    Err(source.error(key, problem, fix))
 }
 
 pub fn patterns(
@@ -200,23 +211,6 @@ pub fn patterns(
         Ok(pattern)
     };
     written.get_ref().iter().map(pattern).collect()
-}
-
-fn archive(source: &SourceFile, written: &Text, config: &Config) -> Checked<ArchiveChoice> {
-    let Some(written) = written else { return Ok(ArchiveChoice::None) };
-    let name = written.get_ref().trim();
-    match config.archives.get(name) {
-        Some(archive) => Ok(ArchiveChoice::Store(archive.clone())),
-        None if name.eq_ignore_ascii_case("none") => Ok(ArchiveChoice::None),
-        None => {
-            let known: String = config.archives.keys().map(|known| format!(", or write \"{known}\"")).collect();
-            Err(source.error(
-                written.span(),
-                &format!("there is no archive named `{name}`"),
-                &format!("add [archives.{name}]{known}"),
-            ))
-        }
-    }
 }
 
 fn filter(source: &SourceFile, written: &Text) -> Checked<Option<Filter>> {

@@ -32,8 +32,8 @@ impl SourceFile {
         })
     }
 
-    pub fn optional_choice<T: Copy>(&self, key: &str, written: &Text, choices: &[(&str, T)]) -> Checked<Option<T>> {
-        written.as_ref().map(|text| self.choice(key, text, choices)).transpose()
+    pub fn choice_or_default<T: Copy + Default>(&self, key: &str, written: &Text, choices: &[(&str, T)]) -> Checked<T> {
+        written.as_ref().map_or(Ok(T::default()), |text| self.choice(key, text, choices))
     }
 
     pub fn duration(&self, key: &str, written: &Quantity, bare_m: BareM) -> Checked<Option<Duration>> {

@@ -71,7 +71,7 @@ impl CollectionInfo {
             scheme,
             options: self.collection.options.clone(),
             indexes: Origin::specifications(self.indexes.iter().map(|index| index.0.clone())),
-            fields: policy.fields.clone(),
+            fields: policy.fields().map(<[_]>::to_vec),
             policy: policy.name.clone(),
             cutoff,
             exported_at: self.server.now,
@@ -86,7 +86,7 @@ impl CollectionInfo {
             location,
             self.scheme(policy)?,
             policy.filter.as_ref().map(Filter::canonical),
-            policy.fields
+            policy.fields()
         ]);
         Ok(control.progress(self.namespace(), &policy.name, &Digest::of(scope.to_string().as_bytes()).hex()).await?)
     }
@@ -111,7 +111,9 @@ impl CollectionInfo {
                 return Err(Refusal::SeriesTime(own.unwrap_or_default().to_owned()));
             }
             kind if kind != Kind::TimeSeries && !policy.rollups.is_empty() => return Err(Refusal::RollupSource),
-            Kind::Capped if policy.delete && self.server.version < Version(6, 0) => return Err(Refusal::CappedDelete),
+            Kind::Capped if policy.deletes() && self.server.version < Version(6, 0) => {
+                return Err(Refusal::CappedDelete);
+            }
             _ => {}
         }
         let time_field = policy.time(own).ok_or_else(|| Refusal::NoTimeField(policy.name.clone()))?;

@@ -60,7 +60,7 @@ impl Followed {
 }
 
 fn is_tracked(policy: &Policy) -> bool {
-    policy.has_work() || policy.expiry == Expiry::Never
+    policy.has_work() || policy.expiry() == Expiry::Never
 }
 
 fn identify(collection: &Collection) -> Option<Identified> {

@@ -73,7 +73,7 @@ async fn add_refused(mongo: &Mongo, config: &Config, finder: &BlockerFinder<'_>,
                 continue;
             }
             let Ok(Some(refusal)) = finder.refusal(&namespace, policy).await else { continue };
-            if policy.expiry == Expiry::Managed {
+            if policy.expiry() == Expiry::Managed {
                 plan.managed.push(Workload::new(&namespace, policy, None));
             } else if !is_planned(&refusal, &namespace, &plan.steps) {
                 let message = format!("The daemon exports nothing for the policy `{}`: {refusal}.", policy.name);
@@ -91,7 +91,7 @@ async fn foresee(finder: &mut BlockerFinder<'_>, policy: &Policy, steps: &[Step]
     let namespace = &work.namespace;
     let refusal = finder.refusal(namespace, policy).await;
     let blockers = match &refusal {
-        _ if policy.delete => finder.of(namespace, policy).await,
+        _ if policy.deletes() => finder.of(namespace, policy).await,
         Ok(refusal) => refusal.iter().cloned().map(Blocker::Fault).collect(),
         Err(error) => vec![Blocker::Unknown(error.to_string())],
     };
@@ -103,9 +103,9 @@ async fn foresee(finder: &mut BlockerFinder<'_>, policy: &Policy, steps: &[Step]
     if blockers.iter().any(|blocker| blocker.is_lasting() && matches!(blocker, Blocker::Fault(one) if stands(one))) {
         return Prospect::NeverDeletes;
     }
-    if policy.delete {
+    if policy.deletes() {
         // Without the index only the audit has counted, and it knows nothing of references.
-        let audited = work.past_retention.and_then(|due| match policy.references.is_empty() {
+        let audited = work.past_retention.and_then(|due| match policy.references().is_empty() {
             true => Some(due),
             false => due.exact.then(|| Estimate::at_most(due.count)),
         });

@@ -221,7 +221,8 @@ impl Operator<'_> {
                 Some(Repair::StartAnew { location }) => self.control.set_anchor(namespace, location, None).await?,
                 None => {}
             }
-            let deleting = self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.delete);
+            let deleting =
+                self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.deletes());
             if let Some(policy) =
                 deleting.filter(|_| approval.is_for_deletion && assign(self.config, namespace).clash.is_none())
             {

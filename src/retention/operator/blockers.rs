@@ -41,7 +41,7 @@ impl<'a> BlockerFinder<'a> {
     }
 
     pub async fn of(&mut self, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
-        if !policy.delete {
+        if !policy.deletes() {
             return vec![Blocker::ExportOnly];
         }
         self.find(namespace, policy).await.unwrap_or_else(|error| match error {

@@ -62,12 +62,12 @@ pub async fn explain(
         }
         let (mut is_referenced, mut blockers, mut finder) = (false, Vec::new(), BlockerFinder::new(mongo, config));
         for policy in subject.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
-            match mongo.referenced(namespace, &policy.references, &[&document]).await {
+            match mongo.referenced(namespace, policy.references(), &[&document]).await {
                 // It is among the blockers.
                 Err(MongoError::NoReferrer(_)) => {}
                 answers => is_referenced |= answers?.contains(&true),
             }
-            let found = if policy.delete { finder.of(namespace, policy).await } else { Vec::new() };
+            let found = if policy.deletes() { finder.of(namespace, policy).await } else { Vec::new() };
             blockers.extend(found.iter().map(|blocker| Blocked {
                 policy: policy.name.clone(),
                 why: blocker.to_string(),

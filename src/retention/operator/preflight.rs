@@ -39,7 +39,8 @@ pub async fn objection_to_ttl(
         }
     }
     let assignment = assign(config, namespace);
-    let keeping = assignment.policies.iter().filter(|policy| matches!(policy.expiry, Expiry::Managed | Expiry::Never));
+    let keeping =
+        assignment.policies.iter().filter(|policy| matches!(policy.expiry(), Expiry::Managed | Expiry::Never));
     for policy in keeping {
         let both = all_of([ttl.filter.clone(), policy.query()]);
         if mongo.count_matches(namespace, both, 1).await? > 0 {
@@ -82,7 +83,7 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
     };
     let range = TimeRange::before(
         info.server.now - ttl.after - info.collection.bucket_span().unwrap_or_default()
-            + policy.timing.leads(ttl.after).danger(),
+            + policy.leads(ttl.after).danger(),
     );
     let scheme = info.scheme(policy)?;
     let origin = info.origin(policy, scheme.clone(), "", range.to);

@@ -20,7 +20,7 @@ const MOST_BYTES: usize = 256 << 20;
 /// `query` is the permit's, and the cutoff is taken from `now`.
 pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Moment) -> Result<Estimate, WorkError> {
     let FactReader { mongo, config, info, policy, .. } = reader;
-    let Some(retain) = policy.retain.filter(|_| policy.delete) else { return Ok(Estimate::exactly(0)) };
+    let Some(retain) = policy.retain().filter(|_| policy.deletes()) else { return Ok(Estimate::exactly(0)) };
     let scheme = info.scheme(policy)?;
     let selector = Selector {
         mongo: mongo.clone(),
@@ -45,7 +45,7 @@ pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Momen
     let due = Due { mongo, access: &selector.access, query: &selector.query, placeholders: policy.placeholders };
     Ok(match tokio::time::timeout(limit, due.count(selector.range, most)).await.ok().transpose()? {
         Some(count) if count < most => Estimate::at_most(count),
-        Some(count) if policy.references.is_empty() && selector.access.series.is_none() => Estimate::at_least(count),
+        Some(count) if policy.references().is_empty() && selector.access.series.is_none() => Estimate::at_least(count),
         _ => Estimate::at_least(taken),
     })
 }

@@ -46,7 +46,7 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
             let mut row = Status {
                 namespace: namespace.clone(),
                 policy: policy.name.clone(),
-                expiry: policy.expiry,
+                expiry: policy.expiry(),
                 exported_through: None,
                 oldest_due: None,
                 deleted: deleted
@@ -61,7 +61,7 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
                 last_error: errors.first().cloned(),
                 blocked_by: Vec::new(),
             };
-            let blockers = match policy.delete {
+            let blockers = match policy.deletes() {
                 true => finder.of(&namespace, policy).await,
                 // A pause also keeps the brake on.
                 false => state
@@ -111,8 +111,8 @@ async fn fill(
     row.exported_through = progress.exported_through;
     row.blocked_by.extend(progress.loss(policy).map(|loss| format!("{loss}; `retentiond archive verify` names them")));
     let access = info.access(&info.scheme(policy)?.time_field, &policy.query())?;
-    let cutoff = now - policy.retain.unwrap_or_default();
-    let placeholders = if policy.expiry == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
+    let cutoff = now - policy.retain().unwrap_or_default();
+    let placeholders = if policy.expiry() == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
     (_, row.oldest_due) = due.start(TimeRange::before(cutoff)).await?;
     let mut alone = assign(config, namespace);

@@ -27,10 +27,10 @@ pub async fn waits(
     for namespace in report {
         let policies = assign(&context.config, namespace).policies;
         waits.insert(namespace.clone(), losses(&progress, namespace, &policies).into_iter().collect());
-        for policy in policies.iter().filter(|policy| policy.delete) {
+        for policy in policies.iter().filter(|policy| policy.deletes()) {
             let own = progress.iter().find(|one| one.namespace == *namespace && one.policy == policy.name);
             let mut why = own.and_then(|own| own.waiting.clone());
-            if let Some(budget) = policy.load.max_per_cycle.filter(|_| why.is_none()) {
+            if let Some(budget) = policy.load().max_per_cycle.filter(|_| why.is_none()) {
                 let left = finder.deletable(namespace, policy, began).await?;
                 why = (left.count > 0).then(|| format!("max_per_cycle is {budget}, which leaves {left} for later"));
             }

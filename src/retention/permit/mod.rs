@@ -88,7 +88,7 @@ impl PermitFacts<'_> {
 /// Gives every blocker, the faults first.
 pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
     let PermitFacts { policy, server, settings, holds_and_pauses, .. } = facts;
-    let Some(retain) = policy.retain.filter(|_| policy.delete) else { return Err(vec![Blocker::ExportOnly]) };
+    let Some(retain) = policy.retain().filter(|_| policy.deletes()) else { return Err(vec![Blocker::ExportOnly]) };
     let is_untested = facts.is_time_series && server.version > NEWEST_TESTED && !policy.allow_untested_server;
     let faults = [
         facts.assignment.clash.clone().map(|(first, second)| Refusal::Clash(first, second)),
@@ -97,7 +97,7 @@ pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
         (!holds_and_pauses.lost_holds.is_empty()).then(|| Refusal::LostHolds(holds_and_pauses.lost_holds.clone())),
         settings.max_replication_lag.filter(|most| facts.replication_lag > *most).map(Refusal::Lag),
     ];
-    let is_closed = policy.load.windows.as_ref().is_some_and(|windows| !windows.is_open(server.now));
+    let is_closed = policy.load().windows.as_ref().is_some_and(|windows| !windows.is_open(server.now));
     let changes = Some(&facts.approval.changes).filter(|changes| !changes.is_empty());
     let blockers: Vec<Blocker> = (facts.faults.iter().cloned().chain(faults.into_iter().flatten()).map(Blocker::Fault))
         .chain(facts.unknown.iter().cloned().map(Blocker::Unknown))

@@ -80,7 +80,7 @@ impl Selector {
     }
 
     fn references(&self) -> &[Reference] {
-        if self.purpose == Purpose::Delete { &self.policy.references } else { &[] }
+        if self.purpose == Purpose::Delete { self.policy.references() } else { &[] }
     }
 
     fn is_due(&self, dates: Option<Dates>) -> bool {
@@ -100,7 +100,7 @@ impl Selector {
             let record = is_taken(&position).then(|| {
                 // A TTL can be on another field than the one that the archive files documents under.
                 let filed_by = if reads_filing_field { dates[position] } else { self.scheme.time_field.read(document) };
-                self.scheme.record_to_archive(document, filed_by, self.policy.fields.as_deref(), shared)
+                self.scheme.record_to_archive(document, filed_by, self.policy.fields(), shared)
             });
             let taken = record.flatten().map(|record| self.with_target(record, document, 1));
             Selected { dates: dates[position], weight: 1, bucket: None, taken }
@@ -113,7 +113,7 @@ impl Selector {
         if self.purpose != Purpose::Delete {
             return (record, None);
         }
-        let is_verbatim = self.policy.fields.is_none() && record.bucket.is_none();
+        let is_verbatim = self.policy.fields().is_none() && record.bucket.is_none();
         let content = if is_verbatim { record.content } else { Digest::of(stored.as_bytes()) };
         let target = Target::new(stored, record.time, content, weight as u64);
         (record, target.map(|target| target.placed(stored, &self.scheme.shard_key)))
@@ -178,7 +178,7 @@ impl Selector {
         let latest = measurements.iter().map(|measurement| self.scheme.time_of(measurement)).max();
         let take = || {
             let (id, dates) = (bucket.get_object_id("_id").ok()?, Dates { latest: latest?, ..series.dates(bucket)? });
-            let record = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields.as_deref())?;
+            let record = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields())?;
             Some((id, (record, None)))
         };
         Ok(take())
@@ -213,8 +213,7 @@ impl Selector {
                 continue;
             }
             let Some((id, dates)) = bucket.get_object_id("_id").ok().zip(series.dates(bucket)) else { continue };
-            if let Some(record) = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields.as_deref())
-            {
+            if let Some(record) = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields()) {
                 taken.insert(id, self.with_target(record, bucket, measurements.len()));
             }
         }

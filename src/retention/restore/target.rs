@@ -157,8 +157,8 @@ async fn objection(
         field.is_some_and(|field| field != origin.scheme.time_field.path) || oldest + after < server.now + LEAST_LIFE
     };
     for policy in assign(restore.config, into).policies {
-        let removes = policy.delete || matches!(policy.expiry, Expiry::Ttl | Expiry::External);
-        if removes && policy.retain.is_some_and(|retain| would_remove(policy.time_field.as_deref(), retain)) {
+        let removes = policy.deletes() || matches!(policy.expiry(), Expiry::Ttl | Expiry::External);
+        if removes && policy.retain().is_some_and(|retain| would_remove(policy.time_field.as_deref(), retain)) {
             return Ok(Some(format!("the policy `{}` would remove the documents again", policy.name)));
         }
         if !policy.rollups.is_empty() && origin.namespace == *into {

@@ -78,9 +78,9 @@ async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rol
         collection_uuid: info.uuid,
         shard_key: info.shard_key.clone(),
         query: if is_series { bson::Document::new() } else { permit.query().clone() },
-        references: if is_series { Vec::new() } else { policy.references.clone() },
+        references: if is_series { Vec::new() } else { policy.references().to_vec() },
         referrers: permit.referrers().to_vec(),
-        recheck: ReferenceRecheck::new(policy.references.clone(), reader.config.audit.query_timeout),
+        recheck: ReferenceRecheck::new(policy.references().to_vec(), reader.config.audit.query_timeout),
         in_transactions: info.has_transactions(),
         is_collated: info.collection.is_collated(),
         has_id_index: !is_series && info.collection.kind != Kind::Clustered,
@@ -96,7 +96,7 @@ async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rol
 /// that range: on shards, in a partial index, for times that are not dates, and once the field has held an array.
 async fn range_index(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess) -> Option<String> {
     let TimeAccess { namespace, field, index, topology, .. } = access;
-    let takes_all = permit.query().is_empty() && reader.policy.references.is_empty();
+    let takes_all = permit.query().is_empty() && reader.policy.references().is_empty();
     let is_exact = *topology != Topology::Sharded && field.format == TimeFormat::Date;
     let index = index.as_ref().filter(|index| index.partial_filter().is_none())?;
     if !takes_all || !is_exact || !reader.info.has_transactions() {

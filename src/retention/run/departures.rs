@@ -155,7 +155,7 @@ impl PolicyRun<'_> {
                 && !ttl.is_parked()
                 && !Filter::are_disjoint(&ttl.filter, &self.policy.query())
         };
-        let external = self.policy.retain.filter(|_| self.policy.expiry == Expiry::External);
+        let external = self.policy.retain().filter(|_| self.policy.expiry() == Expiry::External);
         self.info.ttls().into_iter().filter(reaches).map(|ttl| ttl.after).chain(external).min()
     }
 }

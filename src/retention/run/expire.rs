@@ -22,7 +22,7 @@ impl PolicyRun<'_> {
         assignment: &Assignment,
         progress: &mut Progress,
     ) -> Result<Result<TurnOutcome, Vec<Blocker>>, WorkError> {
-        if !self.policy.delete {
+        if !self.policy.deletes() {
             return Ok(Err(vec![Blocker::ExportOnly]));
         }
         let Self { mongo, control, info, policy, .. } = self;
@@ -64,7 +64,7 @@ impl PolicyRun<'_> {
         };
         let mut pacer = Pacer::new(
             self.mongo.clone(),
-            self.policy.load.clone(),
+            self.policy.load().clone(),
             largest_unit(self.info.has_transactions()),
             self.context.config.daemon.max_replication_lag,
             self.mongo.server().await?.now,
@@ -75,7 +75,7 @@ impl PolicyRun<'_> {
         let fences = Fences::raise(reader, self.lease_guard, self.cluster).await?;
         let armed = fences.arm(reader, facts, &self.hold_copies, &self.access, self.rollups()).await?;
         // A budget is for one cycle, so it is spent in one turn.
-        let has_budget = self.policy.load.max_per_cycle.is_some();
+        let has_budget = self.policy.load().max_per_cycle.is_some();
         let pass = Pass {
             access: self.access.clone(),
             range,

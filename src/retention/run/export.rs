@@ -21,7 +21,7 @@ impl PolicyRun<'_> {
     fn pass(&self, range: TimeRange, limits: Limits) -> Pass {
         // TTL takes a placeholder for a date like any other.
         let placeholders =
-            if self.policy.expiry == Expiry::Ttl { Placeholders::Real } else { self.policy.placeholders };
+            if self.policy.expiry() == Expiry::Ttl { Placeholders::Real } else { self.policy.placeholders };
         Pass { placeholders, ..Pass::exporting(self.access.clone(), range, self.policy.query(), Check::Digest, limits) }
     }
 

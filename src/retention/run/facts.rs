@@ -26,8 +26,8 @@ pub struct ApprovalFacts {
 /// The referring collections of the deleting policies. One that is missing is a fault, which is found apart.
 pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<ApprovedReferrer>, MongoError> {
     let mut referrers: Vec<ApprovedReferrer> = Vec::new();
-    let deleting = assignment.policies.iter().filter(|policy| policy.delete);
-    for namespace in deleting.flat_map(|policy| &policy.references).map(|reference| &reference.collection) {
+    let deleting = assignment.policies.iter().filter(|policy| policy.deletes());
+    for namespace in deleting.flat_map(|policy| policy.references()).map(|reference| &reference.collection) {
         if referrers.iter().all(|known| known.namespace != *namespace)
             && let Some((source, uuid)) = mongo.source_of(namespace).await?
         {
@@ -59,7 +59,7 @@ impl<'a> FactReader<'a> {
         let namespace = info.namespace();
         let access = info.scheme(policy).and_then(|scheme| info.access(&scheme.time_field, &policy.query()));
         let mut faults: Vec<Refusal> = access.err().into_iter().collect();
-        for reference in &policy.references {
+        for reference in policy.references() {
             let flaw = mongo.reference_flaw(namespace, reference, config.audit.query_timeout).await?;
             faults.extend(flaw.map(Refusal::Reference));
         }
@@ -67,11 +67,11 @@ impl<'a> FactReader<'a> {
         let referrers = referrers(mongo, assignment).await?;
         let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
         let is_its_own =
-            |one: &&ApprovedReferrer| policy.references.iter().any(|named| named.collection == one.namespace);
+            |one: &&ApprovedReferrer| policy.references().iter().any(|named| named.collection == one.namespace);
         // One may have gone since it was checked above.
         let is_found = |name: &&Namespace| referrers.iter().any(|one| one.namespace == **name);
         let missing =
-            policy.references.iter().map(|named| &named.collection).find(|name| !is_found(name) && faults.is_empty());
+            policy.references().iter().map(|named| &named.collection).find(|name| !is_found(name) && faults.is_empty());
         faults.extend(missing.map(|name| Refusal::Reference(ReferenceFlaw::NoReferrer(name.clone()))));
         let facts = PermitFacts {
             policy,

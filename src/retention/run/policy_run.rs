@@ -109,7 +109,7 @@ impl ClaimedArchive {
 impl PolicyRun<'_> {
     /// Documents before this time are past retention.
     pub fn retention_cutoff(&self) -> Moment {
-        self.policy.retain.map_or(Moment::MIN, |retain| self.now - retain)
+        self.policy.retain().map_or(Moment::MIN, |retain| self.now - retain)
     }
 
     /// Checkpoints belong to one archive, so they start over when its files do.
@@ -143,7 +143,7 @@ impl PolicyRun<'_> {
     /// Documents before this time have been pruned for their age, and are not exported again unless to be deleted.
     pub fn pruned_before(&self) -> Moment {
         let pruned = self.destination.as_ref().and_then(|destination| destination.owner.pruned_before);
-        pruned.zip(self.policy.archive_retain).map_or(Moment::MIN, |(pruned, retain)| pruned.min(self.now - retain))
+        pruned.zip(self.policy.archive_retain()).map_or(Moment::MIN, |(pruned, retain)| pruned.min(self.now - retain))
     }
 
     pub fn stager(&self, check: Check, cutoff: Moment, written_for: WrittenFor) -> Option<Stager> {

@@ -70,7 +70,7 @@ impl PolicyRun<'_> {
             outcome = look_for_missing(archive, &mut progress.missing, STEP_FOLDERS).await;
             for range in self.step(&archive.passing_unreadable(), &mut progress.recheck).await? {
                 // Whatever is still live goes out again. Where the daemon deletes, its own read-back sees to that.
-                if !self.policy.delete {
+                if !self.policy.deletes() {
                     let pass = Pass::exporting(
                         self.access.clone(),
                         range,

@@ -13,7 +13,7 @@ impl PolicyRun<'_> {
         let assignment = assign(&self.context.config, self.info.namespace());
         let collections = Some(assignment.rollup_collections()).filter(|all| !all.is_empty())?;
         let ttls = self.info.ttls().into_iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after);
-        let lifetime = ttls.chain(self.policy.retain.filter(|_| self.policy.expiry != Expiry::Managed)).min();
+        let lifetime = ttls.chain(self.policy.retain().filter(|_| self.policy.expiry() != Expiry::Managed)).min();
         Some(Rollups {
             mongo: self.mongo.clone(),
             series,

@@ -102,7 +102,7 @@ async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) ->
         control.save_pattern_shield(shield).await?;
     }
     let may_shield = config.policies.len() > 1
-        || config.policies.iter().any(|policy| policy.retain.is_none())
+        || config.policies.iter().any(|policy| policy.retain().is_none())
         || !records.pattern_shields.is_empty();
     let patterns: Vec<&Pattern> =
         config.policies.iter().filter(|_| may_shield).flat_map(|policy| &policy.collections).collect();

@@ -114,13 +114,13 @@ impl<'a> Turn<'a> {
             // An edit can be seen only until its document is deleted.
             let looked = run.follow_departures(progress).await;
             let mut outcome = self.advance(run, progress, is_spent).await.and_then(|outcome| looked.map(|()| outcome));
-            if run.policy.load.max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
+            if run.policy.load().max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
                 report.spent.insert(run.policy.name.clone(), started);
             }
             if matches!(outcome, Ok(TurnOutcome::Done | TurnOutcome::Unsettled)) {
                 outcome = run.recheck(progress).await.and(outcome);
             }
-            let has_deleted = run.policy.delete && !is_spent && progress.waiting.is_none();
+            let has_deleted = run.policy.deletes() && !is_spent && progress.waiting.is_none();
             let has_caught_up = has_deleted && matches!(outcome, Ok(TurnOutcome::Done | TurnOutcome::Unsettled));
             let settled = run.settle_rollups(outcome.is_err(), has_caught_up).await;
             let outcome = outcome.and_then(|outcome| settled.map(|()| outcome));
@@ -233,7 +233,7 @@ impl<'a> Turn<'a> {
             self.context.control().forget_watches(namespace).await?;
         }
         if !self.assignment.races_ttl() {
-            let is_handed_over = self.assignment.policies.iter().all(|policy| policy.expiry != Expiry::Ttl);
+            let is_handed_over = self.assignment.policies.iter().all(|policy| policy.expiry() != Expiry::Ttl);
             return match self
                 .brake
                 .clone()
@@ -283,7 +283,7 @@ impl<'a> Turn<'a> {
             Ok(outcome) => (outcome, Vec::new()),
             Err(blockers) => (TurnOutcome::Done, blockers),
         };
-        let early_cutoff = match policy.timing.export_at {
+        let early_cutoff = match policy.export_at() {
             ExportAt::Age(age) => Some(self.now - age),
             ExportAt::Lead(lead) => Some(run.retention_cutoff() + lead),
             ExportAt::Default => None,

@@ -28,8 +28,8 @@ impl PolicyRun<'_> {
     /// The ordinary export keeps ahead of the earliest TTL on the policy's field, or of `retain` if there is none.
     pub(in crate::retention) fn cutoff_ahead_of(&self, tracks: &[TrackedTtl]) -> Moment {
         let earliest = tracks.iter().filter(|track| track.is_own).map(|track| track.original - track.delay).min();
-        let after = earliest.or(self.policy.retain).unwrap_or_default();
-        self.now - after + self.policy.timing.leads(after).export
+        let after = earliest.or(self.policy.retain()).unwrap_or_default();
+        self.now - after + self.policy.leads(after).export
     }
 
     pub(in crate::retention) async fn reconcile(
@@ -70,7 +70,7 @@ impl PolicyRun<'_> {
             return Ok(None);
         }
         let overdue = TimeRange::before(self.now - track.original);
-        let end = self.mongo.nth_time(access, overdue, &track.query, self.policy.brake_step).await?;
+        let end = self.mongo.nth_time(access, overdue, &track.query, self.policy.brake_step()).await?;
         Ok(end.map(|end| end.max(self.now - track.ttl.after)))
     }
 

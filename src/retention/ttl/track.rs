@@ -36,13 +36,13 @@ impl TrackedTtl {
     pub fn all(info: &CollectionInfo, policy: &Policy, brake: Option<&Brake>) -> Vec<Self> {
         let own_field = policy.time(info.collection.own_time_field()).map(|field| field.path);
         // Under `managed` a TTL is a leftover, which stays off once it is parked.
-        let is_wanted = policy.expiry == Expiry::Ttl;
+        let is_wanted = policy.expiry() == Expiry::Ttl;
         let ttls = originals(brake.filter(|_| is_wanted), info.uuid, info.ttls());
         let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::are_disjoint(&ttl.filter, &policy.query()));
         let delay = info.collection.bucket_span().unwrap_or_default();
         let track = |(ttl, original): (Ttl, Duration)| {
             let is_own = is_wanted && own_field.as_ref() == Some(&ttl.field);
-            let leads = policy.timing.leads(original);
+            let leads = policy.leads(original);
             let leads = if is_own { leads } else { LeadTimes { export: leads.reconcile, ..leads } };
             let query = if Filter::implies(&policy.query(), &ttl.filter) {
                 policy.query()

@@ -74,7 +74,7 @@ impl Privileges {
         let is_daemon = matches!(purpose, Use::Daemon);
         // The state of the TTL monitor, `fsyncLock`, and where the shards are.
         role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "listShards", "serverStatus"].into());
-        if is_daemon && config.policies.iter().any(|policy| policy.delete) {
+        if is_daemon && config.policies.iter().any(|policy| policy.deletes()) {
             // Replication lag.
             role.actions.entry(Resource::Cluster).or_default().insert("replSetGetStatus");
         }
@@ -89,18 +89,19 @@ impl Privileges {
             let is_apply = matches!(purpose, Use::Apply);
             let actions = [
                 ("find", true),
-                ("remove", is_daemon && policy.delete),
+                ("remove", is_daemon && policy.deletes()),
                 ("collMod", is_apply || is_daemon && policy.brake),
                 // Late writes to documents that a TTL is about to remove, and renames out of a hold.
-                ("changeStream", is_daemon && (policy.delete || policy.store().is_some())),
-                ("createIndex", is_apply && policy.expiry != Expiry::Never),
+                ("changeStream", is_daemon && (policy.deletes() || policy.store().is_some())),
+                ("createIndex", is_apply && policy.expiry() != Expiry::Never),
             ];
             let actions: Vec<_> =
                 actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
             for pattern in &policy.collections {
                 role.grant_matches(pattern, &actions);
             }
-            for Namespace { database, collection } in policy.references.iter().map(|reference| &reference.collection) {
+            for Namespace { database, collection } in policy.references().iter().map(|reference| &reference.collection)
+            {
                 role.grant(database, "", &["listCollections"]);
                 role.grant(database, collection, &["find", "listIndexes"]);
             }

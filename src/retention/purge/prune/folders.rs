@@ -45,7 +45,7 @@ pub struct Records {
 }
 
 fn patterns(config: &Config) -> Vec<&Pattern> {
-    let pruning = config.policies.iter().filter(|policy| policy.archive_retain.is_some() && policy.store().is_some());
+    let pruning = config.policies.iter().filter(|policy| policy.archive_retain().is_some());
     pruning.flat_map(|policy| &policy.collections).collect()
 }
 

@@ -253,7 +253,7 @@ impl CatchUp<'_, '_> {
         let mut by_partition: BTreeMap<Partition, HashMap<Identity, Record>> = BTreeMap::new();
         for document in &documents {
             let dates = run.scheme.time_field.read(document);
-            if let Some(record) = run.scheme.record_to_archive(document, dates, run.policy.fields.as_deref(), None) {
+            if let Some(record) = run.scheme.record_to_archive(document, dates, run.policy.fields(), None) {
                 by_partition.entry(Partition::of(record.time)).or_default().insert(record.identity, record);
             }
         }

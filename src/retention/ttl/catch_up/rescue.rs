@@ -74,7 +74,7 @@ impl CatchUp<'_, '_> {
         let (copies, is_searched) = self.copies_of(&edited).await?;
         let is_archived = |path: &str| {
             let top = |path: &str| path.split('.').next().map(str::to_owned);
-            self.run.policy.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
+            self.run.policy.fields().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
         };
         for one in
             edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
