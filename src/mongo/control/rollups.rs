@@ -1,6 +1,6 @@
 //! Where each time series has been rolled up, whatever the policy file says now.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use bson::doc;
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,14 @@ use crate::{model::Namespace, mongo::connect::MongoError};
 
 const ROLLUPS: &str = "rollups";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct KnownRollup {
     pub source: Namespace,
     pub into: Namespace,
     /// Its parts have been compared with the buckets, and every delete since has been noted in them.
     pub is_followed: bool,
+    /// The shortest TTL that the source was ever seen to have. What that removed stays gone after the TTL is.
+    pub shortest_lifetime: Option<Duration>,
 }
 
 impl Control {
@@ -28,13 +30,24 @@ impl Control {
     }
 
     /// Call it before anything is rolled up or deleted. `current` are the rollups in which deletes will be noted.
-    pub async fn record_rollups(&self, source: &Namespace, current: &BTreeSet<Namespace>) -> Result<(), MongoError> {
+    pub async fn record_rollups(
+        &self,
+        source: &Namespace,
+        current: &BTreeSet<Namespace>,
+        lifetime: Option<Duration>,
+    ) -> Result<(), MongoError> {
         let known = self.rollups(source).await?;
-        let new = current.iter().filter(|into| known.iter().all(|one| one.into != **into));
-        let dropped = known.iter().filter(|one| one.is_followed && !current.contains(&one.into));
-        let unfollowed: Vec<Namespace> = new.chain(dropped.map(|one| &one.into)).cloned().collect();
-        for into in unfollowed {
-            self.save_rollup(&KnownRollup { source: source.clone(), into, is_followed: false }).await?;
+        for into in current.iter().chain(known.iter().map(|one| &one.into)).collect::<BTreeSet<_>>() {
+            let old = known.iter().find(|one| one.into == *into);
+            let new = KnownRollup {
+                source: source.clone(),
+                into: into.clone(),
+                is_followed: old.is_some_and(|old| old.is_followed) && current.contains(into),
+                shortest_lifetime: old.and_then(|old| old.shortest_lifetime).into_iter().chain(lifetime).min(),
+            };
+            if old != Some(&new) {
+                self.save_rollup(&new).await?;
+            }
         }
         Ok(())
     }

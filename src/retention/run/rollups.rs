@@ -4,7 +4,7 @@ use super::policy_run::PolicyRun;
 use crate::{
     mongo::{control::KnownRollup, write::Rollups},
     policy::{Expiry, assign},
-    retention::base::WorkError,
+    retention::{base::WorkError, ttl::originals},
 };
 
 impl PolicyRun<'_> {
@@ -27,8 +27,14 @@ impl PolicyRun<'_> {
 
     pub async fn prepare_rollups(&self) -> Result<(), WorkError> {
         if self.info.series().is_some() {
-            let current = self.rollups().map(|rollups| rollups.collections).unwrap_or_default();
-            self.control.record_rollups(self.info.namespace(), &current).await?;
+            let (source, rollups) = (self.info.namespace(), self.rollups());
+            // The brake may have parked a TTL before any turn saw it at work.
+            let braked = originals(self.control.brake(source).await?.as_ref(), self.info.uuid, self.info.ttls());
+            let lifetime = braked.iter().map(|(_, after)| *after).chain(rollups.as_ref().and_then(|one| one.lifetime));
+            let lifetime = lifetime.min();
+            self.control
+                .record_rollups(source, &rollups.map(|one| one.collections).unwrap_or_default(), lifetime)
+                .await?;
         }
         for rollup in &self.policy.rollups {
             self.mongo.prepare_rollup(rollup).await?;
@@ -46,12 +52,15 @@ impl PolicyRun<'_> {
         let (source, uuid) = (self.info.namespace(), self.info.uuid);
         let known = self.control.rollups(source).await?;
         for into in rollups.targets.iter().map(|target| &target.into) {
-            if !known.iter().any(|one| one.into == *into && one.is_followed) {
+            let record = known.iter().find(|one| one.into == *into);
+            let shortest_lifetime = record.and_then(|record| record.shortest_lifetime);
+            if !record.is_some_and(|record| record.is_followed) {
                 rollups.adopt(into, uuid).await?;
-                let followed = KnownRollup { source: source.clone(), into: into.clone(), is_followed: true };
+                let followed =
+                    KnownRollup { source: source.clone(), into: into.clone(), is_followed: true, shortest_lifetime };
                 self.control.save_rollup(&followed).await?;
             }
-            rollups.settle(into, uuid, has_caught_up.then(|| self.retention_cutoff())).await?;
+            rollups.settle(into, uuid, shortest_lifetime, has_caught_up.then(|| self.retention_cutoff())).await?;
         }
         Ok(())
     }

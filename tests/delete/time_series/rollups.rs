@@ -310,6 +310,25 @@ fn what_was_deleted_while_the_policy_had_no_rollup_goes_on_counting() {
 }
 
 #[test]
+fn what_a_temporary_ttl_removed_goes_on_counting() {
+    for is_parked_by_a_hold in [false, true] {
+        let scenario = exported(days_ago(60), doc! {});
+        scenario.execute(doc! { "collMod": "m", "expireAfterSeconds": 50 * DAY });
+        // The TTL monitor's work, without waiting for it.
+        delete_all(&scenario);
+        if is_parked_by_a_hold {
+            scenario.hold_ahead("case", "m", r#"{"source.sensor": 99}"#).expect_success();
+        } else {
+            scenario.run_once().expect_success();
+            scenario.execute(doc! { "collMod": "m", "expireAfterSeconds": "off" });
+        }
+        scenario.insert("m", measurements(days_ago(40), 3));
+        expire(&scenario, BY_SENSOR, "");
+        assert_eq!((counted(&scenario, "daily"), unconfirmed(&scenario)), (303, 0), "{is_parked_by_a_hold}");
+    }
+}
+
+#[test]
 fn an_edited_rollup_counts_each_measurement_once() {
     for edited in ["unit = 'day', by = []", "unit = 'hour'", &format!("{BY_SENSOR}, time_zone = 'Asia/Tokyo'")] {
         let scenario = exported(days_ago(60), doc! {});

@@ -2,7 +2,7 @@
 //! goes if the application did, which may have written the measurements again. Where that cannot be known, it stays and
 //! its rows are marked.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use bson::{Bson, Document, RawDocumentBuf, Uuid, doc, oid::ObjectId};
 
@@ -21,6 +21,13 @@ struct Share {
     bucket: ObjectId,
     span: TimeRange,
     expires: Option<Moment>,
+}
+
+impl Share {
+    fn may_have_expired(&self, lifetime: Option<Duration>, now: Moment) -> bool {
+        let ends = [self.expires, lifetime.map(|lifetime| self.span.from + lifetime)];
+        ends.into_iter().flatten().any(|end| end <= now)
+    }
 }
 
 fn ids<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectId> {
@@ -81,10 +88,12 @@ impl Rollups {
 
     /// Call it when no delete is under way. It also finishes what a crash left. It looks for the buckets for whose time
     /// measurements have arrived, and for those before `deleted_before`, of which few should be left.
+    /// `shortest_lifetime` is the shortest TTL that the time series has ever had.
     pub async fn settle(
         &self,
         into: &Namespace,
         collection: Uuid,
+        shortest_lifetime: Option<Duration>,
         deleted_before: Option<Moment>,
     ) -> Result<(), MongoError> {
         let arrived = self.shares(into, doc! { "arrived": true }).await?;
@@ -104,7 +113,9 @@ impl Rollups {
         }
         let gone = self.gone(suspects, collection).await?;
         let now = self.mongo.server().await?.now;
-        let (lapsed, withdrawn): (Vec<&Share>, _) = gone.iter().partition(|share| self.may_have_expired(share, now));
+        let lifetime = shortest_lifetime.into_iter().chain(self.lifetime).min();
+        let (lapsed, withdrawn): (Vec<&Share>, _) =
+            gone.iter().partition(|share| share.may_have_expired(lifetime, now));
         self.change_state(into, &ids(withdrawn), state::LIVE, state::VOID).await?;
         self.change_state(into, &ids(lapsed), state::LIVE, state::LAPSED).await?;
         let overlapped = self.overlapping(into, state::LAPSED, &arrivals).await?;
@@ -117,11 +128,6 @@ impl Rollups {
             self.change_parts(into, vec![seen]).await?;
         }
         Ok(())
-    }
-
-    fn may_have_expired(&self, share: &Share, now: Moment) -> bool {
-        let ends = [share.expires, self.lifetime.map(|lifetime| share.span.from + lifetime)];
-        ends.into_iter().flatten().any(|end| end <= now)
     }
 
     async fn mark_doubted(&self, into: &Namespace) -> Result<(), MongoError> {
