@@ -20,7 +20,7 @@ pub use self::{
         Claimant, CollectionArchive, Deleting, Departures, HoldCopy, KeyCache, Listing, LostBatch, ObjectVersion,
         Owner, Sighting, Standing, Store, Unsettled,
     },
-    write::{Check, Publisher, Staged, Stager, VerifiedBatch},
+    write::{Check, Comparer, Publisher, Staged, Stager, VerifiedBatch},
 };
 
 /// The newest archive format that this build reads, and the one that it writes.

@@ -19,7 +19,7 @@ use crate::{
     mongo::Mongo,
     policy::Config,
     retention::{
-        Context, Outlook, Survey, Tally, TurnOutcome, TurnReport, WorkError, check_archived_holds, inspect,
+        Context, Outlook, Runner, Survey, Tally, TurnOutcome, TurnReport, WorkError, check_archived_holds, inspect,
         prune_round, survey, waits,
     },
 };
@@ -91,34 +91,28 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         .iter()
         .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
         .collect();
-    let context = Context {
-        mongo,
-        config: Arc::new(config),
-        stop,
-        is_one_off: true,
-        late: Arc::default(),
-        silent: Arc::default(),
-    };
+    let context = Context { mongo, config: Arc::new(config), stop, is_one_off: true };
+    let runner = Runner { context, late: Arc::default(), silent: Arc::default() };
     errors.extend(failures.iter().map(|error| format!("policies and holds could not be brought up to date: {error}")));
     for namespace in guarded.iter().filter(|namespace| !racing.contains(namespace)) {
-        errors.extend(context.guard(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
+        errors.extend(runner.watch_ttl(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
     }
-    let guards_stop = context.stop.child_token();
-    let (namespaces, guards) = by_urgency(&context, discovery.namespaces, &racing, &guards_stop).await;
+    let guards_stop = runner.context.stop.child_token();
+    let (namespaces, guards) = by_urgency(&runner, discovery.namespaces, &racing, &guards_stop).await;
     let turns =
-        stream::iter(namespaces).map(|namespace| finish(&context, racing.contains(&namespace), namespace, began));
-    let turns = turns.buffer_unordered(context.config.daemon.concurrency).collect::<Vec<Finished>>();
+        stream::iter(namespaces).map(|namespace| finish(&runner, racing.contains(&namespace), namespace, began));
+    let turns = turns.buffer_unordered(runner.context.config.daemon.concurrency).collect::<Vec<Finished>>();
     let (mut collections, checked) =
-        tokio::join!(turns, context.stop.run_until_cancelled(check_archived_holds(&context)));
+        tokio::join!(turns, runner.context.stop.run_until_cancelled(check_archived_holds(&runner)));
     errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
-    errors.extend(conclude(&context, &racing, began, &mut collections).await);
+    errors.extend(conclude(&runner, &racing, began, &mut collections).await);
     guards_stop.cancel();
     guards.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-    if context.stop.is_cancelled() {
+    if runner.context.stop.is_cancelled() {
         errors.push("a signal stopped it; run it again".into());
     } else {
-        match inspect::audit(&context.mongo, &context.config).await {
+        match inspect::audit(&runner.context.mongo, &runner.context.config).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
         }
@@ -128,7 +122,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
 
 /// Prunes, and finds what is left waiting. Returns the errors that are no one collection's.
 async fn conclude(
-    context: &Context,
+    runner: &Runner,
     racing: &[Namespace],
     began: Moment,
     collections: &mut Vec<Finished>,
@@ -136,13 +130,13 @@ async fn conclude(
     let mut errors = Vec::new();
     let sound: Vec<Namespace> =
         collections.iter().filter(|one| one.error.is_none()).map(|one| one.namespace.clone()).collect();
-    match waits(context, &sound, began).await {
+    match waits(&runner.context, &sound, began).await {
         Ok(mut waits) => {
             collections.iter_mut().for_each(|one| one.waiting.extend(waits.remove(&one.namespace).unwrap_or_default()))
         }
         Err(error) => errors.push(format!("cannot tell whether deletion waits: {error}")),
     }
-    for pruned in prune_round(context, racing).await {
+    for pruned in prune_round(&runner.context, racing).await {
         let (waiting, error) = match pruned.outcome {
             Ok(waiting) => (waiting, None),
             Err(error) => (None, Some(format!("pruning stopped: {error}"))),
@@ -176,7 +170,7 @@ async fn conclude(
 
 /// Puts the smallest margin first, and keeps watch on each TTL while its collection waits or works.
 async fn by_urgency(
-    context: &Context,
+    runner: &Runner,
     namespaces: Vec<Namespace>,
     racing: &[Namespace],
     stop: &CancellationToken,
@@ -184,13 +178,13 @@ async fn by_urgency(
     let (mut ranked, mut guards) = (Vec::new(), JoinSet::new());
     for namespace in namespaces {
         // The collection's turn looks again, and reports an error.
-        let outlook = if racing.contains(&namespace) { context.guard(&namespace).await.ok() } else { None };
+        let outlook = if racing.contains(&namespace) { runner.watch_ttl(&namespace).await.ok() } else { None };
         ranked.push((outlook.and_then(|outlook| outlook.margin_seconds).unwrap_or(f64::MAX), namespace.clone()));
         if let Some(Outlook { look_period: period, .. }) = outlook {
-            let (context, stop) = (context.clone(), stop.clone());
+            let (runner, stop) = (runner.clone(), stop.clone());
             guards.spawn(async move {
                 while stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some() {
-                    let _ = context.guard(&namespace).await;
+                    let _ = runner.watch_ttl(&namespace).await;
                 }
             });
         }
@@ -199,9 +193,9 @@ async fn by_urgency(
     (ranked.into_iter().map(|(_, namespace)| namespace).collect(), guards)
 }
 
-async fn finish(context: &Context, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
+async fn finish(runner: &Runner, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
     let tally = Arc::new(Tally::default());
-    let report = take_turns(context, &namespace, is_racing, began, &tally).await;
+    let report = take_turns(runner, &namespace, is_racing, began, &tally).await;
     let (error, is_unsettled) = (report.error(), report.outcome() == TurnOutcome::Unsettled);
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
@@ -220,7 +214,7 @@ async fn finish(context: &Context, is_racing: bool, namespace: Namespace, began:
 
 /// Goes on for as long as any policy on the collection gets further.
 async fn take_turns(
-    context: &Context,
+    runner: &Runner,
     namespace: &Namespace,
     is_racing: bool,
     began: Moment,
@@ -228,8 +222,8 @@ async fn take_turns(
 ) -> TurnReport {
     let (mut rounds, mut retries, mut report) = (0, 0, TurnReport::default());
     let mut waiting_since: Option<Instant> = None;
-    while !context.stop.is_cancelled() {
-        report = context.work_on(namespace, is_racing, began, tally, &report).await;
+    while !runner.context.stop.is_cancelled() {
+        report = runner.work_on(namespace, is_racing, began, tally, &report).await;
         let waited = waiting_since.take();
         let pause = match report.outcome() {
             TurnOutcome::More => Duration::ZERO,
@@ -242,7 +236,7 @@ async fn take_turns(
                     tracing::info!(namespace = %namespace.escaped(), "waiting for another holder's lease");
                     Instant::now()
                 }));
-                if since.elapsed() > LEASE_PATIENCE + context.config.daemon.lease {
+                if since.elapsed() > LEASE_PATIENCE + runner.context.config.daemon.lease {
                     report.fail(WorkError::LeaseHeld);
                     return report;
                 }
@@ -255,7 +249,7 @@ async fn take_turns(
             }
             TurnOutcome::Done | TurnOutcome::Unsettled => return report,
         };
-        context.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+        runner.context.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
     }
     report.fail(WorkError::Interrupted);
     report

@@ -40,3 +40,16 @@ pub use self::{
     timing::{ExportAt, LeadTimes},
     waiver::Waiver,
 };
+
+/// A policy file with the archive `cold`, and one policy on `a.b` that has `keys`.
+#[cfg(test)]
+pub fn test_config(keys: &str) -> Config {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, head) = (
+        folder.path().join("retentiond.toml"),
+        "[mongodb]\nuri = 'mongodb://127.0.0.1'\n[archives.cold]\nurl = '/cold'",
+    );
+    std::fs::write(&path, format!("{head}\n[[policy]]\nname = 'p'\ncollections = ['a.b']\ntime_field = 'at'\n{keys}"))
+        .unwrap();
+    load(&path).unwrap()
+}

@@ -12,7 +12,9 @@ mod run;
 mod ttl;
 
 pub use self::{
-    base::{Discovery, Mistake, Operator, Refusal, Tally, TrailWriter, WorkError, discover},
+    base::{
+        Context, Discovery, Mistake, Operator, Refusal, TURN, Tally, TrailWriter, TurnOutcome, WorkError, discover,
+    },
     holds::{Matches, SilentArchives},
     mistakes::nearest,
     operator::{
@@ -24,6 +26,6 @@ pub use self::{
         heir_of, is_on_record, left_behind, plan_pruning, preview_erasure, prune_errors, prune_round, unreached,
     },
     restore::{Listed, Restore, Restored},
-    run::{Context, Survey, TURN, TurnOutcome, TurnReport, check_archived_holds, survey},
+    run::{Runner, Survey, TurnReport, check_archived_holds, survey},
     ttl::{LateWrites, Outlook, listen},
 };

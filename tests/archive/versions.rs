@@ -338,3 +338,18 @@ fn an_undone_edit_is_exported_again_though_no_run_saw_the_first_copy_change() {
     scenario.run_once().expect_success();
     assert_same_documents(&found(&scenario), &seeded);
 }
+
+#[test]
+fn a_delete_and_an_insert_in_one_transaction_make_a_second_document() {
+    let scenario = Scenario::new();
+    let first = scenario.seed("events", [with_owner(1, 100, "alpha")]);
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let (mut session, events) = (scenario.client.start_session().run().unwrap(), scenario.collection("events"));
+    session.start_transaction().run().unwrap();
+    events.delete_many(doc! {}).session(&mut session).run().unwrap();
+    events.insert_one(with_owner(1, 40, "beta")).session(&mut session).run().unwrap();
+    session.commit_transaction().run().unwrap();
+    scenario.run_once().expect_success();
+    assert_same_documents(&found(&scenario), &[first, scenario.documents("events")].concat());
+}

@@ -204,6 +204,22 @@ fn with_no_change_stream_whatever_may_have_passed_through_a_held_name_is_held() 
     expect_passing_collections_to_be_held(&scenario);
 }
 
+#[test]
+fn a_copy_does_not_account_for_a_rename_out_of_a_held_name() {
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
+    let documents = aged_documents(0..10, 1);
+    scenario.seed("first", documents.clone());
+    scenario.manage("*", "delete = true");
+    scenario.hold_ahead("case", "log_*", "{}").expect_success();
+    scenario.run_once().expect_success();
+    scenario.seed("log_a", [documents, aged_documents(10..20, 40)].concat());
+    scenario.collection("first").drop().run().unwrap();
+    scenario.rename("log_a", "moved");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("moved"), 20);
+}
+
 fn rename_an_unrelated_collection(scenario: &Scenario) {
     let unrelated = scenario.client.database(&format!("unrelated_{}", scenario.database.name()));
     unrelated.create_collection("x").run().unwrap();

@@ -52,7 +52,7 @@ impl Record {
 /// A run of measurements in a data file. A later version of the bucket replaces all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bucket {
-    pub(in crate::archive) id: ObjectId,
+    pub id: ObjectId,
     pub(in crate::archive) start: Moment,
     pub(in crate::archive) last: Moment,
     pub(in crate::archive) count: usize,

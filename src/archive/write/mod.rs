@@ -1,7 +1,12 @@
 //! From records to published batches that have been read back.
 
+mod compare;
 mod indexing;
+mod unarchived;
 mod upload;
 mod writer;
 
-pub use self::writer::{Check, Publisher, Staged, Stager, VerifiedBatch};
+pub use self::{
+    compare::{Check, Comparer},
+    writer::{Publisher, Staged, Stager, VerifiedBatch},
+};

@@ -3,31 +3,14 @@
 //! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
 //! writes the manifests in order.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
-
-use tokio::sync::Mutex;
-
+use super::compare::{Check, Comparer};
 use crate::{
     archive::{
-        format::{
-            ArchiveError, BatchId, BatchName, Manifest, Origin, Partition, Record, WrittenFor, content_digest,
-            identifiers_digest, survive,
-        },
-        store::{CollectionArchive, KeyCache, Listing, Owner},
+        format::{ArchiveError, BatchId, BatchName, Manifest, Origin, Partition, Record, WrittenFor},
+        store::{CollectionArchive, Owner},
     },
-    model::{Moment, TimeRange},
+    model::TimeRange,
 };
-
-const MAX_LISTINGS: usize = 16;
-
-/// What counts as evidence that a record is archived already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Check {
-    /// The data file, read from the store now.
-    ReadBack,
-    /// A manifest's digest of its content. It saves reading data files, and allows no deletion.
-    Digest,
-}
 
 /// Items whose records equal their newest archived copy, which was read back from the store in this pass.
 pub struct VerifiedBatch<T> {
@@ -56,123 +39,42 @@ impl<T> Staged<T> {
 
 /// It sees the batches that existed before the pass. The caller must not offer an identity twice in one pass.
 pub struct Stager {
-    archive: CollectionArchive,
+    pub comparer: Comparer,
     origin: Origin,
-    check: Check,
-    /// The first batch of this pass.
-    first: BatchId,
-    listings: Mutex<HashMap<Partition, Arc<Listing>>>,
-    cache: Mutex<KeyCache>,
 }
 
 impl Stager {
+    /// `first` is the first batch of this pass.
     pub fn new(archive: CollectionArchive, origin: Origin, check: Check, first: BatchId) -> Self {
-        let cache = KeyCache::new(archive.clone(), Some(origin.scheme.shard_key.clone()));
-        Self { archive, origin, check, first, listings: Mutex::default(), cache: Mutex::new(cache) }
+        let mut comparer = Comparer::new(archive, &origin.scheme, check);
+        comparer.first = Some(first);
+        Self { comparer, origin }
     }
 
-    async fn listing(&self, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
-        let mut listings = self.listings.lock().await;
-        if let Some(listing) = listings.get(&partition) {
-            return Ok(listing.clone());
-        }
-        if listings.len() >= MAX_LISTINGS {
-            listings.clear();
-        }
-        let (mut listing, lost) = self.archive.listing_and_absent(partition).await?;
-        // Like an upload, a lost batch may yet turn up, and be newer than the copy that is found here.
-        listing.orphans.extend(lost);
-        let listing = Arc::new(listing);
-        listings.insert(partition, listing.clone());
-        Ok(listing)
-    }
-
-    /// Where archived batches begin. Chunks that are cut there can be compared by digest.
-    pub async fn seams(&self, partition: Partition) -> Result<Vec<Moment>, ArchiveError> {
-        Ok(self.listing(partition).await?.batches.iter().map(|name| name.range.from).collect())
-    }
-
-    /// The records that differ from their newest archived copy, or have none. They must share one partition.
-    pub async fn unarchived(&self, mut records: Vec<Record>) -> Result<Vec<Record>, ArchiveError> {
-        records.sort_by_key(|record| record.time);
-        let Some(range) = TimeRange::spanning(records.iter().map(|record| record.time)) else { return Ok(records) };
-        let listing = self.listing(Partition::of(range.from)).await?;
-        // `Some(true)` once the newest copy is known to be equal, `Some(false)` once it is known not to be.
-        let mut is_archived: Vec<Option<bool>> = vec![None; records.len()];
-        // A stalled writer may yet publish an upload, which would then be newer than the copy found here.
-        let unpublished = listing.orphans.iter().filter(|name| name.range.overlaps(range)).map(|name| (*name, false));
-        let mut candidates: Vec<_> =
-            listing.overlapping(range).into_iter().map(|name| (name, true)).chain(unpublished).collect();
-        candidates.sort_by_key(|(name, _)| std::cmp::Reverse(name.id));
-        for (name, is_published) in candidates {
-            if name.id.epoch > self.first.epoch {
-                return Err(ArchiveError::Overtaken);
-            }
-            let inside = positions_in(&records, name.range);
-            if name.id >= self.first || is_archived[inside.clone()].iter().all(Option::is_some) {
-                continue;
-            }
-            let (records, verdicts) = (&records[inside.clone()], &mut is_archived[inside]);
-            if !is_published {
-                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.or(Some(false)));
-                continue;
-            }
-            // What was seen to leave and is back may have had a later version meanwhile, under another time.
-            let departures = self.archive.recorded_departures(name.id).await?.ok().flatten();
-            let is_current = |record: &Record| departures.as_ref().is_none_or(|known| known.is_waiting(record));
-            if self.check == Check::Digest && self.digest_matches(&name, records).await? {
-                for (record, verdict) in records.iter().zip(verdicts) {
-                    *verdict = verdict.or_else(|| Some(is_current(record)));
-                }
-                continue;
-            }
-            let keys = self.cache.lock().await.keys(&name).await?;
-            if let Err(damage) = &keys {
-                tracing::warn!(%damage, "an archived batch is damaged; what is still live is exported again");
-            }
-            for (record, verdict) in records.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_none()) {
-                *verdict = match &keys {
-                    Ok(keys) => {
-                        keys.content_of(record.identity).map(|content| content == record.content && is_current(record))
-                    }
-                    // It may hold a newer version than any batch before it.
-                    Err(_) => Some(false),
-                };
-            }
-        }
-        let mut verdicts = is_archived.into_iter();
-        records.retain(|_| verdicts.next() != Some(Some(true)));
-        Ok(records)
-    }
-
-    async fn digest_matches(&self, name: &BatchName, records: &[Record]) -> Result<bool, ArchiveError> {
-        Ok(survive(self.archive.manifest(name).await)?.is_ok_and(|manifest| {
-            manifest.content_digest == content_digest(records)
-                && manifest.identifiers_digest == identifiers_digest(records)
-        }))
-    }
-
-    /// Uploads what is new among `records` as batch `id`, and reads it back. `items` belong to those records.
-    pub async fn stage<T>(&self, id: BatchId, records: Vec<Record>, items: Vec<T>) -> Result<Staged<T>, ArchiveError> {
+    /// Uploads what is new among `records` as batch `id`, and reads it back.
+    pub async fn stage<T>(&self, id: BatchId, records: Vec<(Record, Option<T>)>) -> Result<Staged<T>, ArchiveError> {
+        let Comparer { archive, check, first, .. } = &self.comparer;
+        let mut items = Vec::new();
+        let records: Vec<Record> = (records.into_iter())
+            .map(|(record, item)| {
+                items.extend(item);
+                record
+            })
+            .collect();
         let newest_found = match records.first() {
             Some(record) => {
-                let listing = self.listing(Partition::of(record.time)).await?;
-                listing.batches.iter().map(|name| name.id).filter(|found| *found < self.first).max()
+                let listing = self.comparer.listing(Partition::of(record.time)).await?;
+                listing.batches.iter().map(|name| name.id).filter(|found| Some(*found) < *first).max()
             }
             None => None,
         };
-        let new = self.unarchived(records).await?;
+        let new = self.comparer.unarchived(records).await?;
         let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
-            Some(range) => Some(self.archive.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
+            Some(range) => Some(archive.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
             None => None,
         };
-        Ok(Staged { items, manifest, newest_found, check: self.check })
+        Ok(Staged { items, manifest, newest_found, check: *check })
     }
-}
-
-fn positions_in(records: &[Record], range: TimeRange) -> Range<usize> {
-    let position = |bound: Moment| records.partition_point(|record| record.time < bound);
-    position(range.from)..position(range.to).max(position(range.from))
 }
 
 pub struct Publisher {

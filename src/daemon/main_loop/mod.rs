@@ -30,7 +30,7 @@ use crate::{
     mongo::{Mongo, MongoError},
     policy::{Config, Secret},
     retention::{
-        self, Context, LateWrites, Outlook, Pruned, SilentArchives, Survey, TurnReport, WorkError,
+        self, Context, LateWrites, Outlook, Pruned, Runner, SilentArchives, Survey, TurnReport, WorkError,
         check_archived_holds, inspect, listen,
     },
 };
@@ -190,21 +190,17 @@ impl Daemon {
         }
         self.listener
             .get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), self.late.clone()))));
-        let context = Context {
-            mongo,
-            config: self.config.clone(),
-            stop: self.stop.clone(),
-            is_one_off: false,
-            late: self.late.clone(),
-            silent: self.silent.clone(),
-        };
+        let context = Context { mongo, config: self.config.clone(), stop: self.stop.clone(), is_one_off: false };
+        let runner = Runner { context, late: self.late.clone(), silent: self.silent.clone() };
         if self.hold_check.begin_if_due(interval) {
-            let context = context.clone();
-            self.spawn(Activity::HoldCheck, async move { Event::HoldsChecked(check_archived_holds(&context).await) });
+            let runner = runner.clone();
+            self.spawn(Activity::HoldCheck, async move { Event::HoldsChecked(check_archived_holds(&runner).await) });
         }
         if self.prune.begin_if_due(interval.max((self.idle_prune * 20).min(LONGEST_PRUNE_REST))) {
-            let (context, racing) = (context.clone(), self.racing.namespaces());
-            self.spawn(Activity::Prune, async move { Event::Pruned(retention::prune_round(&context, &racing).await) });
+            let (runner, racing) = (runner.clone(), self.racing.namespaces());
+            self.spawn(Activity::Prune, async move {
+                Event::Pruned(retention::prune_round(&runner.context, &racing).await)
+            });
         }
         let (limit, now) = (self.config.daemon.concurrency, Instant::now());
         for namespace in self.late.urgent(interval) {
@@ -214,11 +210,10 @@ impl Daemon {
             self.guards.hasten(&namespace, Duration::from_secs(1), now);
         }
         for namespace in self.guards.start(self.config.audit.concurrency, now, |_| 0) {
-            let context = context.clone();
-            self.spawn(
-                Activity::Guard(namespace.clone()),
-                async move { Event::Guarded(context.guard(&namespace).await) },
-            );
+            let runner = runner.clone();
+            self.spawn(Activity::Guard(namespace.clone()), async move {
+                Event::Guarded(runner.watch_ttl(&namespace).await)
+            });
         }
         let margin = |namespace: &Namespace| {
             self.snapshot
@@ -234,13 +229,13 @@ impl Daemon {
         let makes_way = |namespace: &Namespace| self.failing.get(namespace).is_some_and(|last| last.makes_way(now));
         due.extend(self.queue.start(limit, now, |namespace| makes_way(namespace).into()));
         for (position, namespace) in due.into_iter().enumerate() {
-            let (context, tally) = (
-                context.clone(),
+            let (runner, tally) = (
+                runner.clone(),
                 self.snapshot.borrow().work.get(&namespace).map(|work| work.tally.clone()).unwrap_or_default(),
             );
             let last = self.failing.get(&namespace).cloned().unwrap_or_default();
             self.spawn(Activity::Work(namespace.clone()), async move {
-                Event::Worked(context.work_on(&namespace, position < racing, Moment::MAX, &tally, &last).await)
+                Event::Worked(runner.work_on(&namespace, position < racing, Moment::MAX, &tally, &last).await)
             });
         }
     }

@@ -11,10 +11,7 @@ use bson::{Document, RawArrayBuf, RawDocumentBuf, cstr, doc, raw::CStr, rawdoc};
 use super::collection::{Collection, Kind};
 use crate::{
     model::Namespace,
-    mongo::{
-        connect::{Mongo, MongoError, QUICK, Version, code},
-        read::TimeAccess,
-    },
+    mongo::connect::{Mongo, MongoError, QUICK, Version, code},
 };
 
 pub const RAW_DATA_SINCE: Version = Version(8, 3);
@@ -71,13 +68,6 @@ impl Ways {
 }
 
 impl Mongo {
-    pub(in crate::mongo) async fn stored(&self, access: &TimeAccess, need: Need) -> Result<Stored, MongoError> {
-        match &access.series {
-            Some(series) => self.buckets(&series.namespace, need).await,
-            None => Ok(Stored::documents(&access.namespace)),
-        }
-    }
-
     /// Aggregates what the server stores, which for a time series is its buckets. `options` hold the pipeline.
     pub(in crate::mongo) async fn aggregate_as_stored(
         &self,

@@ -89,10 +89,7 @@ impl Worker {
 
     /// The number of documents, or of measurements in buckets.
     pub(super) fn weigh(&self, stored: &[RawDocumentBuf]) -> u64 {
-        let weight = |stored: &RawDocumentBuf| {
-            self.order.access.series.as_ref().and_then(|series| series.size(stored)).unwrap_or(1)
-        };
-        stored.iter().map(weight).sum::<usize>() as u64
+        stored.iter().map(|one| self.order.access.source.weight(one)).sum()
     }
 
     pub(super) fn hint(&self, command: &mut RawDocumentBuf) {
@@ -187,16 +184,16 @@ mod tests {
         mongo::{
             catalog::{Collection, Kind},
             connect::Topology,
-            read::Series,
+            read::Source,
         },
     };
 
     fn expires_by_10(kind: Kind, stored: Document) -> bool {
         let (namespace, options) = (Namespace::new("shop", "events"), doc! { "timeseries": { "timeField": "at" } });
-        let series =
-            Series::of(&Collection { namespace: namespace.clone(), kind, uuid: None, options, is_gridfs: false });
+        let source =
+            Source::of(&Collection { namespace: namespace.clone(), kind, uuid: None, options, is_gridfs: false });
         let access =
-            TimeAccess { namespace, field: TimeField::date("at"), index: None, topology: Topology::Standalone, series };
+            TimeAccess { namespace, field: TimeField::date("at"), index: None, topology: Topology::Standalone, source };
         is_expired(&access, &raw(&stored).unwrap(), Moment::from_millis(10))
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::Moment,
-    mongo::{catalog::Need, control::majority, read::series, write::Deletion},
+    mongo::{catalog::Need, control::majority, write::Deletion},
 };
 
 /// The server compares each document with the whole list, so the cost of a unit grows with the square of its size.
@@ -53,7 +53,7 @@ async fn steps(
     delete.append(cstr!("writeConcern"), raw(&majority())?);
     worker.note_in_rollups(session, &unchanged, Deletion::Begun).await?;
     let mut deleted = worker.write(session, &stored.namespace.database, delete).await?;
-    if worker.order.access.series.is_some() {
+    if !worker.order.access.source.is_as_written() {
         // The reply counts buckets, and does not say which.
         let left =
             if deleted == unchanged.len() as u64 { Vec::new() } else { worker.read_again(session, unit).await?.all() };
@@ -82,11 +82,7 @@ fn statement(
     // The filter is left out: it held for these very bytes, under the collection's own collation.
     let mut conditions: RawArrayBuf =
         [with_ids(ids()), raw(&worker.order.access.within(unit.range()))?].into_iter().collect();
-    conditions.push(match worker.order.access.series {
-        Some(_) => series::unchanged(&unchanged.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
-        // `$setIsSubset` says the same, but costs the server 25 times as much.
-        None => rawdoc! { "$expr": { "$in": ["$$ROOT", { "$literal": unchanged.iter().collect::<RawArrayBuf>() }] } },
-    });
+    conditions.push(worker.order.access.source.unchanged(unchanged));
     conditions.push(types::unchanged(&worker.order.access.namespace, unchanged)?);
     // A daemon that was frozen past its announcement deletes nothing when it wakes.
     conditions.push(raw(&doc! { "$expr": { "$lt": ["$$NOW", start_by] } })?);

@@ -10,12 +10,14 @@ mod referrer;
 mod renames;
 mod scan;
 pub mod series;
+mod source;
 
 pub use self::{
     changes::{Change, ChangeFeed, ClusterTime, DocumentId, NameChange, StreamScope, Write},
     observe::Monitor,
     referrer::{ReferenceFlaw, ReferenceRecheck},
     renames::renames_between,
-    scan::{DueBy, TimeAccess},
+    scan::TimeAccess,
     series::{Series, TAG, among, same_source},
+    source::{DueBy, Source},
 };

@@ -40,17 +40,16 @@ impl Mongo {
         Ok(found)
     }
 
-    /// The deletes and inserts of each of these `_id`s from `since` on. `None` if the oplog does not show them in time.
+    /// The deletes and inserts of each of these `_id`s between two times. `None` if the oplog does not show them in time.
     /// Of an inserted document it gives the field at `time_path`.
     pub async fn deletes_and_inserts(
         &self,
         namespace: &Namespace,
         ids: &[DocumentId],
         time_path: &str,
-        since: Moment,
+        (since, until): (Moment, ClusterTime),
         patience: Duration,
     ) -> Result<Option<HashMap<DocumentId, Vec<Change>>>, MongoError> {
-        let Some(until) = self.cluster_time().await? else { return Ok(None) };
         let scope = StreamScope::Collection(namespace.clone());
         let reading = async {
             let mut found = HashMap::<_, Vec<_>>::new();

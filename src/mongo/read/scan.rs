@@ -11,7 +11,7 @@ use mongodb::{
 };
 use tokio::sync::{Semaphore, mpsc};
 
-use super::series::Series;
+use super::source::{DueBy, Source};
 use crate::{
     model::{Dates, Moment, Namespace, TimeField, TimeFormat, TimeRange, all_of},
     mongo::{
@@ -38,17 +38,16 @@ pub struct TimeAccess {
     /// `None` where the collection itself is in the order of the field.
     pub index: Option<Index>,
     pub topology: Topology,
-    /// With it, cursors give buckets, and no query applies to them.
-    pub series: Option<Series>,
+    pub source: Source,
 }
 
 impl TimeAccess {
     pub(in crate::mongo) fn within(&self, range: TimeRange) -> Document {
-        self.series.as_ref().map_or_else(|| self.field.within(range), |series| series.starting_within(range))
+        self.source.within(&self.field, range)
     }
 
     pub(in crate::mongo) fn dates(&self, stored: &RawDocument) -> Option<Dates> {
-        self.series.as_ref().map_or_else(|| self.field.read(stored), |series| series.dates(stored))
+        self.source.dates(&self.field, stored)
     }
 
     pub(in crate::mongo) fn hint(&self) -> Option<Hint> {
@@ -70,11 +69,7 @@ impl TimeAccess {
 
     fn times_only(&self, range: TimeRange) -> FindOptions {
         let mut options = self.options(range);
-        options.projection = Some(if self.series.is_some() {
-            doc! { "control": 1, format!("data.{}", self.field.path): 1 }
-        } else {
-            doc! { &self.field.path: 1 }
-        });
+        options.projection = Some(self.source.times_only(&self.field));
         options
     }
 
@@ -88,8 +83,10 @@ impl TimeAccess {
                 (options.min, options.max) = (Some(index_bound(index, low)), Some(index_bound(index, high)));
             }
             None => {
-                options.sort = Some(doc! { if self.series.is_some() { "_id" } else { &self.field.path }: 1 });
-                options.batch_size = self.series.as_ref().map(|_| BUCKETS_PER_REPLY);
+                (options.sort, options.batch_size) = match self.source {
+                    Source::Documents => (Some(doc! { &self.field.path: 1 }), None),
+                    Source::Buckets(_) => (Some(doc! { "_id": 1 }), Some(BUCKETS_PER_REPLY)),
+                };
                 options.allow_disk_use = Some(true);
             }
         }
@@ -182,18 +179,18 @@ impl Scan {
     }
 }
 
-/// Which of a document's dates must lie before the end of a range.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum DueBy {
-    Earliest,
-    Latest,
-}
-
 impl Mongo {
+    pub(in crate::mongo) async fn stored(&self, access: &TimeAccess, need: Need) -> Result<Stored, MongoError> {
+        match access.source {
+            Source::Documents => Ok(Stored::documents(&access.namespace)),
+            Source::Buckets(_) => self.buckets(&access.namespace, need).await,
+        }
+    }
+
     /// The matches of `query` with a time in `range`, and possibly a few with a time outside it.
     pub async fn scan(&self, access: &TimeAccess, range: TimeRange, query: &Document) -> Result<Scan, MongoError> {
         let mut options = access.options(range);
-        if access.series.is_none() && !range.is_empty() {
+        if access.source.is_as_written() && !range.is_empty() {
             options.batch_size = self.documents_per_reply(&access.namespace).await;
         }
         self.scan_with(access, range, query, options).await
@@ -227,10 +224,10 @@ impl Mongo {
         if range.is_empty() || low == high {
             return Ok(Scan { cursors: Vec::new() });
         }
-        let filters = match &access.series {
-            Some(series) => series.stretches(range),
-            None if access.has_exact_bounds() => vec![query.clone()],
-            None => vec![all_of([access.field.within(range), query.clone()])],
+        let filters = match &access.source {
+            Source::Buckets(series) => series.stretches(range),
+            Source::Documents if access.has_exact_bounds() => vec![query.clone()],
+            Source::Documents => vec![all_of([access.field.within(range), query.clone()])],
         };
         let (stored, mut cursors) = (self.stored(access, Need::Read).await?, Vec::new());
         for filter in filters.into_iter().rev() {
@@ -300,9 +297,7 @@ impl Mongo {
                 .documents()?
                 .into_iter()
                 .filter(|stored| access.dates(stored).is_some_and(|dates| is_due(&dates)));
-            count += due
-                .map(|stored| access.series.as_ref().and_then(|series| series.size(stored)).unwrap_or(1) as u64)
-                .sum::<u64>();
+            count += due.map(|stored| access.source.weight(stored)).sum::<u64>();
         }
         Ok(count.min(most))
     }

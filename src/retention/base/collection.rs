@@ -11,7 +11,7 @@ use crate::{
         catalog::{Collection, Index, Kind, Spread, Ttl},
         connect::{Server, Topology, Version},
         control::{Control, Progress},
-        read::{Series, TimeAccess},
+        read::{Series, Source, TimeAccess},
     },
     policy::Policy,
 };
@@ -153,7 +153,7 @@ impl CollectionInfo {
             field: field.clone(),
             index,
             topology: self.server.topology,
-            series: self.series(),
+            source: Source::of(&self.collection),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! What every workflow needs: its context, the lease, and errors.
 
 mod collection;
+mod context;
 mod discover;
 mod error;
 mod lease_guard;
@@ -12,6 +13,7 @@ mod trail;
 
 pub use self::{
     collection::CollectionInfo,
+    context::{Context, TURN, TurnOutcome},
     discover::{CollectionListing, Discovery, discover, list},
     error::WorkError,
     lease_guard::{LeaseGuard, holder_name},

@@ -154,7 +154,7 @@ async fn look_around(
             is_recorded,
             is_wanted: &is_wanted,
             is_met: &is_met,
-            renamed: followed.moves.iter().map(|(from, _)| from).collect(),
+            renamed: followed.moves.iter().filter(|(from, to)| from.uuid == to.uuid).map(|(from, _)| from).collect(),
         };
         let strays = search.run(&watched).await?;
         holds.into_iter().zip(strays).for_each(|(hold, strays)| followed.extend(hold, strays));

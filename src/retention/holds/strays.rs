@@ -68,7 +68,7 @@ pub struct StraySearch<'a> {
     pub is_wanted: CollectionTest<'a>,
     /// Whether it is on record, or known to be one that is.
     pub is_met: CollectionTest<'a>,
-    /// What this look knows to have been renamed, each under its old name.
+    /// What has kept its UUID under a new name, each under its old one. Any other move may have been a copy.
     pub renamed: BTreeSet<&'a Identified>,
 }
 
@@ -78,11 +78,8 @@ impl StraySearch<'_> {
         let is_counted = self.look.fingerprint.is_some();
         let count_renames = async || if is_counted { self.mongo.rename_counter().await } else { Ok(None) };
         let mut counter = count_renames().await?;
-        let is_listing_due = |watched: &WatchedHold| {
-            self.may_have_strays(watched, &counter) || self.is_recorded && (is_counted || watched.has_room)
-        };
         let (mut all, mut is_whole) = (self.listed.to_vec(), self.is_listing_whole);
-        if holds.iter().any(is_listing_due) {
+        if self.is_recorded || holds.iter().any(|watched| self.may_have_strays(watched, &counter)) {
             // What lies on a shard that is down, and under no policy or hold, can wait for the next search.
             let everything = every_collection(self.mongo, self.config).await;
             is_whole &= everything.as_ref().is_ok_and(|all| all.unreadable.iter().all(|(_, why)| why.is_forbidden()));

@@ -20,8 +20,9 @@ use crate::{
         base::{CollectionInfo, Operator, Refusal, WorkError, discover},
         holds::{self, HoldCopies, LostHold},
         permit::Blocker,
+        pipeline::has_vanished,
         purge::{PruneApproval, pending_prunes},
-        run::{has_vanished, referrers},
+        run::referrers,
     },
 };
 

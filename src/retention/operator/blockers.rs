@@ -15,7 +15,8 @@ use crate::{
         base::{CollectionInfo, Refusal, WorkError},
         holds::{self, HoldCopies},
         permit::{Blocker, PermitFacts, decide},
-        run::{FactReader, archive_fault},
+        pipeline::archive_fault,
+        run::FactReader,
     },
 };
 

@@ -3,14 +3,18 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    archive::{BatchId, Check, Partition, Record, Stager, Store},
-    model::{Filter, Moment, Namespace, Placeholders, TimeField, TimeRange, all_of},
-    mongo::{Mongo, catalog::Ttl, read::TimeAccess},
+    archive::{Check, Comparer, Partition, Record, Store},
+    model::{Filter, Namespace, TimeField, TimeRange, all_of},
+    mongo::{
+        Mongo,
+        catalog::Ttl,
+        read::{Source, TimeAccess},
+    },
     policy::{Config, Expiry, Policy, assign},
     retention::{
         base::{CollectionInfo, Refusal, WorkError},
         holds::{self, HoldCopies, exposing_in_fact},
-        pipeline::{Purpose, Selector},
+        pipeline::Selector,
         ttl::{is_brake_abandoned, originals},
     },
 };
@@ -75,7 +79,7 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
         field: field.clone(),
         index: None,
         topology: info.server.topology,
-        series: None,
+        source: Source::Documents,
     };
     let access = match info.access(&field, &query) {
         Err(Refusal::NoTimeIndex { .. }) => unindexed,
@@ -86,23 +90,9 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
             + policy.leads(ttl.after).danger(),
     );
     let scheme = info.scheme(policy)?;
-    let origin = info.origin(policy, scheme.clone(), "", range.to);
-    let archive = Store::open(archive).await?.archive(info.namespace());
-    let stager = Stager::new(archive, origin, Check::ReadBack, BatchId { epoch: u64::MAX, sequence: 0 });
+    let comparer = Comparer::new(Store::open(archive).await?.archive(info.namespace()), &scheme, Check::ReadBack);
     let mut scan = mongo.scan(&access, range, &query).await?;
-    let policy = Arc::new(policy.clone());
-    let selector = Selector {
-        mongo: mongo.clone(),
-        scheme,
-        policy,
-        access,
-        range,
-        query,
-        purpose: Purpose::Export,
-        placeholders: Placeholders::Real,
-        pruned_before: Moment::MIN,
-        rollups: None,
-    };
+    let selector = Selector::new(mongo, Arc::new(policy.clone()), scheme, access, range, query);
     while let Some(reply) = scan.next().await? {
         let bytes = reply.bytes();
         for group in selector.groups(&reply.documents()?) {
@@ -111,7 +101,7 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
                 by_partition.entry(Partition::of(record.time)).or_default().push(record);
             }
             for records in by_partition.into_values() {
-                if !stager.unarchived(records).await?.is_empty() {
+                if !comparer.unarchived(records).await?.is_empty() {
                     return Ok(true);
                 }
             }

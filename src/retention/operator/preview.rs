@@ -22,18 +22,10 @@ pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Momen
     let FactReader { mongo, config, info, policy, .. } = reader;
     let Some(retain) = policy.retain().filter(|_| policy.deletes()) else { return Ok(Estimate::exactly(0)) };
     let scheme = info.scheme(policy)?;
-    let selector = Selector {
-        mongo: mongo.clone(),
-        access: info.access(&scheme.time_field, &policy.query())?,
-        scheme,
-        policy: Arc::new(policy.clone()),
-        range: TimeRange::before(now - retain),
-        query,
-        purpose: Purpose::Delete,
-        placeholders: policy.placeholders,
-        pruned_before: Moment::MIN,
-        rollups: None,
-    };
+    let access = info.access(&scheme.time_field, &policy.query())?;
+    let selector =
+        Selector::new(mongo, Arc::new(policy.clone()), scheme, access, TimeRange::before(now - retain), query);
+    let selector = Selector { purpose: Purpose::Delete, placeholders: policy.placeholders, ..selector };
     let (most, limit) = (config.audit.count_limit.saturating_mul(10), config.audit.query_timeout.saturating_mul(2));
     let mut taken = 0;
     if let Ok(is_whole) = tokio::time::timeout(limit, select(&selector, most, &mut taken)).await
@@ -45,7 +37,9 @@ pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Momen
     let due = Due { mongo, access: &selector.access, query: &selector.query, placeholders: policy.placeholders };
     Ok(match tokio::time::timeout(limit, due.count(selector.range, most)).await.ok().transpose()? {
         Some(count) if count < most => Estimate::at_most(count),
-        Some(count) if policy.references().is_empty() && selector.access.series.is_none() => Estimate::at_least(count),
+        Some(count) if policy.references().is_empty() && selector.access.source.is_as_written() => {
+            Estimate::at_least(count)
+        }
         _ => Estimate::at_least(taken),
     })
 }

@@ -7,8 +7,8 @@ use crate::{
     model::{Moment, Namespace},
     policy::assign,
     retention::{
-        base::WorkError,
-        run::{Context, losses},
+        base::{Context, WorkError},
+        run::losses,
     },
 };
 

@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     model::Namespace,
     mongo::{connect::Topology, control::Signature},
-    policy::{assign, load},
+    policy::{assign, test_config},
 };
 
 const NOW: Moment = Moment::from_millis(1_800_000_000_000);
@@ -14,12 +14,7 @@ fn decided(
     server: impl FnOnce(&mut Server),
     change: impl FnOnce(&mut PermitFacts<'_>),
 ) -> Result<Permit, String> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("retentiond.toml");
-    let policy =
-        "name = 'p'\ncollections = ['a.b']\nexpiry = 'managed'\ntime_field = 'at'\nretain = '1d'\narchive = 'none'";
-    std::fs::write(&path, format!("[mongodb]\nuri = 'mongodb://127.0.0.1'\n[[policy]]\n{policy}\n{keys}")).unwrap();
-    let config = load(&path).unwrap();
+    let config = test_config(&format!("expiry = 'managed'\nretain = '1d'\narchive = 'none'\n{keys}"));
     let mut seen = Server {
         topology: Topology::ReplicaSet,
         version: Version(8, 0),

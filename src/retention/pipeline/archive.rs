@@ -1,17 +1,16 @@
-//! The middle stages: each chunk gets into the archive, and only then goes to the removers.
+//! The middle stage: each chunk gets into the archive, and only then goes to the deleters.
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, stream};
-use tokio::sync::mpsc;
+use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PassReport, chunker::Chunk, delete::DeleteStage};
+use super::{chunker::Chunk, delete::DeleteStage, report::PassReport};
 use crate::{
-    archive::{Manifest, Publisher, Record, Staged, Stager},
+    archive::{BatchId, Manifest, Publisher, Staged, Stager},
     model::{Moment, TimeRange},
     mongo::delete::{Target, Unit},
-    retention::{base::WorkError, run::PolicyRun},
+    retention::base::{LeaseGuard, Tally, WorkError},
 };
 
 /// A third would only take up memory.
@@ -28,52 +27,82 @@ struct Ready {
     through: Moment,
 }
 
-pub async fn secure(
-    run: &PolicyRun<'_>,
-    mut chunks: mpsc::Receiver<Chunk>,
-    stager: Option<Arc<Stager>>,
-    deleters: Option<&DeleteStage>,
-    passed: &mut PassReport,
-) -> Result<(), WorkError> {
-    let (Some(stager), Some(mut publisher)) = (stager, run.publisher()) else {
-        while let Some(chunk) = chunks.recv().await {
-            if let Some(deleters) = deleters {
-                deleters.submit(Unit::without_copy(&run.policy, chunk.targets, deleters.unit_size)).await;
+pub type Chunks<'a> = BoxStream<'a, Result<Chunk, WorkError>>;
+
+pub struct ArchiveStage<'a> {
+    pub stager: Arc<Stager>,
+    pub publisher: Publisher,
+    pub lease_guard: &'a LeaseGuard,
+    pub tally: &'a Tally,
+}
+
+impl ArchiveStage<'_> {
+    pub async fn run(
+        mut self,
+        chunks: Chunks<'_>,
+        deleting: Option<&DeleteStage>,
+        report: &mut PassReport,
+    ) -> Result<(), WorkError> {
+        let (stager, lease_guard) = (self.stager.clone(), self.lease_guard);
+        // The place in the order is fixed as the chunk is read.
+        let mut staging =
+            chunks.map(move |chunk| stage(stager.clone(), lease_guard.next_batch(), chunk)).buffered(STAGED_AT_ONCE);
+        if deleting.is_some() {
+            while let Some(ready) = staging.next().await {
+                self.publish(vec![ready?], deleting, report).await?;
             }
-            passed.through = chunk.through;
+            return Ok(());
         }
-        return Ok(());
-    };
-    let chunks = stream::poll_fn(move |context| chunks.poll_recv(context));
-    let mut staging = chunks.map(|chunk| stage(run, &stager, chunk)).buffered(STAGED_AT_ONCE);
-    if deleters.is_some() {
-        while let Some(ready) = staging.next().await {
-            publish(run, &mut publisher, vec![ready?], deleters, passed).await?;
+        let (mut group, mut failure) = next_group(&mut staging).await;
+        while !group.is_empty() {
+            let next = async {
+                if let Some(error) = failure { (Vec::new(), Some(error)) } else { next_group(&mut staging).await }
+            };
+            ((), (group, failure)) = tokio::try_join!(self.publish(group, None, report), next.map(Ok))?;
         }
-        return Ok(());
+        failure.map_or(Ok(()), Err)
     }
-    let (mut group, mut failure) = next_group(&mut staging).await;
-    while !group.is_empty() {
-        let next = async {
-            if let Some(error) = failure { (Vec::new(), Some(error)) } else { next_group(&mut staging).await }
+
+    async fn publish(
+        &mut self,
+        group: Vec<Ready>,
+        deleting: Option<&DeleteStage>,
+        report: &mut PassReport,
+    ) -> Result<(), WorkError> {
+        let through = group.last().map_or(report.through, |ready| ready.through);
+        report.taken += group.iter().map(|ready| ready.taken).sum::<u64>();
+        report.taken_times =
+            group.iter().filter_map(|ready| ready.times).chain(report.taken_times).reduce(TimeRange::joined);
+        let staged: Vec<Staged<Target>> = group.into_iter().filter_map(|ready| ready.staged).collect();
+        if staged.iter().any(Staged::has_upload) {
+            // Whoever takes the lease after this finds the data files, and does not rely on anything older.
+            self.lease_guard.confirm().await?;
+        }
+        let count = |manifest: &Manifest| {
+            report.written = Some(report.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
+            report.archived += manifest.count;
+            self.tally.count_batch(manifest);
         };
-        ((), (group, failure)) = tokio::try_join!(publish(run, &mut publisher, group, None, passed), next.map(Ok))?;
+        for verified in self.publisher.publish(staged, count).await? {
+            if let Some(stage) = deleting {
+                stage.submit(Unit::from_verified(verified, stage.unit_size)).await;
+            }
+        }
+        report.through = through;
+        Ok(())
     }
-    failure.map_or(Ok(()), Err)
 }
 
 fn stage(
-    run: &PolicyRun<'_>,
-    stager: &Arc<Stager>,
-    chunk: Chunk,
-) -> impl Future<Output = Result<Ready, WorkError>> + use<> {
-    // The place in the order is fixed as the chunk is read.
-    let (stager, id) = (stager.clone(), run.lease_guard.next_batch());
+    stager: Arc<Stager>,
+    id: BatchId,
+    chunk: Result<Chunk, WorkError>,
+) -> impl Future<Output = Result<Ready, WorkError>> {
     let staging = AbortOnDropHandle::new(tokio::spawn(async move {
-        let Chunk { records, targets, through } = chunk;
-        let taken = records.iter().map(Record::documents).sum();
-        let times = TimeRange::spanning(records.iter().map(|record| record.time));
-        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records, targets).await?) };
+        let Chunk { taken: records, through } = chunk?;
+        let taken = records.iter().map(|(record, _)| record.documents()).sum();
+        let times = TimeRange::spanning(records.iter().map(|(record, _)| record.time));
+        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records).await?) };
         Ok(Ready { staged, taken, times, through })
     }));
     async { staging.await? }
@@ -93,34 +122,4 @@ async fn next_group(
         };
     }
     (group, next.and_then(Result::err))
-}
-
-async fn publish(
-    run: &PolicyRun<'_>,
-    publisher: &mut Publisher,
-    group: Vec<Ready>,
-    deleters: Option<&DeleteStage>,
-    passed: &mut PassReport,
-) -> Result<(), WorkError> {
-    let through = group.last().map_or(passed.through, |ready| ready.through);
-    passed.taken += group.iter().map(|ready| ready.taken).sum::<u64>();
-    passed.taken_times =
-        group.iter().filter_map(|ready| ready.times).chain(passed.taken_times).reduce(TimeRange::joined);
-    let staged: Vec<Staged<Target>> = group.into_iter().filter_map(|ready| ready.staged).collect();
-    if staged.iter().any(Staged::has_upload) {
-        // Whoever takes the lease after this finds the data files, and does not rely on anything older.
-        run.lease_guard.confirm().await?;
-    }
-    let count = |manifest: &Manifest| {
-        passed.written = Some(passed.written.unwrap_or(manifest.bounds).joined(manifest.bounds));
-        passed.archived += manifest.count;
-        run.tally.count_batch(manifest);
-    };
-    for verified in publisher.publish(staged, count).await? {
-        if let Some(deleters) = deleters {
-            deleters.submit(Unit::from_verified(verified, deleters.unit_size)).await;
-        }
-    }
-    passed.through = through;
-    Ok(())
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::source::Taken;
 use crate::{
-    archive::{Identity, Partition, Record},
+    archive::{Identity, Partition},
     model::Moment,
-    mongo::delete::Target,
 };
 
 /// Bounds the bookkeeping for tiny documents.
@@ -15,8 +15,7 @@ const REMEMBERED: usize = 8 * MAX_RECORDS;
 
 /// Its records lie in one time folder.
 pub struct Chunk {
-    pub records: Vec<Record>,
-    pub targets: Vec<Target>,
+    pub taken: Vec<Taken>,
     /// Every document before this time is in this chunk or an earlier one.
     pub through: Moment,
 }
@@ -24,7 +23,7 @@ pub struct Chunk {
 pub struct Chunker {
     size: usize,
     most_records: usize,
-    open: BTreeMap<Partition, (Vec<Record>, Vec<Target>)>,
+    open: BTreeMap<Partition, Vec<Taken>>,
     bytes: usize,
     count: usize,
     /// Where the cursor is, and where it was at the last cut.
@@ -85,7 +84,7 @@ impl Chunker {
 
     /// A cursor meets a document twice if it is removed and inserted again. The second version waits for the next
     /// pass: were it archived now, a delete still under way for the first could rely on a copy that is not the newest.
-    pub fn push(&mut self, record: Record, target: Option<Target>) {
+    pub fn push(&mut self, (record, target): Taken) {
         if self.met[1].contains(&record.identity) || !self.met[0].insert(record.identity) {
             return;
         }
@@ -94,19 +93,16 @@ impl Chunker {
         }
         self.bytes += record.bytes.len();
         self.count += 1;
-        let (records, targets) = self.open.entry(Partition::of(record.time)).or_default();
-        records.push(record);
-        targets.extend(target);
+        self.open.entry(Partition::of(record.time)).or_default().push((record, target));
     }
 
     /// Closes what is open. There is always a last chunk, if only an empty one, to carry `through`.
     pub fn cut(&mut self, through: Moment) -> Vec<Chunk> {
         let parts = std::mem::take(&mut self.open).into_values();
-        let mut chunks: Vec<Chunk> =
-            parts.map(|(records, targets)| Chunk { records, targets, through: self.cut_at }).collect();
+        let mut chunks: Vec<Chunk> = parts.map(|taken| Chunk { taken, through: self.cut_at }).collect();
         match chunks.last_mut() {
             Some(last) => last.through = through,
-            None => chunks.push(Chunk { records: Vec::new(), targets: Vec::new(), through }),
+            None => chunks.push(Chunk { taken: Vec::new(), through }),
         }
         (self.bytes, self.count, self.cut_at) = (0, 0, through);
         chunks
@@ -134,10 +130,10 @@ mod tests {
             let document = rawdoc! { "_id": *id, "t": bson::DateTime::from_millis(*time) };
             let record = scheme.record(&document, document.as_bytes().to_vec().into());
             chunks.extend(chunker.advance(record.time, record.bytes.len(), seams));
-            chunker.push(record, None);
+            chunker.push((record, None));
         }
         chunks.extend(chunker.cut(Moment::MAX));
-        chunks.iter().map(|chunk| (chunk.records.len(), chunk.through.millis())).collect()
+        chunks.iter().map(|chunk| (chunk.taken.len(), chunk.through.millis())).collect()
     }
 
     #[test]

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tokio::{
     sync::{Mutex, mpsc},
-    task::JoinSet,
+    task::{JoinError, JoinSet},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::pace::Pacer;
+use super::{pace::Pacer, report::PassReport};
 use crate::{
+    model::Moment,
     mongo::delete::{Deleter, Unit},
     retention::base::{Tally, WorkError},
 };
@@ -25,19 +26,16 @@ pub struct DeleteStage {
     workers: JoinSet<DeleteTotals>,
 }
 
-pub struct DeleteTotals {
+struct DeleteTotals {
     /// Every unit that was submitted was dealt with.
-    pub is_drained: bool,
-    pub deleted: u64,
-    pub left: u64,
-    pub error: Option<WorkError>,
+    is_drained: bool,
+    deleted: u64,
+    left: u64,
+    error: Option<WorkError>,
 }
 
 impl DeleteStage {
-    pub fn start(deleters: Vec<Deleter>, mut pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
-        if let Some(deleter) = deleters.first() {
-            pacer.watch(deleter.namespace());
-        }
+    pub fn start(deleters: Vec<Deleter>, pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
         let (queue, units) = mpsc::channel(QUEUED_UNITS);
         let unit_size = pacer.unit_size();
         let units = Arc::new(Mutex::new((units, pacer)));
@@ -52,25 +50,20 @@ impl DeleteStage {
         }
     }
 
-    pub async fn finish(self) -> DeleteTotals {
+    /// Unless every unit was dealt with, the pass has not got past `from`.
+    pub async fn finish(self, from: Moment, report: &mut PassReport) -> Result<(), WorkError> {
         let Self { queue, mut workers, .. } = self;
         drop(queue);
-        let mut all = DeleteTotals { is_drained: true, deleted: 0, left: 0, error: None };
+        let mut first_error = None;
         while let Some(joined) = workers.join_next().await {
-            let one = joined.unwrap_or_else(|error| DeleteTotals {
-                is_drained: false,
-                deleted: 0,
-                left: 0,
-                error: Some(error.into()),
-            });
-            all = DeleteTotals {
-                is_drained: all.is_drained && one.is_drained,
-                deleted: all.deleted + one.deleted,
-                left: all.left + one.left,
-                error: all.error.or(one.error),
-            };
+            let failed =
+                |error: JoinError| DeleteTotals { is_drained: false, deleted: 0, left: 0, error: Some(error.into()) };
+            let one = joined.unwrap_or_else(failed);
+            (report.deleted, report.left) = (report.deleted + one.deleted, report.left + one.left);
+            report.through = if one.is_drained { report.through } else { from };
+            first_error = first_error.or(one.error);
         }
-        all
+        first_error.map_or(Ok(()), Err)
     }
 }
 

@@ -6,9 +6,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     model::{Moment, Namespace},
-    mongo::{Mongo, delete::Unit},
+    mongo::{
+        Mongo,
+        delete::{Unit, largest_unit},
+    },
     policy::Load,
-    retention::base::{Refusal, WorkError},
+    retention::base::{CollectionInfo, Context, Refusal, WorkError},
 };
 
 const LAG_CHECK: Duration = Duration::from_millis(500);
@@ -31,13 +34,16 @@ pub struct Pacer {
     paid_until: Instant,
     admitted: u64,
     lag_checked: Option<Instant>,
-    namespace: Option<Namespace>,
+    /// Shards that only `mongos` reaches are checked through it.
+    namespace: Namespace,
 }
 
 impl Pacer {
-    pub fn new(mongo: Mongo, load: Load, largest_unit: u64, max_lag: Option<Duration>, began: Moment) -> Self {
+    pub async fn start(context: &Context, info: &CollectionInfo, load: Load) -> Result<Self, WorkError> {
+        let (mongo, max_lag) = (context.mongo.clone(), context.config.daemon.max_replication_lag);
+        let (largest_unit, began) = (largest_unit(info.has_transactions()), mongo.server().await?.now);
         let started = Instant::now();
-        Self {
+        let mut pacer = Self {
             mongo,
             load,
             largest_unit,
@@ -47,15 +53,10 @@ impl Pacer {
             paid_until: started,
             admitted: 0,
             lag_checked: None,
-            namespace: None,
-        }
-    }
-
-    /// Names the collection at work. Shards that only `mongos` reaches are checked through it.
-    pub fn watch(&mut self, namespace: &Namespace) {
-        if self.namespace.replace(namespace.clone()).is_none() {
-            self.lag_checked = None;
-        }
+            namespace: info.namespace().clone(),
+        };
+        pacer.wait_for_secondaries().await?;
+        Ok(pacer)
     }
 
     pub fn unit_size(&self) -> usize {
@@ -86,21 +87,16 @@ impl Pacer {
         Ok((is_open && !stop.is_cancelled()).then_some(unit))
     }
 
-    pub async fn wait_for_secondaries(&mut self) -> Result<(), WorkError> {
+    async fn wait_for_secondaries(&mut self) -> Result<(), WorkError> {
         let Some(limit) = self.max_lag.filter(|_| self.lag_checked.is_none_or(|at| at.elapsed() >= LAG_CHECK)) else {
             return Ok(());
         };
         let since = Instant::now();
-        loop {
-            let lag = match &self.namespace {
-                Some(namespace) => self.mongo.replication_lag_for(namespace, limit).await?,
-                None => self.mongo.replication_lag().await?,
-            };
-            match lag {
-                lag if lag <= limit => break,
-                _ if since.elapsed() > LAG_PATIENCE => return Err(Refusal::Lag(limit).into()),
-                _ => tokio::time::sleep(LAG_CHECK).await,
+        while self.mongo.replication_lag_for(&self.namespace, limit).await? > limit {
+            if since.elapsed() > LAG_PATIENCE {
+                return Err(Refusal::Lag(limit).into());
             }
+            tokio::time::sleep(LAG_CHECK).await;
         }
         self.lag_checked = Some(Instant::now());
         Ok(())

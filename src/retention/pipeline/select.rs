@@ -1,226 +1,153 @@
-//! Decides what a pass takes from the cursor, and makes records and delete targets of it.
+//! The first stage: from the cursor to chunks.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{ops::ControlFlow, sync::Arc, time::Instant};
 
-use bson::{Document, RawDocument, RawDocumentBuf, oid::ObjectId};
-use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
-use super::eligibility::{Eligibility, Purpose, judge};
+use super::{
+    chunker::{Chunk, Chunker},
+    eligibility::Purpose,
+    source::{Selected, Selector},
+};
 use crate::{
-    archive::{Digest, Record, Scheme},
-    model::{Dates, Moment, Placeholders, TimeRange},
-    mongo::{
-        Mongo, MongoError,
-        delete::Target,
-        read::{Series, TimeAccess},
-        write::Rollups,
-    },
-    policy::{Policy, Reference},
+    archive::{Partition, Stager},
+    model::{Dates, Moment},
+    retention::base::{KeptBuckets, TURN, WorkError},
 };
 
-/// Bounds what is unpacked at once, which can be a hundred times the size of its buckets.
-const GROUP_MEASUREMENTS: usize = 10_000;
-const GROUP_BYTES: usize = 2 << 20;
-/// How often a bucket that changed while it was unpacked is read again.
-const BUCKET_TRIES: usize = 3;
+/// So that the server unpacks one group of buckets while we hash another.
+const GROUPS_AT_ONCE: usize = 2;
 
-type Taken = (Record, Option<Target>);
-
-/// One document or bucket from the cursor.
-pub struct Selected {
-    pub dates: Option<Dates>,
-    /// The documents that it stands for.
-    pub weight: u64,
-    /// `None` too for a bucket with nothing in the policy's filter, which may well be another policy's to delete.
-    pub bucket: Option<ObjectId>,
-    pub taken: Option<Taken>,
+/// When a pass stops early. It never stops before it has moved its checkpoint, so that the next one gets further.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub documents: Option<u64>,
+    pub deadline: Option<Instant>,
 }
 
-pub struct Selector {
-    pub mongo: Mongo,
-    pub scheme: Scheme,
-    pub policy: Arc<Policy>,
-    pub access: TimeAccess,
-    pub range: TimeRange,
-    pub query: Document,
-    pub purpose: Purpose,
-    pub placeholders: Placeholders,
-    /// What ends before this is passed over.
-    pub pruned_before: Moment,
-    pub rollups: Option<Rollups>,
+impl Limits {
+    pub fn one_turn() -> Self {
+        Self { documents: None, deadline: Some(Instant::now() + TURN) }
+    }
 }
 
-impl Selector {
-    /// Splits a reply into the pieces that are sifted at once.
-    pub fn groups<'a, 'b>(&self, reply: &'a [&'b RawDocument]) -> Vec<&'a [&'b RawDocument]> {
-        let (mut measurements, mut bytes) = (0, 0);
-        let stays_together = |before: &&RawDocument, next: &&RawDocument| {
-            measurements += self.access.series.as_ref().and_then(|series| series.size(before)).unwrap_or(0);
-            bytes += before.as_bytes().len();
-            let fits = measurements < GROUP_MEASUREMENTS && bytes + next.as_bytes().len() < GROUP_BYTES;
-            if !fits {
-                (measurements, bytes) = (0, 0);
-            }
-            fits
+pub struct Reader {
+    chunks: mpsc::Sender<Chunk>,
+    chunker: Chunker,
+    seams_from: Option<Arc<Stager>>,
+    seams: (Option<Partition>, Vec<Moment>),
+    stop: CancellationToken,
+    limits: Limits,
+    started_at: Moment,
+    read: u64,
+    passed_over: KeptBuckets,
+}
+
+impl Reader {
+    pub fn new(
+        chunks: mpsc::Sender<Chunk>,
+        chunker: Chunker,
+        seams_from: Option<Arc<Stager>>,
+        stop: CancellationToken,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            chunks,
+            started_at: chunker.position(),
+            chunker,
+            seams_from,
+            seams: (None, Vec::new()),
+            stop,
+            limits,
+            read: 0,
+            passed_over: KeptBuckets::default(),
+        }
+    }
+
+    /// Returns the buckets that it read and did not take.
+    pub async fn read(mut self, selector: Selector) -> Result<KeptBuckets, WorkError> {
+        let scan = match selector.purpose {
+            Purpose::Quarantine => selector.mongo.scan_undated(&selector.access, &selector.query).await?,
+            _ => selector.mongo.scan(&selector.access, selector.range, &selector.query).await?,
         };
-        reply.chunk_by(stays_together).collect()
-    }
-
-    pub async fn select(&self, reply: &Bytes, group: &[&RawDocument]) -> Result<Vec<Selected>, MongoError> {
-        match &self.access.series {
-            Some(series) => self.select_buckets(series, group).await,
-            None => self.select_documents(reply, group).await,
-        }
-    }
-
-    /// Call it after any read that found its collection by name. A successor's documents must not be archived under
-    /// this one's UUID.
-    pub async fn require_same_collection(&self) -> Result<(), MongoError> {
-        self.mongo.require_uuid(&self.access.namespace, self.scheme.collection_uuid).await
-    }
-
-    fn references(&self) -> &[Reference] {
-        if self.purpose == Purpose::Delete { self.policy.references() } else { &[] }
-    }
-
-    fn is_due(&self, dates: Option<Dates>) -> bool {
-        judge(dates, self.range, self.purpose) == Eligibility::Take
-            && dates.is_none_or(|dates| dates.latest >= self.pruned_before && !self.placeholders.covers(dates))
-    }
-
-    async fn select_documents(&self, reply: &Bytes, documents: &[&RawDocument]) -> Result<Vec<Selected>, MongoError> {
-        let is_referenced = self.mongo.referenced(&self.access.namespace, self.references(), documents).await?;
-        let dates: Vec<Option<Dates>> = documents.iter().map(|document| self.access.field.read(document)).collect();
-        let is_taken = |position: &usize| self.is_due(dates[*position]) && !is_referenced[*position];
-        let taken_bytes: usize = (0..documents.len()).filter(is_taken).map(|at| documents[at].as_bytes().len()).sum();
-        // A few documents are copied, so that they do not keep a whole reply alive.
-        let shared = (taken_bytes >= reply.len() / 4 * 3).then_some(reply);
-        let reads_filing_field = self.access.field == self.scheme.time_field;
-        let select = |(position, document): (usize, &&RawDocument)| {
-            let record = is_taken(&position).then(|| {
-                // A TTL can be on another field than the one that the archive files documents under.
-                let filed_by = if reads_filing_field { dates[position] } else { self.scheme.time_field.read(document) };
-                self.scheme.record_to_archive(document, filed_by, self.policy.fields(), shared)
-            });
-            let taken = record.flatten().map(|record| self.with_target(record, document, 1));
-            Selected { dates: dates[position], weight: 1, bucket: None, taken }
-        };
-        Ok(documents.iter().enumerate().map(select).collect())
-    }
-
-    /// The target guards all of what is stored, whatever part or form of it is archived.
-    fn with_target(&self, record: Record, stored: &RawDocument, weight: usize) -> Taken {
-        if self.purpose != Purpose::Delete {
-            return (record, None);
-        }
-        let is_verbatim = self.policy.fields().is_none() && record.bucket.is_none();
-        let content = if is_verbatim { record.content } else { Digest::of(stored.as_bytes()) };
-        let target = Target::new(stored, record.time, content, weight as u64);
-        (record, target.map(|target| target.placed(stored, &self.scheme.shard_key)))
-    }
-
-    async fn select_buckets(&self, series: &Series, buckets: &[&RawDocument]) -> Result<Vec<Selected>, MongoError> {
-        let mut taken: HashMap<ObjectId, Taken> = HashMap::new();
-        let mut changed = self.take_buckets(series, buckets, &mut taken).await?;
-        let reads_again = !changed.is_empty();
-        for _ in 1..BUCKET_TRIES {
-            if changed.is_empty() {
-                break;
-            }
-            let fresh = self.mongo.read_buckets_again(series, &borrowed(&changed)).await?;
-            changed = self.take_buckets(series, &borrowed(&fresh), &mut taken).await?;
-        }
-        // A bucket that never rests can wait for its deletion, but TTL would not wait for its export.
-        for bucket in changed.iter().filter(|_| self.purpose == Purpose::Export) {
-            taken.extend(self.take_as_it_is(series, bucket).await?);
-        }
-        if let Some(rollups) = &self.rollups {
-            rollups.add(&taken.keys().copied().collect::<Vec<_>>()).await?;
-        }
-        if reads_again {
-            self.require_same_collection().await?;
-        }
-        let foreign = self.outside_filter(series, buckets, &taken).await?;
-        let select = |bucket: &&RawDocument| Selected {
-            bucket: bucket.get_object_id("_id").ok().filter(|id| !foreign.contains(id)),
-            dates: series.dates(bucket),
-            weight: series.size(bucket).unwrap_or(1) as u64,
-            taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
-        };
-        Ok(buckets.iter().map(select).collect())
-    }
-
-    /// Of the buckets that a round of deletion leaves.
-    async fn outside_filter(
-        &self,
-        series: &Series,
-        buckets: &[&RawDocument],
-        taken: &HashMap<ObjectId, Taken>,
-    ) -> Result<Vec<ObjectId>, MongoError> {
-        let with_id = buckets.iter().filter_map(|bucket| Some((bucket.get_object_id("_id").ok()?, *bucket)));
-        let (mut ids, left): (Vec<ObjectId>, Vec<&RawDocument>) =
-            with_id.filter(|(id, _)| !taken.contains_key(id)).unzip();
-        if self.purpose != Purpose::Delete || self.policy.filter.is_none() || left.is_empty() {
-            return Ok(Vec::new());
-        }
-        let matches = self.mongo.matches_in_buckets(series, &left, &self.policy.query(), false).await?;
-        ids.retain(|id| !matches.contains_key(id));
-        Ok(ids)
-    }
-
-    async fn take_as_it_is(
-        &self,
-        series: &Series,
-        bucket: &RawDocument,
-    ) -> Result<Option<(ObjectId, Taken)>, MongoError> {
-        let measurements = self.mongo.unpack_unguarded(series, bucket).await?;
-        let measurements = borrowed(&measurements);
-        let latest = measurements.iter().map(|measurement| self.scheme.time_of(measurement)).max();
-        let take = || {
-            let (id, dates) = (bucket.get_object_id("_id").ok()?, Dates { latest: latest?, ..series.dates(bucket)? });
-            let record = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields())?;
-            Some((id, (record, None)))
-        };
-        Ok(take())
-    }
-
-    /// A bucket is exported if any measurement in it matches, and deleted only if every one is eligible.
-    /// Returns the buckets that changed meanwhile.
-    async fn take_buckets(
-        &self,
-        series: &Series,
-        buckets: &[&RawDocument],
-        taken: &mut HashMap<ObjectId, Taken>,
-    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
-        let mut due: Vec<&RawDocument> =
-            buckets.iter().copied().filter(|bucket| self.is_due(series.dates(bucket))).collect();
-        if !self.query.is_empty() && !due.is_empty() {
-            let is_deleting = self.purpose == Purpose::Delete;
-            let matches = self.mongo.matches_in_buckets(series, &due, &self.query, is_deleting).await?;
-            due.retain(|bucket| {
-                let matches = bucket.get_object_id("_id").ok().and_then(|id| matches.get(&id).copied());
-                matches.is_some() && (!is_deleting || matches == series.size(bucket))
-            });
-        }
-        let mut changed = Vec::new();
-        for (bucket, measurements) in due.iter().zip(self.mongo.unpack(series, &due).await?) {
-            let Some(measurements) = measurements else {
-                changed.push((*bucket).to_owned());
-                continue;
+        selector.require_same_collection().await?;
+        let is_in_index_order = selector.access.is_in_index_order();
+        // Only a document whose place in the cursor's order is certain may move the checkpoint.
+        let position = |dates: Option<Dates>| {
+            let is_placed = |dates: &Dates| {
+                selector.purpose != Purpose::Quarantine
+                    && dates.latest < Moment::MAX
+                    && (dates.is_single || is_in_index_order)
             };
-            let measurements = borrowed(&measurements);
-            if self.mongo.referenced(&self.access.namespace, self.references(), &measurements).await?.contains(&true) {
-                continue;
+            dates.filter(is_placed).map_or(Moment::MIN, |dates| {
+                (dates.earliest - selector.access.field.format.disorder()).min(selector.range.to)
+            })
+        };
+        let mut replies = scan.read_ahead();
+        while let Some(reply) = replies.try_next().await? {
+            let (bytes, documents) = (reply.bytes(), reply.documents()?);
+            let selecting: Vec<_> =
+                selector.groups(&documents).into_iter().map(|group| selector.select(&bytes, group)).collect();
+            let mut groups = stream::iter(selecting).buffered(GROUPS_AT_ONCE);
+            while let Some(group) = groups.next().await {
+                for selected in group? {
+                    if self.accept(position(selected.dates), selected).await?.is_break() {
+                        return Ok(self.passed_over);
+                    }
+                }
+                if self.stop.is_cancelled() {
+                    return Ok(self.passed_over);
+                }
             }
-            let Some((id, dates)) = bucket.get_object_id("_id").ok().zip(series.dates(bucket)) else { continue };
-            if let Some(record) = self.scheme.bucket_to_archive(id, dates, &measurements, self.policy.fields()) {
-                taken.insert(id, self.with_target(record, bucket, measurements.len()));
+            // A long run of documents that are passed over closes no chunk.
+            if !self.chunker.has_records() && self.is_spent() {
+                return Ok(self.finish(None).await);
             }
         }
-        Ok(changed)
+        Ok(self.finish(Some(selector.range.to)).await)
     }
-}
 
-fn borrowed(documents: &[RawDocumentBuf]) -> Vec<&RawDocument> {
-    documents.iter().map(AsRef::as_ref).collect()
+    async fn accept(&mut self, position: Moment, selected: Selected) -> Result<ControlFlow<()>, WorkError> {
+        if let Some(stager) = self.seams_from.as_ref().filter(|_| position > self.chunker.position())
+            && self.seams.0 != Some(Partition::of(position))
+        {
+            self.seams = (Some(Partition::of(position)), stager.comparer.seams(Partition::of(position)).await?);
+        }
+        let size = selected.taken.as_ref().map_or(0, |(record, _)| record.bytes.len());
+        let closed = self.chunker.advance(position, size, &self.seams.1);
+        if !closed.is_empty() && (!self.send(closed).await || self.is_spent()) {
+            return Ok(ControlFlow::Break(()));
+        }
+        self.read += selected.weight;
+        match selected.taken {
+            Some(taken) => self.chunker.push(taken),
+            None => selected.bucket.into_iter().for_each(|id| self.passed_over.add(id)),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    async fn finish(mut self, through: Option<Moment>) -> KeptBuckets {
+        let last = self.chunker.cut(through.unwrap_or(self.chunker.position()));
+        self.send(last).await;
+        self.passed_over
+    }
+
+    fn is_spent(&self) -> bool {
+        let is_over = self.limits.documents.is_some_and(|most| self.read >= most)
+            || self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        is_over && self.chunker.position() > self.started_at
+    }
+
+    /// False once nobody is listening. It returns when the last has been taken up, so that no further chunk fills
+    /// memory while the later stages are busy.
+    async fn send(&self, closed: Vec<Chunk>) -> bool {
+        for chunk in closed {
+            if self.chunks.send(chunk).await.is_err() {
+                return false;
+            }
+        }
+        self.chunks.reserve().await.is_ok()
+    }
 }

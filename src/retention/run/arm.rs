@@ -21,39 +21,23 @@ use crate::{
 
 const DELETERS: usize = 3;
 
-/// Deleters whose permit was decided on the holds and pauses behind their own fences.
-pub struct Armed {
-    permit: Permit,
-    deleters: Vec<Deleter>,
-}
-
-impl Armed {
-    pub fn permit(&self) -> &Permit {
-        &self.permit
-    }
-
-    pub fn into_deleters(self) -> Vec<Deleter> {
-        self.deleters
-    }
-}
-
 /// Raised, so that whoever changes a hold or a pause from now on stops their deletes.
 pub struct Fences(Vec<FencedSession>);
 
 impl Fences {
-    /// `cluster` is the identity that the control database had when the turn began.
-    pub async fn raise(reader: FactReader<'_>, lease_guard: &LeaseGuard, cluster: &str) -> Result<Self, WorkError> {
+    /// `control_id` is the identity that the control database had when the turn began.
+    pub async fn raise(reader: FactReader<'_>, lease_guard: &LeaseGuard, control_id: &str) -> Result<Self, WorkError> {
         let mut sessions = Vec::new();
         for number in 0..DELETERS {
             sessions.push(Deleter::fenced(reader.control, &lease_guard.lease, number).await?);
         }
         // Anyone who takes the lease after this check will find the fences, and revoke them.
         lease_guard.confirm().await?;
-        let is_ours = reader.control.identity().await?.as_deref() == Some(cluster);
+        let is_ours = reader.control.identity().await?.as_deref() == Some(control_id);
         if is_ours { Ok(Self(sessions)) } else { Err(DeleteError::Fenced.into()) }
     }
 
-    /// Reads the restraints again and decides again. A blocker that has come meanwhile ends this round.
+    /// Reads the holds and pauses again, and decides again. A blocker that has come meanwhile ends this round.
     pub async fn arm(
         self,
         reader: FactReader<'_>,
@@ -61,29 +45,29 @@ impl Fences {
         copies: &HoldCopies,
         access: &TimeAccess,
         rollups: Option<Rollups>,
-    ) -> Result<Armed, WorkError> {
+    ) -> Result<(Permit, Vec<Deleter>), WorkError> {
         let holds_and_pauses = reader.holds_and_pauses(&reader.control.holds().await?, copies).await?;
         let permit = decide(&PermitFacts { holds_and_pauses, ..facts }).map_err(|_| DeleteError::Fenced)?;
-        let order = Arc::new(order(reader, &permit, access, rollups).await);
-        Ok(Armed { permit, deleters: self.0.into_iter().map(|session| session.with_order(order.clone())).collect() })
+        let spec = Arc::new(spec(reader, &permit, access, rollups).await);
+        Ok((permit, self.0.into_iter().map(|session| session.with_order(spec.clone())).collect()))
     }
 }
 
-async fn order(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rollups: Option<Rollups>) -> DeleteSpec {
+async fn spec(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, rollups: Option<Rollups>) -> DeleteSpec {
     let FactReader { info, policy, .. } = reader;
     // A bucket's measurements were checked when it was read, and its content is guarded.
-    let is_series = access.series.is_some();
+    let is_as_written = access.source.is_as_written();
     DeleteSpec {
         access: access.clone(),
         collection_uuid: info.uuid,
         shard_key: info.shard_key.clone(),
-        query: if is_series { bson::Document::new() } else { permit.query().clone() },
-        references: if is_series { Vec::new() } else { policy.references().to_vec() },
+        query: if is_as_written { permit.query().clone() } else { bson::Document::new() },
+        references: if is_as_written { policy.references().to_vec() } else { Vec::new() },
         referrers: permit.referrers().to_vec(),
         recheck: ReferenceRecheck::new(policy.references().to_vec(), reader.config.audit.query_timeout),
         in_transactions: info.has_transactions(),
         is_collated: info.collection.is_collated(),
-        has_id_index: !is_series && info.collection.kind != Kind::Clustered,
+        has_id_index: is_as_written && info.collection.kind != Kind::Clustered,
         range_index: range_index(reader, permit, access).await,
         policy: policy.name.clone(),
         archive: policy.store().map(|archive| archive.name.clone()),

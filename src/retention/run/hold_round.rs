@@ -1,6 +1,6 @@
 //! The part of each cycle's work on holds that needs the archives. Nothing else waits for it.
 
-use super::job::Context;
+use super::runner::Runner;
 use crate::{
     model::Moment,
     mongo::{
@@ -9,14 +9,15 @@ use crate::{
     },
     policy::{Config, assign},
     retention::{
-        base::{Refusal, WorkError},
+        base::{Context, Refusal, WorkError},
         holds::{self, HoldCopies, HoldCounter},
-        ttl::{Braking, may_brake},
+        ttl::{Braking, may_brake, parking_meanwhile},
     },
 };
 
 /// Fails while the control database lacks a hold that an archive records.
-pub async fn check_archived_holds(Context { mongo, config, silent, .. }: &Context) -> Result<(), WorkError> {
+pub async fn check_archived_holds(runner: &Runner) -> Result<(), WorkError> {
+    let Runner { context: Context { mongo, config, .. }, silent, .. } = runner;
     let control = mongo.control(&config.daemon.control_database);
     // The silent ones too, so that the turns learn when one is back.
     let copies = HoldCopies::among(config.distinct_archives(), silent).await;
@@ -38,7 +39,7 @@ pub async fn check_archived_holds(Context { mongo, config, silent, .. }: &Contex
 async fn brake_for(mongo: &Mongo, control: &Control, config: &Config, lost: Vec<Hold>) -> Result<(), WorkError> {
     control.establish().await?;
     let tracing = holds::trace(mongo, control, config, lost.clone());
-    let followed = crate::retention::ttl::parking_meanwhile(mongo, config, &lost, tracing).await?;
+    let followed = parking_meanwhile(mongo, config, &lost, tracing).await?;
     let mut outcome = Ok(());
     for collection in followed.holds.iter().flat_map(|hold| followed.held_by(hold)) {
         if may_brake(&assign(config, &collection.namespace)) {

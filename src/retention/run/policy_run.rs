@@ -1,160 +1,104 @@
-//! One policy's work on one collection, with all that it needs at hand.
+//! One policy's run in a collection's turn: it takes each step that `next_step` names.
 
-use std::sync::Arc;
-
-use super::job::{Context, TurnOutcome};
+use super::{
+    delete::delete,
+    departures::{end_cut_off_deletions, follow_departures},
+    export::{export, quarantine},
+    recheck::recheck,
+    rollups::{prepare_rollups, settle_rollups},
+    steps::{NextStep, StepsTaken, next_step},
+};
 use crate::{
-    archive::{Check, CollectionArchive, Origin, Owner, Publisher, Scheme, Stager, Standing, Store, WrittenFor},
-    model::Moment,
-    mongo::{
-        Mongo,
-        control::{ArchiveBinding, Control, Progress},
-        read::TimeAccess,
-    },
-    policy::{ArchiveConfig, Policy},
+    mongo::control::Progress,
     retention::{
-        base::{CollectionInfo, LeaseGuard, Refusal, Tally, WorkError},
-        holds::HoldCopies,
+        base::{TurnOutcome, WorkError},
+        holds::{HoldCopies, SilentArchives},
+        pipeline::Pipeline,
+        ttl::{TrackedTtl, export_cutoff},
     },
 };
 
 pub struct PolicyRun<'a> {
-    pub context: &'a Context,
-    pub mongo: &'a Mongo,
-    pub control: Control,
-    pub tally: &'a Arc<Tally>,
-    pub lease_guard: &'a LeaseGuard,
-    pub info: &'a CollectionInfo,
-    pub policy: Arc<Policy>,
-    pub scheme: Scheme,
-    pub access: TimeAccess,
-    pub destination: Option<ClaimedArchive>,
+    pub pipeline: Pipeline<'a>,
     pub hold_copies: HoldCopies,
-    /// The identity of the control database.
-    pub cluster: &'a str,
-    /// The time from which this cycle's cutoffs are taken.
-    pub now: Moment,
+    /// The TTLs that it has to keep ahead of.
+    pub ttls: Vec<TrackedTtl>,
+    pub progress: Progress,
 }
 
-pub struct ClaimedArchive {
-    pub archive: CollectionArchive,
-    pub owner: Owner,
-    pub standing: Standing,
-    location: String,
-}
-
-/// Whether the folder that documents were deleted against has gone from its place, as an unmounted disk's does.
-pub async fn has_vanished(
-    control: &Control,
-    settings: &ArchiveConfig,
-    archive: &CollectionArchive,
-    info: &CollectionInfo,
-) -> Result<bool, WorkError> {
-    let anchor = control.anchor(info.namespace(), &settings.location.to_string()).await?;
-    match anchor.filter(|anchor| anchor.collection_uuid == info.uuid.to_string()) {
-        Some(anchor) => Ok(archive.owner().await?.is_none_or(|owner| owner.archive_id != anchor.archive_id)),
-        None => Ok(false),
-    }
-}
-
-/// What [`ClaimedArchive::claim`] would find wrong with the policy's archive. It only reads.
-pub async fn archive_fault(
-    control: &Control,
-    policy: &Policy,
-    info: &CollectionInfo,
-) -> Result<Option<Refusal>, WorkError> {
-    let Some(settings) = policy.store() else { return Ok(None) };
-    let archive = Store::open(settings).await?.archive(info.namespace());
-    if has_vanished(control, settings, &archive, info).await? {
-        return Ok(Some(Refusal::VanishedArchive(settings.name.clone())));
-    }
-    let cluster = control.identity().await?.unwrap_or_default();
-    Ok(match archive.owner().await?.map(|owner| owner.standing(info.namespace(), &info.claimant(&cluster))) {
-        Some(Standing::Foreign) => Some(Refusal::ForeignArchive(settings.name.clone())),
-        Some(Standing::ControlReplaced) => Some(Refusal::ControlReplaced),
-        Some(Standing::Ours) | None => None,
-    })
-}
-
-impl ClaimedArchive {
-    pub async fn claim(
-        control: &Control,
-        policy: &Policy,
-        info: &CollectionInfo,
-        cluster: &str,
-    ) -> Result<Option<Self>, WorkError> {
-        let Some(settings) = policy.store() else { return Ok(None) };
-        let archive = Store::open(settings).await?.archive(info.namespace());
-        if has_vanished(control, settings, &archive, info).await? {
-            return Err(Refusal::VanishedArchive(settings.name.clone()).into());
+impl<'a> PolicyRun<'a> {
+    pub async fn start(
+        pipeline: Pipeline<'a>,
+        ttls: Vec<TrackedTtl>,
+        silent: &SilentArchives,
+    ) -> Result<Self, WorkError> {
+        let (control, destination) = (pipeline.control(), pipeline.destination.as_ref());
+        let hold_copies = match destination {
+            Some(destination) => HoldCopies::in_store(destination.archive.store()).await?,
+            None => HoldCopies::without_waiting_again(&pipeline.context.config, silent).await,
+        };
+        // A hold that cannot be read stops deletion by itself, and must not stop the export.
+        if let Err(error) = hold_copies.bring_up_to_date(&control).await {
+            tracing::warn!(%error, "the copies of the holds in the archive are not up to date");
         }
-        let claimant = info.claimant(cluster);
-        let mut owner = archive.claim(&claimant).await?;
-        if owner.namespace != archive.namespace {
-            return Err(Refusal::SharedFolder { archive: settings.name.clone(), owner: owner.namespace }.into());
+        prepare_rollups(&pipeline).await?;
+        end_cut_off_deletions(&pipeline).await?;
+        let mut progress = pipeline.info.progress(&control, &pipeline.policy).await?;
+        // Checkpoints belong to one archive, so they start over when its files do.
+        let archive_id = destination.map(|destination| destination.owner.archive_id.clone());
+        if progress.archive_id != archive_id {
+            progress =
+                Progress { archive_id, ..Progress::fresh(&progress.namespace, &progress.policy, &progress.scope) };
         }
-        let standing = owner.standing(info.namespace(), &claimant);
-        if standing == Standing::Foreign {
-            return Err(Refusal::ForeignArchive(settings.name.clone()).into());
+        pipeline.tally.set_damaged(&pipeline.policy, &progress.recheck);
+        Ok(Self { pipeline, hold_copies, ttls, progress })
+    }
+
+    /// All its work that no TTL presses for. `is_spent` says that it has used up its `max_per_cycle`.
+    pub async fn advance(&mut self, control_id: &str, is_spent: bool) -> Result<TurnOutcome, WorkError> {
+        // An edit can be seen only until its document is deleted.
+        let followed = follow_departures(&self.pipeline, &mut self.progress).await;
+        let mut outcome = self.take_steps(control_id, is_spent).await.and_then(|outcome| followed.map(|()| outcome));
+        let Self { pipeline, progress, .. } = self;
+        let is_through = |outcome: &Result<_, _>| matches!(outcome, Ok(TurnOutcome::Done | TurnOutcome::Unsettled));
+        if is_through(&outcome) {
+            outcome = recheck(pipeline, progress).await.and(outcome);
         }
-        if let Some(lineage) = control.lineage(info.uuid).await? {
-            archive.note_former_names(&mut owner, lineage.former_names()).await?;
+        let has_deleted = pipeline.policy.deletes() && !is_spent && progress.waiting.is_none();
+        let settled = settle_rollups(pipeline, outcome.is_err(), has_deleted && is_through(&outcome)).await;
+        pipeline.tally.set_damaged(&pipeline.policy, &progress.recheck);
+        outcome.and_then(|outcome| settled.map(|()| outcome))
+    }
+
+    async fn take_steps(&mut self, control_id: &str, is_spent: bool) -> Result<TurnOutcome, WorkError> {
+        let Self { pipeline, hold_copies, ttls, progress } = self;
+        let mut taken = StepsTaken { deletion: is_spent.then_some(Ok(TurnOutcome::Done)), ..StepsTaken::default() };
+        loop {
+            match next_step(&pipeline.policy, pipeline.now, &taken) {
+                NextStep::Quarantine => taken.is_quarantined = quarantine(pipeline, progress).await.map(|()| true)?,
+                NextStep::Delete => taken.deletion = Some(delete(pipeline, hold_copies, control_id, progress).await?),
+                NextStep::Export(cutoff) => taken.export = Some(export(pipeline, cutoff, progress).await?),
+                NextStep::ExportAheadOfTtl => {
+                    let cutoff = export_cutoff(&pipeline.policy, ttls, pipeline.now);
+                    taken.export = Some(export(pipeline, cutoff, progress).await?);
+                    if let (Some(destination), Some(_), false) =
+                        (&pipeline.destination, progress.archived, progress.is_anchored)
+                    {
+                        destination.bind(&pipeline.control(), pipeline.info).await?;
+                        progress.is_anchored = true;
+                    }
+                }
+                NextStep::Fail(fault) => return Err(fault.into()),
+                NextStep::End(outcome, waiting) => {
+                    if let Some(why) =
+                        waiting.as_ref().filter(|_| pipeline.context.is_one_off || waiting != progress.waiting)
+                    {
+                        tracing::warn!(namespace = %pipeline.info.namespace().escaped(), why, "deletion waits");
+                    }
+                    progress.waiting = waiting;
+                    return Ok(outcome);
+                }
+            }
         }
-        archive.clear_abandoned(info.server.now).await?;
-        archive.extend_index(&owner).await?;
-        Ok(Some(Self { archive, owner, standing, location: settings.location.to_string() }))
-    }
-}
-
-impl PolicyRun<'_> {
-    /// Documents before this time are past retention.
-    pub fn retention_cutoff(&self) -> Moment {
-        self.policy.retain().map_or(Moment::MIN, |retain| self.now - retain)
-    }
-
-    /// Checkpoints belong to one archive, so they start over when its files do.
-    pub async fn progress(&self) -> Result<Progress, WorkError> {
-        let stored = self.info.progress(&self.control, &self.policy).await?;
-        let archive_id = self.destination.as_ref().map(|destination| destination.owner.archive_id.clone());
-        if stored.archive_id == archive_id {
-            return Ok(stored);
-        }
-        Ok(Progress { archive_id, ..Progress::fresh(&stored.namespace, &stored.policy, &stored.scope) })
-    }
-
-    /// Saves what was done before `outcome`, even if that is a failure.
-    pub async fn save(
-        &self,
-        progress: &Progress,
-        outcome: Result<TurnOutcome, WorkError>,
-    ) -> Result<TurnOutcome, WorkError> {
-        let saved = self.control.save_progress(progress).await;
-        outcome.and_then(|outcome| Ok(saved.map(|()| outcome)?))
-    }
-
-    /// Records that this folder is about to hold the only copy of something.
-    pub async fn anchor_archive(&self) -> Result<(), WorkError> {
-        let Some(ClaimedArchive { owner, location, .. }) = &self.destination else { return Ok(()) };
-        let anchor =
-            ArchiveBinding { archive_id: owner.archive_id.clone(), collection_uuid: self.info.uuid.to_string() };
-        Ok(self.control.set_anchor(self.info.namespace(), location, Some(&anchor)).await?)
-    }
-
-    /// Documents before this time have been pruned for their age, and are not exported again unless to be deleted.
-    pub fn pruned_before(&self) -> Moment {
-        let pruned = self.destination.as_ref().and_then(|destination| destination.owner.pruned_before);
-        pruned.zip(self.policy.archive_retain()).map_or(Moment::MIN, |(pruned, retain)| pruned.min(self.now - retain))
-    }
-
-    pub fn stager(&self, check: Check, cutoff: Moment, written_for: WrittenFor) -> Option<Stager> {
-        let origin = self.info.origin(&self.policy, self.scheme.clone(), self.cluster, cutoff);
-        let origin = Origin { written_for: Some(written_for), ..origin };
-        Some(Stager::new(self.destination.as_ref()?.archive.clone(), origin, check, self.lease_guard.upcoming_batch()))
-    }
-
-    pub fn publisher(&self) -> Option<Publisher> {
-        self.destination
-            .as_ref()
-            .map(|destination| Publisher::new(destination.archive.clone(), destination.owner.clone()))
     }
 }

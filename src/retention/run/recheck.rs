@@ -2,15 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::policy_run::PolicyRun;
 use crate::{
-    archive::{BatchName, Check, CollectionArchive, Damage, Partition},
+    archive::{BatchName, CollectionArchive, Damage, Partition},
     model::{Moment, Namespace, TimeRange},
     mongo::control::{Missing, Progress, Recheck},
     policy::Policy,
     retention::{
         base::WorkError,
-        pipeline::{Limits, Pass},
+        pipeline::{Pass, Pipeline},
     },
 };
 
@@ -55,76 +54,72 @@ async fn look_for_missing(archive: &CollectionArchive, missing: &mut Missing, mo
     Ok(())
 }
 
-impl PolicyRun<'_> {
-    pub async fn recheck(&self, progress: &mut Progress) -> Result<(), WorkError> {
-        let Some(archive) = self.destination.as_ref().map(|destination| &destination.archive) else { return Ok(()) };
-        // The round has moved on, so a range that fails must not keep the next from being exported.
-        let mut outcome = Ok(());
-        if self.context.is_one_off {
-            look_for_missing(archive, &mut progress.missing, ONE_OFF_FOLDERS).await?;
-            if progress.missing.has_unindexed {
-                archive.review_broken_chain().await?;
-            }
-        } else if !self.is_recent(progress.recheck.at) {
-            progress.recheck.at = Some(self.now);
-            outcome = look_for_missing(archive, &mut progress.missing, STEP_FOLDERS).await;
-            for range in self.step(&archive.passing_unreadable(), &mut progress.recheck).await? {
-                // Whatever is still live goes out again. Where the daemon deletes, its own read-back sees to that.
-                if !self.policy.deletes() {
-                    let pass = Pass::exporting(
-                        self.access.clone(),
-                        range,
-                        self.policy.query(),
-                        Check::ReadBack,
-                        Limits::default(),
-                    );
-                    outcome = outcome.and(self.conclude(pass.run(self).await, progress).map(drop));
-                }
+pub async fn recheck(pipeline: &Pipeline<'_>, progress: &mut Progress) -> Result<(), WorkError> {
+    let Some(archive) = pipeline.destination.as_ref().map(|destination| &destination.archive) else { return Ok(()) };
+    // The round has moved on, so a range that fails must not keep the next from being exported.
+    let mut outcome = Ok(());
+    if pipeline.context.is_one_off {
+        look_for_missing(archive, &mut progress.missing, ONE_OFF_FOLDERS).await?;
+        if progress.missing.has_unindexed {
+            archive.review_broken_chain().await?;
+        }
+    } else if !pipeline.is_recent(progress.recheck.at) {
+        progress.recheck.at = Some(pipeline.now);
+        outcome = look_for_missing(archive, &mut progress.missing, STEP_FOLDERS).await;
+        for range in step(pipeline, &archive.passing_unreadable(), &mut progress.recheck).await? {
+            // Whatever is still live goes out again. Where the daemon deletes, its own read-back sees to that.
+            if !pipeline.policy.deletes() {
+                let pass = Pass::comparing(&pipeline.access()?, range, pipeline.policy.query());
+                outcome = outcome.and(pipeline.run(pass).await.conclude(progress).map(drop));
             }
         }
-        outcome
     }
+    outcome
+}
 
-    /// Returns the time ranges of the damaged batches that it met.
-    async fn step(&self, archive: &CollectionArchive, state: &mut Recheck) -> Result<Vec<TimeRange>, WorkError> {
-        let from = state.after.as_ref().map_or(Moment::MIN, |(from, _)| *from);
-        let (mut batches, mut bytes, mut ranges) = (0, 0, Vec::new());
-        let ahead = TimeRange { from, to: Moment::MAX };
-        let mut partitions = BTreeSet::from_iter(archive.partitions(ahead).await?);
-        partitions.extend(archive.indexed_partitions(ahead).await?);
-        for partition in partitions {
-            let (listing, absent) = archive.listing_and_absent(partition).await?;
-            for damage in archive.lost_manifests(listing.orphans).await? {
-                state.note_damaged(damage.path);
-            }
-            let present = listing.batches.into_iter().map(|name| (name, true));
-            let mut names: Vec<_> = present.chain(absent.into_iter().map(|name| (name, false))).collect();
-            names.retain(|(name, _)| Some(place(name)) > state.after);
-            names.sort_by_key(|(name, _)| (name.range.from, name.id));
-            for (name, is_present) in names {
-                if batches == STEP_BATCHES || bytes >= STEP_BYTES {
-                    return Ok(ranges);
-                }
-                let damage = if is_present {
-                    let verified = archive.verify(&name).await?;
-                    archive.ensure_entry(&name, verified.as_ref().ok()).await?;
-                    bytes += verified.as_ref().map_or(0, |manifest| manifest.size);
-                    verified.err()
-                } else {
-                    archive.confirm_lost(name).await?.map(|lost| lost.damage)
-                };
-                if let Some(damage) = damage {
-                    note(state, damage);
-                    ranges.extend((partition != Partition::Undated).then_some(name.range));
-                }
-                (batches, state.after) = (batches + 1, Some(place(&name)));
-                self.tally.rechecked_batches.add(1);
-            }
+/// Returns the time ranges of the damaged batches that it met.
+async fn step(
+    pipeline: &Pipeline<'_>,
+    archive: &CollectionArchive,
+    state: &mut Recheck,
+) -> Result<Vec<TimeRange>, WorkError> {
+    let from = state.after.as_ref().map_or(Moment::MIN, |(from, _)| *from);
+    let (mut batches, mut bytes, mut ranges) = (0, 0, Vec::new());
+    let ahead = TimeRange { from, to: Moment::MAX };
+    let mut partitions = BTreeSet::from_iter(archive.partitions(ahead).await?);
+    partitions.extend(archive.indexed_partitions(ahead).await?);
+    for partition in partitions {
+        let (listing, absent) = archive.listing_and_absent(partition).await?;
+        for damage in archive.lost_manifests(listing.orphans).await? {
+            state.note_damaged(damage.path);
         }
-        if let Some(damage) = archive.review_broken_chain().await? {
-            note(state, damage);
+        let present = listing.batches.into_iter().map(|name| (name, true));
+        let mut names: Vec<_> = present.chain(absent.into_iter().map(|name| (name, false))).collect();
+        names.retain(|(name, _)| Some(place(name)) > state.after);
+        names.sort_by_key(|(name, _)| (name.range.from, name.id));
+        for (name, is_present) in names {
+            if batches == STEP_BATCHES || bytes >= STEP_BYTES {
+                return Ok(ranges);
+            }
+            let damage = if is_present {
+                let verified = archive.verify(&name).await?;
+                archive.ensure_entry(&name, verified.as_ref().ok()).await?;
+                bytes += verified.as_ref().map_or(0, |manifest| manifest.size);
+                verified.err()
+            } else {
+                archive.confirm_lost(name).await?.map(|lost| lost.damage)
+            };
+            if let Some(damage) = damage {
+                note(state, damage);
+                ranges.extend((partition != Partition::Undated).then_some(name.range));
+            }
+            (batches, state.after) = (batches + 1, Some(place(&name)));
+            pipeline.tally.rechecked_batches.add(1);
         }
-        (state.after, state.damaged_before) = (None, std::mem::take(&mut state.damaged));
-        Ok(ranges)
     }
+    if let Some(damage) = archive.review_broken_chain().await? {
+        note(state, damage);
+    }
+    (state.after, state.damaged_before) = (None, std::mem::take(&mut state.damaged));
+    Ok(ranges)
 }

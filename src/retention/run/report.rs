@@ -7,10 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::job::TurnOutcome;
 use crate::{
     mongo::control::{PolicyFailure, TurnErrors},
-    retention::base::WorkError,
+    retention::base::{TurnOutcome, WorkError},
 };
 
 /// A failure that comes sooner than this costs the other policies nothing.

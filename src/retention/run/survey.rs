@@ -12,6 +12,7 @@ use crate::{
         base::{Discovery, WorkError, discover, list},
         holds::{self, Followed},
         purge::remember_rules,
+        ttl::parking_meanwhile,
     },
 };
 
@@ -39,14 +40,7 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
             failures.extend(remember_policies(mongo, &control, config).await.err());
             failures.extend(remember_rules(mongo, &control, config, &discovery.namespaces).await.err());
             let holds = control.holds().await.unwrap_or_default();
-            match crate::retention::ttl::parking_meanwhile(
-                mongo,
-                config,
-                &holds,
-                holds::follow(mongo, &control, config),
-            )
-            .await
-            {
+            match parking_meanwhile(mongo, config, &holds, holds::follow(mongo, &control, config)).await {
                 Ok(followed) => {
                     has_holds = !followed.holds.is_empty();
                     (racing, guarded) = with_ttls(mongo, config, &server, &followed, racing).await;

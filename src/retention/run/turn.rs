@@ -3,27 +3,29 @@
 use std::{sync::Arc, time::Instant};
 
 use super::{
-    job::{Context, TurnOutcome},
-    policy_run::{ClaimedArchive, PolicyRun},
+    policy_run::PolicyRun,
     report::{TurnOrder, TurnReport},
+    rollups::rollups,
 };
 use crate::{
     model::Moment,
-    mongo::{
-        catalog::Ttl,
-        control::{Brake, Progress},
-    },
-    policy::{Assignment, Expiry, ExportAt, Policy, Undated},
+    mongo::{catalog::Ttl, control::Brake},
+    policy::{Assignment, Expiry, Policy},
     retention::{
-        base::{CollectionInfo, LeaseGuard, Tally, WorkError},
-        holds::HoldCopies,
-        permit::Blocker,
-        ttl::{Braking, Clearance, TrackedTtl, is_brake_abandoned, originals, shortest_allowed},
+        base::{CollectionInfo, Context, LeaseGuard, Tally, TurnOutcome, WorkError},
+        holds::{HoldCopies, SilentArchives},
+        pipeline::{Destination, Pipeline},
+        ttl::{
+            Braking, Clearance, LateWrites, TrackedTtl, TtlWatcher, archive_late_writes, is_brake_abandoned, originals,
+            reconcile, shortest_allowed,
+        },
     },
 };
 
 pub struct Turn<'a> {
     pub context: &'a Context,
+    pub late: &'a LateWrites,
+    pub silent: &'a SilentArchives,
     pub info: &'a CollectionInfo,
     pub assignment: Assignment,
     pub brake: Option<Brake>,
@@ -32,13 +34,13 @@ pub struct Turn<'a> {
     /// Before that look.
     pub started: Instant,
     pub lease_guard: &'a LeaseGuard,
-    pub cluster: &'a str,
+    pub control_id: &'a str,
     pub now: Moment,
     pub tally: &'a Arc<Tally>,
 }
 
 impl<'a> Turn<'a> {
-    /// A policy that fails does not keep the others from their work. `worked` comes with the last turn's setbacks.
+    /// A policy that fails does not keep the others from their work. `report` comes with the last turn's failures.
     pub async fn run(&self, report: &mut TurnReport) {
         let policies: Vec<&Arc<Policy>> = self.assignment.policies.iter().filter(|policy| policy.has_work()).collect();
         self.tally.keep_only(|name| policies.iter().any(|policy| policy.name == name));
@@ -60,16 +62,12 @@ impl<'a> Turn<'a> {
         }
         if self.is_racing && self.context.is_one_off {
             // The next run judges what was lost meanwhile by this last look.
-            report.note(
-                None,
-                Instant::now(),
-                self.context.guard(self.info.namespace()).await.map(|_| TurnOutcome::Done),
-            );
+            report.note(None, Instant::now(), self.watch_ttl().await);
         }
     }
 
     async fn work(&self, policies: &[&Arc<Policy>], report: &mut TurnReport) {
-        let mut runs: Vec<(PolicyRun<'a>, Progress)> = Vec::new();
+        let mut runs: Vec<PolicyRun<'a>> = Vec::new();
         for policy in policies {
             report.try_again(&policy.name);
             let started = Instant::now();
@@ -85,140 +83,105 @@ impl<'a> Turn<'a> {
             }
         }
         let mut clearances = Vec::new();
-        for (run, progress) in &mut runs {
-            self.tally.set_damaged(&run.policy, &progress.recheck);
-            clearances.extend(self.keep_ahead_of_ttl(run, progress, report).await);
+        for run in &mut runs {
+            clearances.extend(self.keep_ahead_of_ttl(run, report).await);
         }
         if self.is_clear_of_ttl(&runs, report) {
-            if let Some(Some(read)) = runs
-                .iter()
-                .filter(|(run, _)| run.destination.is_some())
-                .map(|(_, progress)| progress.changes.map(|read| read.through))
-                .min()
-            {
-                self.context.late.settle(self.info.namespace(), read);
+            let archiving = runs.iter().filter(|run| run.pipeline.destination.is_some());
+            if let Some(Some(read)) = archiving.map(|run| run.progress.changes.map(|read| read.through)).min() {
+                self.late.settle(self.info.namespace(), read);
             }
-            let copies: Vec<&HoldCopies> = runs.iter().map(|(run, _)| &run.hold_copies).collect();
+            let copies: Vec<&HoldCopies> = runs.iter().map(|run| &run.hold_copies).collect();
             report.note(
                 None,
                 Instant::now(),
                 self.settle_brake(&clearances, &copies).await.map(|()| TurnOutcome::Done),
             );
         }
-        for (run, progress) in &mut runs {
-            let (stored, started) = (progress.clone(), Instant::now());
-            let deleted = self.tally.deleted.get();
+        for run in &mut runs {
+            let (stored, started, deleted) = (run.progress.clone(), Instant::now(), self.tally.deleted.get());
+            let policy = run.pipeline.policy.clone();
             let is_this_cycle =
                 |at: &Instant| self.context.is_one_off || at.elapsed() < self.context.config.daemon.interval;
-            let is_spent = report.spent.get(&run.policy.name).is_some_and(is_this_cycle);
-            // An edit can be seen only until its document is deleted.
-            let looked = run.follow_departures(progress).await;
-            let mut outcome = self.advance(run, progress, is_spent).await.and_then(|outcome| looked.map(|()| outcome));
-            if run.policy.load().max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
-                report.spent.insert(run.policy.name.clone(), started);
+            let outcome = run.advance(self.control_id, report.spent.get(&policy.name).is_some_and(is_this_cycle)).await;
+            if policy.load().max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
+                report.spent.insert(policy.name.clone(), started);
             }
-            if matches!(outcome, Ok(TurnOutcome::Done | TurnOutcome::Unsettled)) {
-                outcome = run.recheck(progress).await.and(outcome);
-            }
-            let has_deleted = run.policy.deletes() && !is_spent && progress.waiting.is_none();
-            let has_caught_up = has_deleted && matches!(outcome, Ok(TurnOutcome::Done | TurnOutcome::Unsettled));
-            let settled = run.settle_rollups(outcome.is_err(), has_caught_up).await;
-            let outcome = outcome.and_then(|outcome| settled.map(|()| outcome));
-            self.tally.set_damaged(&run.policy, &progress.recheck);
-            let outcome = if *progress == stored { outcome } else { self.save(run, progress, outcome).await };
-            report.note(Some(&run.policy.name), started, outcome);
+            let outcome = if run.progress == stored { outcome } else { self.save(run, outcome).await };
+            report.note(Some(&policy.name), started, outcome);
         }
     }
 
-    async fn keep_ahead_of_ttl(
-        &self,
-        run: &PolicyRun<'_>,
-        progress: &mut Progress,
-        report: &mut TurnReport,
-    ) -> Vec<Clearance> {
-        let (tracks, stored, started) = (self.tracks(&run.policy), progress.clone(), Instant::now());
-        let caught_up = run.archive_late_writes(&tracks, self.brake.as_ref().map(|brake| brake.since), progress).await;
-        if caught_up.is_ok() || progress.changes.is_some() {
-            progress.known_ttls = Some(tracks.iter().map(TrackedTtl::name).collect());
+    async fn keep_ahead_of_ttl(&self, run: &mut PolicyRun<'_>, report: &mut TurnReport) -> Vec<Clearance> {
+        let (stored, started, braked_since) =
+            (run.progress.clone(), Instant::now(), self.brake.as_ref().map(|brake| brake.since));
+        let caught_up = archive_late_writes(&run.pipeline, self.late, &run.ttls, braked_since, &mut run.progress).await;
+        if caught_up.is_ok() || run.progress.changes.is_some() {
+            run.progress.known_ttls = Some(run.ttls.iter().map(TrackedTtl::name).collect());
         }
-        let caught_up = if *progress == stored { caught_up } else { self.save(run, progress, caught_up).await };
-        report.note(Some(&run.policy.name), started, caught_up);
+        let caught_up = if run.progress == stored { caught_up } else { self.save(run, caught_up).await };
+        report.note(Some(&run.pipeline.policy.name), started, caught_up);
         let mut clearances = Vec::new();
-        for track in tracks {
+        for ttl in &run.ttls {
             let started = Instant::now();
-            let reconciled = run.reconcile(&track, progress).await.map(|(outcome, clearance)| {
+            let reconciled = reconcile(&run.pipeline, ttl, &mut run.progress).await.map(|(outcome, clearance)| {
                 clearances.push(clearance);
                 outcome
             });
-            report.note(Some(&run.policy.name), started, self.save(run, progress, reconciled).await);
+            report.note(Some(&run.pipeline.policy.name), started, self.save(run, reconciled).await);
         }
         clearances
     }
 
-    /// Whether `tasks` have gone well so far, and speak for every policy whose documents a TTL can reach.
-    fn is_clear_of_ttl(&self, runs: &[(PolicyRun<'_>, Progress)], report: &TurnReport) -> bool {
+    /// Whether `runs` have gone well so far, and speak for every policy whose documents a TTL can reach.
+    fn is_clear_of_ttl(&self, runs: &[PolicyRun<'_>], report: &TurnReport) -> bool {
         let is_sound = |policy: &Policy| {
-            report.backoff_of(&policy.name).is_none() && runs.iter().any(|(run, _)| run.policy.name == policy.name)
+            report.backoff_of(&policy.name).is_none() && runs.iter().any(|run| run.pipeline.policy.name == policy.name)
         };
         let is_out_of_reach =
-            |policy: &Policy| self.is_racing && !policy.exports_ahead_of_ttl() && self.tracks(policy).is_empty();
+            |policy: &Policy| self.is_racing && !policy.exports_ahead_of_ttl() && self.ttls_of(policy).is_empty();
         let mut working = self.assignment.policies.iter().filter(|policy| policy.has_work());
         working.clone().any(|policy| is_sound(policy))
             && working.all(|policy| is_sound(policy) || is_out_of_reach(policy))
     }
 
-    async fn start_run(&self, policy: &Arc<Policy>) -> Result<(PolicyRun<'a>, Progress), WorkError> {
-        let Self { context, info, lease_guard, cluster, now, tally, .. } = *self;
+    async fn start_run(&self, policy: &Arc<Policy>) -> Result<PolicyRun<'a>, WorkError> {
+        let Self { context, info, lease_guard, now, tally, .. } = *self;
         let scheme = info.scheme(policy)?;
-        let access = info.access(&scheme.time_field, &policy.query())?;
-        let destination = ClaimedArchive::claim(&context.control(), policy, info, cluster).await?;
-        let hold_copies = match &destination {
-            Some(destination) => HoldCopies::in_store(destination.archive.store()).await?,
-            None => HoldCopies::without_waiting_again(&context.config, &context.silent).await,
-        };
-        // A hold that cannot be read stops deletion by itself, and must not stop the export.
-        if let Err(error) = hold_copies.bring_up_to_date(&context.control()).await {
-            tracing::warn!(%error, "the copies of the holds in the archive are not up to date");
-        }
-        let run = PolicyRun {
-            access,
-            destination,
-            hold_copies,
-            control: context.control(),
-            mongo: &context.mongo,
-            policy: policy.clone(),
-            context,
-            scheme,
-            tally,
-            lease_guard,
-            info,
-            cluster,
-            now,
-        };
-        run.prepare_rollups().await?;
-        run.end_cut_off_deletions().await?;
-        let progress = run.progress().await?;
-        Ok((run, progress))
+        // A policy that cannot read its documents claims no archive.
+        info.access(&scheme.time_field, &policy.query())?;
+        let destination = Destination::claim(&context.control(), policy, info, self.control_id).await?;
+        let (rollups, ttls) = (rollups(context, info, policy, lease_guard), self.ttls_of(policy));
+        let pipeline =
+            Pipeline { context, lease_guard, tally, info, policy: policy.clone(), scheme, rollups, destination, now };
+        PolicyRun::start(pipeline, ttls, self.silent).await
     }
 
-    /// TTL may have overtaken a slow turn, and that can be seen only while the old checkpoint stands.
+    async fn watch_ttl(&self) -> Result<TurnOutcome, WorkError> {
+        TtlWatcher { context: self.context, late: self.late }
+            .watch(self.info.namespace())
+            .await
+            .map(|_| TurnOutcome::Done)
+    }
+
+    /// Saves what was done before `outcome`, even if that is a failure.
     async fn save(
         &self,
         run: &PolicyRun<'_>,
-        progress: &Progress,
         outcome: Result<TurnOutcome, WorkError>,
     ) -> Result<TurnOutcome, WorkError> {
-        let is_slow = self.tracks(&run.policy).iter().any(|track| self.started.elapsed() > track.leads.period);
-        if is_slow
-            && let Err(error) = self.context.guard(self.info.namespace()).await
+        // TTL may have overtaken a slow turn, and that can be seen only while the old checkpoint stands.
+        if run.ttls.iter().any(|ttl| self.started.elapsed() > ttl.leads.period)
+            && let Err(error) = self.watch_ttl().await
             && error.is_retryable()
         {
             return Err(error);
         }
-        run.save(progress, outcome).await
+        let saved = self.context.control().save_progress(&run.progress).await;
+        outcome.and_then(|outcome| Ok(saved.map(|()| outcome)?))
     }
 
-    fn tracks(&self, policy: &Policy) -> Vec<TrackedTtl> {
+    fn ttls_of(&self, policy: &Policy) -> Vec<TrackedTtl> {
         if self.is_racing && policy.store().is_some() {
             TrackedTtl::all(self.info, policy, self.brake.as_ref())
         } else {
@@ -258,51 +221,5 @@ impl<'a> Turn<'a> {
         };
         let least = |ttl: &Ttl| shortest_allowed(&self.assignment, self.info.collection.own_time_field(), ttl);
         braking.ease("the export has caught up", copies, least, limit).await
-    }
-
-    async fn advance(
-        &self,
-        run: &PolicyRun<'_>,
-        progress: &mut Progress,
-        is_spent: bool,
-    ) -> Result<TurnOutcome, WorkError> {
-        let policy = &run.policy;
-        if policy.undated == Undated::Quarantine && run.access.series.is_none() {
-            run.quarantine(progress).await?;
-        }
-        if policy.exports_ahead_of_ttl() {
-            let outcome = run.export(run.cutoff_ahead_of(&self.tracks(policy)), progress).await?;
-            if progress.archived.is_some() && !progress.is_anchored {
-                run.anchor_archive().await?;
-                progress.is_anchored = true;
-            }
-            return Ok(outcome);
-        }
-        let expiry = if is_spent { Ok(TurnOutcome::Done) } else { run.expire(&self.assignment, progress).await? };
-        let (expired, blockers) = match expiry {
-            Ok(outcome) => (outcome, Vec::new()),
-            Err(blockers) => (TurnOutcome::Done, blockers),
-        };
-        let early_cutoff = match policy.export_at() {
-            ExportAt::Age(age) => Some(self.now - age),
-            ExportAt::Lead(lead) => Some(run.retention_cutoff() + lead),
-            ExportAt::Default => None,
-        };
-        let exported = match early_cutoff.or((!blockers.is_empty()).then(|| run.retention_cutoff())) {
-            Some(cutoff) if run.destination.is_some() && expired != TurnOutcome::More => {
-                run.export(cutoff, progress).await?
-            }
-            _ => TurnOutcome::Done,
-        };
-        let waiting = match blockers.into_iter().next() {
-            Some(Blocker::Fault(fault)) if exported != TurnOutcome::More => return Err(fault.into()),
-            Some(Blocker::Fault(_) | Blocker::ExportOnly) | None => None,
-            Some(wait) => Some(wait.to_string()),
-        };
-        if let Some(why) = waiting.as_ref().filter(|_| self.context.is_one_off || waiting != progress.waiting) {
-            tracing::warn!(namespace = %self.info.namespace().escaped(), why, "deletion waits");
-        }
-        progress.waiting = waiting;
-        Ok(expired.max(exported))
     }
 }

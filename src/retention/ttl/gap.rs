@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use super::margin::{Margin, is_new};
+use super::{
+    margin::{Margin, is_new},
+    track::TrackedTtl,
+};
 use crate::{
     model::{Moment, TimeRange},
-    mongo::control::TtlWatch,
+    mongo::control::{Control, Gap, TtlWatch},
+    retention::base::{CollectionInfo, WorkError},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -70,6 +74,29 @@ pub fn unseen(margin: &Margin, is_first: bool) -> Option<Loss> {
         (progress.changes.is_none() && uncompared.from > Moment::MIN && was_there).then_some(uncompared.from)?
     };
     (from < to).then_some(Loss { range: with_ties(TimeRange { from, to }), is_certain: false })
+}
+
+/// Losses join into one gap for as long as the export stands at the same place.
+pub(super) async fn record_gap(
+    control: &Control,
+    info: &CollectionInfo,
+    policy: &str,
+    track: &TrackedTtl,
+    exported_through: Moment,
+    loss: Loss,
+) -> Result<(), WorkError> {
+    let (namespace, Loss { range, is_certain }) = (info.namespace().clone(), loss);
+    tracing::error!(namespace = %namespace.escaped(), from = %range.from, to = %range.to, "TTL may have removed documents before they were exported");
+    let gap = Gap {
+        namespace,
+        policy: policy.to_owned(),
+        field: track.ttl.field.clone(),
+        range,
+        is_certain,
+        noticed_at: info.server.now,
+        is_acknowledged: false,
+    };
+    Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, track.key()), gap).await?)
 }
 
 #[cfg(test)]

@@ -2,13 +2,14 @@
 
 mod brake;
 mod catch_up;
-mod export;
 mod gap;
 mod late;
 mod ledger;
 mod listen;
 mod margin;
 mod park;
+mod ranges;
+mod reconcile;
 mod release;
 mod track;
 mod watch;
@@ -16,12 +17,14 @@ mod zone;
 
 pub use self::{
     brake::{Braking, is_brake_abandoned, may_brake, originals},
-    export::Clearance,
+    catch_up::archive_late_writes,
     late::LateWrites,
     listen::listen,
     margin::{Margin, Margins, margins},
     park::parking_meanwhile,
+    ranges::export_cutoff,
+    reconcile::{Clearance, reconcile},
     release::{release_unexported, shortest_allowed},
     track::TrackedTtl,
-    watch::Outlook,
+    watch::{Outlook, TtlWatcher},
 };

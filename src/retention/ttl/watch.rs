@@ -7,7 +7,8 @@ use bson::Uuid;
 
 use super::{
     brake::{Braking, may_brake, whole_seconds},
-    gap::{self, Loss, TtlSighting},
+    gap::{self, Loss, TtlSighting, record_gap},
+    late::LateWrites,
     margin::{Margin, Margins, Unfollowed, margins},
     release::release_unexported,
     track::TrackedTtl,
@@ -17,14 +18,11 @@ use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
         Mongo,
-        control::{ChangesRead, Control, Gap, StreamStart, TtlWatch},
+        control::{ChangesRead, Control, StreamStart, TtlWatch},
         read::{ClusterTime, DueBy},
     },
     policy::assign,
-    retention::{
-        base::{CollectionInfo, WorkError},
-        run::Context,
-    },
+    retention::base::{CollectionInfo, Context, WorkError},
 };
 
 /// What the TTL monitor removes from one index before it turns to the next.
@@ -41,16 +39,24 @@ pub struct Outlook {
     pub period: Duration,
 }
 
-impl Context {
-    pub async fn guard(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
-        let interval = self.config.daemon.interval;
+/// The watch over one collection at a time.
+#[derive(Clone, Copy)]
+pub struct TtlWatcher<'a> {
+    pub context: &'a Context,
+    pub late: &'a LateWrites,
+}
+
+impl TtlWatcher<'_> {
+    pub async fn watch(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
+        let Context { mongo, config, stop, .. } = self.context;
+        let interval = config.daemon.interval;
         let mut outlook = Outlook { margin_seconds: None, is_braked: false, look_period: interval, period: interval };
-        let control = self.control();
+        let control = self.context.control();
         control.establish().await?;
         let brake = control.brake(namespace).await?;
-        let Some(info) = CollectionInfo::observe(&self.mongo, namespace).await? else { return Ok(outlook) };
-        let assignment = assign(&self.config, namespace);
-        let looked = margins(&self.mongo, &control, &info, &assignment, brake.as_ref()).await;
+        let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(outlook) };
+        let assignment = assign(config, namespace);
+        let looked = margins(mongo, &control, &info, &assignment, brake.as_ref()).await;
         // Another daemon may have archived what this one has seen.
         let reads = looked.iter().flat_map(|margins| &margins.measured).map(|margin| margin.progress.changes);
         if let Some(Some(through)) = reads.map(|read| Some(read?.through)).min() {
@@ -61,15 +67,15 @@ impl Context {
             false => None,
         };
         let engaged = match reason {
-            Some(reason) => Braking::new(&self.mongo, &self.config, namespace).engage(reason).await,
+            Some(reason) => Braking::new(mongo, config, namespace).engage(reason).await,
             None => Ok(()),
         };
 
         let Margins { measured, refused } = looked?;
-        mark_stream_start(&self.mongo, &control, &info, &measured).await?;
+        mark_stream_start(mongo, &control, &info, &measured).await?;
         self.watch_late_writes(&info, &measured).await?;
         for margin in &measured {
-            note(&self.mongo, &control, &info, margin).await?;
+            note(mongo, &control, &info, margin).await?;
             if margin.policy.brake && margin.needs_brake() && !info.can_change(&margin.track.ttl) {
                 let index = margin.track.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
@@ -90,8 +96,8 @@ impl Context {
         let mut tracks = measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|one| &one.track));
         outlook.is_braked = reason.is_some() && engaged.is_ok() || tracks.any(TrackedTtl::is_braked);
         engaged?;
-        if brake.is_some() && reason.is_none() && !self.stop.is_cancelled() {
-            release_unexported(&self.mongo, &self.config, namespace).await?;
+        if brake.is_some() && reason.is_none() && !stop.is_cancelled() {
+            release_unexported(mongo, config, namespace).await?;
         }
         Ok(outlook)
     }
@@ -110,7 +116,7 @@ impl Context {
             Ok(margins) => margins,
             Err(error) => {
                 // Under `managed` a parked TTL stays parked, which one slow query must not cause.
-                let is_undone_later = assign(&self.config, namespace).races_ttl();
+                let is_undone_later = assign(&self.context.config, namespace).races_ttl();
                 let is_stuck = matches!(error, WorkError::Refused(_)) || is_undone_later && !error.is_retryable();
                 return is_stuck.then_some("the collection cannot be exported");
             }
@@ -130,9 +136,9 @@ impl Context {
         let zone =
             |margin: &Margin| Zone::new(&margin.track, margin.track.leads.export, margin.exported_through, margin.now);
         let zones: Vec<Zone> =
-            margins.iter().filter(|_| !self.is_one_off && info.has_change_stream()).map(zone).collect();
+            margins.iter().filter(|_| !self.context.is_one_off && info.has_change_stream()).map(zone).collect();
         if !self.late.is_watching(namespace, &zones)
-            && let Some(now) = self.mongo.cluster_time().await?
+            && let Some(now) = self.context.mongo.cluster_time().await?
         {
             self.late.watch(namespace, zones, now);
         }
@@ -205,27 +211,4 @@ async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &
         control.save_watch(&key, &watch).await?;
     }
     Ok(())
-}
-
-/// Losses join into one gap for as long as the export stands at the same place.
-pub(super) async fn record_gap(
-    control: &Control,
-    info: &CollectionInfo,
-    policy: &str,
-    track: &TrackedTtl,
-    exported_through: Moment,
-    loss: Loss,
-) -> Result<(), WorkError> {
-    let (namespace, Loss { range, is_certain }) = (info.namespace().clone(), loss);
-    tracing::error!(namespace = %namespace.escaped(), from = %range.from, to = %range.to, "TTL may have removed documents before they were exported");
-    let gap = Gap {
-        namespace,
-        policy: policy.to_owned(),
-        field: track.ttl.field.clone(),
-        range,
-        is_certain,
-        noticed_at: info.server.now,
-        is_acknowledged: false,
-    };
-    Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, track.key()), gap).await?)
 }

@@ -46,6 +46,7 @@ pub mod state {
 static SEQUENCE: AtomicI64 = AtomicI64::new(0);
 
 /// The rollups of one policy on one time series, for the holder of its lease.
+#[derive(Clone)]
 pub struct Rollups {
     pub mongo: Mongo,
     pub series: Series,

@@ -23,10 +23,9 @@ use crate::{
     },
     policy::Config,
     retention::{
-        base::{LeaseGuard, Operator, Refusal, WorkError},
+        base::{Context, LeaseGuard, Operator, Refusal, TURN, WorkError},
         permit::Blocker,
         purge::archive_lock::{ArchiveLock, holds_on},
-        run::{Context, TURN},
     },
 };
 

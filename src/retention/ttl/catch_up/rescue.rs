@@ -7,7 +7,7 @@ use std::{
 
 use bson::{Bson, RawDocument, RawDocumentBuf};
 
-use super::{CatchUp, MONITOR_DELAY};
+use super::shared::{CatchUp, MONITOR_DELAY};
 use crate::{
     archive::{ArchiveSet, Found, Search, SearchDepth, Selection},
     model::{Filter, Matcher, Moment, TimeRange},
@@ -21,7 +21,7 @@ use crate::{
 /// What is read of the archive to tell whether TTL or the application removed an edited document.
 const MOST_SEARCHED_BYTES: u64 = 256 << 20;
 
-impl CatchUp<'_, '_> {
+impl CatchUp<'_> {
     /// Whether this TTL could have removed a document of this time then.
     fn was_due(&self, track: &TrackedTtl, time: Moment, gone: &Gone) -> bool {
         let deleted_by = gone.deleted_at.moment() + Duration::from_secs(1);
@@ -37,7 +37,7 @@ impl CatchUp<'_, '_> {
         }
         let filter = Filter::parse_portable(&Bson::from(&track.query).into_canonical_extjson().to_string()).ok()?;
         let matches = Matcher::new(filter).ok()?.matches(document);
-        (matches || !self.run.info.collection.is_collated()).then_some(matches)
+        (matches || !self.pipeline.info.collection.is_collated()).then_some(matches)
     }
 
     pub(super) async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
@@ -48,7 +48,7 @@ impl CatchUp<'_, '_> {
         };
         let at = |time: Moment| TimeRange { from: time, to: time.next() };
         for one in gone {
-            let captured = || self.run.context.late.captured(self.run.info.namespace(), &one.id, one.writes.last_at);
+            let captured = || self.late.captured(self.pipeline.info.namespace(), &one.id, one.writes.last_at);
             let Some(document) = one.writes.last_version().cloned().or_else(captured) else {
                 let may_be_due = |track: &TrackedTtl| {
                     one.writes
@@ -74,7 +74,7 @@ impl CatchUp<'_, '_> {
         let (copies, is_searched) = self.copies_of(&edited).await?;
         let is_archived = |path: &str| {
             let top = |path: &str| path.split('.').next().map(str::to_owned);
-            self.run.policy.fields().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
+            self.pipeline.policy.fields().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
         };
         for one in
             edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
@@ -102,13 +102,13 @@ impl CatchUp<'_, '_> {
     /// The newest archived copies of those that were about to expire, and whether all such copies were looked at.
     async fn copies_of(&self, gone: &[Gone]) -> Result<(HashMap<DocumentId, RawDocumentBuf>, bool), WorkError> {
         let (mut copies, mut bytes) = (HashMap::new(), 0);
-        let filing = &self.run.scheme.time_field.path;
+        let filing = &self.pipeline.scheme.time_field.path;
         let shortest = self.tracks.iter().filter(|track| track.ttl.field == *filing).map(|track| track.original).min();
-        let (Some(destination), Some(shortest), false) = (&self.run.destination, shortest, gone.is_empty()) else {
+        let (Some(destination), Some(shortest), false) = (&self.pipeline.destination, shortest, gone.is_empty()) else {
             return Ok((copies, true));
         };
         let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
-        let expired = TimeRange { to: self.run.mongo.server().await?.now - shortest, ..self.expired };
+        let expired = TimeRange { to: self.pipeline.mongo().server().await?.now - shortest, ..self.expired };
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, backwards: false };
@@ -121,7 +121,8 @@ impl CatchUp<'_, '_> {
             while let Some(found) = search.next().await? {
                 let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.run.info.uuid) {
+                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.pipeline.info.uuid)
+                {
                     copies.extend(
                         DocumentId::of(document).filter(|id| wanted.contains(id)).map(|id| (id, document.to_owned())),
                     );

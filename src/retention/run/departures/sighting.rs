@@ -87,12 +87,12 @@ impl LiveEvidence {
 }
 
 /// When the document of one `_id` was deleted, other than to be put back. `changes` are its deletes and inserts.
-pub fn reused_at(changes: &[Change], is_another: impl Fn(&RawDocument) -> bool) -> Option<Moment> {
+pub fn reused_at(changes: &[Change], has_moved: bool, is_another: impl Fn(&RawDocument) -> bool) -> Option<Moment> {
     let is_delete = |change: &Change| matches!(change.write, Write::Delete);
     // An edit of the shard key moves a document by a delete and an insert in one transaction.
     let is_half_a_move = |one: &Change| {
         let is_other_half = |other: &Change| other.transaction == one.transaction && is_delete(other) != is_delete(one);
-        one.transaction.is_some() && changes.iter().any(is_other_half)
+        has_moved && one.transaction.is_some() && changes.iter().any(is_other_half)
     };
     let mut deleted_at = None;
     for change in changes.iter().filter(|change| !is_half_a_move(change)) {

@@ -1,61 +1,29 @@
 //! One turn on one collection: take its lease, do each policy's work for a bounded time, give the lease back.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
-use tokio_util::sync::CancellationToken;
+use std::{sync::Arc, time::Instant};
 
 use super::{report::TurnReport, turn::Turn};
 use crate::{
     model::{Moment, Namespace},
-    mongo::{
-        Mongo,
-        control::{Brake, Control},
-    },
-    policy::{Config, assign},
+    mongo::control::Brake,
+    policy::assign,
     retention::{
-        base::{CollectionInfo, LeaseGuard, Tally, WorkError},
+        base::{CollectionInfo, Context, LeaseGuard, Tally, TurnOutcome, WorkError},
         holds,
-        pipeline::Limits,
-        ttl::LateWrites,
+        ttl::{LateWrites, Outlook, TtlWatcher},
     },
 };
 
-/// How long a pass reads before the collection goes to the back of the queue.
-pub const TURN: Duration = Duration::from_secs(30);
-
 #[derive(Clone)]
-pub struct Context {
-    pub mongo: Mongo,
-    pub config: Arc<Config>,
-    pub stop: CancellationToken,
-    /// `run --once`, which holds nothing back for a fuller batch.
-    pub is_one_off: bool,
+pub struct Runner {
+    pub context: Context,
     pub late: Arc<LateWrites>,
     pub silent: Arc<holds::SilentArchives>,
 }
 
-/// In order of how soon the collection wants another turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TurnOutcome {
-    Done,
-    /// The round is finished, but documents changed under it.
-    Unsettled,
-    /// Someone else holds the lease.
-    Busy,
-    /// The turn ended before the backlog did.
-    More,
-}
-
-impl Context {
-    pub fn control(&self) -> Control {
-        self.mongo.control(&self.config.daemon.control_database)
-    }
-
-    pub fn limits(&self) -> Limits {
-        Limits { documents: None, deadline: Some(Instant::now() + TURN) }
+impl Runner {
+    pub async fn watch_ttl(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
+        TtlWatcher { context: &self.context, late: &self.late }.watch(namespace).await
     }
 
     /// `not_after` fixes the cutoff across the turns of one cycle. `is_racing` is what the survey found. `last` is
@@ -82,18 +50,19 @@ impl Context {
         tally: &Arc<Tally>,
         report: &mut TurnReport,
     ) -> Result<TurnOutcome, WorkError> {
-        let (control, started) = (self.control(), Instant::now());
-        let cluster = control.establish().await?;
+        let (control, started) = (self.context.control(), Instant::now());
+        let control_id = control.establish().await?;
         // A loss has to be noticed before the checkpoint moves past it. A brake that fails must not stop the export.
-        let guarded = if is_racing { self.guard(namespace).await.map(drop) } else { Ok(()) };
-        let guarded = match guarded {
+        let watched = if is_racing { self.watch_ttl(namespace).await.map(drop) } else { Ok(()) };
+        let watched = match watched {
             Err(error) if error.is_retryable() => return Err(error),
-            guarded => guarded,
+            watched => watched,
         };
         if control.is_pressed_for(namespace).await? {
             return Ok(TurnOutcome::Busy);
         }
-        let Some(lease_guard) = LeaseGuard::begin(&control, namespace, self.config.daemon.lease, &self.stop).await?
+        let Some(lease_guard) =
+            LeaseGuard::begin(&control, namespace, self.context.config.daemon.lease, &self.context.stop).await?
         else {
             return Ok(TurnOutcome::Busy);
         };
@@ -101,15 +70,17 @@ impl Context {
         match self.prepare(namespace).await {
             Ok(Ok((info, brake))) => {
                 let turn = Turn {
-                    context: self,
+                    context: &self.context,
+                    late: &self.late,
+                    silent: &self.silent,
                     now: self.time_of_turn(&info, is_racing, not_after),
                     info: &info,
-                    assignment: assign(&self.config, namespace),
+                    assignment: assign(&self.context.config, namespace),
                     brake,
                     is_racing,
                     started,
                     lease_guard: &lease_guard,
-                    cluster: &cluster,
+                    control_id: &control_id,
                     tally,
                 };
                 turn.run(report).await;
@@ -117,7 +88,7 @@ impl Context {
             Ok(Err(outcome)) => report.note(None, started, Ok(outcome)),
             Err(error) => report.note(None, started, Err(error)),
         }
-        report.note(None, started, guarded.map(|()| TurnOutcome::Done));
+        report.note(None, started, watched.map(|()| TurnOutcome::Done));
         lease_guard.end(Some(report.errors())).await;
         let (archived, deleted) = (tally.archived.get() - before.0, tally.deleted.get() - before.1);
         if archived + deleted > 0 {
@@ -131,17 +102,17 @@ impl Context {
         &self,
         namespace: &Namespace,
     ) -> Result<Result<(CollectionInfo, Option<Brake>), TurnOutcome>, WorkError> {
-        let brake = self.control().brake(namespace).await?;
-        let Some(info) = CollectionInfo::observe(&self.mongo, namespace).await? else {
+        let brake = self.context.control().brake(namespace).await?;
+        let Some(info) = CollectionInfo::observe(&self.context.mongo, namespace).await? else {
             return Ok(Err(TurnOutcome::Done));
         };
         // A rename since the survey may have brought a hold, a shield or a brake along.
         let is_known = async || {
-            let lineage = self.control().lineage(info.uuid).await?;
+            let lineage = self.context.control().lineage(info.uuid).await?;
             Ok::<_, WorkError>(lineage.is_some_and(|lineage| lineage.current.namespace == *namespace))
         };
         if !is_known().await? {
-            holds::follow(&self.mongo, &self.control(), &self.config).await?;
+            holds::follow(&self.context.mongo, &self.context.control(), &self.context.config).await?;
             // What was read above may be out of date now.
             return Ok(Err(if is_known().await? { TurnOutcome::More } else { TurnOutcome::Done }));
         }
@@ -152,7 +123,9 @@ impl Context {
         // TTL does not stand still for a cycle. If the clocks disagree, the earlier one exports less.
         match is_racing {
             true => info.server.now,
-            false if info.server.skew > self.config.daemon.max_clock_skew => info.server.now.min(Moment::host_now()),
+            false if info.server.skew > self.context.config.daemon.max_clock_skew => {
+                info.server.now.min(Moment::host_now())
+            }
             false => info.server.now.min(not_after),
         }
     }

@@ -1,167 +1,71 @@
-//! Records which archived documents have left MongoDB, by looking their `_id`s up.
+//! Looks up the `_id`s of a batch, and records what became of them.
 
 use std::{
     collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
-use super::{
-    policy_run::PolicyRun,
-    sighting::{IdHistory, Live, LiveEvidence, RemovedBy, reused_at},
-};
+use super::sighting::{IdHistory, Live, LiveEvidence, RemovedBy, reused_at};
 use crate::{
     archive::{
         ArchiveError, BatchId, BatchName, CollectionArchive, Deleting, Departures, Identity, Manifest, Scheme,
         Sighting, Unsettled,
     },
-    model::{Filter, Moment, TimeRange},
-    mongo::{catalog::Ttl, control::Progress, read::DocumentId},
-    policy::{Expiry, Policy, assign},
-    retention::base::WorkError,
+    model::{Moment, TimeRange},
+    mongo::read::{ClusterTime, DocumentId},
+    policy::{Policy, assign},
+    retention::{base::WorkError, pipeline::Pipeline},
 };
 
-/// A daemon's share of one turn, so that the export does not wait.
-const PATIENCE: Duration = Duration::from_secs(5);
 /// A shard that has just become idle holds a change stream back for up to twenty seconds.
 const HISTORY_PATIENCE: Duration = Duration::from_secs(25);
-/// What one step of the round takes in at most, besides `sweep_documents`.
-const STEP_BATCHES: usize = 64;
-/// Deletion goes in time order, so one that was cut off did not get past this many batches that lost nothing.
-const UNTOUCHED_IN_A_ROW: usize = 16;
 
-/// One look at a stretch of time.
-struct DepartureCheck<'a> {
-    run: &'a PolicyRun<'a>,
+/// One check of a stretch of time.
+pub struct DepartureCheck<'a> {
+    pipeline: &'a Pipeline<'a>,
     archive: &'a CollectionArchive,
     remover: RemovedBy,
     /// The copies before this time may be gone.
     end: Moment,
-    /// Those up to this time are looked at too.
-    ahead: Moment,
+    /// Those up to this time are checked too.
+    pub ahead: Moment,
     /// Its batches are not presumed gone.
     round: Option<Deleting>,
-    /// Each batch that was there at this time has been looked at since.
-    seen_at: Moment,
-    started: Instant,
-    /// For a change stream.
-    patience: Duration,
+    /// Each batch that was there at this time has been checked since.
+    pub seen_at: Moment,
+    /// The change stream is read up to one place, so that idle shards are waited for once.
+    stream_end: Option<ClusterTime>,
+    waited: Duration,
 }
 
-#[derive(Default)]
-struct DepartureCount {
-    has_losses: bool,
-    copies: u64,
+pub struct DepartureCount {
+    pub has_losses: bool,
+    pub copies: u64,
 }
 
-impl PolicyRun<'_> {
-    /// A bucket is never edited into another, so a time series needs none of this.
-    fn tracked_archive(&self) -> Option<&CollectionArchive> {
-        self.destination.as_ref().map(|destination| &destination.archive).filter(|_| self.access.series.is_none())
-    }
-
-    fn look<'a>(
-        &'a self,
+impl<'a> DepartureCheck<'a> {
+    pub fn new(
+        pipeline: &'a Pipeline<'a>,
         archive: &'a CollectionArchive,
         remover: RemovedBy,
         end: Moment,
         round: Option<Deleting>,
-    ) -> DepartureCheck<'a> {
-        let most = if self.context.is_one_off { HISTORY_PATIENCE } else { self.policy.batch_age };
-        let (patience, started) = (most.clamp(Duration::from_secs(1), HISTORY_PATIENCE), Instant::now());
-        DepartureCheck { run: self, archive, remover, end, ahead: end, round, seen_at: Moment::MIN, started, patience }
+    ) -> Self {
+        let (seen_at, waited) = (Moment::MIN, Duration::ZERO);
+        Self { pipeline, archive, remover, end, ahead: end, round, seen_at, stream_end: None, waited }
     }
 
-    pub async fn begin_deleting(&self, range: TimeRange) -> Result<Deleting, WorkError> {
-        let round = Deleting { first: self.lease_guard.next_batch(), range, started_at: self.info.server.now };
-        if let Some(archive) = self.tracked_archive() {
-            archive.begin_deleting(&round).await?;
-        }
-        Ok(round)
+    fn patience(&self) -> Duration {
+        let most = if self.pipeline.context.is_one_off { HISTORY_PATIENCE } else { self.pipeline.policy.batch_age };
+        most.clamp(Duration::from_secs(1), HISTORY_PATIENCE)
     }
 
-    /// `unsettled` spans the copies that the round took, unless it wrote and deleted every one.
-    pub async fn end_deleting(&self, round: Deleting, unsettled: Option<TimeRange>) -> Result<(), WorkError> {
-        let Some(archive) = self.tracked_archive() else { return Ok(()) };
-        if let Some(range) = unsettled {
-            let look = self.look(archive, RemovedBy::ThisTurn(round.started_at), range.to, Some(round));
-            for name in archive.batches(range).await? {
-                look.at(&name).await?;
-            }
-        }
-        Ok(archive.end_deleting(&round).await?)
+    /// For the change stream, up to the time that one reading may take.
+    pub fn waited(&self) -> Duration {
+        self.waited.min(self.patience())
     }
 
-    /// Finishes the record of each round of deletion that was cut off. It must come before any export.
-    pub async fn end_cut_off_deletions(&self) -> Result<(), WorkError> {
-        let Some(archive) = self.tracked_archive() else { return Ok(()) };
-        for round in archive.unfinished_deletions().await? {
-            let look = self.look(archive, RemovedBy::CutOffTurn(round.started_at), round.range.to, Some(round));
-            let mut untouched = 0;
-            for name in archive.batches(round.range).await? {
-                if untouched < UNTOUCHED_IN_A_ROW || round.wrote(name.id) {
-                    untouched =
-                        if look.at(&name).await?.is_none_or(|seen| seen.has_losses) { 0 } else { untouched + 1 };
-                }
-            }
-            archive.end_deleting(&round).await?;
-        }
-        Ok(())
-    }
-
-    /// Looks at what has just expired, and then at the next stretch of a round over all that may still be live.
-    pub async fn follow_departures(&self, progress: &mut Progress) -> Result<(), WorkError> {
-        let Some(archive) = self.tracked_archive().filter(|_| !self.is_recent(progress.departures_at)) else {
-            return Ok(());
-        };
-        let (remover, end) = match self.expires_after() {
-            Some(after) => (RemovedBy::Expiry(after), self.now - after),
-            None => (RemovedBy::Application, Moment::MIN),
-        };
-        // Without a change stream, only an edit that is seen before its document can expire is certainly one.
-        let until_next = self.policy.batch_age + 2 * self.context.config.daemon.interval;
-        let ahead = if progress.changes.is_some() { end } else { end + until_next };
-        let fresh = TimeRange { from: progress.departures_through.unwrap_or(end), to: ahead };
-        let mut live = archive.live_batches().await?;
-        live.retain(|name| name.id.epoch < self.lease_guard.lease.epoch);
-        let resume_at = live.partition_point(|name| Some(name.id.to_string()) <= progress.departures_after);
-        live.rotate_left(resume_at);
-        (progress.departures_at, progress.departures_through) =
-            (Some(self.now), Some(end).filter(|end| *end > Moment::MIN));
-        let (started, mut copies) = (Instant::now(), 0);
-        let has_time = || self.context.is_one_off || started.elapsed() < PATIENCE.min(self.policy.batch_age);
-        let seen_at = progress.departures_rounds[1].unwrap_or(Moment::MIN);
-        let mut look = DepartureCheck { ahead, seen_at, ..self.look(archive, remover, end, None) };
-        for name in live.iter().filter(|name| name.range.overlaps(fresh)).take_while(|_| has_time()) {
-            look.at_current_revision(name).await?;
-        }
-        look.ahead = Moment::MAX;
-        for name in live.iter().take(STEP_BATCHES) {
-            let position = Some(name.id.to_string());
-            if position <= std::mem::replace(&mut progress.departures_after, position.clone()) {
-                progress.departures_rounds = [Some(self.now), progress.departures_rounds[0]];
-            }
-            copies += look.at_current_revision(name).await?.map_or(0, |seen| seen.copies);
-            if copies >= self.policy.sweep_documents || !has_time() {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// The age at which a TTL, or whatever else the policy relies on, removes its documents.
-    fn expires_after(&self) -> Option<Duration> {
-        let reaches = |ttl: &Ttl| {
-            ttl.field == self.scheme.time_field.path
-                && !ttl.is_parked()
-                && !Filter::are_disjoint(&ttl.filter, &self.policy.query())
-        };
-        let external = self.policy.retain().filter(|_| self.policy.expiry() == Expiry::External);
-        self.info.ttls().into_iter().filter(reaches).map(|ttl| ttl.after).chain(external).min()
-    }
-}
-
-impl DepartureCheck<'_> {
-    async fn at_current_revision(&self, first: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
+    pub async fn at_current_revision(&mut self, first: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
         match self.archive.manifest(first).await {
             Err(ArchiveError::Damaged(_)) => {}
             manifest => return self.at(&manifest?.name()).await,
@@ -175,7 +79,7 @@ impl DepartureCheck<'_> {
     }
 
     /// `None` if the batch needs no look, or allows none.
-    async fn at(&self, name: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
+    pub async fn at(&mut self, name: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
         match self.record(name).await {
             // Its documents must not pass for deleted once it is mended.
             Err(WorkError::Archive(ArchiveError::Damaged(_)))
@@ -188,11 +92,11 @@ impl DepartureCheck<'_> {
         }
     }
 
-    async fn record(&self, name: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
+    async fn record(&mut self, name: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
         let manifest = self.archive.manifest(name).await?;
         let known = self.known(&manifest).await?;
         let is_own_round = self.round.is_some_and(|round| round.wrote(name.id));
-        let PolicyRun { info, policy, scheme, context, .. } = self.run;
+        let Pipeline { info, policy, scheme, context, lease_guard, .. } = self.pipeline;
         let (origin, policies) = (&manifest.origin, assign(&context.config, info.namespace()).policies);
         let place = |policy: &Policy| policy.store().map(|archive| archive.location.to_string());
         let is_anothers = origin.policy != policy.name
@@ -215,7 +119,7 @@ impl DepartureCheck<'_> {
         }
         let (scheme, copies) = self.archive.unsettled(name, &known, ahead).await?;
         let evidence = self.evidence(&scheme, &copies, remover, self.seen_at.max(origin.exported_at)).await?;
-        let (now, at) = (self.run.mongo.server().await?.now, self.run.lease_guard.next_batch());
+        let (now, at) = (context.mongo.server().await?.now, lease_guard.next_batch());
         let judged = || copies.iter().zip(&evidence);
         let returned: Vec<Live> = judged().filter_map(|(copy, seen)| seen.changed(copy)).collect();
         self.note_returns(name.id, &returned).await?;
@@ -248,11 +152,22 @@ impl DepartureCheck<'_> {
         let Some(times) = TimeRange::spanning(returned.iter().map(|live| live.time)) else { return Ok(()) };
         let identities: HashSet<Identity> = returned.iter().map(|live| live.identity).collect();
         for name in self.archive.batches(times).await?.iter().filter(|name| name.id < later) {
-            let known = self.known(&self.archive.manifest(name).await?).await?;
-            if known.is_settled_before(name.range.to) || !returned.iter().any(|live| name.range.contains(live.time)) {
+            if !returned.iter().any(|live| name.range.contains(live.time)) {
                 continue;
             }
-            let (_, copies) = self.archive.unsettled(name, &known, Moment::MAX).await?;
+            let unsettled = async {
+                let known = self.known(&self.archive.manifest(name).await?).await?;
+                let is_settled = known.is_settled_before(name.range.to);
+                Ok((
+                    if is_settled { Vec::new() } else { self.archive.unsettled(name, &known, Moment::MAX).await?.1 },
+                    known,
+                ))
+            };
+            let (copies, known) = match unsettled.await {
+                // A damaged batch permits no deletion anyway.
+                Err(ArchiveError::Damaged(_)) => continue,
+                unsettled => unsettled?,
+            };
             let back = copies.iter().filter(|copy| !copy.was_edited && identities.contains(&copy.identity));
             let departures = known.after_look(later, Moment::MIN, back.map(|copy| (copy, Sighting::Edited)));
             if departures != known {
@@ -268,13 +183,13 @@ impl DepartureCheck<'_> {
 
     /// What MongoDB shows of each copy. They were last seen unchanged at `seen_at` or later.
     async fn evidence(
-        &self,
+        &mut self,
         scheme: &Scheme,
         copies: &[Unsettled],
         remover: RemovedBy,
         seen_at: Moment,
     ) -> Result<Vec<LiveEvidence>, WorkError> {
-        let PolicyRun { mongo, info, .. } = self.run;
+        let (mongo, info) = (self.pipeline.mongo(), self.pipeline.info);
         let ids: Vec<Option<DocumentId>> = copies.iter().map(|copy| DocumentId::of(&copy.id)).collect();
         let paths = scheme.shard_key.iter().chain([&scheme.time_field.path]);
         let mut namesakes = HashMap::<Identity, Vec<Live>>::new();
@@ -299,16 +214,20 @@ impl DepartureCheck<'_> {
         };
         let asked: Vec<DocumentId> = changed.iter().filter_map(|at| ids[*at].clone()).collect();
         // Where the oplog is too short or too slow for the whole stretch, it may still show the time of removal.
-        let starts = [(seen_at, self.patience.saturating_sub(self.started.elapsed())), (removable_at, self.patience)];
-        for (since, patience) in starts.into_iter().filter(|(since, _)| *since < Moment::host_now()) {
+        if self.stream_end.is_none() {
+            self.stream_end = mongo.cluster_time().await?;
+        }
+        for since in [seen_at, removable_at].into_iter().filter(|since| *since < Moment::host_now()) {
+            let (Some(until), started) = (self.stream_end, Instant::now()) else { break };
             let path = &scheme.time_field.path;
-            let Some(changes) = mongo.deletes_and_inserts(info.namespace(), &asked, path, since, patience).await?
-            else {
-                continue;
-            };
+            let changes =
+                mongo.deletes_and_inserts(info.namespace(), &asked, path, (since, until), self.patience()).await?;
+            self.waited += started.elapsed();
+            let Some(changes) = changes else { continue };
             for at in changed {
                 let own = ids[at].as_ref().and_then(|id| changes.get(id)).map_or(&[][..], Vec::as_slice);
-                let reused_at = reused_at(own, |inserted| scheme.time_of(inserted) != copies[at].time);
+                let has_moved = evidence[at].changed(&copies[at]).is_some_and(|live| live.place != copies[at].place);
+                let reused_at = reused_at(own, has_moved, |inserted| scheme.time_of(inserted) != copies[at].time);
                 evidence[at].history = Some(IdHistory { reused_at, is_whole: since == seen_at });
             }
             break;

@@ -1,0 +1,84 @@
+//! The kinds of thing that are read, archived and deleted as one, and all that differs between them in MongoDB.
+
+use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, rawdoc};
+
+use super::series::{self, Series};
+use crate::{
+    model::{Dates, TimeField, TimeRange},
+    mongo::catalog::Collection,
+};
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Documents,
+    /// The measurements of a time series cannot be told apart or deleted under a guard. Its buckets can.
+    Buckets(Series),
+}
+
+/// Which of a document's dates must lie before the end of a range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DueBy {
+    Earliest,
+    Latest,
+}
+
+impl Source {
+    pub fn of(collection: &Collection) -> Self {
+        Series::of(collection).map_or(Self::Documents, Self::Buckets)
+    }
+
+    /// Whether the server stores what the application wrote. Then a query applies to it, it has an `_id` of its own,
+    /// and its time can be missing or edited.
+    pub fn is_as_written(&self) -> bool {
+        matches!(self, Self::Documents)
+    }
+
+    /// The number of documents that it stands for.
+    pub fn weight(&self, stored: &RawDocument) -> u64 {
+        match self {
+            Self::Documents => 1,
+            Self::Buckets(series) => series.size(stored).unwrap_or(1) as u64,
+        }
+    }
+
+    /// When a round of deletion is worth starting. A bucket that is only partly due gets one, which counts it.
+    pub fn due_by(&self) -> DueBy {
+        match self {
+            Self::Documents => DueBy::Latest,
+            Self::Buckets(_) => DueBy::Earliest,
+        }
+    }
+
+    pub fn dates(&self, field: &TimeField, stored: &RawDocument) -> Option<Dates> {
+        match self {
+            Self::Documents => field.read(stored),
+            Self::Buckets(series) => series.dates(stored),
+        }
+    }
+
+    pub(super) fn within(&self, field: &TimeField, range: TimeRange) -> Document {
+        match self {
+            Self::Documents => field.within(range),
+            Self::Buckets(series) => series.starting_within(range),
+        }
+    }
+
+    /// A projection that keeps what [`Self::dates`] and [`Self::weight`] read.
+    pub(super) fn times_only(&self, field: &TimeField) -> Document {
+        match self {
+            Self::Documents => doc! { &field.path: 1 },
+            Self::Buckets(_) => doc! { "control": 1, format!("data.{}", field.path): 1 },
+        }
+    }
+
+    /// Matches those of `stored` that the server still has unchanged.
+    pub(in crate::mongo) fn unchanged(&self, stored: &[RawDocumentBuf]) -> RawDocumentBuf {
+        match self {
+            // `$setIsSubset` says the same, but costs the server 25 times as much.
+            Self::Documents => {
+                rawdoc! { "$expr": { "$in": ["$$ROOT", { "$literal": stored.iter().collect::<RawArrayBuf>() }] } }
+            }
+            Self::Buckets(_) => series::unchanged(&stored.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The archive that a policy writes one collection to, once it is known to be the right one.
+
+use crate::{
+    archive::{CollectionArchive, Owner, Standing, Store},
+    mongo::control::{ArchiveBinding, Control},
+    policy::{ArchiveConfig, Policy},
+    retention::base::{CollectionInfo, Refusal, WorkError},
+};
+
+pub struct Destination {
+    pub archive: CollectionArchive,
+    pub owner: Owner,
+    pub standing: Standing,
+    pub control_id: String,
+    location: String,
+}
+
+/// Whether the archive that holds its deleted documents has gone from its place, as an unmounted disk's does.
+pub async fn has_vanished(
+    control: &Control,
+    settings: &ArchiveConfig,
+    archive: &CollectionArchive,
+    info: &CollectionInfo,
+) -> Result<bool, WorkError> {
+    let anchor = control.anchor(info.namespace(), &settings.location.to_string()).await?;
+    match anchor.filter(|anchor| anchor.collection_uuid == info.uuid.to_string()) {
+        Some(anchor) => Ok(archive.owner().await?.is_none_or(|owner| owner.archive_id != anchor.archive_id)),
+        None => Ok(false),
+    }
+}
+
+/// What [`Destination::claim`] would find wrong with the policy's archive. It only reads.
+pub async fn archive_fault(
+    control: &Control,
+    policy: &Policy,
+    info: &CollectionInfo,
+) -> Result<Option<Refusal>, WorkError> {
+    let Some(settings) = policy.store() else { return Ok(None) };
+    let archive = Store::open(settings).await?.archive(info.namespace());
+    if has_vanished(control, settings, &archive, info).await? {
+        return Ok(Some(Refusal::VanishedArchive(settings.name.clone())));
+    }
+    let control_id = control.identity().await?.unwrap_or_default();
+    Ok(match archive.owner().await?.map(|owner| owner.standing(info.namespace(), &info.claimant(&control_id))) {
+        Some(Standing::Foreign) => Some(Refusal::ForeignArchive(settings.name.clone())),
+        Some(Standing::ControlReplaced) => Some(Refusal::ControlReplaced),
+        Some(Standing::Ours) | None => None,
+    })
+}
+
+impl Destination {
+    pub async fn claim(
+        control: &Control,
+        policy: &Policy,
+        info: &CollectionInfo,
+        control_id: &str,
+    ) -> Result<Option<Self>, WorkError> {
+        let Some(settings) = policy.store() else { return Ok(None) };
+        let archive = Store::open(settings).await?.archive(info.namespace());
+        if has_vanished(control, settings, &archive, info).await? {
+            return Err(Refusal::VanishedArchive(settings.name.clone()).into());
+        }
+        let claimant = info.claimant(control_id);
+        let mut owner = archive.claim(&claimant).await?;
+        if owner.namespace != archive.namespace {
+            return Err(Refusal::SharedFolder { archive: settings.name.clone(), owner: owner.namespace }.into());
+        }
+        let standing = owner.standing(info.namespace(), &claimant);
+        if standing == Standing::Foreign {
+            return Err(Refusal::ForeignArchive(settings.name.clone()).into());
+        }
+        if let Some(lineage) = control.lineage(info.uuid).await? {
+            archive.note_former_names(&mut owner, lineage.former_names()).await?;
+        }
+        archive.clear_abandoned(info.server.now).await?;
+        archive.extend_index(&owner).await?;
+        Ok(Some(Self {
+            archive,
+            owner,
+            standing,
+            control_id: control_id.to_owned(),
+            location: settings.location.to_string(),
+        }))
+    }
+
+    /// Records that this archive is about to hold the only copy of something.
+    pub async fn bind(&self, control: &Control, info: &CollectionInfo) -> Result<(), WorkError> {
+        let binding =
+            ArchiveBinding { archive_id: self.owner.archive_id.clone(), collection_uuid: info.uuid.to_string() };
+        Ok(control.set_anchor(info.namespace(), &self.location, Some(&binding)).await?)
+    }
+}

@@ -1,0 +1,81 @@
+//! What a pass asks of its source, and what it gets back.
+
+use std::sync::Arc;
+
+use bson::{Document, RawDocument, oid::ObjectId};
+
+use crate::{
+    archive::Digest,
+    archive::{Record, Scheme},
+    model::{Dates, Moment, Placeholders, TimeRange},
+    mongo::{Mongo, MongoError, delete::Target, read::TimeAccess},
+    policy::{Policy, Reference},
+    retention::pipeline::eligibility::{Eligibility, Purpose, judge},
+};
+
+/// What is archived of one document or bucket and, in a pass that deletes, what is deleted for it.
+pub type Taken = (Record, Option<Target>);
+
+/// One document or bucket from the cursor.
+pub struct Selected {
+    pub dates: Option<Dates>,
+    /// The documents that it stands for.
+    pub weight: u64,
+    /// `None` too for a bucket with nothing in the policy's filter, which may well be another policy's to delete.
+    pub bucket: Option<ObjectId>,
+    pub taken: Option<Taken>,
+}
+
+pub struct Selector {
+    pub mongo: Mongo,
+    pub scheme: Scheme,
+    pub policy: Arc<Policy>,
+    pub access: TimeAccess,
+    pub range: TimeRange,
+    pub query: Document,
+    pub purpose: Purpose,
+    pub placeholders: Placeholders,
+    /// What ends before this is passed over.
+    pub pruned_before: Moment,
+}
+
+impl Selector {
+    /// Takes every match of `query` in `range`.
+    pub fn new(
+        mongo: &Mongo,
+        policy: Arc<Policy>,
+        scheme: Scheme,
+        access: TimeAccess,
+        range: TimeRange,
+        query: Document,
+    ) -> Self {
+        let (purpose, placeholders, pruned_before) = (Purpose::Export, Placeholders::Real, Moment::MIN);
+        Self { mongo: mongo.clone(), scheme, policy, access, range, query, purpose, placeholders, pruned_before }
+    }
+
+    /// Call it after any read that found its collection by name. A successor's documents must not be archived under
+    /// this one's UUID.
+    pub async fn require_same_collection(&self) -> Result<(), MongoError> {
+        self.mongo.require_uuid(&self.access.namespace, self.scheme.collection_uuid).await
+    }
+
+    pub(super) fn references(&self) -> &[Reference] {
+        if self.purpose == Purpose::Delete { self.policy.references() } else { &[] }
+    }
+
+    pub(super) fn is_due(&self, dates: Option<Dates>) -> bool {
+        judge(dates, self.range, self.purpose) == Eligibility::Take
+            && dates.is_none_or(|dates| dates.latest >= self.pruned_before && !self.placeholders.covers(dates))
+    }
+
+    /// The target guards all of what is stored, whatever part or form of it is archived.
+    pub(super) fn with_target(&self, record: Record, stored: &RawDocument, weight: usize) -> Taken {
+        if self.purpose != Purpose::Delete {
+            return (record, None);
+        }
+        let is_verbatim = self.policy.fields().is_none() && record.bucket.is_none();
+        let content = if is_verbatim { record.content } else { Digest::of(stored.as_bytes()) };
+        let target = Target::new(stored, record.time, content, weight as u64);
+        (record, target.map(|target| target.placed(stored, &self.scheme.shard_key)))
+    }
+}
