@@ -40,6 +40,7 @@ fn completed(block: &str) -> String {
         retain = '1d'\narchive = 'none'\ndelete = true\n";
     match block {
         _ if block.contains("[mongodb]") => block.to_owned(),
+        _ if block.contains("archive = \"cold\"") => [server, "[archives.cold]\nurl = 'archive'\n", block].concat(),
         _ if block.trim_start().starts_with('[') => [server, block].concat(),
         _ => [server, policy, block].concat(),
     }
