@@ -43,14 +43,20 @@ impl CollectionArchive {
         Ok(owner.map(|owner| owner.former_names).unwrap_or_default())
     }
 
-    /// The folders in which a collection of this one has been archived under another name, before or since.
-    pub async fn under_other_names(&self) -> Result<Vec<Self>, ArchiveError> {
-        let mut names = self.former_names().await?;
+    /// The names under which a collection of this folder has been archived since.
+    pub async fn later_names(&self) -> Result<BTreeSet<Namespace>, ArchiveError> {
+        let mut names = BTreeSet::new();
         for file in self.store.entries(&self.path(RENAMED_FOLDER)).await?.files {
             names.extend(
                 self.read_sealed::<Renamed>(&format!("{RENAMED_FOLDER}/{file}")).await?.map(|renamed| renamed.to),
             );
         }
+        Ok(names)
+    }
+
+    /// The folders in which a collection of this one has been archived under another name, before or since.
+    pub async fn under_other_names(&self) -> Result<Vec<Self>, ArchiveError> {
+        let mut names = &self.former_names().await? | &self.later_names().await?;
         names.remove(&self.namespace);
         Ok(names.iter().map(|name| self.store.archive(name).passing_unreadable()).collect())
     }

@@ -8,24 +8,18 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use bson::Uuid;
 use futures::{FutureExt, TryFutureExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    archive::{
-        ArchiveError, BatchId, CollectionArchive, HoldMatcher, RemovalKind, RemovalReceipt, Removed, Unfinished,
-    },
+    archive::{ArchiveError, BatchId, CollectionArchive, RemovalKind, RemovalReceipt, Removed, Unfinished},
     model::{Moment, Namespace},
     mongo::{
         MongoError,
-        control::{Control, Fence, Hold, TrailEvent},
+        control::{Fence, TrailEvent},
         delete::DeleteError,
     },
-    retention::{
-        base::{LeaseGuard, Operator, Refusal, WorkError},
-        holds::{HoldCopies, keep_in},
-    },
+    retention::base::{LeaseGuard, Operator, Refusal, WorkError},
 };
 
 /// Longer than a daemon's turn and the work that it has queued.
@@ -42,37 +36,6 @@ pub struct ArchiveLock<'a> {
 
 /// The custody of each name of one collection.
 pub struct ArchiveLocks<'a>(Vec<ArchiveLock<'a>>);
-
-/// The holds that may reach what `archive` holds.
-pub async fn holds_on(control: &Control, archive: &CollectionArchive) -> Result<Vec<HoldMatcher>, WorkError> {
-    require_own(control, archive).await?;
-    let copies = HoldCopies::in_store(archive.store()).await?;
-    holds_among(control, archive, &copies, &control.holds().await?).await
-}
-
-pub async fn require_own(control: &Control, archive: &CollectionArchive) -> Result<(), WorkError> {
-    let (owner, identity) = (archive.owner().await?, control.identity().await?);
-    if owner.is_none_or(|owner| Some(owner.cluster) != identity) {
-        return Err(Refusal::UnknownHolds(archive.name().to_owned()).into());
-    }
-    Ok(())
-}
-
-/// `holds` are all that are in force, read after `copies` were listed.
-pub async fn holds_among(
-    control: &Control,
-    archive: &CollectionArchive,
-    copies: &HoldCopies,
-    holds: &[Hold],
-) -> Result<Vec<HoldMatcher>, WorkError> {
-    let lost = copies.lost_names(control, holds).await?;
-    if !lost.is_empty() {
-        return Err(Refusal::LostHolds(lost).into());
-    }
-    let uuid = archive.owner().await?.and_then(|owner| Uuid::parse_str(owner.collection_uuid).ok());
-    let keeps = holds.iter().filter_map(|hold| keep_in(hold, &archive.namespace, uuid).transpose());
-    Ok(keeps.collect::<Result<_, _>>()?)
-}
 
 impl<'a> ArchiveLocks<'a> {
     /// Takes the leases in the order of the names, so that two commands cannot wait for each other.

@@ -6,8 +6,9 @@ use bson::{Document, doc};
 use serde::Serialize;
 
 use super::{
-    archive_lock::{ArchiveLocks, BATCHES_PER_RECEIPT, holds_among, require_own},
+    archive_lock::{ArchiveLocks, BATCHES_PER_RECEIPT},
     erase_rollups::{ErasedRollup, RollupErasure, rollups_of},
+    folder_holds::{holds_among, require_own},
     folders::{Folder, Folders},
 };
 use crate::{
@@ -223,10 +224,9 @@ impl<'a> Eraser<'a> {
         let holds = holds::as_followed(self.mongo, &self.control, self.config).await?;
         let mut sources = Vec::new();
         for (archive, copies) in listed {
-            sources.push(ErasureSource {
-                archive,
-                holds: Some(holds_among(&self.control, archive, &copies, &holds).await?),
-            });
+            let holds =
+                holds_among(&self.control, archive, Some(self.request.collection), &copies, holds.clone()).await?;
+            sources.push(ErasureSource { archive, holds: Some(holds) });
         }
         let others = folders.certain.iter().filter(|one| !self.is_chosen(&one.archive));
         sources.extend(others.map(|one| ErasureSource { archive: &one.archive, holds: None }));

@@ -4,6 +4,7 @@ mod archive_lock;
 mod erase;
 mod erase_rollups;
 mod evidence;
+mod folder_holds;
 mod folders;
 mod old_versions;
 mod prune;

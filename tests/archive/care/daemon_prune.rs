@@ -197,6 +197,29 @@ fn batches_under_a_former_name_go_by_the_approval_pauses_and_holds_of_the_presen
 }
 
 #[test]
+fn a_hold_on_the_present_name_covers_the_former_one_after_a_drop() {
+    for (pattern, is_created_again) in [("orders", false), ("orders", true), ("*", false)] {
+        let scenario = renamed();
+        scenario.manage(pattern, YEAR);
+        scenario.insert("orders", owned(6..7, 100));
+        left(&scenario);
+        scenario.approve();
+        scenario.collection("orders").drop().run().unwrap();
+        if is_created_again {
+            scenario.seed("orders", owned(9..10, 1));
+        }
+        scenario.hold("case", "orders", ALPHA).expect_success();
+        scenario.run_once();
+        scenario.run(&["archive", "prune", "--yes"]).expect_success();
+        assert_eq!(ids(&scenario.archive().documents()), [0, 3, 4, 5, 6]);
+        for name in ["orders", "events"] {
+            scenario.run_on(name, &["archive", "erase", "--where", ALPHA, "--yes", "--force"]).expect_code(3);
+        }
+        assert_eq!(ids(&scenario.archive().documents()), [0, 3, 4, 5, 6]);
+    }
+}
+
+#[test]
 fn a_former_name_that_another_policy_claims_is_kept_and_reported() {
     let scenario = renamed();
     let other = scenario.policy("events", "name = 'other'\nexpiry = 'never'");

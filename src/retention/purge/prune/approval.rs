@@ -14,7 +14,7 @@ use crate::{
     model::{Moment, Namespace},
     mongo::{Mongo, MongoError, control::Control},
     policy::{Config, PruneCheck, assign},
-    retention::{base::WorkError, purge::archive_lock::holds_on},
+    retention::{base::WorkError, purge::folder_holds::holds_on},
 };
 
 const EFFORT: ReadBudget = ReadBudget { names: 100_000, manifests: 2000, data_files: 500, slice: None };
@@ -71,7 +71,7 @@ pub async fn pending_prunes(
 
 async fn preview(control: &Control, folder: &PrunedFolder, now: Moment) -> Result<Pruning, WorkError> {
     // Approving may be what makes the holds known, and until then no batch can be judged.
-    let (holds, effort, mut readings) = match holds_on(control, &folder.archive).await {
+    let (holds, effort, mut readings) = match holds_on(control, &folder.archive, folder.check.heir()).await {
         Err(WorkError::Refused(_)) => (Vec::new(), ReadBudget { data_files: 0, ..EFFORT }, Readings::default()),
         holds => (holds?, EFFORT, Readings::load(control, folder, None).await?),
     };

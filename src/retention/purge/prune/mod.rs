@@ -21,7 +21,10 @@ use self::{
     plan::{Expired, PrunePlanner, ReadBudget},
     readings::Readings,
 };
-use super::archive_lock::{ArchiveLock, ArchiveLocks, BATCHES_PER_RECEIPT, holds_on};
+use super::{
+    archive_lock::{ArchiveLock, ArchiveLocks, BATCHES_PER_RECEIPT},
+    folder_holds::holds_on,
+};
 use crate::{
     archive::{ArchiveSet, CollectionArchive, RemovalKind, Replaced},
     model::{Moment, Namespace},
@@ -55,7 +58,7 @@ pub async fn plan_pruning(
     if rules.shortest().is_none() {
         return Ok(None);
     }
-    let (holds, now) = (holds_on(control, archive).await?, present(mongo).await?);
+    let (holds, now) = (holds_on(control, archive, heir).await?, present(mongo).await?);
     let planner = PrunePlanner { archive, rules: &rules, approval: None, holds: &holds, now, damaged };
     Ok(Some(planner.plan(&mut Readings::default(), ReadBudget::UNBOUNDED, tick).await?))
 }
@@ -132,7 +135,7 @@ impl Operator<'_> {
             lock.fenced(archive.tidy(lock.epoch())).await?;
             let replaced = replaced_by(self.config, archive, &pruning.expired).await?;
             remove(lock, renamed, archive, &pruning.expired, &replaced, tick).await?;
-            pruning.old_versions = lock.purge(archive, &holds_on(&self.control, archive).await?).await?.lingering;
+            pruning.old_versions = lock.purge(archive, &holds_on(&self.control, archive, heir).await?).await?.lingering;
             Ok(Some(pruning))
         })
         .await

@@ -19,7 +19,7 @@ use crate::{
     model::{Moment, Namespace},
     mongo::{Mongo, control::Control},
     policy::{Code, Config},
-    retention::{base::WorkError, purge::archive_lock::holds_on},
+    retention::{base::WorkError, purge::folder_holds::holds_on},
 };
 
 const MOST_BATCHES: u32 = 10_000;
@@ -127,7 +127,7 @@ async fn look(
     if !folder.may_have_expired(now).await? {
         return Ok(None);
     }
-    let (holds, refusal) = match holds_on(control, archive).await {
+    let (holds, refusal) = match holds_on(control, archive, folder.check.heir()).await {
         Err(WorkError::Refused(refusal)) => (Vec::new(), Some(refusal)),
         holds => (holds?, None),
     };

@@ -25,7 +25,7 @@ use crate::{
     retention::{
         base::{Context, LeaseGuard, Operator, Refusal, TURN, WorkError},
         permit::Blocker,
-        purge::archive_lock::{ArchiveLock, holds_on},
+        purge::{archive_lock::ArchiveLock, folder_holds::holds_on},
     },
 };
 
@@ -145,7 +145,7 @@ impl PruneWork<'_> {
         let mut readings = Readings::load(&control, &self.folder, None).await?;
         let slice = if self.is_racing { SLICE_BESIDE_TTL } else { SLICE };
         while !self.context.stop.is_cancelled() {
-            let holds = holds_on(&control, &self.folder.archive).await?;
+            let holds = holds_on(&control, &self.folder.archive, self.folder.check.heir()).await?;
             let planner = self.folder.planner(&holds, now);
             let effort =
                 ReadBudget { manifests: SLICE, data_files: SLICE, slice: Some(slice), ..ReadBudget::UNBOUNDED };
@@ -203,7 +203,7 @@ impl PruneWork<'_> {
                 lock.confirm().await?;
             }
             let Some((lock, renamed)) = held.split_first() else { return Ok(None) };
-            let holds = holds_on(&operator.control, &folder.archive).await?;
+            let holds = holds_on(&operator.control, &folder.archive, folder.check.heir()).await?;
             lock.fenced(folder.archive.clear_abandoned(now)).await?;
             let effort = ReadBudget { manifests: 0, data_files: 0, slice: Some(slice), ..ReadBudget::UNBOUNDED };
             let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
