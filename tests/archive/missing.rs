@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::archive::damage::{batch_id, data_files, date, lose_batch, monthly};
+use crate::archive::damage::{batch_id, data_files, date, lose_batch, monthly, reseal};
 use crate::support::*;
 
 const SPRING: [&str; 4] = ["--from", "2010-03-01", "--to", "2010-06-01"];
@@ -376,7 +376,7 @@ fn erase(scenario: &Scenario, id: i32) {
 const NOTICING: [&str; 4] = ["verify", "evidence", "find", "restore"];
 
 #[test]
-fn erased_copies_that_a_backup_brings_back_fail_until_each_erase_is_run_again() {
+fn erased_copies_that_a_backup_brings_back_fail_until_an_erase_is_run_again() {
     let (scenario, files) = archived_in_groups();
     let backups = [back_up(&files[1]), back_up(&files[2])];
     [2, 3, 5].into_iter().for_each(|id| erase(&scenario, id));
@@ -387,10 +387,9 @@ fn erased_copies_that_a_backup_brings_back_fail_until_each_erase_is_run_again() 
     assert_eq!(scenario.count("back"), 2);
     scenario.run(&["archive", "evidence"]).expect_stdout("Run that erase again").expect_stdout("is unfinished");
 
-    [2, 5].into_iter().for_each(|id| erase(&scenario, id));
-    expect_named(&scenario, &NOTICING, &[], &files, &files[1..2]);
-    erase(&scenario, 3);
+    erase(&scenario, 2);
     expect_named(&scenario, &ALL, &[], &files, &[]);
+    assert_eq!(scenario.archive().documents().len(), 3);
     let account = &scenario.report(&["archive", "evidence"]).json()["collections"][0];
     assert_eq!((&account["archived"], &account["erased"]), (&json!(6), &json!(3)));
 }
@@ -414,16 +413,47 @@ fn an_erased_revision_is_noticed_beside_the_later_one_and_without_its_receipt() 
 }
 
 #[test]
-fn another_erase_does_not_hide_one_that_was_undone() {
+fn an_erased_copy_that_is_back_goes_though_nothing_matches_unless_it_is_held() {
+    let scenario = Scenario::new();
+    scenario.seed("events", monthly(0..1, 10));
+    scenario.manage("events", "");
+    scenario.run_once().expect_success();
+    let put_back = back_up(&data_files(&scenario, "events")[0]);
+    scenario.edit("events", 0, doc! { "owner": "alpha" });
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    let erase = || scenario.run_on("events", &["archive", "erase", "--where", r#"{"owner": "alpha"}"#, "--yes"]);
+    erase().expect_success().expect_stdout("Erased 2 copies");
+    put_back();
+    scenario.run_on("events", &["hold", "add", "case", "--reason", "why", "--allow-empty"]).expect_success();
+    erase().expect_code(3).expect_stdout("1 copies stay");
+    scenario.release_hold("case").expect_success();
+    erase().expect_success();
+    assert_eq!(scenario.archive().documents().len(), 0);
+    scenario.run(&["archive", "verify"]).expect_success();
+}
+
+#[test]
+fn an_erase_from_a_batch_that_version_1_rewrote_is_judged_by_its_revision() {
     let (scenario, files) = archived_in_groups();
     let put_back = back_up(&files[1]);
-    erase(&scenario, 3);
+    erase(&scenario, 2);
+    // Version 1 recorded no positions.
+    reseal(&Archive::manifest_path(&data_files(&scenario, "events")[1]), json!({ "erased": "" }));
+    let erased = scenario
+        .archive()
+        .files()
+        .into_iter()
+        .filter(|file| ["_erased", "_removals"].iter().any(|folder| file.parent().unwrap().ends_with(folder)));
+    erased.for_each(|file| fs::remove_file(file).unwrap());
+    erase(&scenario, 4);
     lose_month(&files[1]);
     put_back();
-    erase(&scenario, 2);
     expect_named(&scenario, &NOTICING, &[], &files, &files[1..2]);
-    erase(&scenario, 3);
+    [2, 4].into_iter().for_each(|id| erase(&scenario, id));
     expect_named(&scenario, &ALL, &[], &files, &[]);
+    assert_eq!(scenario.archive().documents().len(), 4);
+    scenario.run_on("events", &["archive", "erase", "--where", r#"{"_id": 9}"#, "--yes"]).expect_success();
 }
 
 #[test]

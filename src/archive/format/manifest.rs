@@ -40,6 +40,9 @@ pub struct Manifest {
     /// The copies that erasures have taken out of the batch.
     #[serde(default, skip_serializing_if = "Positions::is_empty")]
     pub erased: Positions,
+    /// The revision in which `erased` counts its positions. See [`Self::positions_base`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased_from_revision: Option<u64>,
     /// Version 1 has none, and nor has a time series.
     pub ids: Option<IdSpan>,
     /// Of a time series, in the order of the data file.
@@ -102,6 +105,16 @@ impl Origin {
 impl Manifest {
     pub fn name(&self) -> BatchName {
         BatchName { id: self.batch, revision: self.revision, range: self.bounds }
+    }
+
+    /// The revision in which positions are counted: the first, unless format version 1 rewrote the batch. That did not
+    /// record what it took out.
+    pub fn positions_base(&self) -> Option<u64> {
+        if self.erased.is_empty() {
+            Some(self.revision).filter(|revision| *revision > 0)
+        } else {
+            self.erased_from_revision
+        }
     }
 }
 

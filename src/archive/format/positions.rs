@@ -49,6 +49,13 @@ impl Positions {
         Self::of_ascending(paired.filter(|(_, now)| present.contains(now)).map(|(first, _)| first))
     }
 
+    /// The reverse: where the copies that were first at `first` are in a revision which lacks `self`, if it has them.
+    pub(in crate::archive) fn after_removal(&self, first: &Self) -> Vec<usize> {
+        let end = first.0.last().map_or(0, |run| run.end() + 1);
+        let staying = (0..end).filter(|position| self.run_of(*position).is_none()).enumerate();
+        staying.filter(|(_, position)| first.run_of(*position).is_some()).map(|(now, _)| now).collect()
+    }
+
     fn of_ascending(positions: impl IntoIterator<Item = usize>) -> Self {
         let mut runs: Vec<RangeInclusive<usize>> = Vec::new();
         for position in positions {
@@ -102,6 +109,7 @@ mod tests {
         assert_eq!(Ok(&both), parse("0-3,5-6").as_ref());
         assert!(both.covers(&gone) && !gone.covers(&going) && !both.covers(&parse("3-5").unwrap()));
         assert_eq!(both.intersection(&gone), gone);
+        assert_eq!(gone.after_removal(&both), [0, 2, 3]);
     }
 
     #[test]

@@ -227,7 +227,7 @@ impl Search {
             Err(damaged) => return Ok(damaged),
         };
         let archive = &self.set.archives[one.archive];
-        if let Some(undone) = self.erasures[one.archive].undone_in(archive, &one.name, Some(&batch.manifest.erased)) {
+        if let Some(undone) = self.erasures[one.archive].undone_in(archive, &one.name, Some(&batch.manifest)) {
             self.lost.push(undone.damage);
             if !self.selection.all_versions {
                 return Ok(None);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName, Damage, Positions, seal, survive},
+        format::{ArchiveError, BatchId, BatchName, Damage, Manifest, seal, survive},
         remove::{RemovalReceipt, Removed},
         store::{CollectionArchive, READS_AT_ONCE},
     },
@@ -47,15 +47,23 @@ impl Erasures {
         }
     }
 
-    /// `erased` is from the manifest. Without one, only the revision can tell.
+    /// The places in the batch's data file of the copies that are known to be back.
+    pub(in crate::archive) fn back_in(&self, manifest: &Manifest) -> BTreeSet<usize> {
+        let removals = self.taken.get(&manifest.batch).into_iter().flatten().map(|(_, removed)| removed);
+        let comparable = removals.filter(|removed| removed.counts_like(manifest));
+        comparable.flat_map(|removed| manifest.erased.after_removal(&removed.positions)).collect()
+    }
+
+    /// Without a manifest whose positions can be compared, only the revision can tell.
     pub(in crate::archive) fn undone_in(
         &self,
         archive: &CollectionArchive,
         name: &BatchName,
-        erased: Option<&Positions>,
+        manifest: Option<&Manifest>,
     ) -> Option<Undone> {
-        let is_back = |removed: &Removed| {
-            erased.map_or(name.revision <= removed.revision, |erased| !erased.covers(&removed.positions))
+        let is_back = |removed: &Removed| match manifest.filter(|manifest| removed.counts_like(manifest)) {
+            Some(manifest) => !manifest.erased.covers(&removed.positions),
+            None => name.revision <= removed.revision,
         };
         let erasures: BTreeSet<Moment> =
             self.taken.get(&name.id)?.iter().filter(|(_, removed)| is_back(removed)).map(|(at, _)| *at).collect();
@@ -110,19 +118,14 @@ impl CollectionArchive {
             let names: Vec<BatchName> =
                 names.filter(|name| name.range.overlaps(range) && erasures.taken.contains_key(&name.id)).collect();
             let checks = stream::iter(names).map(|name| async move {
-                archive.erased_from(&name).await.map(|erased| erasures.undone_in(archive, &name, erased.as_ref()))
+                archive
+                    .readable_manifest(&name)
+                    .await
+                    .map(|manifest| erasures.undone_in(archive, &name, manifest.as_ref()))
             });
             let checked: Vec<Option<Undone>> = checks.buffered(READS_AT_ONCE).try_collect().await?;
             found.extend(checked.into_iter().flatten());
         }
         Ok(found)
-    }
-
-    /// `None` if the manifest cannot be read.
-    pub(in crate::archive) async fn erased_from(&self, name: &BatchName) -> Result<Option<Positions>, ArchiveError> {
-        match self.manifest(name).await {
-            Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => Ok(None),
-            manifest => Ok(Some(manifest?.erased)),
-        }
     }
 }

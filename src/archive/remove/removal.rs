@@ -72,6 +72,21 @@ pub struct Removed {
     /// The copies that an erasure takes.
     #[serde(default, skip_serializing_if = "Positions::is_empty")]
     pub positions: Positions,
+    /// See [`Manifest::positions_base`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub positions_base: Option<u64>,
+}
+
+impl Removed {
+    pub fn whole(name: &BatchName, documents: u64, exported_at: Option<Moment>) -> Self {
+        let (batch, revision, positions) = (name.id, name.revision, Positions::default());
+        Self { batch, revision, documents, is_whole: true, exported_at, range: None, positions, positions_base: None }
+    }
+
+    /// Whether its positions mean the same copies as those of `manifest`.
+    pub(in crate::archive) fn counts_like(&self, manifest: &Manifest) -> bool {
+        self.positions_base == manifest.positions_base()
+    }
 }
 
 impl CollectionArchive {
@@ -149,9 +164,10 @@ impl CollectionArchive {
         batches.retain(|removed| current.get(&removed.batch).is_none_or(|name| name.revision > removed.revision));
         for removed in batches {
             if let Some(name) = current.get(&removed.batch)
-                && let Some(erased) = self.erased_from(name).await?
+                && let Some(manifest) = self.readable_manifest(name).await?
+                && removed.counts_like(&manifest)
             {
-                removed.positions = removed.positions.intersection(&erased);
+                removed.positions = removed.positions.intersection(&manifest.erased);
             }
         }
         receipt.is_settled = true;
@@ -191,8 +207,9 @@ impl CollectionArchive {
         going: &Positions,
     ) -> Result<(), ArchiveError> {
         let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
-        let erased = old.erased.union(going);
-        let manifest = Manifest { previous: old.previous, erased, ..self.upload(name, &old.origin, records).await? };
+        let (erased, erased_from_revision) = (old.erased.union(going), old.positions_base());
+        let uploaded = self.upload(name, &old.origin, records).await?;
+        let manifest = Manifest { previous: old.previous, erased, erased_from_revision, ..uploaded };
         self.publish_manifest(&manifest).await?;
         self.remove_revision(&old.name()).await
     }

@@ -313,6 +313,17 @@ impl CollectionArchive {
         }
     }
 
+    /// `None` if it is damaged, or of a newer format. Whoever needs the batch's documents meets that error.
+    pub(in crate::archive) async fn readable_manifest(
+        &self,
+        name: &BatchName,
+    ) -> Result<Option<Manifest>, ArchiveError> {
+        match self.manifest(name).await {
+            Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => Ok(None),
+            manifest => manifest.map(Some),
+        }
+    }
+
     pub(in crate::archive) async fn read(&self, name: &BatchName) -> Result<Batch, ArchiveError> {
         let manifest = self.manifest(name).await?;
         let path = self.data_path(&manifest);

@@ -42,6 +42,7 @@ impl LostBatch {
             exported_at,
             range: name.map(|name| name.range),
             positions: Positions::default(),
+            positions_base: None,
         };
         Self { id, name, damage, collection_uuid: summary.map(|summary| summary.collection_uuid), removed }
     }

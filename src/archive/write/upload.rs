@@ -72,6 +72,7 @@ impl CollectionArchive {
             identifiers_digest,
             content_digest,
             erased: Positions::default(),
+            erased_from_revision: None,
             ids,
             buckets,
             misfits,

@@ -34,6 +34,11 @@ struct Seen {
     ids: Option<IdSpan>,
     is_series: bool,
     erased: Positions,
+    positions_base: Option<u64>,
+    /// The copies that an earlier erase took and a backup has brought back, each with the hold that keeps it.
+    back: BTreeMap<usize, Option<String>>,
+    /// Some are back whose positions are not known.
+    undone: Option<Damage>,
     /// The positions of the copies that only some versions of MongoDB would match.
     disputed: Vec<usize>,
 }
@@ -128,7 +133,8 @@ impl ErasePlanner<'_> {
     }
 
     async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(), ArchiveError> {
-        let (archive, subject) = (self.sources[source].archive, self.subject);
+        let (ErasureSource { archive, holds }, subject) = (&self.sources[source], self.subject);
+        let erasures = archive.erasures().await?;
         for lost in archive.all_lost_batches().await? {
             self.newest = self.newest.max(lost.id);
             self.note_unread(source, lost.damage);
@@ -157,7 +163,12 @@ impl ErasePlanner<'_> {
             if scheme.shard_key.len() > longest.len() {
                 longest.clone_from(&scheme.shard_key);
             }
+            let (erased_before, mut back) = (erasures.back_in(manifest), BTreeMap::new());
             for (position, entry) in batch.entries().enumerate() {
+                if erased_before.contains(&position) {
+                    let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, entry.document));
+                    back.insert(position, hold.map(|hold| hold.name.clone()));
+                }
                 let is_led_to = || !self.leads.copies.is_empty() && self.found.contains_key(&entry.own_key());
                 if subject.surely_matches(entry.document, &limits) || self.is_lead(&entry) || is_led_to() {
                     self.found.entry(entry.own_key()).or_default();
@@ -170,7 +181,22 @@ impl ErasePlanner<'_> {
             }
             let (count, exported_at, ids) = (manifest.count, manifest.origin.exported_at, manifest.ids);
             let (is_series, erased) = (!manifest.buckets.is_empty(), manifest.erased.clone());
-            self.seen.push(Seen { source, name, path, count, exported_at, ids, is_series, erased, disputed });
+            let undone = erasures.undone_in(archive, &name, Some(manifest)).filter(|_| back.is_empty());
+            let (positions_base, undone) = (manifest.positions_base(), undone.map(|undone| undone.damage));
+            self.seen.push(Seen {
+                source,
+                name,
+                path,
+                count,
+                exported_at,
+                ids,
+                is_series,
+                erased,
+                positions_base,
+                back,
+                undone,
+                disputed,
+            });
         }
         Ok(())
     }
@@ -219,6 +245,9 @@ impl ErasePlanner<'_> {
             let (matching, others): (Vec<History>, Vec<History>) =
                 History::all(&versions).into_iter().partition(|one| members(one).iter().any(|copy| copy.is_match));
             for history in &matching {
+                for (batch, position) in members(history).iter().filter_map(|copy| copy.at) {
+                    self.seen[batch].back.remove(&position);
+                }
                 for (batch, position) in self.settle(key, &members(history)) {
                     going.entry(batch).or_insert_with(BTreeSet::new).insert(position);
                 }
@@ -233,6 +262,19 @@ impl ErasePlanner<'_> {
             }
         }
         for (number, seen) in self.seen.iter().enumerate() {
+            // They go alone: a later copy with the same `_id` was never erased, and may be another document's.
+            for (position, hold) in &seen.back {
+                match hold {
+                    _ if self.sources[seen.source].holds.is_none() => self.erasure.untouched[seen.source] += 1,
+                    Some(hold) => {
+                        self.erasure.held += 1;
+                        self.erasure.holds.insert(hold.clone());
+                    }
+                    None => going.entry(number).or_default().extend([position]),
+                }
+            }
+            let undone = seen.undone.clone().filter(|_| !going.contains_key(&number));
+            self.erasure.problems.extend(undone.map(|damage| (seen.source, damage)));
             let staying = seen.disputed.iter().filter(|at| going.get(&number).is_none_or(|gone| !gone.contains(at)));
             let disputed = Some(staying.count()).filter(|count| *count > 0);
             let problems = [
@@ -280,22 +322,15 @@ impl ErasePlanner<'_> {
     }
 
     fn rewrite(&self, batch: usize, positions: BTreeSet<usize>) -> Rewrite {
-        let Seen { source, name, count, exported_at, is_series, ref erased, .. } = self.seen[batch];
+        let Seen { source, name, count, exported_at, is_series, ref erased, positions_base, .. } = self.seen[batch];
         // Emptied buckets must stay for as long as they may replace older versions.
         let may_replace = is_series
             && (self.has_unread
                 || self.seen.iter().any(|older| older.name.id < name.id && older.name.range.overlaps(name.range)));
         let documents = positions.len() as u64;
         let is_whole = documents == count && !may_replace;
-        let removed = Removed {
-            batch: name.id,
-            revision: name.revision,
-            documents,
-            is_whole,
-            exported_at: Some(exported_at),
-            range: None,
-            positions: erased.before_removal(&positions),
-        };
+        let whole = Removed::whole(&name, documents, Some(exported_at));
+        let removed = Removed { is_whole, positions: erased.before_removal(&positions), positions_base, ..whole };
         Rewrite { source, removed, name, positions }
     }
 }

@@ -9,9 +9,7 @@ use super::{
     readings::{Readings, digest},
 };
 use crate::{
-    archive::{
-        ArchiveError, BatchName, CollectionArchive, HoldMatcher, Lingering, Listing, Partition, Positions, Removed,
-    },
+    archive::{ArchiveError, BatchName, CollectionArchive, HoldMatcher, Lingering, Listing, Partition, Removed},
     model::{Moment, Namespace, TimeRange},
     mongo::control::{BatchContents, BatchReading},
     policy::{PruneCheck, PruneRule, PruneRules},
@@ -257,15 +255,7 @@ impl Pruning {
         self.batches += 1;
         self.documents += documents;
         self.bytes += bytes;
-        let removed = Removed {
-            batch: name.id,
-            revision: name.revision,
-            documents,
-            is_whole: true,
-            exported_at,
-            range: None,
-            positions: Positions::default(),
-        };
+        let removed = Removed::whole(name, documents, exported_at);
         self.expired.push(Expired { revisions, removed, reading, since });
     }
 }
