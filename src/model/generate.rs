@@ -1,69 +1,65 @@
-//! Seeded inputs for the property tests of every parser.
+//! What the property tests share: a fixed seed, and odd texts to try parsers on.
 
-use std::{
-    env,
-    panic::{self, AssertUnwindSafe},
+use std::{cell::RefCell, env, ops::Range};
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::{Config, RngAlgorithm, RngSeed, TestRunner},
 };
-
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 /// What parsers split at, and characters whose length changes with their case or encoding.
 const ODD: &str = "./\\*?[]{}\"'`,:;=&@%+-_$#<> \t\r\n\0\u{1b}\u{7f}\u{85}\u{a0}\u{301}\u{2028}\u{feff}09aAmMéİß–日٣🗄";
 
-/// Runs `property` on each of so many cases, and names the seed if one fails.
-pub fn for_cases(cases: u32, mut property: impl FnMut(&mut StdRng)) {
+/// Runs `property` on so many cases. If one fails, it names the seed and the smallest case that still does.
+pub fn for_all<S: Strategy>(cases: u32, strategy: S, property: impl FnMut(S::Value)) {
     let seed = env::var("RETENTIOND_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut random = StdRng::seed_from_u64(seed);
-    for case in 0..cases {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| property(&mut random)));
-        assert!(outcome.is_ok(), "case {case} failed with RETENTIOND_TEST_SEED={seed}");
-    }
+    let (rng_seed, rng_algorithm) = (RngSeed::Fixed(seed), RngAlgorithm::XorShift);
+    let config = Config { cases, rng_seed, rng_algorithm, failure_persistence: None, ..Config::default() };
+    let property = RefCell::new(property);
+    let outcome = TestRunner::new(config).run(&strategy, |case| {
+        property.borrow_mut()(case);
+        Ok(())
+    });
+    outcome.unwrap_or_else(|error| panic!("with RETENTIOND_TEST_SEED={seed}: {error}"));
 }
 
 /// Runs `is_accepted` on damaged copies of `samples`. It must not panic, and must give both answers.
 pub fn for_damaged(cases: u32, samples: &[&str], is_accepted: impl Fn(&str) -> bool) {
     let mut accepted = 0;
-    for_cases(cases, |random| {
-        let text = if random.random_bool(0.1) { odd_text(random, 20) } else { damaged(random, samples) };
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| is_accepted(&text)));
-        accepted += u32::from(outcome.unwrap_or_else(|_| panic!("on {text:?}")));
-    });
+    let texts = prop_oneof![1 => odd_text(20), 9 => damaged(samples.iter().map(ToString::to_string).collect())];
+    for_all(cases, texts, |text| accepted += u32::from(is_accepted(&text)));
     assert!((cases / 100..cases).contains(&accepted), "{accepted} of {cases} were accepted, which shows little");
 }
 
-pub fn pick<T: Clone>(random: &mut StdRng, items: &[T]) -> T {
-    items.choose(random).unwrap().clone()
-}
-
 /// From one character up to `longest`.
-pub fn odd_text(random: &mut StdRng, longest: usize) -> String {
-    let odd: Vec<char> = ODD.chars().collect();
-    let length = random.random_range(1..=longest);
-    (0..length).map(|_| if random.random_bool(0.05) { random.random() } else { pick(random, &odd) }).collect()
+pub fn odd_text(longest: usize) -> impl Strategy<Value = String> + Clone {
+    let character = prop_oneof![19 => select(Vec::from_iter(ODD.chars())), 1 => any::<char>()];
+    vec(character, 1..=longest).prop_map(String::from_iter)
 }
 
 /// What MongoDB allows as the name of a collection, and a little more.
-pub fn odd_name(random: &mut StdRng, longest: usize) -> String {
-    odd_text(random, longest).replace('\0', "0")
+pub fn odd_name(longest: usize) -> impl Strategy<Value = String> + Clone {
+    odd_text(longest).prop_map(|text| text.replace('\0', "0"))
 }
 
-fn damaged(random: &mut StdRng, samples: &[&str]) -> String {
-    let mut text = pick(random, samples).to_owned();
-    for _ in 0..random.random_range(1..=3) {
-        let other = pick(random, samples);
-        let patch = match random.random_range(0..4) {
-            0 => String::new(),
-            1 => odd_text(random, 2),
-            2 => pick(random, &["0", "9"]).repeat(pick(random, &[1, 3, 20, 400])),
-            _ => other[stretch(random, other, 20)].to_owned(),
-        };
-        let place = stretch(random, &text, 3);
-        text.replace_range(place, &patch);
-    }
-    text
+/// Numbers of every length, where an even draw would give only long ones.
+pub fn any_magnitude() -> impl Strategy<Value = i64> + Clone {
+    (any::<i64>(), 0..64_u32).prop_map(|(number, shift)| number >> shift)
 }
 
-fn stretch(random: &mut StdRng, text: &str, longest: usize) -> std::ops::Range<usize> {
-    let start = text.floor_char_boundary(random.random_range(0..=text.len()));
-    start..text.floor_char_boundary(start + random.random_range(0..=longest))
+fn damaged(samples: Vec<String>) -> impl Strategy<Value = String> + use<> {
+    let stretch = |text: &str, (start, length): (Index, usize)| -> Range<usize> {
+        let start = text.floor_char_boundary(start.index(text.len() + 1));
+        start..text.floor_char_boundary(start + length)
+    };
+    let place = |longest: usize| (any::<Index>(), 0..=longest);
+    let digits = (select(&["0", "9"]), select(&[1, 3, 20, 400])).prop_map(|(digit, times)| digit.repeat(times));
+    let piece = (select(samples.clone()), place(20)).prop_map(move |(text, at)| text[stretch(&text, at)].to_owned());
+    let edits = vec((place(3), prop_oneof![Just(String::new()), odd_text(2), digits, piece]), 1..=3);
+    (select(samples), edits).prop_map(move |(mut text, edits)| {
+        edits.into_iter().for_each(|(at, patch)| text.replace_range(stretch(&text, at), &patch));
+        text
+    })
 }

@@ -1,10 +1,14 @@
 //! Pure values: times, durations, namespaces and queries.
 
 mod duration;
+#[cfg(test)]
+pub mod generate;
 mod moment;
 mod namespace;
 mod pattern;
 mod placeholder;
+#[cfg(test)]
+mod properties;
 mod query;
 pub mod shell;
 mod time_field;

@@ -14,8 +14,6 @@ mod rollup;
 mod rollup_group;
 mod rule;
 mod secret;
-#[cfg(test)]
-pub mod seeded;
 mod store;
 mod timing;
 mod waiver;

@@ -1,10 +1,12 @@
-//! Whole policy files.
+//! Property tests of whole policy files, and of the values that only they hold.
 
-use crate::policy::{
+use super::{
+    columns::ColumnType,
     error::SourceFile,
     load::{parse, validate},
-    seeded::for_damaged,
+    store::{Provider, StoreBucket},
 };
+use crate::model::generate::for_damaged;
 
 const SAMPLE: &str = r#"[mongodb]
 uri = "mongodb://127.0.0.1"
@@ -40,5 +42,24 @@ fn a_damaged_file_loads_or_is_refused_with_its_place() {
         let Err(error) = parse(&source).and_then(|file| validate(&(source, file), &[])) else { return true };
         assert!(error.to_string().contains("--> /etc/sample.toml:"), "{error}");
         false
+    });
+}
+
+#[test]
+fn no_bucket_that_is_accepted_leaves_its_prefix() {
+    for_damaged(3000, &["bucket/some/folder/", "b.1/a./.b", "b/../c"], |text| {
+        let Some(bucket) = StoreBucket::parse(Provider::S3, text) else { return false };
+        assert!(object_store::path::Path::parse(&bucket.prefix).is_ok());
+        assert_eq!(StoreBucket::parse(Provider::S3, &format!("{}/{}", bucket.name, bucket.prefix)), Some(bucket));
+        true
+    });
+}
+
+#[test]
+fn any_column_type_that_is_accepted_loads_again_once_written() {
+    for_damaged(3000, &["Decimal(38, 9)", "decimal(1,0)", "long", "ObjectId"], |text| {
+        let Ok(kind) = text.parse::<ColumnType>() else { return false };
+        assert_eq!(kind.to_string().parse::<ColumnType>().unwrap(), kind);
+        true
     });
 }

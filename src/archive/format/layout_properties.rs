@@ -1,25 +1,28 @@
-//! Seeded property tests of the names of folders and files.
+//! Property tests of the names of folders and files.
 
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
-use rand::RngExt;
+use proptest::{
+    array::{uniform2, uniform3},
+    sample::select,
+};
 
 use super::{
     codec::Codec,
     layout::{BatchId, BatchName, collection_folder},
 };
-use crate::{
-    model::{Moment, Namespace, TimeRange},
-    policy::seeded::{for_cases, for_damaged, odd_name, pick},
+use crate::model::{
+    Moment, Namespace, TimeRange,
+    generate::{any_magnitude, for_all, for_damaged, odd_name},
 };
 
 #[test]
 fn each_collection_has_a_folder_of_its_own_two_levels_down() {
     let mut owners = HashMap::new();
-    for_cases(5000, |random| {
-        let start = pick(random, &["", "", "", ".", "..", "%2E", "a"]).repeat(pick(random, &[1, 1, 66, 199]));
-        let namespace = Namespace::new(&odd_name(random, 1), &(start + &odd_name(random, 2)));
+    let start = (select(&["", "", "", ".", "..", "%2E", "a"]), select(&[1, 1, 66, 199]));
+    for_all(5000, (odd_name(1), start, odd_name(2)), |(database, (start, times), end)| {
+        let namespace = Namespace::new(&database, &(start.repeat(times) + &end));
         let folder = collection_folder(&namespace);
         let (database, collection) = folder.split_once('/').unwrap();
         for (part, name) in [(database, &namespace.database), (collection, &namespace.collection)] {
@@ -33,12 +36,12 @@ fn each_collection_has_a_folder_of_its_own_two_levels_down() {
 
 #[test]
 fn every_batch_is_known_by_the_names_of_its_files() {
-    for_cases(3000, |random| {
-        let [epoch, sequence, revision] = [(); 3].map(|()| random.random::<u64>() >> random.random_range(0..64_u32));
-        let [from, to] =
-            [(); 2].map(|()| Moment::from_millis(random.random::<i64>() >> random.random_range(0..64_u32)));
+    let parts = (uniform3(any_magnitude()), uniform2(any_magnitude()), select(&Codec::SUFFIXES));
+    for_all(3000, parts, |(numbers, times, suffix)| {
+        let ([epoch, sequence, revision], [from, to]) =
+            (numbers.map(i64::cast_unsigned), times.map(Moment::from_millis));
         let name = BatchName { id: BatchId { epoch, sequence }, revision, range: TimeRange { from, to } };
-        let (manifest, data) = (name.manifest_file(), name.data_file(pick(random, &Codec::SUFFIXES)));
+        let (manifest, data) = (name.manifest_file(), name.data_file(suffix));
         assert_eq!(
             (BatchName::from_manifest_file(&manifest), BatchName::from_data_file(&manifest)),
             (Some(name), None)

@@ -1,11 +1,11 @@
 //! Filters, and what is proved about them. The matcher is the oracle here; an integration test holds it against a server.
 
 use bson::{Bson, Document, RawDocumentBuf, bson, doc, rawdoc};
-use rand::{RngExt, rngs::StdRng};
+use proptest::{prelude::*, sample::select};
 
-use crate::{
-    model::{Filter, Matcher},
-    policy::seeded::{for_cases, for_damaged, pick},
+use crate::model::{
+    Filter, Matcher,
+    generate::{for_all, for_damaged},
 };
 
 #[test]
@@ -41,32 +41,25 @@ fn a_filter_at_a_limit_loads_again_from_the_form_in_which_it_is_stored() {
     }
 }
 
-fn single_values() -> [Bson; 11] {
-    [
-        bson!(null),
-        bson!(1),
-        bson!(1.0),
-        bson!(2_i64),
-        bson!(2.5),
-        bson!(f64::NAN),
-        Bson::Decimal128("2.0".parse().unwrap()),
-        bson!("a"),
-        bson!("b"),
-        bson!({ "x": 1, "y": 2 }),
-        bson!({ "y": 2, "x": 1 }),
-    ]
+fn single_values() -> Vec<Bson> {
+    let decimal = Bson::Decimal128("2.0".parse().unwrap());
+    let values = bson!([null, 1, 1.0, 2_i64, 2.5, f64::NAN, decimal, "a", "b", { "x": 1, "y": 2 }, { "y": 2, "x": 1 }]);
+    values.as_array().unwrap().clone()
 }
 
-fn query(random: &mut StdRng, depth: u32) -> Document {
-    let (path, values) = (pick(random, &["a", "a", "a", "b"]), single_values());
-    let [one, other] = [(); 2].map(|()| pick(random, &values));
-    match random.random_range(0..if depth == 0 { 5 } else { 7 }) {
-        0 => doc! { path: one },
-        1 => doc! { path: { pick(random, &["$in", "$nin"]): [one, other] } },
-        2 => doc! { path: { "$exists": random.random_bool(0.5) } },
-        3 | 4 => doc! { path: { pick(random, &["$gt", "$gte", "$lt", "$lte", "$eq", "$ne"]): one } },
-        _ => doc! { pick(random, &["$and", "$or", "$nor"]): [query(random, depth - 1), query(random, depth - 1)] },
-    }
+fn query(depth: u32) -> BoxedStrategy<Document> {
+    let value = || select(single_values());
+    let condition = prop_oneof![
+        1 => value(),
+        1 => (select(&["$in", "$nin"]), value(), value()).prop_map(|(name, a, b)| bson!({ name: [a, b] })),
+        1 => any::<bool>().prop_map(|exists| bson!({ "$exists": exists })),
+        2 => (select(&["$gt", "$gte", "$lt", "$lte", "$eq", "$ne"]), value()).prop_map(|(name, a)| bson!({ name: a })),
+    ];
+    let simple = (select(&["a", "a", "a", "b"]), condition).prop_map(|(path, condition)| doc! { path: condition });
+    let Some(inner) = depth.checked_sub(1).map(query) else { return simple.boxed() };
+    let joined =
+        (select(&["$and", "$or", "$nor"]), inner.clone(), inner).prop_map(|(name, a, b)| doc! { name: [a, b] });
+    prop_oneof![5 => simple, 2 => joined].boxed()
 }
 
 /// Whether each document matches. The matcher has no negation, so that is added here, by MongoDB's definition.
@@ -100,8 +93,7 @@ fn documents(values: &[Bson]) -> Vec<RawDocumentBuf> {
 #[test]
 fn no_document_with_single_values_matches_two_disjoint_filters() {
     let (documents, mut proved) = (documents(&single_values()), 0);
-    for_cases(4000, |random| {
-        let (a, b) = (query(random, 2), query(random, 2));
+    for_all(4000, [query(2), query(2)], |[a, b]| {
         if Filter::are_disjoint(&a, &b) {
             let shared = answers(&a, &documents).into_iter().zip(answers(&b, &documents)).position(|(a, b)| a && b);
             assert_eq!(shared.map(|index| &documents[index]), None, "{a} and {b}");
@@ -115,8 +107,7 @@ fn no_document_with_single_values_matches_two_disjoint_filters() {
 fn every_document_that_matches_a_narrower_filter_matches_the_wider() {
     let arrays = [bson!([]), bson!([1, 2.5]), bson!(["a", null]), bson!([[1]])];
     let (documents, mut proved) = (documents(&[&single_values()[..], &arrays[..]].concat()), 0);
-    for_cases(6000, |random| {
-        let (narrow, wide) = (query(random, 2), query(random, 2));
+    for_all(6000, [query(2), query(2)], |[narrow, wide]| {
         if Filter::implies(&narrow, &wide) {
             let extra =
                 answers(&narrow, &documents).into_iter().zip(answers(&wide, &documents)).position(|(a, b)| a && !b);

@@ -1,6 +1,5 @@
-//! Seeded property tests: no text makes a parser panic, and what it accepts means what an oracle says.
+//! Property tests: no text makes a parser panic, and what it accepts means what an oracle says.
 
-mod files;
 mod filters;
 mod names;
 mod times;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use rand::RngExt;
+use proptest::{collection::vec, sample::select};
 
-use crate::{
-    model::{BareM, DurationError, Moment, Window, Windows, format_duration, parse_duration},
-    policy::seeded::{for_cases, for_damaged, pick},
+use crate::model::{
+    BareM, DurationError, Moment, Window, Windows, format_duration,
+    generate::{any_magnitude, for_all, for_damaged},
+    parse_duration,
 };
 
 const DAY_MILLIS: u64 = 86_400_000;
@@ -23,7 +24,7 @@ fn any_duration_that_is_accepted_loads_again_once_formatted() {
 
 #[test]
 fn a_duration_is_the_sum_of_its_parts_however_it_is_spelled() {
-    let units = [
+    let units = vec![
         (7 * DAY_MILLIS, ["w", "Week", "weeks"]),
         (DAY_MILLIS, ["d", "D", "DAYS"]),
         (3_600_000, ["h", "hrs", "Hours"]),
@@ -31,14 +32,13 @@ fn a_duration_is_the_sum_of_its_parts_however_it_is_spelled() {
         (1000, ["s", "sec", "seconds"]),
         (1, ["ms", "MS", "milliseconds"]),
     ];
-    for_cases(2000, |random| {
+    let space = || select(&["", " ", "\t ", "\u{a0}"]);
+    let part = (space(), 0..1000_u64, select(&[0, 1, 1, 10]), space(), select(units), 0..3_usize);
+    for_all(2000, vec(part, 1..=4), |parts| {
         let (mut text, mut millis) = (String::new(), 0);
-        for _ in 0..random.random_range(1..=4) {
-            let (size, names) = pick(random, &units);
-            let count: u64 = pick(random, &[0, 1, 1, 10]) * random.random_range(0..1000_u64);
-            let [before, between] = [(); 2].map(|()| pick(random, &["", " ", "\t ", "\u{a0}"]));
-            text += &format!("{before}{count}{between}{}", pick(random, &names));
-            millis += count * size;
+        for (before, count, scale, between, (size, names), spelling) in parts {
+            text += &format!("{before}{}{between}{}", count * scale, names[spelling]);
+            millis += count * scale * size;
         }
         assert_eq!(parse_duration(&text, BareM::Refused), Ok(Duration::from_millis(millis)), "{text:?}");
     });
@@ -46,11 +46,11 @@ fn a_duration_is_the_sum_of_its_parts_however_it_is_spelled() {
 
 #[test]
 fn the_days_offered_for_years_and_months_are_never_shorter() {
-    for_cases(500, |random| {
-        let (years, months) = (random.random_range(0..30_i16), random.random_range(0..24_i16));
-        let text = format!("{years}y {months}{}", pick(random, &["m", "M", " months"]));
+    let length = (0..30_i16, 0..24_i16, select(&["m", "M", " months"]));
+    for_all(500, (length, 2020..2030_i16, 1..=12_i8), |((years, months, unit), first_year, first_month)| {
+        let text = format!("{years}y {months}{unit}");
         let Err(DurationError::Calendar { days }) = parse_duration(&text, BareM::Minutes) else { panic!("{text}") };
-        let start = jiff::civil::date(random.random_range(2020..2030), random.random_range(1..=12), 1);
+        let start = jiff::civil::date(first_year, first_month, 1);
         let end = start + jiff::Span::new().years(years).months(months);
         assert!(Duration::from_millis(days * DAY_MILLIS) >= start.duration_until(end).unsigned_abs(), "{text}");
     });
@@ -64,18 +64,16 @@ fn any_time_that_is_accepted_loads_again_once_written() {
         assert_eq!(moment.to_string().parse::<Moment>().unwrap(), moment);
         true
     });
-    for_cases(2000, |random| {
-        let moment = Moment::from_millis(random.random::<i64>() >> random.random_range(0..64_u32));
+    for_all(2000, any_magnitude(), |millis| {
+        let moment = Moment::from_millis(millis);
         assert_eq!(moment.to_string().parse::<Moment>().unwrap(), moment);
     });
 }
 
 #[test]
 fn a_time_means_what_it_means_to_the_bson_library() {
-    for_cases(2000, |random| {
-        let [year, month, day, hour, minute, second, millis, offset] =
-            [1..9999, 1..13, 1..32, 0..24, 0..60, 0..60, 0..1000, -14..15]
-                .map(|range| random.random_range::<i32, _>(range));
+    let parts = [1..9999, 1..13, 1..32, 0..24, 0..60, 0..60, 0..1000, -14..15];
+    for_all(2000, parts, |[year, month, day, hour, minute, second, millis, offset]: [i32; 8]| {
         let text =
             format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{millis:03}{offset:+03}:30");
         let expected = bson::DateTime::parse_rfc3339_str(&text).ok().map(Moment::from);
@@ -101,16 +99,9 @@ fn a_window_is_open_for_its_length_from_each_of_its_days() {
     const DAY: i64 = 24 * 60;
     let names = ["Mon", "tues", "WEDNESDAY", "Thu", "fri", "Sat", "Sunday"];
     let clock = |minute: i64| format!("{}:{:02}", minute / 60, minute % 60);
-    for_cases(300, |random| {
-        let (first, more) = (random.random_range(0..7_usize), random.random_range(0..7_usize));
-        let (opens, length) = (random.random_range(0..DAY), random.random_range(1..DAY));
-        let text = format!(
-            "{}-{} {}-{}",
-            names[first],
-            names[(first + more) % 7],
-            clock(opens),
-            clock((opens + length) % DAY)
-        );
+    for_all(300, (0..7_usize, 0..7_usize, 0..DAY, 1..DAY), |(first, more, opens, length)| {
+        let days = format!("{}-{}", names[first], names[(first + more) % 7]);
+        let text = format!("{days} {}-{}", clock(opens), clock((opens + length) % DAY));
         let window: Window = text.parse().unwrap();
         for edge in (0..7).flat_map(|day| [-1, 0, length - 1, length].map(|offset| day * DAY + opens + offset)) {
             let expected =

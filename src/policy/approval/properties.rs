@@ -2,17 +2,17 @@
 
 use std::{collections::BTreeMap, fs};
 
-use rand::{RngExt, rngs::StdRng};
+use proptest::{
+    bool::weighted,
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+};
 
 use super::*;
 use crate::{
-    model::Namespace,
-    policy::{
-        assign::assign,
-        config::Config,
-        load::load,
-        seeded::{for_cases, pick},
-    },
+    model::{Namespace, generate::for_all},
+    policy::{assign::assign, config::Config, load::load},
 };
 
 const COLLECTIONS: [&str; 3] = ["a", "b1", "b2"];
@@ -31,17 +31,6 @@ struct Written {
 }
 
 impl Written {
-    fn random(random: &mut StdRng, name: &'static str) -> Self {
-        Self {
-            name,
-            pattern: pick(random, &PATTERNS),
-            states: pick(random, &STATES),
-            days: pick(random, &[None, Some(10), Some(30), Some(30), Some(90)]),
-            keeps_copies: random.random_bool(0.85),
-            delete: random.random_bool(0.85),
-        }
-    }
-
     fn text(&self) -> String {
         let Self { name, pattern, states, delete, .. } = self;
         let archive = if self.keeps_copies { "cold" } else { "none" };
@@ -56,12 +45,30 @@ impl Written {
     }
 }
 
-fn edit(random: &mut StdRng, file: &mut Vec<Written>, removed: &mut Vec<Written>) {
+/// Which kind of edit, to which policy, with which unused name, and a policy that supplies any new value.
+type Edit = (u8, Index, Index, Written);
+
+fn any_edit() -> impl Strategy<Value = Edit> {
+    let days = select(&[None, Some(10), Some(30), Some(30), Some(90)]);
+    let written = (select(&PATTERNS), select(&STATES), days, weighted(0.85), weighted(0.85)).prop_map(
+        |(pattern, states, days, keeps_copies, delete)| Written {
+            name: "",
+            pattern,
+            states,
+            days,
+            keeps_copies,
+            delete,
+        },
+    );
+    (0..9_u8, any::<Index>(), any::<Index>(), written)
+}
+
+fn edit((kind, at, name, other): Edit, file: &mut Vec<Written>, removed: &mut Vec<Written>) {
     let unused: Vec<_> =
         ["p", "q", "r", "s"].into_iter().filter(|name| file.iter().all(|one| one.name != *name)).collect();
-    let name = pick(random, &unused);
-    let (other, at) = (Written::random(random, name), random.random_range(0..file.len().max(1)));
-    match random.random_range(0..9) {
+    let (name, at) = (*name.get(&unused), at.index(file.len().max(1)));
+    let other = Written { name, ..other };
+    match kind {
         _ if file.is_empty() => file.push(other),
         0 if file.len() < 3 => file.push(other),
         0 | 1 => removed.push(file.remove(at)),
@@ -114,17 +121,17 @@ fn no_sequence_of_edits_deletes_more_than_was_last_allowed_or_shielded() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("retentiond.toml");
     let (mut deletions, mut waits) = (0, 0);
-    for_cases(400, |random| {
+    for_all(400, vec((vec(any_edit(), 1..=2), weighted(0.15)), 14), |reloads| {
         let (mut file, mut removed, mut records) = (Vec::new(), Vec::new(), ApprovalRecords::default());
         let mut models: BTreeMap<&str, Model> = BTreeMap::new();
         let mut has_deleted: Vec<(&str, &str)> = Vec::new();
-        for _ in 0..14 {
-            (0..random.random_range(1..=2)).for_each(|_| edit(random, &mut file, &mut removed));
+        for (edits, is_approved) in reloads {
+            edits.into_iter().for_each(|one| edit(one, &mut file, &mut removed));
             let policies: String = file.iter().map(Written::text).collect();
             fs::write(&path, format!("[mongodb]\nuri = 'mongodb://127.0.0.1'\n[archives.cold]\nurl = '.'\n{policies}"))
                 .unwrap();
             let config = load(&path).unwrap();
-            let (is_approved, had_deleted) = (random.random_bool(0.15), has_deleted.clone());
+            let had_deleted = has_deleted.clone();
             records.reaches = Reach::update(&config, &records.reaches, &records.grants);
             for collection in COLLECTIONS {
                 let namespace = Namespace::new("db", collection);

@@ -1,11 +1,11 @@
-//! Seeded property tests of connection strings. Parsing touches neither the network nor a file.
+//! Property tests of connection strings. Parsing touches neither the network nor a file.
 
 use mongodb::options::Tls;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rand::seq::SliceRandom;
+use proptest::{array::uniform3, prelude::*, sample::select};
 
 use super::Uri;
-use crate::policy::seeded::{for_cases, for_damaged, odd_name, odd_text, pick};
+use crate::model::generate::{for_all, for_damaged, odd_name, odd_text};
 
 #[test]
 fn no_text_panics_or_weakens_the_connection() {
@@ -25,12 +25,11 @@ fn no_text_panics_or_weakens_the_connection() {
 #[test]
 fn an_encoded_login_and_tls_reach_the_driver_in_any_spelling() {
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-    for_cases(1000, |random| {
-        let [user, password, application] = [(); 3].map(|()| odd_name(random, 8));
-        let named = format!("appName={}", encoded(&application));
-        let mut options = [pick(random, &["tls=true", "SSL=True"]), "w=1", "maxPoolSize=5", &named];
-        options.shuffle(random);
-        let (query, quote) = (options.join(pick(random, &["&", ";", "&amp;", " & "])), pick(random, &["", "'", "\""]));
+    let spelling = (select(&["tls=true", "SSL=True"]), select(&["&", ";", "&amp;", " & "]), select(&["", "'", "\""]));
+    let parts = (uniform3(odd_name(8)), spelling, Just([0, 1, 2, 3]).prop_shuffle());
+    for_all(1000, parts, |([user, password, application], (tls, separator, quote), order)| {
+        let options = [tls, "w=1", "maxPoolSize=5", &format!("appName={}", encoded(&application))];
+        let query = order.map(|at: usize| options[at]).join(separator);
         let text = format!("{quote}mongodb://{}:{}@127.0.0.1/?{query}{quote}", encoded(&user), encoded(&password));
         let connection = Uri::parse(&text).unwrap_or_else(|error| panic!("{text}: {error}")).connection;
         let login = connection.credential.unwrap();
@@ -44,8 +43,7 @@ fn an_encoded_login_and_tls_reach_the_driver_in_any_spelling() {
 
 #[test]
 fn an_unencoded_password_becomes_neither_a_host_nor_a_message() {
-    for_cases(3000, |random| {
-        let [before, between, after] = [(); 3].map(|()| odd_text(random, 2));
+    for_all(3000, uniform3(odd_text(2)), |[before, between, after]| {
         let text = format!("mongodb://app:{before}hunter{between}hunter{after}@127.0.0.1/");
         let shown = match Uri::parse(&text) {
             Ok(uri) => format!("{:?} {:?}", uri.connection.host_info, uri.warnings),
