@@ -1,6 +1,6 @@
 //! What an audit hands back.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Serialize, Serializer};
 
@@ -78,6 +78,12 @@ impl Report {
             monitor: None,
             shards: Vec::new(),
         }
+    }
+
+    /// Of each collection that has any.
+    pub fn worst_findings(&self) -> BTreeMap<&Namespace, &Finding> {
+        // Findings are sorted worst first, and in a map the last entry wins.
+        self.findings.iter().rev().filter_map(|finding| Some((finding.namespace.as_ref()?, finding))).collect()
     }
 
     pub fn worst(&self) -> Option<Severity> {

@@ -1,10 +1,6 @@
 //! `acknowledge`: takes note of export gaps. They stay in every audit, as `info`.
 
-use super::{
-    Exit, Failure,
-    options::{ConfigOption, connect, not_blank},
-    output::say,
-};
+use super::{ConfigOption, Exit, Failure, not_blank, say};
 use crate::{model::Namespace, retention::Operator};
 
 #[derive(clap::Args)]
@@ -20,8 +16,7 @@ pub struct AcknowledgeArgs {
 }
 
 pub async fn run(args: &AcknowledgeArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
-    let mongo = connect(&config).await?;
+    let (mongo, config) = args.config.connect().await?;
     let gaps = Operator::sign_in(&mongo, &config, &args.reason).await?.acknowledge(&args.collection).await?;
     for gap in &gaps {
         say(&format!("Acknowledged the gap from {} to {}.", gap.range.from, gap.range.to))?;

@@ -1,22 +1,17 @@
 //! `apply`: makes TTLs and time indexes match the policy file, once someone has agreed to the plan.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::Path,
 };
 
 use serde::Serialize;
 
-use super::{
-    Exit, Failure,
-    options::{self, ConfigOption},
-    output::{FormatOption, confirm, wrap},
-    plan::{place, remarks, render, section},
-};
+use super::{Exit, Failure, ReasonOption, ReportOptions, connect, output::confirm, plan, wrap};
 use crate::{
     audit::{Agreed, ID_DIGITS, Plan, Remark, Step},
     policy::read_text,
-    retention::{StepOutcome, apply},
+    retention::{self, StepOutcome},
 };
 
 /// Room for a hundred thousand steps.
@@ -25,15 +20,12 @@ const MAX_PLAN_BYTES: usize = 64 << 20;
 #[derive(clap::Args)]
 pub struct ApplyArgs {
     #[command(flatten)]
-    config: ConfigOption,
-    #[command(flatten)]
-    format: FormatOption,
+    options: ReportOptions,
     /// Go ahead only if this is still the plan: a file from `plan --out`, or the id that `plan` printed
     #[arg(long, value_name = "FILE|ID")]
     plan: Option<String>,
-    /// The reason, for the audit trail
-    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
-    reason: String,
+    #[command(flatten)]
+    reason: ReasonOption,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -57,26 +49,25 @@ struct TakenStep<'a> {
 }
 
 pub async fn run(args: &ApplyArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
+    let config = args.options.config.load()?;
     let saved = args.plan.as_deref().map(read_plan).transpose()?;
-    let mongo = options::connect(&config).await?;
-    let mut plan = apply::plan(&mongo, &config).await?;
+    let mongo = connect(&config).await?;
+    let mut plan = retention::plan(&mongo, &config).await?;
     if let Some(saved) = &saved {
         refuse_if_stale(&plan, saved)?;
     }
     if !args.yes && !plan.steps.is_empty() {
-        ask(&plan)?;
+        writeln!(io::stderr(), "{}", plan::render(&plan)).map_err(Failure::incomplete)?;
+        confirm("Apply this plan? What TTL removes does not come back.", "nothing was changed")?;
         // The question may have stood open for hours.
         let agreed = plan.agreed();
-        plan = apply::plan(&mongo, &config).await?;
+        plan = retention::plan(&mongo, &config).await?;
         refuse_if_stale(&plan, &agreed)?;
     }
     let announce = |step: &Step| tracing::info!(namespace = %step.namespace.escaped(), action = step.kind, "applying");
-    let (outcomes, note) = apply::apply(&mongo, &config, &plan, &args.reason, announce).await;
+    let (outcomes, note) = retention::apply(&mongo, &config, &plan, &args.reason.text, announce).await;
     plan.notes.extend(note.map(|message| Remark { namespace: None, message }));
-    let left_undone = outcomes.iter().filter(|outcome| **outcome != StepOutcome::Done).count()
-        + plan.obstacles.len()
-        + plan.unreadable.len();
+    let is_done = outcomes.iter().all(|outcome| *outcome == StepOutcome::Done);
     let report = ApplyReport {
         id: &plan.id,
         steps: plan.steps.iter().zip(outcomes).map(|(step, outcome)| TakenStep { step, outcome }).collect(),
@@ -84,8 +75,8 @@ pub async fn run(args: &ApplyArgs) -> Result<Exit, Failure> {
         unreadable: &plan.unreadable,
         notes: &plan.notes,
     };
-    let printed = args.format.print(&report, |report| as_text(&plan, report));
-    if left_undone > 0 {
+    let printed = args.options.format.print(&report, |report| as_text(&plan, report));
+    if !is_done || !plan.obstacles.is_empty() || !plan.unreadable.is_empty() {
         return Err(Failure::incomplete("the server does not match the policy file yet; the report says what is left"));
     }
     printed?;
@@ -106,42 +97,24 @@ fn read_plan(given: &str) -> Result<Agreed, Failure> {
 }
 
 fn refuse_if_stale(plan: &Plan, agreed: &Agreed) -> Result<(), Failure> {
-    plan.departure_from(agreed).map_or(Ok(()), |cause| {
-        Err(Failure::incomplete(format!(
-            "the plan is stale: {cause}. Nothing was changed; run `retentiond plan` again"
-        )))
-    })
-}
-
-fn ask(plan: &Plan) -> Result<(), Failure> {
-    let unasked = |error: io::Error| Failure::incomplete(format!("cannot ask: {error}; pass --yes"));
-    let mut prompt = io::stderr();
-    writeln!(prompt, "{}", render(plan)).map_err(unasked)?;
-    if !io::stdin().is_terminal() {
-        return Err(Failure::usage(
-            "there is no terminal to ask for confirmation, so nothing was changed; pass --yes to go ahead",
-        ));
-    }
-    match confirm("Apply this plan? What TTL removes does not come back.").map_err(unasked)? {
-        true => Ok(()),
-        false => Err(Failure::incomplete("cancelled; nothing was changed")),
-    }
+    let Some(cause) = plan.departure_from(agreed) else { return Ok(()) };
+    Err(Failure::incomplete(format!("the plan is stale: {cause}. Nothing was changed; run `retentiond plan` again")))
 }
 
 fn as_text(plan: &Plan, report: &ApplyReport<'_>) -> String {
     if report.steps.is_empty() {
-        return render(plan);
+        return plan::render(plan);
     }
     let steps = report.steps.iter().map(|TakenStep { step, outcome }| {
         let (label, reason) = match outcome {
-            StepOutcome::Done => return section("DONE", &place(step), &step.description),
+            StepOutcome::Done => return plan::section("DONE", &plan::place(step), &step.description),
             StepOutcome::Refused(reason) => ("REFUSED", reason),
             StepOutcome::Failed(reason) => ("FAILED", reason),
             StepOutcome::Skipped(reason) => ("SKIPPED", reason),
         };
-        section(label, &place(step), &step.action.to_string()) + &wrap(reason, "  Why: ", "       ")
+        plan::section(label, &plan::place(step), &step.action.to_string()) + &wrap(reason, "  Why: ", "       ")
     });
     let done = report.steps.iter().filter(|taken| taken.outcome == StepOutcome::Done).count();
     let verdict = format!("Plan {}: {done} of {} done.\n", report.id, report.steps.len());
-    steps.chain(remarks(plan)).chain([verdict]).collect::<Vec<_>>().join("\n")
+    steps.chain(plan::remarks(plan)).chain([verdict]).collect::<Vec<_>>().join("\n")
 }

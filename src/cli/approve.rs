@@ -1,14 +1,8 @@
 //! `approve`: accepts a policy that deletes or prunes more than the one before it.
 
-use std::io::{self, IsTerminal};
-
 use serde::Serialize;
 
-use super::{
-    Exit, Failure,
-    options::{ConfigOption, connect},
-    output::{FormatOption, confirm, line},
-};
+use super::{Exit, Failure, ReasonOption, ReportOptions, connect, line, output::confirm};
 use crate::{
     model::Namespace,
     retention::{Approval, HoldView, Operator, pending_approvals},
@@ -19,13 +13,12 @@ pub struct ApproveArgs {
     /// Only this policy
     policy: Option<String>,
     #[command(flatten)]
-    config: ConfigOption,
+    options: ReportOptions,
     /// Only this collection, as database.collection
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
-    /// The reason, for the audit trail
-    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
-    reason: String,
+    #[command(flatten)]
+    reason: ReasonOption,
     /// Only show what needs approval
     #[arg(long)]
     dry_run: bool,
@@ -35,8 +28,6 @@ pub struct ApproveArgs {
     /// Also take over the collection's folder from another cluster, after a migration
     #[arg(long, requires = "collection")]
     adopt_archive: bool,
-    #[command(flatten)]
-    format: FormatOption,
 }
 
 #[derive(Serialize)]
@@ -47,7 +38,7 @@ struct ApproveReport<'a> {
 }
 
 pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
+    let config = args.options.config.load()?;
     if let Some(name) = args.policy.as_ref().filter(|name| config.policies.iter().all(|policy| policy.name != **name)) {
         return Err(Failure::usage(format!("the policy file has no policy named {name:?}")));
     }
@@ -58,10 +49,8 @@ pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
         && pending.approvals.iter().all(|approval| approval.namespace != *namespace)
         && mongo.describe(namespace).await?.is_none()
     {
-        return Err(Failure::usage(format!(
-            "there is no collection {}; give one name, not a pattern",
-            namespace.escaped()
-        )));
+        let name = namespace.escaped();
+        return Err(Failure::usage(format!("there is no collection {name}; give one name, not a pattern")));
     }
     pending.approvals.retain(|approval| {
         args.policy.as_ref().is_none_or(|name| *name == approval.policy)
@@ -71,7 +60,7 @@ pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
         approvals: &pending.approvals,
         lost_holds: pending.lost_holds.iter().flatten().map(HoldView::from).collect(),
     };
-    args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    args.options.format.print(&report, describe).map_err(Failure::incomplete)?;
     if let Some(damage) = pending.lost_holds.iter().find_map(|lost| lost.as_ref().err()) {
         return Err(Failure::incomplete(format!(
             "the copy of a lost hold cannot be read: {damage}; add that hold again, remove the file, and run this again"
@@ -84,15 +73,10 @@ pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
     if args.dry_run || pending.approvals.is_empty() && pending.lost_holds.is_empty() {
         return Ok(exit);
     }
-    if !args.yes && !io::stdin().is_terminal() {
-        return Err(Failure::usage(
-            "there is no terminal to ask for confirmation, so nothing was approved; pass --yes to go ahead",
-        ));
+    if !args.yes {
+        confirm("Approve?", "nothing was approved")?;
     }
-    if !args.yes && !confirm("Approve?")? {
-        return Err(Failure::incomplete("nothing was approved"));
-    }
-    Operator::sign_in(&mongo, &config, &args.reason).await?.approve(&pending, args.collection.is_none()).await?;
+    Operator::sign_in(&mongo, &config, &args.reason.text).await?.approve(&pending, args.collection.is_none()).await?;
     tracing::info!("approved; the work resumes at the next cycle");
     Ok(exit)
 }
@@ -104,12 +88,9 @@ fn describe(report: &ApproveReport<'_>) -> String {
         line(&format!("{}: the policy `{}` {}", approval.namespace, approval.policy, approval.effect()))
             + &changes.chain(blockers).collect::<String>()
     };
-    let lost = report.lost_holds.iter().map(|hold| {
-        line(&format!(
-            "The hold {:?} on {} is missing from the control database, and is restored",
-            hold.name,
-            hold.collections.join(", ")
-        ))
+    let lost = report.lost_holds.iter().map(|HoldView { name, collections, .. }| {
+        let on = collections.join(", ");
+        line(&format!("The hold {name:?} on {on} is missing from the control database, and is restored"))
     });
     let text: String = lost.chain(report.approvals.iter().map(one)).collect();
     if text.is_empty() { "Nothing waits for approval.".into() } else { text }

@@ -2,12 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{
-    Exit, Failure, audit_text,
-    options::{self, SourceOption},
-    output::{Format, FormatOption},
-};
-use crate::{audit::Severity, http, retention::inspect};
+use super::{Exit, Failure, FormatOption, SourceOption, audit_text, connect, output::Format};
+use crate::{audit::Severity, http, retention::audit};
 
 #[derive(clap::Args)]
 pub struct AuditArgs {
@@ -52,8 +48,8 @@ impl Threshold {
 
 pub async fn run(args: &AuditArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
-    let mongo = options::connect(&config).await?;
-    let report = inspect::audit(&mongo, &config).await?;
+    let mongo = connect(&config).await?;
+    let report = audit(&mongo, &config).await?;
     let printed = match args.format {
         ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, audit_text::render),
         ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, audit_text::render),

@@ -1,6 +1,6 @@
 //! The audit report for a terminal of 100 columns.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, time::Duration};
 
 use bytesize::ByteSize;
 
@@ -71,15 +71,9 @@ fn heading(label: &str, finding: &Finding) -> String {
 
 /// Worst first.
 fn collections(report: &Report) -> String {
-    // Findings are sorted worst first, and in a map the last entry wins.
-    let worst: BTreeMap<_, _> = report
-        .findings
-        .iter()
-        .rev()
-        .filter_map(|finding| Some((finding.namespace.as_ref()?, finding.severity)))
-        .collect();
+    let worst = report.worst_findings();
     let mut shown: Vec<&CollectionReport> = report.collections.iter().collect();
-    shown.sort_by_key(|collection| Reverse(worst.get(&collection.namespace)));
+    shown.sort_by_key(|collection| Reverse(worst.get(&collection.namespace).map(|finding| finding.severity)));
     shown.truncate(MOST_ROWS.max(shown.partition_point(|collection| worst.contains_key(&collection.namespace))));
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let count = |count: Option<Count>| or_dash(count.map(|count| count.to_string()));

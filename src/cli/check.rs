@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{
-    Exit, Failure,
-    options::ReportOptions,
-    output::{line, table},
-};
+use super::{Exit, Failure, ReportOptions, line, table};
 use crate::{
     archive::Store,
     model::{Namespace, Pattern, format_duration},
@@ -129,11 +125,8 @@ impl CheckRow {
 }
 
 pub fn policy_table(rows: &[CheckRow]) -> String {
-    if rows.is_empty() {
-        String::new()
-    } else {
-        table(["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"], rows.iter().map(CheckRow::cells))
-    }
+    let header = ["POLICY", "COLLECTIONS", "EXPIRY", "RETAIN", "THE DAEMON"];
+    if rows.is_empty() { String::new() } else { table(header, rows.iter().map(CheckRow::cells)) }
 }
 
 pub fn run(args: &ReportOptions) -> Result<Exit, Failure> {

@@ -2,11 +2,7 @@
 
 use bson::{Bson, Uuid, oid::ObjectId};
 
-use super::{
-    Exit, Failure,
-    options::{self, SourceOption},
-    output::{FormatOption, printable, wrap},
-};
+use super::{Exit, Failure, FormatOption, SourceOption, connect, printable, wrap};
 use crate::{
     model::{Namespace, parse_value},
     retention::{ExplainError, Explanation, explain},
@@ -28,7 +24,7 @@ pub struct ExplainArgs {
 
 pub async fn run(args: &ExplainArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
-    let mongo = options::connect(&config).await?;
+    let mongo = connect(&config).await?;
     let explanation =
         explain(&mongo, &config, &args.collection, &readings(&args.id)).await.map_err(|error| match error {
             ExplainError::Mongo(error) => error.into(),

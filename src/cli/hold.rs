@@ -2,11 +2,7 @@
 
 use serde::Serialize;
 
-use super::{
-    failure::{Exit, Failure},
-    options::{ConfigOption, connect, not_blank},
-    output::{FormatOption, line, say, table},
-};
+use super::{ConfigOption, Exit, Failure, ReportOptions, line, not_blank, say, table};
 use crate::{
     model::{Filter, Namespace, Pattern},
     mongo::control::{Hold, Signature},
@@ -19,9 +15,8 @@ const MOST_NAMED: usize = 5;
 pub enum HoldCommand {
     /// Keep matching documents; once this returns, no delete in flight removes one
     Add {
-        /// A name to release it by
-        #[arg(value_parser = not_blank)]
-        name: String,
+        #[command(flatten)]
+        hold: HoldOptions,
         /// A collection, or a pattern such as 'shop.*', which also covers those that appear later; can be repeated
         #[arg(long, value_name = "NS", required = true)]
         collection: Vec<Pattern>,
@@ -31,44 +26,31 @@ pub enum HoldCommand {
         /// The documents to keep, in Extended JSON or as in mongosh; all of them if left out
         #[arg(long = "where", value_name = "JSON", value_parser = Filter::parse_portable, default_value = "{}")]
         condition: Filter,
-        /// The reason, for the audit trail
-        #[arg(long, value_name = "TEXT", value_parser = not_blank)]
-        reason: String,
-        #[command(flatten)]
-        config: ConfigOption,
     },
     /// List the holds in force, and how many documents each matches
-    List {
-        #[command(flatten)]
-        config: ConfigOption,
-        #[command(flatten)]
-        format: FormatOption,
-    },
+    List(ReportOptions),
     /// Remove a collection from a hold that covers it only because of a possible rename; the hold stays in force
     Dismiss {
-        /// As `hold list` shows it
-        #[arg(value_parser = not_blank)]
-        name: String,
+        #[command(flatten)]
+        hold: HoldOptions,
         /// The collection; it must never have had a name that the hold matches
         #[arg(long, value_name = "NS")]
         collection: Namespace,
-        /// The reason, for the audit trail
-        #[arg(long, value_name = "TEXT", value_parser = not_blank)]
-        reason: String,
-        #[command(flatten)]
-        config: ConfigOption,
     },
     /// End a hold; what is past retention is then deleted
-    Release {
-        /// As `hold list` shows it
-        #[arg(value_parser = not_blank)]
-        name: String,
-        /// The reason, for the audit trail
-        #[arg(long, value_name = "TEXT", value_parser = not_blank)]
-        reason: String,
-        #[command(flatten)]
-        config: ConfigOption,
-    },
+    Release(HoldOptions),
+}
+
+#[derive(clap::Args)]
+pub struct HoldOptions {
+    /// The hold's name
+    #[arg(value_parser = not_blank)]
+    name: String,
+    /// The reason, for the audit trail
+    #[arg(long, value_name = "TEXT", value_parser = not_blank)]
+    reason: String,
+    #[command(flatten)]
+    config: ConfigOption,
 }
 
 #[derive(Serialize)]
@@ -87,49 +69,41 @@ struct HoldRow {
 }
 
 pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
-    let (HoldCommand::Add { config, .. }
-    | HoldCommand::List { config, .. }
-    | HoldCommand::Dismiss { config, .. }
-    | HoldCommand::Release { config, .. }) = command;
-    let config = config.load()?;
-    let mongo = connect(&config).await?;
     match command {
-        HoldCommand::Add { name, collection, condition, reason, allow_empty, .. } => {
+        HoldCommand::Add { hold: HoldOptions { name, reason, config }, collection, condition, allow_empty } => {
+            let (mongo, config) = config.connect().await?;
             let request = HoldRequest { name, patterns: collection, condition, allows_empty: *allow_empty };
             let placing = async { Operator::sign_in(&mongo, &config, reason).await?.place_hold(request).await };
-            let placed = placing.await.map_err(|error| {
-                Failure::incomplete(format!("{error}; the hold is not safely in force, so run this again"))
-            })?;
-            let placed =
-                placed.ok_or_else(|| Failure::usage(format!("another hold is named {name:?}; choose another name")))?;
-            report_placement(name, &placed, *allow_empty)?;
+            let explain = |error| format!("{error}; the hold is not safely in force, so run this again");
+            match placing.await.map_err(explain).map_err(Failure::incomplete)? {
+                Some(placed) => report_placement(name, &placed, *allow_empty)?,
+                None => return Err(Failure::usage(format!("another hold is named {name:?}; choose another name"))),
+            }
         }
-        HoldCommand::List { format, .. } => {
+        HoldCommand::List(ReportOptions { config, format }) => {
+            let (mongo, config) = config.connect().await?;
             let row = |(hold, matches): (Hold, Matches)| {
                 let condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
                 HoldRow { hold: (&hold).into(), matches, condition }
             };
-            format
-                .print(&Holds { holds: list_holds(&mongo, &config).await?.into_iter().map(row).collect() }, describe)?;
+            let holds = list_holds(&mongo, &config).await?.into_iter().map(row).collect();
+            format.print(&Holds { holds }, describe)?;
             require_no_lost_holds(&mongo, &config).await?;
         }
-        HoldCommand::Dismiss { name, collection, reason, .. } => {
-            let shown = collection.escaped();
+        HoldCommand::Dismiss { hold: HoldOptions { name, reason, config }, collection } => {
+            let ((mongo, config), shown) = (config.connect().await?, collection.escaped());
             if !Operator::sign_in(&mongo, &config, reason).await?.dismiss_doubt(name, collection).await? {
-                return Err(Failure::usage(format!(
-                    "no hold named {name:?} covers {shown} only because of a possible rename; see `retentiond hold list`"
-                )));
+                let cause = format!("no hold named {name:?} covers {shown} only because of a possible rename");
+                return Err(Failure::usage(cause + "; see `retentiond hold list`"));
             }
             say(&format!("The hold {name:?} no longer covers {shown}."))?;
         }
-        HoldCommand::Release { name, reason, .. } => {
-            let released = Operator::sign_in(&mongo, &config, reason).await?.release_hold(name).await?;
-            if released.is_none() {
+        HoldCommand::Release(HoldOptions { name, reason, config }) => {
+            let (mongo, config) = config.connect().await?;
+            let Some(hold) = Operator::sign_in(&mongo, &config, reason).await?.release_hold(name).await? else {
                 require_no_lost_holds(&mongo, &config).await?;
-            }
-            let hold = released.ok_or_else(|| {
-                Failure::usage(format!("there is no hold named {name:?}; see `retentiond hold list`"))
-            })?;
+                return Err(Failure::usage(format!("there is no hold named {name:?}; see `retentiond hold list`")));
+            };
             say(&format!("Released the hold {name:?} on {}.", hold.collections().join(", ")))?;
         }
     }
@@ -145,25 +119,22 @@ fn describe(Holds { holds }: &Holds) -> String {
         let (live, archived) = (matches.live.to_string(), matches.archived.to_string());
         [hold.name.clone(), hold.collections.join(", "), condition.clone(), live, archived, at.to_string(), by, reason]
     };
-    let notes = holds.iter().flat_map(|HoldRow { hold, matches, .. }| {
-        let is_certain = |name: &&Namespace| hold.in_doubt.iter().all(|doubt| doubt.namespace != **name);
-        let others: Vec<String> = hold.also_covers.iter().filter(is_certain).map(ToString::to_string).collect();
-        let doubts = hold.in_doubt.iter().map(move |doubt| {
-            let (name, namespace, cause) = (&hold.name, &doubt.namespace, &doubt.cause);
-            format!("{name} also covers {namespace}, in doubt: {cause}. If it never had a name that the hold matches, run `retentiond hold dismiss`")
-        });
-        let renamed =
-            (!others.is_empty()).then(|| format!("{} also covers {}, through a rename", hold.name, others.join(", ")));
-        let mistyped =
-            matches.mistyped.as_ref().map(|cause| format!("a value of {} matches nothing: {cause}", hold.name));
-        renamed
-            .into_iter()
-            .chain(doubts)
-            .chain(mistyped)
-            .chain(matches.unmatched.as_ref().map(|cause| format!("{} matches nothing: {cause}", hold.name)))
-    });
+    let mut notes = Vec::new();
+    for HoldRow { hold: HoldView { name, also_covers, in_doubt, .. }, matches, .. } in holds {
+        let is_certain = |name: &&Namespace| in_doubt.iter().all(|doubt| doubt.namespace != **name);
+        let others: Vec<String> = also_covers.iter().filter(is_certain).map(ToString::to_string).collect();
+        let fix = "If it never had a name that the hold matches, run `retentiond hold dismiss`";
+        notes.extend(
+            (!others.is_empty()).then(|| format!("{name} also covers {}, through a rename", others.join(", "))),
+        );
+        notes.extend(
+            in_doubt.iter().map(|one| format!("{name} also covers {}, in doubt: {}. {fix}", one.namespace, one.cause)),
+        );
+        notes.extend(matches.mistyped.iter().map(|cause| format!("a value of {name} matches nothing: {cause}")));
+        notes.extend(matches.unmatched.iter().map(|cause| format!("{name} matches nothing: {cause}")));
+    }
     let header = ["NAME", "COLLECTION", "WHERE", "LIVE", "ARCHIVED", "SINCE", "BY", "REASON"];
-    table(header, holds.iter().map(cells)) + "\n" + &notes.map(|note| line(&note)).collect::<String>()
+    table(header, holds.iter().map(cells)) + "\n" + &notes.iter().map(|note| line(note)).collect::<String>()
 }
 
 fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(), Failure> {
@@ -174,15 +145,11 @@ fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(
         many => format!("{} collections", many.len()),
     };
     let Matches { live, archived, unmatched, mistyped } = matches;
-    say(&format!(
-        "The hold {name:?} is recorded on {}. It matches {live} live and {archived} archived documents.",
-        listed(collections)
-    ))?;
+    let on = listed(collections);
+    say(&format!("The hold {name:?} is recorded on {on}. It matches {live} live and {archived} archived documents."))?;
     if !braked.is_empty() {
-        say(&format!(
-            "The brake has parked the TTL of {}: nothing expires there until the hold is released.",
-            listed(braked)
-        ))?;
+        let names = listed(braked);
+        say(&format!("The brake has parked the TTL of {names}: nothing expires there until the hold is released."))?;
     }
     let exposed = exposures.iter().take(MOST_NAMED).map(|(namespace, exposure)| {
         format!("its matches in {} can still be removed: {exposure}; {}", namespace.escaped(), exposure.fix())

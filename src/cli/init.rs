@@ -6,16 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    Exit, Failure,
-    options::{self, SourceOption},
-    output::printable,
-};
+use super::{Exit, Failure, SourceOption, connect, printable};
 use crate::{
     audit::{draft, quoted},
     mongo::connect::option_pairs,
     policy::Config,
-    retention::{control_facts, inspect},
+    retention::observe,
 };
 
 const ELSEWHERE: &str = "\
@@ -38,8 +34,8 @@ pub struct InitArgs {
 
 pub async fn run(args: &InitArgs) -> Result<Exit, Failure> {
     let config = Config { policies: Vec::new(), ..args.source.load()? };
-    let mongo = options::connect(&config).await?;
-    let observation = inspect::observe(&mongo, &config, &control_facts::load(&mongo, &config).await?).await?;
+    let mongo = connect(&config).await?;
+    let observation = observe(&mongo, &config).await?;
     let uri = config.uri.read()?;
     let mongodb = connection(uri.expose());
     let text = draft::policy_file(&mongodb, &observation);

@@ -32,6 +32,18 @@ impl ConfigOption {
         logging::start(config.daemon.log_format);
         Ok(config)
     }
+
+    pub async fn connect(&self) -> Result<(Mongo, Config), Failure> {
+        let config = self.load()?;
+        Ok((connect(&config).await?, config))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ReasonOption {
+    /// The reason, for the audit trail
+    #[arg(long = "reason", value_name = "TEXT", default_value = "no reason given")]
+    pub text: String,
 }
 
 /// A policy file, or only a server.
@@ -46,7 +58,7 @@ pub struct SourceOption {
 }
 
 impl SourceOption {
-    /// Given both, the file's policies are held against the server at `--uri`.
+    /// Given both, the file's policies are compared with the server at `--uri`.
     pub fn load(&self) -> Result<Config, Failure> {
         let file = ConfigOption { path: self.config.clone().unwrap_or_else(|| DEFAULT_CONFIG.into()) };
         let Some(uri) = &self.uri else { return file.load() };

@@ -1,10 +1,12 @@
 //! Results on standard output, as a table or as JSON.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use textwrap::{Options, WordSeparator, WordSplitter};
+
+use super::Failure;
 
 const WIDTH: usize = 100;
 
@@ -33,7 +35,7 @@ impl FormatOption {
     }
 }
 
-/// Names come from the database, and must not steer the terminal.
+/// Names come from the database, and must not control the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
@@ -68,12 +70,18 @@ pub fn say(line: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(line))
 }
 
-/// Asks on the terminal. Anything but a yes is a no.
-pub fn confirm(question: &str) -> io::Result<bool> {
-    write!(io::stderr(), "{question} [y/N] ")?;
+/// Asks on the terminal. Anything but a yes is a no, and the error then ends with `otherwise`.
+pub fn confirm(question: &str, otherwise: &str) -> Result<(), Failure> {
+    if !io::stdin().is_terminal() {
+        let cause = "there is no terminal to ask for confirmation";
+        return Err(Failure::usage(format!("{cause}, so {otherwise}; pass --yes to go ahead")));
+    }
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    write!(io::stderr(), "{question} [y/N] ")
+        .and_then(|()| io::stdin().read_line(&mut answer))
+        .map_err(|error| Failure::incomplete(format!("cannot ask: {error}; pass --yes")))?;
+    let is_yes = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    if is_yes { Ok(()) } else { Err(Failure::incomplete(format!("cancelled; {otherwise}"))) }
 }
 
 /// A running count on standard error, drawn only on a terminal.

@@ -1,10 +1,6 @@
 //! `pause` and `resume`: the stop switch for deletion.
 
-use super::{
-    Exit, Failure,
-    options::{ConfigOption, connect},
-    output::say,
-};
+use super::{ConfigOption, Exit, Failure, ReasonOption, say};
 use crate::{
     model::Namespace,
     retention::{Mistake, Operator, discover, nearest},
@@ -17,9 +13,8 @@ pub struct PauseArgs {
     /// Only this collection, as database.collection; no pattern
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
-    /// The reason, for the audit trail
-    #[arg(long, value_name = "TEXT", default_value = "no reason given")]
-    reason: String,
+    #[command(flatten)]
+    reason: ReasonOption,
 }
 
 fn scope(namespace: Option<&Namespace>) -> String {
@@ -38,8 +33,7 @@ fn no_patterns(command: &str) -> Failure {
 }
 
 pub async fn pause(args: &PauseArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
-    let mongo = connect(&config).await?;
+    let (mongo, config) = args.config.connect().await?;
     let collection = args.collection.as_ref();
     // A collection can have such a character in its name.
     if let Some(namespace) = collection.filter(|namespace| has_wildcard(namespace))
@@ -47,7 +41,7 @@ pub async fn pause(args: &PauseArgs) -> Result<Exit, Failure> {
     {
         return Err(no_patterns("pause"));
     }
-    Operator::sign_in(&mongo, &config, &args.reason).await?.pause(collection).await?;
+    Operator::sign_in(&mongo, &config, &args.reason.text).await?.pause(collection).await?;
     if let Some(namespace) = collection
         && mongo.describe(namespace).await?.is_none()
     {
@@ -62,8 +56,7 @@ pub async fn pause(args: &PauseArgs) -> Result<Exit, Failure> {
 }
 
 pub async fn resume(args: &PauseArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
-    let mongo = connect(&config).await?;
+    let (mongo, config) = args.config.connect().await?;
     let collection = args.collection.as_ref();
     let pauses = mongo.control(&config.daemon.control_database).pauses().await?;
     let was_paused = pauses.iter().any(|pause| pause.namespace.as_ref() == collection);
@@ -72,7 +65,7 @@ pub async fn resume(args: &PauseArgs) -> Result<Exit, Failure> {
     {
         return Err(no_patterns("resume"));
     }
-    let remaining = Operator::sign_in(&mongo, &config, &args.reason).await?.resume(collection).await?;
+    let remaining = Operator::sign_in(&mongo, &config, &args.reason.text).await?.resume(collection).await?;
     say(&match was_paused {
         true => format!("The pause on {} is lifted.", scope(collection)),
         false => format!("There was no pause on {} to lift.", scope(collection)),

@@ -2,36 +2,30 @@
 
 use std::{fs, path::PathBuf};
 
-use super::{
-    Exit, Failure,
-    options::{self, ConfigOption},
-    output::{FormatOption, printable, wrap},
-};
+use super::{Exit, Failure, ReportOptions, printable, wrap};
 use crate::{
     audit::{Plan, Remark, Step},
-    retention::apply,
+    retention,
 };
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
     #[command(flatten)]
-    config: ConfigOption,
-    #[command(flatten)]
-    format: FormatOption,
+    options: ReportOptions,
     /// Also save the plan, for `apply --plan FILE`
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
 
 pub async fn run(args: &PlanArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
-    let plan = apply::plan(&options::connect(&config).await?, &config).await?;
+    let (mongo, config) = args.options.config.connect().await?;
+    let plan = retention::plan(&mongo, &config).await?;
     if let Some(path) = &args.out {
         let json = serde_json::to_string_pretty(&plan).map_err(Failure::incomplete)?;
         fs::write(path, json + "\n")
             .map_err(|error| Failure::incomplete(format!("cannot write {}: {error}", path.display())))?;
     }
-    let printed = args.format.print(&plan, |plan| match plan.steps.is_empty() {
+    let printed = args.options.format.print(&plan, |plan| match plan.steps.is_empty() {
         true => render(plan),
         false => render(plan) + &format!("Nothing was changed. To go ahead: retentiond apply --plan {}\n", plan.id),
     });

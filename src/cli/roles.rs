@@ -2,11 +2,7 @@
 
 use serde_json::json;
 
-use super::{
-    Exit, Failure,
-    options::ConfigOption,
-    output::{FormatOption, wrap},
-};
+use super::{Exit, Failure, ReportOptions, wrap};
 use crate::{
     model::{Namespace, one_line, quote},
     mongo::{
@@ -19,9 +15,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct RolesArgs {
     #[command(flatten)]
-    config: ConfigOption,
-    #[command(flatten)]
-    format: FormatOption,
+    options: ReportOptions,
     /// What the role is for. Each is enough by itself
     #[arg(long = "for", value_enum, ignore_case = true, value_name = "USE", default_value = "daemon")]
     purpose: RolePurpose,
@@ -64,15 +58,15 @@ pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
         (RolePurpose::Apply, None) => (Use::Apply, "retentiond-apply"),
     };
     let (privileges, name) =
-        (Privileges::needed(&args.config.load()?, &purpose), args.name.as_deref().unwrap_or(usual_name));
+        (Privileges::needed(&args.options.config.load()?, &purpose), args.name.as_deref().unwrap_or(usual_name));
     let atlas = AtlasRole::new(name, &privileges);
     if args.atlas {
-        args.format.print(&atlas.to_json(), |_| for_atlas(&atlas, "# ", ""))?;
+        args.options.format.print(&atlas.to_json(), |_| for_atlas(&atlas, "# ", ""))?;
         return Ok(Exit::Fine);
     }
     let privileges = privileges.for_server(args.server_version);
     let command = json!({ "createRole": name, "privileges": privileges.to_json(), "roles": [] });
-    args.format.print(&command, |_| {
+    args.options.format.print(&command, |_| {
         for_atlas(&atlas, "// ", "// ") + "\n" + &script(name, &privileges, args.server_version)
     })?;
     Ok(Exit::Fine)

@@ -1,34 +1,28 @@
 //! `run`: the daemon, or one cycle.
 
-use super::{
-    Exit, Failure,
-    options::ConfigOption,
-    output::{FormatOption, table},
-};
+use super::{Exit, Failure, ReportOptions, table};
 use crate::daemon::{self, Finished, RunVerdict};
 
 #[derive(clap::Args)]
 pub struct RunArgs {
     #[command(flatten)]
-    config: ConfigOption,
+    options: ReportOptions,
     /// Finish all the work that is due, then exit
     #[arg(long)]
     once: bool,
-    #[command(flatten)]
-    format: FormatOption,
 }
 
 pub async fn run(args: &RunArgs) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
+    let config = args.options.config.load()?;
     if !args.once {
-        daemon::run(&args.config.path, config).await?;
+        daemon::run(&args.options.config.path, config).await?;
         return Ok(Exit::Fine);
     }
     let cycle = daemon::run_once(config).await?;
     cycle.errors.iter().for_each(|error| tracing::error!(%error, "the cycle is incomplete"));
     let is_complete = cycle.errors.is_empty() && cycle.collections.iter().all(|one| one.error.is_none());
     // The exit status matters more than a reader that has gone.
-    let _ = args.format.print(&cycle, |cycle| {
+    let _ = args.options.format.print(&cycle, |cycle| {
         let is_eventful =
             |one: &&Finished| one.archived + one.deleted + one.pruned > 0 || one.result != RunVerdict::Done;
         let rows: Vec<_> = cycle.collections.iter().filter(is_eventful).map(cells).collect();

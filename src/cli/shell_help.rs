@@ -5,9 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 
-use super::{Cli, Exit, Failure};
+use super::{Exit, Failure};
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
@@ -23,16 +23,16 @@ pub struct ManpagesArgs {
     folder: PathBuf,
 }
 
-pub fn completions(args: &CompletionsArgs) -> Result<Exit, Failure> {
+pub fn completions(args: &CompletionsArgs, mut root: Command) -> Result<Exit, Failure> {
     // The generator panics when a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "retentiond", &mut script);
+    clap_complete::generate(args.shell, &mut root, "retentiond", &mut script);
     io::stdout().write_all(&script)?;
     Ok(Exit::Fine)
 }
 
-pub fn manpages(args: &ManpagesArgs) -> Result<Exit, Failure> {
-    let mut root = Cli::command().disable_help_subcommand(true);
+pub fn manpages(args: &ManpagesArgs, root: Command) -> Result<Exit, Failure> {
+    let mut root = root.disable_help_subcommand(true);
     root.build();
     write_pages(&root, &args.folder).map_err(|error| {
         let folder = args.folder.display();

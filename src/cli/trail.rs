@@ -2,11 +2,7 @@
 
 use serde::Serialize;
 
-use super::{
-    Exit, Failure,
-    options::{ReportOptions, connect},
-    output::table,
-};
+use super::{Exit, Failure, ReportOptions, table};
 use crate::mongo::control::TrailEvent;
 
 #[derive(Serialize)]
@@ -15,8 +11,8 @@ struct TrailReport {
 }
 
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
-    let config = args.config.load()?;
-    let events = connect(&config).await?.control(&config.daemon.control_database).trail().await?;
+    let (mongo, config) = args.config.connect().await?;
+    let events = mongo.control(&config.daemon.control_database).trail().await?;
     args.format.print(&TrailReport { events }, |report| event_table(&report.events))?;
     Ok(Exit::Fine)
 }

@@ -19,7 +19,7 @@ use crate::{
     mongo::Mongo,
     policy::Config,
     retention::{
-        Context, Outlook, Runner, Survey, Tally, TurnOutcome, TurnReport, WorkError, check_archived_holds, inspect,
+        Context, Outlook, Runner, Survey, Tally, TurnOutcome, TurnReport, WorkError, audit, check_archived_holds,
         prune_round, survey, waits,
     },
 };
@@ -86,19 +86,16 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     let mongo = Mongo::connect(&config.uri.read()?).await?;
     let began = mongo.server().await?.now;
     let Survey { discovery, racing, guarded, failures, .. } = survey(&mongo, &config).await?;
-    let mut errors: Vec<String> = discovery
-        .unreadable
-        .iter()
-        .map(|(database, error)| format!("cannot list the collections of {database:?}: {error}"))
-        .collect();
+    let unlisted = |(database, error): &(String, _)| format!("cannot list the collections of {database:?}: {error}");
+    let mut errors: Vec<String> = discovery.unreadable.iter().map(unlisted).collect();
     let context = Context { mongo, config: Arc::new(config), stop, is_one_off: true };
     let runner = Runner { context, late: Arc::default(), silent: Arc::default() };
     errors.extend(failures.iter().map(|error| format!("policies and holds could not be brought up to date: {error}")));
     for namespace in guarded.iter().filter(|namespace| !racing.contains(namespace)) {
         errors.extend(runner.watch_ttl(namespace).await.err().map(|error| format!("{}: {error}", namespace.escaped())));
     }
-    let guards_stop = runner.context.stop.child_token();
-    let (namespaces, guards) = by_urgency(&runner, discovery.namespaces, &racing, &guards_stop).await;
+    let checks_stop = runner.context.stop.child_token();
+    let (namespaces, ttl_checks) = by_urgency(&runner, discovery.namespaces, &racing, &checks_stop).await;
     let turns =
         stream::iter(namespaces).map(|namespace| finish(&runner, racing.contains(&namespace), namespace, began));
     let turns = turns.buffer_unordered(runner.context.config.daemon.concurrency).collect::<Vec<Finished>>();
@@ -106,13 +103,13 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         tokio::join!(turns, runner.context.stop.run_until_cancelled(check_archived_holds(&runner)));
     errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
     errors.extend(conclude(&runner, &racing, began, &mut collections).await);
-    guards_stop.cancel();
-    guards.join_all().await;
+    checks_stop.cancel();
+    ttl_checks.join_all().await;
     collections.sort_by(|a, b| a.namespace.cmp(&b.namespace));
     if runner.context.stop.is_cancelled() {
         errors.push("a signal stopped it; run it again".into());
     } else {
-        match inspect::audit(&runner.context.mongo, &runner.context.config).await {
+        match audit(&runner.context.mongo, &runner.context.config).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
         }
@@ -175,14 +172,14 @@ async fn by_urgency(
     racing: &[Namespace],
     stop: &CancellationToken,
 ) -> (Vec<Namespace>, JoinSet<()>) {
-    let (mut ranked, mut guards) = (Vec::new(), JoinSet::new());
+    let (mut ranked, mut ttl_checks) = (Vec::new(), JoinSet::new());
     for namespace in namespaces {
-        // The collection's turn looks again, and reports an error.
+        // The collection's turn checks again, and reports an error.
         let outlook = if racing.contains(&namespace) { runner.watch_ttl(&namespace).await.ok() } else { None };
         ranked.push((outlook.and_then(|outlook| outlook.margin_seconds).unwrap_or(f64::MAX), namespace.clone()));
         if let Some(Outlook { look_period: period, .. }) = outlook {
             let (runner, stop) = (runner.clone(), stop.clone());
-            guards.spawn(async move {
+            ttl_checks.spawn(async move {
                 while stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some() {
                     let _ = runner.watch_ttl(&namespace).await;
                 }
@@ -190,7 +187,7 @@ async fn by_urgency(
         }
     }
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    (ranked.into_iter().map(|(_, namespace)| namespace).collect(), guards)
+    (ranked.into_iter().map(|(_, namespace)| namespace).collect(), ttl_checks)
 }
 
 async fn finish(runner: &Runner, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {

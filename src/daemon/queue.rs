@@ -45,20 +45,13 @@ impl Queue {
     pub fn start(&mut self, limit: usize, now: Instant, rank: impl Fn(&Namespace) -> i64) -> Vec<Namespace> {
         let is_busy = |state: &&QueueState| matches!(state, QueueState::Running { since, .. } if now.duration_since(*since) < STUCK);
         let free = limit.saturating_sub(self.0.values().filter(is_busy).count());
-        let mut due: Vec<(Instant, &Namespace, &mut QueueState)> = self
-            .0
-            .iter_mut()
-            .filter_map(|(namespace, state)| match *state {
-                QueueState::Due(at) if at <= now => Some((at, namespace, state)),
-                _ => None,
-            })
-            .collect();
-        due.sort_by_cached_key(|(at, namespace, _)| (rank(namespace), *at));
-        let start = |(_, namespace, state): (Instant, &Namespace, &mut QueueState)| {
-            *state = QueueState::Running { since: now, is_wanted: true };
-            namespace.clone()
-        };
-        due.into_iter().take(free).map(start).collect()
+        let due_at = |state: &QueueState| if let QueueState::Due(at) = *state { Some(at) } else { None };
+        let waiting = self.0.iter().filter_map(|(namespace, state)| Some((due_at(state)?, namespace)));
+        let mut due: Vec<_> = waiting.filter(|(at, _)| *at <= now).collect();
+        due.sort_by_cached_key(|(at, namespace)| (rank(namespace), *at));
+        let started: Vec<Namespace> = due.into_iter().take(free).map(|(_, namespace)| namespace.clone()).collect();
+        self.0.extend(started.iter().map(|one| (one.clone(), QueueState::Running { since: now, is_wanted: true })));
+        started
     }
 
     /// Brings a turn forward so that it is at most `period` away.

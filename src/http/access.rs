@@ -9,7 +9,7 @@ use crate::{archive::Digest, policy::Secret};
 
 const COOKIE: &str = "retentiond_session";
 
-pub struct Door {
+pub struct Access {
     is_loopback: bool,
     /// New in each process, so that a restart ends all sessions.
     salt: String,
@@ -20,7 +20,7 @@ fn same(a: &str, b: &str) -> bool {
     Digest::of(a.as_bytes()).hex().as_bytes().ct_eq(Digest::of(b.as_bytes()).hex().as_bytes()).into()
 }
 
-impl Door {
+impl Access {
     pub fn new(is_loopback: bool) -> Self {
         Self { is_loopback, salt: bson::Uuid::new().to_string() }
     }
@@ -63,8 +63,8 @@ mod tests {
     #[test]
     fn only_a_loopback_listener_under_a_loopback_name_is_local() {
         let host = |name: &'static str| HeaderMap::from_iter([(header::HOST, name.parse().unwrap())]);
-        assert!(Door::new(true).is_local(&host("localhost:9478")) && Door::new(true).is_local(&host("[::1]:9478")));
-        assert!(!Door::new(true).is_local(&host("rebound.example:9478")));
-        assert!(!Door::new(false).is_local(&host("127.0.0.1:9478")));
+        assert!(Access::new(true).is_local(&host("localhost:9478")) && Access::new(true).is_local(&host("[::1]:9478")));
+        assert!(!Access::new(true).is_local(&host("rebound.example:9478")));
+        assert!(!Access::new(false).is_local(&host("127.0.0.1:9478")));
     }
 }

@@ -1,13 +1,13 @@
 //! Reads the archive for the browser, within limits on rows, bytes and time.
 
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
 use bson::{Bson, Document, RawDocument, Utf8Lossy};
 use bytes::Bytes;
 use serde::Deserialize;
 
 use crate::{
-    archive::{ArchiveError, ArchiveSet, Found, Search, SearchDepth, Selection, Store, write_json},
+    archive::{ArchiveError, ArchiveSet, CollectionArchive, Found, Search, SearchDepth, Selection, Store, write_json},
     model::{Matcher, Namespace, parse_time},
     policy::Config,
     retention::{Mistake, mistakes},
@@ -97,61 +97,49 @@ fn parsed<T, E: ToString>(
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, BrowseError> {
     let given = Some(text).filter(|text| !text.trim().is_empty());
-    given.map(parse).transpose().map_err(|error| BrowseError::Input { field, cause: error.to_string() })
+    given.map(parse).transpose().map_err(|error| bad_input(field, error))
 }
 
-async fn diagnose(
-    config: &Config,
-    namespace: &Namespace,
-    exists: bool,
-    selection: &Selection,
-    has_found: bool,
-) -> Result<Option<Mistake>, ArchiveError> {
-    let (configured, mut archives) = (config.distinct_archives(), Vec::new());
-    for settings in &configured {
-        let archive = Store::open(settings).await?.archive(namespace);
-        if archive.is_stocked().await? {
-            archives.push(archive);
-        }
-    }
-    match archives.is_empty() {
-        true => mistakes::in_collection(config, &configured, namespace, std::future::ready(exists)).await,
-        false => mistakes::in_search(&archives, selection, has_found).await,
-    }
+fn bad_input(field: &'static str, cause: impl ToString) -> BrowseError {
+    BrowseError::Input { field, cause: cause.to_string() }
 }
 
 impl BrowseRequest {
     fn selection(&self) -> Result<Selection, BrowseError> {
         let (from, to) = (parsed("From", &self.from, parse_time)?, parsed("Before", &self.to, parse_time)?);
         if let Some(mistake) = mistakes::in_range(from, to) {
-            return Err(BrowseError::Input { field: "From and Before", cause: mistake.to_string() });
+            return Err(bad_input("From and Before", mistake));
         }
-        let range = Selection::between(from, to);
-        Ok(Selection {
-            range,
-            filter: parsed("Filter", &self.filter, Matcher::parse)?,
-            all_versions: false,
-            backwards: false,
-        })
+        let filter = parsed("Filter", &self.filter, Matcher::parse)?;
+        Ok(Selection { range: Selection::between(from, to), filter, all_versions: false, backwards: false })
     }
 
     /// `live` are the collections that the daemon works on.
     pub async fn read(&self, config: &Config, live: &[&Namespace], plan: BrowsePlan) -> Result<Extract, BrowseError> {
-        let namespace = self
-            .collection
-            .parse::<Namespace>()
-            .map_err(|error| BrowseError::Input { field: "Collection", cause: error.to_string() })?;
+        let namespace = self.collection.parse::<Namespace>().map_err(|error| bad_input("Collection", error))?;
         let (selection, mut extract) = (self.selection()?, Extract::default());
         let search = async {
-            self.fill(config, &namespace, selection.clone(), plan, &mut extract).await?;
-            diagnose(config, &namespace, live.contains(&&namespace), &selection, extract.passed > 0).await
+            let (configured, mut archives, mut in_use) = (config.distinct_archives(), Vec::new(), Vec::new());
+            for settings in &configured {
+                archives.push(Store::open(settings).await?.archive(&namespace));
+            }
+            self.fill(&archives, selection.clone(), plan, &mut extract).await?;
+            for archive in archives {
+                in_use.extend(archive.is_stocked().await?.then_some(archive));
+            }
+            match in_use.is_empty() {
+                true => {
+                    mistakes::in_collection(config, &configured, &namespace, ready(live.contains(&&namespace))).await
+                }
+                false => mistakes::in_search(&in_use, &selection, extract.passed > 0).await,
+            }
         };
         match tokio::time::timeout(plan.time, search).await {
             Ok(Err(error)) => return Err(error.into()),
             Ok(Ok(None)) => {}
             Ok(Ok(Some(mistake))) => {
                 let field = if matches!(mistake, Mistake::Collection { .. }) { "Collection" } else { "Filter" };
-                let error = BrowseError::Input { field, cause: mistake.to_string() };
+                let error = bad_input(field, mistake);
                 if extract.passed == 0 && extract.notes.is_empty() {
                     return Err(error);
                 }
@@ -167,17 +155,12 @@ impl BrowseRequest {
 
     async fn fill(
         &self,
-        config: &Config,
-        namespace: &Namespace,
+        archives: &[CollectionArchive],
         selection: Selection,
         plan: BrowsePlan,
         extract: &mut Extract,
     ) -> Result<(), ArchiveError> {
-        let mut archives = Vec::new();
-        for settings in config.distinct_archives() {
-            archives.push(Store::open(settings).await?.archive(namespace));
-        }
-        let mut search = Search::start(ArchiveSet::of(&archives), selection, SearchDepth::FirstPage).await?;
+        let mut search = Search::start(ArchiveSet::of(archives), selection, SearchDepth::FirstPage).await?;
         while !extract.has_more
             && let Some(found) = search.next().await?
         {

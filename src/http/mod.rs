@@ -4,56 +4,12 @@ mod access;
 mod browse;
 mod metrics;
 mod pages;
+mod server;
 mod site;
 mod snapshot;
 
-use axum::{
-    Router,
-    extract::State,
-    http::{StatusCode, header},
-    response::{IntoResponse, Response},
-    routing::get,
+pub use self::{
+    pages::report_file,
+    server::serve,
+    snapshot::{Snapshot, Work},
 };
-use tokio::{net::TcpListener, sync::watch};
-
-use metrics::Exposition;
-pub use pages::report_file;
-pub use snapshot::{Snapshot, Work};
-
-type Latest = State<watch::Receiver<Snapshot>>;
-
-pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) -> std::io::Result<()> {
-    let exposition = Exposition::follow(snapshots.clone())?;
-    let routes = Router::new()
-        .route("/metrics", get(scrape).with_state(exposition))
-        .route("/healthz", get(health))
-        .route("/readyz", get(readiness));
-    let site = site::routes(snapshots.clone(), listener.local_addr()?.ip().is_loopback());
-    axum::serve(
-        listener,
-        routes.with_state(snapshots).merge(site).into_make_service_with_connect_info::<std::net::SocketAddr>(),
-    )
-    .await
-}
-
-async fn scrape(State(exposition): State<Exposition>) -> Response {
-    match exposition.text() {
-        Some(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        None => (StatusCode::INTERNAL_SERVER_ERROR, "the metrics cannot be rendered; see the log\n").into_response(),
-    }
-}
-
-async fn health(State(latest): Latest) -> (StatusCode, String) {
-    answer(latest.borrow().unhealthy())
-}
-
-async fn readiness(State(latest): Latest) -> (StatusCode, String) {
-    answer(latest.borrow().unready())
-}
-
-fn answer(problem: Option<&str>) -> (StatusCode, String) {
-    match problem {
-        None => (StatusCode::OK, "ok\n".into()),
-        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
-    }
-}

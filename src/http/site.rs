@@ -16,9 +16,9 @@ use tokio::sync::{Semaphore, watch};
 
 use super::{
     Snapshot,
-    access::Door,
+    access::Access,
     browse::{BrowseError, BrowsePlan, BrowseRequest, Extract, Notation},
-    pages::{self, ArchivePage, Medium},
+    pages::{self, Medium},
 };
 use crate::model::Namespace;
 
@@ -27,7 +27,7 @@ const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src '
 
 struct Site {
     snapshots: watch::Receiver<Snapshot>,
-    door: Door,
+    access: Access,
     reads: Semaphore,
 }
 
@@ -41,7 +41,7 @@ enum Denial {
 }
 
 pub fn routes(snapshots: watch::Receiver<Snapshot>, is_loopback: bool) -> Router {
-    let site = Site { snapshots, door: Door::new(is_loopback), reads: Semaphore::new(READS_AT_ONCE) };
+    let site = Site { snapshots, access: Access::new(is_loopback), reads: Semaphore::new(READS_AT_ONCE) };
     Router::new()
         .route("/", get(overview))
         .route("/collection", get(collection))
@@ -87,8 +87,8 @@ impl Site {
     fn admit(&self, headers: &HeaderMap, shows_documents: bool) -> Result<Snapshot, Denial> {
         let snapshot = self.snapshots.borrow().clone();
         match &snapshot.token {
-            _ if !shows_documents && self.door.is_local(headers) => Ok(snapshot),
-            Some(token) if self.door.is_signed_in(token, headers) => Ok(snapshot),
+            _ if !shows_documents && self.access.is_local(headers) => Ok(snapshot),
+            Some(token) if self.access.is_signed_in(token, headers) => Ok(snapshot),
             Some(_) => Err(Denial::SignIn { was_refused: false }),
             None => Err(Denial::NoToken),
         }
@@ -96,14 +96,14 @@ impl Site {
 }
 
 /// A request for archived documents that has been let in.
-struct Visit {
+struct ArchiveRequest {
     site: Arc<Site>,
     snapshot: Snapshot,
     peer: SocketAddr,
     request: BrowseRequest,
 }
 
-impl FromRequestParts<Arc<Site>> for Visit {
+impl FromRequestParts<Arc<Site>> for ArchiveRequest {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self, Response> {
@@ -114,7 +114,7 @@ impl FromRequestParts<Arc<Site>> for Visit {
     }
 }
 
-impl Visit {
+impl ArchiveRequest {
     /// The filter is not logged, since it usually names a person.
     async fn read(&self, plan: BrowsePlan) -> Result<Extract, (StatusCode, String)> {
         let Self { site, snapshot, peer, request } = self;
@@ -162,41 +162,31 @@ async fn collection(
     Query(Named { name }): Query<Named>,
 ) -> Result<Response, Denial> {
     let snapshot = site.admit(&headers, false)?;
-    let found = snapshot
-        .report
-        .as_ref()
-        .and_then(|report| Some((report, report.collections.iter().find(|one| one.namespace == name)?)));
+    let report = snapshot.report.as_deref();
+    let found = report.zip(report.and_then(|report| report.collections.iter().find(|one| one.namespace == name)));
     let Some((report, one)) = found else {
         return Ok(page(StatusCode::NOT_FOUND, "Not found", pages::notice("The last audit has no such collection.")));
     };
     let history = snapshot.history.get(&name).map_or(&[][..], Vec::as_slice);
-    Ok(page(
-        StatusCode::OK,
-        &name.to_string(),
-        html! { (warnings(&snapshot, Some(&name))) (pages::collection(report, one, history, Medium::Served)) },
-    ))
+    let body = pages::collection(report, one, history, Medium::Served);
+    Ok(page(StatusCode::OK, &name.to_string(), html! { (warnings(&snapshot, Some(&name))) (body) }))
 }
 
-async fn archive(visit: Visit) -> Response {
-    let request = &visit.request;
-    let read = if request.collection.is_empty() { None } else { Some(visit.read(BrowsePlan::PAGE).await) };
+async fn archive(admitted: ArchiveRequest) -> Response {
+    let request = &admitted.request;
+    let read = if request.collection.is_empty() { None } else { Some(admitted.read(BrowsePlan::PAGE).await) };
     let status = read.as_ref().and_then(|read| read.as_ref().err()).map_or(StatusCode::OK, |(status, _)| *status);
-    let listing = |extract: Extract| ArchivePage {
-        next_skip: extract.has_more.then(|| request.skip + extract.documents.len()),
-        documents: extract.documents.iter().map(|line| String::from_utf8_lossy(line).into_owned()).collect(),
-        notes: extract.notes,
-    };
-    let result = read.map(|read| read.map(listing).map_err(|(_, problem)| problem));
-    page(status, "Archive", pages::browser(request, &visit.snapshot.work.keys().collect::<Vec<_>>(), result))
+    let result = read.map(|read| read.map_err(|(_, problem)| problem));
+    page(status, "Archive", pages::browser(request, &admitted.snapshot.work.keys().collect::<Vec<_>>(), result))
 }
 
 /// It is gathered before it is sent, so that its name and a header can say if it was cut off.
-async fn download(visit: Visit) -> Response {
-    let (notation, extension, kind) = match visit.request.bson {
+async fn download(admitted: ArchiveRequest) -> Response {
+    let (notation, extension, kind) = match admitted.request.bson {
         true => (Notation::Bson, "bson", "application/bson"),
         false => (Notation::Canonical, "jsonl", "application/x-ndjson"),
     };
-    let extract = match visit.read(BrowsePlan::download(notation)).await {
+    let extract = match admitted.read(BrowsePlan::download(notation)).await {
         Ok(extract) => extract,
         Err((status, problem)) => return page(status, "Archive", pages::notice(&problem)),
     };
@@ -222,7 +212,7 @@ async fn login(
     Form(credentials): Form<Credentials>,
 ) -> Result<Response, Denial> {
     let token = site.snapshots.borrow().token.clone().ok_or(Denial::NoToken)?;
-    let cookie = site.door.cookie_for(&token, &credentials.token);
+    let cookie = site.access.cookie_for(&token, &credentials.token);
     tracing::info!(%peer, accepted = cookie.is_some(), "a sign-in");
     let cookie = cookie.ok_or(Denial::SignIn { was_refused: true })?;
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/archive")).into_response())

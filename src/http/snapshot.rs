@@ -71,10 +71,8 @@ impl Snapshot {
         let extended = report.collections.iter().map(|one| {
             let earlier = self.history.get(&one.namespace).map_or(&[][..], Vec::as_slice);
             let kept = earlier.iter().skip((earlier.len() + 1).saturating_sub(AUDITS_REMEMBERED)).copied();
-            (
-                one.namespace.clone(),
-                kept.chain(one.overdue.map(|overdue| (report.observed_at, overdue.count))).collect(),
-            )
+            let newest = one.overdue.map(|overdue| (report.observed_at, overdue.count));
+            (one.namespace.clone(), kept.chain(newest).collect())
         });
         self.history = Arc::new(extended.collect());
         self.report = Some(Arc::new(report));

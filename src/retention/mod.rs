@@ -15,11 +15,11 @@ pub use self::{
     base::{
         Context, Discovery, Mistake, Operator, Refusal, TURN, Tally, TrailWriter, TurnOutcome, WorkError, discover,
     },
-    holds::{Matches, SilentArchives},
+    holds::{HoldView, Matches, SilentArchives},
     mistakes::nearest,
     operator::{
-        Approval, ExplainError, Explanation, HoldRequest, HoldView, Placed, Status, StepOutcome, apply, control_facts,
-        explain, inspect, list_holds, pending_approvals, require_no_lost_holds, status, waits,
+        Approval, ExplainError, Explanation, HoldRequest, Placed, Status, StepOutcome, apply, audit, explain,
+        list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
     },
     purge::{
         Account, Damaged, EraseRequest, Erased, EvidenceReport, Pruned, Pruning, Unreached, empty_erasure, evidence,

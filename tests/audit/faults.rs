@@ -6,7 +6,7 @@ use retentiond::{
     model::Namespace,
     mongo::{Mongo, catalog::Ttl},
     policy::{self, Code},
-    retention::inspect,
+    retention::observe_with,
 };
 
 use super::*;
@@ -172,7 +172,7 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
     };
     let report = tokio::runtime::Runtime::new().unwrap().block_on(async move {
         let mongo = Mongo::connect(&config.uri.read().unwrap()).await.unwrap();
-        judge(&config, &known, &inspect::observe(&mongo, &config, &known).await.unwrap())
+        judge(&config, &known, &observe_with(&mongo, &config, &known).await.unwrap())
     });
     let audit = Audit { report: serde_json::to_value(report).unwrap(), database: scenario.database.name().to_owned() };
     assert_eq!(audit.findings("braked"), ["warning brake-engaged"]);

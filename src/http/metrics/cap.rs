@@ -21,7 +21,7 @@ pub struct LabelCap {
 #[derive(Default)]
 struct LabelAccount {
     is_named: bool,
-    /// The collection's real totals at the last look.
+    /// The collection's real totals at the last rendering.
     seen: Totals,
     /// The part of them that it counted while it had series of its own.
     own: Totals,
@@ -62,7 +62,7 @@ impl LabelCap {
     }
 }
 
-/// Adds what is new since the last look to one series, so that nothing is counted twice.
+/// Adds what is new since the last rendering to one series, so that nothing is counted twice.
 fn credit(series: &mut Totals, seen: &mut Totals, now: Totals) {
     for ((series, seen), now) in series.iter_mut().zip(*seen).zip(now) {
         // A total that fell belongs to a new collection of the same name.

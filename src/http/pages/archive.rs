@@ -2,15 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::{encoded, notice};
-use crate::{http::browse::BrowseRequest, model::Namespace};
-
-pub struct ArchivePage {
-    /// As JSON.
-    pub documents: Vec<String>,
-    pub next_skip: Option<usize>,
-    pub notes: Vec<String>,
-}
+use super::parts::{encoded, notice};
+use crate::{
+    http::browse::{BrowseRequest, Extract},
+    model::Namespace,
+};
 
 pub fn login(was_refused: bool) -> Markup {
     html! {
@@ -24,21 +20,16 @@ pub fn login(was_refused: bool) -> Markup {
 }
 
 /// `result` is `None` until a collection is chosen.
-pub fn browser(request: &BrowseRequest, known: &[&Namespace], result: Option<Result<ArchivePage, String>>) -> Markup {
+pub fn browser(request: &BrowseRequest, names: &[&Namespace], result: Option<Result<Extract, String>>) -> Markup {
     let BrowseRequest { collection, from, to, filter, skip, .. } = request;
-    let search = format!(
-        "collection={}&from={}&to={}&where={}",
-        encoded(collection),
-        encoded(from),
-        encoded(to),
-        encoded(filter)
-    );
+    let fields = [("collection", collection), ("from", from), ("to", to), ("where", filter)];
+    let search = fields.map(|(name, value)| format!("{name}={}", encoded(value))).join("&");
     html! {
         h1 { "Archive" }
         p.dim { "The newest version of each archived document. Times without an offset are UTC. Downloads keep every type exactly." }
         form.card action="/archive" {
             label.wide { "Collection" input name="collection" list="known" value=(collection) placeholder="database.collection" required; }
-            datalist #known { @for namespace in known { option value=(namespace) {} } }
+            datalist #known { @for namespace in names { option value=(namespace) {} } }
             label { "From" input name="from" value=(from) placeholder="2026-01-01"; }
             label { "Before" input name="to" value=(to) placeholder="2026-02-01"; }
             label.wide { "Filter" input name="where" value=(filter) placeholder=r#"{"customer": 4711}"#; }
@@ -53,11 +44,11 @@ pub fn browser(request: &BrowseRequest, known: &[&Namespace], result: Option<Res
                     div.actions {
                         strong { "Documents " (skip + 1) " to " (skip + listing.documents.len()) }
                         @if *skip > 0 { a href={ "/archive?" (search) } { "First page" } }
-                        @if let Some(next) = listing.next_skip { a rel="next" href={ "/archive?" (search) "&skip=" (next) } { "Next page" } }
+                        @if listing.has_more { a rel="next" href={ "/archive?" (search) "&skip=" (skip + listing.documents.len()) } { "Next page" } }
                         a href={ "/archive/download?" (search) } { "Download JSON lines" }
                         a href={ "/archive/download?" (search) "&bson=true" } { "Download BSON" }
                     }
-                    div.card { @for document in &listing.documents { pre { (document) } } }
+                    div.card { @for document in &listing.documents { pre { (String::from_utf8_lossy(document)) } } }
                 }
             }
         }

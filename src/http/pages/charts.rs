@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::time;
+use super::parts::time;
 use crate::{
     audit::{CollectionReport, rough_duration},
     model::Moment,
@@ -12,12 +12,6 @@ use crate::{
 };
 
 const LANE_HEIGHT: usize = 42;
-
-struct Lane {
-    class: &'static str,
-    label: String,
-    ages: (Duration, Duration),
-}
 
 /// Age runs from now on the left. `None` where there is no retention to draw.
 pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
@@ -29,30 +23,24 @@ pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
     let oldest = ends.into_iter().flatten().max()?;
     let scale = oldest.mul_f64(1.15).max(Duration::from_secs(1));
     let overdue = one.overdue.map_or_else(|| "unknown".to_owned(), |count| count.to_string());
+    // Each with its class, its label and the ages that it spans.
     let mut lanes = vec![
-        Lane {
-            class: "fine",
-            label: format!("Live: kept for {}", rough_duration(retain)),
-            ages: (Duration::ZERO, retain),
-        },
-        Lane { class: "error", label: format!("Overdue: {overdue}"), ages: (retain, retain + late) },
+        ("fine", format!("Live: kept for {}", rough_duration(retain)), Duration::ZERO, retain),
+        ("error", format!("Overdue: {overdue}"), retain, retain + late),
     ];
-    lanes.extend(ages.held.map(|held| Lane {
-        class: "held",
-        label: format!("Held past retention: {}", held.documents),
-        ages: (retain, held_until.unwrap_or(retain)),
-    }));
-    lanes.extend(archived.map(|ages| Lane {
-        class: "archived",
-        label: format!("Archived: {} to {} old", rough_duration(ages.0), rough_duration(ages.1)),
-        ages,
-    }));
+    if let Some(held) = ages.held {
+        lanes.push(("held", format!("Held past retention: {}", held.documents), retain, held_until.unwrap_or(retain)));
+    }
+    if let Some((young, old)) = archived {
+        let label = format!("Archived: {} to {} old", rough_duration(young), rough_duration(old));
+        lanes.push(("archived", label, young, old));
+    }
     let share = |age: Duration| 100.0 * age.as_secs_f64() / scale.as_secs_f64();
     let percent = |share: f64| format!("{share:.2}%");
     let height = lanes.len() * LANE_HEIGHT;
     Some(html! {
         svg height=(height) role="img" aria-label="The collection's data by age" {
-            @for (index, Lane { class, label, ages: (young, old) }) in lanes.iter().enumerate() {
+            @for (index, (class, label, young, old)) in lanes.iter().enumerate() {
                 @let top = index * LANE_HEIGHT;
                 text.label y=(top + 12) { (label) }
                 rect.track y=(top + 18) width="100%" height="14" rx="3" {}
@@ -74,11 +62,8 @@ pub fn backlog(history: &[(Moment, u64)]) -> Option<Markup> {
     let most = history.iter().map(|(_, count)| *count).max()?;
     let span = last.since(first).as_secs_f64().max(1.0);
     let point = |(at, count): &(Moment, u64)| {
-        format!(
-            "{:.2},{:.2}",
-            100.0 * at.since(first).as_secs_f64() / span,
-            100.0 - 100.0 * *count as f64 / most.max(1) as f64
-        )
+        let (x, y) = (100.0 * at.since(first).as_secs_f64() / span, 100.0 * *count as f64 / most.max(1) as f64);
+        format!("{x:.2},{:.2}", 100.0 - y)
     };
     let points = history.iter().map(point).collect::<Vec<_>>().join(" ");
     Some(html! {

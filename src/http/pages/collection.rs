@@ -3,7 +3,10 @@
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::{Medium, charts, encoded, figure, finding_card, or_dash};
+use super::{
+    charts,
+    parts::{Medium, encoded, figure, finding_card, or_dash},
+};
 use crate::{
     audit::{CollectionReport, Heading, Report, rough_duration},
     model::Moment,

@@ -1,14 +1,14 @@
 //! Every collection on one page, worst first.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
-use super::{Medium, badge, figure, finding_card, link, or_dash, time};
+use super::{
+    collection::collection,
+    parts::{Medium, badge, figure, finding_card, fragment, frame, link, or_dash, time},
+};
 use crate::{
     audit::{CollectionReport, Finding, Report, Severity},
     model::Namespace,
@@ -18,16 +18,20 @@ use crate::{
 
 const LARGEST_UNCOVERED: usize = 15;
 
-pub fn overview(report: &Report, medium: Medium) -> Markup {
-    let mut by_collection: BTreeMap<&Namespace, Vec<&Finding>> = BTreeMap::new();
-    for finding in &report.findings {
-        if let Some(namespace) = &finding.namespace {
-            by_collection.entry(namespace).or_default().push(finding);
+/// The whole audit as one self-contained page.
+pub fn report_file(report: &Report) -> String {
+    let body = html! {
+        (overview(report, Medium::File))
+        @for one in &report.collections {
+            section id=(fragment(&one.namespace)) { br; (collection(report, one, &[], Medium::File)) }
         }
-    }
-    // Findings come worst first.
-    let worst =
-        |one: &CollectionReport| by_collection.get(&one.namespace).and_then(|findings| findings.first().copied());
+    };
+    frame("Audit", Medium::File, body).into_string()
+}
+
+pub fn overview(report: &Report, medium: Medium) -> Markup {
+    let worst_findings = report.worst_findings();
+    let worst = |one: &CollectionReport| worst_findings.get(&one.namespace).copied();
     let mut rows: Vec<&CollectionReport> = report.collections.iter().collect();
     rows.sort_by_key(|one| Reverse(worst(one).map(|finding| finding.severity)));
     let is_all_read = report.findings.iter().all(|finding| finding.code != Code::Unreadable);

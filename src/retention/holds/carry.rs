@@ -1,25 +1,24 @@
 //! What is on record under a collection's name goes along when the collection is renamed.
 
-use std::collections::BTreeMap;
-
 use bson::Uuid;
 
+use super::lineages::Lineages;
 use crate::{
     mongo::{
         MongoError,
-        control::{ChangesRead, Control, Identified, Lineage, StreamStart},
+        control::{ChangesRead, Control, Identified, StreamStart},
     },
     policy::Approved,
 };
 
-/// What was shielded stays shielded. A name that has its own grant keeps it, or each rotation would need approval.
-pub async fn carry_approvals(control: &Control, moves: &[(Identified, Identified)]) -> Result<(), MongoError> {
-    if moves.is_empty() {
+/// What was protected stays protected. A name that has its own approval keeps it, or each rotation would need approval.
+pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
+    if renames.is_empty() {
         return Ok(());
     }
     let records = control.approval_records().await?;
     let grant_of = |one: &Identified| records.grants.iter().find(|grant| grant.namespace == one.namespace);
-    for (from, to) in moves.iter().filter(|(from, to)| from.namespace != to.namespace) {
+    for (from, to) in renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
         for shield in records.shields.iter().filter(|shield| shield.namespace == from.namespace) {
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
@@ -30,15 +29,11 @@ pub async fn carry_approvals(control: &Control, moves: &[(Identified, Identified
     Ok(())
 }
 
-/// A parked TTL goes along with its collection, and so must the record of its value. `lineages` are by UUID.
-pub async fn carry_brakes(
-    control: &Control,
-    moves: &[(Identified, Identified)],
-    lineages: &BTreeMap<String, Lineage>,
-) -> Result<(), MongoError> {
+/// A parked TTL goes along with its collection, and so must the record of its value.
+pub async fn carry_brakes(control: &Control, lineages: &Lineages) -> Result<(), MongoError> {
     for brake in control.brakes().await? {
-        let moved = moves.iter().find(|(from, _)| from.uuid == brake.collection_uuid).map(|(_, to)| to);
-        let live = || lineages.values().filter(|lineage| lineage.gone_at.is_none());
+        let moved = lineages.renames.iter().find(|(from, _)| from.uuid == brake.collection_uuid).map(|(_, to)| to);
+        let live = || lineages.live();
         // A guess is safe, since a record applies only to a TTL that is parked on the same index and field.
         let found = (live().find(|lineage| lineage.current.uuid == brake.collection_uuid))
             .or_else(|| live().find(|lineage| lineage.former.iter().any(|one| one.uuid == brake.collection_uuid)))
@@ -53,8 +48,8 @@ pub async fn carry_brakes(
 }
 
 /// TTL goes on through a rename, and so must the watch on it.
-pub async fn carry_watches(control: &Control, moves: &[(Identified, Identified)]) -> Result<(), MongoError> {
-    for (from, to) in moves.iter().filter(|(from, to)| from.namespace != to.namespace) {
+pub async fn carry_watches(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
+    for (from, to) in renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
         control.copy_watches(from, to).await?;
         let (Ok(old), Ok(collection_uuid)) = (Uuid::parse_str(&from.uuid), Uuid::parse_str(&to.uuid)) else { continue };
         let read = control.changes_read(&from.namespace, old, |_| true).await?;

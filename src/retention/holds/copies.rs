@@ -105,9 +105,10 @@ impl HoldCopies {
 
     /// `holds` are all that are in force.
     pub async fn lost(&self, control: &Control, holds: &[Hold]) -> Result<Vec<LostHold>, WorkError> {
-        let mut known: Vec<String> = if self.is_empty() { Vec::new() } else { holds.iter().map(Hold::key).collect() };
+        let mut in_force: Vec<String> =
+            if self.is_empty() { Vec::new() } else { holds.iter().map(Hold::key).collect() };
         let mut unknown: Vec<(&Store, &HoldCopy)> =
-            self.each().filter(|(_, copy)| !known.contains(&copy.key)).collect();
+            self.each().filter(|(_, copy)| !in_force.contains(&copy.key)).collect();
         if !unknown.is_empty() {
             let releases = control.releases().await?;
             unknown.retain(|(_, copy)| !is_released(copy, &releases));
@@ -116,9 +117,9 @@ impl HoldCopies {
         let mut lost = Vec::new();
         for (store, copy) in unknown {
             match store.read_hold::<Hold>(copy).await {
-                Ok(_) if known.contains(&copy.key) => {}
+                Ok(_) if in_force.contains(&copy.key) => {}
                 Ok(hold) => {
-                    known.push(copy.key.clone());
+                    in_force.push(copy.key.clone());
                     lost.push(Ok(hold));
                 }
                 Err(ArchiveError::Damaged(damage)) => lost.push(Err(format!("{damage}, in `{}`", store.name()))),

@@ -8,14 +8,14 @@ use std::{
 use bson::{Document, Uuid};
 use serde::Serialize;
 
-use super::follow::Followed;
+use super::{follow::Followed, strays::every_collection};
 use crate::{
     archive::{ArchiveError, ArchiveSet, CollectionArchive, Found, HoldMatcher, Search, SearchDepth, Selection, Store},
     model::{Matcher, Moment, Namespace, Pattern, TimeRange},
     mongo::{Mongo, MongoError, catalog::Collection, control::Hold, read::observe::Count},
     policy::{ArchiveConfig, Config},
     retention::{
-        base::{Mistake, hint, list},
+        base::{Mistake, hint},
         mistakes::{FieldCensus, nearest},
     },
 };
@@ -25,7 +25,7 @@ const ARCHIVE_BYTES: u64 = 256 << 20;
 const ARCHIVE_TIME: Duration = Duration::from_secs(20);
 /// How many times `query_timeout` all the live counts of one hold may take.
 const LIVE_QUERIES: u32 = 4;
-const LOOK_PERIOD: Duration = Duration::from_secs(6 * 3600);
+const SEARCH_PERIOD: Duration = Duration::from_secs(6 * 3600);
 const SAMPLES: u32 = 20;
 const MOST_CHECKED: usize = 3;
 const SAMPLED_COLLECTIONS: usize = 3;
@@ -59,7 +59,7 @@ pub struct HoldCounter<'a> {
     pub followed: &'a Followed,
 }
 
-/// What one look at the archives found.
+/// What one search of the archives found.
 #[derive(Default)]
 struct ArchivedMatches {
     count: Count,
@@ -107,9 +107,9 @@ impl HoldCounter<'_> {
         Ok(None)
     }
 
-    /// Whether it is time to look in the archives again, where matches may have gone since the last look.
+    /// Whether it is time to look in the archives again, where matches may have gone since the last search.
     pub fn is_look_due(hold: &Hold, now: Moment) -> bool {
-        hold.archive_look.is_none_or(|look| !look.has_match && now.since(look.at) > LOOK_PERIOD)
+        hold.archive_look.is_none_or(|look| !look.has_match && now.since(look.at) > SEARCH_PERIOD)
     }
 
     /// The likely cause if nothing matches. It reads the archives only if nobody has looked there before.
@@ -133,17 +133,15 @@ impl HoldCounter<'_> {
             if total.count >= most || started.elapsed() > limit * LIVE_QUERIES {
                 return Ok(total + UNKNOWN);
             }
-            total = total
-                + match self.mongo.count_within(namespace, filter.query(), most, limit).await {
-                    Ok(Some(count)) => Count { count, exact: count < most },
-                    // The first match may come long before the last.
-                    Ok(None) if most > 1 => Count {
-                        count: self.mongo.count_within(namespace, filter.query(), 1, limit).await?.unwrap_or(0),
-                        exact: false,
-                    },
-                    Err(error) if error.code().is_none() => return Err(error),
-                    _ => UNKNOWN,
-                };
+            let count_up_to = |most| self.mongo.count_within(namespace, filter.query(), most, limit);
+            let count = match count_up_to(most).await {
+                Ok(Some(count)) => Count { count, exact: count < most },
+                // The first match may come long before the last.
+                Ok(None) if most > 1 => Count { count: count_up_to(1).await?.unwrap_or(0), exact: false },
+                Err(error) if error.code().is_none() => return Err(error),
+                _ => UNKNOWN,
+            };
+            total = total + count;
         }
         Ok(total)
     }
@@ -160,7 +158,7 @@ impl HoldCounter<'_> {
 
     async fn why_vacant(&self, pattern: &Pattern) -> String {
         let written = pattern.to_string();
-        let everything = list(self.mongo, self.config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await;
+        let everything = every_collection(self.mongo, self.config).await;
         let existing = everything.map(|listing| listing.collections).unwrap_or_default();
         if let Some(view) = existing.iter().find(|one| one.uuid.is_none() && pattern.matches(&one.namespace)) {
             return format!("{} is a view; name the collection that it reads", view.namespace.escaped());
@@ -206,14 +204,14 @@ impl ArchivedMatches {
             );
         }
         for folder in folders {
-            if let Ok(Some(keep)) = keep_in(hold, &folder, None) {
-                self.search_folder(store.archive(&folder), &keep).await?;
+            if let Ok(Some(held)) = keep_in(hold, &folder, None) {
+                self.search_folder(store.archive(&folder), &held).await?;
             }
         }
         Ok(())
     }
 
-    async fn search_folder(&mut self, archive: CollectionArchive, keep: &HoldMatcher) -> Result<(), ArchiveError> {
+    async fn search_folder(&mut self, archive: CollectionArchive, held: &HoldMatcher) -> Result<(), ArchiveError> {
         let folder = archive.namespace.clone();
         let selection = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: true };
         let mut search = Search::start(ArchiveSet::of(&[archive]), selection, SearchDepth::Sample).await?;
@@ -229,11 +227,11 @@ impl ArchivedMatches {
             }
             self.bytes += manifest.raw_size;
             let documents = documents.iter().filter_map(|bytes| bson::RawDocument::from_bytes(bytes).ok());
-            for document in documents.filter(|_| keep.reaches(&manifest)) {
-                self.count.count += u64::from(keep.matcher.matches(document));
+            for document in documents.filter(|_| held.reaches(&manifest)) {
+                self.count.count += u64::from(held.matcher.matches(document));
                 self.census.add(document);
             }
-            self.count.exact &= !keep.reaches(&manifest) || manifest.origin.can_decide(&keep.matcher);
+            self.count.exact &= !held.reaches(&manifest) || manifest.origin.can_decide(&held.matcher);
         }
         Ok(())
     }

@@ -1,18 +1,25 @@
 //! Legal holds: which collections they reach, their copies in the archives, what they match, and what can defeat them.
 
 mod carry;
+mod control_state;
 mod copies;
 mod exposure;
+mod extension;
 mod follow;
+mod lineages;
 mod matches;
 mod origins;
 mod samples;
 mod strays;
 mod succession;
+mod trace;
+mod view;
 
 pub use self::{
+    control_state::ControlState,
     copies::{HoldCopies, LostHold, SilentArchives},
     exposure::{Exposure, exposing_in_fact, exposures},
     follow::{Followed, as_followed, follow, trace},
     matches::{HoldCounter, Matches, keep_in},
+    view::HoldView,
 };

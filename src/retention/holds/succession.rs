@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crate::{
     model::Moment,
-    mongo::control::{Hold, Identified, Lineage},
+    mongo::control::{Identified, Lineage},
 };
 
-/// The databases are listed one after another, so a collection can be missed in one look and turn up in the next.
+/// The databases are listed one after another, so a collection can be missed in one listing and turn up in the next.
 const LISTING_SLACK: Duration = Duration::from_secs(600);
 
 /// What a new collection has of the samples of one that is gone.
@@ -18,32 +18,19 @@ pub enum Likeness {
     Documents,
 }
 
-/// The positions of the candidates that are `gone`, or may be. In doubt a hold reaches too far.
-pub fn successors(gone: &Lineage, now: Moment, candidates: &[(&Identified, Likeness)]) -> Vec<usize> {
+/// The candidates that are `gone`, or may be. In doubt a hold reaches too far.
+pub fn successors<'a, T>(
+    gone: &Lineage,
+    now: Moment,
+    mut candidates: Vec<(&'a Identified, Likeness, T)>,
+) -> Vec<(&'a Identified, Likeness, T)> {
     // Within a database a rename keeps the UUID, and small numbers are the `_id`s of many collections.
-    let is_possible = |candidate: &Identified, likeness: Likeness| {
-        likeness == Likeness::Documents || candidate.namespace.database != gone.current.namespace.database
-    };
-    let possible = || candidates.iter().enumerate().filter(|(_, (one, likeness))| is_possible(one, *likeness));
-    let best = possible().map(|(_, (_, likeness))| *likeness).max();
+    let database = &gone.current.namespace.database;
+    candidates.retain(|(one, likeness, _)| *likeness == Likeness::Documents || one.namespace.database != *database);
+    let best = candidates.iter().map(|(_, likeness, _)| *likeness).max();
     let has_just_gone = gone.gone_at.is_none_or(|at| gone.samples.is_empty() && now.since(at) < LISTING_SLACK);
-    let best = best.filter(|best| *best != Likeness::Nothing || has_just_gone);
-    possible().filter(|(_, (_, likeness))| Some(*likeness) == best).map(|(at, _)| at).collect()
-}
-
-/// What `hold` has yet to follow among the collections that exist.
-pub fn unfollowed<'a>(hold: &Hold, live: impl Iterator<Item = &'a Lineage>) -> Vec<Identified> {
-    let history = |lineage: &'a Lineage| [&lineage.current].into_iter().chain(&lineage.former);
-    let is_followed = |one: &Identified| hold.followed.iter().any(|known| known.uuid == one.uuid);
-    let is_dismissed = |one: &Identified| hold.doubts.iter().any(|doubt| doubt.is_dismissed && doubt.uuid == one.uuid);
-    let reached = live.filter(|lineage| {
-        hold.names(&lineage.current.namespace) || !is_dismissed(&lineage.current) && history(lineage).any(is_followed)
-    });
-    let mut new: Vec<Identified> =
-        reached.flat_map(history).filter(|one| !hold.followed.contains(one)).cloned().collect();
-    new.sort();
-    new.dedup();
-    new
+    candidates.retain(|(_, likeness, _)| Some(*likeness) == best && (*likeness != Likeness::Nothing || has_just_gone));
+    candidates
 }
 
 #[cfg(test)]
@@ -61,8 +48,8 @@ mod tests {
             gone_at: (!is_new_loss).then_some(Moment::from_millis(0)),
         };
         let names: Vec<Identified> = candidates.iter().map(|(name, _)| named(name)).collect();
-        let candidates: Vec<_> = names.iter().zip(candidates).map(|(name, (_, likeness))| (name, *likeness)).collect();
-        successors(&gone, Moment::from_millis(1), &candidates)
+        let candidates = names.iter().enumerate().map(|(at, name)| (name, candidates[at].1, at)).collect();
+        successors(&gone, Moment::from_millis(1), candidates).into_iter().map(|(.., at)| at).collect()
     }
 
     #[test]

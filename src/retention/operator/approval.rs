@@ -28,7 +28,7 @@ use crate::{
 
 pub struct PendingApproval {
     pub approvals: Vec<Approval>,
-    /// Holds that an archive records and the control database lacks. Approving puts them back.
+    /// Holds that an archive records and the control database lacks. Approving restores them.
     pub lost_holds: Vec<LostHold>,
     /// Why it is unknown what some archive would lose to `archive_retain`.
     pub unseen: Vec<String>,
@@ -233,9 +233,9 @@ impl Operator<'_> {
         let mut records = self.control.approval_records().await?;
         let mut reaches: BTreeMap<&str, Reach> = BTreeMap::new();
         for (namespace, (policies, referrers)) in by_collection {
-            let (grant, ended) =
+            let (approved, ended) =
                 Approving::new(self.config, namespace, &records, referrers).approve(&policies, is_for_new_collections);
-            self.control.save_grant(&grant).await?;
+            self.control.save_grant(&approved).await?;
             for shield in &ended {
                 self.control.remove_shield(shield).await?;
             }
@@ -253,15 +253,15 @@ impl Operator<'_> {
     }
 
     async fn approve_pruning(&self, pending: &PendingApproval, is_for_new_collections: bool) -> Result<(), WorkError> {
-        let mut by_folder = BTreeMap::new();
+        let mut by_archive = BTreeMap::new();
         for prune in pending.approvals.iter().filter_map(|approval| approval.prunes.as_ref()) {
-            let (_, policies) = by_folder
+            let (_, policies) = by_archive
                 .entry((&prune.namespace, &prune.former_name, &prune.location))
                 .or_insert((&prune.check, Vec::new()));
             policies
                 .extend(self.config.policies.iter().map(AsRef::as_ref).find(|one: &&Policy| one.name == prune.policy));
         }
-        for (check, policies) in by_folder.into_values() {
+        for (check, policies) in by_archive.into_values() {
             self.control.save_prune_grant(&check.approve(&policies, is_for_new_collections, self.signature.at)).await?;
         }
         Ok(())

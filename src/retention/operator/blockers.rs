@@ -15,14 +15,10 @@ use crate::{
         base::{CollectionInfo, Refusal, WorkError},
         holds::{self, HoldCopies},
         permit::{Blocker, PermitFacts, decide},
-        pipeline::archive_fault,
+        pipeline::{archive_fault, settled_lag},
         run::FactReader,
     },
 };
-
-/// After an idle spell a healthy secondary looks far behind for a moment.
-const LAG_LOOKS: u32 = 4;
-const LAG_PAUSE: Duration = Duration::from_millis(500);
 
 /// It asks once for what several collections share.
 pub struct BlockerFinder<'a> {
@@ -74,7 +70,7 @@ impl<'a> BlockerFinder<'a> {
         self.count(namespace, policy, now, None).await
     }
 
-    /// The same after an approval, which puts back `lost` holds and ends what former policies kept.
+    /// The same after an approval, which restores `lost` holds and ends what former policies kept.
     pub async fn deletable_once_approved(
         &mut self,
         namespace: &Namespace,
@@ -92,10 +88,7 @@ impl<'a> BlockerFinder<'a> {
         restored: Option<&[Hold]>,
     ) -> Result<Estimate, WorkError> {
         let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Estimate::exactly(0)) };
-        let mut holds = match &self.holds {
-            Some(holds) => holds.clone(),
-            None => holds::as_followed(self.mongo, &self.control, self.config).await?,
-        };
+        let mut holds = self.holds().await?;
         holds.extend_from_slice(restored.unwrap_or_default());
         let Self { mongo, config, ref control, .. } = *self;
         let assignment = assign(config, namespace);
@@ -111,10 +104,7 @@ impl<'a> BlockerFinder<'a> {
     async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {
         let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Vec::new()) };
         let (copies, lag) = (self.copies(policy).await, self.lag(namespace).await?);
-        let holds = match self.holds.take() {
-            Some(holds) => holds,
-            None => holds::as_followed(self.mongo, &self.control, self.config).await?,
-        };
+        let holds = self.holds().await?;
         let Self { mongo, config, ref control, .. } = *self;
         let assignment = assign(config, namespace);
         let reader = FactReader { mongo, control, config, info: &info, assignment: &assignment, policy };
@@ -122,7 +112,6 @@ impl<'a> BlockerFinder<'a> {
         facts.replication_lag = lag;
         facts.holds_and_pauses =
             reader.holds_and_pauses(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
-        self.holds = Some(holds);
         let fault: Result<Option<Refusal>, String> = match copies {
             Ok(_) => archive_fault(control, policy, &info).await.map_err(|error| error.to_string()),
             Err(cause) => Err(cause),
@@ -134,10 +123,17 @@ impl<'a> BlockerFinder<'a> {
         Ok(decide(&facts).err().unwrap_or_default())
     }
 
+    async fn holds(&mut self) -> Result<Vec<Hold>, WorkError> {
+        if self.holds.is_none() {
+            self.holds = Some(holds::as_followed(self.mongo, &self.control, self.config).await?);
+        }
+        Ok(self.holds.clone().unwrap_or_default())
+    }
+
     async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
         let name = policy.store().map(|archive| archive.name.clone());
-        if let Some(known) = self.copies.get(&name) {
-            return known.clone();
+        if let Some(listed) = self.copies.get(&name) {
+            return listed.clone();
         }
         let listed = match policy.store() {
             Some(archive) => HoldCopies::in_archive(archive).await,
@@ -153,13 +149,7 @@ impl<'a> BlockerFinder<'a> {
         let (Some(most), None) = (self.config.daemon.max_replication_lag, self.lag) else {
             return Ok(self.lag.unwrap_or_default());
         };
-        let mut lag = self.mongo.replication_lag_for(namespace, most).await?;
-        for _ in 1..LAG_LOOKS {
-            if lag > most {
-                tokio::time::sleep(LAG_PAUSE).await;
-                lag = self.mongo.replication_lag_for(namespace, most).await?;
-            }
-        }
+        let lag = settled_lag(self.mongo, namespace, most).await?;
         self.lag = Some(lag).filter(|lag| *lag > most);
         Ok(lag)
     }

@@ -1,24 +1,22 @@
 //! What the control database adds to an audit. It only reads.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
 
-use super::privileges::missing_privileges;
 use crate::{
-    audit::{ControlFacts, Finding, RecordedState, Severity, rough_duration},
+    audit::{ControlFacts, Finding, RecordedState, Severity},
     model::{Moment, Namespace, TimeRange, format_duration},
     mongo::{
         Mongo, MongoError,
-        catalog::Ttl,
-        control::{Brake, Control, Gap, Hold, Pause},
+        control::{Brake, Control, Gap, Hold, Progress},
     },
-    policy::{ApprovalRecords, Approving, Code, Config, Policy, assign},
+    policy::{Approving, Code, Config, assign},
     retention::{
         base::{CollectionInfo, WorkError, discover},
-        holds::{self, Followed, HoldCounter, exposures},
+        holds::{ControlState, HoldCounter, exposures},
         run::{losses, referrers},
-        ttl::{Margin, Margins, is_brake_abandoned, margins, originals},
+        ttl::{Margins, held_back, margins, may_brake},
     },
 };
 
@@ -26,254 +24,195 @@ const BRAKE_FIX: &str =
     "The TTL is restored once the export has caught up and no hold or pause remains; see `retentiond status`.";
 const UNATTENDED_BRAKE_FIX: &str = "Only a daemon whose policy exports this collection restores the TTL. If there is none any \
     more, give the collection a ttl policy and run `retentiond apply`.";
+const BEHIND_FIX: &str = "Check that `retentiond run` is running; `retentiond status` says what blocks it.";
 
-/// All that restrains deletion, read once.
-#[derive(Default)]
-pub struct ControlState {
-    /// `None` if there are no holds.
-    pub followed: Option<Followed>,
-    pub pauses: Vec<Pause>,
-    pub brakes: Vec<Brake>,
-    pub gaps: Vec<Gap>,
-    pub approvals: ApprovalRecords,
-}
-
-impl ControlState {
-    pub async fn read(mongo: &Mongo, control: &Control, config: &Config) -> Result<Self, MongoError> {
-        if control.identity().await?.is_none() {
-            return Ok(Self::default());
-        }
-        let (holds, pauses, brakes, gaps, approvals) = tokio::join!(
-            control.holds(),
-            control.pauses(),
-            control.brakes(),
-            control.gaps(),
-            control.approval_records()
-        );
-        let followed = match holds? {
-            holds if holds.is_empty() => None,
-            holds => Some(holds::trace(mongo, control, config, holds).await?),
-        };
-        Ok(Self { followed, pauses: pauses?, brakes: brakes?, gaps: gaps?, approvals: approvals? })
-    }
-
-    pub fn holds(&self) -> &[Hold] {
-        self.followed.as_ref().map_or(&[], |followed| &followed.holds)
-    }
-
-    pub fn brake(&self, namespace: &Namespace) -> Option<&Brake> {
-        self.brakes.iter().find(|brake| brake.namespace == *namespace)
-    }
+struct ControlAudit<'a> {
+    mongo: &'a Mongo,
+    config: &'a Config,
+    control: Control,
+    state: ControlState,
 }
 
 /// Fails only if the server cannot be reached. Whatever else cannot be read becomes a finding.
 pub async fn load(mongo: &Mongo, config: &Config) -> Result<ControlFacts, MongoError> {
     mongo.server().await?;
-    let control = mongo.control(&config.daemon.control_database);
+    let (control, mut facts) = (mongo.control(&config.daemon.control_database), ControlFacts::default());
     let has_work = config.policies.iter().any(|policy| policy.has_work());
-    let mut known = ControlFacts::default();
-    let state = match ControlState::read(mongo, &control, config).await {
-        Ok(state) => state,
+    match ControlState::read(mongo, &control, config).await {
+        Ok(state) => ControlAudit { mongo, config, control, state }.add_to(&mut facts, has_work).await,
         // A user who only audits needs no control database.
-        Err(error) if !has_work && error.is_forbidden() => return Ok(known),
-        Err(error) => {
-            known.findings.push(unreadable(None, "Holds, brakes, gaps and approvals", &error.into()));
-            return Ok(known);
+        Err(error) if !has_work && error.is_forbidden() => {}
+        Err(error) => facts.findings.push(unreadable(None, "Holds, brakes, gaps and approvals", error)),
+    }
+    Ok(facts)
+}
+
+impl ControlAudit<'_> {
+    async fn add_to(&self, ControlFacts { findings, collections, .. }: &mut ControlFacts, has_work: bool) {
+        let Self { mongo, config, ref control, ref state } = *self;
+        findings.extend(state.gaps.iter().map(gap_finding));
+        // The audit itself reports the databases that cannot be listed.
+        let working = discover(mongo, config).await.unwrap_or_default().namespaces;
+        let progress = if has_work { control.all_progress().await } else { Ok(Vec::new()) };
+        let unknown = |error| findings.push(unreadable(None, "The progress of the exports", error));
+        let progress = progress.map_err(unknown).unwrap_or_default();
+        for namespace in &working {
+            findings.extend(self.losses_and_approvals(namespace, &progress).await);
         }
-    };
-    known.findings.extend(state.gaps.iter().map(gap_finding));
-    // The audit itself reports the databases that cannot be listed.
-    let working = discover(mongo, config).await.map(|discovery| discovery.namespaces).unwrap_or_default();
-    let progress = if has_work { control.all_progress().await } else { Ok(Vec::new()) };
-    let progress = progress.unwrap_or_else(|error| {
-        known.findings.push(unreadable(None, "The progress of the exports", &error.into()));
-        Vec::new()
-    });
-    for namespace in &working {
-        let assignment = assign(config, namespace);
-        let losses = losses(&progress, namespace, &assignment.policies);
-        known.findings.extend(losses.iter().map(|loss| loss_finding(namespace, loss)));
-        // A referring collection that cannot be read stops deletion by itself.
-        let referrers = referrers(mongo, &assignment).await.unwrap_or_default();
-        let approving = Approving::new(config, namespace, &state.approvals, &referrers);
-        let waiting =
-            |policy: &Arc<Policy>| approval_finding(namespace, &policy.name, &approving.check(policy).changes);
-        known.findings.extend(assignment.policies.iter().filter_map(waiting));
-    }
-    let mut held = BTreeSet::new();
-    if let Some(followed) = &state.followed {
-        for hold in &followed.holds {
-            held.extend(followed.held_by(hold).map(|one| one.namespace.clone()));
-            known.findings.extend(unmatched_finding(HoldCounter { mongo, config, followed }, hold).await);
-        }
-    }
-    match missing_privileges(mongo, &control, config, &working, &held).await {
-        Ok(findings) => known.findings.extend(findings),
-        Err(error) => known.findings.push(unreadable(None, "This user's privileges", &error)),
-    }
-    let racing = working.into_iter().filter(|namespace| assign(config, namespace).races_ttl());
-    let restrained = held.into_iter().chain(state.brakes.iter().map(Brake::last_name));
-    let (control, state) = (&control, &state);
-    let looks = stream::iter(racing.chain(restrained).collect::<BTreeSet<_>>()).map(|namespace| async move {
-        let looked = look_at(mongo, control, config, state, &namespace).await;
-        (namespace, looked)
-    });
-    for (namespace, looked) in looks.buffer_unordered(config.audit.concurrency).collect::<Vec<_>>().await {
-        match looked {
-            Ok((collection, findings)) => {
-                known.findings.extend(findings);
-                known.collections.insert(namespace, collection);
+        let mut held = BTreeSet::new();
+        if let Some(followed) = &state.followed {
+            for hold in &followed.holds {
+                held.extend(followed.held_by(hold).map(|one| one.namespace.clone()));
+                findings.extend(unmatched_finding(HoldCounter { mongo, config, followed }, hold).await);
             }
-            Err(error) => known.findings.push(unreadable(Some(namespace), "Its holds and export margin", &error)),
+        }
+        let missing = self.missing_privileges(&working, &held).await;
+        findings.extend(missing.unwrap_or_else(|error| vec![unreadable(None, "This user's privileges", error)]));
+        let racing = working.into_iter().filter(|namespace| assign(config, namespace).races_ttl());
+        let concerned: BTreeSet<_> = racing.chain(held).chain(state.brakes.iter().map(Brake::last_name)).collect();
+        let checks = stream::iter(concerned).map(|name| async { (self.holds_and_ttls(&name).await, name) });
+        for (checked, namespace) in checks.buffer_unordered(config.audit.concurrency).collect::<Vec<_>>().await {
+            match checked {
+                Ok((recorded, found)) => {
+                    findings.extend(found);
+                    collections.insert(namespace, recorded);
+                }
+                Err(error) => findings.push(unreadable(Some(namespace), "Its holds and export margin", error)),
+            }
+        }
+        for progress in progress {
+            let archived = &mut collections.entry(progress.namespace).or_default().archived;
+            *archived = archived.take().into_iter().chain(progress.archived).reduce(TimeRange::joined);
         }
     }
-    for progress in progress {
-        let archived = &mut known.collections.entry(progress.namespace).or_default().archived;
-        *archived = archived.take().into_iter().chain(progress.archived).reduce(TimeRange::joined);
+
+    async fn losses_and_approvals(&self, namespace: &Namespace, progress: &[Progress]) -> Vec<Finding> {
+        let (assignment, mut findings) = (assign(self.config, namespace), Vec::new());
+        let mut add = |code, message, fix| findings.push(on(namespace, code, Severity::Error, message, fix));
+        for loss in losses(progress, namespace, &assignment.policies) {
+            let fix = "`retentiond archive verify` names them. Restore them from a backup, or run `retentiond archive write-off`.";
+            add(Code::Unreadable, format!("Archived documents cannot be read: {loss}."), fix);
+        }
+        // A referring collection that cannot be read stops deletion by itself.
+        let referrers = referrers(self.mongo, &assignment).await.unwrap_or_default();
+        let approving = Approving::new(self.config, namespace, &self.state.approvals, &referrers);
+        for policy in &assignment.policies {
+            let (name, changes) = (&policy.name, approving.check(policy).changes.join("; "));
+            if !changes.is_empty() {
+                let message =
+                    format!("The policy `{name}` would delete more than before, so deletion waits: {changes}.");
+                let fix = "Run `retentiond approve`, which shows how many documents would go, or undo the edit.";
+                add(Code::ApprovalNeeded, message, fix);
+            }
+        }
+        findings
     }
-    Ok(known)
+
+    /// What the daemon's user lacks to park a TTL, or to see late writes. A user who only audits needs neither.
+    async fn missing_privileges(
+        &self,
+        working: &[Namespace],
+        held: &BTreeSet<Namespace>,
+    ) -> Result<Vec<Finding>, MongoError> {
+        let mut findings = Vec::new();
+        if working.is_empty() && held.is_empty() || self.control.is_read_only().await? {
+            return Ok(findings);
+        }
+        let rights = self.mongo.rights().await?;
+        for namespace in working.iter().chain(held).collect::<BTreeSet<_>>() {
+            let assignment = assign(self.config, namespace);
+            let is_archived = assignment.policies.iter().any(|policy| policy.store().is_some());
+            let needs_brake = (is_archived || held.contains(namespace)) && may_brake(&assignment);
+            let cannot_brake = needs_brake && rights.lacks("collMod", namespace);
+            let cannot_watch = is_archived && rights.lacks("changeStream", namespace);
+            if (cannot_brake || cannot_watch)
+                && let Ok(Some(info)) = CollectionInfo::observe(self.mongo, namespace).await
+                && (assignment.races_ttl() || info.has_ttl_to_park())
+            {
+                let fix = "Give it the role that `retentiond roles` prints.";
+                let lacks = |severity, what| {
+                    on(namespace, Code::PrivilegeMissing, severity, format!("This user lacks {what}."), fix)
+                };
+                let what = "collMod, so the brake cannot stop TTL from removing unarchived or held documents";
+                findings.extend(cannot_brake.then(|| lacks(Severity::Critical, what)));
+                let what = "changeStream, so TTL can remove a document before a late edit to it is archived";
+                findings.extend((cannot_watch && info.has_change_stream()).then(|| lacks(Severity::Error, what)));
+            }
+        }
+        Ok(findings)
+    }
+
+    async fn holds_and_ttls(&self, namespace: &Namespace) -> Result<(RecordedState, Vec<Finding>), WorkError> {
+        let Self { mongo, config, ref control, ref state } = *self;
+        let (mut recorded, mut findings) = (RecordedState::default(), Vec::new());
+        let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok((recorded, findings)) };
+        for hold in state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
+            let held = hold.filter()?;
+            if let Some(exposure) = exposures(mongo, &info, &held, config.audit.query_timeout).await?.first() {
+                let message = format!("Documents under the hold {:?} can be removed: {exposure}.", hold.name);
+                let fix = format!("To keep them, {}.", exposure.fix());
+                findings.push(on(namespace, Code::HoldExposed, Severity::Critical, message, &fix));
+            }
+            recorded.kept.push(held.query().clone());
+        }
+        let (assignment, brake) = (assign(config, namespace), state.brake(namespace));
+        recorded.braked = held_back(brake, &assignment, info.uuid, info.ttls());
+        if let Some((brake, ttl)) = brake.zip(recorded.braked.first()) {
+            let (after, field, since) = (format_duration(ttl.after), &ttl.field, brake.since);
+            let message = format!("The brake has held back the TTL of {after} on `{field}` since {since}.");
+            let fix = if assignment.races_ttl() || brake.is_free_of_export { BRAKE_FIX } else { UNATTENDED_BRAKE_FIX };
+            findings.push(on(namespace, Code::BrakeEngaged, Severity::Warning, message, fix));
+        }
+        if !assignment.races_ttl() {
+            return Ok((recorded, findings));
+        }
+        let behind = |severity, message| on(namespace, Code::ExportBehind, severity, message, BEHIND_FIX);
+        match margins(mongo, control, &info, &assignment, brake).await {
+            Ok(Margins { measured, refused }) => {
+                findings.extend(measured.iter().filter_map(|one| Some(behind(one.lateness()?, one.describe()))));
+                let message = refused.first().map(|one| format!("The export cannot follow a TTL: {}.", one.refusal));
+                findings.extend(message.map(|message| behind(Severity::Error, message)));
+            }
+            Err(WorkError::Refused(why)) => {
+                findings.push(behind(Severity::Error, format!("Nothing is exported: {why}.")))
+            }
+            Err(error) => findings.push(unreadable(Some(namespace.clone()), "Its export margin", error)),
+        }
+        Ok((recorded, findings))
+    }
 }
 
 async fn unmatched_finding(counter: HoldCounter<'_>, hold: &Hold) -> Option<Finding> {
+    let (name, namespace) = (&hold.name, hold.namespace());
     let cause = match counter.unmatched(hold).await {
         Ok(cause) => cause?,
-        Err(error) => {
-            return Some(unreadable(
-                hold.namespace(),
-                &format!("The matches of the hold {:?}", hold.name),
-                &error.into(),
-            ));
-        }
+        Err(error) => return Some(unreadable(namespace, &format!("The matches of the hold {name:?}"), error)),
     };
-    let message = format!("The hold {:?} on {} matches nothing: {cause}", hold.name, hold.collections().join(", "));
+    let message = format!("The hold {name:?} on {} matches nothing: {cause}.", hold.collections().join(", "));
     let fix = "If that is a mistake, add the right hold under another name, then release this one.";
     let severity = if hold.allows_empty { Severity::Warning } else { Severity::Error };
-    Some(Finding::new(Code::HoldUnmatched, severity, hold.namespace(), format!("{message}.").replace("?.", "?"), fix))
+    Some(Finding::new(Code::HoldUnmatched, severity, namespace, message.replace("?.", "?"), fix))
 }
 
-async fn look_at(
-    mongo: &Mongo,
-    control: &Control,
-    config: &Config,
-    state: &ControlState,
-    namespace: &Namespace,
-) -> Result<(RecordedState, Vec<Finding>), WorkError> {
-    let (mut known, mut findings) = (RecordedState::default(), Vec::new());
-    let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok((known, findings)) };
-    let finding = |code, severity, message: String, fix: &str| {
-        Finding::new(code, severity, Some(namespace.clone()), message, fix)
-    };
-    for hold in state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
-        let held = hold.filter()?;
-        if let Some(exposure) = exposures(mongo, &info, &held, config.audit.query_timeout).await?.first() {
-            let message = format!("Documents under the hold {:?} can be removed: {exposure}.", hold.name);
-            findings.push(finding(
-                Code::HoldExposed,
-                Severity::Critical,
-                message,
-                &format!("To keep them, {}.", exposure.fix()),
-            ));
-        }
-        known.kept.push(held.query().clone());
-    }
-    let assignment = assign(config, namespace);
-    let brake = state.brake(namespace).filter(|brake| !is_brake_abandoned(brake, &assignment));
-    let braked = originals(brake, info.uuid, info.ttls()).into_iter().filter(|(ttl, original)| ttl.after != *original);
-    known.braked = braked.map(|(ttl, after)| Ttl { after, ..ttl }).collect();
-    if let Some((brake, ttl)) = brake.zip(known.braked.first()) {
-        let message = format!(
-            "The brake has held back the TTL of {} on `{}` since {}.",
-            format_duration(ttl.after),
-            ttl.field,
-            brake.since
-        );
-        findings.push(finding(
-            Code::BrakeEngaged,
-            Severity::Warning,
-            message,
-            if assignment.races_ttl() || brake.is_free_of_export { BRAKE_FIX } else { UNATTENDED_BRAKE_FIX },
-        ));
-    }
-    if !assignment.races_ttl() {
-        return Ok((known, findings));
-    }
-    match margins(mongo, control, &info, &assignment, brake).await {
-        Ok(Margins { measured, refused }) => {
-            findings.extend(measured.iter().filter_map(|margin| {
-                Some(finding(Code::ExportBehind, margin.lateness()?, describe_margin(margin), BEHIND_FIX))
-            }));
-            findings.extend(refused.first().map(|unfollowed| {
-                let message = format!("The export cannot follow a TTL: {}.", unfollowed.refusal);
-                finding(Code::ExportBehind, Severity::Error, message, BEHIND_FIX)
-            }));
-        }
-        Err(WorkError::Refused(refusal)) => findings.push(finding(
-            Code::ExportBehind,
-            Severity::Error,
-            format!("Nothing is exported: {refusal}."),
-            BEHIND_FIX,
-        )),
-        Err(error) => findings.push(unreadable(Some(namespace.clone()), "Its export margin", &error)),
-    }
-    Ok((known, findings))
-}
-
-const BEHIND_FIX: &str = "Check that `retentiond run` is running; `retentiond status` says what blocks it.";
-
-fn describe_margin(margin: &Margin) -> String {
-    let expires = margin.unexported_from() + margin.track.original;
-    let field = &margin.track.ttl.field;
-    match expires > margin.now {
-        _ if margin.track.is_braked() => {
-            format!(
-                "The export is behind, and only the brake stops the TTL on `{field}` from removing unexported documents."
-            )
-        }
-        true => format!(
-            "The TTL on `{field}` reaches unexported documents in {}.",
-            rough_duration(expires.since(margin.now))
-        ),
-        false => format!("The TTL on `{field}` can remove unexported documents now."),
-    }
-}
-
-fn gap_finding(gap: &Gap) -> Finding {
-    let verb = if gap.is_certain { "removed" } else { "may have removed" };
-    let from = if gap.range.from == Moment::MIN { "up".to_owned() } else { format!("from {}", gap.range.from) };
-    let message = format!(
-        "TTL {verb} documents with `{}` {from} to {} before their last version was exported.",
-        gap.field, gap.range.to
-    );
-    let (severity, fix) = match gap.is_acknowledged {
+fn gap_finding(Gap { namespace, field, range, is_certain, is_acknowledged, .. }: &Gap) -> Finding {
+    let verb = if *is_certain { "removed" } else { "may have removed" };
+    let from = if range.from == Moment::MIN { "up".to_owned() } else { format!("from {}", range.from) };
+    let message =
+        format!("TTL {verb} documents with `{field}` {from} to {} before their last version was exported.", range.to);
+    let (severity, fix) = match is_acknowledged {
         true => (Severity::Info, "Nothing; it has been acknowledged."),
         false => {
             (Severity::Critical, "Recover them from a backup if you need them, then run `retentiond acknowledge`.")
         }
     };
-    Finding::new(Code::ExportGap, severity, Some(gap.namespace.clone()), message, fix)
+    on(namespace, Code::ExportGap, severity, message, fix)
 }
 
-fn loss_finding(namespace: &Namespace, loss: &str) -> Finding {
-    let message = format!("Archived documents cannot be read: {loss}.");
-    let fix =
-        "`retentiond archive verify` names them. Restore them from a backup, or run `retentiond archive write-off`.";
-    Finding::new(Code::Unreadable, Severity::Error, Some(namespace.clone()), message, fix)
+fn on(namespace: &Namespace, code: Code, severity: Severity, message: String, fix: &str) -> Finding {
+    Finding::new(code, severity, Some(namespace.clone()), message, fix)
 }
 
-fn approval_finding(namespace: &Namespace, policy: &str, changes: &[String]) -> Option<Finding> {
-    let message =
-        format!("The policy `{policy}` would delete more than before, so deletion waits: {}.", changes.join("; "));
-    let fix = "Run `retentiond approve`, which shows how many documents would go, or undo the edit.";
-    (!changes.is_empty())
-        .then(|| Finding::new(Code::ApprovalNeeded, Severity::Error, Some(namespace.clone()), message, fix))
-}
-
-fn unreadable(namespace: Option<Namespace>, what: &str, error: &WorkError) -> Finding {
-    Finding::new(
-        Code::Unreadable,
-        Severity::Error,
-        namespace,
-        format!("{what} could not be read: {error}."),
-        "`retentiond roles` prints the privileges that are needed.",
-    )
+fn unreadable(namespace: Option<Namespace>, what: &str, error: impl std::error::Error) -> Finding {
+    let fix = "`retentiond roles` prints the privileges that are needed.";
+    Finding::new(Code::Unreadable, Severity::Error, namespace, format!("{what} could not be read: {error}."), fix)
 }

@@ -3,7 +3,7 @@
 use bson::{Bson, Document};
 use serde::Serialize;
 
-use super::{blockers::BlockerFinder, control_facts, inspect};
+use super::{audit, blockers::BlockerFinder, control_facts};
 use crate::{
     audit::{Blocked, Case, Forecast, fate},
     model::Namespace,
@@ -41,10 +41,10 @@ pub async fn explain(
     namespace: &Namespace,
     ids: &[Bson],
 ) -> Result<Explanation, ExplainError> {
-    let known = control_facts::load(mongo, config).await?;
-    let subject = inspect::subject(mongo, config, &known, namespace).await?;
-    let subject = subject.ok_or_else(|| ExplainError::NoCollection(namespace.clone()))?;
-    if subject.collection.kind == Kind::View {
+    let recorded = control_facts::load(mongo, config).await?;
+    let audited = audit::collection(mongo, config, &recorded, namespace).await?;
+    let audited = audited.ok_or_else(|| ExplainError::NoCollection(namespace.clone()))?;
+    if audited.collection.kind == Kind::View {
         return Err(ExplainError::View(namespace.clone()));
     }
     let (limit, shown) = (config.audit.query_timeout, |id: &Bson| id.clone().into_relaxed_extjson());
@@ -55,13 +55,13 @@ pub async fn explain(
             _ => return Err(ExplainError::Ambiguous(shown(id))),
         };
         let mut matched = Vec::new();
-        for query in fate::questions(&subject) {
+        for query in fate::questions(&audited) {
             if query.is_empty() || !mongo.look_up(namespace, id, &query, limit).await?.is_empty() {
                 matched.push(query);
             }
         }
         let (mut is_referenced, mut blockers, mut finder) = (false, Vec::new(), BlockerFinder::new(mongo, config));
-        for policy in subject.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
+        for policy in audited.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
             match mongo.referenced(namespace, policy.references(), &[&document]).await {
                 // It is among the blockers.
                 Err(MongoError::NoReferrer(_)) => {}
@@ -75,16 +75,9 @@ pub async fn explain(
             }));
         }
         let monitor = mongo.monitor(limit).await.ok();
-        let mut fate = Case {
-            subject: &subject,
-            document: &document,
-            matched: &matched,
-            is_referenced,
-            monitor,
-            blockers: &blockers,
-        }
-        .fate();
-        let doubts = known.findings.into_iter().filter(|finding| {
+        let (document, matched, blockers) = (&document, &matched[..], &blockers[..]);
+        let mut fate = Case { subject: &audited, document, matched, is_referenced, monitor, blockers }.fate();
+        let doubts = recorded.findings.into_iter().filter(|finding| {
             finding.code == Code::Unreadable && finding.namespace.as_ref().is_none_or(|place| place == namespace)
         });
         fate.reasons.extend(doubts.map(|finding| finding.message));

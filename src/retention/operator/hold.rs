@@ -1,18 +1,16 @@
 //! `hold add`, `hold list`, `hold dismiss` and `hold release`.
 
-use serde::Serialize;
-
 use crate::{
     model::{Filter, Namespace, Pattern},
     mongo::{
         Mongo,
-        control::{ArchiveLook, Hold, Identified, Signature},
+        control::{ArchiveLook, Hold, Identified},
     },
     policy::{Config, assign},
     retention::{
         base::{CollectionInfo, Operator, Refusal, WorkError},
         holds::{self, Exposure, Followed, HoldCopies, HoldCounter, Matches},
-        ttl::{Braking, may_brake, release_unexported},
+        ttl::{Braking, may_brake, parking_meanwhile, release_unexported},
     },
 };
 
@@ -35,53 +33,6 @@ pub struct Placed {
     pub exposures: Vec<(Namespace, Exposure)>,
     /// What else could not be done.
     pub failures: Vec<String>,
-}
-
-/// A hold as reports show it.
-#[derive(Serialize)]
-pub struct HoldView {
-    pub name: String,
-    /// The first of `collections`.
-    pub namespace: String,
-    pub collections: Vec<String>,
-    pub collection_uuid: Option<String>,
-    /// The names that it has followed its collections to, or back to.
-    pub also_covers: Vec<Namespace>,
-    /// Those of them that may never have had a held name.
-    pub in_doubt: Vec<DoubtView>,
-    #[serde(rename = "where")]
-    pub condition: String,
-    #[serde(flatten)]
-    pub signature: Signature,
-}
-
-#[derive(Serialize)]
-pub struct DoubtView {
-    pub namespace: Namespace,
-    pub cause: String,
-}
-
-impl From<&Hold> for HoldView {
-    fn from(hold: &Hold) -> Self {
-        let mut also_covers: Vec<Namespace> =
-            hold.followed.iter().map(|one| one.namespace.clone()).filter(|name| !hold.names(name)).collect();
-        also_covers.sort();
-        also_covers.dedup();
-        let (only, collections) = (hold.namespace(), hold.collections());
-        let named = hold.followed.iter().find(|one| Some(&one.namespace) == only.as_ref());
-        Self {
-            name: hold.name.clone(),
-            namespace: only.as_ref().map(ToString::to_string).or(collections.first().cloned()).unwrap_or_default(),
-            collection_uuid: named.map(|Identified { uuid, .. }| uuid.clone()),
-            collections,
-            also_covers,
-            in_doubt: (hold.in_doubt())
-                .map(|(one, doubt)| DoubtView { namespace: one.namespace.clone(), cause: doubt.cause.clone() })
-                .collect(),
-            condition: hold.condition.clone(),
-            signature: hold.signature.clone(),
-        }
-    }
 }
 
 /// It only reads.
@@ -127,14 +78,14 @@ impl Operator<'_> {
             return Ok(None);
         }
         let following = holds::follow(self.mongo, &self.control, self.config);
-        let followed = crate::retention::ttl::parking_meanwhile(self.mongo, self.config, &[new], following).await?;
+        let followed = parking_meanwhile(self.mongo, self.config, &[new], following).await?;
         let hold = followed.holds.iter().find(|hold| hold.name == name).ok_or(WorkError::Interrupted)?;
         self.enforce(hold, &followed).await.map(Some)
     }
 
     async fn record_hold(&self, hold: Hold) -> Result<bool, WorkError> {
         self.record_on("hold-add", &hold).await?;
-        // With its collections from the start, so that a rename at this very moment does not shake it off.
+        // With its collections from the start, so that a rename at this very moment cannot escape it.
         let mut traced = holds::trace(self.mongo, &self.control, self.config, vec![hold.clone()]).await?;
         Ok(self.control.add_hold(&traced.holds.pop().unwrap_or(hold)).await?)
     }
@@ -142,10 +93,8 @@ impl Operator<'_> {
     pub async fn record_on(&self, action: &str, hold: &Hold) -> Result<(), WorkError> {
         let namespace = hold.namespace();
         let place = if namespace.is_some() { String::new() } else { format!(" on {}", hold.collections().join(", ")) };
-        Ok(self
-            .control
-            .record(action, namespace.as_ref(), format!("hold {:?}{place}", hold.name), &self.signature)
-            .await?)
+        let detail = format!("hold {:?}{place}", hold.name);
+        Ok(self.control.record(action, namespace.as_ref(), detail, &self.signature).await?)
     }
 
     async fn enforce(&self, hold: &Hold, followed: &Followed) -> Result<Placed, WorkError> {
@@ -167,18 +116,16 @@ impl Operator<'_> {
             }
             control.revoke_archive_fences().await?;
         }
-        failures.extend(
-            self.update_hold_copies().await.into_iter().map(|cause| format!("the archive has no copy of it: {cause}")),
-        );
+        let uncopied = self.update_hold_copies().await;
+        failures.extend(uncopied.iter().map(|cause| format!("the archive has no copy of it: {cause}")));
         for namespace in &collections {
             let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { continue };
             let found = holds::exposures(mongo, &info, &hold.filter()?, config.audit.query_timeout).await?;
             exposures.extend(found.into_iter().map(|exposure| (namespace.clone(), exposure)));
         }
         let matches = HoldCounter { mongo, config, followed }.count(hold).await?;
-        control
-            .note_archive_look(hold, ArchiveLook { at: self.signature.at, has_match: matches.archived.count > 0 })
-            .await?;
+        let searched = ArchiveLook { at: self.signature.at, has_match: matches.archived.count > 0 };
+        control.note_archive_look(hold, searched).await?;
         Ok(Placed { collections, braked, matches, exposures, failures })
     }
 
@@ -190,12 +137,8 @@ impl Operator<'_> {
                 Ok(copies) => copies.bring_up_to_date(&self.control).await.map_err(|error| error.to_string()),
                 Err(cause) => Err(cause),
             };
-            let is_used = self
-                .config
-                .policies
-                .iter()
-                .filter_map(|policy| policy.store())
-                .any(|used| used.location == archive.location);
+            let mut used = self.config.policies.iter().filter_map(|policy| policy.store());
+            let is_used = used.any(|used| used.location == archive.location);
             failures.extend(updated.err().filter(|_| is_used));
         }
         failures
@@ -207,7 +150,7 @@ impl Operator<'_> {
         let Some(hold) = followed.holds.iter().find(|hold| hold.name == name) else { return Ok(None) };
         self.record_on("hold-release", hold).await?;
         self.control.release_hold(hold).await?;
-        self.let_go(followed.held_by(hold).map(|one| &one.namespace).collect()).await;
+        self.after_release(followed.held_by(hold).map(|one| &one.namespace).collect()).await;
         Ok(Some(hold.clone()))
     }
 
@@ -222,12 +165,12 @@ impl Operator<'_> {
         let detail = format!("hold {name:?}, which covered it because {}", doubt.cause);
         self.control.record("hold-dismiss", Some(namespace), detail, &self.signature).await?;
         self.control.dismiss_doubt(hold, &doubt.uuid).await?;
-        self.let_go(vec![namespace]).await;
+        self.after_release(vec![namespace]).await;
         Ok(true)
     }
 
     /// A hold has ended for these, and a daemon does whatever fails here.
-    async fn let_go(&self, collections: Vec<&Namespace>) {
+    async fn after_release(&self, collections: Vec<&Namespace>) {
         for cause in self.update_hold_copies().await {
             tracing::warn!(cause, "the hold's copy stays in the archive until the next cycle");
         }

@@ -1,25 +1,26 @@
 //! What a person does: audit, hold, pause, approve, apply, status and explain.
 
-pub mod apply;
+mod apply;
 mod approval;
+mod audit;
 mod blockers;
-pub mod control_facts;
+mod control_facts;
 mod explain;
 mod hold;
-pub mod inspect;
 mod pause;
+mod plan;
 mod preflight;
 mod preview;
-mod privileges;
 mod status;
 mod waits;
 
 pub use self::{
-    apply::StepOutcome,
+    apply::{StepOutcome, apply},
     approval::{Approval, pending_approvals},
-    control_facts::ControlState,
+    audit::{audit, observe, observe_with},
     explain::{ExplainError, Explanation, explain},
-    hold::{HoldRequest, HoldView, Placed, list_holds, require_no_lost_holds},
+    hold::{HoldRequest, Placed, list_holds, require_no_lost_holds},
+    plan::plan,
     status::{Status, status},
     waits::waits,
 };

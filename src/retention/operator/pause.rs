@@ -1,4 +1,4 @@
-//! What an operator does to running retention: the stop switch, and owning up to gaps.
+//! `pause`, `resume` and `acknowledge`.
 
 use crate::{
     model::Namespace,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     archive::{Check, Comparer, Partition, Record, Store},
+    audit::Step,
     model::{Filter, Namespace, TimeField, TimeRange, all_of},
     mongo::{
         Mongo,
@@ -15,12 +16,19 @@ use crate::{
         base::{CollectionInfo, Refusal, WorkError},
         holds::{self, HoldCopies, exposing_in_fact},
         pipeline::Selector,
-        ttl::{is_brake_abandoned, originals},
+        ttl::held_back,
     },
 };
 
-/// The reason, with its mend, if `ttl` could reach held, unarchived or another policy's data, or would undo the brake.
-pub async fn objection_to_ttl(
+/// Not being able to tell is an objection too.
+pub async fn objection(mongo: &Mongo, config: &Config, step: &Step) -> Option<String> {
+    objection_to_ttl(mongo, config, &step.namespace, step.action.removes_more()?)
+        .await
+        .unwrap_or_else(|error| Some(format!("cannot tell whether TTL would reach unarchived or held data: {error}")))
+}
+
+/// The reason, with its fix, if `ttl` could reach held, unarchived or another policy's data, or would undo the brake.
+async fn objection_to_ttl(
     mongo: &Mongo,
     config: &Config,
     namespace: &Namespace,
@@ -36,10 +44,8 @@ pub async fn objection_to_ttl(
     }
     for hold in holds.iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
         if exposing_in_fact(mongo, namespace, ttl, &hold.filter()?).await? {
-            return Ok(Some(format!(
-                "TTL would reach documents under the hold {:?}; release the hold first",
-                hold.name
-            )));
+            let name = &hold.name;
+            return Ok(Some(format!("TTL would reach documents under the hold {name:?}; release the hold first")));
         }
     }
     let assignment = assign(config, namespace);
@@ -54,8 +60,7 @@ pub async fn objection_to_ttl(
             )));
         }
     }
-    let brake = control.brake(namespace).await?.filter(|brake| !is_brake_abandoned(brake, &assignment));
-    if originals(brake.as_ref(), info.uuid, info.ttls()).iter().any(|(live, original)| live.after != *original) {
+    if !held_back(control.brake(namespace).await?.as_ref(), &assignment, info.uuid, info.ttls()).is_empty() {
         return Ok(Some("the brake is engaged, and only the daemon restores the TTL; see `retentiond status`".into()));
     }
     for policy in assignment.policies.iter().filter(|policy| !Filter::are_disjoint(&ttl.filter, &policy.query())) {

@@ -1,4 +1,4 @@
-//! Counts what a permit would let go, through the sieve that the delete goes through. It only reads.
+//! Counts what a permit would delete, with the selector that the delete uses. It only reads.
 
 use std::sync::Arc;
 

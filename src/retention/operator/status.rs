@@ -2,13 +2,14 @@
 
 use serde::Serialize;
 
-use super::{blockers::BlockerFinder, control_facts::ControlState};
+use super::blockers::BlockerFinder;
 use crate::{
     model::{Moment, Namespace, Placeholders, TimeRange},
     mongo::{Mongo, control::LeaseState},
     policy::{Config, Expiry, Policy, assign},
     retention::{
         base::{CollectionInfo, WorkError},
+        holds::ControlState,
         permit::Blocker,
         pipeline::Due,
         ttl::margins,
@@ -43,36 +44,25 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
         let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
         for policy in assign(config, &namespace).policies.iter().filter(|policy| policy.has_work()) {
             let errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
+            let receipts = deleted.iter().filter(|sum| sum.namespace == namespace && sum.policy == policy.name);
+            // A pause also keeps the brake on.
+            let pauses = state.pauses.iter().filter(|pause| pause.applies_to(&namespace)).cloned().map(Blocker::Paused);
+            let pauses: Vec<Blocker> = pauses.collect();
+            let blockers = if policy.deletes() { finder.of(&namespace, policy).await } else { pauses };
             let mut row = Status {
                 namespace: namespace.clone(),
                 policy: policy.name.clone(),
                 expiry: policy.expiry(),
                 exported_through: None,
                 oldest_due: None,
-                deleted: deleted
-                    .iter()
-                    .filter(|sum| sum.namespace == namespace && sum.policy == policy.name)
-                    .map(|sum| sum.deleted)
-                    .sum(),
+                deleted: receipts.map(|sum| sum.deleted).sum(),
                 margin_seconds: None,
                 holds: Vec::new(),
                 lease_holder: None,
                 last_turn_at: lease.and_then(|lease| lease.last_turn_at).map(Moment::from),
                 last_error: errors.first().cloned(),
-                blocked_by: Vec::new(),
+                blocked_by: blockers.iter().map(ToString::to_string).collect(),
             };
-            let blockers = match policy.deletes() {
-                true => finder.of(&namespace, policy).await,
-                // A pause also keeps the brake on.
-                false => state
-                    .pauses
-                    .iter()
-                    .filter(|pause| pause.applies_to(&namespace))
-                    .cloned()
-                    .map(Blocker::Paused)
-                    .collect(),
-            };
-            row.blocked_by = blockers.iter().map(ToString::to_string).collect();
             let failure =
                 fill(&mut row, mongo, config, &state, policy, lease).await.err().map(|error| error.to_string());
             for error in failure.into_iter().chain(errors) {
@@ -98,12 +88,8 @@ async fn fill(
     let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(()) };
     let now = info.server.now;
     row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
-    row.holds = state
-        .holds()
-        .iter()
-        .filter(|hold| hold.applies_to(namespace, Some(info.uuid)))
-        .map(|hold| hold.name.clone())
-        .collect();
+    let holds = state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid)));
+    row.holds = holds.map(|hold| hold.name.clone()).collect();
     row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
     let brake = state.brake(namespace);
     row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));

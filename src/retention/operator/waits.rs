@@ -15,16 +15,16 @@ use crate::{
 /// Why deletion waits in each of `worked`, and what its archives lack. The cutoffs are taken from `began`.
 pub async fn waits(
     context: &Context,
-    report: &[Namespace],
+    worked: &[Namespace],
     began: Moment,
 ) -> Result<BTreeMap<Namespace, Vec<String>>, WorkError> {
     let mut waits: BTreeMap<Namespace, Vec<String>> = BTreeMap::new();
-    if report.is_empty() {
+    if worked.is_empty() {
         return Ok(waits);
     }
     let (progress, mut finder) =
         (context.control().all_progress().await?, BlockerFinder::new(&context.mongo, &context.config));
-    for namespace in report {
+    for namespace in worked {
         let policies = assign(&context.config, namespace).policies;
         waits.insert(namespace.clone(), losses(&progress, namespace, &policies).into_iter().collect());
         for policy in policies.iter().filter(|policy| policy.deletes()) {

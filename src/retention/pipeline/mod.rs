@@ -17,7 +17,7 @@ pub use self::{
     destination::{Destination, archive_fault, has_vanished},
     due::Due,
     eligibility::Purpose,
-    pace::Pacer,
+    pace::{Pacer, settled_lag},
     pass::{Mode, Pass, Pipeline},
     report::PassReport,
     select::Limits,

@@ -22,6 +22,18 @@ const SECONDS_PER_CHUNK: u64 = 10;
 /// Whoever limits the rate cares for the application's writes, and those feel each commit of a large delete.
 const LARGEST_PACED_UNIT: u64 = 500;
 
+/// The replication lag as soon as it is within `limit`, or else after a short wait.
+pub async fn settled_lag(mongo: &Mongo, namespace: &Namespace, limit: Duration) -> Result<Duration, WorkError> {
+    let since = Instant::now();
+    loop {
+        let lag = mongo.replication_lag_for(namespace, limit).await?;
+        if lag <= limit || since.elapsed() > LAG_PATIENCE {
+            return Ok(lag);
+        }
+        tokio::time::sleep(LAG_CHECK).await;
+    }
+}
+
 pub struct Pacer {
     mongo: Mongo,
     load: Load,
@@ -91,12 +103,8 @@ impl Pacer {
         let Some(limit) = self.max_lag.filter(|_| self.lag_checked.is_none_or(|at| at.elapsed() >= LAG_CHECK)) else {
             return Ok(());
         };
-        let since = Instant::now();
-        while self.mongo.replication_lag_for(&self.namespace, limit).await? > limit {
-            if since.elapsed() > LAG_PATIENCE {
-                return Err(Refusal::Lag(limit).into());
-            }
-            tokio::time::sleep(LAG_CHECK).await;
+        if settled_lag(&self.mongo, &self.namespace, limit).await? > limit {
+            return Err(Refusal::Lag(limit).into());
         }
         self.lag_checked = Some(Instant::now());
         Ok(())

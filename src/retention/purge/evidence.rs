@@ -18,7 +18,7 @@ use crate::{
     policy::{Config, Policy, PruneCheck, assign},
     retention::{
         base::WorkError,
-        operator::{ControlState, HoldView},
+        holds::{ControlState, HoldView},
     },
 };
 

@@ -1,4 +1,4 @@
-//! Whether TTL got to documents before the export did, judged from two looks at the collection.
+//! Whether TTL got to documents before the export did, judged from two checks of the collection.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub struct Loss {
     pub is_certain: bool,
 }
 
-/// What the verdict needs from the second look.
+/// What the verdict needs from the second check.
 #[derive(Clone, Copy)]
 pub struct TtlSighting {
     now: Moment,
@@ -38,18 +38,20 @@ impl TtlSighting {
 }
 
 /// The monitor removes documents in time order, so it has not been past the oldest one that is left.
-pub fn between(before: &TtlWatch, look: TtlSighting) -> Option<Loss> {
+pub fn between(before: &TtlWatch, check: TtlSighting) -> Option<Loss> {
     // The TTL may have been either value in the meantime.
-    let horizon = look.now - look.ttl.min(Duration::from_secs(before.ttl_seconds.into()));
-    let has_moved_on = look.exported_through > before.unexported_from;
+    let horizon = check.now - check.ttl.min(Duration::from_secs(before.ttl_seconds.into()));
+    let has_moved_on = check.exported_through > before.unexported_from;
     let range = TimeRange {
-        from: before.unexported_from.max(look.exported_through),
-        to: horizon.min(look.oldest.unwrap_or(Moment::MAX)),
+        from: before.unexported_from.max(check.exported_through),
+        to: horizon.min(check.oldest.unwrap_or(Moment::MAX)),
     };
-    // With nothing waiting at the first look, only a real absence leaves room for a document to come and go.
-    let is_possible = before.was_seen || has_moved_on || look.now.since(range.from) > look.slack;
-    let is_tie_thinned =
-        look.oldest == Some(before.unexported_from) && range.from < horizon && !has_moved_on && look.tied < before.tied;
+    // With nothing waiting at the first check, only a real absence leaves room for a document to come and go.
+    let is_possible = before.was_seen || has_moved_on || check.now.since(range.from) > check.slack;
+    let is_tie_thinned = check.oldest == Some(before.unexported_from)
+        && range.from < horizon
+        && !has_moved_on
+        && check.tied < before.tied;
     let loss = Loss { range: with_ties(range), is_certain: before.was_seen && !has_moved_on };
     (is_possible && !range.is_empty() || is_tie_thinned).then_some(loss)
 }
@@ -59,7 +61,7 @@ fn with_ties(range: TimeRange) -> TimeRange {
     TimeRange { to: range.to.next(), ..range }
 }
 
-/// What TTL may have removed beside what [`between`] finds. `is_first` if this TTL has had no look before.
+/// What TTL may have removed beside what [`between`] finds. `is_first` if this TTL has not been checked before.
 pub fn unseen(margin: &Margin, is_first: bool) -> Option<Loss> {
     let Margin { track, progress, .. } = margin;
     let to = (margin.now - track.ttl.after).min(margin.oldest.unwrap_or(Moment::MAX));
@@ -108,7 +110,7 @@ mod tests {
         Moment::from_millis(seconds * 1000)
     }
 
-    /// The first look found nothing unexported before 100, under a TTL of 30 seconds.
+    /// The first check found nothing unexported before 100, under a TTL of 30 seconds.
     fn loss(was_seen: bool, now: i64, exported_through: i64, oldest: Option<i64>) -> Option<(i64, i64, bool)> {
         loss_with(5, was_seen, now, exported_through, oldest)
             .map(|loss| (loss.range.from.millis() / 1000, loss.range.to.millis() / 1000, loss.is_certain))
@@ -123,7 +125,7 @@ mod tests {
             tied: 5,
             ttl_seconds: 30,
         };
-        let look = TtlSighting {
+        let check = TtlSighting {
             now: at(now),
             ttl: Duration::from_secs(30),
             exported_through: at(exported_through),
@@ -131,7 +133,7 @@ mod tests {
             slack: Duration::from_secs(15),
             tied,
         };
-        between(&before, look)
+        between(&before, check)
     }
 
     #[test]

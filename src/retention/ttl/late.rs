@@ -18,7 +18,7 @@ use crate::{
 
 /// A late write gets a turn at once when its document can expire within this long, beside the time between turns.
 const URGENT: Duration = Duration::from_secs(30);
-const RING_PAUSE: Duration = Duration::from_secs(1);
+const HASTEN_PAUSE: Duration = Duration::from_secs(1);
 /// An edit that no turn has archived for this long engages the brake.
 const STALLED: Duration = Duration::from_secs(15);
 /// For all collections together.
@@ -52,7 +52,7 @@ struct WatchedCollection {
     through: ClusterTime,
     pending: VecDeque<PendingWrites>,
     captured: HashMap<DocumentId, (ClusterTime, RawDocumentBuf)>,
-    rung_at: Option<Instant>,
+    hastened_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl LateWrites {
                 state.watched.remove(namespace).map(|old| (old.pending, old.captured)).unwrap_or_default();
             state.watched.insert(
                 namespace.clone(),
-                WatchedCollection { zones, from, through: from, pending, captured, rung_at: None },
+                WatchedCollection { zones, from, through: from, pending, captured, hastened_at: None },
             );
         }
         state.recount();
@@ -106,7 +106,7 @@ impl LateWrites {
         self.forget(|namespace| !namespaces.contains(namespace));
     }
 
-    /// The next look at each of these collections starts the watch anew.
+    /// The next check of each of these collections starts the watch anew.
     pub(super) fn forget(&self, is_forgotten: impl Fn(&Namespace) -> bool) {
         let mut state = self.state();
         if state.watched.extract_if(.., |namespace, _| is_forgotten(namespace)).count() > 0 {
@@ -117,11 +117,8 @@ impl LateWrites {
 
     /// Each collection with its zones, and where its watch has got to.
     pub(super) fn targets(&self) -> BTreeMap<Namespace, (Vec<Zone>, ClusterTime)> {
-        self.state()
-            .watched
-            .iter()
-            .map(|(name, watched)| (name.clone(), (watched.zones.clone(), watched.through)))
-            .collect()
+        let state = self.state();
+        state.watched.iter().map(|(name, watched)| (name.clone(), (watched.zones.clone(), watched.through))).collect()
     }
 
     /// `zones` are those that the stream went by.
@@ -167,13 +164,8 @@ impl LateWrites {
     /// The document as it was after the write at `at`, or later.
     pub fn captured(&self, namespace: &Namespace, id: &DocumentId, at: ClusterTime) -> Option<RawDocumentBuf> {
         let state = self.state();
-        state
-            .watched
-            .get(namespace)?
-            .captured
-            .get(id)
-            .filter(|(seen, _)| *seen >= at)
-            .map(|(_, document)| document.clone())
+        let (seen, document) = state.watched.get(namespace)?.captured.get(id)?;
+        (*seen >= at).then(|| document.clone())
     }
 
     /// Some daemon has dealt with every write before `position`.
@@ -199,12 +191,12 @@ impl LateWrites {
     pub fn urgent(&self, period: Duration) -> Vec<Namespace> {
         let (limit, mut state) = (Moment::host_now() + period + URGENT, self.state());
         let is_due = |watched: &WatchedCollection| {
-            watched.rung_at.is_none_or(|at| at.elapsed() >= RING_PAUSE)
+            watched.hastened_at.is_none_or(|at| at.elapsed() >= HASTEN_PAUSE)
                 && watched.pending.iter().any(|note| note.expires.is_some_and(|at| at < limit))
         };
         let due = state.watched.iter_mut().filter(|(_, watched)| is_due(watched));
         due.map(|(namespace, watched)| {
-            watched.rung_at = Some(Instant::now());
+            watched.hastened_at = Some(Instant::now());
             namespace.clone()
         })
         .collect()

@@ -1,19 +1,13 @@
-//! How far the export is ahead of one TTL. It only reads MongoDB, so it works while the store is down.
+//! How far the export is ahead of one TTL, and what follows from that. Pure.
 
 use std::{sync::Arc, time::Duration};
 
-use bson::doc;
-
 use super::track::TrackedTtl;
 use crate::{
-    audit::Severity,
-    model::{Moment, TimeRange, all_of},
-    mongo::{
-        Mongo,
-        control::{Brake, Control, Progress},
-    },
-    policy::{Assignment, Policy},
-    retention::base::{CollectionInfo, Refusal, WorkError},
+    audit::{Severity, rough_duration},
+    model::Moment,
+    mongo::control::Progress,
+    policy::Policy,
 };
 
 #[derive(Clone, Debug)]
@@ -23,26 +17,11 @@ pub struct Margin {
     pub now: Moment,
     pub exported_through: Moment,
     pub reconciled_through: Moment,
-    /// The times of the oldest live document and of the oldest unexported one, among those before `looked_until`.
+    /// The times of the oldest live document and of the oldest unexported one, among those before `read_until`.
     pub oldest: Option<Moment>,
     pub oldest_unexported: Option<Moment>,
-    pub looked_until: Moment,
+    pub read_until: Moment,
     pub progress: Arc<Progress>,
-}
-
-/// Each TTL, once for each policy that exports ahead of it.
-#[derive(Default)]
-pub struct Margins {
-    pub measured: Vec<Margin>,
-    /// The TTLs that the export cannot follow. They must not cost the others their margins.
-    pub refused: Vec<Unfollowed>,
-}
-
-pub struct Unfollowed {
-    pub policy: Arc<Policy>,
-    pub track: TrackedTtl,
-    pub refusal: Refusal,
-    pub is_new: bool,
 }
 
 /// Whether the TTL was made after the policy's last turn.
@@ -50,78 +29,33 @@ pub fn is_new(track: &TrackedTtl, progress: &Progress) -> bool {
     progress.known_ttls.as_ref().is_some_and(|known| !known.contains(&track.name()))
 }
 
-pub async fn margins(
-    mongo: &Mongo,
-    control: &Control,
-    info: &CollectionInfo,
-    assignment: &Assignment,
-    brake: Option<&Brake>,
-) -> Result<Margins, WorkError> {
-    let mut margins = Margins::default();
-    for policy in assignment.policies.iter().filter(|policy| policy.store().is_some()) {
-        let tracks = TrackedTtl::all(info, policy, brake);
-        if tracks.is_empty() && !policy.exports_ahead_of_ttl() {
-            continue;
-        }
-        let progress = info.progress(control, policy).await?;
-        for track in tracks {
-            match Margin::measure(mongo, info, policy, track.clone(), &progress).await {
-                Err(WorkError::Refused(refusal)) => margins.refused.push(Unfollowed {
-                    policy: policy.clone(),
-                    is_new: is_new(&track, &progress),
-                    track,
-                    refusal,
-                }),
-                measured => margins.measured.push(measured?),
-            }
-        }
-    }
-    Ok(margins)
-}
-
 impl Margin {
-    pub(super) async fn measure(
-        mongo: &Mongo,
-        info: &CollectionInfo,
+    /// The margin before any document is found.
+    pub(super) fn of_empty_collection(
         policy: &Arc<Policy>,
         track: TrackedTtl,
         progress: &Progress,
-    ) -> Result<Self, WorkError> {
-        let now = info.server.now;
-        let access = info.access(&track.field(), &track.query)?;
+        now: Moment,
+    ) -> Self {
         let exported_through = track.exported_through(progress);
-        // A filter that matches nothing would have every young document read.
-        let looked_until = if track.query.is_empty() {
-            Moment::MAX
-        } else {
-            (now - track.original + track.leads.export).max(exported_through)
-        };
-        let oldest = mongo.nth_time(&access, TimeRange::before(looked_until), &track.query, 0).await?;
-        let oldest_unexported = match oldest {
-            Some(oldest) if oldest < exported_through => {
-                let has_no_earlier_date = doc! { &track.ttl.field: { "$not": { "$lt": exported_through } } };
-                let ahead = TimeRange { from: exported_through, to: looked_until };
-                mongo.nth_time(&access, ahead, &all_of([track.query.clone(), has_no_earlier_date]), 0).await?
-            }
-            oldest => oldest,
-        };
-        let reconciled_through = track.reconciled_through(progress);
-        Ok(Self {
+        let due_until = (now - track.original + track.leads.export).max(exported_through);
+        Self {
             policy: policy.clone(),
-            track,
             now,
             exported_through,
-            reconciled_through,
-            oldest,
-            oldest_unexported,
-            looked_until,
+            reconciled_through: track.reconciled_through(progress),
+            oldest: None,
+            oldest_unexported: None,
+            // A filter that matches nothing would have every young document read.
+            read_until: if track.query.is_empty() { Moment::MAX } else { due_until },
             progress: Arc::new(progress.clone()),
-        })
+            track,
+        }
     }
 
     /// No unexported document has an earlier time, and none that is stamped from now on will.
     pub fn unexported_from(&self) -> Moment {
-        self.oldest_unexported.unwrap_or(self.looked_until).min(self.now.max(self.exported_through))
+        self.oldest_unexported.unwrap_or(self.read_until).min(self.now.max(self.exported_through))
     }
 
     /// The time until TTL reaches unexported data. Negative once it has.
@@ -157,6 +91,65 @@ impl Margin {
             true if self.is_unexported_at_risk() => Some(Severity::Critical),
             true if self.track.is_braked() => Some(Severity::Warning),
             true => Some(Severity::Error),
+        }
+    }
+
+    /// For a margin that has a [`Self::lateness`].
+    pub fn describe(&self) -> String {
+        let (expires, field) = (self.unexported_from() + self.track.original, &self.track.ttl.field);
+        if self.track.is_braked() {
+            format!(
+                "The export is behind, and only the brake stops the TTL on `{field}` from removing unexported documents."
+            )
+        } else if expires > self.now {
+            format!("The TTL on `{field}` reaches unexported documents in {}.", rough_duration(expires.since(self.now)))
+        } else {
+            format!("The TTL on `{field}` can remove unexported documents now.")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::doc;
+
+    use super::*;
+    use crate::{
+        mongo::catalog::Ttl,
+        policy::{LeadTimes, load},
+    };
+
+    const NOW: Moment = Moment::from_millis(1_800_000_000_000);
+
+    /// A TTL that was 1000 seconds and is `after` now. The export leads by 400, and the brake engages at 50.
+    fn margin(after: u64, oldest_age: Option<u64>, reconciled_age: u64) -> Margin {
+        let (file, seconds) = (tempfile::NamedTempFile::new().unwrap(), Duration::from_secs);
+        let policy = "name = 'p'\ncollections = ['a.b']\nexpiry = 'never'";
+        std::fs::write(&file, format!("[mongodb]\nuri = 'mongodb://127.0.0.1'\n[[policy]]\n{policy}")).unwrap();
+        let ttl = Ttl { index: None, field: "t".into(), after: seconds(after), filter: doc! {} };
+        let leads = LeadTimes { export: seconds(400), reconcile: seconds(100), period: seconds(20) };
+        let track = TrackedTtl { ttl, original: seconds(1000), delay: seconds(0), query: doc! {}, leads, is_own: true };
+        let mut progress = Progress::fresh(&"a.b".parse().unwrap(), "p", "");
+        track.set_reconciled_through(&mut progress, NOW - seconds(reconciled_age));
+        let margin = Margin::of_empty_collection(&load(file.path()).unwrap().policies[0], track, &progress, NOW);
+        let oldest = oldest_age.map(|age| NOW - seconds(age));
+        Margin { oldest, oldest_unexported: oldest.filter(|at| *at >= margin.exported_through), ..margin }
+    }
+
+    #[test]
+    fn the_margin_shrinks_with_the_oldest_unexported_document_until_the_brake_is_needed() {
+        for (after, oldest_age, reconciled_age, expected) in [
+            (1000, None, 2000, (1000.0, None, false)),
+            (1000, Some(800), 2000, (200.0, None, false)),
+            (1000, Some(950), 2000, (50.0, Some(Severity::Error), false)),
+            (1000, Some(951), 2000, (49.0, Some(Severity::Critical), true)),
+            (1000, Some(1200), 2000, (-200.0, Some(Severity::Critical), true)),
+            (5000, Some(1200), 2000, (3800.0, Some(Severity::Warning), false)),
+            (1000, Some(1200), 900, (1000.0, None, false)),
+            (1000, Some(1200), 960, (1000.0, None, true)),
+        ] {
+            let margin = margin(after, oldest_age, reconciled_age);
+            assert_eq!((margin.seconds(), margin.lateness(), margin.needs_brake()), expected, "{oldest_age:?}");
         }
     }
 }

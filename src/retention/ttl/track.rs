@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bson::Document;
 
-use super::brake::originals;
+use super::brake_plan::originals;
 use crate::{
     model::{Filter, Moment, TimeField, all_of},
     mongo::{
@@ -65,7 +65,7 @@ impl TrackedTtl {
         TimeField::date(&self.ttl.field)
     }
 
-    /// Names what this track covers, whatever the policy is called.
+    /// Names the TTL and the documents that it covers, whatever the policy is called.
     pub fn key(&self) -> String {
         serde_json::json!([self.ttl.index, self.ttl.field, self.query.to_string()]).to_string()
     }

@@ -6,11 +6,13 @@ use std::time::Duration;
 use bson::Uuid;
 
 use super::{
-    brake::{Braking, may_brake, whole_seconds},
+    brake::Braking,
+    brake_for_holds::release_unexported,
+    brake_plan::{may_brake, whole_seconds},
     gap::{self, Loss, TtlSighting, record_gap},
     late::LateWrites,
-    margin::{Margin, Margins, Unfollowed, margins},
-    release::release_unexported,
+    margin::Margin,
+    measure::{Margins, Unfollowed, margins},
     track::TrackedTtl,
     zone::Zone,
 };

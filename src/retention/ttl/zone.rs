@@ -62,14 +62,9 @@ pub async fn look_up(
     let in_zone = |zone: &Zone| all_of([doc! { &zone.field: { "$lt": zone.end(now) } }, zone.query.clone()]);
     let late =
         mongo.find_ids(namespace, ids, &doc! { "$or": zones.iter().map(in_zone).collect::<Vec<_>>() }, false).await?;
-    let mut missing: HashSet<DocumentId> = ids.iter().cloned().collect();
-    let strike = |missing: &mut HashSet<DocumentId>, found: &[RawDocumentBuf]| {
-        for id in found.iter().filter_map(|document| DocumentId::of(document)) {
-            missing.remove(&id);
-        }
-    };
-    strike(&mut missing, &late);
-    let rest = Vec::from_iter(missing.iter().cloned());
-    strike(&mut missing, &mongo.find_ids(namespace, &rest, &Document::new(), true).await?);
+    let id_of = |document: &RawDocumentBuf| DocumentId::of(document);
+    let mut missing = &ids.iter().cloned().collect::<HashSet<_>>() - &late.iter().filter_map(id_of).collect();
+    let others = mongo.find_ids(namespace, &Vec::from_iter(missing.clone()), &Document::new(), true).await?;
+    missing = &missing - &others.iter().filter_map(id_of).collect();
     Ok((late, missing))
 }

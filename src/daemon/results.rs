@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use tokio::task;
 
-use super::{Activity, Daemon, Event, RETRY};
+use super::{
+    announce,
+    state::{Activity, Completion, Daemon, RETRY},
+};
 use crate::{
     archive::ArchiveError,
     audit::Report,
-    daemon::announce,
     http::Work,
     model::{Moment, Namespace},
     mongo::{Mongo, MongoError},
@@ -16,55 +18,36 @@ use crate::{
 };
 
 impl Daemon {
-    pub(super) fn note(&mut self, joined: Result<(task::Id, Event), task::JoinError>) {
+    pub fn note(&mut self, joined: Result<(task::Id, Completion), task::JoinError>) {
         let id = joined.as_ref().map_or_else(task::JoinError::id, |(id, _)| *id);
-        let Some((activity, stop)) = self.activities.remove(&id) else { return };
-        // What was started before a reload says nothing about the new policy.
-        let event = joined.ok().map(|(_, event)| event).filter(|_| !stop.is_cancelled());
-        match (activity, event) {
-            (Activity::Survey, event) => {
-                self.survey.is_running = false;
-                if let Some(Event::Surveyed(surveyed)) = event {
-                    self.note_survey(surveyed);
-                }
-            }
-            (Activity::Audit, event) => {
-                self.audit.is_running = false;
-                if let Some(Event::Audited(audited)) = event {
-                    self.note_audit(audited);
-                }
-            }
-            (Activity::HoldCheck, event) => {
-                self.hold_check.is_running = false;
-                if let Some(Event::HoldsChecked(checked)) = event {
-                    self.log_once(None, checked.as_ref().err(), "the holds failed their check against the archives");
-                }
-            }
-            (Activity::Prune, event) => {
-                self.prune.is_running = false;
-                if let Some(Event::Pruned(round)) = event {
-                    self.note_pruning(&round);
-                }
-            }
-            (Activity::Guard(namespace), Some(Event::Guarded(outlook))) => {
-                // Otherwise its turn reports it.
-                if !self.snapshot.borrow().work.contains_key(&namespace) {
-                    self.log_once(Some(&namespace), outlook.as_ref().err(), "the brake could not be set for a hold");
-                }
-                self.note_outlook(&namespace, outlook.ok());
-            }
-            (Activity::Guard(namespace), _) => self.note_outlook(&namespace, None),
-            (Activity::Work(namespace), Some(Event::Worked(report))) => self.note_work(&namespace, report),
-            (Activity::Work(namespace), _) if stop.is_cancelled() => self.end_turn(&namespace, Duration::ZERO),
-            (Activity::Work(namespace), _) => {
-                let mut report = self.failing.remove(&namespace).unwrap_or_default();
+        let Some((activity, stop)) = self.running.remove(&id) else { return };
+        match (activity, joined) {
+            // What was started before a reload says nothing about the new policy.
+            (_, Ok((_, complete))) if !stop.is_cancelled() => complete(self),
+            (Activity::TtlCheck(namespace), _) => self.note_outlook(&namespace, None),
+            (Activity::Turn(namespace), _) if stop.is_cancelled() => self.end_turn(&namespace, Duration::ZERO),
+            (Activity::Turn(namespace), _) => {
+                let mut report = self.schedule.failing.remove(&namespace).unwrap_or_default();
                 report.fail(WorkError::Interrupted);
-                self.note_work(&namespace, report);
+                self.note_turn(&namespace, report);
             }
+            _ => {}
         }
     }
 
-    fn note_survey(&mut self, surveyed: Result<(Mongo, Survey), MongoError>) {
+    pub fn note_hold_check(&mut self, checked: Result<(), WorkError>) {
+        self.log_once(None, checked.as_ref().err(), "the holds failed their check against the archives");
+    }
+
+    pub fn note_ttl_check(&mut self, namespace: &Namespace, outlook: Result<Outlook, WorkError>) {
+        // Otherwise its turn reports it.
+        if !self.snapshot.borrow().work.contains_key(namespace) {
+            self.log_once(Some(namespace), outlook.as_ref().err(), "the brake could not be set for a hold");
+        }
+        self.note_outlook(namespace, outlook.ok());
+    }
+
+    pub fn note_survey(&mut self, surveyed: Result<(Mongo, Survey), MongoError>) {
         let (mongo, Survey { discovery, racing, guarded, failures, has_holds }) = match surveyed {
             Ok(surveyed) => surveyed,
             Err(error) => return self.note_outage(&error),
@@ -72,38 +55,35 @@ impl Daemon {
         if self.snapshot.borrow().outage.is_some() {
             tracing::info!("MongoDB is reachable again");
         }
-        for (database, error) in discovery.unreadable.iter().filter(|_| self.is_all_listed) {
+        for (database, error) in discovery.unreadable.iter().filter(|_| !self.has_unlisted_databases) {
             tracing::error!(?database, %error, "cannot list collections");
         }
-        self.is_all_listed = discovery.unreadable.is_empty();
-        self.mongo = Some(mongo);
+        self.has_unlisted_databases = !discovery.unreadable.is_empty();
+        self.connection.mongo = Some(mongo);
         self.log_once(None, failures.first(), "policies and holds could not be brought up to date");
         let others: Vec<Namespace> =
             discovery.namespaces.iter().filter(|one| racing.binary_search(one).is_err()).cloned().collect();
-        let took = self.survey.started.map_or(Duration::ZERO, |started| started.elapsed());
-        self.held_survey_period = has_holds.then(|| RETRY.max(took * 10));
-        self.late.keep_only(&racing);
-        self.failing.retain(|namespace, _| discovery.namespaces.contains(namespace));
-        self.queue.set(&others, Instant::now());
-        self.racing.set(&racing, Instant::now());
-        self.guards.set(&guarded, Instant::now());
+        let took = self.schedule.since_start(&Activity::Survey).unwrap_or_default();
+        self.schedule.held_survey_period = has_holds.then(|| RETRY.max(took * 10));
+        self.connection.late.keep_only(&racing);
+        self.schedule.failing.retain(|namespace, _| discovery.namespaces.contains(namespace));
+        self.schedule.turns.set(&others, Instant::now());
+        self.schedule.racing.set(&racing, Instant::now());
+        self.schedule.ttl_checks.set(&guarded, Instant::now());
         self.snapshot.send_modify(|snapshot| {
             (snapshot.is_mongodb_up, snapshot.outage) = (true, None);
             let mut old = std::mem::take(&mut snapshot.work);
-            snapshot.work = discovery
-                .namespaces
-                .into_iter()
-                .map(|namespace| {
-                    let work = old.remove(&namespace).unwrap_or_default();
-                    (namespace.clone(), Work { outlook: work.outlook.filter(|_| racing.contains(&namespace)), ..work })
-                })
-                .collect();
+            for namespace in discovery.namespaces {
+                let work = old.remove(&namespace).unwrap_or_default();
+                let outlook = work.outlook.filter(|_| racing.contains(&namespace));
+                snapshot.work.insert(namespace, Work { outlook, ..work });
+            }
         });
     }
 
-    fn note_pruning(&mut self, round: &[Pruned]) {
+    pub fn note_pruning(&mut self, round: Vec<Pruned>) {
         let is_idle = round.iter().all(|one| one.documents == 0 && one.outcome.is_ok());
-        self.idle_prune = self.prune.started.filter(|_| is_idle).map_or(Duration::ZERO, |started| started.elapsed());
+        self.schedule.idle_prune = self.schedule.since_start(&Activity::Prune).filter(|_| is_idle).unwrap_or_default();
         let unlisted = round.iter().find(|one| one.namespace.is_none()).and_then(|one| one.outcome.as_ref().err());
         self.log_once(None, unlisted, "pruning stopped");
         for one in round.iter().filter(|one| one.namespace.is_some()) {
@@ -128,10 +108,10 @@ impl Daemon {
             (snapshot.is_mongodb_up, snapshot.audited) = (false, None);
             snapshot.outage = Some(cause);
         });
-        self.audit.started = None;
+        self.schedule.started.remove(&Activity::Audit);
     }
 
-    fn note_audit(&mut self, audited: Result<Report, MongoError>) {
+    pub fn note_audit(&mut self, audited: Result<Report, MongoError>) {
         match audited {
             Err(error) => self.note_outage(&error),
             Ok(mut report) => {
@@ -144,7 +124,7 @@ impl Daemon {
         }
     }
 
-    fn note_work(&mut self, namespace: &Namespace, report: TurnReport) {
+    pub fn note_turn(&mut self, namespace: &Namespace, report: TurnReport) {
         let (interval, outcome) = (self.period(namespace), report.outcome());
         let period = match outcome {
             TurnOutcome::More => Duration::ZERO,
@@ -152,7 +132,7 @@ impl Daemon {
             _ => interval,
         };
         self.end_turn(namespace, period);
-        let was = self.snapshot.borrow().work.get(namespace).and_then(|work| work.error.clone());
+        let was = self.work(namespace).error;
         // That someone else has the lease, as a prune does, says nothing about what failed.
         if outcome == TurnOutcome::Busy && was.is_some() {
             return;
@@ -161,8 +141,8 @@ impl Daemon {
         let is_own_success = error.is_none() && outcome != TurnOutcome::Busy;
         let is_damage = report.backoffs().any(|one| matches!(*one.error, WorkError::Archive(ArchiveError::Damaged(_))));
         match error {
-            Some(_) => self.failing.insert(namespace.clone(), report),
-            None => self.failing.remove(namespace),
+            Some(_) => self.schedule.failing.insert(namespace.clone(), report),
+            None => self.schedule.failing.remove(namespace),
         };
         match &error {
             Some(error) if was.as_ref() != Some(error) => {
@@ -185,7 +165,7 @@ impl Daemon {
     /// A cycle counts once its audit is in and every collection's last turn went well.
     fn note_success(&mut self) {
         self.snapshot.send_modify(|snapshot| {
-            if self.is_all_listed
+            if !self.has_unlisted_databases
                 && snapshot.work.values().all(|work| work.error.is_none() && work.last_success.is_some())
             {
                 let oldest_turn = snapshot.work.values().filter_map(|work| work.last_success).min();
@@ -197,17 +177,12 @@ impl Daemon {
 
     /// The time between two turns, which a short TTL makes shorter than the interval.
     fn period(&self, namespace: &Namespace) -> Duration {
-        self.snapshot
-            .borrow()
-            .work
-            .get(namespace)
-            .and_then(|work| work.outlook)
-            .map_or(self.config.daemon.interval, |outlook| outlook.period)
+        self.work(namespace).outlook.map_or(self.config.daemon.interval, |outlook| outlook.period)
     }
 
     fn end_turn(&mut self, namespace: &Namespace, period: Duration) {
-        self.queue.finish(namespace, period, Instant::now());
-        self.racing.finish(namespace, period, Instant::now());
+        self.schedule.turns.finish(namespace, period, Instant::now());
+        self.schedule.racing.finish(namespace, period, Instant::now());
     }
 
     fn note_outlook(&mut self, namespace: &Namespace, outlook: Option<Outlook>) {
@@ -218,7 +193,11 @@ impl Daemon {
             }
         });
         let period = if outlook.is_some() { self.period(namespace) } else { self.period(namespace).min(RETRY) };
-        self.guards.finish(namespace, outlook.map_or(period, |outlook| outlook.look_period), Instant::now());
-        self.racing.hasten(namespace, period, Instant::now());
+        self.schedule.ttl_checks.finish(
+            namespace,
+            outlook.map_or(period, |outlook| outlook.look_period),
+            Instant::now(),
+        );
+        self.schedule.racing.hasten(namespace, period, Instant::now());
     }
 }

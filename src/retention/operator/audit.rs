@@ -29,19 +29,24 @@ pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError>
         brakes => brakes.ok(),
     };
     let report = audit_once(mongo, config).await?;
-    // A TTL that the brake changed between the two looks would pass for drift.
+    // A TTL that the brake changed between the two reads would pass for drift.
     if brakes.is_some() && control.brakes().await.ok() != brakes { audit_once(mongo, config).await } else { Ok(report) }
 }
 
 async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
-    let mut known = control_facts::load(mongo, config).await?;
+    let mut recorded = control_facts::load(mongo, config).await?;
     let overdue = overdue_copies(mongo, config).await;
-    known.findings.extend(overdue.findings);
-    known.former_names = overdue.former_names;
-    Ok(audit::judge(config, &known, &observe(mongo, config, &known).await?))
+    recorded.findings.extend(overdue.findings);
+    recorded.former_names = overdue.former_names;
+    Ok(audit::judge(config, &recorded, &observe_with(mongo, config, &recorded).await?))
 }
 
-pub async fn observe(mongo: &Mongo, config: &Config, known: &ControlFacts) -> Result<Observation, MongoError> {
+/// The facts about every collection, with no verdict on them.
+pub async fn observe(mongo: &Mongo, config: &Config) -> Result<Observation, MongoError> {
+    observe_with(mongo, config, &control_facts::load(mongo, config).await?).await
+}
+
+pub async fn observe_with(mongo: &Mongo, config: &Config, recorded: &ControlFacts) -> Result<Observation, MongoError> {
     let server = mongo.server().await?;
     let monitor = mongo.monitor(config.audit.query_timeout).await;
     let shards = match server.topology {
@@ -53,7 +58,8 @@ pub async fn observe(mongo: &Mongo, config: &Config, known: &ControlFacts) -> Re
     let inspections: Vec<_> = listed
         .into_iter()
         .map(|collection| async {
-            let facts = inspect(mongo, config, known, &observation.server, collection).await;
+            let facts =
+                inspect(mongo, config, without_indexes(config, recorded, observation.server.clone(), collection)).await;
             give_up_if_gone(mongo, facts.failure.as_ref()).await.map(|()| facts)
         })
         .collect();
@@ -100,43 +106,33 @@ async fn give_up_if_gone(mongo: &Mongo, failure: Option<&MongoError>) -> Result<
 }
 
 /// One collection as it is now. `None` if there is no such collection.
-pub async fn subject(
+pub async fn collection(
     mongo: &Mongo,
     config: &Config,
-    known: &ControlFacts,
+    recorded: &ControlFacts,
     namespace: &Namespace,
 ) -> Result<Option<AuditedCollection>, MongoError> {
     let server = mongo.server().await?;
     let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
     let is_view = collection.kind == Kind::View;
     let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
-    Ok(Some(AuditedCollection {
-        server,
-        collection,
-        indexes,
-        spread,
-        assignment: assign(config, namespace),
-        known: known.collections.get(namespace).cloned().unwrap_or_default(),
-    }))
+    Ok(Some(AuditedCollection { indexes, spread, ..without_indexes(config, recorded, server, collection) }))
+}
+
+fn without_indexes(
+    config: &Config,
+    recorded: &ControlFacts,
+    server: Server,
+    collection: Collection,
+) -> AuditedCollection {
+    let assignment = assign(config, &collection.namespace);
+    let known = recorded.collections.get(&collection.namespace).cloned().unwrap_or_default();
+    AuditedCollection { server, collection, indexes: Vec::new(), spread: <_>::default(), assignment, known }
 }
 
 /// The facts about one collection, as far as they can be had.
-pub async fn inspect(
-    mongo: &Mongo,
-    config: &Config,
-    known: &ControlFacts,
-    server: &Server,
-    collection: Collection,
-) -> Facts {
-    let subject = AuditedCollection {
-        server: server.clone(),
-        indexes: Vec::new(),
-        spread: <_>::default(),
-        assignment: assign(config, &collection.namespace),
-        known: known.collections.get(&collection.namespace).cloned().unwrap_or_default(),
-        collection,
-    };
-    let mut facts = Facts::new(subject);
+async fn inspect(mongo: &Mongo, config: &Config, audited: AuditedCollection) -> Facts {
+    let mut facts = Facts::new(audited);
     if facts.subject.collection.kind == Kind::View {
         return facts;
     }
@@ -149,28 +145,28 @@ pub async fn inspect(
 }
 
 async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(), MongoError> {
-    let (subject, limits) = (&mut facts.subject, &config.audit);
-    (subject.indexes, subject.spread) = mongo.layout(&subject.server, &subject.collection).await?;
+    let (audited, limits) = (&mut facts.subject, &config.audit);
+    (audited.indexes, audited.spread) = mongo.layout(&audited.server, &audited.collection).await?;
     facts.are_indexes_known = true;
     // The counts do not need the sizes, and a user may have the right to one and not the other.
-    facts.storage = mongo.storage(subject.namespace(), limits.query_timeout).await.ok();
+    facts.storage = mongo.storage(audited.namespace(), limits.query_timeout).await.ok();
     let target = ProbeTarget {
-        version: subject.server.version,
-        is_sharded: subject.server.topology == Topology::Sharded,
-        collection: &subject.collection,
-        indexes: &subject.indexes,
+        version: audited.server.version,
+        is_sharded: audited.server.topology == Topology::Sharded,
+        collection: &audited.collection,
+        indexes: &audited.indexes,
         storage: facts.storage,
     };
-    for watch in subject.watches() {
+    for watch in audited.watches() {
         let tally = mongo.tally(target, &watch.probe, limits).await?;
         facts.tallies.push((watch, tally));
     }
-    if subject.collection.kind == Kind::TimeSeries {
-        facts.series = Some(mongo.series(&subject.server, &subject.collection, limits).await);
+    if audited.collection.kind == Kind::TimeSeries {
+        facts.series = Some(mongo.series(&audited.server, &audited.collection, limits).await);
     }
-    if subject.collection.is_gridfs && subject.namespace().collection.ends_with(".files") && !subject.ttls().is_empty()
+    if audited.collection.is_gridfs && audited.namespace().collection.ends_with(".files") && !audited.ttls().is_empty()
     {
-        facts.gridfs_length = mongo.gridfs_length(subject.namespace(), limits).await?;
+        facts.gridfs_length = mongo.gridfs_length(audited.namespace(), limits).await?;
     }
     Ok(())
 }

@@ -1,18 +1,25 @@
-//! Parks the TTLs of held collections by what the holds themselves say, with no search for renames.
+//! The brake for a hold: it parks the TTLs without waiting for anything, and restores them when the hold ends.
 
 use std::time::Duration;
 
-use super::brake::{Braking, may_brake};
+use super::{
+    brake::Braking,
+    brake_plan::{may_brake, shortest_allowed},
+};
 use crate::{
-    model::{Namespace, Pattern},
-    mongo::{Mongo, MongoError, control::Hold},
+    model::{Moment, Namespace, Pattern},
+    mongo::{Mongo, MongoError, catalog::Ttl, control::Hold},
     policy::{Config, assign},
-    retention::base::{CollectionInfo, WorkError, list},
+    retention::{
+        base::{CollectionInfo, WorkError, list},
+        holds::HoldCopies,
+    },
 };
 
 /// How long a TTL is left running for the sake of the search.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// By what the holds themselves say, with no search for renames.
 async fn park_by_name(mongo: &Mongo, config: &Config, holds: &[Hold]) {
     let followed = holds.iter().flat_map(|hold| &hold.followed);
     let databases: Vec<String> = followed.map(|one| one.namespace.database.clone()).collect();
@@ -56,4 +63,20 @@ pub async fn parking_meanwhile<T>(
         }
         Err(_) => tokio::join!(search, park_by_name(mongo, config, holds)).0,
     }
+}
+
+/// Releases a brake that no `ttl` policy's export depends on, unless a hold or a pause remains.
+pub async fn release_unexported(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<(), WorkError> {
+    let (control, assignment) = (mongo.control(&config.daemon.control_database), assign(config, namespace));
+    if control.brake(namespace).await?.is_none_or(|brake| !brake.is_free_of_export || assignment.races_ttl()) {
+        return Ok(());
+    }
+    let Some(collection) = mongo.describe(namespace).await? else { return Ok(()) };
+    // This only saves reading the archives. The holds that count are read under the brake's lock.
+    if !control.holds_on(namespace, collection.uuid).await?.is_empty() {
+        return Ok(());
+    }
+    let copies = HoldCopies::wherever_readable(config).await;
+    let least = |ttl: &Ttl| shortest_allowed(&assignment, collection.own_time_field(), ttl);
+    Braking::new(mongo, config, namespace).ease("no hold is in force", &[&copies], least, |_| Some(Moment::MAX)).await
 }

@@ -1,32 +1,36 @@
 //! Changing to a new policy file, or keeping the old one.
 
-use std::{sync::Arc, time::Instant};
+use std::{path::Path, sync::Arc, time::Instant};
 
-use super::Daemon;
+use sd_notify::NotifyState;
+
+use super::{
+    DaemonError,
+    state::{Activity, Connection, Daemon},
+    systemd::notify,
+};
 use crate::{
-    daemon::DaemonError,
     mongo,
     policy::{self, Config, Secret},
 };
 
-pub(super) fn checked_uri(config: &Config) -> Result<Secret, DaemonError> {
+/// The URI, and the token for the pages.
+pub fn read_secrets(config: &Config) -> Result<(Secret, Option<Secret>), DaemonError> {
     let uri = config.uri.read()?;
     mongo::check_uri(&uri)?;
-    Ok(uri)
+    Ok((uri, config.daemon.read_token()?))
 }
 
 impl Daemon {
-    pub(super) fn reload(&mut self) {
-        self.systemd.reloading();
-        let loaded = policy::load(&self.path)
-            .map_err(DaemonError::from)
-            .and_then(|config| Ok((checked_uri(&config)?, config.daemon.read_token()?, config)));
+    pub fn reload(&mut self, path: &Path) {
+        notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
+        let loaded = policy::load(path).map_err(DaemonError::from).and_then(|new| Ok((read_secrets(&new)?, new)));
         self.snapshot.send_modify(|snapshot| snapshot.was_reload_successful = loaded.is_ok());
         match loaded {
             Err(error) => tracing::error!(%error, "the policy file was not reloaded; the old policy stays in force"),
-            Ok((uri, token, config)) => self.switch_to(uri, token, config),
+            Ok(((uri, token), config)) => self.switch_to(uri, token, config),
         }
-        self.systemd.ready();
+        notify(&[NotifyState::Ready]);
     }
 
     fn switch_to(&mut self, uri: Secret, token: Option<Secret>, config: Config) {
@@ -35,14 +39,15 @@ impl Daemon {
             tracing::warn!("`listen` and `log_format` change only at a restart");
         }
         if uri != self.uri {
-            (self.mongo, self.listener, self.late) = (None, None, Arc::default());
+            self.connection = Connection::default();
         }
         std::mem::take(&mut self.stop).cancel();
-        for queue in [&mut self.queue, &mut self.racing, &mut self.guards] {
+        let schedule = &mut self.schedule;
+        for queue in [&mut schedule.turns, &mut schedule.racing, &mut schedule.ttl_checks] {
             queue.set(&[], Instant::now());
         }
-        self.failing.clear();
-        (self.survey.started, self.audit.started) = (None, None);
+        schedule.failing.clear();
+        schedule.started.retain(|activity, _| !matches!(activity, Activity::Survey | Activity::Audit));
         tracing::info!(policies = config.policies.len(), "reloaded");
         (self.uri, self.config) = (uri, Arc::new(config));
         self.snapshot.send_modify(|snapshot| (snapshot.config, snapshot.token) = (self.config.clone(), token));

@@ -1,0 +1,101 @@
+//! Starts the tasks that are due.
+
+use std::time::{Duration, Instant};
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::state::{Activity, Completion, Daemon, RETRY};
+use crate::{
+    model::{Moment, Namespace},
+    mongo::Mongo,
+    retention::{Context, Runner, audit, check_archived_holds, listen, prune_round, survey},
+};
+
+const LONGEST_PRUNE_REST: Duration = Duration::from_secs(3600);
+
+impl Daemon {
+    /// The loop calls `note` with the result.
+    fn spawn<T: Send + 'static>(
+        &mut self,
+        activity: Activity,
+        work: impl Future<Output = T> + Send + 'static,
+        note: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
+        let task = self.tasks.spawn(async move {
+            let result = work.await;
+            Box::new(move |daemon: &mut Self| note(daemon, result)) as Completion
+        });
+        self.running.insert(task.id(), (activity, self.stop.clone()));
+    }
+
+    /// An activity never runs twice at once.
+    fn begin_if_due(&mut self, activity: Activity, period: Duration) -> bool {
+        let is_due = self.schedule.since_start(&activity).is_none_or(|since| since >= period)
+            && !self.is_running(|other| *other == activity);
+        self.schedule.started.extend(is_due.then(|| (activity, Instant::now())));
+        is_due
+    }
+
+    pub fn start_what_is_due(&mut self) {
+        let (interval, is_up) = (self.config.daemon.interval, self.snapshot.borrow().is_mongodb_up);
+        let survey_period = if is_up { self.schedule.held_survey_period.unwrap_or(interval) } else { RETRY };
+        if self.begin_if_due(Activity::Survey, interval.min(survey_period)) {
+            let (mongo, uri, config) = (self.connection.mongo.clone(), self.uri.clone(), self.config.clone());
+            let surveying = async move {
+                let mongo = if let Some(mongo) = mongo { mongo } else { Mongo::connect(&uri).await? };
+                survey(&mongo, &config).await.map(|survey| (mongo, survey))
+            };
+            self.spawn(Activity::Survey, surveying, Self::note_survey);
+        }
+        let Some(mongo) = self.connection.mongo.clone().filter(|_| is_up) else { return };
+        let (config, late, silent) = (self.config.clone(), self.connection.late.clone(), self.silent.clone());
+        let listening = || AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), late.clone())));
+        self.connection.change_stream.get_or_insert_with(listening);
+        let context = Context { mongo, config, stop: self.stop.clone(), is_one_off: false };
+        let runner = Runner { context: context.clone(), late, silent };
+        if self.begin_if_due(Activity::Audit, interval) {
+            let Context { mongo, config, .. } = context.clone();
+            self.spawn(Activity::Audit, async move { audit(&mongo, &config).await }, Self::note_audit);
+        }
+        if self.begin_if_due(Activity::HoldCheck, interval) {
+            let runner = runner.clone();
+            self.spawn(Activity::HoldCheck, async move { check_archived_holds(&runner).await }, Self::note_hold_check);
+        }
+        if self.begin_if_due(Activity::Prune, interval.max((self.schedule.idle_prune * 20).min(LONGEST_PRUNE_REST))) {
+            let racing = self.schedule.racing.namespaces();
+            self.spawn(Activity::Prune, async move { prune_round(&context, &racing).await }, Self::note_pruning);
+        }
+        self.start_collections(&runner);
+    }
+
+    fn start_collections(&mut self, runner: &Runner) {
+        let (limit, now) = (self.config.daemon.concurrency, Instant::now());
+        for namespace in runner.late.urgent(self.config.daemon.interval) {
+            // A failing turn is tried again at its usual pace, but the brake must not wait for that.
+            let wait = if self.work(&namespace).error.is_some() { RETRY } else { Duration::ZERO };
+            self.schedule.racing.hasten(&namespace, wait, now);
+            self.schedule.ttl_checks.hasten(&namespace, Duration::from_secs(1), now);
+        }
+        for namespace in self.schedule.ttl_checks.start(self.config.audit.concurrency, now, |_| 0) {
+            let (runner, checked) = (runner.clone(), namespace.clone());
+            let (activity, check) =
+                (Activity::TtlCheck(namespace.clone()), async move { runner.watch_ttl(&checked).await });
+            self.spawn(activity, check, move |daemon, outlook| daemon.note_ttl_check(&namespace, outlook));
+        }
+        let margin = |namespace: &Namespace| self.snapshot.borrow().work.get(namespace)?.outlook?.margin_seconds;
+        let racing = self.schedule.racing.start(limit, now, |namespace| margin(namespace).unwrap_or(0.0) as i64);
+        // A store that hangs can fill every place with turns that only wait for it.
+        let makes_way = |name: &Namespace| self.schedule.failing.get(name).is_some_and(|last| last.makes_way(now));
+        let others = self.schedule.turns.start(limit, now, |namespace| makes_way(namespace).into());
+        for (namespace, is_racing) in
+            (racing.into_iter().map(|one| (one, true))).chain(others.into_iter().map(|one| (one, false)))
+        {
+            let (runner, name, tally) = (runner.clone(), namespace.clone(), self.work(&namespace).tally);
+            let last = self.schedule.failing.get(&namespace).cloned().unwrap_or_default();
+            let turn = async move { runner.work_on(&name, is_racing, Moment::MAX, &tally, &last).await };
+            self.spawn(Activity::Turn(namespace.clone()), turn, move |daemon, report| {
+                daemon.note_turn(&namespace, report)
+            });
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! A hold as reports show it.
+
+use serde::Serialize;
+
+use crate::{
+    model::Namespace,
+    mongo::control::{Hold, Identified, Signature},
+};
+
+#[derive(Serialize)]
+pub struct HoldView {
+    pub name: String,
+    /// The first of `collections`.
+    pub namespace: String,
+    pub collections: Vec<String>,
+    pub collection_uuid: Option<String>,
+    /// The names that it has followed its collections to, or back to.
+    pub also_covers: Vec<Namespace>,
+    /// Those of them that may never have had a held name.
+    pub in_doubt: Vec<DoubtView>,
+    #[serde(rename = "where")]
+    pub condition: String,
+    #[serde(flatten)]
+    pub signature: Signature,
+}
+
+#[derive(Serialize)]
+pub struct DoubtView {
+    pub namespace: Namespace,
+    pub cause: String,
+}
+
+impl From<&Hold> for HoldView {
+    fn from(hold: &Hold) -> Self {
+        let mut also_covers: Vec<Namespace> =
+            hold.followed.iter().map(|one| one.namespace.clone()).filter(|name| !hold.names(name)).collect();
+        also_covers.sort();
+        also_covers.dedup();
+        let (only, collections) = (hold.namespace(), hold.collections());
+        let named = hold.followed.iter().find(|one| Some(&one.namespace) == only.as_ref());
+        Self {
+            name: hold.name.clone(),
+            namespace: only.as_ref().map(ToString::to_string).or(collections.first().cloned()).unwrap_or_default(),
+            collection_uuid: named.map(|Identified { uuid, .. }| uuid.clone()),
+            collections,
+            also_covers,
+            in_doubt: (hold.in_doubt())
+                .map(|(one, doubt)| DoubtView { namespace: one.namespace.clone(), cause: doubt.cause.clone() })
+                .collect(),
+            condition: hold.condition.clone(),
+            signature: hold.signature.clone(),
+        }
+    }
+}
