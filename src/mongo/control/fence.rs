@@ -11,13 +11,12 @@ use serde::Deserialize;
 use super::{Control, lease::Lease, now_plus};
 use crate::{
     model::{Moment, Namespace},
-    mongo::{
-        connect::{MongoError, code, max_time_ms},
-        delete::STEP_LIMIT,
-    },
+    mongo::connect::{MongoError, code, max_time_ms},
 };
 
 pub const FENCES: &str = "fences";
+/// For each command of a delete. Below the minute after which the server ends a transaction.
+pub const STEP_LIMIT: Duration = Duration::from_secs(50);
 /// How long a transaction in flight may keep a revocation waiting before its session is killed.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Longer than the server lets a transaction live, for sessions that this user may not kill.

@@ -22,14 +22,14 @@ use bson::{Bson, Document, Timestamp, Uuid, doc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
-    fence::{FENCES, Fence},
+    fence::{FENCES, Fence, STEP_LIMIT},
     holds::{ArchiveLook, Census, Doubt, Hold, Release, RenameLook},
     lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
     lineage::{Identified, Lineage, Sample},
     pauses::Pause,
     progress::{ArchiveBinding, ChangesRead, Missing, Progress, Recheck},
     pruning::{BatchContents, BatchReading, PruneError},
-    restores::{RESTORES, RestoreLock},
+    restores::{RESTORES, RestoreLock, WRITE_LIMIT},
     rollups::KnownRollup,
     trail::{Signature, TRAIL, TrailEvent},
     ttl_state::{Brake, BrakedTtl, Gap, StreamStart, TtlWatch},

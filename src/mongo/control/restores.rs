@@ -9,13 +9,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Control, now_plus};
 use crate::{
     model::Namespace,
-    mongo::{
-        connect::{MongoError, QUICK, Topology},
-        write::WRITE_LIMIT,
-    },
+    mongo::connect::{MongoError, QUICK, Topology},
 };
 
 pub const RESTORES: &str = "restores";
+pub const WRITE_LIMIT: Duration = Duration::from_secs(300);
 /// An insert is sent in the first half of a term, which leaves it the second to reach the server.
 const TERM: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(200);

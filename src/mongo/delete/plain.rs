@@ -5,10 +5,11 @@ use bson::{RawArrayBuf, RawBsonRef, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::ClientSession;
 
 use super::{
-    DeleteError, Worker,
-    guard::{id_of, raw, with_ids},
+    reread::{id_of, with_ids},
+    spec::DeleteError,
     types,
     unit::Unit,
+    worker::{Worker, raw},
 };
 use crate::{
     model::Moment,

@@ -8,11 +8,17 @@ use mongodb::{
 };
 
 use super::{
-    DeleteError, STEP_LIMIT, Worker,
-    guard::{Current, id_of, raw, with_ids},
+    reread::{Current, id_of, with_ids},
+    spec::DeleteError,
     unit::Unit,
+    worker::{Worker, raw},
 };
-use crate::mongo::{catalog::Need, connect::MongoError, control::FENCES, write::Deletion};
+use crate::mongo::{
+    catalog::Need,
+    connect::MongoError,
+    control::{FENCES, STEP_LIMIT},
+    write::Deletion,
+};
 
 /// A larger one saves little, and keeps a writer that meets it waiting longer.
 pub(super) const LARGEST_UNIT: u64 = 2000;

@@ -6,7 +6,6 @@ mod lookup;
 pub mod observe;
 mod presence;
 mod references;
-mod referrer;
 mod renames;
 mod scan;
 pub mod series;
@@ -15,7 +14,7 @@ mod source;
 pub use self::{
     changes::{Change, ChangeFeed, ClusterTime, DocumentId, NameChange, StreamScope, Write},
     observe::Monitor,
-    referrer::{ReferenceFlaw, ReferenceRecheck},
+    references::{ReferenceFlaw, ReferenceRecheck},
     renames::renames_between,
     scan::TimeAccess,
     series::{Series, TAG, among, same_source},

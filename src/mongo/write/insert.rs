@@ -8,12 +8,11 @@ use crate::{
     model::Namespace,
     mongo::{
         connect::{Mongo, MongoError, QUICK, check_write, code, max_time_ms, number, within},
-        control::{RestoreLock, majority},
+        control::{RestoreLock, WRITE_LIMIT, majority},
         read::Series,
     },
 };
 
-pub const WRITE_LIMIT: Duration = Duration::from_secs(300);
 /// An index cannot take the document: parallel arrays, an array to hash, a text's language, or bad geometry.
 const CANNOT_INDEX: [i64; 13] = [171, 201, 10088, 13026, 13027, 13067, 13068, 16755, 16756, 16766, 16804, 17261, 17262];
 

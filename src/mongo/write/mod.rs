@@ -6,7 +6,7 @@ mod privileges;
 mod rollup;
 
 pub use self::{
-    insert::{Inserter, WRITE_LIMIT},
+    insert::Inserter,
     privileges::{AtlasRole, Privileges, Use},
     rollup::{Deletion, RollupGroup, RollupRows, Rollups},
 };

@@ -12,7 +12,7 @@ use self::outline::{
     Outline, TypeDoubt, as_container, is_container_on_server, mark, mark_on_server, outline, outline_on_server,
     require_distinct_names,
 };
-use super::guard::{id_of, raw};
+use super::{reread::id_of, worker::raw};
 use crate::{model::Namespace, mongo::connect::MongoError};
 
 const ROOT: &str = "$$ROOT";

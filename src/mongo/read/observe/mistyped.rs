@@ -6,8 +6,8 @@ use bson::{Bson, Document, RawBsonRef, doc};
 
 use super::{
     conversion::{Conversion, ConversionDoubt, has_digits_of_a_date},
+    count::{Group, type_name},
     probe::{Probe, ProbeTarget},
-    tally::{Group, type_name},
 };
 use crate::{
     model::{Moment, Namespace, Placeholders, TimeFormat},

@@ -42,7 +42,7 @@ impl Mongo {
         let find = doc! {
             "find": &namespace.collection,
             "hint": { "$natural": 1 },
-            "projection": super::read::projection(&time.path),
+            "projection": super::window::projection(&time.path),
             "limit": FIRST_DOCUMENTS,
         };
         let documents = self.collect_raw(&namespace.database, find, limit).await?;

@@ -1,83 +1,16 @@
 //! Sorts documents by their time value, with the reader that deletion uses.
 
-use std::{collections::BTreeSet, fmt, iter::Sum, ops::Add};
+use std::collections::BTreeSet;
 
-use bson::{Bson, RawBsonRef, RawDocument, spec::ElementType};
-use serde::{Deserialize, Serialize};
+use bson::{RawBsonRef, RawDocument, spec::ElementType};
 
-use super::{mistyped::Mistyped, position::with_positions_named, probe::Probe};
+use super::{
+    count::{Group, type_name},
+    mistyped::Mistyped,
+    position::with_positions_named,
+    probe::Probe,
+};
 use crate::model::{Moment, may_name_position, values_at};
-
-const EXAMPLES: usize = 3;
-/// A document whose `_id` and time are larger than this makes no readable example.
-const LARGEST_EXAMPLE_BYTES: usize = 512;
-
-/// A number of documents. One that is not exact is a lower bound.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Count {
-    pub count: u64,
-    pub exact: bool,
-}
-
-impl Count {
-    pub fn exactly(count: u64) -> Self {
-        Self { count, exact: true }
-    }
-}
-
-impl Default for Count {
-    fn default() -> Self {
-        Self::exactly(0)
-    }
-}
-
-impl Add for Count {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self { count: self.count + other.count, exact: self.exact && other.exact }
-    }
-}
-
-impl Sum for Count {
-    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
-        counts.fold(Self::default(), Add::add)
-    }
-}
-
-/// `1,200`, or `1,200+` for a lower bound.
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = self.count.to_string();
-        let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-        write!(f, "{}{}", groups.join(","), if self.exact { "" } else { "+" })
-    }
-}
-
-/// Documents of one kind, with the `_id`s of a few.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Group {
-    pub size: Count,
-    pub examples: Vec<Bson>,
-}
-
-impl Group {
-    pub fn is_empty(&self) -> bool {
-        self.size.count == 0
-    }
-
-    fn add(&mut self, document: &RawDocument) {
-        self.size.count += 1;
-        if self.examples.len() < EXAMPLES && document.as_bytes().len() <= LARGEST_EXAMPLE_BYTES {
-            self.examples.extend(document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok()));
-        }
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.size = self.size + other.size;
-        self.examples.extend(other.examples);
-        self.examples.truncate(EXAMPLES);
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TimeTally {
@@ -210,31 +143,5 @@ fn is_or_lies_in_array(document: &RawDocument, path: &str) -> bool {
         Ok(Some(RawBsonRef::Array(_))) => true,
         Ok(Some(RawBsonRef::Document(inner))) if !rest.is_empty() => is_or_lies_in_array(inner, rest),
         _ => false,
-    }
-}
-
-pub fn type_name(kind: ElementType) -> &'static str {
-    match kind {
-        ElementType::Double => "double",
-        ElementType::String => "string",
-        ElementType::EmbeddedDocument => "object",
-        ElementType::Array => "array",
-        ElementType::Binary => "binData",
-        ElementType::Undefined => "undefined",
-        ElementType::ObjectId => "objectId",
-        ElementType::Boolean => "bool",
-        ElementType::DateTime => "date",
-        ElementType::Null => "null",
-        ElementType::RegularExpression => "regex",
-        ElementType::DbPointer => "dbPointer",
-        ElementType::JavaScriptCode => "javascript",
-        ElementType::Symbol => "symbol",
-        ElementType::JavaScriptCodeWithScope => "javascriptWithScope",
-        ElementType::Int32 => "int",
-        ElementType::Timestamp => "timestamp",
-        ElementType::Int64 => "long",
-        ElementType::Decimal128 => "decimal",
-        ElementType::MaxKey => "maxKey",
-        ElementType::MinKey => "minKey",
     }
 }

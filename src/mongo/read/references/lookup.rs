@@ -1,16 +1,13 @@
-//! One way of asking which of some keys a referring field holds.
+//! Finds the documents that another collection still points to.
 
 use std::{collections::HashSet, time::Duration};
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, RawDocument, doc};
 
-use super::spelling::spellings;
+use super::{referrer::Referrer, spelling::spellings};
 use crate::{
-    model::{Namespace, all_of},
-    mongo::{
-        connect::{Mongo, MongoError},
-        read::referrer::Referrer,
-    },
+    model::{Namespace, all_of, values_at},
+    mongo::connect::{Mongo, MongoError},
     policy::Reference,
 };
 
@@ -22,19 +19,19 @@ const TOO_MANY_VALUES: [i32; 3] = [17217, 31299, 10334];
 /// The server compares each key with each value that is sent back to it.
 const MOST_RETURNED_BYTES: usize = 256 << 10;
 
-pub(super) struct ReferenceKey {
+struct ReferenceKey {
     /// That of the document whose key it is.
-    pub position: usize,
+    position: usize,
     /// The first is the key as that document has it.
     spellings: Vec<Bson>,
 }
 
 impl ReferenceKey {
-    pub fn new(position: usize, value: &Bson) -> Self {
+    fn new(position: usize, value: &Bson) -> Self {
         Self { position, spellings: spellings(value) }
     }
 
-    pub fn has_text(&self) -> bool {
+    fn has_text(&self) -> bool {
         self.is_subdocument() || matches!(self.spellings.first(), Some(Bson::String(_) | Bson::Symbol(_)))
     }
 
@@ -48,8 +45,9 @@ impl ReferenceKey {
     }
 }
 
+/// One way of asking which of some keys a referring field holds.
 #[derive(Clone)]
-pub(super) struct Lookup {
+struct Lookup {
     collection: Namespace,
     /// The stages of a view, which takes no collation but its own, run on its source.
     stages: Vec<Bson>,
@@ -60,21 +58,21 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    pub fn plain(reference: &Reference) -> Self {
+    fn plain(reference: &Reference) -> Self {
         let (collection, field) = (reference.collection.clone(), reference.field.clone());
         Self { collection, stages: Vec::new(), collation: None, field, is_inside: false }
     }
 
-    pub fn collated(reference: &Reference, referrer: &Referrer, collation: Document) -> Self {
+    fn collated(reference: &Reference, referrer: &Referrer, collation: Document) -> Self {
         let (collection, stages) = (referrer.source.namespace.clone(), referrer.stages.clone());
         Self { collection, stages, collation: Some(collation), ..Self::plain(reference) }
     }
 
-    pub fn in_subdocuments(&self) -> Self {
+    fn in_subdocuments(&self) -> Self {
         Self { is_inside: true, ..self.clone() }
     }
 
-    pub fn suits(&self, key: &ReferenceKey) -> bool {
+    fn suits(&self, key: &ReferenceKey) -> bool {
         (self.collation.is_none() || key.has_text()) && !(self.is_inside && key.is_subdocument())
     }
 
@@ -105,10 +103,71 @@ pub fn values_as_rows(path: &str) -> Vec<Document> {
     [doc! { "$project": { "_id": 0, "v": format!("${path}") } }].into_iter().chain(unwind).collect()
 }
 
+/// `None` if one of them cannot be looked up.
+pub fn keys_of(document: &RawDocument, path: &str) -> Option<Vec<Bson>> {
+    let (mut keys, mut is_readable) = (Vec::new(), true);
+    let is_whole = values_at(document, path, &mut |value| match Bson::try_from(value) {
+        // Null would match every document that lacks the field.
+        Ok(Bson::Null | Bson::Undefined) => {}
+        Ok(Bson::RegularExpression(_) | Bson::Array(_)) | Err(_) => is_readable = false,
+        Ok(key) => keys.push(key),
+    });
+    (is_readable && is_whole).then_some(keys)
+}
+
 impl Mongo {
+    /// For each of `documents` of `subject`, whether any of `references` points to it, in any spelling. A key that
+    /// cannot be read counts as yes. What no spelling finds is for [`Self::reference_flaw`] to rule out.
+    pub async fn referenced(
+        &self,
+        subject: &Namespace,
+        references: &[Reference],
+        documents: &[&RawDocument],
+    ) -> Result<Vec<bool>, MongoError> {
+        let mut is_referenced = vec![false; documents.len()];
+        for reference in references {
+            let mut keys = Vec::new();
+            for (position, document) in documents.iter().enumerate() {
+                match keys_of(document, &reference.key) {
+                    Some(values) => keys.extend(values.iter().map(|value| ReferenceKey::new(position, value))),
+                    None => is_referenced[position] = true,
+                }
+            }
+            if keys.is_empty() {
+                continue;
+            }
+            for lookup in self.lookups(subject, reference, &keys).await? {
+                let open = keys.iter().filter(|key| !is_referenced[key.position] && lookup.suits(key)).collect();
+                for position in self.pointed_to(&lookup, open).await? {
+                    is_referenced[position] = true;
+                }
+            }
+            // It may have been dropped or renamed since the turn began.
+            self.require_referrer(&reference.collection).await?;
+        }
+        Ok(is_referenced)
+    }
+
+    /// In the field and in its subdocuments, under each collation by which either side compares.
+    async fn lookups(
+        &self,
+        subject: &Namespace,
+        reference: &Reference,
+        keys: &[ReferenceKey],
+    ) -> Result<Vec<Lookup>, MongoError> {
+        let mut lookups = vec![Lookup::plain(reference)];
+        if keys.iter().any(ReferenceKey::has_text) {
+            let referrer = self.referrer(&reference.collection).await?;
+            let collations = self.other_collations(subject, reference, &referrer).await?;
+            lookups.extend(collations.into_iter().map(|collation| Lookup::collated(reference, &referrer, collation)));
+        }
+        let inside: Vec<Lookup> = lookups.iter().map(Lookup::in_subdocuments).collect();
+        Ok([lookups, inside].concat())
+    }
+
     /// The server has the last word on equality, which a collation can change: a key goes free only once a query
     /// for it has found nothing.
-    pub(super) async fn pointed_to(&self, lookup: &Lookup, keys: Vec<&ReferenceKey>) -> Result<Vec<usize>, MongoError> {
+    async fn pointed_to(&self, lookup: &Lookup, keys: Vec<&ReferenceKey>) -> Result<Vec<usize>, MongoError> {
         let widest = keys.iter().map(|key| key.spellings.len()).max().unwrap_or(1);
         let size = (SPELLINGS_PER_LOOKUP / widest).clamp(1, KEYS_PER_LOOKUP);
         let (mut found, mut waiting) = (Vec::new(), keys.chunks(size).map(<[_]>::to_vec).collect::<Vec<_>>());

@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use bson::{Binary, Bson, Document, doc, spec::BinarySubtype};
 
-use crate::mongo::read::{
-    observe::type_name,
-    references::{ID_NAMES, spellings, wrapped_key},
-};
+use super::spelling::{ID_NAMES, spellings, wrapped_key};
+use crate::mongo::read::observe::type_name;
 
 pub(super) const KEY_TYPES: [&str; 8] =
     ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp"];

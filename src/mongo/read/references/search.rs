@@ -1,19 +1,28 @@
 //! Finds one referring document, by an index range where the planner would see none.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use bson::{Binary, Bson, Document, doc, spec::BinarySubtype};
 
-use super::ReferrerSurvey;
+use super::referrer::Referrer;
 use crate::{
     model::Namespace,
     mongo::{
         catalog::{Direction, Index},
-        connect::MongoError,
+        connect::{Mongo, MongoError},
     },
+    policy::Reference,
 };
 
 const LONGEST_SHOWN_ID: usize = 200;
+
+pub(super) struct ReferrerSurvey<'a> {
+    pub mongo: &'a Mongo,
+    pub subject: &'a Namespace,
+    pub reference: &'a Reference,
+    pub referrer: Referrer,
+    pub limit: Duration,
+}
 
 /// The `_id` of a document at fault, as an aside in a message. A view may have none.
 #[derive(Default)]

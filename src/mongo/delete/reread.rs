@@ -2,19 +2,21 @@
 
 use std::collections::HashSet;
 
-use bson::{Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
+use bson::{RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
 use mongodb::ClientSession;
 
 use super::{
-    DeleteError, STEP_LIMIT, Worker,
+    spec::DeleteError,
     unit::{Unit, place_of},
+    worker::{Worker, raw},
 };
 use crate::{
     archive::Digest,
     model::{Moment, all_of},
     mongo::{
         catalog::{Need, Stored},
-        connect::{MongoError, check_write, latest, max_time_ms, number},
+        connect::{MongoError, latest, max_time_ms},
+        control::STEP_LIMIT,
         read::TimeAccess,
     },
 };
@@ -30,10 +32,6 @@ impl Current {
     pub fn all(self) -> Vec<RawDocumentBuf> {
         [self.unchanged, self.others].concat()
     }
-}
-
-pub(super) fn raw(document: &Document) -> Result<RawDocumentBuf, MongoError> {
-    Ok(RawDocumentBuf::try_from(document)?)
 }
 
 pub(super) fn id_of(document: &RawDocument) -> RawBsonRef<'_> {
@@ -65,18 +63,18 @@ fn is_expired(access: &TimeAccess, stored: &RawDocument, cutoff: Moment) -> bool
 }
 
 impl Worker {
-    pub(super) async fn stored(&self, need: Need) -> Result<Stored, MongoError> {
+    pub async fn stored(&self, need: Need) -> Result<Stored, MongoError> {
         self.control.mongo.stored(&self.order.access, need).await
     }
 
     /// Matches the documents in the unit's time range that are in the filter and not held.
-    pub(super) fn due_in_range(&self, unit: &Unit) -> Result<RawDocumentBuf, MongoError> {
+    pub fn due_in_range(&self, unit: &Unit) -> Result<RawDocumentBuf, MongoError> {
         raw(&all_of([self.order.access.within(unit.range()), self.order.query.clone()]))
     }
 
     /// Matches the documents among `ids` that are still due.
     /// The unit's shard key values let `mongos` leave out the shards that hold none of them.
-    pub(super) fn still_due(&self, unit: &Unit, ids: RawDocumentBuf) -> Result<RawArrayBuf, MongoError> {
+    pub fn still_due(&self, unit: &Unit, ids: RawDocumentBuf) -> Result<RawArrayBuf, MongoError> {
         let mut conditions: RawArrayBuf = [ids, self.due_in_range(unit)?].into_iter().collect();
         for (position, path) in self.order.shard_key.iter().enumerate() {
             let values = unit.targets.iter().map(|target| target.place.get(position).filter(|value| is_literal(value)));
@@ -88,17 +86,17 @@ impl Worker {
     }
 
     /// The number of documents, or of measurements in buckets.
-    pub(super) fn weigh(&self, stored: &[RawDocumentBuf]) -> u64 {
+    pub fn weigh(&self, stored: &[RawDocumentBuf]) -> u64 {
         stored.iter().map(|one| self.order.access.source.weight(one)).sum()
     }
 
-    pub(super) fn hint(&self, command: &mut RawDocumentBuf) {
+    pub fn hint(&self, command: &mut RawDocumentBuf) {
         if self.order.has_id_index {
             command.append(cstr!("hint"), rawdoc! { "_id": 1 });
         }
     }
 
-    pub(super) async fn read_again(&self, session: &mut ClientSession, unit: &Unit) -> Result<Current, DeleteError> {
+    pub async fn read_again(&self, session: &mut ClientSession, unit: &Unit) -> Result<Current, DeleteError> {
         let ids = with_ids(unit.targets.iter().map(|target| target.id.as_raw_bson_ref()));
         let mut search = rawdoc! { "filter": { "$and": self.still_due(unit, ids)? } };
         self.hint(&mut search);
@@ -106,7 +104,7 @@ impl Worker {
     }
 
     /// Sorts what a `find` with these arguments gives.
-    pub(super) async fn compare(
+    pub async fn compare(
         &self,
         session: &mut ClientSession,
         unit: &Unit,
@@ -151,7 +149,7 @@ impl Worker {
     }
 
     /// Names one document among those that share an `_id` across shards.
-    pub(super) fn on_its_shard(&self, document: &RawDocument) -> Result<RawDocumentBuf, MongoError> {
+    pub fn on_its_shard(&self, document: &RawDocument) -> Result<RawDocumentBuf, MongoError> {
         let mut conditions = RawArrayBuf::new();
         conditions.push(rawdoc! { "_id": { "$eq": RawBson::from(id_of(document)) } });
         for (path, value) in self.order.shard_key.iter().zip(place_of(document, &self.order.shard_key)) {
@@ -159,24 +157,11 @@ impl Worker {
         }
         Ok(rawdoc! { "$and": conditions })
     }
-
-    /// Runs a write command in `session`, and returns how many documents it matched.
-    pub(super) async fn write(
-        &self,
-        session: &mut ClientSession,
-        database: &str,
-        mut command: RawDocumentBuf,
-    ) -> Result<u64, DeleteError> {
-        command.append(cstr!("maxTimeMS"), max_time_ms(STEP_LIMIT));
-        let reply = self.control.mongo.client.database(database).run_raw_command(command).session(session).await?;
-        check_write(&reply)?;
-        Ok(number(&reply, "n").unwrap_or(0).unsigned_abs())
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use bson::{Bson, DateTime, bson, doc};
+    use bson::{Bson, DateTime, Document, bson, doc};
 
     use super::*;
     use crate::{

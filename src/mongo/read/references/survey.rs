@@ -1,28 +1,23 @@
 //! Searches a referring field for anything that a look-up for the keys would miss.
 
-mod path;
-mod search;
-
 use std::{collections::HashSet, time::Duration};
 
 use bson::{Bson, Document, doc};
 
 use super::{
-    ReferenceFlaw, Referrer,
+    flaw::{MOST_READ, ReferenceFlaw},
     forms::{Forms, KEY_TYPES, KeyShape, family},
-    leading_with,
+    lookup::{keys_of, values_as_rows},
+    referrer::leading_with,
+    search::ReferrerSurvey,
+    spelling::ID_NAMES,
 };
 use crate::{
     model::{Namespace, all_of, shell},
-    mongo::{
-        connect::{Mongo, MongoError, code, number},
-        read::references::{ID_NAMES, keys_of, values_as_rows},
-    },
+    mongo::connect::{Mongo, MongoError, code, number},
     policy::Reference,
 };
 
-/// References that each look-up may have to read, because no index leads to the right ones.
-pub(super) const MOST_READ: i64 = 20_000;
 const MOST_SHAPES: usize = 1000;
 const TEXTS_PER_QUERY: usize = 1000;
 const SAMPLED_KEYS: i32 = 100;
@@ -31,12 +26,43 @@ const UNINDEXED_KEYS: i32 = 1000;
 /// Text keys that may have a spelling of another type.
 const SPELT_TEXTS: [&str; 3] = ["^-?[0-9]+$", "^[0-9a-fA-F]{24}$", "^[0-9a-fA-F-]{32,}$"];
 
-pub(super) struct ReferrerSurvey<'a> {
-    pub mongo: &'a Mongo,
-    pub subject: &'a Namespace,
-    pub reference: &'a Reference,
-    pub referrer: Referrer,
-    pub limit: Duration,
+impl Mongo {
+    /// What stops `reference` from protecting the documents of `subject`, if anything. Each query has `limit`.
+    pub async fn reference_flaw(
+        &self,
+        subject: &Namespace,
+        reference: &Reference,
+        limit: Duration,
+    ) -> Result<Option<ReferenceFlaw>, MongoError> {
+        let referrer = match self.referrer(&reference.collection).await {
+            Err(MongoError::NoReferrer(missing)) => return Ok(Some(ReferenceFlaw::NoReferrer(missing))),
+            referrer => referrer?,
+        };
+        for (collection, field) in [(&reference.collection, &reference.field), (subject, &reference.key)] {
+            if self.knows_nothing_of(collection, field, limit).await? {
+                return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
+            }
+        }
+        ReferrerSurvey { mongo: self, subject, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
+    }
+
+    /// Whether the collection has documents, but no index on `field` and none that is found to have it within `limit`,
+    /// as when the name is mistyped.
+    pub async fn knows_nothing_of(
+        &self,
+        collection: &Namespace,
+        field: &str,
+        limit: Duration,
+    ) -> Result<bool, MongoError> {
+        // A view has no indexes.
+        if self.indexes(collection).await.unwrap_or_default().iter().any(|index| index.key().contains_key(field)) {
+            return Ok(false);
+        }
+        match self.has_match_within(collection, doc! { field: { "$exists": true } }, limit).await {
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(true),
+            found => Ok(!found? && !self.is_empty(collection).await?),
+        }
+    }
 }
 
 impl ReferrerSurvey<'_> {
@@ -264,6 +290,6 @@ impl ReferrerSurvey<'_> {
     }
 }
 
-fn is_late(error: &MongoError) -> bool {
+pub fn is_late(error: &MongoError) -> bool {
     error.code() == Some(code::MAX_TIME_EXPIRED)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bson::Bson;
 use tokio::sync::Mutex;
 
-use super::{ReferenceFlaw, forms::Forms, survey::ReferrerSurvey};
+use super::{flaw::ReferenceFlaw, forms::Forms, search::ReferrerSurvey};
 use crate::{
     model::Namespace,
     mongo::connect::{Mongo, MongoError},

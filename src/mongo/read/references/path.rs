@@ -3,16 +3,14 @@
 use bson::{Bson, Document, doc};
 
 use super::{
-    ReferrerSurvey, is_late,
-    search::{Culprit, nested_array},
+    flaw::ReferenceFlaw,
+    search::{Culprit, ReferrerSurvey, nested_array},
+    spelling::ID_NAMES,
+    survey::is_late,
 };
 use crate::{
     model::{all_of, shell},
-    mongo::{
-        catalog::Index,
-        connect::MongoError,
-        read::{references::ID_NAMES, referrer::ReferenceFlaw},
-    },
+    mongo::{catalog::Index, connect::MongoError},
 };
 
 impl ReferrerSurvey<'_> {

@@ -1,0 +1,135 @@
+//! Deletes one unit after another behind a fence, and splits a unit that the server refuses.
+
+use std::sync::Arc;
+
+use bson::Uuid;
+use mongodb::ClientSession;
+
+use super::{
+    plain,
+    spec::{DeleteError, DeleteSpec},
+    transaction,
+    unit::Unit,
+    worker::Worker,
+};
+use crate::{
+    model::Namespace,
+    mongo::{
+        connect::{MongoError, code, within},
+        control::{Control, Fence, Lease, STEP_LIMIT},
+    },
+};
+
+/// Errors that blame the size or content of a unit: literal refused, too large, no room in memory or the cache.
+const SPLIT_ON: [i32; 7] = [code::WRITE_CONFLICT, 9, 146, 257, 365, 388, 10334];
+/// Each measurement can have a part in a rollup, which its delete has to update.
+const MOST_ROLLED_UP: u64 = 20_000;
+
+/// The most documents or buckets for one delete.
+pub fn largest_unit(in_transactions: bool) -> u64 {
+    if in_transactions { transaction::LARGEST_UNIT } else { plain::LARGEST_UNIT }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DeleteCount {
+    pub deleted: u64,
+    /// Changed, gone or locked since they were read. Whatever is still due is exported again later.
+    pub left: u64,
+}
+
+/// One worker's session and fence.
+pub struct Deleter {
+    worker: Arc<Worker>,
+    /// Lost if a step outlives its deadline.
+    session: Option<ClientSession>,
+}
+
+impl Deleter {
+    /// Raises this worker's fence. What must be kept has to be read after this, and before the first delete.
+    pub async fn fenced(control: &Control, lease: &Lease, number: usize) -> Result<FencedSession, DeleteError> {
+        let client = control.mongo.client.clone();
+        let session = within(STEP_LIMIT, async move { client.start_session().await }).await?;
+        let fence = control.raise_fence(lease, number, Some(session.id())).await?.ok_or(DeleteError::Fenced)?;
+        Ok(FencedSession { control: control.clone(), fence, session })
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.worker.order.access.namespace
+    }
+
+    /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is
+    /// isolated by halving, so that it does not stall its neighbours.
+    pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(DeleteCount)) -> Result<(), DeleteError> {
+        // Outside the attempt, which has little time between its look-up and its delete.
+        let due = unit.targets.iter().filter_map(|target| target.id.clone().try_into().ok());
+        if let Some(flaw) = self.worker.order.recheck.flaw(&self.worker.control.mongo, self.namespace(), due).await? {
+            return Err(DeleteError::Reference(flaw));
+        }
+        let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
+        while let Some((unit, is_retry)) = waiting.pop() {
+            let is_too_large = self.worker.has_met_arbiter() && unit.targets.len() as u64 > plain::LARGEST_UNIT
+                || self.worker.order.rollups.is_some() && unit.documents() > MOST_ROLLED_UP;
+            if is_too_large && let Some(halves) = unit.halves() {
+                waiting.extend(halves.map(|half| (Arc::new(half), is_retry)));
+                continue;
+            }
+            let total = unit.documents();
+            match self.attempt(unit.clone()).await {
+                Ok(deleted) => record(DeleteCount { deleted, left: total.saturating_sub(deleted) }),
+                Err(DeleteError::Mongo(error))
+                    if error.code() == Some(code::CANNOT_PREPARE) && self.worker.in_transactions() =>
+                {
+                    self.worker.note_arbiter();
+                    waiting.push((unit, is_retry));
+                }
+                Err(DeleteError::Mongo(error)) if error.is_transient() && !is_retry => waiting.push((unit, true)),
+                Err(DeleteError::Mongo(error)) if error.code().is_some_and(|code| SPLIT_ON.contains(&code)) => {
+                    match unit.halves() {
+                        Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
+                        None => {
+                            tracing::info!(namespace = %self.worker.order.access.namespace, %error, "one document cannot be deleted now, and is kept");
+                            record(DeleteCount { deleted: 0, left: total });
+                        }
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, unit: Arc<Unit>) -> Result<u64, DeleteError> {
+        let mut session = self.session.take().ok_or(MongoError::Deadline(STEP_LIMIT))?;
+        let worker = self.worker.clone();
+        let work = async move {
+            let outcome = match worker.in_transactions() {
+                true => transaction::delete(&worker, &mut session, &unit).await,
+                false => plain::delete(&worker, &mut session, &unit).await,
+            };
+            Ok::<_, MongoError>((session, outcome))
+        };
+        let (session, outcome) = within(2 * STEP_LIMIT, work).await?;
+        self.session = Some(session);
+        outcome
+    }
+}
+
+/// A raised fence that has no order yet.
+pub struct FencedSession {
+    control: Control,
+    fence: Fence,
+    session: ClientSession,
+}
+
+impl FencedSession {
+    pub fn with_order(self, order: Arc<DeleteSpec>) -> Deleter {
+        let worker = Worker {
+            control: self.control,
+            order,
+            fence: self.fence,
+            receipt_id: Uuid::new().to_string(),
+            has_met_arbiter: false.into(),
+        };
+        Deleter { worker: Arc::new(worker), session: Some(self.session) }
+    }
+}

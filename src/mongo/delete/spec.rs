@@ -1,0 +1,55 @@
+//! What a pass may delete, and why a delete fails.
+
+use bson::{Document, Uuid};
+
+use crate::{
+    model::Moment,
+    mongo::{
+        connect::MongoError,
+        read::{ReferenceFlaw, ReferenceRecheck, TimeAccess},
+        write::Rollups,
+    },
+    policy::{ApprovedReferrer, Reference},
+};
+
+/// What all the deletes of one pass share.
+pub struct DeleteSpec {
+    pub access: TimeAccess,
+    pub collection_uuid: Uuid,
+    pub shard_key: Vec<String>,
+    /// The policy's filter less whatever is held. The server checks it again at each delete.
+    pub query: Document,
+    pub references: Vec<Reference>,
+    /// The referring collections that the permit was decided on.
+    pub referrers: Vec<ApprovedReferrer>,
+    pub recheck: ReferenceRecheck,
+    pub in_transactions: bool,
+    pub is_collated: bool,
+    pub has_id_index: bool,
+    /// The time index, where a unit's time range is likely to hold nothing but that unit. Walking it is cheaper than
+    /// looking up each `_id`.
+    pub range_index: Option<String>,
+    pub policy: String,
+    pub archive: Option<String>,
+    pub cutoff: Moment,
+    /// They are told of each bucket that goes.
+    pub rollups: Option<Rollups>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeleteError {
+    #[error(transparent)]
+    Mongo(#[from] MongoError),
+    #[error("a hold, a pause or another daemon stopped this round of deletion")]
+    Fenced,
+    #[error("the server would have deleted other documents than those verified, so the transaction was aborted")]
+    Miscount,
+    #[error(transparent)]
+    Reference(ReferenceFlaw),
+}
+
+impl From<mongodb::error::Error> for DeleteError {
+    fn from(error: mongodb::error::Error) -> Self {
+        Self::Mongo(error.into())
+    }
+}

@@ -1,0 +1,118 @@
+//! What both ways of deleting write and check beside the delete itself: receipts, rollups and collection UUIDs.
+
+use std::sync::{
+    Arc, Once,
+    atomic::{AtomicBool, Ordering},
+};
+
+use bson::{Document, RawDocumentBuf, cstr, doc};
+use mongodb::ClientSession;
+
+use super::spec::{DeleteError, DeleteSpec};
+use crate::{
+    model::TimeRange,
+    mongo::{
+        connect::{MongoError, check_write, max_time_ms, number},
+        control::{Control, Fence, RECEIPTS, STEP_LIMIT, majority},
+        write::Deletion,
+    },
+    policy::ApprovedReferrer,
+};
+
+pub(super) struct Worker {
+    pub control: Control,
+    pub order: Arc<DeleteSpec>,
+    pub fence: Fence,
+    pub receipt_id: String,
+    /// Only the commit shows it, and only if the transaction wrote on that shard and on another.
+    pub has_met_arbiter: AtomicBool,
+}
+
+pub(super) fn raw(document: &Document) -> Result<RawDocumentBuf, MongoError> {
+    Ok(RawDocumentBuf::try_from(document)?)
+}
+
+impl Worker {
+    pub fn in_transactions(&self) -> bool {
+        self.order.in_transactions && !self.has_met_arbiter()
+    }
+
+    pub fn has_met_arbiter(&self) -> bool {
+        self.has_met_arbiter.load(Ordering::Relaxed)
+    }
+
+    pub fn note_arbiter(&self) {
+        static REPORTED: Once = Once::new();
+        self.has_met_arbiter.store(true, Ordering::Relaxed);
+        REPORTED.call_once(|| {
+            tracing::warn!(
+                namespace = %self.order.access.namespace.escaped(),
+                "a shard with an arbiter refuses transactions across shards, so deletion continues without them, and is slower"
+            );
+        });
+    }
+
+    /// Adds to this worker's receipt for the pass. `counts` are increments.
+    pub fn receipt(&self, counts: Document, range: TimeRange) -> Document {
+        let order = &self.order;
+        let update = doc! {
+            "$setOnInsert": {
+                "namespace": order.access.namespace.to_string(),
+                "collection_uuid": order.collection_uuid.to_string(),
+                "policy": &order.policy,
+                "archive": &order.archive,
+                "cutoff": order.cutoff,
+            },
+            "$inc": counts,
+            "$min": { "from": range.from },
+            "$max": { "to": range.to },
+            "$currentDate": { "at": true },
+        };
+        doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": &self.receipt_id }, "u": update, "upsert": true }] }
+    }
+
+    pub async fn note_in_rollups(
+        &self,
+        session: &mut ClientSession,
+        buckets: &[RawDocumentBuf],
+        deletion: Deletion,
+    ) -> Result<(), DeleteError> {
+        let Some(rollups) = &self.order.rollups else { return Ok(()) };
+        for (database, mut command) in rollups.notes(buckets, deletion) {
+            if !self.in_transactions() {
+                command.insert("writeConcern", majority());
+            }
+            self.write(session, database, raw(&command)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Call it after the look-up: one that was re-created answers as if its references had ended.
+    pub async fn require_same_referrers(&self) -> Result<(), MongoError> {
+        for ApprovedReferrer { namespace, uuid, .. } in &self.order.referrers {
+            match self.control.mongo.source_of(namespace).await? {
+                Some((_, found)) if found.to_string() == *uuid => {}
+                Some(_) => return Err(MongoError::Replaced),
+                None => return Err(MongoError::NoReferrer(namespace.clone())),
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn require_same_collection(&self) -> Result<(), MongoError> {
+        self.control.mongo.require_uuid(&self.order.access.namespace, self.order.collection_uuid).await
+    }
+
+    /// Runs a write command in `session`, and returns how many documents it matched.
+    pub async fn write(
+        &self,
+        session: &mut ClientSession,
+        database: &str,
+        mut command: RawDocumentBuf,
+    ) -> Result<u64, DeleteError> {
+        command.append(cstr!("maxTimeMS"), max_time_ms(STEP_LIMIT));
+        let reply = self.control.mongo.client.database(database).run_raw_command(command).session(session).await?;
+        check_write(&reply)?;
+        Ok(number(&reply, "n").unwrap_or(0).unsigned_abs())
+    }
+}

@@ -1,0 +1,375 @@
+//! Counts the documents of one time field by reading only the stretches of an index where trouble can lie.
+//! In a healthy collection those stretches are empty, whatever its size.
+
+use bson::{Bson, Document, doc, oid::ObjectId};
+
+use super::{
+    count::Count,
+    probe::{Probe, ProbeTarget},
+    route::Route,
+    tally::{
+        TallyPart::{self, Missing, Mistyped, Overdue, Placeholder, TooEarly, TooLate},
+        TimeTally,
+    },
+    window::ReadWindow,
+};
+use crate::{
+    model::{Moment, Placeholders, TimeFormat, TimeRange, all_of, may_name_position},
+    mongo::{
+        catalog::Kind,
+        connect::{Mongo, MongoError, Version, code},
+    },
+    policy::AuditSettings,
+};
+
+/// Up to here, one scan costs less than several index queries.
+const TINY_DOCUMENTS: u64 = 200;
+const TINY_BYTES: u64 = 1 << 20;
+const SCANNED_SERIES_BYTES: u64 = 16 << 20;
+/// How much to scan of a collection that is too large to scan whole.
+const SAMPLE_DOCUMENTS: u64 = 10_000;
+/// How much of a backlog is read before the rest is only counted.
+const GLANCE_DOCUMENTS: u64 = 1_000;
+
+/// What can lie below the cutoff.
+const OLD_PARTS: [TallyPart; 3] = [Overdue, TooEarly, Mistyped];
+
+impl Mongo {
+    pub async fn tally(
+        &self,
+        target: ProbeTarget<'_>,
+        probe: &Probe,
+        limits: &AuditSettings,
+    ) -> Result<TimeTally, MongoError> {
+        let mut survey =
+            TimeSurvey { mongo: self, target, probe, limits, tally: TimeTally::default(), is_multikey: None };
+        let is_tiny = target.storage.is_some_and(|storage| storage.live_bytes <= TINY_BYTES)
+            && survey.holds_at_most(TINY_DOCUMENTS.min(limits.count_limit));
+        // No range of an index holds all the strings that fail to parse.
+        let prefers_scan = is_tiny || probe.time.format == TimeFormat::Iso8601 && survey.is_small();
+        let is_own_field = target.collection.own_time_field() == Some(&probe.time.path);
+        match Route::best(target.indexes, &probe.time.path, &probe.scope) {
+            route if probe.is_early_only => survey.early_only(route, is_own_field).await?,
+            _ if is_own_field && target.collection.kind == Kind::TimeSeries => survey.time_series().await?,
+            _ if prefers_scan => survey.scan().await?,
+            _ if is_own_field => survey.clustered().await?,
+            Some(route) if target.collection.kind != Kind::TimeSeries => survey.indexed(&route).await?,
+            _ => survey.scan().await?,
+        }
+        let (mut tally, collection) = (survey.tally, target.collection);
+        self.try_conversions(target, probe, &mut tally.mistyped, limits.query_timeout).await;
+        if !tally.missing.examples.is_empty() && collection.kind != Kind::TimeSeries {
+            let paths =
+                self.time_paths(&collection.namespace, &tally.missing.examples, &probe.time, limits.query_timeout);
+            tally.other_time_paths = paths.await?;
+        }
+        if collection.kind == Kind::Capped && !probe.is_early_only {
+            tally.next_dropped = self.first_time(&collection.namespace, &probe.time, limits.query_timeout).await?;
+        }
+        Ok(tally)
+    }
+}
+
+struct TimeSurvey<'a> {
+    mongo: &'a Mongo,
+    target: ProbeTarget<'a>,
+    probe: &'a Probe,
+    limits: &'a AuditSettings,
+    tally: TimeTally,
+    /// What the planner said of the route's index, once it has been asked.
+    is_multikey: Option<bool>,
+}
+
+impl TimeSurvey<'_> {
+    async fn indexed(&mut self, route: &Route) -> Result<(), MongoError> {
+        let (probe, most) = (self.probe, self.limits.count_limit);
+        let (path, format) = (&probe.time.path, probe.time.format);
+        let window = |condition: Document| through(route, path, condition, most);
+        let needs_sort = route.is_descending || self.target.is_sharded;
+        let do_arrays_matter = needs_sort || !probe.goes_by_latest;
+        let is_multikey = do_arrays_matter && self.is_multikey(route).await?;
+        // The oldest come first, unless arrays would make the server sort the whole backlog for that.
+        let sort = (needs_sort && !is_multikey).then(|| doc! { path: 1 });
+        let old = ReadWindow { sort, ..window(doc! { "$lt": self.stored(probe.cutoff) }) };
+        let far = window(doc! { "$gte": self.stored(probe.horizon) });
+        let mut backlog = old.clone();
+        self.count_placeholders(window).await?;
+        // Placeholders sort first, and enough of them would use up the limit. With arrays, a range has only one bound.
+        if self.has_undated_placeholders() && !self.is_multikey(route).await? {
+            self.count_among_placeholders(window).await?;
+            let later = doc! { "$gte": self.stored(Placeholders::END), "$lt": self.stored(probe.cutoff) };
+            backlog.bounds = window(later).bounds;
+        }
+        match self.glance(route, &backlog).await? {
+            Some((found, is_exact)) => self.tally.merge(found, &OLD_PARTS, is_exact),
+            None => self.count(backlog, &OLD_PARTS).await?,
+        }
+        self.count_far_end(&old, far).await?;
+        self.settle_ends(&old);
+
+        // `$not` with `$type` would scan the whole index; with a comparison it has bounds.
+        let undated = window(doc! { "$not": { "$gte": least_value(format) } });
+        let undated = if route.holds_missing { undated } else { self.scan_window() };
+        let (found, is_exact) = self.read(excluding(undated, &probe.not_undated)).await?;
+        if is_exact || !route.holds_mistyped {
+            self.tally.merge(found, &[Missing, Mistyped], is_exact);
+        } else {
+            // Absent values sort first, and enough of them would hide every mistyped one.
+            self.tally.merge(found, &[Missing], false);
+            self.count(window(doc! { "$type": other_types(format) }), &[Mistyped]).await?;
+        }
+        self.tally.mistyped.group.size.exact &= format != TimeFormat::Iso8601;
+        // An array of young dates lies in none of those stretches.
+        self.tally.has_arrays |= is_multikey;
+        if may_name_position(path) {
+            let (first, _) = self.read(ReadWindow { most: 1, ..window(doc! { "$gte": least_value(format) }) }).await?;
+            self.tally.is_at_position |= first.is_at_position;
+        }
+        Ok(())
+    }
+
+    async fn early_only(&mut self, route: Option<Route>, is_own_field: bool) -> Result<(), MongoError> {
+        let probe = self.probe;
+        let window = match route {
+            _ if is_own_field => self.unhinted(doc! { "$gte": probe.floor, "$lt": probe.cutoff }),
+            Some(route) => through(&route, &probe.time.path, doc! { "$lt": probe.cutoff }, self.limits.count_limit),
+            None => self.scan_window(),
+        };
+        self.count(window, &[Overdue, Placeholder]).await?;
+        self.tally.is_sample = !self.tally.overdue.size.exact;
+        Ok(())
+    }
+
+    async fn count_placeholders(&mut self, window: impl Fn(Document) -> ReadWindow) -> Result<(), MongoError> {
+        if self.probe.placeholders == Placeholders::Real {
+            return Ok(());
+        }
+        self.count(window(doc! { "$lt": self.stored(Placeholders::END) }), &[Placeholder]).await
+    }
+
+    /// Whether documents that are not overdue may lie below the cutoff for that reason.
+    fn has_undated_placeholders(&self) -> bool {
+        self.probe.goes_by_latest && self.tally.placeholder.size != Count::exactly(0)
+    }
+
+    /// Counts whatever else sorts before the last placeholder.
+    async fn count_among_placeholders(&mut self, window: impl Fn(Document) -> ReadWindow) -> Result<(), MongoError> {
+        let format = self.probe.time.format;
+        if format == TimeFormat::Date {
+            let ranges = self.probe.placeholders.ranges();
+            for (before, after) in ranges.iter().zip(ranges.iter().skip(1)) {
+                self.count(window(doc! { "$gte": before.to, "$lt": after.from }), &OLD_PARTS).await?;
+            }
+            return Ok(());
+        }
+        self.count(window(doc! { "$lt": self.stored(Placeholders::END) }), &OLD_PARTS).await?;
+        // The other formats hold no time that early.
+        self.tally.overdue.size.exact |= format != TimeFormat::Iso8601;
+        Ok(())
+    }
+
+    /// Where each key below the cutoff is one overdue document, a long backlog is counted by the server.
+    /// `None` if the documents have to be read.
+    async fn glance(&mut self, route: &Route, old: &ReadWindow) -> Result<Option<(TimeTally, bool)>, MongoError> {
+        let probe = self.probe;
+        let takes_all = old.residual.is_empty() && probe.not_overdue.is_empty() && probe.not_undated.is_empty();
+        let is_plain = probe.time.format == TimeFormat::Date && probe.floor == Moment::MIN;
+        if !takes_all || !is_plain || old.most <= GLANCE_DOCUMENTS {
+            return Ok(None);
+        }
+        let (mut found, is_exact) = self.read(ReadWindow { most: GLANCE_DOCUMENTS, ..old.clone() }).await?;
+        if is_exact || found.is_cut_short {
+            return Ok(Some((found, is_exact)));
+        }
+        if self.is_multikey(route).await? {
+            return Ok(None);
+        }
+        match self.mongo.window_size(&self.target.collection.namespace, old, self.limits.query_timeout).await {
+            // The backlog has drained since the glance.
+            Ok(size) if size <= GLANCE_DOCUMENTS => Ok(None),
+            Ok(size) => {
+                found.overdue.size.count = size.min(old.most);
+                Ok(Some((found, size <= old.most)))
+            }
+            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
+                Ok(Some((TimeTally { is_cut_short: true, ..found }, false)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn is_multikey(&mut self, route: &Route) -> Result<bool, MongoError> {
+        if let Some(known) = self.is_multikey {
+            return Ok(known);
+        }
+        let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
+        let answer =
+            self.mongo.is_multikey(namespace, &route.index, &self.probe.time.path, &route.answered, limit).await?;
+        self.is_multikey = Some(answer);
+        Ok(answer)
+    }
+
+    /// The two ends of the values that have the right type. Invalid numbers and strings gather there too.
+    async fn read_ends(&mut self, old: ReadWindow, far: ReadWindow) -> Result<(), MongoError> {
+        let path = &self.probe.time.path;
+        self.count_placeholders(|condition| ReadWindow { bounds: doc! { path: condition }, ..old.clone() }).await?;
+        self.count(old.clone(), &OLD_PARTS).await?;
+        self.count_far_end(&old, far).await?;
+        self.settle_ends(&old);
+        Ok(())
+    }
+
+    async fn count_far_end(&mut self, old: &ReadWindow, far: ReadWindow) -> Result<(), MongoError> {
+        // An array can have a value at each end, and its document counts once.
+        let far = if self.tally.has_arrays { excluding(far, std::slice::from_ref(&old.bounds)) } else { far };
+        self.count(far, &[TooLate, Mistyped]).await
+    }
+
+    /// Decides what the counts of both ends are worth, where one stopped at its limit.
+    fn settle_ends(&mut self, old: &ReadWindow) {
+        self.tally.is_sample =
+            (!old.residual.is_empty() || self.has_undated_placeholders()) && !self.tally.overdue.size.exact;
+        // Only an array mixes a date with something else, so a long backlog of plain dates hides nothing.
+        if matches!(self.probe.time.format, TimeFormat::Date | TimeFormat::ObjectId)
+            && !(self.probe.goes_by_latest && self.tally.has_arrays)
+        {
+            self.tally.mistyped.group.size.exact = true;
+        }
+        self.tally.too_early.size.exact |= self.tally.oldest.is_some() || self.probe.floor == Moment::MIN;
+    }
+
+    /// The collection is in `_id` order, so other types can lie only at its two ends.
+    async fn clustered(&mut self) -> Result<(), MongoError> {
+        let probe = self.probe;
+        let old = self.unhinted(doc! { "$gte": least_value(probe.time.format), "$lt": self.stored(probe.cutoff) });
+        self.read_ends(old, self.unhinted(doc! { "$gte": self.stored(probe.horizon) })).await?;
+        let other_type = doc! { "_id": { "$not": { "$gte": least_value(probe.time.format) } } };
+        for direction in [1, -1] {
+            let from_end = match self.target.is_sharded {
+                true => ReadWindow { sort: Some(doc! { "_id": direction }), ..self.scan_window() },
+                false => ReadWindow { hint: Some(doc! { "$natural": direction }.into()), ..self.scan_window() },
+            };
+            let (end, _) = self.read(ReadWindow { most: 1, residual: other_type.clone(), ..from_end.clone() }).await?;
+            if !end.missing.is_empty() || !end.mistyped.group.is_empty() {
+                let residual = all_of([probe.scope.clone(), other_type]);
+                return self.count(ReadWindow { residual, ..from_end }, &[Missing, Mistyped]).await;
+            }
+        }
+        self.tally.mistyped.group.size.exact &= probe.time.format != TimeFormat::Iso8601;
+        Ok(())
+    }
+
+    /// The server refuses a measurement without a date, and turns a range of times into a range of buckets.
+    async fn time_series(&mut self) -> Result<(), MongoError> {
+        let probe = self.probe;
+        self.read_ends(self.unhinted(doc! { "$lt": probe.cutoff }), self.unhinted(doc! { "$gte": probe.horizon }))
+            .await?;
+        if self.target.version < Version(6, 0) && probe.floor > Moment::MIN {
+            // Bucket keys wrap around below 1970 there. A bound that wraps with them finds those dates, by a scan.
+            self.tally.too_early = <_>::default();
+            if self.target.storage.is_some_and(|storage| storage.live_bytes <= SCANNED_SERIES_BYTES) {
+                self.count(self.unhinted(doc! { "$lt": Moment::from_millis(-1000) }), &[TooEarly]).await?;
+            } else {
+                self.tally.too_early.size.exact = false;
+            }
+        }
+        Ok(())
+    }
+
+    async fn scan(&mut self) -> Result<(), MongoError> {
+        self.count(self.scan_window(), &[Overdue, Missing, Mistyped, Placeholder, TooEarly, TooLate]).await?;
+        self.tally.is_sample = !self.tally.overdue.size.exact;
+        Ok(())
+    }
+
+    /// Adds `parts` of a window to the tally. Parts with different exceptions need a read each.
+    async fn count(&mut self, window: ReadWindow, parts: &[TallyPart]) -> Result<(), MongoError> {
+        let probe = self.probe;
+        let (overdue, others): (Vec<TallyPart>, Vec<TallyPart>) = parts.iter().partition(|part| **part == Overdue);
+        let reads = if probe.not_overdue == probe.not_undated {
+            vec![(parts.to_vec(), &probe.not_undated)]
+        } else {
+            vec![(overdue, &probe.not_overdue), (others, &probe.not_undated)]
+        };
+        for (parts, exceptions) in reads.into_iter().filter(|(parts, _)| !parts.is_empty()) {
+            let (found, is_exact) = self.read(excluding(window.clone(), exceptions)).await?;
+            self.tally.merge(found, &parts, is_exact);
+        }
+        Ok(())
+    }
+
+    async fn read(&self, window: ReadWindow) -> Result<(TimeTally, bool), MongoError> {
+        let namespace = &self.target.collection.namespace;
+        self.mongo.read_window(namespace, self.probe, &window, self.limits.query_timeout).await
+    }
+
+    fn scan_window(&self) -> ReadWindow {
+        let most = self.limits.count_limit;
+        let most = if self.is_small() { most } else { most.min(SAMPLE_DOCUMENTS) };
+        ReadWindow { most, residual: self.probe.scope.clone(), ..ReadWindow::default() }
+    }
+
+    fn unhinted(&self, condition: Document) -> ReadWindow {
+        let bounds = doc! { &self.probe.time.path: condition };
+        ReadWindow {
+            bounds,
+            most: self.limits.count_limit,
+            residual: self.probe.scope.clone(),
+            ..ReadWindow::default()
+        }
+    }
+
+    /// A stored value above that of every earlier time.
+    fn stored(&self, at: Moment) -> Bson {
+        self.probe.time.format.bounds(TimeRange::before(at)).1
+    }
+
+    /// A collection of unknown size is given the chance to be counted whole.
+    fn is_small(&self) -> bool {
+        self.target.storage.is_none() || self.holds_at_most(self.limits.count_limit)
+    }
+
+    fn holds_at_most(&self, most: u64) -> bool {
+        self.target.storage.and_then(|storage| storage.documents).is_some_and(|documents| documents <= most)
+    }
+}
+
+fn through(route: &Route, path: &str, condition: Document, most: u64) -> ReadWindow {
+    ReadWindow {
+        bounds: all_of([route.answered.clone(), doc! { path: condition }]),
+        hint: Some(route.index.clone().into()),
+        sort: None,
+        most,
+        residual: route.residual.clone(),
+    }
+}
+
+fn excluding(window: ReadWindow, exceptions: &[Document]) -> ReadWindow {
+    if exceptions.is_empty() {
+        return window;
+    }
+    ReadWindow { residual: all_of([window.residual, doc! { "$nor": exceptions }]), ..window }
+}
+
+/// The least value of the format's type. A comparison with it matches that type and no other.
+fn least_value(format: TimeFormat) -> Bson {
+    match format {
+        TimeFormat::Date => Moment::MIN.into(),
+        TimeFormat::Iso8601 => "".into(),
+        TimeFormat::EpochSeconds | TimeFormat::EpochMillis => f64::NEG_INFINITY.into(),
+        TimeFormat::ObjectId => ObjectId::from_bytes([0; 12]).into(),
+    }
+}
+
+/// Without `array`, which has no bounds in an index.
+fn other_types(format: TimeFormat) -> Vec<&'static str> {
+    let own = match format {
+        TimeFormat::Date => "date",
+        TimeFormat::Iso8601 => "string",
+        TimeFormat::EpochSeconds | TimeFormat::EpochMillis => "number",
+        TimeFormat::ObjectId => "objectId",
+    };
+    let all =
+        ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp", "regex", "minKey", "maxKey"];
+    all.into_iter().filter(|name| *name != own).collect()
+}

@@ -1,0 +1,113 @@
+//! A referring collection or view: where its documents are stored, and how it compares them.
+
+use bson::{Bson, Document};
+
+use crate::{
+    model::Namespace,
+    mongo::{
+        catalog::{Collection, Index, Kind},
+        connect::{Mongo, MongoError},
+    },
+    policy::Reference,
+};
+
+/// MongoDB's own limit.
+const MOST_NESTED_VIEWS: usize = 20;
+
+/// A referring collection or view, down to where its documents are stored.
+pub struct Referrer {
+    /// The one by which it compares unless it is told otherwise. A view does not inherit its source's.
+    collation: Option<Document>,
+    pub source: Collection,
+    /// Those of the source.
+    indexes: Vec<Index>,
+    /// What makes the view of the source.
+    pub stages: Vec<Bson>,
+}
+
+impl Referrer {
+    pub fn indexes_on(&self, field: &str) -> impl Iterator<Item = &Index> {
+        leading_with(&self.indexes, field)
+    }
+
+    /// Whether the source's indexes hold the very values that a query sees.
+    pub fn shows_stored_values(&self) -> bool {
+        let only_selects = |stage: &Bson| stage.as_document().is_some_and(|stage| stage.contains_key("$match"));
+        self.source.kind != Kind::TimeSeries && self.stages.iter().all(only_selects)
+    }
+}
+
+pub fn leading_with<'a>(indexes: &'a [Index], field: &str) -> impl Iterator<Item = &'a Index> {
+    let usable = indexes.iter().filter(|index| !index.flag("hidden") && !index.is_clustered());
+    usable.filter(move |index| index.leading_field().is_some_and(|(leading, _)| leading == field))
+}
+
+fn collation_in(options: &Document) -> Option<&Document> {
+    options.get_document("collation").ok().filter(|collation| collation.get_str("locale").ok() != Some("simple"))
+}
+
+impl Mongo {
+    /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.
+    pub async fn require_referrer(&self, collection: &Namespace) -> Result<(), MongoError> {
+        self.resolve(collection).await.map(drop)
+    }
+
+    /// The collection itself, or the one that a view reads. `None` if it is missing.
+    pub async fn source_of(&self, namespace: &Namespace) -> Result<Option<(Namespace, bson::Uuid)>, MongoError> {
+        match self.resolve(namespace).await {
+            Err(MongoError::NoReferrer(_)) => Ok(None),
+            resolved => resolved.map(|(_, source)| source.uuid.map(|uuid| (source.namespace, uuid))),
+        }
+    }
+
+    /// The views that lead from `collection`, outermost first, and the collection in which they end.
+    async fn resolve(&self, collection: &Namespace) -> Result<(Vec<Collection>, Collection), MongoError> {
+        let (mut views, mut next) = (Vec::new(), collection.clone());
+        for _ in 0..=MOST_NESTED_VIEWS {
+            let Some(found) = self.describe(&next).await? else { break };
+            match found.options.get_str("viewOn") {
+                Ok(name) => next = Namespace::new(&collection.database, name),
+                Err(_) => return Ok((views, found)),
+            }
+            views.push(found);
+        }
+        Err(MongoError::NoReferrer(next))
+    }
+
+    pub(super) async fn referrer(&self, collection: &Namespace) -> Result<Referrer, MongoError> {
+        let (views, source) = self.resolve(collection).await?;
+        let indexes = match self.indexes(&source.namespace).await {
+            // A user may be allowed the view alone.
+            Err(error) if error.is_forbidden() => Vec::new(),
+            indexes => indexes?,
+        };
+        let stages = views.iter().rev().filter_map(|view| view.options.get_array("pipeline").ok()).flatten();
+        let collation = collation_in(&views.first().unwrap_or(&source).options).cloned();
+        Ok(Referrer { collation, stages: stages.cloned().collect(), source, indexes })
+    }
+
+    /// The collations, beside the referrer's own, under which an application may take a reference to equal a key: those
+    /// of the two collections, and of the indexes that look either up.
+    pub(super) async fn other_collations(
+        &self,
+        subject: &Namespace,
+        reference: &Reference,
+        referrer: &Referrer,
+    ) -> Result<Vec<Document>, MongoError> {
+        let parent = self.describe(subject).await?.ok_or(MongoError::Replaced)?;
+        let indexes = self.indexes(subject).await?;
+        let of_key = indexes.iter().filter(|index| {
+            index.key().keys().position(|name| *name == reference.key).is_some_and(|at| at == 0 || index.flag("unique"))
+        });
+        let of_indexes = of_key.chain(referrer.indexes_on(&reference.field)).map(|index| &index.0);
+        let mut others = Vec::new();
+        for collation in
+            [&parent.options, &referrer.source.options].into_iter().chain(of_indexes).filter_map(collation_in)
+        {
+            if referrer.collation.as_ref() != Some(collation) && !others.contains(collation) {
+                others.push(collation.clone());
+            }
+        }
+        Ok(others)
+    }
+}
