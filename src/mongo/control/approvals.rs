@@ -11,7 +11,7 @@ use crate::{
     policy::{ApprovalRecords, Approved, PatternShield, Reach, Shield},
 };
 
-const GRANTS: &str = "grants";
+const APPROVED: &str = "grants";
 const SHIELDS: &str = "shields";
 const PATTERN_SHIELDS: &str = "pattern_shields";
 const REACHES: &str = "reaches";
@@ -28,10 +28,13 @@ impl Control {
     /// As much of them as one collection's approvals depend on.
     pub async fn approval_records_of(&self, namespace: &Namespace) -> Result<ApprovalRecords, MongoError> {
         let its_own = doc! { "namespace": namespace.to_string() };
-        match self.get::<Approved>(GRANTS, namespace.to_string().into()).await?.filter(|grant| !grant.terms.is_empty())
+        match self
+            .get::<Approved>(APPROVED, namespace.to_string().into())
+            .await?
+            .filter(|approved| !approved.terms.is_empty())
         {
-            Some(grant) => Ok(ApprovalRecords {
-                grants: vec![grant],
+            Some(approved) => Ok(ApprovalRecords {
+                grants: vec![approved],
                 shields: self.all(SHIELDS, its_own).await?,
                 ..ApprovalRecords::default()
             }),
@@ -41,7 +44,7 @@ impl Control {
 
     async fn approval_records_with(&self, shields: Document) -> Result<ApprovalRecords, MongoError> {
         let (grants, shields, pattern_shields, reaches) = tokio::try_join!(
-            self.all(GRANTS, doc! {}),
+            self.all(APPROVED, doc! {}),
             self.all(SHIELDS, shields),
             self.all(PATTERN_SHIELDS, doc! {}),
             self.all(REACHES, doc! {})
@@ -49,8 +52,8 @@ impl Control {
         Ok(ApprovalRecords { grants, shields, pattern_shields, reaches })
     }
 
-    pub async fn save_grant(&self, grant: &Approved) -> Result<(), MongoError> {
-        self.put(GRANTS, grant.namespace.to_string().into(), grant).await
+    pub async fn save_approved(&self, approved: &Approved) -> Result<(), MongoError> {
+        self.put(APPROVED, approved.namespace.to_string().into(), approved).await
     }
 
     pub async fn save_reach(&self, reach: &Reach) -> Result<(), MongoError> {

@@ -30,7 +30,7 @@ pub use self::{
     progress::{ArchiveBinding, ChangesRead, Missing, Progress, Recheck},
     pruning::{BatchContents, BatchReading, PruneError},
     restores::{RESTORES, RestoreLock, WRITE_LIMIT},
-    rollups::KnownRollup,
+    rollups::RollupRecord,
     trail::{Signature, TRAIL, TrailEvent},
     ttl_state::{Brake, BrakedTtl, Gap, StreamStart, TtlWatch},
 };

@@ -1,4 +1,4 @@
-//! Checkpoints and anchors. Checkpoints only save work: without one, a pass starts over and finds what is archived.
+//! Checkpoints and archive bindings. A checkpoint only saves work: without one, a pass starts over.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 const PROGRESS: &str = "progress";
-const ANCHORS: &str = "anchors";
+const BINDINGS: &str = "anchors";
 /// The paths share one document of at most 16 MiB with the checkpoints.
 const MOST_DAMAGED: usize = 1000;
 
@@ -47,8 +47,8 @@ pub struct Progress {
     #[serde(default)]
     pub departures_rounds: [Option<Moment>; 2],
     /// Whether the folder is on record as holding what a TTL removes.
-    #[serde(default)]
-    pub is_anchored: bool,
+    #[serde(default, rename = "is_anchored")]
+    pub is_bound: bool,
     pub recheck: Recheck,
     #[serde(default)]
     pub missing: Missing,
@@ -100,7 +100,7 @@ pub struct Missing {
     pub has_unindexed: bool,
 }
 
-/// The archive folder that a collection's documents were deleted against.
+/// The archive that holds a collection's deleted documents.
 #[derive(Serialize, Deserialize)]
 pub struct ArchiveBinding {
     pub archive_id: String,
@@ -134,7 +134,7 @@ impl Progress {
             departures_through: None,
             departures_after: None,
             departures_rounds: [None; 2],
-            is_anchored: false,
+            is_bound: false,
             recheck: Recheck::default(),
             missing: Missing::default(),
             waiting: None,
@@ -172,19 +172,19 @@ impl Control {
         self.put(PROGRESS, id(&progress.namespace, &progress.policy), progress).await
     }
 
-    pub async fn anchor(&self, namespace: &Namespace, location: &str) -> Result<Option<ArchiveBinding>, MongoError> {
-        self.get(ANCHORS, id(namespace, location)).await
+    pub async fn binding(&self, namespace: &Namespace, location: &str) -> Result<Option<ArchiveBinding>, MongoError> {
+        self.get(BINDINGS, id(namespace, location)).await
     }
 
-    pub async fn set_anchor(
+    pub async fn set_binding(
         &self,
         namespace: &Namespace,
         location: &str,
-        anchor: Option<&ArchiveBinding>,
+        binding: Option<&ArchiveBinding>,
     ) -> Result<(), MongoError> {
-        match anchor {
-            Some(anchor) => self.put(ANCHORS, id(namespace, location), anchor).await,
-            None => self.remove(ANCHORS, doc! { "_id": id(namespace, location) }).await,
+        match binding {
+            Some(binding) => self.put(BINDINGS, id(namespace, location), binding).await,
+            None => self.remove(BINDINGS, doc! { "_id": id(namespace, location) }).await,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     policy::ApprovedPruning,
 };
 
-const GRANTS: &str = "prune_grants";
+const APPROVED: &str = "prune_grants";
 const READINGS: &str = "batch_readings";
 const ERRORS: &str = "prune_errors";
 /// Keeps a command far below the server's limits.
@@ -62,19 +62,20 @@ fn prefix(namespace: &Namespace, location: &str) -> String {
 }
 
 impl Control {
-    pub async fn prune_grants(&self) -> Result<Vec<ApprovedPruning>, MongoError> {
-        self.all(GRANTS, doc! {}).await
+    pub async fn approved_prunings(&self) -> Result<Vec<ApprovedPruning>, MongoError> {
+        self.all(APPROVED, doc! {}).await
     }
 
-    pub async fn save_prune_grant(&self, grant: &ApprovedPruning) -> Result<(), MongoError> {
-        self.put(GRANTS, id(&grant.namespace, &grant.location), grant).await
+    pub async fn save_approved_pruning(&self, approved: &ApprovedPruning) -> Result<(), MongoError> {
+        self.put(APPROVED, id(&approved.namespace, &approved.location), approved).await
     }
 
-    /// The same, unless an approval has come since the grant was read.
-    pub async fn renew_prune_grant(&self, grant: &ApprovedPruning) -> Result<(), MongoError> {
-        let renewed = bson::serialize_to_document(grant)?;
-        let same = doc! { "_id": id(&grant.namespace, &grant.location), "approved_at": renewed.get("approved_at") };
-        self.modify(GRANTS, same, renewed, true).await.map(drop)
+    /// The same, unless an approval has come since it was read.
+    pub async fn renew_approved_pruning(&self, approved: &ApprovedPruning) -> Result<(), MongoError> {
+        let renewed = bson::serialize_to_document(approved)?;
+        let same =
+            doc! { "_id": id(&approved.namespace, &approved.location), "approved_at": renewed.get("approved_at") };
+        self.modify(APPROVED, same, renewed, true).await.map(drop)
     }
 
     pub async fn prune_errors(&self, location: &str) -> Result<Vec<PruneError>, MongoError> {

@@ -11,7 +11,7 @@ use crate::{model::Namespace, mongo::connect::MongoError};
 const ROLLUPS: &str = "rollups";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct KnownRollup {
+pub struct RollupRecord {
     pub source: Namespace,
     pub into: Namespace,
     /// Its parts have been compared with the buckets, and every delete since has been noted in them.
@@ -21,11 +21,11 @@ pub struct KnownRollup {
 }
 
 impl Control {
-    pub async fn rollups(&self, source: &Namespace) -> Result<Vec<KnownRollup>, MongoError> {
+    pub async fn rollups(&self, source: &Namespace) -> Result<Vec<RollupRecord>, MongoError> {
         self.all(ROLLUPS, doc! { "source": source.to_string() }).await
     }
 
-    pub async fn save_rollup(&self, rollup: &KnownRollup) -> Result<(), MongoError> {
+    pub async fn save_rollup(&self, rollup: &RollupRecord) -> Result<(), MongoError> {
         self.put(ROLLUPS, id(&rollup.source, &rollup.into.to_string()), rollup).await
     }
 
@@ -36,10 +36,10 @@ impl Control {
         current: &BTreeSet<Namespace>,
         lifetime: Option<Duration>,
     ) -> Result<(), MongoError> {
-        let known = self.rollups(source).await?;
-        for into in current.iter().chain(known.iter().map(|one| &one.into)).collect::<BTreeSet<_>>() {
-            let old = known.iter().find(|one| one.into == *into);
-            let new = KnownRollup {
+        let records = self.rollups(source).await?;
+        for into in current.iter().chain(records.iter().map(|one| &one.into)).collect::<BTreeSet<_>>() {
+            let old = records.iter().find(|one| one.into == *into);
+            let new = RollupRecord {
                 source: source.clone(),
                 into: into.clone(),
                 is_followed: old.is_some_and(|old| old.is_followed) && current.contains(into),

@@ -54,7 +54,7 @@ impl Deleter {
     }
 
     pub fn namespace(&self) -> &Namespace {
-        &self.worker.order.access.namespace
+        &self.worker.spec.access.namespace
     }
 
     /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is
@@ -62,13 +62,13 @@ impl Deleter {
     pub async fn delete(&mut self, unit: Unit, mut record: impl FnMut(DeleteCount)) -> Result<(), DeleteError> {
         // Outside the attempt, which has little time between its look-up and its delete.
         let due = unit.targets.iter().filter_map(|target| target.id.clone().try_into().ok());
-        if let Some(flaw) = self.worker.order.recheck.flaw(&self.worker.control.mongo, self.namespace(), due).await? {
+        if let Some(flaw) = self.worker.spec.recheck.flaw(&self.worker.control.mongo, self.namespace(), due).await? {
             return Err(DeleteError::Reference(flaw));
         }
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
         while let Some((unit, is_retry)) = waiting.pop() {
             let is_too_large = self.worker.has_met_arbiter() && unit.targets.len() as u64 > plain::LARGEST_UNIT
-                || self.worker.order.rollups.is_some() && unit.documents() > MOST_ROLLED_UP;
+                || self.worker.spec.rollups.is_some() && unit.documents() > MOST_ROLLED_UP;
             if is_too_large && let Some(halves) = unit.halves() {
                 waiting.extend(halves.map(|half| (Arc::new(half), is_retry)));
                 continue;
@@ -87,7 +87,7 @@ impl Deleter {
                     match unit.halves() {
                         Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
                         None => {
-                            tracing::info!(namespace = %self.worker.order.access.namespace, %error, "one document cannot be deleted now, and is kept");
+                            tracing::info!(namespace = %self.worker.spec.access.namespace, %error, "one document cannot be deleted now, and is kept");
                             record(DeleteCount { deleted: 0, left: total });
                         }
                     }
@@ -114,7 +114,7 @@ impl Deleter {
     }
 }
 
-/// A raised fence that has no order yet.
+/// A raised fence that has no spec yet.
 pub struct FencedSession {
     control: Control,
     fence: Fence,
@@ -122,10 +122,10 @@ pub struct FencedSession {
 }
 
 impl FencedSession {
-    pub fn with_order(self, order: Arc<DeleteSpec>) -> Deleter {
+    pub fn with_spec(self, spec: Arc<DeleteSpec>) -> Deleter {
         let worker = Worker {
             control: self.control,
-            order,
+            spec,
             fence: self.fence,
             receipt_id: Uuid::new().to_string(),
             has_met_arbiter: false.into(),

@@ -54,7 +54,7 @@ async fn steps(
     delete.append(cstr!("writeConcern"), raw(&majority())?);
     worker.note_in_rollups(session, &unchanged, Deletion::Begun).await?;
     let mut deleted = worker.write(session, &stored.namespace.database, delete).await?;
-    if !worker.order.access.source.is_as_written() {
+    if !worker.spec.access.source.is_as_written() {
         // The reply counts buckets, and does not say which.
         let left =
             if deleted == unchanged.len() as u64 { Vec::new() } else { worker.read_again(session, unit).await?.all() };
@@ -82,15 +82,15 @@ fn statement(
         ids().any(|id| matches!(id, RawBsonRef::String(_) | RawBsonRef::Symbol(_) | RawBsonRef::Document(_)));
     // The filter is left out: it held for these very bytes, under the collection's own collation.
     let mut conditions: RawArrayBuf =
-        [with_ids(ids()), raw(&worker.order.access.within(unit.range()))?].into_iter().collect();
-    conditions.push(worker.order.access.source.unchanged(unchanged));
-    conditions.push(types::unchanged(&worker.order.access.namespace, unchanged)?);
+        [with_ids(ids()), raw(&worker.spec.access.within(unit.range()))?].into_iter().collect();
+    conditions.push(worker.spec.access.source.unchanged(unchanged));
+    conditions.push(types::unchanged(&worker.spec.access.namespace, unchanged)?);
     // A daemon that was frozen past its announcement deletes nothing when it wakes.
     conditions.push(raw(&doc! { "$expr": { "$lt": ["$$NOW", start_by] } })?);
     let mut statement = rawdoc! { "q": { "$and": conditions }, "limit": 0, "collation": { "locale": "simple" } };
-    match &worker.order.access.index {
+    match &worker.spec.access.index {
         // A collated `_id` index cannot serve a binary comparison of text.
-        Some(index) if worker.order.is_collated && has_text_ids => statement.append(cstr!("hint"), index.name()),
+        Some(index) if worker.spec.is_collated && has_text_ids => statement.append(cstr!("hint"), index.name()),
         _ => worker.hint(&mut statement),
     }
     Ok(statement)

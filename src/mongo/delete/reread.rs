@@ -64,19 +64,19 @@ fn is_expired(access: &TimeAccess, stored: &RawDocument, cutoff: Moment) -> bool
 
 impl Worker {
     pub async fn stored(&self, need: Need) -> Result<Stored, MongoError> {
-        self.control.mongo.stored(&self.order.access, need).await
+        self.control.mongo.stored(&self.spec.access, need).await
     }
 
     /// Matches the documents in the unit's time range that are in the filter and not held.
     pub fn due_in_range(&self, unit: &Unit) -> Result<RawDocumentBuf, MongoError> {
-        raw(&all_of([self.order.access.within(unit.range()), self.order.query.clone()]))
+        raw(&all_of([self.spec.access.within(unit.range()), self.spec.query.clone()]))
     }
 
     /// Matches the documents among `ids` that are still due.
     /// The unit's shard key values let `mongos` leave out the shards that hold none of them.
     pub fn still_due(&self, unit: &Unit, ids: RawDocumentBuf) -> Result<RawArrayBuf, MongoError> {
         let mut conditions: RawArrayBuf = [ids, self.due_in_range(unit)?].into_iter().collect();
-        for (position, path) in self.order.shard_key.iter().enumerate() {
+        for (position, path) in self.spec.shard_key.iter().enumerate() {
             let values = unit.targets.iter().map(|target| target.place.get(position).filter(|value| is_literal(value)));
             if let Some(values) = values.map(|value| Some(value?.as_raw_bson_ref())).collect::<Option<RawArrayBuf>>() {
                 conditions.push(condition(path, rawdoc! { "$in": values })?);
@@ -87,11 +87,11 @@ impl Worker {
 
     /// The number of documents, or of measurements in buckets.
     pub fn weigh(&self, stored: &[RawDocumentBuf]) -> u64 {
-        stored.iter().map(|one| self.order.access.source.weight(one)).sum()
+        stored.iter().map(|one| self.spec.access.source.weight(one)).sum()
     }
 
     pub fn hint(&self, command: &mut RawDocumentBuf) {
-        if self.order.has_id_index {
+        if self.spec.has_id_index {
             command.append(cstr!("hint"), rawdoc! { "_id": 1 });
         }
     }
@@ -128,7 +128,7 @@ impl Worker {
         while cursor.advance(session).await? {
             let document = cursor.current().to_owned();
             if verified.contains(&Digest::of(document.as_bytes()))
-                && is_expired(&self.order.access, &document, self.order.cutoff)
+                && is_expired(&self.spec.access, &document, self.spec.cutoff)
             {
                 current.unchanged.push(document);
             } else {
@@ -140,7 +140,7 @@ impl Worker {
         let mut is_referenced = self
             .control
             .mongo
-            .referenced(&self.order.access.namespace, &self.order.references, &candidates)
+            .referenced(&self.spec.access.namespace, &self.spec.references, &candidates)
             .await?
             .into_iter();
         self.require_same_referrers().await?;
@@ -152,7 +152,7 @@ impl Worker {
     pub fn on_its_shard(&self, document: &RawDocument) -> Result<RawDocumentBuf, MongoError> {
         let mut conditions = RawArrayBuf::new();
         conditions.push(rawdoc! { "_id": { "$eq": RawBson::from(id_of(document)) } });
-        for (path, value) in self.order.shard_key.iter().zip(place_of(document, &self.order.shard_key)) {
+        for (path, value) in self.spec.shard_key.iter().zip(place_of(document, &self.spec.shard_key)) {
             conditions.push(condition(path, rawdoc! { "$eq": value })?);
         }
         Ok(rawdoc! { "$and": conditions })

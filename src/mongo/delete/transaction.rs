@@ -78,7 +78,7 @@ async fn whole_range(
     session: &mut ClientSession,
     unit: &Unit,
 ) -> Result<Option<(Current, RawDocumentBuf)>, DeleteError> {
-    let Some(index) = worker.order.range_index.as_deref().filter(|_| !unit.splits_a_tie) else { return Ok(None) };
+    let Some(index) = worker.spec.range_index.as_deref().filter(|_| !unit.splits_a_tie) else { return Ok(None) };
     let range = worker.due_in_range(unit)?;
     // One more than the unit has is enough to show a stranger.
     let search = rawdoc! { "filter": range.clone(), "hint": index, "limit": unit.targets.len() as i64 + 1 };
@@ -87,18 +87,18 @@ async fn whole_range(
 }
 
 fn by_id(worker: &Worker, unit: &Unit, current: &Current) -> Result<RawDocumentBuf, MongoError> {
-    let order = &worker.order;
+    let spec = &worker.spec;
     let each = |documents: &[RawDocumentBuf]| {
         documents.iter().map(|document| worker.on_its_shard(document)).collect::<Result<RawArrayBuf, _>>()
     };
-    let may_have_twins = !order.shard_key.is_empty() && !current.others.is_empty();
-    if may_have_twins && order.is_collated {
+    let may_have_twins = !spec.shard_key.is_empty() && !current.others.is_empty();
+    if may_have_twins && spec.is_collated {
         // Shards go by the bytes of a key, so twins can be equal under the collation. The filter is left out, since
         // it held for these very documents in this snapshot.
         let query =
-            rawdoc! { "$and": [raw(&order.access.field.within(unit.range()))?, { "$or": each(&current.unchanged)? }] };
+            rawdoc! { "$and": [raw(&spec.access.field.within(unit.range()))?, { "$or": each(&current.unchanged)? }] };
         let mut statement = rawdoc! { "q": query, "limit": 0, "collation": { "locale": "simple" } };
-        if let Some(index) = &order.access.index {
+        if let Some(index) = &spec.access.index {
             statement.append(cstr!("hint"), index.name());
         }
         return Ok(statement);

@@ -21,7 +21,7 @@ use crate::{
 
 pub(super) struct Worker {
     pub control: Control,
-    pub order: Arc<DeleteSpec>,
+    pub spec: Arc<DeleteSpec>,
     pub fence: Fence,
     pub receipt_id: String,
     /// Only the commit shows it, and only if the transaction wrote on that shard and on another.
@@ -34,7 +34,7 @@ pub(super) fn raw(document: &Document) -> Result<RawDocumentBuf, MongoError> {
 
 impl Worker {
     pub fn in_transactions(&self) -> bool {
-        self.order.in_transactions && !self.has_met_arbiter()
+        self.spec.in_transactions && !self.has_met_arbiter()
     }
 
     pub fn has_met_arbiter(&self) -> bool {
@@ -46,7 +46,7 @@ impl Worker {
         self.has_met_arbiter.store(true, Ordering::Relaxed);
         REPORTED.call_once(|| {
             tracing::warn!(
-                namespace = %self.order.access.namespace.escaped(),
+                namespace = %self.spec.access.namespace.escaped(),
                 "a shard with an arbiter refuses transactions across shards, so deletion continues without them, and is slower"
             );
         });
@@ -54,14 +54,14 @@ impl Worker {
 
     /// Adds to this worker's receipt for the pass. `counts` are increments.
     pub fn receipt(&self, counts: Document, range: TimeRange) -> Document {
-        let order = &self.order;
+        let spec = &self.spec;
         let update = doc! {
             "$setOnInsert": {
-                "namespace": order.access.namespace.to_string(),
-                "collection_uuid": order.collection_uuid.to_string(),
-                "policy": &order.policy,
-                "archive": &order.archive,
-                "cutoff": order.cutoff,
+                "namespace": spec.access.namespace.to_string(),
+                "collection_uuid": spec.collection_uuid.to_string(),
+                "policy": &spec.policy,
+                "archive": &spec.archive,
+                "cutoff": spec.cutoff,
             },
             "$inc": counts,
             "$min": { "from": range.from },
@@ -77,7 +77,7 @@ impl Worker {
         buckets: &[RawDocumentBuf],
         deletion: Deletion,
     ) -> Result<(), DeleteError> {
-        let Some(rollups) = &self.order.rollups else { return Ok(()) };
+        let Some(rollups) = &self.spec.rollups else { return Ok(()) };
         for (database, mut command) in rollups.notes(buckets, deletion) {
             if !self.in_transactions() {
                 command.insert("writeConcern", majority());
@@ -89,7 +89,7 @@ impl Worker {
 
     /// Call it after the look-up: one that was re-created answers as if its references had ended.
     pub async fn require_same_referrers(&self) -> Result<(), MongoError> {
-        for ApprovedReferrer { namespace, uuid, .. } in &self.order.referrers {
+        for ApprovedReferrer { namespace, uuid, .. } in &self.spec.referrers {
             match self.control.mongo.source_of(namespace).await? {
                 Some((_, found)) if found.to_string() == *uuid => {}
                 Some(_) => return Err(MongoError::Replaced),
@@ -100,7 +100,7 @@ impl Worker {
     }
 
     pub async fn require_same_collection(&self) -> Result<(), MongoError> {
-        self.control.mongo.require_uuid(&self.order.access.namespace, self.order.collection_uuid).await
+        self.control.mongo.require_uuid(&self.spec.access.namespace, self.spec.collection_uuid).await
     }
 
     /// Runs a write command in `session`, and returns how many documents it matched.

@@ -14,7 +14,7 @@ use crate::{
 
 /// The server may have to read a long stretch of its oplog for one reply.
 const REPLY_LIMIT: Duration = Duration::from_secs(300);
-const SHORT_LOOK: Duration = Duration::from_secs(2);
+const DROP_SEARCH_LIMIT: Duration = Duration::from_secs(2);
 /// The oplog has rolled over, or an event is too large to be sent.
 const UNREADABLE_HISTORY: [i32; 4] = [136, 280, 286, 10334];
 /// Only for replica sets, not for views, not supported, or an unknown stage.
@@ -170,7 +170,7 @@ impl Mongo {
         Ok(ChangeFeed { cursor: Some(within(REPLY_LIMIT, opening).await?), through: from })
     }
 
-    /// Just after the last drop or rename of the collection between the two times, as far as a short look shows.
+    /// Just after the last drop or rename of the collection between the two times, as far as a short search shows.
     pub async fn last_drop(
         &self,
         namespace: &Namespace,
@@ -179,7 +179,12 @@ impl Mongo {
     ) -> Result<Option<ClusterTime>, MongoError> {
         let (scope, started, mut last) = (StreamScope::Collection(namespace.clone()), Instant::now(), None);
         let open = |from| {
-            self.changes(&scope, from, vec![doc! { "$match": { "operationType": "invalidate" } }], SHORT_LOOK / 40)
+            self.changes(
+                &scope,
+                from,
+                vec![doc! { "$match": { "operationType": "invalidate" } }],
+                DROP_SEARCH_LIMIT / 40,
+            )
         };
         let mut feed = open(from).await?;
         loop {
@@ -187,7 +192,9 @@ impl Mongo {
                 batch if batch.is_last && last < Some(batch.through) => {
                     (last, feed) = (Some(batch.through), open(batch.through).await?)
                 }
-                batch if batch.is_last || batch.through >= until || started.elapsed() > SHORT_LOOK => return Ok(last),
+                batch if batch.is_last || batch.through >= until || started.elapsed() > DROP_SEARCH_LIMIT => {
+                    return Ok(last);
+                }
                 _ => {}
             }
         }

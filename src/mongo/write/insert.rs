@@ -1,6 +1,6 @@
 //! Puts documents back, byte for byte, without ever replacing one.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bson::{Bson, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, doc, rawdoc};
 

@@ -23,7 +23,7 @@ pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identifi
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
         if let (Some(grant), None) = (grant_of(from), grant_of(to)) {
-            control.save_grant(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
+            control.save_approved(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
         }
     }
     Ok(())

@@ -219,7 +219,7 @@ impl Operator<'_> {
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
                 Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.cluster).await?,
-                Some(Repair::StartAnew { location }) => self.control.set_anchor(namespace, location, None).await?,
+                Some(Repair::StartAnew { location }) => self.control.set_binding(namespace, location, None).await?,
                 None => {}
             }
             let deleting =
@@ -235,7 +235,7 @@ impl Operator<'_> {
         for (namespace, (policies, referrers)) in by_collection {
             let (approved, ended) =
                 Approving::new(self.config, namespace, &records, referrers).approve(&policies, is_for_new_collections);
-            self.control.save_grant(&approved).await?;
+            self.control.save_approved(&approved).await?;
             for shield in &ended {
                 self.control.remove_shield(shield).await?;
             }
@@ -262,7 +262,9 @@ impl Operator<'_> {
                 .extend(self.config.policies.iter().map(AsRef::as_ref).find(|one: &&Policy| one.name == prune.policy));
         }
         for (check, policies) in by_archive.into_values() {
-            self.control.save_prune_grant(&check.approve(&policies, is_for_new_collections, self.signature.at)).await?;
+            self.control
+                .save_approved_pruning(&check.approve(&policies, is_for_new_collections, self.signature.at))
+                .await?;
         }
         Ok(())
     }

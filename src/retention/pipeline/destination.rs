@@ -22,9 +22,9 @@ pub async fn has_vanished(
     archive: &CollectionArchive,
     info: &CollectionInfo,
 ) -> Result<bool, WorkError> {
-    let anchor = control.anchor(info.namespace(), &settings.location.to_string()).await?;
-    match anchor.filter(|anchor| anchor.collection_uuid == info.uuid.to_string()) {
-        Some(anchor) => Ok(archive.owner().await?.is_none_or(|owner| owner.archive_id != anchor.archive_id)),
+    let binding = control.binding(info.namespace(), &settings.location.to_string()).await?;
+    match binding.filter(|binding| binding.collection_uuid == info.uuid.to_string()) {
+        Some(binding) => Ok(archive.owner().await?.is_none_or(|owner| owner.archive_id != binding.archive_id)),
         None => Ok(false),
     }
 }
@@ -87,6 +87,6 @@ impl Destination {
     pub async fn bind(&self, control: &Control, info: &CollectionInfo) -> Result<(), WorkError> {
         let binding =
             ArchiveBinding { archive_id: self.owner.archive_id.clone(), collection_uuid: info.uuid.to_string() };
-        Ok(control.set_anchor(info.namespace(), &self.location, Some(&binding)).await?)
+        Ok(control.set_binding(info.namespace(), &self.location, Some(&binding)).await?)
     }
 }

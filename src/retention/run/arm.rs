@@ -49,7 +49,7 @@ impl Fences {
         let holds_and_pauses = reader.holds_and_pauses(&reader.control.holds().await?, copies).await?;
         let permit = decide(&PermitFacts { holds_and_pauses, ..facts }).map_err(|_| DeleteError::Fenced)?;
         let spec = Arc::new(spec(reader, &permit, access, rollups).await);
-        Ok((permit, self.0.into_iter().map(|session| session.with_order(spec.clone())).collect()))
+        Ok((permit, self.0.into_iter().map(|session| session.with_spec(spec.clone())).collect()))
     }
 }
 

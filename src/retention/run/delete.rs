@@ -41,7 +41,7 @@ pub async fn delete(
     if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound))
         && let Some(grant) = approving.renewed_grant()
     {
-        control.save_grant(&grant).await?;
+        control.save_approved(&grant).await?;
     }
     let permit = match decision {
         Ok(permit) => permit,

@@ -82,10 +82,10 @@ impl<'a> PolicyRun<'a> {
                     let cutoff = export_cutoff(&pipeline.policy, ttls, pipeline.now);
                     taken.export = Some(export(pipeline, cutoff, progress).await?);
                     if let (Some(destination), Some(_), false) =
-                        (&pipeline.destination, progress.archived, progress.is_anchored)
+                        (&pipeline.destination, progress.archived, progress.is_bound)
                     {
                         destination.bind(&pipeline.control(), pipeline.info).await?;
-                        progress.is_anchored = true;
+                        progress.is_bound = true;
                     }
                 }
                 NextStep::Fail(fault) => return Err(fault.into()),

@@ -2,7 +2,7 @@
 
 use super::steps::retention_cutoff;
 use crate::{
-    mongo::{control::KnownRollup, write::Rollups},
+    mongo::{control::RollupRecord, write::Rollups},
     policy::{Expiry, Policy, assign},
     retention::{
         base::{CollectionInfo, Context, LeaseGuard, WorkError},
@@ -59,7 +59,7 @@ pub async fn settle_rollups(pipeline: &Pipeline<'_>, has_failed: bool, has_caugh
         if !record.is_some_and(|record| record.is_followed) {
             rollups.adopt(into, uuid).await?;
             let followed =
-                KnownRollup { source: source.clone(), into: into.clone(), is_followed: true, shortest_lifetime };
+                RollupRecord { source: source.clone(), into: into.clone(), is_followed: true, shortest_lifetime };
             pipeline.control().save_rollup(&followed).await?;
         }
         rollups

@@ -16,10 +16,10 @@ use super::{reread::id_of, worker::raw};
 use crate::{model::Namespace, mongo::connect::MongoError};
 
 const ROOT: &str = "$$ROOT";
-/// In one command, where each costs the server some planning.
-const MOST_LOOKS: usize = 400;
+/// Of the probes in one command, where each costs the server some planning.
+const MOST_COST: usize = 400;
 /// An outline is a much larger expression than a type.
-const LOOKS_PER_LEVEL: usize = 10;
+const COST_PER_LEVEL: usize = 10;
 const LONGEST_PATH_BYTES: usize = 200;
 
 /// What the server looks at. Going straight to the values costs it far less than the outline of a whole document.
@@ -39,8 +39,8 @@ impl TypeProbe {
     fn cost(&self) -> usize {
         match self {
             Self::Type(_) => 1,
-            Self::Mark(_) => LOOKS_PER_LEVEL / 2,
-            Self::Outline { depth, .. } => LOOKS_PER_LEVEL * (depth + 1),
+            Self::Mark(_) => COST_PER_LEVEL / 2,
+            Self::Outline { depth, .. } => COST_PER_LEVEL * (depth + 1),
         }
     }
 
@@ -56,7 +56,7 @@ impl TypeProbe {
     }
 }
 
-/// The looks that a unit's documents need. Those with their numbers and text in the same places share a plan.
+/// The probes that a unit's documents need. Those with their numbers and text in the same places share a plan.
 #[derive(Default)]
 struct Plans {
     plans: Vec<Vec<TypeProbe>>,
@@ -70,10 +70,10 @@ impl Plans {
     fn add(&mut self, document: &RawDocument) -> Result<(Option<usize>, i64), TypeDoubt> {
         require_distinct_names(document)?;
         let (mut plan, mut found) = (Vec::new(), Vec::new());
-        look_into(document, ROOT, &mut plan, &mut found)?;
+        probe_fields(document, ROOT, &mut plan, &mut found)?;
         let mut position = self.plans.iter().position(|known| *known == plan);
         let cost = self.cost + plan.iter().map(TypeProbe::cost).sum::<usize>();
-        if position.is_none() && cost <= MOST_LOOKS {
+        if position.is_none() && cost <= MOST_COST {
             (position, self.cost) = (Some(self.plans.len()), cost);
             self.plans.push(plan);
         }
@@ -123,8 +123,8 @@ pub(super) fn unchanged(namespace: &Namespace, documents: &[RawDocumentBuf]) -> 
     } } })
 }
 
-/// Adds a look for each number and text in `document`, which is at `path`, and what that look should find.
-fn look_into(
+/// Adds a probe for each number and text in `document`, which is at `path`, and what that probe should find.
+fn probe_fields(
     document: &RawDocument,
     path: &str,
     plan: &mut Vec<TypeProbe>,
@@ -137,36 +137,34 @@ fn look_into(
             && path.len() + name.len() < LONGEST_PATH_BYTES
     };
     if !document.iter_elements().all(|element| element.is_ok_and(|element| fits_a_path(element.key().as_str()))) {
-        return look_at_outline(document, path.to_owned(), plan, found);
+        return probe_outline(document, path.to_owned(), plan, found);
     }
     for element in document.iter_elements() {
         let element = element?;
         let path = || format!("{path}.{}", element.key().as_str());
-        let mut look_at_type = |name: &str| {
+        let mut probe_type = |name: &str| {
             plan.push(TypeProbe::Type(path()));
             found.push(Outline::Text(name.to_owned()));
         };
         match (element.element_type(), as_container(&element)?) {
-            (ElementType::String, _) => look_at_type("string"),
-            (ElementType::Symbol, _) => look_at_type("symbol"),
-            (ElementType::Int32, _) => look_at_type("int"),
-            (ElementType::Int64, _) => look_at_type("long"),
-            (ElementType::Double, _) if element.value()?.as_f64() != Some(0.0) => look_at_type("double"),
+            (ElementType::String, _) => probe_type("string"),
+            (ElementType::Symbol, _) => probe_type("symbol"),
+            (ElementType::Int32, _) => probe_type("int"),
+            (ElementType::Int64, _) => probe_type("long"),
+            (ElementType::Double, _) if element.value()?.as_f64() != Some(0.0) => probe_type("double"),
             (ElementType::Double | ElementType::Decimal128, _) => {
                 plan.push(TypeProbe::Mark(path()));
                 found.push(mark(&element)?);
             }
-            (ElementType::Array, Some(items)) if holds_ambiguous(items)? => {
-                look_at_outline(items, path(), plan, found)?
-            }
-            (ElementType::EmbeddedDocument, Some(inner)) => look_into(inner, &path(), plan, found)?,
+            (ElementType::Array, Some(items)) if holds_ambiguous(items)? => probe_outline(items, path(), plan, found)?,
+            (ElementType::EmbeddedDocument, Some(inner)) => probe_fields(inner, &path(), plan, found)?,
             _ => {}
         }
     }
     Ok(())
 }
 
-fn look_at_outline(
+fn probe_outline(
     container: &RawDocument,
     path: String,
     plan: &mut Vec<TypeProbe>,

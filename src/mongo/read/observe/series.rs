@@ -14,8 +14,8 @@ use crate::{
 };
 
 /// Full buckets are large, so a few are read first. Only where those are nearly empty do more follow.
-const FIRST_LOOK: u64 = 100;
-const SECOND_LOOK: u64 = 5_000;
+const FIRST_SAMPLE: u64 = 100;
+const SECOND_SAMPLE: u64 = 5_000;
 
 #[derive(Clone, Debug)]
 pub struct SeriesStats {
@@ -92,13 +92,13 @@ impl Mongo {
         };
         // Buckets whose span has not passed may be yet to fill, and count only where there are few others.
         let mut before = Some(server.now - collection.bucket_span().unwrap_or(Duration::ZERO));
-        let mut sample = newest(before, FIRST_LOOK).await?;
+        let mut sample = newest(before, FIRST_SAMPLE).await?;
         if sample.buckets < BucketSample::LEAST_BUCKETS {
             before = None;
-            sample = newest(before, FIRST_LOOK).await?;
+            sample = newest(before, FIRST_SAMPLE).await?;
         }
-        if sample.buckets == FIRST_LOOK && sample.fill() < BucketSample::GOOD_FILL {
-            sample = newest(before, SECOND_LOOK).await?;
+        if sample.buckets == FIRST_SAMPLE && sample.fill() < BucketSample::GOOD_FILL {
+            sample = newest(before, SECOND_SAMPLE).await?;
         }
         Ok(sample)
     }

@@ -116,11 +116,11 @@ pub fn keys_of(document: &RawDocument, path: &str) -> Option<Vec<Bson>> {
 }
 
 impl Mongo {
-    /// For each of `documents` of `subject`, whether any of `references` points to it, in any spelling. A key that
+    /// For each of `documents` of `referenced`, whether any of `references` points to it, in any spelling. A key that
     /// cannot be read counts as yes. What no spelling finds is for [`Self::reference_flaw`] to rule out.
     pub async fn referenced(
         &self,
-        subject: &Namespace,
+        referenced: &Namespace,
         references: &[Reference],
         documents: &[&RawDocument],
     ) -> Result<Vec<bool>, MongoError> {
@@ -136,7 +136,7 @@ impl Mongo {
             if keys.is_empty() {
                 continue;
             }
-            for lookup in self.lookups(subject, reference, &keys).await? {
+            for lookup in self.lookups(referenced, reference, &keys).await? {
                 let open = keys.iter().filter(|key| !is_referenced[key.position] && lookup.suits(key)).collect();
                 for position in self.pointed_to(&lookup, open).await? {
                     is_referenced[position] = true;
@@ -151,14 +151,14 @@ impl Mongo {
     /// In the field and in its subdocuments, under each collation by which either side compares.
     async fn lookups(
         &self,
-        subject: &Namespace,
+        referenced: &Namespace,
         reference: &Reference,
         keys: &[ReferenceKey],
     ) -> Result<Vec<Lookup>, MongoError> {
         let mut lookups = vec![Lookup::plain(reference)];
         if keys.iter().any(ReferenceKey::has_text) {
             let referrer = self.referrer(&reference.collection).await?;
-            let collations = self.other_collations(subject, reference, &referrer).await?;
+            let collations = self.other_collations(referenced, reference, &referrer).await?;
             lookups.extend(collations.into_iter().map(|collation| Lookup::collated(reference, &referrer, collation)));
         }
         let inside: Vec<Lookup> = lookups.iter().map(Lookup::in_subdocuments).collect();

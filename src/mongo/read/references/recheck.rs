@@ -36,7 +36,7 @@ impl ReferenceRecheck {
     pub async fn flaw(
         &self,
         mongo: &Mongo,
-        subject: &Namespace,
+        referenced: &Namespace,
         due: impl Iterator<Item = Bson>,
     ) -> Result<Option<ReferenceFlaw>, MongoError> {
         if self.references.is_empty() {
@@ -50,7 +50,7 @@ impl ReferenceRecheck {
         }
         for (reference, searched) in self.references.iter().zip(&mut last.forms) {
             let referrer = mongo.referrer(&reference.collection).await?;
-            let survey = ReferrerSurvey { mongo, subject, reference, referrer, limit: self.limit };
+            let survey = ReferrerSurvey { mongo, referenced, reference, referrer, limit: self.limit };
             if let Some(flaw) = survey.flaw(&due, searched).await? {
                 return Ok(Some(flaw));
             }

@@ -90,19 +90,19 @@ impl Mongo {
     /// of the two collections, and of the indexes that look either up.
     pub(super) async fn other_collations(
         &self,
-        subject: &Namespace,
+        referenced: &Namespace,
         reference: &Reference,
         referrer: &Referrer,
     ) -> Result<Vec<Document>, MongoError> {
-        let parent = self.describe(subject).await?.ok_or(MongoError::Replaced)?;
-        let indexes = self.indexes(subject).await?;
+        let described = self.describe(referenced).await?.ok_or(MongoError::Replaced)?;
+        let indexes = self.indexes(referenced).await?;
         let of_key = indexes.iter().filter(|index| {
             index.key().keys().position(|name| *name == reference.key).is_some_and(|at| at == 0 || index.flag("unique"))
         });
         let of_indexes = of_key.chain(referrer.indexes_on(&reference.field)).map(|index| &index.0);
         let mut others = Vec::new();
         for collation in
-            [&parent.options, &referrer.source.options].into_iter().chain(of_indexes).filter_map(collation_in)
+            [&described.options, &referrer.source.options].into_iter().chain(of_indexes).filter_map(collation_in)
         {
             if referrer.collation.as_ref() != Some(collation) && !others.contains(collation) {
                 others.push(collation.clone());

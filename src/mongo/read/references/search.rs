@@ -18,7 +18,7 @@ const LONGEST_SHOWN_ID: usize = 200;
 
 pub(super) struct ReferrerSurvey<'a> {
     pub mongo: &'a Mongo,
-    pub subject: &'a Namespace,
+    pub referenced: &'a Namespace,
     pub reference: &'a Reference,
     pub referrer: Referrer,
     pub limit: Duration,

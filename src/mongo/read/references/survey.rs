@@ -27,10 +27,10 @@ const UNINDEXED_KEYS: i32 = 1000;
 const SPELT_TEXTS: [&str; 3] = ["^-?[0-9]+$", "^[0-9a-fA-F]{24}$", "^[0-9a-fA-F-]{32,}$"];
 
 impl Mongo {
-    /// What stops `reference` from protecting the documents of `subject`, if anything. Each query has `limit`.
+    /// What stops `reference` from protecting the documents of `referenced`, if anything. Each query has `limit`.
     pub async fn reference_flaw(
         &self,
-        subject: &Namespace,
+        referenced: &Namespace,
         reference: &Reference,
         limit: Duration,
     ) -> Result<Option<ReferenceFlaw>, MongoError> {
@@ -38,17 +38,17 @@ impl Mongo {
             Err(MongoError::NoReferrer(missing)) => return Ok(Some(ReferenceFlaw::NoReferrer(missing))),
             referrer => referrer?,
         };
-        for (collection, field) in [(&reference.collection, &reference.field), (subject, &reference.key)] {
-            if self.knows_nothing_of(collection, field, limit).await? {
+        for (collection, field) in [(&reference.collection, &reference.field), (referenced, &reference.key)] {
+            if self.is_unknown_field(collection, field, limit).await? {
                 return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        ReferrerSurvey { mongo: self, subject, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
+        ReferrerSurvey { mongo: self, referenced, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
     }
 
     /// Whether the collection has documents, but no index on `field` and none that is found to have it within `limit`,
     /// as when the name is mistyped.
-    pub async fn knows_nothing_of(
+    pub async fn is_unknown_field(
         &self,
         collection: &Namespace,
         field: &str,
@@ -101,7 +101,7 @@ impl ReferrerSurvey<'_> {
     }
 
     async fn has_every_key_indexed(&self) -> Result<bool, MongoError> {
-        let indexes = self.mongo.indexes(self.subject).await?;
+        let indexes = self.mongo.indexes(self.referenced).await?;
         Ok(leading_with(&indexes, &self.reference.key).any(|index| index.partial_filter().is_none()))
     }
 
@@ -134,7 +134,7 @@ impl ReferrerSurvey<'_> {
         condition: Document,
         most: i32,
     ) -> Result<(), MongoError> {
-        let (Namespace { database, collection }, key) = (self.subject, &self.reference.key);
+        let (Namespace { database, collection }, key) = (self.referenced, &self.reference.key);
         let top = key.split('.').next().unwrap_or(key);
         let stages = [doc! { "$match": { key: condition } }, doc! { "$limit": most }, doc! { "$project": { top: 1 } }];
         let pipeline: Vec<Document> = among.into_iter().chain(stages).collect();
@@ -199,7 +199,7 @@ impl ReferrerSurvey<'_> {
 
     /// Text of an unknown form may stand for a key of another type, unless it is a key itself.
     async fn stray_text(&self, forms: &Forms, path: &str, within: Document) -> Result<Option<String>, MongoError> {
-        let (Reference { collection, key, .. }, subject) = (self.reference, self.subject);
+        let (Reference { collection, key, .. }, referenced) = (self.reference, self.referenced);
         let unknown = all_of([within.clone(), doc! { path: forms.unknown_text() }]);
         // No expression can name this field.
         if path.ends_with(".$oid") {
@@ -220,8 +220,8 @@ impl ReferrerSurvey<'_> {
         }
         for rows in rows.chunks(TEXTS_PER_QUERY) {
             let texts: Vec<&Bson> = rows.iter().filter_map(|row| row.get("_id")).collect();
-            let distinct = doc! { "distinct": &subject.collection, "key": key, "query": { key: { "$in": &texts } } };
-            let reply = self.mongo.command(&subject.database, distinct, self.limit).await?;
+            let distinct = doc! { "distinct": &referenced.collection, "key": key, "query": { key: { "$in": &texts } } };
+            let reply = self.mongo.command(&referenced.database, distinct, self.limit).await?;
             let keys: HashSet<&str> = reply.get_array("values")?.iter().filter_map(Bson::as_str).collect();
             if let Some(text) = texts.into_iter().find(|text| text.as_str().is_none_or(|text| !keys.contains(text))) {
                 let culprit = self.find(all_of([within, doc! { path: { "$eq": text } }])).await?.unwrap_or_default();
@@ -264,7 +264,7 @@ impl ReferrerSurvey<'_> {
         if !forms.own.contains("string") {
             return Ok(None);
         }
-        for collation in self.mongo.other_collations(self.subject, reference, &self.referrer).await? {
+        for collation in self.mongo.other_collations(self.referenced, reference, &self.referrer).await? {
             let mut indexes = self.referrer.indexes_on(&reference.field);
             if !indexes.any(|index| index.0.get_document("collation").ok() == Some(&collation))
                 && self.is_too_many(self.of_type("string")).await?

@@ -106,7 +106,7 @@ pub async fn remember_rules(
     config: &Config,
     live: &[Namespace],
 ) -> Result<(), MongoError> {
-    let grants = control.prune_grants().await?;
+    let grants = control.approved_prunings().await?;
     if grants.is_empty() {
         return Ok(());
     }
@@ -129,7 +129,7 @@ pub async fn remember_rules(
             && grant.approved_at < loaded_at
             && !grants.contains(&grant)
         {
-            control.renew_prune_grant(&grant).await?;
+            control.renew_approved_pruning(&grant).await?;
         }
     }
     Ok(())

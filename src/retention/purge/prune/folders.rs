@@ -56,7 +56,7 @@ pub fn pruned_archives(config: &Config) -> Vec<&ArchiveConfig> {
 
 impl Records {
     pub async fn read(control: &Control) -> Result<Self, MongoError> {
-        Ok(Self { grants: control.prune_grants().await?, lineages: control.lineages().await? })
+        Ok(Self { grants: control.approved_prunings().await?, lineages: control.lineages().await? })
     }
 
     fn lineages_under<'a>(&'a self, name: &'a Namespace) -> impl Iterator<Item = &'a Lineage> {
