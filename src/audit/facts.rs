@@ -12,8 +12,9 @@ use crate::{
     model::{Namespace, TimeRange},
     mongo::{
         MongoError,
-        catalog::{Collection, Index, PARKED_TTL, Shard, Spread, Ttl},
+        catalog::{Collection, Index, PARKED_TTL, Spread, Ttl},
         connect::Server,
+        read::observe::Shard,
         read::observe::{Count, Monitor, SeriesStats, Storage, TimeTally},
     },
     policy::{Assignment, Code, Policy},

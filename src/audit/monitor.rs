@@ -13,9 +13,10 @@ use super::{
 use crate::{
     mongo::{
         MongoError,
-        catalog::{Shard, Ttl},
+        catalog::Ttl,
         code,
         connect::Topology,
+        read::observe::Shard,
         read::observe::{Count, Monitor},
     },
     policy::Code,

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
-        catalog::Shard,
+        read::observe::Shard,
         read::observe::{Count, Monitor, Storage},
     },
 };

@@ -1,10 +1,6 @@
 //! The way to a time series' buckets: its own name with `rawData`, or `system.buckets.NAME`, which 9.0 refuses.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use bson::{Document, RawArrayBuf, RawDocumentBuf, cstr, doc, raw::CStr, rawdoc};
 
@@ -15,14 +11,9 @@ use crate::{
 };
 
 pub const RAW_DATA_SINCE: Version = Version(8, 3);
-/// So long after an upgrade, or a change of role, the old way may still be tried.
-const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-/// From a server whose feature compatibility version has no `rawData`.
-const INVALID_OPTIONS: i32 = 72;
-const SYSTEM_BUCKETS_REFUSED: i32 = 491;
 
 /// A role can allow one of these by one way, and the other by the other.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Read,
     Delete,
@@ -55,18 +46,6 @@ impl Stored {
     }
 }
 
-/// The ways that were found lately.
-#[derive(Default)]
-pub struct Ways(Mutex<FoundWay>);
-
-type FoundWay = HashMap<(Namespace, Need), (Stored, Instant)>;
-
-impl Ways {
-    fn found(&self) -> MutexGuard<'_, FoundWay> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Mongo {
     /// Aggregates what the server stores, which for a time series is its buckets. `options` hold the pipeline.
     pub(in crate::mongo) async fn aggregate_as_stored(
@@ -88,33 +67,30 @@ impl Mongo {
     }
 
     pub(in crate::mongo) async fn buckets(&self, series: &Namespace, need: Need) -> Result<Stored, MongoError> {
-        let (key, is_recent) = ((series.clone(), need), |at: &Instant| at.elapsed() < REMEMBERED_FOR);
-        if let Some((stored, _)) = self.ways.found().get(&key).filter(|(_, at)| is_recent(at)) {
-            return Ok(stored.clone());
+        let key = (series.clone(), if need == Need::Read { "find" } else { "remove" });
+        let (raw, old) = (Stored { namespace: series.clone(), is_raw: true }, Stored::system_buckets(series));
+        if let Some(is_raw) = self.shared.takes_raw_data.get(&key) {
+            return Ok(if is_raw { raw } else { old });
         }
-        let stored = self.find_way(series, need).await?;
-        let mut found = self.ways.found();
-        found.retain(|_, (_, at)| is_recent(at));
-        found.insert(key, (stored.clone(), Instant::now()));
+        let stored = self.find_way(raw, old, need).await?.ok_or_else(|| no_way(series, key.1))?;
+        self.shared.takes_raw_data.insert(key, stored.is_raw);
         Ok(stored)
     }
 
-    async fn find_way(&self, series: &Namespace, need: Need) -> Result<Stored, MongoError> {
-        let (raw, old) = (Stored { namespace: series.clone(), is_raw: true }, Stored::system_buckets(series));
+    async fn find_way(&self, raw: Stored, old: Stored, need: Need) -> Result<Option<Stored>, MongoError> {
         if self.server().await?.version < RAW_DATA_SINCE {
-            return Ok(old);
+            return Ok(Some(old));
         }
         match self.rehearse(&raw, need).await {
-            Err(error) if error.code() == Some(INVALID_OPTIONS) => return Ok(old),
+            // Its feature compatibility version has no `rawData`.
+            Err(error) if error.code() == Some(code::INVALID_OPTIONS) => return Ok(Some(old)),
             // A role for older servers cannot name the action, since they would refuse the role.
             Err(error) if error.is_forbidden() => {}
-            rehearsed => return rehearsed.map(|()| raw),
+            rehearsed => return rehearsed.map(|()| Some(raw)),
         }
         match self.rehearse(&old, need).await {
-            Err(error) if error.is_forbidden() || error.code() == Some(SYSTEM_BUCKETS_REFUSED) => {
-                Err(no_way(series, need))
-            }
-            rehearsed => rehearsed.map(|()| old),
+            Err(error) if error.is_forbidden() || error.code() == Some(code::SYSTEM_BUCKETS_REFUSED) => Ok(None),
+            rehearsed => rehearsed.map(|()| Some(old)),
         }
     }
 
@@ -129,8 +105,7 @@ impl Mongo {
     }
 }
 
-fn no_way(series: &Namespace, need: Need) -> MongoError {
-    let action = if need == Need::Read { "find" } else { "remove" };
+fn no_way(series: &Namespace, action: &str) -> MongoError {
     let detail = format!(
         "(Unauthorized): the buckets of {} need {action} and performRawDataOperations on it; grant this user the role \
          that `retentiond roles --server-version 8.3` prints",

@@ -6,8 +6,7 @@ mod sharding;
 mod spread;
 
 pub use self::{
-    buckets::{Need, RAW_DATA_SINCE, Stored, Ways},
+    buckets::{Need, RAW_DATA_SINCE, Stored},
     collection::{Collection, Direction, Index, Kind, PARKED_TTL, Ttl, gridfs_partner, is_gridfs, ttl_duration},
-    sharding::{Direct, Shard},
     spread::{ShardPart, Spread},
 };

@@ -100,8 +100,7 @@ impl Mongo {
         let mut shards: BTreeMap<String, (Document, Vec<Index>)> = BTreeMap::new();
         let shard_of = |row: &Document| row.get_str("shard").unwrap_or_default().to_owned();
         let pipeline = [doc! { "$indexStats": {} }, doc! { "$match": { "building": { "$ne": true } } }];
-        let command = doc! { "aggregate": &namespace.collection, "pipeline": &pipeline[..], "cursor": {} };
-        for row in self.collect(&namespace.database, command, QUICK).await? {
+        for row in self.aggregate(namespace, &pipeline, QUICK).await? {
             shards.entry(shard_of(&row)).or_default().1.push(Index(row.get_document("spec")?.clone()));
         }
         // Such a collection has a TTL among its options. 5.0 shards none of them.

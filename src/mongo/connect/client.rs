@@ -1,24 +1,35 @@
 //! The connection, and the few ways in which commands are sent over it.
 
 use std::{
+    collections::{HashMap, HashSet},
     future::IntoFuture,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use bson::{Document, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocumentBuf, doc};
 use futures::TryStreamExt;
 use mongodb::{
     Client,
-    options::{ClientOptions, ReadPreference, SelectionCriteria},
+    error::{Error, ErrorKind},
+    event::{
+        EventHandler,
+        sdam::{SdamEvent, TopologyDescription},
+    },
+    options::{AuthMechanism, ClientOptions, ReadPreference, SelectionCriteria, ServerAddress},
 };
 
-use super::{error::MongoError, uri::Uri};
-use crate::{
-    model::Namespace,
-    mongo::catalog::{Direct, Ways},
-    policy::Secret,
+use super::{
+    error::MongoError,
+    imitation::Imitation,
+    recent::{Recent, locked},
+    unreachable,
+    uri::Uri,
 };
+use crate::{model::Namespace, policy::Secret};
 
 /// For commands whose cost does not depend on the data.
 pub const QUICK: Duration = Duration::from_secs(30);
@@ -32,10 +43,24 @@ const MOST_CONNECTIONS: u32 = 1000;
 #[derive(Clone)]
 pub struct Mongo {
     pub(in crate::mongo) client: Client,
-    pub(in crate::mongo) direct: Arc<Direct>,
-    pub(in crate::mongo) ways: Arc<Ways>,
+    pub(in crate::mongo) shared: Arc<ConnectionState>,
+}
+
+#[derive(Default)]
+pub(in crate::mongo) struct ConnectionState {
+    options: ClientOptions,
     /// Whether the server is known to be no imitation.
-    pub(in crate::mongo) is_mongodb: Arc<AtomicBool>,
+    is_mongodb: AtomicBool,
+    /// The driver's latest view. Its errors give this only as text.
+    topology: Arc<Mutex<Option<TopologyDescription>>>,
+    /// Connections to the shards and members themselves, by seed list and by whether they log in.
+    direct: Mutex<HashMap<(String, bool), Mongo>>,
+    /// Shards and members that did not answer are not waited for, so that they do not slow every delete.
+    pub silent: Recent<String, ()>,
+    /// Those whose lag has been logged as unknown.
+    pub reported: Mutex<HashSet<String>>,
+    /// Whether an action on the buckets of a time series takes `rawData`. An upgrade or a new role can change that.
+    pub takes_raw_data: Recent<(Namespace, &'static str), bool>,
 }
 
 impl Mongo {
@@ -51,17 +76,74 @@ impl Mongo {
         options.read_concern = None;
         options.write_concern = None;
         options.max_pool_size = Some(MOST_CONNECTIONS);
-        Ok(Self { is_mongodb: Arc::default(), ..Self::with_options(options)? })
+        Self::with_options(options, false)
     }
 
-    /// For a member or a shard of a deployment that is known.
-    pub(in crate::mongo) fn with_options(options: ClientOptions) -> Result<Self, MongoError> {
-        Ok(Self {
-            client: Client::with_options(options.clone())?,
-            direct: Direct::new(options),
-            ways: Arc::default(),
-            is_mongodb: Arc::new(true.into()),
-        })
+    fn with_options(mut options: ClientOptions, is_mongodb: bool) -> Result<Self, MongoError> {
+        let shared = ConnectionState { options: options.clone(), is_mongodb: is_mongodb.into(), ..Default::default() };
+        let topology = shared.topology.clone();
+        options.sdam_event_handler = Some(EventHandler::callback(move |event| {
+            if let SdamEvent::TopologyDescriptionChanged(change) = event {
+                *locked(&topology) = Some(change.new_description);
+            }
+        }));
+        Ok(Self { client: Client::with_options(options)?, shared: shared.into() })
+    }
+
+    /// A connection past the URI, with its TLS settings. `seeds` is `set/host,host`, or one server.
+    pub(in crate::mongo) fn direct(&self, seeds: &str, logs_in: bool) -> Result<Self, MongoError> {
+        let (ours, mut connections) = (&self.shared.options, locked(&self.shared.direct));
+        if let Some(connection) = connections.get(&(seeds.to_owned(), logs_in)) {
+            return Ok(connection.clone());
+        }
+        let (set, hosts) = seeds.split_once('/').map_or((None, seeds), |(set, hosts)| (Some(set.to_owned()), hosts));
+        let options = ClientOptions::builder()
+            .hosts(hosts.split(',').map(ServerAddress::parse).collect::<Result<Vec<_>, _>>()?)
+            .direct_connection(set.is_none() && !hosts.contains(','))
+            .repl_set_name(set)
+            .credential(ours.credential.clone().filter(|_| logs_in))
+            .tls(ours.tls.clone())
+            .app_name(ours.app_name.clone())
+            .server_selection_timeout(ours.server_selection_timeout)
+            .build();
+        let connection = Self::with_options(options, true)?;
+        connections.insert((seeds.to_owned(), logs_in), connection.clone());
+        Ok(connection)
+    }
+
+    /// Adds the cause to a failure to connect.
+    fn explain(&self, error: Error) -> MongoError {
+        let mechanism = self.shared.options.credential.as_ref().and_then(|login| login.mechanism.as_ref());
+        let is_x509 = mechanism == Some(&AuthMechanism::MongoDbX509);
+        let refused = if is_x509 { MongoError::CertificateLogin } else { MongoError::Login };
+        let topology = locked(&self.shared.topology);
+        match (&*error.kind, topology.as_ref().filter(|topology| !topology.has_writable_server())) {
+            (ErrorKind::Authentication { .. }, _) => refused,
+            (ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. }, Some(topology)) => {
+                match unreachable::has_refused_login(topology) {
+                    true => refused,
+                    false => MongoError::Unreachable(unreachable::from_topology(topology)),
+                }
+            }
+            _ => error.into(),
+        }
+    }
+
+    /// Comes before the first command, so that nothing is written to such a service and no report is made of it.
+    async fn require_mongodb(&self) -> Result<(), MongoError> {
+        if self.shared.is_mongodb.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let ask = async |command| match self.send("admin", command, QUICK).await {
+            Err(error) if error.code().is_some() && !error.is_retryable() => Ok(Document::new()),
+            reply => reply,
+        };
+        let (build, hello) = (ask(doc! { "buildInfo": 1 }).await?, ask(doc! { "hello": 1 }).await?);
+        if let Some(imitation) = Imitation::answering(&build, &hello) {
+            return Err(MongoError::Imitation(imitation));
+        }
+        self.shared.is_mongodb.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Runs a command under a time limit. Write errors in the reply become errors. The driver sends it again only
@@ -76,15 +158,11 @@ impl Mongo {
         self.send(database, command, limit).await
     }
 
-    pub(in crate::mongo) async fn send(
-        &self,
-        database: &str,
-        mut command: Document,
-        limit: Duration,
-    ) -> Result<Document, MongoError> {
+    async fn send(&self, database: &str, mut command: Document, limit: Duration) -> Result<Document, MongoError> {
         prepare(&mut command, limit);
-        let database = self.client.database(database);
-        let reply = within(limit, async move { database.run_command(command).await }).await?;
+        let (mongo, database) = (self.clone(), self.client.database(database));
+        let run = async move { database.run_command(command).await.map_err(|error| mongo.explain(error)) };
+        let reply = within(limit, run).await?;
         check_write(&reply)?;
         Ok(reply)
     }
@@ -108,11 +186,34 @@ impl Mongo {
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         self.require_mongodb().await?;
         prepare(&mut command, limit);
-        let database = self.client.database(database);
-        within(limit, async move {
+        let (mongo, database) = (self.clone(), self.client.database(database));
+        let read = async move {
             database.run_cursor_command(command).await?.with_type::<RawDocumentBuf>().try_collect().await
-        })
-        .await
+        };
+        within(limit, async move { read.await.map_err(|error| mongo.explain(error)) }).await
+    }
+
+    /// `pipeline` must bound the result's size.
+    pub(in crate::mongo) async fn aggregate(
+        &self,
+        on: &Namespace,
+        pipeline: &[Document],
+        limit: Duration,
+    ) -> Result<Vec<Document>, MongoError> {
+        self.collect(&on.database, doc! { "aggregate": &on.collection, "pipeline": pipeline, "cursor": {} }, limit)
+            .await
+    }
+
+    /// `arguments` are those of the `find` command, and must bound the result's size.
+    pub(in crate::mongo) async fn find(
+        &self,
+        on: &Namespace,
+        arguments: Document,
+        limit: Duration,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let mut find = doc! { "find": &on.collection };
+        find.extend(arguments);
+        self.collect_raw(&on.database, find, limit).await
     }
 
     pub(in crate::mongo) fn collection(&self, namespace: &Namespace) -> mongodb::Collection<RawDocumentBuf> {
@@ -169,9 +270,9 @@ pub fn check_write(reply: &Document) -> Result<(), MongoError> {
 /// Servers send counts as any of the three number types.
 pub fn number(document: &Document, key: &str) -> Option<i64> {
     match document.get(key)? {
-        bson::Bson::Int32(number) => Some((*number).into()),
-        bson::Bson::Int64(number) => Some(*number),
-        bson::Bson::Double(number) => Some(*number as i64),
+        Bson::Int32(number) => Some((*number).into()),
+        Bson::Int64(number) => Some(*number),
+        Bson::Double(number) => Some(*number as i64),
         _ => None,
     }
 }

@@ -4,29 +4,8 @@ use std::time::Duration;
 
 use mongodb::error::{Error, ErrorKind, WriteFailure};
 
-use super::{imitation::Imitation, unreachable};
+use super::{code, imitation::Imitation, unreachable};
 use crate::model::Namespace;
-
-/// The server's error codes that we act on.
-pub mod code {
-    pub const UNAUTHORIZED: i32 = 13;
-    pub const NAMESPACE_NOT_FOUND: i32 = 26;
-    pub const NAMESPACE_EXISTS: i32 = 48;
-    pub const MAX_TIME_EXPIRED: i32 = 50;
-    pub const INDEX_OPTIONS_CONFLICT: i32 = 85;
-    pub const WRITE_CONFLICT: i32 = 112;
-    /// Its name is `ReadConcernMajorityNotEnabled`. A replica set with an arbiter gives it in place of preparing a
-    /// transaction.
-    pub const CANNOT_PREPARE: i32 = 148;
-    /// From the proxy in front of Atlas's Free and Flex clusters, for whatever it refuses.
-    pub const ATLAS_FORBIDDEN: i32 = 8000;
-    pub const NOT_PRIMARY: i32 = 10107;
-    pub const DUPLICATE_KEY: i32 = 11000;
-    pub const NOT_PRIMARY_FOR_READS: i32 = 13435;
-}
-
-/// Codes whose messages describe a command or a collection. Any other may quote a document.
-const SAFE_TO_QUOTE: [i32; 13] = [20, 26, 48, 50, 59, 64, 67, 72, 85, 86, 100, 166, 263];
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum MongoError {
@@ -66,6 +45,15 @@ impl MongoError {
         }
     }
 
+    pub(in crate::mongo) fn is_among(&self, codes: &[i32]) -> bool {
+        self.code().is_some_and(|code| codes.contains(&code))
+    }
+
+    /// Whether the server ended the command at its time limit.
+    pub fn is_timeout(&self) -> bool {
+        self.code() == Some(code::MAX_TIME_EXPIRED)
+    }
+
     /// Whether this user, or Atlas, may not run the command.
     pub fn is_forbidden(&self) -> bool {
         matches!(self.code(), Some(code::UNAUTHORIZED | code::ATLAS_FORBIDDEN))
@@ -78,18 +66,13 @@ impl MongoError {
 
     /// Whether it is of the kind that an election, a lost connection or a re-created collection causes.
     pub fn is_retryable(&self) -> bool {
-        // Lost hosts and cursors, a write concern that timed out, shutdowns, elections and killed sessions.
-        const PASSING: [i32; 20] =
-            [6, 7, 43, 64, 89, 91, 133, 134, 175, 189, 202, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436];
-        self.is_transient()
-            || matches!(self, Self::Unreachable(_) | Self::Replaced)
-            || self.code().is_some_and(|code| PASSING.contains(&code))
+        self.is_transient() || matches!(self, Self::Unreachable(_) | Self::Replaced) || self.is_among(code::RETRYABLE)
     }
 
     /// Whether the command may still be running: its reply was lost, or `mongos` gave up on a shard's.
     pub(in crate::mongo) fn may_still_run(&self) -> bool {
         !matches!(self, Self::Replaced | Self::NoReferrer(_))
-            && self.code().is_none_or(|code| [6, code::MAX_TIME_EXPIRED, 89, 202, 9001].contains(&code))
+            && self.code().is_none_or(|code| code::UNANSWERED.contains(&code))
     }
 
     pub(in crate::mongo) fn stopped() -> Self {
@@ -112,7 +95,7 @@ impl MongoError {
             }
             code::ATLAS_FORBIDDEN if message.starts_with("bad auth") => return Self::Login,
             code::ATLAS_FORBIDDEN => format!("(AtlasError): {}", atlas_refusal(message)),
-            _ if SAFE_TO_QUOTE.contains(&code) => format!("({name}): {message}"),
+            _ if code::SAFE_TO_QUOTE.contains(&code) => format!("({name}): {message}"),
             _ if name.is_empty() => "(see the server's log)".to_owned(),
             _ => format!("({name})"),
         };
@@ -132,14 +115,11 @@ impl From<Error> for MongoError {
             ErrorKind::Write(WriteFailure::WriteConcernError(failure)) => {
                 server(failure.code, &failure.code_name, &failure.message)
             }
-            ErrorKind::Authentication { message, .. } if message.contains("X509") => Self::CertificateLogin,
             ErrorKind::Authentication { .. } => Self::Login,
-            // A refused login marks the server as unusable, so the next command learns of it from the topology.
-            ErrorKind::ServerSelection { message, .. } if message.contains("X509 failure") => Self::CertificateLogin,
-            ErrorKind::ServerSelection { message, .. } if is_refused_login(&message) => Self::Login,
-            ErrorKind::ServerSelection { message, .. } => Self::Unreachable(unreachable::from_topology(&message)),
-            ErrorKind::Io(cause) => Self::Unreachable(unreachable::from_cause(&cause.to_string())),
-            ErrorKind::ConnectionPoolCleared { message, .. } => Self::Unreachable(unreachable::from_cause(&message)),
+            ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. } => {
+                Self::Unreachable("the connection was lost; check the server and the network".into())
+            }
+            ErrorKind::Io(cause) => Self::Unreachable(unreachable::from_io(&cause)),
             ErrorKind::DnsResolve { message, .. } => {
                 Self::Unreachable(format!("the DNS look-up failed: {message}; check the host in the URI"))
             }
@@ -164,10 +144,6 @@ fn atlas_refusal(message: &str) -> String {
         true => what.to_owned(),
         false => "Atlas does not allow it, for this user or on this tier".into(),
     }
-}
-
-fn is_refused_login(topology: &str) -> bool {
-    ["SCRAM", "PLAIN", "OIDC"].iter().any(|mechanism| topology.contains(&format!("{mechanism} failure")))
 }
 
 impl From<bson::error::Error> for MongoError {

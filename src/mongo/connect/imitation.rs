@@ -1,13 +1,8 @@
 //! Services that speak MongoDB's protocol, but lack what the guarantees rest on.
 
-use std::{fmt, sync::atomic::Ordering};
+use std::fmt;
 
-use bson::{Bson, Document, doc};
-
-use super::{
-    client::{Mongo, QUICK},
-    error::MongoError,
-};
+use bson::{Bson, Document};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Imitation {
@@ -45,13 +40,13 @@ impl fmt::Display for Imitation {
 
 impl Imitation {
     /// `address` may have a port.
-    pub(in crate::mongo) fn at(address: &str) -> Option<Self> {
+    pub fn at(address: &str) -> Option<Self> {
         let host = address.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
         DOMAINS.into_iter().find(|(domain, _)| host.ends_with(domain)).map(|(_, imitation)| imitation)
     }
 
     /// Behind a tunnel or a private name, the replies to `buildInfo` and `hello` still tell.
-    fn answering(build: &Document, hello: &Document) -> Option<Self> {
+    pub fn answering(build: &Document, hello: &Document) -> Option<Self> {
         let hosts = hello.get_array("hosts").into_iter().flatten().chain(hello.get("me"));
         let has_own_versions = hello.get_document("internal").is_ok_and(|own| own.contains_key("documentdb_versions"));
         let is_cosmos = build.contains_key("_t") || hello.contains_key("_t") || has_own_versions;
@@ -59,24 +54,5 @@ impl Imitation {
         let has_no_source = build.contains_key("maxBsonObjectSize") && !build.contains_key("gitVersion");
         let named = hosts.filter_map(Bson::as_str).find_map(Self::at);
         named.or(is_cosmos.then_some(Self::CosmosDb)).or(has_no_source.then_some(Self::Unnamed))
-    }
-}
-
-impl Mongo {
-    /// Comes before the first command, so that nothing is written to such a service and no report is made of it.
-    pub(in crate::mongo) async fn require_mongodb(&self) -> Result<(), MongoError> {
-        if self.is_mongodb.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        let ask = async |command| match self.send("admin", command, QUICK).await {
-            Err(error) if error.code().is_some() && !error.is_retryable() => Ok(Document::new()),
-            reply => reply,
-        };
-        let (build, hello) = (ask(doc! { "buildInfo": 1 }).await?, ask(doc! { "hello": 1 }).await?);
-        if let Some(imitation) = Imitation::answering(&build, &hello) {
-            return Err(MongoError::Imitation(imitation));
-        }
-        self.is_mongodb.store(true, Ordering::Relaxed);
-        Ok(())
     }
 }

@@ -1,113 +1,104 @@
-//! Why no server could be used, as a cause and a mend. The driver tells this only in the text of its topology.
+//! Why no server could be used, and what to do about it.
 //!
 //! The result holds no times and does not depend on the order of servers, so the daemon logs an outage once.
 
-const CHECK_ADDRESS: &str = "check the host and the port in the URI, and any firewall or IP access list";
+use std::io;
+
+use mongodb::{ServerInfo, ServerType, error::ErrorKind, event::sdam::TopologyDescription};
+use rustls::{AlertDescription as Alert, CertificateError as Certificate};
+
+const CHECK_ADDRESS: &str =
+    "check the host and the port in the URI, that this machine resolves each name, and any firewall or IP access list";
 const WRONG_SET: &str = "set replicaSet in the URI to the `setName` that the server's `hello` gives, or remove it";
+const CLOSED: &str = "it closed the connection; if that lasts, make the URI match the server: tls=true only if it uses \
+    TLS, and tlsCertificateKeyFile if it asks for a client certificate; on Atlas check the IP access list";
 
-/// Words of the operating system or the TLS library, and what they mean. The first match counts.
-const CAUSES: &[(&[&str], &str)] = &[
-    (
-        &["UnknownIssuer", "BadSignature"],
-        "its certificate is not signed by a trusted CA; set tlsCAFile in the URI to that CA's certificate",
-    ),
-    (&["certificate expired", "certificate: Expired"], "its certificate has expired; renew it, or check the clock"),
-    (&["not valid yet", "NotValidYet"], "its certificate is not valid yet; check the clock"),
-    (
-        &["CaUsedAsEndEntity", "UnsupportedCertVersion"],
-        "its certificate is a CA's own or of version 1; give the server one that a CA signed, with a subjectAltName",
-    ),
-    (
-        &["CertificateRequired", "UnknownCA", "BadCertificate", "CertificateUnknown", "CertificateExpired"],
-        "it refused the client certificate; set tlsCertificateKeyFile to a current one from a CA that the server trusts",
-    ),
-    (
-        &["tls handshake eof", "corrupt message"],
-        "it did not answer the TLS handshake; if the server has no TLS, remove the tls options from the URI, \
-         and on Atlas check the IP access list",
-    ),
-    (
-        &["end of file", "early eof", "close_notify", "reset by peer", "Broken pipe"],
-        "it closed the connection; if that lasts, make the URI match the server: tls=true only if it uses TLS, \
-         and tlsCertificateKeyFile if it asks for a client certificate",
-    ),
-    (
-        &["Connection refused"],
-        "connection refused; check that MongoDB runs there, and the host and the port in the URI",
-    ),
-    (
-        &["failed to lookup address", "No DNS results"],
-        "the name does not resolve; check the host in the URI, and that this machine can resolve each member's name",
-    ),
-];
+fn failure<'a>(server: &'a ServerInfo<'_>) -> Option<&'a ErrorKind> {
+    server.error().map(|error| &*error.kind)
+}
 
-pub fn from_topology(message: &str) -> String {
-    let mut servers: Vec<&str> = message.split("{ Address: ").skip(1).collect();
-    servers.sort_unstable();
-    let address = |server: &str| server.split(',').next().unwrap_or_default().to_owned();
-    let failures = servers.iter().filter_map(|server| Some((address(server), between(server, "Kind: ", ", labels")?)));
-    // A member that is merely down says less than one that refuses us.
-    let failure = failures.min_by_key(|(_, cause)| cause.contains("Connection refused"));
-    let member = servers.iter().find(|server| server.contains("Type: Rs"));
-    match (member, failure, servers.first()) {
-        (Some(member), ..) => format!(
-            "{} answers, but no primary does; check the replica set's state, and that this machine reaches each member",
-            address(member)
-        ),
-        (None, Some((address, cause)), _) => format!("{address}: {}", from_cause(cause)),
-        (None, None, Some(server)) => format!("{}: no answer; {CHECK_ADDRESS}", address(server)),
+/// A refused login marks the server as unusable, so the next command finds none.
+pub fn has_refused_login(topology: &TopologyDescription) -> bool {
+    topology.servers().values().any(|server| matches!(failure(server), Some(ErrorKind::Authentication { .. })))
+}
+
+pub fn from_topology(topology: &TopologyDescription) -> String {
+    // A member that is merely down says less than one that refuses us, and one that answers says most.
+    let rank = |server: &ServerInfo<'_>| match failure(server) {
+        _ if server.server_type() != ServerType::Unknown => 0,
+        Some(ErrorKind::Io(cause)) if cause.kind() == io::ErrorKind::ConnectionRefused => 2,
+        Some(_) => 1,
+        None => 3,
+    };
+    let Some(server) = topology.servers().into_values().min_by_key(|one| (rank(one), one.address().to_string())) else {
         // The driver forgets each server that is not of the set.
-        (None, None, None) => match between(message, "Set Name: ", " ") {
-            Some(name) => format!("no host belongs to the replica set {:?}; {WRONG_SET}", name.trim_end_matches(',')),
+        return match topology.set_name() {
+            Some(name) => format!("no host belongs to the replica set {name:?}; {WRONG_SET}"),
             None => "the hosts are not of one deployment; name one server, or the members of one replica set".into(),
-        },
+        };
+    };
+    let address = server.address();
+    match failure(&server) {
+        _ if rank(&server) == 0 => format!(
+            "{address} answers, but no primary does; check the replica set's state, and that this machine reaches each member"
+        ),
+        Some(ErrorKind::Io(cause)) => format!("{address}: {}", from_io(cause)),
+        // The driver has no other objection to a server that it connects to directly.
+        Some(ErrorKind::InvalidArgument { message, .. }) => format!("{address}: {message}; {WRONG_SET}"),
+        Some(other) => format!("{address}: {}; {CHECK_ADDRESS}", other.to_string().lines().next().unwrap_or_default()),
+        None => format!("{address}: no answer; {CHECK_ADDRESS}"),
     }
 }
 
-pub fn from_cause(cause: &str) -> String {
-    let cause = cause.lines().next().unwrap_or_default().trim_start_matches("I/O error: ");
-    if let Some((_, names)) = cause.split_once("certificate not valid for name ") {
-        return format!(
-            "its certificate is not for the name {}; connect by a name in its subjectAltName, or reissue it",
-            names.replacen("; certificate ", ", and ", 1)
-        );
-    }
-    if let Some((_, names)) = cause.split_once("replicaSet name ") {
-        return format!("the replica set {names}; {WRONG_SET}");
-    }
-    match CAUSES.iter().find(|(signs, _)| signs.iter().any(|sign| cause.contains(sign))) {
-        Some((_, meaning)) => (*meaning).to_owned(),
-        None if cause.contains("certificate") => format!("{cause}; check the server's certificate and tlsCAFile"),
-        None => format!("{cause}; {CHECK_ADDRESS}"),
+pub fn from_io(cause: &io::Error) -> String {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+    match (cause.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()), cause.kind()) {
+        (Some(rustls::Error::InvalidCertificate(flaw)), _) => format!("its certificate {}", from_certificate(flaw)),
+        (Some(rustls::Error::AlertReceived(
+            Alert::CertificateRequired | Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateUnknown | Alert::CertificateExpired,
+        )), _) => {
+            "it refused the client certificate; set tlsCertificateKeyFile to a current one from a CA that the server trusts".into()
+        }
+        (Some(rustls::Error::InvalidMessage(_)), _) => {
+            "it did not answer the TLS handshake; if the server has no TLS, remove the tls options from the URI".into()
+        }
+        (_, UnexpectedEof | ConnectionReset | BrokenPipe) => CLOSED.into(),
+        (_, ConnectionRefused) => {
+            "connection refused; check that MongoDB runs there, and the host and the port in the URI".into()
+        }
+        _ => format!("{cause}; {CHECK_ADDRESS}"),
     }
 }
 
-fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
-    text.split_once(start)?.1.split(end).next()
+fn from_certificate(flaw: &Certificate) -> String {
+    match flaw {
+        Certificate::UnknownIssuer | Certificate::BadSignature => {
+            "is not signed by a trusted CA; set tlsCAFile in the URI to that CA's certificate".into()
+        }
+        Certificate::Expired | Certificate::ExpiredContext { .. } => "has expired; renew it, or check the clock".into(),
+        Certificate::NotValidYet | Certificate::NotValidYetContext { .. } => "is not valid yet; check the clock".into(),
+        Certificate::NotValidForNameContext { expected, presented } => format!(
+            "is not for the name {}, but for [{}]; connect by a name in its subjectAltName, or reissue it",
+            expected.to_str(),
+            presented.join(", ")
+        ),
+        other => {
+            format!("is refused ({other}); give the server one of version 3 that a CA signed, with a subjectAltName")
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn failed(address: &str, cause: &str) -> String {
-        format!("{{ Address: {address}, Type: Unknown, Error: Kind: I/O error: {cause}, labels: {{}}, source: None }}")
-    }
-
     #[test]
-    fn the_most_telling_server_is_named_in_any_order() {
-        let down = failed("a:1", "Connection refused (os error 111)");
-        let expired = failed("b:1", "invalid peer certificate: certificate expired: verification time 17 (UNIX)");
-        for servers in [format!("{down}, {expired}"), format!("{expired}, {down}")] {
-            assert_eq!(from_topology(&servers), "b:1: its certificate has expired; renew it, or check the clock");
-        }
-        let election = format!("{down}, {{ Address: c:1, Type: RsSecondary, Average RTT: 1ms }}");
-        assert!(from_topology(&election).starts_with("c:1 answers, but no primary does"));
-    }
-
-    #[test]
-    fn a_name_that_does_not_resolve_is_named() {
-        let topology = failed("db:1", "failed to lookup address information: Name or service not known");
-        assert!(from_topology(&topology).starts_with("db:1: the name does not resolve"));
+    fn a_cause_is_known_by_its_kind_and_not_by_its_words() {
+        let expired = io::Error::new(io::ErrorKind::InvalidData, rustls::Error::from(Certificate::Expired));
+        assert_eq!(from_io(&expired), "its certificate has expired; renew it, or check the clock");
+        assert!(
+            from_io(&io::Error::new(io::ErrorKind::ConnectionRefused, "abgelehnt")).starts_with("connection refused")
+        );
+        assert_eq!(from_io(&io::Error::other("no such name")), format!("no such name; {CHECK_ADDRESS}"));
     }
 }

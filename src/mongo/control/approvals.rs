@@ -3,7 +3,7 @@
 use bson::{Document, doc};
 use serde::Serialize;
 
-use super::{Control, id};
+use super::database::{Control, id};
 use crate::{
     archive::Digest,
     model::Namespace,

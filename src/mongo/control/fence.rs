@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 use bson::{Document, Uuid, doc};
 use serde::Deserialize;
 
-use super::{Control, lease::Lease, now_plus};
+use super::{
+    database::{Control, FENCES, now_plus},
+    lease::Lease,
+};
 use crate::{
     model::{Moment, Namespace},
-    mongo::connect::{MongoError, code, max_time_ms},
+    mongo::connect::{MongoError, max_time_ms},
 };
 
-pub const FENCES: &str = "fences";
 /// For each command of a delete. Below the minute after which the server ends a transaction.
 pub const STEP_LIMIT: Duration = Duration::from_secs(50);
 /// How long a transaction in flight may keep a revocation waiting before its session is killed.
@@ -99,7 +101,7 @@ impl Control {
         let (started, mut may_kill) = (Instant::now(), true);
         // The write waits behind any transaction that has passed its fence.
         while let Err(error) = self.write(revoke.clone(), PATIENCE).await {
-            if error.code() != Some(code::MAX_TIME_EXPIRED) || started.elapsed() > LONGEST_WAIT {
+            if !error.is_timeout() || started.elapsed() > LONGEST_WAIT {
                 return Err(error);
             }
             if may_kill && !self.kill_sessions(standing.clone()).await? {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bson::{Uuid, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, lineage::Identified, trail::Signature};
+use super::{database::Control, lineage::Identified, trail::Signature};
 use crate::{
     archive::Digest,
     model::{Filter, Moment, Namespace, Pattern},
@@ -100,10 +100,8 @@ impl TryFrom<StoredHold> for Hold {
     type Error = &'static str;
 
     fn try_from(stored: StoredHold) -> Result<Self, Self::Error> {
-        let StoredHold {
-            name, namespace, mut collections, mut followed, condition, allows_empty, archive_look, ..
-        } = stored;
-        if let Some(namespace) = namespace {
+        let (mut collections, mut followed) = (stored.collections, stored.followed);
+        if let Some(namespace) = stored.namespace {
             // The name may have been meant as a pattern, and keeping more is safe.
             if collections.is_empty() {
                 let as_pattern = namespace.to_string().parse::<Pattern>().ok().filter(|one| one.matches(&namespace));
@@ -115,14 +113,14 @@ impl TryFrom<StoredHold> for Hold {
         let patterns: Option<Vec<Pattern>> = collections.iter().map(|text| text.parse().ok()).collect();
         let patterns = patterns.filter(|patterns| !patterns.is_empty()).ok_or("a hold names no collection")?;
         Ok(Self {
-            name,
+            name: stored.name,
             patterns,
             followed,
             doubts: stored.doubts,
             amendments: stored.amendments,
-            condition,
-            allows_empty,
-            archive_look,
+            condition: stored.condition,
+            allows_empty: stored.allows_empty,
+            archive_look: stored.archive_look,
             rename_look: stored.rename_look,
             signature: stored.signature,
         })
@@ -131,7 +129,7 @@ impl TryFrom<StoredHold> for Hold {
 
 impl From<Hold> for StoredHold {
     fn from(hold: Hold) -> Self {
-        let namespace = hold.patterns.first().filter(|_| hold.patterns.len() == 1).and_then(Pattern::literal);
+        let namespace = hold.namespace();
         let first = hold.followed.iter().find(|one| Some(&one.namespace) == namespace.as_ref());
         Self {
             collections: hold.collections(),

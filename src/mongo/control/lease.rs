@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bson::doc;
 
-use super::{Control, now_plus};
+use super::database::{Control, now_plus};
 use crate::{
     model::Namespace,
     mongo::connect::{MongoError, number},

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use bson::{Bson, doc};
 use serde::{Deserialize, Serialize};
 
-use super::Control;
+use super::database::Control;
 use crate::{
     model::{Moment, Namespace},
-    mongo::connect::{MongoError, QUICK},
+    mongo::connect::MongoError,
 };
 
 const LINEAGES: &str = "lineages";
@@ -61,11 +61,8 @@ impl Control {
     /// In their order.
     pub async fn save_lineages(&self, lineages: &[Lineage]) -> Result<(), MongoError> {
         for part in lineages.chunks(LINEAGES_PER_WRITE) {
-            let update = |one: &Lineage| {
-                Ok(doc! { "q": { "_id": &one.current.uuid }, "u": bson::serialize_to_document(one)?, "upsert": true })
-            };
-            let updates: Vec<_> = part.iter().map(update).collect::<Result<_, MongoError>>()?;
-            self.write(doc! { "update": LINEAGES, "updates": updates }, QUICK).await?;
+            let keyed: Vec<_> = part.iter().map(|one| (Bson::from(&one.current.uuid), one)).collect();
+            self.put_all(LINEAGES, keyed).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use bson::{Bson, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, trail::Signature};
+use super::{database::Control, trail::Signature};
 use crate::{model::Namespace, mongo::connect::MongoError};
 
 const PAUSES: &str = "pauses";

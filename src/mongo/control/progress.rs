@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bson::doc;
 use serde::{Deserialize, Serialize};
 
-use super::{Control, id};
+use super::database::{Control, id};
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{connect::MongoError, read::ClusterTime},
@@ -17,7 +17,7 @@ const BINDINGS: &str = "anchors";
 /// The paths share one document of at most 16 MiB with the checkpoints.
 const MOST_DAMAGED: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub namespace: Namespace,
     pub policy: String,
@@ -116,31 +116,7 @@ impl Progress {
     }
 
     pub fn fresh(namespace: &Namespace, policy: &str, scope: &str) -> Self {
-        Self {
-            namespace: namespace.clone(),
-            policy: policy.to_owned(),
-            scope: scope.to_owned(),
-            archive_id: None,
-            exported_through: None,
-            archived: None,
-            reconciled: Vec::new(),
-            unswept: None,
-            deleting_from: None,
-            last_batch_at: None,
-            last_expiry_batch_at: None,
-            last_sweep_batch_at: None,
-            last_quarantine_at: None,
-            departures_at: None,
-            departures_through: None,
-            departures_after: None,
-            departures_rounds: [None; 2],
-            is_bound: false,
-            recheck: Recheck::default(),
-            missing: Missing::default(),
-            waiting: None,
-            changes: None,
-            known_ttls: None,
-        }
+        Self { namespace: namespace.clone(), policy: policy.to_owned(), scope: scope.to_owned(), ..Self::default() }
     }
 }
 

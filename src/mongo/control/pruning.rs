@@ -1,9 +1,9 @@
 //! What the daemon may prune, what it has read of the expired batches that stay, and where it failed.
 
-use bson::{Document, doc};
+use bson::doc;
 use serde::{Deserialize, Serialize};
 
-use super::{Control, id};
+use super::database::{Control, id};
 use crate::{
     archive::Digest,
     model::{Moment, Namespace},
@@ -117,12 +117,8 @@ impl Control {
         let prefix = prefix(namespace, location);
         let id = |batch: &String| format!("{prefix}/{batch}");
         for readings in new.chunks(PER_WRITE) {
-            let mut updates: Vec<Document> = Vec::new();
-            for reading in readings {
-                let stored = bson::serialize_to_document(reading)?;
-                updates.push(doc! { "q": { "_id": id(&reading.batch) }, "u": stored, "upsert": true });
-            }
-            self.write(doc! { "update": READINGS, "updates": updates }, QUICK).await?;
+            let keyed: Vec<_> = readings.iter().map(|reading| (id(&reading.batch).into(), reading)).collect();
+            self.put_all(READINGS, keyed).await?;
         }
         for batches in gone.chunks(PER_WRITE) {
             let ids: Vec<String> = batches.iter().map(id).collect();

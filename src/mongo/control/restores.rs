@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bson::{Bson, Document, Uuid, doc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Control, now_plus};
+use super::database::{Control, now_plus};
 use crate::{
     model::Namespace,
     mongo::connect::{MongoError, QUICK, Topology},

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use bson::doc;
 use serde::{Deserialize, Serialize};
 
-use super::{Control, id};
+use super::database::{Control, id};
 use crate::{model::Namespace, mongo::connect::MongoError};
 
 const ROLLUPS: &str = "rollups";

@@ -3,7 +3,7 @@
 use bson::{doc, oid::ObjectId};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, RECEIPTS};
+use super::database::{Control, RECEIPTS};
 use crate::{
     archive::Removed,
     model::{Moment, Namespace, TimeRange},
@@ -85,10 +85,7 @@ impl Control {
                 "unconfirmed": { "$sum": "$unconfirmed" },
             } },
         ];
-        let rows = self
-            .mongo
-            .collect(&self.database, doc! { "aggregate": RECEIPTS, "pipeline": &pipeline[..], "cursor": {} }, QUICK)
-            .await?;
+        let rows = self.mongo.aggregate(&Namespace::new(&self.database, RECEIPTS), &pipeline, QUICK).await?;
         rows.into_iter().map(|row| Ok(bson::deserialize_from_document(row)?)).collect()
     }
 

@@ -3,7 +3,11 @@
 use bson::{Document, Uuid, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Control, id, lineage::Identified, progress::ChangesRead};
+use super::{
+    database::{Control, id},
+    lineage::Identified,
+    progress::ChangesRead,
+};
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::connect::{MongoError, QUICK},
@@ -121,11 +125,8 @@ impl Control {
             None => {}
         }
         self.save_brake(&moved).await?;
-        self.remove(
-            BRAKES,
-            doc! { "collection_uuid": &brake.collection_uuid, "_id": { "$ne": to.namespace.to_string() } },
-        )
-        .await
+        let old = doc! { "collection_uuid": &brake.collection_uuid, "_id": { "$ne": to.namespace.to_string() } };
+        self.remove(BRAKES, old).await
     }
 
     pub async fn watch(&self, namespace: &Namespace, key: &str) -> Result<Option<TtlWatch>, MongoError> {
@@ -154,11 +155,8 @@ impl Control {
         for stored in self.all::<Document>(WATCHES, its_own).await? {
             let key = stored.get_document("_id")?.get_str("key")?.to_owned();
             let watch: TtlWatch = bson::deserialize_from_document(stored)?;
-            self.save_watch(
-                &key,
-                &TtlWatch { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..watch },
-            )
-            .await?;
+            let moved = TtlWatch { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..watch };
+            self.save_watch(&key, &moved).await?;
         }
         Ok(())
     }

@@ -20,8 +20,6 @@ use crate::{
     },
 };
 
-/// Errors that blame the size or content of a unit: literal refused, too large, no room in memory or the cache.
-const SPLIT_ON: [i32; 7] = [code::WRITE_CONFLICT, 9, 146, 257, 365, 388, 10334];
 /// Each measurement can have a part in a rollup, which its delete has to update.
 const MOST_ROLLED_UP: u64 = 20_000;
 
@@ -83,15 +81,13 @@ impl Deleter {
                     waiting.push((unit, is_retry));
                 }
                 Err(DeleteError::Mongo(error)) if error.is_transient() && !is_retry => waiting.push((unit, true)),
-                Err(DeleteError::Mongo(error)) if error.code().is_some_and(|code| SPLIT_ON.contains(&code)) => {
-                    match unit.halves() {
-                        Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
-                        None => {
-                            tracing::info!(namespace = %self.worker.spec.access.namespace, %error, "one document cannot be deleted now, and is kept");
-                            record(DeleteCount { deleted: 0, left: total });
-                        }
+                Err(DeleteError::Mongo(error)) if error.is_among(code::REFUSED_DELETE) => match unit.halves() {
+                    Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
+                    None => {
+                        tracing::info!(namespace = %self.worker.spec.access.namespace, %error, "one document cannot be deleted now, and is kept");
+                        record(DeleteCount { deleted: 0, left: total });
                     }
-                }
+                },
                 Err(error) => return Err(error),
             }
         }

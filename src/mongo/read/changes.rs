@@ -9,16 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Moment, Namespace, all_of},
-    mongo::connect::{Mongo, MongoError, QUICK, within},
+    mongo::connect::{Mongo, MongoError, QUICK, code, within},
 };
 
 /// The server may have to read a long stretch of its oplog for one reply.
 const REPLY_LIMIT: Duration = Duration::from_secs(300);
-const DROP_SEARCH_LIMIT: Duration = Duration::from_secs(2);
-/// The oplog has rolled over, or an event is too large to be sent.
-const UNREADABLE_HISTORY: [i32; 4] = [136, 280, 286, 10334];
-/// Only for replica sets, not for views, not supported, or an unknown stage.
-const UNAVAILABLE: [i32; 4] = [40573, 166, 115, 40324];
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A place in the oplog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -124,11 +120,11 @@ pub struct ChangeFeed {
 impl MongoError {
     /// Whether this server, or this user, has no change stream.
     pub fn rules_out_change_stream(&self) -> bool {
-        self.is_forbidden() || self.code().is_some_and(|code| UNAVAILABLE.contains(&code))
+        self.is_forbidden() || self.is_among(code::NO_CHANGE_STREAM)
     }
 
     pub fn is_history_lost(&self) -> bool {
-        self.code().is_some_and(|code| UNREADABLE_HISTORY.contains(&code))
+        self.is_among(code::UNREADABLE_HISTORY)
     }
 }
 
@@ -179,12 +175,7 @@ impl Mongo {
     ) -> Result<Option<ClusterTime>, MongoError> {
         let (scope, started, mut last) = (StreamScope::Collection(namespace.clone()), Instant::now(), None);
         let open = |from| {
-            self.changes(
-                &scope,
-                from,
-                vec![doc! { "$match": { "operationType": "invalidate" } }],
-                DROP_SEARCH_LIMIT / 40,
-            )
+            self.changes(&scope, from, vec![doc! { "$match": { "operationType": "invalidate" } }], PATIENCE / 40)
         };
         let mut feed = open(from).await?;
         loop {
@@ -192,7 +183,7 @@ impl Mongo {
                 batch if batch.is_last && last < Some(batch.through) => {
                     (last, feed) = (Some(batch.through), open(batch.through).await?)
                 }
-                batch if batch.is_last || batch.through >= until || started.elapsed() > DROP_SEARCH_LIMIT => {
+                batch if batch.is_last || batch.through >= until || started.elapsed() > PATIENCE => {
                     return Ok(last);
                 }
                 _ => {}
@@ -212,15 +203,12 @@ impl Mongo {
         if values.is_empty() {
             return Ok(Vec::new());
         }
-        let mut find = doc! {
-            "find": &namespace.collection,
-            "filter": all_of([doc! { "_id": { "$in": values } }, query.clone()]),
-            "readConcern": { "level": "majority" },
-        };
+        let filter = all_of([doc! { "_id": { "$in": values } }, query.clone()]);
+        let mut find = doc! { "filter": filter, "readConcern": { "level": "majority" } };
         if ids_only {
             find.insert("projection", doc! { "_id": 1 });
         }
-        self.collect_raw(&namespace.database, find, QUICK).await
+        self.find(namespace, find, QUICK).await
     }
 }
 

@@ -8,7 +8,7 @@ use futures::future::join_all;
 
 use crate::{
     model::{Moment, Namespace},
-    mongo::connect::{Mongo, MongoError, QUICK, Topology, code, number},
+    mongo::connect::{Mongo, MongoError, QUICK, Topology, locked, number},
 };
 
 const MEMBER_PATIENCE: Duration = Duration::from_secs(2);
@@ -33,10 +33,46 @@ impl Mongo {
         Ok(seen.max(self.majority_commit_time(namespace, limit).await?))
     }
 
+    /// `None` for one that cannot be seen.
     async fn lag_of_each_set(&self) -> Result<Vec<Option<Duration>>, MongoError> {
-        match self.hello().await? {
-            hello if Topology::of(&hello) == Topology::Sharded => self.shard_lags().await,
-            hello => Ok(vec![Some(self.lag_within_set(&hello).await?)]),
+        let hello = self.hello().await?;
+        if Topology::of(&hello) != Topology::Sharded {
+            return Ok(vec![Some(self.lag_within_set(&hello).await?)]);
+        }
+        match self.seed_lists().await {
+            Err(error) if error.is_forbidden() => {
+                self.report_unseen("the shards", &error);
+                Ok(vec![None])
+            }
+            shards => Ok(join_all(shards?.iter().map(|(name, seeds)| self.lag_unless_silent(name, seeds))).await),
+        }
+    }
+
+    /// A server tells anyone its last write, so this needs no user on the shard.
+    pub(super) async fn lag_of_shard(&self, seeds: &str) -> Result<Duration, MongoError> {
+        let shard = self.direct(seeds, false)?;
+        shard.lag_within_set(&shard.hello().await?).await
+    }
+
+    async fn lag_unless_silent(&self, name: &str, seeds: &str) -> Option<Duration> {
+        if self.shared.silent.get(&seeds.to_owned()).is_some() {
+            return None;
+        }
+        let lag = self.lag_of_shard(seeds).await;
+        if let Err(error) = &lag {
+            self.shared.silent.insert(seeds.to_owned(), ());
+            self.report_unseen(&format!("the shard `{name}`"), error);
+        }
+        lag.ok()
+    }
+
+    /// Logs it the first time.
+    fn report_unseen(&self, what: &str, error: &MongoError) {
+        if locked(&self.shared.reported).insert(what.to_owned()) {
+            tracing::warn!(
+                %error,
+                "the replication lag is unknown for {what}, so deletion goes by how long majority commits take"
+            );
         }
     }
 
@@ -48,12 +84,12 @@ impl Mongo {
         find.insert("readConcern", doc! { "level": "majority", "afterClusterTime": written });
         let started = Instant::now();
         match self.command(&namespace.database, find, limit.min(QUICK) + Duration::from_millis(100)).await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(started.elapsed() + limit),
+            Err(error) if error.is_timeout() => Ok(started.elapsed() + limit),
             reply => reply.map(|_| started.elapsed()),
         }
     }
 
-    pub(in crate::mongo) async fn lag_within_set(&self, hello: &Document) -> Result<Duration, MongoError> {
+    async fn lag_within_set(&self, hello: &Document) -> Result<Duration, MongoError> {
         let has_secondaries = listed(hello, &["hosts", "passives"]).len() > 1;
         let Some(newest) = last_write(hello, "lastWriteDate").filter(|_| has_secondaries) else {
             return Ok(Duration::ZERO);
@@ -77,7 +113,7 @@ impl Mongo {
             match self.hello_of(member, hello.get_str("setName").ok()).await {
                 Ok(own) => last_write(&own, "lastWriteDate").filter(|_| own.get_bool("secondary").unwrap_or(false)),
                 Err(error) => {
-                    self.direct.report_unseen(&format!("the member {member}"), &error);
+                    self.report_unseen(&format!("the member {member}"), &error);
                     last_write(hello, "majorityWriteDate")
                 }
             }
@@ -87,9 +123,9 @@ impl Mongo {
 
     /// Over a connection of its own, since with `directConnection` the driver sends everything to one server.
     async fn hello_of(&self, member: &str, set: Option<&str>) -> Result<Document, MongoError> {
-        let was_silent = self.direct.is_silent(member);
+        let was_silent = self.shared.silent.get(&member.to_owned()).is_some();
         let patience = if was_silent { SILENT_MEMBER_PATIENCE } else { MEMBER_PATIENCE };
-        let direct = self.direct.to(member, false)?;
+        let direct = self.direct(member, false)?;
         // The command has a task of its own, so no driver future is dropped.
         let answer =
             tokio::time::timeout(patience, direct.hello()).await.unwrap_or(Err(MongoError::Deadline(patience)));
@@ -98,7 +134,7 @@ impl Mongo {
                 Err(MongoError::Unreachable("from this host, its name leads to a server of another set".into()))
             }
             Err(error) if !was_silent => {
-                self.direct.note_silence(member);
+                self.shared.silent.insert(member.to_owned(), ());
                 Err(error)
             }
             answer => answer,

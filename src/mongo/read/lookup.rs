@@ -6,7 +6,7 @@ use bson::{Bson, Document, RawDocumentBuf, doc};
 
 use crate::{
     model::{Namespace, all_of},
-    mongo::connect::{Mongo, MongoError, QUICK, code, number},
+    mongo::connect::{Mongo, MongoError, QUICK, number},
 };
 
 const COUNT_LIMIT: Duration = Duration::from_secs(3600);
@@ -21,22 +21,16 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         let filter = all_of([doc! { "_id": { "$eq": id } }, query.clone()]);
-        let command = doc! { "find": &namespace.collection, "filter": filter, "limit": 2 };
-        self.collect_raw(&namespace.database, command, limit).await
+        self.find(namespace, doc! { "filter": filter, "limit": 2 }, limit).await
     }
 
-    pub async fn has_match(&self, namespace: &Namespace, query: Document) -> Result<bool, MongoError> {
-        self.has_match_within(namespace, query, QUICK).await
+    pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
+        Ok(self.find(namespace, doc! { "limit": 1 }, QUICK).await?.is_empty())
     }
 
-    pub(in crate::mongo) async fn has_match_within(
-        &self,
-        namespace: &Namespace,
-        query: Document,
-        limit: Duration,
-    ) -> Result<bool, MongoError> {
-        let find = doc! { "find": &namespace.collection, "filter": query, "projection": { "_id": 1 }, "limit": 1 };
-        Ok(!self.collect_raw(&namespace.database, find, limit).await?.is_empty())
+    pub async fn has_match(&self, namespace: &Namespace, query: Document, limit: Duration) -> Result<bool, MongoError> {
+        let find = doc! { "filter": query, "projection": { "_id": 1 }, "limit": 1 };
+        Ok(!self.find(namespace, find, limit).await?.is_empty())
     }
 
     /// Counts up to `most` matches. `None` if that takes longer than `limit`.
@@ -48,7 +42,7 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Option<u64>, MongoError> {
         match self.count(namespace, query.clone(), most, limit).await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(None),
+            Err(error) if error.is_timeout() => Ok(None),
             count => count.map(Some),
         }
     }
@@ -62,8 +56,7 @@ impl Mongo {
         most: u32,
         limit: Duration,
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
-        let find = doc! { "find": &namespace.collection, "filter": query, "sort": sort, "limit": most };
-        self.collect_raw(&namespace.database, find, limit).await
+        self.find(namespace, doc! { "filter": query, "sort": sort, "limit": most }, limit).await
     }
 
     /// Counts up to `most`. It may read the whole collection, so it is for commands that a person runs.
@@ -71,7 +64,7 @@ impl Mongo {
         self.count(namespace, query, most, COUNT_LIMIT).await
     }
 
-    async fn count(
+    pub(super) async fn count(
         &self,
         namespace: &Namespace,
         query: Document,

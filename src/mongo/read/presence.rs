@@ -33,9 +33,8 @@ impl Mongo {
         let projection: Document = fields.map(|field| (field.to_owned(), Bson::Int32(1))).collect();
         let mut found = Vec::new();
         for part in values(ids, IDS_AT_ONCE) {
-            let find =
-                doc! { "find": &namespace.collection, "filter": { "_id": { "$in": part } }, "projection": &projection };
-            found.extend(self.collect_raw(&namespace.database, find, QUICK).await?);
+            let find = doc! { "filter": { "_id": { "$in": part } }, "projection": &projection };
+            found.extend(self.find(namespace, find, QUICK).await?);
         }
         Ok(found)
     }

@@ -13,9 +13,6 @@ use crate::{
     },
 };
 
-/// An index cannot take the document: parallel arrays, an array to hash, a text's language, or bad geometry.
-const CANNOT_INDEX: [i64; 13] = [171, 201, 10088, 13026, 13027, 13067, 13068, 16755, 16756, 16766, 16804, 17261, 17262];
-
 /// Where restored documents go.
 #[derive(Clone)]
 pub struct Inserter {
@@ -37,11 +34,6 @@ impl Mongo {
         }
     }
 
-    pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
-        let command = doc! { "find": &namespace.collection, "limit": 1 };
-        Ok(self.collect_raw(&namespace.database, command, QUICK).await?.is_empty())
-    }
-
     /// The documents that have the `_id` of one of `documents`.
     pub async fn with_same_ids(
         &self,
@@ -50,12 +42,7 @@ impl Mongo {
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         let ids = documents.iter().filter_map(|document| document.get("_id").ok()?);
         let ids: Vec<Bson> = ids.map(Bson::try_from).collect::<Result<_, _>>()?;
-        self.collect_raw(
-            &namespace.database,
-            doc! { "find": &namespace.collection, "filter": { "_id": { "$in": ids } } },
-            WRITE_LIMIT,
-        )
-        .await
+        self.find(namespace, doc! { "filter": { "_id": { "$in": ids } } }, WRITE_LIMIT).await
     }
 
     /// Inserts `documents`, which must fit one command. Returns the positions of those that an index refused.
@@ -91,6 +78,7 @@ impl Mongo {
         let database = self.client.database(&into.namespace.database);
         let reply = within(WRITE_LIMIT, async move { database.run_raw_command(command).as_raw().await }).await?;
         let mut reply = bson::Utf8Lossy::<Document>::try_from(reply.as_ref())?.0;
+        let is_refusal = |code| i32::try_from(code).is_ok_and(|code| code::REFUSED_BY_INDEX.contains(&code));
         let mut refused = Vec::new();
         if let Ok(errors) = reply.get_array_mut("writeErrors") {
             errors.retain(|error| match error.as_document() {
@@ -103,10 +91,6 @@ impl Mongo {
         }
         check_write(&reply).map(|()| refused)
     }
-}
-
-fn is_refusal(code: i64) -> bool {
-    code == i64::from(code::DUPLICATE_KEY) || CANNOT_INDEX.contains(&code)
 }
 
 /// An insert replaces a top-level `Timestamp(0, 0)` with the current time.

@@ -91,6 +91,7 @@ fn check_login(login: &str) -> Result<(), String> {
                  without the brackets (a real < is written %3C)"
             ));
         }
+        // The driver panics at a % before a character of several bytes.
         let is_escape = |rest: &str| rest.get(..2).is_some_and(|code| code.bytes().all(|b| b.is_ascii_hexdigit()));
         if text.contains([':', '/', '#', '[', ']', '@'])
             || !text.split('%').skip(1).all(is_escape)
@@ -124,11 +125,14 @@ fn check_combination(connection: &ConnectionString, options: &Options) -> Result
         Some(AuthMechanism::MongoDbX509) if !has_key => {
             "`authMechanism=MONGODB-X509` needs a certificate; add tlsCertificateKeyFile"
         }
-        None if options.value("authSource") == Some("$external") => {
+        None if options.kept.get("authSource").is_some_and(|source| source == "$external") => {
             "`authSource=$external` needs a mechanism; add authMechanism=MONGODB-X509, or PLAIN for LDAP"
         }
         None | Some(AuthMechanism::ScramSha1 | AuthMechanism::ScramSha256) if lacks_password => {
             "it has a user but no password, and retentiond never prompts; write user:password@ before the host"
+        }
+        _ if connection.heartbeat_frequency.is_some_and(|period| period.as_millis() < 500) => {
+            "`heartbeatFrequencyMS` must be 500 or more"
         }
         _ if is_direct && has_seeds => "`directConnection=true` takes one host; remove the option",
         _ if is_balanced && (has_seeds || is_direct || connection.replica_set.is_some()) => {
@@ -197,7 +201,8 @@ mod tests {
             ("h/?bogus=hunter2", "`bogus`"),
             ("h/?tlsCAFiel=x", "tlsCAFile"),
             ("h/?tls=yes", "`tls`"),
-            ("h/?tls=true&ssl=false", "`tls`"),
+            ("h/?tls=true&ssl=false", "tls"),
+            ("h/?tls=true&tls=false", "`tls`"),
             ("h/?tls=false&tlsCAFile=x", "tlsCAFile"),
             ("h/?authSource=", "`authSource`"),
             ("h/?authSource=$external", "authMechanism"),

@@ -1,14 +1,15 @@
 //! What becomes of each option. One that is not listed is refused, since it might be about security.
 
+use std::collections::BTreeMap;
+
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 #[derive(Clone, Copy)]
 enum Rule {
     Text,
     Path,
-    Flag,
-    /// With its least value.
-    Number(u32),
+    /// A flag or a number, which the driver checks. It takes only `true` and `false` in lower case.
+    Word,
     Mechanism,
     Ignore,
     /// A TLS setting that the driver lacks. Only the value that says what it does anyway is accepted.
@@ -25,9 +26,8 @@ const MECHANISMS: [&str; 5] = ["SCRAM-SHA-256", "SCRAM-SHA-1", "MONGODB-X509", "
 const RULES: &[(&str, Rule)] = &[
     ("appName authSource authMechanismProperties replicaSet serverMonitoringMode srvServiceName", Rule::Text),
     ("tlsCAFile tlsCertificateKeyFile", Rule::Path),
-    ("tls ssl tlsInsecure tlsAllowInvalidCertificates directConnection loadBalanced", Rule::Flag),
-    ("connectTimeoutMS serverSelectionTimeoutMS localThresholdMS maxIdleTimeMS srvMaxHosts", Rule::Number(0)),
-    ("heartbeatFrequencyMS", Rule::Number(500)),
+    ("tls ssl tlsInsecure tlsAllowInvalidCertificates directConnection loadBalanced heartbeatFrequencyMS", Rule::Word),
+    ("connectTimeoutMS serverSelectionTimeoutMS localThresholdMS maxIdleTimeMS srvMaxHosts", Rule::Word),
     ("authMechanism", Rule::Mechanism),
     // The guarantees decide these.
     ("w wtimeoutMS wtimeout journal j fsync safe readConcernLevel retryWrites retryReads", Rule::Ignore),
@@ -66,7 +66,7 @@ const RULES: &[(&str, Rule)] = &[
 #[derive(Default)]
 pub(super) struct Options {
     /// With decoded values.
-    kept: Vec<(&'static str, String)>,
+    pub kept: BTreeMap<&'static str, String>,
     pub ignored: Vec<&'static str>,
 }
 
@@ -91,33 +91,23 @@ impl Options {
             };
             implies_tls |= matches!(rule, Rule::FixedTls(..));
             match judge(rule, value).map_err(|problem| format!("the option `{name}` {problem}"))? {
-                Some(value) => options.keep(if name == "ssl" { "tls" } else { name }, value)?,
+                // The driver refuses any repeat, and does not say of what.
+                Some(value) if *options.kept.entry(name).or_insert(value.clone()) != value => {
+                    return Err(format!("the option `{name}` is given twice, with different values; keep one"));
+                }
                 None if matches!(rule, Rule::Ignore) && !options.ignored.contains(&name) => options.ignored.push(name),
-                None => {}
+                _ => {}
             }
         }
-        if implies_tls && options.value("tls").is_none() {
-            options.keep("tls", "true".into())?;
+        if implies_tls && !options.kept.contains_key("ssl") {
+            options.kept.entry("tls").or_insert("true".into());
         }
         Ok(options)
     }
 
-    pub fn value(&self, name: &str) -> Option<&str> {
-        self.kept.iter().find(|(kept, _)| *kept == name).map(|(_, value)| value.as_str())
-    }
-
     pub fn for_driver(&self) -> String {
-        let pair = |(name, value): &(&str, String)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+        let pair = |(name, value): (&&str, &String)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
         self.kept.iter().map(pair).collect::<Vec<_>>().join("&")
-    }
-
-    fn keep(&mut self, name: &'static str, value: String) -> Result<(), String> {
-        match self.value(name) {
-            None => self.kept.push((name, value)),
-            Some(first) if first == value => {}
-            Some(_) => return Err(format!("the option `{name}` is given twice, with different values; keep one")),
-        }
-        Ok(())
     }
 }
 
@@ -163,10 +153,7 @@ fn judge(rule: Rule, written: &str) -> Result<Option<String>, String> {
         Rule::Ignore => Ok(None),
         _ if value.is_empty() => Err("has no value; give it one, and in a shell put the URI in single quotes".into()),
         Rule::Text | Rule::Path => Ok(Some(value.into())),
-        Rule::Flag if lower == "true" || lower == "false" => Ok(Some(lower)),
-        Rule::Flag => Err("must be true or false".into()),
-        Rule::Number(least) if value.parse::<u32>().is_ok_and(|number| number >= least) => Ok(Some(value.into())),
-        Rule::Number(least) => Err(format!("must be a whole number, {least} or more")),
+        Rule::Word => Ok(Some(lower)),
         // Compass writes this for "negotiate".
         Rule::Mechanism if upper == "DEFAULT" => Ok(None),
         Rule::Mechanism if MECHANISMS.contains(&upper.as_str()) => Ok(Some(upper)),

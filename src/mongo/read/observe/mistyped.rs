@@ -197,8 +197,7 @@ impl Mongo {
             set,
             doc! { "$match": { "value": { "$type": "date" } } },
         ];
-        let command = doc! { "aggregate": &namespace.collection, "pipeline": pipeline, "cursor": {} };
-        self.collect(&namespace.database, command, limit).await
+        self.aggregate(namespace, &pipeline, limit).await
     }
 }
 

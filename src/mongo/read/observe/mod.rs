@@ -18,7 +18,7 @@ pub use self::{
     conversion::{Conversion, ConversionDoubt},
     count::{Count, Group, type_name},
     mistyped::Mistyped,
-    monitor::Monitor,
+    monitor::{Monitor, Shard},
     position::with_positions_named,
     probe::{Probe, ProbeTarget},
     series::{BucketSample, SeriesStats},

@@ -1,8 +1,9 @@
-//! The state of the TTL monitor.
+//! The state of the TTL monitor, on a server or on each shard.
 
 use std::time::Duration;
 
 use bson::doc;
+use futures::future::join_all;
 
 use crate::mongo::connect::{Mongo, MongoError, number};
 
@@ -22,7 +23,25 @@ impl Monitor {
     pub const DEFAULT_SLEEP: Duration = Duration::from_secs(60);
 }
 
+/// What `mongos` does not show of a shard.
+#[derive(Clone, Debug)]
+pub struct Shard {
+    pub name: String,
+    pub monitor: Result<Monitor, MongoError>,
+    pub lag: Result<Duration, MongoError>,
+}
+
 impl Mongo {
+    /// Fails only if the shards cannot be listed.
+    pub async fn shards(&self, limit: Duration) -> Result<Vec<Shard>, MongoError> {
+        let observe = |(name, seeds): (String, String)| async move {
+            let monitor = async { self.direct(&seeds, true)?.monitor(limit).await };
+            let (monitor, lag) = tokio::join!(monitor, self.lag_of_shard(&seeds));
+            Shard { name, monitor, lag }
+        };
+        Ok(join_all(self.seed_lists().await?.into_iter().map(observe)).await)
+    }
+
     /// Fails on a `mongos`, which has no monitor.
     pub async fn monitor(&self, limit: Duration) -> Result<Monitor, MongoError> {
         let parameters = doc! { "getParameter": 1, "ttlMonitorEnabled": 1, "ttlMonitorSleepSecs": 1 };

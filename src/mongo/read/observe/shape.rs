@@ -1,9 +1,10 @@
-//! Small looks at the shape of documents, which explain a count.
+//! Small reads that explain a count by the shape of the documents.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use bson::{Bson, Document, RawBsonRef, RawDocument, doc};
 
+use super::window::projection;
 use crate::{
     model::{Moment, Namespace, Placeholders, TimeField, TimeFormat, all_of},
     mongo::connect::{Mongo, MongoError, number},
@@ -23,10 +24,9 @@ impl Mongo {
         like: &TimeField,
         limit: Duration,
     ) -> Result<BTreeSet<String>, MongoError> {
-        let command =
-            doc! { "find": &namespace.collection, "filter": { "_id": { "$in": ids } }, "limit": ids.len() as i64 };
+        let find = doc! { "filter": { "_id": { "$in": ids } }, "limit": ids.len() as i64 };
         let mut paths = BTreeSet::new();
-        for document in self.collect_raw(&namespace.database, command, limit).await? {
+        for document in self.find(namespace, find, limit).await? {
             collect_paths(&document, &[], like.format, &mut paths);
         }
         Ok(paths)
@@ -39,13 +39,8 @@ impl Mongo {
         time: &TimeField,
         limit: Duration,
     ) -> Result<Option<Moment>, MongoError> {
-        let find = doc! {
-            "find": &namespace.collection,
-            "hint": { "$natural": 1 },
-            "projection": super::window::projection(&time.path),
-            "limit": FIRST_DOCUMENTS,
-        };
-        let documents = self.collect_raw(&namespace.database, find, limit).await?;
+        let find = doc! { "hint": { "$natural": 1 }, "projection": projection(&time.path), "limit": FIRST_DOCUMENTS };
+        let documents = self.find(namespace, find, limit).await?;
         let mut dates = documents.iter().filter_map(|document| time.read(document));
         Ok(dates.find(|dates| !Placeholders::Undated.covers(*dates)).map(|dates| dates.latest))
     }
@@ -70,8 +65,8 @@ impl Mongo {
     pub async fn gridfs_length(&self, files: &Namespace, limits: &AuditSettings) -> Result<Option<u64>, MongoError> {
         let most = i64::try_from(limits.count_limit).unwrap_or(i64::MAX);
         let sums = doc! { "$group": { "_id": null, "files": { "$sum": 1 }, "length": { "$sum": "$length" } } };
-        let command = doc! { "aggregate": &files.collection, "pipeline": [{ "$limit": most }, sums], "cursor": {} };
-        let sums = self.collect(&files.database, command, limits.query_timeout).await?.pop().unwrap_or_default();
+        let sums = self.aggregate(files, &[doc! { "$limit": most }, sums], limits.query_timeout).await?;
+        let sums = sums.into_iter().next().unwrap_or_default();
         let total = |key| number(&sums, key).unwrap_or(0);
         Ok((total("files") < most).then(|| total("length").unsigned_abs()))
     }

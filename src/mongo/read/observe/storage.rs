@@ -35,8 +35,7 @@ impl Mongo {
             "reusable": { "$sum": ["$storageStats.freeStorageSize", free_in_indexes] },
         };
         let pipeline = [doc! { "$collStats": { "storageStats": {} } }, doc! { "$project": sizes }];
-        let command = doc! { "aggregate": &namespace.collection, "pipeline": &pipeline[..], "cursor": {} };
-        let shards = self.collect(&namespace.database, command, limit).await?;
+        let shards = self.aggregate(namespace, &pipeline, limit).await?;
         let total =
             |key| shards.iter().map(|shard| number(shard, key).map(|n| n.max(0).unsigned_abs())).sum::<Option<u64>>();
         Ok(Storage {

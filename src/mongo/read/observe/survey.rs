@@ -17,7 +17,7 @@ use crate::{
     model::{Moment, Placeholders, TimeFormat, TimeRange, all_of, may_name_position},
     mongo::{
         catalog::Kind,
-        connect::{Mongo, MongoError, Version, code},
+        connect::{Mongo, MongoError, Version},
     },
     policy::AuditSettings,
 };
@@ -191,9 +191,7 @@ impl TimeSurvey<'_> {
                 found.overdue.size.count = size.min(old.most);
                 Ok(Some((found, size <= old.most)))
             }
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
-                Ok(Some((TimeTally { is_cut_short: true, ..found }, false)))
-            }
+            Err(error) if error.is_timeout() => Ok(Some((TimeTally { is_cut_short: true, ..found }, false))),
             Err(error) => Err(error),
         }
     }

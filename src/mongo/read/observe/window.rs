@@ -7,7 +7,7 @@ use bson::{Bson, Document, RawDocumentBuf, doc};
 use super::{position::before_position, probe::Probe, tally::TimeTally};
 use crate::{
     model::Namespace,
-    mongo::connect::{Mongo, MongoError, code, number, prepare, within},
+    mongo::connect::{Mongo, MongoError, number, prepare, within},
 };
 
 /// Small enough that a query which runs out of time has delivered most of what it read.
@@ -92,7 +92,7 @@ impl Mongo {
                     Ok(false) => return Ok((tally, seen <= most)),
                     Ok(true) if seen >= most => {}
                     Ok(true) => tally.add(&probe, cursor.current()),
-                    Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => {
+                    Err(error) if error.is_timeout() => {
                         return Ok((TimeTally { is_cut_short: true, ..tally }, false));
                     }
                     Err(error) => return Err(error),

@@ -7,15 +7,13 @@ use bson::{Bson, Document, RawDocument, doc};
 use super::{referrer::Referrer, spelling::spellings};
 use crate::{
     model::{Namespace, all_of, values_at},
-    mongo::connect::{Mongo, MongoError},
+    mongo::connect::{Mongo, MongoError, code},
     policy::Reference,
 };
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
 const KEYS_PER_LOOKUP: usize = 1000;
 const SPELLINGS_PER_LOOKUP: usize = 10_000;
-/// The values do not fit one reply, as `mongod` and `mongos` report it.
-const TOO_MANY_VALUES: [i32; 3] = [17217, 31299, 10334];
 /// The server compares each key with each value that is sent back to it.
 const MOST_RETURNED_BYTES: usize = 256 << 10;
 
@@ -200,7 +198,7 @@ impl Mongo {
         if lookup.stages.is_empty() && !lookup.is_inside {
             let distinct = lookup.collating(doc! { "distinct": collection, "key": &lookup.field, "query": &query });
             match self.command(database, distinct, LOOKUP_LIMIT).await {
-                Err(error) if error.code().is_some_and(|code| TOO_MANY_VALUES.contains(&code)) => {}
+                Err(error) if error.is_among(code::TOO_MANY_VALUES) => {}
                 reply => return Ok(reply?.get_array("values")?.clone()),
             }
         }

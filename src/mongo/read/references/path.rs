@@ -6,7 +6,6 @@ use super::{
     flaw::ReferenceFlaw,
     search::{Culprit, ReferrerSurvey, nested_array},
     spelling::ID_NAMES,
-    survey::is_late,
 };
 use crate::{
     model::{all_of, shell},
@@ -20,7 +19,7 @@ impl ReferrerSurvey<'_> {
         let unindexed = self.missing_indexes(parent, last);
         let found = if unindexed.is_empty() { self.seek(parent, last).await } else { self.scan(parent, last).await };
         match found {
-            Err(error) if is_late(&error) && !unindexed.is_empty() && self.referrer.shows_stored_values() => {
+            Err(error) if error.is_timeout() && !unindexed.is_empty() && self.referrer.shows_stored_values() => {
                 Ok(Some(ReferenceFlaw::SlowPath { reference, command: unindexed.join("; ") }))
             }
             found => Ok(found?.map(|culprit| ReferenceFlaw::PassedBy {

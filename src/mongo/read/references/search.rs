@@ -41,9 +41,9 @@ impl ReferrerSurvey<'_> {
     }
 
     async fn find_in(&self, namespace: &Namespace, search: Document) -> Result<Option<Culprit>, MongoError> {
-        let mut find = doc! { "find": &namespace.collection, "projection": { "_id": 1 }, "limit": 1 };
+        let mut find = doc! { "projection": { "_id": 1 }, "limit": 1 };
         find.extend(search);
-        let found = self.mongo.collect_raw(&namespace.database, find, self.limit).await?;
+        let found = self.mongo.find(namespace, find, self.limit).await?;
         Ok(found.first().map(|found| Culprit(found.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok()))))
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Namespace, all_of, shell},
-    mongo::connect::{Mongo, MongoError, code, number},
+    mongo::connect::{Mongo, MongoError},
     policy::Reference,
 };
 
@@ -58,8 +58,8 @@ impl Mongo {
         if self.indexes(collection).await.unwrap_or_default().iter().any(|index| index.key().contains_key(field)) {
             return Ok(false);
         }
-        match self.has_match_within(collection, doc! { field: { "$exists": true } }, limit).await {
-            Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => Ok(true),
+        match self.has_match(collection, doc! { field: { "$exists": true } }, limit).await {
+            Err(error) if error.is_timeout() => Ok(true),
             found => Ok(!found? && !self.is_empty(collection).await?),
         }
     }
@@ -76,10 +76,10 @@ impl ReferrerSurvey<'_> {
             }
             let flaw = self.first_flaw(forms.clone()).await?;
             *searched = if flaw.is_none() { forms } else { Forms::default() };
-            Ok(flaw)
+            Ok::<_, MongoError>(flaw)
         };
         match search.await {
-            Err(error) if is_late(&error) => Ok(Some(ReferenceFlaw::Slow(self.reference.clone().into()))),
+            Err(error) if error.is_timeout() => Ok(Some(ReferenceFlaw::Slow(self.reference.clone().into()))),
             flaw => flaw,
         }
     }
@@ -114,7 +114,7 @@ impl ReferrerSurvey<'_> {
             self.sample_every_form(&mut forms).await?;
             stray = self.stray(&forms).await;
         }
-        if forms.own.contains("object") && stray.as_ref().is_err_and(is_late) {
+        if forms.own.contains("object") && stray.as_ref().is_err_and(MongoError::is_timeout) {
             return Ok(Some(ReferenceFlaw::SlowSubdocuments(self.reference.clone().into())));
         }
         match stray? {
@@ -152,7 +152,7 @@ impl ReferrerSurvey<'_> {
         let types = KEY_TYPES.map(|name| doc! { "$type": name });
         for condition in types.into_iter().chain(SPELT_TEXTS.map(|text| doc! { "$regex": text })) {
             match self.sample_keys(forms, None, condition, SAMPLED_KEYS).await {
-                Err(error) if is_late(&error) => break,
+                Err(error) if error.is_timeout() => break,
                 sampled => sampled?,
             }
         }
@@ -211,8 +211,7 @@ impl ReferrerSurvey<'_> {
             doc! { "$group": { "_id": "$v" } },
             doc! { "$limit": MOST_READ + 1 },
         ]);
-        let command = doc! { "aggregate": &collection.collection, "pipeline": pipeline, "cursor": {} };
-        let rows = self.mongo.collect(&collection.database, command, self.limit).await?;
+        let rows = self.mongo.aggregate(collection, &pipeline, self.limit).await?;
         if rows.len() as i64 > MOST_READ {
             return Ok(Some(format!(
                 "over {MOST_READ} different texts (too many to check until all keys have one type)"
@@ -245,12 +244,11 @@ impl ReferrerSurvey<'_> {
             doc! { "$group": { "_id": { "$map": shape } } },
             doc! { "$limit": MOST_SHAPES as i64 + 1 },
         ]);
-        let command = doc! { "aggregate": &collection.collection, "pipeline": pipeline, "cursor": {} };
         let member = |pair: &Bson| match &pair.as_array()?[..] {
             [Bson::String(name), Bson::String(kind)] => Some((name.clone(), family(kind).to_owned())),
             _ => None,
         };
-        let rows = self.mongo.collect(&collection.database, command, self.limit).await?;
+        let rows = self.mongo.aggregate(collection, &pipeline, self.limit).await?;
         rows.iter().map(|row| Ok(row.get_array("_id")?.iter().filter_map(member).collect())).collect()
     }
 
@@ -284,12 +282,7 @@ impl ReferrerSurvey<'_> {
     }
 
     async fn is_too_many(&self, query: Document) -> Result<bool, MongoError> {
-        let Namespace { database, collection } = &self.reference.collection;
-        let count = doc! { "count": collection, "query": query, "limit": MOST_READ + 1 };
-        Ok(number(&self.mongo.command(database, count, self.limit).await?, "n").is_none_or(|found| found > MOST_READ))
+        Ok(self.mongo.count(&self.reference.collection, query, MOST_READ as u64 + 1, self.limit).await?
+            > MOST_READ as u64)
     }
-}
-
-pub fn is_late(error: &MongoError) -> bool {
-    error.code() == Some(code::MAX_TIME_EXPIRED)
 }

@@ -167,12 +167,12 @@ impl Rollups {
     }
 
     /// Several time series can share a rollup.
-    pub(in crate::mongo) fn ours(&self, mut parts: Document) -> Document {
+    pub(super) fn ours(&self, mut parts: Document) -> Document {
         parts.insert("window.source", self.series.namespace.to_string());
         parts
     }
 
-    pub(in crate::mongo) async fn group_parts(
+    pub(super) async fn group_parts(
         &self,
         into: &Namespace,
         parts: Document,
@@ -182,7 +182,7 @@ impl Rollups {
     }
 
     /// Each change is a query and an update. It spares what a later holder of the lease has written.
-    pub(in crate::mongo) fn update_of_parts(&self, into: &Namespace, changes: &[(Document, Bson)]) -> Document {
+    pub(super) fn update_of_parts(&self, into: &Namespace, changes: &[(Document, Bson)]) -> Document {
         let update = |(mut query, change): (Document, Bson)| {
             query.insert("stamp.epoch", doc! { "$not": { "$gt": self.epoch } });
             doc! { "q": self.ours(query), "u": change, "multi": true }
@@ -190,7 +190,7 @@ impl Rollups {
         doc! { "update": Rollup::parts_of(into).collection, "updates": changes.iter().cloned().map(update).collect::<Vec<_>>() }
     }
 
-    pub(in crate::mongo) async fn change_parts(
+    pub(super) async fn change_parts(
         &self,
         into: &Namespace,
         changes: Vec<(Document, Bson)>,
@@ -204,11 +204,7 @@ impl Rollups {
     }
 
     /// Voids the parts that their bucket's latest write did not renew. Returns whether there are any.
-    pub(in crate::mongo) async fn void_replaced(
-        &self,
-        into: &Namespace,
-        buckets: &[ObjectId],
-    ) -> Result<bool, MongoError> {
+    pub(super) async fn void_replaced(&self, into: &Namespace, buckets: &[ObjectId]) -> Result<bool, MongoError> {
         let stamps = doc! { "_id": "$bucket", "newest": { "$max": "$stamp" }, "oldest": { "$min": { "$ifNull": ["$stamp", 0] } } };
         let mut changes = Vec::new();
         for row in self.group_parts(into, doc! { "bucket": { "$in": buckets } }, stamps).await? {
@@ -221,12 +217,12 @@ impl Rollups {
         self.change_parts(into, changes).await.map(|()| has_void)
     }
 
-    pub(in crate::mongo) async fn windows(&self, into: &Namespace, parts: Document) -> Result<Vec<Bson>, MongoError> {
+    pub(super) async fn windows(&self, into: &Namespace, parts: Document) -> Result<Vec<Bson>, MongoError> {
         let rows = self.group_parts(into, parts, doc! { "_id": "$window" }).await?;
         Ok(rows.into_iter().filter_map(|mut row| row.remove("_id")).collect())
     }
 
-    pub(in crate::mongo) async fn add_up(&self, into: &Namespace, windows: &[Bson]) -> Result<(), MongoError> {
+    pub(super) async fn add_up(&self, into: &Namespace, windows: &[Bson]) -> Result<(), MongoError> {
         let parts = Rollup::parts_of(into);
         for windows in per_command(windows) {
             let total = doc! {
@@ -239,7 +235,7 @@ impl Rollups {
     }
 
     /// The void parts go last, since they are the only record that their windows are out of date.
-    pub(in crate::mongo) async fn remove_void(&self, into: &Namespace) -> Result<(), MongoError> {
+    pub(super) async fn remove_void(&self, into: &Namespace) -> Result<(), MongoError> {
         for windows in per_command(&self.windows(into, doc! { "state": state::VOID }).await?) {
             let counted =
                 doc! { "_id": "$window", "count": { "$sum": { "$toInt": { "$ne": ["$state", state::VOID] } } } };
@@ -258,7 +254,7 @@ impl Rollups {
 }
 
 impl Mongo {
-    pub(in crate::mongo) async fn grouped(
+    pub(super) async fn grouped(
         &self,
         namespace: &Namespace,
         query: Document,
@@ -271,7 +267,7 @@ impl Mongo {
         self.collect(&namespace.database, command, limit).await
     }
 
-    pub(in crate::mongo) async fn remove_from_rollup(
+    pub(super) async fn remove_from_rollup(
         &self,
         namespace: &Namespace,
         query: Document,
