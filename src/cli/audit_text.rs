@@ -79,20 +79,14 @@ fn collections(report: &Report) -> String {
     let count = |count: Option<Count>| or_dash(count.map(|count| count.to_string()));
     let row = |collection: &CollectionReport| {
         let [live, allocated, reusable] = sizes(collection.storage);
-        [
-            collection.namespace.to_string(),
-            match &collection.retention[..] {
-                [] => "-".into(),
-                [only] => only.clone(),
-                [first, others @ ..] => format!("{first} +{}", others.len()),
-            },
-            count(collection.overdue),
-            or_dash(collection.oldest_overdue_age.filter(|age| *age > Duration::ZERO).map(rough_duration)),
-            count(collection.never_expiring),
-            live,
-            allocated,
-            reusable,
-        ]
+        let retention = match &collection.retention[..] {
+            [] => "-".into(),
+            [only] => only.clone(),
+            [first, others @ ..] => format!("{first} +{}", others.len()),
+        };
+        let late = or_dash(collection.oldest_overdue_age.filter(|age| *age > Duration::ZERO).map(rough_duration));
+        let (overdue, never) = (count(collection.overdue), count(collection.never_expiring));
+        [collection.namespace.to_string(), retention, overdue, late, never, live, allocated, reusable]
     };
     let header = ["COLLECTION", "RETENTION", "OVERDUE", "LATE", "NO EXPIRY", "LIVE", "ON DISK", "REUSABLE"];
     named_table(header, shown.iter().copied().map(row), NAME_WIDTH)

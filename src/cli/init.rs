@@ -46,13 +46,8 @@ pub async fn run(args: &InitArgs) -> Result<Exit, Failure> {
     if mongodb.contains("uri_env") {
         writeln!(io::stderr(), "note: the login is not in the file; its [mongodb] table says where to put it")?;
     }
-    match &draft::unseen(&observation)[..] {
-        [] => Ok(Exit::Fine),
-        [first, ..] => Err(Failure::incomplete(format!(
-            "the file is incomplete; its comments say what is missing. {}",
-            printable(first)
-        ))),
-    }
+    let Some(first) = draft::unseen(&observation).into_iter().next() else { return Ok(Exit::Fine) };
+    Err(Failure::incomplete(format!("the file is incomplete; its comments say what is missing. {}", printable(&first))))
 }
 
 fn write_new(path: &Path, text: &str) -> Result<(), Failure> {

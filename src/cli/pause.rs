@@ -3,6 +3,7 @@
 use super::{ConfigOption, Exit, Failure, ReasonOption, say};
 use crate::{
     model::Namespace,
+    mongo::Mongo,
     retention::{Mistake, Operator, discover, nearest},
 };
 
@@ -21,26 +22,19 @@ fn scope(namespace: Option<&Namespace>) -> String {
     namespace.map_or_else(|| "every collection".to_owned(), ToString::to_string)
 }
 
-fn has_wildcard(namespace: &Namespace) -> bool {
-    namespace.to_string().contains(['*', '?'])
-}
-
-fn no_patterns(command: &str) -> Failure {
-    Failure::usage(format!(
+async fn refuse_pattern(mongo: &Mongo, collection: Option<&Namespace>, command: &str) -> Result<(), Failure> {
+    // A collection can have such a character in its name.
+    let Some(name) = collection.filter(|name| name.to_string().contains(['*', '?'])) else { return Ok(()) };
+    mongo.describe(name).await?.map(drop).ok_or(Failure::usage(format!(
         "`{command} --collection` takes one collection's name and no pattern, so nothing was changed; \
          run it for each collection, or without --collection to pause or resume all"
-    ))
+    )))
 }
 
 pub async fn pause(args: &PauseArgs) -> Result<Exit, Failure> {
     let (mongo, config) = args.config.connect().await?;
     let collection = args.collection.as_ref();
-    // A collection can have such a character in its name.
-    if let Some(namespace) = collection.filter(|namespace| has_wildcard(namespace))
-        && mongo.describe(namespace).await?.is_none()
-    {
-        return Err(no_patterns("pause"));
-    }
+    refuse_pattern(&mongo, collection, "pause").await?;
     Operator::sign_in(&mongo, &config, &args.reason.text).await?.pause(collection).await?;
     if let Some(namespace) = collection
         && mongo.describe(namespace).await?.is_none()
@@ -60,11 +54,7 @@ pub async fn resume(args: &PauseArgs) -> Result<Exit, Failure> {
     let collection = args.collection.as_ref();
     let pauses = mongo.control(&config.daemon.control_database).pauses().await?;
     let was_paused = pauses.iter().any(|pause| pause.namespace.as_ref() == collection);
-    if let Some(namespace) = collection.filter(|namespace| !was_paused && has_wildcard(namespace))
-        && mongo.describe(namespace).await?.is_none()
-    {
-        return Err(no_patterns("resume"));
-    }
+    refuse_pattern(&mongo, collection.filter(|_| !was_paused), "resume").await?;
     let remaining = Operator::sign_in(&mongo, &config, &args.reason.text).await?.resume(collection).await?;
     say(&match was_paused {
         true => format!("The pause on {} is lifted.", scope(collection)),

@@ -49,9 +49,8 @@ pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
     let (purpose, usual_name) = match (args.purpose, &args.into) {
         (RolePurpose::Restore, Some(into)) => (Use::RestoreInto(into.clone()), "retentiond-restore"),
         (RolePurpose::Restore, None) | (_, Some(_)) => {
-            return Err(Failure::usage(
-                "--for restore and --into go together, as in --for restore --into shop.restored",
-            ));
+            let example = "--for restore --into shop.restored";
+            return Err(Failure::usage(format!("--for restore and --into go together, as in {example}")));
         }
         (RolePurpose::Daemon, None) => (Use::Daemon, "retentiond"),
         (RolePurpose::Audit, None) => (Use::Audit, "retentiond-audit"),

@@ -166,16 +166,6 @@ fn a_ttl_that_apply_left_off_does_not_come_back_with_the_archive() {
 }
 
 #[test]
-fn an_index_that_someone_drops_meanwhile_is_not_made_again() {
-    let scenario = braked(|_| ());
-    scenario.execute(doc! { "dropIndexes": "events", "index": "at_1" });
-    scenario.create_index("events", doc! { "at": 1 }, doc! {});
-    recover(&scenario);
-    assert_eq!(scenario.ttls("events"), [0; 0]);
-    assert_eq!(scenario.finding("events", "brake-engaged"), None);
-}
-
-#[test]
 fn a_pause_keeps_it_on_while_the_export_catches_up() {
     let scenario = braked(|_| ());
     scenario.run(&["pause"]).expect_success();

@@ -17,13 +17,18 @@ pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identifi
         return Ok(());
     }
     let records = control.approval_records().await?;
-    let grant_of = |one: &Identified| records.grants.iter().find(|grant| grant.namespace == one.namespace);
+    let approved_for = |one: &Identified| records.grants.iter().find(|approved| approved.namespace == one.namespace);
     for (from, to) in renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
         for shield in records.shields.iter().filter(|shield| shield.namespace == from.namespace) {
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
+<<<<<<< HEAD
         if let (Some(grant), None) = (grant_of(from), grant_of(to)) {
             control.save_approved(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
+=======
+        if let (Some(approved), None) = (approved_for(from), approved_for(to)) {
+            control.save_grant(&Approved { namespace: to.namespace.clone(), ..approved.clone() }).await?;
+>>>>>>> 091bf08 (Fold small twins in the commands, and drop a test that a unit test covers)
         }
     }
     Ok(())
@@ -56,9 +61,8 @@ pub async fn carry_watches(control: &Control, renames: &[(Identified, Identified
         let read = read.map(|read| StreamStart { namespace: from.namespace.clone(), read });
         let latest = read.into_iter().chain(control.stream_start(old).await?).max_by_key(|start| start.read.through);
         if let Some(StreamStart { namespace, read }) = latest {
-            control
-                .save_stream_start(&StreamStart { namespace, read: ChangesRead { collection_uuid, ..read } })
-                .await?;
+            let start = StreamStart { namespace, read: ChangesRead { collection_uuid, ..read } };
+            control.save_stream_start(&start).await?;
         }
     }
     Ok(())

@@ -73,8 +73,8 @@ impl HoldCounter<'_> {
         let live = self.live(hold, self.config.audit.count_limit).await?;
         let archived = self.archived(hold, FieldCensus::new(hold.filter()?.query())).await;
         let is_vacant = |pattern: &&Pattern| {
-            let mut known = hold.followed.iter().map(|one| &one.namespace).chain(&archived.folders);
-            !known.any(|namespace| pattern.matches(namespace))
+            let mut names = hold.followed.iter().map(|one| &one.namespace).chain(&archived.folders);
+            !names.any(|namespace| pattern.matches(namespace))
         };
         let vacant = hold.patterns.iter().find(is_vacant);
         let unmatched = match vacant {
@@ -199,9 +199,8 @@ impl ArchivedMatches {
         let mut folders: BTreeSet<Namespace> = hold.followed.iter().map(|one| one.namespace.clone()).collect();
         folders.extend(hold.patterns.iter().filter_map(Pattern::literal));
         if hold.patterns.iter().any(|pattern| pattern.literal().is_none()) {
-            folders.extend(
-                store.archives().await?.into_iter().map(|archive| archive.namespace).filter(|name| hold.names(name)),
-            );
+            let archived = store.archives().await?.into_iter().map(|archive| archive.namespace);
+            folders.extend(archived.filter(|name| hold.names(name)));
         }
         for folder in folders {
             if let Ok(Some(held)) = keep_in(hold, &folder, None) {

@@ -62,10 +62,8 @@ pub async fn resample(mongo: &Mongo, config: &Config, mut lineage: Lineage, is_d
             mongo.first_matches(namespace, Document::new(), sort, SAMPLES_PER_END, config.audit.query_timeout).await;
         samples.extend(end.unwrap_or_default().iter().filter_map(|document| {
             DocumentId::of(document).filter(|id| id.size() <= LARGEST_SAMPLE_ID)?;
-            Some(Sample {
-                id: document.get("_id").ok()??.try_into().ok()?,
-                sha256: Digest::of(document.as_bytes()).hex(),
-            })
+            let id = document.get("_id").ok()??.try_into().ok()?;
+            Some(Sample { id, sha256: Digest::of(document.as_bytes()).hex() })
         }));
     }
     if !samples.is_empty() {

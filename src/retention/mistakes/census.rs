@@ -165,11 +165,8 @@ impl FieldCensus {
                     false => field.stored.iter().copied().collect(),
                 };
                 let double = (has_decimals && field.lacks_double()).then_some("double");
-                mistakes.extend(field.foreign().chain(double).map(|given| Mistake::Type {
-                    path: path.clone(),
-                    stored: stored.clone(),
-                    given,
-                }));
+                let mistyped = |given| Mistake::Type { path: path.clone(), stored: stored.clone(), given };
+                mistakes.extend(field.foreign().chain(double).map(mistyped));
             }
         }
         mistakes
@@ -293,12 +290,9 @@ fn tests<'a>(query: &'a Document, swapped_paths: &mut Vec<String>) -> Vec<ValueT
                 }
             }
             _ if let Some(operators) = operators(condition) => {
-                found.extend(operators.iter().map(|(operator, operand)| ValueTest {
-                    path,
-                    operator,
-                    operand,
-                    is_required: true,
-                }));
+                for (operator, operand) in operators {
+                    found.push(ValueTest { path, operator, operand, is_required: true });
+                }
             }
             operand => found.push(ValueTest { path, operator: "$eq", operand, is_required: true }),
         }

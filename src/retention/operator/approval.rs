@@ -87,21 +87,20 @@ pub async fn pending_approvals(
             if !check.spared.is_empty() {
                 let shared = all_of([policy.query(), doc! { "$or": check.spared }]);
                 let is_shared = mongo.count_within(namespace, &shared, 1, config.audit.query_timeout).await? != Some(0);
-                changes
-                    .extend(is_shared.then(|| "documents that a former policy also matched are no longer kept".into()));
+                let change = "documents that a former policy also matched are no longer kept";
+                changes.extend(is_shared.then(|| change.into()));
             }
             if !changes.is_empty() {
                 let blockers = remaining(&mut finder, namespace, policy).await;
-                let documents = match blockers.iter().any(Blocker::is_lasting) {
-                    true => None,
-                    false => finder.deletable_once_approved(namespace, policy, &lost).await.ok(),
-                };
+                let is_refused = blockers.iter().any(Blocker::is_lasting);
+                let documents =
+                    if is_refused { None } else { finder.deletable_once_approved(namespace, policy, &lost).await.ok() };
                 approvals.push(Approval {
                     changes,
                     documents,
                     blocked_by: blockers.iter().map(ToString::to_string).collect(),
                     is_for_deletion: true,
-                    is_refused: blockers.iter().any(Blocker::is_lasting),
+                    is_refused,
                     repair,
                     referrers: referrers.clone(),
                     ..Approval::new(namespace, &policy.name)

@@ -93,10 +93,8 @@ impl LateWrites {
         } else {
             let (pending, captured) =
                 state.watched.remove(namespace).map(|old| (old.pending, old.captured)).unwrap_or_default();
-            state.watched.insert(
-                namespace.clone(),
-                WatchedCollection { zones, from, through: from, pending, captured, hastened_at: None },
-            );
+            let watched = WatchedCollection { zones, from, through: from, pending, captured, hastened_at: None };
+            state.watched.insert(namespace.clone(), watched);
         }
         state.recount();
         self.retargeted.send_replace(());

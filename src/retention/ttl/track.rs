@@ -49,14 +49,8 @@ impl TrackedTtl {
             } else {
                 all_of([policy.query(), ttl.filter.clone()])
             };
-            Self {
-                ttl: Ttl { after: ttl.after + delay, ..ttl },
-                original: original + delay,
-                delay,
-                query,
-                leads,
-                is_own,
-            }
+            let (ttl, original) = (Ttl { after: ttl.after + delay, ..ttl }, original + delay);
+            Self { ttl, original, delay, query, leads, is_own }
         };
         reaching.map(track).collect()
     }
