@@ -177,7 +177,7 @@ async fn by_urgency(
         // The collection's turn checks again, and reports an error.
         let outlook = if racing.contains(&namespace) { runner.watch_ttl(&namespace).await.ok() } else { None };
         ranked.push((outlook.and_then(|outlook| outlook.margin_seconds).unwrap_or(f64::MAX), namespace.clone()));
-        if let Some(Outlook { look_period: period, .. }) = outlook {
+        if let Some(Outlook { check_period: period, .. }) = outlook {
             let (runner, stop) = (runner.clone(), stop.clone());
             ttl_checks.spawn(async move {
                 while stop.run_until_cancelled(tokio::time::sleep(period)).await.is_some() {

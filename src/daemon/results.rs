@@ -195,7 +195,7 @@ impl Daemon {
         let period = if outlook.is_some() { self.period(namespace) } else { self.period(namespace).min(RETRY) };
         self.schedule.ttl_checks.finish(
             namespace,
-            outlook.map_or(period, |outlook| outlook.look_period),
+            outlook.map_or(period, |outlook| outlook.check_period),
             Instant::now(),
         );
         self.schedule.racing.hasten(namespace, period, Instant::now());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     margin::{Margin, is_new},
-    track::TrackedTtl,
+    tracked::TrackedTtl,
 };
 use crate::{
     model::{Moment, TimeRange},
@@ -33,7 +33,14 @@ impl TtlSighting {
     /// `tied` documents have the time of the oldest unexported one.
     pub fn new(margin: &Margin, tied: u64) -> Self {
         let Margin { now, exported_through, oldest, .. } = *margin;
-        Self { now, ttl: margin.track.ttl.after, exported_through, oldest, slack: margin.track.leads.reconcile, tied }
+        Self {
+            now,
+            ttl: margin.tracked.ttl.after,
+            exported_through,
+            oldest,
+            slack: margin.tracked.leads.reconcile,
+            tied,
+        }
     }
 }
 
@@ -63,16 +70,16 @@ fn with_ties(range: TimeRange) -> TimeRange {
 
 /// What TTL may have removed beside what [`between`] finds. `is_first` if this TTL has not been checked before.
 pub fn unseen(margin: &Margin, is_first: bool) -> Option<Loss> {
-    let Margin { track, progress, .. } = margin;
-    let to = (margin.now - track.ttl.after).min(margin.oldest.unwrap_or(Moment::MAX));
+    let Margin { tracked, progress, .. } = margin;
+    let to = (margin.now - tracked.ttl.after).min(margin.oldest.unwrap_or(Moment::MAX));
     let from = if is_first {
         // It was made since the last turn, and has been at work unwatched.
-        let is_exported = !track.is_own || progress.exported_through.is_some();
-        (is_new(track, progress) && is_exported).then_some(margin.exported_through)?
+        let is_exported = !tracked.is_own || progress.exported_through.is_some();
+        (is_new(tracked, progress) && is_exported).then_some(margin.exported_through)?
     } else {
         // With no change stream, nothing shows whether documents were edited after their last comparison.
         let uncompared = TimeRange { from: margin.reconciled_through, to };
-        let was_there = !track.is_own || progress.archived.is_some_and(|archived| archived.overlaps(uncompared));
+        let was_there = !tracked.is_own || progress.archived.is_some_and(|archived| archived.overlaps(uncompared));
         (progress.changes.is_none() && uncompared.from > Moment::MIN && was_there).then_some(uncompared.from)?
     };
     (from < to).then_some(Loss { range: with_ties(TimeRange { from, to }), is_certain: false })
@@ -83,7 +90,7 @@ pub(super) async fn record_gap(
     control: &Control,
     info: &CollectionInfo,
     policy: &str,
-    track: &TrackedTtl,
+    tracked: &TrackedTtl,
     exported_through: Moment,
     loss: Loss,
 ) -> Result<(), WorkError> {
@@ -92,13 +99,13 @@ pub(super) async fn record_gap(
     let gap = Gap {
         namespace,
         policy: policy.to_owned(),
-        field: track.ttl.field.clone(),
+        field: tracked.ttl.field.clone(),
         range,
         is_certain,
         noticed_at: info.server.now,
         is_acknowledged: false,
     };
-    Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, track.key()), gap).await?)
+    Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, tracked.key()), gap).await?)
 }
 
 #[cfg(test)]

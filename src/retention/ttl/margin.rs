@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::track::TrackedTtl;
+use super::tracked::TrackedTtl;
 use crate::{
     audit::{Severity, rough_duration},
     model::Moment,
@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Margin {
     pub policy: Arc<Policy>,
-    pub track: TrackedTtl,
+    pub tracked: TrackedTtl,
     pub now: Moment,
     pub exported_through: Moment,
     pub reconciled_through: Moment,
@@ -25,31 +25,31 @@ pub struct Margin {
 }
 
 /// Whether the TTL was made after the policy's last turn.
-pub fn is_new(track: &TrackedTtl, progress: &Progress) -> bool {
-    progress.known_ttls.as_ref().is_some_and(|known| !known.contains(&track.name()))
+pub fn is_new(tracked: &TrackedTtl, progress: &Progress) -> bool {
+    progress.known_ttls.as_ref().is_some_and(|known| !known.contains(&tracked.name()))
 }
 
 impl Margin {
     /// The margin before any document is found.
     pub(super) fn of_empty_collection(
         policy: &Arc<Policy>,
-        track: TrackedTtl,
+        tracked: TrackedTtl,
         progress: &Progress,
         now: Moment,
     ) -> Self {
-        let exported_through = track.exported_through(progress);
-        let due_until = (now - track.original + track.leads.export).max(exported_through);
+        let exported_through = tracked.exported_through(progress);
+        let due_until = (now - tracked.original + tracked.leads.export).max(exported_through);
         Self {
             policy: policy.clone(),
             now,
             exported_through,
-            reconciled_through: track.reconciled_through(progress),
+            reconciled_through: tracked.reconciled_through(progress),
             oldest: None,
             oldest_unexported: None,
             // A filter that matches nothing would have every young document read.
-            read_until: if track.query.is_empty() { Moment::MAX } else { due_until },
+            read_until: if tracked.query.is_empty() { Moment::MAX } else { due_until },
             progress: Arc::new(progress.clone()),
-            track,
+            tracked,
         }
     }
 
@@ -60,7 +60,7 @@ impl Margin {
 
     /// The time until TTL reaches unexported data. Negative once it has.
     pub fn seconds(&self) -> f64 {
-        (self.unexported_from() + self.track.ttl.after).millis().saturating_sub(self.now.millis()) as f64 / 1000.0
+        (self.unexported_from() + self.tracked.ttl.after).millis().saturating_sub(self.now.millis()) as f64 / 1000.0
     }
 
     fn expires_within(&self, time: Option<Moment>, after: Duration, limit: Duration) -> bool {
@@ -68,36 +68,36 @@ impl Margin {
     }
 
     pub fn is_unexported_at_risk(&self) -> bool {
-        self.expires_within(self.oldest_unexported, self.track.ttl.after, self.track.leads.danger())
+        self.expires_within(self.oldest_unexported, self.tracked.ttl.after, self.tracked.leads.danger())
     }
 
     /// TTL is about to pass the reconciled point, and there are documents for it to remove.
     pub fn needs_brake(&self) -> bool {
-        let is_near = |time| self.expires_within(time, self.track.ttl.after, self.track.leads.danger());
+        let is_near = |time| self.expires_within(time, self.tracked.ttl.after, self.tracked.leads.danger());
         is_near(Some(self.reconciled_through)) && is_near(self.oldest)
     }
 
     /// The time until the next turn. It is short only while a comparison has something to find.
     pub fn turn_period(&self) -> Duration {
-        let period = self.track.period(&self.progress);
-        let is_near = self.expires_within(self.oldest, self.track.ttl.after, period * 6);
-        if is_near { period } else { self.track.leads.period }
+        let period = self.tracked.period(&self.progress);
+        let is_near = self.expires_within(self.oldest, self.tracked.ttl.after, period * 6);
+        if is_near { period } else { self.tracked.leads.period }
     }
 
     /// `None` while more than half of the planned lead is left.
     pub fn lateness(&self) -> Option<Severity> {
-        match self.expires_within(self.oldest_unexported, self.track.original, self.track.leads.export / 2) {
+        match self.expires_within(self.oldest_unexported, self.tracked.original, self.tracked.leads.export / 2) {
             false => None,
             true if self.is_unexported_at_risk() => Some(Severity::Critical),
-            true if self.track.is_braked() => Some(Severity::Warning),
+            true if self.tracked.is_braked() => Some(Severity::Warning),
             true => Some(Severity::Error),
         }
     }
 
     /// For a margin that has a [`Self::lateness`].
     pub fn describe(&self) -> String {
-        let (expires, field) = (self.unexported_from() + self.track.original, &self.track.ttl.field);
-        if self.track.is_braked() {
+        let (expires, field) = (self.unexported_from() + self.tracked.original, &self.tracked.ttl.field);
+        if self.tracked.is_braked() {
             format!(
                 "The export is behind, and only the brake stops the TTL on `{field}` from removing unexported documents."
             )
@@ -128,10 +128,11 @@ mod tests {
         std::fs::write(&file, format!("[mongodb]\nuri = 'mongodb://127.0.0.1'\n[[policy]]\n{policy}")).unwrap();
         let ttl = Ttl { index: None, field: "t".into(), after: seconds(after), filter: doc! {} };
         let leads = LeadTimes { export: seconds(400), reconcile: seconds(100), period: seconds(20) };
-        let track = TrackedTtl { ttl, original: seconds(1000), delay: seconds(0), query: doc! {}, leads, is_own: true };
+        let tracked =
+            TrackedTtl { ttl, original: seconds(1000), delay: seconds(0), query: doc! {}, leads, is_own: true };
         let mut progress = Progress::fresh(&"a.b".parse().unwrap(), "p", "");
-        track.set_reconciled_through(&mut progress, NOW - seconds(reconciled_age));
-        let margin = Margin::of_empty_collection(&load(file.path()).unwrap().policies[0], track, &progress, NOW);
+        tracked.set_reconciled_through(&mut progress, NOW - seconds(reconciled_age));
+        let margin = Margin::of_empty_collection(&load(file.path()).unwrap().policies[0], tracked, &progress, NOW);
         let oldest = oldest_age.map(|age| NOW - seconds(age));
         Margin { oldest, oldest_unexported: oldest.filter(|at| *at >= margin.exported_through), ..margin }
     }

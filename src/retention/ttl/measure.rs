@@ -6,7 +6,7 @@ use bson::doc;
 
 use super::{
     margin::{Margin, is_new},
-    track::TrackedTtl,
+    tracked::TrackedTtl,
 };
 use crate::{
     model::{TimeRange, all_of},
@@ -28,7 +28,7 @@ pub struct Margins {
 
 pub struct Unfollowed {
     pub policy: Arc<Policy>,
-    pub track: TrackedTtl,
+    pub tracked: TrackedTtl,
     pub refusal: Refusal,
     pub is_new: bool,
 }
@@ -42,17 +42,17 @@ pub async fn margins(
 ) -> Result<Margins, WorkError> {
     let mut margins = Margins::default();
     for policy in assignment.policies.iter().filter(|policy| policy.store().is_some()) {
-        let tracks = TrackedTtl::all(info, policy, brake);
-        if tracks.is_empty() && !policy.exports_ahead_of_ttl() {
+        let tracked_ttls = TrackedTtl::all(info, policy, brake);
+        if tracked_ttls.is_empty() && !policy.exports_ahead_of_ttl() {
             continue;
         }
         let progress = info.progress(control, policy).await?;
-        for track in tracks {
-            match Margin::measure(mongo, info, policy, track.clone(), &progress).await {
+        for tracked in tracked_ttls {
+            match Margin::measure(mongo, info, policy, tracked.clone(), &progress).await {
                 Err(WorkError::Refused(refusal)) => margins.refused.push(Unfollowed {
                     policy: policy.clone(),
-                    is_new: is_new(&track, &progress),
-                    track,
+                    is_new: is_new(&tracked, &progress),
+                    tracked,
                     refusal,
                 }),
                 measured => margins.measured.push(measured?),
@@ -67,18 +67,18 @@ impl Margin {
         mongo: &Mongo,
         info: &CollectionInfo,
         policy: &Arc<Policy>,
-        track: TrackedTtl,
+        tracked: TrackedTtl,
         progress: &Progress,
     ) -> Result<Self, WorkError> {
-        let access = info.access(&track.field(), &track.query)?;
-        let mut margin = Self::of_empty_collection(policy, track, progress, info.server.now);
-        let Self { ref track, exported_through, read_until, .. } = margin;
-        margin.oldest = mongo.nth_time(&access, TimeRange::before(read_until), &track.query, 0).await?;
+        let access = info.access(&tracked.field(), &tracked.query)?;
+        let mut margin = Self::of_empty_collection(policy, tracked, progress, info.server.now);
+        let Self { ref tracked, exported_through, read_until, .. } = margin;
+        margin.oldest = mongo.nth_time(&access, TimeRange::before(read_until), &tracked.query, 0).await?;
         margin.oldest_unexported = match margin.oldest {
             Some(oldest) if oldest < exported_through => {
-                let has_no_earlier_date = doc! { &track.ttl.field: { "$not": { "$lt": exported_through } } };
+                let has_no_earlier_date = doc! { &tracked.ttl.field: { "$not": { "$lt": exported_through } } };
                 let ahead = TimeRange { from: exported_through, to: read_until };
-                mongo.nth_time(&access, ahead, &all_of([track.query.clone(), has_no_earlier_date]), 0).await?
+                mongo.nth_time(&access, ahead, &all_of([tracked.query.clone(), has_no_earlier_date]), 0).await?
             }
             oldest => oldest,
         };

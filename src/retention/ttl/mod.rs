@@ -12,7 +12,7 @@ mod margin;
 mod measure;
 mod ranges;
 mod reconcile;
-mod track;
+mod tracked;
 mod watch;
 mod zone;
 
@@ -26,6 +26,6 @@ pub use self::{
     measure::{Margins, margins},
     ranges::export_cutoff,
     reconcile::{Clearance, reconcile},
-    track::TrackedTtl,
+    tracked::TrackedTtl,
     watch::{Outlook, TtlWatcher},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::track::TrackedTtl;
+use super::tracked::TrackedTtl;
 use crate::{
     model::{Moment, TimeRange},
     policy::Policy,

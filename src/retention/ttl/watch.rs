@@ -13,7 +13,7 @@ use super::{
     late::LateWrites,
     margin::Margin,
     measure::{Margins, Unfollowed, margins},
-    track::TrackedTtl,
+    tracked::TrackedTtl,
     zone::Zone,
 };
 use crate::{
@@ -36,7 +36,7 @@ pub struct Outlook {
     pub margin_seconds: Option<f64>,
     pub is_braked: bool,
     /// How often the collection needs a look.
-    pub look_period: Duration,
+    pub check_period: Duration,
     /// How often it needs a turn.
     pub period: Duration,
 }
@@ -52,7 +52,7 @@ impl TtlWatcher<'_> {
     pub async fn watch(&self, namespace: &Namespace) -> Result<Outlook, WorkError> {
         let Context { mongo, config, stop, .. } = self.context;
         let interval = config.daemon.interval;
-        let mut outlook = Outlook { margin_seconds: None, is_braked: false, look_period: interval, period: interval };
+        let mut outlook = Outlook { margin_seconds: None, is_braked: false, check_period: interval, period: interval };
         let control = self.context.control();
         control.establish().await?;
         let brake = control.brake(namespace).await?;
@@ -78,25 +78,26 @@ impl TtlWatcher<'_> {
         self.watch_late_writes(&info, &measured).await?;
         for margin in &measured {
             note(mongo, &control, &info, margin).await?;
-            if margin.policy.brake && margin.needs_brake() && !info.can_change(&margin.track.ttl) {
-                let index = margin.track.ttl.index.as_deref();
+            if margin.policy.brake && margin.needs_brake() && !info.can_change(&margin.tracked.ttl) {
+                let index = margin.tracked.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
             }
-            outlook.look_period = outlook.look_period.min(margin.track.period(&margin.progress));
+            outlook.check_period = outlook.check_period.min(margin.tracked.period(&margin.progress));
             outlook.period = outlook.period.min(margin.turn_period());
         }
-        for Unfollowed { policy, track, is_new, .. } in &refused {
-            let is_stopped = reason.is_some() && engaged.is_ok() && info.can_change(&track.ttl);
-            if !track.ttl.is_parked() && (*is_new || !is_stopped) {
-                let loss = Loss { range: TimeRange::before(info.server.now - track.ttl.after), is_certain: false };
-                record_gap(&control, &info, &policy.name, track, Moment::MIN, loss).await?;
+        for Unfollowed { policy, tracked, is_new, .. } in &refused {
+            let is_stopped = reason.is_some() && engaged.is_ok() && info.can_change(&tracked.ttl);
+            if !tracked.ttl.is_parked() && (*is_new || !is_stopped) {
+                let loss = Loss { range: TimeRange::before(info.server.now - tracked.ttl.after), is_certain: false };
+                record_gap(&control, &info, &policy.name, tracked, Moment::MIN, loss).await?;
             }
-            outlook.period = outlook.period.min(track.leads.period);
-            outlook.look_period = outlook.look_period.min(track.leads.period);
+            outlook.period = outlook.period.min(tracked.leads.period);
+            outlook.check_period = outlook.check_period.min(tracked.leads.period);
         }
         outlook.margin_seconds = measured.iter().map(Margin::seconds).reduce(f64::min).filter(|_| refused.is_empty());
-        let mut tracks = measured.iter().map(|margin| &margin.track).chain(refused.iter().map(|one| &one.track));
-        outlook.is_braked = reason.is_some() && engaged.is_ok() || tracks.any(TrackedTtl::is_braked);
+        let mut tracked_ttls =
+            measured.iter().map(|margin| &margin.tracked).chain(refused.iter().map(|one| &one.tracked));
+        outlook.is_braked = reason.is_some() && engaged.is_ok() || tracked_ttls.any(TrackedTtl::is_braked);
         engaged?;
         if brake.is_some() && reason.is_none() && !stop.is_cancelled() {
             release_unexported(mongo, config, namespace).await?;
@@ -124,7 +125,7 @@ impl TtlWatcher<'_> {
             }
         };
         let mut braking = margins.measured.iter().filter(|margin| margin.policy.brake);
-        let is_stalled = |margin: &Margin| self.late.is_stalled(namespace, margin.now + margin.track.leads.danger());
+        let is_stalled = |margin: &Margin| self.late.is_stalled(namespace, margin.now + margin.tracked.leads.danger());
         match braking.clone().any(Margin::needs_brake) {
             _ if margins.refused.iter().any(|one| one.policy.brake) => Some("the export cannot follow a TTL"),
             true => Some("the export's margin ran short"),
@@ -135,8 +136,9 @@ impl TtlWatcher<'_> {
     /// Points the daemon's change stream at all that the export has passed.
     async fn watch_late_writes(&self, info: &CollectionInfo, margins: &[Margin]) -> Result<(), WorkError> {
         let namespace = info.namespace();
-        let zone =
-            |margin: &Margin| Zone::new(&margin.track, margin.track.leads.export, margin.exported_through, margin.now);
+        let zone = |margin: &Margin| {
+            Zone::new(&margin.tracked, margin.tracked.leads.export, margin.exported_through, margin.now)
+        };
         let zones: Vec<Zone> =
             margins.iter().filter(|_| !self.context.is_one_off && info.has_change_stream()).map(zone).collect();
         if !self.late.is_watching(namespace, &zones)
@@ -162,7 +164,7 @@ async fn mark_stream_start(
     {
         let through = recreated_at(mongo, control, info, margins, through).await.ok().flatten().unwrap_or(through);
         let expiring =
-            margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.track.original));
+            margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.tracked.original));
         let read = ChangesRead { collection_uuid: info.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
         control.save_stream_start(&StreamStart { namespace: info.namespace().clone(), read }).await?;
     }
@@ -179,7 +181,7 @@ async fn recreated_at(
 ) -> Result<Option<ClusterTime>, WorkError> {
     let (namespace, Some(margin)) = (info.namespace(), margins.first()) else { return Ok(None) };
     let former = control
-        .watch(namespace, &margin.track.key())
+        .watch(namespace, &margin.tracked.key())
         .await?
         .and_then(|watch| Uuid::parse_str(watch.collection_uuid).ok());
     let Some(former) = former.filter(|former| *former != info.uuid) else { return Ok(None) };
@@ -190,24 +192,24 @@ async fn recreated_at(
 
 /// Compares this look with the last, and stores it in its place.
 async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &Margin) -> Result<(), WorkError> {
-    let (namespace, key) = (info.namespace(), margin.track.key());
-    let (track, from) = (&margin.track, margin.unexported_from());
+    let (namespace, key) = (info.namespace(), margin.tracked.key());
+    let (tracked, from) = (&margin.tracked, margin.unexported_from());
     let was_seen = margin.oldest_unexported == Some(from);
-    let (access, tie) = (info.access(&track.field(), &track.query)?, TimeRange { from, to: from.next() });
+    let (access, tie) = (info.access(&tracked.field(), &tracked.query)?, TimeRange { from, to: from.next() });
     let tied =
-        if was_seen { mongo.count_due(&access, tie, &track.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
+        if was_seen { mongo.count_due(&access, tie, &tracked.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
     let watch = TtlWatch {
         namespace: namespace.clone(),
         collection_uuid: info.uuid.to_string(),
         unexported_from: from,
         was_seen,
         tied,
-        ttl_seconds: whole_seconds(margin.track.ttl.after),
+        ttl_seconds: whole_seconds(margin.tracked.ttl.after),
     };
     let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
     let overtaken = before.as_ref().and_then(|before| gap::between(before, TtlSighting::new(margin, tied)));
     for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
-        record_gap(control, info, &margin.policy.name, &margin.track, margin.exported_through, loss).await?;
+        record_gap(control, info, &margin.policy.name, &margin.tracked, margin.exported_through, loss).await?;
     }
     if before.as_ref() != Some(&watch) {
         control.save_watch(&key, &watch).await?;

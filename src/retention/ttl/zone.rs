@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 
-use super::track::TrackedTtl;
+use super::tracked::TrackedTtl;
 use crate::{
     model::{Moment, Namespace, TimeField, all_of},
     mongo::{Mongo, MongoError, read::DocumentId},
@@ -26,9 +26,9 @@ pub struct Zone {
 }
 
 impl Zone {
-    pub fn new(track: &TrackedTtl, lead: Duration, exported_through: Moment, now: Moment) -> Self {
-        let floor = Some(exported_through).filter(|through| *through > now - track.original + lead);
-        Self { field: track.ttl.field.clone(), query: track.query.clone(), ttl: track.original, lead, floor }
+    pub fn new(tracked: &TrackedTtl, lead: Duration, exported_through: Moment, now: Moment) -> Self {
+        let floor = Some(exported_through).filter(|through| *through > now - tracked.original + lead);
+        Self { field: tracked.ttl.field.clone(), query: tracked.query.clone(), ttl: tracked.original, lead, floor }
     }
 
     pub fn end(&self, now: Moment) -> Moment {

@@ -14,7 +14,7 @@ use crate::{
     mongo::{control::Progress, read::DocumentId},
     retention::{
         base::WorkError,
-        ttl::{gap::Loss, ledger::Gone, track::TrackedTtl},
+        ttl::{gap::Loss, ledger::Gone, tracked::TrackedTtl},
     },
 };
 
@@ -23,47 +23,47 @@ const MOST_SEARCHED_BYTES: u64 = 256 << 20;
 
 impl CatchUp<'_> {
     /// Whether this TTL could have removed a document of this time then.
-    fn was_due(&self, track: &TrackedTtl, time: Moment, gone: &Gone) -> bool {
+    fn was_due(&self, tracked: &TrackedTtl, time: Moment, gone: &Gone) -> bool {
         let deleted_by = gone.deleted_at.moment() + Duration::from_secs(1);
         let was_parked =
-            track.ttl.is_parked() && self.braked_since.is_some_and(|since| since + MONITOR_DELAY < deleted_by);
-        time + if was_parked { track.ttl.after } else { track.original } <= deleted_by
+            tracked.ttl.is_parked() && self.braked_since.is_some_and(|since| since + MONITOR_DELAY < deleted_by);
+        time + if was_parked { tracked.ttl.after } else { tracked.original } <= deleted_by
     }
 
     /// `None` where only the server could tell.
-    fn is_covered(&self, track: &TrackedTtl, document: &RawDocument) -> Option<bool> {
-        if track.query.is_empty() {
+    fn is_covered(&self, tracked: &TrackedTtl, document: &RawDocument) -> Option<bool> {
+        if tracked.query.is_empty() {
             return Some(true);
         }
-        let filter = Filter::parse_portable(&Bson::from(&track.query).into_canonical_extjson().to_string()).ok()?;
+        let filter = Filter::parse_portable(&Bson::from(&tracked.query).into_canonical_extjson().to_string()).ok()?;
         let matches = Matcher::new(filter).ok()?.matches(document);
         (matches || !self.pipeline.info.collection.is_collated()).then_some(matches)
     }
 
     pub(super) async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
         let (mut rescued, mut edited, mut losses) = (Vec::new(), Vec::new(), BTreeMap::<usize, Loss>::new());
-        let mut lose = |track: usize, range: TimeRange, is_certain: bool| {
-            let loss = losses.entry(track).or_insert(Loss { range, is_certain });
+        let mut lose = |tracked: usize, range: TimeRange, is_certain: bool| {
+            let loss = losses.entry(tracked).or_insert(Loss { range, is_certain });
             *loss = Loss { range: loss.range.joined(range), is_certain: loss.is_certain || is_certain };
         };
         let at = |time: Moment| TimeRange { from: time, to: time.next() };
         for one in gone {
             let captured = || self.late.captured(self.pipeline.info.namespace(), &one.id, one.writes.last_at);
             let Some(document) = one.writes.last_version().cloned().or_else(captured) else {
-                let may_be_due = |track: &TrackedTtl| {
+                let may_be_due = |tracked: &TrackedTtl| {
                     one.writes
-                        .time(&track.ttl.field)
-                        .is_none_or(|time| time.is_some_and(|time| self.was_due(track, time, &one)))
+                        .time(&tracked.ttl.field)
+                        .is_none_or(|time| time.is_some_and(|time| self.was_due(tracked, time, &one)))
                 };
-                edited.extend(self.tracks.iter().any(may_be_due).then_some(one));
+                edited.extend(self.tracked_ttls.iter().any(may_be_due).then_some(one));
                 continue;
             };
             let mut is_rescued = false;
-            for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
-                let Some(time) = zone.time_of(&document).filter(|time| self.was_due(track, *time, &one)) else {
+            for (position, (tracked, zone)) in self.tracked_ttls.iter().zip(&self.zones).enumerate() {
+                let Some(time) = zone.time_of(&document).filter(|time| self.was_due(tracked, *time, &one)) else {
                     continue;
                 };
-                match self.is_covered(track, &document) {
+                match self.is_covered(tracked, &document) {
                     Some(is_covered) => is_rescued |= is_covered,
                     None => lose(position, at(time), false),
                 }
@@ -79,22 +79,22 @@ impl CatchUp<'_> {
         for one in
             edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
         {
-            for (position, (track, zone)) in self.tracks.iter().zip(&self.zones).enumerate() {
+            for (position, (tracked, zone)) in self.tracked_ttls.iter().zip(&self.zones).enumerate() {
                 let copy = copies.get(&one.id);
                 // An old document that an edit moves into the filter was never archived, and can go at once.
-                let may_be_unarchived = one.writes.may_enter(&track.query) || !self.is_filed_by(track);
+                let may_be_unarchived = one.writes.may_enter(&tracked.query) || !self.is_filed_by(tracked);
                 let may_be_unseen = !is_searched || may_be_unarchived && !self.was_watched;
                 match one.writes.time(&zone.field).or_else(|| copy.map(|copy| zone.time_of(copy))) {
-                    Some(Some(time)) if self.was_due(track, time, one) => {
-                        lose(position, at(time), track.query.is_empty())
+                    Some(Some(time)) if self.was_due(tracked, time, one) => {
+                        lose(position, at(time), tracked.query.is_empty())
                     }
-                    None if may_be_unseen => lose(position, self.removable(track, one.writes.first_at), false),
+                    None if may_be_unseen => lose(position, self.removable(tracked, one.writes.first_at), false),
                     _ => {}
                 }
             }
         }
         for (position, loss) in losses {
-            self.record(&self.tracks[position], loss, progress).await?;
+            self.record(&self.tracked_ttls[position], loss, progress).await?;
         }
         Ok(())
     }
@@ -103,7 +103,12 @@ impl CatchUp<'_> {
     async fn copies_of(&self, gone: &[Gone]) -> Result<(HashMap<DocumentId, RawDocumentBuf>, bool), WorkError> {
         let (mut copies, mut bytes) = (HashMap::new(), 0);
         let filing = &self.pipeline.scheme.time_field.path;
-        let shortest = self.tracks.iter().filter(|track| track.ttl.field == *filing).map(|track| track.original).min();
+        let shortest = self
+            .tracked_ttls
+            .iter()
+            .filter(|tracked| tracked.ttl.field == *filing)
+            .map(|tracked| tracked.original)
+            .min();
         let (Some(destination), Some(shortest), false) = (&self.pipeline.destination, shortest, gone.is_empty()) else {
             return Ok((copies, true));
         };

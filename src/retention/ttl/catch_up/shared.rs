@@ -13,7 +13,7 @@ use crate::{
         ttl::{
             gap::{Loss, record_gap},
             late::LateWrites,
-            track::TrackedTtl,
+            tracked::TrackedTtl,
             zone::Zone,
         },
     },
@@ -25,7 +25,7 @@ pub const MONITOR_DELAY: Duration = Duration::from_secs(120);
 pub struct CatchUp<'a> {
     pub pipeline: &'a Pipeline<'a>,
     pub late: &'a LateWrites,
-    pub tracks: &'a [TrackedTtl],
+    pub tracked_ttls: &'a [TrackedTtl],
     pub zones: Vec<Zone>,
     /// Since when the brake has been on.
     pub braked_since: Option<Moment>,
@@ -40,28 +40,29 @@ impl CatchUp<'_> {
         self.pipeline.archive(&documents).await.conclude(progress).map(drop)
     }
 
-    pub fn is_filed_by(&self, track: &TrackedTtl) -> bool {
-        track.ttl.field == self.pipeline.scheme.time_field.path
+    pub fn is_filed_by(&self, tracked: &TrackedTtl) -> bool {
+        tracked.ttl.field == self.pipeline.scheme.time_field.path
     }
 
     /// The times that TTL has gone over since `since`.
-    pub fn removable(&self, track: &TrackedTtl, since: ClusterTime) -> TimeRange {
-        let from = (since.moment() - track.original - MONITOR_DELAY).min(self.expired.from);
-        TimeRange { from, to: self.pipeline.now - track.original + Duration::from_secs(1) }
+    pub fn removable(&self, tracked: &TrackedTtl, since: ClusterTime) -> TimeRange {
+        let from = (since.moment() - tracked.original - MONITOR_DELAY).min(self.expired.from);
+        TimeRange { from, to: self.pipeline.now - tracked.original + Duration::from_secs(1) }
     }
 
     /// The changes from `since` on cannot be read, or are too many to follow.
     pub async fn record_unseen(&self, since: ClusterTime, progress: &Progress) -> Result<(), WorkError> {
         let was_parked =
-            |track: &&TrackedTtl| track.ttl.is_parked() && self.braked_since.is_some_and(|at| at < since.moment());
-        for track in self.tracks.iter().filter(|track| !was_parked(track)) {
-            self.record(track, Loss { range: self.removable(track, since), is_certain: false }, progress).await?;
+            |tracked: &&TrackedTtl| tracked.ttl.is_parked() && self.braked_since.is_some_and(|at| at < since.moment());
+        for tracked in self.tracked_ttls.iter().filter(|tracked| !was_parked(tracked)) {
+            self.record(tracked, Loss { range: self.removable(tracked, since), is_certain: false }, progress).await?;
         }
         Ok(())
     }
 
-    pub async fn record(&self, track: &TrackedTtl, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
+    pub async fn record(&self, tracked: &TrackedTtl, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
         let Pipeline { info, policy, .. } = self.pipeline;
-        record_gap(&self.pipeline.control(), info, &policy.name, track, track.exported_through(progress), loss).await
+        record_gap(&self.pipeline.control(), info, &policy.name, tracked, tracked.exported_through(progress), loss)
+            .await
     }
 }

@@ -17,7 +17,7 @@ use crate::{
         ttl::{
             late::LateWrites,
             ledger::Ledger,
-            track::TrackedTtl,
+            tracked::TrackedTtl,
             zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
         },
     },
@@ -36,11 +36,11 @@ const MOST_OPEN_BYTES: usize = 32 << 20;
 pub async fn archive_late_writes(
     pipeline: &Pipeline<'_>,
     late: &LateWrites,
-    tracks: &[TrackedTtl],
+    tracked_ttls: &[TrackedTtl],
     braked_since: Option<Moment>,
     progress: &mut Progress,
 ) -> Result<TurnOutcome, WorkError> {
-    let has_stream = !tracks.is_empty() && pipeline.info.has_change_stream();
+    let has_stream = !tracked_ttls.is_empty() && pipeline.info.has_change_stream();
     let Some(now) = (if has_stream { pipeline.mongo().cluster_time().await? } else { None }) else {
         if progress.changes.take().is_some() {
             pipeline.control().forget_stream_start(pipeline.info.uuid).await?;
@@ -48,15 +48,15 @@ pub async fn archive_late_writes(
         return Ok(TurnOutcome::Done);
     };
     let mut oldest = None;
-    for track in tracks.iter().filter(|track| track.ttl.field == pipeline.scheme.time_field.path) {
-        let Ok(access) = pipeline.info.access(&track.field(), &track.query) else { continue };
+    for tracked in tracked_ttls.iter().filter(|tracked| tracked.ttl.field == pipeline.scheme.time_field.path) {
+        let Ok(access) = pipeline.info.access(&tracked.field(), &tracked.query) else { continue };
         let first = pipeline
             .mongo()
-            .nth_time(&access, TimeRange::before(pipeline.now - track.original), &track.query, 0)
+            .nth_time(&access, TimeRange::before(pipeline.now - tracked.original), &tracked.query, 0)
             .await?;
         oldest = oldest.into_iter().chain(first).min();
     }
-    let longest = tracks.iter().map(|track| track.original).max().unwrap_or_default();
+    let longest = tracked_ttls.iter().map(|tracked| tracked.original).max().unwrap_or_default();
     let read = |through: ClusterTime| {
         let expiring = through.moment() - longest - MONITOR_DELAY;
         Some(ChangesRead {
@@ -76,13 +76,14 @@ pub async fn archive_late_writes(
         progress.changes = read(from);
         return Ok(TurnOutcome::Done);
     }
-    let zone =
-        |track: &TrackedTtl| Zone::new(track, track.leads.reconcile, track.exported_through(progress), pipeline.now);
+    let zone = |tracked: &TrackedTtl| {
+        Zone::new(tracked, tracked.leads.reconcile, tracked.exported_through(progress), pipeline.now)
+    };
     let catch_up = CatchUp {
         pipeline,
         late,
-        tracks,
-        zones: tracks.iter().map(zone).collect(),
+        tracked_ttls,
+        zones: tracked_ttls.iter().map(zone).collect(),
         braked_since,
         expired: TimeRange {
             from: before.map_or(Moment::MAX, |before| before.oldest),
@@ -139,8 +140,8 @@ impl CatchUp<'_> {
         let (mongo, now) = (self.pipeline.mongo(), self.pipeline.now);
         let mut wanted = late_inserts(&self.zones, now);
         // Where the archive cannot show a document's age, its insert may.
-        let needs_all =
-            !self.was_watched && self.tracks.iter().any(|track| !track.query.is_empty() || !self.is_filed_by(track));
+        let needs_all = !self.was_watched
+            && self.tracked_ttls.iter().any(|tracked| !tracked.query.is_empty() || !self.is_filed_by(tracked));
         wanted.push(if needs_all {
             doc! {}
         } else {

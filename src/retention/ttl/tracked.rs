@@ -40,7 +40,7 @@ impl TrackedTtl {
         let ttls = originals(brake.filter(|_| is_wanted), info.uuid, info.ttls());
         let reaching = ttls.into_iter().filter(|(ttl, _)| !Filter::are_disjoint(&ttl.filter, &policy.query()));
         let delay = info.collection.bucket_span().unwrap_or_default();
-        let track = |(ttl, original): (Ttl, Duration)| {
+        let tracked = |(ttl, original): (Ttl, Duration)| {
             let is_own = is_wanted && own_field.as_ref() == Some(&ttl.field);
             let leads = policy.leads(original);
             let leads = if is_own { leads } else { LeadTimes { export: leads.reconcile, ..leads } };
@@ -52,7 +52,7 @@ impl TrackedTtl {
             let (ttl, original) = (Ttl { after: ttl.after + delay, ..ttl }, original + delay);
             Self { ttl, original, delay, query, leads, is_own }
         };
-        reaching.map(track).collect()
+        reaching.map(tracked).collect()
     }
 
     pub fn field(&self) -> TimeField {
@@ -79,12 +79,12 @@ impl TrackedTtl {
 
     pub fn reconciled_through(&self, progress: &Progress) -> Moment {
         let key = self.key();
-        progress.reconciled.iter().find(|(track, _)| *track == key).map_or(Moment::MIN, |(_, through)| *through)
+        progress.reconciled.iter().find(|(tracked, _)| *tracked == key).map_or(Moment::MIN, |(_, through)| *through)
     }
 
     pub fn set_reconciled_through(&self, progress: &mut Progress, through: Moment) {
         let key = self.key();
-        progress.reconciled.retain(|(track, _)| *track != key);
+        progress.reconciled.retain(|(tracked, _)| *tracked != key);
         progress.reconciled.push((key, through));
     }
 
