@@ -5,14 +5,15 @@ use std::{sync::Arc, time::Duration};
 use bson::{Document, doc};
 
 use super::{
-    facts::{AuditedCollection, Facts},
+    collection::AuditedCollection,
+    intent::rescaled,
     ttl::{is_same_rule, wanted_ttl},
 };
 use crate::{
     model::{Filter, Moment, Placeholders, TimeField, all_of},
     mongo::{
         catalog::{Kind, Ttl},
-        read::observe::{Probe, TimeTally},
+        read::observe::Probe,
     },
     policy::{Expiry, Policy},
 };
@@ -57,49 +58,38 @@ impl CountPlan {
     }
 }
 
-impl Facts {
-    /// Those of [`Self::judged`] that looked at every kind of value.
-    pub(super) fn surveyed(&self) -> impl Iterator<Item = &(CountPlan, TimeTally)> {
-        self.judged().filter(|(watch, _)| !watch.probe.is_early_only)
-    }
-
-    /// The same for [`Self::counted`].
-    pub(super) fn totalled(&self) -> impl Iterator<Item = &(CountPlan, TimeTally)> {
-        self.counted().filter(|(watch, _)| !watch.probe.is_early_only)
-    }
-}
-
 impl AuditedCollection {
-    pub fn watches(&self) -> Vec<CountPlan> {
+    pub fn count_plans(&self) -> Vec<CountPlan> {
         if self.collection.kind == Kind::View {
             return Vec::new();
         }
-        let mut watches: Vec<CountPlan> =
-            self.assignment.policies.iter().filter_map(|policy| self.watch_policy(policy)).collect();
+        let mut plans: Vec<CountPlan> =
+            self.assignment.policies.iter().filter_map(|policy| self.count_policy(policy)).collect();
         let ttls =
             self.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked() && self.policies_reached(ttl).is_empty());
-        let of_ttls: Vec<CountPlan> = ttls.map(|ttl| self.watch_ttl(&ttl, CountReason::Ttl(ttl.clone()))).collect();
-        let held: Vec<CountPlan> = watches.iter().chain(&of_ttls).filter_map(held_part).collect();
-        watches.extend(shares(&of_ttls));
-        watches.extend(of_ttls);
-        watches.extend(held);
-        watches.extend(self.proposed_ttls().iter().map(|ttl| self.watch_proposed(ttl)));
-        watches.extend(self.ttls().iter().filter_map(|ttl| self.watch_earliest(ttl)));
-        watches
+        let of_ttls: Vec<CountPlan> = ttls.map(|ttl| self.count_ttl(&ttl, CountReason::Ttl(ttl.clone()))).collect();
+        let held: Vec<CountPlan> = plans.iter().chain(&of_ttls).filter_map(held_part).collect();
+        plans.extend(shares(&of_ttls));
+        plans.extend(of_ttls);
+        plans.extend(held);
+        plans.extend(self.proposed_ttls().iter().map(|ttl| self.count_proposed(ttl)));
+        plans.extend(self.ttls().iter().filter_map(|ttl| self.count_earliest(ttl)));
+        plans
     }
 
-    /// The policies with documents that `ttl` may remove.
-    pub(super) fn policies_reached(&self, ttl: &Ttl) -> Vec<&Policy> {
-        let policies = self.assignment.policies.iter().map(Arc::as_ref);
-        policies.filter(|policy| !Filter::are_disjoint(&policy.query(), &ttl.filter)).collect()
+    /// The TTLs that fixes propose, so that they can say how much would expire at once.
+    fn proposed_ttls(&self) -> Vec<Ttl> {
+        let repaired = self.inert_ttls().into_iter().filter_map(|inert| inert.meant);
+        let rescaled = self.unbraked_ttls().into_iter().filter_map(|ttl| rescaled(&ttl));
+        repaired.chain(rescaled).filter(|ttl| self.policies_reached(ttl).is_empty()).collect()
     }
 
-    fn watch_policy(&self, policy: &Arc<Policy>) -> Option<CountPlan> {
-        let (time, retain) = (policy.time(self.collection.own_time_field())?, policy.retain()?);
+    fn count_policy(&self, policy: &Arc<Policy>) -> Option<CountPlan> {
+        let (time, retain) = (self.time_of(policy)?, policy.retain()?);
         let is_native = policy.expiry() == Expiry::Ttl;
         let scope = if is_native { policy.query() } else { self.assignment.exclusive_query(policy) };
         let mut probe = self.probe(time, scope, retain, is_native);
-        // A TTL that already runs has a watch of its own for them.
+        // A TTL that already runs has a count of its own for them.
         let runs = |wanted: Ttl| self.ttls().iter().any(|ttl| is_same_rule(ttl, &wanted) && ttl.after <= retain);
         if !wanted_ttl(self, policy).is_some_and(runs) {
             probe.placeholders = policy.placeholders;
@@ -107,28 +97,28 @@ impl AuditedCollection {
         Some(CountPlan { reason: CountReason::Policy(policy.clone()), retain, probe })
     }
 
-    fn watch_proposed(&self, ttl: &Ttl) -> CountPlan {
-        let mut watch = self.watch_ttl(ttl, CountReason::Proposed(ttl.clone()));
-        watch.probe.placeholders = Placeholders::Undated;
-        watch
+    fn count_proposed(&self, ttl: &Ttl) -> CountPlan {
+        let mut plan = self.count_ttl(ttl, CountReason::Proposed(ttl.clone()));
+        plan.probe.placeholders = Placeholders::Undated;
+        plan
     }
 
     /// TTL knows neither placeholders nor holds, and even a parked one reaches back 68 years.
-    fn watch_earliest(&self, ttl: &Ttl) -> Option<CountPlan> {
+    fn count_earliest(&self, ttl: &Ttl) -> Option<CountPlan> {
         let policies = self.policies_reached(ttl);
         let are_real = !policies.is_empty() && policies.iter().all(|policy| policy.placeholders == Placeholders::Real);
-        let mut watch = self.watch_ttl(ttl, CountReason::Ttl(ttl.clone()));
-        let probe = &mut watch.probe;
+        let mut plan = self.count_ttl(ttl, CountReason::Ttl(ttl.clone()));
+        let probe = &mut plan.probe;
         probe.is_early_only = true;
         probe.placeholders = Placeholders::Undated;
         probe.not_overdue.clear();
         if !ttl.is_parked() {
             probe.cutoff = probe.cutoff.min(Placeholders::END);
         }
-        (probe.floor < probe.cutoff && (ttl.is_parked() || !are_real)).then_some(watch)
+        (probe.floor < probe.cutoff && (ttl.is_parked() || !are_real)).then_some(plan)
     }
 
-    fn watch_ttl(&self, ttl: &Ttl, reason: CountReason) -> CountPlan {
+    fn count_ttl(&self, ttl: &Ttl, reason: CountReason) -> CountPlan {
         let probe = self.probe(TimeField::date(&ttl.field), ttl.filter.clone(), ttl.after, true);
         CountPlan { reason, retain: ttl.after, probe }
     }
@@ -146,39 +136,39 @@ impl AuditedCollection {
             goes_by_latest: !is_native,
             placeholders: Placeholders::Real,
             is_early_only: false,
-            not_overdue: self.known.kept.clone(),
+            not_overdue: self.recorded.holds.clone(),
             not_undated: Vec::new(),
         }
     }
 }
 
-fn held_part(watch: &CountPlan) -> Option<CountPlan> {
-    let mut probe = watch.probe.clone();
+fn held_part(plan: &CountPlan) -> Option<CountPlan> {
+    let mut probe = plan.probe.clone();
     let holds = std::mem::take(&mut probe.not_overdue);
     (!holds.is_empty()).then(|| {
-        probe.scope = all_of([watch.probe.scope.clone(), doc! { "$or": holds }]);
-        CountPlan { reason: CountReason::Held, retain: watch.retain, probe }
+        probe.scope = all_of([plan.probe.scope.clone(), doc! { "$or": holds }]);
+        CountPlan { reason: CountReason::Held, retain: plan.retain, probe }
     })
 }
 
 /// Where TTLs overlap, a document is overdue once, and never expires only if none of them finds a date in it.
-fn shares(watches: &[CountPlan]) -> Vec<CountPlan> {
+fn shares(plans: &[CountPlan]) -> Vec<CountPlan> {
     let overlaps = |(position, first): (usize, &CountPlan)| {
-        watches[..position].iter().any(|second| !Filter::are_disjoint(&first.probe.scope, &second.probe.scope))
+        plans[..position].iter().any(|second| !Filter::are_disjoint(&first.probe.scope, &second.probe.scope))
     };
-    if !watches.iter().enumerate().any(overlaps) {
+    if !plans.iter().enumerate().any(overlaps) {
         return Vec::new();
     }
-    let with_time = |watch: &CountPlan, condition: Document| {
-        all_of([watch.probe.scope.clone(), doc! { &watch.probe.time.path: condition }])
+    let with_time = |plan: &CountPlan, condition: Document| {
+        all_of([plan.probe.scope.clone(), doc! { &plan.probe.time.path: condition }])
     };
-    let share = |(position, watch): (usize, &CountPlan)| {
-        let (earlier, later) = (&watches[..position], &watches[position + 1..]);
-        let mut probe = watch.probe.clone();
+    let share = |(position, plan): (usize, &CountPlan)| {
+        let (earlier, later) = (&plans[..position], &plans[position + 1..]);
+        let mut probe = plan.probe.clone();
         probe.not_overdue.extend(earlier.iter().map(|other| with_time(other, doc! { "$lt": other.probe.cutoff })));
         probe.not_undated.extend(earlier.iter().map(|other| other.probe.scope.clone()));
         probe.not_undated.extend(later.iter().map(|other| with_time(other, doc! { "$type": "date" })));
-        CountPlan { reason: CountReason::Share, retain: watch.retain, probe }
+        CountPlan { reason: CountReason::Share, retain: plan.retain, probe }
     };
-    watches.iter().enumerate().map(share).collect()
+    plans.iter().enumerate().map(share).collect()
 }

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::{
     facts::{Facts, Observation},
     finding::{Finding, Severity},
-    specs,
+    rules::specs,
     ttl::{is_same_filter, is_same_rule},
     words,
 };
@@ -42,11 +42,9 @@ pub fn policy_file(mongodb: &str, observation: &Observation) -> String {
     sections.extend(expiring.iter().map(|facts| ttl_policies(facts, &mut names)));
     others.sort_by_key(|facts| Reverse(facts.storage.map(|storage| storage.live_bytes)));
     sections.extend(others.first().map(|_| NO_TTL.to_owned()));
-    sections.extend(
-        others
-            .iter()
-            .map(|facts| introduction(facts) + &commented(&(head(facts, &mut names) + "expiry = \"never\"\n"))),
-    );
+    for facts in others {
+        sections.push(introduction(facts) + &commented(&(head(facts, &mut names) + "expiry = \"never\"\n")));
+    }
     sections.join("\n")
 }
 
@@ -54,14 +52,14 @@ pub fn policy_file(mongodb: &str, observation: &Observation) -> String {
 pub fn unseen(observation: &Observation) -> Vec<String> {
     let databases = observation.unlisted.iter().map(|(database, error)| words::unlisted(database.as_deref(), error));
     let collections = observation.collections.iter().filter(|facts| !facts.are_indexes_known).filter_map(|facts| {
-        Some(format!("Could not list the indexes of `{}`: {}.", facts.subject.namespace(), facts.failure.as_ref()?))
+        Some(format!("Could not list the indexes of `{}`: {}.", facts.audited.namespace(), facts.failure.as_ref()?))
     });
     databases.chain(collections).collect()
 }
 
 /// Of several with one field and filter, only the earliest has an effect.
 fn running_ttls(facts: &Facts) -> Vec<Ttl> {
-    let mut ttls: Vec<Ttl> = facts.subject.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect();
+    let mut ttls: Vec<Ttl> = facts.audited.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect();
     ttls.sort_by_key(|ttl| ttl.after);
     let is_first = |(position, ttl): &(usize, &Ttl)| !ttls[..*position].iter().any(|other| is_same_rule(ttl, other));
     ttls.iter().enumerate().filter(is_first).map(|(_, ttl)| ttl.clone()).collect()
@@ -84,7 +82,7 @@ fn ttl_policies(facts: &Facts, names: &mut Vec<String>) -> String {
 }
 
 fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
-    let namespace = facts.subject.namespace();
+    let namespace = facts.audited.namespace();
     let overlaps = |(position, ttl): (usize, &Ttl)| {
         ttls[..position].iter().any(|other| !Filter::are_disjoint(&ttl.filter, &other.filter))
     };
@@ -120,7 +118,7 @@ fn doubts(facts: &Facts) -> impl Iterator<Item = Finding> {
 }
 
 fn introduction(facts: &Facts) -> String {
-    let kind = match facts.subject.collection.kind {
+    let kind = match facts.audited.collection.kind {
         Kind::TimeSeries => ", a time series",
         Kind::Clustered => ", clustered",
         Kind::Capped => ", capped",
@@ -128,20 +126,15 @@ fn introduction(facts: &Facts) -> String {
     };
     let size = facts.storage.map(|storage| format!(", {}", ByteSize(storage.live_bytes))).unwrap_or_default();
     let doubts = doubts(facts).map(|finding| comment(&format!("CHECK: {}", finding.message)));
-    comment(&format!("{}{kind}{size}", facts.subject.namespace())) + &doubts.collect::<String>()
+    comment(&format!("{}{kind}{size}", facts.audited.namespace())) + &doubts.collect::<String>()
 }
 
 /// The start of a policy, under a name that is not in `names` yet.
 fn head(facts: &Facts, names: &mut Vec<String>) -> String {
-    let namespace = facts.subject.namespace();
+    let namespace = facts.audited.namespace();
     let usual = namespace.to_string().replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
-    let mut name = usual.clone();
-    for number in 2.. {
-        if !names.contains(&name) {
-            break;
-        }
-        name = format!("{usual}-{number}");
-    }
+    let numbered = (2..).map(|number| format!("{usual}-{number}"));
+    let name = [usual.clone()].into_iter().chain(numbered).find(|name| !names.contains(name)).unwrap_or_default();
     let head =
         format!("[[policy]]\nname = {}\ncollections = [{}]\n", quoted(&name), quoted(&Pattern::escape(namespace)));
     names.push(name);

@@ -4,7 +4,7 @@ use bson::{Document, RawBsonRef, RawDocument};
 use serde::Serialize;
 
 use super::{
-    facts::AuditedCollection,
+    collection::AuditedCollection,
     ttl::{is_same_rule, wanted_ttl},
     words::{capitalised, rough_duration, ttl_name},
 };
@@ -40,7 +40,7 @@ pub struct Forecast {
 
 /// A document, and what the server said about it.
 pub struct Case<'a> {
-    pub subject: &'a AuditedCollection,
+    pub audited: &'a AuditedCollection,
     pub document: &'a RawDocument,
     /// Those of [`questions`] that it matches.
     pub matched: &'a [Document],
@@ -59,10 +59,10 @@ pub struct Blocked {
 }
 
 /// The queries that decide a document's fate. The server answers them, since it alone knows its rules and collations.
-pub fn questions(subject: &AuditedCollection) -> Vec<Document> {
-    let of_policies = subject.assignment.policies.iter().map(|policy| policy.query());
-    let of_ttls = subject.ttls().into_iter().map(|ttl| ttl.filter);
-    of_policies.chain(of_ttls).chain(subject.known.kept.iter().cloned()).collect()
+pub fn questions(audited: &AuditedCollection) -> Vec<Document> {
+    let of_policies = audited.assignment.policies.iter().map(|policy| policy.query());
+    let of_ttls = audited.ttls().into_iter().map(|ttl| ttl.filter);
+    of_policies.chain(of_ttls).chain(audited.recorded.holds.iter().cloned()).collect()
 }
 
 /// What one TTL or policy does with the document: when it removes it, if at all, and why.
@@ -70,12 +70,12 @@ type Effect = (Option<(Moment, Remover)>, String);
 
 impl Case<'_> {
     pub fn fate(&self) -> Forecast {
-        let subject = self.subject;
-        let mut rulings: Vec<Effect> = subject.ttls().iter().map(|ttl| self.under_ttl(ttl)).collect();
-        rulings.extend(subject.assignment.policies.iter().map(|policy| self.under_policy(policy)));
-        let (ends, mut reasons): (Vec<_>, Vec<String>) = rulings.into_iter().unzip();
+        let audited = self.audited;
+        let mut effects: Vec<Effect> = audited.ttls().iter().map(|ttl| self.under_ttl(ttl)).collect();
+        effects.extend(audited.assignment.policies.iter().map(|policy| self.under_policy(policy)));
+        let (ends, mut reasons): (Vec<_>, Vec<String>) = effects.into_iter().unzip();
         let end = ends.into_iter().flatten().min();
-        reasons.extend(subject.inert_ttls().iter().map(|inert| inert.to_string()));
+        reasons.extend(audited.inert_ttls().iter().map(|inert| inert.to_string()));
         if reasons.is_empty() {
             reasons.push("The collection has no TTL, and no policy covers it.".into());
         }
@@ -88,7 +88,7 @@ impl Case<'_> {
         Forecast {
             expires_at: end.map(|(at, _)| at),
             removed_by: end.map(|(_, remover)| remover),
-            overdue: end.is_some_and(|(at, _)| at < subject.server.now),
+            overdue: end.is_some_and(|(at, _)| at < audited.server.now),
             held: self.is_held(),
             summary: self.summary(end),
             reasons,
@@ -98,7 +98,7 @@ impl Case<'_> {
 
     fn summary(&self, end: Option<(Moment, Remover)>) -> String {
         let Some((at, remover)) = end else { return "As things stand, it never expires.".into() };
-        let now = self.subject.server.now;
+        let now = self.audited.server.now;
         let who = match remover {
             Remover::Ttl => "MongoDB's TTL monitor",
             Remover::Daemon => "the daemon",
@@ -114,7 +114,7 @@ impl Case<'_> {
     }
 
     fn caveats(&self, remover: Option<Remover>) -> Vec<String> {
-        let (collection, is_native) = (&self.subject.collection, remover == Some(Remover::Ttl));
+        let (collection, is_native) = (&self.audited.collection, remover == Some(Remover::Ttl));
         let monitor = self.monitor.filter(|_| is_native);
         let span = collection.bucket_span().filter(|_| is_native).map(format_duration);
         let hold = match remover {
@@ -150,12 +150,12 @@ impl Case<'_> {
             Err(why) => return spares(&why),
         };
         let at = dates.earliest + ttl.after;
-        if self.subject.collection.kind == Kind::Clustered && ttl.index.is_none() && dates.earliest.millis() < 0 {
+        if self.audited.collection.kind == Kind::Clustered && ttl.index.is_none() && dates.earliest.millis() < 0 {
             return spares("the TTL of a clustered collection never reaches a date before 1970");
         }
-        let braked = self.subject.known.braked.iter().find(|original| original.index == ttl.index);
+        let braked = self.audited.recorded.braked.iter().find(|original| original.index == ttl.index);
         // A TTL that is switched off is one of 68 years, and still reaches older dates.
-        if ttl.is_parked() && at > self.subject.server.now {
+        if ttl.is_parked() && at > self.audited.server.now {
             return spares(&braked.map_or("it is switched off".into(), |original| {
                 format!("the brake has parked it; it would have done so at {}", dates.earliest + original.after)
             }));
@@ -173,15 +173,15 @@ impl Case<'_> {
             return says("does not apply: it is outside the filter");
         }
         let Some(retain) = policy.retain() else { return says("says that it must never expire") };
-        let Some(time) = policy.time(self.subject.collection.own_time_field()) else {
+        let Some(time) = self.audited.time_of(policy) else {
             return says("has no time_field, and the collection supplies none");
         };
         let dates = match self.dates(&time) {
             Ok(dates) => dates,
             Err(why) => return says(&format!("cannot date it: {why}")),
         };
-        if let Some(wanted) = wanted_ttl(self.subject, policy) {
-            let ttls = self.subject.unbraked_ttls();
+        if let Some(wanted) = wanted_ttl(self.audited, policy) {
+            let ttls = self.audited.unbraked_ttls();
             let earliest = ttls.iter().filter(|ttl| is_same_rule(ttl, &wanted)).map(|ttl| ttl.after).min();
             let drift = if earliest == Some(retain) { "" } else { ", but no TTL does that; see `retentiond plan`" };
             return says(&format!("wants TTL to remove it at {}{drift}", dates.earliest + retain));
@@ -209,7 +209,7 @@ impl Case<'_> {
     /// What keeps the daemon from deleting the document, whatever its age.
     fn obstacle(&self, policy: &Policy) -> Option<&str> {
         let claims =
-            self.subject.assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
+            self.audited.assignment.policies.iter().filter(|policy| self.matched.contains(&policy.query())).count();
         let of_document = [
             (!policy.deletes(), "the policy does not set delete = true"),
             (self.is_held(), "a legal hold keeps it"),
@@ -224,7 +224,7 @@ impl Case<'_> {
     }
 
     fn is_held(&self) -> bool {
-        self.subject.known.kept.iter().any(|hold| self.matched.contains(hold))
+        self.audited.recorded.holds.iter().any(|hold| self.matched.contains(hold))
     }
 
     /// The error names the type of what the field holds, never its value.

@@ -5,15 +5,15 @@ use std::time::Duration;
 use bson::{Bson, Document};
 
 use super::{
-    facts::AuditedCollection,
+    collection::AuditedCollection,
     ttl::{Way, spare_name, way_to},
-    words,
+    words::{self, PLACEHOLDER},
 };
 use crate::{
     model::{Namespace, collection, one_line, quote, shell},
     mongo::{
         catalog::{PARKED_TTL, Ttl},
-        read::observe::Count,
+        read::observe::{Count, TimeTally},
     },
 };
 
@@ -25,8 +25,18 @@ pub fn script(advice: &str, commands: &str) -> String {
 }
 
 /// What a fix that creates or shortens a TTL must say.
-pub fn at_once(subject: &AuditedCollection, due: Option<Count>) -> String {
-    expiring(due) + if subject.known.kept.is_empty() { "" } else { HELD_TOO }
+pub fn at_once(audited: &AuditedCollection, due: Option<Count>) -> String {
+    expiring(due) + if audited.recorded.holds.is_empty() { "" } else { HELD_TOO }
+}
+
+/// The same, with a warning if some of the tally's documents have placeholder dates.
+pub fn effect_of_ttl(audited: &AuditedCollection, tally: Option<&TimeTally>) -> String {
+    let mut effect = at_once(audited, tally.map(|tally| tally.overdue.size));
+    if let Some(found) = tally.map(|tally| &tally.placeholder).filter(|found| !found.is_empty()) {
+        let who_has = words::documents_have(found.size);
+        effect += &format!(" Among those, {who_has} {PLACEHOLDER}, and may be in use: unset that date first.");
+    }
+    effect
 }
 
 pub fn expiring(due: Option<Count>) -> String {
@@ -82,30 +92,27 @@ pub fn coll_mod(namespace: &Namespace, change: &str) -> String {
 }
 
 /// The commands that give a collection this TTL (whose `index` is not read), or why it can have none.
-pub fn establish_ttl(subject: &AuditedCollection, wanted: &Ttl) -> Result<String, &'static str> {
-    Ok(match way_to(subject, wanted)? {
-        Way::Change(index) => change_ttl(subject.namespace(), index.as_deref(), wanted.after),
-        Way::Create { direction } => create_ttl_index(subject, wanted, direction),
-    })
-}
-
-fn create_ttl_index(subject: &AuditedCollection, wanted: &Ttl, direction: i32) -> String {
+pub fn establish_ttl(audited: &AuditedCollection, wanted: &Ttl) -> Result<String, &'static str> {
+    let direction = match way_to(audited, wanted)? {
+        Way::Change(index) => return Ok(change_ttl(audited.namespace(), index.as_deref(), wanted.after)),
+        Way::Create { direction } => direction,
+    };
     let mut options = format!("expireAfterSeconds: {}", wanted.after.as_secs());
-    if let Some(name) = spare_name(subject, &wanted.field, direction) {
+    if let Some(name) = spare_name(audited, &wanted.field, direction) {
         options += &format!(", name: {}", quote(&name));
     }
     if !wanted.filter.is_empty() {
         options += &format!(",\n  partialFilterExpression: {}", literal(&wanted.filter));
     }
-    let (target, field) = (collection(subject.namespace()), quote(&wanted.field));
-    format!("{target}.createIndex(\n  {{{field}: {direction}}}, {{{options}}});")
+    let (target, field) = (collection(audited.namespace()), quote(&wanted.field));
+    Ok(format!("{target}.createIndex(\n  {{{field}: {direction}}}, {{{options}}});"))
 }
 
 /// A plain index on the time field.
-pub fn create_time_index(subject: &AuditedCollection, field: &str) -> String {
-    let target = collection(subject.namespace());
-    match spare_name(subject, field, 1) {
+pub fn create_time_index(audited: &AuditedCollection, field: &str) -> String {
+    let target = collection(audited.namespace());
+    match spare_name(audited, field, 1) {
         Some(name) => format!("{target}.createIndex(\n  {{{}: 1}}, {{name: {}}});", quote(field), quote(&name)),
-        None => shell::create_time_index(subject.namespace(), field) + ";",
+        None => shell::create_time_index(audited.namespace(), field) + ";",
     }
 }

@@ -1,45 +1,37 @@
 //! The audit's rules: policies and facts in, findings out, with no I/O.
 //!
-//! [`AuditedCollection::watches`] says what to count in a collection, and [`judge`] turns all that was seen into a report.
+//! [`AuditedCollection::count_plans`] says what to count in a collection, and [`judge`] turns all that was seen into a
+//! report.
 
-mod cap;
-mod coverage;
-mod documents;
+mod collection;
+mod counts;
 pub mod draft;
-mod drift;
 mod facts;
 pub mod fate;
 mod finding;
 mod fix;
-mod gridfs;
+mod intent;
 mod judge;
-mod monitor;
-mod overdue;
-mod placeholders;
 pub mod plan;
-mod range;
 mod report;
-mod retype;
-mod series;
-mod shards;
-mod specs;
+mod rules;
 pub mod steps;
 mod trend;
 mod ttl;
-mod waive;
-mod watch;
 mod words;
 
 pub use self::{
+    collection::{AuditedCollection, RecordedState},
+    counts::{CountPlan, CountReason},
     draft::quoted,
-    facts::{AuditedCollection, ControlFacts, Facts, Observation, RecordedState},
+    facts::{ControlFacts, Facts, Observation},
     fate::{Blocked, Case, Forecast},
-    finding::{Finding, Severity},
+    finding::{Evidence, Finding, Severity},
     judge::judge,
-    monitor::without_a_pass,
     plan::{Agreed, Estimate, ID_DIGITS, Plan, Prospect, Remark, Step, Workload},
-    report::{CollectionReport, Report, ShardReport, Uncovered, Waived},
+    report::{CollectionReport, Heading, Report, ShardReport, Uncovered, Waived},
+    rules::monitor::without_a_pass,
     steps::Action,
-    trend::{Heading, Trend},
+    trend::Trend,
     words::rough_duration,
 };

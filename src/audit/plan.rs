@@ -8,11 +8,11 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    coverage,
     facts::{Facts, Observation},
     finding::Severity,
-    fix, placeholders, series,
-    steps::{self, Action},
+    fix,
+    rules::{coverage, series},
+    steps::{self, Action, IndexChange},
     words,
 };
 use crate::{
@@ -32,7 +32,7 @@ pub struct Plan {
     pub planned_at: Moment,
     pub steps: Vec<Step>,
     pub managed: Vec<Workload>,
-    /// What no step can mend.
+    /// What no step can fix.
     pub obstacles: Vec<Remark>,
     /// What could not be looked at, and so is not planned.
     pub unreadable: Vec<Remark>,
@@ -197,7 +197,7 @@ pub fn plan(config: &Config, observation: &Observation) -> Plan {
             _ => {}
         }
     }
-    let covered = observation.collections.iter().filter(|facts| !facts.subject.assignment.policies.is_empty());
+    let covered = observation.collections.iter().filter(|facts| !facts.audited.assignment.policies.is_empty());
     let grounds: Vec<serde_json::Value> = covered.filter_map(|facts| plan.add(config, facts)).collect();
     plan.id = hex::encode(&Sha256::digest(json!(grounds).to_string())[..ID_DIGITS / 2]);
     plan
@@ -206,19 +206,19 @@ pub fn plan(config: &Config, observation: &Observation) -> Plan {
 impl Plan {
     /// Returns all that this collection's steps depend on, if it has any.
     fn add(&mut self, config: &Config, facts: &Facts) -> Option<serde_json::Value> {
-        let subject = &facts.subject;
-        let remark = |message| Remark { namespace: Some(subject.namespace().clone()), message };
+        let audited = &facts.audited;
+        let remark = |message| Remark { namespace: Some(audited.namespace().clone()), message };
         if !facts.are_indexes_known {
             let failure = facts.failure.as_ref()?;
             self.unreadable.push(remark(format!("Could not list its indexes: {failure}.")));
             return None;
         }
-        let policies = &subject.assignment.policies;
+        let policies = &audited.assignment.policies;
         let managed = policies.iter().filter(|policy| policy.expiry() == Expiry::Managed);
         self.managed.extend(
-            managed.map(|policy| Workload::new(subject.namespace(), policy, facts.past_retention(&policy.name))),
+            managed.map(|policy| Workload::new(audited.namespace(), policy, facts.past_retention(&policy.name))),
         );
-        let mut changes = steps::changes(subject);
+        let mut changes = steps::changes(audited);
         changes.needed.extend(coarsening(config, facts));
         self.obstacles.extend(changes.obstacles.into_iter().map(remark));
         let first = self.steps.len();
@@ -228,10 +228,10 @@ impl Plan {
             let (time, archive) = (policy.time(None), policy.store().map(|archive| &archive.name));
             json!([policy.name, policy.expiry(), time, policy.retain(), policy.query(), archive, policy.deletes()])
         });
-        let ttls = subject.ttls().into_iter().map(|ttl| json!([ttl.index, ttl.field, ttl.after, ttl.filter]));
+        let ttls = audited.ttls().into_iter().map(|ttl| json!([ttl.index, ttl.field, ttl.after, ttl.filter]));
         let (policies, ttls): (Vec<_>, Vec<_>) = (policies.collect(), ttls.collect());
-        let uuid = subject.collection.uuid.map(|uuid| uuid.to_string());
-        (!actions.is_empty()).then(|| json!([subject.namespace(), uuid, policies, ttls, actions]))
+        let uuid = audited.collection.uuid.map(|uuid| uuid.to_string());
+        (!actions.is_empty()).then(|| json!([audited.namespace(), uuid, policies, ttls, actions]))
     }
 
     pub fn agreed(&self) -> Agreed {
@@ -261,41 +261,38 @@ impl Plan {
 }
 
 /// It cannot be undone, so a waiver of the finding is taken as a refusal.
-fn coarsening(config: &Config, facts: &Facts) -> Option<steps::IndexChange> {
-    let subject = &facts.subject;
+fn coarsening(config: &Config, facts: &Facts) -> Option<IndexChange> {
+    let audited = &facts.audited;
     let is_waived = config.waivers.iter().any(|waiver| {
-        waiver.covers(Code::TimeseriesGranularity, Some(subject.namespace())) && subject.server.now < waiver.until
+        waiver.covers(Code::TimeseriesGranularity, Some(audited.namespace())) && audited.server.now < waiver.until
     });
-    let to = series::coarsening(facts).filter(|_| !is_waived && subject.assignment.clash.is_none())?;
-    let action = Action::Coarsen { to, bucketing: series::bucketing(subject, to) };
-    Some(steps::IndexChange { policy: subject.assignment.policies.first()?.name.clone(), action })
+    let to = series::coarsening(facts).filter(|_| !is_waived && audited.assignment.clash.is_none())?;
+    let action = Action::Coarsen { to, bucketing: series::bucketing(audited, to) };
+    Some(IndexChange { policy: audited.assignment.policies.first()?.name.clone(), action })
 }
 
-fn step(facts: &Facts, change: steps::IndexChange) -> Step {
-    let (subject, steps::IndexChange { policy, action }) = (&facts.subject, change);
+fn step(facts: &Facts, change: IndexChange) -> Step {
+    let (audited, IndexChange { policy, action }) = (&facts.audited, change);
     let due = facts.past_retention(&policy);
     let outlives_policies = |filter| {
-        let mut policies = subject.assignment.policies.iter();
+        let mut policies = audited.assignment.policies.iter();
         !policies.any(|policy| Filter::implies(filter, &policy.query()))
     };
     let (expires_at_once, effect) = match &action {
-        action if action.removes_more().is_some() => {
-            let own = facts.tallies.iter().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == policy));
-            (due, fix::at_once(subject, due) + &placeholders::among_expiring(own.map(|(_, tally)| tally)))
-        }
+        action if action.removes_more().is_some() => (due, fix::effect_of_ttl(audited, facts.tally_of(&policy))),
         Action::SwitchOff(ttl) if outlives_policies(&ttl.filter) => {
             (Some(Count::default()), "Documents outside the policies' filters stop expiring too.".into())
         }
         _ => (Some(Count::default()), String::new()),
     };
     Step {
-        namespace: subject.namespace().clone(),
+        namespace: audited.namespace().clone(),
         policy,
         kind: action.name(),
         description: format!("{action} {effect}").trim_end().to_owned(),
         expires_at_once,
         objection: None,
         action,
-        collection_uuid: subject.collection.uuid,
+        collection_uuid: audited.collection.uuid,
     }
 }

@@ -4,16 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Serialize, Serializer};
 
-use super::{
-    finding::{Finding, Severity},
-    trend::Backlog,
-};
+use super::finding::{Finding, Severity};
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
         read::observe::Shard,
         read::observe::{Count, Monitor, Storage},
     },
+    policy::Waiver,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,6 +88,20 @@ impl Report {
         self.findings.iter().map(|finding| finding.severity).max()
     }
 
+    /// Adds a finding, as waived if a waiver holds.
+    pub(super) fn add(&mut self, mut finding: Finding, waivers: &[Waiver]) {
+        let covering = waivers.iter().filter(|waiver| waiver.covers(finding.code, finding.namespace.as_ref()));
+        match covering.max_by_key(|waiver| waiver.until) {
+            Some(waiver) if self.observed_at < waiver.until => {
+                self.waived.push(Waived { finding, reason: waiver.reason.clone(), until: waiver.until });
+            }
+            lapsed => {
+                finding.message.extend(lapsed.map(|waiver| format!(" Its waiver ended at {}.", waiver.until)));
+                self.findings.push(finding);
+            }
+        }
+    }
+
     pub(super) fn sort_findings(&mut self) {
         self.findings.sort_by(|a, b| (b.severity, &a.namespace, a.code).cmp(&(a.severity, &b.namespace, b.code)));
     }
@@ -114,6 +126,24 @@ pub struct CollectionReport {
     pub backlog: Option<Backlog>,
     #[serde(skip)]
     pub ages: Ages,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Heading {
+    Growing,
+    Steady,
+    Shrinking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Backlog {
+    pub heading: Heading,
+    /// Negative when it shrinks. `None` when the counts are only lower bounds.
+    pub documents_per_second: Option<f64>,
+    /// At the present rate. `None` unless it shrinks.
+    #[serde(rename = "drains_in_seconds", serialize_with = "whole_seconds")]
+    pub drains_in: Option<Duration>,
 }
 
 /// What a picture of the collection by age needs.
@@ -149,6 +179,6 @@ impl CollectionReport {
     }
 }
 
-pub(super) fn whole_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+fn whole_seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
     duration.map(|duration| duration.as_secs()).serialize(serializer)
 }

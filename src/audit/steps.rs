@@ -8,9 +8,9 @@ use std::{fmt, time::Duration};
 use bson::{Bson, Document, doc};
 
 use super::{
-    facts::AuditedCollection,
+    collection::AuditedCollection,
     fix,
-    series::{self, Granularity},
+    rules::series::{self, Granularity},
     ttl::{Way, is_same_rule, is_within, spare_name, wanted_ttl, way_to},
     words::{capitalised, ttl_name},
 };
@@ -55,7 +55,7 @@ pub struct IndexChange {
 pub struct Changes {
     /// In the order in which they must be made.
     pub needed: Vec<IndexChange>,
-    /// What a policy asks for and cannot have, with the mend.
+    /// What a policy asks for and cannot have, with the fix.
     pub obstacles: Vec<String>,
 }
 
@@ -100,13 +100,8 @@ impl fmt::Display for Action {
             }
             Self::SetTtl { ttl, from } => {
                 let from = from.filter(|after| !Ttl { after: *after, ..ttl.clone() }.is_parked());
-                write!(
-                    f,
-                    "Change {} from {} to {}.",
-                    ttl_name(ttl),
-                    from.map_or("off".into(), format_duration),
-                    rule(ttl)
-                )
+                let from = from.map_or("off".into(), format_duration);
+                write!(f, "Change {} from {from} to {}.", ttl_name(ttl), rule(ttl))
             }
             Self::CreateTtlIndex { ttl, .. } => write!(f, "Create {}: {}.", ttl_name(ttl), rule(ttl)),
             Self::CreateTimeIndex(index) => {
@@ -114,11 +109,8 @@ impl fmt::Display for Action {
             }
             Self::Unhide(name) => write!(f, "Unhide the index `{name}`."),
             Self::SpreadIndex(index) => {
-                write!(
-                    f,
-                    "Build the index `{}` on the shards that lack it, and switch its TTL off on all.",
-                    index.name()
-                )
+                let name = index.name();
+                write!(f, "Build the index `{name}` on the shards that lack it, and switch its TTL off on all.")
             }
             Self::Coarsen { to, .. } => write!(f, "Coarsen the granularity to {}. {}", to.name, series::price(*to)),
         }
@@ -126,36 +118,36 @@ impl fmt::Display for Action {
 }
 
 /// Whether `action` is what the collection needs as it is now.
-pub fn is_needed(subject: &AuditedCollection, action: &Action) -> bool {
+pub fn is_needed(audited: &AuditedCollection, action: &Action) -> bool {
     match action {
-        Action::Coarsen { to, .. } => subject.collection.bucket_span().is_some_and(|span| span < to.span),
-        _ => changes(subject).needed.iter().any(|change| change.action == *action),
+        Action::Coarsen { to, .. } => audited.collection.bucket_span().is_some_and(|span| span < to.span),
+        _ => changes(audited).needed.iter().any(|change| change.action == *action),
     }
 }
 
-pub fn changes(subject: &AuditedCollection) -> Changes {
-    if subject.collection.kind == Kind::View {
+pub fn changes(audited: &AuditedCollection) -> Changes {
+    if audited.collection.kind == Kind::View {
         return Changes::default();
     }
-    if let Some((first, second)) = &subject.assignment.clash {
+    if let Some((first, second)) = &audited.assignment.clash {
         let clash = format!(
             "The policies `{first}` and `{second}` may cover the same documents, so nothing is changed here. Give them \
              filters that exclude each other."
         );
         return Changes { needed: Vec::new(), obstacles: vec![clash] };
     }
-    let mut planner = StepPlanner { subject: subject.clone(), changes: Changes::default() };
+    let mut planner = StepPlanner { audited: audited.clone(), changes: Changes::default() };
     if let Err(obstacle) = planner.spread_indexes() {
         return Changes { needed: Vec::new(), obstacles: vec![obstacle] };
     }
     planner.switch_off_strays();
-    for policy in &subject.assignment.policies {
+    for policy in &audited.assignment.policies {
         planner.provide_time_index(policy);
     }
-    for policy in &subject.assignment.policies {
+    for policy in &audited.assignment.policies {
         planner.provide_ttl(policy);
     }
-    if subject.collection.kind == Kind::TimeSeries {
+    if audited.collection.kind == Kind::TimeSeries {
         planner.give_up_on_fixed_indexes();
     }
     planner.changes.needed.sort_by_key(|change| match &change.action {
@@ -168,14 +160,14 @@ pub fn changes(subject: &AuditedCollection) -> Changes {
 
 struct StepPlanner {
     /// Gains each index that is planned, so that later decisions can build on it.
-    subject: AuditedCollection,
+    audited: AuditedCollection,
     changes: Changes,
 }
 
 impl StepPlanner {
     fn add(&mut self, policy: &Policy, action: Action) {
         if let Action::CreateTimeIndex(index) | Action::CreateTtlIndex { index, .. } = &action {
-            self.subject.indexes.push(index.clone());
+            self.audited.indexes.push(index.clone());
         }
         if self.changes.needed.iter().all(|change| change.action != action) {
             self.changes.needed.push(IndexChange { policy: policy.name.clone(), action });
@@ -184,12 +176,12 @@ impl StepPlanner {
 
     /// `collMod` fails, or reaches only some shards, while one of them lacks the index.
     fn spread_indexes(&mut self) -> Result<(), String> {
-        let subject = self.subject.clone();
-        for ttl in subject.ttls() {
-            let Some(index) = subject.spread.uneven_index(&ttl) else { continue };
-            let Some(policy) = subject.policies_reached(&ttl).pop() else { continue };
+        let audited = self.audited.clone();
+        for ttl in audited.ttls() {
+            let Some(index) = audited.spread.uneven_index(&ttl) else { continue };
+            let Some(policy) = audited.policies_reached(&ttl).pop() else { continue };
             let parked = Ttl { after: PARKED_TTL, ..ttl };
-            for part in &mut self.subject.spread.parts {
+            for part in &mut self.audited.spread.parts {
                 let is_rival = |own: &&Index| own.name() == index.name() || own.covers_the_same_as(index);
                 if let Some(rival) = part.indexes.iter().find(is_rival).filter(|_| !part.has(index)) {
                     return Err(format!(
@@ -204,16 +196,16 @@ impl StepPlanner {
                 part.ttls.retain(|own| own.index != parked.index);
                 part.ttls.push(parked.clone());
             }
-            self.subject.indexes.push(index.clone());
+            self.audited.indexes.push(index.clone());
             self.add(policy, Action::SpreadIndex(index.clone()));
         }
         Ok(())
     }
 
     fn switch_off_strays(&mut self) {
-        let subject = self.subject.clone();
-        for ttl in subject.active_ttls() {
-            let tolerates = |policy: &Policy| match wanted_ttl(&subject, policy) {
+        let audited = self.audited.clone();
+        for ttl in audited.active_ttls() {
+            let tolerates = |policy: &Policy| match wanted_ttl(&audited, policy) {
                 Some(wanted) if is_same_rule(&ttl, &wanted) => true,
                 Some(wanted) => {
                     ttl.field == wanted.field
@@ -223,7 +215,7 @@ impl StepPlanner {
                 // A `ttl` policy without a time field does not say what it wants.
                 None => policy.expiry() == Expiry::Ttl,
             };
-            if let Some(policy) = subject.policies_reached(&ttl).into_iter().find(|policy| !tolerates(policy)) {
+            if let Some(policy) = audited.policies_reached(&ttl).into_iter().find(|policy| !tolerates(policy)) {
                 self.add(policy, Action::SwitchOff(ttl));
             }
         }
@@ -231,7 +223,7 @@ impl StepPlanner {
 
     /// An export ahead of TTL gets its index before the TTL, which must wait until the export has read by it.
     fn provide_time_index(&mut self, policy: &Policy) {
-        let collection = &self.subject.collection;
+        let collection = &self.audited.collection;
         if policy.expiry() == Expiry::Never {
             return;
         }
@@ -243,10 +235,10 @@ impl StepPlanner {
         let is_needless = policy.expiry() == Expiry::Ttl && !policy.has_work()
             || collection.kind == Kind::TimeSeries
             || collection.is_gridfs && policy.has_work();
-        if is_needless || self.subject.has_time_index(policy, &time.path) {
+        if is_needless || self.audited.has_time_index(policy, &time.path) {
             return;
         }
-        let action = match self.subject.hidden_time_index(policy, &time.path) {
+        let action = match self.audited.hidden_time_index(policy, &time.path) {
             Some(index) => Action::Unhide(index.name().to_owned()),
             None => Action::CreateTimeIndex(Index(self.new_index(&time.path, 1))),
         };
@@ -254,9 +246,9 @@ impl StepPlanner {
     }
 
     fn provide_ttl(&mut self, policy: &Policy) {
-        let Some(wanted) = wanted_ttl(&self.subject, policy) else { return };
+        let Some(wanted) = wanted_ttl(&self.audited, policy) else { return };
         // Each as it would be without our brake, and as it is.
-        let matching = self.subject.unbraked_ttls().into_iter().zip(self.subject.ttls());
+        let matching = self.audited.unbraked_ttls().into_iter().zip(self.audited.ttls());
         let matching: Vec<(Ttl, Ttl)> = matching.filter(|(ttl, _)| is_same_rule(ttl, &wanted)).collect();
         let Some(earliest) = matching.iter().min_by_key(|(ttl, _)| ttl.after) else {
             return match self.establish(policy, wanted) {
@@ -269,7 +261,7 @@ impl StepPlanner {
         // The earliest TTL wins, so a longer one beside it may stay.
         for pair @ (meant, actual) in &matching {
             let is_wrong = meant.after < wanted.after || pair == earliest && meant.after > wanted.after;
-            let longest = self.subject.spread.longest(actual);
+            let longest = self.audited.spread.longest(actual);
             if longest != actual.after {
                 self.level(policy, actual, longest, wanted.after);
             } else if is_wrong && actual.after != wanted.after {
@@ -291,7 +283,7 @@ impl StepPlanner {
             needed.retain(|change| fixed(change).is_none() && change.action.removes_more().is_none());
         }
         obstacles.extend(names.iter().map(|name| {
-            let drop = fix::drop_index(self.subject.namespace(), name);
+            let drop = fix::drop_index(self.audited.namespace(), name);
             format!("The TTL of a time series' index cannot be changed. Drop `{name}`, then apply again: {drop}")
         }));
     }
@@ -308,12 +300,12 @@ impl StepPlanner {
     }
 
     fn establish(&self, policy: &Policy, wanted: Ttl) -> Result<Action, String> {
-        let Namespace { database, collection } = self.subject.namespace();
-        let partner = gridfs_partner(collection).filter(|_| self.subject.collection.is_gridfs);
+        let Namespace { database, collection } = self.audited.namespace();
+        let partner = gridfs_partner(collection).filter(|_| self.audited.collection.is_gridfs);
         if partner.is_some_and(|partner| !policy.covers(&Namespace::new(database, &partner))) {
             return Err("TTL on one half of GridFS leaves the other behind. Use expiry = \"external\".".into());
         }
-        let way = way_to(&self.subject, &wanted)
+        let way = way_to(&self.audited, &wanted)
             .map_err(|obstacle| format!("{}. Use expiry = \"managed\".", capitalised(obstacle)))?;
         Ok(match way {
             Way::Change(index) => Action::SetTtl { ttl: Ttl { index, ..wanted }, from: None },
@@ -331,7 +323,7 @@ impl StepPlanner {
     }
 
     fn new_index(&self, field: &str, direction: i32) -> Document {
-        let name = spare_name(&self.subject, field, direction).unwrap_or_else(|| format!("{field}_{direction}"));
+        let name = spare_name(&self.audited, field, direction).unwrap_or_else(|| format!("{field}_{direction}"));
         doc! { "key": { field: direction }, "name": name }
     }
 }

@@ -5,12 +5,9 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
-
 use super::{
-    monitor,
-    report::{Report, whole_seconds},
-    waive,
+    report::{Backlog, Heading, Report},
+    rules::monitor,
     words::rough_duration,
 };
 use crate::{
@@ -21,24 +18,6 @@ use crate::{
 
 /// Enough audits to span several rounds of a remover, so that its sawtooth does not pass for a trend.
 const SAMPLES: usize = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Heading {
-    Growing,
-    Steady,
-    Shrinking,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Backlog {
-    pub heading: Heading,
-    /// Negative when it shrinks. `None` when the counts are only lower bounds.
-    pub documents_per_second: Option<f64>,
-    /// At the present rate. `None` unless it shrinks.
-    #[serde(rename = "drains_in_seconds", serialize_with = "whole_seconds")]
-    pub drains_in: Option<Duration>,
-}
 
 #[derive(Clone, Copy, Debug)]
 struct TrendSample {
@@ -72,10 +51,10 @@ impl Trend {
                 report.collections.iter().find(|collection| Some(&collection.namespace) == finding.namespace.as_ref());
             finding.message.extend(own.and_then(|collection| collection.backlog).map(sentence));
         }
-        self.watch_monitor(report, waivers);
+        self.check_passes(report, waivers);
     }
 
-    fn watch_monitor(&mut self, report: &mut Report, waivers: &[Waiver]) {
+    fn check_passes(&mut self, report: &mut Report, waivers: &[Waiver]) {
         let of_shards = report.shards.iter().map(|shard| (Some(shard.name.clone()), shard.monitor));
         let monitors = [(None, report.monitor)].into_iter().chain(of_shards);
         let running = monitors.filter_map(|(shard, monitor)| Some((shard, monitor.filter(|state| state.is_enabled)?)));
@@ -94,7 +73,7 @@ impl Trend {
         }
         let mut all = report.findings.iter().chain(report.waived.iter().map(|waived| &waived.finding));
         if !all.any(|finding| finding.code == Code::MonitorStalled) {
-            stalled.into_iter().for_each(|finding| waive::admit(waivers, report, finding));
+            stalled.into_iter().for_each(|finding| report.add(finding, waivers));
             report.sort_findings();
         }
     }

@@ -2,7 +2,7 @@
 
 use bson::{Bson, Document};
 
-use super::facts::AuditedCollection;
+use super::collection::AuditedCollection;
 use crate::{
     model::Filter,
     mongo::{
@@ -13,8 +13,8 @@ use crate::{
 };
 
 /// The TTL that a policy asks for, with no index named.
-pub fn wanted_ttl(subject: &AuditedCollection, policy: &Policy) -> Option<Ttl> {
-    let field = policy.time(subject.collection.own_time_field())?.path;
+pub fn wanted_ttl(audited: &AuditedCollection, policy: &Policy) -> Option<Ttl> {
+    let field = audited.time_of(policy)?.path;
     let ttl = Ttl { index: None, field, after: policy.retain()?, filter: policy.query() };
     (policy.expiry() == Expiry::Ttl).then_some(ttl)
 }
@@ -52,9 +52,9 @@ pub enum Way {
     },
 }
 
-pub fn way_to(subject: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static str> {
-    let (version, kind) = (subject.server.version, subject.collection.kind);
-    let is_own_field = subject.collection.own_time_field() == Some(&wanted.field);
+pub fn way_to(audited: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static str> {
+    let (version, kind) = (audited.server.version, audited.collection.kind);
+    let is_own_field = audited.collection.own_time_field() == Some(&wanted.field);
     if is_own_field && wanted.filter.is_empty() {
         return Ok(Way::Change(None));
     }
@@ -67,7 +67,7 @@ pub fn way_to(subject: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static
         ),
         (
             kind == Kind::TimeSeries
-                && !names_only(&wanted.filter, subject.collection.meta_field().unwrap_or_default()),
+                && !names_only(&wanted.filter, audited.collection.meta_field().unwrap_or_default()),
             "the partial TTL of a time series can filter only on its metadata",
         ),
         (wanted.field == "_id", "`_id` cannot have a TTL index"),
@@ -82,7 +82,7 @@ pub fn way_to(subject: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static
             && is_same_filter(&wanted.field, &index.partial_filter().cloned().unwrap_or_default(), &wanted.filter)
     };
     let has_ttl = |index: &Index| index.0.contains_key("expireAfterSeconds");
-    let serving: Vec<&Index> = subject.indexes.iter().filter(serves).collect();
+    let serving: Vec<&Index> = audited.indexes.iter().filter(serves).collect();
     match serving.iter().min_by_key(|index| !has_ttl(index)) {
         Some(index) if version > Version(5, 0) || has_ttl(index) => Ok(Way::Change(Some(index.name().to_owned()))),
         _ if serving.len() > 1 => Err("MongoDB 5.0 cannot add TTL to an index, and both directions have one"),
@@ -121,8 +121,8 @@ fn suits_partial_index(filter: &Document, version: Version) -> bool {
 }
 
 /// A name for a new index, if another has the one that the server would choose.
-pub fn spare_name(subject: &AuditedCollection, field: &str, direction: i32) -> Option<String> {
+pub fn spare_name(audited: &AuditedCollection, field: &str, direction: i32) -> Option<String> {
     let usual = format!("{field}_{direction}");
-    let is_taken = |name: &str| subject.indexes.iter().any(|index| index.name() == name);
+    let is_taken = |name: &str| audited.indexes.iter().any(|index| index.name() == name);
     (2..).map(|number| format!("{usual}_{number}")).find(|name| !is_taken(name)).filter(|_| is_taken(&usual))
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use crate::mongo::{MongoError, catalog::Ttl, read::observe::Count};
 
+pub const PLACEHOLDER: &str = "a date that stands for \"not set\", such as year 1 or 1970-01-01";
+
 /// `1 document`, `at least 1,200 documents`.
 pub fn documents(size: Count) -> String {
     let number = Count::exactly(size.count);
@@ -13,6 +15,11 @@ pub fn documents(size: Count) -> String {
 /// The form of a verb that agrees with `size`.
 pub fn agree(size: Count, one: &'static str, many: &'static str) -> &'static str {
     if size.count == 1 { one } else { many }
+}
+
+/// `1 document has`, `2 documents have`.
+pub fn documents_have(size: Count) -> String {
+    format!("{} {}", documents(size), agree(size, "has", "have"))
 }
 
 pub fn ttl_name(ttl: &Ttl) -> String {

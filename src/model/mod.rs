@@ -21,7 +21,7 @@ pub use self::{
     pattern::Pattern,
     placeholder::Placeholders,
     query::{
-        CopyLimits, Filter, Matcher, all_of, is_field_path, operators, parse_time, parse_value, project,
+        CopyLimits, Filter, Matcher, all_of, branches, is_field_path, operators, parse_time, parse_value, project,
         values_compared,
     },
     shell::{collection, one_line, quote},

@@ -108,6 +108,11 @@ impl Pattern {
         self.database.matches(&namespace.database) && self.collection.matches(&namespace.collection)
     }
 
+    /// For a pattern that was stored as text. One that cannot be read matches nothing.
+    pub fn text_matches(text: &str, namespace: &Namespace) -> bool {
+        text.parse::<Self>().is_ok_and(|pattern| pattern.matches(namespace))
+    }
+
     /// True only if it is certain that this matches all that `other` does.
     pub fn contains(&self, other: &Self) -> bool {
         self.database.contains(&other.database) && self.collection.contains(&other.collection)
@@ -150,13 +155,9 @@ impl FromStr for Pattern {
     type Err = BadNamespace;
     fn from_str(text: &str) -> Result<Self, BadNamespace> {
         let written: Namespace = text.parse()?;
-        let trimmed = format!("{}.{}", trim_unescaped(&written.database), trim_unescaped(&written.collection));
-        let halves: Namespace = trimmed.parse()?;
-        Ok(Self {
-            text: trimmed,
-            database: Half::parse(&halves.database)?,
-            collection: Half::parse(&halves.collection)?,
-        })
+        let text = format!("{}.{}", trim_unescaped(&written.database), trim_unescaped(&written.collection));
+        let Namespace { database, collection } = text.parse()?;
+        Ok(Self { text, database: Half::parse(&database)?, collection: Half::parse(&collection)? })
     }
 }
 

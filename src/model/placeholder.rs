@@ -4,7 +4,7 @@ use bson::RawBsonRef;
 
 use super::{
     moment::{Moment, TimeRange},
-    time_field::{Dates, TimeFormat},
+    time_field::{Dates, TimeFormat, epoch},
 };
 
 /// The widest offset of a time zone. A program that stores local midnight is off by up to this much.
@@ -67,19 +67,10 @@ impl Placeholders {
     /// Whether `value` is a placeholder in `format`. That includes 0 and -1 as epoch numbers and MySQL's zero date as
     /// text, which the format does not read as times.
     pub fn is_one(self, format: TimeFormat, value: RawBsonRef<'_>) -> bool {
-        let number = match value {
-            RawBsonRef::Int32(number) => Some(f64::from(number)),
-            RawBsonRef::Int64(number) => Some(number as f64),
-            RawBsonRef::Double(number) => Some(number),
-            RawBsonRef::Decimal128(number) => number.to_string().parse().ok(),
-            _ => None,
-        };
-        let epoch = |millis_each: f64| {
-            number.filter(|number| number.is_finite()).map(|number| Moment::from_millis((number * millis_each) as i64))
-        };
+        let finite = f64::MIN..f64::INFINITY;
         let at = match format {
-            TimeFormat::EpochSeconds => epoch(1000.0),
-            TimeFormat::EpochMillis => epoch(1.0),
+            TimeFormat::EpochSeconds => epoch(value, finite, 1000.0),
+            TimeFormat::EpochMillis => epoch(value, finite, 1.0),
             TimeFormat::Iso8601 if value.as_str().is_some_and(|text| text.starts_with("0000-")) => Some(Moment::MIN),
             _ => format.read(value).map(|(at, _)| at),
         };

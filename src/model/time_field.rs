@@ -111,7 +111,8 @@ impl TimeFormat {
     }
 }
 
-fn epoch(value: RawBsonRef<'_>, valid: Range<f64>, millis_each: f64) -> Option<Moment> {
+/// The time that a number stands for, if it is `valid`.
+pub(super) fn epoch(value: RawBsonRef<'_>, valid: Range<f64>, millis_each: f64) -> Option<Moment> {
     let number = match value {
         RawBsonRef::Int32(number) => f64::from(number),
         RawBsonRef::Int64(number) => number as f64,

@@ -1,10 +1,14 @@
 //! Which policies apply to a collection, and whether they agree.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bson::{Document, doc};
 
-use super::{config::Config, rule::Policy};
+use super::{
+    config::Config,
+    rollup::{Rollup, RollupTarget},
+    rule::Policy,
+};
 use crate::model::{Namespace, all_of};
 
 #[derive(Clone, Debug, Default)]
@@ -38,5 +42,32 @@ impl Assignment {
         let others: Vec<Document> =
             self.policies.iter().filter(|other| other.name != policy.name).map(|other| other.query()).collect();
         if others.is_empty() { policy.query() } else { all_of([policy.query(), doc! { "$nor": others }]) }
+    }
+
+    pub fn rollup_collections(&self) -> BTreeSet<Namespace> {
+        self.policies.iter().flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone()).collect()
+    }
+
+    /// The collections that `policy` rolls up into, with what the other policies put there too.
+    pub fn rollup_targets(&self, policy: &Policy) -> Vec<RollupTarget> {
+        let targets: BTreeSet<&Namespace> = policy.rollups.iter().map(|rollup| &rollup.into).collect();
+        targets.into_iter().map(|into| RollupTarget { into: into.clone(), rollups: self.rollups_into(into) }).collect()
+    }
+
+    fn rollups_into(&self, into: &Namespace) -> Vec<(Rollup, Document)> {
+        let mut rollups: Vec<(Rollup, Document)> = Vec::new();
+        for policy in &self.policies {
+            for rollup in policy.rollups.iter().filter(|rollup| rollup.into == *into) {
+                let Some((same, query)) = rollups.iter_mut().find(|(same, _)| same.has_the_windows_of(rollup)) else {
+                    rollups.push((rollup.clone(), policy.query()));
+                    continue;
+                };
+                let further: Vec<String> =
+                    rollup.fields.iter().filter(|field| !same.fields.contains(field)).cloned().collect();
+                same.fields.extend(further);
+                *query = doc! { "$or": [query.clone(), policy.query()] };
+            }
+        }
+        rollups
     }
 }

@@ -9,12 +9,13 @@ use std::{
 };
 
 use super::{
+    code::Code,
     error::PolicyError,
     rule::Policy,
     secret::{Secret, SecretSource},
     store::{StoreBucket, StoreOptions},
-    waiver::Waiver,
 };
+use crate::model::{Moment, Namespace, Pattern};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -78,11 +79,8 @@ impl DaemonSettings {
         let token = source.read()?;
         // Nothing limits how often one may be guessed.
         if token.expose().len() < 16 {
-            return Err(PolicyError::at_place(
-                &source.place,
-                "the token is shorter than 16 characters",
-                "make one with `openssl rand -hex 24`",
-            ));
+            let problem = "the token is shorter than 16 characters";
+            return Err(PolicyError::at_place(&source.place, problem, "make one with `openssl rand -hex 24`"));
         }
         Ok(Some(token))
     }
@@ -165,5 +163,23 @@ impl std::fmt::Display for Location {
             Self::Folder(folder) => folder.display().fmt(f),
             Self::Bucket(bucket, _) => bucket.fmt(f),
         }
+    }
+}
+
+/// A finding that someone has accepted, for a reason and for a time.
+#[derive(Clone, Debug)]
+pub struct Waiver {
+    pub code: Code,
+    /// Empty for findings about the server as a whole.
+    pub collections: Vec<Pattern>,
+    pub reason: String,
+    /// The first moment at which it no longer holds.
+    pub until: Moment,
+}
+
+impl Waiver {
+    pub fn covers(&self, code: Code, namespace: Option<&Namespace>) -> bool {
+        let is_listed = |namespace| self.collections.iter().any(|pattern| pattern.matches(namespace));
+        code == self.code && namespace.map_or(self.collections.is_empty(), is_listed)
     }
 }

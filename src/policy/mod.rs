@@ -8,26 +8,23 @@ mod columns;
 mod config;
 mod error;
 mod load;
-#[cfg(test)]
-mod properties;
 mod rollup;
 mod rollup_group;
 mod rule;
 mod secret;
 mod store;
 mod timing;
-mod waiver;
 
 pub use self::{
     approval::{
-        ApprovalCheck, ApprovalRecords, Approved, ApprovedPruning, ApprovedReferrer, Approving, PatternShield,
-        PruneCheck, PruneRule, PruneRules, Reach, Shield,
+        ApprovalCheck, ApprovalRecords, Approved, ApprovedPruning, Approving, PatternShield, PruneCheck, PruneRule,
+        PruneRules, Reach, ReferrerState, Shield,
     },
     assign::{Assignment, assign},
     bounded::{read_bytes, read_text},
     code::Code,
     columns::{Column, ColumnType},
-    config::{ArchiveConfig, ArchiveFormat, AuditSettings, Config, DaemonSettings, Location, LogFormat},
+    config::{ArchiveConfig, ArchiveFormat, AuditSettings, Config, DaemonSettings, Location, LogFormat, Waiver},
     error::PolicyError,
     load::load,
     rollup::{Rollup, RollupTarget},
@@ -36,7 +33,6 @@ pub use self::{
     secret::{Secret, SecretSource},
     store::{Provider, StoreBucket, StoreOptions, StoreSettings},
     timing::{ExportAt, LeadTimes},
-    waiver::Waiver,
 };
 
 /// A policy file with the archive `cold`, and one policy on `a.b` that has `keys`.

@@ -3,7 +3,7 @@
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
 use super::rollup::Rollup;
-use crate::model::Matcher;
+use crate::model::{Matcher, branches};
 
 /// Whether a group's measurements match a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,19 +22,13 @@ pub enum GroupTest {
 
 impl GroupTest {
     pub fn new(query: &Document) -> Self {
-        let test = |(path, condition): (&String, &Bson)| {
-            let branches = || condition.as_array().into_iter().flatten().filter_map(Bson::as_document).map(Self::new);
-            match path.as_str() {
-                "$and" => Self::All(branches().collect()),
-                "$or" => Self::Any(branches().collect()),
-                _ => {
-                    let text = Bson::from(doc! { path: condition }).into_canonical_extjson().to_string();
-                    Self::Field {
-                        path: path.clone(),
-                        condition: condition.clone(),
-                        matcher: Matcher::parse(&text).ok().map(Box::new),
-                    }
-                }
+        let test = |(path, condition): (&String, &Bson)| match path.as_str() {
+            "$and" => Self::All(branches(condition).map(Self::new).collect()),
+            "$or" => Self::Any(branches(condition).map(Self::new).collect()),
+            _ => {
+                let text = Bson::from(doc! { path: condition }).into_canonical_extjson().to_string();
+                let matcher = Matcher::parse(&text).ok().map(Box::new);
+                Self::Field { path: path.clone(), condition: condition.clone(), matcher }
             }
         };
         Self::All(query.iter().map(test).collect())

@@ -9,7 +9,7 @@ use super::{
     columns::Column,
     config::ArchiveConfig,
     rollup::Rollup,
-    timing::{ExportAt, LeadTimes, Timing},
+    timing::{ExportAt, LeadTimes},
 };
 use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
 
@@ -212,7 +212,7 @@ impl Policy {
     /// For a TTL of `after`, which is the server's and may differ from the policy's.
     pub fn leads(&self, after: Duration) -> LeadTimes {
         let reconcile_before = self.ttl_export().and_then(|export| export.reconcile_before);
-        Timing { export_at: self.export_at(), reconcile_before, interval: self.interval }.leads(after)
+        LeadTimes::new(after, self.export_at(), reconcile_before, self.interval)
     }
 
     /// Whether the daemon does more than audit.

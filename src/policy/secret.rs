@@ -59,16 +59,6 @@ impl SecretSource {
         Self { place: place.to_owned(), origin: SecretOrigin::Inline(Secret::new(text)) }
     }
 
-    /// Adds the key to the place, since no error shows its value. `stem` is the key without `_file` or `_env`.
-    pub(super) fn under_key(self, stem: &str) -> Self {
-        let suffix = match self.origin {
-            SecretOrigin::Inline(_) => "",
-            SecretOrigin::File(_) => "_file",
-            SecretOrigin::Environment(_) => "_env",
-        };
-        Self { place: format!("{}, in `{stem}{suffix}`", self.place), ..self }
-    }
-
     /// No error shows the name of the file or variable: nothing tells it from a secret that was typed in its place.
     pub fn read(&self) -> Result<Secret, PolicyError> {
         let fail = |problem: String, fix: &str| PolicyError::at_place(&self.place, &problem, fix);
@@ -77,12 +67,8 @@ impl SecretSource {
             SecretOrigin::File(path) => {
                 let text = read_text(path, MAX_FILE_BYTES)
                     .map_err(|error| fail(format!("cannot read the file that this key names: {error}"), NAME_A_FILE))?;
-                Secret::new(&text.ok_or_else(|| {
-                    fail(
-                        "the file that this key names is larger than 1 MiB".into(),
-                        "name a file that holds only the value",
-                    )
-                })?)
+                let too_large = "the file that this key names is larger than 1 MiB";
+                Secret::new(&text.ok_or_else(|| fail(too_large.into(), "name a file that holds only the value"))?)
             }
             SecretOrigin::Environment(name) => Secret::new(&env::var(name).map_err(|error| {
                 let state = if error == env::VarError::NotPresent { "is not set" } else { "is not UTF-8" };

@@ -11,13 +11,6 @@ pub enum ExportAt {
     Default,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Timing {
-    pub export_at: ExportAt,
-    pub reconcile_before: Option<Duration>,
-    pub interval: Duration,
-}
-
 /// How long before expiry each step happens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LeadTimes {
@@ -32,21 +25,20 @@ impl LeadTimes {
     pub fn danger(&self) -> Duration {
         self.reconcile / 2
     }
-}
 
-impl Timing {
-    pub fn leads(&self, after: Duration) -> LeadTimes {
-        let usual = (self.interval * 10).max(Duration::from_secs(15)).max((after / 100).min(self.interval * 30));
+    /// For a TTL of `after`, and a daemon that starts a cycle every `interval`.
+    pub(super) fn new(after: Duration, export_at: ExportAt, reconcile: Option<Duration>, interval: Duration) -> Self {
+        let usual = (interval * 10).max(Duration::from_secs(15)).max((after / 100).min(interval * 30));
         let usual = if after.is_zero() { usual } else { usual.min(after / 2) };
-        let asked = match self.export_at {
+        let asked = match export_at {
             ExportAt::Age(age) if age < after => after - age,
             ExportAt::Lead(lead) => lead,
             // The server may have a TTL that is shorter than the export age.
             ExportAt::Age(_) | ExportAt::Default => (after / 2).max(usual),
         };
         let default = if asked.is_zero() { usual } else { usual.min(asked) };
-        let reconcile = self.reconcile_before.unwrap_or(default).max(Duration::from_secs(1));
-        LeadTimes { export: asked.max(reconcile), reconcile, period: self.interval.min(reconcile / 5) }
+        let reconcile = reconcile.unwrap_or(default).max(Duration::from_secs(1));
+        Self { export: asked.max(reconcile), reconcile, period: interval.min(reconcile / 5) }
     }
 }
 
@@ -55,8 +47,7 @@ mod tests {
     use super::*;
 
     fn leads(export_at: ExportAt, after: u64) -> [u64; 3] {
-        let timing = Timing { export_at, reconcile_before: None, interval: Duration::from_secs(60) };
-        let leads = timing.leads(Duration::from_secs(after));
+        let leads = LeadTimes::new(Duration::from_secs(after), export_at, None, Duration::from_secs(60));
         [leads.export, leads.reconcile, leads.period].map(|duration| duration.as_secs())
     }
 

@@ -158,21 +158,21 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
         after: config.policies[0].retain().unwrap(),
         filter: doc! {},
     };
-    let known = ControlFacts {
+    let control = ControlFacts {
         former_names: <_>::default(),
         findings: vec![Finding::new(Code::BrakeEngaged, Severity::Warning, Some(namespace("braked")), "", "")],
         collections: [
-            (namespace("braked"), RecordedState { braked: vec![original], kept: vec![], archived: None }),
+            (namespace("braked"), RecordedState { braked: vec![original], holds: vec![], archived: None }),
             (
                 namespace("held"),
-                RecordedState { braked: vec![], kept: vec![doc! { "_id": { "$lt": 3 } }], archived: None },
+                RecordedState { braked: vec![], holds: vec![doc! { "_id": { "$lt": 3 } }], archived: None },
             ),
         ]
         .into(),
     };
     let report = tokio::runtime::Runtime::new().unwrap().block_on(async move {
         let mongo = Mongo::connect(&config.uri.read().unwrap()).await.unwrap();
-        judge(&config, &known, &observe_with(&mongo, &config, &known).await.unwrap())
+        judge(&config, &control, &observe_with(&mongo, &config, &control).await.unwrap())
     });
     let audit = Audit { report: serde_json::to_value(report).unwrap(), database: scenario.database.name().to_owned() };
     assert_eq!(audit.findings("braked"), ["warning brake-engaged"]);

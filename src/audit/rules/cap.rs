@@ -5,12 +5,11 @@ use std::time::Duration;
 use bson::Bson;
 use bytesize::ByteSize;
 
-use super::{
-    facts::Facts,
-    finding::{Finding, Severity},
-    words::rough_duration,
-};
 use crate::{
+    audit::{
+        Facts, Finding, Severity,
+        words::{documents, rough_duration},
+    },
     model::{Moment, format_duration},
     mongo::{catalog::Kind, read::observe::Count},
     policy::{Code, Policy, Undated},
@@ -24,14 +23,14 @@ const FIX: &str = "Move the documents to a collection that is not capped, or rai
     and cappedMax, from MongoDB 6.0). If the cap is meant to limit retention, waive this finding.";
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
-    let subject = &facts.subject;
-    if subject.collection.kind != Kind::Capped {
+    let audited = &facts.audited;
+    if audited.collection.kind != Kind::Capped {
         return Vec::new();
     }
     let cap = Cap::of(facts);
     let finding = |policy: &Policy| {
-        let own = facts.surveyed().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == policy.name));
-        let (severity, effect) = threat(facts, policy, cap.fill, own.and_then(|(_, tally)| tally.next_dropped))?;
+        let next = facts.tally_of(&policy.name).and_then(|tally| tally.next_dropped);
+        let (severity, effect) = threat(facts, policy, cap.fill, next)?;
         let state = match cap.fill {
             Some(FULL..) => " and is full".into(),
             Some(fill) => format!(" and is {:.0}% full", fill * 100.0),
@@ -42,9 +41,9 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
              hold. {effect}",
             cap.limits
         );
-        Some(subject.finding(Code::CapRemoves, severity, message, FIX))
+        Some(audited.finding(Code::CapRemoves, severity, message, FIX))
     };
-    subject.assignment.policies.iter().filter_map(|policy| finding(policy)).collect()
+    audited.assignment.policies.iter().filter_map(|policy| finding(policy)).collect()
 }
 
 struct Cap {
@@ -56,7 +55,7 @@ struct Cap {
 impl Cap {
     fn of(facts: &Facts) -> Self {
         let option = |name| {
-            let value = match facts.subject.collection.options.get(name)? {
+            let value = match facts.audited.collection.options.get(name)? {
                 Bson::Int32(value) => i64::from(*value),
                 Bson::Int64(value) => *value,
                 Bson::Double(value) => *value as i64,
@@ -67,33 +66,30 @@ impl Cap {
         // The server can list "no maximum" as the largest 32-bit number.
         let (bytes, most) = (option("size"), option("max").filter(|most| *most < i32::MAX as u64));
         let fill = facts.storage.and_then(|storage| {
-            let documents = storage.documents?;
-            let next_bytes = storage.live_bytes + storage.live_bytes / documents.max(1);
-            let by_count = most.map_or(0.0, |most| documents as f64 / most as f64);
+            let count = storage.documents?;
+            let next_bytes = storage.live_bytes + storage.live_bytes / count.max(1);
+            let by_count = most.map_or(0.0, |most| count as f64 / most as f64);
             Some(by_count.max(next_bytes as f64 / bytes? as f64))
         });
-        let limits = [
-            bytes.map(|bytes| ByteSize(bytes).to_string()),
-            most.map(|most| super::words::documents(Count::exactly(most))),
-        ];
+        let limits = [bytes.map(|bytes| ByteSize(bytes).to_string()), most.map(Count::exactly).map(documents)];
         Self { limits: limits.into_iter().flatten().collect::<Vec<_>>().join(" or "), fill }
     }
 }
 
 /// `next` is the time of the document that the cap drops next.
 fn threat(facts: &Facts, policy: &Policy, fill: Option<f64>, next: Option<Moment>) -> Option<(Severity, String)> {
-    let (subject, name) = (&facts.subject, &policy.name);
+    let (audited, name) = (&facts.audited, &policy.name);
     let is_full = fill.is_some_and(|fill| fill >= FULL);
     let Some(retain) = policy.retain() else {
         let severity = if is_full { Severity::Critical } else { Severity::Error };
         return Some((severity, format!("Policy `{name}` says that nothing here may go.")));
     };
-    let age = next.map(|next| subject.server.now.since(next));
+    let age = next.map(|next| audited.server.now.since(next));
     if let Some(severity) = shortfall(retain, fill, age) {
         let first = age.map_or(String::new(), |age| format!(", and the next to go is {} old", rough_duration(age)));
         return Some((severity, format!("Policy `{name}` keeps documents for {}{first}.", format_duration(retain))));
     }
-    let is_archived = subject.known.archived.zip(next).is_some_and(|(archived, next)| next < archived.to);
+    let is_archived = audited.recorded.archived.zip(next).is_some_and(|(archived, next)| next < archived.to);
     let keeps_some_for_good = policy.undated == Undated::Keep || !policy.references().is_empty();
     match policy.store() {
         Some(_) if is_full && !is_archived => {

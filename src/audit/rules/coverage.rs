@@ -1,26 +1,22 @@
 //! Whether policies and collections meet, and what could not be looked at.
 
-use super::{
-    facts::{AuditedCollection, Facts, Observation},
-    finding::{Finding, Severity},
-    fix, words,
-};
 use crate::{
+    audit::{AuditedCollection, Facts, Finding, Observation, Severity, fix, words},
     model::{Namespace, Pattern, shell},
     mongo::{MongoError, catalog::Kind, code},
     policy::{Code, Config, Expiry, Policy},
 };
 
 pub fn of_collection(facts: &Facts) -> Vec<Finding> {
-    let subject = &facts.subject;
+    let audited = &facts.audited;
     let mut findings: Vec<Finding> =
-        subject.assignment.policies.iter().filter_map(|policy| obstacle(facts, policy)).collect();
-    findings.extend(subject.assignment.clash.iter().map(|(first, second)| {
+        audited.assignment.policies.iter().filter_map(|policy| obstacle(facts, policy)).collect();
+    findings.extend(audited.assignment.clash.iter().map(|(first, second)| {
         let message = format!(
             "The policies `{first}` and `{second}` may cover the same documents, so the daemon deletes nothing here."
         );
         let fix = "Give them filters that exclude each other, or take the collection out of one.";
-        subject.finding(Code::PolicyClash, Severity::Error, message, fix)
+        audited.finding(Code::PolicyClash, Severity::Error, message, fix)
     }));
     findings.extend(unreadable(facts));
     findings
@@ -28,21 +24,21 @@ pub fn of_collection(facts: &Facts) -> Vec<Finding> {
 
 /// What keeps a policy from working on this collection.
 fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
-    let (subject, name) = (&facts.subject, &policy.name);
-    let collection = &subject.collection;
+    let (audited, name) = (&facts.audited, &policy.name);
+    let collection = &audited.collection;
     if collection.kind == Kind::View {
         // A glob is expected to sweep up a few views.
-        let is_named = policy.collections.iter().any(|pattern| pattern.literal().as_ref() == Some(subject.namespace()));
+        let is_named = policy.collections.iter().any(|pattern| pattern.literal().as_ref() == Some(audited.namespace()));
         let severity = if is_named { Severity::Error } else { Severity::Info };
         let message = format!("Policy `{name}` does nothing here: this is a view, and holds no documents of its own.");
         let source = collection.options.get_str("viewOn").unwrap_or_default();
-        return Some(subject.finding(Code::Unsupported, severity, message, format!("Put the policy on `{source}`.")));
+        return Some(audited.finding(Code::Unsupported, severity, message, format!("Put the policy on `{source}`.")));
     }
     if collection.is_gridfs && policy.has_work() {
         let message =
             format!("Policy `{name}` cannot archive or delete here: a GridFS file and its chunks must go together.");
         let fix = "Delete files through a driver's GridFS API, and audit that with expiry = \"external\".";
-        return Some(subject.finding(Code::Unsupported, Severity::Error, message, fix));
+        return Some(audited.finding(Code::Unsupported, Severity::Error, message, fix));
     }
     if policy.expiry() == Expiry::Never {
         return None;
@@ -50,44 +46,40 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
     let Some(time) = policy.time(collection.own_time_field()) else {
         let message =
             format!("Policy `{name}` has no time_field, and this collection supplies none, so nothing expires.");
-        return Some(subject.finding(Code::TimeMissing, Severity::Error, message, "Add time_field to the policy."));
+        return Some(audited.finding(Code::TimeMissing, Severity::Error, message, "Add time_field to the policy."));
     };
-    let needs_index = policy.expiry() != Expiry::Ttl || policy.has_work() && !subject.ttls().is_empty();
-    let has_index = subject.has_time_index(policy, &time.path)
-        // The mend for ttl-shard-mismatch brings that index.
-        || subject.ttls().iter().any(|ttl| {
-            ttl.field == time.path && !ttl.is_parked() && subject.spread.uneven_index(ttl).is_some()
+    let needs_index = policy.expiry() != Expiry::Ttl || policy.has_work() && !audited.ttls().is_empty();
+    let has_index = audited.has_time_index(policy, &time.path)
+        // The fix for ttl-shard-mismatch brings that index.
+        || audited.ttls().iter().any(|ttl| {
+            ttl.field == time.path && !ttl.is_parked() && audited.spread.uneven_index(ttl).is_some()
         });
-    (facts.are_indexes_known && needs_index && !has_index).then(|| index_missing(subject, policy, &time.path))
+    (facts.are_indexes_known && needs_index && !has_index).then(|| index_missing(audited, policy, &time.path))
 }
 
-fn index_missing(subject: &AuditedCollection, policy: &Policy, field: &str) -> Finding {
+fn index_missing(audited: &AuditedCollection, policy: &Policy, field: &str) -> Finding {
     let (severity, effect) = match policy.has_work() {
         true => (Severity::Error, "the daemon exports and deletes nothing here"),
         false => (Severity::Warning, "the audit can count only while the collection is small"),
     };
     let message = format!("No usable index starts with `{field}`, so {effect}.");
-    let fix = match subject.hidden_time_index(policy, field) {
+    let fix = match audited.hidden_time_index(policy, field) {
         Some(index) => {
             let command =
-                format!("{}.unhideIndex({});", shell::collection(subject.namespace()), shell::quote(index.name()));
+                format!("{}.unhideIndex({});", shell::collection(audited.namespace()), shell::quote(index.name()));
             fix::script("There is such an index, but it is hidden.", &command)
         }
-        None => fix::script("This index has no TTL, and removes nothing.", &fix::create_time_index(subject, field)),
+        None => fix::script("This index has no TTL, and removes nothing.", &fix::create_time_index(audited, field)),
     };
-    subject.finding(Code::TimeIndexMissing, severity, message, fix)
+    audited.finding(Code::TimeIndexMissing, severity, message, fix)
 }
 
 fn unreadable(facts: &Facts) -> Option<Finding> {
-    let subject = &facts.subject;
+    let audited = &facts.audited;
     if let Some(error) = &facts.failure {
-        let severity = if subject.is_audited() { Severity::Error } else { Severity::Warning };
-        return Some(subject.finding(
-            Code::Unreadable,
-            severity,
-            format!("Could not inspect it: {error}."),
-            fix(error),
-        ));
+        let severity = if audited.is_audited() { Severity::Error } else { Severity::Warning };
+        let message = format!("Could not inspect it: {error}.");
+        return Some(audited.finding(Code::Unreadable, severity, message, fix(error)));
     }
     let (message, fix) = if facts.counted().any(|(_, tally)| tally.is_cut_short) {
         ("A count ran out of time, so the numbers are lower bounds.", RAISE_TIMEOUT)
@@ -99,7 +91,7 @@ fn unreadable(facts: &Facts) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(subject.finding(Code::Unreadable, Severity::Warning, message, fix))
+    Some(audited.finding(Code::Unreadable, Severity::Warning, message, fix))
 }
 
 const RAISE_TIMEOUT: &str = "Raise query_timeout under [audit], or audit when the server is less busy.";
@@ -137,7 +129,7 @@ pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
             hidden.into_iter().map(|place| Finding::new(Code::Unreadable, severity, place, &message, fix(error))),
         );
     }
-    let existing = || observation.collections.iter().map(|facts| facts.subject.namespace());
+    let existing = || observation.collections.iter().map(|facts| facts.audited.namespace());
     for (policy, pattern) in patterns() {
         if existing().any(|namespace| pattern.matches(namespace))
             || observation.unlisted.iter().any(|(database, _)| hides(database, pattern))

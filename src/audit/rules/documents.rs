@@ -1,26 +1,29 @@
-//! Documents that never expire, because of what their time field holds.
+//! Documents that do not expire as they should, because of what their time field holds.
 
 use std::collections::BTreeSet;
 
-use super::{
-    facts::AuditedCollection,
-    finding::{Evidence, Finding, Severity},
-    retype::{self, format_names},
-    watch::CountPlan,
-    words::{agree, capitalised, documents},
-};
+use super::retype::{self, format_names};
 use crate::{
+    audit::{
+        AuditedCollection, CountPlan, Evidence, Finding, Severity,
+        words::{agree, capitalised, documents, documents_have},
+    },
     model::TimeFormat,
-    mongo::read::observe::{Count, Mistyped, TimeTally},
+    mongo::{
+        catalog::Kind,
+        connect::Version,
+        read::observe::{Count, Mistyped, TimeTally},
+    },
     policy::{Code, Undated},
 };
 
-pub fn findings(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
-    [wrong_type(subject, watch, &tally.mistyped), missing(subject, watch, tally)].into_iter().flatten().collect()
+pub fn findings(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
+    let undated = [wrong_type(audited, plan, &tally.mistyped), missing(audited, plan, tally)];
+    undated.into_iter().flatten().chain(out_of_range(audited, plan, tally)).collect()
 }
 
-fn wrong_type(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> Option<Finding> {
-    let (size, time) = (mistyped.group.size, &watch.probe.time);
+fn wrong_type(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> Option<Finding> {
+    let (size, time) = (mistyped.group.size, &plan.probe.time);
     if size.count == 0 {
         return None;
     }
@@ -41,18 +44,18 @@ fn wrong_type(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistype
     if !mistyped.formats.is_empty() {
         message += &format!(" {}.", mistyped.formats.iter().map(guess).collect::<Vec<_>>().join(", "));
     }
-    let finding = subject.finding(Code::TimeWrongType, Severity::Error, message, retype::fix(subject, watch, mistyped));
+    let finding = audited.finding(Code::TimeWrongType, Severity::Error, message, retype::fix(audited, plan, mistyped));
     Some(finding.shown_by(Evidence { types: mistyped.types.clone(), ..Evidence::from(&mistyped.group) }))
 }
 
-fn missing(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Option<Finding> {
-    let (size, path) = (tally.missing.size, &watch.probe.time.path);
+fn missing(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Option<Finding> {
+    let (size, path) = (tally.missing.size, &plan.probe.time.path);
     if size.count == 0 {
         return None;
     }
-    let lack = format!("{} {} no `{path}`, or null there", capitalised(&documents(size)), agree(size, "has", "have"));
+    let lack = format!("{} no `{path}`, or null there", capitalised(&documents_have(size)));
     let them = agree(size, "it", "them");
-    let (severity, mut message, fix) = match watch.policy().map(|policy| (&policy.name, policy.undated)) {
+    let (severity, mut message, fix) = match plan.policy().map(|policy| (&policy.name, policy.undated)) {
         None => (
             Severity::Info,
             format!("{lack}, so the TTL on that field never removes {them}."),
@@ -71,7 +74,7 @@ fn missing(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) ->
         ),
     };
     message.extend(near_miss(path, &tally.other_time_paths).map(|other| format!(" Did you mean `{other}`?")));
-    Some(subject.finding(Code::TimeMissing, severity, message, fix).shown_by(&tally.missing))
+    Some(audited.finding(Code::TimeMissing, severity, message, fix).shown_by(&tally.missing))
 }
 
 /// Only another spelling of the same name: to offer `createdAt` for `expiresAt` would destroy what was meant to stay.
@@ -85,6 +88,44 @@ fn near_miss<'a>(wanted: &str, present: &'a BTreeSet<String>) -> Option<&'a Stri
     let allowed = stem(wanted).len() / 5;
     let distances = present.iter().map(|path| (strsim::osa_distance(&stem(wanted), &stem(path)), path));
     distances.filter(|(distance, path)| *distance <= allowed && *path != wanted).min().map(|(_, path)| path)
+}
+
+/// Dates that are valid and still break expiry.
+fn out_of_range(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
+    let is_by_bucket = audited.collection.kind == Kind::TimeSeries && plan.is_native();
+    let version = audited.server.version;
+    let halts_all = (Severity::Error, "On this version that stops expiry in the whole collection.");
+    let (early, late) = match is_by_bucket {
+        true if version >= Version(8, 0) => (
+            (Severity::Warning, "The earliest of such dates may never expire."),
+            (Severity::Info, "This version copes, but 6.0 and 7.0 would stop expiring the whole collection."),
+        ),
+        true if version >= Version(6, 0) => (halts_all, halts_all),
+        true => (
+            (Severity::Error, "On this version such measurements never expire."),
+            (Severity::Critical, "On this version a date after 2106 wraps around, and can be removed at once."),
+        ),
+        false => (
+            (Severity::Error, "The TTL of a clustered collection never reaches such dates."),
+            (Severity::Warning, "Either that stands for \"never\", or the unit was wrong."),
+        ),
+    };
+    let fix = match is_by_bucket {
+        true => "Remove these measurements and fix their source. On 6.0 and 7.0, expiry resumes only after a restart.",
+        false => {
+            "Correct or remove these documents, and fix their source. If they are meant to stay, waive this finding."
+        }
+    };
+    let far = if is_by_bucket { "after January 2038" } else { "more than 100 years ahead" };
+    [(&tally.too_early, "before 1970", early), (&tally.too_late, far, late)]
+        .into_iter()
+        .filter(|(group, ..)| !group.is_empty())
+        .map(|(group, when, (severity, effect))| {
+            let who_has = capitalised(&documents_have(group.size));
+            let message = format!("{who_has} a `{}` {when}. {effect}", plan.probe.time.path);
+            audited.finding(Code::TimeOutOfRange, severity, message, fix).shown_by(group)
+        })
+        .collect()
 }
 
 #[cfg(test)]

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use bson::Document;
 
-use super::{
-    facts::{AuditedCollection, Facts},
-    finding::{Finding, Severity},
-    fix, placeholders,
-    ttl::{is_same_filter, is_within, wanted_ttl},
-    words::{capitalised, ttl_name},
-};
 use crate::{
+    audit::{
+        AuditedCollection, Facts, Finding, Severity, fix,
+        ttl::{is_same_filter, is_within, wanted_ttl},
+        words::{capitalised, ttl_name},
+    },
     model::{Filter, format_duration},
     mongo::catalog::Ttl,
     policy::{Code, Expiry, Policy},
@@ -22,17 +20,17 @@ const UNDER_THE_BRAKE: &str = "Leave the TTL alone while the brake is on: changi
     must not come back. Then run `retentiond apply`.";
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
-    let subject = &facts.subject;
-    let policies = subject.assignment.policies.iter();
-    let wanted = policies.filter_map(|policy| Some(WantedTtl { facts, policy, ttl: wanted_ttl(subject, policy)? }));
+    let audited = &facts.audited;
+    let policies = audited.assignment.policies.iter();
+    let wanted = policies.filter_map(|policy| Some(WantedTtl { facts, policy, ttl: wanted_ttl(audited, policy)? }));
     let mut findings: Vec<Finding> = wanted.flat_map(|wanted| wanted.findings()).collect();
-    if !subject.known.braked.is_empty() {
+    if !audited.recorded.braked.is_empty() {
         // These judge the TTL by its original value, and their commands would set the parked one going.
         findings.iter_mut().for_each(|finding| finding.fix = UNDER_THE_BRAKE.into());
     }
-    for ttl in subject.ttls() {
+    for ttl in audited.ttls() {
         let objections =
-            subject.policies_reached(&ttl).into_iter().filter_map(|policy| unexpected(subject, policy, &ttl));
+            audited.policies_reached(&ttl).into_iter().filter_map(|policy| unexpected(audited, policy, &ttl));
         findings.extend(objections.max_by_key(|finding| finding.severity));
     }
     findings
@@ -48,7 +46,7 @@ struct WantedTtl<'a> {
 impl WantedTtl<'_> {
     fn findings(&self) -> Vec<Finding> {
         let Ttl { field, filter, after, .. } = &self.ttl;
-        let on_field = self.facts.subject.unbraked_ttls().into_iter().filter(|ttl| ttl.field == *field);
+        let on_field = self.facts.audited.unbraked_ttls().into_iter().filter(|ttl| ttl.field == *field);
         let (matching, others): (Vec<Ttl>, Vec<Ttl>) = on_field
             .filter(|ttl| !Filter::are_disjoint(&ttl.filter, filter))
             .partition(|ttl| is_same_filter(field, &ttl.filter, filter));
@@ -67,20 +65,20 @@ impl WantedTtl<'_> {
     }
 
     fn missing(&self) -> Finding {
-        let (subject, Ttl { field, after, .. }) = (&self.facts.subject, &self.ttl);
+        let (audited, Ttl { field, after, .. }) = (&self.facts.audited, &self.ttl);
         let mut message = format!(
             "Policy `{}` wants documents to expire {} after `{field}`, but no TTL does that.",
             self.policy.name,
             format_duration(*after)
         );
-        if let Some(other) = subject.ttls().iter().find(|ttl| ttl.field != *field) {
+        if let Some(other) = audited.ttls().iter().find(|ttl| ttl.field != *field) {
             message += &format!(" {} is on `{}`.", capitalised(&ttl_name(other)), other.field);
         }
-        subject.finding(Code::TtlMissing, Severity::Error, message, self.establish(""))
+        audited.finding(Code::TtlMissing, Severity::Error, message, self.establish(""))
     }
 
     fn drift(&self, actual: &Ttl) -> Finding {
-        let (subject, wanted) = (&self.facts.subject, self.ttl.after);
+        let (audited, wanted) = (&self.facts.audited, self.ttl.after);
         let state = match actual.is_parked() {
             true => "is switched off".to_owned(),
             false => format!("removes documents after {}", format_duration(actual.after)),
@@ -92,21 +90,21 @@ impl WantedTtl<'_> {
             format_duration(wanted),
             unit_slip(actual.after, wanted)
         );
-        let command = fix::change_ttl(subject.namespace(), actual.index.as_deref(), wanted);
+        let command = fix::change_ttl(audited.namespace(), actual.index.as_deref(), wanted);
         if actual.after < wanted {
             let fix = fix::script("This lengthens the TTL. What it has removed does not come back.", &command);
-            return subject.finding(Code::TtlTooShort, Severity::Critical, message, fix);
+            return audited.finding(Code::TtlTooShort, Severity::Critical, message, fix);
         }
         // Shortening a TTL with another filter would reach documents that were not counted.
         let fix = match is_same_filter(&actual.field, &actual.filter, &self.ttl.filter) {
             true => fix::script(&self.at_once(), &command),
-            false => self.establish(&fix::switch_off(subject.namespace(), actual)),
+            false => self.establish(&fix::switch_off(audited.namespace(), actual)),
         };
-        subject.finding(Code::TtlTooLong, Severity::Error, message, fix)
+        audited.finding(Code::TtlTooLong, Severity::Error, message, fix)
     }
 
     fn mismatch(&self, actual: &Ttl, has_matching: bool) -> Option<Finding> {
-        let subject = &self.facts.subject;
+        let audited = &self.facts.audited;
         let is_narrower = is_within(&actual.field, &actual.filter, &self.ttl.filter);
         let (severity, effect) = match (is_narrower, has_matching) {
             (false, _) => (Severity::Critical, "it can remove documents that the policy does not cover"),
@@ -121,28 +119,25 @@ impl WantedTtl<'_> {
             self.policy.name,
             scope(&self.ttl.filter)
         );
-        let stop = fix::switch_off(subject.namespace(), actual);
+        let stop = fix::switch_off(audited.namespace(), actual);
         let fix = if has_matching { fix::script("This switches that TTL off.", &stop) } else { self.establish(&stop) };
-        Some(subject.finding(Code::TtlFilterMismatch, severity, message, fix))
+        Some(audited.finding(Code::TtlFilterMismatch, severity, message, fix))
     }
 
     fn establish(&self, first: &str) -> String {
-        match fix::establish_ttl(&self.facts.subject, &self.ttl) {
+        match fix::establish_ttl(&self.facts.audited, &self.ttl) {
             Ok(commands) => fix::script(&self.at_once(), format!("{first}\n{commands}").trim_start()),
             Err(obstacle) => format!("{}. Use expiry = \"managed\" in this policy.", capitalised(obstacle)),
         }
     }
 
     fn at_once(&self) -> String {
-        let name = &self.policy.name;
-        let own = self.facts.surveyed().find(|(watch, _)| watch.policy().is_some_and(|own| own.name == *name));
-        fix::at_once(&self.facts.subject, self.facts.past_retention(name))
-            + &placeholders::among_expiring(own.map(|(_, tally)| tally))
+        fix::effect_of_ttl(&self.facts.audited, self.facts.tally_of(&self.policy.name))
     }
 }
 
-fn unexpected(subject: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option<Finding> {
-    let is_on_field = policy.time(subject.collection.own_time_field()).is_some_and(|time| time.path == ttl.field);
+fn unexpected(audited: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option<Finding> {
+    let is_on_field = audited.time_of(policy).is_some_and(|time| time.path == ttl.field);
     let (severity, objection) = match policy.expiry() {
         _ if ttl.is_parked() => return None,
         Expiry::Ttl if is_on_field => return None,
@@ -163,8 +158,8 @@ fn unexpected(subject: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option
     );
     let advice = "This switches the TTL off, except for dates over 68 years old. Remove it from the application too, \
         which may create it again.";
-    let fix = fix::script(advice, &fix::switch_off(subject.namespace(), ttl));
-    Some(subject.finding(Code::TtlUnexpected, severity, message, fix))
+    let fix = fix::script(advice, &fix::switch_off(audited.namespace(), ttl));
+    Some(audited.finding(Code::TtlUnexpected, severity, message, fix))
 }
 
 fn scope(filter: &Document) -> String {

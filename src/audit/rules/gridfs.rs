@@ -2,24 +2,24 @@
 
 use bytesize::ByteSize;
 
-use super::{
-    facts::Facts,
-    finding::{Finding, Severity},
-    fix,
+use crate::{
+    audit::{Facts, Finding, Severity, fix},
+    model::Namespace,
+    mongo::catalog::gridfs_partner,
+    policy::Code,
 };
-use crate::{model::Namespace, mongo::catalog::gridfs_partner, policy::Code};
 
 /// The BSON around the data of one chunk, with ObjectIds as identifiers.
 const CHUNK_OVERHEAD_BYTES: u64 = 62;
 
 /// `all` is sorted by name.
 pub fn finding(facts: &Facts, all: &[Facts]) -> Option<Finding> {
-    let subject = &facts.subject;
-    let working_ttl = |facts: &Facts| facts.subject.active_ttls().into_iter().next();
-    let other = gridfs_partner(&subject.namespace().collection).filter(|_| subject.collection.is_gridfs)?;
+    let audited = &facts.audited;
+    let working_ttl = |facts: &Facts| facts.audited.active_ttls().into_iter().next();
+    let other = gridfs_partner(&audited.namespace().collection).filter(|_| audited.collection.is_gridfs)?;
     let ttl = working_ttl(facts)?;
-    let wanted = Namespace::new(&subject.namespace().database, &other);
-    let partner = all.binary_search_by(|facts| facts.subject.namespace().cmp(&wanted)).ok().map(|found| &all[found]);
+    let wanted = Namespace::new(&audited.namespace().database, &other);
+    let partner = all.binary_search_by(|facts| facts.audited.namespace().cmp(&wanted)).ok().map(|found| &all[found]);
     if partner.is_some_and(|partner| working_ttl(partner).is_some() || !partner.are_indexes_known) {
         return None;
     }
@@ -36,6 +36,6 @@ pub fn finding(facts: &Facts, all: &[Facts]) -> Option<Finding> {
     }
     let advice =
         "This switches the TTL off. Delete old files through a driver's GridFS API, which removes both halves.";
-    let fix = fix::script(advice, &fix::switch_off(subject.namespace(), &ttl));
-    Some(subject.finding(Code::GridfsOrphans, Severity::Error, message, fix))
+    let fix = fix::script(advice, &fix::switch_off(audited.namespace(), &ttl));
+    Some(audited.finding(Code::GridfsOrphans, Severity::Error, message, fix))
 }

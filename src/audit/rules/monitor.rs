@@ -2,15 +2,8 @@
 
 use std::time::Duration;
 
-use super::{
-    facts::{Facts, Observation},
-    finding::{Finding, Severity},
-    fix,
-    ttl::is_same_filter,
-    watch::CountPlan,
-    words::rough_duration,
-};
 use crate::{
+    audit::{CountPlan, Facts, Finding, Observation, Severity, fix, ttl::is_same_filter, words::rough_duration},
     mongo::{
         MongoError,
         catalog::Ttl,
@@ -29,7 +22,7 @@ const LONGEST_PASS: Duration = Duration::from_secs(300);
 const ON_ATLAS: &str = "Nothing: Atlas shows it to no user of a Free or Flex cluster. If it stops, documents become overdue, and the audit reports those.";
 
 pub fn findings(observation: &Observation) -> Vec<Finding> {
-    let is_needed = observation.collections.iter().any(|facts| !facts.subject.active_ttls().is_empty());
+    let is_needed = observation.collections.iter().any(|facts| !facts.audited.active_ttls().is_empty());
     let unknown = |severity, whose: &str, error: &MongoError, fix: &str| {
         let message = format!("The state of the TTL monitor{whose} is unknown: {error}.");
         let (severity, fix) =
@@ -63,47 +56,32 @@ pub fn on_shard(finding: Finding, shard: &str) -> Finding {
 }
 
 fn fault(observation: &Observation, monitor: &Monitor, is_needed: bool) -> Option<Finding> {
-    let finding = |code, severity, message: &str, fix: &str| Some(Finding::new(code, severity, None, message, fix));
     let exposes_a_hold =
-        |facts: &Facts| !facts.subject.known.kept.is_empty() && !facts.subject.active_ttls().is_empty();
+        |facts: &Facts| !facts.audited.recorded.holds.is_empty() && !facts.audited.active_ttls().is_empty();
     let resume = |advice: &str, command: &str| {
         let held = if observation.collections.iter().any(exposes_a_hold) { fix::HELD_TOO } else { "" };
-        fix::script(
-            &format!("{}{held} {advice}", fix::expiring(Some(waiting(observation)))),
-            &format!("db.adminCommand({command});"),
-        )
+        let effect = fix::expiring(Some(waiting(observation)));
+        fix::script(&format!("{effect}{held} {advice}"), &format!("db.adminCommand({command});"))
     };
     let in_file = "Check the server's configuration file too.";
-    if !monitor.is_enabled {
+    let (code, severity, message, fix) = if !monitor.is_enabled {
         let severity = if is_needed { Severity::Error } else { Severity::Info };
-        let fix = resume(in_file, "{setParameter: 1, ttlMonitorEnabled: true}");
-        finding(
-            Code::MonitorDisabled,
-            severity,
-            "The TTL monitor is off, so no TTL on this server removes anything.",
-            &fix,
-        )
+        let message = "The TTL monitor is off, so no TTL on this server removes anything.".into();
+        (Code::MonitorDisabled, severity, message, resume(in_file, "{setParameter: 1, ttlMonitorEnabled: true}"))
     } else if !is_needed {
-        None
+        return None;
     } else if monitor.is_locked {
         let fix = resume("Wait for the backup that took the lock, if there is one.", "{fsyncUnlock: 1}");
-        finding(
-            Code::MonitorStalled,
-            Severity::Error,
-            "The server is under fsyncLock, which stops the TTL monitor.",
-            &fix,
-        )
+        let message = "The server is under fsyncLock, which stops the TTL monitor.".into();
+        (Code::MonitorStalled, Severity::Error, message, fix)
     } else if monitor.sleep > LONGEST_SLEEP {
         let message = format!("The TTL monitor makes a pass only every {}.", rough_duration(monitor.sleep));
-        finding(
-            Code::MonitorStalled,
-            Severity::Warning,
-            &message,
-            &resume(in_file, "{setParameter: 1, ttlMonitorSleepSecs: 60}"),
-        )
+        let fix = resume(in_file, "{setParameter: 1, ttlMonitorSleepSecs: 60}");
+        (Code::MonitorStalled, Severity::Warning, message, fix)
     } else {
-        without_a_pass(*monitor, monitor.uptime).filter(|_| monitor.passes == 0)
-    }
+        return without_a_pass(*monitor, monitor.uptime).filter(|_| monitor.passes == 0);
+    };
+    Some(Finding::new(code, severity, None, message, fix))
 }
 
 /// The finding for a monitor that has begun no pass for this long, if that is too long.
@@ -116,20 +94,20 @@ pub fn without_a_pass(monitor: Monitor, wait: Duration) -> Option<Finding> {
     })
 }
 
-/// What the monitor would remove in its next pass. A lower bound where a TTL was not counted by its own terms.
+/// What the monitor would remove in its next pass. A lower bound where a TTL was not counted by its own field and filter.
 fn waiting(observation: &Observation) -> Count {
     let of_collection = |facts: &Facts| {
-        let ttls = facts.subject.active_ttls();
-        let is_counted = |watch: &CountPlan, ttl: &Ttl| {
-            let probe = &watch.probe;
-            watch.is_native()
-                && (&probe.time.path, watch.retain) == (&ttl.field, ttl.after)
+        let ttls = facts.audited.active_ttls();
+        let is_counted = |plan: &CountPlan, ttl: &Ttl| {
+            let probe = &plan.probe;
+            plan.is_native()
+                && (&probe.time.path, plan.retain) == (&ttl.field, ttl.after)
                 && is_same_filter(&ttl.field, &probe.scope, &ttl.filter)
         };
-        let counted = facts.totalled().filter(|(watch, _)| ttls.iter().any(|ttl| is_counted(watch, ttl)));
+        let counted = facts.totalled().filter(|(plan, _)| ttls.iter().any(|ttl| is_counted(plan, ttl)));
         let mut due: Count = counted.map(|(_, tally)| tally.overdue.size).sum();
         due.exact &=
-            facts.failure.is_none() && ttls.iter().all(|ttl| facts.totalled().any(|(watch, _)| is_counted(watch, ttl)));
+            facts.failure.is_none() && ttls.iter().all(|ttl| facts.totalled().any(|(plan, _)| is_counted(plan, ttl)));
         due
     };
     let total: Count = observation.collections.iter().map(of_collection).sum();

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use super::{
-    facts::AuditedCollection,
-    finding::{Finding, Severity},
-    watch::CountPlan,
-    words::{agree, capitalised, documents, rough_duration},
-};
 use crate::{
+    audit::{
+        AuditedCollection, CountPlan, Finding, Severity,
+        words::{agree, capitalised, documents, rough_duration},
+    },
     model::format_duration,
     mongo::read::observe::TimeTally,
-    policy::{Code, Expiry},
+    policy::{Code, Expiry, Retention},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -20,43 +18,36 @@ const LONGEST_NORMAL_SLEEP: Duration = Duration::from_secs(120);
 /// An application's schedule is unknown. A nightly job is the slowest that passes for normal.
 const EXTERNAL_LATENESS: (Duration, Duration) = (Duration::from_secs(300), Duration::from_secs(25 * 3600));
 
-/// How often each remover runs.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    pub monitor_sleep: Duration,
-    pub daemon_interval: Duration,
-}
-
 /// How long ago the oldest overdue document expired.
-pub fn age(watch: &CountPlan, tally: &TimeTally) -> Duration {
-    tally.oldest.map_or(Duration::ZERO, |oldest| watch.probe.cutoff.since(oldest))
+pub fn age(plan: &CountPlan, tally: &TimeTally) -> Duration {
+    tally.oldest.map_or(Duration::ZERO, |oldest| plan.probe.cutoff.since(oldest))
 }
 
 /// `others` are the collection's other findings, one of which may be the cause.
 pub fn finding(
-    subject: &AuditedCollection,
-    watch: &CountPlan,
+    audited: &AuditedCollection,
+    plan: &CountPlan,
     tally: &TimeTally,
-    pace: Pace,
+    monitor_sleep: Duration,
     others: &[Finding],
 ) -> Option<Finding> {
     tally.oldest?;
-    let (age, normal, size) = (age(watch, tally), normal_lateness(subject, watch, pace), tally.overdue.size);
-    if age <= normal || watch.is_native() && !subject.known.braked.is_empty() {
+    let (age, normal, size) = (age(plan, tally), normal_lateness(audited, plan, monitor_sleep), tally.overdue.size);
+    if age <= normal || plan.is_native() && !audited.recorded.braked.is_empty() {
         return None;
     }
-    let (severity, fix) = match watch.policy().map(|policy| (policy.expiry(), policy.deletes())) {
-        Some((Expiry::Managed, false)) => {
+    let (severity, fix) = match plan.policy().map(|policy| &policy.retention) {
+        Some(Retention::Managed { delete: false, .. }) => {
             (Severity::Info, "Nothing, while the policy only exports. Set delete = true to have them removed.")
         }
-        Some((Expiry::Managed, true)) if watch.policy().is_some_and(|policy| !policy.references().is_empty()) => (
+        Some(Retention::Managed { references, .. }) if !references.is_empty() => (
             Severity::Info,
             "This includes what keep_if_referenced keeps. `retentiond status` says whether anything blocks the rest.",
         ),
-        Some((Expiry::Managed, true)) => {
+        Some(Retention::Managed { .. }) => {
             (Severity::Error, "Check that `retentiond run` is running; its log says what blocks deletion.")
         }
-        Some((Expiry::External, _)) => {
+        Some(Retention::External { .. }) => {
             (Severity::Error, "Check the application's clean-up job, or hand the work over with expiry = \"managed\".")
         }
         _ => (
@@ -64,7 +55,7 @@ pub fn finding(
             "If the TTL monitor is working, it is behind: audit again to see whether the number falls.",
         ),
     };
-    let causes: &[Code] = match watch.is_native() {
+    let causes: &[Code] = match plan.is_native() {
         true => {
             &[Code::TtlMissing, Code::TtlTooLong, Code::TtlFilterMismatch, Code::TtlShardMismatch, Code::TimeOutOfRange]
         }
@@ -72,30 +63,30 @@ pub fn finding(
     };
     let cause =
         others.iter().find(|other| severity.min(other.severity) >= Severity::Error && causes.contains(&other.code));
-    let fix = cause.map_or(fix.to_owned(), |cause| format!("Mend {} first.", cause.code.name()));
+    let fix = cause.map_or(fix.to_owned(), |cause| format!("Fix {} first.", cause.code.name()));
     let message = format!(
         "{} {} still there more than {} after `{}`. The oldest expired {} ago; up to {} is normal.",
         capitalised(&documents(size)),
         agree(size, "is", "are"),
-        format_duration(watch.retain),
-        watch.probe.time.path,
+        format_duration(plan.retain),
+        plan.probe.time.path,
         rough_duration(age),
         rough_duration(normal),
     );
-    Some(subject.finding(Code::Overdue, severity, message, fix).shown_by(&tally.overdue))
+    Some(audited.finding(Code::Overdue, severity, message, fix).shown_by(&tally.overdue))
 }
 
 /// Two rounds of the remover, since a document can just miss one, and a minute for the work.
-fn normal_lateness(subject: &AuditedCollection, watch: &CountPlan, pace: Pace) -> Duration {
-    let wait = match watch.policy() {
+fn normal_lateness(audited: &AuditedCollection, plan: &CountPlan, monitor_sleep: Duration) -> Duration {
+    let wait = match plan.policy() {
         Some(policy) if policy.expiry() == Expiry::Managed => {
             let closed = policy.load().windows.as_ref().map_or(Duration::ZERO, |windows| windows.longest_wait());
-            pace.daemon_interval.saturating_mul(2).saturating_add(policy.batch_age).saturating_add(MINUTE + closed)
+            policy.interval.saturating_mul(2).saturating_add(policy.batch_age).saturating_add(MINUTE + closed)
         }
         Some(policy) if policy.expiry() == Expiry::External => {
-            (watch.retain / 10).clamp(EXTERNAL_LATENESS.0, EXTERNAL_LATENESS.1)
+            (plan.retain / 10).clamp(EXTERNAL_LATENESS.0, EXTERNAL_LATENESS.1)
         }
-        _ => pace.monitor_sleep.min(LONGEST_NORMAL_SLEEP) * 2 + MINUTE,
+        _ => monitor_sleep.min(LONGEST_NORMAL_SLEEP) * 2 + MINUTE,
     };
-    wait.saturating_add(subject.collection.bucket_span().unwrap_or_default())
+    wait.saturating_add(audited.collection.bucket_span().unwrap_or_default())
 }

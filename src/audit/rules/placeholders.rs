@@ -1,47 +1,36 @@
 //! Dates that stand for "not set", and the TTLs that take them for times.
 
-use super::{
-    facts::{AuditedCollection, Facts},
-    finding::{Finding, Severity},
-    watch::{CountPlan, CountReason},
-    words::{agree, capitalised, documents, ttl_name},
-};
 use crate::{
+    audit::{
+        AuditedCollection, CountPlan, CountReason, Facts, Finding, Severity,
+        words::{PLACEHOLDER, agree, capitalised, documents, documents_have, ttl_name},
+    },
     mongo::{catalog::Ttl, read::observe::TimeTally},
     policy::{Code, Expiry, Undated},
 };
 
-const MEANING: &str = "a date that stands for \"not set\", such as year 1 or 1970-01-01";
 const UNSET: &str = "Make the application leave the field out instead, and unset it in these documents.";
+const IF_KEPT: &str = " If such a date means \"keep\", write undated = \"keep\".";
 const IF_REAL: &str = "If the dates are real, write placeholder_dates = \"real\" in the policy.";
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
-    let subject = &facts.subject;
-    let exposed = facts.tallies.iter().filter_map(|(watch, tally)| match &watch.reason {
-        CountReason::Ttl(ttl) if watch.probe.is_early_only => Some((ttl, tally)),
+    let audited = &facts.audited;
+    let exposed = facts.tallies.iter().filter_map(|(plan, tally)| match &plan.reason {
+        CountReason::Ttl(ttl) if plan.probe.is_early_only => Some((ttl, tally)),
         _ => None,
     });
     // Where a TTL takes them all, it would mislead to add that the policy does not.
-    let is_said = |watch: &CountPlan, tally: &TimeTally| {
+    let is_said = |plan: &CountPlan, tally: &TimeTally| {
         exposed.clone().any(|(ttl, reached)| {
-            ttl.field == watch.probe.time.path && reached.placeholder.size.count >= tally.placeholder.size.count
+            ttl.field == plan.probe.time.path && reached.placeholder.size.count >= tally.placeholder.size.count
         })
     };
-    let others = facts.surveyed().filter(|(watch, tally)| !tally.placeholder.is_empty() && !is_said(watch, tally));
-    let of_policies = others.filter_map(|(watch, tally)| under_policy(subject, watch, tally));
-    exposed.clone().filter_map(|(ttl, tally)| under_ttl(subject, ttl, tally)).chain(of_policies).collect()
+    let others = facts.surveyed().filter(|(plan, tally)| !tally.placeholder.is_empty() && !is_said(plan, tally));
+    let of_policies = others.filter_map(|(plan, tally)| under_policy(audited, plan, tally));
+    exposed.clone().filter_map(|(ttl, tally)| under_ttl(audited, ttl, tally)).chain(of_policies).collect()
 }
 
-/// What a fix that starts a TTL must add to its count.
-pub fn among_expiring(tally: Option<&TimeTally>) -> String {
-    let found = tally.map(|tally| &tally.placeholder).filter(|found| !found.is_empty());
-    found.map_or(String::new(), |found| {
-        let (who, has) = (documents(found.size), agree(found.size, "has", "have"));
-        format!(" Among those, {who} {has} {MEANING}, and may be in use: unset that date first.")
-    })
-}
-
-fn under_ttl(subject: &AuditedCollection, ttl: &Ttl, tally: &TimeTally) -> Option<Finding> {
+fn under_ttl(audited: &AuditedCollection, ttl: &Ttl, tally: &TimeTally) -> Option<Finding> {
     // A parked TTL is meant to remove nothing, so a real date counts too.
     let reached = if ttl.is_parked() { &tally.overdue } else { &tally.placeholder };
     if reached.is_empty() {
@@ -58,37 +47,33 @@ fn under_ttl(subject: &AuditedCollection, ttl: &Ttl, tally: &TimeTally) -> Optio
         ),
         false => (
             format!(
-                "{name} removes {who} whose `{field}` is {MEANING}. Parked at 2147483647 seconds, it would still remove those over 68 years old."
+                "{name} removes {who} whose `{field}` is {PLACEHOLDER}. Parked at 2147483647 seconds, it would still remove those over 68 years old."
             ),
             format!("{UNSET} Until then, only dropping the TTL keeps them all. {IF_REAL}"),
         ),
     };
-    Some(subject.finding(Code::TimePlaceholder, Severity::Critical, message, fix).shown_by(reached))
+    Some(audited.finding(Code::TimePlaceholder, Severity::Critical, message, fix).shown_by(reached))
 }
 
-fn under_policy(subject: &AuditedCollection, watch: &CountPlan, tally: &TimeTally) -> Option<Finding> {
-    let (policy, size) = (watch.policy()?, tally.placeholder.size);
+fn under_policy(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Option<Finding> {
+    let (policy, size) = (plan.policy()?, tally.placeholder.size);
     let (name, them) = (&policy.name, agree(size, "it", "them"));
     let undated = format!("Policy `{name}` counts {them} as undated");
-    let (severity, effect, if_meant) = match (policy.expiry(), policy.undated) {
-        (Expiry::Ttl, _) => {
-            (Severity::Error, format!("The TTL that policy `{name}` asks for would remove {them}."), "")
-        }
+    let (severity, effect) = match (policy.expiry(), policy.undated) {
+        (Expiry::Ttl, _) => (Severity::Error, format!("The TTL that policy `{name}` asks for would remove {them}.")),
         (_, Undated::Keep) => return None,
-        (_, Undated::Quarantine) => (Severity::Warning, format!("{undated}, and never removes {them}."), ""),
-        (expiry, Undated::Report) => {
-            let effect = match expiry {
-                Expiry::External => format!("{undated}, but the application's clean-up may take {them} for old."),
-                _ => format!("{undated}, and never removes {them}."),
-            };
-            (Severity::Error, effect, " If such a date means \"keep\", write undated = \"keep\".")
+        (_, Undated::Quarantine) => (Severity::Warning, format!("{undated}, and never removes {them}.")),
+        (Expiry::External, _) => {
+            (Severity::Error, format!("{undated}, but the application's clean-up may take {them} for old."))
         }
+        (_, Undated::Report) => (Severity::Error, format!("{undated}, and never removes {them}.")),
     };
-    let (who, has) = (capitalised(&documents(size)), agree(size, "has", "have"));
-    let message = format!("{who} {has} in `{}` {MEANING}. {effect}", watch.probe.time.path);
+    let if_meant = if policy.undated == Undated::Report { IF_KEPT } else { "" };
+    let who_has = capitalised(&documents_have(size));
+    let message = format!("{who_has} in `{}` {PLACEHOLDER}. {effect}", plan.probe.time.path);
     let fix = match policy.expiry() {
         Expiry::Ttl => format!("{UNSET} Do so before `retentiond apply`. {IF_REAL}"),
         _ => format!("Make the application write a real time.{if_meant} {IF_REAL} That puts {them} past retention."),
     };
-    Some(subject.finding(Code::TimePlaceholder, severity, message, fix).shown_by(&tally.placeholder))
+    Some(audited.finding(Code::TimePlaceholder, severity, message, fix).shown_by(&tally.placeholder))
 }

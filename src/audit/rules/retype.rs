@@ -1,7 +1,7 @@
 //! The fix for times of a wrong type. A value in doubt is left as it is, and so never expires early.
 
-use super::{facts::AuditedCollection, fix, watch::CountPlan, words::documents};
 use crate::{
+    audit::{AuditedCollection, CountPlan, fix, words::documents},
     model::{TimeFormat, all_of, collection, may_name_position},
     mongo::{
         catalog::Kind,
@@ -20,8 +20,8 @@ pub fn format_names(format: TimeFormat) -> (&'static str, &'static str) {
     }
 }
 
-pub fn fix(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> String {
-    let time = &watch.probe.time;
+pub fn fix(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> String {
+    let time = &plan.probe.time;
     let correct = format!("Correct these documents, and make the application write {}.", format_names(time.format).0);
     // Neither an update's pipeline nor a policy can name a position in an array.
     if may_name_position(&time.path) {
@@ -34,13 +34,13 @@ pub fn fix(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) 
     if time.format != TimeFormat::Date {
         return format!("These documents are kept. If theirs is the format that the application writes, {declare}.");
     }
-    if let Some(obstacle) = obstacle(subject, watch, mistyped) {
+    if let Some(obstacle) = obstacle(audited, plan, mistyped) {
         return format!(
             "These documents are kept, and cannot be converted, since {obstacle}. If theirs is the format that the \
              application writes, {declare}."
         );
     }
-    let Some(effect) = effect(subject, watch, mistyped) else {
+    let Some(effect) = effect(audited, plan, mistyped) else {
         return format!("{correct}{} To keep their type, {declare}.", left_alone(mistyped));
     };
     let advice = format!(
@@ -48,28 +48,28 @@ pub fn fix(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) 
          that type, {declare} instead.",
         left_alone(mistyped)
     );
-    let commands: Vec<String> = mistyped.convertible.keys().map(|format| command(subject, watch, *format)).collect();
+    let commands: Vec<String> = mistyped.convertible.keys().map(|format| command(audited, plan, *format)).collect();
     fix::script(&advice, &commands.join("\n"))
 }
 
 /// Why the server would refuse the update.
-fn obstacle(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> Option<&'static str> {
-    match subject.collection.kind {
-        _ if watch.probe.time.path.split('.').next() == Some("_id") => Some("an `_id` never changes"),
+fn obstacle(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> Option<&'static str> {
+    match audited.collection.kind {
+        _ if plan.probe.time.path.split('.').next() == Some("_id") => Some("an `_id` never changes"),
         _ if mistyped.is_in_shard_key => Some("the field is in the shard key"),
         Kind::TimeSeries => Some("a time series allows no such update"),
-        Kind::Capped if subject.server.version < Version(6, 0) => Some("a capped collection fixes their size"),
+        Kind::Capped if audited.server.version < Version(6, 0) => Some("a capped collection fixes their size"),
         _ => None,
     }
 }
 
 /// `None` if nothing can be converted.
-fn effect(subject: &AuditedCollection, watch: &CountPlan, mistyped: &Mistyped) -> Option<String> {
+fn effect(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> Option<String> {
     let all = || mistyped.convertible.values().flat_map(|notations| notations.values());
     let (earliest, latest) = (all().map(|alike| alike.earliest.0).min()?, all().map(|alike| alike.latest.0).max()?);
     let due = Count { count: all().map(|alike| alike.due).sum(), exact: mistyped.group.size.exact };
-    let at_once = match watch.is_native() {
-        true => fix::at_once(subject, Some(due)),
+    let at_once = match plan.is_native() {
+        true => fix::at_once(audited, Some(due)),
         false => format!("This puts {} past retention at once.", documents(due)),
     };
     Some(format!("The values that were read become {earliest} to {latest}; check that this is right. {at_once}"))
@@ -97,9 +97,9 @@ fn left_alone(mistyped: &Mistyped) -> String {
     mistyped.doubts.iter().map(sentence).collect()
 }
 
-fn command(subject: &AuditedCollection, watch: &CountPlan, format: TimeFormat) -> String {
-    let probe = &watch.probe;
+fn command(audited: &AuditedCollection, plan: &CountPlan, format: TimeFormat) -> String {
+    let probe = &plan.probe;
     let (filter, set) = Conversion::new(format, probe.now).update(&probe.time.path);
     let filter = fix::literal(&all_of([probe.scope.clone(), filter]));
-    format!("{}.updateMany(\n  {filter},\n  [{}]);", collection(subject.namespace()), fix::literal(&set))
+    format!("{}.updateMany(\n  {filter},\n  [{}]);", collection(audited.namespace()), fix::literal(&set))
 }

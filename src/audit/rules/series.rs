@@ -4,13 +4,8 @@ use std::time::Duration;
 
 use bson::{Document, doc};
 
-use super::{
-    facts::{AuditedCollection, Facts},
-    finding::{Finding, Severity},
-    fix,
-    words::rough_duration,
-};
 use crate::{
+    audit::{AuditedCollection, Facts, Finding, Severity, fix, words::rough_duration},
     model::{collection, format_duration, quote},
     mongo::{
         catalog::Index,
@@ -40,9 +35,9 @@ const COARSER: [Granularity; 2] = [
 ];
 
 /// The `timeseries` argument of the `collMod` that gives a collection this granularity.
-pub(super) fn bucketing(subject: &AuditedCollection, granularity: Granularity) -> Document {
+pub fn bucketing(audited: &AuditedCollection, granularity: Granularity) -> Document {
     let seconds = granularity.span.as_secs() as i32;
-    match subject.collection.options.get_document("timeseries").is_ok_and(|options| options.contains_key("granularity"))
+    match audited.collection.options.get_document("timeseries").is_ok_and(|options| options.contains_key("granularity"))
     {
         true => doc! { "granularity": granularity.name },
         // Custom bucketing rounds to its span, and the rounding may not shrink.
@@ -51,28 +46,28 @@ pub(super) fn bucketing(subject: &AuditedCollection, granularity: Granularity) -
 }
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
-    let (subject, Some(series)) = (&facts.subject, &facts.series) else { return Vec::new() };
+    let (audited, Some(series)) = (&facts.audited, &facts.series) else { return Vec::new() };
     let fill = match &series.sample {
-        Ok(sample) => poor_fill(subject, sample),
+        Ok(sample) => poor_fill(audited, sample),
         Err(error) => {
             let message = format!("How well its buckets are filled is unknown: {error}.");
             let fix = "Let this user read the buckets; `retentiond roles` prints the privilege.";
-            Some(subject.finding(Code::Unreadable, Severity::Info, message, fix))
+            Some(audited.finding(Code::Unreadable, Severity::Info, message, fix))
         }
     };
     let shard_key = series.is_sharded_by_time.then(|| {
         let message = "Its shard key contains the time field. MongoDB 8.0 deprecates that, and all new measurements of \
                        a source go to one chunk.";
         let fix = "Move to a shard key on the metadata alone.";
-        subject.finding(Code::TimeseriesShardKey, Severity::Warning, message, fix)
+        audited.finding(Code::TimeseriesShardKey, Severity::Warning, message, fix)
     });
-    [fill, shard_key, missing_index(subject)].into_iter().flatten().collect()
+    [fill, shard_key, missing_index(audited)].into_iter().flatten().collect()
 }
 
 /// The granularity that `apply` would set.
-pub(super) fn coarsening(facts: &Facts) -> Option<Granularity> {
+pub fn coarsening(facts: &Facts) -> Option<Granularity> {
     let sample = facts.series.as_ref()?.sample.as_ref().ok().filter(|sample| is_poorly_filled(sample))?;
-    affordable(&facts.subject, interval(&facts.subject, sample)?)
+    affordable(&facts.audited, interval(&facts.audited, sample)?)
 }
 
 fn is_poorly_filled(sample: &BucketSample) -> bool {
@@ -80,9 +75,9 @@ fn is_poorly_filled(sample: &BucketSample) -> bool {
 }
 
 /// The time between two measurements of the median source. `None` if most sources have too few to tell.
-fn interval(subject: &AuditedCollection, sample: &BucketSample) -> Option<Duration> {
+fn interval(audited: &AuditedCollection, sample: &BucketSample) -> Option<Duration> {
     // The start of a bucket is rounded down, which must not make a short burst look slow.
-    let rounding = subject.collection.bucket_rounding();
+    let rounding = audited.collection.bucket_rounding();
     let repeating = sample.sources.iter().filter(|source| source.measurements > 2);
     let mut intervals: Vec<Duration> = repeating
         .map(|source| source.last.since(source.first + rounding).div_f64((source.measurements - 1) as f64))
@@ -91,19 +86,19 @@ fn interval(subject: &AuditedCollection, sample: &BucketSample) -> Option<Durati
     intervals.get(intervals.len() / 2).copied().filter(|_| intervals.len() * 2 >= sample.sources.len())
 }
 
-fn fitting(subject: &AuditedCollection, interval: Duration) -> impl Iterator<Item = Granularity> {
-    let span = subject.collection.bucket_span().unwrap_or_default();
+fn fitting(audited: &AuditedCollection, interval: Duration) -> impl Iterator<Item = Granularity> {
+    let span = audited.collection.bucket_span().unwrap_or_default();
     COARSER.into_iter().filter(move |coarser| coarser.span > span && interval >= coarser.suits_from)
 }
 
 /// A bucket expires whole, so its span must not be more than the retention itself.
-fn affordable(subject: &AuditedCollection, interval: Duration) -> Option<Granularity> {
-    let of_policies = subject.assignment.policies.iter().filter_map(|policy| policy.retain()).min();
-    let retention = of_policies.or(subject.unbraked_ttls().iter().map(|ttl| ttl.after).min());
-    fitting(subject, interval).find(|coarser| retention.is_none_or(|retention| coarser.span <= retention))
+fn affordable(audited: &AuditedCollection, interval: Duration) -> Option<Granularity> {
+    let of_policies = audited.assignment.policies.iter().filter_map(|policy| policy.retain()).min();
+    let retention = of_policies.or(audited.unbraked_ttls().iter().map(|ttl| ttl.after).min());
+    fitting(audited, interval).find(|coarser| retention.is_none_or(|retention| coarser.span <= retention))
 }
 
-fn poor_fill(subject: &AuditedCollection, sample: &BucketSample) -> Option<Finding> {
+fn poor_fill(audited: &AuditedCollection, sample: &BucketSample) -> Option<Finding> {
     if !is_poorly_filled(sample) {
         return None;
     }
@@ -113,25 +108,25 @@ fn poor_fill(subject: &AuditedCollection, sample: &BucketSample) -> Option<Findi
         Count::exactly(sample.measurements())
     );
     let sources = sample.sources.len();
-    let Some(interval) = interval(subject, sample) else {
-        let meta = subject.collection.meta_field().filter(|_| sources >= MANY_SOURCES)?;
+    let Some(interval) = interval(audited, sample) else {
+        let meta = audited.collection.meta_field().filter(|_| sources >= MANY_SOURCES)?;
         let message = format!("{state} They have {} different values of `{meta}`.", Count::exactly(sources as u64));
         let fix =
             format!("Keep in `{meta}` only what names the source, and write whatever changes as an ordinary field.");
-        return Some(subject.finding(Code::TimeseriesCardinality, Severity::Warning, message, fix));
+        return Some(audited.finding(Code::TimeseriesCardinality, Severity::Warning, message, fix));
     };
-    let span = subject.collection.bucket_span()?;
+    let span = audited.collection.bucket_span()?;
     let rate = format!("A source reports about every {}", rough_duration(interval));
-    if fitting(subject, interval).next().is_some() {
+    if fitting(audited, interval).next().is_some() {
         let message = format!("{state} {rate}, and a bucket spans only {}.", format_duration(span));
-        let (severity, fix) = match affordable(subject, interval) {
+        let (severity, fix) = match affordable(audited, interval) {
             Some(coarser) => {
-                let change = format!("timeseries: {}", fix::literal(&bucketing(subject, coarser)));
-                (Severity::Warning, fix::script(&price(coarser), &fix::coll_mod(subject.namespace(), &change)))
+                let change = format!("timeseries: {}", fix::literal(&bucketing(audited, coarser)));
+                (Severity::Warning, fix::script(&price(coarser), &fix::coll_mod(audited.namespace(), &change)))
             }
             None => (Severity::Info, "Nothing: a coarser bucket would span more than the retention.".into()),
         };
-        return Some(subject.finding(Code::TimeseriesGranularity, severity, message, fix));
+        return Some(audited.finding(Code::TimeseriesGranularity, severity, message, fix));
     }
     // Buckets from before a coarsening keep their shorter span.
     let has_room = interval.saturating_mul(BucketSample::GOOD_FILL as u32) <= span.min(FINEST_SPAN);
@@ -140,26 +135,26 @@ fn poor_fill(subject: &AuditedCollection, sample: &BucketSample) -> Option<Findi
         let message = format!("{state} {rate}, so they are closed long before their span has passed.");
         let fix = "Insert in time order, keep each field to one type, and give the server enough cache for one open \
                    bucket of every source.";
-        subject.finding(Code::TimeseriesCardinality, Severity::Warning, message, fix)
+        audited.finding(Code::TimeseriesCardinality, Severity::Warning, message, fix)
     })
 }
 
-pub(super) fn price(coarser: Granularity) -> String {
+pub fn price(coarser: Granularity) -> String {
     format!("This cannot be undone, and lets measurements expire up to {} late.", format_duration(coarser.span))
 }
 
-fn missing_index(subject: &AuditedCollection) -> Option<Finding> {
-    let (meta, time) = (subject.collection.meta_field()?, subject.collection.own_time_field()?);
+fn missing_index(audited: &AuditedCollection) -> Option<Finding> {
+    let (meta, time) = (audited.collection.meta_field()?, audited.collection.own_time_field()?);
     let serves = |index: &Index| {
         let starts_with_meta = index.key().keys().next().is_some_and(|field| field.split('.').next() == Some(meta));
         starts_with_meta && index.key().contains_key(time) && !index.flag("hidden")
     };
-    (!subject.indexes.iter().any(serves)).then(|| {
+    (!audited.indexes.iter().any(serves)).then(|| {
         let message =
             format!("No index has `{meta}` followed by `{time}`, so a query for one source reads every bucket.");
         let command =
-            format!("{}.createIndex({{{}: 1, {}: 1}});", collection(subject.namespace()), quote(meta), quote(time));
+            format!("{}.createIndex({{{}: 1, {}: 1}});", collection(audited.namespace()), quote(meta), quote(time));
         let fix = fix::script("This index has no TTL, and removes nothing.", &command);
-        subject.finding(Code::TimeIndexMissing, Severity::Info, message, fix)
+        audited.finding(Code::TimeIndexMissing, Severity::Info, message, fix)
     })
 }

@@ -1,28 +1,26 @@
 //! Shards that disagree about a TTL, and what could not be seen of them.
 
-use super::{
-    facts::{AuditedCollection, Observation},
-    finding::{Finding, Severity},
-    fix,
-    words::{capitalised, ttl_name},
-};
 use crate::{
+    audit::{
+        AuditedCollection, Finding, Observation, Severity, fix,
+        words::{capitalised, ttl_name},
+    },
     model::format_duration,
     mongo::catalog::{PARKED_TTL, ShardPart, Ttl},
     policy::{Code, Config},
 };
 
-pub fn of_collection(subject: &AuditedCollection) -> Vec<Finding> {
-    let uneven = subject.ttls().into_iter().filter(|ttl| subject.spread.longest(ttl) != ttl.after);
-    let unknown = subject.spread.refusal.iter().filter(|_| subject.is_audited()).map(|error| {
+pub fn of_collection(audited: &AuditedCollection) -> Vec<Finding> {
+    let uneven = audited.ttls().into_iter().filter(|ttl| audited.spread.longest(ttl) != ttl.after);
+    let unknown = audited.spread.refusal.iter().filter(|_| audited.is_audited()).map(|error| {
         let message = format!("Whether its shards agree about TTL is unknown: {error}.");
-        subject.finding(Code::Unreadable, Severity::Warning, message, "`retentiond roles` prints the privileges.")
+        audited.finding(Code::Unreadable, Severity::Warning, message, "`retentiond roles` prints the privileges.")
     });
-    uneven.map(|ttl| mismatch(subject, &ttl)).chain(unknown).collect()
+    uneven.map(|ttl| mismatch(audited, &ttl)).chain(unknown).collect()
 }
 
-fn mismatch(subject: &AuditedCollection, ttl: &Ttl) -> Finding {
-    let spread = &subject.spread;
+fn mismatch(audited: &AuditedCollection, ttl: &Ttl) -> Finding {
+    let spread = &audited.spread;
     let uneven_index = spread.uneven_index(ttl);
     let state = |part: &ShardPart| match part.value_of(ttl) {
         _ if uneven_index.is_some_and(|index| !part.has(index)) => format!("missing on `{}`", part.shard),
@@ -31,17 +29,17 @@ fn mismatch(subject: &AuditedCollection, ttl: &Ttl) -> Finding {
     };
     let states: Vec<String> = spread.parts.iter().map(state).collect();
     let message = format!("{} differs between shards: {}.", capitalised(&ttl_name(ttl)), states.join(", "));
-    let fix = if !subject.policies_reached(ttl).is_empty() {
+    let fix = if !audited.policies_reached(ttl).is_empty() {
         "Run `retentiond apply`, which gives every shard what the policy asks for.".into()
     } else if uneven_index.is_some() || spread.longest(ttl) == PARKED_TTL {
         "Say what is meant in a policy. `retentiond plan` then shows how many documents would expire at once, and \
          `retentiond apply` gives it to every shard."
             .into()
     } else {
-        let command = fix::change_ttl(subject.namespace(), ttl.index.as_deref(), spread.longest(ttl));
+        let command = fix::change_ttl(audited.namespace(), ttl.index.as_deref(), spread.longest(ttl));
         fix::script("Through mongos, this gives every shard the longest of the values, and removes nothing.", &command)
     };
-    subject.finding(Code::TtlShardMismatch, Severity::Error, message, fix)
+    audited.finding(Code::TtlShardMismatch, Severity::Error, message, fix)
 }
 
 /// It matters only where deletion is meant to wait for secondaries.

@@ -1,69 +1,20 @@
 //! Queries written as Extended JSON, checked without a server.
 
-use std::{collections::HashSet, fmt};
+use std::fmt;
 
 use bson::{Bson, Document, doc};
-use serde::{Deserialize, Deserializer, de};
 
-use super::{logic, mongosh::parse_value};
+use super::{
+    json::{FilterError, check_shape, parse_extended_json},
+    mongosh::parse_value,
+};
 
-pub const MAX_DEPTH: usize = 32;
-pub const MAX_BYTES: usize = 1 << 20;
-const MAX_VALUES: usize = 20_000;
-const TYPE_NAMES: [&str; 22] = [
-    "double",
-    "string",
-    "object",
-    "array",
-    "binData",
-    "undefined",
-    "objectId",
-    "bool",
-    "date",
-    "null",
-    "regex",
-    "dbPointer",
-    "javascript",
-    "symbol",
-    "javascriptWithScope",
-    "int",
-    "timestamp",
-    "long",
-    "decimal",
-    "minKey",
-    "maxKey",
-    "number",
-];
+const TYPE_NAMES: &str = "double string object array binData undefined objectId bool date null regex dbPointer \
+                          javascript symbol javascriptWithScope int timestamp long decimal minKey maxKey number";
 
 /// A query whose answer depends on the document alone, so that it is the same each time it is asked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Filter(Document);
-
-#[derive(Debug, thiserror::Error)]
-pub enum FilterError {
-    #[error(
-        "not valid Extended JSON ({0}); put straight double quotes around names and strings, and write dates as {{\"$date\": \"2026-01-31T00:00:00Z\"}}"
-    )]
-    Json(String),
-    #[error(
-        "neither Extended JSON nor mongosh's notation ({0}); put straight quotes around strings and dotted names, as in {{\"customer.name\": \"Ada\", _id: ObjectId(\"...\")}}"
-    )]
-    Pasted(String),
-    #[error("`{name}(...)` needs {needs}")]
-    Call { name: String, needs: &'static str },
-    #[error("not a JSON object; write a query such as {{\"status\": \"closed\"}}")]
-    NotAnObject,
-    #[error(
-        "larger than 1 MiB or 20,000 values, or nested deeper than {MAX_DEPTH} levels, as canonical Extended JSON; simplify it"
-    )]
-    TooLarge,
-    #[error("the operator `{0}` is not supported here; use equality, ranges, $in, $exists, $and or $or")]
-    Operator(String),
-    #[error("`{operator}` needs {needs}")]
-    Operand { operator: String, needs: &'static str },
-    #[error("`{0}` is not a field path; write names with single dots between them")]
-    Path(String),
-}
 
 impl Filter {
     pub fn parse(text: &str) -> Result<Self, FilterError> {
@@ -92,16 +43,6 @@ impl Filter {
     pub fn query(&self) -> &Document {
         &self.0
     }
-
-    /// True only if it is certain that no document with single values matches both.
-    pub fn are_disjoint(a: &Document, b: &Document) -> bool {
-        logic::are_disjoint(a, b)
-    }
-
-    /// True only if it is certain that every match of `narrow` is a match of `wide`.
-    pub fn implies(narrow: &Document, wide: &Document) -> bool {
-        logic::implies(narrow, wide)
-    }
 }
 
 impl fmt::Display for Filter {
@@ -120,97 +61,6 @@ pub fn all_of(queries: impl IntoIterator<Item = Document>) -> Document {
     }
 }
 
-/// Reads any one value in Extended JSON.
-pub fn parse_extended_json(text: &str) -> Result<Bson, FilterError> {
-    let text = text.trim();
-    check_shape(text)?;
-    let json: serde_json::Value = serde_json::from_str(text).map_err(invalid)?;
-    Bson::try_from(json).map_err(invalid)
-}
-
-fn invalid(error: impl fmt::Display) -> FilterError {
-    FilterError::Json(error.to_string())
-}
-
-/// Checks the limits without building any value.
-fn check_shape(text: &str) -> Result<(), FilterError> {
-    if text.len() > MAX_BYTES {
-        return Err(FilterError::TooLarge);
-    }
-    match serde_json::from_str(text) {
-        Ok(Shape { depth, values }) if depth <= MAX_DEPTH && values <= MAX_VALUES => Ok(()),
-        // The parser gives up at 128 levels, and only its message says so.
-        Err(error) if !error.to_string().starts_with("recursion limit") => Err(invalid(error)),
-        _ => Err(FilterError::TooLarge),
-    }
-}
-
-/// Refuses a repeated name, which JSON parsers drop silently and which would widen a filter.
-pub struct Shape {
-    depth: usize,
-    values: usize,
-}
-
-impl Shape {
-    fn add(&mut self, inner: Self) {
-        self.depth = self.depth.max(inner.depth + 1);
-        self.values += inner.values;
-    }
-}
-
-impl<'de> Deserialize<'de> for Shape {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Shape { depth: 0, values: 1 })
-    }
-}
-
-macro_rules! accept_scalars {
-    ($($method:ident($kind:ty)),*) => {
-        $(fn $method<E>(self, _: $kind) -> Result<Self, E> { Ok(self) })*
-    };
-}
-
-impl<'de> de::Visitor<'de> for Shape {
-    type Value = Self;
-
-    accept_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_str(&str));
-
-    /// JSON has no such number, and would make it null.
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self, E> {
-        let advice = r#"write NaN or Infinity as in {"$numberDouble": "NaN"}"#;
-        if number.is_finite() { Ok(self) } else { Err(E::custom(advice)) }
-    }
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(item) = items.next_element()? {
-            self.add(item);
-        }
-        Ok(self)
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        let mut names = HashSet::new();
-        while let Some((name, value)) = entries.next_entry::<String, Shape>()? {
-            self.add(value);
-            if name.contains('\0') {
-                return Err(de::Error::custom("a name holds a zero byte"));
-            }
-            if let Some(name) = names.replace(name) {
-                return Err(de::Error::custom(format!("`{name}` appears twice; join the two with $and")));
-            }
-        }
-        Ok(self)
-    }
-}
-
 pub fn is_field_path(path: &str) -> bool {
     path.split('.').all(|part| !part.is_empty() && !part.contains('\0')) && !path.starts_with('$')
 }
@@ -219,6 +69,11 @@ pub fn is_field_path(path: &str) -> bool {
 pub fn operators(condition: &Bson) -> Option<&Document> {
     let is_operator = |name: &String| name.starts_with('$') && !["$ref", "$id", "$db"].contains(&name.as_str());
     condition.as_document().filter(|document| document.keys().any(is_operator))
+}
+
+/// The queries in the list that `$and`, `$or` or `$nor` takes.
+pub fn branches(list: &Bson) -> impl Iterator<Item = &Document> {
+    list.as_array().into_iter().flatten().filter_map(Bson::as_document)
 }
 
 fn operand(operator: &str, needs: &'static str) -> FilterError {
@@ -244,7 +99,7 @@ fn check_query(query: &Document) -> Result<(), FilterError> {
 
 fn check_operators(condition: &Document) -> Result<(), FilterError> {
     let is_integer = |value: &Bson| matches!(value, Bson::Int32(_) | Bson::Int64(_));
-    let is_type = |value: &Bson| is_integer(value) || value.as_str().is_some_and(|name| TYPE_NAMES.contains(&name));
+    let is_type = |value: &Bson| is_integer(value) || TYPE_NAMES.split(' ').any(|name| value.as_str() == Some(name));
     for (name, value) in condition {
         let is_regex = matches!(value, Bson::RegularExpression(_));
         let list = value.as_array();
@@ -284,11 +139,10 @@ fn check_operators(condition: &Document) -> Result<(), FilterError> {
 fn check_portable(query: &Document) -> Result<(), FilterError> {
     let refuse = |name: &str| Err(FilterError::Operator(name.to_owned()));
     for (name, value) in query {
-        let listed = value.as_array().map_or(&[][..], Vec::as_slice);
         let is_pattern = |value: &Bson| matches!(value, Bson::RegularExpression(_));
         match name.as_str() {
-            "$and" | "$or" => listed.iter().filter_map(Bson::as_document).try_for_each(check_portable)?,
-            "$in" if listed.iter().any(is_pattern) => return refuse("$regex"),
+            "$and" | "$or" => branches(value).try_for_each(check_portable)?,
+            "$in" if value.as_array().is_some_and(|list| list.iter().any(is_pattern)) => return refuse("$regex"),
             "$eq" | "$in" | "$gt" | "$gte" | "$lt" | "$lte" | "$exists" => {}
             _ if name.starts_with('$') => return refuse(name),
             _ if is_pattern(value) => return refuse("$regex"),

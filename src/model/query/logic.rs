@@ -4,7 +4,19 @@ use std::{cmp::Ordering, fmt::Debug};
 
 use bson::{Bson, Document};
 
-use super::filter::operators;
+use super::filter::{Filter, branches, operators};
+
+impl Filter {
+    /// True only if it is certain that no document with single values matches both.
+    pub fn are_disjoint(a: &Document, b: &Document) -> bool {
+        disjoint(&clauses(a), &clauses(b))
+    }
+
+    /// True only if it is certain that every match of `narrow` is a match of `wide`.
+    pub fn implies(narrow: &Document, wide: &Document) -> bool {
+        all_implied(&clauses(narrow), &clauses(wide))
+    }
+}
 
 /// One of the conditions that a query joins with "and".
 #[derive(Debug, PartialEq)]
@@ -32,17 +44,14 @@ enum Test<'a> {
 fn clauses(query: &Document) -> Vec<Clause<'_>> {
     let mut all = Vec::new();
     for (path, condition) in query {
-        let branches = || condition.as_array().into_iter().flatten().filter_map(Bson::as_document).map(clauses);
+        let inner = || branches(condition).map(clauses);
+        let field = |test| Clause::Field { path, test };
         match (path.as_str(), operators(condition)) {
-            ("$and", _) => all.extend(branches().flatten()),
-            ("$or", _) => all.push(Clause::AnyOf(branches().collect())),
-            ("$nor", _) => all.push(Clause::NoneOf(branches().collect())),
-            (_, Some(operators)) => {
-                all.extend(
-                    operators.iter().map(|(name, value)| Clause::Field { path, test: test(name, value, condition) }),
-                );
-            }
-            (_, None) => all.push(Clause::Field { path, test: test("", condition, condition) }),
+            ("$and", _) => all.extend(inner().flatten()),
+            ("$or", _) => all.push(Clause::AnyOf(inner().collect())),
+            ("$nor", _) => all.push(Clause::NoneOf(inner().collect())),
+            (_, Some(tests)) => all.extend(tests.iter().map(|(name, value)| field(test(name, value, condition)))),
+            (_, None) => all.push(field(test("", condition, condition))),
         }
     }
     all
@@ -196,14 +205,6 @@ fn all_implied(narrow: &[Clause<'_>], wide: &[Clause<'_>]) -> bool {
     wide.iter().all(|clause| is_implied(narrow, clause))
 }
 
-pub fn are_disjoint(a: &Document, b: &Document) -> bool {
-    disjoint(&clauses(a), &clauses(b))
-}
-
-pub fn implies(narrow: &Document, wide: &Document) -> bool {
-    all_implied(&clauses(narrow), &clauses(wide))
-}
-
 #[cfg(test)]
 mod tests {
     use bson::doc;
@@ -227,8 +228,8 @@ mod tests {
             (doc! { "s": "a" }, doc! { "s": { "$regex": "b" } }, false),
             (doc! { "$or": [{ "s": 1 }, { "t": 2 }] }, doc! { "s": 3 }, false),
         ] {
-            assert_eq!(are_disjoint(&a, &b), expected, "{a} {b}");
-            assert_eq!(are_disjoint(&b, &a), expected, "{b} {a}");
+            assert_eq!(Filter::are_disjoint(&a, &b), expected, "{a} {b}");
+            assert_eq!(Filter::are_disjoint(&b, &a), expected, "{b} {a}");
         }
     }
 
@@ -243,9 +244,9 @@ mod tests {
             (doc! { "s": 1 }, doc! { "$or": [{ "s": 1 }, { "t": 2 }] }),
             (doc! { "s": { "$regex": "a" }, "t": 1 }, doc! { "s": { "$regex": "a" } }),
         ] {
-            assert!(implies(&narrow, &wide), "{narrow} {wide}");
-            assert!(!implies(&wide, &narrow), "{wide} {narrow}");
+            assert!(Filter::implies(&narrow, &wide), "{narrow} {wide}");
+            assert!(!Filter::implies(&wide, &narrow), "{wide} {narrow}");
         }
-        assert!(!implies(&doc! { "s": { "$regex": "a", "$options": "i" } }, &doc! { "s": { "$regex": "a" } }));
+        assert!(!Filter::implies(&doc! { "s": { "$regex": "a", "$options": "i" } }, &doc! { "s": { "$regex": "a" } }));
     }
 }

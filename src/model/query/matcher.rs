@@ -6,7 +6,8 @@ use bson::{Bson, Document, RawArray, RawBson, RawBsonRef, RawDocument};
 
 use super::{
     bson_order::{bracket, compare, is_nan},
-    filter::{Filter, FilterError, operators},
+    filter::{Filter, branches, operators},
+    json::FilterError,
 };
 use crate::model::time_field::first_key;
 
@@ -113,18 +114,10 @@ impl CopyLimits<'_> {
 fn compile(query: &Document) -> Result<Node, FilterError> {
     let mut nodes = Vec::new();
     for (path, condition) in query {
-        let branches = || {
-            condition
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Bson::as_document)
-                .map(compile)
-                .collect::<Result<_, _>>()
-        };
+        let inner = || branches(condition).map(compile).collect::<Result<_, _>>();
         match (path.as_str(), operators(condition)) {
-            ("$and", _) => nodes.push(Node::All(branches()?)),
-            ("$or", _) => nodes.push(Node::Any(branches()?)),
+            ("$and", _) => nodes.push(Node::All(inner()?)),
+            ("$or", _) => nodes.push(Node::Any(inner()?)),
             (_, None) => nodes.push(compile_test(path, "$eq", condition)?),
             (_, Some(tests)) => nodes.extend(
                 tests.iter().map(|(name, operand)| compile_test(path, name, operand)).collect::<Result<Vec<_>, _>>()?,

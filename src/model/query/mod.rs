@@ -2,13 +2,14 @@
 
 mod bson_order;
 mod filter;
+mod json;
 mod logic;
 mod matcher;
 mod mongosh;
 mod projection;
 
 pub use self::{
-    filter::{Filter, all_of, is_field_path, operators},
+    filter::{Filter, all_of, branches, is_field_path, operators},
     matcher::{CopyLimits, Matcher, values_compared},
     mongosh::{parse_time, parse_value},
     projection::project,

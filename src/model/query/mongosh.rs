@@ -3,7 +3,7 @@
 use bson::Bson;
 use serde_json::{Value, json};
 
-use super::filter::{FilterError, MAX_BYTES, MAX_DEPTH, Shape, parse_extended_json};
+use super::json::{FilterError, MAX_BYTES, MAX_DEPTH, Shape, parse_extended_json};
 use crate::model::moment::{BadMoment, Moment};
 
 /// Ends the key that stands for a call. No operator does, and no field path starts with `$`.

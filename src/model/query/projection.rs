@@ -4,30 +4,11 @@ use bson::{RawBsonRef, RawDocument};
 
 /// `None` if the document cannot be walked.
 pub fn project(document: &RawDocument, paths: &[&str]) -> Option<Vec<u8>> {
-    rebuild(
-        document,
-        |key| {
-            let mut inner = Vec::new();
-            for path in paths {
-                match path.strip_prefix(key) {
-                    Some("") => return KeptFields::Whole,
-                    Some(rest) => inner.extend(rest.strip_prefix('.')),
-                    None => {}
-                }
-            }
-            if inner.is_empty() { KeptFields::Nothing } else { KeptFields::Inside(inner) }
-        },
-        false,
-    )
+    rebuild(document, paths, false)
 }
 
-enum KeptFields<'a> {
-    Whole,
-    Inside(Vec<&'a str>),
-    Nothing,
-}
-
-fn rebuild<'a>(document: &RawDocument, keep: impl Fn(&str) -> KeptFields<'a>, renumber: bool) -> Option<Vec<u8>> {
+/// Every item of an array is searched for `paths`, and those that stay are numbered anew.
+fn rebuild(document: &RawDocument, paths: &[&str], is_array: bool) -> Option<Vec<u8>> {
     let mut out = vec![0; 4];
     let (mut offset, mut kept) = (4, 0_usize);
     for element in document.iter_elements() {
@@ -35,27 +16,27 @@ fn rebuild<'a>(document: &RawDocument, keep: impl Fn(&str) -> KeptFields<'a>, re
         let key = element.key().as_str();
         let value_at = offset + key.len() + 2;
         offset = value_at + element.size();
-        let value = match keep(key) {
-            KeptFields::Nothing => continue,
-            KeptFields::Whole => document.as_bytes().get(value_at..offset)?.to_vec(),
-            KeptFields::Inside(paths) => match element.value() {
-                Ok(RawBsonRef::Document(inner)) => project(inner, &paths)?,
-                Ok(RawBsonRef::Array(items)) => project_items(RawDocument::from_bytes(items.as_bytes()).ok()?, &paths)?,
+        let value = if !is_array && paths.contains(&key) {
+            document.as_bytes().get(value_at..offset)?.to_vec()
+        } else {
+            let inside = paths.iter().filter_map(|path| path.strip_prefix(key)?.strip_prefix('.'));
+            let paths: Vec<&str> = if is_array { paths.to_vec() } else { inside.collect() };
+            match (!paths.is_empty()).then(|| element.value()) {
+                Some(Ok(RawBsonRef::Document(inner))) => rebuild(inner, &paths, false)?,
+                Some(Ok(RawBsonRef::Array(items))) => {
+                    rebuild(RawDocument::from_bytes(items.as_bytes()).ok()?, &paths, true)?
+                }
                 _ => continue,
-            },
+            }
         };
         out.push(element.element_type() as u8);
-        out.extend(if renumber { kept.to_string() } else { key.to_owned() }.bytes().chain([0]).chain(value));
+        out.extend(if is_array { kept.to_string() } else { key.to_owned() }.bytes().chain([0]).chain(value));
         kept += 1;
     }
     out.push(0);
     let length = i32::try_from(out.len()).ok()?;
     out[..4].copy_from_slice(&length.to_le_bytes());
     Some(out)
-}
-
-fn project_items(items: &RawDocument, paths: &[&str]) -> Option<Vec<u8>> {
-    rebuild(items, |_| KeptFields::Inside(paths.to_vec()), true)
 }
 
 #[cfg(test)]

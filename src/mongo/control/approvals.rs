@@ -31,10 +31,10 @@ impl Control {
         match self
             .get::<Approved>(APPROVED, namespace.to_string().into())
             .await?
-            .filter(|approved| !approved.terms.is_empty())
+            .filter(|approved| !approved.rules.is_empty())
         {
             Some(approved) => Ok(ApprovalRecords {
-                grants: vec![approved],
+                approvals: vec![approved],
                 shields: self.all(SHIELDS, its_own).await?,
                 ..ApprovalRecords::default()
             }),
@@ -43,13 +43,13 @@ impl Control {
     }
 
     async fn approval_records_with(&self, shields: Document) -> Result<ApprovalRecords, MongoError> {
-        let (grants, shields, pattern_shields, reaches) = tokio::try_join!(
+        let (approvals, shields, pattern_shields, reaches) = tokio::try_join!(
             self.all(APPROVED, doc! {}),
             self.all(SHIELDS, shields),
             self.all(PATTERN_SHIELDS, doc! {}),
             self.all(REACHES, doc! {})
         )?;
-        Ok(ApprovalRecords { grants, shields, pattern_shields, reaches })
+        Ok(ApprovalRecords { approvals, shields, pattern_shields, reaches })
     }
 
     pub async fn save_approved(&self, approved: &Approved) -> Result<(), MongoError> {

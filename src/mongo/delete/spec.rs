@@ -9,7 +9,7 @@ use crate::{
         read::{ReferenceFlaw, ReferenceRecheck, TimeAccess},
         write::Rollups,
     },
-    policy::{ApprovedReferrer, Reference},
+    policy::{Reference, ReferrerState},
 };
 
 /// What all the deletes of one pass share.
@@ -21,7 +21,7 @@ pub struct DeleteSpec {
     pub query: Document,
     pub references: Vec<Reference>,
     /// The referring collections that the permit was decided on.
-    pub referrers: Vec<ApprovedReferrer>,
+    pub referrers: Vec<ReferrerState>,
     pub recheck: ReferenceRecheck,
     pub in_transactions: bool,
     pub is_collated: bool,

@@ -16,7 +16,7 @@ use crate::{
         control::{Control, Fence, RECEIPTS, STEP_LIMIT, majority},
         write::Deletion,
     },
-    policy::ApprovedReferrer,
+    policy::ReferrerState,
 };
 
 pub(super) struct Worker {
@@ -89,7 +89,7 @@ impl Worker {
 
     /// Call it after the look-up: one that was re-created answers as if its references had ended.
     pub async fn require_same_referrers(&self) -> Result<(), MongoError> {
-        for ApprovedReferrer { namespace, uuid, .. } in &self.spec.referrers {
+        for ReferrerState { namespace, uuid, .. } in &self.spec.referrers {
             match self.control.mongo.source_of(namespace).await? {
                 Some((_, found)) if found.to_string() == *uuid => {}
                 Some(_) => return Err(MongoError::Replaced),

@@ -5,37 +5,33 @@ use std::collections::HashSet;
 use bson::Document;
 
 use super::{
+    deletion_rule::{Approved, DeletionRule, ReferrerState, stored_filter},
     reach::Reach,
     shield::{Keeps, PatternShield, Shield},
-    terms::{Approved, ApprovedReferrer, DeletionRule, stored_filter},
 };
 use crate::{
     model::Namespace,
-    policy::{
-        assign::{Assignment, assign},
-        config::Config,
-        rule::{Expiry, Policy},
-    },
+    policy::{Assignment, Config, Expiry, Policy, assign},
 };
 
-/// What the control database remembers. The grants of other collections matter only to one that has none.
+/// What the control database remembers. The approvals of other collections matter only to one that has none.
 #[derive(Clone, Debug, Default)]
 pub struct ApprovalRecords {
-    pub grants: Vec<Approved>,
+    pub approvals: Vec<Approved>,
     pub shields: Vec<Shield>,
     pub pattern_shields: Vec<PatternShield>,
     pub reaches: Vec<Reach>,
 }
 
 impl ApprovalRecords {
-    /// Those that a collection takes over when it appears. They no longer count once it has a grant.
+    /// Those that a collection takes over when it appears. They no longer count once it has an approval.
     pub fn pattern_shields_on(&self, namespace: &Namespace, assignment: &Assignment) -> Vec<Shield> {
         let is_new = self.allowed(namespace).is_empty();
         self.pattern_shields.iter().filter(|_| is_new).filter_map(|shield| shield.on(namespace, assignment)).collect()
     }
 
     fn allowed(&self, namespace: &Namespace) -> &[DeletionRule] {
-        self.grants.iter().find(|grant| grant.namespace == *namespace).map_or(&[], |grant| &grant.terms)
+        self.approvals.iter().find(|approval| approval.namespace == *namespace).map_or(&[], |approval| &approval.rules)
     }
 }
 
@@ -53,7 +49,7 @@ pub struct Approving<'a> {
     namespace: &'a Namespace,
     assignment: Assignment,
     records: &'a ApprovalRecords,
-    referrers: &'a [ApprovedReferrer],
+    referrers: &'a [ReferrerState],
 }
 
 impl<'a> Approving<'a> {
@@ -61,7 +57,7 @@ impl<'a> Approving<'a> {
         config: &'a Config,
         namespace: &'a Namespace,
         records: &'a ApprovalRecords,
-        referrers: &'a [ApprovedReferrer],
+        referrers: &'a [ReferrerState],
     ) -> Self {
         Self { config, namespace, assignment: assign(config, namespace), records, referrers }
     }
@@ -87,19 +83,19 @@ impl<'a> Approving<'a> {
     }
 
     /// What to store now that the policies that need no approval may delete. `None` if it is stored already.
-    pub fn renewed_grant(&self) -> Option<Approved> {
-        Some(self.grant(&[], &[])).filter(|grant| grant.terms != self.allowed())
+    pub fn renewed(&self) -> Option<Approved> {
+        Some(self.approval(&[], &[])).filter(|approval| approval.rules != self.allowed())
     }
 
     /// What to store when `approved` are approved, and the shields that end with that. Only with
-    /// `is_for_new_collections` do their terms also count for collections that have none.
+    /// `is_for_new_collections` do their rules also count for collections that have none.
     pub fn approve(&self, approved: &[&Policy], is_for_new_collections: bool) -> (Approved, Vec<Shield>) {
         let ended: Vec<Shield> = self.former_shields().collect();
-        let mut grant = self.grant(approved, &ended);
-        for terms in grant.terms.iter_mut().filter(|terms| approved.iter().any(|policy| policy.name == terms.policy)) {
-            terms.is_local = !is_for_new_collections;
+        let mut approval = self.approval(approved, &ended);
+        for rule in approval.rules.iter_mut().filter(|rule| approved.iter().any(|policy| policy.name == rule.policy)) {
+            rule.is_local = !is_for_new_collections;
         }
-        (grant, ended)
+        (approval, ended)
     }
 
     fn allowed(&self) -> &'a [DeletionRule] {
@@ -113,7 +109,7 @@ impl<'a> Approving<'a> {
     }
 
     fn reach(&self, policy: &Policy) -> Option<Reach> {
-        let reaches = Reach::update(self.config, &self.records.reaches, &self.records.grants);
+        let reaches = Reach::update(self.config, &self.records.reaches, &self.records.approvals);
         reaches.into_iter().find(|reach| reach.policy == policy.name)
     }
 
@@ -125,9 +121,10 @@ impl<'a> Approving<'a> {
         let is_forerunner = |old: &DeletionRule, on: &Namespace| {
             old.policy == policy.name || policy.covers(on) && (old.may_overlap(new) || !is_anothers(old, on))
         };
-        let grants = self.records.grants.iter();
-        let forerunners: Vec<&DeletionRule> =
-            grants.flat_map(|grant| grant.terms.iter().filter(|old| is_forerunner(old, &grant.namespace))).collect();
+        let approvals = self.records.approvals.iter();
+        let forerunners: Vec<&DeletionRule> = approvals
+            .flat_map(|approval| approval.rules.iter().filter(|old| is_forerunner(old, &approval.namespace)))
+            .collect();
         let shared = forerunners.iter().copied().filter(|old| !old.is_local);
         let mut changes = closest(shared, new).unwrap_or_else(|| match forerunners.is_empty() {
             true => new.risks(self.referrers),
@@ -141,7 +138,7 @@ impl<'a> Approving<'a> {
         changes
     }
 
-    fn grant(&self, approved: &[&Policy], ended: &[Shield]) -> Approved {
+    fn approval(&self, approved: &[&Policy], ended: &[Shield]) -> Approved {
         let is_approved = |policy: &Policy| approved.iter().any(|one| one.name == policy.name);
         let may_delete = |policy: &Policy| {
             policy.deletes()
@@ -150,26 +147,26 @@ impl<'a> Approving<'a> {
         };
         let managed = self.assignment.policies.iter().filter(|policy| policy.expiry() == Expiry::Managed);
         let (deleting, waiting): (Vec<_>, Vec<_>) = managed.partition(|policy| may_delete(policy));
-        let mut terms: Vec<DeletionRule> = deleting.iter().map(|policy| self.terms_to_store(policy)).collect();
+        let mut rules: Vec<DeletionRule> = deleting.iter().map(|policy| self.rule_to_store(policy)).collect();
         let mut kept = Vec::new();
         for old in self.allowed() {
-            if terms.iter().all(|new| !new.may_overlap(old)) {
+            if rules.iter().all(|new| !new.may_overlap(old)) {
                 kept.push(old.clone());
                 continue;
             }
-            // A part that was split off, and does not delete yet, must still find the terms that it follows.
+            // A part that was split off, and does not delete yet, must still find the rule that it follows.
             let heirs = waiting.iter().map(|policy| DeletionRule::of(policy, &[])).filter(|heir| old.covers(heir));
             kept.extend(heirs.map(|heir| old.left_to(heir)));
         }
         // Only what is approved now may pass a shield that ends now.
         kept.retain(|old| ended.iter().all(|shield| shield.breach_by(old).is_none()));
-        terms.extend(kept);
-        terms.sort_by(|a, b| a.policy.cmp(&b.policy));
-        Approved { namespace: self.namespace.clone(), terms }
+        rules.extend(kept);
+        rules.sort_by(|a, b| a.policy.cmp(&b.policy));
+        Approved { namespace: self.namespace.clone(), rules }
     }
 
     /// Wider patterns are never stored here, or this collection would vouch for others.
-    fn terms_to_store(&self, policy: &Policy) -> DeletionRule {
+    fn rule_to_store(&self, policy: &Policy) -> DeletionRule {
         let mut new = DeletionRule::of(policy, self.referrers);
         let followed = self.allowed().iter().find(|old| old.policy == new.policy || old.may_overlap(&new));
         let patterns = followed.map(|old| old.patterns.clone()).or_else(|| Some(self.reach(policy)?.patterns));

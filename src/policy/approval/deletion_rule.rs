@@ -27,21 +27,22 @@ pub struct DeletionRule {
     /// The UUID that each referring collection had.
     #[serde(default)]
     referrers: Vec<(Namespace, String)>,
-    /// They were approved for this collection alone.
+    /// It was approved for this collection alone.
     #[serde(default)]
     pub(super) is_local: bool,
 }
 
-/// The terms under which a collection may be deleted from. They outlive the policies that set them.
+/// The rules under which a collection may be deleted from. They outlive the policies that set them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approved {
     pub namespace: Namespace,
-    pub terms: Vec<DeletionRule>,
+    #[serde(rename = "terms")]
+    pub rules: Vec<DeletionRule>,
 }
 
 /// A collection in `keep_if_referenced`, as it is now. A view stands for the collection that it reads.
 #[derive(Clone, Debug)]
-pub struct ApprovedReferrer {
+pub struct ReferrerState {
     pub namespace: Namespace,
     pub uuid: String,
     pub is_empty: bool,
@@ -57,9 +58,9 @@ pub(super) fn may_overlap(a: Option<&str>, b: Option<&str>) -> bool {
 }
 
 impl DeletionRule {
-    pub(super) fn of(policy: &Policy, referrers: &[ApprovedReferrer]) -> Self {
-        let is_its_own =
-            |one: &&ApprovedReferrer| policy.references().iter().any(|named| named.collection == one.namespace);
+    pub(super) fn of(policy: &Policy, referrers: &[ReferrerState]) -> Self {
+        let own =
+            referrers.iter().filter(|one| policy.references().iter().any(|named| named.collection == one.namespace));
         Self {
             policy: policy.name.clone(),
             patterns: policy.collections.iter().map(ToString::to_string).collect(),
@@ -72,11 +73,7 @@ impl DeletionRule {
             references: policy.references().to_vec(),
             is_local: false,
             deletes_placeholders: policy.placeholders == Placeholders::Real,
-            referrers: referrers
-                .iter()
-                .filter(is_its_own)
-                .map(|one| (one.namespace.clone(), one.uuid.clone()))
-                .collect(),
+            referrers: own.map(|one| (one.namespace.clone(), one.uuid.clone())).collect(),
         }
     }
 
@@ -85,18 +82,18 @@ impl DeletionRule {
     }
 
     pub(super) fn reaches(&self, namespace: &Namespace) -> bool {
-        self.patterns.iter().any(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
+        self.patterns.iter().any(|text| Pattern::text_matches(text, namespace))
     }
 
     /// A referring collection that is missing now must not pass for new when it comes back.
     pub(super) fn remember_referrers_of(&mut self, old: &Self) {
-        let is_missing = |(name, _): &&(Namespace, String)| self.referrers.iter().all(|(known, _)| known != name);
+        let is_missing = |(name, _): &&(Namespace, String)| self.referrers.iter().all(|(listed, _)| listed != name);
         let is_named = |(name, _): &&(Namespace, String)| self.references.iter().any(|one| one.collection == *name);
         let missing: Vec<_> = old.referrers.iter().filter(is_missing).filter(is_named).cloned().collect();
         self.referrers.extend(missing);
     }
 
-    /// These terms, for the part of their documents that `heir` covers.
+    /// This rule, for the part of its documents that `heir` covers.
     pub(super) fn left_to(&self, heir: Self) -> Self {
         Self { policy: heir.policy, filter: heir.filter, ..self.clone() }
     }
@@ -119,7 +116,7 @@ impl DeletionRule {
 
     /// The same, among the documents that both cover.
     pub(super) fn exceeded_within_filter_by(&self, new: &Self) -> Vec<String> {
-        let retain = |terms: &Self| format_duration(Duration::from_millis(terms.retain_millis.unsigned_abs()));
+        let retain = |rule: &Self| format_duration(Duration::from_millis(rule.retain_millis.unsigned_abs()));
         let keeps_fields = new
             .fields
             .as_ref()
@@ -130,10 +127,7 @@ impl DeletionRule {
             (new.time_format != self.time_format, "time_format is different".into()),
             (self.is_archived && !new.is_archived, "the archive is removed".into()),
             (self.is_archived && !keeps_fields, "fewer fields are archived".into()),
-            (
-                !self.references.iter().all(|reference| new.references.contains(reference)),
-                "keep_if_referenced keeps less".into(),
-            ),
+            (!self.references.iter().all(|old| new.references.contains(old)), "keep_if_referenced keeps less".into()),
             (new.deletes_placeholders && !self.deletes_placeholders, "placeholder dates now count as real".into()),
         ];
         let is_recreated = |(name, uuid): &&(Namespace, String)| {
@@ -146,14 +140,14 @@ impl DeletionRule {
         changes.into_iter().filter_map(|(applies, change)| applies.then_some(change)).chain(recreated).collect()
     }
 
-    /// Why these terms need approval even as a collection's first: a mistake in them could not be undone.
-    pub(super) fn risks(&self, referrers: &[ApprovedReferrer]) -> Vec<String> {
+    /// Why this rule needs approval even as a collection's first: a mistake in it could not be undone.
+    pub(super) fn risks(&self, referrers: &[ReferrerState]) -> Vec<String> {
         let copy = match (self.is_archived, &self.fields) {
             (false, _) => Some("it deletes with no copy".to_owned()),
             (true, Some(_)) => Some("it archives only some fields".to_owned()),
             (true, None) => None,
         };
-        let is_its_own = |one: &&ApprovedReferrer| self.referrers.iter().any(|(name, _)| *name == one.namespace);
+        let is_its_own = |one: &&ReferrerState| self.referrers.iter().any(|(name, _)| *name == one.namespace);
         let empty = referrers.iter().filter(is_its_own).filter(|one| one.is_empty);
         let empty =
             empty.map(|one| format!("{} is empty, so keep_if_referenced keeps nothing", one.namespace.escaped()));

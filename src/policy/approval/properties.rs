@@ -88,23 +88,23 @@ fn run(config: &Config, namespace: &Namespace, records: &mut ApprovalRecords, is
     let new: Vec<_> =
         Shield::all(namespace, &assignment).into_iter().filter(|one| !records.shields.contains(one)).collect();
     records.shields.extend(new);
-    let store = |records: &mut ApprovalRecords, grant: Approved| {
-        records.grants.retain(|old| old.namespace != *namespace);
-        records.grants.push(grant);
+    let store = |records: &mut ApprovalRecords, approval: Approved| {
+        records.approvals.retain(|old| old.namespace != *namespace);
+        records.approvals.push(approval);
     };
     let deleting = assignment.policies.iter().filter(|policy| policy.deletes() && assignment.clash.is_none());
     let deleting: Vec<_> = deleting.map(AsRef::as_ref).collect();
     if is_approved && !deleting.is_empty() {
-        let (grant, ended) = Approving::new(config, namespace, records, &[]).approve(&deleting, true);
-        store(records, grant);
+        let (approval, ended) = Approving::new(config, namespace, records, &[]).approve(&deleting, true);
+        store(records, approval);
         records.shields.retain(|shield| !ended.contains(shield));
     }
     let approving = Approving::new(config, namespace, records, &[]);
     let allowed = deleting.iter().filter(|policy| approving.check(policy).changes.is_empty());
     let allowed: Vec<String> = allowed.map(|policy| policy.name.clone()).collect();
     assert!(!is_approved || allowed.len() == deleting.len(), "an approval was not enough");
-    if let Some(grant) = approving.renewed_grant() {
-        store(records, grant);
+    if let Some(approval) = approving.renewed() {
+        store(records, approval);
     }
     allowed
 }
@@ -132,7 +132,7 @@ fn no_sequence_of_edits_deletes_more_than_was_last_allowed_or_shielded() {
                 .unwrap();
             let config = load(&path).unwrap();
             let had_deleted = has_deleted.clone();
-            records.reaches = Reach::update(&config, &records.reaches, &records.grants);
+            records.reaches = Reach::update(&config, &records.reaches, &records.approvals);
             for collection in COLLECTIONS {
                 let namespace = Namespace::new("db", collection);
                 let is_matched = |pattern: &str| collection.starts_with(pattern.trim_end_matches('*'));

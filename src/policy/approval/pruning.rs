@@ -135,7 +135,7 @@ impl ApprovedPruning {
     }
 
     fn extends_to(&self, namespace: &Namespace) -> bool {
-        self.patterns.iter().any(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
+        self.patterns.iter().any(|text| Pattern::text_matches(text, namespace))
     }
 }
 
@@ -143,24 +143,24 @@ impl ApprovedPruning {
 #[derive(Clone)]
 pub struct PruneCheck {
     pub rules: PruneRules,
-    grant: ApprovedPruning,
+    approval: ApprovedPruning,
 }
 
 impl PruneCheck {
-    pub fn new(config: &Config, namespace: &Namespace, location: &str, grants: &[ApprovedPruning]) -> Self {
+    pub fn new(config: &Config, namespace: &Namespace, location: &str, approvals: &[ApprovedPruning]) -> Self {
         let rules = PruneRules::of(config, namespace, location);
-        let under = |grant: &ApprovedPruning| Self {
+        let under = |approval: &ApprovedPruning| Self {
             rules: rules.clone(),
-            grant: ApprovedPruning { namespace: namespace.clone(), ..grant.clone() },
+            approval: ApprovedPruning { namespace: namespace.clone(), ..approval.clone() },
         };
-        let here = || grants.iter().filter(|grant| grant.location == location && grant.heir.is_none());
+        let here = || approvals.iter().filter(|approval| approval.location == location && approval.heir.is_none());
         let inherited = || {
-            let mut checks = here().filter(|grant| grant.extends_to(namespace)).map(under);
+            let mut checks = here().filter(|approval| approval.extends_to(namespace)).map(under);
             let first = checks.next()?;
             let is_settled = |check: &Self| check.changes().is_empty();
             Some(if is_settled(&first) { first } else { checks.find(is_settled).unwrap_or(first) })
         };
-        let own = here().find(|grant| grant.namespace == *namespace).map(under);
+        let own = here().find(|approval| approval.namespace == *namespace).map(under);
         own.or_else(inherited).unwrap_or_else(|| under(&ApprovedPruning::none(namespace, location, None)))
     }
 
@@ -170,22 +170,22 @@ impl PruneCheck {
         heir: &Namespace,
         namespace: &Namespace,
         location: &str,
-        grants: &[ApprovedPruning],
+        approvals: &[ApprovedPruning],
     ) -> Self {
-        let is_own = |grant: &&ApprovedPruning| {
-            grant.namespace == *namespace && grant.location == location && grant.heir.as_ref() == Some(heir)
+        let is_own = |approval: &&ApprovedPruning| {
+            approval.namespace == *namespace && approval.location == location && approval.heir.as_ref() == Some(heir)
         };
-        let grant = grants.iter().find(is_own).cloned();
-        let grant = grant.unwrap_or_else(|| ApprovedPruning::none(namespace, location, Some(heir)));
-        Self { rules: PruneRules::inherited(config, heir), grant }
+        let approval = approvals.iter().find(is_own).cloned();
+        let approval = approval.unwrap_or_else(|| ApprovedPruning::none(namespace, location, Some(heir)));
+        Self { rules: PruneRules::inherited(config, heir), approval }
     }
 
     pub fn heir(&self) -> Option<&Namespace> {
-        self.grant.heir.as_ref()
+        self.approval.heir.as_ref()
     }
 
     fn allowed(&self, writer: Option<&str>) -> Option<&PruneRule> {
-        let old = &self.grant.rules;
+        let old = &self.approval.rules;
         // A policy that comes while another goes may be that one, renamed.
         let is_added = writer.is_some_and(|name| self.rules.has(name) && !old.has(name))
             && old.names().all(|name| self.rules.has(name));
@@ -199,7 +199,7 @@ impl PruneCheck {
     }
 
     fn writers(&self) -> BTreeSet<&str> {
-        self.rules.names().chain(self.grant.rules.names()).collect()
+        self.rules.names().chain(self.approval.rules.names()).collect()
     }
 
     /// Each policy that waits for approval, and why.
@@ -223,10 +223,10 @@ impl PruneCheck {
         self.writers().into_iter().all(|writer| fate(Some(writer)) == fate(None))
     }
 
-    /// The grant, narrowed to what the rules now ask for, so that going back needs approval. `None` if there is none.
+    /// The approval, narrowed to what the rules now ask for, so that going back needs approval. `None` if there is none.
     pub fn renewed(&self) -> Option<ApprovedPruning> {
-        (self.grant.approved_at > Moment::MIN)
-            .then(|| ApprovedPruning { rules: self.settled(|_| false), ..self.grant.clone() })
+        (self.approval.approved_at > Moment::MIN)
+            .then(|| ApprovedPruning { rules: self.settled(|_| false), ..self.approval.clone() })
     }
 
     /// With `is_for_new_collections`, it extends to the collections that appear under the policies' patterns.
@@ -238,7 +238,7 @@ impl PruneCheck {
             rules: self.settled(|writer| is_whole || writer.is_some_and(is_approved)),
             patterns: patterns.map(ToString::to_string).collect(),
             approved_at: at,
-            ..self.grant.clone()
+            ..self.approval.clone()
         }
     }
 

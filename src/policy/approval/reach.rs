@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::terms::{Approved, DeletionRule};
+use super::deletion_rule::{Approved, DeletionRule};
 use crate::{
     model::{Namespace, Pattern},
     policy::{config::Config, rule::Policy},
@@ -32,14 +32,14 @@ impl Reach {
         Self { policy: policy.to_owned(), written: patterns.clone(), patterns, is_absent: false }
     }
 
-    /// What `stored` becomes under `config`. A policy that has none yet gets the patterns in its grants.
-    pub fn update(config: &Config, stored: &[Self], grants: &[Approved]) -> Vec<Self> {
+    /// What `stored` becomes under `config`. A policy that has none yet gets the patterns in its approvals.
+    pub fn update(config: &Config, stored: &[Self], approvals: &[Approved]) -> Vec<Self> {
         let mut reaches = stored.to_vec();
-        for terms in grants.iter().flat_map(|grant| &grant.terms) {
-            match reaches.iter().position(|reach| reach.policy == terms.policy) {
+        for rule in approvals.iter().flat_map(|approval| &approval.rules) {
+            match reaches.iter().position(|reach| reach.policy == rule.policy) {
                 Some(at) if at < stored.len() => {}
-                Some(at) => reaches[at].add(&terms.patterns),
-                None => reaches.push(Self::new(&terms.policy, terms.patterns.clone())),
+                Some(at) => reaches[at].add(&rule.patterns),
+                None => reaches.push(Self::new(&rule.policy, rule.patterns.clone())),
             }
         }
         let named = |name: &str| config.policies.iter().find(|policy| policy.name == name);
@@ -47,7 +47,7 @@ impl Reach {
         let left: Vec<Self> =
             reaches.iter().filter(|reach| !reach.is_absent && named(&reach.policy).is_none()).cloned().collect();
         for policy in config.policies.iter().filter(|policy| policy.deletes() && !left.is_empty()) {
-            let mut forerunners = left.iter().filter(|reach| reach.may_continue_as(policy, grants)).peekable();
+            let mut forerunners = left.iter().filter(|reach| reach.may_continue_as(policy, approvals)).peekable();
             if forerunners.peek().is_some() && reaches.iter().all(|reach| reach.policy != policy.name) {
                 let mut heir = Self::new(&policy.name, Vec::new());
                 forerunners.for_each(|reach| heir.add(&reach.patterns));
@@ -61,11 +61,11 @@ impl Reach {
     }
 
     /// Whether `policy` has some of its collections, or would delete sooner than it did.
-    fn may_continue_as(&self, policy: &Policy, grants: &[Approved]) -> bool {
+    fn may_continue_as(&self, policy: &Policy, approvals: &[Approved]) -> bool {
         let mut written = self.written.iter().filter_map(|text| text.parse::<Pattern>().ok());
-        let mut terms = grants.iter().flat_map(|grant| &grant.terms).filter(|terms| terms.policy == self.policy);
+        let mut rules = approvals.iter().flat_map(|approval| &approval.rules).filter(|rule| rule.policy == self.policy);
         written.any(|old| policy.collections.iter().any(|new| old.contains(new) || new.contains(&old)))
-            || terms.any(|old| old.outlasts(&DeletionRule::of(policy, &[])))
+            || rules.any(|old| old.outlasts(&DeletionRule::of(policy, &[])))
     }
 
     fn parsed(&self) -> impl Iterator<Item = Pattern> {

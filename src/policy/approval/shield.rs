@@ -4,14 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::terms::{DeletionRule, may_overlap};
+use super::deletion_rule::{DeletionRule, may_overlap};
 use crate::{
     model::{Filter, Namespace, Pattern},
-    policy::{
-        assign::Assignment,
-        config::Config,
-        rule::{Expiry, Policy},
-    },
+    policy::{Assignment, Config, Expiry, Policy},
 };
 
 /// It is on one collection, or on the text of a pattern for those that do not exist yet.
@@ -115,15 +111,15 @@ impl PatternShield {
     pub fn lift_for(&mut self, policies: &[&Policy], namespace: &Namespace, ended: &[Shield]) -> bool {
         let is_ended = self.reaches(namespace) && ended.contains(&self.shield.under(namespace));
         let before = self.approved.len();
-        for terms in policies.iter().filter(|_| is_ended).map(|policy| DeletionRule::of(policy, &[])) {
-            self.approved.extend((!self.approved.contains(&terms)).then_some(terms));
+        for rule in policies.iter().filter(|_| is_ended).map(|policy| DeletionRule::of(policy, &[])) {
+            self.approved.extend((!self.approved.contains(&rule)).then_some(rule));
         }
         self.approved.len() > before
     }
 
     fn reaches(&self, namespace: &Namespace) -> bool {
         let mut patterns = [&self.shield.namespace].into_iter().chain(&self.against);
-        patterns.all(|text| text.parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace)))
+        patterns.all(|text| Pattern::text_matches(text, namespace))
     }
 }
 
@@ -137,8 +133,8 @@ impl Shield {
         assignment.policies.iter().any(|policy| is_it(policy))
     }
 
-    pub(super) fn may_overlap(&self, terms: &DeletionRule) -> bool {
-        may_overlap(self.filter.as_deref(), terms.filter.as_deref())
+    pub(super) fn may_overlap(&self, rule: &DeletionRule) -> bool {
+        may_overlap(self.filter.as_deref(), rule.filter.as_deref())
     }
 
     /// Why `new` would delete what this kept.

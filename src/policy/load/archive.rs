@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use toml::{Spanned, Value};
 
-use super::file::{self, Text};
+use super::{
+    file::{self, Text},
+    source::SourceFile,
+};
 use crate::policy::{
-    config::{ArchiveConfig, ArchiveFormat, Location},
-    error::{Checked, PolicyError, SourceFile, clipped},
+    ArchiveConfig, ArchiveFormat, Location, PolicyError, Provider, StoreBucket, StoreOptions,
+    error::{Checked, clipped},
     secret::SUFFIXES,
-    store::{Provider, StoreBucket, StoreOptions},
 };
 
 pub fn validate(source: &SourceFile, name: String, table: &file::ArchiveTable) -> Checked<ArchiveConfig> {
@@ -31,11 +33,8 @@ pub fn validate(source: &SourceFile, name: String, table: &file::ArchiveTable) -
         error(source, &table.url, "`url` does not name a bucket", &fix)
     })?;
     let options = options(source, provider, table)?;
-    Ok(ArchiveConfig {
-        name,
-        location: Location::Bucket(StoreBucket { service: options.service(), ..bucket }, options),
-        format,
-    })
+    let location = Location::Bucket(StoreBucket { service: options.service(), ..bucket }, options);
+    Ok(ArchiveConfig { name, location, format })
 }
 
 fn folder(source: &SourceFile, written: &Spanned<String>) -> Checked<Location> {
@@ -75,7 +74,7 @@ fn options(source: &SourceFile, provider: Provider, table: &file::ArchiveTable) 
     let mut sources = BTreeMap::new();
     for (name, kind) in provider.keys() {
         let given: [Text; 3] = SUFFIXES.map(|suffix| texts.get(format!("{name}{suffix}").as_str()).cloned());
-        sources.extend(source.secret(name, given.each_ref())?.map(|secret| (name, (kind, secret.under_key(name)))));
+        sources.extend(source.secret(name, given.each_ref())?.map(|secret| (name, (kind, secret))));
     }
     StoreOptions::new(provider, source.place(&table.url.span()), sources)
 }

@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use toml::Spanned;
 
-use super::{file, values::span_of};
+use super::{file, source::SourceFile, values::span_of};
 use crate::{
-    model::{BadNamespace, BadWindow, BareM, Windows},
-    policy::{
-        error::{Checked, SourceFile},
-        rule::{Expiry, Load, Policy, Reference},
-        timing::ExportAt,
-    },
+    model::{BareM, Windows},
+    policy::{Expiry, ExportAt, Load, Policy, Reference, error::Checked},
 };
+
+pub const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
 pub fn export_at(source: &SourceFile, written: &file::PolicyTable) -> Checked<ExportAt> {
     let age = source.duration("export_after", &written.export_after, BareM::Minutes)?;
@@ -26,45 +25,33 @@ pub fn export_at(source: &SourceFile, written: &file::PolicyTable) -> Checked<Ex
     }
 }
 
+pub fn time_zone(source: &SourceFile, written: &Spanned<String>) -> Checked<TimeZone> {
+    source.parsed(written, "`time_zone` is not a zone that this host knows", |name| {
+        let zone = TimeZone::get(name.trim()).ok().filter(|zone| zone.iana_name().is_some());
+        zone.ok_or("write a name such as \"Europe/Berlin\" or \"UTC\"")
+    })
+}
+
 pub fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
+    let window = |text| source.parsed(text, "this is not a time window", str::parse);
     let windows = match (&written.delete_windows, &written.time_zone) {
         (None, None) => None,
         (Some(windows), Some(zone)) if !windows.get_ref().is_empty() => Some(Windows {
-            zone: TimeZone::get(zone.get_ref().trim()).map_err(|_| {
-                source.error(
-                    zone.span(),
-                    "`time_zone` is not a zone that this host knows",
-                    "write a name such as \"Europe/Berlin\" or \"UTC\"",
-                )
-            })?,
-            windows: windows
-                .get_ref()
-                .iter()
-                .map(|text| {
-                    text.get_ref().parse().map_err(|error: BadWindow| {
-                        source.error(text.span(), "this is not a time window", &error.to_string())
-                    })
-                })
-                .collect::<Checked<_>>()?,
+            zone: time_zone(source, zone)?,
+            windows: windows.get_ref().iter().map(window).collect::<Checked<_>>()?,
         }),
         (Some(windows), _) => {
-            return Err(source.error(
-                windows.span(),
-                "`delete_windows` needs at least one window, and a `time_zone`",
-                "add time_zone = \"UTC\", or the zone of these hours",
-            ));
+            let problem = "`delete_windows` needs at least one window, and a `time_zone`";
+            return Err(source.error(windows.span(), problem, "add time_zone = \"UTC\", or the zone of these hours"));
         }
         (None, Some(zone)) => {
-            return Err(source.error(
-                zone.span(),
-                "`time_zone` has no effect without `delete_windows`",
-                "add the windows, or remove it",
-            ));
+            let problem = "`time_zone` has no effect without `delete_windows`";
+            return Err(source.error(zone.span(), problem, "add the windows, or remove it"));
         }
     };
     Ok(Load {
-        max_rate: source.count("max_rate", &written.max_rate, 1..=1_000_000_000)?,
-        max_per_cycle: source.count("max_per_cycle", &written.max_per_cycle, 1..=i64::MAX)?,
+        max_rate: source.count("max_rate", &written.max_rate, 1_000_000_000)?,
+        max_per_cycle: source.count("max_per_cycle", &written.max_per_cycle, i64::MAX)?,
         windows,
     })
 }
@@ -72,13 +59,10 @@ pub fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
 pub fn fields(source: &SourceFile, written: &file::PolicyTable) -> Checked<Option<Vec<String>>> {
     let Some(list) = &written.fields else { return Ok(None) };
     if list.get_ref().is_empty() {
-        return Err(source.error(
-            list.span(),
-            "`fields` is empty",
-            "list the fields to archive, or remove it to archive whole documents",
-        ));
+        let fix = "list the fields to archive, or remove it to archive whole documents";
+        return Err(source.error(list.span(), "`fields` is empty", fix));
     }
-    let field = |written: &toml::Spanned<String>| {
+    let field = |written: &Spanned<String>| {
         let path = source.field_path("fields", written)?;
         // Taken as a name it would match nothing, and what was meant would be lost with the document.
         if path.contains(['*', '[', ',']) || path.starts_with(['-', '!']) || path.split('.').any(|part| part == "$") {
@@ -92,11 +76,9 @@ pub fn fields(source: &SourceFile, written: &file::PolicyTable) -> Checked<Optio
 
 pub fn references(source: &SourceFile, written: &file::PolicyTable) -> Checked<Vec<Reference>> {
     let reference = |written: &file::ReferenceTable| {
-        let name = &written.collection;
+        let problem = "this is not a collection's full name";
         Ok(Reference {
-            collection: name.get_ref().trim().parse().map_err(|error: BadNamespace| {
-                source.error(name.span(), "this is not a collection's full name", &error.to_string())
-            })?,
+            collection: source.parsed(&written.collection, problem, |name| name.trim().parse())?,
             field: source.field_path("field", &written.field)?,
             key: written.key.as_ref().map_or(Ok("_id".to_owned()), |key| source.field_path("key", key))?,
         })

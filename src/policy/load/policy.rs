@@ -6,19 +6,19 @@ use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    file::{self, Quantity, Text},
-    validate_controls,
+    columns,
+    controls::{self, LONGEST_TTL},
+    file::{self, Quantity},
+    rollup,
+    source::SourceFile,
     values::span_of,
 };
 use crate::{
     model::{BareM, Filter, Namespace, Pattern, Placeholders, TimeFormat},
     policy::{
-        columns,
-        config::{ArchiveFormat, Config},
-        error::{Checked, SourceFile},
-        rollup,
+        ArchiveFormat, Config, ExportAt,
+        error::Checked,
         rule::{Archiving, Expiry, Policy, Retention, TtlExport, Undated},
-        timing::ExportAt,
     },
 };
 
@@ -26,15 +26,16 @@ const DEFAULT_BATCH_BYTES: usize = 3 << 20;
 const DEFAULT_SWEEP_DOCUMENTS: u64 = 50_000;
 /// MongoDB's longest name, with a backslash before each character.
 const MAX_PATTERN_BYTES: usize = 512;
-pub const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
 pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Policy> {
     let collections = patterns(source, &written.collections, config)?;
     let retention = retention(source, written, config)?;
+    let filter =
+        written.filter.as_ref().map(|text| source.parsed(text, "`filter` is not a valid query", Filter::parse));
     let mut policy = Policy {
         name: written.name.get_ref().trim().to_owned(),
         collections,
-        filter: filter(source, &written.filter)?,
+        filter: filter.transpose()?.filter(|filter| !filter.query().is_empty()),
         time_field: written.time_field.as_ref().map(|path| source.field_path("time_field", path)).transpose()?,
         time_format: source.choice_or_default("time_format", &written.time_format, &TimeFormat::NAMES)?,
         undated: source.choice_or_default("undated", &written.undated, &Undated::NAMES)?,
@@ -49,7 +50,7 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
         batch_size: batch_size(source, &written.batch_size)?,
         batch_age: Duration::ZERO,
         sweep_documents: source
-            .count("sweep_documents", &written.sweep_documents, 1..=i64::MAX)?
+            .count("sweep_documents", &written.sweep_documents, i64::MAX)?
             .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
         allow_untested_server: written.allow_untested_server,
         interval: config.daemon.interval,
@@ -60,7 +61,7 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
         policy.rollups.push(rollup::validate(source, rollup, policy.retain(), config)?);
     }
     check_agreement(source, &policy, written)?;
-    validate_controls::check_all_used(source, &policy, written)?;
+    controls::check_all_used(source, &policy, written)?;
     Ok(policy)
 }
 
@@ -86,13 +87,13 @@ fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
             "name an archive, or write archive = \"none\" to delete with no copy",
         ),
         (Expiry::Managed, Some(retain)) => {
-            let references = validate_controls::references(source, written)?;
+            let references = controls::references(source, written)?;
             return Ok(Retention::Managed {
                 retain,
                 archive,
                 delete,
                 references,
-                load: validate_controls::load(source, written)?,
+                load: controls::load(source, written)?,
             });
         }
         _ if delete => (
@@ -103,7 +104,7 @@ fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
         (Expiry::Ttl, Some(retain)) => {
             let reconcile_before =
                 source.at_least("reconcile_before", &written.reconcile_before, Duration::from_secs(1))?;
-            let brake_step = source.count("brake_step", &written.brake_step, 1..=10_000_000)?;
+            let brake_step = source.count("brake_step", &written.brake_step, 10_000_000)?;
             let export = archive.map(|archive| TtlExport { archive, reconcile_before, brake_step });
             return Ok(Retention::Ttl { retain, export });
         }
@@ -129,9 +130,9 @@ fn archiving(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
         }
         _ => None,
     };
-    let export_at = validate_controls::export_at(source, written)?;
+    let export_at = controls::export_at(source, written)?;
     let retain = source.duration("archive_retain", &written.archive_retain, BareM::Refused)?;
-    let fields = validate_controls::fields(source, written)?;
+    let fields = controls::fields(source, written)?;
     let is_parquet = store.as_ref().is_some_and(|store| store.format == ArchiveFormat::Parquet);
     let columns = columns::validate(source, written, is_parquet)?;
     Ok(store.map(|store| Archiving { store, fields, columns, retain, export_at }))
@@ -172,17 +173,9 @@ fn check_agreement(source: &SourceFile, policy: &Policy, written: &file::PolicyT
     Err(source.error(key, problem, fix))
 }
 
-pub fn patterns(
-    source: &SourceFile,
-    written: &Spanned<Vec<Spanned<String>>>,
-    config: &Config,
-) -> Checked<Vec<Pattern>> {
-    if written.get_ref().is_empty() {
-        return Err(source.error(
-            written.span(),
-            "`collections` is empty",
-            "list at least one, such as \"shop.orders\"",
-        ));
+pub fn patterns(source: &SourceFile, list: &Spanned<Vec<Spanned<String>>>, config: &Config) -> Checked<Vec<Pattern>> {
+    if list.get_ref().is_empty() {
+        return Err(source.error(list.span(), "`collections` is empty", "list at least one, such as \"shop.orders\""));
     }
     let pattern = |text: &Spanned<String>| {
         if text.get_ref().len() > MAX_PATTERN_BYTES {
@@ -193,44 +186,28 @@ pub fn patterns(
             let fix = "list the collections to cover; if the database's name starts so, put a backslash first";
             return Err(source.error(text.span(), "`collections` takes no exclusions or regular expressions", fix));
         }
-        let pattern = text
-            .get_ref()
-            .parse::<Pattern>()
-            .map_err(|error| source.error(text.span(), "this is not a collection's full name", &error.to_string()))?;
+        let pattern: Pattern = source.parsed(text, "this is not a collection's full name", str::parse)?;
         let named = Namespace::new(
             pattern.literal_database().unwrap_or(""),
             pattern.to_string().split_once('.').map_or("", |(_, collection)| collection),
         );
         if named.is_reserved(&config.daemon.control_database) {
-            return Err(source.error(
-                text.span(),
-                "a policy cannot cover admin, config, local, system.* or the control database",
-                "remove this entry",
-            ));
+            let problem = "a policy cannot cover admin, config, local, system.* or the control database";
+            return Err(source.error(text.span(), problem, "remove this entry"));
         }
         Ok(pattern)
     };
-    written.get_ref().iter().map(pattern).collect()
-}
-
-fn filter(source: &SourceFile, written: &Text) -> Checked<Option<Filter>> {
-    let Some(written) = written else { return Ok(None) };
-    let filter = Filter::parse(written.get_ref())
-        .map_err(|error| source.error(written.span(), "`filter` is not a valid query", &error.to_string()))?;
-    Ok(Some(filter).filter(|filter| !filter.query().is_empty()))
+    list.get_ref().iter().map(pattern).collect()
 }
 
 fn batch_size(source: &SourceFile, written: &Quantity) -> Checked<usize> {
     let Some(written) = written else { return Ok(DEFAULT_BATCH_BYTES) };
     let text = written.get_ref().as_str().map(str::trim).filter(|text| text.ends_with(char::is_alphabetic));
-    let size = text
-        .and_then(|text| text.parse::<ByteSize>().ok())
-        .filter(|size| (ByteSize::kb(1)..=ByteSize::mib(128)).contains(size));
-    size.map(|size| size.as_u64() as usize).ok_or_else(|| {
-        source.error(
-            written.span(),
-            "`batch_size` is not a size from 1KiB to 128MiB",
-            "write it with a unit, such as \"8MiB\"",
-        )
-    })
+    match text.and_then(|text| text.parse::<ByteSize>().ok()) {
+        Some(size) if (ByteSize::kb(1)..=ByteSize::mib(128)).contains(&size) => Ok(size.as_u64() as usize),
+        _ => {
+            let problem = "`batch_size` is not a size from 1KiB to 128MiB";
+            Err(source.error(written.span(), problem, "write it with a unit, such as \"8MiB\""))
+        }
+    }
 }

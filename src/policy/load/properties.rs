@@ -1,12 +1,10 @@
 //! Property tests of whole policy files, and of the values that only they hold.
 
-use super::{
-    columns::ColumnType,
-    error::SourceFile,
-    load::{parse, validate},
-    store::{Provider, StoreBucket},
+use super::{read::parse, settings::validate, source::SourceFile};
+use crate::{
+    model::generate::for_damaged,
+    policy::{ColumnType, Provider, StoreBucket},
 };
-use crate::model::generate::for_damaged;
 
 const SAMPLE: &str = r#"[mongodb]
 uri = "mongodb://127.0.0.1"

@@ -13,12 +13,8 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-use super::{file::File, include::IncludeSearch, validate::validate};
-use crate::policy::{
-    bounded::read_text,
-    config::Config,
-    error::{PolicyError, SourceFile, clipped},
-};
+use super::{file::File, include::IncludeSearch, settings::validate, source::SourceFile};
+use crate::policy::{Config, PolicyError, error::clipped, read_text};
 
 const MAX_BYTES: usize = 4 << 20;
 /// Each can start a table or a value, which costs the parser up to a kilobyte.
@@ -27,6 +23,8 @@ const MAX_MARKS: usize = 250_000;
 const MAX_DEPTH: usize = 16;
 const TOO_DEEP: (&str, &str) =
     ("tables and lists are nested deeper than 16 levels", "no key takes such a value; remove it");
+const SYNTAX: &str =
+    "write text in straight quotes, lists in [brackets], switches as true or false, and each policy under [[policy]]";
 
 /// What the files that were read so far leave of the limits.
 struct Allowance {
@@ -50,11 +48,8 @@ pub fn load(path: &Path) -> Result<Config, PolicyError> {
             }
             let (source, file) = read(&path, &mut allowance)?;
             if let Some(nested) = &file.include {
-                return Err(source.error(
-                    nested.span(),
-                    "an included file cannot include others",
-                    "move this to the main file",
-                ));
+                let problem = "an included file cannot include others";
+                return Err(source.error(nested.span(), problem, "move this to the main file"));
             }
             included.push((source, file));
         }
@@ -105,7 +100,7 @@ fn deeper_than(levels: usize, value: &Spanned<DeValue<'_>>) -> Option<Range<usiz
     }
 }
 
-/// Splits the parser's message into the problem and a mend.
+/// Splits the parser's message into the problem and its fix.
 fn explain(message: &str) -> (String, String) {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
@@ -119,8 +114,12 @@ fn explain(message: &str) -> (String, String) {
             };
             (format!("unknown key `{key}`"), fix)
         }
-        Some(key) if message.starts_with("missing field") => (format!("`{key}` is missing"), format!("add `{key}` to this table")),
-        None if message.contains("recursion limit") || message.contains("recursion depth") => (TOO_DEEP.0.into(), TOO_DEEP.1.into()),
-        _ => (message.to_owned(), "write text in straight quotes, lists in [brackets], switches as true or false, and each policy under [[policy]]".into()),
+        Some(key) if message.starts_with("missing field") => {
+            (format!("`{key}` is missing"), format!("add `{key}` to this table"))
+        }
+        None if message.contains("recursion limit") || message.contains("recursion depth") => {
+            (TOO_DEEP.0.into(), TOO_DEEP.1.into())
+        }
+        _ => (message.to_owned(), SYNTAX.into()),
     }
 }

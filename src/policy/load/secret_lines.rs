@@ -8,19 +8,8 @@ const SECRET_HINTS: [&str; 12] =
 const OPEN_TABLES: [&str; 3] = ["policy", "waive", "audit"];
 const OTHER_TABLES: [&str; 3] = ["mongodb", "daemon", "archives"];
 /// Of the other tables, in which any other line may be a part of a secret.
-const OPEN_KEYS: [&str; 11] = [
-    "include",
-    "listen",
-    "interval",
-    "control_database",
-    "lease",
-    "concurrency",
-    "max_clock_skew",
-    "max_replication_lag",
-    "log_format",
-    "max_metric_collections",
-    "format",
-];
+const OPEN_KEYS: &str = "include listen interval control_database lease concurrency max_clock_skew max_replication_lag \
+                         log_format max_metric_collections format";
 
 /// `above` is all the text before `line`.
 pub fn may_hold_secret(above: &str, line: &str) -> bool {
@@ -28,7 +17,7 @@ pub fn may_hold_secret(above: &str, line: &str) -> bool {
     if SECRET_HINTS.iter().any(|hint| lowercase.contains(hint)) {
         return true;
     }
-    if key_of(line).is_some_and(|key| OPEN_KEYS.contains(&key)) {
+    if key_of(line).is_some_and(|key| OPEN_KEYS.split(' ').any(|open| open == key)) {
         return false;
     }
     // A secret's key that was put in the wrong table can have a value of several lines too.

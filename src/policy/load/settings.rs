@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    net::SocketAddr,
     sync::Arc,
     time::Duration,
 };
@@ -10,41 +9,26 @@ use std::{
 use toml::Spanned;
 
 use super::{
+    archive,
     file::{self, File},
-    validate_archive, validate_policy,
-};
-use crate::policy::{
-    config::{ArchiveConfig, AuditSettings, Config, DaemonSettings, LogFormat},
-    error::{Checked, SourceFile},
+    policy,
+    source::SourceFile,
     waiver,
 };
+use crate::policy::{ArchiveConfig, AuditSettings, Config, DaemonSettings, LogFormat, error::Checked};
 
 type Parsed = (SourceFile, File);
 
 pub fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
     let files: Vec<&Parsed> = [main].into_iter().chain(included).collect();
-    let uri = match only_one(&files, "mongodb", |file| &file.mongodb)? {
-        Some((source, table)) => {
-            let keys = table.get_ref();
-            source
-                .secret("uri", [&keys.uri, &keys.uri_file, &keys.uri_env])?
-                .map(|uri| uri.under_key("uri"))
-                .ok_or_else(|| {
-                    source.error(
-                        table.span(),
-                        "[mongodb] does not say where to connect",
-                        "add uri, uri_file or uri_env",
-                    )
-                })?
-        }
-        None => {
-            return Err(main.0.error(
-                0..0,
-                "there is no [mongodb] table",
-                "add [mongodb] with uri = \"mongodb://127.0.0.1:27017\"",
-            ));
-        }
+    let Some((source, table)) = only_one(&files, "mongodb", |file| &file.mongodb)? else {
+        let fix = "add [mongodb] with uri = \"mongodb://127.0.0.1:27017\"";
+        return Err(main.0.error(0..0, "there is no [mongodb] table", fix));
     };
+    let file::MongodbTable { uri, uri_file, uri_env } = table.get_ref();
+    let uri = source.secret("uri", [uri, uri_file, uri_env])?.ok_or_else(|| {
+        source.error(table.span(), "[mongodb] does not say where to connect", "add uri, uri_file or uri_env")
+    })?;
     let mut config = Config::for_uri(uri);
     if let Some((source, table)) = only_one(&files, "daemon", |file| &file.daemon)? {
         config.daemon = daemon(source, table.get_ref())?;
@@ -61,8 +45,7 @@ pub fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
                 let problem = format!("the policy name `{name}` is empty or taken");
                 return Err(source.error(written.name.span(), &problem, "give each policy a name of its own"));
             }
-            let policy = validate_policy::validate(source, written, &config)?;
-            config.policies.push(Arc::new(policy));
+            config.policies.push(Arc::new(policy::validate(source, written, &config)?));
         }
         for written in &file.waive {
             config.waivers.push(waiver::validate(source, written, &config)?);
@@ -78,11 +61,10 @@ fn only_one<'a, T>(
 ) -> Checked<Option<(&'a SourceFile, &'a Spanned<T>)>> {
     let mut found = files.iter().filter_map(|(source, file)| Some((source, table(file).as_ref()?)));
     match (found.next(), found.next()) {
-        (Some((first, _)), Some((source, again))) => Err(source.error(
-            again.span(),
-            &format!("[{name}] is already set in {}", first.path.display()),
-            "keep one of the two",
-        )),
+        (Some((first, _)), Some((source, again))) => {
+            let problem = format!("[{name}] is already set in {}", first.path.display());
+            Err(source.error(again.span(), &problem, "keep one of the two"))
+        }
         (first, _) => Ok(first),
     }
 }
@@ -91,9 +73,8 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
     let default = DaemonSettings::default();
     let seconds = Duration::from_secs;
     let listen = table.listen.as_ref().map(|text| {
-        let address = text.get_ref().trim().replace("localhost:", "127.0.0.1:");
-        address.parse::<SocketAddr>().map_err(|_| {
-            source.error(text.span(), "`listen` is not an address with a port", "write it as \"127.0.0.1:9478\"")
+        source.parsed(text, "`listen` is not an address with a port", |address| {
+            address.trim().replace("localhost:", "127.0.0.1:").parse().map_err(|_| "write it as \"127.0.0.1:9478\"")
         })
     });
     let control_database = table.control_database.as_ref().map(|text| {
@@ -102,11 +83,8 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
         if is_plain && (1..64).contains(&name.len()) && !["admin", "config", "local"].contains(&name) {
             return Ok(name.to_owned());
         }
-        Err(source.error(
-            text.span(),
-            "`control_database` cannot have this name",
-            "name a database of its own, in letters, digits, _ and -",
-        ))
+        let fix = "name a database of its own, in letters, digits, _ and -";
+        Err(source.error(text.span(), "`control_database` cannot have this name", fix))
     });
     let formats = [("text", LogFormat::Text), ("json", LogFormat::Json)];
     Ok(DaemonSettings {
@@ -114,7 +92,7 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
         interval: source.at_least("interval", &table.interval, Duration::from_millis(100))?.unwrap_or(default.interval),
         control_database: control_database.transpose()?.unwrap_or(default.control_database),
         lease: source.at_least("lease", &table.lease, seconds(2))?.unwrap_or(default.lease),
-        concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),
+        concurrency: source.count("concurrency", &table.concurrency, 64)?.unwrap_or(default.concurrency),
         max_clock_skew: source
             .at_least("max_clock_skew", &table.max_clock_skew, seconds(1))?
             .unwrap_or(default.max_clock_skew),
@@ -125,11 +103,9 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
                 .or(default.max_replication_lag),
         },
         max_metric_collections: source
-            .count("max_metric_collections", &table.max_metric_collections, 1..=1_000_000)?
+            .count("max_metric_collections", &table.max_metric_collections, 1_000_000)?
             .unwrap_or(default.max_metric_collections),
-        token: source
-            .secret("token", [&table.token, &table.token_file, &table.token_env])?
-            .map(|token| token.under_key("token")),
+        token: source.secret("token", [&table.token, &table.token_file, &table.token_env])?,
         log_format: source.choice_or_default("log_format", &table.log_format, &formats)?,
     })
 }
@@ -137,11 +113,11 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
 fn audit(source: &SourceFile, table: &file::AuditTable) -> Checked<AuditSettings> {
     let default = AuditSettings::default();
     Ok(AuditSettings {
-        concurrency: source.count("concurrency", &table.concurrency, 1..=64)?.unwrap_or(default.concurrency),
+        concurrency: source.count("concurrency", &table.concurrency, 64)?.unwrap_or(default.concurrency),
         query_timeout: source
             .at_least("query_timeout", &table.query_timeout, Duration::from_millis(1))?
             .unwrap_or(default.query_timeout),
-        count_limit: source.count("count_limit", &table.count_limit, 1..=1_000_000_000)?.unwrap_or(default.count_limit),
+        count_limit: source.count("count_limit", &table.count_limit, 1_000_000_000)?.unwrap_or(default.count_limit),
     })
 }
 
@@ -151,13 +127,10 @@ fn archives(files: &[&Parsed]) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> 
         for (key, table) in &file.archives {
             let name = key.get_ref().trim().to_owned();
             if name.eq_ignore_ascii_case("none") || archives.contains_key(&name) {
-                return Err(source.error(
-                    key.span(),
-                    &format!("the archive name `{name}` is taken"),
-                    "choose another name",
-                ));
+                let problem = format!("the archive name `{name}` is taken");
+                return Err(source.error(key.span(), &problem, "choose another name"));
             }
-            archives.insert(name.clone(), Arc::new(validate_archive::validate(source, name, table)?));
+            archives.insert(name.clone(), Arc::new(archive::validate(source, name, table)?));
         }
     }
     Ok(archives)

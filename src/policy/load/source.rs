@@ -1,6 +1,4 @@
-//! Errors in a policy file, shown with file, line and the mend.
-
-mod discretion;
+//! One file's text, which turns spans into errors that quote it.
 
 use std::{
     ops::Range,
@@ -9,28 +7,10 @@ use std::{
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-/// Of a line or a message. Nobody types more, and nobody would read it.
-const MAX_QUOTED_BYTES: usize = 1000;
+use super::secret_lines;
+use crate::policy::error::{MAX_QUOTED_BYTES, PolicyError, clipped};
 
-pub(super) fn clipped(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)]
-}
-
-/// Ready to print after `error: `.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct PolicyError(String);
-
-pub(super) type Checked<T> = Result<T, PolicyError>;
-
-impl PolicyError {
-    pub fn at_place(place: &str, problem: &str, fix: &str) -> Self {
-        Self(format!("{}\n  --> {place}\n   = help: {}", clipped(problem), clipped(fix)))
-    }
-}
-
-/// One file's text, which turns spans into errors.
-pub(super) struct SourceFile {
+pub struct SourceFile {
     pub path: PathBuf,
     pub text: String,
 }
@@ -60,14 +40,14 @@ impl SourceFile {
     pub fn error(&self, span: Range<usize>, problem: &str, fix: &str) -> PolicyError {
         let line = self.line_around(span.start);
         let text = &self.text[line.clone()];
-        if discretion::may_hold_secret(&self.text[..line.start], text) {
+        if secret_lines::may_hold_secret(&self.text[..line.start], text) {
             let (mut place, before) = (self.place(&span), &self.text[..self.text.floor_char_boundary(span.start)]);
             // An error at the start of a setting or a header is not about the value above it.
             let starts_anew = before[line.start..].trim().is_empty() && (text.contains('=') || text.contains('['));
-            if let Some(key) = discretion::secret_key_at_end(before).filter(|_| !starts_anew) {
+            if let Some(key) = secret_lines::secret_key_at_end(before).filter(|_| !starts_anew) {
                 place = format!("{place}, in `{key}`");
             }
-            return PolicyError::at_place(&place, &discretion::without_value(problem), fix);
+            return PolicyError::at_place(&place, &secret_lines::without_value(problem), fix);
         }
         if text.len() > MAX_QUOTED_BYTES {
             return PolicyError::at_place(&self.place(&span), problem, fix);

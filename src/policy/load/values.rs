@@ -1,34 +1,39 @@
 //! Readers for each kind of value in the policy file. All forgive stray spaces.
 
-use std::{
-    env,
-    ops::{Range, RangeInclusive},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{env, fmt::Display, ops::Range, path::PathBuf, time::Duration};
 
 use toml::{Spanned, Value};
 
-use super::file::{Quantity, RawCount, Text};
+use super::{
+    file::{Quantity, RawCount, Text},
+    source::SourceFile,
+};
 use crate::{
     model::{BareM, DurationError, format_duration, is_field_path, may_name_position, parse_duration},
     policy::{
-        error::{Checked, SourceFile},
-        secret::{Secret, SecretOrigin, SecretSource},
+        error::Checked,
+        secret::{SUFFIXES, Secret, SecretOrigin, SecretSource},
     },
 };
 
 impl SourceFile {
+    /// For a parser whose error says how to write the value.
+    pub fn parsed<T, E: Display>(
+        &self,
+        written: &Spanned<String>,
+        problem: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Checked<T> {
+        parse(written.get_ref()).map_err(|error| self.error(written.span(), problem, &error.to_string()))
+    }
+
     pub fn choice<T: Copy>(&self, key: &str, written: &Spanned<String>, choices: &[(&str, T)]) -> Checked<T> {
         let text = written.get_ref().trim().replace(['-', ' '], "_");
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
         chosen.map(|(_, value)| *value).ok_or_else(|| {
             let names: Vec<String> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-            self.error(
-                written.span(),
-                &format!("`{key}` has an unknown value"),
-                &format!("write one of {}", names.join(", ")),
-            )
+            let fix = format!("write one of {}", names.join(", "));
+            self.error(written.span(), &format!("`{key}` has an unknown value"), &fix)
         })
     }
 
@@ -48,31 +53,20 @@ impl SourceFile {
     }
 
     pub fn at_least(&self, key: &str, written: &Quantity, least: Duration) -> Checked<Option<Duration>> {
-        match self.duration(key, written, BareM::Minutes)? {
-            Some(duration) if duration < least => Err(self.error(
-                span_of(written),
-                &format!("`{key}` is too short"),
-                &format!("write \"{}\" or more", format_duration(least)),
-            )),
-            duration => Ok(duration),
+        let duration = self.duration(key, written, BareM::Minutes)?;
+        if duration.is_some_and(|duration| duration < least) {
+            let fix = format!("write \"{}\" or more", format_duration(least));
+            return Err(self.error(span_of(written), &format!("`{key}` is too short"), &fix));
         }
+        Ok(duration)
     }
 
-    pub fn count<T: TryFrom<i64>>(
-        &self,
-        key: &str,
-        written: &RawCount,
-        allowed: RangeInclusive<i64>,
-    ) -> Checked<Option<T>> {
+    /// A whole number from 1 to `most`.
+    pub fn count<T: TryFrom<i64>>(&self, key: &str, written: &RawCount, most: i64) -> Checked<Option<T>> {
         let Some(written) = written else { return Ok(None) };
-        let count =
-            Some(*written.get_ref()).filter(|count| allowed.contains(count)).and_then(|count| T::try_from(count).ok());
-        count.map(Some).ok_or_else(|| {
-            self.error(
-                written.span(),
-                &format!("`{key}` is out of range"),
-                &format!("write a number from {} to {}", allowed.start(), allowed.end()),
-            )
+        let count = Some(*written.get_ref()).filter(|count| (1..=most).contains(count));
+        count.and_then(|count| T::try_from(count).ok()).map(Some).ok_or_else(|| {
+            self.error(written.span(), &format!("`{key}` is out of range"), &format!("write a number from 1 to {most}"))
         })
     }
 
@@ -81,34 +75,28 @@ impl SourceFile {
         let (problem, fix) = if !is_field_path(path) {
             ("is not a field path", "write a name such as \"createdAt\" or \"meta.at\", with no $ in front")
         } else if may_name_position(path) {
-            (
-                "has a number in its path, which may mean a position in an array",
-                "name the whole array, as in \"items\" or \"items.sku\", or another field",
-            )
+            let fix = "name the whole array, as in \"items\" or \"items.sku\", or another field";
+            ("has a number in its path, which may mean a position in an array", fix)
         } else {
             return Ok(path.to_owned());
         };
         Err(self.error(written.span(), &format!("`{key}` {problem}"), fix))
     }
 
-    /// A secret given as `key`, `key_file` or `key_env`.
-    pub fn secret(&self, key: &str, [inline, file, variable]: [&Text; 3]) -> Checked<Option<SecretSource>> {
-        let mut given = [
-            inline.as_ref().map(|text| (text.span(), SecretOrigin::Inline(Secret::new(text.get_ref())))),
-            file.as_ref().map(|text| (text.span(), SecretOrigin::File(self.secret_path(text.get_ref().trim())))),
-            variable.as_ref().map(|text| (text.span(), SecretOrigin::Environment(text.get_ref().trim().to_owned()))),
-        ]
-        .into_iter()
-        .flatten();
-        let first = given.next();
-        if let Some((span, _)) = given.next() {
-            return Err(self.error(
-                span,
-                &format!("`{key}` is given twice"),
-                &format!("keep one of {key}, {key}_file and {key}_env"),
-            ));
+    /// A secret given as `key`, `key_file` or `key_env`. Its place names the key, since no error shows its value.
+    pub fn secret(&self, key: &str, spellings: [&Text; 3]) -> Checked<Option<SecretSource>> {
+        let mut given = SUFFIXES.into_iter().zip(spellings).filter_map(|(suffix, text)| Some((suffix, text.as_ref()?)));
+        let Some((suffix, written)) = given.next() else { return Ok(None) };
+        if let Some((_, again)) = given.next() {
+            let fix = format!("keep one of {key}, {key}_file and {key}_env");
+            return Err(self.error(again.span(), &format!("`{key}` is given twice"), &fix));
         }
-        Ok(first.map(|(span, origin)| SecretSource { place: self.place(&span), origin }))
+        let origin = match (suffix, written.get_ref().trim()) {
+            ("_file", path) => SecretOrigin::File(self.secret_path(path)),
+            ("_env", name) => SecretOrigin::Environment(name.to_owned()),
+            _ => SecretOrigin::Inline(Secret::new(written.get_ref())),
+        };
+        Ok(Some(SecretSource { place: format!("{}, in `{key}{suffix}`", self.place(&written.span())), origin }))
     }
 
     /// Outside systemd a credential is looked for beside the policy file, so that commands work by hand too.

@@ -1,39 +1,23 @@
-//! `[[waive]]`: a finding that someone has accepted, for a reason and for a time.
+//! Validates one `[[waive]]`.
 
 use std::time::Duration;
 
 use toml::{Spanned, Value};
 
-use super::{
-    code::Code,
-    config::Config,
-    error::{Checked, SourceFile, clipped},
-    load::{file, validate_policy},
+use super::{file, policy::patterns, source::SourceFile};
+use crate::{
+    model::Moment,
+    policy::{
+        Code, Config, Waiver,
+        error::{Checked, clipped},
+    },
 };
-use crate::model::{Moment, Namespace, Pattern};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-#[derive(Clone, Debug)]
-pub struct Waiver {
-    pub code: Code,
-    /// Empty for findings about the server as a whole.
-    pub collections: Vec<Pattern>,
-    pub reason: String,
-    /// The first moment at which it no longer holds.
-    pub until: Moment,
-}
-
-impl Waiver {
-    pub fn covers(&self, code: Code, namespace: Option<&Namespace>) -> bool {
-        let is_listed = |namespace| self.collections.iter().any(|pattern| pattern.matches(namespace));
-        code == self.code && namespace.map_or(self.collections.is_empty(), is_listed)
-    }
-}
-
-pub(super) fn validate(source: &SourceFile, written: &file::WaiveTable, config: &Config) -> Checked<Waiver> {
+pub fn validate(source: &SourceFile, written: &file::WaiveTable, config: &Config) -> Checked<Waiver> {
     let code = code(source, &written.code)?;
-    let collections = written.collections.as_ref().map(|list| validate_policy::patterns(source, list, config));
+    let collections = written.collections.as_ref().map(|list| patterns(source, list, config));
     if collections.is_none()
         && ![Code::MonitorDisabled, Code::MonitorStalled, Code::Unreadable, Code::PolicyUnmatched].contains(&code)
     {

@@ -126,7 +126,7 @@ impl OptionKind {
         matches!(self, Self::SecretWord | Self::SecretBase64 | Self::SecretText)
     }
 
-    /// The value as the library takes it, or the mend.
+    /// The value as the library takes it, or how to write it.
     pub fn normalise(self, text: &str) -> Result<String, &'static str> {
         let only = |others: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
         let (is_valid, fix) = match self {

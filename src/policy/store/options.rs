@@ -98,50 +98,28 @@ impl StoreOptions {
 
     fn check_agreement(&self, values: &Values) -> Checked<()> {
         let has = |name: &str| values.contains_key(name);
-        let known = |name: &str| values.get(name).and_then(Option::as_ref).map(Secret::expose);
-        let encryption = known("server_side_encryption");
+        let value = |name: &str| values.get(name).and_then(Option::as_ref).map(Secret::expose);
+        let encryption = value("server_side_encryption");
         let may_encrypt_by =
             |way: &str| has("server_side_encryption") && encryption.is_none_or(|chosen| chosen.starts_with(way));
         let (unused, use_kms) = ("would be ignored", "add server_side_encryption = \"aws:kms\"");
-        let fault = [
-            (
-                self.provider == Provider::Azure && !has("account_name"),
-                "account_name",
-                "is missing",
-                "add the storage account's name to `options`",
-            ),
-            (
-                known("endpoint").is_some_and(|url| url.starts_with("http:")) && !has("allow_http"),
-                "endpoint",
-                "is not encrypted",
-                "write https://, or add allow_http = true",
-            ),
-            (
-                known("container_credentials_relative_uri").is_some_and(|path| !path.starts_with('/')),
-                "container_credentials_relative_uri",
-                "is not a path",
-                "start it with /",
-            ),
-            (has("sse_kms_key_id") && !may_encrypt_by("aws:kms"), "sse_kms_key_id", unused, use_kms),
-            (has("sse_bucket_key_enabled") && !may_encrypt_by("aws:kms"), "sse_bucket_key_enabled", unused, use_kms),
-            (
-                has("sse_customer_key_base64") && !may_encrypt_by("sse-c"),
-                "sse_customer_key_base64",
-                unused,
-                "add server_side_encryption = \"sse-c\"",
-            ),
-            (
-                encryption == Some("sse-c") && !has("sse_customer_key_base64"),
-                "server_side_encryption",
-                "needs a key",
-                "add sse_customer_key_base64",
-            ),
-        ]
-        .into_iter()
-        .find(|(applies, ..)| *applies);
-        fault.map_or(Ok(()), |(_, name, problem, fix)| {
-            Err(self.error(name, &format!("the option `{name}` {problem}"), fix))
-        })
+        let for_kms = ["sse_kms_key_id", "sse_bucket_key_enabled"].into_iter().find(|name| has(name));
+        let (name, problem, fix) = if self.provider == Provider::Azure && !has("account_name") {
+            ("account_name", "is missing", "add the storage account's name to `options`")
+        } else if value("endpoint").is_some_and(|url| url.starts_with("http:")) && !has("allow_http") {
+            ("endpoint", "is not encrypted", "write https://, or add allow_http = true")
+        } else if value("container_credentials_relative_uri").is_some_and(|path| !path.starts_with('/')) {
+            ("container_credentials_relative_uri", "is not a path", "start it with /")
+        } else if let Some(name) = for_kms.filter(|_| !may_encrypt_by("aws:kms")) {
+            (name, unused, use_kms)
+        } else if has("sse_customer_key_base64") && !may_encrypt_by("sse-c") {
+            ("sse_customer_key_base64", unused, "add server_side_encryption = \"sse-c\"")
+        } else if encryption == Some("sse-c") && !has("sse_customer_key_base64") {
+            ("server_side_encryption", "needs a key", "add sse_customer_key_base64")
+        } else {
+            return Ok(());
+        };
+        Err(self.error(name, &format!("the option `{name}` {problem}"), fix))
     }
 }
 

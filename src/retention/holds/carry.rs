@@ -17,18 +17,13 @@ pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identifi
         return Ok(());
     }
     let records = control.approval_records().await?;
-    let approved_for = |one: &Identified| records.grants.iter().find(|approved| approved.namespace == one.namespace);
+    let approved_for = |one: &Identified| records.approvals.iter().find(|approved| approved.namespace == one.namespace);
     for (from, to) in renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
         for shield in records.shields.iter().filter(|shield| shield.namespace == from.namespace) {
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
-<<<<<<< HEAD
         if let (Some(grant), None) = (grant_of(from), grant_of(to)) {
             control.save_approved(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
-=======
-        if let (Some(approved), None) = (approved_for(from), approved_for(to)) {
-            control.save_grant(&Approved { namespace: to.namespace.clone(), ..approved.clone() }).await?;
->>>>>>> 091bf08 (Fold small twins in the commands, and drop a test that a unit test covers)
         }
     }
     Ok(())

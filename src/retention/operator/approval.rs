@@ -15,7 +15,7 @@ use crate::{
         Mongo,
         control::{Control, Hold},
     },
-    policy::{ApprovedReferrer, Approving, Config, Policy, Reach, assign},
+    policy::{Approving, Config, Policy, Reach, ReferrerState, assign},
     retention::{
         base::{CollectionInfo, Operator, Refusal, WorkError, discover},
         holds::{self, HoldCopies, LostHold},
@@ -54,7 +54,7 @@ pub struct Approval {
     repair: Option<Repair>,
     /// As they were when this was shown.
     #[serde(skip)]
-    referrers: Vec<ApprovedReferrer>,
+    referrers: Vec<ReferrerState>,
 }
 
 /// What has to change for a folder to be used again.
@@ -211,7 +211,7 @@ impl Operator<'_> {
         for hold in pending.lost_holds.iter().flatten() {
             self.restore_hold(hold).await?;
         }
-        let mut by_collection: BTreeMap<&Namespace, (Vec<&Policy>, &[ApprovedReferrer])> = BTreeMap::new();
+        let mut by_collection: BTreeMap<&Namespace, (Vec<&Policy>, &[ReferrerState])> = BTreeMap::new();
         for approval in &pending.approvals {
             let namespace = &approval.namespace;
             let detail = format!("policy {:?} {}: {}", approval.policy, approval.effect(), approval.changes.join("; "));

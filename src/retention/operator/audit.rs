@@ -65,7 +65,7 @@ pub async fn observe_with(mongo: &Mongo, config: &Config, recorded: &ControlFact
         .collect();
     let mut collections: Vec<Facts> =
         stream::iter(inspections).buffer_unordered(config.audit.concurrency).try_collect().await?;
-    collections.sort_by(|a, b| a.subject.namespace().cmp(b.subject.namespace()));
+    collections.sort_by(|a, b| a.audited.namespace().cmp(b.audited.namespace()));
     Ok(Observation { collections, ..observation })
 }
 
@@ -126,26 +126,26 @@ fn without_indexes(
     collection: Collection,
 ) -> AuditedCollection {
     let assignment = assign(config, &collection.namespace);
-    let known = recorded.collections.get(&collection.namespace).cloned().unwrap_or_default();
-    AuditedCollection { server, collection, indexes: Vec::new(), spread: <_>::default(), assignment, known }
+    let recorded = recorded.collections.get(&collection.namespace).cloned().unwrap_or_default();
+    AuditedCollection { server, collection, indexes: Vec::new(), spread: <_>::default(), assignment, recorded }
 }
 
 /// The facts about one collection, as far as they can be had.
 async fn inspect(mongo: &Mongo, config: &Config, audited: AuditedCollection) -> Facts {
     let mut facts = Facts::new(audited);
-    if facts.subject.collection.kind == Kind::View {
+    if facts.audited.collection.kind == Kind::View {
         return facts;
     }
     facts.failure = gather(mongo, config, &mut facts).await.err();
     if facts.failure.as_ref().and_then(MongoError::code).is_some_and(|code| DROPPED_MEANWHILE.contains(&code)) {
-        facts = Facts::new(facts.subject);
+        facts = Facts::new(facts.audited);
         facts.failure = gather(mongo, config, &mut facts).await.err();
     }
     facts
 }
 
 async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(), MongoError> {
-    let (audited, limits) = (&mut facts.subject, &config.audit);
+    let (audited, limits) = (&mut facts.audited, &config.audit);
     (audited.indexes, audited.spread) = mongo.layout(&audited.server, &audited.collection).await?;
     facts.are_indexes_known = true;
     // The counts do not need the sizes, and a user may have the right to one and not the other.
@@ -157,9 +157,9 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
         indexes: &audited.indexes,
         storage: facts.storage,
     };
-    for watch in audited.watches() {
-        let tally = mongo.tally(target, &watch.probe, limits).await?;
-        facts.tallies.push((watch, tally));
+    for plan in audited.count_plans() {
+        let tally = mongo.tally(target, &plan.probe, limits).await?;
+        facts.tallies.push((plan, tally));
     }
     if audited.collection.kind == Kind::TimeSeries {
         facts.series = Some(mongo.series(&audited.server, &audited.collection, limits).await);

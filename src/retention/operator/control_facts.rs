@@ -153,7 +153,7 @@ impl ControlAudit<'_> {
                 let fix = format!("To keep them, {}.", exposure.fix());
                 findings.push(on(namespace, Code::HoldExposed, Severity::Critical, message, &fix));
             }
-            recorded.kept.push(held.query().clone());
+            recorded.holds.push(held.query().clone());
         }
         let (assignment, brake) = (assign(config, namespace), state.brake(namespace));
         recorded.braked = held_back(brake, &assignment, info.uuid, info.ttls());

@@ -76,7 +76,7 @@ pub async fn explain(
         }
         let monitor = mongo.monitor(limit).await.ok();
         let (document, matched, blockers) = (&document, &matched[..], &blockers[..]);
-        let mut fate = Case { subject: &audited, document, matched, is_referenced, monitor, blockers }.fate();
+        let mut fate = Case { audited: &audited, document, matched, is_referenced, monitor, blockers }.fate();
         let doubts = recorded.findings.into_iter().filter(|finding| {
             finding.code == Code::Unreadable && finding.namespace.as_ref().is_none_or(|place| place == namespace)
         });

@@ -16,7 +16,7 @@ use crate::{
         connect::{Server, Version},
         control::Pause,
     },
-    policy::{ApprovalCheck, ApprovedReferrer, Assignment, DaemonSettings, Policy},
+    policy::{ApprovalCheck, Assignment, DaemonSettings, Policy, ReferrerState},
 };
 
 /// The layout of buckets is not a public interface of MongoDB.
@@ -38,7 +38,7 @@ pub struct PermitFacts<'a> {
     pub unknown: Vec<String>,
     pub approval: ApprovalCheck,
     /// The policy's referring collections, as the approval was judged.
-    pub referrers: Vec<ApprovedReferrer>,
+    pub referrers: Vec<ReferrerState>,
     pub holds_and_pauses: HoldsAndPauses,
     pub replication_lag: Duration,
 }
@@ -58,7 +58,7 @@ pub struct HoldsAndPauses {
 pub struct Permit {
     query: Document,
     cutoff: Moment,
-    referrers: Vec<ApprovedReferrer>,
+    referrers: Vec<ReferrerState>,
 }
 
 impl Permit {
@@ -67,7 +67,7 @@ impl Permit {
         &self.query
     }
 
-    pub fn referrers(&self) -> &[ApprovedReferrer] {
+    pub fn referrers(&self) -> &[ReferrerState] {
         &self.referrers
     }
 

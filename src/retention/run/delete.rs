@@ -39,7 +39,7 @@ pub async fn delete(
     let is_sound = |blocker: &Blocker| matches!(blocker, Blocker::Paused(_) | Blocker::Window);
     let approving = Approving::new(reader.config, info.namespace(), &approvals.records, &approvals.referrers);
     if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound))
-        && let Some(grant) = approving.renewed_grant()
+        && let Some(grant) = approving.renewed()
     {
         control.save_approved(&grant).await?;
     }

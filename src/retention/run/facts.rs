@@ -9,7 +9,7 @@ use crate::{
         control::{Control, Hold},
         read::ReferenceFlaw,
     },
-    policy::{ApprovalCheck, ApprovalRecords, ApprovedReferrer, Approving, Assignment, Config, Policy},
+    policy::{ApprovalCheck, ApprovalRecords, Approving, Assignment, Config, Policy, ReferrerState},
     retention::{
         base::{CollectionInfo, Refusal, WorkError},
         holds::HoldCopies,
@@ -20,12 +20,12 @@ use crate::{
 /// What a collection's approvals are judged by.
 pub struct ApprovalFacts {
     pub records: ApprovalRecords,
-    pub referrers: Vec<ApprovedReferrer>,
+    pub referrers: Vec<ReferrerState>,
 }
 
 /// The referring collections of the deleting policies. One that is missing is a fault, which is found apart.
-pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<ApprovedReferrer>, MongoError> {
-    let mut referrers: Vec<ApprovedReferrer> = Vec::new();
+pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<ReferrerState>, MongoError> {
+    let mut referrers: Vec<ReferrerState> = Vec::new();
     let deleting = assignment.policies.iter().filter(|policy| policy.deletes());
     for namespace in deleting.flat_map(|policy| policy.references()).map(|reference| &reference.collection) {
         if referrers.iter().all(|known| known.namespace != *namespace)
@@ -35,7 +35,7 @@ pub async fn referrers(mongo: &Mongo, assignment: &Assignment) -> Result<Vec<App
                 Err(error) if error.code() == Some(code::MAX_TIME_EXPIRED) => true,
                 is_empty => is_empty?,
             };
-            referrers.push(ApprovedReferrer { namespace: namespace.clone(), uuid: uuid.to_string(), is_empty });
+            referrers.push(ReferrerState { namespace: namespace.clone(), uuid: uuid.to_string(), is_empty });
         }
     }
     Ok(referrers)
@@ -67,7 +67,7 @@ impl<'a> FactReader<'a> {
         let referrers = referrers(mongo, assignment).await?;
         let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
         let is_its_own =
-            |one: &&ApprovedReferrer| policy.references().iter().any(|named| named.collection == one.namespace);
+            |one: &&ReferrerState| policy.references().iter().any(|named| named.collection == one.namespace);
         // One may have gone since it was checked above.
         let is_found = |name: &&Namespace| referrers.iter().any(|one| one.namespace == **name);
         let missing =

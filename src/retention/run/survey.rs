@@ -87,7 +87,7 @@ async fn is_in_use(control: &Control, config: &Config) -> Result<bool, MongoErro
 async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) -> Result<(), MongoError> {
     let records = control.approval_records().await?;
     // Heirs come last, and must be on record before their forerunners count as absent.
-    for reach in Reach::update(config, &records.reaches, &records.grants).into_iter().rev() {
+    for reach in Reach::update(config, &records.reaches, &records.approvals).into_iter().rev() {
         if !records.reaches.contains(&reach) {
             control.save_reach(&reach).await?;
         }
@@ -103,7 +103,7 @@ async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) ->
     let existing = list(mongo, config, &patterns, &[]).await?.collections.into_iter().map(|one| one.namespace);
     // One that is named in full is shielded before it exists, and one with a grant before it comes back.
     let absent = patterns.iter().filter_map(|pattern| pattern.literal());
-    let granted = records.grants.iter().map(|grant| grant.namespace.clone());
+    let granted = records.approvals.iter().map(|grant| grant.namespace.clone());
     for namespace in existing.chain(absent).chain(granted).collect::<BTreeSet<Namespace>>() {
         let assignment = assign(config, &namespace);
         let inherited = records.pattern_shields_on(&namespace, &assignment);

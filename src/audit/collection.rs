@@ -1,0 +1,116 @@
+//! A collection as the audit knows it before any document is counted.
+
+use std::sync::Arc;
+
+use bson::Document;
+
+use super::{
+    finding::{Finding, Severity},
+    intent::{Inert, inert},
+};
+use crate::{
+    model::{Filter, Namespace, TimeField, TimeRange},
+    mongo::{
+        catalog::{Collection, Index, PARKED_TTL, Spread, Ttl},
+        connect::Server,
+    },
+    policy::{Assignment, Code, Policy},
+};
+
+/// What the control database holds about one collection.
+#[derive(Clone, Debug, Default)]
+pub struct RecordedState {
+    /// The TTLs that our own brake has parked or lengthened, as they were before.
+    pub braked: Vec<Ttl>,
+    /// The queries of legal holds. Their matches are not overdue.
+    pub holds: Vec<Document>,
+    pub archived: Option<TimeRange>,
+}
+
+/// A collection as the catalogue and the policy file describe it.
+#[derive(Clone, Debug)]
+pub struct AuditedCollection {
+    pub server: Server,
+    pub collection: Collection,
+    pub indexes: Vec<Index>,
+    pub spread: Spread,
+    pub assignment: Assignment,
+    pub recorded: RecordedState,
+}
+
+impl AuditedCollection {
+    pub fn namespace(&self) -> &Namespace {
+        &self.collection.namespace
+    }
+
+    /// The TTLs that the server acts on, as they are now, each at its shortest on any shard.
+    pub fn ttls(&self) -> Vec<Ttl> {
+        let mut ttls = self.spread.shortest(self.collection.working_ttls(&self.indexes, self.server.version));
+        // The brake parks a time series by switching its expiry off.
+        if ttls.iter().all(|ttl| ttl.index.is_some()) {
+            let off = self.recorded.braked.iter().find(|original| original.index.is_none());
+            ttls.extend(off.map(|original| Ttl { after: PARKED_TTL, ..original.clone() }));
+        }
+        ttls
+    }
+
+    /// The same, as they would be without our brake.
+    pub fn unbraked_ttls(&self) -> Vec<Ttl> {
+        let original = |ttl: Ttl| match self.recorded.braked.iter().find(|original| original.index == ttl.index) {
+            Some(original) => Ttl { after: original.after, ..ttl },
+            None => ttl,
+        };
+        self.ttls().into_iter().map(original).collect()
+    }
+
+    /// Those of [`Self::ttls`] that are neither switched off nor parked by the brake.
+    pub(super) fn active_ttls(&self) -> Vec<Ttl> {
+        self.ttls().into_iter().filter(|ttl| !ttl.is_parked()).collect()
+    }
+
+    /// Whether the policy's documents can be read in the order of `field`.
+    pub(super) fn has_time_index(&self, policy: &Policy, field: &str) -> bool {
+        self.collection.own_time_field() == Some(field)
+            || Index::for_time(&self.indexes, field, &policy.query()).is_some()
+    }
+
+    /// An index that would serve for that, if it were not hidden.
+    pub(super) fn hidden_time_index(&self, policy: &Policy, field: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| {
+            let mut visible = (*index).clone();
+            visible.0.remove("hidden").is_some() && Index::for_time(&[visible], field, &policy.query()).is_some()
+        })
+    }
+
+    pub(super) fn inert_ttls(&self) -> Vec<Inert> {
+        let working = self.ttls();
+        let is_working = |index: &Index| working.iter().any(|ttl| ttl.index.as_deref() == Some(index.name()));
+        let others = self.indexes.iter().filter(|index| !index.is_clustered() && !is_working(index));
+        others.filter_map(|index| inert(index, self.collection.kind)).collect()
+    }
+
+    pub(super) fn time_of(&self, policy: &Policy) -> Option<TimeField> {
+        policy.time(self.collection.own_time_field())
+    }
+
+    /// The policies with documents that `ttl` may remove.
+    pub(super) fn policies_reached(&self, ttl: &Ttl) -> Vec<&Policy> {
+        let policies = self.assignment.policies.iter().map(Arc::as_ref);
+        policies.filter(|policy| !Filter::are_disjoint(&policy.query(), &ttl.filter)).collect()
+    }
+
+    /// Whether there is a policy or anything that is meant as a TTL.
+    pub fn is_audited(&self) -> bool {
+        !self.assignment.policies.is_empty() || !self.ttls().is_empty() || !self.inert_ttls().is_empty()
+    }
+
+    pub(super) fn finding(
+        &self,
+        code: Code,
+        severity: Severity,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Finding {
+        Finding::new(code, severity, Some(self.namespace().clone()), message, fix)
+    }
+}
