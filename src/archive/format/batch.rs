@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::{
     bson_zst,
+    departures::Departures,
     digest::{Digest, set_digest},
     error::Damage,
     layout::BatchId,
@@ -15,10 +16,7 @@ use super::{
     structure::{MAX_LEVELS, Structure, is_too_deep},
     version::DocumentVersion,
 };
-use crate::{
-    archive::store::Departures,
-    model::{Moment, TimeRange},
-};
+use crate::model::{Moment, TimeRange};
 
 pub struct Batch {
     pub manifest: Manifest,
@@ -68,7 +66,13 @@ impl Entry<'_> {
             None => self.scheme.place_of(self.document, if shard_key.starts_with(own) { shard_key } else { own }),
         };
         let was_moved = departures.was_moved(|| self.identity());
-        DocumentVersion { batch, time: self.time, place, fate: departures.fate(self), was_moved }
+        DocumentVersion {
+            batch,
+            time: self.time,
+            place,
+            fate: departures.fate(self.time, || self.identity()),
+            was_moved,
+        }
     }
 }
 

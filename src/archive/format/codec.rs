@@ -1,20 +1,17 @@
 //! The choice of data file. A manifest records it whole, so that a batch can be written again without the policy.
 
-use std::{collections::BTreeMap, io};
+use std::io;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
     bson_zst,
-    layout::BatchName,
-    parquet,
+    layout::{BatchName, DATA_SUFFIXES},
+    parquet::{self, Misfits},
     record::{Record, Scheme},
 };
 use crate::policy::{ArchiveFormat, Column, Policy};
-
-/// How documents become columns. A manifest with a higher one is refused.
-pub const MAPPING_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "lowercase")]
@@ -23,12 +20,7 @@ pub enum Codec {
     Parquet { columns: Vec<Column> },
 }
 
-/// For each column that had any, the number of values that did not fit it.
-pub type Misfits = BTreeMap<String, u64>;
-
 impl Codec {
-    pub(in crate::archive) const SUFFIXES: [&'static str; 2] = [".bson.zst", ".parquet"];
-
     pub fn of(policy: &Policy) -> Self {
         match policy.archive().map(|archive| (archive.store.format, &archive.columns)) {
             Some((ArchiveFormat::Parquet, columns)) => Self::Parquet { columns: columns.clone() },
@@ -37,7 +29,7 @@ impl Codec {
     }
 
     pub(in crate::archive) fn suffix(&self) -> &'static str {
-        let [bson, parquet] = Self::SUFFIXES;
+        let [bson, parquet] = DATA_SUFFIXES;
         match self {
             Self::Bson => bson,
             Self::Parquet { .. } => parquet,

@@ -7,11 +7,12 @@ use jiff::{Timestamp, tz::Offset};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::{codec::Codec, digest::Digest};
+use super::digest::Digest;
 use crate::model::{Moment, Namespace, TimeRange};
 
 /// The time under which documents without one are filed.
 pub const UNDATED: Moment = Moment::from_millis(i64::MAX - 1);
+pub const DATA_SUFFIXES: [&str; 2] = [".bson.zst", ".parquet"];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 /// File systems allow 255 bytes in a name.
 const LONGEST_FOLDER: usize = 200;
@@ -128,7 +129,7 @@ impl BatchName {
     }
 
     pub(in crate::archive) fn from_data_file(file: &str) -> Option<Self> {
-        Self::from_stem(Codec::SUFFIXES.iter().find_map(|suffix| file.strip_suffix(suffix))?)
+        Self::from_stem(DATA_SUFFIXES.iter().find_map(|suffix| file.strip_suffix(suffix))?)
     }
 }
 

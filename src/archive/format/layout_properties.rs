@@ -8,10 +8,7 @@ use proptest::{
     sample::select,
 };
 
-use super::{
-    codec::Codec,
-    layout::{BatchId, BatchName, collection_folder},
-};
+use super::layout::{BatchId, BatchName, DATA_SUFFIXES, collection_folder};
 use crate::model::{
     Moment, Namespace, TimeRange,
     generate::{any_magnitude, for_all, for_damaged, odd_name},
@@ -36,7 +33,7 @@ fn each_collection_has_a_folder_of_its_own_two_levels_down() {
 
 #[test]
 fn every_batch_is_known_by_the_names_of_its_files() {
-    let parts = (uniform3(any_magnitude()), uniform2(any_magnitude()), select(&Codec::SUFFIXES));
+    let parts = (uniform3(any_magnitude()), uniform2(any_magnitude()), select(&DATA_SUFFIXES));
     for_all(3000, parts, |(numbers, times, suffix)| {
         let ([epoch, sequence, revision], [from, to]) =
             (numbers.map(i64::cast_unsigned), times.map(Moment::from_millis));

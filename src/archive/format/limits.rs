@@ -2,9 +2,6 @@
 
 use super::manifest::Manifest;
 
-pub const MAX_MANIFEST_BYTES: u64 = 16 << 20;
-/// Parsed, a value of two bytes takes up a hundred or more.
-pub const MAX_MANIFEST_VALUES: usize = 500_000;
 /// The largest `batch_size`, the last document past it, and room to spare.
 const MAX_RAW_BYTES: u64 = 256 << 20;
 /// Parquet's typed columns repeat what is in `_bson`.

@@ -1,23 +1,17 @@
-//! The JSON file that makes a batch exist, and the sealed form that all of the archive's bookkeeping takes.
+//! The JSON file that makes a batch exist.
 
-use bson::{Bson, Document};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use bson::Document;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    codec::{Codec, MAPPING_VERSION, Misfits},
-    digest::Digest,
-    error::{ArchiveError, Damage},
+    codec::Codec,
     id_span::IdSpan,
     layout::{BatchId, BatchName},
-    limits::MAX_MANIFEST_VALUES,
+    parquet::Misfits,
     positions::Positions,
     record::{Bucket, Scheme},
 };
-use crate::{
-    archive::FORMAT_VERSION,
-    model::{CopyLimits, Matcher, Moment, Namespace, TimeRange},
-};
+use crate::model::{CopyLimits, Matcher, Moment, Namespace, TimeRange};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -119,9 +113,9 @@ impl Manifest {
 }
 
 mod extended_json {
-    use serde::{Deserializer, Serializer, de::Error};
-
-    use super::{Bson, Deserialize, Document, Map, Serialize, Value};
+    use bson::{Bson, Document};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+    use serde_json::{Map, Value};
 
     pub fn serialize<S: Serializer>(document: &Document, serializer: S) -> Result<S::Ok, S::Error> {
         Bson::from(document).into_canonical_extjson().serialize(serializer)
@@ -130,52 +124,4 @@ mod extended_json {
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Document, D::Error> {
         Document::try_from(Map::<String, Value>::deserialize(deserializer)?).map_err(D::Error::custom)
     }
-}
-
-/// JSON with the format version first and a checksum of the rest last.
-pub fn seal<T: Serialize>(path: &str, content: &T) -> Result<Vec<u8>, Damage> {
-    let mut fields = Map::from_iter([("format_version".to_owned(), FORMAT_VERSION.into())]);
-    match serde_json::to_value(content) {
-        Ok(Value::Object(content)) => fields.extend(content),
-        _ => return Err(Damage::new(path, "cannot be written as JSON")),
-    }
-    let mut sealed = Value::Object(fields);
-    sealed["checksum"] = checksum(&sealed).into();
-    Ok(format!("{sealed:#}\n").into_bytes())
-}
-
-pub fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T, ArchiveError> {
-    let unreadable = |error: serde_json::Error| Damage::new(path, format!("is not readable JSON: {error}"));
-    // Each value follows one of these, or a key that does.
-    if bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).nth(MAX_MANIFEST_VALUES).is_some() {
-        return Err(Damage::new(path, format!("has more values than the limit of {MAX_MANIFEST_VALUES}")).into());
-    }
-    let mut fields: Map<String, Value> = serde_json::from_slice(bytes).map_err(unreadable)?;
-    let recorded = fields.shift_remove("checksum");
-    let is_intact = |content: &Value| recorded == Some(checksum(content).into());
-    let mut content = Value::Object(fields);
-    let newer = |content: &Value, key: &str, ours: u32| content[key].as_u64().filter(|version| *version > ours.into());
-    if let Some(version) = newer(&content, "format_version", FORMAT_VERSION) {
-        // A later format may be sealed in another way. But one flipped bit must not pass for it, and stop all reading.
-        for known in 1..=FORMAT_VERSION {
-            content["format_version"] = known.into();
-            if is_intact(&content) {
-                let problem = format!("names the newer format version {version}, but was written as version {known}");
-                return Err(Damage::new(path, problem).into());
-            }
-        }
-        return Err(ArchiveError::NewerFormat { path: path.to_owned(), version });
-    }
-    if !is_intact(&content) {
-        return Err(Damage::new(path, "does not match its own checksum").into());
-    }
-    // Before the fields are read, since a later mapping can have other column types.
-    if let Some(version) = newer(&content, "mapping_version", MAPPING_VERSION) {
-        return Err(ArchiveError::NewerFormat { path: path.to_owned(), version });
-    }
-    Ok(serde_json::from_value(content).map_err(unreadable)?)
-}
-
-fn checksum(content: &Value) -> String {
-    Digest::of(content.to_string().as_bytes()).hex()
 }

@@ -3,6 +3,7 @@
 mod batch;
 pub mod bson_zst;
 mod codec;
+mod departures;
 mod digest;
 mod error;
 mod id_span;
@@ -14,21 +15,26 @@ mod limits;
 mod manifest;
 mod parquet;
 mod positions;
+mod receipt;
 mod record;
+mod sealed;
 mod structure;
 mod version;
 
 pub use self::{
     batch::{Batch, Entry, content_digest, identifiers_digest},
-    codec::{Codec, MAPPING_VERSION},
+    codec::Codec,
+    departures::{Deleting, Departures, Sighting, Unsettled},
     digest::{Digest, set_digest},
     error::{ArchiveError, Damage, survive},
     id_span::IdSpan,
     json::write_json,
-    layout::{BatchId, BatchName, Partition, UNDATED, collection_folder},
-    limits::MAX_MANIFEST_BYTES,
-    manifest::{Manifest, Origin, WrittenFor, seal, unseal},
+    layout::{BatchId, BatchName, DATA_SUFFIXES, Partition, UNDATED, collection_folder},
+    manifest::{Manifest, Origin, WrittenFor},
+    parquet::MAPPING_VERSION,
     positions::Positions,
+    receipt::{RemovalKind, RemovalReceipt, Removed, Unfinished},
     record::{Bucket, Identity, Record, Scheme},
+    sealed::{MAX_MANIFEST_BYTES, seal, unseal},
     version::{DocumentVersion, Fate, History, Kinship},
 };

@@ -17,6 +17,16 @@ pub enum Fate {
     Unknown(BatchId),
 }
 
+impl Fate {
+    /// The last batch that can hold a later version with another time. `None` if none after `own` can.
+    pub(in crate::archive) fn editable_through(self, own: BatchId) -> Option<BatchId> {
+        match self {
+            Self::Live => Some(BatchId { epoch: u64::MAX, sequence: 0 }),
+            Self::Gone(last) | Self::Unknown(last) => Some(last).filter(|last| *last > own),
+        }
+    }
+}
+
 /// One copy among those that share a collection's UUID and an `_id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DocumentVersion {

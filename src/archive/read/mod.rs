@@ -4,7 +4,6 @@ mod archives;
 mod inventory;
 mod search;
 mod successors;
-mod undone;
 mod verify;
 
 pub use self::{

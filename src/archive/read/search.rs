@@ -11,14 +11,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     archives::{ArchiveSet, Located},
     successors::{MOST_WANTED, Spans, Successors, WantedCopies},
-    undone::Erasures,
 };
 use crate::{
     archive::{
         format::{
-            ArchiveError, Batch, BatchId, BatchName, Damage, Entry, Identity, Kinship, Manifest, set_digest, survive,
+            ArchiveError, Batch, BatchId, BatchName, Damage, Deleting, Departures, Entry, Identity, Kinship, Manifest,
+            set_digest, survive,
         },
-        store::{Deleting, Departures, KeyCache},
+        store::{Erasures, KeyCache},
     },
     model::{Matcher, Moment, TimeRange},
 };
@@ -238,7 +238,8 @@ impl Search {
             let later = self.set.later_in_its_time(&one.name).await?;
             for entry in &selected {
                 let is_editable = entry.bucket.is_none() && self.effort != SearchDepth::Sample;
-                let through = departures.fate(entry).editable_through(id).filter(|_| is_editable);
+                let through =
+                    departures.fate(entry.time, || entry.identity()).editable_through(id).filter(|_| is_editable);
                 through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
                 if through.is_some() || !later.is_empty() {
                     self.wanted.add(entry, id);

@@ -9,11 +9,11 @@ use futures::{StreamExt, stream};
 
 use super::archives::{ArchiveSet, Located};
 use crate::archive::{
-    compute,
     format::{
-        ArchiveError, Batch, BatchId, Damage, Digest, DocumentVersion, Entry, Fate, IdSpan, Identity, Kinship, survive,
+        ArchiveError, Batch, BatchId, Damage, Departures, Digest, DocumentVersion, Entry, Fate, IdSpan, Identity,
+        Kinship, survive,
     },
-    store::{CollectionArchive, Departures, READS_AT_ONCE},
+    store::{CollectionArchive, READS_AT_ONCE, compute},
 };
 
 /// The copies whose later versions are looked for in one reading of the archive. They take about 16 MB.
@@ -53,16 +53,6 @@ pub struct Successors {
     copies: HashMap<Identity, Vec<Later>>,
     /// Batches that may hold more, and could not be read.
     pub unread: Vec<(BatchId, Damage)>,
-}
-
-impl Fate {
-    /// The last batch that can hold a later version with another time. `None` if none after `own` can.
-    pub(in crate::archive) fn editable_through(self, own: BatchId) -> Option<BatchId> {
-        match self {
-            Self::Live => Some(BatchId { epoch: u64::MAX, sequence: 0 }),
-            Self::Gone(last) | Self::Unknown(last) => Some(last).filter(|last| *last > own),
-        }
-    }
 }
 
 impl WantedCopies {

@@ -6,9 +6,8 @@ use serde::Serialize;
 use super::search::is_replaced;
 use crate::{
     archive::{
-        compute,
         format::{ArchiveError, BatchName, Damage, Manifest, survive},
-        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE},
+        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE, compute},
     },
     model::TimeRange,
 };

@@ -10,6 +10,5 @@ pub use self::{
     erasure::{Erasure, ErasureSource, Rewrite},
     hold_matcher::HoldMatcher,
     old_versions::{Lingering, VersioningProbe},
-    removal::{RemovalKind, RemovalReceipt, Removed, Unfinished},
     replaced::Replaced,
 };

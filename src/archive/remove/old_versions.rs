@@ -7,15 +7,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::{
-    erasure::LEADS_FILE,
-    hold_matcher::HoldMatcher,
-    removal::{RECEIPTS_FOLDER, RemovalKind, RemovalReceipt},
-};
+use super::hold_matcher::HoldMatcher;
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName, survive},
-        store::{CollectionArchive, ObjectVersion, VersionState},
+        format::{ArchiveError, BatchId, BatchName, RemovalKind, RemovalReceipt, survive},
+        store::{CollectionArchive, LEADS_FILE, ObjectVersion, RECEIPTS_FOLDER, VersionState},
     },
     model::Moment,
 };

@@ -6,9 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchName, IdSpan, Identity, Kinship, survive},
+        format::{ArchiveError, BatchName, Departures, IdSpan, Identity, Kinship, survive},
         read::{ArchiveSet, Located, MOST_WANTED, Spans, WantedCopies},
-        store::{CollectionArchive, Departures, READS_AT_ONCE},
+        store::{CollectionArchive, READS_AT_ONCE},
     },
     model::TimeRange,
 };

@@ -6,15 +6,13 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    collection::{CollectionArchive, READS_AT_ONCE},
+    collection::{CollectionArchive, HEAD_FILE, READS_AT_ONCE},
     listing::Listing,
 };
 use crate::{
     archive::format::{ArchiveError, BatchId, Manifest, survive},
     model::{Namespace, TimeRange},
 };
-
-pub const HEAD_FILE: &str = "_head";
 
 #[derive(Serialize, Deserialize)]
 struct Head {

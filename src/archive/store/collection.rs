@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{chain::HEAD_FILE, files::Store, index::INDEX_FOLDER, listing::Listing};
+use super::{
+    files::{Store, compute},
+    listing::Listing,
+};
 use crate::{
-    archive::{
-        compute,
-        format::{
-            ArchiveError, Batch, BatchName, Codec, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, collection_folder,
-            seal, survive, unseal,
-        },
+    archive::format::{
+        ArchiveError, Batch, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, collection_folder, seal,
+        survive, unseal,
     },
     model::{Moment, Namespace, TimeRange},
 };
@@ -20,10 +20,9 @@ use crate::{
 /// For manifests and other small files.
 pub const READS_AT_ONCE: usize = 16;
 pub const OWNER_FILE: &str = "_owner";
-/// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
-const PENDING_FOLDER: &str = "_pending";
-/// A writer checks its lease just before each group of manifests. Only one that is frozen for this long comes later.
-const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+pub const HEAD_FILE: &str = "_head";
+/// No database has a dot in its name.
+pub const INDEX_FOLDER: &str = "_batch.index";
 /// The longest span that MongoDB allows a bucket.
 const LONGEST_OVERHANG: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -145,10 +144,6 @@ impl CollectionArchive {
         self.path(&format!("{}/{}", name.partition().folder(), name.manifest_file()))
     }
 
-    pub(in crate::archive) fn pending_path(&self, name: &BatchName) -> String {
-        self.path(&format!("{PENDING_FOLDER}/{}", name.stem()))
-    }
-
     /// The time folders in which a batch may hold a time in `range`.
     pub(in crate::archive) async fn partitions_reaching(
         &self,
@@ -208,96 +203,9 @@ impl CollectionArchive {
         Ok(names)
     }
 
-    /// Names each of `orphans` that once had a manifest.
-    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
-        let damage =
-            |name: &BatchName| Damage::new(&self.manifest_path(name), "is missing, though its data file is there");
-        Ok(self.once_published(orphans).await?.iter().map(damage).collect())
-    }
-
-    /// Of the data files without a manifest, those that once had one.
-    pub(in crate::archive) async fn once_published(
-        &self,
-        orphans: Vec<BatchName>,
-    ) -> Result<Vec<BatchName>, ArchiveError> {
-        let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
-        let mut lost = Vec::new();
-        for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
-            // It may have been published, or removed, since the listing.
-            if !self.exists(&self.manifest_path(&name)).await? && self.has_data_file(&name).await? {
-                lost.push(name);
-            }
-        }
-        Ok(lost)
-    }
-
-    pub(in crate::archive) async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
-        for suffix in Codec::SUFFIXES {
-            if self.exists(&self.data_path_with(name, suffix)).await? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// It reads none of the file, which may have any size.
     pub(in crate::archive) async fn exists(&self, path: &str) -> Result<bool, ArchiveError> {
         Ok(!matches!(survive(self.get(path, 0).await)?, Ok(None)))
-    }
-
-    async fn pending(&self) -> Result<Vec<BatchName>, ArchiveError> {
-        let files = self.store.entries(&self.path(PENDING_FOLDER)).await?.files;
-        Ok(files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect())
-    }
-
-    /// The uploads and removals that were begun under a lease from before `limit`, and not finished.
-    pub(in crate::archive) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>, ArchiveError> {
-        let is_old = |name: &BatchName| {
-            i64::try_from(name.id.epoch.max(name.revision)).is_ok_and(|millis| millis < limit.millis())
-        };
-        Ok(self.pending().await?.into_iter().filter(is_old).collect())
-    }
-
-    /// A batch whose writer or remover was cut off may lack its entry in the index. The caller holds the lease, and
-    /// has not yet deleted anything under it.
-    async fn settle_published(&self) -> Result<(), ArchiveError> {
-        for name in self.pending().await? {
-            if self.exists(&self.manifest_path(&name)).await? {
-                self.enter_published(&name).await?;
-                self.store.remove(&self.pending_path(&name)).await?;
-            }
-        }
-        Ok(())
-    }
-
-    pub async fn has_abandoned(&self, now: Moment) -> Result<bool, ArchiveError> {
-        Ok(!self.pending_before(now - ABANDONED_AFTER).await?.is_empty())
-    }
-
-    /// Deals with the uploads and removals that were not finished.
-    pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
-        self.settle_published().await?;
-        for name in self.pending_before(now - ABANDONED_AFTER).await? {
-            self.clear_upload(&name).await?;
-        }
-        Ok(())
-    }
-
-    pub(in crate::archive) async fn clear_upload(&self, name: &BatchName) -> Result<(), ArchiveError> {
-        self.remove_unpublished(name).await?;
-        self.store.remove(&self.pending_path(name)).await
-    }
-
-    /// False if it has a manifest, and so stays.
-    pub(in crate::archive) async fn remove_unpublished(&self, name: &BatchName) -> Result<bool, ArchiveError> {
-        let is_unpublished = !self.exists(&self.manifest_path(name)).await?;
-        if is_unpublished {
-            // Only the manifest would have said which format it is.
-            for suffix in Codec::SUFFIXES {
-                self.store.remove(&self.data_path_with(name, suffix)).await?;
-            }
-        }
-        Ok(is_unpublished)
     }
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {

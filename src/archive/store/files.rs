@@ -335,3 +335,8 @@ async fn require_folder(folder: &std::path::Path) -> Result<(), ArchiveError> {
         _ => Err(ArchiveError::MissingFolder(folder.to_owned())),
     }
 }
+
+/// Runs hashing or compression away from the threads that serve sockets.
+pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ArchiveError> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| ArchiveError::Interrupted)
+}

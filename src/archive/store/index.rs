@@ -8,16 +8,16 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{collection::CollectionArchive, listing::Listing};
+use super::{
+    collection::{CollectionArchive, INDEX_FOLDER},
+    listing::Listing,
+};
 use crate::{
     archive::format::{
         ArchiveError, BatchId, BatchName, IdSpan, MAX_MANIFEST_BYTES, Manifest, Partition, seal, survive, unseal,
     },
     model::{Moment, TimeRange},
 };
-
-/// No database has a dot in its name.
-pub const INDEX_FOLDER: &str = "_batch.index";
 
 #[derive(Serialize, Deserialize)]
 pub struct IndexEntry {

@@ -2,12 +2,9 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::collection::CollectionArchive;
+use super::{collection::CollectionArchive, files::compute};
 use crate::{
-    archive::{
-        compute,
-        format::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, survive},
-    },
+    archive::format::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, survive},
     model::Moment,
 };
 

@@ -10,10 +10,7 @@ use super::{
     index::{IndexEntry, Summary},
 };
 use crate::{
-    archive::{
-        format::{ArchiveError, BatchId, BatchName, Damage, Positions, survive},
-        remove::Removed,
-    },
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Positions, Removed, survive},
     model::TimeRange,
 };
 

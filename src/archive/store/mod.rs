@@ -3,14 +3,19 @@
 mod chain;
 mod collection;
 mod departures;
+mod erasures;
 mod files;
 mod folder;
 mod hold_copies;
 mod index;
+mod index_state;
 mod keys;
+mod leads;
 mod listing;
 mod lost;
 mod owner;
+mod pending;
+mod receipts;
 mod remote;
 mod renames;
 mod signed;
@@ -18,15 +23,17 @@ mod version_pages;
 mod versions;
 
 pub use self::{
-    chain::{Chain, HEAD_FILE},
-    collection::{CollectionArchive, OWNER_FILE, READS_AT_ONCE},
-    departures::{Deleting, Departures, Sighting, Unsettled},
-    files::Store,
+    chain::Chain,
+    collection::{CollectionArchive, HEAD_FILE, OWNER_FILE, READS_AT_ONCE},
+    erasures::Erasures,
+    files::{Store, compute},
     hold_copies::HoldCopy,
     index::IndexEntry,
     keys::KeyCache,
+    leads::{LEADS_FILE, Lead, Leads},
     listing::Listing,
     lost::LostBatch,
     owner::{Claimant, Owner, Standing},
+    receipts::RECEIPTS_FOLDER,
     version_pages::{ObjectVersion, VersionState},
 };

@@ -6,12 +6,11 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use crate::archive::{
-    compute,
     format::{
         ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record,
         content_digest, identifiers_digest, seal,
     },
-    store::{CollectionArchive, IndexEntry},
+    store::{CollectionArchive, IndexEntry, compute},
 };
 
 impl CollectionArchive {
@@ -88,10 +87,6 @@ impl CollectionArchive {
             return Err(Damage::new(&path, "was read back different from what was written").into());
         }
         Ok(manifest)
-    }
-
-    pub(in crate::archive) async fn mark_pending(&self, name: &BatchName) -> Result<(), ArchiveError> {
-        self.store.replace(&self.pending_path(name), Bytes::new()).await
     }
 
     pub(in crate::archive) async fn publish_manifest(&self, manifest: &Manifest) -> Result<(), ArchiveError> {

@@ -2,10 +2,8 @@
 
 mod archive_lock;
 mod erase;
-mod erase_rollups;
 mod evidence;
 mod folder_holds;
-mod folders;
 mod old_versions;
 mod prune;
 mod write_off;
@@ -15,6 +13,6 @@ pub use self::{
     evidence::{Account, EvidenceReport, evidence, is_on_record},
     prune::{
         Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,
-        plan_pruning, prune_errors, prune_round, remember_rules, unreached,
+        plan_pruning, prune_errors, prune_round, unreached,
     },
 };

@@ -2,63 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bson::{Bson, RawDocument, RawDocumentBuf, cstr};
+use bson::{RawDocument, RawDocumentBuf, cstr};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
 
 use super::{
+    request::{Restore, RestoreError, Restored},
     series::MeasurementCounts,
-    target::{RestoreError, prepare},
+    target::prepare,
 };
 use crate::{
-    archive::{ArchiveSet, BatchName, Damage, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
-    model::Namespace,
+    archive::{ArchiveSet, BatchName, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
     mongo::{Mongo, write::Inserter},
-    policy::Config,
 };
 
 const INSERT_BYTES: usize = 2 << 20;
 /// The server's list of refusals has to fit in one reply.
 const INSERT_DOCUMENTS: usize = 2_000;
 const INSERTS_AT_ONCE: usize = 3;
-const IDS_SHOWN: usize = 1_000;
-
-#[derive(Default, Serialize)]
-pub struct Restored {
-    pub restored: u64,
-    pub already_present: u64,
-    /// Not restored, because another live document has the `_id` or a unique key.
-    pub conflicts: Listed,
-    /// Not restored, because another archived document with the same `_id` was.
-    pub collisions: Listed,
-    pub damaged: Vec<Damage>,
-    pub notes: Vec<String>,
-}
-
-#[derive(Default, Serialize)]
-pub struct Listed {
-    pub count: u64,
-    /// The first thousand, as canonical Extended JSON.
-    pub ids: Vec<serde_json::Value>,
-}
-
-impl Listed {
-    fn add(&mut self, document: &RawDocument) {
-        self.count += 1;
-        let id = document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok());
-        self.ids.extend(id.filter(|_| self.ids.len() < IDS_SHOWN).map(Bson::into_canonical_extjson));
-    }
-}
-
-pub struct Restore<'a> {
-    pub mongo: &'a Mongo,
-    pub config: &'a Config,
-    pub into: Namespace,
-    pub selection: Selection,
-    /// Count what would happen, and write nothing.
-    pub is_dry_run: bool,
-}
 
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.

@@ -2,7 +2,8 @@
 
 mod layout;
 mod load;
+mod request;
 mod series;
 mod target;
 
-pub use self::load::{Listed, Restore, Restored};
+pub use self::request::{Listed, Restore, Restored};

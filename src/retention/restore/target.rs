@@ -6,27 +6,17 @@ use bson::Document;
 
 use super::{
     layout::{create_collection, create_indexes, missing_indexes},
-    load::{Restore, Restored},
+    request::{Restore, RestoreError, Restored},
 };
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, Origin},
-    model::{Moment, Namespace, format_duration},
+    model::{Moment, format_duration},
     mongo::{MongoError, catalog::Kind, read::Series, write::Inserter},
     policy::{Expiry, assign},
 };
 
 /// Restored documents must outlive at least this.
 const LEAST_LIFE: Duration = Duration::from_secs(24 * 3600);
-
-#[derive(Debug, thiserror::Error)]
-pub enum RestoreError {
-    #[error(transparent)]
-    Mongo(#[from] MongoError),
-    #[error(transparent)]
-    Archive(#[from] ArchiveError),
-    #[error("refusing to restore into {into}: {reason}; restore into another collection")]
-    Refused { into: Namespace, reason: String },
-}
 
 /// A collection that is ready for documents.
 pub struct RestoreTarget {

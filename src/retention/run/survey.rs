@@ -7,11 +7,10 @@ use futures::{StreamExt, stream};
 use crate::{
     model::{Namespace, Pattern},
     mongo::{Mongo, MongoError, catalog::Collection, connect::Server, control::Control},
-    policy::{Config, PatternShield, Reach, Shield, assign},
+    policy::{Config, PatternShield, PruneCheck, Reach, Shield, assign},
     retention::{
         base::{Discovery, WorkError, discover, list},
         holds::{self, Followed},
-        purge::remember_rules,
         ttl::parking_meanwhile,
     },
 };
@@ -38,7 +37,7 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
         Ok(false) => {}
         Ok(true) => {
             failures.extend(remember_policies(mongo, &control, config).await.err());
-            failures.extend(remember_rules(mongo, &control, config, &discovery.namespaces).await.err());
+            failures.extend(remember_prune_rules(mongo, &control, config, &discovery.namespaces).await.err());
             let holds = control.holds().await.unwrap_or_default();
             match parking_meanwhile(mongo, config, &holds, holds::follow(mongo, &control, config)).await {
                 Ok(followed) => {
@@ -140,4 +139,40 @@ async fn with_ttls(
         found.into_iter().flatten().partition(|one| is_archived(config, &one.namespace));
     racing.extend(archived.into_iter().map(|one| one.namespace.clone()));
     (racing, held.into_iter().map(|one| one.namespace.clone()).collect())
+}
+
+/// A longer `archive_retain`, or its end, must be on record before an edit takes it back.
+async fn remember_prune_rules(
+    mongo: &Mongo,
+    control: &Control,
+    config: &Config,
+    live: &[Namespace],
+) -> Result<(), MongoError> {
+    let grants = control.prune_grants().await?;
+    if grants.is_empty() {
+        return Ok(());
+    }
+    let loaded_at = mongo.server().await?.now - config.loaded.elapsed();
+    let mut places: BTreeSet<(&Namespace, String)> =
+        grants.iter().map(|grant| (&grant.namespace, grant.location.clone())).collect();
+    for namespace in live {
+        let policies = assign(config, namespace).policies;
+        places.extend(policies.iter().filter_map(|policy| Some((namespace, policy.store()?.location.to_string()))));
+    }
+    for (namespace, location) in places {
+        let own = grants.iter().find(|grant| grant.namespace == *namespace && grant.location == location);
+        let check = match own.and_then(|grant| grant.heir.as_ref()) {
+            Some(heir) => PruneCheck::left_by(config, heir, namespace, &location, &grants),
+            None => PruneCheck::new(config, namespace, &location, &grants),
+        };
+        // A daemon that has not been reloaded yet must not undo an approval of the new file.
+        if !assign(config, check.heir().unwrap_or(namespace)).policies.is_empty()
+            && let Some(grant) = check.renewed()
+            && grant.approved_at < loaded_at
+            && !grants.contains(&grant)
+        {
+            control.renew_prune_grant(&grant).await?;
+        }
+    }
+    Ok(())
 }

@@ -1,11 +1,17 @@
 //! Which BSON values fit which column. A change here needs a new `MAPPING_VERSION`.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use bson::{Decimal128, RawBsonRef, RawDocument, spec::ElementType};
 use bytes::Bytes;
 
 use crate::{archive::format::json::write_value, policy::ColumnType};
+
+/// How documents become columns. A manifest with a higher one is refused.
+pub const MAPPING_VERSION: u32 = 1;
+
+/// For each column that had any, the number of values that did not fit it.
+pub type Misfits = BTreeMap<String, u64>;
 
 /// The years 1 to 9999, in milliseconds. Query engines overflow on the dates that BSON allows beyond them.
 const DATES: Range<i64> = -62_135_596_800_000..253_402_300_800_000;

@@ -5,4 +5,8 @@ mod read;
 mod schema;
 mod write;
 
-pub use self::{read::decode, write::encode};
+pub use self::{
+    mapping::{MAPPING_VERSION, Misfits},
+    read::decode,
+    write::encode,
+};

@@ -16,13 +16,12 @@ use parquet::{
 };
 
 use super::{
-    mapping::{self, Cell},
+    mapping::{self, Cell, MAPPING_VERSION, Misfits},
     schema::{ColumnSource, schema, slots},
 };
 use crate::{
     archive::format::{
         bson_zst,
-        codec::{MAPPING_VERSION, Misfits},
         layout::BatchName,
         record::{Record, Scheme},
     },

@@ -4,18 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use bson::{Bson, Uuid};
 
-use super::{
-    Erasure, ErasureSource, Rewrite,
-    leads::{Lead, Leads},
-};
+use super::rewrite::{Erasure, ErasureSource, Rewrite};
 use crate::{
     archive::{
         format::{
-            ArchiveError, BatchId, BatchName, Damage, DocumentVersion, Entry, History, IdSpan, Identity, Positions,
-            survive,
+            ArchiveError, BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, History, IdSpan, Identity,
+            Positions, Removed, survive,
         },
-        remove::removal::Removed,
-        store::Departures,
+        store::{Lead, Leads},
     },
     model::{Matcher, Moment, TimeRange},
 };

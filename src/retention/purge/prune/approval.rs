@@ -1,19 +1,16 @@
-//! What waits for approval before the daemon prunes it, and keeping the approvals in step with the policies.
-
-use std::collections::BTreeSet;
+//! What waits for approval before the daemon prunes it.
 
 use serde::Serialize;
 
 use super::{
-    folders::{PrunedFolder, Records, pruned_archives},
+    folders::{PrunedFolder, Records, present, pruned_archives},
     plan::{PrunePlanner, Pruning, ReadBudget},
-    present,
     readings::Readings,
 };
 use crate::{
     model::{Moment, Namespace},
-    mongo::{Mongo, MongoError, control::Control},
-    policy::{Config, PruneCheck, assign},
+    mongo::{Mongo, control::Control},
+    policy::{Config, PruneCheck},
     retention::{base::WorkError, purge::folder_holds::holds_on},
 };
 
@@ -97,40 +94,4 @@ fn share(folder: &PrunedFolder, plan: Option<&Pruning>, policy: String, change: 
         policy,
         change,
     }
-}
-
-/// A longer `archive_retain`, or its end, must be on record before an edit takes it back.
-pub async fn remember_rules(
-    mongo: &Mongo,
-    control: &Control,
-    config: &Config,
-    live: &[Namespace],
-) -> Result<(), MongoError> {
-    let grants = control.approved_prunings().await?;
-    if grants.is_empty() {
-        return Ok(());
-    }
-    let loaded_at = mongo.server().await?.now - config.loaded.elapsed();
-    let mut places: BTreeSet<(&Namespace, String)> =
-        grants.iter().map(|grant| (&grant.namespace, grant.location.clone())).collect();
-    for namespace in live {
-        let policies = assign(config, namespace).policies;
-        places.extend(policies.iter().filter_map(|policy| Some((namespace, policy.store()?.location.to_string()))));
-    }
-    for (namespace, location) in places {
-        let own = grants.iter().find(|grant| grant.namespace == *namespace && grant.location == location);
-        let check = match own.and_then(|grant| grant.heir.as_ref()) {
-            Some(heir) => PruneCheck::left_by(config, heir, namespace, &location, &grants),
-            None => PruneCheck::new(config, namespace, &location, &grants),
-        };
-        // A daemon that has not been reloaded yet must not undo an approval of the new file.
-        if !assign(config, check.heir().unwrap_or(namespace)).policies.is_empty()
-            && let Some(grant) = check.renewed()
-            && grant.approved_at < loaded_at
-            && !grants.contains(&grant)
-        {
-            control.renew_approved_pruning(&grant).await?;
-        }
-    }
-    Ok(())
 }

@@ -13,7 +13,7 @@ use crate::{
     archive::{ArchiveError, CollectionArchive, HoldMatcher, Store},
     model::{Moment, Namespace, Pattern},
     mongo::{
-        MongoError,
+        Mongo, MongoError,
         control::{Control, Lineage, Pause},
     },
     policy::{ApprovedPruning, ArchiveConfig, Config, PruneCheck, PruneRules, assign},
@@ -42,6 +42,11 @@ pub struct Prunable {
 pub struct Records {
     grants: Vec<ApprovedPruning>,
     lineages: Vec<Lineage>,
+}
+
+/// If the clocks disagree, the earlier one prunes less.
+pub async fn present(mongo: &Mongo) -> Result<Moment, MongoError> {
+    Ok(mongo.server().await?.now.min(Moment::host_now()))
 }
 
 fn patterns(config: &Config) -> Vec<&Pattern> {

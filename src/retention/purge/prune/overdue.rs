@@ -8,9 +8,8 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Prunable, PrunedFolder, Records, pruned_archives},
+    folders::{Prunable, PrunedFolder, Records, present, pruned_archives},
     plan::{Cause, Pruning, ReadBudget},
-    present,
     readings::Readings,
     unreached::how_to_cover,
 };

@@ -4,16 +4,15 @@ use std::{collections::HashSet, fmt};
 
 use serde::{Serialize, Serializer};
 
-use super::{
-    Tick,
-    readings::{Readings, digest},
-};
+use super::readings::{Readings, digest};
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, HoldMatcher, Lingering, Listing, Partition, Removed},
     model::{Moment, Namespace, TimeRange},
     mongo::control::{BatchContents, BatchReading},
     policy::{PruneCheck, PruneRule, PruneRules},
 };
+
+pub type Tick<'a> = &'a (dyn Fn() + Sync);
 
 #[derive(Serialize)]
 pub struct Pruning {

@@ -8,11 +8,10 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{PrunedFolder, Records, pruned_archives},
+    folders::{PrunedFolder, Records, present, pruned_archives},
     plan::ReadBudget,
-    present,
     readings::Readings,
-    remove, replaced_by,
+    remove::{remove, replaced_by},
 };
 use crate::{
     archive::Replaced,

@@ -6,11 +6,13 @@ use std::collections::HashSet;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::{
+    chain::Chain,
+    collection::{CollectionArchive, READS_AT_ONCE},
+    owner::Owner,
+};
 use crate::{
-    archive::{
-        format::{ArchiveError, BatchId, BatchName, Damage, Manifest, seal, survive},
-        store::{Chain, CollectionArchive, Owner, READS_AT_ONCE},
-    },
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, seal, survive},
     model::{Namespace, TimeRange},
 };
 

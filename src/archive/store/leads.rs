@@ -5,11 +5,9 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::collection::CollectionArchive;
 use crate::{
-    archive::{
-        format::{ArchiveError, BatchId, Digest, DocumentVersion, Fate, Identity},
-        store::CollectionArchive,
-    },
+    archive::format::{ArchiveError, BatchId, Digest, DocumentVersion, Fate, Identity},
     model::{Matcher, Moment},
 };
 
@@ -19,7 +17,7 @@ const LEADS_PER_FILE: usize = 25_000;
 
 /// It holds digests and times, and nothing else of a document.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Leads {
+pub struct Leads {
     /// As format version 1 recorded them.
     pub identities: HashSet<Identity>,
     #[serde(default)]
@@ -31,7 +29,7 @@ pub(super) struct Leads {
 
 /// A copy's key, batch, time, place and fate.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Lead(pub Identity, BatchId, Moment, Identity, Fate);
+pub struct Lead(pub Identity, BatchId, Moment, Identity, Fate);
 
 impl Lead {
     /// It leads to no copy in a batch after `newest`, whose `_id` may have been used again.
@@ -59,7 +57,7 @@ impl CollectionArchive {
         self.leads().await.map(drop)
     }
 
-    pub(super) async fn leads(&self) -> Result<Vec<Leads>, ArchiveError> {
+    pub(in crate::archive) async fn leads(&self) -> Result<Vec<Leads>, ArchiveError> {
         let mut parts = Vec::new();
         while let Some(part) = self.read_sealed(&file(parts.len())).await? {
             parts.push(part);
@@ -67,7 +65,7 @@ impl CollectionArchive {
         Ok(parts)
     }
 
-    pub(super) async fn note_leads(&self, leads: &Leads) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn note_leads(&self, leads: &Leads) -> Result<(), ArchiveError> {
         let old =
             (!leads.identities.is_empty()).then(|| Leads { identities: leads.identities.clone(), ..Leads::default() });
         let new = leads.copies.chunks(LEADS_PER_FILE).map(|part| Leads { copies: part.to_vec(), ..Leads::default() });

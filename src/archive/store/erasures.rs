@@ -7,12 +7,9 @@ use std::collections::{BTreeSet, HashMap};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::collection::{CollectionArchive, READS_AT_ONCE};
 use crate::{
-    archive::{
-        format::{ArchiveError, BatchId, BatchName, Damage, Manifest, seal, survive},
-        remove::{RemovalReceipt, Removed},
-        store::{CollectionArchive, READS_AT_ONCE},
-    },
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, RemovalReceipt, Removed, seal, survive},
     model::{Moment, TimeRange},
 };
 

@@ -6,7 +6,6 @@ use std::collections::{BTreeSet, HashMap};
 use bson::{Bson, Document, RawDocument};
 use serde::Serialize;
 
-use super::{archive_lock::ArchiveLocks, erase::EraseRequest};
 use crate::{
     archive::{
         ArchiveError, ArchiveSet, CollectionArchive, ErasureSource, Found, HoldMatcher, Search, SearchDepth, Selection,
@@ -21,6 +20,7 @@ use crate::{
     retention::{
         base::{Operator, WorkError},
         holds::keep_in,
+        purge::archive_lock::ArchiveLocks,
     },
 };
 
@@ -105,14 +105,14 @@ impl<'a> RollupErasure<'a> {
     pub async fn plan(
         mongo: &'a Mongo,
         config: &Config,
-        request: &EraseRequest<'a>,
+        collection: &'a Namespace,
+        subject: &Matcher,
         folders: &[ErasureSource<'a>],
     ) -> Result<Vec<Self>, WorkError> {
         let archives: Vec<(&CollectionArchive, &[HoldMatcher])> =
             folders.iter().filter_map(|one| Some((one.archive, one.holds.as_deref()?))).collect();
-        let (subject, mut found) = (request.subject, Vec::new());
-        let sources: BTreeSet<_> =
-            archives.iter().map(|(archive, _)| &archive.namespace).chain([request.collection]).collect();
+        let mut found = Vec::new();
+        let sources: BTreeSet<_> = archives.iter().map(|(archive, _)| &archive.namespace).chain([collection]).collect();
         for source in sources {
             found.extend(rollups_of(mongo, config, source).await?);
         }
@@ -121,8 +121,8 @@ impl<'a> RollupErasure<'a> {
         }
         // A policy can have a rollup and no archive.
         let in_force = mongo.control(&config.daemon.control_database).holds().await?;
-        let on_name = in_force.iter().filter(|hold| hold.applies_to(request.collection, None));
-        let on_name = on_name.filter_map(|hold| keep_in(hold, request.collection, None).transpose());
+        let on_name = in_force.iter().filter(|hold| hold.applies_to(collection, None));
+        let on_name = on_name.filter_map(|hold| keep_in(hold, collection, None).transpose());
         let on_name: Vec<HoldMatcher> = on_name.collect::<Result<_, _>>()?;
         let test = GroupTest::new(subject.filter.query());
         let candidates = found

@@ -1,20 +1,16 @@
-//! Erases a subject from a collection's archive, under every name that it has had. It never touches the live collection.
-
-use std::collections::BTreeSet;
+//! Previews or carries out an erase, under every name that the collection has had.
 
 use bson::{Document, doc};
-use serde::Serialize;
 
 use super::{
-    archive_lock::{ArchiveLocks, BATCHES_PER_RECEIPT},
-    erase_rollups::{ErasedRollup, RollupErasure, rollups_of},
-    folder_holds::{holds_among, require_own},
     folders::{Folder, Folders},
+    outcome::{Erased, Left, left_in},
+    rollups::{RollupErasure, rollups_of},
 };
 use crate::{
     archive::{
-        CollectionArchive, Damage, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Rewrite, Store,
-        Unfinished, VersioningProbe,
+        CollectionArchive, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Rewrite, Store, Unfinished,
+        VersioningProbe,
     },
     model::{Matcher, Moment, Namespace, TimeRange, all_of},
     mongo::{Mongo, catalog::Kind, control::Control},
@@ -23,6 +19,10 @@ use crate::{
         base::{Mistake, Operator, Refusal, WorkError},
         holds::{self, HoldCopies},
         mistakes,
+        purge::{
+            archive_lock::{ArchiveLocks, BATCHES_PER_RECEIPT},
+            folder_holds::{holds_among, require_own},
+        },
     },
 };
 
@@ -37,76 +37,6 @@ pub struct EraseRequest<'a> {
     pub subject: &'a Matcher,
     /// Called for each batch.
     pub tick: &'a dyn Fn(),
-}
-
-#[derive(Default, Serialize)]
-pub struct Erased {
-    /// Copies, with each version counted.
-    pub documents: u64,
-    pub batches: u64,
-    /// The names under which the collection is archived.
-    pub names: BTreeSet<Namespace>,
-    pub held: u64,
-    pub holds: BTreeSet<String>,
-    /// Matches in MongoDB that a policy would export again, counted up to 10,000.
-    pub live: u64,
-    /// All matches in MongoDB, whatever the policies export, counted up to 10,000. `None` if they could not be counted.
-    pub live_in_collection: Option<u64>,
-    pub problems: Vec<Damage>,
-    pub left: Vec<Left>,
-    pub rollups: Vec<ErasedRollup>,
-}
-
-/// A place where copies stay, or may.
-#[derive(Serialize)]
-pub struct Left {
-    pub archive: String,
-    pub collection: Namespace,
-    /// With how to remove them.
-    pub problem: String,
-}
-
-impl Erased {
-    fn add(&mut self, sources: &[ErasureSource<'_>], erasure: Erasure) {
-        self.documents += erasure.rewrites.iter().map(|rewrite| rewrite.removed.documents).sum::<u64>();
-        self.batches += erasure.rewrites.len() as u64;
-        self.held += erasure.held;
-        for (position, source) in sources.iter().enumerate() {
-            if source.holds.is_some() {
-                self.problems.extend(erasure.problems_of(position).cloned());
-            } else if let Some(found) = left_in(&erasure, position) {
-                self.leave(source.archive, format!("{found}; run this erase again without --archive"));
-            }
-        }
-        self.holds.extend(erasure.holds);
-    }
-
-    fn leave(&mut self, archive: &CollectionArchive, problem: String) {
-        self.left.push(Left { archive: archive.name().to_owned(), collection: archive.namespace.clone(), problem });
-    }
-
-    /// Why the erasure is not finished, for its receipts. Empty if it is.
-    pub fn remains(&self) -> Vec<String> {
-        let places: BTreeSet<String> = (self.left.iter())
-            .map(|left| format!("copies may remain under {} in `{}`", left.collection.escaped(), left.archive))
-            .collect();
-        let held = (self.held > 0).then(|| format!("{} copies are held", self.held));
-        let files = self.problems.len();
-        let unread = (files > 0).then(|| format!("a match cannot be ruled out in {files} files"));
-        held.into_iter()
-            .chain(unread)
-            .chain(places)
-            .chain(self.rollups.iter().filter_map(ErasedRollup::remains))
-            .collect()
-    }
-}
-
-/// What a folder that is not erased from has of the subject.
-fn left_in(erasure: &Erasure, source: usize) -> Option<String> {
-    match erasure.untouched[source] {
-        0 => erasure.problems_of(source).next().map(|problem| format!("a match cannot be ruled out ({problem})")),
-        copies => Some(format!("{copies} copies match")),
-    }
 }
 
 async fn live_matches(
@@ -350,7 +280,7 @@ pub async fn preview_erasure(
     eraser.refuse_mistakes(&folders).await?;
     let mut erased = eraser.survey(&folders, VersioningProbe::Skip).await?;
     let sources = eraser.sources(&folders).await?;
-    let rollups = RollupErasure::plan(mongo, config, request, &sources).await?;
+    let rollups = RollupErasure::plan(mongo, config, request.collection, request.subject, &sources).await?;
     erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
     erased.add(&sources, eraser.plan(&sources).await?);
     Ok(Some(erased))
@@ -395,7 +325,9 @@ impl Operator<'_> {
                 let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
                 lock.of(archive)?.record_as(archive, RemovalKind::Erase, batches, unfinished, shapes.clone()).await
             };
-            for rollup in RollupErasure::plan(self.mongo, self.config, request, &sources).await? {
+            for rollup in
+                RollupErasure::plan(self.mongo, self.config, request.collection, request.subject, &sources).await?
+            {
                 erased.rollups.push(rollup.carry_out(self, lock).await?);
             }
             for archive in &targets {

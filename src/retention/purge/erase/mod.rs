@@ -1,0 +1,11 @@
+//! Erases a data subject from a collection's archive and its rollups. It never touches the live collection.
+
+mod eraser;
+mod folders;
+mod outcome;
+mod rollups;
+
+pub use self::{
+    eraser::{EraseRequest, INTERRUPTED, empty_erasure, preview_erasure},
+    outcome::Erased,
+};

@@ -1,0 +1,81 @@
+//! What an erase removed, and what it left.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::rollups::ErasedRollup;
+use crate::{
+    archive::{CollectionArchive, Damage, Erasure, ErasureSource},
+    model::Namespace,
+};
+
+#[derive(Default, Serialize)]
+pub struct Erased {
+    /// Copies, with each version counted.
+    pub documents: u64,
+    pub batches: u64,
+    /// The names under which the collection is archived.
+    pub names: BTreeSet<Namespace>,
+    pub held: u64,
+    pub holds: BTreeSet<String>,
+    /// Matches in MongoDB that a policy would export again, counted up to 10,000.
+    pub live: u64,
+    /// All matches in MongoDB, whatever the policies export, counted up to 10,000. `None` if they could not be counted.
+    pub live_in_collection: Option<u64>,
+    pub problems: Vec<Damage>,
+    pub left: Vec<Left>,
+    pub rollups: Vec<ErasedRollup>,
+}
+
+/// A place where copies stay, or may.
+#[derive(Serialize)]
+pub struct Left {
+    pub archive: String,
+    pub collection: Namespace,
+    /// With how to remove them.
+    pub problem: String,
+}
+
+impl Erased {
+    pub(super) fn add(&mut self, sources: &[ErasureSource<'_>], erasure: Erasure) {
+        self.documents += erasure.rewrites.iter().map(|rewrite| rewrite.removed.documents).sum::<u64>();
+        self.batches += erasure.rewrites.len() as u64;
+        self.held += erasure.held;
+        for (position, source) in sources.iter().enumerate() {
+            if source.holds.is_some() {
+                self.problems.extend(erasure.problems_of(position).cloned());
+            } else if let Some(found) = left_in(&erasure, position) {
+                self.leave(source.archive, format!("{found}; run this erase again without --archive"));
+            }
+        }
+        self.holds.extend(erasure.holds);
+    }
+
+    pub(super) fn leave(&mut self, archive: &CollectionArchive, problem: String) {
+        self.left.push(Left { archive: archive.name().to_owned(), collection: archive.namespace.clone(), problem });
+    }
+
+    /// Why the erasure is not finished, for its receipts. Empty if it is.
+    pub fn remains(&self) -> Vec<String> {
+        let places: BTreeSet<String> = (self.left.iter())
+            .map(|left| format!("copies may remain under {} in `{}`", left.collection.escaped(), left.archive))
+            .collect();
+        let held = (self.held > 0).then(|| format!("{} copies are held", self.held));
+        let files = self.problems.len();
+        let unread = (files > 0).then(|| format!("a match cannot be ruled out in {files} files"));
+        held.into_iter()
+            .chain(unread)
+            .chain(places)
+            .chain(self.rollups.iter().filter_map(ErasedRollup::remains))
+            .collect()
+    }
+}
+
+/// What a folder that is not erased from has of the subject.
+pub(super) fn left_in(erasure: &Erasure, source: usize) -> Option<String> {
+    match erasure.untouched[source] {
+        0 => erasure.problems_of(source).next().map(|problem| format!("a match cannot be ruled out ({problem})")),
+        copies => Some(format!("{copies} copies match")),
+    }
+}

@@ -1,0 +1,59 @@
+//! What a restore is asked to do, and what it reports.
+
+use bson::{Bson, RawDocument};
+use serde::Serialize;
+
+use crate::{
+    archive::{ArchiveError, Damage, Selection},
+    model::Namespace,
+    mongo::{Mongo, MongoError},
+    policy::Config,
+};
+
+const IDS_SHOWN: usize = 1_000;
+
+#[derive(Default, Serialize)]
+pub struct Restored {
+    pub restored: u64,
+    pub already_present: u64,
+    /// Not restored, because another live document has the `_id` or a unique key.
+    pub conflicts: Listed,
+    /// Not restored, because another archived document with the same `_id` was.
+    pub collisions: Listed,
+    pub damaged: Vec<Damage>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Listed {
+    pub count: u64,
+    /// The first thousand, as canonical Extended JSON.
+    pub ids: Vec<serde_json::Value>,
+}
+
+impl Listed {
+    pub(super) fn add(&mut self, document: &RawDocument) {
+        self.count += 1;
+        let id = document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok());
+        self.ids.extend(id.filter(|_| self.ids.len() < IDS_SHOWN).map(Bson::into_canonical_extjson));
+    }
+}
+
+pub struct Restore<'a> {
+    pub mongo: &'a Mongo,
+    pub config: &'a Config,
+    pub into: Namespace,
+    pub selection: Selection,
+    /// Count what would happen, and write nothing.
+    pub is_dry_run: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RestoreError {
+    #[error(transparent)]
+    Mongo(#[from] MongoError),
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+    #[error("refusing to restore into {into}: {reason}; restore into another collection")]
+    Refused { into: Namespace, reason: String },
+}
