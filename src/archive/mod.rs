@@ -12,7 +12,7 @@ pub use self::{
         Origin, Partition, Positions, Record, RemovalKind, RemovalReceipt, Removed, Scheme, Sighting, UNDATED,
         Unfinished, Unsettled, WrittenFor, write_json,
     },
-    read::{ArchiveSet, Found, Inventoried, Search, SearchDepth, Selection, Verification, verify_archive},
+    read::{ArchiveSet, Found, InventoryEntry, Search, SearchDepth, Selection, Verification, verify_archive},
     remove::{Erasure, ErasureSource, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},
     store::{
         Claimant, CollectionArchive, HoldCopy, KeyCache, Listing, LostBatch, ObjectVersion, Owner, Standing, Store,

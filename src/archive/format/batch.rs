@@ -87,11 +87,8 @@ impl Batch {
         if Digest::of(file).hex() != manifest.sha256 {
             return Err(damage("does not match the SHA-256 in its manifest".into()));
         }
-        let raw = manifest
-            .origin
-            .codec
-            .decode(file, manifest.raw_size as usize)
-            .map_err(|error| damage(format!("does not decompress: {error}")))?;
+        let raw = manifest.origin.codec.decode(file, manifest.raw_size as usize);
+        let raw = raw.map_err(|error| damage(format!("does not decompress: {error}")))?;
         let found = bson_zst::documents(&raw)
             .fold((0, 0), |(count, size), document| (count + 1, size + document.as_bytes().len() as u64));
         if found != (manifest.count, manifest.raw_size) {
@@ -99,20 +96,18 @@ impl Batch {
         }
         // Whoever gets the documents may recurse into them.
         if bson_zst::documents(&raw).any(is_too_deep) {
-            return Err(damage(format!(
-                "holds a document that is nested deeper than the limit of {MAX_LEVELS} levels"
-            )));
+            return Err(damage(format!("holds a document nested deeper than the limit of {MAX_LEVELS} levels")));
         }
         Ok(Self { manifest, path, raw: raw.into() })
     }
 
-    pub(in crate::archive) fn documents(&self) -> impl Iterator<Item = (&RawDocument, Bytes)> {
-        bson_zst::documents(&self.raw).map(|document| (document, self.raw.slice_ref(document.as_bytes())))
+    pub(in crate::archive) fn documents(&self) -> impl Iterator<Item = &RawDocument> {
+        bson_zst::documents(&self.raw)
     }
 
     pub(in crate::archive) fn records(&self, scheme: &Scheme) -> Vec<Record> {
         if self.manifest.buckets.is_empty() {
-            return self.documents().map(|(document, bytes)| scheme.record(document, bytes)).collect();
+            return self.documents().map(|one| scheme.record(one, self.raw.slice_ref(one.as_bytes()))).collect();
         }
         let (mut documents, mut start) = (bson_zst::documents(&self.raw), 0);
         let record = |bucket: &Bucket| {
@@ -126,11 +121,11 @@ impl Batch {
     pub(in crate::archive) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let scheme = &self.manifest.origin.scheme;
         let buckets = self.manifest.buckets.iter().flat_map(|bucket| repeat_n(Some(*bucket), bucket.count));
-        self.documents().zip(buckets.chain(repeat(None))).map(|((document, bytes), bucket)| Entry {
+        self.documents().zip(buckets.chain(repeat(None))).map(|(document, bucket)| Entry {
             scheme,
             time: scheme.time_of(document),
             document,
-            bytes,
+            bytes: self.raw.slice_ref(document.as_bytes()),
             bucket,
         })
     }
@@ -143,7 +138,7 @@ impl Batch {
         let fits = |span: TimeRange| {
             span == manifest.bounds || (manifest.revision > 0 && span.joined(manifest.bounds) == manifest.bounds)
         };
-        let problem = if !self.documents().all(|(document, _)| Structure::of(document).is_well_formed) {
+        let problem = if !self.documents().all(|document| Structure::of(document).is_well_formed) {
             "holds a document that is not valid BSON"
         } else if !TimeRange::spanning(records.iter().flat_map(Record::times)).is_some_and(fits) {
             "has other time bounds than its manifest"

@@ -27,7 +27,7 @@ pub struct Departures {
     moved: BTreeSet<Identity>,
 }
 
-/// What a look at MongoDB found for one copy.
+/// What a check in MongoDB found for one copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sighting {
@@ -115,7 +115,7 @@ impl Departures {
         !self.replaced.is_empty() && self.replaced.contains(&identity())
     }
 
-    pub(in crate::archive) fn was_moved(&self, identity: impl FnOnce() -> Identity) -> bool {
+    pub(super) fn was_moved(&self, identity: impl FnOnce() -> Identity) -> bool {
         !self.moved.is_empty() && self.moved.contains(&identity())
     }
 
@@ -147,12 +147,12 @@ impl Departures {
         self.before.last().map_or(Moment::MIN, |(end, _)| *end)
     }
 
-    /// Whether no copy before `end` needs a look.
+    /// Whether no copy before `end` needs a check.
     pub fn is_settled_before(&self, end: Moment) -> bool {
         self.covered() >= end && self.except.values().all(|sighting| sighting.is_settled())
     }
 
-    /// Adds a look at `at` that took in every unsettled copy before `end`, and perhaps some later ones.
+    /// Adds a check at `at` that took in every unsettled copy before `end`, and perhaps some later ones.
     pub fn after_look<'a>(
         &self,
         at: BatchId,
@@ -181,7 +181,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_look_keeps_what_earlier_ones_settled() {
+    fn each_check_keeps_what_earlier_ones_settled() {
         let (batch, at) = (|epoch| BatchId { epoch, sequence: 0 }, Moment::from_millis);
         let copies: Vec<Unsettled> = (0..5)
             .map(|n| Unsettled {

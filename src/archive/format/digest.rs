@@ -13,7 +13,7 @@ impl Digest {
     }
 
     /// Of the concatenation.
-    pub(in crate::archive) fn of_parts(parts: &[&[u8]]) -> Self {
+    pub(super) fn of_parts(parts: &[&[u8]]) -> Self {
         Self(parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into())
     }
 
@@ -22,7 +22,7 @@ impl Digest {
     }
 
     /// The first 128 bits.
-    pub(in crate::archive) fn short(self) -> u128 {
+    pub(super) fn short(self) -> u128 {
         self.0.first_chunk().copied().map_or(0, u128::from_be_bytes)
     }
 }

@@ -39,7 +39,7 @@ pub enum ArchiveError {
     Store {
         archive: String,
         cause: String,
-        /// A read failed in a way that one file can cause. An outage can look the same.
+        /// It failed in a way that one file can cause. An outage can look the same.
         may_be_one_file: bool,
     },
     #[error(transparent)]

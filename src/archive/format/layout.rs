@@ -71,7 +71,7 @@ impl BatchId {
         Self { epoch: time.millis().try_into().unwrap_or(0), sequence: 0 }
     }
 
-    pub(in crate::archive) fn leased_at(self) -> Moment {
+    pub fn leased_at(self) -> Moment {
         Moment::from_millis(self.epoch.try_into().unwrap_or(i64::MAX))
     }
 
@@ -148,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_gives_back_order_and_bounds() {
+    fn a_name_tells_order_and_bounds() {
         let range = TimeRange { from: Moment::MIN, to: Moment::from_millis(-5) };
         let name = BatchName { id: BatchId { epoch: 7, sequence: 1_234_567 }, revision: 0, range };
         assert_eq!(BatchName::from_manifest_file(&name.manifest_file()), Some(name));

@@ -11,7 +11,6 @@ mod json;
 mod layout;
 #[cfg(test)]
 mod layout_properties;
-mod limits;
 mod manifest;
 mod parquet;
 mod positions;

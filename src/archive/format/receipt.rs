@@ -2,11 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    layout::{BatchId, BatchName},
-    manifest::Manifest,
-    positions::Positions,
-};
+use super::{layout::BatchId, manifest::Manifest, positions::Positions};
 use crate::model::{Moment, Namespace, TimeRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,8 +67,8 @@ pub struct Removed {
 }
 
 impl Removed {
-    pub fn whole(name: &BatchName, documents: u64, exported_at: Option<Moment>) -> Self {
-        let (batch, revision, positions) = (name.id, name.revision, Positions::default());
+    pub fn whole(batch: BatchId, revision: u64, documents: u64, exported_at: Option<Moment>) -> Self {
+        let positions = Positions::default();
         Self { batch, revision, documents, is_whole: true, exported_at, range: None, positions, positions_base: None }
     }
 

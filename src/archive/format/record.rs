@@ -118,12 +118,7 @@ impl Scheme {
         }
     }
 
-    pub(in crate::archive) fn identity_by(
-        &self,
-        document: &RawDocument,
-        time: Moment,
-        shard_key: &[String],
-    ) -> Identity {
+    pub(super) fn identity_by(&self, document: &RawDocument, time: Moment, shard_key: &[String]) -> Identity {
         if shard_key.is_empty()
             && let Ok(Some(RawBsonRef::ObjectId(id))) = document.get("_id")
         {
@@ -157,7 +152,7 @@ impl Scheme {
         project(document, &self.archived_paths(fields)).map(Cow::from)
     }
 
-    pub(in crate::archive) fn archived_paths<'a>(&'a self, fields: &'a [String]) -> Vec<&'a str> {
+    pub(super) fn archived_paths<'a>(&'a self, fields: &'a [String]) -> Vec<&'a str> {
         let chosen = fields.iter().chain(&self.shard_key).chain(&self.meta_field).chain([&self.time_field.path]);
         chosen.map(String::as_str).chain(["_id"]).collect()
     }

@@ -40,10 +40,10 @@ pub fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T, Archiv
     let newer = |content: &Value, key: &str, ours: u32| content[key].as_u64().filter(|version| *version > ours.into());
     if let Some(version) = newer(&content, "format_version", FORMAT_VERSION) {
         // A later format may be sealed in another way. But one flipped bit must not pass for it, and stop all reading.
-        for known in 1..=FORMAT_VERSION {
-            content["format_version"] = known.into();
+        for earlier in 1..=FORMAT_VERSION {
+            content["format_version"] = earlier.into();
             if is_intact(&content) {
-                let problem = format!("names the newer format version {version}, but was written as version {known}");
+                let problem = format!("names the newer format version {version}, but was written as version {earlier}");
                 return Err(Damage::new(path, problem).into());
             }
         }

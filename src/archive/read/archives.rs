@@ -33,38 +33,30 @@ pub struct ArchiveSet {
 impl ArchiveSet {
     /// For a reader that goes by these archives alone.
     pub fn of(archives: &[CollectionArchive]) -> Self {
-        Self {
-            archives: archives.iter().map(CollectionArchive::passing_unreadable).collect(),
-            chosen: archives.len(),
-            ..Self::default()
-        }
+        let archives: Vec<_> = archives.iter().map(CollectionArchive::passing_unreadable).collect();
+        Self { chosen: archives.len(), archives, ..Self::default() }
     }
 
     /// `chosen` are one collection's. The policy file's other archives, and its other names, may hold later versions.
     pub async fn around(chosen: &[CollectionArchive], config: &Config) -> Self {
         let mut set = Self::of(chosen);
         let Some(first) = chosen.first() else { return set };
-        let location = |archive: &CollectionArchive| {
-            config.archives.get(archive.name()).map(|settings| settings.location.to_string())
-        };
-        let known: Vec<String> = chosen.iter().filter_map(location).collect();
-        for settings in config.distinct_archives().into_iter().filter(|one| !known.contains(&one.location.to_string()))
-        {
+        let names: Vec<&str> = chosen.iter().map(CollectionArchive::name).collect();
+        for (name, store) in Store::open_others(config, &names).await {
             let archive = async {
-                let archive = Store::open(settings).await?.archive(&first.namespace).passing_unreadable();
-                Ok::<_, ArchiveError>(archive.is_stocked().await?.then_some(archive))
+                let archive = store?.archive(&first.namespace).passing_unreadable();
+                Ok(archive.is_stocked().await?.then_some(archive))
             };
             match archive.await {
                 Ok(archive) => set.archives.extend(archive),
-                Err(error) => set.note_unreachable(&settings.name, &error),
+                Err(error) => set.note_unreachable(&name, &error),
             }
         }
         for archive in set.archives.clone() {
+            // A UUID never leaves its database.
+            let is_beside = |other: &CollectionArchive| other.namespace.database == archive.namespace.database;
             match archive.under_other_names().await {
-                // A UUID never leaves its database.
-                Ok(others) => set
-                    .archives
-                    .extend(others.into_iter().filter(|one| one.namespace.database == archive.namespace.database)),
+                Ok(others) => set.archives.extend(others.into_iter().filter(is_beside)),
                 Err(error) => set.note_unreachable(archive.name(), &error),
             }
         }
@@ -80,7 +72,7 @@ impl ArchiveSet {
     }
 
     /// Those of the chosen archives, in time order. One that lies in two archives comes once.
-    pub(in crate::archive) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>, ArchiveError> {
+    pub(super) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>, ArchiveError> {
         let mut batches = list(self.chosen(), range).await?;
         batches
             .sort_by_key(|one| (one.name.range.from, one.name.id, std::cmp::Reverse(one.name.revision), one.archive));
@@ -89,7 +81,7 @@ impl ArchiveSet {
     }
 
     /// With those that are lost, as far as their names are known.
-    pub(in crate::archive) async fn all(&self) -> Result<Vec<Located>, ArchiveError> {
+    pub(super) async fn all(&self) -> Result<Vec<Located>, ArchiveError> {
         let mut all = list(&self.archives, TimeRange::ALL).await?;
         for (position, archive) in self.archives.iter().enumerate() {
             let lost = archive.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.name);
@@ -98,11 +90,7 @@ impl ArchiveSet {
         Ok(all)
     }
 
-    pub(in crate::archive) async fn listing(
-        &mut self,
-        archive: usize,
-        partition: Partition,
-    ) -> Result<Arc<Listing>, ArchiveError> {
+    pub(super) async fn listing(&mut self, archive: usize, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
         if let Some(listing) = self.listings.get(&(archive, partition)) {
             return Ok(listing.clone());
         }
@@ -112,10 +100,7 @@ impl ArchiveSet {
     }
 
     /// The later batches that share some time with `batch`, and those of them that have lost their manifest.
-    pub(in crate::archive) async fn later_in_its_time(
-        &mut self,
-        batch: &BatchName,
-    ) -> Result<HashSet<Located>, ArchiveError> {
+    pub(super) async fn later_in_its_time(&mut self, batch: &BatchName) -> Result<HashSet<Located>, ArchiveError> {
         let mut later = HashSet::new();
         for archive in 0..self.archives.len() {
             let listing = self.listing(archive, batch.partition()).await?;

@@ -10,7 +10,7 @@ use crate::{
     model::TimeRange,
 };
 
-pub struct Inventoried {
+pub struct InventoryEntry {
     /// `None` if no file of the batch is left.
     pub name: Option<BatchName>,
     pub manifest: Option<Manifest>,
@@ -20,7 +20,7 @@ pub struct Inventoried {
 
 impl CollectionArchive {
     /// Shows `each` every batch that touches `range`: in time order, and then the lost ones.
-    pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(Inventoried)) -> Result<(), ArchiveError> {
+    pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(InventoryEntry)) -> Result<(), ArchiveError> {
         let archive = &self.passing_unreadable();
         let mut chain = Chain::start(archive).await?;
         for partition in archive.partitions(range).await? {
@@ -44,12 +44,12 @@ impl CollectionArchive {
                     Err(error) => return Err(error),
                 };
                 if problem.is_none() || !archive.was_removed(&name).await? {
-                    each(Inventoried { name: Some(name), manifest, problem });
+                    each(InventoryEntry { name: Some(name), manifest, problem });
                 }
             }
         }
         for lost in archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
-            each(Inventoried { name: None, manifest: None, problem: Some(lost.damage.into()) });
+            each(InventoryEntry { name: None, manifest: None, problem: Some(lost.damage.into()) });
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ mod verify;
 
 pub use self::{
     archives::{ArchiveSet, Located},
-    inventory::Inventoried,
+    inventory::InventoryEntry,
     search::{Found, Search, SearchDepth, Selection},
     successors::{MOST_WANTED, Spans, WantedCopies},
     verify::{Verification, verify_archive},

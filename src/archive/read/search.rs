@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
 };
 
 use bytes::Bytes;
@@ -15,8 +15,7 @@ use super::{
 use crate::{
     archive::{
         format::{
-            ArchiveError, Batch, BatchId, BatchName, Damage, Deleting, Departures, Entry, Identity, Kinship, Manifest,
-            set_digest, survive,
+            ArchiveError, Batch, BatchId, Damage, Deleting, Departures, Entry, Kinship, Manifest, UNDATED, survive,
         },
         store::{Erasures, KeyCache},
     },
@@ -42,7 +41,7 @@ impl Selection {
     pub fn between(from: Option<Moment>, to: Option<Moment>) -> TimeRange {
         match (from, to) {
             (None, None) => TimeRange::ALL,
-            _ => TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(crate::archive::format::UNDATED) },
+            _ => TimeRange { from: from.unwrap_or(Moment::MIN), to: to.unwrap_or(UNDATED) },
         }
     }
 }
@@ -73,16 +72,20 @@ pub enum SearchDepth {
 type Reading = AbortOnDropHandle<Result<Read, ArchiveError>>;
 type Read = Result<(Batch, Result<Departures, Damage>), Damage>;
 
+struct SearchedArchive {
+    unfinished: Vec<Deleting>,
+    erasures: Erasures,
+    cache: KeyCache,
+}
+
 /// A batch whose copies nothing can replace is given at once. Others wait until their later versions have been looked
 /// for, many at a time, and are then read again.
 pub struct Search {
     set: ArchiveSet,
     selection: Selection,
-    effort: SearchDepth,
-    /// For each chosen archive.
-    unfinished: Vec<Vec<Deleting>>,
-    erasures: Vec<Erasures>,
-    caches: Vec<KeyCache>,
+    depth: SearchDepth,
+    /// One for each chosen archive.
+    searched: Vec<SearchedArchive>,
     unread: VecDeque<Located>,
     waiting: VecDeque<Located>,
     wanted: WantedCopies,
@@ -99,37 +102,34 @@ pub struct Search {
 }
 
 impl Search {
-    pub async fn start(set: ArchiveSet, selection: Selection, effort: SearchDepth) -> Result<Self, ArchiveError> {
-        let (mut lost, mut unasked, mut unfinished) = (Vec::new(), BTreeMap::new(), Vec::new());
-        let mut erasures = Vec::new();
+    pub async fn start(set: ArchiveSet, selection: Selection, depth: SearchDepth) -> Result<Self, ArchiveError> {
+        let (mut lost, mut unasked, mut erasures) = (Vec::new(), BTreeMap::new(), Vec::new());
         for archive in set.chosen() {
-            erasures.push(archive.erasures().await?);
+            erasures.push((archive, archive.erasures().await?));
         }
-        let mut unread = set.selected(selection.range).await?;
+        let (mut unread, mut searched) = (set.selected(selection.range).await?, Vec::new());
         if selection.backwards {
             unread.sort_by_key(|one| Reverse(one.name.id));
         }
-        for archive in set.chosen() {
-            if effort != SearchDepth::Sample {
-                let batches = match effort == SearchDepth::Whole && selection.range == TimeRange::ALL {
-                    true => archive.all_lost_batches().await?,
-                    false => archive.lost_batches(selection.range).await?,
-                };
-                for batch in batches.into_iter().rev() {
-                    unasked.insert(batch.id, None);
-                    lost.push(batch.damage);
-                }
+        for (archive, erasures) in erasures {
+            let batches = match depth {
+                SearchDepth::Sample => Vec::new(),
+                SearchDepth::Whole if selection.range == TimeRange::ALL => archive.all_lost_batches().await?,
+                _ => archive.lost_batches(selection.range).await?,
+            };
+            for batch in batches.into_iter().rev() {
+                unasked.insert(batch.id, None);
+                lost.push(batch.damage);
             }
-            unfinished.push(archive.unfinished_deletions().await?);
+            let (unfinished, cache) = (archive.unfinished_deletions().await?, KeyCache::new(archive.clone(), None));
+            searched.push(SearchedArchive { unfinished, erasures, cache });
         }
         Ok(Self {
-            caches: set.chosen().iter().map(|archive| KeyCache::new(archive.clone(), None)).collect(),
-            most_wanted: if effort == SearchDepth::Whole { MOST_WANTED } else { 1 },
+            most_wanted: if depth == SearchDepth::Whole { MOST_WANTED } else { 1 },
             set,
             selection,
-            effort,
-            unfinished,
-            erasures,
+            depth,
+            searched,
             unread: unread.into(),
             waiting: VecDeque::new(),
             wanted: WantedCopies::default(),
@@ -147,25 +147,23 @@ impl Search {
             if let Some(damage) = self.lost.pop() {
                 return Ok(Some(Found::Damaged { damage, is_replaced: false }));
             }
+            let mut found = None;
             if self.successors.is_some() {
                 match self.waiting.pop_front() {
-                    Some(one) => {
-                        if let Some(found) = self.give(one).await? {
-                            return Ok(Some(found));
-                        }
-                    }
+                    Some(one) => found = self.visit_again(one).await?,
                     None => self.successors = None,
                 }
             } else if let Some(one) = self.unread.pop_front_if(|_| self.wanted.len() < self.most_wanted) {
-                if let Some(found) = self.visit(one).await? {
-                    return Ok(Some(found));
-                }
+                found = self.visit(one).await?;
             } else if !self.waiting.is_empty() {
                 self.find_successors().await?;
             } else if !self.unasked.is_empty() {
                 self.lost.extend(std::mem::take(&mut self.unasked).into_values().flatten());
             } else {
                 return Ok(None);
+            }
+            if found.is_some() {
+                return Ok(found);
             }
         }
     }
@@ -176,17 +174,20 @@ impl Search {
     }
 
     fn warn(&mut self, warning: &str) {
-        if !self.warnings.iter().any(|known| known == warning) {
+        if !self.warnings.iter().any(|given| given == warning) {
             tracing::warn!("{warning}");
             self.warnings.push(warning.to_owned());
         }
     }
 
     fn start_reading(&self, one: Located) -> Reading {
-        let (archive, unfinished) = (self.set.archives[one.archive].clone(), self.unfinished[one.archive].clone());
+        let (archive, unfinished) =
+            (self.set.archives[one.archive].clone(), self.searched[one.archive].unfinished.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             Ok(match survive(archive.read(&one.name).await)? {
-                Ok(batch) => Ok(archive.departures(&batch.manifest, &unfinished).await.map(|known| (batch, known))?),
+                Ok(batch) => {
+                    Ok(archive.departures(&batch.manifest, &unfinished).await.map(|departures| (batch, departures))?)
+                }
                 Err(damage) => Err(damage),
             })
         }))
@@ -210,11 +211,8 @@ impl Search {
             Err(_) if self.set.archives[one.archive].was_removed(&one.name).await? => Ok(Err(None)),
             Err(damage) => {
                 self.unasked.insert(one.name.id, None);
-                let Ok(manifest) = survive(self.set.archives[one.archive].manifest(&one.name).await)? else {
-                    return Ok(Err(Some(Found::Damaged { damage, is_replaced: false })));
-                };
-                let newer = self.set.listing(one.archive, one.name.partition()).await?.newer_than(&one.name);
-                let is_replaced = is_replaced(&mut self.caches[one.archive], &manifest, &newer).await?;
+                let listing = self.set.listing(one.archive, one.name.partition()).await?;
+                let is_replaced = self.searched[one.archive].cache.is_replaced(&one.name, &listing).await?;
                 Ok(Err(Some(Found::Damaged { damage, is_replaced })))
             }
         }
@@ -227,7 +225,7 @@ impl Search {
             Err(damaged) => return Ok(damaged),
         };
         let archive = &self.set.archives[one.archive];
-        if let Some(undone) = self.erasures[one.archive].undone_in(archive, &one.name, Some(&batch.manifest)) {
+        if let Some(undone) = self.searched[one.archive].erasures.undone_in(archive, &one.name, Some(&batch.manifest)) {
             self.lost.push(undone.damage);
             if !self.selection.all_versions {
                 return Ok(None);
@@ -237,7 +235,7 @@ impl Search {
         if !self.selection.all_versions && !selected.is_empty() {
             let later = self.set.later_in_its_time(&one.name).await?;
             for entry in &selected {
-                let is_editable = entry.bucket.is_none() && self.effort != SearchDepth::Sample;
+                let is_editable = entry.bucket.is_none() && self.depth != SearchDepth::Sample;
                 let through =
                     departures.fate(entry.time, || entry.identity()).editable_through(id).filter(|_| is_editable);
                 through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
@@ -256,7 +254,7 @@ impl Search {
     }
 
     async fn find_successors(&mut self) -> Result<(), ArchiveError> {
-        if self.effort == SearchDepth::FirstPage {
+        if self.depth == SearchDepth::FirstPage {
             self.most_wanted = (self.wanted.len() * 64).min(MOST_WANTED);
         }
         self.ahead = None;
@@ -270,7 +268,7 @@ impl Search {
         Ok(())
     }
 
-    async fn give(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
+    async fn visit_again(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
         let (batch, departures) = match self.read(one, self.waiting.front().copied()).await? {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),
@@ -299,24 +297,9 @@ impl Search {
                 self.warn(DISPUTED);
             }
         }
-        if !self.selection.all_versions && self.effort != SearchDepth::Sample {
+        if !self.selection.all_versions && self.depth != SearchDepth::Sample {
             entries.retain(|entry| !departures.is_replaced(|| entry.identity()));
         }
         entries
     }
-}
-
-/// Whether the `newer` batches hold exactly the identifiers that the manifest of a damaged batch lists.
-pub async fn is_replaced(cache: &mut KeyCache, manifest: &Manifest, newer: &[BatchName]) -> Result<bool, ArchiveError> {
-    let mut identities: HashSet<Identity> = HashSet::new();
-    for other in newer {
-        if let Ok(keys) = cache.keys(other).await? {
-            identities
-                .extend(keys.sorted.iter().filter(|key| manifest.bounds.contains(key.time)).map(|key| key.identity));
-        }
-        if identities.len() as u64 > manifest.count {
-            return Ok(false);
-        }
-    }
-    Ok(set_digest(identities.iter().map(|identity| identity.0)) == manifest.identifiers_digest)
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::archives::{ArchiveSet, Located};
 use crate::archive::{
@@ -73,11 +73,8 @@ impl WantedCopies {
     pub fn look_at_any_time(&mut self, entry: &Entry<'_>, after: BatchId, through: BatchId) {
         let own = SearchReach { after, through, ids: IdSpan::of(entry.document) };
         let all = self.at_any_time.unwrap_or(own);
-        self.at_any_time = Some(SearchReach {
-            after: after.min(all.after),
-            through: through.max(all.through),
-            ids: own.ids.joined(all.ids),
-        });
+        let (after, through, ids) = (after.min(all.after), through.max(all.through), own.ids.joined(all.ids));
+        self.at_any_time = Some(SearchReach { after, through, ids });
     }
 
     pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors, ArchiveError> {
@@ -130,11 +127,8 @@ fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> V
     // By the manifest, since a bucket that an erase has emptied still replaces its older versions.
     let buckets = batch.manifest.buckets.iter().map(|bucket| (scheme.bucket_identity(*bucket), bucket.start));
     let wanted = buckets.filter(|(key, _)| is_wanted(key));
-    wanted
-        .map(|(key, time)| {
-            (key, later(DocumentVersion { batch: id, time, place: key, fate: Fate::Live, was_moved: false }, None))
-        })
-        .collect()
+    let version = |place, time| DocumentVersion { batch: id, time, place, fate: Fate::Live, was_moved: false };
+    wanted.map(|(key, time)| (key, later(version(key, time), None))).collect()
 }
 
 impl Spans {
@@ -147,11 +141,9 @@ impl Spans {
         let unread: Vec<Located> =
             spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
         let reads = stream::iter(unread).map(|one| ids_of(set.archives[one.archive].clone(), one));
-        let mut reads = reads.buffer_unordered(READS_AT_ONCE);
-        while let Some(read) = reads.next().await {
-            let (one, ids) = read?;
-            spans.insert(one, Some(ids));
-        }
+        spans.extend(
+            reads.buffer_unordered(READS_AT_ONCE).map_ok(|(one, ids)| (one, Some(ids))).try_collect::<Vec<_>>().await?,
+        );
         let may_hold = |ids: &Option<Option<IdSpan>>| ids.flatten().is_none_or(|ids| ids.overlaps(reach.ids));
         Ok(spans.iter().filter(|(one, ids)| is_in_turn(one) && may_hold(ids)).map(|(one, _)| *one).collect())
     }

@@ -3,7 +3,6 @@
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use super::search::is_replaced;
 use crate::{
     archive::{
         format::{ArchiveError, BatchName, Damage, Manifest, survive},
@@ -39,7 +38,7 @@ impl CollectionArchive {
         let problems = [
             judge(OWNER_FILE, survive(self.owner().await)?.map(|owner| owner.is_some()), chain.has_batches()),
             judge(HEAD_FILE, survive(self.head().await)?.map(|head| head.is_some()), chain.proves_a_head()),
-            survive(self.check_unfinished().await)?.err(),
+            survive(self.leads().await)?.err(),
             self.index_state().await?.err().map(rewritten),
         ];
         Ok(problems.into_iter().flatten().collect())
@@ -84,11 +83,9 @@ pub async fn verify_archive(
                     report.problems.extend(archive.departures(&manifest, &[]).await?.err());
                 }
                 Ok(Err(mut damage)) => {
-                    if let Ok(manifest) = survive(archive.manifest(&name).await)? {
-                        chain.follow(&manifest);
-                        if is_replaced(&mut cache, &manifest, &listing.newer_than(&name)).await? {
-                            damage.problem += "; newer batches hold all of its documents";
-                        }
+                    archive.sound_manifest(&name).await?.inspect(|manifest| chain.follow(manifest));
+                    if cache.is_replaced(&name, &listing).await? {
+                        damage.problem += "; newer batches hold all of its documents";
                     }
                     report.problems.push(damage);
                 }

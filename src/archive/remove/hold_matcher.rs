@@ -42,7 +42,7 @@ impl CollectionArchive {
             return Ok(None);
         };
         let Ok(batch) = survive(self.read(name).await)? else { return Ok(Some(first)) };
-        Ok(holds.iter().find(|hold| batch.documents().any(|(document, _)| hold.keeps(&batch.manifest, document))))
+        Ok(holds.iter().find(|hold| batch.documents().any(|document| hold.keeps(&batch.manifest, document))))
     }
 
     /// The latest date in a batch, which an array of dates puts past its bounds. It goes by the last of `revisions`
@@ -51,7 +51,7 @@ impl CollectionArchive {
         for name in revisions.iter().rev() {
             let Ok(batch) = survive(self.read(name).await)? else { continue };
             let field = &batch.manifest.origin.scheme.time_field;
-            let dates = batch.documents().filter_map(|(document, _)| field.read(document));
+            let dates = batch.documents().filter_map(|document| field.read(document));
             return Ok(Some(dates.map(|dates| dates.latest).max().unwrap_or(Moment::MIN)));
         }
         Ok(None)

@@ -89,8 +89,8 @@ impl OldVersions {
 }
 
 impl CollectionArchive {
-    /// What a prune other than the one of `now` left stays while one of `holds` reaches the folder: the hold may have come since,
-    /// and cover it.
+    /// What a prune other than the one of `now` left stays while one of `holds` reaches the folder: the hold may have
+    /// come since, and cover it.
     pub async fn old_versions(
         &self,
         holds: &[HoldMatcher],
@@ -139,7 +139,7 @@ impl CollectionArchive {
             } else if let Some(name) = BatchName::from_data_file(file).filter(is_in_place) {
                 data.push((name, path, version));
             } else if folder == self.folder && file.starts_with(LEADS_FILE)
-                || folder == self.path(RECEIPTS_FOLDER) && self.has_sound_receipt(file).await?
+                || folder == self.path(RECEIPTS_FOLDER) && self.has_sound_receipt(path).await?
             {
                 old.traces.push(version.clone());
             }
@@ -172,14 +172,8 @@ impl CollectionArchive {
     }
 
     /// Otherwise an old version may be the only one.
-    async fn has_sound_receipt(&self, file: &str) -> Result<bool, ArchiveError> {
-        let receipt = self.read_sealed::<RemovalReceipt>(&format!("{RECEIPTS_FOLDER}/{file}")).await;
-        Ok(matches!(survive(receipt)?, Ok(Some(_))))
-    }
-
-    /// Returns the store's refusal, if any.
-    pub async fn remove_version(&self, version: &ObjectVersion) -> Result<Option<String>, ArchiveError> {
-        self.store.remove_version(version).await
+    async fn has_sound_receipt(&self, path: &str) -> Result<bool, ArchiveError> {
+        Ok(matches!(survive(self.read_sealed::<RemovalReceipt>(path).await)?, Ok(Some(_))))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchName, Manifest, Partition, Positions, Record},
+        format::{ArchiveError, BatchId, BatchName},
         store::{CollectionArchive, OWNER_FILE},
     },
     model::{Moment, TimeRange},
@@ -20,40 +20,21 @@ impl CollectionArchive {
     pub async fn remove_batch(&self, name: &BatchName) -> Result<(), ArchiveError> {
         self.mark_pending(name).await?;
         self.remove_entry(name).await?;
-        self.remove_marked(name).await
-    }
-
-    /// For a revision that a later one replaces, so that the batch keeps its entry in the index.
-    async fn remove_revision(&self, name: &BatchName) -> Result<(), ArchiveError> {
-        self.mark_pending(name).await?;
-        self.remove_marked(name).await
-    }
-
-    async fn remove_marked(&self, name: &BatchName) -> Result<(), ArchiveError> {
         self.store.remove(&self.manifest_path(name)).await?;
         self.clear_upload(name).await
     }
 
-    /// Publishes the batch again with only `records`, at the same place in the order, then removes the old files.
-    pub(in crate::archive) async fn rewrite(
-        &self,
-        old: &Manifest,
-        revision: u64,
-        records: Vec<Record>,
-        going: &Positions,
-    ) -> Result<(), ArchiveError> {
-        let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
-        let (erased, erased_from_revision) = (old.erased.union(going), old.positions_base());
-        let uploaded = self.upload(name, &old.origin, records).await?;
-        let manifest = Manifest { previous: old.previous, erased, erased_from_revision, ..uploaded };
-        self.publish_manifest(&manifest).await?;
-        self.remove_revision(&old.name()).await
+    /// For a revision that a later one replaces, so that the batch keeps its entry in the index.
+    pub(super) async fn remove_revision(&self, name: &BatchName) -> Result<(), ArchiveError> {
+        self.mark_pending(name).await?;
+        self.store.remove(&self.manifest_path(name)).await?;
+        self.clear_upload(name).await
     }
 
     /// Removes what an interrupted export, prune or erase left behind before the lease `epoch`. A later holder of
     /// the lease may be about to delete against its upload.
     pub async fn tidy(&self, epoch: u64) -> Result<(), ArchiveError> {
-        let leased_at = Moment::from_millis(i64::try_from(epoch).unwrap_or(i64::MAX));
+        let leased_at = BatchId { epoch, sequence: 0 }.leased_at();
         self.clear_abandoned(leased_at).await?;
         for name in self.pending_before(leased_at).await? {
             // An unpublished upload keeps its mark: a frozen writer may yet send the file, which nothing else clears.
@@ -61,8 +42,7 @@ impl CollectionArchive {
                 self.store.remove(&self.pending_path(&name)).await?;
             }
         }
-        let partitions: Vec<Partition> = self.partitions(TimeRange::ALL).await?;
-        for partition in partitions {
+        for partition in self.partitions(TimeRange::ALL).await? {
             let listing = self.listing(partition).await?;
             for name in &listing.replaced {
                 let Some(current) = listing.batches.iter().find(|current| current.id == name.id) else { continue };

@@ -44,13 +44,13 @@ impl ArchiveSet {
         }
         let mut spans: HashMap<BatchName, IdSpan> = HashMap::new();
         for name in if staying.is_empty() { &[] } else { going } {
-            spans.extend(survive(first.manifest(name).await)?.ok().and_then(|manifest| Some((*name, manifest.ids?))));
+            spans.extend(first.sound_manifest(name).await?.and_then(|manifest| Some((*name, manifest.ids?))));
         }
-        let looks: Vec<_> =
+        let checks: Vec<_> =
             staying.into_iter().filter(|_| !spans.is_empty()).map(|one| self.exposed(one, &spans)).collect();
-        let mut looks = stream::iter(looks).buffered(READS_AT_ONCE);
+        let mut checks = stream::iter(checks).buffered(READS_AT_ONCE);
         let (mut replaced, mut wanted, mut waiting) = (Vec::new(), WantedCopies::default(), Vec::new());
-        while let Some(exposed) = looks.try_next().await? {
+        while let Some(exposed) = checks.try_next().await? {
             let Some(Exposed { batch: one, departures, later }) = exposed else { continue };
             let Ok(batch) = survive(self.archives[one.archive].read(&one.name).await)? else { continue };
             batch.entries().for_each(|entry| wanted.add(&entry, one.name.id));
@@ -70,7 +70,7 @@ impl ArchiveSet {
         going: &HashMap<BatchName, IdSpan>,
     ) -> Result<Option<Exposed>, ArchiveError> {
         let (archive, name) = (&self.archives[batch.archive], &batch.name);
-        let Ok(manifest) = survive(archive.manifest(name).await)? else { return Ok(None) };
+        let Some(manifest) = archive.sound_manifest(name).await? else { return Ok(None) };
         let Some(ids) = manifest.ids.filter(|_| manifest.origin.written_for.is_some()) else { return Ok(None) };
         let Ok(departures) = archive.departures(&manifest, &[]).await? else { return Ok(None) };
         let may_replace =

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -22,7 +22,7 @@ struct Head {
 
 impl CollectionArchive {
     pub(in crate::archive) async fn head(&self) -> Result<Option<BatchId>, ArchiveError> {
-        let Some(head) = self.read_sealed::<Head>(HEAD_FILE).await? else { return Ok(None) };
+        let Some(head) = self.read_sealed::<Head>(&self.path(HEAD_FILE)).await? else { return Ok(None) };
         self.require_own(&self.path(HEAD_FILE), &head.namespace)?;
         Ok(Some(head.last))
     }
@@ -62,15 +62,10 @@ impl Chain {
         for partition in archive.partitions(TimeRange::ALL).await? {
             let listing = archive.listing(partition).await?;
             chain.enter(&listing);
-            let reads = stream::iter(listing.batches).map(|name| async move { archive.manifest(&name).await });
+            let reads = stream::iter(listing.batches).map(|name| async move { archive.readable_manifest(&name).await });
             let mut manifests = reads.buffer_unordered(READS_AT_ONCE);
-            while let Some(manifest) = manifests.next().await {
-                match manifest {
-                    Ok(manifest) => chain.follow(&manifest),
-                    // Whoever needs that batch meets the same error.
-                    Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => {}
-                    Err(error) => return Err(error),
-                }
+            while let Some(manifest) = manifests.try_next().await? {
+                manifest.iter().for_each(|manifest| chain.follow(manifest));
             }
         }
         Ok(chain)

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::{
     archive::format::{
-        ArchiveError, Batch, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, collection_folder, seal,
+        ArchiveError, Batch, BatchId, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, collection_folder,
         survive, unseal,
     },
     model::{Moment, Namespace, TimeRange},
@@ -37,14 +38,8 @@ pub struct CollectionArchive {
 
 impl Store {
     pub fn archive(&self, namespace: &Namespace) -> CollectionArchive {
-        let folder = collection_folder(namespace);
-        CollectionArchive {
-            store: self.clone(),
-            folder,
-            namespace: namespace.clone(),
-            passes_unreadable: false,
-            only: None,
-        }
+        let (folder, namespace) = (collection_folder(namespace), namespace.clone());
+        CollectionArchive { store: self.clone(), folder, namespace, passes_unreadable: false, only: None }
     }
 
     /// Every collection that has a folder here, or by the index ought to.
@@ -145,7 +140,7 @@ impl CollectionArchive {
     }
 
     /// The time folders in which a batch may hold a time in `range`.
-    pub(in crate::archive) async fn partitions_reaching(
+    pub(super) async fn partitions_reaching(
         &self,
         range: TimeRange,
     ) -> Result<RangeInclusive<Partition>, ArchiveError> {
@@ -157,10 +152,10 @@ impl CollectionArchive {
     /// The time folders that exist for `range`, in order.
     pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
         let wanted = self.partitions_reaching(range).await?;
-        let mut found = Vec::new();
+        let mut found = BTreeSet::new();
         for folder in self.store.entries(&self.folder).await?.folders {
             if folder == Partition::Undated.folder() {
-                found.push(Partition::Undated);
+                found.insert(Partition::Undated);
             }
             let Some(year) = folder.strip_prefix("year=").and_then(|year| year.parse().ok()) else { continue };
             if (1..=12).any(|month| wanted.contains(&Partition::Month { year, month })) {
@@ -169,10 +164,7 @@ impl CollectionArchive {
                 found.extend(months.map(|month| Partition::Month { year, month }));
             }
         }
-        found.retain(|partition| wanted.contains(partition));
-        found.sort();
-        found.dedup();
-        Ok(found)
+        Ok(found.into_iter().filter(|partition| wanted.contains(partition)).collect())
     }
 
     pub async fn listing(&self, partition: Partition) -> Result<Listing, ArchiveError> {
@@ -210,8 +202,7 @@ impl CollectionArchive {
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {
         let path = self.manifest_path(name);
-        let bytes = self.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
-        let manifest: Manifest = unseal(&path, &bytes)?;
+        let manifest: Manifest = self.read_sealed(&path).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
         if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
             return Err(Damage::new(&path, "is the manifest of another batch").into());
         }
@@ -221,11 +212,13 @@ impl CollectionArchive {
         }
     }
 
+    /// `None` if it is damaged.
+    pub async fn sound_manifest(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
+        Ok(survive(self.manifest(name).await)?.ok())
+    }
+
     /// `None` if it is damaged, or of a newer format. Whoever needs the batch's documents meets that error.
-    pub(in crate::archive) async fn readable_manifest(
-        &self,
-        name: &BatchName,
-    ) -> Result<Option<Manifest>, ArchiveError> {
+    pub(super) async fn readable_manifest(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
         match self.manifest(name).await {
             Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => Ok(None),
             manifest => manifest.map(Some),
@@ -240,7 +233,7 @@ impl CollectionArchive {
     }
 
     /// A sound file from another collection's folder is damage here.
-    pub(in crate::archive) fn require_own(&self, path: &str, namespace: &Namespace) -> Result<(), Damage> {
+    pub(super) fn require_own(&self, path: &str, namespace: &Namespace) -> Result<(), Damage> {
         if collection_folder(namespace) == self.folder {
             return Ok(());
         }
@@ -249,18 +242,43 @@ impl CollectionArchive {
 
     pub(in crate::archive) async fn read_sealed<T: DeserializeOwned>(
         &self,
-        file: &str,
+        path: &str,
     ) -> Result<Option<T>, ArchiveError> {
-        let path = self.path(file);
-        self.get(&path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(&path, &bytes)).transpose()
+        self.get(path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(path, &bytes)).transpose()
     }
 
-    pub(in crate::archive) async fn replace_sealed<T: Serialize>(
+    /// Each file of `folder` with its name, in the order of the names.
+    pub(super) async fn read_folder<T: DeserializeOwned>(
+        &self,
+        folder: &str,
+    ) -> Result<Vec<(String, Result<T, Damage>)>, ArchiveError> {
+        let mut files = self.store.entries(folder).await?.files;
+        files.sort();
+        let reads = stream::iter(files).map(|file| async move {
+            let read = survive(self.read_sealed(&format!("{folder}/{file}")).await);
+            read.map(|read| read.transpose().map(|read| (file, read)))
+        });
+        let read: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
+        Ok(read.into_iter().flatten().collect())
+    }
+
+    /// The batches that the files of `folder` are named after.
+    pub(super) async fn marked_in(&self, folder: &str) -> Result<Vec<BatchName>, ArchiveError> {
+        let files = self.store.entries(folder).await?.files;
+        Ok(files.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_').unwrap_or(file))).collect())
+    }
+
+    /// The batches that have a data file in a time folder.
+    pub(super) async fn with_data_file(&self, partition: Partition) -> Result<BTreeSet<BatchId>, ArchiveError> {
+        let files = self.store.entries(&self.path(&partition.folder())).await?.files;
+        Ok(files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect())
+    }
+
+    pub(in crate::archive) async fn replace_sealed(
         &self,
         file: &str,
-        content: &T,
+        content: &impl Serialize,
     ) -> Result<(), ArchiveError> {
-        let path = self.path(file);
-        self.store.replace(&path, seal(&path, content)?.into()).await
+        self.store.replace_sealed(&self.path(file), content).await
     }
 }

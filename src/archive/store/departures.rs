@@ -35,7 +35,7 @@ impl CollectionArchive {
         &self,
         batch: BatchId,
     ) -> Result<Result<Option<Departures>, Damage>, ArchiveError> {
-        survive(self.read_sealed(&file_of(batch)).await)
+        survive(self.read_sealed(&self.path(&file_of(batch))).await)
     }
 
     pub async fn record_departures(&self, batch: BatchId, departures: &Departures) -> Result<(), ArchiveError> {
@@ -49,7 +49,7 @@ impl CollectionArchive {
 
     /// A damaged record is left as it is, and goes on failing every search.
     pub async fn note_replaced(&self, name: &BatchName, copies: &[Identity]) -> Result<(), ArchiveError> {
-        let Ok(manifest) = survive(self.manifest(name).await)? else { return Ok(()) };
+        let Some(manifest) = self.sound_manifest(name).await? else { return Ok(()) };
         let Ok(mut departures) = self.departures(&manifest, &self.unfinished_deletions().await?).await? else {
             return Ok(());
         };
@@ -71,8 +71,7 @@ impl CollectionArchive {
 
     /// Oldest first, each under its first revision.
     pub async fn live_batches(&self) -> Result<Vec<BatchName>, ArchiveError> {
-        let files = self.store.entries(&self.path(LIVE_FOLDER)).await?.files;
-        let mut names: Vec<BatchName> = files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect();
+        let mut names = self.marked_in(&self.path(LIVE_FOLDER)).await?;
         names.sort_by_key(|name| name.id);
         Ok(names)
     }
@@ -83,9 +82,7 @@ impl CollectionArchive {
         batch: BatchId,
         erased: &[Identity],
     ) -> Result<(), ArchiveError> {
-        let Ok(Some(mut departures)) = self.recorded_departures(batch).await? else {
-            return Ok(());
-        };
+        let Ok(Some(mut departures)) = self.recorded_departures(batch).await? else { return Ok(()) };
         if departures.forget(erased) { self.record_departures(batch, &departures).await } else { Ok(()) }
     }
 
@@ -98,18 +95,13 @@ impl CollectionArchive {
     ) -> Result<(Scheme, Vec<Unsettled>), ArchiveError> {
         let batch = self.read(name).await?;
         let scheme = batch.manifest.origin.scheme.clone();
-        let unsettled = batch.documents().filter_map(|(document, _)| {
+        let unsettled = batch.documents().filter_map(|document| {
             let time = Some(scheme.time_of(document)).filter(|time| *time < end)?;
             let identity = scheme.identity_of(document, time);
             let id = [(bson::cstr!("_id"), document.get("_id").ok()??)].into_iter().collect();
             let sighting = departures.sighting(time, || identity);
-            (!sighting.is_settled()).then_some(Unsettled {
-                identity,
-                time,
-                was_edited: sighting == Sighting::Edited,
-                place: scheme.place_of(document, &scheme.shard_key),
-                id,
-            })
+            let (was_edited, place) = (sighting == Sighting::Edited, scheme.place_of(document, &scheme.shard_key));
+            (!sighting.is_settled()).then_some(Unsettled { identity, time, was_edited, place, id })
         });
         let unsettled = unsettled.collect();
         Ok((scheme, unsettled))
@@ -124,14 +116,12 @@ impl CollectionArchive {
     }
 
     pub async fn unfinished_deletions(&self) -> Result<Vec<Deleting>, ArchiveError> {
-        let mut rounds = Vec::new();
-        for file in self.store.entries(&self.path(DELETING_FOLDER)).await?.files {
-            let Some(first) = BatchId::parse(&file) else { continue };
-            // The name alone is enough, at the price of a wider look.
-            let widest = Deleting { first, range: TimeRange::ALL, started_at: first.leased_at() };
-            rounds
-                .extend(survive(self.read_sealed(&format!("{DELETING_FOLDER}/{file}")).await)?.unwrap_or(Some(widest)));
-        }
-        Ok(rounds)
+        let files = self.read_folder(&self.path(DELETING_FOLDER)).await?;
+        let rounds = files.into_iter().filter_map(|(file, round)| {
+            let first = BatchId::parse(&file)?;
+            // The name alone is enough, at the price of checking more batches.
+            Some(round.unwrap_or(Deleting { first, range: TimeRange::ALL, started_at: first.leased_at() }))
+        });
+        Ok(rounds.collect())
     }
 }

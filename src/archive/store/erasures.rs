@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::collection::{CollectionArchive, READS_AT_ONCE};
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, RemovalReceipt, Removed, seal, survive},
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, RemovalReceipt, Removed},
     model::{Moment, TimeRange},
 };
 
@@ -23,7 +23,7 @@ pub struct Undone {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Erased {
+struct IndexedErasure {
     at: Moment,
     batches: Vec<Removed>,
 }
@@ -76,14 +76,9 @@ impl Erasures {
 
 impl CollectionArchive {
     /// `file` is the receipt's name.
-    pub(in crate::archive) async fn index_erasure(
-        &self,
-        file: &str,
-        receipt: &RemovalReceipt,
-    ) -> Result<(), ArchiveError> {
-        let path = self.index_path(&format!("{ERASED_FOLDER}/{file}"));
-        let erased = Erased { at: receipt.at, batches: receipt.batches.clone() };
-        self.store.replace(&path, seal(&path, &erased)?.into()).await
+    pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
+        let erasure = IndexedErasure { at: receipt.at, batches: receipt.batches.clone() };
+        self.store.replace_sealed(&self.index_path(&format!("{ERASED_FOLDER}/{file}")), &erasure).await
     }
 
     /// By the receipts and by the index, since a backup may have replaced either.
@@ -92,14 +87,9 @@ impl CollectionArchive {
         for receipt in archive.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
             erasures.add(receipt.at, receipt.batches);
         }
-        let folder = &archive.index_path(ERASED_FOLDER);
-        let mut reads = stream::iter(archive.store.entries(folder).await?.files)
-            .map(|file| async move { survive(archive.read_indexed::<Erased>(&format!("{folder}/{file}")).await) })
-            .buffered(READS_AT_ONCE);
-        while let Some(read) = reads.try_next().await? {
+        for (_, read) in archive.read_folder(&archive.index_path(ERASED_FOLDER)).await? {
             match read {
-                Ok(Some(Erased { at, batches })) => erasures.add(at, batches),
-                Ok(None) => {}
+                Ok(IndexedErasure { at, batches }) => erasures.add(at, batches),
                 Err(damage) => erasures.damaged.push(damage),
             }
         }

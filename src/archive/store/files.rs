@@ -1,23 +1,30 @@
 //! A place that holds files, with a deadline on every request.
 
-use std::{collections::HashMap, fmt::Display, fs, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt::Display,
+    io::{self, Read},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use object_store::{
     Error::{AlreadyExists, NotFound, PermissionDenied},
-    ListResult, ObjectStore, ObjectStoreExt, PutMode,
+    ObjectStoreExt, PutMode,
     list::{PaginatedListOptions, PaginatedListResult},
-    local::LocalFileSystem,
     path::Path,
 };
+use serde::Serialize;
 
 use super::{
-    folder::IfPresent,
-    remote::{Remote, causes, is_busy, is_missing_bucket, was_interrupted},
+    folder::{self, IfPresent},
+    remote::{Remote, is_missing_bucket},
 };
 use crate::{
-    archive::format::{ArchiveError, Damage},
-    policy::{ArchiveConfig, Location, PolicyError},
+    archive::format::{ArchiveError, Damage, seal},
+    policy::{ArchiveConfig, Config, Location, PolicyError},
 };
 
 const FOLDER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,13 +35,10 @@ const FOLDER_LISTING_BYTES: u64 = 16 << 20;
 /// EPERM, EIO, ENXIO, EACCES, and the EBADMSG and EUCLEAN with which Linux reports a corrupt inode.
 const FILE_ERRORS: [i32; 6] = [1, 5, 6, 13, 74, 117];
 const PROBE_FILE: &str = "_probe";
-pub(super) const BUSY_TRIES: usize = 4;
-pub(super) const BUSY_PAUSE: Duration = Duration::from_millis(300);
 
 #[derive(Clone)]
 pub struct Store {
     name: Arc<str>,
-    objects: Arc<dyn ObjectStore>,
     pub(super) root: Root,
 }
 
@@ -52,41 +56,6 @@ pub struct Entries {
     sizes: HashMap<String, u64>,
 }
 
-impl Entries {
-    fn add(&mut self, listed: &ListResult) {
-        let name = |path: &Path| path.filename().map(str::to_owned);
-        self.folders.extend(listed.common_prefixes.iter().filter_map(name));
-        self.files.extend(listed.objects.iter().filter_map(|object| name(&object.location)));
-        self.sizes.extend(listed.objects.iter().filter_map(|object| Some((name(&object.location)?, object.size))));
-    }
-
-    /// The library's listing leaves out an entry that it cannot look at, which would then pass for absent.
-    fn read(folder: &std::path::Path) -> io::Result<Self> {
-        let about = |path: &std::path::Path, error| io::Error::other(format!("{}: {error}", path.display()));
-        let mut entries = Self::default();
-        let listed = match fs::read_dir(folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !folder.is_symlink() => return Ok(entries),
-            listed => listed.map_err(|error| about(folder, error))?,
-        };
-        for entry in listed {
-            let entry = entry.map_err(|error| about(folder, error))?;
-            // A `#` marks a write in progress. None of our names has one, or is anything but text.
-            let Some(name) = entry.file_name().into_string().ok().filter(|name| !name.contains('#')) else { continue };
-            let is_folder = match entry.file_type() {
-                Ok(kind) if kind.is_symlink() => fs::metadata(entry.path()).map(|target| target.is_dir()),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                kind => kind.map(|kind| kind.is_dir()),
-            };
-            match is_folder.map_err(|error| about(&entry.path(), error))? {
-                true => entries.folders.push(name),
-                false => entries.files.push(name),
-            }
-        }
-        entries.folders.sort();
-        Ok(entries)
-    }
-}
-
 impl Store {
     /// Reads the secrets and checks all that needs no request.
     pub fn check(config: &ArchiveConfig) -> Result<(), PolicyError> {
@@ -98,21 +67,32 @@ impl Store {
 
     /// Fails unless the folder or bucket is there, so that a missing one is never taken for an empty archive.
     pub async fn open(config: &ArchiveConfig) -> Result<Self, ArchiveError> {
-        let name = config.name.as_str().into();
-        match &config.location {
-            Location::Folder(folder) => {
-                require_folder(folder).await?;
-                let objects = LocalFileSystem::new_with_prefix(folder).map_err(|error| failure(&config.name, error))?;
-                Ok(Self { name, objects: Arc::new(objects), root: Root::Folder(folder.clone().into()) })
-            }
-            Location::Bucket(bucket, options) => {
-                let remote = Remote::shared(&config.name, bucket, options)?;
-                let store = Self { name, objects: remote.client.clone(), root: Root::Remote(remote.clone()) };
+        let root = match &config.location {
+            Location::Folder(folder) => Root::Folder(folder.clone().into()),
+            Location::Bucket(bucket, options) => Root::Remote(Remote::shared(&config.name, bucket, options)?),
+        };
+        let store = Self { name: config.name.as_str().into(), root };
+        match &store.root {
+            Root::Folder(folder) => require_folder(folder).await?,
+            Root::Remote(remote) => {
                 let one = PaginatedListOptions { max_keys: Some(1), ..Default::default() };
-                store.page(&remote, &bucket.prefix, one).await?;
-                Ok(store)
+                store.page(remote, &remote.bucket.prefix, one).await?;
             }
         }
+        Ok(store)
+    }
+
+    /// Each archive of the policy file that lies elsewhere than those named in `chosen`, with its name.
+    pub async fn open_others(config: &Config, chosen: &[&str]) -> Vec<(String, Result<Self, ArchiveError>)> {
+        let chosen: Vec<String> =
+            chosen.iter().filter_map(|name| Some(config.archives.get(*name)?.location.to_string())).collect();
+        let mut others = Vec::new();
+        for other in config.distinct_archives() {
+            if !chosen.contains(&other.location.to_string()) {
+                others.push((other.name.clone(), Self::open(other).await));
+            }
+        }
+        others
     }
 
     pub fn name(&self) -> &str {
@@ -121,22 +101,34 @@ impl Store {
 
     /// `None` if there is no such file. A file larger than `limit` counts as damaged and is not read.
     pub(in crate::archive) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
-        let found = match self.request(0, self.objects.get(&self.path(path)?)).await? {
-            Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => return Ok(None),
-            found => found.map_err(|error| self.read_failure(&error))?,
+        let within_limit = |size: u64| match size > limit {
+            true => Err(Damage::new(path, format!("has {size} bytes, more than the {limit} expected"))),
+            false => Ok(size),
         };
-        if found.meta.size > limit {
-            return Err(
-                Damage::new(path, format!("has {} bytes, more than the {limit} expected", found.meta.size)).into()
-            );
+        match &self.root {
+            Root::Folder(root) => {
+                let Some((file, size)) = self.on_disk(root, "read", path, 0, folder::open).await? else {
+                    return Ok(None);
+                };
+                let mut bytes = Vec::with_capacity(within_limit(size)? as usize);
+                let read =
+                    move |_: &std::path::Path| file.take(size).read_to_end(&mut bytes).map(|_| Some(bytes.into()));
+                self.on_disk(root, "read", path, size, read).await
+            }
+            Root::Remote(remote) => {
+                let found = match self.request(0, remote.client.get(&self.path(path)?)).await? {
+                    Err(NotFound { .. }) => return Ok(None),
+                    found => found.map_err(|error| self.failure(remote, &error))?,
+                };
+                self.finish(remote, within_limit(found.meta.size)?, found.bytes()).await.map(Some)
+            }
         }
-        self.request(found.meta.size, found.bytes()).await?.map(Some).map_err(|error| self.read_failure(&error))
     }
 
     /// Writes a file that must not exist yet. Finding our own bytes there means that only a reply was lost.
     pub(in crate::archive) async fn create(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
         self.prepare_to_write().await?;
-        let (error, is_taken) = match self.put_if_absent(path, bytes.clone()).await {
+        let (error, is_taken) = match self.put(path, bytes.clone(), IfPresent::Keep).await {
             Ok(true) => return Ok(()),
             Ok(false) => (ArchiveError::Taken { path: path.to_owned() }, true),
             // A file can be visible in a folder though it never reached the disk.
@@ -150,50 +142,54 @@ impl Store {
         }
     }
 
-    pub(in crate::archive) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
+    pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
         self.prepare_to_write().await?;
-        match &self.root {
-            Root::Folder(root) => self.write_file(root, path, bytes, IfPresent::Replace).await.map(drop),
-            Root::Remote(remote) => self
-                .finish(bytes.len() as u64, remote.put(&self.path(path)?, bytes, PutMode::Overwrite))
-                .await
-                .map(drop),
-        }
+        self.put(path, bytes, IfPresent::Replace).await.map(drop)
+    }
+
+    pub(in crate::archive) async fn replace_sealed(
+        &self,
+        path: &str,
+        content: &impl Serialize,
+    ) -> Result<(), ArchiveError> {
+        self.replace(path, seal(path, content)?.into()).await
     }
 
     pub(in crate::archive) async fn remove(&self, path: &str) -> Result<(), ArchiveError> {
-        if let Root::Folder(root) = &self.root {
-            let file = root.join(self.path(path)?.as_ref());
-            let removing = tokio::task::spawn_blocking(move || super::folder::remove(&file, super::folder::sync));
-            let removed = self.request(0, removing).await?.map_err(|_| ArchiveError::Interrupted)?;
-            return removed
-                .map_err(|error| failure(&self.name, format!("cannot remove {}: {error}", root.join(path).display())));
-        }
-        match self.request(0, self.objects.delete(&self.path(path)?)).await? {
-            Err(error @ NotFound { .. }) if !is_missing_bucket(&error) => Ok(()),
-            removed => removed.map_err(|error| self.failure(&error)),
+        match &self.root {
+            Root::Folder(root) => {
+                self.on_disk(root, "remove", path, 0, |file| folder::remove(file, folder::sync)).await
+            }
+            Root::Remote(remote) => match self.request(0, remote.client.delete(&self.path(path)?)).await? {
+                Err(NotFound { .. }) => Ok(()),
+                removed => removed.map_err(|error| self.failure(remote, &error)),
+            },
         }
     }
 
     /// The names directly inside `folder`.
     pub(in crate::archive) async fn entries(&self, folder: &str) -> Result<Entries, ArchiveError> {
-        let (folder, mut entries) = (self.path(folder)?, Entries::default());
+        let mut entries = Entries::default();
         let remote = match &self.root {
             Root::Remote(remote) => remote,
             Root::Folder(root) => {
-                let folder = root.join(folder.as_ref());
-                let reading = tokio::task::spawn_blocking(move || Entries::read(&folder));
-                let read = self.request(FOLDER_LISTING_BYTES, reading).await?.map_err(|_| ArchiveError::Interrupted)?;
-                return read.map_err(|error| failure(&self.name, error));
+                for (name, is_folder) in self.on_disk(root, "list", folder, FOLDER_LISTING_BYTES, folder::list).await? {
+                    if is_folder { entries.folders.push(name) } else { entries.files.push(name) }
+                }
+                return Ok(entries);
             }
         };
         // Page by page, so that the deadline need not allow for the largest folder.
+        let (folder, name) = (self.path(folder)?, |path: &Path| path.filename().map(str::to_owned));
         let prefix = if folder.as_ref().is_empty() { String::new() } else { format!("{folder}/") };
         let mut page_token = None;
         loop {
             let options = PaginatedListOptions { delimiter: Some("/".into()), page_token, ..Default::default() };
             let page = self.page(remote, &prefix, options).await?;
-            entries.add(&page.result);
+            let objects = page.result.objects.iter().filter_map(|object| Some((name(&object.location)?, object.size)));
+            entries.folders.extend(page.result.common_prefixes.iter().filter_map(name));
+            entries.files.extend(objects.clone().map(|(name, _)| name));
+            entries.sizes.extend(objects);
             page_token = page.page_token.filter(|token| !token.is_empty());
             if page_token.is_none() {
                 return Ok(entries);
@@ -206,12 +202,12 @@ impl Store {
         let Entries { files, mut sizes, .. } = self.entries(folder).await?;
         let Root::Folder(root) = &self.root else { return Ok(sizes) };
         for file in files {
-            let path = root.join(folder).join(&file);
-            match self.request(0, tokio::fs::metadata(&path)).await? {
-                Ok(metadata) => sizes.extend([(file, metadata.len())]),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(failure(&self.name, format!("{}: {error}", path.display()))),
-            }
+            let size = |path: &std::path::Path| match path.metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                metadata => Ok(Some(metadata?.len())),
+            };
+            let size = self.on_disk(root, "read", &format!("{folder}/{file}"), 0, size).await?;
+            sizes.extend(size.map(|size| (file, size)));
         }
         Ok(sizes)
     }
@@ -222,40 +218,28 @@ impl Store {
         prefix: &str,
         options: PaginatedListOptions,
     ) -> Result<PaginatedListResult, ArchiveError> {
-        self.finish(0, remote.client.list_paginated(Some(prefix).filter(|prefix| !prefix.is_empty()), options)).await
+        let prefix = Some(prefix).filter(|prefix| !prefix.is_empty());
+        self.finish(remote, 0, remote.client.list_paginated(prefix, options)).await
     }
 
     /// Whether the file was written.
-    async fn put_if_absent(&self, path: &str, bytes: Bytes) -> Result<bool, ArchiveError> {
-        let remote = match &self.root {
-            Root::Folder(root) => return self.write_file(root, path, bytes, IfPresent::Keep).await,
-            Root::Remote(remote) => remote,
-        };
-        let (path, size) = (self.path(path)?, bytes.len() as u64);
-        let mut tries = 1;
-        loop {
-            let put = remote.put(&path, bytes.clone(), PutMode::Create);
-            match self.request(size, put).await? {
-                Ok(_) => return Ok(true),
-                Err(error) if (is_busy(&error) || was_interrupted(&error)) && tries < BUSY_TRIES => tries += 1,
-                Err(error @ AlreadyExists { .. }) if !is_busy(&error) => return Ok(false),
-                Err(error) => return Err(self.failure(&error)),
+    async fn put(&self, path: &str, bytes: Bytes, if_present: IfPresent) -> Result<bool, ArchiveError> {
+        let (name, size) = (self.path(path)?, bytes.len() as u64);
+        match &self.root {
+            Root::Folder(root) => {
+                let within = root.clone();
+                let write =
+                    move |_: &std::path::Path| folder::write(&within, name.as_ref().as_ref(), &bytes, if_present);
+                self.on_disk(root, "write", path, size, write).await
             }
-            tokio::time::sleep(BUSY_PAUSE).await;
+            Root::Remote(remote) => {
+                let mode = if if_present == IfPresent::Keep { PutMode::Create } else { PutMode::Overwrite };
+                match self.request(size, remote.put(&name, bytes, mode)).await? {
+                    Err(AlreadyExists { .. }) if if_present == IfPresent::Keep => Ok(false),
+                    written => written.map(|_| true).map_err(|error| self.failure(remote, &error)),
+                }
+            }
         }
-    }
-
-    async fn write_file(
-        &self,
-        root: &Arc<PathBuf>,
-        path: &str,
-        bytes: Bytes,
-        if_present: IfPresent,
-    ) -> Result<bool, ArchiveError> {
-        let (name, size, within) = (PathBuf::from(self.path(path)?.as_ref()), bytes.len() as u64, root.clone());
-        let writing = tokio::task::spawn_blocking(move || super::folder::write(&within, &name, &bytes, if_present));
-        let written = self.request(size, writing).await?.map_err(|_| ArchiveError::Interrupted)?;
-        written.map_err(|error| failure(&self.name, format!("cannot write {}: {error}", root.join(path).display())))
     }
 
     async fn prepare_to_write(&self) -> Result<(), ArchiveError> {
@@ -267,8 +251,8 @@ impl Store {
 
     /// Some stores accept a create-only write and ignore the condition. The file stays, so that probes cannot race.
     async fn probe(&self) -> Result<(), ArchiveError> {
-        let write =
-            || self.put_if_absent(PROBE_FILE, Bytes::from_static(b"retentiond tests create-only writes here\n"));
+        let bytes = Bytes::from_static(b"retentiond tests create-only writes here\n");
+        let write = || self.put(PROBE_FILE, bytes.clone(), IfPresent::Keep);
         if write().await? && write().await? {
             return Err(ArchiveError::Overwrites { archive: self.name.to_string() });
         }
@@ -280,7 +264,7 @@ impl Store {
             Root::Folder(_) => "",
             Root::Remote(remote) => &remote.bucket.prefix,
         };
-        Path::parse(format!("{prefix}{path}")).map_err(|error| failure(&self.name, error))
+        Path::parse(format!("{prefix}{path}")).map_err(|error| failure(&self.name, error, false))
     }
 
     pub(super) async fn request<T>(&self, bytes: u64, request: impl Future<Output = T>) -> Result<T, ArchiveError> {
@@ -296,47 +280,52 @@ impl Store {
 
     pub(super) async fn finish<T>(
         &self,
+        remote: &Remote,
         bytes: u64,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, ArchiveError> {
-        self.request(bytes, request).await?.map_err(|error| self.failure(&error))
+        self.request(bytes, request).await?.map_err(|error| self.failure(remote, &error))
     }
 
-    fn read_failure(&self, error: &object_store::Error) -> ArchiveError {
-        let mut failure = self.failure(error);
-        if let ArchiveError::Store { may_be_one_file, .. } = &mut failure {
-            *may_be_one_file = match self.root {
-                Root::Remote(_) => matches!(error, PermissionDenied { .. }),
-                Root::Folder(_) => causes(error)
-                    .filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
-                    .any(|number| FILE_ERRORS.contains(&number)),
-            };
-        }
-        failure
+    /// Gives `work` the whole path of `path`.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        root: &std::path::Path,
+        verb: &str,
+        path: &str,
+        bytes: u64,
+        work: impl FnOnce(&std::path::Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, ArchiveError> {
+        let file = root.join(self.path(path)?.as_ref());
+        self.request(bytes, compute(move || work(&file))).await??.map_err(|error| {
+            let may_be_one_file = error.raw_os_error().is_some_and(|number| FILE_ERRORS.contains(&number));
+            failure(&self.name, format!("cannot {verb} {}: {error}", root.join(path).display()), may_be_one_file)
+        })
     }
 
-    pub(super) fn failure(&self, error: &object_store::Error) -> ArchiveError {
-        match &self.root {
-            Root::Folder(_) => failure(&self.name, error),
-            Root::Remote(remote) if is_missing_bucket(error) => ArchiveError::MissingBucket(remote.bucket.to_string()),
-            Root::Remote(remote) => failure(&self.name, remote.describe(error)),
+    pub(super) fn failure(&self, remote: &Remote, error: &object_store::Error) -> ArchiveError {
+        match is_missing_bucket(error) {
+            true => ArchiveError::MissingBucket(remote.bucket.to_string()),
+            false => failure(&self.name, remote.describe(error), matches!(error, PermissionDenied { .. })),
         }
     }
 }
 
-fn failure(archive: &str, cause: impl Display) -> ArchiveError {
-    ArchiveError::Store { archive: archive.to_owned(), cause: cause.to_string(), may_be_one_file: false }
+fn failure(archive: &str, cause: impl Display, may_be_one_file: bool) -> ArchiveError {
+    ArchiveError::Store { archive: archive.to_owned(), cause: cause.to_string(), may_be_one_file }
 }
 
 async fn require_folder(folder: &std::path::Path) -> Result<(), ArchiveError> {
     match tokio::time::timeout(FOLDER_TIMEOUT, tokio::fs::metadata(folder)).await {
         Ok(Ok(metadata)) if metadata.is_dir() => Ok(()),
-        Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(failure(&folder.display().to_string(), error)),
+        Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+            Err(failure(&folder.display().to_string(), error, false))
+        }
         _ => Err(ArchiveError::MissingFolder(folder.to_owned())),
     }
 }
 
-/// Runs hashing or compression away from the threads that serve sockets.
+/// Runs hashing, compression or disk work away from the threads that serve sockets.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ArchiveError> {
     tokio::task::spawn_blocking(work).await.map_err(|_| ArchiveError::Interrupted)
 }

@@ -1,4 +1,4 @@
-//! Writes and removes the files of a folder archive: whole or not at all, on disk on return, and closed to other users.
+//! The files of a folder archive. Each is written whole or not at all, is on disk on return, and is closed to other users.
 //!
 //! `object_store` takes the umask's mode and the writer's owner. Changing them after its write would leave a moment, or
 //! after a crash for good, in which a file is open to all or closed to the service.
@@ -16,11 +16,48 @@ const GROUP_WRITES: u32 = 0o020;
 const ACCESS: u32 = 0o777;
 const SET_GROUP: u32 = 0o2000;
 const ROOT_USER: u32 = 0;
+/// With a number after it, it marks a write in progress. None of our names has one.
+const TEMPORARY_MARK: char = '#';
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum IfPresent {
     Keep,
     Replace,
+}
+
+/// With its size. `None` if there is no such file.
+pub(super) fn open(path: &Path) -> io::Result<Option<(File, u64)>> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let metadata = file.metadata()?;
+    Ok((!metadata.is_dir()).then_some((file, metadata.len())))
+}
+
+/// The names in `folder`, each with whether it is a folder. It fails for one that it cannot look at, which would
+/// otherwise pass for absent.
+pub(super) fn list(folder: &Path) -> io::Result<Vec<(String, bool)>> {
+    let listed = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => return Ok(Vec::new()),
+        listed => listed?,
+    };
+    let mut names = Vec::new();
+    for entry in listed {
+        let entry = entry?;
+        let Some(name) = entry.file_name().into_string().ok().filter(|name| !name.contains(TEMPORARY_MARK)) else {
+            continue;
+        };
+        let is_folder = match entry.file_type() {
+            Ok(kind) if kind.is_symlink() => fs::metadata(entry.path()).map(|target| target.is_dir()),
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            kind => kind.map(|kind| kind.is_dir()),
+        };
+        let is_folder = is_folder.map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        names.push((name, is_folder));
+    }
+    names.sort();
+    Ok(names)
 }
 
 /// Whether the file was written. `root` itself is never created, since it may be a mount point.
@@ -88,10 +125,9 @@ fn create_folders(root: &Path, folders: &Path, model: &Metadata) -> io::Result<P
     Ok(parent)
 }
 
-/// A `#` and a number mark a write in progress.
 fn temporary(path: &Path, number: u64) -> PathBuf {
     let mut temporary = path.to_owned();
-    temporary.as_mut_os_string().push(format!("#{number}"));
+    temporary.as_mut_os_string().push(format!("{TEMPORARY_MARK}{number}"));
     temporary
 }
 

@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::files::Store;
 use crate::{
-    archive::format::{ArchiveError, Damage, MAX_MANIFEST_BYTES, seal, unseal},
+    archive::format::{ArchiveError, Damage, MAX_MANIFEST_BYTES, unseal},
     model::Moment,
 };
 
@@ -26,12 +26,8 @@ impl HoldCopy {
 
     fn from_file(file: &str) -> Option<Self> {
         let [key, millis, revision] = *file.split('_').collect::<Vec<_>>() else { return None };
-        let copy = Self {
-            key: key.to_owned(),
-            placed_at: Moment::from_millis(millis.parse().ok()?),
-            revision: revision.parse().ok()?,
-        };
-        hex::decode(key).is_ok().then_some(copy)
+        let (placed_at, revision) = (Moment::from_millis(millis.parse().ok()?), revision.parse().ok()?);
+        hex::decode(key).is_ok().then(|| Self { key: key.to_owned(), placed_at, revision })
     }
 }
 
@@ -46,8 +42,7 @@ impl Store {
     }
 
     pub async fn write_hold<T: Serialize>(&self, copy: &HoldCopy, hold: &T) -> Result<(), ArchiveError> {
-        let path = copy.path();
-        self.replace(&path, seal(&path, hold)?.into()).await
+        self.replace_sealed(&copy.path(), hold).await
     }
 
     pub async fn remove_hold(&self, copy: &HoldCopy) -> Result<(), ArchiveError> {

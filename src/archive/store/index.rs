@@ -4,18 +4,16 @@
 //! An entry is written after its manifest and removed before it, under the batch's pending mark. So neither a kill nor
 //! a reader can find an entry whose batch is absent for a good reason.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::{
     collection::{CollectionArchive, INDEX_FOLDER},
     listing::Listing,
 };
 use crate::{
-    archive::format::{
-        ArchiveError, BatchId, BatchName, IdSpan, MAX_MANIFEST_BYTES, Manifest, Partition, seal, survive, unseal,
-    },
+    archive::format::{ArchiveError, BatchId, BatchName, IdSpan, Manifest, Partition, survive},
     model::{Moment, TimeRange},
 };
 
@@ -58,33 +56,17 @@ fn month_of(folder: &str) -> Option<Partition> {
 }
 
 impl CollectionArchive {
-    pub(in crate::archive) fn index_path(&self, file: &str) -> String {
+    pub(super) fn index_path(&self, file: &str) -> String {
         format!("{INDEX_FOLDER}/{}", self.path(file))
     }
 
     /// All revisions of a batch share one entry.
-    fn entry_path(&self, name: &BatchName) -> String {
+    pub(in crate::archive) fn entry_path(&self, name: &BatchName) -> String {
         self.index_path(&format!("{}/_{}", month_folder(name.partition()), BatchName { revision: 0, ..*name }.stem()))
     }
 
-    pub(in crate::archive) async fn read_indexed<T: DeserializeOwned>(
-        &self,
-        path: &str,
-    ) -> Result<Option<T>, ArchiveError> {
-        self.get(path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(path, &bytes)).transpose()
-    }
-
     pub(in crate::archive) async fn entry(&self, name: &BatchName) -> Result<Option<IndexEntry>, ArchiveError> {
-        self.read_indexed(&self.entry_path(name)).await
-    }
-
-    pub(in crate::archive) async fn write_entry(
-        &self,
-        name: &BatchName,
-        entry: &IndexEntry,
-    ) -> Result<(), ArchiveError> {
-        let path = self.entry_path(name);
-        self.store.replace(&path, seal(&path, entry)?.into()).await
+        self.read_sealed(&self.entry_path(name)).await
     }
 
     pub(in crate::archive) async fn remove_entry(&self, name: &BatchName) -> Result<(), ArchiveError> {
@@ -97,7 +79,7 @@ impl CollectionArchive {
         let worth = |entry: &IndexEntry| (entry.revision, entry.summary.is_some());
         match survive(self.entry(name).await)? {
             Ok(Some(found)) if worth(&found) >= worth(&entry) => Ok(()),
-            _ => self.write_entry(name, &entry).await,
+            _ => self.store.replace_sealed(&self.entry_path(name), &entry).await,
         }
     }
 
@@ -110,35 +92,30 @@ impl CollectionArchive {
     pub async fn indexed_partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
         let wanted = self.partitions_reaching(range).await?;
         let folders = self.store.entries(&format!("{INDEX_FOLDER}/{}", self.folder)).await?.folders;
-        let mut found: Vec<Partition> = folders.iter().filter_map(|folder| month_of(folder)).collect();
-        found.retain(|partition| wanted.contains(partition));
-        found.sort();
-        found.dedup();
-        Ok(found)
+        let found: BTreeSet<Partition> = folders.iter().filter_map(|folder| month_of(folder)).collect();
+        Ok(found.into_iter().filter(|partition| wanted.contains(partition)).collect())
+    }
+
+    async fn indexed_in(&self, partition: Partition) -> Result<impl Iterator<Item = BatchName>, ArchiveError> {
+        let names = self.marked_in(&self.index_path(&month_folder(partition))).await?;
+        Ok(names.into_iter().filter(move |name| name.partition() == partition))
     }
 
     /// A time folder, and the batches that the index has for it and that have no file in it. Without the collection's
     /// lease, those can include one that was removed just now.
     pub async fn listing_and_absent(&self, partition: Partition) -> Result<(Listing, Vec<BatchName>), ArchiveError> {
         // The index first, so that it cannot name a batch that was published after the listing.
-        let files = self.store.entries(&self.index_path(&month_folder(partition))).await?.files;
-        let listing = self.listing(partition).await?;
-        let present: HashSet<BatchId> = listing.ids().collect();
-        let indexed = files.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_')?));
-        let mut absent: Vec<BatchName> =
-            indexed.filter(|name| name.partition() == partition && !present.contains(&name.id)).collect();
+        let (indexed, listing) = (self.indexed_in(partition).await?, self.listing(partition).await?);
+        let present: BTreeSet<BatchId> = listing.ids().collect();
+        let mut absent: Vec<BatchName> = indexed.filter(|name| !present.contains(&name.id)).collect();
         absent.sort_by_key(|name| (name.range.from, name.id));
         Ok((listing, absent))
     }
 
     /// How many batches of a time folder have an entry and no data file. The caller holds the collection's lease.
     pub async fn count_missing(&self, partition: Partition) -> Result<usize, ArchiveError> {
-        let entries = self.store.entries(&self.index_path(&month_folder(partition))).await?.files;
-        let files = self.store.entries(&self.path(&partition.folder())).await?.files;
-        let present: HashSet<BatchId> =
-            files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect();
-        let indexed = entries.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_')?));
-        Ok(indexed.filter(|name| name.partition() == partition && !present.contains(&name.id)).count())
+        let (indexed, present) = (self.indexed_in(partition).await?, self.with_data_file(partition).await?);
+        Ok(indexed.filter(|name| !present.contains(&name.id)).count())
     }
 }
 
@@ -147,7 +124,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_s_name_gives_back_its_month() {
+    fn a_folder_s_name_tells_its_month() {
         for time in [Moment::MIN, Moment::from_millis(-62_200_000_000_000), Moment::from_millis(0), Moment::MAX] {
             let partition = Partition::of(time);
             assert_eq!(month_of(&month_folder(partition)), Some(partition));

@@ -1,4 +1,4 @@
-//! Builds the index of a folder that has none: one of format version 1, or one whose index was lost.
+//! How far a folder's index is complete. It is built for a folder of format version 1, and for one that lost it.
 //! Whoever writes here holds the collection's lease.
 
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ use super::{
     owner::Owner,
 };
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, seal, survive},
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, survive},
     model::{Namespace, TimeRange},
 };
 
@@ -34,29 +34,14 @@ pub struct IndexState {
 impl CollectionArchive {
     pub(in crate::archive) async fn index_state(&self) -> Result<Result<Option<IndexState>, Damage>, ArchiveError> {
         let path = self.index_path(STATE_FILE);
-        Ok(survive(self.read_indexed::<IndexState>(&path).await)?
+        Ok(survive(self.read_sealed::<IndexState>(&path).await)?
             .and_then(|state| state.map(|state| self.require_own(&path, &state.namespace).map(|()| state)).transpose()))
-    }
-
-    async fn save_index_state(&self, state: &IndexState) -> Result<(), ArchiveError> {
-        let path = self.index_path(STATE_FILE);
-        self.store.replace(&path, seal(&path, state)?.into()).await
-    }
-
-    /// Whether the index knows of every batch that was published and not removed.
-    pub(in crate::archive) async fn is_index_enough(&self) -> Result<bool, ArchiveError> {
-        Ok(self.index_state().await?.ok().flatten().is_some_and(|state| state.is_complete && !state.is_chain_broken))
     }
 
     /// Whether a batch went before it could be entered. `None` while the index is being built.
     pub async fn misses_unindexed(&self) -> Result<Option<bool>, ArchiveError> {
-        Ok(self
-            .index_state()
-            .await?
-            .ok()
-            .flatten()
-            .filter(|state| state.is_complete)
-            .map(|state| state.is_chain_broken))
+        let state = self.index_state().await?.ok().flatten();
+        Ok(state.filter(|state| state.is_complete).map(|state| state.is_chain_broken))
     }
 
     /// If a batch went before it could be entered, says so, and has the folder indexed again: it may since have been
@@ -66,7 +51,7 @@ impl CollectionArchive {
         let damage = state.is_chain_broken.then(|| Damage::new(&self.folder, "a batch is missing"));
         if state.is_chain_broken && state.is_complete {
             let anew = IndexState { entered_through: None, is_complete: false, is_chain_broken: false, ..state };
-            self.save_index_state(&anew).await?;
+            self.store.replace_sealed(&self.index_path(STATE_FILE), &anew).await?;
         }
         Ok(damage)
     }
@@ -106,17 +91,13 @@ impl CollectionArchive {
         }
         let (namespace, archive_id) = (owner.namespace.clone(), owner.archive_id.clone());
         let is_chain_broken = was_broken || !unknown.is_empty();
-        archive
-            .save_index_state(&IndexState { namespace, archive_id, entered_through, is_complete, is_chain_broken })
-            .await
+        let state = IndexState { namespace, archive_id, entered_through, is_complete, is_chain_broken };
+        self.store.replace_sealed(&self.index_path(STATE_FILE), &state).await
     }
 
     /// Returns the batch's manifest, if that can be read.
-    pub(in crate::archive) async fn enter_published(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
-        let manifest = match self.manifest(name).await {
-            Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => None,
-            manifest => Some(manifest?),
-        };
+    pub(super) async fn enter_published(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
+        let manifest = self.readable_manifest(name).await?;
         self.ensure_entry(name, manifest.as_ref()).await.map(|()| manifest)
     }
 }

@@ -1,10 +1,13 @@
 //! Which documents a batch holds, kept for a bounded number of batches.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
-use super::{collection::CollectionArchive, files::compute};
+use super::{collection::CollectionArchive, files::compute, listing::Listing};
 use crate::{
-    archive::format::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, survive},
+    archive::format::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, set_digest, survive},
     model::Moment,
 };
 
@@ -12,21 +15,18 @@ use crate::{
 const MAX_KEYS: usize = 300_000;
 const MAX_BATCHES: usize = 256;
 
-pub struct Key {
-    pub identity: Identity,
-    pub time: Moment,
-    pub content: Digest,
+struct Key {
+    identity: Identity,
+    time: Moment,
+    content: Digest,
 }
 
-/// Only a batch that passed its checks has keys.
-pub struct Keys {
-    /// By identity.
-    pub sorted: Vec<Key>,
-}
+/// Sorted by identity. Only a batch that passed its checks has keys.
+pub struct Keys(Vec<Key>);
 
 impl Keys {
     pub fn content_of(&self, identity: Identity) -> Option<Digest> {
-        self.sorted.binary_search_by_key(&identity, |key| key.identity).ok().map(|index| self.sorted[index].content)
+        self.0.binary_search_by_key(&identity, |key| key.identity).ok().map(|index| self.0[index].content)
     }
 }
 
@@ -55,7 +55,7 @@ impl KeyCache {
         self.recent.push_front((*name, loaded.clone()));
         let mut total = 0;
         let fits = |(_, loaded): &&(BatchName, Loaded)| {
-            total += loaded.as_ref().map_or(0, |keys| keys.sorted.len());
+            total += loaded.as_ref().map_or(0, |keys| keys.0.len());
             total <= MAX_KEYS
         };
         let kept = self.recent.iter().take(MAX_BATCHES).take_while(fits).count();
@@ -73,9 +73,28 @@ impl KeyCache {
                 .map(|record| Key { identity: record.identity, time: record.time, content: record.content })
                 .collect();
             keys.sort_unstable_by_key(|key| key.identity);
-            Arc::new(Keys { sorted: keys })
+            Arc::new(Keys(keys))
         })
         .await
+    }
+
+    /// Whether newer batches hold exactly the identifiers that the manifest of a damaged batch lists.
+    pub(in crate::archive) async fn is_replaced(
+        &mut self,
+        name: &BatchName,
+        listing: &Listing,
+    ) -> Result<bool, ArchiveError> {
+        let Some(manifest) = self.archive.sound_manifest(name).await? else { return Ok(false) };
+        let mut identities = HashSet::new();
+        for newer in listing.newer_than(name) {
+            if let Ok(keys) = self.keys(&newer).await? {
+                identities.extend(keys.0.iter().filter(|key| name.range.contains(key.time)).map(|key| key.identity.0));
+            }
+            if identities.len() as u64 > manifest.count {
+                return Ok(false);
+            }
+        }
+        Ok(set_digest(identities) == manifest.identifiers_digest)
     }
 
     /// Whether any batch holds a document with exactly this content.
@@ -86,7 +105,7 @@ impl KeyCache {
         content: Digest,
     ) -> Result<bool, ArchiveError> {
         for name in candidates.iter().filter(|name| name.range.contains(time)) {
-            if self.keys(name).await?.is_ok_and(|keys| keys.sorted.iter().any(|key| key.content == content)) {
+            if self.keys(name).await?.is_ok_and(|keys| keys.0.iter().any(|key| key.content == content)) {
                 return Ok(true);
             }
         }

@@ -52,14 +52,9 @@ fn file(part: usize) -> String {
 }
 
 impl CollectionArchive {
-    /// What would stop the next erase.
-    pub(in crate::archive) async fn check_unfinished(&self) -> Result<(), ArchiveError> {
-        self.leads().await.map(drop)
-    }
-
     pub(in crate::archive) async fn leads(&self) -> Result<Vec<Leads>, ArchiveError> {
         let mut parts = Vec::new();
-        while let Some(part) = self.read_sealed(&file(parts.len())).await? {
+        while let Some(part) = self.read_sealed(&self.path(&file(parts.len()))).await? {
             parts.push(part);
         }
         Ok(parts)

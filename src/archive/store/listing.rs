@@ -23,20 +23,19 @@ impl Listing {
         let named = |parse: fn(&str) -> Option<BatchName>| {
             files.iter().filter_map(move |file| parse(file)).filter(|name| name.partition() == partition)
         };
-        let published: HashMap<BatchId, u64> =
-            named(BatchName::from_manifest_file).fold(HashMap::new(), |mut newest, name| {
-                let revision = newest.entry(name.id).or_default();
-                *revision = name.revision.max(*revision);
-                newest
-            });
-        let standing = |name: &BatchName| Some(name.revision).cmp(&published.get(&name.id).copied());
+        let mut published: HashMap<BatchId, u64> = HashMap::new();
+        for name in named(BatchName::from_manifest_file) {
+            let newest = published.entry(name.id).or_default();
+            *newest = name.revision.max(*newest);
+        }
+        let against_newest = |name: &BatchName| Some(name.revision).cmp(&published.get(&name.id).copied());
         let mut batches: Vec<BatchName> =
-            named(BatchName::from_manifest_file).filter(|name| standing(name).is_eq()).collect();
+            named(BatchName::from_manifest_file).filter(|name| against_newest(name).is_eq()).collect();
         batches.sort_by_key(|name| (name.range.from, name.id));
-        let orphans = named(BatchName::from_data_file).filter(|name| standing(name).is_gt()).collect();
+        let orphans = named(BatchName::from_data_file).filter(|name| against_newest(name).is_gt()).collect();
         let mut replaced: Vec<BatchName> = named(BatchName::from_data_file)
             .chain(named(BatchName::from_manifest_file))
-            .filter(|name| standing(name).is_lt())
+            .filter(|name| against_newest(name).is_lt())
             .collect();
         replaced.sort_by_key(|name| (name.id, name.revision));
         replaced.dedup();

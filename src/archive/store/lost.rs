@@ -10,7 +10,7 @@ use super::{
     index::{IndexEntry, Summary},
 };
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, Positions, Removed, survive},
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Removed, survive},
     model::TimeRange,
 };
 
@@ -30,17 +30,8 @@ pub struct LostBatch {
 impl LostBatch {
     fn new(id: BatchId, name: Option<BatchName>, damage: Damage, summary: Option<Summary>) -> Self {
         let (documents, exported_at) = summary.as_ref().map(|summary| (summary.count, summary.exported_at)).unzip();
-        let revision = name.map_or(0, |name| name.revision);
-        let removed = Removed {
-            batch: id,
-            revision,
-            documents: documents.unwrap_or(0),
-            is_whole: true,
-            exported_at,
-            range: name.map(|name| name.range),
-            positions: Positions::default(),
-            positions_base: None,
-        };
+        let whole = Removed::whole(id, name.map_or(0, |name| name.revision), documents.unwrap_or(0), exported_at);
+        let removed = Removed { range: name.map(|name| name.range), ..whole };
         Self { id, name, damage, collection_uuid: summary.map(|summary| summary.collection_uuid), removed }
     }
 }
@@ -64,7 +55,7 @@ impl CollectionArchive {
         range: TimeRange,
     ) -> Result<Vec<LostBatch>, ArchiveError> {
         let chain = match chain {
-            None if !self.is_index_enough().await? => Some(Chain::walk(self).await?),
+            None if self.misses_unindexed().await? != Some(false) => Some(Chain::walk(self).await?),
             chain => chain,
         };
         let mut unnamed = match chain {
@@ -84,7 +75,7 @@ impl CollectionArchive {
         Ok(lost.into_iter().flatten().chain(unnamed).collect())
     }
 
-    pub(in crate::archive) async fn absent_batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(super) async fn absent_batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
         let mut absent = Vec::new();
         for partition in self.indexed_partitions(range).await? {
             absent.extend(self.listing_and_absent(partition).await?.1);
@@ -128,9 +119,7 @@ impl CollectionArchive {
         let mut found = self.all_lost_batches().await?;
         for partition in self.partitions(TimeRange::ALL).await? {
             let listing = self.listing(partition).await?;
-            let files = self.store.entries(&self.path(&partition.folder())).await?.files;
-            let with_data: HashSet<BatchId> =
-                files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect();
+            let with_data = self.with_data_file(partition).await?;
             for name in listing.batches.into_iter().filter(|name| !with_data.contains(&name.id)) {
                 let entry = match survive(self.manifest(&name).await)? {
                     Ok(manifest) => Some(IndexEntry::of(&manifest)),

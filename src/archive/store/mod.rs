@@ -18,6 +18,7 @@ mod pending;
 mod receipts;
 mod remote;
 mod renames;
+mod replies;
 mod signed;
 mod version_pages;
 mod versions;

@@ -58,7 +58,7 @@ impl Owner {
 
 impl CollectionArchive {
     pub async fn owner(&self) -> Result<Option<Owner>, ArchiveError> {
-        let Some(owner) = self.read_sealed::<Owner>(OWNER_FILE).await? else { return Ok(None) };
+        let Some(owner) = self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await? else { return Ok(None) };
         self.require_own(&self.path(OWNER_FILE), &owner.namespace)?;
         Ok(Some(owner))
     }
@@ -66,7 +66,7 @@ impl CollectionArchive {
     /// Reads the owner, and becomes it if the folder is new.
     pub async fn claim(&self, claimant: &Claimant<'_>) -> Result<Owner, ArchiveError> {
         // Another collection's is not to be removed: where names ignore case, it is in its right place.
-        let mut owner = match survive(self.read_sealed::<Owner>(OWNER_FILE).await)? {
+        let mut owner = match survive(self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await)? {
             Ok(Some(owner)) => owner,
             Ok(None) => {
                 let (owner, path) = (self.first_owner(claimant).await?, self.path(OWNER_FILE));
@@ -74,11 +74,8 @@ impl CollectionArchive {
                 owner
             }
             Err(damage) => {
-                return Err(Damage {
-                    problem: format!("{}; remove it, and it is written again", damage.problem),
-                    ..damage
-                }
-                .into());
+                let problem = format!("{}; remove it, and it is written again", damage.problem);
+                return Err(Damage { problem, ..damage }.into());
             }
         };
         let mut current =
@@ -113,7 +110,7 @@ impl CollectionArchive {
         owner.earlier_uuids = (!self.is_stocked().await?).then(BTreeSet::new);
         names.sort_by_key(|name| name.id);
         for name in names.iter().rev() {
-            if let Ok(manifest) = survive(self.manifest(name).await)? {
+            if let Some(manifest) = self.sound_manifest(name).await? {
                 owner.cluster = manifest.origin.cluster;
                 owner.collection_uuid = manifest.origin.scheme.collection_uuid.to_string();
                 break;

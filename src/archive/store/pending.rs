@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::collection::CollectionArchive;
 use crate::{
-    archive::format::{ArchiveError, BatchName, DATA_SUFFIXES, Damage},
+    archive::format::{ArchiveError, BatchId, BatchName, DATA_SUFFIXES, Damage},
     model::Moment,
 };
 
@@ -36,7 +36,7 @@ impl CollectionArchive {
         &self,
         orphans: Vec<BatchName>,
     ) -> Result<Vec<BatchName>, ArchiveError> {
-        let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
+        let pending = if orphans.is_empty() { Vec::new() } else { self.marked_in(&self.path(PENDING_FOLDER)).await? };
         let mut lost = Vec::new();
         for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
             // It may have been published, or removed, since the listing.
@@ -47,7 +47,7 @@ impl CollectionArchive {
         Ok(lost)
     }
 
-    pub(in crate::archive) async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+    pub(super) async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
         for suffix in DATA_SUFFIXES {
             if self.exists(&self.data_path_with(name, suffix)).await? {
                 return Ok(true);
@@ -56,38 +56,26 @@ impl CollectionArchive {
         Ok(false)
     }
 
-    async fn pending(&self) -> Result<Vec<BatchName>, ArchiveError> {
-        let files = self.store.entries(&self.path(PENDING_FOLDER)).await?.files;
-        Ok(files.iter().filter_map(|stem| BatchName::from_stem(stem)).collect())
-    }
-
     /// The uploads and removals that were begun under a lease from before `limit`, and not finished.
     pub(in crate::archive) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>, ArchiveError> {
-        let is_old = |name: &BatchName| {
-            i64::try_from(name.id.epoch.max(name.revision)).is_ok_and(|millis| millis < limit.millis())
-        };
-        Ok(self.pending().await?.into_iter().filter(is_old).collect())
-    }
-
-    /// A batch whose writer or remover was cut off may lack its entry in the index. The caller holds the lease, and
-    /// has not yet deleted anything under it.
-    async fn settle_published(&self) -> Result<(), ArchiveError> {
-        for name in self.pending().await? {
-            if self.exists(&self.manifest_path(&name)).await? {
-                self.enter_published(&name).await?;
-                self.store.remove(&self.pending_path(&name)).await?;
-            }
-        }
-        Ok(())
+        let is_old = |name: &BatchName| name.id.epoch.max(name.revision) < BatchId::at(limit).epoch;
+        Ok(self.marked_in(&self.path(PENDING_FOLDER)).await?.into_iter().filter(is_old).collect())
     }
 
     pub async fn has_abandoned(&self, now: Moment) -> Result<bool, ArchiveError> {
         Ok(!self.pending_before(now - ABANDONED_AFTER).await?.is_empty())
     }
 
-    /// Deals with the uploads and removals that were not finished.
+    /// Deals with the uploads and removals that were not finished. The caller holds the lease, and has not yet deleted
+    /// anything under it.
     pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
-        self.settle_published().await?;
+        for name in self.marked_in(&self.path(PENDING_FOLDER)).await? {
+            // A batch whose writer or remover was cut off may lack its entry in the index.
+            if self.exists(&self.manifest_path(&name)).await? {
+                self.enter_published(&name).await?;
+                self.store.remove(&self.pending_path(&name)).await?;
+            }
+        }
         for name in self.pending_before(now - ABANDONED_AFTER).await? {
             self.clear_upload(&name).await?;
         }

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
-
-use super::collection::{CollectionArchive, READS_AT_ONCE};
+use super::collection::CollectionArchive;
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, RemovalKind, RemovalReceipt, Removed, survive},
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, RemovalKind, RemovalReceipt, Removed},
     model::TimeRange,
 };
 
@@ -18,20 +16,9 @@ impl CollectionArchive {
         self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{id}"), receipt).await
     }
 
-    /// Oldest first.
-    pub async fn removals(&self) -> Result<Vec<RemovalReceipt>, ArchiveError> {
-        Ok(self.receipts().await?.into_iter().collect::<Result<_, Damage>>()?)
-    }
-
-    /// The same, going on past a damaged one.
+    /// Oldest first. It goes on past a damaged one.
     pub async fn receipts(&self) -> Result<Vec<Result<RemovalReceipt, Damage>>, ArchiveError> {
-        let mut files = self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files;
-        files.sort();
-        let reads = stream::iter(files).map(|file| async move {
-            survive(self.read_sealed::<RemovalReceipt>(&format!("{RECEIPTS_FOLDER}/{file}")).await)
-        });
-        let receipts: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
-        Ok(receipts.into_iter().filter_map(Result::transpose).collect())
+        Ok(self.read_folder(&self.path(RECEIPTS_FOLDER)).await?.into_iter().map(|(_, receipt)| receipt).collect())
     }
 
     /// The batches that may have held a time in `range`, were written off, and have not come back.
@@ -58,9 +45,8 @@ impl CollectionArchive {
     /// Writes again each unfinished receipt for which `revise` returns true. A damaged one is left to `verify`.
     pub async fn revise_unfinished(&self, revise: impl Fn(&mut RemovalReceipt) -> bool) -> Result<(), ArchiveError> {
         let mut current: Option<HashMap<BatchId, BatchName>> = None;
-        for name in self.store.entries(&self.path(RECEIPTS_FOLDER)).await?.files {
-            let file = format!("{RECEIPTS_FOLDER}/{name}");
-            if let Ok(Some(mut receipt)) = survive(self.read_sealed::<RemovalReceipt>(&file).await)?
+        for (name, receipt) in self.read_folder::<RemovalReceipt>(&self.path(RECEIPTS_FOLDER)).await? {
+            if let Ok(mut receipt) = receipt
                 && receipt.unfinished.is_some()
                 && revise(&mut receipt)
             {
@@ -71,7 +57,7 @@ impl CollectionArchive {
                     self.settle(&mut receipt, current.get_or_insert_default()).await?;
                     self.index_erasure(&name, &receipt).await?;
                 }
-                self.replace_sealed(&file, &receipt).await?;
+                self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{name}"), &receipt).await?;
             }
         }
         Ok(())

@@ -25,7 +25,10 @@ use object_store::{
 };
 use tokio::sync::OnceCell;
 
-use super::signed::{Signed, StoreCredentials};
+use super::{
+    replies::{BucketRefusal, ReplyReading},
+    signed::{Signed, StoreCredentials},
+};
 use crate::policy::{PolicyError, Provider, StoreBucket, StoreOptions, StoreSettings};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,12 +56,12 @@ impl Remote {
     pub fn shared(archive: &str, bucket: &StoreBucket, options: &StoreOptions) -> Result<Arc<Self>, PolicyError> {
         static BY_ARCHIVE: Mutex<BTreeMap<String, Arc<Remote>>> = Mutex::new(BTreeMap::new());
         let settings = options.read()?;
-        let mut known = BY_ARCHIVE.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(remote) = known.get(archive).filter(|known| known.bucket == *bucket && known.settings == settings) {
+        let mut clients = BY_ARCHIVE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(remote) = clients.get(archive).filter(|last| last.bucket == *bucket && last.settings == settings) {
             return Ok(remote.clone());
         }
         let remote = Arc::new(connect(bucket, options, &settings)?);
-        known.insert(archive.to_owned(), remote.clone());
+        clients.insert(archive.to_owned(), remote.clone());
         Ok(remote)
     }
 
@@ -117,7 +120,7 @@ fn connect(bucket: &StoreBucket, options: &StoreOptions, settings: &StoreSetting
         ),
         None => {
             let problem = format!("the store's options are not valid: {}", settings.redact(summary(&error)));
-            options.error("url", &problem, "mend them")
+            options.error("url", &problem, "correct them")
         }
     })
 }
@@ -140,7 +143,7 @@ fn build(bucket: &StoreBucket, settings: &StoreSettings, http: ClientOptions) ->
             // Not every compatible store has the bulk request.
             let start = AmazonS3Builder::new().with_bucket_name(&bucket.name).with_disable_bulk_delete(true);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
-            let builder = builder?.with_client_options(http).with_retry(retry);
+            let builder = builder?.with_client_options(http).with_http_connector(ReplyReading).with_retry(retry);
             let client = builder.clone().with_checksum_algorithm(Checksum::SHA256).build()?;
             unsummed =
                 Some(Arc::new(builder.with_credentials(client.credentials().clone()).build()?) as Arc<dyn Client>);
@@ -149,13 +152,15 @@ fn build(bucket: &StoreBucket, settings: &StoreSettings, http: ClientOptions) ->
         Provider::Azure => {
             let start = MicrosoftAzureBuilder::new().with_container_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
-            let client = builder?.with_client_options(http).with_retry(retry).build()?;
+            let client =
+                builder?.with_client_options(http).with_http_connector(ReplyReading).with_retry(retry).build()?;
             (StoreCredentials::Azure(client.credentials().clone()), Arc::new(client))
         }
         Provider::Google => {
             let start = GoogleCloudStorageBuilder::new().with_bucket_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
-            let client = builder?.with_client_options(http).with_retry(retry).build()?;
+            let client =
+                builder?.with_client_options(http).with_http_connector(ReplyReading).with_retry(retry).build()?;
             (StoreCredentials::Google(client.credentials().clone()), Arc::new(client))
         }
     };
@@ -170,51 +175,24 @@ fn build(bucket: &StoreBucket, settings: &StoreSettings, http: ClientOptions) ->
     })
 }
 
-/// The library has the status only in its text.
 fn is_not_understood(error: &object_store::Error) -> bool {
-    between(&error.to_string(), "status code: ", " ").is_some_and(|status| ["400", "501"].contains(&status))
+    causes(error).any(|cause| matches!(cause.downcast_ref(), Some(BucketRefusal::NotUnderstood(_))))
 }
 
-/// The library gives the same error for a missing file and a missing bucket.
 pub fn is_missing_bucket(error: &object_store::Error) -> bool {
-    matches!(error_code(&error.to_string()), Some("NoSuchBucket" | "ContainerNotFound"))
-}
-
-/// S3 asks for another try while a write to the same name is under way. The library reports that the file exists.
-pub fn is_busy(error: &object_store::Error) -> bool {
-    matches!(error_code(&error.to_string()), Some("ConditionalRequestConflict" | "OperationAborted"))
-}
-
-/// MinIO resets a connection after it refuses a write, and the library does not send a create-only write again.
-pub fn was_interrupted(error: &object_store::Error) -> bool {
-    use object_store::client::{HttpError, HttpErrorKind};
-    causes(error)
-        .filter_map(|cause| cause.downcast_ref::<HttpError>())
-        .any(|http| http.kind() == HttpErrorKind::Interrupted)
+    causes(error).any(|cause| matches!(cause.downcast_ref(), Some(BucketRefusal::NoBucket)))
 }
 
 /// The error itself, then what led to it.
-pub fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     successors(Some::<&(dyn Error + 'static)>(error), |&cause| cause.source())
 }
 
-/// The request without its query, and the status and code of the reply. A reply's body can echo signed headers.
+/// For a message: the request without its query, which can be signed, and the first cause.
 fn summary(error: &object_store::Error) -> String {
-    let text = error.to_string();
-    let cause = match between(&text, "status code: ", ":") {
-        Some(status) => error_code(&text).map_or(status.to_owned(), |code| format!("{status} ({code})")),
-        None => causes(error).last().map(ToString::to_string).unwrap_or_default(),
-    };
-    match between(&text, "Error performing ", " in ").and_then(|request| request.rsplit("Error performing ").next()) {
-        Some(request) => format!("{}: {cause}", request.split('?').next().unwrap_or_default()),
+    let (text, cause) = (error.to_string(), causes(error).last().map(ToString::to_string).unwrap_or_default());
+    match text.rsplit_once("Error performing ").and_then(|(_, rest)| rest.split_once(" in ")) {
+        Some((request, _)) => format!("{}: {cause}", request.split('?').next().unwrap_or_default()),
         None => cause,
     }
-}
-
-pub fn error_code(text: &str) -> Option<&str> {
-    between(text, "<Code>", "</Code>").filter(|code| code.len() < 64 && code.chars().all(char::is_alphanumeric))
-}
-
-fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
-    Some(text.split_once(before)?.1.split_once(after)?.0)
 }

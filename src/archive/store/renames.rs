@@ -45,13 +45,8 @@ impl CollectionArchive {
 
     /// The names under which a collection of this folder has been archived since.
     pub async fn later_names(&self) -> Result<BTreeSet<Namespace>, ArchiveError> {
-        let mut names = BTreeSet::new();
-        for file in self.store.entries(&self.path(RENAMED_FOLDER)).await?.files {
-            names.extend(
-                self.read_sealed::<Renamed>(&format!("{RENAMED_FOLDER}/{file}")).await?.map(|renamed| renamed.to),
-            );
-        }
-        Ok(names)
+        let files = self.read_folder::<Renamed>(&self.path(RENAMED_FOLDER)).await?;
+        files.into_iter().map(|(_, renamed)| Ok(renamed?.to)).collect()
     }
 
     /// The folders in which a collection of this one has been archived under another name, before or since.

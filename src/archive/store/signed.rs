@@ -10,7 +10,7 @@ use object_store::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::remote::error_code;
+use super::replies::error_code;
 use crate::policy::{StoreBucket, StoreSettings};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -44,8 +44,8 @@ impl StoreReply {
 
     /// Without the body, which can echo signed headers.
     pub fn summary(&self) -> String {
-        let (status, text) = (self.status, String::from_utf8_lossy(&self.body));
-        error_code(&text).map_or_else(|| format!("status {status}"), |code| format!("status {status}, {code}"))
+        let status = self.status;
+        error_code(&self.body).map_or_else(|| format!("status {status}"), |code| format!("status {status}, {code}"))
     }
 }
 

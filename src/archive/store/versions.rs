@@ -1,10 +1,12 @@
 //! Lists and removes the versions that a bucket keeps of replaced and deleted files.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use object_store::{PutMode, signer::Method};
 
 use super::{
-    files::{BUSY_PAUSE, BUSY_TRIES, Root, Store},
+    files::{Root, Store},
     remote::Remote,
     signed::StoreReply,
     version_pages::{ObjectVersion, Page, VersionState},
@@ -14,12 +16,11 @@ use crate::{archive::format::ArchiveError, policy::Provider};
 const VERSIONING_PROBE: &str = "_probe-versioning";
 /// A page of a listing is timed like a transfer of this size.
 const PAGE_BYTES: u64 = 2 << 20;
+const BUSY_TRIES: usize = 4;
+const BUSY_PAUSE: Duration = Duration::from_millis(300);
 
-/// Why a listing of versions cannot be had.
-enum Unlisted {
-    Refused(StoreReply),
-    Unreadable,
-}
+/// Every version, or else the reply that is no listing of them.
+type VersionListing = Result<Vec<ObjectVersion>, StoreReply>;
 
 impl Store {
     /// Every version of every file below `folder`, or else why old ones cannot be ruled out. Empty where the store
@@ -30,29 +31,20 @@ impl Store {
         may_write: bool,
     ) -> Result<Result<Vec<ObjectVersion>, String>, ArchiveError> {
         let Root::Remote(remote) = &self.root else { return Ok(Ok(Vec::new())) };
-        let unlisted = match self.list_versions(remote, &format!("{}/", self.path(folder)?)).await? {
+        let reply = match self.list_versions(remote, &format!("{}/", self.path(folder)?)).await? {
             Ok(versions) => return Ok(Ok(versions)),
-            Err(unlisted) => unlisted,
-        };
-        let (status, cause) = match unlisted {
-            Unlisted::Refused(reply) => (reply.status, reply.summary()),
-            Unlisted::Unreadable => (200, "the reply is no listing of versions".to_owned()),
+            Err(reply) => reply,
         };
         // Nothing in Azure's other replies shows soft delete.
         let can_probe = may_write && remote.bucket.provider != Provider::Azure;
-        if can_probe && !self.keeps_versions(remote, folder, status == 501).await? {
+        if can_probe && !self.keeps_versions(remote, folder, reply.status == 501).await? {
             return Ok(Ok(Vec::new()));
         }
-        Ok(Err(cause))
+        Ok(Err(if reply.is_success() { "the reply is no listing of versions".to_owned() } else { reply.summary() }))
     }
 
-    async fn list_versions(
-        &self,
-        remote: &Remote,
-        prefix: &str,
-    ) -> Result<Result<Vec<ObjectVersion>, Unlisted>, ArchiveError> {
-        let is_inapplicable =
-            |listed: &Result<_, _>| matches!(listed, Err(Unlisted::Refused(StoreReply { status: 400, .. })));
+    async fn list_versions(&self, remote: &Remote, prefix: &str) -> Result<VersionListing, ArchiveError> {
+        let is_inapplicable = |listed: &VersionListing| matches!(listed, Err(StoreReply { status: 400, .. }));
         match remote.bucket.provider {
             Provider::S3 => self.pages(remote, prefix, &[("versions", "")]).await,
             Provider::Azure => {
@@ -82,22 +74,18 @@ impl Store {
         remote: &Remote,
         prefix: &str,
         query: &[(&str, &str)],
-    ) -> Result<Result<Vec<ObjectVersion>, Unlisted>, ArchiveError> {
+    ) -> Result<VersionListing, ArchiveError> {
         let (mut versions, mut position) = (Vec::new(), Vec::<(&str, String)>::new());
         loop {
             let mut query = [query, &[("prefix", prefix)]].concat();
             query.extend(position.iter().map(|(name, value)| (*name, value.as_str())));
             let reply = self.send(remote, Method::GET, None, &query).await?;
-            if !reply.is_success() {
-                return Ok(Err(Unlisted::Refused(reply)));
-            }
-            let Some(page) = Page::read(remote.bucket.provider, &reply.body) else {
-                return Ok(Err(Unlisted::Unreadable));
-            };
+            let page = Page::read(remote.bucket.provider, &reply.body).filter(|_| reply.is_success());
+            let Some(page) = page else { return Ok(Err(reply)) };
             versions.extend(page.versions);
             match page.next {
                 next if next.is_empty() => return Ok(Ok(versions)),
-                next if next == position => return Ok(Err(Unlisted::Unreadable)),
+                next if next == position => return Ok(Err(reply)),
                 next => position = next,
             }
         }
@@ -112,7 +100,7 @@ impl Store {
         is_unimplemented: bool,
     ) -> Result<bool, ArchiveError> {
         let path = self.path(&format!("{folder}/{VERSIONING_PROBE}"))?;
-        let written = self.finish(0, remote.put(&path, Bytes::new(), PutMode::Overwrite)).await?;
+        let written = self.finish(remote, 0, remote.put(&path, Bytes::new(), PutMode::Overwrite)).await?;
         let deleted = self.send(remote, Method::DELETE, Some(path.as_ref()), &[]).await?;
         let has_id = written.version.is_some_and(|id| !id.is_empty() && id != "null");
         // MinIO shows such a marker only to a read.
@@ -124,10 +112,7 @@ impl Store {
     }
 
     /// Returns the store's refusal, if any.
-    pub(in crate::archive) async fn remove_version(
-        &self,
-        version: &ObjectVersion,
-    ) -> Result<Option<String>, ArchiveError> {
+    pub async fn remove_version(&self, version: &ObjectVersion) -> Result<Option<String>, ArchiveError> {
         let (Root::Remote(remote), VersionState::Old(name, id)) = (&self.root, &version.state) else { return Ok(None) };
         let reply = self.send(remote, Method::DELETE, Some(&version.key), &[(name, id)]).await?;
         Ok((!reply.is_success() && reply.status != 404).then(|| reply.summary()))
@@ -161,7 +146,7 @@ impl Store {
             let reply = self.request(PAGE_BYTES, remote.signed.send(method.clone(), key, query)).await?;
             let is_final = reply.as_ref().is_ok_and(|reply| !matches!(reply.status, 429 | 500 | 502..=504));
             if is_final || tries == BUSY_TRIES {
-                return reply.map_err(|error| self.failure(&error));
+                return reply.map_err(|error| self.failure(remote, &error));
             }
             tries += 1;
             tokio::time::sleep(BUSY_PAUSE).await;

@@ -7,9 +7,7 @@ use tokio::sync::Mutex;
 use super::unarchived::Unarchived;
 use crate::{
     archive::{
-        format::{
-            ArchiveError, BatchId, BatchName, Partition, Record, Scheme, content_digest, identifiers_digest, survive,
-        },
+        format::{ArchiveError, BatchId, BatchName, Partition, Record, Scheme, content_digest, identifiers_digest},
         store::{CollectionArchive, KeyCache, Listing},
     },
     model::Moment,
@@ -89,7 +87,7 @@ impl Comparer {
         let departures = self.archive.recorded_departures(name.id).await?.ok().flatten();
         let is_current = |record: &Record| departures.as_ref().is_none_or(|known| known.is_waiting(record));
         if self.check == Check::Digest
-            && let Ok(manifest) = survive(self.archive.manifest(name).await)?
+            && let Some(manifest) = self.archive.sound_manifest(name).await?
             && manifest.content_digest == content_digest(unarchived.in_time_of(name))
             && manifest.identifiers_digest == identifiers_digest(unarchived.in_time_of(name))
         {

@@ -45,11 +45,8 @@ impl CollectionArchive {
         let (ids, records) = (ids.reduce(IdSpan::joined), Arc::new(records));
         let encoding = compute({
             let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
-            move || {
-                codec
-                    .encode(&name, &scheme, &records)
-                    .map(|(file, misfits)| (Digest::of(&file), Bytes::from(file), misfits))
-            }
+            let hashed = |(file, misfits): (Vec<u8>, _)| (Digest::of(&file), Bytes::from(file), misfits);
+            move || codec.encode(&name, &scheme, &records).map(hashed)
         });
         let (encoded, ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
         let (sha256, file, misfits) =
@@ -93,8 +90,8 @@ impl CollectionArchive {
         let name = manifest.name();
         let path = self.manifest_path(&name);
         self.store.create(&path, seal(&path, manifest)?.into()).await?;
-        let entry = IndexEntry::of(manifest);
-        tokio::try_join!(self.manifest(&name), self.write_entry(&name, &entry))?;
+        let (entry, entry_path) = (IndexEntry::of(manifest), self.entry_path(&name));
+        tokio::try_join!(self.manifest(&name), self.store.replace_sealed(&entry_path, &entry))?;
         self.store.remove(&self.pending_path(&name)).await
     }
 }

@@ -78,11 +78,6 @@ fn field(slot: &Slot<'_>) -> Result<Type> {
             .with_scale(scale.into())
             .with_logical_type(Some(LogicalType::decimal(scale.into(), precision.into()))),
     };
-    field
-        .with_repetition(if slot.source == ColumnSource::Document {
-            Repetition::REQUIRED
-        } else {
-            Repetition::OPTIONAL
-        })
-        .build()
+    let is_required = slot.source == ColumnSource::Document;
+    field.with_repetition(if is_required { Repetition::REQUIRED } else { Repetition::OPTIONAL }).build()
 }

@@ -21,16 +21,15 @@ const DISPUTED: &str = "since only some versions of MongoDB take their value for
 const IDS_NAMED: usize = 100;
 
 /// A sound batch, as the first reading found it.
-struct Seen {
+struct ScannedBatch {
     source: usize,
     name: BatchName,
     path: String,
-    count: u64,
-    exported_at: Moment,
+    /// What a receipt would say if all of it went.
+    whole: Removed,
     ids: Option<IdSpan>,
     is_series: bool,
     erased: Positions,
-    positions_base: Option<u64>,
     /// The copies that an earlier erase took and a backup has brought back, each with the hold that keeps it.
     back: BTreeMap<usize, Option<String>>,
     /// Some are back whose positions are not known.
@@ -42,7 +41,7 @@ struct Seen {
 /// A copy with the key of a match, or a lead to one that is erased already.
 struct Candidate {
     version: DocumentVersion,
-    /// The positions of its batch among those seen, and of itself in that batch.
+    /// The positions of its batch among those scanned, and of itself in that batch.
     at: Option<(usize, usize)>,
     is_match: bool,
     hold: Option<String>,
@@ -59,7 +58,7 @@ struct ErasePlanner<'a> {
     sources: &'a [ErasureSource<'a>],
     subject: &'a Matcher,
     leads: Leads,
-    seen: Vec<Seen>,
+    scanned: Vec<ScannedBatch>,
     found: HashMap<Identity, Namesakes>,
     /// Where other versions can lie: those of documents by their `_id`, and those of measurements by their time.
     ids: IdSpan,
@@ -98,7 +97,7 @@ impl Erasure {
             sources,
             subject,
             leads: Leads { identities, copies: copies.into_iter().collect(), doubts },
-            seen: Vec::new(),
+            scanned: Vec::new(),
             found,
             ids: IdSpan::default(),
             times: Vec::new(),
@@ -175,20 +174,19 @@ impl ErasePlanner<'_> {
                 }
                 disputed.extend(subject.depends_on_version(entry.document).then_some(position));
             }
-            let (count, exported_at, ids) = (manifest.count, manifest.origin.exported_at, manifest.ids);
-            let (is_series, erased) = (!manifest.buckets.is_empty(), manifest.erased.clone());
-            let undone = erasures.undone_in(archive, &name, Some(manifest)).filter(|_| back.is_empty());
-            let (positions_base, undone) = (manifest.positions_base(), undone.map(|undone| undone.damage));
-            self.seen.push(Seen {
+            let whole = Removed::whole(name.id, name.revision, manifest.count, Some(manifest.origin.exported_at));
+            let whole = Removed { positions_base: manifest.positions_base(), ..whole };
+            let (ids, is_series, erased) = (manifest.ids, !manifest.buckets.is_empty(), manifest.erased.clone());
+            let undone = erasures.undone_in(archive, &name, Some(manifest)).map(|undone| undone.damage);
+            let undone = undone.filter(|_| back.is_empty());
+            self.scanned.push(ScannedBatch {
                 source,
                 name,
                 path,
-                count,
-                exported_at,
+                whole,
                 ids,
                 is_series,
                 erased,
-                positions_base,
                 back,
                 undone,
                 disputed,
@@ -200,16 +198,16 @@ impl ErasePlanner<'_> {
     async fn find_versions(&mut self, source: usize) -> Result<(), ArchiveError> {
         let ErasureSource { archive, holds } = &self.sources[source];
         let unfinished = archive.unfinished_deletions().await?;
-        for (number, seen) in self.seen.iter().enumerate().filter(|(_, seen)| seen.source == source) {
-            let may_hold_one = match seen.is_series {
-                true => self.times.iter().any(|range| range.overlaps(seen.name.range)),
-                false => seen.ids.unwrap_or(self.ids).overlaps(self.ids),
+        for (number, scanned) in self.scanned.iter().enumerate().filter(|(_, scanned)| scanned.source == source) {
+            let may_hold_one = match scanned.is_series {
+                true => self.times.iter().any(|range| range.overlaps(scanned.name.range)),
+                false => scanned.ids.unwrap_or(self.ids).overlaps(self.ids),
             };
             if !may_hold_one {
                 continue;
             }
             // It was sound a moment ago. Going on without it could remove a newer version and leave an older one.
-            let batch = archive.read(&seen.name).await?;
+            let batch = archive.read(&scanned.name).await?;
             let (manifest, limits) = (&batch.manifest, batch.manifest.origin.limits());
             let departures = archive.departures(manifest, &unfinished).await?;
             let departures = departures.unwrap_or_else(|_| Departures::unknown(manifest.batch));
@@ -242,7 +240,7 @@ impl ErasePlanner<'_> {
                 History::all(&versions).into_iter().partition(|one| members(one).iter().any(|copy| copy.is_match));
             for history in &matching {
                 for (batch, position) in members(history).iter().filter_map(|copy| copy.at) {
-                    self.seen[batch].back.remove(&position);
+                    self.scanned[batch].back.remove(&position);
                 }
                 for (batch, position) in self.settle(key, &members(history)) {
                     going.entry(batch).or_insert_with(BTreeSet::new).insert(position);
@@ -257,11 +255,11 @@ impl ErasePlanner<'_> {
                 self.leads.doubts.extend(leads.map(|lead| (lead, lead.mark_of(self.subject))));
             }
         }
-        for (number, seen) in self.seen.iter().enumerate() {
+        for (number, scanned) in self.scanned.iter().enumerate() {
             // They go alone: a later copy with the same `_id` was never erased, and may be another document's.
-            for (position, hold) in &seen.back {
+            for (position, hold) in &scanned.back {
                 match hold {
-                    _ if self.sources[seen.source].holds.is_none() => self.erasure.untouched[seen.source] += 1,
+                    _ if self.sources[scanned.source].holds.is_none() => self.erasure.untouched[scanned.source] += 1,
                     Some(hold) => {
                         self.erasure.held += 1;
                         self.erasure.holds.insert(hold.clone());
@@ -269,16 +267,16 @@ impl ErasePlanner<'_> {
                     None => going.entry(number).or_default().extend([position]),
                 }
             }
-            let undone = seen.undone.clone().filter(|_| !going.contains_key(&number));
-            self.erasure.problems.extend(undone.map(|damage| (seen.source, damage)));
-            let staying = seen.disputed.iter().filter(|at| going.get(&number).is_none_or(|gone| !gone.contains(at)));
+            let undone = scanned.undone.clone().filter(|_| !going.contains_key(&number));
+            self.erasure.problems.extend(undone.map(|damage| (scanned.source, damage)));
+            let staying = scanned.disputed.iter().filter(|at| going.get(&number).is_none_or(|gone| !gone.contains(at)));
             let disputed = Some(staying.count()).filter(|count| *count > 0);
             let problems = [
                 disputed.map(|count| format!("{count} copies stay, {DISPUTED}")),
                 unclear.remove(&number).map(name_unclear),
             ];
             let problems =
-                problems.into_iter().flatten().map(|problem| (seen.source, Damage::new(&seen.path, problem)));
+                problems.into_iter().flatten().map(|problem| (scanned.source, Damage::new(&scanned.path, problem)));
             self.erasure.problems.extend(problems);
         }
         let mut rewrites: Vec<Rewrite> =
@@ -298,8 +296,8 @@ impl ErasePlanner<'_> {
         let places = || versions.iter().filter_map(|copy| copy.at);
         let holds: Vec<String> = versions.iter().filter_map(|copy| copy.hold.clone()).collect();
         let (going, untouched): (Vec<_>, Vec<_>) =
-            places().partition(|(batch, _)| self.sources[self.seen[*batch].source].holds.is_some());
-        untouched.iter().for_each(|(batch, _)| self.erasure.untouched[self.seen[*batch].source] += 1);
+            places().partition(|(batch, _)| self.sources[self.scanned[*batch].source].holds.is_some());
+        untouched.iter().for_each(|(batch, _)| self.erasure.untouched[self.scanned[*batch].source] += 1);
         let is_plain_to_see = versions.iter().all(|copy| copy.is_match && copy.at.is_some());
         let is_left_open = self.has_unread
             || !is_plain_to_see && (!holds.is_empty() || !untouched.is_empty())
@@ -318,15 +316,14 @@ impl ErasePlanner<'_> {
     }
 
     fn rewrite(&self, batch: usize, positions: BTreeSet<usize>) -> Rewrite {
-        let Seen { source, name, count, exported_at, is_series, ref erased, positions_base, .. } = self.seen[batch];
+        let ScannedBatch { source, name, ref whole, is_series, ref erased, .. } = self.scanned[batch];
         // Emptied buckets must stay for as long as they may replace older versions.
         let may_replace = is_series
             && (self.has_unread
-                || self.seen.iter().any(|older| older.name.id < name.id && older.name.range.overlaps(name.range)));
+                || self.scanned.iter().any(|older| older.name.id < name.id && older.name.range.overlaps(name.range)));
         let documents = positions.len() as u64;
-        let is_whole = documents == count && !may_replace;
-        let whole = Removed::whole(&name, documents, Some(exported_at));
-        let removed = Removed { is_whole, positions: erased.before_removal(&positions), positions_base, ..whole };
+        let is_whole = documents == whole.documents && !may_replace;
+        let removed = Removed { documents, is_whole, positions: erased.before_removal(&positions), ..whole.clone() };
         Rewrite { source, removed, name, positions }
     }
 }

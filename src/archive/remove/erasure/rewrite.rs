@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bson::RawDocument;
 
 use crate::archive::{
-    format::{ArchiveError, BatchName, Bucket, Damage, Record, Removed, bson_zst},
+    format::{ArchiveError, BatchName, Bucket, Damage, Manifest, Record, Removed, bson_zst},
     remove::hold_matcher::HoldMatcher,
     store::{CollectionArchive, Leads},
 };
@@ -80,7 +80,17 @@ impl CollectionArchive {
             self.remove_batch(&rewrite.name).await?;
             return self.remove_departures(&rewrite.name).await;
         }
-        self.rewrite(&batch.manifest, revision, records, &rewrite.removed.positions).await?;
+        // At the same place in the order of batches.
+        let old = &batch.manifest;
+        let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
+        self.publish_manifest(&Manifest {
+            previous: old.previous,
+            erased: old.erased.union(&rewrite.removed.positions),
+            erased_from_revision: old.positions_base(),
+            ..self.upload(name, &old.origin, records).await?
+        })
+        .await?;
+        self.remove_revision(&rewrite.name).await?;
         self.forget_departures(rewrite.name.id, &erased).await
     }
 }
