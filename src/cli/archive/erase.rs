@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::scope::ScopedArchive;
+use super::scope::ArchiveOptions;
 use crate::{
     cli::{
         Exit, Failure,
@@ -10,7 +10,7 @@ use crate::{
         output::{FormatOption, progress},
     },
     model::{Matcher, Namespace},
-    retention::{EraseRequest, Erased, Operator, empty_erasure, preview_erasure},
+    retention::{EraseOutcome, EraseRequest, Operator, empty_erasure, preview_erasure},
 };
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct EraseArgs {
     #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
     subject: Matcher,
     #[command(flatten)]
-    place: ScopedArchive,
+    place: ArchiveOptions,
     /// Erase them, rather than only count them
     #[arg(long)]
     yes: bool,
@@ -40,7 +40,7 @@ pub struct EraseArgs {
 struct EraseReport {
     preview: bool,
     #[serde(flatten)]
-    erased: Erased,
+    erased: EraseOutcome,
 }
 
 pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
@@ -52,12 +52,8 @@ pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
     let archives = args.place.configured(&config)?;
     let (mongo, bar) = (connect(&config).await?, progress("batches"));
-    let request = EraseRequest {
-        collection: &args.collection,
-        archives: &archives,
-        subject: &args.subject,
-        tick: &|| bar.inc(1),
-    };
+    let EraseArgs { collection, subject, .. } = args;
+    let request = EraseRequest { collection, archives: &archives, subject, tick: &|| bar.inc(1) };
     let erased = match args.yes {
         true => Operator::sign_in(&mongo, &config, &args.reason).await?.erase(&request, args.force).await?,
         false => preview_erasure(&mongo, &config, &request).await?,

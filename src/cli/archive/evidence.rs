@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::scope::Review;
+use super::scope::ReportArgs;
 use crate::{
     archive::RemovalKind,
     cli::{
@@ -13,8 +13,23 @@ use crate::{
         trail,
     },
     model::Moment,
-    retention::{Account, EvidenceReport, evidence},
+    retention::{Account, EvidenceReport, HoldView, evidence},
 };
+
+type AccountColumn = (&'static str, fn(&Account) -> String);
+
+const COLUMNS: [AccountColumn; 10] = [
+    ("COLLECTION", |account| account.namespace.to_string()),
+    ("ARCHIVED", |account| account.counts.archived.to_string()),
+    ("IN ARCHIVE", |account| account.counts.in_archive.to_string()),
+    ("PRUNED", |account| account.counts.pruned.to_string()),
+    ("ERASED", |account| account.counts.erased.to_string()),
+    ("WRITTEN OFF", |account| account.counts.written_off.to_string()),
+    ("DELETED", |account| account.counts.deleted.to_string()),
+    ("SKIPPED", |account| account.counts.skipped.to_string()),
+    ("HELD NOW", |account| account.counts.held.to_string()),
+    ("RECONCILES", |account| if account.reconciles { "yes" } else { "NO" }.into()),
+];
 
 #[derive(Serialize)]
 struct EvidenceOutput {
@@ -26,7 +41,7 @@ struct EvidenceOutput {
     evidence: EvidenceReport,
 }
 
-pub async fn run(args: &Review) -> Result<Exit, Failure> {
+pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
     if args.scope.place.archive.is_some() {
         return Err(Failure::usage("deletes are compared with all archives together; use --collection, not --archive"));
     }
@@ -37,7 +52,7 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     let evidence = evidence(&connect(&config).await?, &config, &archives, only, period).await?;
     let reconciles = evidence.collections.iter().all(|account| account.reconciles);
     if let Some(name) = only.filter(|_| reconciles) {
-        args.scope.place.require_known(&config, name, &archives).await?;
+        args.scope.place.require_on_record(&config, name, &archives).await?;
     }
     let policies = config
         .policies
@@ -45,44 +60,22 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
         .filter(|policy| only.is_none_or(|only| policy.covers(only)))
         .map(|policy| CheckRow::new(policy).approved_to_prune(evidence.pruning.contains(&policy.name)))
         .collect();
-    args.format
-        .print(&EvidenceOutput { from: args.scope.from, to: args.scope.to, policies, evidence }, describe)
-        .map_err(Failure::incomplete)?;
+    let output = EvidenceOutput { from: args.scope.from, to: args.scope.to, policies, evidence };
+    args.format.print(&output, describe).map_err(Failure::incomplete)?;
     Ok(if reconciles { Exit::Fine } else { Exit::Findings })
 }
 
 fn describe(EvidenceOutput { from, to, policies, evidence }: &EvidenceOutput) -> String {
     let from = from.map_or_else(|| "the beginning".to_owned(), |from| from.to_string());
     let section = |title: &str, body: String| format!("\n{title}\n{}", if body.is_empty() { "none\n" } else { &body });
-    let header = [
-        "COLLECTION",
-        "ARCHIVED",
-        "IN ARCHIVE",
-        "PRUNED",
-        "ERASED",
-        "WRITTEN OFF",
-        "DELETED",
-        "SKIPPED",
-        "HELD NOW",
-        "RECONCILES",
-    ];
-    let problems = evidence
-        .collections
-        .iter()
+    let problems = (evidence.collections.iter())
         .flat_map(|account| remarks(account).map(|remark| line(&format!("{}: {remark}", account.namespace))));
-    let holds = evidence.holds.iter().map(|hold| {
-        line(&format!(
-            "{} on {} since {}: {}",
-            hold.name,
-            hold.collections.join(", "),
-            hold.signature.at,
-            hold.signature.reason
-        ))
+    let holds = evidence.holds.iter().map(|HoldView { name, collections, signature, .. }| {
+        line(&format!("{name} on {} since {}: {}", collections.join(", "), signature.at, signature.reason))
     });
-    let gaps = evidence
-        .gaps
-        .iter()
-        .map(|gap| line(&format!("{}: from {} to {}", gap.namespace, gap.range.from, gap.range.to)));
+    let gaps = evidence.gaps.iter();
+    let gaps = gaps.map(|gap| line(&format!("{}: from {} to {}", gap.namespace, gap.range.from, gap.range.to)));
+    let rows = evidence.collections.iter().map(|account| COLUMNS.map(|(_, cell)| cell(account)));
     let mut unfinished: Vec<String> = (evidence.removals.iter().filter(|removal| !removal.finished))
         .map(|removal| {
             let kind = if removal.kind == RemovalKind::Prune { "prune" } else { "erasure" };
@@ -94,7 +87,7 @@ fn describe(EvidenceOutput { from, to, policies, evidence }: &EvidenceOutput) ->
     [
         format!("Retention evidence from {from} to {}\n", to.unwrap_or(evidence.generated_at)),
         section("Policies", check::policy_table(policies)),
-        section("Documents", table(header, evidence.collections.iter().map(cells)) + &problems.collect::<String>()),
+        section("Documents", table(COLUMNS.map(|(title, _)| title), rows) + &problems.collect::<String>()),
         if unfinished.is_empty() { String::new() } else { section("Unfinished removals", unfinished.concat()) },
         section("Holds in force", holds.collect()),
         section("Export gaps", gaps.collect()),
@@ -114,30 +107,4 @@ fn remarks(Account { former_names, counts, problems, .. }: &Account) -> impl Ite
         )
     });
     problems.iter().cloned().chain(renamed).chain(lost)
-}
-
-fn cells(Account { namespace, counts, reconciles, .. }: &Account) -> [String; 10] {
-    let [archived, kept, pruned, erased, written_off, deleted, skipped, held] = [
-        counts.archived,
-        counts.in_archive,
-        counts.pruned,
-        counts.erased,
-        counts.written_off,
-        counts.deleted,
-        counts.skipped,
-        counts.held,
-    ]
-    .map(|count| count.to_string());
-    [
-        namespace.to_string(),
-        archived,
-        kept,
-        pruned,
-        erased,
-        written_off,
-        deleted,
-        skipped,
-        held,
-        if *reconciles { "yes" } else { "NO" }.into(),
-    ]
 }

@@ -53,7 +53,7 @@ pub async fn run(args: &FindArgs) -> Result<Exit, Failure> {
     if let Some(note) = args.scope.written_off(&config, &args.collection).await? {
         tracing::warn!("{note}");
     }
-    let archives = args.scope.place.stocked_archives(&config, &args.collection).await?;
+    let archives = args.scope.place.archives_with_batches(&config, &args.collection).await?;
     let (mut has_found, mut inexact) = (false, 0_u64);
     let mut search =
         Search::start(ArchiveSet::around(&archives, &config).await, selection.clone(), SearchDepth::Whole).await?;

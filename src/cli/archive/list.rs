@@ -3,9 +3,9 @@
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::scope::Review;
+use super::scope::ReportArgs;
 use crate::{
-    archive::{CollectionArchive, Inventoried, Manifest, UNDATED},
+    archive::{CollectionArchive, InventoryEntry, Manifest, UNDATED},
     cli::{Exit, Failure, output::table},
     model::{Moment, Namespace},
 };
@@ -50,24 +50,18 @@ impl BatchRow {
 
     fn cells(&self) -> [String; 6] {
         let time = |at: Option<Moment>| at.map_or_else(|| "undated".to_owned(), |at| at.to_string());
-        [
-            self.archive.clone(),
-            self.namespace.to_string(),
-            time(self.from),
-            time(self.to),
-            self.count.to_string(),
-            ByteSize(self.size).to_string(),
-        ]
+        let (count, size) = (self.count.to_string(), ByteSize(self.size).to_string());
+        [self.archive.clone(), self.namespace.to_string(), time(self.from), time(self.to), count, size]
     }
 }
 
-pub async fn run(args: &Review) -> Result<Exit, Failure> {
+pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let mut catalogue = Catalogue::default();
     let archives = args.scope.place.archives(&config, args.collection.as_ref()).await?;
     for archive in &archives {
-        let note = |Inventoried { manifest, problem, .. }| {
+        let note = |InventoryEntry { manifest, problem, .. }| {
             catalogue.batches.extend(manifest.map(|manifest| BatchRow::new(archive, manifest)));
             if let Some(error) = problem {
                 tracing::error!(%error, "a batch is damaged or missing");
@@ -79,18 +73,14 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     if let Some(name) =
         args.collection.as_ref().filter(|_| catalogue.batches.is_empty() && catalogue.problems.is_empty())
     {
-        args.scope.place.require_known(&config, name, &archives).await?;
+        args.scope.place.require_on_record(&config, name, &archives).await?;
     }
     let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
         let sum = |of: fn(&BatchRow) -> u64| batches.iter().map(of).sum::<u64>();
         let total =
             format!("{} batches, {} documents, {}", batches.len(), sum(|row| row.count), ByteSize(sum(|row| row.size)));
-        if batches.is_empty() {
-            total
-        } else {
-            table(["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"], batches.iter().map(BatchRow::cells))
-                + &total
-        }
+        let header = ["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"];
+        if batches.is_empty() { total } else { table(header, batches.iter().map(BatchRow::cells)) + &total }
     });
     let exit = if catalogue.problems.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)

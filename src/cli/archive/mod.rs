@@ -15,9 +15,9 @@ use super::{Exit, Failure};
 #[derive(clap::Subcommand)]
 pub enum ArchiveCommand {
     /// List the batches
-    List(scope::Review),
+    List(scope::ReportArgs),
     /// Read every batch back and check it against its manifest
-    Verify(scope::Review),
+    Verify(scope::ReportArgs),
     /// Print archived documents
     Find(find::FindArgs),
     /// Put archived documents into a collection, byte for byte
@@ -33,7 +33,7 @@ pub enum ArchiveCommand {
         mut_arg("from", |from| from.help("Only what was done from this time on, such as 2026-01-31 (UTC)")),
         mut_arg("to", |to| to.help("Only what was done before this time"))
     )]
-    Evidence(scope::Review),
+    Evidence(scope::ReportArgs),
 }
 
 pub async fn run(command: &ArchiveCommand) -> Result<Exit, Failure> {

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::scope::ScopedArchive;
+use super::scope::ArchiveOptions;
 use crate::{
     archive::CollectionArchive,
     cli::{
@@ -21,7 +21,7 @@ pub struct PruneArgs {
     #[arg(long, value_name = "NS")]
     collection: Option<Namespace>,
     #[command(flatten)]
-    place: ScopedArchive,
+    place: ArchiveOptions,
     /// Remove the batches, rather than only show them
     #[arg(long)]
     yes: bool,
@@ -74,7 +74,7 @@ pub async fn run(args: &PruneArgs) -> Result<Exit, Failure> {
         let (tick, heir) = (|| bar.inc(1), heir_of(&archive, &left));
         let pruned = match &operator {
             Some(operator) => operator.prune(&archive, heir, damaged, &tick).await,
-            None => plan_pruning(&mongo, &control, &config, &archive, heir, damaged, &tick).await,
+            None => plan_pruning(&mongo, &config, &archive, heir, damaged, &tick).await,
         };
         let passed_over = match pruned {
             Ok(pruning) => {

@@ -41,23 +41,18 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let selection =
         Selection { range: args.scope.range()?, filter: args.filter.clone(), all_versions: false, backwards: true };
-    let archives = args.scope.place.stocked_archives(&config, &args.collection).await?;
+    let archives = args.scope.place.archives_with_batches(&config, &args.collection).await?;
     // Before anything is written, and so whether or not it will find something.
     if let Some(mistake) = mistakes::in_search(&archives, &selection, false).await? {
         return Err(mistake.into());
     }
-    let restore = Restore {
-        mongo: &connect(&config).await?,
-        config: &config,
-        into: args.into.clone(),
-        selection,
-        is_dry_run: args.dry_run,
-    };
+    let mongo = &connect(&config).await?;
+    let restore = Restore { mongo, config: &config, into: args.into.clone(), selection, is_dry_run: args.dry_run };
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
     report.notes.extend(args.scope.written_off(&config, &args.collection).await?);
     if !args.dry_run {
-        let trail = TrailWriter { mongo: restore.mongo, config: &config, reason: &args.reason };
+        let trail = TrailWriter { mongo, config: &config, reason: &args.reason };
         report.notes.extend(record(args, trail).await);
     }
     let archived = ArchiveSet::around(&archives, &config).await;

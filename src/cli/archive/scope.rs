@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct ScopedArchive {
+pub struct ArchiveOptions {
     #[command(flatten)]
     pub config: ConfigOption,
     /// Only this archive of the policy file
@@ -24,7 +24,7 @@ pub struct ScopedArchive {
 #[derive(clap::Args)]
 pub struct Scope {
     #[command(flatten)]
-    pub place: ScopedArchive,
+    pub place: ArchiveOptions,
     /// Only documents from this time on, such as 2026-01-31 (UTC) or 2026-01-31T12:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub from: Option<Moment>,
@@ -35,7 +35,7 @@ pub struct Scope {
 
 // The arguments of the commands that report on whole batches. A doc comment here would replace their help.
 #[derive(clap::Args)]
-pub struct Review {
+pub struct ReportArgs {
     /// Only this collection, as database.collection
     #[arg(long, value_name = "NS")]
     pub collection: Option<Namespace>,
@@ -67,18 +67,17 @@ impl Scope {
     }
 }
 
-impl ScopedArchive {
+impl ArchiveOptions {
     pub fn configured<'a>(&self, config: &'a Config) -> Result<Vec<&'a ArchiveConfig>, Failure> {
-        let chosen = match &self.archive {
-            Some(name) => config.archives.get(name).map(AsRef::as_ref).into_iter().collect(),
-            None => config.distinct_archives(),
-        };
         match &self.archive {
-            Some(name) if chosen.is_empty() => Err(Failure::usage(format!("the policy file has no [archives.{name}]"))),
-            None if chosen.is_empty() => {
+            Some(name) => match config.archives.get(name) {
+                Some(archive) => Ok(vec![archive]),
+                None => Err(Failure::usage(format!("the policy file has no [archives.{name}]"))),
+            },
+            None if config.archives.is_empty() => {
                 Err(Failure::usage("the policy file names no archive; add one, such as [archives.cold]"))
             }
-            _ => Ok(chosen),
+            None => Ok(config.distinct_archives()),
         }
     }
 
@@ -113,7 +112,7 @@ impl ScopedArchive {
     }
 
     /// Fails for a name that no archive, policy, hold or receipt has, whose report would be empty and look sound.
-    pub async fn require_known(
+    pub async fn require_on_record(
         &self,
         config: &Config,
         name: &Namespace,
@@ -140,28 +139,28 @@ impl ScopedArchive {
     }
 
     /// The folders that hold batches of `collection` or have lost them, those of its policies first.
-    pub async fn stocked_archives(
+    pub async fn archives_with_batches(
         &self,
         config: &Config,
         collection: &Namespace,
     ) -> Result<Vec<CollectionArchive>, Failure> {
-        let mut stocked = Vec::new();
+        let mut found = Vec::new();
         for archive in self.archives(config, Some(collection)).await? {
             for former in archive.former_names().await? {
                 let former = former.escaped();
                 tracing::warn!("the collection was renamed; for what was archived before, give --collection {former}");
             }
             if archive.is_stocked().await? {
-                stocked.push(archive);
+                found.push(archive);
             }
         }
         let policies = assign(config, collection).policies;
-        stocked.sort_by_key(|archive| {
+        found.sort_by_key(|archive| {
             !policies.iter().filter_map(|policy| policy.store()).any(|settings| settings.name == archive.name())
         });
-        if stocked.is_empty() {
+        if found.is_empty() {
             self.require_expected(config, collection).await?;
         }
-        Ok(stocked)
+        Ok(found)
     }
 }

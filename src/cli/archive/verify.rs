@@ -1,13 +1,13 @@
 //! `archive verify`: a full read-back.
 
-use super::scope::Review;
+use super::scope::ReportArgs;
 use crate::{
     archive::{Verification, verify_archive},
     cli::{Exit, Failure, output::progress},
     model::TimeRange,
 };
 
-pub async fn run(args: &Review) -> Result<Exit, Failure> {
+pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
     let (mut report, bar) = (Verification::default(), progress("batches"));
@@ -17,19 +17,14 @@ pub async fn run(args: &Review) -> Result<Exit, Failure> {
     }
     bar.finish_and_clear();
     if let Some(name) = args.collection.as_ref().filter(|_| report.batches == 0 && report.problems.is_empty()) {
-        args.scope.place.require_known(&config, name, &archives).await?;
+        args.scope.place.require_on_record(&config, name, &archives).await?;
         if range == TimeRange::ALL {
             return Err(Failure::incomplete(format!("no archive holds {}, so nothing was verified", name.escaped())));
         }
     }
-    let printed = args.format.print(&report, |report| {
-        let problems: String = report.problems.iter().map(|problem| format!("{problem}\n")).collect();
-        format!(
-            "{problems}{} batches read, {} documents verified, {} problems",
-            report.batches,
-            report.documents,
-            report.problems.len()
-        )
+    let printed = args.format.print(&report, |Verification { batches, documents, problems }| {
+        let listed: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
+        format!("{listed}{batches} batches read, {documents} documents verified, {} problems", problems.len())
     });
     if report.problems.is_empty() { Exit::Fine.after(printed) } else { Ok(Exit::Findings) }
 }

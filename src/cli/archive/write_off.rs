@@ -1,8 +1,8 @@
-//! `archive write-off`: gives up batches whose data is gone. Without `--yes` it only shows them.
+//! `archive write-off`: records batches as lost when their data is gone. Without `--yes` it only shows them.
 
 use serde::Serialize;
 
-use super::scope::ScopedArchive;
+use super::scope::ArchiveOptions;
 use crate::{
     archive::{CollectionArchive, LostBatch},
     cli::{
@@ -20,7 +20,7 @@ pub struct WriteOffArgs {
     #[arg(long, value_name = "NS")]
     collection: Namespace,
     #[command(flatten)]
-    place: ScopedArchive,
+    place: ArchiveOptions,
     /// Write them off, rather than only show them
     #[arg(long, requires = "reason")]
     yes: bool,
@@ -55,7 +55,7 @@ impl WriteOffRow {
 
 pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
-    let archives = args.place.stocked_archives(&config, &args.collection).await?;
+    let archives = args.place.archives_with_batches(&config, &args.collection).await?;
     let mut report = WriteOffReport { preview: !args.yes, batches: Vec::new() };
     for archive in &archives {
         let lost = match args.reason.as_ref().filter(|_| args.yes) {

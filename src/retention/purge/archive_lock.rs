@@ -8,15 +8,15 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    archive::{ArchiveError, BatchId, CollectionArchive, RemovalKind, RemovalReceipt, Removed, Unfinished},
+    archive::{ArchiveError, BatchId, CollectionArchive, RemovalKind, RemovalReceipt, Removed},
     model::{Moment, Namespace},
     mongo::{
         MongoError,
-        control::{Fence, TrailEvent},
+        control::{Control, Fence, Signature, TrailEvent},
         delete::DeleteError,
     },
     retention::base::{LeaseGuard, Operator, Refusal, WorkError},
@@ -24,64 +24,34 @@ use crate::{
 
 /// Longer than a daemon's turn and the work that it has queued.
 const LEASE_PATIENCE: Duration = Duration::from_secs(600);
-const LEASE_POLL: Duration = Duration::from_millis(200);
+pub const LEASE_POLL: Duration = Duration::from_millis(200);
 /// Keeps a receipt far below the size limit of a manifest.
 pub const BATCHES_PER_RECEIPT: usize = 1000;
 
+/// It covers each name of one collection, so that a hold or a pause under any of them takes effect.
 pub struct ArchiveLock<'a> {
-    operator: &'a Operator<'a>,
-    lease_guard: LeaseGuard,
-    fence: Fence,
+    pub operator: &'a Operator<'a>,
+    leases: Vec<(LeaseGuard, Fence)>,
 }
 
-/// The custody of each name of one collection.
-pub struct ArchiveLocks<'a>(Vec<ArchiveLock<'a>>);
+impl<'a> ArchiveLock<'a> {
+    /// The caller adds the leases in the order of their names, so that two commands cannot wait for each other. It must
+    /// [`Self::confirm`] before its work, and [`Self::end`] after it.
+    pub fn new(operator: &'a Operator<'a>) -> Self {
+        Self { operator, leases: Vec::new() }
+    }
 
-impl<'a> ArchiveLocks<'a> {
-    /// Takes the leases in the order of the names, so that two commands cannot wait for each other.
+    /// Runs `work` under the leases, which a daemon gives up at the end of its turn.
     pub async fn with<T>(
         operator: &'a Operator<'a>,
         names: &BTreeSet<Namespace>,
         work: impl AsyncFnOnce(&Self) -> Result<T, WorkError>,
     ) -> Result<T, WorkError> {
-        let mut joint = Self(Vec::new());
+        let mut lock = Self::new(operator);
         let outcome = async {
             for name in names {
-                joint.0.push(ArchiveLock::take(operator, name).await?);
+                lock.add(wait_for_lease(operator, name).await?).await?;
             }
-            for lock in &joint.0 {
-                lock.confirm().await?;
-            }
-            work(&joint).await
-        };
-        let outcome = outcome.await;
-        for lock in joint.0 {
-            lock.end().await;
-        }
-        outcome
-    }
-
-    pub fn of(&self, archive: &CollectionArchive) -> Result<&ArchiveLock<'a>, WorkError> {
-        let found = self.0.iter().find(|lock| lock.lease_guard.lease.namespace == archive.namespace);
-        found.ok_or(Refusal::Renamed.into())
-    }
-
-    /// Like [`ArchiveLock::fenced`], behind the fence of every name.
-    pub async fn fenced(&self, removal: impl Future<Output = Result<(), ArchiveError>>) -> Result<(), WorkError> {
-        let innermost = removal.map_err(WorkError::from).boxed_local();
-        self.0.iter().fold(innermost, |inner, lock| lock.fenced(inner).boxed_local()).await
-    }
-}
-
-impl<'a> ArchiveLock<'a> {
-    /// Runs `work` under the lease, which a daemon gives up at the end of its turn.
-    pub async fn with<T>(
-        operator: &'a Operator<'a>,
-        namespace: &Namespace,
-        work: impl AsyncFnOnce(&Self) -> Result<T, WorkError>,
-    ) -> Result<T, WorkError> {
-        let lock = Self::take(operator, namespace).await?;
-        let outcome = async {
             lock.confirm().await?;
             work(&lock).await
         };
@@ -90,140 +60,118 @@ impl<'a> ArchiveLock<'a> {
         outcome
     }
 
-    async fn take(operator: &'a Operator<'a>, namespace: &Namespace) -> Result<Self, WorkError> {
-        let (control, started) = (&operator.control, Instant::now());
-        let lease_guard = loop {
-            match LeaseGuard::begin_pressing(
-                control,
-                namespace,
-                operator.config.daemon.lease,
-                &CancellationToken::new(),
-            )
-            .await?
-            {
-                Some(lease_guard) => break lease_guard,
-                None if started.elapsed() > LEASE_PATIENCE => return Err(WorkError::LeaseHeld),
-                None => tokio::time::sleep(LEASE_POLL).await,
-            }
-        };
-        Self::under(operator, lease_guard).await
-    }
-
-    /// For a caller that has taken the lease. It must [`Self::confirm`] before its work, and [`Self::end`] after it.
-    pub async fn under(operator: &'a Operator<'a>, lease_guard: LeaseGuard) -> Result<Self, WorkError> {
-        let fence = operator.control.raise_fence(&lease_guard.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
-        Ok(Self { operator, lease_guard, fence })
+    pub async fn add(&mut self, lease_guard: LeaseGuard) -> Result<(), WorkError> {
+        let fence = self.operator.control.raise_fence(&lease_guard.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
+        self.leases.push((lease_guard, fence));
+        Ok(())
     }
 
     pub async fn confirm(&self) -> Result<(), WorkError> {
-        self.lease_guard.confirm().await?;
-        match self.operator.control.pause_on(&self.lease_guard.lease.namespace).await? {
-            Some(_) => Err(Refusal::Paused.into()),
-            None => Ok(()),
+        for (lease_guard, _) in &self.leases {
+            lease_guard.confirm().await?;
+            if self.operator.control.pause_on(&lease_guard.lease.namespace).await?.is_some() {
+                return Err(Refusal::Paused.into());
+            }
         }
+        Ok(())
     }
 
     pub async fn end(self) {
-        self.lease_guard.end(None).await;
+        for (lease_guard, _) in self.leases {
+            lease_guard.end(None).await;
+        }
     }
 
-    /// Whether the process is stopping, or its policy file was reloaded.
-    pub fn is_stopped(&self) -> bool {
-        self.lease_guard.stop.is_cancelled()
+    pub fn lease_of(&self, archive: &CollectionArchive) -> Result<&LeaseGuard, WorkError> {
+        let found = self.leases.iter().find(|(guard, _)| guard.lease.namespace == archive.namespace);
+        Ok(&found.ok_or(Refusal::Renamed)?.0)
     }
 
-    /// The time on this run's receipts.
-    pub fn signed_at(&self) -> Moment {
-        self.operator.signature.at
+    /// Removes what an interrupted export, prune or erase left behind.
+    pub async fn tidy(&self, archive: &CollectionArchive) -> Result<(), WorkError> {
+        self.fenced(archive.tidy(self.lease_of(archive)?.lease.epoch)).await
     }
 
-    pub fn epoch(&self) -> u64 {
-        self.lease_guard.lease.epoch
+    pub fn receipt(&self, archive: &CollectionArchive, kind: RemovalKind, batches: Vec<Removed>) -> RemovalReceipt {
+        let Signature { at, by, reason, .. } = self.operator.signature.clone();
+        let (namespace, shapes) = (archive.namespace.clone(), Vec::new());
+        RemovalReceipt {
+            kind,
+            namespace,
+            at,
+            by,
+            reason,
+            batches,
+            unfinished: None,
+            finished_at: None,
+            is_settled: false,
+            shapes,
+        }
     }
 
-    pub async fn record(
-        &self,
-        archive: &CollectionArchive,
-        kind: RemovalKind,
-        batches: Vec<Removed>,
-    ) -> Result<(), WorkError> {
-        self.record_as(archive, kind, batches, None, Vec::new()).await.map(drop)
-    }
-
-    pub async fn record_as(
-        &self,
-        archive: &CollectionArchive,
-        kind: RemovalKind,
-        batches: Vec<Removed>,
-        unfinished: Option<Unfinished>,
-        shapes: Vec<String>,
-    ) -> Result<(BatchId, RemovalReceipt), WorkError> {
-        let signature = self.operator.signature.clone();
-        let detail = format!(
-            "{} documents in {} batches of `{}`",
-            batches.iter().map(|batch| batch.documents).sum::<u64>(),
-            batches.len(),
-            archive.name()
-        );
-        let action = match kind {
-            RemovalKind::Prune => "prune",
-            RemovalKind::Erase => "erase",
-            RemovalKind::WriteOff => "write-off",
+    /// In the trail, and then in the archive. Returns the receipt's name there.
+    pub async fn record(&self, archive: &CollectionArchive, receipt: &RemovalReceipt) -> Result<BatchId, WorkError> {
+        let (id, batches) = (self.lease_of(archive)?.next_batch(), &receipt.batches);
+        let documents: u64 = batches.iter().map(|batch| batch.documents).sum();
+        let (action, erased) = match receipt.kind {
+            RemovalKind::Prune => ("prune", Vec::new()),
+            RemovalKind::Erase => ("erase", batches.clone()),
+            RemovalKind::WriteOff => ("write-off", Vec::new()),
         };
         let event = TrailEvent {
             action: action.to_owned(),
             namespace: Some(archive.namespace.clone()),
-            detail,
-            erased: if kind == RemovalKind::Erase { batches.clone() } else { Vec::new() },
-            signature: signature.clone(),
+            detail: format!("{documents} documents in {} batches of `{}`", batches.len(), archive.name()),
+            erased,
+            signature: self.operator.signature.clone(),
         };
         self.operator.control.record_event(&event).await?;
-        let receipt = RemovalReceipt {
-            kind,
-            namespace: archive.namespace.clone(),
-            at: signature.at,
-            by: signature.by,
-            reason: signature.reason,
-            batches,
-            unfinished,
-            finished_at: None,
-            is_settled: false,
-            shapes,
-        };
-        let id = self.lease_guard.next_batch();
-        self.fenced(archive.record_removal(id, &receipt)).await.map(|()| (id, receipt))
+        self.fenced(archive.record_removal(id, receipt)).await.map(|()| id)
     }
 
-    /// So that a batch which a backup brings back is not taken for one that a prune never reached.
-    pub async fn finish(
-        &self,
-        archive: &CollectionArchive,
-        (id, receipt): (BatchId, RemovalReceipt),
-    ) -> Result<(), WorkError> {
-        let finished_at = Some(self.operator.mongo.server().await?.now);
-        self.fenced(archive.record_removal(id, &RemovalReceipt { finished_at, ..receipt })).await
-    }
-
-    /// Makes one change to the archive, unless a hold, a pause or another holder of the lease has come since the holds
+    /// Makes one change to the archive, unless a hold, a pause or another holder of a lease has come since the holds
     /// were read. They wait for it to end.
-    pub async fn fenced<E: Into<WorkError>>(
+    pub async fn fenced(
         &self,
-        removal: impl Future<Output = Result<(), E>>,
+        removal: impl Future<Output = Result<(), ArchiveError>> + Send,
     ) -> Result<(), WorkError> {
-        let control = &self.operator.control;
-        let announce = |until: Option<Moment>| async move {
-            match until {
-                None => control.enter(&self.fence).await,
-                Some(until) => control.prolong(&self.fence, until).await,
-            }
-        };
-        let (removed, until) = while_announced(self.lease_guard.lease.term, announce, removal.map_err(E::into)).await?;
-        // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
-        if !matches!(removed, Err(WorkError::Archive(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. }))) {
-            control.leave(&self.fence, until).await?;
+        let mut fenced = removal.map_err(WorkError::from).boxed();
+        for (lease_guard, fence) in &self.leases {
+            fenced = behind(&self.operator.control, fence, lease_guard.lease.term, fenced).boxed();
         }
-        removed
+        fenced.await
     }
+}
+
+async fn wait_for_lease(operator: &Operator<'_>, name: &Namespace) -> Result<LeaseGuard, WorkError> {
+    let (term, started) = (operator.config.daemon.lease, Instant::now());
+    loop {
+        match LeaseGuard::begin_pressing(&operator.control, name, term, &CancellationToken::new()).await? {
+            Some(lease_guard) => return Ok(lease_guard),
+            None if started.elapsed() > LEASE_PATIENCE => return Err(WorkError::LeaseHeld),
+            None => tokio::time::sleep(LEASE_POLL).await,
+        }
+    }
+}
+
+async fn behind(
+    control: &Control,
+    fence: &Fence,
+    term: Duration,
+    removal: BoxFuture<'_, Result<(), WorkError>>,
+) -> Result<(), WorkError> {
+    let announce = |until: Option<Moment>| async move {
+        match until {
+            None => control.enter(fence).await,
+            Some(until) => control.prolong(fence, until).await,
+        }
+    };
+    let (removed, until) = while_announced(term, announce, removal).await?;
+    // A request that failed on its way may yet take effect, and whoever waits for it must go on waiting.
+    if !matches!(removed, Err(WorkError::Archive(ArchiveError::Unanswered { .. } | ArchiveError::Store { .. }))) {
+        control.leave(fence, until).await?;
+    }
+    removed
 }
 
 /// Runs `work` only while an announcement, which lasts for `term`, is sure to stand. Returns the last one too.
@@ -253,7 +201,7 @@ async fn while_announced<T, F: Future<Output = Result<Option<Moment>, MongoError
     }
 }
 
-/// How many documents the event of [`ArchiveLock::record_as`] says were taken from `archive`. `None` for any other event.
+/// How many documents the event of [`ArchiveLock::record`] says were taken from `archive`. `None` for any other event.
 pub fn removed_in(event: &TrailEvent, archive: &CollectionArchive) -> Option<u64> {
     let is_here = event.namespace.as_ref() == Some(&archive.namespace)
         && event.detail.ends_with(&format!(" batches of `{}`", archive.name()));

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{archive_lock::removed_in, erase::INTERRUPTED};
 use crate::{
-    archive::{CollectionArchive, Inventoried, RemovalKind, RemovalReceipt},
+    archive::{ArchiveError, CollectionArchive, InventoryEntry, RemovalKind, RemovalReceipt},
     model::{Moment, Namespace, TimeRange},
     mongo::{
         Mongo,
@@ -110,21 +110,16 @@ pub async fn evidence(
     events.retain(|event| event.namespace.as_ref().is_none_or(is_wanted) && period.contains(event.signature.at));
     let mut accounts: BTreeMap<Namespace, (Counts, Vec<String>)> = BTreeMap::new();
     // Receipts first: a copy is archived before it is deleted, so a running daemon cannot make the sums disagree.
-    for (sums, is_period) in [
-        (control.receipt_sums(period).await?, true),
-        (control.receipt_sums(TimeRange::before(period.to)).await?, false),
-    ] {
-        for sum in sums.into_iter().filter(|sum| is_wanted(&sum.namespace)) {
-            let (counts, _) = accounts.entry(sum.namespace).or_default();
-            if is_period {
-                counts.deleted += sum.deleted;
-                counts.deleted_without_copy += sum.without_copy;
-                counts.skipped += sum.skipped;
-                counts.unconfirmed += sum.unconfirmed;
-            } else {
-                counts.deleted_with_copy_ever += sum.deleted - sum.without_copy;
-            }
-        }
+    for sum in control.receipt_sums(period).await?.into_iter().filter(|sum| is_wanted(&sum.namespace)) {
+        let (counts, _) = accounts.entry(sum.namespace).or_default();
+        counts.deleted += sum.deleted;
+        counts.deleted_without_copy += sum.without_copy;
+        counts.skipped += sum.skipped;
+        counts.unconfirmed += sum.unconfirmed;
+    }
+    let ever = control.receipt_sums(TimeRange::before(period.to)).await?;
+    for sum in ever.into_iter().filter(|sum| is_wanted(&sum.namespace)) {
+        accounts.entry(sum.namespace).or_default().0.deleted_with_copy_ever += sum.deleted - sum.without_copy;
     }
     let mut removals = Vec::new();
     for archive in archives {
@@ -174,26 +169,20 @@ pub async fn evidence(
         }
         collections.push(Account { namespace, former_names, counts, reconciles: problems.is_empty(), problems });
     }
-    let grants = control.approved_prunings().await?;
+    let approvals = control.prune_grants().await?;
     let is_pruning = |policy: &&Arc<Policy>| {
         let Some(location) = policy.store().map(|archive| archive.location.to_string()) else { return false };
         let named = policy.collections.iter().filter_map(|pattern| pattern.literal());
-        let known = collections.iter().map(|account| &account.namespace).chain(grants.iter().map(|one| &one.namespace));
+        let others =
+            collections.iter().map(|account| &account.namespace).chain(approvals.iter().map(|one| &one.namespace));
         let names: BTreeSet<Namespace> =
-            named.chain(known.cloned()).filter(|name| is_wanted(name) && policy.covers(name)).collect();
-        let mut changes = names.iter().flat_map(|name| PruneCheck::new(config, name, &location, &grants).changes());
+            named.chain(others.cloned()).filter(|name| is_wanted(name) && policy.covers(name)).collect();
+        let mut changes = names.iter().flat_map(|name| PruneCheck::new(config, name, &location, &approvals).changes());
         !names.is_empty() && changes.all(|(waiting, _)| waiting != policy.name)
     };
     let pruning = config.policies.iter().filter(is_pruning).map(|policy| policy.name.clone()).collect();
-    Ok(EvidenceReport {
-        generated_at: mongo.server().await?.now,
-        collections,
-        holds: holds.iter().map(HoldView::from).collect(),
-        events,
-        gaps,
-        removals,
-        pruning,
-    })
+    let (generated_at, holds) = (mongo.server().await?.now, holds.iter().map(HoldView::from).collect());
+    Ok(EvidenceReport { generated_at, collections, holds, events, gaps, removals, pruning })
 }
 
 /// Whether the server knows of a collection that has no archive. A pattern covers misspelt names too.
@@ -244,7 +233,7 @@ async fn count_archive(
         }
     };
     let mut names = Vec::new();
-    let tally = |Inventoried { name, manifest, problem }| {
+    let tally = |InventoryEntry { name, manifest, problem }| {
         names.extend(name);
         match (problem, manifest) {
             (None, Some(manifest)) => add(manifest.origin.exported_at, manifest.count, None),
@@ -252,7 +241,8 @@ async fn count_archive(
         }
     };
     archive.inventory(TimeRange::ALL, tally).await?;
-    let (receipts, mut erasures, mut undone) = (archive.removals().await?, archive.erasures().await?, BTreeSet::new());
+    let receipts = archive.receipts().await?.into_iter().collect::<Result<Vec<_>, _>>().map_err(ArchiveError::from)?;
+    let (mut erasures, mut undone) = (archive.erasures().await?, BTreeSet::new());
     // A backup of the whole archive takes the receipts back too.
     let with_receipt: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
     let own = trail.iter().filter(|event| event.namespace.as_ref() == Some(&archive.namespace));
@@ -284,8 +274,8 @@ async fn count_archive(
             documents += removed.documents;
         }
         let is_there = receipt.batches.iter().any(|removed| present.contains(&(removed.batch, removed.revision)));
-        let remains = match (receipt.unfinished, receipt.kind, receipt.finished_at) {
-            (Some(unfinished), ..) => unfinished.remains,
+        let remains = match (&receipt.unfinished, receipt.kind, receipt.finished_at) {
+            (Some(unfinished), ..) => unfinished.remains.clone(),
             // It removes nothing, and a batch that turns up again is welcome.
             (_, RemovalKind::WriteOff, _) => Vec::new(),
             (_, _, None) => Vec::from_iter(is_there.then(|| INTERRUPTED.into())),
@@ -294,17 +284,9 @@ async fn count_archive(
         };
         // What was begun before the period and is still open belongs in its report.
         if period.contains(receipt.at) || !remains.is_empty() && receipt.at < period.to {
-            removals.push(RemovalEntry {
-                kind: receipt.kind,
-                namespace: receipt.namespace,
-                at: receipt.at,
-                by: receipt.by,
-                reason: receipt.reason,
-                documents,
-                finished: remains.is_empty(),
-                finished_at: receipt.finished_at,
-                remains,
-            });
+            let RemovalReceipt { kind, namespace, at, by, reason, finished_at, .. } = receipt;
+            let finished = remains.is_empty();
+            removals.push(RemovalEntry { kind, namespace, at, by, reason, documents, finished, finished_at, remains });
         }
     }
     Ok(removals)

@@ -9,7 +9,7 @@ mod prune;
 mod write_off;
 
 pub use self::{
-    erase::{EraseRequest, Erased, empty_erasure, preview_erasure},
+    erase::{EraseOutcome, EraseRequest, empty_erasure, preview_erasure},
     evidence::{Account, EvidenceReport, evidence, is_on_record},
     prune::{
         Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,

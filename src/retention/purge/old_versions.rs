@@ -2,7 +2,7 @@
 
 use super::archive_lock::ArchiveLock;
 use crate::{
-    archive::{ArchiveError, CollectionArchive, HoldMatcher, Lingering, ObjectVersion, VersioningProbe},
+    archive::{CollectionArchive, HoldMatcher, Lingering, ObjectVersion, VersioningProbe},
     retention::base::WorkError,
 };
 
@@ -17,7 +17,7 @@ pub struct Purged {
 
 impl ArchiveLock<'_> {
     pub async fn purge(&self, archive: &CollectionArchive, holds: &[HoldMatcher]) -> Result<Purged, WorkError> {
-        let mut old = archive.old_versions(holds, self.signed_at(), VersioningProbe::Write).await?;
+        let mut old = archive.old_versions(holds, self.operator.signature.at, VersioningProbe::Write).await?;
         let has_versions = !old.spent.is_empty() || !old.traces.is_empty();
         let refusal = self.remove_versions(archive, &old.spent).await?;
         if refusal.is_none() {
@@ -25,7 +25,7 @@ impl ArchiveLock<'_> {
         }
         if !old.spent.is_empty() {
             // A delete that succeeds may only be a soft one.
-            old = archive.old_versions(holds, self.signed_at(), VersioningProbe::Write).await?;
+            old = archive.old_versions(holds, self.operator.signature.at, VersioningProbe::Write).await?;
         }
         Ok(Purged { has_versions, lingering: old.lingering(archive, refusal.as_deref()) })
     }
@@ -40,9 +40,9 @@ impl ArchiveLock<'_> {
         for part in versions.chunks(VERSIONS_PER_FENCE) {
             let removal = async {
                 for version in part {
-                    refusal = archive.remove_version(version).await?.or(refusal.take());
+                    refusal = archive.store().remove_version(version).await?.or(refusal.take());
                 }
-                Ok::<_, ArchiveError>(())
+                Ok(())
             };
             self.fenced(removal).await?;
         }

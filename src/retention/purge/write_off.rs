@@ -1,4 +1,4 @@
-//! Gives up batches whose data is gone for good, so that commands stop failing for them. The loss stays on record.
+//! Records batches as lost when their data is gone for good, so that commands stop failing for them.
 
 use super::archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 impl Operator<'_> {
     /// It removes no document, so no hold stands against it.
     pub async fn write_off(&self, archive: &CollectionArchive) -> Result<Vec<LostBatch>, WorkError> {
-        ArchiveLock::with(self, &archive.namespace, async |lock| {
+        ArchiveLock::with(self, &[archive.namespace.clone()].into(), async |lock| {
             // Another cluster's daemon does not make way for this lease.
             let owner = archive.owner().await?;
             if owner.as_ref().is_some_and(|owner| owner.cluster != self.cluster) {
@@ -19,7 +19,7 @@ impl Operator<'_> {
             let lost = archive.batches_without_data().await?;
             for batches in lost.chunks(BATCHES_PER_RECEIPT) {
                 let removed = batches.iter().map(|batch| batch.removed.clone()).collect();
-                lock.record(archive, RemovalKind::WriteOff, removed).await?;
+                lock.record(archive, &lock.receipt(archive, RemovalKind::WriteOff, removed)).await?;
                 for name in batches.iter().filter_map(|batch| batch.name) {
                     lock.fenced(archive.forget(&name)).await?;
                 }

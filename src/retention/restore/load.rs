@@ -1,4 +1,4 @@
-//! Gives archived documents back: byte for byte, never over a live one, and safe to repeat.
+//! Inserts archived documents: byte for byte, never over a live one, and safe to repeat.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,10 +9,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{
     request::{Restore, RestoreError, Restored},
     series::MeasurementCounts,
-    target::prepare,
+    target::{RestoreSource, prepare},
 };
 use crate::{
-    archive::{ArchiveSet, BatchName, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
+    archive::{ArchiveSet, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
     mongo::{Mongo, write::Inserter},
 };
 
@@ -24,30 +24,25 @@ const INSERTS_AT_ONCE: usize = 3;
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
     pub async fn run(&self, archived: ArchiveSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
-        let mut sources = Vec::new();
+        let (range, mut sources) = (self.selection.range, Vec::new());
         for archive in archived.chosen() {
-            sources.push((archive.batches(self.selection.range).await?, KeyCache::new(archive.clone(), None)));
+            let (batches, cache) = (archive.batches(range).await?, KeyCache::new(archive.clone(), None));
+            sources.push(RestoreSource { archive: archive.clone(), batches, cache });
         }
-        let selected: Vec<_> = archived.chosen().iter().zip(sources.iter().map(|(batches, _)| &batches[..])).collect();
-        let Some(target) = prepare(self, &selected, report).await? else {
+        let Some(target) = prepare(self, &sources, &mut report.notes).await? else {
             for archive in archived.chosen() {
-                report
-                    .damaged
-                    .extend(archive.lost_batches(self.selection.range).await?.into_iter().map(|lost| lost.damage));
+                report.damaged.extend(archive.lost_batches(range).await?.into_iter().map(|lost| lost.damage));
             }
             return Ok(());
         };
-        let destination = target.destination.clone();
+        let destination = &target.destination;
         // Where an `_id` was used twice, the later export gets it.
         let selection = Selection { backwards: destination.series.is_none(), ..self.selection.clone() };
         let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
-        let census = destination
-            .series
-            .clone()
-            .filter(|_| may_hold_some)
-            .map(|series| MeasurementCounts::new(self.mongo, &self.into, series));
-        let mut loader = Loader { mongo: self.mongo, destination, sources, census, is_dry_run: self.is_dry_run };
+        let series = destination.series.clone().filter(|_| may_hold_some);
+        let counts = series.map(|series| MeasurementCounts::new(self.mongo, &self.into, series));
+        let mut loader = Loader { mongo: self.mongo, destination, sources, counts, is_dry_run: self.is_dry_run };
         while let Some(found) = search.next().await? {
             tick();
             match found {
@@ -62,10 +57,9 @@ impl Restore<'_> {
 
 struct Loader<'a> {
     mongo: &'a Mongo,
-    destination: Inserter,
-    /// The selected batches of each archive.
-    sources: Vec<(Vec<BatchName>, KeyCache)>,
-    census: Option<MeasurementCounts<'a>>,
+    destination: &'a Inserter,
+    sources: Vec<RestoreSource>,
+    counts: Option<MeasurementCounts<'a>>,
     is_dry_run: bool,
 }
 
@@ -78,9 +72,9 @@ impl Loader<'_> {
     ) -> Result<(), RestoreError> {
         let parsed: Vec<&RawDocument> =
             documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()).collect();
-        let rounds = match &mut self.census {
-            Some(census) => {
-                let absent = census.absent(manifest.bounds.from, parsed).await?;
+        let rounds = match &mut self.counts {
+            Some(counts) => {
+                let absent = counts.absent(manifest.bounds.from, parsed).await?;
                 report.already_present += (documents.len() - absent.len()) as u64;
                 [absent, Vec::new()]
             }
@@ -88,28 +82,30 @@ impl Loader<'_> {
             None => latest_of_each_id_first(parsed),
         };
         for documents in rounds {
-            let (mongo, destination, is_dry_run) = (self.mongo, &self.destination, self.is_dry_run);
-            let inserts: Vec<_> = commands(&documents)
-                .into_iter()
-                .map(|part| async move {
-                    let refused = if is_dry_run {
-                        would_refuse(mongo, destination, part).await?
-                    } else {
-                        mongo.insert_absent(destination, part).await?
-                    };
-                    Ok::<_, RestoreError>((
-                        part.len(),
-                        refused.into_iter().map(|index| part[index]).collect::<Vec<_>>(),
-                    ))
-                })
-                .collect();
-            let results: Vec<_> = stream::iter(inserts).buffer_unordered(INSERTS_AT_ONCE).try_collect().await?;
-            for (sent, refused) in results {
-                report.restored += (sent - refused.len()) as u64;
+            let inserts = stream::iter(commands(&documents)).map(|part| self.insert(part));
+            let results: Vec<_> = inserts.buffer_unordered(INSERTS_AT_ONCE).try_collect().await?;
+            for (inserted, refused) in results {
+                report.restored += inserted;
                 self.account_for(manifest, &refused, report).await?;
             }
         }
         Ok(())
+    }
+
+    /// How many went in, and those that were refused. A dry run sees the `_id`s that are taken now, but not other
+    /// unique keys, nor collisions within the restore itself.
+    async fn insert<'d>(&self, part: &[&'d RawDocument]) -> Result<(u64, Vec<&'d RawDocument>), RestoreError> {
+        let (mongo, into) = (self.mongo, self.destination);
+        let refused: Vec<&RawDocument> = match self.is_dry_run {
+            false => mongo.insert_absent(into, part).await?.into_iter().map(|index| part[index]).collect(),
+            true if into.series.is_some() => Vec::new(),
+            true => {
+                let live = mongo.with_same_ids(&into.namespace, part).await?;
+                let taken: HashSet<Vec<u8>> = live.iter().map(|document| id_key(document)).collect();
+                part.iter().copied().filter(|document| taken.contains(&id_key(document))).collect()
+            }
+        };
+        Ok(((part.len() - refused.len()) as u64, refused))
     }
 
     /// Finds out what stood in the way of each refused document.
@@ -143,7 +139,7 @@ impl Loader<'_> {
             let mut is_collision = false;
             if let Some(rival) = &rival {
                 let (time, content) = (manifest.origin.scheme.time_of(rival), Digest::of(rival.as_bytes()));
-                for (batches, cache) in &mut self.sources {
+                for RestoreSource { batches, cache, .. } in &mut self.sources {
                     is_collision = is_collision || cache.holds(batches, time, content).await?;
                 }
             }
@@ -151,13 +147,6 @@ impl Loader<'_> {
         }
         Ok(())
     }
-}
-
-/// Sees the `_id`s that are taken now, but not other unique keys, nor collisions within the restore itself.
-async fn would_refuse(mongo: &Mongo, into: &Inserter, documents: &[&RawDocument]) -> Result<Vec<usize>, RestoreError> {
-    let live = if into.series.is_some() { Vec::new() } else { mongo.with_same_ids(&into.namespace, documents).await? };
-    let taken: HashSet<Vec<u8>> = live.iter().map(|document| id_key(document)).collect();
-    Ok((0..documents.len()).filter(|index| taken.contains(&id_key(documents[*index]))).collect())
 }
 
 fn latest_of_each_id_first(documents: Vec<&RawDocument>) -> [Vec<&RawDocument>; 2] {

@@ -9,7 +9,7 @@ use super::{
     request::{Restore, RestoreError, Restored},
 };
 use crate::{
-    archive::{ArchiveError, BatchName, CollectionArchive, Origin},
+    archive::{ArchiveError, BatchName, CollectionArchive, KeyCache, Origin},
     model::{Moment, format_duration},
     mongo::{MongoError, catalog::Kind, read::Series, write::Inserter},
     policy::{Expiry, assign},
@@ -18,32 +18,34 @@ use crate::{
 /// Restored documents must outlive at least this.
 const LEAST_LIFE: Duration = Duration::from_secs(24 * 3600);
 
+/// One archive, with its selected batches.
+pub struct RestoreSource {
+    pub archive: CollectionArchive,
+    pub batches: Vec<BatchName>,
+    pub cache: KeyCache,
+}
+
 /// A collection that is ready for documents.
 pub struct RestoreTarget {
     pub destination: Inserter,
     origin: Origin,
     was_empty: bool,
-    /// What the report had placed before this target was prepared.
-    placed_before: u64,
 }
 
-/// `sources` are the selected batches of each archive. `None` if there is nothing to restore. A time series stays
-/// locked against other restores for as long as the result lives.
+/// `None` if there is nothing to restore. A time series stays locked against other restores while the result lives.
 pub async fn prepare(
     restore: &Restore<'_>,
-    sources: &[(&CollectionArchive, &[BatchName])],
-    report: &mut Restored,
+    sources: &[RestoreSource],
+    notes: &mut Vec<String>,
 ) -> Result<Option<RestoreTarget>, RestoreError> {
-    let (mongo, into, placed_before) = (restore.mongo, &restore.into, placed(report));
-    let notes = &mut report.notes;
-    let mut origins = Vec::new();
-    for (archive, batches) in sources {
-        origins.extend(newest_origin(archive, batches).await?);
+    let (mongo, into, mut origins) = (restore.mongo, &restore.into, Vec::new());
+    for source in sources {
+        origins.extend(newest_origin(source).await?);
     }
     let Some(origin) = origins.into_iter().max_by_key(|origin| origin.exported_at) else { return Ok(None) };
-    let batches = sources.iter().flat_map(|(_, batches)| *batches);
+    let batches = sources.iter().flat_map(|source| &source.batches);
     let oldest = batches.map(|name| name.range.from).min().unwrap_or(Moment::MIN).max(restore.selection.range.from);
-    if let Some(reason) = objection(restore, &origin, oldest, notes).await? {
+    if let Some(reason) = reason_to_refuse(restore, &origin, oldest, notes).await? {
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
     notes
@@ -66,11 +68,7 @@ pub async fn prepare(
     let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
     let series = target.as_ref().and_then(Series::of);
     let destination = Inserter { namespace: into.clone(), bypass_validation, series, lock };
-    Ok(Some(RestoreTarget { destination, origin, was_empty: mongo.is_empty(into).await?, placed_before }))
-}
-
-fn placed(report: &Restored) -> u64 {
-    report.restored + report.already_present
+    Ok(Some(RestoreTarget { destination, origin, was_empty: mongo.is_empty(into).await? }))
 }
 
 impl RestoreTarget {
@@ -83,7 +81,8 @@ impl RestoreTarget {
         if let Some(lock) = &self.destination.lock {
             lock.release().await?;
         }
-        let (missing, ours) = (missing_indexes(mongo, into, &self.origin).await?, placed(report) - self.placed_before);
+        let missing = missing_indexes(mongo, into, &self.origin).await?;
+        let ours = report.restored + report.already_present;
         // One that holds nothing else is what an interrupted restore left. Any other keeps the indexes that it has.
         if !missing.is_empty()
             && (self.was_empty || mongo.count_matches(into, Document::new(), ours + 1).await? <= ours)
@@ -102,28 +101,28 @@ impl RestoreTarget {
 }
 
 /// Whether the collection was once made without its collation, under which `_id`s of that time may be equal.
-async fn has_changed_collation(
-    sources: &[(&CollectionArchive, &[BatchName])],
-    newest: &Origin,
-) -> Result<bool, ArchiveError> {
+async fn has_changed_collation(sources: &[RestoreSource], newest: &Origin) -> Result<bool, ArchiveError> {
     let Some(collation) = newest.options.get("collation") else { return Ok(false) };
-    for (archive, name) in sources.iter().flat_map(|(archive, batches)| batches.iter().map(move |name| (archive, name)))
-    {
-        match archive.manifest(name).await {
-            Ok(manifest) if manifest.origin.options.get("collation") != Some(collation) => return Ok(true),
-            Ok(_) | Err(ArchiveError::Damaged(_)) => {}
-            Err(error) => return Err(error),
+    for RestoreSource { archive, batches, .. } in sources {
+        for name in batches {
+            if archive
+                .sound_manifest(name)
+                .await?
+                .is_some_and(|one| one.origin.options.get("collation") != Some(collation))
+            {
+                return Ok(true);
+            }
         }
     }
     Ok(false)
 }
 
-async fn newest_origin(archive: &CollectionArchive, batches: &[BatchName]) -> Result<Option<Origin>, ArchiveError> {
-    let mut names = batches.to_vec();
+async fn newest_origin(source: &RestoreSource) -> Result<Option<Origin>, ArchiveError> {
+    let mut names = source.batches.clone();
     names.sort_by_key(|name| name.id);
     let mut outcome = Ok(None);
     for name in names.iter().rev() {
-        outcome = archive.manifest(name).await.map(|manifest| Some(manifest.origin));
+        outcome = source.archive.manifest(name).await.map(|manifest| Some(manifest.origin));
         if !matches!(outcome, Err(ArchiveError::Damaged(_))) {
             break;
         }
@@ -131,7 +130,7 @@ async fn newest_origin(archive: &CollectionArchive, batches: &[BatchName]) -> Re
     outcome
 }
 
-async fn objection(
+async fn reason_to_refuse(
     restore: &Restore<'_>,
     origin: &Origin,
     oldest: Moment,
@@ -156,24 +155,20 @@ async fn objection(
         }
     }
     let Some(target) = mongo.describe(into).await? else { return Ok(None) };
-    match target.kind {
-        Kind::View => return Ok(Some("it is a view".into())),
-        Kind::Capped => return Ok(Some("it is capped, and would push documents out".into())),
+    let scheme = &origin.scheme;
+    let archived =
+        origin.options.contains_key("timeseries").then(|| (scheme.time_field.path.clone(), scheme.meta_field.clone()));
+    let unfit = match target.kind {
+        Kind::View => Some("it is a view"),
+        Kind::Capped => Some("it is capped, and would push documents out"),
         _ if target.options.contains_key("encryptedFields") => {
-            return Ok(Some(
-                "it uses Queryable Encryption, whose indexes only a client with the keys can write".into(),
-            ));
+            Some("it uses Queryable Encryption, whose indexes only a client with the keys can write")
         }
-        _ => {}
-    }
-    let archived = origin
-        .options
-        .contains_key("timeseries")
-        .then(|| (origin.scheme.time_field.path.clone(), origin.scheme.meta_field.clone()));
-    if Series::of(&target).map(|series| (series.time_field, series.meta_field)) != archived {
-        return Ok(Some(
-            "a time series goes into one with the same time and metadata fields, and nothing else does".into(),
-        ));
+        _ => (Series::of(&target).map(|series| (series.time_field, series.meta_field)) != archived)
+            .then_some("a time series goes into one with the same time and metadata fields, and nothing else does"),
+    };
+    if let Some(reason) = unfit {
+        return Ok(Some(reason.into()));
     }
     let (indexes, spread) = mongo.layout(&server, &target).await?;
     notes.extend(spread.refusal.as_ref().map(|_| {

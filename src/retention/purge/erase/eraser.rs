@@ -1,16 +1,18 @@
 //! Previews or carries out an erase, under every name that the collection has had.
 
+use std::collections::BTreeSet;
+
 use bson::{Document, doc};
 
 use super::{
     folders::{Folder, Folders},
-    outcome::{Erased, Left, left_in},
+    outcome::{EraseOutcome, Left, left_in},
     rollups::{RollupErasure, rollups_of},
 };
 use crate::{
     archive::{
-        CollectionArchive, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Rewrite, Store, Unfinished,
-        VersioningProbe,
+        ArchiveError, CollectionArchive, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Removed, Rewrite,
+        Store, Unfinished, VersioningProbe,
     },
     model::{Matcher, Moment, Namespace, TimeRange, all_of},
     mongo::{Mongo, catalog::Kind, control::Control},
@@ -20,7 +22,7 @@ use crate::{
         holds::{self, HoldCopies},
         mistakes,
         purge::{
-            archive_lock::{ArchiveLocks, BATCHES_PER_RECEIPT},
+            archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT},
             folder_holds::{holds_among, require_own},
         },
     },
@@ -39,40 +41,30 @@ pub struct EraseRequest<'a> {
     pub tick: &'a dyn Fn(),
 }
 
-async fn live_matches(
+/// An outcome that has only the counts of the matches in MongoDB.
+async fn count_live(
     mongo: &Mongo,
     config: &Config,
-    namespace: &Namespace,
+    names: &BTreeSet<Namespace>,
     subject: &Matcher,
-) -> Result<u64, WorkError> {
-    let policies = assign(config, namespace).policies;
-    let mut exported: Vec<Document> =
-        policies.iter().filter(|policy| policy.store().is_some()).map(|policy| policy.query()).collect();
-    // A bucket is exported whole, with the measurements that are outside the filter.
-    if !exported.is_empty() && mongo.describe(namespace).await?.is_some_and(|found| found.kind == Kind::TimeSeries) {
-        exported = vec![Document::new()];
-    }
-    let mut live = 0;
-    for query in exported {
-        live +=
-            mongo.count_matches(namespace, all_of([query, subject.filter.query().clone()]), MOST_LIVE_COUNTED).await?;
-    }
-    Ok(live)
-}
-
-/// No erasure depends on it, so none fails for it.
-async fn all_live_matches(
-    mongo: &Mongo,
-    config: &Config,
-    names: impl IntoIterator<Item = &Namespace>,
-    subject: &Matcher,
-) -> Option<u64> {
-    let mut live = 0;
+) -> Result<EraseOutcome, WorkError> {
+    let (query, mut live, mut in_all) = (subject.filter.query(), 0, Some(0));
     for name in names {
-        let count = mongo.count_within(name, subject.filter.query(), MOST_LIVE_COUNTED, config.audit.query_timeout);
-        live += count.await.ok()??;
+        let policies = assign(config, name).policies;
+        let mut exported: Vec<Document> =
+            policies.iter().filter(|policy| policy.store().is_some()).map(|policy| policy.query()).collect();
+        // A bucket is exported whole, with the measurements that are outside the filter.
+        if !exported.is_empty() && mongo.describe(name).await?.is_some_and(|found| found.kind == Kind::TimeSeries) {
+            exported = vec![Document::new()];
+        }
+        for filter in exported {
+            live += mongo.count_matches(name, all_of([filter, query.clone()]), MOST_LIVE_COUNTED).await?;
+        }
+        // No erasure depends on this one, so none fails for it.
+        let count = mongo.count_within(name, query, MOST_LIVE_COUNTED, config.audit.query_timeout).await;
+        in_all = in_all.zip(count.ok().flatten()).map(|(before, here)| MOST_LIVE_COUNTED.min(before + here));
     }
-    Some(live.min(MOST_LIVE_COUNTED))
+    Ok(EraseOutcome { live, live_in_collection: in_all, ..EraseOutcome::default() })
 }
 
 /// What a bucket keeps of a folder that is not erased from.
@@ -93,6 +85,11 @@ fn by_receipt(rewrites: &[Rewrite]) -> Vec<&[Rewrite]> {
     parts.flat_map(|part| part.chunks(BATCHES_PER_RECEIPT)).collect()
 }
 
+/// `at` is the time of the receipt, which salts it.
+fn filter_digest(subject: &Matcher, at: Moment) -> String {
+    Digest::of(format!("{} {}", at.millis(), subject.filter.canonical()).as_bytes()).hex()
+}
+
 /// One word of a POSIX shell's command line.
 fn shell_word(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) && !text.starts_with('-');
@@ -107,7 +104,7 @@ struct Eraser<'a> {
     request: &'a EraseRequest<'a>,
     stores: Vec<Store>,
     /// The archives that were not asked for and cannot be opened, each with the cause.
-    unopened: Vec<(&'a str, String)>,
+    unopened: Vec<(String, ArchiveError)>,
 }
 
 impl<'a> Eraser<'a> {
@@ -116,12 +113,11 @@ impl<'a> Eraser<'a> {
         for settings in request.archives {
             stores.push(Store::open(settings).await?);
         }
-        for other in config.distinct_archives() {
-            if request.archives.iter().all(|chosen| chosen.location.to_string() != other.location.to_string()) {
-                match Store::open(other).await {
-                    Ok(store) => stores.push(store),
-                    Err(error) => unopened.push((other.name.as_str(), error.to_string())),
-                }
+        let chosen: Vec<&str> = request.archives.iter().map(|settings| settings.name.as_str()).collect();
+        for (name, store) in Store::open_others(config, &chosen).await {
+            match store {
+                Ok(store) => stores.push(store),
+                Err(error) => unopened.push((name, error)),
             }
         }
         Ok(Self { mongo, control: mongo.control(&config.daemon.control_database), config, request, stores, unopened })
@@ -196,17 +192,13 @@ impl<'a> Eraser<'a> {
     }
 
     /// All of the report but what becomes of the certain folders.
-    async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<Erased, WorkError> {
+    async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<EraseOutcome, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
-        let live_in_collection = all_live_matches(self.mongo, self.config, &folders.live, self.request.subject).await;
-        let mut erased = Erased { names, live_in_collection, ..Erased::default() };
-        for name in &folders.live {
-            erased.live += live_matches(self.mongo, self.config, name, self.request.subject).await?;
-        }
-        for (settings, cause) in &self.unopened {
+        let live = count_live(self.mongo, self.config, &folders.live, self.request.subject).await?;
+        let mut erased = EraseOutcome { names, ..live };
+        for (name, cause) in &self.unopened {
             let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
-            let collection = self.request.collection.clone();
-            erased.left.push(Left { archive: (*settings).to_owned(), collection, problem });
+            erased.left.push(Left { archive: name.clone(), collection: self.request.collection.clone(), problem });
         }
         for Folder { archive, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.archive)) {
             if let Some(found) = hidden_in(archive, probe).await? {
@@ -224,34 +216,38 @@ impl<'a> Eraser<'a> {
                 let command =
                     format!("retentiond archive erase --collection {}", shell_word(&archive.namespace.to_string()));
                 let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
-                erased.leave(
-                    archive,
-                    format!("{found}, and this may be the same collection under another name; {advice}"),
-                );
+                let doubt = "this may be the same collection under another name";
+                erased.leave(archive, format!("{found}, and {doubt}; {advice}"));
             }
         }
         Ok(erased)
     }
 
-    /// `at` is the time of the receipt, which salts it.
-    fn filter_digest(&self, at: Moment) -> String {
-        Digest::of(format!("{} {}", at.millis(), self.request.subject.filter.canonical()).as_bytes()).hex()
-    }
-
-    fn unfinished(&self, at: Moment, remains: Vec<String>) -> Option<Unfinished> {
-        Some(Unfinished { collection: self.request.collection.clone(), filter_digest: self.filter_digest(at), remains })
+    /// The receipt stays unfinished until [`Self::settle`].
+    async fn record(
+        &self,
+        lock: &ArchiveLock<'_>,
+        archive: &CollectionArchive,
+        batches: Vec<Removed>,
+    ) -> Result<(), WorkError> {
+        let mut receipt = lock.receipt(archive, RemovalKind::Erase, batches);
+        let (collection, filter_digest) =
+            (self.request.collection.clone(), filter_digest(self.request.subject, receipt.at));
+        receipt.unfinished = Some(Unfinished { collection, filter_digest, remains: vec![INTERRUPTED.to_owned()] });
+        receipt.shapes = mistakes::shapes(receipt.at, self.request.subject.filter.query());
+        lock.record(archive, &receipt).await.map(drop)
     }
 
     /// Tells the receipts of this erasure, from this run and from earlier ones, what remains of it.
-    async fn settle(&self, lock: &ArchiveLocks<'_>, folders: &Folders, remains: &[String]) -> Result<(), WorkError> {
+    async fn settle(&self, lock: &ArchiveLock<'_>, folders: &Folders, remains: &[String]) -> Result<(), WorkError> {
         // Under a name that another collection has had too, an erase was after more than this one reached.
         let is_reached = |name: &Namespace| {
             folders.names().contains(name)
                 && folders.certain.iter().all(|folder| folder.is_whole || folder.archive.namespace != *name)
         };
-        let now = self.mongo.server().await?.now;
+        let (subject, now) = (self.request.subject, self.mongo.server().await?.now);
         let revise = |receipt: &mut RemovalReceipt| {
-            let digest = self.filter_digest(receipt.at);
+            let digest = filter_digest(subject, receipt.at);
             let is_ours = |open: &&mut Unfinished| open.filter_digest == digest && is_reached(&open.collection);
             let Some(open) = receipt.unfinished.as_mut().filter(is_ours).filter(|open| open.remains != remains) else {
                 return false;
@@ -274,7 +270,7 @@ pub async fn preview_erasure(
     mongo: &Mongo,
     config: &Config,
     request: &EraseRequest<'_>,
-) -> Result<Option<Erased>, WorkError> {
+) -> Result<Option<EraseOutcome>, WorkError> {
     let eraser = Eraser::open(mongo, config, request).await?;
     let Some(folders) = eraser.folders().await? else { return Ok(None) };
     eraser.refuse_mistakes(&folders).await?;
@@ -292,24 +288,23 @@ pub async fn empty_erasure(
     config: &Config,
     request: &EraseRequest<'_>,
     despite_live: bool,
-) -> Result<Erased, WorkError> {
-    match live_matches(mongo, config, request.collection, request.subject).await? {
-        live if live > 0 && !despite_live => Err(Refusal::StillLive(live).into()),
-        live => {
-            let live_in_collection = all_live_matches(mongo, config, [request.collection], request.subject).await;
-            Ok(Erased { live, live_in_collection, ..Erased::default() })
-        }
-    }
+) -> Result<EraseOutcome, WorkError> {
+    let outcome = count_live(mongo, config, &[request.collection.clone()].into(), request.subject).await?;
+    if outcome.live > 0 && !despite_live { Err(Refusal::StillLive(outcome.live).into()) } else { Ok(outcome) }
 }
 
 impl Operator<'_> {
     /// `None` if nothing was ever archived of the collection.
-    pub async fn erase(&self, request: &EraseRequest<'_>, despite_live: bool) -> Result<Option<Erased>, WorkError> {
+    pub async fn erase(
+        &self,
+        request: &EraseRequest<'_>,
+        despite_live: bool,
+    ) -> Result<Option<EraseOutcome>, WorkError> {
         let eraser = Eraser::open(self.mongo, self.config, request).await?;
         let Some(folders) = eraser.folders().await? else { return Ok(None) };
         eraser.refuse_mistakes(&folders).await?;
         let names = folders.names();
-        ArchiveLocks::with(self, &names, async |lock| {
+        ArchiveLock::with(self, &names, async |lock| {
             // A daemon may have begun a folder while this waited for the leases.
             let folders =
                 eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
@@ -320,19 +315,14 @@ impl Operator<'_> {
             let sources = eraser.sources(&folders).await?;
             let targets: Vec<&CollectionArchive> =
                 sources.iter().filter(|one| one.holds.is_some()).map(|one| one.archive).collect();
-            let shapes = mistakes::shapes(self.signature.at, request.subject.filter.query());
-            let record = async |archive: &CollectionArchive, batches| {
-                let unfinished = eraser.unfinished(self.signature.at, vec![INTERRUPTED.to_owned()]);
-                lock.of(archive)?.record_as(archive, RemovalKind::Erase, batches, unfinished, shapes.clone()).await
-            };
             for rollup in
                 RollupErasure::plan(self.mongo, self.config, request.collection, request.subject, &sources).await?
             {
-                erased.rollups.push(rollup.carry_out(self, lock).await?);
+                erased.rollups.push(rollup.carry_out(lock).await?);
             }
             for archive in &targets {
                 // Leftovers hold documents too.
-                lock.fenced(archive.tidy(lock.of(archive)?.epoch())).await?;
+                lock.tidy(archive).await?;
             }
             let erasure = eraser.plan(&sources).await?;
             for archive in &targets {
@@ -340,10 +330,10 @@ impl Operator<'_> {
             }
             for rewrites in by_receipt(&erasure.rewrites) {
                 let archive = sources[rewrites[0].source].archive;
-                record(archive, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
+                eraser.record(lock, archive, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
                 for rewrite in rewrites {
                     (request.tick)();
-                    lock.fenced(archive.erase_from(rewrite, lock.of(archive)?.epoch())).await?;
+                    lock.fenced(archive.erase_from(rewrite, lock.lease_of(archive)?.lease.epoch)).await?;
                 }
             }
             for archive in &targets {
@@ -352,7 +342,7 @@ impl Operator<'_> {
             erased.add(&sources, erasure);
             let mut versioned = Vec::new();
             for (archive, holds) in sources.iter().filter_map(|one| Some((one.archive, one.holds.as_ref()?))) {
-                let purged = lock.of(archive)?.purge(archive, holds).await?;
+                let purged = lock.purge(archive, holds).await?;
                 versioned.extend(purged.has_versions.then_some((archive, holds)));
                 for lingering in purged.lingering {
                     erased.leave(archive, format!("{}; then run this erase again", lingering.problem));
@@ -361,12 +351,12 @@ impl Operator<'_> {
             let remains = erased.remains();
             // An erasure that could remove nothing is open all the same.
             if let Some(archive) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
-                record(archive, Vec::new()).await?;
+                eraser.record(lock, archive, Vec::new()).await?;
             }
             eraser.settle(lock, &folders, &remains).await?;
             // The receipts as they were a moment ago have the digest of the filter.
             for (archive, holds) in versioned.into_iter().filter(|_| remains.is_empty()) {
-                lock.of(archive)?.purge(archive, holds).await?;
+                lock.purge(archive, holds).await?;
             }
             Ok(Some(erased))
         })

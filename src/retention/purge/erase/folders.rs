@@ -78,11 +78,11 @@ impl Folders {
     ) -> Result<Self, WorkError> {
         let followed = holds::trace(mongo, control, config, Vec::new()).await?;
         let lineages: Vec<&Lineage> = followed.lineages().collect();
-        let known = || lineages.iter().flat_map(|lineage| history(lineage));
-        let known_under = |name: &Namespace| -> Uuids {
-            known().filter(|one| one.namespace == *name).map(|one| one.uuid.clone()).collect()
+        let recorded = || lineages.iter().flat_map(|lineage| history(lineage));
+        let recorded_under = |name: &Namespace| -> Uuids {
+            recorded().filter(|one| one.namespace == *name).map(|one| one.uuid.clone()).collect()
         };
-        let (mut certain, mut doubtful, mut bearers) = (Vec::new(), Vec::new(), known_under(name));
+        let (mut certain, mut doubtful, mut bearers) = (Vec::new(), Vec::new(), recorded_under(name));
         let mut found = Vec::new();
         for archive in stores.iter().map(|store| store.archive(name)) {
             let Some(uuids) = archive.collections().await? else { continue };
@@ -93,14 +93,14 @@ impl Folders {
         let kin = Kin::of(present.clone(), &bearers, &lineages);
 
         // A UUID never leaves its database.
-        let related = known().filter(|one| kin.includes(&one.uuid)).map(|one| &one.namespace.database);
+        let related = recorded().filter(|one| kin.includes(&one.uuid)).map(|one| &one.namespace.database);
         let databases: BTreeSet<&String> = related.chain([&name.database]).collect();
         for store in stores {
             for archive in store.archives_of(|database| databases.iter().any(|one| *one == database)).await? {
                 if archive.namespace != *name
                     && let Some(uuids) = archive.collections().await?
                 {
-                    let uuids = &uuids | &known_under(&archive.namespace);
+                    let uuids = &uuids | &recorded_under(&archive.namespace);
                     found.push((archive, uuids));
                 }
             }
@@ -129,7 +129,7 @@ impl Folders {
                 }
             }
         }
-        let had = known().filter(|one| kin.certain.contains(&one.uuid)).map(|one| &one.namespace);
+        let had = recorded().filter(|one| kin.certain.contains(&one.uuid)).map(|one| &one.namespace);
         let had: BTreeSet<&Namespace> = had.chain([name]).collect();
         let mut absent: Vec<CollectionArchive> =
             stores.iter().flat_map(|store| had.iter().map(|name| store.archive(name))).collect();

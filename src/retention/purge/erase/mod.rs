@@ -7,5 +7,5 @@ mod rollups;
 
 pub use self::{
     eraser::{EraseRequest, INTERRUPTED, empty_erasure, preview_erasure},
-    outcome::Erased,
+    outcome::EraseOutcome,
 };

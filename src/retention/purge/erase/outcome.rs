@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Default, Serialize)]
-pub struct Erased {
+pub struct EraseOutcome {
     /// Copies, with each version counted.
     pub documents: u64,
     pub batches: u64,
@@ -37,7 +37,7 @@ pub struct Left {
     pub problem: String,
 }
 
-impl Erased {
+impl EraseOutcome {
     pub(super) fn add(&mut self, sources: &[ErasureSource<'_>], erasure: Erasure) {
         self.documents += erasure.rewrites.iter().map(|rewrite| rewrite.removed.documents).sum::<u64>();
         self.batches += erasure.rewrites.len() as u64;
@@ -64,11 +64,8 @@ impl Erased {
         let held = (self.held > 0).then(|| format!("{} copies are held", self.held));
         let files = self.problems.len();
         let unread = (files > 0).then(|| format!("a match cannot be ruled out in {files} files"));
-        held.into_iter()
-            .chain(unread)
-            .chain(places)
-            .chain(self.rollups.iter().filter_map(ErasedRollup::remains))
-            .collect()
+        let rollups = self.rollups.iter().filter_map(ErasedRollup::remains);
+        held.into_iter().chain(unread).chain(places).chain(rollups).collect()
     }
 }
 

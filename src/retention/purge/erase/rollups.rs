@@ -17,11 +17,7 @@ use crate::{
         write::{RollupGroup, RollupRows},
     },
     policy::{Config, GroupKey, GroupTest, GroupVerdict, Rollup},
-    retention::{
-        base::{Operator, WorkError},
-        holds::keep_in,
-        purge::archive_lock::ArchiveLocks,
-    },
+    retention::{base::WorkError, holds::keep_in, purge::archive_lock::ArchiveLock},
 };
 
 /// Its counts are of rows and parts together.
@@ -42,7 +38,7 @@ pub struct ErasedRollup {
 pub struct RollupErasure<'a> {
     pub report: ErasedRollup,
     rows: RollupRows<'a>,
-    doomed: Vec<Bson>,
+    going: Vec<Bson>,
 }
 
 /// What the archive has of one group.
@@ -125,10 +121,8 @@ impl<'a> RollupErasure<'a> {
         let on_name = on_name.filter_map(|hold| keep_in(hold, collection, None).transpose());
         let on_name: Vec<HoldMatcher> = on_name.collect::<Result<_, _>>()?;
         let test = GroupTest::new(subject.filter.query());
-        let candidates = found
-            .iter()
-            .flat_map(|(_, groups)| groups.iter().flatten())
-            .filter(|one| test.judge(&one.by) != GroupVerdict::None);
+        let groups = found.iter().flat_map(|(_, groups)| groups.iter().flatten());
+        let candidates = groups.filter(|one| test.judge(&one.by) != GroupVerdict::None);
         let evidence = GroupEvidence::gather(&archives, subject, candidates.collect()).await?;
         let holds = archives.iter().flat_map(|(_, holds)| *holds).chain(&on_name);
         let holds: Vec<_> = holds.map(|hold| (&hold.name, GroupTest::new(hold.matcher.filter.query()))).collect();
@@ -136,7 +130,7 @@ impl<'a> RollupErasure<'a> {
         for (rows, groups) in found {
             let Some(groups) = groups else {
                 let report = ErasedRollup { unreadable: true, ..ErasedRollup::untouched(&rows.into) };
-                plans.push(Self { report, rows, doomed: Vec::new() });
+                plans.push(Self { report, rows, going: Vec::new() });
                 continue;
             };
             let plan = Self::decide(rows, groups, &test, &holds, &evidence).await?;
@@ -154,21 +148,21 @@ impl<'a> RollupErasure<'a> {
         evidence: &GroupEvidence,
     ) -> Result<Self, MongoError> {
         let mut report = ErasedRollup::untouched(&rows.into);
-        let (mut doomed, mut undecided, mut held, mut listed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut going, mut undecided, mut held, mut listed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut other_holds = BTreeSet::new();
         for group in groups {
             let archived = GroupKey::of(&group.by).and_then(|key| evidence.groups.get(&key));
-            let known = archived.filter(|archived| archived.accounts_for(&group));
-            let keeps = |(name, hold): &&(&String, GroupTest)| match (hold.judge(&group.by), known) {
+            let complete = archived.filter(|archived| archived.accounts_for(&group));
+            let keeps = |(name, hold): &&(&String, GroupTest)| match (hold.judge(&group.by), complete) {
                 (GroupVerdict::All, _) => true,
-                (_, Some(known)) => known.holds.contains(*name),
+                (_, Some(archived)) => archived.holds.contains(*name),
                 (verdict, None) => verdict == GroupVerdict::Unknown || evidence.is_collated,
             };
             let keeping: Vec<String> = holds.iter().filter(keeps).map(|(name, _)| (*name).clone()).collect();
             let (verdict, by) = (subject.judge(&group.by), Bson::from(&group.by));
             let is_open = verdict == GroupVerdict::Unknown;
             let is_certain =
-                verdict == GroupVerdict::All || is_open && known.is_some_and(ArchivedMeasurements::is_subject_alone);
+                verdict == GroupVerdict::All || is_open && complete.is_some_and(ArchivedMeasurements::is_subject_alone);
             // With nothing of a group in the archive, there is no telling whose it is.
             let may_be_own = archived.is_some_and(|archived| archived.of_others == 0);
             let is_suspect = is_open && (may_be_own || subject.is_named_in(&group.by));
@@ -183,7 +177,7 @@ impl<'a> RollupErasure<'a> {
                 report.holds.extend(keeping);
             } else if is_certain {
                 report.erased += group.documents;
-                doomed.push(by);
+                going.push(by);
             } else {
                 report.undecided += group.documents;
                 undecided.push(by);
@@ -201,18 +195,18 @@ impl<'a> RollupErasure<'a> {
         }
         let (queries, spared) = if is_in_values { (&in_values[..], &held[..]) } else { Default::default() };
         report.command = (report.undecided > 0).then(|| rows.removal_command(&undecided, queries, spared));
-        Ok(Self { report, rows, doomed })
+        Ok(Self { report, rows, going })
     }
 
-    pub async fn carry_out(self, operator: &Operator<'_>, lock: &ArchiveLocks<'_>) -> Result<ErasedRollup, WorkError> {
-        if self.doomed.is_empty() {
+    pub async fn carry_out(self, lock: &ArchiveLock<'_>) -> Result<ErasedRollup, WorkError> {
+        if self.going.is_empty() {
             return Ok(self.report);
         }
         let detail = format!("{} documents in the rollup {}", self.report.erased, self.report.collection.escaped());
-        operator.control.record("erase", Some(self.rows.source), detail, &operator.signature).await?;
+        lock.operator.control.record("erase", Some(self.rows.source), detail, &lock.operator.signature).await?;
         let mut removed = Ok(());
         let removal = async {
-            removed = self.rows.remove(&self.doomed).await;
+            removed = self.rows.remove(&self.going).await;
             Ok(())
         };
         lock.fenced(removal).await?;
@@ -271,9 +265,8 @@ impl GroupEvidence {
             Self { groups: keys.map(|key| (key, ArchivedMeasurements::default())).collect(), is_collated: false };
         let everything = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: false };
         for (archive, holds) in archives.iter().filter(|_| !groups.is_empty()) {
-            let mut search =
-                Search::start(ArchiveSet::of(std::slice::from_ref(archive)), everything.clone(), SearchDepth::Whole)
-                    .await?;
+            let alone = ArchiveSet::of(std::slice::from_ref(archive));
+            let mut search = Search::start(alone, everything.clone(), SearchDepth::Whole).await?;
             while let Some(found) = search.next().await? {
                 // The erase of the archive reports a damaged batch.
                 let Found::Documents { manifest, documents } = found else { continue };

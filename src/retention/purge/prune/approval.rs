@@ -3,18 +3,18 @@
 use serde::Serialize;
 
 use super::{
-    folders::{PrunedFolder, Records, present, pruned_archives},
-    plan::{PrunePlanner, Pruning, ReadBudget},
-    readings::Readings,
+    folders::{PruneRecords, PrunedFolder, earlier_now, pruned_archives},
+    plan::{PruneCriteria, PrunePlan},
+    readings::{ReadBudget, Readings},
 };
 use crate::{
     model::{Moment, Namespace},
     mongo::{Mongo, control::Control},
     policy::{Config, PruneCheck},
-    retention::{base::WorkError, purge::folder_holds::holds_on},
+    retention::base::WorkError,
 };
 
-const EFFORT: ReadBudget = ReadBudget { names: 100_000, manifests: 2000, data_files: 500, slice: None };
+const BUDGET: ReadBudget = ReadBudget { names: 100_000, manifests: 2000, data_files: 500, slice: None };
 
 /// What one policy would prune from one folder now.
 #[derive(Serialize)]
@@ -42,14 +42,14 @@ pub struct PruneApproval {
     pub(in crate::retention) check: PruneCheck,
 }
 
-/// Also gives why an archive could not be looked at. Nothing in it can be approved, since nothing can be shown.
+/// Also gives why an archive could not be listed. Nothing in it can be approved, since nothing can be shown.
 pub async fn pending_prunes(
     mongo: &Mongo,
     control: &Control,
     config: &Config,
     live: &[Namespace],
 ) -> Result<(Vec<PruneApproval>, Vec<String>), WorkError> {
-    let (records, now) = (Records::read(control).await?, present(mongo).await?);
+    let (records, now) = (PruneRecords::read(control).await?, earlier_now(mongo).await?);
     let (mut pending, mut unseen) = (Vec::new(), Vec::new());
     for archive in pruned_archives(config) {
         let listed = records.prunable(config, archive, live).await;
@@ -66,16 +66,17 @@ pub async fn pending_prunes(
     Ok((pending, unseen))
 }
 
-async fn preview(control: &Control, folder: &PrunedFolder, now: Moment) -> Result<Pruning, WorkError> {
+async fn preview(control: &Control, folder: &PrunedFolder, now: Moment) -> Result<PrunePlan, WorkError> {
     // Approving may be what makes the holds known, and until then no batch can be judged.
-    let (holds, effort, mut readings) = match holds_on(control, &folder.archive, folder.check.heir()).await {
-        Err(WorkError::Refused(_)) => (Vec::new(), ReadBudget { data_files: 0, ..EFFORT }, Readings::default()),
-        holds => (holds?, EFFORT, Readings::load(control, folder, None).await?),
+    let (holds, budget, mut readings) = match folder.holds(control).await {
+        Err(WorkError::Refused(_)) => (Vec::new(), ReadBudget { data_files: 0, ..BUDGET }, Readings::default()),
+        holds => (holds?, BUDGET, Readings::load(control, folder, None).await?),
     };
-    Ok(PrunePlanner { approval: None, ..folder.planner(&holds, now) }.plan(&mut readings, effort, &|| ()).await?)
+    let criteria = PruneCriteria { approval: None, ..folder.criteria(now) };
+    Ok(readings.plan(&folder.archive, &criteria, &holds, budget, &|| ()).await?)
 }
 
-fn share(folder: &PrunedFolder, plan: Option<&Pruning>, policy: String, change: String) -> PruneApproval {
+fn share(folder: &PrunedFolder, plan: Option<&PrunePlan>, policy: String, change: String) -> PruneApproval {
     let readings = plan.iter().flat_map(|plan| &plan.expired).map(|batch| &batch.reading);
     let rules = &folder.check.rules;
     let own: Vec<_> = readings.filter(|reading| rules.in_charge(reading.writer.as_deref()) == Some(&policy)).collect();

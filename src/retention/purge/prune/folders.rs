@@ -5,19 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{
-    plan::{Damaged, PrunePlanner, partitions_before},
-    unreached::is_covered,
-};
+use super::plan::{Damaged, PruneCriteria};
 use crate::{
-    archive::{ArchiveError, CollectionArchive, HoldMatcher, Store},
-    model::{Moment, Namespace, Pattern},
+    archive::{ArchiveError, CollectionArchive, HoldMatcher, Partition, Store},
+    model::{Moment, Namespace, Pattern, TimeRange},
     mongo::{
         Mongo, MongoError,
         control::{Control, Lineage, Pause},
     },
     policy::{ApprovedPruning, ArchiveConfig, Config, PruneCheck, PruneRules, assign},
-    retention::base::WorkError,
+    retention::{base::WorkError, purge::folder_holds::holds_on},
 };
 
 const OWNERS_AT_ONCE: usize = 16;
@@ -39,13 +36,13 @@ pub struct Prunable {
 }
 
 /// What the control database says about the folders.
-pub struct Records {
-    grants: Vec<ApprovedPruning>,
+pub struct PruneRecords {
+    approvals: Vec<ApprovedPruning>,
     lineages: Vec<Lineage>,
 }
 
 /// If the clocks disagree, the earlier one prunes less.
-pub async fn present(mongo: &Mongo) -> Result<Moment, MongoError> {
+pub async fn earlier_now(mongo: &Mongo) -> Result<Moment, MongoError> {
     Ok(mongo.server().await?.now.min(Moment::host_now()))
 }
 
@@ -59,13 +56,23 @@ pub fn pruned_archives(config: &Config) -> Vec<&ArchiveConfig> {
     if patterns(config).is_empty() { Vec::new() } else { config.distinct_archives() }
 }
 
-impl Records {
-    pub async fn read(control: &Control) -> Result<Self, MongoError> {
-        Ok(Self { grants: control.approved_prunings().await?, lineages: control.lineages().await? })
-    }
+/// The time folders that reach before `cutoff`. Undated documents are never deleted, and nor are their copies.
+pub async fn partitions_before(archive: &CollectionArchive, cutoff: Moment) -> Result<Vec<Partition>, ArchiveError> {
+    let mut partitions = archive.partitions(TimeRange::before(cutoff)).await?;
+    partitions.retain(|partition| *partition != Partition::Undated);
+    Ok(partitions)
+}
 
-    fn lineages_under<'a>(&'a self, name: &'a Namespace) -> impl Iterator<Item = &'a Lineage> {
-        self.lineages.iter().filter(move |lineage| lineage.current.namespace == *name)
+/// Whether a policy on the folder's name exports to its archive, and so says how long its batches stay.
+pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
+    let location = config.archives.get(archive.name()).map(|archive| &archive.location);
+    let policies = assign(config, &archive.namespace).policies;
+    policies.iter().filter_map(|policy| policy.store()).any(|archive| Some(&archive.location) == location)
+}
+
+impl PruneRecords {
+    pub async fn read(control: &Control) -> Result<Self, MongoError> {
+        Ok(Self { approvals: control.prune_grants().await?, lineages: control.lineages().await? })
     }
 
     /// `expected` are collections that may have no folder yet.
@@ -104,14 +111,14 @@ impl Records {
         for (name, heirs) in heirs {
             let (archive, location) = (store.archive(&name), location.clone());
             if is_covered(config, &archive) {
-                let check = PruneCheck::new(config, &name, &location, &self.grants);
+                let check = PruneCheck::new(config, &name, &location, &self.approvals);
                 if names.contains(&name) && check.rules.shortest().is_some() {
                     found.folders.push(PrunedFolder { archive, location, check });
                 }
             } else if let Some(heir) = heirs.get(&name).or(heirs.first())
                 && !partitions_before(&archive, Moment::MAX).await?.is_empty()
             {
-                let check = PruneCheck::left_by(config, heir, &name, &location, &self.grants);
+                let check = PruneCheck::left_by(config, heir, &name, &location, &self.approvals);
                 let folder = PrunedFolder { archive, location, check };
                 match self.dispute(config, &folder, &heirs).await? {
                     Some(why) => found.disputed.push((folder, why)),
@@ -143,7 +150,7 @@ impl Records {
         let mut own = BTreeSet::new();
         for heir in heirs {
             own.extend(archive.store().archive(heir).collections().await?.into_iter().flatten());
-            for lineage in self.lineages_under(heir) {
+            for lineage in self.lineages.iter().filter(|lineage| lineage.current.namespace == *heir) {
                 own.extend(lineage.proven.iter().chain([&lineage.current.uuid]).cloned());
             }
         }
@@ -158,7 +165,7 @@ pub async fn left_behind(
     config: &Config,
     archives: &[&ArchiveConfig],
 ) -> Result<Vec<(CollectionArchive, Namespace)>, WorkError> {
-    let (records, mut found) = (Records::read(control).await?, Vec::new());
+    let (records, mut found) = (PruneRecords::read(control).await?, Vec::new());
     for archive in archives {
         for PrunedFolder { archive, check, .. } in records.prunable(config, archive, &[]).await?.folders {
             found.extend(check.heir().map(|heir| (archive, heir.clone())));
@@ -190,10 +197,13 @@ impl PrunedFolder {
         Ok(false)
     }
 
+    pub async fn holds(&self, control: &Control) -> Result<Vec<HoldMatcher>, WorkError> {
+        holds_on(control, &self.archive, self.check.heir()).await
+    }
+
     /// For what the daemon does.
-    pub(super) fn planner<'a>(&'a self, holds: &'a [HoldMatcher], now: Moment) -> PrunePlanner<'a> {
-        let Self { archive, check, .. } = self;
-        PrunePlanner { archive, rules: &check.rules, approval: Some(check), holds, now, damaged: Damaged::Stay }
+    pub fn criteria(&self, now: Moment) -> PruneCriteria<'_> {
+        PruneCriteria { rules: &self.check.rules, approval: Some(&self.check), now, damaged: Damaged::Stay }
     }
 
     /// What waits for approval, in one phrase.

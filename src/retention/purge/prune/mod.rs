@@ -14,8 +14,8 @@ pub use self::{
     approval::{PruneApproval, pending_prunes},
     folders::left_behind,
     overdue::overdue_copies,
-    plan::{Damaged, Pruning},
-    remove::plan_pruning,
+    plan::Damaged,
+    remove::{Pruning, plan_pruning},
     round::{Pruned, prune_errors, prune_round},
     unreached::{Unreached, heir_of, unreached},
 };

@@ -8,9 +8,9 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Prunable, PrunedFolder, Records, present, pruned_archives},
-    plan::{Cause, Pruning, ReadBudget},
-    readings::Readings,
+    folders::{Prunable, PruneRecords, PrunedFolder, earlier_now, pruned_archives},
+    plan::{Cause, PrunePlan},
+    readings::{ReadBudget, Readings},
     unreached::how_to_cover,
 };
 use crate::{
@@ -18,12 +18,12 @@ use crate::{
     model::{Moment, Namespace},
     mongo::{Mongo, control::Control},
     policy::{Code, Config},
-    retention::{base::WorkError, purge::folder_holds::holds_on},
+    retention::base::WorkError,
 };
 
 const MOST_BATCHES: u32 = 10_000;
-const EFFORT: ReadBudget = ReadBudget { names: MOST_BATCHES as usize, manifests: 100, data_files: 0, slice: None };
-/// For one look at a store.
+const BUDGET: ReadBudget = ReadBudget { names: MOST_BATCHES as usize, manifests: 100, data_files: 0, slice: None };
+/// For one listing, or one folder.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// By then a daemon that runs, or a daily timer, has had its chance.
 const NEGLECT: Duration = Duration::from_secs(2 * 86_400);
@@ -32,8 +32,8 @@ const APPROVE: &str = "Run `retentiond approve`, which shows what would be prune
 const RUN: &str =
     "Check that `retentiond run` is running, and read its log. `retentiond archive prune` shows what is due.";
 
-async fn in_time<T>(look: impl Future<Output = Result<T, WorkError>>) -> Result<T, String> {
-    match tokio::time::timeout(PATIENCE, look).await {
+async fn in_time<T>(check: impl Future<Output = Result<T, WorkError>>) -> Result<T, String> {
+    match tokio::time::timeout(PATIENCE, check).await {
         Ok(seen) => seen.map_err(|error| error.to_string()),
         Err(_) => Err(format!("there was no answer within {}s", PATIENCE.as_secs())),
     }
@@ -56,8 +56,9 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
             let fix = "Audit as a user who can read the archive and the control database.";
             Finding::new(Code::Unreadable, Severity::Error, namespace, message, fix)
         };
-        let listing =
-            async { Ok((Records::read(control).await?.prunable(config, archive, &[]).await?, present(mongo).await?)) };
+        let listing = async {
+            Ok((PruneRecords::read(control).await?.prunable(config, archive, &[]).await?, earlier_now(mongo).await?))
+        };
         let (Prunable { folders, disputed, former_names }, now) = match in_time(listing).await {
             Ok(listed) => listed,
             Err(cause) => {
@@ -65,19 +66,20 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
                 continue;
             }
         };
-        let mut looks = Vec::new();
+        let mut checks = Vec::new();
         let disputed = disputed.iter().map(|(folder, why)| (folder, Some(why)));
         for (folder, dispute) in folders.iter().map(|folder| (folder, None)).chain(disputed).collect::<Vec<_>>() {
             let unreadable = |cause| Some(unreadable(Some(folder.archive.namespace.clone()), cause));
-            let finding = async move {
+            let check = async move {
                 match dispute {
-                    Some(why) => look_at_disputed(folder, why, now).await,
-                    None => look(control, config, folder, now).await,
+                    _ if !folder.may_have_expired(now).await? => Ok(None),
+                    Some(why) => Ok(Some(disputed_finding(folder, why))),
+                    None => finding(control, config, folder, now).await,
                 }
             };
-            looks.push(async move { in_time(finding).await.unwrap_or_else(unreadable) });
+            checks.push(async move { in_time(check).await.unwrap_or_else(unreadable) });
         }
-        let found: Vec<Option<Finding>> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
+        let found: Vec<Option<Finding>> = stream::iter(checks).buffered(config.audit.concurrency).collect().await;
         findings.extend(found.into_iter().flatten());
         for name in former_names {
             if folders.iter().any(|folder| *folder.present_name() == name)
@@ -90,10 +92,7 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
     Overdue { findings, former_names: vacant }
 }
 
-async fn look_at_disputed(folder: &PrunedFolder, why: &str, now: Moment) -> Result<Option<Finding>, WorkError> {
-    if !folder.may_have_expired(now).await? {
-        return Ok(None);
-    }
+fn disputed_finding(folder: &PrunedFolder, why: &str) -> Finding {
     let (name, archive) = (&folder.archive.namespace, folder.archive.name());
     let message = format!(
         "Copies in `{archive}` are past the archive_retain of {}, which left them there. They stay, since {why}.",
@@ -105,7 +104,7 @@ async fn look_at_disputed(folder: &PrunedFolder, why: &str, now: Moment) -> Resu
          the time field.",
         how_to_cover(name)
     );
-    Ok(Some(Finding::new(Code::ArchiveOverdue, Severity::Warning, Some(name.clone()), message, fix)))
+    Finding::new(Code::ArchiveOverdue, Severity::Warning, Some(name.clone()), message, fix)
 }
 
 /// Why some batches are still there.
@@ -116,45 +115,41 @@ struct OverdueReason {
     fix: &'static str,
 }
 
-async fn look(
+async fn finding(
     control: &Control,
     config: &Config,
     folder: &PrunedFolder,
     now: Moment,
 ) -> Result<Option<Finding>, WorkError> {
     let archive = &folder.archive;
-    if !folder.may_have_expired(now).await? {
-        return Ok(None);
-    }
-    let (holds, refusal) = match holds_on(control, archive, folder.check.heir()).await {
+    let (holds, refusal) = match folder.holds(control).await {
         Err(WorkError::Refused(refusal)) => (Vec::new(), Some(refusal)),
         holds => (holds?, None),
     };
     let mut readings = Readings::load(control, folder, Some(MOST_BATCHES * 2)).await?;
-    let plan = folder.planner(&holds, now).plan(&mut readings, EFFORT, &|| ()).await?;
+    let plan = readings.plan(archive, &folder.criteria(now), &holds, BUDGET, &|| ()).await?;
+    let (mut reasons, due) = (Vec::new(), (plan.expired.len() + plan.unread.len()) as u64);
+    let mut add = |severity, batches, why, fix| reasons.push(OverdueReason { severity, batches, why, fix });
     let why = format!("the daemon prunes only after `retentiond approve`, since {}", folder.changes());
-    let mut reasons = vec![OverdueReason { severity: Severity::Error, batches: plan.unapproved, why, fix: APPROVE }];
-    let batches = (plan.expired.len() + plan.unread.len()) as u64;
-    reasons.extend(match (refusal, folder.pause(control).await?) {
-        (Some(refusal), _) => {
-            Some(OverdueReason { severity: Severity::Error, batches, why: refusal.to_string(), fix: APPROVE })
-        }
-        (_, Some(_)) => Some(OverdueReason {
-            severity: Severity::Warning,
-            batches,
-            why: "deletion is paused".into(),
-            fix: "Run `retentiond resume`.",
-        }),
-        _ => lateness(&plan, now, config.daemon.interval).map(|(severity, why)| OverdueReason {
-            severity,
-            batches,
-            why,
-            fix: RUN,
-        }),
-    });
-    reasons.extend(kept(&plan));
-    let (why, batches) = ("it is not known yet which policy wrote it, so it may not be due".into(), plan.doubtful);
-    reasons.push(OverdueReason { severity: Severity::Warning, batches, why, fix: RUN });
+    add(Severity::Error, plan.unapproved, why, APPROVE);
+    match (refusal, folder.pause(control).await?, lateness(&plan, now, config.daemon.interval)) {
+        (Some(refusal), ..) => add(Severity::Error, due, refusal.to_string(), APPROVE),
+        (_, Some(_), _) => add(Severity::Warning, due, "deletion is paused".into(), "Run `retentiond resume`."),
+        (_, _, Some((severity, why))) => add(severity, due, why, RUN),
+        (None, None, None) => {}
+    }
+    let mut causes: BTreeMap<&Cause, u64> = BTreeMap::new();
+    plan.kept.iter().for_each(|kept| *causes.entry(&kept.why).or_default() += 1);
+    for (cause, batches) in causes {
+        let (severity, fix) = advice(cause);
+        add(severity, batches, cause.to_string(), fix);
+    }
+    add(
+        Severity::Warning,
+        plan.doubtful,
+        "it is not known yet which policy wrote it, so it may not be due".into(),
+        RUN,
+    );
     reasons.retain(|reason| reason.batches > 0);
     reasons.sort_by_key(|reason| std::cmp::Reverse(reason.severity));
     let Some(worst) = reasons.first() else { return Ok(None) };
@@ -167,33 +162,25 @@ async fn look(
 }
 
 /// `None` while the daemon's next cycles may be all that the batches wait for.
-fn lateness(plan: &Pruning, now: Moment, interval: Duration) -> Option<(Severity, String)> {
-    let read = plan.expired.iter().map(|batch| (batch.removed.batch, batch.since));
+fn lateness(plan: &PrunePlan, now: Moment, interval: Duration) -> Option<(Severity, String)> {
+    let read = plan.expired.iter().map(|batch| (batch.name.id, batch.since));
     let due: Vec<_> = read.chain(plan.unread.iter().map(|(name, since)| (name.id, *since))).collect();
     let late = now.since(due.iter().map(|(_, since)| *since).min()?);
     // A document can be exported long after its copy would have expired.
-    let written = |epoch: u64| Moment::from_millis(i64::try_from(epoch).unwrap_or(i64::MAX));
-    let neglected = now.since(due.iter().map(|(id, since)| written(id.epoch).max(*since)).min()?);
+    let neglected = now.since(due.iter().map(|(id, since)| id.leased_at().max(*since)).min()?);
     let severity = if neglected > NEGLECT + interval { Severity::Error } else { Severity::Warning };
     (late > interval * 3).then(|| {
         (severity, format!("the daemon has not pruned yet, and the oldest expired {} ago", rough_duration(late)))
     })
 }
 
-fn kept(plan: &Pruning) -> impl Iterator<Item = OverdueReason> {
-    let mut causes: BTreeMap<&Cause, u64> = BTreeMap::new();
-    plan.kept.iter().for_each(|kept| *causes.entry(&kept.why).or_default() += 1);
-    causes.into_iter().map(|(cause, batches)| {
-        let (severity, fix) = match cause {
-            Cause::Held(_) => (Severity::Info, "Nothing. They are pruned once the hold is released."),
-            Cause::LaterDate | Cause::Replaces => (Severity::Info, "Nothing. `retentiond archive prune` lists them."),
-            Cause::Damaged => {
-                (Severity::Warning, "Restore them from a backup, or run `retentiond archive prune --include-damaged`.")
-            }
-            Cause::Placeholders => {
-                (Severity::Warning, "Say that the dates are real, or use `retentiond archive erase`.")
-            }
-        };
-        OverdueReason { severity, batches, why: cause.to_string(), fix }
-    })
+fn advice(cause: &Cause) -> (Severity, &'static str) {
+    match cause {
+        Cause::Held(_) => (Severity::Info, "Nothing. They are pruned once the hold is released."),
+        Cause::LaterDate | Cause::Replaces => (Severity::Info, "Nothing. `retentiond archive prune` lists them."),
+        Cause::Damaged => {
+            (Severity::Warning, "Restore them from a backup, or run `retentiond archive prune --include-damaged`.")
+        }
+        Cause::Placeholders => (Severity::Warning, "Say that the dates are real, or use `retentiond archive erase`."),
+    }
 }

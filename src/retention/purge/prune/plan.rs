@@ -1,44 +1,22 @@
-//! Decides which of a folder's batches go. It only reads.
+//! Decides which of a folder's batches go, from the rules and from what has been read of them. It is all pure.
 
 use std::{collections::HashSet, fmt};
 
 use serde::{Serialize, Serializer};
 
-use super::readings::{Readings, digest};
 use crate::{
-    archive::{ArchiveError, BatchName, CollectionArchive, HoldMatcher, Lingering, Listing, Partition, Removed},
-    model::{Moment, Namespace, TimeRange},
+    archive::BatchName,
+    model::{Moment, TimeRange},
     mongo::control::{BatchContents, BatchReading},
     policy::{PruneCheck, PruneRule, PruneRules},
 };
 
-pub type Tick<'a> = &'a (dyn Fn() + Sync);
-
-#[derive(Serialize)]
-pub struct Pruning {
-    pub archive: String,
-    pub namespace: Namespace,
-    pub batches: u64,
-    pub documents: u64,
-    pub bytes: u64,
-    /// Expired batches that stay.
-    pub kept: Vec<Kept>,
-    /// What the bucket still has of removed files.
-    pub old_versions: Vec<Lingering>,
-    #[serde(skip)]
-    pub(super) expired: Vec<Expired>,
-    /// Expired batches whose rule is not approved.
-    #[serde(skip)]
-    pub(super) unapproved: u64,
-    /// Expired batches that the effort did not suffice for, each with the time at which it expired.
-    #[serde(skip)]
-    pub(super) unread: Vec<(BatchName, Moment)>,
-    /// Batches that have expired under one policy, and may be another's.
-    #[serde(skip)]
-    pub(super) doubtful: u64,
-    /// Whether it went through all the batches that may have expired.
-    #[serde(skip)]
-    pub(super) is_whole: bool,
+pub struct PruneCriteria<'a> {
+    pub rules: &'a PruneRules,
+    /// With it, only what is approved goes.
+    pub approval: Option<&'a PruneCheck>,
+    pub now: Moment,
+    pub damaged: Damaged,
 }
 
 /// What becomes of a damaged batch whose name says that it has expired. The name has only each array's earliest date.
@@ -48,10 +26,38 @@ pub enum Damaged {
     Go,
 }
 
-pub(super) struct Expired {
-    /// The current one comes last. Otherwise a revision that an erase replaced would take its place.
+/// A batch that may have expired.
+pub struct BatchFacts {
+    pub name: BatchName,
+    /// All that is left of it, with `name` last. Otherwise a revision that an erase replaced would take its place.
     pub revisions: Vec<BatchName>,
-    pub removed: Removed,
+    /// The earlier batches that share some of its time.
+    pub older: Vec<BatchName>,
+    /// It has `contents` only if they were compared with the holds that are in force.
+    pub reading: Option<BatchReading>,
+}
+
+#[derive(Default)]
+pub struct PrunePlan {
+    /// Oldest first in each time folder.
+    pub expired: Vec<Expired>,
+    /// Expired batches that stay.
+    pub kept: Vec<Kept>,
+    /// Expired batches whose rule is not approved.
+    pub unapproved: u64,
+    /// Expired batches that have not been read, each with the time at which it expired.
+    pub unread: Vec<(BatchName, Moment)>,
+    /// Batches that have expired under one policy, and may be another's.
+    pub doubtful: u64,
+    /// All that it went through and that stay, for whatever reason.
+    pub staying: Vec<BatchName>,
+    /// Whether it went through all the batches that may have expired.
+    pub is_whole: bool,
+}
+
+pub struct Expired {
+    pub name: BatchName,
+    pub revisions: Vec<BatchName>,
     pub reading: BatchReading,
     pub since: Moment,
 }
@@ -91,152 +97,72 @@ impl Serialize for Cause {
     }
 }
 
-/// How much one plan may look at. A batch that it does not get to stays.
-#[derive(Clone, Copy)]
-pub(super) struct ReadBudget {
-    pub names: usize,
-    pub manifests: usize,
-    pub data_files: usize,
-    /// It stops once this many batches go, or at the first that it cannot read. With `None` it counts the rest.
-    pub slice: Option<usize>,
-}
-
-impl ReadBudget {
-    pub const UNBOUNDED: Self = Self { names: usize::MAX, manifests: usize::MAX, data_files: usize::MAX, slice: None };
-}
-
-fn spend(left: &mut usize) -> bool {
-    left.checked_sub(1).map(|rest| *left = rest).is_some()
-}
-
-enum BatchVerdict {
+pub enum BatchVerdict<'a> {
     Young,
-    Doubtful,
     Unapproved,
-    Unread { since: Moment },
-    Stays(BatchReading, Cause),
-    Goes { reading: BatchReading, since: Moment },
+    /// It depends on the policy that wrote it.
+    NeedsManifest,
+    NeedsContents {
+        since: Moment,
+    },
+    Stays(&'a BatchReading, Cause),
+    Goes {
+        reading: &'a BatchReading,
+        since: Moment,
+    },
 }
 
-pub(super) struct PrunePlanner<'a> {
-    pub archive: &'a CollectionArchive,
-    pub rules: &'a PruneRules,
-    /// With it, only what is approved goes.
-    pub approval: Option<&'a PruneCheck>,
-    pub holds: &'a [HoldMatcher],
-    pub now: Moment,
-    pub damaged: Damaged,
-}
-
-/// The time folders that reach before `cutoff`. Undated documents are never deleted, and nor are their copies.
-pub(super) async fn partitions_before(
-    archive: &CollectionArchive,
-    cutoff: Moment,
-) -> Result<Vec<Partition>, ArchiveError> {
-    let mut partitions = archive.partitions(TimeRange::before(cutoff)).await?;
-    partitions.retain(|partition| *partition != Partition::Undated);
-    Ok(partitions)
-}
-
-impl PrunePlanner<'_> {
-    pub async fn plan(
-        &self,
-        readings: &mut Readings,
-        mut effort: ReadBudget,
-        tick: Tick<'_>,
-    ) -> Result<Pruning, ArchiveError> {
-        let mut pruning = Pruning {
-            archive: self.archive.name().to_owned(),
-            namespace: self.archive.namespace.clone(),
-            batches: 0,
-            documents: 0,
-            bytes: 0,
-            kept: Vec::new(),
-            old_versions: Vec::new(),
-            expired: Vec::new(),
-            unapproved: 0,
-            unread: Vec::new(),
-            doubtful: 0,
-            is_whole: false,
-        };
-        readings.begin_plan();
-        let cutoff = self.rules.shortest().map_or(Moment::MIN, |shortest| self.now - shortest);
-        let holds = digest(self.holds);
-        for partition in partitions_before(self.archive, cutoff).await? {
-            let listing = self.archive.listing(partition).await?;
-            let mut candidates: Vec<BatchName> =
-                listing.batches.iter().filter(|name| name.range.to <= cutoff).copied().collect();
-            candidates.sort_by_key(|name| name.id);
-            let mut going = HashSet::new();
-            for name in candidates {
-                if !spend(&mut effort.names) || effort.slice == Some(pruning.expired.len()) {
-                    return Ok(pruning);
-                }
-                tick();
-                let may_replace = |older: &BatchName| older.id < name.id && !going.contains(&older.id);
-                match self.fate(&name, &listing, &holds, readings, &mut effort).await? {
-                    BatchVerdict::Young => {}
-                    BatchVerdict::Doubtful | BatchVerdict::Unread { .. } if effort.slice.is_some() => {
-                        return Ok(pruning);
-                    }
-                    BatchVerdict::Doubtful => pruning.doubtful += 1,
-                    BatchVerdict::Unread { since } => pruning.unread.push((name, since)),
-                    BatchVerdict::Unapproved => pruning.unapproved += 1,
-                    BatchVerdict::Stays(reading, why) => pruning.kept.push(Kept { path: reading.path, why }),
-                    BatchVerdict::Goes { reading, .. } if listing.overlapping(name.range).iter().any(may_replace) => {
-                        pruning.kept.push(Kept { path: reading.path, why: Cause::Replaces })
-                    }
-                    BatchVerdict::Goes { reading, since } => {
-                        pruning.add(&name, listing.revisions_of(&name), reading, since);
-                        going.insert(name.id);
-                        continue;
-                    }
-                }
-                readings.note_staying(self.archive, &name);
+impl PruneCriteria<'_> {
+    /// `batches` are in the order of their export within each time folder. No more than `most` go.
+    pub fn plan(&self, batches: Vec<BatchFacts>, most: usize) -> PrunePlan {
+        let (mut plan, mut going) = (PrunePlan::default(), HashSet::new());
+        for BatchFacts { name, revisions, older, reading } in batches {
+            if plan.expired.len() == most {
+                return plan;
             }
+            match self.judge(&name, reading.as_ref()) {
+                BatchVerdict::Young => {}
+                BatchVerdict::Unapproved => plan.unapproved += 1,
+                BatchVerdict::NeedsManifest => plan.doubtful += 1,
+                BatchVerdict::NeedsContents { since } => plan.unread.push((name, since)),
+                BatchVerdict::Stays(reading, why) => plan.kept.push(Kept { path: reading.path.clone(), why }),
+                BatchVerdict::Goes { reading, .. } if older.iter().any(|older| !going.contains(&older.id)) => {
+                    plan.kept.push(Kept { path: reading.path.clone(), why: Cause::Replaces })
+                }
+                BatchVerdict::Goes { reading, since } => {
+                    plan.expired.push(Expired { name, revisions, reading: reading.clone(), since });
+                    going.insert(name.id);
+                }
+            }
+            plan.staying.extend(Some(name).filter(|name| !going.contains(&name.id)));
         }
-        Ok(Pruning { is_whole: true, ..pruning })
+        PrunePlan { is_whole: true, ..plan }
     }
 
-    /// Reads no more of the batch than it takes. `holds` is the digest of the holds.
-    async fn fate(
-        &self,
-        name: &BatchName,
-        listing: &Listing,
-        holds: &str,
-        readings: &mut Readings,
-        effort: &mut ReadBudget,
-    ) -> Result<BatchVerdict, ArchiveError> {
-        let mut known = readings.get(self.archive, name, self.now);
-        if known.is_none() && !self.approval.is_some_and(PruneCheck::is_uniform) {
-            if !spend(&mut effort.manifests) {
-                return Ok(BatchVerdict::Doubtful);
-            }
-            known = Some(readings.read_manifest(self.archive, name, self.now).await?);
+    /// One batch by itself. It asks for no more reading than it takes.
+    pub fn judge<'r>(&self, name: &BatchName, reading: Option<&'r BatchReading>) -> BatchVerdict<'r> {
+        if reading.is_none() && !self.approval.is_some_and(PruneCheck::is_uniform) {
+            return BatchVerdict::NeedsManifest;
         }
-        let writer = known.as_ref().and_then(|reading| reading.writer.as_deref());
+        let writer = reading.and_then(|reading| reading.writer.as_deref());
         let Some(rule) = self.rules.rule(writer).filter(|rule| name.range.to <= self.now - rule.retain()) else {
-            return Ok(BatchVerdict::Young);
+            return BatchVerdict::Young;
         };
         if self.approval.is_some_and(|approval| approval.change(writer).is_some()) {
-            return Ok(BatchVerdict::Unapproved);
+            return BatchVerdict::Unapproved;
         }
         let since = name.range.to + rule.retain();
-        let reading = match known.filter(|known| known.contents.as_ref().is_some_and(|read| read.holds == holds)) {
-            Some(reading) => reading,
-            None if spend(&mut effort.data_files) => {
-                readings.read_contents(self.archive, name, &listing.revisions_of(name), self.holds, self.now).await?
-            }
-            None => return Ok(BatchVerdict::Unread { since }),
+        let Some(reading @ BatchReading { contents: Some(contents), .. }) = reading else {
+            return BatchVerdict::NeedsContents { since };
         };
-        Ok(match reading.contents.as_ref().and_then(|contents| self.objection(name.range, contents, rule)) {
+        match self.cause_to_keep(name.range, contents, rule) {
             Some(cause) => BatchVerdict::Stays(reading, cause),
             None => BatchVerdict::Goes { reading, since },
-        })
+        }
     }
 
     /// `range` spans the batch's earliest dates.
-    fn objection(&self, range: TimeRange, contents: &BatchContents, rule: &PruneRule) -> Option<Cause> {
+    fn cause_to_keep(&self, range: TimeRange, contents: &BatchContents, rule: &PruneRule) -> Option<Cause> {
         let end = TimeRange::spanning(contents.latest).map_or(range.to, |end| range.to.max(end.to));
         let span = TimeRange { to: end, ..range };
         match (&contents.held_by, contents.latest) {
@@ -248,13 +174,93 @@ impl PrunePlanner<'_> {
     }
 }
 
-impl Pruning {
-    fn add(&mut self, name: &BatchName, revisions: Vec<BatchName>, reading: BatchReading, since: Moment) {
-        let BatchReading { documents, bytes, exported_at, .. } = reading;
-        self.batches += 1;
-        self.documents += documents;
-        self.bytes += bytes;
-        let removed = Removed::whole(name, documents, exported_at);
-        self.expired.push(Expired { revisions, removed, reading, since });
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::archive::BatchId;
+
+    const DAY: i64 = 86_400_000;
+    const TODAY: i64 = 20_000;
+
+    /// The policy `short` keeps copies for 10 days, and any other for 100.
+    fn plan(batches: Vec<BatchFacts>, most: usize, damaged: Damaged) -> PrunePlan {
+        let rule = |days: i64| json!({ "retain_millis": days * DAY, "prunes_placeholders": false, "times": [] });
+        let rules = &serde_json::from_value(json!({ "named": [["short", rule(10)]], "others": rule(100) })).unwrap();
+        PruneCriteria { rules, approval: None, now: Moment::from_millis(TODAY * DAY), damaged }.plan(batches, most)
+    }
+
+    fn batch(sequence: u64, age_days: i64, edit: impl Fn(&mut BatchReading)) -> BatchFacts {
+        let at = Moment::from_millis((TODAY - age_days) * DAY);
+        let name =
+            BatchName { id: BatchId { epoch: 1, sequence }, revision: 0, range: TimeRange { from: at, to: at.next() } };
+        let contents = Some(BatchContents { holds: String::new(), held_by: None, latest: Some(at) });
+        let (batch, path, writer) = (String::new(), String::new(), Some("short".to_owned()));
+        let mut reading = BatchReading { batch, at, writer, path, documents: 1, bytes: 1, exported_at: None, contents };
+        edit(&mut reading);
+        BatchFacts { name, revisions: vec![name], older: Vec::new(), reading: Some(reading) }
+    }
+
+    fn contents(edit: impl Fn(&mut BatchContents)) -> impl Fn(&mut BatchReading) {
+        move |reading| edit(reading.contents.as_mut().unwrap())
+    }
+
+    fn going(plan: &PrunePlan) -> Vec<u64> {
+        plan.expired.iter().map(|batch| batch.name.id.sequence).collect()
+    }
+
+    fn causes(plan: &PrunePlan) -> Vec<Cause> {
+        plan.kept.iter().map(|kept| kept.why.clone()).collect()
+    }
+
+    #[test]
+    fn a_batch_goes_by_the_rule_of_its_writer_and_only_once_it_was_read() {
+        let batches = vec![
+            batch(0, 11, |_| ()),
+            batch(1, 10, |_| ()),
+            batch(2, 11, |reading| reading.writer = Some("gone".into())),
+            batch(3, 101, |reading| reading.writer = Some("gone".into())),
+            batch(4, 11, |reading| reading.contents = None),
+            BatchFacts { reading: None, ..batch(5, 500, |_| ()) },
+        ];
+        let plan = plan(batches, usize::MAX, Damaged::Stay);
+        assert_eq!((going(&plan), plan.unread.len(), plan.doubtful, plan.staying.len()), (vec![0, 3], 1, 1, 4));
+    }
+
+    #[test]
+    fn a_hold_a_later_date_damage_or_a_placeholder_keeps_it() {
+        let batches = || {
+            vec![
+                batch(0, 50, contents(|read| (read.held_by, read.latest) = (Some("case".into()), None))),
+                batch(1, 50, contents(|read| read.latest = Some(Moment::from_millis((TODAY - 10) * DAY)))),
+                batch(2, 50, contents(|read| read.latest = None)),
+                batch(3, TODAY, |_| ()),
+                batch(4, TODAY + 7000, contents(|read| read.latest = Some(Moment::from_millis(0)))),
+            ]
+        };
+        let expected =
+            [Cause::Held("case".into()), Cause::LaterDate, Cause::Damaged, Cause::Placeholders, Cause::Placeholders];
+        assert!(causes(&plan(batches(), usize::MAX, Damaged::Stay)) == expected);
+        assert_eq!(going(&plan(batches(), usize::MAX, Damaged::Go)), [2]);
+    }
+
+    #[test]
+    fn no_batch_goes_before_an_older_one_that_it_may_replace() {
+        let after =
+            |older: &BatchFacts, sequence| BatchFacts { older: vec![older.name], ..batch(sequence, 50, |_| ()) };
+        let (unread, expired) = (batch(0, 50, |reading| reading.contents = None), batch(1, 50, |_| ()));
+        let (blocked, free) = (after(&unread, 2), after(&expired, 3));
+        let behind_blocked = after(&blocked, 4);
+        let plan = plan(vec![unread, expired, blocked, free, behind_blocked], usize::MAX, Damaged::Stay);
+        assert!(going(&plan) == [1, 3] && causes(&plan) == [Cause::Replaces, Cause::Replaces]);
+    }
+
+    #[test]
+    fn a_plan_that_stops_at_its_slice_is_not_whole() {
+        for (most, is_whole) in [(0, false), (2, false), (3, true)] {
+            let plan = plan((0..3).map(|sequence| batch(sequence, 50, |_| ())).collect(), most, Damaged::Stay);
+            assert_eq!((plan.expired.len(), plan.is_whole), (most, is_whole));
+        }
     }
 }

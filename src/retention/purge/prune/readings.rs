@@ -1,11 +1,14 @@
-//! What has been read of a folder's expired batches, so that those that stay are not read in every cycle.
+//! Reads what a plan needs of a folder's batches, and remembers it, so that those that stay are not read in every cycle.
 
 use std::{
     collections::{HashMap, HashSet},
     time::Duration,
 };
 
-use super::folders::PrunedFolder;
+use super::{
+    folders::{PrunedFolder, partitions_before},
+    plan::{BatchFacts, BatchVerdict, PruneCriteria, PrunePlan},
+};
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, Digest, HoldMatcher, Manifest},
     model::Moment,
@@ -15,25 +18,39 @@ use crate::{
     },
 };
 
-/// A damaged file may be put back from a backup, and a held batch may be a damaged one.
+/// A damaged file may be restored from a backup, and a held batch may be a damaged one.
 const DAMAGE_LASTS: Duration = Duration::from_secs(3600);
 const HELD_LASTS: Duration = Duration::from_secs(30 * 86_400);
 
+pub type Tick<'a> = &'a (dyn Fn() + Sync);
+
+/// How much one plan may read. A batch that it does not get to stays.
+#[derive(Clone, Copy)]
+pub struct ReadBudget {
+    pub names: usize,
+    pub manifests: usize,
+    pub data_files: usize,
+    /// No more batches go than this, and it stops at the first that it cannot read. With `None` it counts the rest.
+    pub slice: Option<usize>,
+}
+
+impl ReadBudget {
+    pub const UNBOUNDED: Self = Self { names: usize::MAX, manifests: usize::MAX, data_files: usize::MAX, slice: None };
+}
+
+fn spend(left: &mut usize) -> bool {
+    left.checked_sub(1).map(|rest| *left = rest).is_some()
+}
+
+/// By the path of each batch's manifest, which sorts as a plan goes through them.
 #[derive(Default)]
 pub struct Readings {
-    known: HashMap<String, BatchReading>,
+    by_batch: HashMap<String, BatchReading>,
     stored: HashSet<String>,
     unsaved: HashSet<String>,
-    /// The batches that stay, by the last plan.
-    staying: HashSet<String>,
 }
 
-/// It sorts as a plan goes through the batches.
-fn key(archive: &CollectionArchive, name: &BatchName) -> String {
-    archive.manifest_path(name)
-}
-
-pub fn digest(holds: &[HoldMatcher]) -> String {
+fn digest(holds: &[HoldMatcher]) -> String {
     let mut described: Vec<String> =
         holds.iter().map(|hold| format!("{:?}", (&hold.name, hold.matcher.filter.canonical(), &hold.only))).collect();
     described.sort();
@@ -49,78 +66,87 @@ fn is_current(reading: &BatchReading, now: Moment) -> bool {
     }
 }
 
-async fn manifest(archive: &CollectionArchive, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
-    match archive.manifest(name).await {
-        Err(ArchiveError::Damaged(_)) => Ok(None),
-        manifest => manifest.map(Some),
-    }
-}
-
 impl Readings {
     pub async fn load(control: &Control, folder: &PrunedFolder, most: Option<u32>) -> Result<Self, MongoError> {
         let stored = control.batch_readings(&folder.archive.namespace, &folder.location, most).await?;
-        let known: HashMap<_, _> = stored.into_iter().map(|reading| (reading.batch.clone(), reading)).collect();
-        Ok(Self { stored: known.keys().cloned().collect(), known, ..Self::default() })
+        let by_batch: HashMap<_, _> = stored.into_iter().map(|reading| (reading.batch.clone(), reading)).collect();
+        Ok(Self { stored: by_batch.keys().cloned().collect(), by_batch, ..Self::default() })
     }
 
     /// Stores those of the batches that stay. After a plan that `is_whole`, it forgets the others.
-    pub async fn save(&mut self, control: &Control, folder: &PrunedFolder, is_whole: bool) -> Result<(), MongoError> {
+    pub async fn save(&mut self, control: &Control, folder: &PrunedFolder, plan: &PrunePlan) -> Result<(), MongoError> {
+        let staying: HashSet<String> = plan.staying.iter().map(|name| folder.archive.manifest_path(name)).collect();
         let new: Vec<BatchReading> =
-            self.unsaved.intersection(&self.staying).filter_map(|key| self.known.get(key).cloned()).collect();
-        let gone: Vec<String> = self.stored.difference(&self.staying).filter(|_| is_whole).cloned().collect();
+            self.unsaved.intersection(&staying).filter_map(|key| self.by_batch.get(key).cloned()).collect();
+        let gone: Vec<String> = self.stored.difference(&staying).filter(|_| plan.is_whole).cloned().collect();
         control.update_batch_readings(&folder.archive.namespace, &folder.location, &new, &gone).await?;
-        self.unsaved.retain(|key| !self.staying.contains(key));
-        self.stored.retain(|key| !is_whole || self.staying.contains(key));
+        self.unsaved.retain(|key| !staying.contains(key));
+        self.stored.retain(|key| !plan.is_whole || staying.contains(key));
         Ok(())
     }
 
-    pub fn begin_plan(&mut self) {
-        self.staying.clear();
-    }
-
-    pub fn note_staying(&mut self, archive: &CollectionArchive, name: &BatchName) {
-        self.staying.insert(key(archive, name));
-    }
-
-    pub fn get(&self, archive: &CollectionArchive, name: &BatchName, now: Moment) -> Option<BatchReading> {
-        self.known.get(&key(archive, name)).filter(|reading| is_current(reading, now)).cloned()
-    }
-
-    pub async fn read_manifest(
+    /// Reads what `criteria` ask for, as far as `budget` allows, and plans with that.
+    pub async fn plan(
         &mut self,
         archive: &CollectionArchive,
-        name: &BatchName,
-        now: Moment,
-    ) -> Result<BatchReading, ArchiveError> {
-        Ok(self.note(archive, name, manifest(archive, name).await?, None, now))
-    }
-
-    /// `revisions` are all that is left of the batch.
-    pub async fn read_contents(
-        &mut self,
-        archive: &CollectionArchive,
-        name: &BatchName,
-        revisions: &[BatchName],
+        criteria: &PruneCriteria<'_>,
         holds: &[HoldMatcher],
-        now: Moment,
-    ) -> Result<BatchReading, ArchiveError> {
-        let manifest = manifest(archive, name).await?;
-        let held_by = archive.held_by(name, manifest.as_ref(), holds).await?.map(|hold| hold.name.clone());
-        let latest = if held_by.is_none() { archive.latest_date(revisions).await? } else { None };
-        Ok(self.note(archive, name, manifest, Some(BatchContents { holds: digest(holds), held_by, latest }), now))
+        mut budget: ReadBudget,
+        tick: Tick<'_>,
+    ) -> Result<PrunePlan, ArchiveError> {
+        let (now, holds_digest, most) = (criteria.now, digest(holds), budget.slice.unwrap_or(usize::MAX));
+        let cutoff = criteria.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);
+        let (mut batches, partial) =
+            (Vec::new(), |batches| PrunePlan { is_whole: false, ..criteria.plan(batches, most) });
+        for partition in partitions_before(archive, cutoff).await? {
+            let listing = archive.listing(partition).await?;
+            let mut names: Vec<BatchName> =
+                listing.batches.iter().filter(|name| name.range.to <= cutoff).copied().collect();
+            names.sort_by_key(|name| name.id);
+            for name in names {
+                if !spend(&mut budget.names) {
+                    return Ok(partial(batches));
+                }
+                tick();
+                let revisions = listing.revisions_of(&name);
+                let mut reading =
+                    self.by_batch.get(&archive.manifest_path(&name)).filter(|one| is_current(one, now)).cloned();
+                reading.iter_mut().for_each(|one| drop(one.contents.take_if(|read| read.holds != holds_digest)));
+                loop {
+                    let needs_contents = match criteria.judge(&name, reading.as_ref()) {
+                        BatchVerdict::NeedsManifest if spend(&mut budget.manifests) => false,
+                        BatchVerdict::NeedsContents { .. } if spend(&mut budget.data_files) => true,
+                        BatchVerdict::NeedsManifest | BatchVerdict::NeedsContents { .. } if budget.slice.is_some() => {
+                            return Ok(partial(batches));
+                        }
+                        _ => break,
+                    };
+                    let (manifest, mut contents) = (archive.sound_manifest(&name).await?, None);
+                    if needs_contents {
+                        let held_by =
+                            archive.held_by(&name, manifest.as_ref(), holds).await?.map(|hold| hold.name.clone());
+                        let latest = if held_by.is_none() { archive.latest_date(&revisions).await? } else { None };
+                        contents = Some(BatchContents { holds: holds_digest.clone(), held_by, latest });
+                    }
+                    reading = Some(self.note(archive, &name, manifest.as_ref(), contents, now));
+                }
+                let older = listing.overlapping(name.range).into_iter().filter(|other| other.id < name.id).collect();
+                batches.push(BatchFacts { name, revisions, older, reading });
+            }
+        }
+        Ok(criteria.plan(batches, most))
     }
 
     fn note(
         &mut self,
         archive: &CollectionArchive,
         name: &BatchName,
-        manifest: Option<Manifest>,
+        manifest: Option<&Manifest>,
         contents: Option<BatchContents>,
         at: Moment,
     ) -> BatchReading {
-        let manifest = manifest.as_ref();
         let reading = BatchReading {
-            batch: key(archive, name),
+            batch: archive.manifest_path(name),
             at,
             writer: manifest.map(|manifest| manifest.origin.policy.clone()),
             path: manifest.map_or_else(|| archive.manifest_path(name), |manifest| archive.data_path(manifest)),
@@ -130,7 +156,7 @@ impl Readings {
             contents,
         };
         self.unsaved.insert(reading.batch.clone());
-        self.known.insert(reading.batch.clone(), reading.clone());
+        self.by_batch.insert(reading.batch.clone(), reading.clone());
         reading
     }
 }

@@ -1,28 +1,45 @@
 //! Removes what a plan has found expired, and the command that does so at once.
 
+use serde::Serialize;
+
 use super::{
-    folders::present,
-    plan::{Damaged, Expired, PrunePlanner, Pruning, ReadBudget, Tick},
-    readings::Readings,
+    folders::earlier_now,
+    plan::{Damaged, Expired, Kept, PruneCriteria, PrunePlan},
+    readings::{ReadBudget, Readings, Tick},
 };
 use crate::{
-    archive::{ArchiveSet, CollectionArchive, RemovalKind, Replaced},
+    archive::{ArchiveSet, CollectionArchive, Lingering, RemovalKind, RemovalReceipt, Removed, Replaced},
     model::Namespace,
-    mongo::{Mongo, control::Control},
+    mongo::{Mongo, control::BatchReading},
     policy::{Config, PruneRules},
     retention::{
         base::{Operator, WorkError},
         purge::{
-            archive_lock::{ArchiveLock, ArchiveLocks, BATCHES_PER_RECEIPT},
+            archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT},
             folder_holds::holds_on,
         },
     },
 };
 
+/// What `archive prune` did in one folder, or would do.
+#[derive(Serialize)]
+pub struct Pruning {
+    pub archive: String,
+    pub namespace: Namespace,
+    pub batches: u64,
+    pub documents: u64,
+    pub bytes: u64,
+    /// Expired batches that stay.
+    pub kept: Vec<Kept>,
+    /// What the bucket still has of removed files.
+    pub old_versions: Vec<Lingering>,
+    #[serde(skip)]
+    expired: Vec<Expired>,
+}
+
 /// It only reads. `None` if no policy sets `archive_retain` for the archive. `heir` is the collection that left it behind.
 pub async fn plan_pruning(
     mongo: &Mongo,
-    control: &Control,
     config: &Config,
     archive: &CollectionArchive,
     heir: Option<&Namespace>,
@@ -37,32 +54,41 @@ pub async fn plan_pruning(
     if rules.shortest().is_none() {
         return Ok(None);
     }
-    let (holds, now) = (holds_on(control, archive, heir).await?, present(mongo).await?);
-    let planner = PrunePlanner { archive, rules: &rules, approval: None, holds: &holds, now, damaged };
-    Ok(Some(planner.plan(&mut Readings::default(), ReadBudget::UNBOUNDED, tick).await?))
+    let holds = holds_on(&mongo.control(&config.daemon.control_database), archive, heir).await?;
+    let criteria = PruneCriteria { rules: &rules, approval: None, now: earlier_now(mongo).await?, damaged };
+    let PrunePlan { expired, kept, .. } =
+        Readings::default().plan(archive, &criteria, &holds, ReadBudget::UNBOUNDED, tick).await?;
+    Ok(Some(Pruning {
+        archive: archive.name().to_owned(),
+        namespace: archive.namespace.clone(),
+        batches: expired.len() as u64,
+        documents: expired.iter().map(|batch| batch.reading.documents).sum(),
+        bytes: expired.iter().map(|batch| batch.reading.bytes).sum(),
+        kept,
+        old_versions: Vec::new(),
+        expired,
+    }))
 }
 
 /// It only reads, and needs no lease.
-pub(super) async fn replaced_by(
+pub async fn replaced_by(
     config: &Config,
     archive: &CollectionArchive,
     expired: &[Expired],
 ) -> Result<Vec<Replaced>, WorkError> {
-    let going: Vec<_> = expired.iter().filter_map(|batch| batch.revisions.last().copied()).collect();
+    let going: Vec<_> = expired.iter().map(|batch| batch.name).collect();
     Ok(ArchiveSet::around(std::slice::from_ref(archive), config).await.replaced_by(&going).await?)
 }
 
 /// Under the lease no delete is relying on a batch, and a later one reads its copy back or exports it again.
-/// `renamed` is the custody of the collection's present name, through which a pause under that name takes effect.
-pub(super) async fn remove(
+pub async fn remove(
     lock: &ArchiveLock<'_>,
-    renamed: Option<&ArchiveLock<'_>>,
     archive: &CollectionArchive,
     expired: &[Expired],
     replaced: &[Replaced],
     tick: Tick<'_>,
 ) -> Result<(), WorkError> {
-    if let Some(end) = expired.iter().flat_map(|batch| &batch.revisions).map(|name| name.range.to).max() {
+    if let Some(end) = expired.iter().map(|batch| batch.name.range.to).max() {
         lock.fenced(archive.note_pruned(end)).await?;
     }
     for Replaced { archive, batch, copies } in replaced {
@@ -70,26 +96,25 @@ pub(super) async fn remove(
     }
     // Oldest first, so that a crash never uncovers a replaced version.
     for batches in expired.chunks(BATCHES_PER_RECEIPT) {
-        let removed = batches.iter().map(|batch| batch.removed.clone()).collect();
-        let receipt = lock.record_as(archive, RemovalKind::Prune, removed, None, Vec::new()).await?;
+        let removed = |&Expired { name, reading: BatchReading { documents, exported_at, .. }, .. }| {
+            Removed::whole(name.id, name.revision, documents, exported_at)
+        };
+        let receipt = lock.receipt(archive, RemovalKind::Prune, batches.iter().map(removed).collect());
+        let id = lock.record(archive, &receipt).await?;
         for batch in batches {
-            if lock.is_stopped() {
+            if lock.lease_of(archive)?.stop.is_cancelled() {
                 return Err(WorkError::Interrupted);
             }
             for name in &batch.revisions {
                 tick();
-                let removal = lock.fenced(archive.remove_batch(name));
-                match renamed {
-                    Some(renamed) => renamed.fenced(removal).await?,
-                    None => removal.await?,
-                }
+                lock.fenced(archive.remove_batch(name)).await?;
             }
-            if let Some(name) = batch.revisions.last() {
-                // It needs no fence, since it holds no document.
-                archive.remove_departures(name).await?;
-            }
+            // It needs no fence, since it holds no document.
+            archive.remove_departures(&batch.name).await?;
         }
-        lock.finish(archive, receipt).await?;
+        // So that a batch which a backup brings back is not taken for one that this never reached.
+        let finished_at = Some(lock.operator.mongo.server().await?.now);
+        lock.fenced(archive.record_removal(id, &RemovalReceipt { finished_at, ..receipt })).await?;
     }
     Ok(())
 }
@@ -103,17 +128,13 @@ impl Operator<'_> {
         damaged: Damaged,
         tick: Tick<'_>,
     ) -> Result<Option<Pruning>, WorkError> {
-        ArchiveLocks::with(self, &heir.into_iter().chain([&archive.namespace]).cloned().collect(), async |joint| {
-            let present = heir.filter(|heir| **heir != archive.namespace).map(|heir| archive.store().archive(heir));
-            let (lock, renamed) = (joint.of(archive)?, present.map(|present| joint.of(&present)).transpose()?);
-            let Some(mut pruning) =
-                plan_pruning(self.mongo, &self.control, self.config, archive, heir, damaged, tick).await?
-            else {
+        ArchiveLock::with(self, &heir.into_iter().chain([&archive.namespace]).cloned().collect(), async |lock| {
+            let Some(mut pruning) = plan_pruning(self.mongo, self.config, archive, heir, damaged, tick).await? else {
                 return Ok(None);
             };
-            lock.fenced(archive.tidy(lock.epoch())).await?;
+            lock.tidy(archive).await?;
             let replaced = replaced_by(self.config, archive, &pruning.expired).await?;
-            remove(lock, renamed, archive, &pruning.expired, &replaced, tick).await?;
+            remove(lock, archive, &pruning.expired, &replaced, tick).await?;
             pruning.old_versions = lock.purge(archive, &holds_on(&self.control, archive, heir).await?).await?.lingering;
             Ok(Some(pruning))
         })

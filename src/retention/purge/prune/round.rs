@@ -8,9 +8,8 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{PrunedFolder, Records, present, pruned_archives},
-    plan::ReadBudget,
-    readings::Readings,
+    folders::{PruneRecords, PrunedFolder, earlier_now, pruned_archives},
+    readings::{ReadBudget, Readings},
     remove::{remove, replaced_by},
 };
 use crate::{
@@ -24,7 +23,7 @@ use crate::{
     retention::{
         base::{Context, LeaseGuard, Operator, Refusal, TURN, WorkError},
         permit::Blocker,
-        purge::{archive_lock::ArchiveLock, folder_holds::holds_on},
+        purge::archive_lock::{ArchiveLock, LEASE_POLL},
     },
 };
 
@@ -33,7 +32,6 @@ const SLICE: usize = 200;
 const SLICE_BESIDE_TTL: usize = 20;
 /// Longer than a turn that found the lease taken takes to try again.
 const ROOM_FOR_A_TURN: Duration = Duration::from_secs(6);
-const LEASE_POLL: Duration = Duration::from_millis(200);
 /// How often it starts over, as when a hold is placed.
 const MOST_RETRIES: u32 = 3;
 
@@ -54,7 +52,7 @@ pub async fn prune_round(context: &Context, racing: &[Namespace]) -> Vec<Pruned>
         return Vec::new();
     }
     let control = context.control();
-    let (records, now) = match (Records::read(&control).await, present(&context.mongo).await) {
+    let (records, now) = match (PruneRecords::read(&control).await, earlier_now(&context.mongo).await) {
         (Ok(records), Ok(now)) => (records, now),
         (Err(error), _) | (_, Err(error)) => return vec![failed(error.into())],
     };
@@ -72,13 +70,9 @@ pub async fn prune_round(context: &Context, racing: &[Namespace]) -> Vec<Pruned>
     for archive in archives {
         let mut errors = Vec::new();
         for (_, Pruned { namespace, outcome, .. }) in results.iter().filter(|(own, _)| own.name == archive.name) {
+            let Err(error) = outcome else { continue };
             let (archive, namespace) = (archive.name.clone(), namespace.clone());
-            errors.extend(outcome.as_ref().err().map(|error| PruneError {
-                archive,
-                namespace,
-                at: now,
-                error: error.to_string(),
-            }));
+            errors.push(PruneError { archive, namespace, at: now, error: error.to_string() });
         }
         // A round that was cut short says nothing of the folders that it did not reach.
         if !context.stop.is_cancelled()
@@ -144,13 +138,12 @@ impl PruneWork<'_> {
         let mut readings = Readings::load(&control, &self.folder, None).await?;
         let slice = if self.is_racing { SLICE_BESIDE_TTL } else { SLICE };
         while !self.context.stop.is_cancelled() {
-            let holds = holds_on(&control, &self.folder.archive, self.folder.check.heir()).await?;
-            let planner = self.folder.planner(&holds, now);
-            let effort =
-                ReadBudget { manifests: SLICE, data_files: SLICE, slice: Some(slice), ..ReadBudget::UNBOUNDED };
-            let planning = self.context.stop.run_until_cancelled(planner.plan(&mut readings, effort, &|| ()));
-            let Some(plan) = planning.await.transpose()? else { break };
-            readings.save(&control, &self.folder, plan.is_whole).await?;
+            let (holds, criteria) = (self.folder.holds(&control).await?, self.folder.criteria(now));
+            let budget =
+                ReadBudget { manifests: SLICE, data_files: slice, slice: Some(slice), ..ReadBudget::UNBOUNDED };
+            let planning = readings.plan(&self.folder.archive, &criteria, &holds, budget, &|| ());
+            let Some(plan) = self.context.stop.run_until_cancelled(planning).await.transpose()? else { break };
+            readings.save(&control, &self.folder, &plan).await?;
             if !plan.expired.is_empty() {
                 if let Some(pause) = self.folder.pause(&control).await? {
                     return Ok(Some(Blocker::Paused(pause).to_string()));
@@ -188,37 +181,28 @@ impl PruneWork<'_> {
     ) -> Result<usize, WorkError> {
         let (folder, now) = (&self.folder, self.now);
         let operator = Operator::sign_in(&self.context.mongo, &self.context.config, "past archive_retain").await?;
-        let mut held = Vec::new();
+        let mut lock = ArchiveLock::new(&operator);
         let removal = async {
-            // In the order in which the commands take them.
             for name in BTreeSet::from([&folder.archive.namespace, folder.present_name()]) {
-                let Some(lease_guard) = self.lease(name).await? else { return Ok(None) };
-                held.insert(
-                    if *name == folder.archive.namespace { 0 } else { held.len() },
-                    ArchiveLock::under(&operator, lease_guard).await?,
-                );
+                let Some(lease_guard) = self.lease(name).await? else { return Ok(Vec::new()) };
+                lock.add(lease_guard).await?;
             }
-            for lock in &held {
-                lock.confirm().await?;
-            }
-            let Some((lock, renamed)) = held.split_first() else { return Ok(None) };
-            let holds = holds_on(&operator.control, &folder.archive, folder.check.heir()).await?;
+            lock.confirm().await?;
+            let holds = folder.holds(&operator.control).await?;
             lock.fenced(folder.archive.clear_abandoned(now)).await?;
-            let effort = ReadBudget { manifests: 0, data_files: 0, slice: Some(slice), ..ReadBudget::UNBOUNDED };
-            let plan = folder.planner(&holds, now).plan(readings, effort, &|| ()).await?;
-            remove(lock, renamed.first(), &folder.archive, &plan.expired, replaced, &|| ()).await?;
+            let budget = ReadBudget { manifests: 0, data_files: 0, slice: Some(slice), ..ReadBudget::UNBOUNDED };
+            let plan = readings.plan(&folder.archive, &folder.criteria(now), &holds, budget, &|| ()).await?;
+            remove(&lock, &folder.archive, &plan.expired, replaced, &|| ()).await?;
             for lingering in lock.purge(&folder.archive, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
                 tracing::warn!(namespace = %folder.archive.namespace.escaped(), "after a prune, {}", lingering.problem);
             }
-            Ok::<_, WorkError>(Some(plan))
+            Ok::<_, WorkError>(plan.expired)
         };
-        let plan = removal.await;
-        for lock in held {
-            lock.end().await;
-        }
-        let Some(plan) = plan? else { return Ok(0) };
-        self.documents += plan.documents;
-        Ok(plan.expired.len())
+        let removed = removal.await;
+        lock.end().await;
+        let removed = removed?;
+        self.documents += removed.iter().map(|batch| batch.reading.documents).sum::<u64>();
+        Ok(removed.len())
     }
 
     /// `None` if the process is stopping. A backlog makes way for it, but an export ahead of TTL comes first.

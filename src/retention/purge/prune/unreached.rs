@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
+use super::folders::is_covered;
 use crate::{
     archive::{ArchiveError, CollectionArchive},
     model::{Namespace, Pattern},
-    policy::{Config, assign},
+    policy::Config,
 };
 
 /// A folder that is not pruned.
@@ -14,25 +15,6 @@ pub struct Unreached {
     pub archive: String,
     pub namespace: Namespace,
     pub why: String,
-}
-
-/// Whether a policy on the folder's name exports to its archive, and so says how long its batches stay.
-pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
-    let location = config.archives.get(archive.name()).map(|archive| &archive.location);
-    let policies = assign(config, &archive.namespace).policies;
-    policies.iter().filter_map(|policy| policy.store()).any(|archive| Some(&archive.location) == location)
-}
-
-/// The folders of the collection's former names that have batches.
-async fn former_archives(archive: &CollectionArchive) -> Result<Vec<CollectionArchive>, ArchiveError> {
-    let mut stocked = Vec::new();
-    for name in archive.former_names().await?.iter().filter(|name| **name != archive.namespace) {
-        let former = archive.store().archive(name);
-        if former.is_stocked().await? {
-            stocked.push(former);
-        }
-    }
-    Ok(stocked)
 }
 
 /// The collection by whose policies `archive` is pruned, if it is among those that were `left_behind`.
@@ -71,13 +53,10 @@ pub async fn unreached(
     } else if !is_pruned && !is_covered_here && archive.is_stocked().await? {
         found.push(entry(archive, uncovered(archive)));
     }
-    if is_named {
-        for former in former_archives(archive)
-            .await?
-            .iter()
-            .filter(|former| !is_covered(config, former) && heir_of(former, left_behind).is_none())
-        {
-            let present = archive.namespace.escaped();
+    let former_names = if is_named { archive.former_names().await? } else { Default::default() };
+    for name in former_names.iter().filter(|name| **name != archive.namespace) {
+        let (former, present) = (&archive.store().archive(name), archive.namespace.escaped());
+        if !is_covered(config, former) && heir_of(former, left_behind).is_none() && former.is_stocked().await? {
             found.push(entry(former, format!("it is a former name of {present}, and {}", uncovered(former))));
         }
     }
