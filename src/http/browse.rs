@@ -111,7 +111,7 @@ impl BrowseRequest {
             return Err(bad_input("From and Before", mistake));
         }
         let filter = parsed("Filter", &self.filter, Matcher::parse)?;
-        Ok(Selection { range: Selection::between(from, to), filter, all_versions: false, backwards: false })
+        Ok(Selection { range: Selection::between(from, to), filter, all_versions: false, latest_export_first: false })
     }
 
     /// `live` are the collections that the daemon works on.
@@ -125,7 +125,7 @@ impl BrowseRequest {
             }
             self.fill(&archives, selection.clone(), plan, &mut extract).await?;
             for archive in archives {
-                in_use.extend(archive.is_stocked().await?.then_some(archive));
+                in_use.extend(archive.has_batches().await?.then_some(archive));
             }
             match in_use.is_empty() {
                 true => {

@@ -153,7 +153,7 @@ impl Departures {
     }
 
     /// Adds a check at `at` that took in every unsettled copy before `end`, and perhaps some later ones.
-    pub fn after_look<'a>(
+    pub fn after_check<'a>(
         &self,
         at: BatchId,
         end: Moment,
@@ -194,14 +194,14 @@ mod tests {
             .collect();
         let (gone, edited) = (|epoch| Sighting::Settled(Fate::Gone(batch(epoch))), Sighting::Edited);
         let found = [gone(1), Sighting::Waiting, Sighting::Waiting, edited];
-        let first = Departures::all(Fate::Live).after_look(batch(1), at(2), copies.iter().zip(found));
+        let first = Departures::all(Fate::Live).after_check(batch(1), at(2), copies.iter().zip(found));
         assert!(!first.is_settled_before(at(2)));
-        let second = first.after_look(batch(2), at(4), [(&copies[1], gone(2)), (&copies[2], gone(2))]);
+        let second = first.after_check(batch(2), at(4), [(&copies[1], gone(2)), (&copies[2], gone(2))]);
         let stored: Departures = serde_json::from_value(serde_json::to_value(second).unwrap()).unwrap();
         let sightings: Vec<Sighting> = copies.iter().map(|copy| stored.sighting(copy.time, || copy.identity)).collect();
         assert_eq!(sightings, [gone(1), gone(2), gone(2), edited, Sighting::Waiting]);
         assert!(!stored.is_settled_before(at(4)));
-        let third = stored.after_look(batch(3), at(4), [(&copies[3], gone(3))]);
+        let third = stored.after_check(batch(3), at(4), [(&copies[3], gone(3))]);
         assert!(third.is_settled_before(at(4)) && !third.is_settled_before(at(5)));
     }
 }

@@ -45,7 +45,7 @@ impl ArchiveSet {
         for (name, store) in Store::open_others(config, &names).await {
             let archive = async {
                 let archive = store?.archive(&first.namespace).passing_unreadable();
-                Ok(archive.is_stocked().await?.then_some(archive))
+                Ok(archive.has_batches().await?.then_some(archive))
             };
             match archive.await {
                 Ok(archive) => set.archives.extend(archive),

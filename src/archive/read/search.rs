@@ -32,8 +32,8 @@ pub struct Selection {
     pub range: TimeRange,
     pub filter: Option<Matcher>,
     pub all_versions: bool,
-    /// Visit batches from the latest export to the earliest, and not in the order of their times.
-    pub backwards: bool,
+    /// Otherwise batches are visited in the order of their times.
+    pub latest_export_first: bool,
 }
 
 impl Selection {
@@ -108,7 +108,7 @@ impl Search {
             erasures.push((archive, archive.erasures().await?));
         }
         let (mut unread, mut searched) = (set.selected(selection.range).await?, Vec::new());
-        if selection.backwards {
+        if selection.latest_export_first {
             unread.sort_by_key(|one| Reverse(one.name.id));
         }
         for (archive, erasures) in erasures {

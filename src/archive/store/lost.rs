@@ -105,13 +105,13 @@ impl CollectionArchive {
     }
 
     /// Whether the folder holds batches, or ought to.
-    pub async fn is_stocked(&self) -> Result<bool, ArchiveError> {
+    pub async fn has_batches(&self) -> Result<bool, ArchiveError> {
         Ok(!self.partitions(TimeRange::ALL).await?.is_empty() || !self.lost_batches(TimeRange::ALL).await?.is_empty())
     }
 
     /// Whether anything was ever archived here.
     pub async fn has_any_trace(&self) -> Result<bool, ArchiveError> {
-        Ok(self.is_stocked().await? || self.owner().await?.is_some() || !self.receipts().await?.is_empty())
+        Ok(self.has_batches().await? || self.owner().await?.is_some() || !self.receipts().await?.is_empty())
     }
 
     /// The batches whose documents are gone: the lost ones, and those of which only a manifest is left.

@@ -107,7 +107,7 @@ impl CollectionArchive {
             pruned_before: None,
         };
         let mut names = self.batches(TimeRange::ALL).await?;
-        owner.earlier_uuids = (!self.is_stocked().await?).then(BTreeSet::new);
+        owner.earlier_uuids = (!self.has_batches().await?).then(BTreeSet::new);
         names.sort_by_key(|name| name.id);
         for name in names.iter().rev() {
             if let Some(manifest) = self.sound_manifest(name).await? {

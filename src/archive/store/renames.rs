@@ -28,7 +28,7 @@ impl CollectionArchive {
         }
         // In a file of its own, since another collection may have that name and its lease now.
         for former in names.difference(&owner.former_names).map(|name| self.store.archive(name)) {
-            if former.is_stocked().await? {
+            if former.has_batches().await? {
                 let file = format!("{RENAMED_FOLDER}/{}", Digest::of(self.folder.as_bytes()).hex());
                 former.replace_sealed(&file, &Renamed { to: self.namespace.clone() }).await?;
             }
@@ -60,7 +60,7 @@ impl CollectionArchive {
     /// never was a folder.
     pub async fn collections(&self) -> Result<Option<BTreeSet<String>>, ArchiveError> {
         let owner = survive(self.owner().await)?.ok().flatten();
-        if owner.is_none() && !self.is_stocked().await? {
+        if owner.is_none() && !self.has_batches().await? {
             return Ok(None);
         }
         let (last, earlier) = owner.map(|owner| (owner.collection_uuid, owner.earlier_uuids)).unzip();

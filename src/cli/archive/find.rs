@@ -45,7 +45,7 @@ pub async fn run(args: &FindArgs) -> Result<Exit, Failure> {
         range: args.scope.range()?,
         filter: args.filter.clone(),
         all_versions: args.all_versions,
-        backwards: false,
+        latest_export_first: false,
     };
     let mut out = BufWriter::with_capacity(1 << 18, io::stdout());
     let (mut exit, mut line) = (Exit::Fine, Vec::new());

@@ -45,7 +45,7 @@ struct PruneReport {
 /// A folder that cannot be read counts, since pruning it tells what is wrong.
 async fn any_exists(archives: &[CollectionArchive]) -> bool {
     for archive in archives {
-        if !matches!(archive.is_stocked().await, Ok(false)) || !matches!(archive.owner().await, Ok(None)) {
+        if !matches!(archive.has_batches().await, Ok(false)) || !matches!(archive.owner().await, Ok(None)) {
             return true;
         }
     }

@@ -39,8 +39,12 @@ pub struct RestoreArgs {
 
 pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
-    let selection =
-        Selection { range: args.scope.range()?, filter: args.filter.clone(), all_versions: false, backwards: true };
+    let selection = Selection {
+        range: args.scope.range()?,
+        filter: args.filter.clone(),
+        all_versions: false,
+        latest_export_first: true,
+    };
     let archives = args.scope.place.archives_with_batches(&config, &args.collection).await?;
     // Before anything is written, and so whether or not it will find something.
     if let Some(mistake) = mistakes::in_search(&archives, &selection, false).await? {

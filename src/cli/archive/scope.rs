@@ -150,7 +150,7 @@ impl ArchiveOptions {
                 let former = former.escaped();
                 tracing::warn!("the collection was renamed; for what was archived before, give --collection {former}");
             }
-            if archive.is_stocked().await? {
+            if archive.has_batches().await? {
                 found.push(archive);
             }
         }

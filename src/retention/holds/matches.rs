@@ -212,7 +212,8 @@ impl ArchivedMatches {
 
     async fn search_folder(&mut self, archive: CollectionArchive, held: &HoldMatcher) -> Result<(), ArchiveError> {
         let folder = archive.namespace.clone();
-        let selection = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: true };
+        let selection =
+            Selection { range: TimeRange::ALL, filter: None, all_versions: false, latest_export_first: true };
         let mut search = Search::start(ArchiveSet::of(&[archive]), selection, SearchDepth::Sample).await?;
         while let Some(found) = search.next().await? {
             self.folders.extend((self.folders.last() != Some(&folder)).then(|| folder.clone()));

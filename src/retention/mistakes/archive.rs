@@ -59,7 +59,7 @@ async fn read(
     if !wants_more(census) {
         return Ok(true);
     }
-    let selection = Selection { range, filter: None, all_versions: true, backwards: true };
+    let selection = Selection { range, filter: None, all_versions: true, latest_export_first: true };
     let (mut search, mut is_whole) =
         (Search::start(ArchiveSet::of(archives), selection, SearchDepth::FirstPage).await?, true);
     while wants_more(census)

@@ -169,7 +169,7 @@ pub async fn evidence(
         }
         collections.push(Account { namespace, former_names, counts, reconciles: problems.is_empty(), problems });
     }
-    let approvals = control.prune_grants().await?;
+    let approvals = control.approved_prunings().await?;
     let is_pruning = |policy: &&Arc<Policy>| {
         let Some(location) = policy.store().map(|archive| archive.location.to_string()) else { return false };
         let named = policy.collections.iter().filter_map(|pattern| pattern.literal());

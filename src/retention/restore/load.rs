@@ -37,7 +37,7 @@ impl Restore<'_> {
         };
         let destination = &target.destination;
         // Where an `_id` was used twice, the later export gets it.
-        let selection = Selection { backwards: destination.series.is_none(), ..self.selection.clone() };
+        let selection = Selection { latest_export_first: destination.series.is_none(), ..self.selection.clone() };
         let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let series = destination.series.clone().filter(|_| may_hold_some);

@@ -148,7 +148,7 @@ async fn remember_prune_rules(
     config: &Config,
     live: &[Namespace],
 ) -> Result<(), MongoError> {
-    let grants = control.prune_grants().await?;
+    let grants = control.approved_prunings().await?;
     if grants.is_empty() {
         return Ok(());
     }
@@ -171,7 +171,7 @@ async fn remember_prune_rules(
             && grant.approved_at < loaded_at
             && !grants.contains(&grant)
         {
-            control.renew_prune_grant(&grant).await?;
+            control.renew_approved_pruning(&grant).await?;
         }
     }
     Ok(())

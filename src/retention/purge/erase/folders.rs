@@ -124,7 +124,7 @@ impl Folders {
         // Where the control database has forgotten a rename into another database, the archive still tells of it.
         for Folder { archive, .. } in certain.iter().filter(|one| one.archive.namespace == *name) {
             for other in archive.under_other_names().await? {
-                if !databases.contains(&other.namespace.database) && other.is_stocked().await? {
+                if !databases.contains(&other.namespace.database) && other.has_batches().await? {
                     doubtful.push(other);
                 }
             }

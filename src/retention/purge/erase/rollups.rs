@@ -263,7 +263,8 @@ impl GroupEvidence {
         let keys = groups.iter().filter_map(|group| GroupKey::of(&group.by));
         let mut evidence =
             Self { groups: keys.map(|key| (key, ArchivedMeasurements::default())).collect(), is_collated: false };
-        let everything = Selection { range: TimeRange::ALL, filter: None, all_versions: false, backwards: false };
+        let everything =
+            Selection { range: TimeRange::ALL, filter: None, all_versions: false, latest_export_first: false };
         for (archive, holds) in archives.iter().filter(|_| !groups.is_empty()) {
             let alone = ArchiveSet::of(std::slice::from_ref(archive));
             let mut search = Search::start(alone, everything.clone(), SearchDepth::Whole).await?;

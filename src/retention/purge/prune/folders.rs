@@ -72,7 +72,7 @@ pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
 
 impl PruneRecords {
     pub async fn read(control: &Control) -> Result<Self, MongoError> {
-        Ok(Self { approvals: control.prune_grants().await?, lineages: control.lineages().await? })
+        Ok(Self { approvals: control.approved_prunings().await?, lineages: control.lineages().await? })
     }
 
     /// `expected` are collections that may have no folder yet.

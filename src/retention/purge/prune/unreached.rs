@@ -50,13 +50,13 @@ pub async fn unreached(
     let (is_covered_here, mut found) = (is_covered(config, archive), Vec::new());
     if !is_pruned && is_covered_here && is_named {
         found.push(entry(archive, "its policy sets no `archive_retain`".to_owned()));
-    } else if !is_pruned && !is_covered_here && archive.is_stocked().await? {
+    } else if !is_pruned && !is_covered_here && archive.has_batches().await? {
         found.push(entry(archive, uncovered(archive)));
     }
     let former_names = if is_named { archive.former_names().await? } else { Default::default() };
     for name in former_names.iter().filter(|name| **name != archive.namespace) {
         let (former, present) = (&archive.store().archive(name), archive.namespace.escaped());
-        if !is_covered(config, former) && heir_of(former, left_behind).is_none() && former.is_stocked().await? {
+        if !is_covered(config, former) && heir_of(former, left_behind).is_none() && former.has_batches().await? {
             found.push(entry(former, format!("it is a former name of {present}, and {}", uncovered(former))));
         }
     }

@@ -131,7 +131,7 @@ impl<'a> DepartureCheck<'a> {
         };
         if is_own_round || found().any(is_news) {
             let moved = judged().filter(|(copy, seen)| seen.is_moved(copy)).map(|(copy, _)| copy.identity);
-            let departures = known.after_look(at, end, found()).with_moved(moved);
+            let departures = known.after_check(at, end, found()).with_moved(moved);
             let is_settled = departures.is_settled_before(name.range.to);
             if is_own_round && !is_settled {
                 self.archive.note_some_live(name).await?;
@@ -169,7 +169,7 @@ impl<'a> DepartureCheck<'a> {
                 unsettled => unsettled?,
             };
             let back = copies.iter().filter(|copy| !copy.was_edited && identities.contains(&copy.identity));
-            let departures = known.after_look(later, Moment::MIN, back.map(|copy| (copy, Sighting::Edited)));
+            let departures = known.after_check(later, Moment::MIN, back.map(|copy| (copy, Sighting::Edited)));
             if departures != known {
                 self.archive.record_departures(name.id, &departures).await?;
             }

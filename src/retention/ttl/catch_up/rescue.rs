@@ -116,7 +116,7 @@ impl CatchUp<'_> {
         let expired = TimeRange { to: self.pipeline.mongo().server().await?.now - shortest, ..self.expired };
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
-            let selection = Selection { range, filter: None, all_versions: false, backwards: false };
+            let selection = Selection { range, filter: None, all_versions: false, latest_export_first: false };
             let mut search = Search::start(
                 ArchiveSet::of(std::slice::from_ref(&destination.archive)),
                 selection,
