@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,7 +12,7 @@ use super::{
     error::PolicyError,
     rule::Policy,
     secret::{Secret, SecretSource},
-    store::{StoreBucket, StoreOptions},
+    store::ArchiveConfig,
 };
 use crate::model::{Moment, Namespace, Pattern};
 
@@ -39,6 +38,10 @@ impl Config {
             }
         }
         distinct
+    }
+
+    pub fn has_archive_at(&self, url: &str) -> bool {
+        self.archives.values().any(|archive| archive.location.to_string() == url)
     }
 
     /// Default settings and no policies, for `--uri`.
@@ -122,47 +125,6 @@ pub struct AuditSettings {
 impl Default for AuditSettings {
     fn default() -> Self {
         Self { concurrency: 8, query_timeout: Duration::from_secs(5), count_limit: 100_000 }
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct ArchiveConfig {
-    pub name: String,
-    pub location: Location,
-    /// Of new batches.
-    pub format: ArchiveFormat,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ArchiveFormat {
-    #[default]
-    Bson,
-    Parquet,
-}
-
-#[derive(Debug, Eq)]
-pub enum Location {
-    Folder(PathBuf),
-    Bucket(StoreBucket, StoreOptions),
-}
-
-/// The same place, whatever the credentials.
-impl PartialEq for Location {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Folder(a), Self::Folder(b)) => a == b,
-            (Self::Bucket(a, _), Self::Bucket(b, _)) => a == b,
-            _ => false,
-        }
-    }
-}
-
-impl std::fmt::Display for Location {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Folder(folder) => folder.display().fmt(f),
-            Self::Bucket(bucket, _) => bucket.fmt(f),
-        }
     }
 }
 

@@ -24,14 +24,14 @@ pub use self::{
     bounded::{read_bytes, read_text},
     code::Code,
     columns::{Column, ColumnType},
-    config::{ArchiveConfig, ArchiveFormat, AuditSettings, Config, DaemonSettings, Location, LogFormat, Waiver},
+    config::{AuditSettings, Config, DaemonSettings, LogFormat, Waiver},
     error::PolicyError,
     load::load,
     rollup::{Rollup, RollupTarget},
     rollup_group::{GroupKey, GroupTest, GroupVerdict},
     rule::{Expiry, Load, Policy, Reference, Retention, Undated},
     secret::{Secret, SecretSource},
-    store::{Provider, StoreBucket, StoreOptions, StoreSettings},
+    store::{ArchiveConfig, ArchiveFormat, Location, Provider, StoreBucket, StoreOptions, StoreSettings},
     timing::{ExportAt, LeadTimes},
 };
 

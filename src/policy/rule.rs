@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     columns::Column,
-    config::ArchiveConfig,
     rollup::Rollup,
+    store::ArchiveConfig,
     timing::{ExportAt, LeadTimes},
 };
 use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};

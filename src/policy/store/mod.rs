@@ -1,10 +1,12 @@
-//! Where an archive lies in an object store, and how to sign in to it.
+//! Where an archive lies, and how to sign in to it.
 
 mod bucket;
 mod keys;
+mod location;
 mod options;
 
 pub use self::{
     bucket::{Provider, StoreBucket},
+    location::{ArchiveConfig, ArchiveFormat, Location},
     options::{StoreOptions, StoreSettings},
 };

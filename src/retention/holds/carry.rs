@@ -22,7 +22,7 @@ pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identifi
         for shield in records.shields.iter().filter(|shield| shield.namespace == from.namespace) {
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
-        if let (Some(grant), None) = (grant_of(from), grant_of(to)) {
+        if let (Some(grant), None) = (approved_for(from), approved_for(to)) {
             control.save_approved(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
         }
     }
