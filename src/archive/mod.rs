@@ -9,13 +9,11 @@ mod write;
 pub use self::{
     format::{
         ArchiveError, BatchId, BatchName, Codec, Damage, Deleting, Departures, Digest, Fate, Identity, Manifest,
-        Origin, Partition, Record, RemovalKind, RemovalReceipt, Removed, Scheme, Sighting, UNDATED,
-        Unfinished, Unsettled, WrittenFor, write_json,
+        Origin, Partition, Record, RemovalKind, RemovalReceipt, Removed, Scheme, Sighting, UNDATED, Unfinished,
+        Unsettled, WrittenFor, write_json,
     },
     read::{ArchiveSet, Found, InventoryEntry, Search, SearchDepth, Selection, Verification, verify_archive},
     remove::{Erasure, ErasureSource, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},
-    store::{
-        Claimant, CollectionArchive, HoldCopy, KeyCache, LostBatch, ObjectVersion, Owner, Standing, Store,
-    },
+    store::{Claimant, CollectionArchive, HoldCopy, KeyCache, LostBatch, ObjectVersion, Owner, Standing, Store},
     write::{Check, Comparer, Publisher, Staged, Stager, VerifiedBatch},
 };

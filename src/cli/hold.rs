@@ -96,7 +96,7 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
                 let cause = format!("no hold named {name:?} covers {shown} only because of a possible rename");
                 return Err(Failure::usage(cause + "; see `retentiond hold list`"));
             }
-            say(&format!("The hold {name:?} no longer covers {shown}."))?;
+            say(&format!("The hold {name:?} no longer covers {shown}, under any name."))?;
         }
         HoldCommand::Release(HoldOptions { name, reason, config }) => {
             let (mongo, config) = config.connect().await?;

@@ -401,7 +401,9 @@ fn an_erased_revision_is_noticed_beside_the_later_one_and_without_its_receipt() 
     erase(&scenario, 0);
     put_back();
     expect_named(&scenario, &["verify", "evidence"], &[], &files, &files[..1]);
+    scenario.run_on("events", &["archive", "erase", "--where", "{_id: 0}"]).expect_stdout("1 earlier revisions");
     erase(&scenario, 0);
+    assert_eq!(scenario.run(&["trail"]).stdout.matches("erase").count(), 2);
     expect_named(&scenario, &ALL, &[], &files, &[]);
 
     fs::remove_dir_all(scenario.archive_of("events").root().join("_removals")).unwrap();
@@ -557,4 +559,33 @@ fn evidence_gives_former_names_and_knows_whether_pruning_is_approved() {
     evidence().expect_stdout(&format!("is under {}", scenario.namespace("events"))).expect_stdout("once approved");
     scenario.approve();
     evidence().expect_stdout("prunes at").expect_nowhere("once approved");
+}
+
+#[test]
+fn an_erase_is_unfinished_while_an_archive_that_left_the_policy_file_holds_deleted_documents() {
+    let (mut scenario, _) = archived_in_groups();
+    let (former, url) = (scenario.archive_settings.clone(), scenario.folder().join("archive").display().to_string());
+    let erase = |scenario: &Scenario, id| scenario.run_on("events", &["archive", "erase", "--where", id, "--yes"]);
+    let switch = |scenario: &mut Scenario, settings: String| {
+        scenario.archive_settings = settings;
+        scenario.manage("events", "delete = true");
+    };
+    fs::create_dir(scenario.folder().join("second")).unwrap();
+    switch(&mut scenario, "url = 'second'".into());
+    erase(&scenario, "{_id: 0}").expect_code(3).expect_stdout("is not in the policy file").expect_stdout(&url);
+    switch(&mut scenario, format!("url = 'second'\n[archives.former]\n{former}"));
+    erase(&scenario, "{_id: 0}").expect_success().expect_stdout("Erased 1 copies");
+
+    // A copy that was moved whole is the same archive.
+    fs::rename(&url, scenario.folder().join("moved")).unwrap();
+    switch(&mut scenario, "url = 'moved'".into());
+    erase(&scenario, "{_id: 1}").expect_success().expect_stdout("Erased 1 copies");
+
+    switch(&mut scenario, "url = 'second'".into());
+    let write_off = |more: &[&str]| scenario.run_on("events", &[&["archive", "write-off", "--archive"], more].concat());
+    write_off(&["/no/such"]).expect_code(2);
+    write_off(&[&url]).expect_success();
+    erase(&scenario, "{_id: 2}").expect_code(3);
+    write_off(&[&url, "--yes", "--reason", "shredded"]).expect_success();
+    erase(&scenario, "{_id: 2}").expect_success();
 }

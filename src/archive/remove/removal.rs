@@ -42,16 +42,23 @@ impl CollectionArchive {
                 self.store.remove(&self.pending_path(&name)).await?;
             }
         }
+        for name in self.superseded().await? {
+            self.remove_revision(&name).await?;
+        }
+        Ok(())
+    }
+
+    /// The earlier revisions that are still there beside a sound later one.
+    pub async fn superseded(&self) -> Result<Vec<BatchName>, ArchiveError> {
+        let mut superseded = Vec::new();
         for partition in self.partitions(TimeRange::ALL).await? {
             let listing = self.listing(partition).await?;
             for name in &listing.replaced {
                 let Some(current) = listing.batches.iter().find(|current| current.id == name.id) else { continue };
                 // Otherwise the earlier revision may be the only sound copy.
-                if self.verify(current).await?.is_ok() {
-                    self.remove_revision(name).await?;
-                }
+                superseded.extend(self.verify(current).await?.is_ok().then_some(*name));
             }
         }
-        Ok(())
+        Ok(superseded)
     }
 }

@@ -77,6 +77,8 @@ fn describe(EraseReport { preview, erased }: &EraseReport) -> String {
     let names: Vec<String> = erased.names.iter().map(Namespace::escaped).collect();
     let lines = [
         Some(format!("{verb} {} copies from {} batches.", erased.documents, erased.batches)),
+        (erased.leftovers > 0)
+            .then(|| format!("{verb} {} earlier revisions of batches, which hold erased copies.", erased.leftovers)),
         (erased.names.len() > 1).then(|| format!("The collection is archived as {}.", names.join(" and "))),
         (erased.held > 0)
             .then(|| format!("{} copies stay, in conflict with the hold {}.", erased.held, holds.join(", "))),

@@ -11,6 +11,7 @@ use crate::{
         output::{FormatOption, line},
     },
     model::Namespace,
+    policy::Config,
     retention::Operator,
 };
 
@@ -55,6 +56,9 @@ impl WriteOffRow {
 
 pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
+    if let Some(url) = args.place.archive.as_ref().filter(|url| url.contains('/') && !config.has_archive_at(url)) {
+        return write_off_archive(args, &config, url).await;
+    }
     let archives = args.place.archives_with_batches(&config, &args.collection).await?;
     let mut report = WriteOffReport { preview: !args.yes, batches: Vec::new() };
     for archive in &archives {
@@ -67,6 +71,23 @@ pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
         report.batches.extend(lost.into_iter().map(|lost| WriteOffRow::new(archive, lost)));
     }
     args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    Ok(Exit::Fine)
+}
+
+/// For an archive that has left the policy file.
+async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> Result<Exit, Failure> {
+    let (mongo, name) = (connect(config).await?, args.collection.escaped());
+    if mongo.control(&config.daemon.control_database).binding(&args.collection, url).await?.is_none() {
+        return Err(Failure::usage(format!(
+            "no archive of {name} is on record at {url:?}; `archive erase` lists them"
+        )));
+    }
+    let mut said = format!("Would write off the archive at {url:?}. If it is destroyed, add --yes and --reason.");
+    if let Some(reason) = args.reason.as_ref().filter(|_| args.yes) {
+        Operator::sign_in(&mongo, config, reason).await?.write_off_archive(&args.collection, url).await?;
+        said = format!("Wrote off the archive at {url:?}.");
+    }
+    args.format.print(&WriteOffReport { preview: !args.yes, batches: Vec::new() }, |_| said.clone())?;
     Ok(Exit::Fine)
 }
 

@@ -177,10 +177,10 @@ impl Hold {
         self.names(namespace) || self.followed.iter().any(|one| Some(&one.uuid) == uuid.as_ref())
     }
 
-    /// Those that it follows in doubt, each under its latest name.
+    /// Those that it follows in doubt, under each name that they have had.
     pub fn in_doubt(&self) -> impl Iterator<Item = (&Identified, &Doubt)> {
-        let open = self.doubts.iter().filter(|doubt| !doubt.is_dismissed);
-        open.filter_map(|doubt| Some((self.followed.iter().rfind(|one| one.uuid == doubt.uuid)?, doubt)))
+        let open = |one: &Identified| self.doubts.iter().find(|doubt| !doubt.is_dismissed && doubt.uuid == one.uuid);
+        self.followed.iter().filter_map(move |one| Some((one, open(one)?)))
     }
 
     /// Equal for two holds that have one name and keep the same documents.

@@ -112,7 +112,8 @@ impl Progress {
     pub fn loss(&self, policy: &Policy) -> Option<String> {
         let archive = &policy.store().filter(|_| policy.name == self.policy)?.name;
         let count = self.missing.by_folder.values().sum::<usize>() + usize::from(self.missing.has_unindexed);
-        (count > 0).then(|| format!("the archive `{archive}` is missing at least {count} batches"))
+        let batches = if count == 1 { "batch" } else { "batches" };
+        (count > 0).then(|| format!("the archive `{archive}` is missing at least {count} {batches} as of the last run"))
     }
 
     pub fn fresh(namespace: &Namespace, policy: &str, scope: &str) -> Self {
@@ -150,6 +151,15 @@ impl Control {
 
     pub async fn binding(&self, namespace: &Namespace, location: &str) -> Result<Option<ArchiveBinding>, MongoError> {
         self.get(BINDINGS, id(namespace, location)).await
+    }
+
+    /// Those of one collection, each with its archive's location.
+    pub async fn bindings(&self, namespace: &Namespace) -> Result<Vec<(String, ArchiveBinding)>, MongoError> {
+        let stored: Vec<bson::Document> = self.all(BINDINGS, doc! { "_id.namespace": namespace.to_string() }).await?;
+        let located = |one: bson::Document| {
+            Ok((one.get_document("_id")?.get_str("key")?.to_owned(), bson::deserialize_from_document(one)?))
+        };
+        stored.into_iter().map(located).collect()
     }
 
     pub async fn set_binding(

@@ -3,11 +3,18 @@
 use super::archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT};
 use crate::{
     archive::{CollectionArchive, LostBatch, RemovalKind},
+    model::Namespace,
     mongo::control::{Missing, Progress},
     retention::base::{Operator, Refusal, WorkError},
 };
 
 impl Operator<'_> {
+    /// Forgets an archive that has left the policy file, so that an erase no longer waits for it.
+    pub async fn write_off_archive(&self, namespace: &Namespace, url: &str) -> Result<(), WorkError> {
+        self.control.record("write-off", Some(namespace), format!("the archive at {url:?}"), &self.signature).await?;
+        Ok(self.control.set_binding(namespace, url, None).await?)
+    }
+
     /// It removes no document, so no hold stands against it.
     pub async fn write_off(&self, archive: &CollectionArchive) -> Result<Vec<LostBatch>, WorkError> {
         ArchiveLock::with(self, &[archive.namespace.clone()].into(), async |lock| {

@@ -92,7 +92,7 @@ fn filter_digest(subject: &Matcher, at: Moment) -> String {
 
 /// One word of a POSIX shell's command line.
 fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) && !text.starts_with('-');
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c)) && !text.starts_with('-');
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
@@ -127,9 +127,33 @@ impl<'a> Eraser<'a> {
     async fn folders(&self) -> Result<Option<Folders>, WorkError> {
         let found =
             Folders::find(self.mongo, &self.control, self.config, &self.stores, self.request.collection).await?;
-        let is_archived = !found.certain.is_empty() || !found.doubtful.is_empty();
+        let is_archived =
+            !found.certain.is_empty() || !found.doubtful.is_empty() || !self.unlisted(&found).await?.is_empty();
         let is_kept = is_archived || !rollups_of(self.mongo, self.config, self.request.collection).await?.is_empty();
         Ok(is_kept.then_some(found))
+    }
+
+    /// The archives that hold deleted documents of the collection, and have left the policy file.
+    async fn unlisted(&self, folders: &Folders) -> Result<Vec<Left>, WorkError> {
+        let (mut left, mut reached) = (Vec::new(), Vec::new());
+        for Folder { archive, .. } in &folders.certain {
+            reached.extend(archive.owner().await.ok().flatten().map(|owner| owner.archive_id));
+        }
+        let absent = folders.absent.iter().map(|archive| archive.namespace.clone());
+        for collection in folders.names().into_iter().chain(absent).collect::<BTreeSet<_>>() {
+            for (url, binding) in self.control.bindings(&collection).await? {
+                if !reached.contains(&binding.archive_id) && !self.config.has_archive_at(&url) {
+                    let (name, place) = (shell_word(&collection.to_string()), shell_word(&url));
+                    let problem = format!(
+                        "it holds deleted documents, and is not in the policy file; add it under [archives] and run \
+                         this erase again, or, if it was destroyed, run `retentiond archive write-off --collection \
+                         {name} --archive {place}`"
+                    );
+                    left.push(Left { archive: url, collection: collection.clone(), problem });
+                }
+            }
+        }
+        Ok(left)
     }
 
     fn is_chosen(&self, archive: &CollectionArchive) -> bool {
@@ -195,13 +219,15 @@ impl<'a> Eraser<'a> {
     async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<EraseOutcome, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
         let live = count_live(self.mongo, self.config, &folders.live, self.request.subject).await?;
-        let mut erased = EraseOutcome { names, ..live };
+        let mut erased = EraseOutcome { names, left: self.unlisted(folders).await?, ..live };
         for (name, cause) in &self.unopened {
             let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
             erased.left.push(Left { archive: name.clone(), collection: self.request.collection.clone(), problem });
         }
-        for Folder { archive, .. } in folders.certain.iter().filter(|one| !self.is_chosen(&one.archive)) {
-            if let Some(found) = hidden_in(archive, probe).await? {
+        for Folder { archive, .. } in &folders.certain {
+            if self.is_chosen(archive) {
+                erased.leftovers += archive.superseded().await?.len() as u64;
+            } else if let Some(found) = hidden_in(archive, probe).await? {
                 erased.leave(archive, format!("{found}; run this erase again without --archive"));
             }
         }
@@ -349,8 +375,9 @@ impl Operator<'_> {
                 }
             }
             let remains = erased.remains();
-            // An erasure that could remove nothing is open all the same.
-            if let Some(archive) = targets.first().filter(|_| erased.batches == 0 && !remains.is_empty()) {
+            // An erasure that rewrote nothing may be open all the same, or have removed leftovers.
+            let is_news = !remains.is_empty() || erased.leftovers > 0;
+            if let Some(archive) = targets.first().filter(|_| erased.batches == 0 && is_news) {
                 eraser.record(lock, archive, Vec::new()).await?;
             }
             eraser.settle(lock, &folders, &remains).await?;

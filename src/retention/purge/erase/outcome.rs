@@ -15,6 +15,8 @@ pub struct EraseOutcome {
     /// Copies, with each version counted.
     pub documents: u64,
     pub batches: u64,
+    /// Earlier revisions of batches, which an interrupted erase or a backup left beside the present ones.
+    pub leftovers: u64,
     /// The names under which the collection is archived.
     pub names: BTreeSet<Namespace>,
     pub held: u64,
