@@ -6,14 +6,13 @@ use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
 use super::{
-    bson_zst,
     departures::Departures,
     digest::{Digest, set_digest},
     error::Damage,
     layout::BatchId,
     manifest::Manifest,
     record::{Bucket, Identity, Record, Scheme},
-    structure::{MAX_LEVELS, Structure, is_too_deep},
+    structure::{MAX_LEVELS, Structure, documents_in, is_too_deep},
     version::DocumentVersion,
 };
 use crate::model::{Moment, TimeRange};
@@ -89,27 +88,27 @@ impl Batch {
         }
         let raw = manifest.origin.codec.decode(file, manifest.raw_size as usize);
         let raw = raw.map_err(|error| damage(format!("does not decompress: {error}")))?;
-        let found = bson_zst::documents(&raw)
+        let found = documents_in(&raw)
             .fold((0, 0), |(count, size), document| (count + 1, size + document.as_bytes().len() as u64));
         if found != (manifest.count, manifest.raw_size) {
             return Err(damage(format!("holds {} documents, but its manifest says {}", found.0, manifest.count)));
         }
         // Whoever gets the documents may recurse into them.
-        if bson_zst::documents(&raw).any(is_too_deep) {
+        if documents_in(&raw).any(is_too_deep) {
             return Err(damage(format!("holds a document nested deeper than the limit of {MAX_LEVELS} levels")));
         }
         Ok(Self { manifest, path, raw: raw.into() })
     }
 
     pub(in crate::archive) fn documents(&self) -> impl Iterator<Item = &RawDocument> {
-        bson_zst::documents(&self.raw)
+        documents_in(&self.raw)
     }
 
     pub(in crate::archive) fn records(&self, scheme: &Scheme) -> Vec<Record> {
         if self.manifest.buckets.is_empty() {
             return self.documents().map(|one| scheme.record(one, self.raw.slice_ref(one.as_bytes()))).collect();
         }
-        let (mut documents, mut start) = (bson_zst::documents(&self.raw), 0);
+        let (mut documents, mut start) = (documents_in(&self.raw), 0);
         let record = |bucket: &Bucket| {
             let size: usize = documents.by_ref().take(bucket.count).map(|document| document.as_bytes().len()).sum();
             start += size;

@@ -4,20 +4,27 @@ use std::io;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::CParameter;
 
 use super::{
-    bson_zst,
     layout::{BatchName, DATA_SUFFIXES},
     parquet::{self, Misfits},
     record::{Record, Scheme},
 };
 use crate::policy::{ArchiveFormat, Column, Policy};
 
+/// Level 1 with twice its hash table is nearly as fast, and its files are 3% smaller.
+const LEVEL: i32 = 1;
+const HASH_LOG: u32 = 15;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "lowercase")]
 pub enum Codec {
+    /// Concatenated BSON in one zstd frame, which `zstd -dc | bsondump` reads.
     Bson,
-    Parquet { columns: Vec<Column> },
+    Parquet {
+        columns: Vec<Column>,
+    },
 }
 
 impl Codec {
@@ -43,7 +50,7 @@ impl Codec {
         records: &[Record],
     ) -> io::Result<(Vec<u8>, Misfits)> {
         match self {
-            Self::Bson => Ok((bson_zst::encode(&concatenated(records))?, Misfits::new())),
+            Self::Bson => Ok((compress(records)?, Misfits::new())),
             Self::Parquet { columns } => Ok(parquet::encode(columns, name, scheme, records)?),
         }
     }
@@ -51,7 +58,7 @@ impl Codec {
     /// The documents, concatenated. It fails rather than produce more than `raw_size` bytes.
     pub(in crate::archive) fn decode(&self, file: &Bytes, raw_size: usize) -> io::Result<Vec<u8>> {
         match self {
-            Self::Bson => bson_zst::decode(file, raw_size),
+            Self::Bson => zstd::bulk::decompress(file, raw_size),
             Self::Parquet { columns } => Ok(parquet::decode(columns, file, raw_size)?),
         }
     }
@@ -65,8 +72,15 @@ impl Codec {
     }
 }
 
-fn concatenated(records: &[Record]) -> Vec<u8> {
-    records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat()
+/// In one piece, which zstd compresses faster than a stream.
+fn compress(records: &[Record]) -> io::Result<Vec<u8>> {
+    let raw = records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat();
+    let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
+    compressor.set_parameter(CParameter::HashLog(HASH_LOG))?;
+    compressor.include_checksum(true)?;
+    let mut file = compressor.compress(&raw)?;
+    file.shrink_to_fit();
+    Ok(file)
 }
 
 #[cfg(test)]

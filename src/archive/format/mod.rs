@@ -1,7 +1,6 @@
 //! What the files are called and what they hold. No I/O.
 
 mod batch;
-pub mod bson_zst;
 mod codec;
 mod departures;
 mod digest;
@@ -35,5 +34,6 @@ pub use self::{
     receipt::{RemovalKind, RemovalReceipt, Removed, Unfinished},
     record::{Bucket, Identity, Record, Scheme},
     sealed::{MAX_MANIFEST_BYTES, seal, unseal},
+    structure::documents_in,
     version::{DocumentVersion, Fate, History, Kinship},
 };

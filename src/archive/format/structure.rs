@@ -31,6 +31,16 @@ impl Structure {
     }
 }
 
+/// Splits concatenated BSON. It ends early at anything that is not a whole document.
+pub fn documents_in(mut bytes: &[u8]) -> impl Iterator<Item = &RawDocument> {
+    std::iter::from_fn(move || {
+        let length = usize::try_from(i32::from_le_bytes(*bytes.first_chunk()?)).ok()?;
+        let (document, rest) = bytes.split_at_checked(length)?;
+        bytes = rest;
+        RawDocument::from_bytes(document).ok()
+    })
+}
+
 /// Most documents are too small to need the walk.
 pub fn is_too_deep(document: &RawDocument) -> bool {
     document.as_bytes().len() > MAX_LEVELS * LEAST_BYTES_PER_LEVEL && Structure::of(document).levels > MAX_LEVELS

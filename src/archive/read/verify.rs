@@ -1,4 +1,4 @@
-//! The full read-back of a collection's archive.
+//! What a collection's archive holds and lacks: by its manifests alone, or by a full read-back.
 
 use futures::{StreamExt, stream};
 use serde::Serialize;
@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     archive::{
         format::{ArchiveError, BatchName, Damage, Manifest, survive},
-        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE, compute},
+        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE, READS_AT_ONCE, compute},
     },
     model::TimeRange,
 };
@@ -18,31 +18,6 @@ pub struct Verification {
     pub batches: u64,
     pub documents: u64,
     pub problems: Vec<Damage>,
-}
-
-impl CollectionArchive {
-    /// Reads one batch and checks all that its manifest says.
-    pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>, ArchiveError> {
-        match survive(self.read(name).await)? {
-            Ok(batch) => compute(move || batch.check_content().map(|()| batch.manifest)).await,
-            Err(damage) => Ok(Err(damage)),
-        }
-    }
-
-    /// Read after the batches, so that a folder that is just being started does not seem to lack them.
-    async fn verify_bookkeeping(&self, chain: &Chain) -> Result<Vec<Damage>, ArchiveError> {
-        let judge = |file: &str, is_there: Result<bool, Damage>, is_expected: bool| match is_there {
-            Ok(is_there) => (is_expected && !is_there).then(|| Damage::new(&self.path(file), "is missing")),
-            Err(damage) => Some(damage),
-        };
-        let problems = [
-            judge(OWNER_FILE, survive(self.owner().await)?.map(|owner| owner.is_some()), chain.has_batches()),
-            judge(HEAD_FILE, survive(self.head().await)?.map(|head| head.is_some()), chain.proves_a_head()),
-            survive(self.leads().await)?.err(),
-            self.index_state().await?.err().map(rewritten),
-        ];
-        Ok(problems.into_iter().flatten().collect())
-    }
 }
 
 /// For a file of the index.
@@ -106,4 +81,79 @@ pub async fn verify_archive(
     let lost = archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await?;
     report.problems.extend(lost.into_iter().map(|lost| lost.damage));
     Ok(())
+}
+
+pub struct InventoryEntry {
+    /// `None` if no file of the batch is left.
+    pub name: Option<BatchName>,
+    pub manifest: Option<Manifest>,
+    /// Why its documents cannot be counted on.
+    pub problem: Option<ArchiveError>,
+}
+
+impl CollectionArchive {
+    /// Reads one batch and checks all that its manifest says.
+    pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>, ArchiveError> {
+        match survive(self.read(name).await)? {
+            Ok(batch) => compute(move || batch.check_content().map(|()| batch.manifest)).await,
+            Err(damage) => Ok(Err(damage)),
+        }
+    }
+
+    /// Read after the batches, so that a folder that is just being started does not seem to lack them.
+    async fn verify_bookkeeping(&self, chain: &Chain) -> Result<Vec<Damage>, ArchiveError> {
+        let judge = |file: &str, is_there: Result<bool, Damage>, is_expected: bool| match is_there {
+            Ok(is_there) => (is_expected && !is_there).then(|| Damage::new(&self.path(file), "is missing")),
+            Err(damage) => Some(damage),
+        };
+        let problems = [
+            judge(OWNER_FILE, survive(self.owner().await)?.map(|owner| owner.is_some()), chain.has_batches()),
+            judge(HEAD_FILE, survive(self.head().await)?.map(|head| head.is_some()), chain.proves_a_head()),
+            survive(self.leads().await)?.err(),
+            self.index_state().await?.err().map(rewritten),
+        ];
+        Ok(problems.into_iter().flatten().collect())
+    }
+
+    /// Shows `each` every batch that touches `range`: in time order, and then the lost ones.
+    pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(InventoryEntry)) -> Result<(), ArchiveError> {
+        let archive = &self.passing_unreadable();
+        let mut chain = Chain::start(archive).await?;
+        for partition in archive.partitions(range).await? {
+            let listing = archive.listing(partition).await?;
+            chain.enter(&listing);
+            // After the manifests were listed, since a data file is there before its manifest.
+            let sizes = archive.store.sizes(&archive.path(&partition.folder())).await?;
+            let names = archive.published_in(listing, range).await?;
+            let reads = stream::iter(names).map(|name| async move { (name, archive.manifest(&name).await) });
+            let mut manifests = reads.buffered(READS_AT_ONCE);
+            while let Some((name, manifest)) = manifests.next().await {
+                let (manifest, problem) = match manifest {
+                    Ok(manifest) => {
+                        chain.follow(&manifest);
+                        let size = sizes.get(&name.data_file(manifest.origin.codec.suffix())).copied();
+                        let problem = size_problem(size, manifest.size);
+                        let damage = problem.map(|problem| Damage::new(&archive.data_path(&manifest), problem).into());
+                        (Some(manifest), damage)
+                    }
+                    Err(error @ (ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. })) => (None, Some(error)),
+                    Err(error) => return Err(error),
+                };
+                if problem.is_none() || !archive.was_removed(&name).await? {
+                    each(InventoryEntry { name: Some(name), manifest, problem });
+                }
+            }
+        }
+        for lost in archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
+            each(InventoryEntry { name: None, manifest: None, problem: Some(lost.damage.into()) });
+        }
+        Ok(())
+    }
+}
+
+fn size_problem(found: Option<u64>, expected: u64) -> Option<String> {
+    match found {
+        None => Some("is missing".to_owned()),
+        Some(found) => (found != expected).then(|| format!("has {found} bytes, but its manifest says {expected}")),
+    }
 }

@@ -1,5 +1,6 @@
 //! Takes batches and documents out of the archive, and leaves a receipt.
 
+mod erase_plan;
 mod erasure;
 mod hold_matcher;
 mod old_versions;

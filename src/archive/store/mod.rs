@@ -3,12 +3,10 @@
 mod chain;
 mod collection;
 mod departures;
-mod erasures;
 mod files;
 mod folder;
 mod hold_copies;
 mod index;
-mod index_state;
 mod keys;
 mod leads;
 mod listing;
@@ -17,7 +15,6 @@ mod owner;
 mod pending;
 mod receipts;
 mod remote;
-mod renames;
 mod replies;
 mod signed;
 mod version_pages;
@@ -26,7 +23,6 @@ mod versions;
 pub use self::{
     chain::Chain,
     collection::{CollectionArchive, HEAD_FILE, OWNER_FILE, READS_AT_ONCE},
-    erasures::Erasures,
     files::{Store, compute},
     hold_copies::HoldCopy,
     index::IndexEntry,
@@ -35,6 +31,6 @@ pub use self::{
     listing::Listing,
     lost::LostBatch,
     owner::{Claimant, Owner, Standing},
-    receipts::RECEIPTS_FOLDER,
+    receipts::{Erasures, RECEIPTS_FOLDER},
     version_pages::{ObjectVersion, VersionState},
 };

@@ -1,14 +1,78 @@
-//! Reads and writes the receipts of removals.
+//! The receipts of removals. They also tell of copies that were erased and are back, as after a restore from an older
+//! backup: an erase records the positions that it took out of each batch, and a manifest those that its batch lacks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::collection::CollectionArchive;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::collection::{CollectionArchive, READS_AT_ONCE};
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, RemovalKind, RemovalReceipt, Removed},
-    model::TimeRange,
+    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, RemovalKind, RemovalReceipt, Removed},
+    model::{Moment, TimeRange},
 };
 
 pub const RECEIPTS_FOLDER: &str = "_removals";
+/// In the index, so that it outlasts a backup of the collection's folder.
+const ERASED_FOLDER: &str = "_erased";
+
+pub struct Undone {
+    pub damage: Damage,
+    /// The times of the erasures.
+    pub erasures: BTreeSet<Moment>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct IndexedErasure {
+    at: Moment,
+    batches: Vec<Removed>,
+}
+
+/// What was erased from each batch. Read it before any listing, which could otherwise have a revision that an erase
+/// has removed since.
+#[derive(Default)]
+pub struct Erasures {
+    taken: HashMap<BatchId, Vec<(Moment, Removed)>>,
+    /// Files of the index. The receipts say the same.
+    pub(in crate::archive) damaged: Vec<Damage>,
+}
+
+impl Erasures {
+    pub fn add(&mut self, at: Moment, batches: Vec<Removed>) {
+        for removed in batches.into_iter().filter(|removed| !removed.positions.is_empty()) {
+            self.taken.entry(removed.batch).or_default().push((at, removed));
+        }
+    }
+
+    /// The places in the batch's data file of the copies that are known to be back.
+    pub(in crate::archive) fn back_in(&self, manifest: &Manifest) -> BTreeSet<usize> {
+        let removals = self.taken.get(&manifest.batch).into_iter().flatten().map(|(_, removed)| removed);
+        let comparable = removals.filter(|removed| removed.counts_like(manifest));
+        comparable.flat_map(|removed| manifest.erased.after_removal(&removed.positions)).collect()
+    }
+
+    /// Without a manifest whose positions can be compared, only the revision can tell.
+    pub(in crate::archive) fn undone_in(
+        &self,
+        archive: &CollectionArchive,
+        name: &BatchName,
+        manifest: Option<&Manifest>,
+    ) -> Option<Undone> {
+        let is_back = |removed: &Removed| match manifest.filter(|manifest| removed.counts_like(manifest)) {
+            Some(manifest) => !manifest.erased.covers(&removed.positions),
+            None => name.revision <= removed.revision,
+        };
+        let erasures: BTreeSet<Moment> =
+            self.taken.get(&name.id)?.iter().filter(|(_, removed)| is_back(removed)).map(|(at, _)| *at).collect();
+        let problem = format!(
+            "holds copies that the erase of {} removed; was it restored from an older backup? Run that erase again \
+             (`retentiond trail` lists them)",
+            erasures.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+        );
+        let damage = Damage::new(&archive.data_path_with(name, ""), problem);
+        (!erasures.is_empty()).then_some(Undone { damage, erasures })
+    }
+}
 
 impl CollectionArchive {
     /// `id` only has to be unique.
@@ -81,5 +145,46 @@ impl CollectionArchive {
         }
         receipt.is_settled = true;
         Ok(())
+    }
+
+    /// `file` is the receipt's name.
+    pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
+        let erasure = IndexedErasure { at: receipt.at, batches: receipt.batches.clone() };
+        self.store.replace_sealed(&self.index_path(&format!("{ERASED_FOLDER}/{file}")), &erasure).await
+    }
+
+    /// By the receipts and by the index, since a backup may have replaced either.
+    pub async fn erasures(&self) -> Result<Erasures, ArchiveError> {
+        let (archive, mut erasures) = (&self.passing_unreadable(), Erasures::default());
+        for receipt in archive.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
+            erasures.add(receipt.at, receipt.batches);
+        }
+        for (_, read) in archive.read_folder(&archive.index_path(ERASED_FOLDER)).await? {
+            match read {
+                Ok(IndexedErasure { at, batches }) => erasures.add(at, batches),
+                Err(damage) => erasures.damaged.push(damage),
+            }
+        }
+        Ok(erasures)
+    }
+
+    /// Among all the files of the batches that touch `range`, also those that no search reads. It reads no data file.
+    pub async fn undone(&self, erasures: &Erasures, range: TimeRange) -> Result<Vec<Undone>, ArchiveError> {
+        let (archive, mut found) = (&self.passing_unreadable(), Vec::new());
+        for partition in archive.partitions(range).await? {
+            let listing = archive.listing(partition).await?;
+            let names = listing.batches.into_iter().chain(listing.replaced).chain(listing.orphans);
+            let names: Vec<BatchName> =
+                names.filter(|name| name.range.overlaps(range) && erasures.taken.contains_key(&name.id)).collect();
+            let checks = stream::iter(names).map(|name| async move {
+                archive
+                    .readable_manifest(&name)
+                    .await
+                    .map(|manifest| erasures.undone_in(archive, &name, manifest.as_ref()))
+            });
+            let checked: Vec<Option<Undone>> = checks.buffered(READS_AT_ONCE).try_collect().await?;
+            found.extend(checked.into_iter().flatten());
+        }
+        Ok(found)
     }
 }

@@ -1,7 +1,6 @@
 //! From records to published batches that have been read back.
 
 mod compare;
-mod unarchived;
 mod upload;
 mod writer;
 

@@ -1,6 +1,5 @@
 //! From the archive back to MongoDB.
 
-mod layout;
 mod load;
 mod request;
 mod series;

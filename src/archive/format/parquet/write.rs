@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     archive::format::{
-        bson_zst,
+        documents_in,
         layout::BatchName,
         record::{Record, Scheme},
     },
@@ -29,10 +29,8 @@ use crate::{
 };
 
 pub fn encode(columns: &[Column], name: &BatchName, scheme: &Scheme, records: &[Record]) -> Result<(Vec<u8>, Misfits)> {
-    let rows: Vec<(&Record, &RawDocument)> = records
-        .iter()
-        .flat_map(|record| bson_zst::documents(&record.bytes).map(move |document| (record, document)))
-        .collect();
+    let rows: Vec<(&Record, &RawDocument)> =
+        records.iter().flat_map(|record| documents_in(&record.bytes).map(move |document| (record, document))).collect();
     let (slots, mut misfits) = (slots(columns), Misfits::new());
     let mut file = SerializedFileWriter::new(Vec::new(), schema(&slots)?, Arc::new(properties()))?;
     let mut group = file.next_row_group()?;

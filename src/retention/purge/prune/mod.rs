@@ -8,14 +8,12 @@ mod plan;
 mod readings;
 mod remove;
 mod round;
-mod unreached;
 
 pub use self::{
     approval::{PruneApproval, pending_prunes},
-    folders::left_behind,
+    folders::{Unreached, heir_of, left_behind, unreached},
     overdue::overdue_copies,
     plan::Damaged,
     remove::{Pruning, plan_pruning},
     round::{Pruned, prune_errors, prune_round},
-    unreached::{Unreached, heir_of, unreached},
 };

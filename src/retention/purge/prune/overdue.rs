@@ -8,10 +8,9 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{Prunable, PruneRecords, PrunedFolder, earlier_now, pruned_archives},
+    folders::{Prunable, PruneRecords, PrunedFolder, earlier_now, how_to_cover, pruned_archives},
     plan::{Cause, PrunePlan},
     readings::{ReadBudget, Readings},
-    unreached::how_to_cover,
 };
 use crate::{
     audit::{Finding, Severity, rough_duration},

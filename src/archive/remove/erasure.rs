@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use bson::RawDocument;
 
+use super::HoldMatcher;
 use crate::archive::{
-    format::{ArchiveError, BatchName, Bucket, Damage, Manifest, Record, Removed, bson_zst},
-    remove::hold_matcher::HoldMatcher,
+    format::{ArchiveError, BatchName, Bucket, Damage, Manifest, Record, Removed, documents_in},
     store::{CollectionArchive, Leads},
 };
 
@@ -70,7 +70,7 @@ impl CollectionArchive {
             None => Some(record),
             // An emptied bucket keeps its entry, so that it still replaces its older versions.
             Some(bucket) => {
-                let left = bson_zst::documents(&record.bytes).filter(|_| goes.next() != Some(true));
+                let left = documents_in(&record.bytes).filter(|_| goes.next() != Some(true));
                 let left: Vec<&[u8]> = left.map(RawDocument::as_bytes).collect();
                 Some(scheme.bucket_record(Bucket { count: left.len(), ..bucket }, left.concat().into()))
             }

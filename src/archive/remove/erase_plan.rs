@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use bson::{Bson, Uuid};
 
-use super::rewrite::{Erasure, ErasureSource, Rewrite};
+use super::erasure::{Erasure, ErasureSource, Rewrite};
 use crate::{
     archive::{
         format::{
