@@ -6,14 +6,9 @@ use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
 use super::{
-    departures::Departures,
-    digest::{Digest, set_digest},
-    error::Damage,
-    layout::BatchId,
-    manifest::Manifest,
-    record::{Bucket, Identity, Record, Scheme},
-    structure::{MAX_LEVELS, Structure, documents_in, is_too_deep},
-    version::DocumentVersion,
+    BatchId, Bucket, Damage, Departures, Digest, DocumentVersion, Identity, Manifest, Record, Scheme, documents_in,
+    set_digest,
+    structure::{MAX_LEVELS, Structure, is_too_deep},
 };
 use crate::model::{Moment, TimeRange};
 

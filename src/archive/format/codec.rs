@@ -6,11 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::CParameter;
 
-use super::{
-    layout::{BatchName, DATA_SUFFIXES},
-    parquet::{self, Misfits},
-    record::{Record, Scheme},
-};
+use super::{BatchName, DATA_SUFFIXES, Misfits, Record, Scheme, parquet};
 use crate::policy::{ArchiveFormat, Column, Policy};
 
 /// Level 1 with twice its hash table is nearly as fast, and its files are 3% smaller.

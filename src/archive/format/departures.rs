@@ -5,12 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bson::RawDocumentBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    layout::{BatchId, BatchName},
-    manifest::{Manifest, WrittenFor},
-    record::{Identity, Record},
-    version::Fate,
-};
+use super::{BatchId, BatchName, Fate, Identity, Manifest, Record, WrittenFor};
 use crate::model::{Moment, TimeRange};
 
 /// By default, all are live.

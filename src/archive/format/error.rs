@@ -56,8 +56,10 @@ pub enum ArchiveError {
     Interrupted,
 }
 
+pub type Result<T, E = ArchiveError> = std::result::Result<T, E>;
+
 /// Separates damage, after which work goes on, from errors that stop it.
-pub fn survive<T>(result: Result<T, ArchiveError>) -> Result<Result<T, Damage>, ArchiveError> {
+pub fn survive<T>(result: Result<T>) -> Result<Result<T, Damage>> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(ArchiveError::Damaged(damage)) => Ok(Err(damage)),

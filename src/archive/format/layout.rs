@@ -7,7 +7,7 @@ use jiff::{Timestamp, tz::Offset};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
+use super::Digest;
 use crate::model::{Moment, Namespace, TimeRange};
 
 /// The time under which documents without one are filed.

@@ -3,14 +3,7 @@
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    codec::Codec,
-    id_span::IdSpan,
-    layout::{BatchId, BatchName},
-    parquet::Misfits,
-    positions::Positions,
-    record::{Bucket, Scheme},
-};
+use super::{BatchId, BatchName, Bucket, Codec, IdSpan, Misfits, Positions, Scheme};
 use crate::model::{CopyLimits, Matcher, Moment, Namespace, TimeRange};
 
 /// The largest `batch_size`, the last document past it, and room to spare.

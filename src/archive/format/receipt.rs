@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{layout::BatchId, manifest::Manifest, positions::Positions};
+use super::{BatchId, Manifest, Positions};
 use crate::model::{Moment, Namespace, TimeRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use bson::{RawBsonRef, RawDocument, RawDocumentBuf, Uuid, cstr, oid::ObjectId, s
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{digest::Digest, layout::UNDATED};
+use super::{Digest, UNDATED};
 use crate::model::{Dates, Moment, TimeField, project, values_at};
 
 /// A digest of collection UUID, time, `_id` and shard key, or of some of them.

@@ -3,11 +3,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{
-    digest::Digest,
-    error::{ArchiveError, Damage},
-    parquet::MAPPING_VERSION,
-};
+use super::{ArchiveError, Damage, Digest, MAPPING_VERSION, Result};
 
 /// The newest archive format that this build reads, and the one that it writes.
 const FORMAT_VERSION: u32 = 2;
@@ -27,7 +23,7 @@ pub fn seal<T: Serialize>(path: &str, content: &T) -> Result<Vec<u8>, Damage> {
     Ok(format!("{sealed:#}\n").into_bytes())
 }
 
-pub fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T, ArchiveError> {
+pub fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
     let unreadable = |error: serde_json::Error| Damage::new(path, format!("is not readable JSON: {error}"));
     // Each value follows one of these, or a key that does.
     if bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).nth(MAX_MANIFEST_VALUES).is_some() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{layout::BatchId, record::Identity};
+use super::{BatchId, Identity};
 use crate::model::Moment;
 
 /// What became of a document after a copy of it was made, as a place in the order of batches.

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchName, Damage, Partition},
+        format::{ArchiveError, BatchName, Damage, Partition, Result},
         store::{CollectionArchive, Listing, Store},
     },
     model::TimeRange,
@@ -72,7 +72,7 @@ impl ArchiveSet {
     }
 
     /// Those of the chosen archives, in time order. One that lies in two archives comes once.
-    pub(super) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>, ArchiveError> {
+    pub(super) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>> {
         let mut batches = list(self.chosen(), range).await?;
         batches
             .sort_by_key(|one| (one.name.range.from, one.name.id, std::cmp::Reverse(one.name.revision), one.archive));
@@ -81,7 +81,7 @@ impl ArchiveSet {
     }
 
     /// With those that are lost, as far as their names are known.
-    pub(super) async fn all(&self) -> Result<Vec<Located>, ArchiveError> {
+    pub(super) async fn all(&self) -> Result<Vec<Located>> {
         let mut all = list(&self.archives, TimeRange::ALL).await?;
         for (position, archive) in self.archives.iter().enumerate() {
             let lost = archive.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.name);
@@ -90,7 +90,7 @@ impl ArchiveSet {
         Ok(all)
     }
 
-    pub(super) async fn listing(&mut self, archive: usize, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
+    pub(super) async fn listing(&mut self, archive: usize, partition: Partition) -> Result<Arc<Listing>> {
         if let Some(listing) = self.listings.get(&(archive, partition)) {
             return Ok(listing.clone());
         }
@@ -100,7 +100,7 @@ impl ArchiveSet {
     }
 
     /// The later batches that share some time with `batch`, and those of them that have lost their manifest.
-    pub(super) async fn later_in_its_time(&mut self, batch: &BatchName) -> Result<HashSet<Located>, ArchiveError> {
+    pub(super) async fn later_in_its_time(&mut self, batch: &BatchName) -> Result<HashSet<Located>> {
         let mut later = HashSet::new();
         for archive in 0..self.archives.len() {
             let listing = self.listing(archive, batch.partition()).await?;
@@ -112,7 +112,7 @@ impl ArchiveSet {
     }
 }
 
-async fn list(archives: &[CollectionArchive], range: TimeRange) -> Result<Vec<Located>, ArchiveError> {
+async fn list(archives: &[CollectionArchive], range: TimeRange) -> Result<Vec<Located>> {
     let mut batches = Vec::new();
     for (position, archive) in archives.iter().enumerate() {
         batches.extend(archive.batches(range).await?.into_iter().map(|name| Located { archive: position, name }));

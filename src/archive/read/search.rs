@@ -8,14 +8,12 @@ use std::{
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    archives::{ArchiveSet, Located},
-    successors::{MOST_WANTED, Spans, Successors, WantedCopies},
-};
+use super::{ArchiveSet, Located, MOST_WANTED, Spans, WantedCopies, successors::Successors};
 use crate::{
     archive::{
         format::{
-            ArchiveError, Batch, BatchId, Damage, Deleting, Departures, Entry, Kinship, Manifest, UNDATED, survive,
+            ArchiveError, Batch, BatchId, Damage, Deleting, Departures, Entry, Kinship, Manifest, Result, UNDATED,
+            survive,
         },
         store::{Erasures, KeyCache},
     },
@@ -69,7 +67,7 @@ pub enum SearchDepth {
     Sample,
 }
 
-type Reading = AbortOnDropHandle<Result<Read, ArchiveError>>;
+type Reading = AbortOnDropHandle<Result<Read>>;
 type Read = Result<(Batch, Result<Departures, Damage>), Damage>;
 
 struct SearchedArchive {
@@ -102,7 +100,7 @@ pub struct Search {
 }
 
 impl Search {
-    pub async fn start(set: ArchiveSet, selection: Selection, depth: SearchDepth) -> Result<Self, ArchiveError> {
+    pub async fn start(set: ArchiveSet, selection: Selection, depth: SearchDepth) -> Result<Self> {
         let (mut lost, mut unasked, mut erasures) = (Vec::new(), BTreeMap::new(), Vec::new());
         for archive in set.chosen() {
             erasures.push((archive, archive.erasures().await?));
@@ -142,7 +140,7 @@ impl Search {
         })
     }
 
-    pub async fn next(&mut self) -> Result<Option<Found>, ArchiveError> {
+    pub async fn next(&mut self) -> Result<Option<Found>> {
         loop {
             if let Some(damage) = self.lost.pop() {
                 return Ok(Some(Found::Damaged { damage, is_replaced: false }));
@@ -198,7 +196,7 @@ impl Search {
         &mut self,
         one: Located,
         next: Option<Located>,
-    ) -> Result<Result<(Batch, Departures), Option<Found>>, ArchiveError> {
+    ) -> Result<Result<(Batch, Departures), Option<Found>>> {
         let started = self.ahead.take().filter(|(ahead, _)| *ahead == one);
         let reading = started.map_or_else(|| self.start_reading(one), |(_, reading)| reading);
         self.ahead = next.map(|next| (next, self.start_reading(next)));
@@ -219,7 +217,7 @@ impl Search {
     }
 
     /// `None` if the batch has to wait, or is left out.
-    async fn visit(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
+    async fn visit(&mut self, one: Located) -> Result<Option<Found>> {
         let (batch, departures) = match self.read(one, self.unread.front().copied()).await? {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),
@@ -253,7 +251,7 @@ impl Search {
         Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
     }
 
-    async fn find_successors(&mut self) -> Result<(), ArchiveError> {
+    async fn find_successors(&mut self) -> Result<()> {
         if self.depth == SearchDepth::FirstPage {
             self.most_wanted = (self.wanted.len() * 64).min(MOST_WANTED);
         }
@@ -268,7 +266,7 @@ impl Search {
         Ok(())
     }
 
-    async fn visit_again(&mut self, one: Located) -> Result<Option<Found>, ArchiveError> {
+    async fn visit_again(&mut self, one: Located) -> Result<Option<Found>> {
         let (batch, departures) = match self.read(one, self.waiting.front().copied()).await? {
             Ok(read) => read,
             Err(damaged) => return Ok(damaged),

@@ -7,11 +7,11 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::archives::{ArchiveSet, Located};
+use super::{ArchiveSet, Located};
 use crate::archive::{
     format::{
-        ArchiveError, Batch, BatchId, Damage, Departures, Digest, DocumentVersion, Entry, Fate, IdSpan, Identity,
-        Kinship, survive,
+        Batch, BatchId, Damage, Departures, Digest, DocumentVersion, Entry, Fate, IdSpan, Identity, Kinship, Result,
+        survive,
     },
     store::{CollectionArchive, READS_AT_ONCE, compute},
 };
@@ -77,7 +77,7 @@ impl WantedCopies {
         self.at_any_time = Some(SearchReach { after, through, ids });
     }
 
-    pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors, ArchiveError> {
+    pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors> {
         let mut found = Successors::default();
         if let Some(reach) = self.at_any_time {
             self.batches.extend(spans.within(set, reach).await?);
@@ -132,7 +132,7 @@ fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> V
 }
 
 impl Spans {
-    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach) -> Result<Vec<Located>, ArchiveError> {
+    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach) -> Result<Vec<Located>> {
         let spans = match &mut self.0 {
             Some(spans) => spans,
             empty => empty.insert(set.all().await?.into_iter().map(|one| (one, None)).collect()),
@@ -149,7 +149,7 @@ impl Spans {
     }
 }
 
-async fn ids_of(archive: CollectionArchive, one: Located) -> Result<(Located, Option<IdSpan>), ArchiveError> {
+async fn ids_of(archive: CollectionArchive, one: Located) -> Result<(Located, Option<IdSpan>)> {
     match survive(archive.manifest(&one.name).await)? {
         Ok(manifest) => Ok((one, manifest.ids)),
         Err(_) => Ok((one, archive.recorded_ids(&one.name).await?)),

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchName, Damage, Manifest, survive},
+        format::{ArchiveError, BatchName, Damage, Manifest, Result, survive},
         store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE, READS_AT_ONCE, compute},
     },
     model::TimeRange,
@@ -31,7 +31,7 @@ pub async fn verify_archive(
     range: TimeRange,
     report: &mut Verification,
     tick: &dyn Fn(),
-) -> Result<(), ArchiveError> {
+) -> Result<()> {
     let archive = &archive.passing_unreadable();
     let mut chain = Chain::start(archive).await?;
     let mut cache = KeyCache::new(archive.clone(), None);
@@ -93,7 +93,7 @@ pub struct InventoryEntry {
 
 impl CollectionArchive {
     /// Reads one batch and checks all that its manifest says.
-    pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>, ArchiveError> {
+    pub async fn verify(&self, name: &BatchName) -> Result<Result<Manifest, Damage>> {
         match survive(self.read(name).await)? {
             Ok(batch) => compute(move || batch.check_content().map(|()| batch.manifest)).await,
             Err(damage) => Ok(Err(damage)),
@@ -101,7 +101,7 @@ impl CollectionArchive {
     }
 
     /// Read after the batches, so that a folder that is just being started does not seem to lack them.
-    async fn verify_bookkeeping(&self, chain: &Chain) -> Result<Vec<Damage>, ArchiveError> {
+    async fn verify_bookkeeping(&self, chain: &Chain) -> Result<Vec<Damage>> {
         let judge = |file: &str, is_there: Result<bool, Damage>, is_expected: bool| match is_there {
             Ok(is_there) => (is_expected && !is_there).then(|| Damage::new(&self.path(file), "is missing")),
             Err(damage) => Some(damage),
@@ -116,7 +116,7 @@ impl CollectionArchive {
     }
 
     /// Shows `each` every batch that touches `range`: in time order, and then the lost ones.
-    pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(InventoryEntry)) -> Result<(), ArchiveError> {
+    pub async fn inventory(&self, range: TimeRange, mut each: impl FnMut(InventoryEntry)) -> Result<()> {
         let archive = &self.passing_unreadable();
         let mut chain = Chain::start(archive).await?;
         for partition in archive.partitions(range).await? {

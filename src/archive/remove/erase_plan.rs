@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use bson::{Bson, Uuid};
 
-use super::erasure::{Erasure, ErasureSource, Rewrite};
+use super::{Erasure, ErasureSource, Rewrite};
 use crate::{
     archive::{
         format::{
-            ArchiveError, BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, History, IdSpan, Identity,
-            Positions, Removed, survive,
+            BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, History, IdSpan, Identity, Positions,
+            Removed, Result, survive,
         },
         store::{Lead, Leads},
     },
@@ -76,7 +76,7 @@ struct ErasePlanner<'a> {
 
 impl Erasure {
     /// `tick` is called for each batch.
-    pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self, ArchiveError> {
+    pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self> {
         let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
         for source in sources {
             for part in source.archive.leads().await? {
@@ -127,7 +127,7 @@ impl ErasePlanner<'_> {
         self.erasure.problems.push((source, damage));
     }
 
-    async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(), ArchiveError> {
+    async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<()> {
         let (ErasureSource { archive, holds }, subject) = (&self.sources[source], self.subject);
         let erasures = archive.erasures().await?;
         for lost in archive.all_lost_batches().await? {
@@ -195,7 +195,7 @@ impl ErasePlanner<'_> {
         Ok(())
     }
 
-    async fn find_versions(&mut self, source: usize) -> Result<(), ArchiveError> {
+    async fn find_versions(&mut self, source: usize) -> Result<()> {
         let ErasureSource { archive, holds } = &self.sources[source];
         let unfinished = archive.unfinished_deletions().await?;
         for (number, scanned) in self.scanned.iter().enumerate().filter(|(_, scanned)| scanned.source == source) {

@@ -6,7 +6,7 @@ use bson::RawDocument;
 
 use super::HoldMatcher;
 use crate::archive::{
-    format::{ArchiveError, BatchName, Bucket, Damage, Manifest, Record, Removed, documents_in},
+    format::{BatchName, Bucket, Damage, Manifest, Record, Removed, Result, documents_in},
     store::{CollectionArchive, Leads},
 };
 
@@ -49,16 +49,16 @@ impl Erasure {
 }
 
 impl CollectionArchive {
-    pub async fn begin_erasure(&self, erasure: &Erasure) -> Result<(), ArchiveError> {
+    pub async fn begin_erasure(&self, erasure: &Erasure) -> Result<()> {
         self.note_leads(&erasure.while_running).await
     }
 
-    pub async fn finish_erasure(&self, erasure: &Erasure) -> Result<(), ArchiveError> {
+    pub async fn finish_erasure(&self, erasure: &Erasure) -> Result<()> {
         self.note_leads(&erasure.afterwards).await
     }
 
     /// `revision` must not have been used for this batch before.
-    pub async fn erase_from(&self, rewrite: &Rewrite, revision: u64) -> Result<(), ArchiveError> {
+    pub async fn erase_from(&self, rewrite: &Rewrite, revision: u64) -> Result<()> {
         let batch = self.read(&rewrite.name).await?;
         let scheme = &batch.manifest.origin.scheme;
         let (mut goes, mut erased) = ((0..).map(|position| rewrite.positions.contains(&position)), Vec::new());

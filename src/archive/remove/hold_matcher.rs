@@ -4,7 +4,7 @@ use bson::{RawDocument, Uuid};
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchName, Manifest, survive},
+        format::{BatchName, Manifest, Result, survive},
         store::CollectionArchive,
     },
     model::{Matcher, Moment},
@@ -37,7 +37,7 @@ impl CollectionArchive {
         name: &BatchName,
         manifest: Option<&Manifest>,
         holds: &'a [HoldMatcher],
-    ) -> Result<Option<&'a HoldMatcher>, ArchiveError> {
+    ) -> Result<Option<&'a HoldMatcher>> {
         let Some(first) = holds.iter().find(|hold| manifest.is_none_or(|manifest| hold.reaches(manifest))) else {
             return Ok(None);
         };
@@ -47,7 +47,7 @@ impl CollectionArchive {
 
     /// The latest date in a batch, which an array of dates puts past its bounds. It goes by the last of `revisions`
     /// that is not damaged, and is `None` if all are.
-    pub async fn latest_date(&self, revisions: &[BatchName]) -> Result<Option<Moment>, ArchiveError> {
+    pub async fn latest_date(&self, revisions: &[BatchName]) -> Result<Option<Moment>> {
         for name in revisions.iter().rev() {
             let Ok(batch) = survive(self.read(name).await)? else { continue };
             let field = &batch.manifest.origin.scheme.time_field;

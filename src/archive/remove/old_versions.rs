@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::hold_matcher::HoldMatcher;
+use super::HoldMatcher;
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName, RemovalKind, RemovalReceipt, survive},
+        format::{BatchId, BatchName, RemovalKind, RemovalReceipt, Result, survive},
         store::{CollectionArchive, LEADS_FILE, ObjectVersion, RECEIPTS_FOLDER, VersionState},
     },
     model::Moment,
@@ -96,7 +96,7 @@ impl CollectionArchive {
         holds: &[HoldMatcher],
         now: Moment,
         probe: VersioningProbe,
-    ) -> Result<OldVersions, ArchiveError> {
+    ) -> Result<OldVersions> {
         let versions = match self.store.versions(&self.folder, probe == VersioningProbe::Write).await? {
             Ok(versions) => versions,
             Err(_) if probe == VersioningProbe::Skip => Vec::new(),
@@ -172,7 +172,7 @@ impl CollectionArchive {
     }
 
     /// Otherwise an old version may be the only one.
-    async fn has_sound_receipt(&self, path: &str) -> Result<bool, ArchiveError> {
+    async fn has_sound_receipt(&self, path: &str) -> Result<bool> {
         Ok(matches!(survive(self.read_sealed::<RemovalReceipt>(path).await)?, Ok(Some(_))))
     }
 }

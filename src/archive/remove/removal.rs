@@ -3,21 +3,21 @@
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName},
+        format::{BatchId, BatchName, Result},
         store::{CollectionArchive, OWNER_FILE},
     },
     model::{Moment, TimeRange},
 };
 
 impl CollectionArchive {
-    pub async fn note_pruned(&self, before: Moment) -> Result<(), ArchiveError> {
+    pub async fn note_pruned(&self, before: Moment) -> Result<()> {
         let Some(mut owner) = self.owner().await? else { return Ok(()) };
         owner.pruned_before = owner.pruned_before.max(Some(before));
         self.replace_sealed(OWNER_FILE, &owner).await
     }
 
     /// The pending mark keeps a half-removed batch from looking like one that lost its manifest.
-    pub async fn remove_batch(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub async fn remove_batch(&self, name: &BatchName) -> Result<()> {
         self.mark_pending(name).await?;
         self.remove_entry(name).await?;
         self.store.remove(&self.manifest_path(name)).await?;
@@ -25,7 +25,7 @@ impl CollectionArchive {
     }
 
     /// For a revision that a later one replaces, so that the batch keeps its entry in the index.
-    pub(super) async fn remove_revision(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub(super) async fn remove_revision(&self, name: &BatchName) -> Result<()> {
         self.mark_pending(name).await?;
         self.store.remove(&self.manifest_path(name)).await?;
         self.clear_upload(name).await
@@ -33,7 +33,7 @@ impl CollectionArchive {
 
     /// Removes what an interrupted export, prune or erase left behind before the lease `epoch`. A later holder of
     /// the lease may be about to delete against its upload.
-    pub async fn tidy(&self, epoch: u64) -> Result<(), ArchiveError> {
+    pub async fn tidy(&self, epoch: u64) -> Result<()> {
         let leased_at = BatchId { epoch, sequence: 0 }.leased_at();
         self.clear_abandoned(leased_at).await?;
         for name in self.pending_before(leased_at).await? {
@@ -49,7 +49,7 @@ impl CollectionArchive {
     }
 
     /// The earlier revisions that are still there beside a sound later one.
-    pub async fn superseded(&self) -> Result<Vec<BatchName>, ArchiveError> {
+    pub async fn superseded(&self) -> Result<Vec<BatchName>> {
         let mut superseded = Vec::new();
         for partition in self.partitions(TimeRange::ALL).await? {
             let listing = self.listing(partition).await?;

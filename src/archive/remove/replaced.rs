@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchName, Departures, IdSpan, Identity, Kinship, survive},
+        format::{BatchName, Departures, IdSpan, Identity, Kinship, Result, survive},
         read::{ArchiveSet, Located, MOST_WANTED, Spans, WantedCopies},
         store::{CollectionArchive, READS_AT_ONCE},
     },
@@ -29,7 +29,7 @@ struct Exposed {
 
 impl ArchiveSet {
     /// `going` lie on the first archive. Batches mostly expire in the order of their export, and then it reads none.
-    pub async fn replaced_by(&self, going: &[BatchName]) -> Result<Vec<Replaced>, ArchiveError> {
+    pub async fn replaced_by(&self, going: &[BatchName]) -> Result<Vec<Replaced>> {
         let gone: HashSet<_> = going.iter().map(|name| name.id).collect();
         let (Some(newest), Some(first)) = (gone.iter().max(), self.archives.first()) else { return Ok(Vec::new()) };
         let mut staying = Vec::new();
@@ -64,11 +64,7 @@ impl ArchiveSet {
         Ok(replaced)
     }
 
-    async fn exposed(
-        &self,
-        batch: Located,
-        going: &HashMap<BatchName, IdSpan>,
-    ) -> Result<Option<Exposed>, ArchiveError> {
+    async fn exposed(&self, batch: Located, going: &HashMap<BatchName, IdSpan>) -> Result<Option<Exposed>> {
         let (archive, name) = (&self.archives[batch.archive], &batch.name);
         let Some(manifest) = archive.sound_manifest(name).await? else { return Ok(None) };
         let Some(ids) = manifest.ids.filter(|_| manifest.origin.written_for.is_some()) else { return Ok(None) };
@@ -80,11 +76,7 @@ impl ArchiveSet {
         Ok((!later.is_empty()).then_some(Exposed { batch, departures, later }))
     }
 
-    async fn replaced_among(
-        &self,
-        wanted: WantedCopies,
-        waiting: Vec<(Located, Departures)>,
-    ) -> Result<Vec<Replaced>, ArchiveError> {
+    async fn replaced_among(&self, wanted: WantedCopies, waiting: Vec<(Located, Departures)>) -> Result<Vec<Replaced>> {
         let later = wanted.find(self, &mut Spans::default()).await?;
         let mut replaced = Vec::new();
         for (Located { archive, name }, departures) in if later.is_empty() { Vec::new() } else { waiting } {

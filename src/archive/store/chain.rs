@@ -5,12 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    collection::{CollectionArchive, HEAD_FILE, READS_AT_ONCE},
-    listing::Listing,
-};
+use super::{CollectionArchive, HEAD_FILE, Listing, READS_AT_ONCE};
 use crate::{
-    archive::format::{ArchiveError, BatchId, Manifest, survive},
+    archive::format::{BatchId, Manifest, Result, survive},
     model::{Namespace, TimeRange},
 };
 
@@ -21,23 +18,23 @@ struct Head {
 }
 
 impl CollectionArchive {
-    pub(in crate::archive) async fn head(&self) -> Result<Option<BatchId>, ArchiveError> {
+    pub(in crate::archive) async fn head(&self) -> Result<Option<BatchId>> {
         let Some(head) = self.read_sealed::<Head>(&self.path(HEAD_FILE)).await? else { return Ok(None) };
         self.require_own(&self.path(HEAD_FILE), &head.namespace)?;
         Ok(Some(head.last))
     }
 
-    pub(in crate::archive) async fn set_head(&self, last: BatchId) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn set_head(&self, last: BatchId) -> Result<()> {
         self.replace_sealed(HEAD_FILE, &Head { namespace: self.namespace.clone(), last }).await
     }
 
     /// `None` if it is missing or damaged.
-    pub(in crate::archive) async fn sound_head(&self) -> Result<Option<BatchId>, ArchiveError> {
+    pub(in crate::archive) async fn sound_head(&self) -> Result<Option<BatchId>> {
         Ok(survive(self.head().await)?.ok().flatten())
     }
 
     /// It takes a listing of every folder.
-    pub(in crate::archive) async fn newest_batch(&self) -> Result<Option<BatchId>, ArchiveError> {
+    pub(in crate::archive) async fn newest_batch(&self) -> Result<Option<BatchId>> {
         Ok(self.batches(TimeRange::ALL).await?.iter().map(|name| name.id).max())
     }
 }
@@ -51,13 +48,13 @@ pub struct Chain {
 
 impl Chain {
     /// Call it before any listing, so that the head cannot name a batch that was published after that.
-    pub async fn start(archive: &CollectionArchive) -> Result<Self, ArchiveError> {
+    pub async fn start(archive: &CollectionArchive) -> Result<Self> {
         let last = archive.sound_head().await?;
         Ok(Self { last, referred: last.into_iter().collect(), present: HashSet::new() })
     }
 
     /// Reads every manifest.
-    pub async fn walk(archive: &CollectionArchive) -> Result<Self, ArchiveError> {
+    pub async fn walk(archive: &CollectionArchive) -> Result<Self> {
         let mut chain = Self::start(archive).await?;
         for partition in archive.partitions(TimeRange::ALL).await? {
             let listing = archive.listing(partition).await?;
@@ -89,7 +86,7 @@ impl Chain {
     }
 
     /// The batches that have left neither a file nor a receipt. Of several in a row, it knows only the last.
-    pub async fn broken_links(self, archive: &CollectionArchive) -> Result<Vec<BatchId>, ArchiveError> {
+    pub async fn broken_links(self, archive: &CollectionArchive) -> Result<Vec<BatchId>> {
         let Self { last, referred: mut gone, present } = self;
         gone.retain(|id| last.is_none_or(|last| *id <= last) && !present.contains(id));
         if !gone.is_empty() {

@@ -6,14 +6,11 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    files::{Store, compute},
-    listing::Listing,
-};
+use super::{Listing, Store, compute};
 use crate::{
     archive::format::{
-        ArchiveError, Batch, BatchId, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, collection_folder,
-        survive, unseal,
+        ArchiveError, Batch, BatchId, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, Result,
+        collection_folder, survive, unseal,
     },
     model::{Moment, Namespace, TimeRange},
 };
@@ -43,12 +40,12 @@ impl Store {
     }
 
     /// Every collection that has a folder here, or by the index ought to.
-    pub async fn archives(&self) -> Result<Vec<CollectionArchive>, ArchiveError> {
+    pub async fn archives(&self) -> Result<Vec<CollectionArchive>> {
         self.archives_of(|_| true).await
     }
 
     /// The same for some databases.
-    pub async fn archives_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<CollectionArchive>, ArchiveError> {
+    pub async fn archives_of(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<CollectionArchive>> {
         let decode = |name: &str| percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned();
         let mut folders = BTreeSet::new();
         for root in [String::new(), format!("{INDEX_FOLDER}/")] {
@@ -106,7 +103,7 @@ impl CollectionArchive {
         self.only.as_ref().is_none_or(|only| only.contains(&manifest.origin.scheme.collection_uuid.to_string()))
     }
 
-    pub(in crate::archive) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
+    pub(in crate::archive) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>> {
         let found = self.store.get(path, limit).await;
         if self.passes_unreadable
             && let Err(ArchiveError::Store { cause, may_be_one_file: true, .. }) = &found
@@ -140,17 +137,14 @@ impl CollectionArchive {
     }
 
     /// The time folders in which a batch may hold a time in `range`.
-    pub(super) async fn partitions_reaching(
-        &self,
-        range: TimeRange,
-    ) -> Result<RangeInclusive<Partition>, ArchiveError> {
+    pub(super) async fn partitions_reaching(&self, range: TimeRange) -> Result<RangeInclusive<Partition>> {
         let owner = if range.from == Moment::MIN { None } else { survive(self.owner().await)?.ok().flatten() };
         let overhang = owner.map_or(LONGEST_OVERHANG, |owner| Duration::from_secs(owner.overhang_seconds));
         Ok(Partition::of(range.from - overhang)..=Partition::of(range.to - Duration::from_millis(1)))
     }
 
     /// The time folders that exist for `range`, in order.
-    pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+    pub async fn partitions(&self, range: TimeRange) -> Result<Vec<Partition>> {
         let wanted = self.partitions_reaching(range).await?;
         let mut found = BTreeSet::new();
         for folder in self.store.entries(&self.folder).await?.folders {
@@ -167,13 +161,13 @@ impl CollectionArchive {
         Ok(found.into_iter().filter(|partition| wanted.contains(partition)).collect())
     }
 
-    pub async fn listing(&self, partition: Partition) -> Result<Listing, ArchiveError> {
+    pub async fn listing(&self, partition: Partition) -> Result<Listing> {
         Ok(Listing::new(partition, &self.store.entries(&self.path(&partition.folder())).await?.files))
     }
 
     /// The batches that may hold a time in `range`, in time order. Those that lost their manifest are among them, so
     /// that nobody passes over them in silence.
-    pub async fn batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
+    pub async fn batches(&self, range: TimeRange) -> Result<Vec<BatchName>> {
         let mut names = Vec::new();
         for partition in self.partitions(range).await? {
             names.extend(self.published_in(self.listing(partition).await?, range).await?);
@@ -182,11 +176,7 @@ impl CollectionArchive {
     }
 
     /// The same, for one time folder.
-    pub(in crate::archive) async fn published_in(
-        &self,
-        listing: Listing,
-        range: TimeRange,
-    ) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(in crate::archive) async fn published_in(&self, listing: Listing, range: TimeRange) -> Result<Vec<BatchName>> {
         let Listing { batches: mut names, mut orphans, .. } = listing;
         names.retain(|name| name.range.overlaps(range));
         orphans.retain(|name| name.range.overlaps(range));
@@ -196,11 +186,11 @@ impl CollectionArchive {
     }
 
     /// It reads none of the file, which may have any size.
-    pub(in crate::archive) async fn exists(&self, path: &str) -> Result<bool, ArchiveError> {
+    pub(in crate::archive) async fn exists(&self, path: &str) -> Result<bool> {
         Ok(!matches!(survive(self.get(path, 0).await)?, Ok(None)))
     }
 
-    pub async fn manifest(&self, name: &BatchName) -> Result<Manifest, ArchiveError> {
+    pub async fn manifest(&self, name: &BatchName) -> Result<Manifest> {
         let path = self.manifest_path(name);
         let manifest: Manifest = self.read_sealed(&path).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
         if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
@@ -213,19 +203,19 @@ impl CollectionArchive {
     }
 
     /// `None` if it is damaged.
-    pub async fn sound_manifest(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
+    pub async fn sound_manifest(&self, name: &BatchName) -> Result<Option<Manifest>> {
         Ok(survive(self.manifest(name).await)?.ok())
     }
 
     /// `None` if it is damaged, or of a newer format. Whoever needs the batch's documents meets that error.
-    pub(super) async fn readable_manifest(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
+    pub(super) async fn readable_manifest(&self, name: &BatchName) -> Result<Option<Manifest>> {
         match self.manifest(name).await {
             Err(ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. }) => Ok(None),
             manifest => manifest.map(Some),
         }
     }
 
-    pub(in crate::archive) async fn read(&self, name: &BatchName) -> Result<Batch, ArchiveError> {
+    pub(in crate::archive) async fn read(&self, name: &BatchName) -> Result<Batch> {
         let manifest = self.manifest(name).await?;
         let path = self.data_path(&manifest);
         let file = self.get(&path, manifest.size).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
@@ -240,10 +230,7 @@ impl CollectionArchive {
         Err(Damage::new(path, format!("belongs to another collection, {}", namespace.escaped())))
     }
 
-    pub(in crate::archive) async fn read_sealed<T: DeserializeOwned>(
-        &self,
-        path: &str,
-    ) -> Result<Option<T>, ArchiveError> {
+    pub(in crate::archive) async fn read_sealed<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         self.get(path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(path, &bytes)).transpose()
     }
 
@@ -251,7 +238,7 @@ impl CollectionArchive {
     pub(super) async fn read_folder<T: DeserializeOwned>(
         &self,
         folder: &str,
-    ) -> Result<Vec<(String, Result<T, Damage>)>, ArchiveError> {
+    ) -> Result<Vec<(String, Result<T, Damage>)>> {
         let mut files = self.store.entries(folder).await?.files;
         files.sort();
         let reads = stream::iter(files).map(|file| async move {
@@ -263,22 +250,18 @@ impl CollectionArchive {
     }
 
     /// The batches that the files of `folder` are named after.
-    pub(super) async fn marked_in(&self, folder: &str) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(super) async fn marked_in(&self, folder: &str) -> Result<Vec<BatchName>> {
         let files = self.store.entries(folder).await?.files;
         Ok(files.iter().filter_map(|file| BatchName::from_stem(file.strip_prefix('_').unwrap_or(file))).collect())
     }
 
     /// The batches that have a data file in a time folder.
-    pub(super) async fn with_data_file(&self, partition: Partition) -> Result<BTreeSet<BatchId>, ArchiveError> {
+    pub(super) async fn with_data_file(&self, partition: Partition) -> Result<BTreeSet<BatchId>> {
         let files = self.store.entries(&self.path(&partition.folder())).await?.files;
         Ok(files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect())
     }
 
-    pub(in crate::archive) async fn replace_sealed(
-        &self,
-        file: &str,
-        content: &impl Serialize,
-    ) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn replace_sealed(&self, file: &str, content: &impl Serialize) -> Result<()> {
         self.store.replace_sealed(&self.path(file), content).await
     }
 }

@@ -1,10 +1,10 @@
 //! The files that record which archived documents have left MongoDB.
 
-use super::collection::CollectionArchive;
+use super::CollectionArchive;
 use crate::{
     archive::format::{
-        ArchiveError, BatchId, BatchName, Damage, Deleting, Departures, Identity, Manifest, Scheme, Sighting,
-        Unsettled, survive,
+        BatchId, BatchName, Damage, Deleting, Departures, Identity, Manifest, Result, Scheme, Sighting, Unsettled,
+        survive,
     },
     model::{Moment, TimeRange},
 };
@@ -21,11 +21,7 @@ fn file_of(batch: BatchId) -> String {
 
 impl CollectionArchive {
     /// `unfinished` are from [`Self::unfinished_deletions`].
-    pub async fn departures(
-        &self,
-        manifest: &Manifest,
-        unfinished: &[Deleting],
-    ) -> Result<Result<Departures, Damage>, ArchiveError> {
+    pub async fn departures(&self, manifest: &Manifest, unfinished: &[Deleting]) -> Result<Result<Departures, Damage>> {
         let is_tracked = manifest.origin.written_for.is_some() && manifest.buckets.is_empty();
         let recorded = if is_tracked { self.recorded_departures(manifest.batch).await? } else { Ok(None) };
         Ok(recorded.map(|recorded| recorded.unwrap_or_else(|| Departures::presumed(manifest, unfinished))))
@@ -34,21 +30,21 @@ impl CollectionArchive {
     pub(in crate::archive) async fn recorded_departures(
         &self,
         batch: BatchId,
-    ) -> Result<Result<Option<Departures>, Damage>, ArchiveError> {
+    ) -> Result<Result<Option<Departures>, Damage>> {
         survive(self.read_sealed(&self.path(&file_of(batch))).await)
     }
 
-    pub async fn record_departures(&self, batch: BatchId, departures: &Departures) -> Result<(), ArchiveError> {
+    pub async fn record_departures(&self, batch: BatchId, departures: &Departures) -> Result<()> {
         self.replace_sealed(&file_of(batch), departures).await
     }
 
-    pub async fn remove_departures(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub async fn remove_departures(&self, name: &BatchName) -> Result<()> {
         self.store.remove(&self.path(&file_of(name.id))).await?;
         self.note_none_live(name).await
     }
 
     /// A damaged record is left as it is, and goes on failing every search.
-    pub async fn note_replaced(&self, name: &BatchName, copies: &[Identity]) -> Result<(), ArchiveError> {
+    pub async fn note_replaced(&self, name: &BatchName, copies: &[Identity]) -> Result<()> {
         let Some(manifest) = self.sound_manifest(name).await? else { return Ok(()) };
         let Ok(mut departures) = self.departures(&manifest, &self.unfinished_deletions().await?).await? else {
             return Ok(());
@@ -61,27 +57,23 @@ impl CollectionArchive {
         self.path(&format!("{LIVE_FOLDER}/{}", BatchName { revision: 0, ..*name }.stem()))
     }
 
-    pub async fn note_some_live(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub async fn note_some_live(&self, name: &BatchName) -> Result<()> {
         self.store.replace(&self.live_path(name), bytes::Bytes::new()).await
     }
 
-    pub async fn note_none_live(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub async fn note_none_live(&self, name: &BatchName) -> Result<()> {
         self.store.remove(&self.live_path(name)).await
     }
 
     /// Oldest first, each under its first revision.
-    pub async fn live_batches(&self) -> Result<Vec<BatchName>, ArchiveError> {
+    pub async fn live_batches(&self) -> Result<Vec<BatchName>> {
         let mut names = self.marked_in(&self.path(LIVE_FOLDER)).await?;
         names.sort_by_key(|name| name.id);
         Ok(names)
     }
 
     /// Erased copies leave not even a digest of their `_id`.
-    pub(in crate::archive) async fn forget_departures(
-        &self,
-        batch: BatchId,
-        erased: &[Identity],
-    ) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn forget_departures(&self, batch: BatchId, erased: &[Identity]) -> Result<()> {
         let Ok(Some(mut departures)) = self.recorded_departures(batch).await? else { return Ok(()) };
         if departures.forget(erased) { self.record_departures(batch, &departures).await } else { Ok(()) }
     }
@@ -92,7 +84,7 @@ impl CollectionArchive {
         name: &BatchName,
         departures: &Departures,
         end: Moment,
-    ) -> Result<(Scheme, Vec<Unsettled>), ArchiveError> {
+    ) -> Result<(Scheme, Vec<Unsettled>)> {
         let batch = self.read(name).await?;
         let scheme = batch.manifest.origin.scheme.clone();
         let unsettled = batch.documents().filter_map(|document| {
@@ -107,15 +99,15 @@ impl CollectionArchive {
         Ok((scheme, unsettled))
     }
 
-    pub async fn begin_deleting(&self, round: &Deleting) -> Result<(), ArchiveError> {
+    pub async fn begin_deleting(&self, round: &Deleting) -> Result<()> {
         self.replace_sealed(&format!("{DELETING_FOLDER}/{}", round.first), round).await
     }
 
-    pub async fn end_deleting(&self, round: &Deleting) -> Result<(), ArchiveError> {
+    pub async fn end_deleting(&self, round: &Deleting) -> Result<()> {
         self.store.remove(&self.path(&format!("{DELETING_FOLDER}/{}", round.first))).await
     }
 
-    pub async fn unfinished_deletions(&self) -> Result<Vec<Deleting>, ArchiveError> {
+    pub async fn unfinished_deletions(&self) -> Result<Vec<Deleting>> {
         let files = self.read_folder(&self.path(DELETING_FOLDER)).await?;
         let rounds = files.into_iter().filter_map(|(file, round)| {
             let first = BatchId::parse(&file)?;

@@ -23,7 +23,7 @@ use super::{
     remote::{Remote, is_missing_bucket},
 };
 use crate::{
-    archive::format::{ArchiveError, Damage, seal},
+    archive::format::{ArchiveError, Damage, Result, seal},
     policy::{ArchiveConfig, Config, Location, PolicyError},
 };
 
@@ -66,7 +66,7 @@ impl Store {
     }
 
     /// Fails unless the folder or bucket is there, so that a missing one is never taken for an empty archive.
-    pub async fn open(config: &ArchiveConfig) -> Result<Self, ArchiveError> {
+    pub async fn open(config: &ArchiveConfig) -> Result<Self> {
         let root = match &config.location {
             Location::Folder(folder) => Root::Folder(folder.clone().into()),
             Location::Bucket(bucket, options) => Root::Remote(Remote::shared(&config.name, bucket, options)?),
@@ -83,7 +83,7 @@ impl Store {
     }
 
     /// Each archive of the policy file that lies elsewhere than those named in `chosen`, with its name.
-    pub async fn open_others(config: &Config, chosen: &[&str]) -> Vec<(String, Result<Self, ArchiveError>)> {
+    pub async fn open_others(config: &Config, chosen: &[&str]) -> Vec<(String, Result<Self>)> {
         let chosen: Vec<String> =
             chosen.iter().filter_map(|name| Some(config.archives.get(*name)?.location.to_string())).collect();
         let mut others = Vec::new();
@@ -100,7 +100,7 @@ impl Store {
     }
 
     /// `None` if there is no such file. A file larger than `limit` counts as damaged and is not read.
-    pub(in crate::archive) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>, ArchiveError> {
+    pub(in crate::archive) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>> {
         let within_limit = |size: u64| match size > limit {
             true => Err(Damage::new(path, format!("has {size} bytes, more than the {limit} expected"))),
             false => Ok(size),
@@ -126,7 +126,7 @@ impl Store {
     }
 
     /// Writes a file that must not exist yet. Finding our own bytes there means that only a reply was lost.
-    pub(in crate::archive) async fn create(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn create(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.prepare_to_write().await?;
         let (error, is_taken) = match self.put(path, bytes.clone(), IfPresent::Keep).await {
             Ok(true) => return Ok(()),
@@ -142,20 +142,16 @@ impl Store {
         }
     }
 
-    pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<(), ArchiveError> {
+    pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.prepare_to_write().await?;
         self.put(path, bytes, IfPresent::Replace).await.map(drop)
     }
 
-    pub(in crate::archive) async fn replace_sealed(
-        &self,
-        path: &str,
-        content: &impl Serialize,
-    ) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn replace_sealed(&self, path: &str, content: &impl Serialize) -> Result<()> {
         self.replace(path, seal(path, content)?.into()).await
     }
 
-    pub(in crate::archive) async fn remove(&self, path: &str) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn remove(&self, path: &str) -> Result<()> {
         match &self.root {
             Root::Folder(root) => {
                 self.on_disk(root, "remove", path, 0, |file| folder::remove(file, folder::sync)).await
@@ -168,7 +164,7 @@ impl Store {
     }
 
     /// The names directly inside `folder`.
-    pub(in crate::archive) async fn entries(&self, folder: &str) -> Result<Entries, ArchiveError> {
+    pub(in crate::archive) async fn entries(&self, folder: &str) -> Result<Entries> {
         let mut entries = Entries::default();
         let remote = match &self.root {
             Root::Remote(remote) => remote,
@@ -198,7 +194,7 @@ impl Store {
     }
 
     /// The bytes in each file directly inside `folder`.
-    pub(in crate::archive) async fn sizes(&self, folder: &str) -> Result<HashMap<String, u64>, ArchiveError> {
+    pub(in crate::archive) async fn sizes(&self, folder: &str) -> Result<HashMap<String, u64>> {
         let Entries { files, mut sizes, .. } = self.entries(folder).await?;
         let Root::Folder(root) = &self.root else { return Ok(sizes) };
         for file in files {
@@ -212,18 +208,13 @@ impl Store {
         Ok(sizes)
     }
 
-    async fn page(
-        &self,
-        remote: &Remote,
-        prefix: &str,
-        options: PaginatedListOptions,
-    ) -> Result<PaginatedListResult, ArchiveError> {
+    async fn page(&self, remote: &Remote, prefix: &str, options: PaginatedListOptions) -> Result<PaginatedListResult> {
         let prefix = Some(prefix).filter(|prefix| !prefix.is_empty());
         self.finish(remote, 0, remote.client.list_paginated(prefix, options)).await
     }
 
     /// Whether the file was written.
-    async fn put(&self, path: &str, bytes: Bytes, if_present: IfPresent) -> Result<bool, ArchiveError> {
+    async fn put(&self, path: &str, bytes: Bytes, if_present: IfPresent) -> Result<bool> {
         let (name, size) = (self.path(path)?, bytes.len() as u64);
         match &self.root {
             Root::Folder(root) => {
@@ -242,7 +233,7 @@ impl Store {
         }
     }
 
-    async fn prepare_to_write(&self) -> Result<(), ArchiveError> {
+    async fn prepare_to_write(&self) -> Result<()> {
         match &self.root {
             Root::Folder(folder) => require_folder(folder).await,
             Root::Remote(remote) => remote.probed.get_or_try_init(|| self.probe()).await.copied(),
@@ -250,7 +241,7 @@ impl Store {
     }
 
     /// Some stores accept a create-only write and ignore the condition. The file stays, so that probes cannot race.
-    async fn probe(&self) -> Result<(), ArchiveError> {
+    async fn probe(&self) -> Result<()> {
         let bytes = Bytes::from_static(b"retentiond tests create-only writes here\n");
         let write = || self.put(PROBE_FILE, bytes.clone(), IfPresent::Keep);
         if write().await? && write().await? {
@@ -259,7 +250,7 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn path(&self, path: &str) -> Result<Path, ArchiveError> {
+    pub(super) fn path(&self, path: &str) -> Result<Path> {
         let prefix = match &self.root {
             Root::Folder(_) => "",
             Root::Remote(remote) => &remote.bucket.prefix,
@@ -267,7 +258,7 @@ impl Store {
         Path::parse(format!("{prefix}{path}")).map_err(|error| failure(&self.name, error, false))
     }
 
-    pub(super) async fn request<T>(&self, bytes: u64, request: impl Future<Output = T>) -> Result<T, ArchiveError> {
+    pub(super) async fn request<T>(&self, bytes: u64, request: impl Future<Output = T>) -> Result<T> {
         tracing::debug!(archive = &*self.name, "store request");
         let timeout = match &self.root {
             Root::Folder(_) => FOLDER_TIMEOUT,
@@ -283,7 +274,7 @@ impl Store {
         remote: &Remote,
         bytes: u64,
         request: impl Future<Output = object_store::Result<T>>,
-    ) -> Result<T, ArchiveError> {
+    ) -> Result<T> {
         self.request(bytes, request).await?.map_err(|error| self.failure(remote, &error))
     }
 
@@ -295,7 +286,7 @@ impl Store {
         path: &str,
         bytes: u64,
         work: impl FnOnce(&std::path::Path) -> io::Result<T> + Send + 'static,
-    ) -> Result<T, ArchiveError> {
+    ) -> Result<T> {
         let file = root.join(self.path(path)?.as_ref());
         self.request(bytes, compute(move || work(&file))).await??.map_err(|error| {
             let may_be_one_file = error.raw_os_error().is_some_and(|number| FILE_ERRORS.contains(&number));
@@ -315,7 +306,7 @@ fn failure(archive: &str, cause: impl Display, may_be_one_file: bool) -> Archive
     ArchiveError::Store { archive: archive.to_owned(), cause: cause.to_string(), may_be_one_file }
 }
 
-async fn require_folder(folder: &std::path::Path) -> Result<(), ArchiveError> {
+async fn require_folder(folder: &std::path::Path) -> Result<()> {
     match tokio::time::timeout(FOLDER_TIMEOUT, tokio::fs::metadata(folder)).await {
         Ok(Ok(metadata)) if metadata.is_dir() => Ok(()),
         Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
@@ -326,6 +317,6 @@ async fn require_folder(folder: &std::path::Path) -> Result<(), ArchiveError> {
 }
 
 /// Runs hashing, compression or disk work away from the threads that serve sockets.
-pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ArchiveError> {
+pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|_| ArchiveError::Interrupted)
 }

@@ -2,9 +2,9 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::files::Store;
+use super::Store;
 use crate::{
-    archive::format::{ArchiveError, Damage, MAX_MANIFEST_BYTES, unseal},
+    archive::format::{Damage, MAX_MANIFEST_BYTES, Result, unseal},
     model::Moment,
 };
 
@@ -32,20 +32,20 @@ impl HoldCopy {
 }
 
 impl Store {
-    pub async fn hold_copies(&self) -> Result<Vec<HoldCopy>, ArchiveError> {
+    pub async fn hold_copies(&self) -> Result<Vec<HoldCopy>> {
         Ok(self.entries(FOLDER).await?.files.iter().filter_map(|file| HoldCopy::from_file(file)).collect())
     }
 
-    pub async fn read_hold<T: DeserializeOwned>(&self, copy: &HoldCopy) -> Result<T, ArchiveError> {
+    pub async fn read_hold<T: DeserializeOwned>(&self, copy: &HoldCopy) -> Result<T> {
         let path = copy.path();
         unseal(&path, &self.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?)
     }
 
-    pub async fn write_hold<T: Serialize>(&self, copy: &HoldCopy, hold: &T) -> Result<(), ArchiveError> {
+    pub async fn write_hold<T: Serialize>(&self, copy: &HoldCopy, hold: &T) -> Result<()> {
         self.replace_sealed(&copy.path(), hold).await
     }
 
-    pub async fn remove_hold(&self, copy: &HoldCopy) -> Result<(), ArchiveError> {
+    pub async fn remove_hold(&self, copy: &HoldCopy) -> Result<()> {
         self.remove(&copy.path()).await
     }
 }

@@ -9,14 +9,9 @@ use std::collections::{BTreeSet, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    chain::Chain,
-    collection::{CollectionArchive, INDEX_FOLDER, READS_AT_ONCE},
-    listing::Listing,
-    owner::Owner,
-};
+use super::{Chain, CollectionArchive, INDEX_FOLDER, Listing, Owner, READS_AT_ONCE};
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, IdSpan, Manifest, Partition, survive},
+    archive::format::{BatchId, BatchName, Damage, IdSpan, Manifest, Partition, Result, survive},
     model::{Moment, Namespace, TimeRange},
 };
 
@@ -85,16 +80,16 @@ impl CollectionArchive {
         self.index_path(&format!("{}/_{}", month_folder(name.partition()), BatchName { revision: 0, ..*name }.stem()))
     }
 
-    pub(in crate::archive) async fn entry(&self, name: &BatchName) -> Result<Option<IndexEntry>, ArchiveError> {
+    pub(in crate::archive) async fn entry(&self, name: &BatchName) -> Result<Option<IndexEntry>> {
         self.read_sealed(&self.entry_path(name)).await
     }
 
-    pub(in crate::archive) async fn remove_entry(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn remove_entry(&self, name: &BatchName) -> Result<()> {
         self.store.remove(&self.entry_path(name)).await
     }
 
     /// Writes the batch's entry, unless it has one that says as much. The caller holds the collection's lease.
-    pub async fn ensure_entry(&self, name: &BatchName, manifest: Option<&Manifest>) -> Result<(), ArchiveError> {
+    pub async fn ensure_entry(&self, name: &BatchName, manifest: Option<&Manifest>) -> Result<()> {
         let entry = manifest.map_or(IndexEntry { revision: name.revision, summary: None }, IndexEntry::of);
         let worth = |entry: &IndexEntry| (entry.revision, entry.summary.is_some());
         match survive(self.entry(name).await)? {
@@ -104,26 +99,26 @@ impl CollectionArchive {
     }
 
     /// The span of `_id`s in a batch, for when its manifest is lost or damaged.
-    pub async fn recorded_ids(&self, name: &BatchName) -> Result<Option<IdSpan>, ArchiveError> {
+    pub async fn recorded_ids(&self, name: &BatchName) -> Result<Option<IdSpan>> {
         Ok(survive(self.entry(name).await)?.ok().flatten().and_then(|entry| entry.summary?.ids))
     }
 
     /// The time folders that the index has for `range`, in order.
-    pub async fn indexed_partitions(&self, range: TimeRange) -> Result<Vec<Partition>, ArchiveError> {
+    pub async fn indexed_partitions(&self, range: TimeRange) -> Result<Vec<Partition>> {
         let wanted = self.partitions_reaching(range).await?;
         let folders = self.store.entries(&format!("{INDEX_FOLDER}/{}", self.folder)).await?.folders;
         let found: BTreeSet<Partition> = folders.iter().filter_map(|folder| month_of(folder)).collect();
         Ok(found.into_iter().filter(|partition| wanted.contains(partition)).collect())
     }
 
-    async fn indexed_in(&self, partition: Partition) -> Result<impl Iterator<Item = BatchName>, ArchiveError> {
+    async fn indexed_in(&self, partition: Partition) -> Result<impl Iterator<Item = BatchName>> {
         let names = self.marked_in(&self.index_path(&month_folder(partition))).await?;
         Ok(names.into_iter().filter(move |name| name.partition() == partition))
     }
 
     /// A time folder, and the batches that the index has for it and that have no file in it. Without the collection's
     /// lease, those can include one that was removed just now.
-    pub async fn listing_and_absent(&self, partition: Partition) -> Result<(Listing, Vec<BatchName>), ArchiveError> {
+    pub async fn listing_and_absent(&self, partition: Partition) -> Result<(Listing, Vec<BatchName>)> {
         // The index first, so that it cannot name a batch that was published after the listing.
         let (indexed, listing) = (self.indexed_in(partition).await?, self.listing(partition).await?);
         let present: BTreeSet<BatchId> = listing.ids().collect();
@@ -133,26 +128,26 @@ impl CollectionArchive {
     }
 
     /// How many batches of a time folder have an entry and no data file. The caller holds the collection's lease.
-    pub async fn count_missing(&self, partition: Partition) -> Result<usize, ArchiveError> {
+    pub async fn count_missing(&self, partition: Partition) -> Result<usize> {
         let (indexed, present) = (self.indexed_in(partition).await?, self.with_data_file(partition).await?);
         Ok(indexed.filter(|name| !present.contains(&name.id)).count())
     }
 
-    pub(in crate::archive) async fn index_state(&self) -> Result<Result<Option<IndexState>, Damage>, ArchiveError> {
+    pub(in crate::archive) async fn index_state(&self) -> Result<Result<Option<IndexState>, Damage>> {
         let path = self.index_path(STATE_FILE);
         Ok(survive(self.read_sealed::<IndexState>(&path).await)?
             .and_then(|state| state.map(|state| self.require_own(&path, &state.namespace).map(|()| state)).transpose()))
     }
 
     /// Whether a batch went before it could be entered. `None` while the index is being built.
-    pub async fn misses_unindexed(&self) -> Result<Option<bool>, ArchiveError> {
+    pub async fn misses_unindexed(&self) -> Result<Option<bool>> {
         let state = self.index_state().await?.ok().flatten();
         Ok(state.filter(|state| state.is_complete).map(|state| state.is_chain_broken))
     }
 
     /// If a batch went before it could be entered, says so, and has the folder indexed again: it may since have been
     /// put back or written off.
-    pub async fn review_broken_chain(&self) -> Result<Option<Damage>, ArchiveError> {
+    pub async fn review_broken_chain(&self) -> Result<Option<Damage>> {
         let Ok(Some(state)) = self.index_state().await? else { return Ok(None) };
         let damage = state.is_chain_broken.then(|| Damage::new(&self.folder, "a batch is missing"));
         if state.is_chain_broken && state.is_complete {
@@ -163,7 +158,7 @@ impl CollectionArchive {
     }
 
     /// Enters the next batches, if any are left.
-    pub async fn extend_index(&self, owner: &Owner) -> Result<(), ArchiveError> {
+    pub async fn extend_index(&self, owner: &Owner) -> Result<()> {
         let archive = &self.passing_unreadable();
         let state = archive.index_state().await?.ok().flatten().filter(|state| state.archive_id == owner.archive_id);
         let (entered_through, was_broken) = match state {
@@ -202,7 +197,7 @@ impl CollectionArchive {
     }
 
     /// Returns the batch's manifest, if that can be read.
-    pub(super) async fn enter_published(&self, name: &BatchName) -> Result<Option<Manifest>, ArchiveError> {
+    pub(super) async fn enter_published(&self, name: &BatchName) -> Result<Option<Manifest>> {
         let manifest = self.readable_manifest(name).await?;
         self.ensure_entry(name, manifest.as_ref()).await.map(|()| manifest)
     }

@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{collection::CollectionArchive, files::compute, listing::Listing};
+use super::{CollectionArchive, Listing, compute};
 use crate::{
-    archive::format::{ArchiveError, BatchName, Damage, Digest, Identity, Scheme, set_digest, survive},
+    archive::format::{BatchName, Damage, Digest, Identity, Result, Scheme, set_digest, survive},
     model::Moment,
 };
 
@@ -45,7 +45,7 @@ impl KeyCache {
         Self { archive, shard_key, recent: VecDeque::new() }
     }
 
-    pub(in crate::archive) async fn keys(&mut self, name: &BatchName) -> Result<Loaded, ArchiveError> {
+    pub(in crate::archive) async fn keys(&mut self, name: &BatchName) -> Result<Loaded> {
         let cached =
             self.recent.iter().position(|(cached, _)| cached == name).and_then(|index| self.recent.remove(index));
         let loaded = match cached {
@@ -63,7 +63,7 @@ impl KeyCache {
         Ok(loaded)
     }
 
-    async fn load(&self, name: &BatchName) -> Result<Arc<Keys>, ArchiveError> {
+    async fn load(&self, name: &BatchName) -> Result<Arc<Keys>> {
         let batch = self.archive.read(name).await?;
         let written = batch.manifest.origin.scheme.clone();
         let scheme = Scheme { shard_key: self.shard_key.clone().unwrap_or(written.shard_key), ..written };
@@ -79,11 +79,7 @@ impl KeyCache {
     }
 
     /// Whether newer batches hold exactly the identifiers that the manifest of a damaged batch lists.
-    pub(in crate::archive) async fn is_replaced(
-        &mut self,
-        name: &BatchName,
-        listing: &Listing,
-    ) -> Result<bool, ArchiveError> {
+    pub(in crate::archive) async fn is_replaced(&mut self, name: &BatchName, listing: &Listing) -> Result<bool> {
         let Some(manifest) = self.archive.sound_manifest(name).await? else { return Ok(false) };
         let mut identities = HashSet::new();
         for newer in listing.newer_than(name) {
@@ -98,12 +94,7 @@ impl KeyCache {
     }
 
     /// Whether any batch holds a document with exactly this content.
-    pub async fn holds(
-        &mut self,
-        candidates: &[BatchName],
-        time: Moment,
-        content: Digest,
-    ) -> Result<bool, ArchiveError> {
+    pub async fn holds(&mut self, candidates: &[BatchName], time: Moment, content: Digest) -> Result<bool> {
         for name in candidates.iter().filter(|name| name.range.contains(time)) {
             if self.keys(name).await?.is_ok_and(|keys| keys.0.iter().any(|key| key.content == content)) {
                 return Ok(true);

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::collection::CollectionArchive;
+use super::CollectionArchive;
 use crate::{
-    archive::format::{ArchiveError, BatchId, Digest, DocumentVersion, Fate, Identity},
+    archive::format::{BatchId, Digest, DocumentVersion, Fate, Identity, Result},
     model::{Matcher, Moment},
 };
 
@@ -52,7 +52,7 @@ fn file(part: usize) -> String {
 }
 
 impl CollectionArchive {
-    pub(in crate::archive) async fn leads(&self) -> Result<Vec<Leads>, ArchiveError> {
+    pub(in crate::archive) async fn leads(&self) -> Result<Vec<Leads>> {
         let mut parts = Vec::new();
         while let Some(part) = self.read_sealed(&self.path(&file(parts.len()))).await? {
             parts.push(part);
@@ -60,7 +60,7 @@ impl CollectionArchive {
         Ok(parts)
     }
 
-    pub(in crate::archive) async fn note_leads(&self, leads: &Leads) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn note_leads(&self, leads: &Leads) -> Result<()> {
         let old =
             (!leads.identities.is_empty()).then(|| Leads { identities: leads.identities.clone(), ..Leads::default() });
         let new = leads.copies.chunks(LEADS_PER_FILE).map(|part| Leads { copies: part.to_vec(), ..Leads::default() });

@@ -4,13 +4,9 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{
-    chain::Chain,
-    collection::{CollectionArchive, READS_AT_ONCE},
-    index::{IndexEntry, Summary},
-};
+use super::{Chain, CollectionArchive, IndexEntry, READS_AT_ONCE, Summary};
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, Removed, survive},
+    archive::format::{BatchId, BatchName, Damage, Removed, Result, survive},
     model::TimeRange,
 };
 
@@ -38,12 +34,12 @@ impl LostBatch {
 
 impl CollectionArchive {
     /// The batches that have no file left, and may have held a time in `range`.
-    pub async fn lost_batches(&self, range: TimeRange) -> Result<Vec<LostBatch>, ArchiveError> {
+    pub async fn lost_batches(&self, range: TimeRange) -> Result<Vec<LostBatch>> {
         self.lost_beside(None, range).await
     }
 
     /// The same for all times, at the cost of reading every manifest.
-    pub async fn all_lost_batches(&self) -> Result<Vec<LostBatch>, ArchiveError> {
+    pub async fn all_lost_batches(&self) -> Result<Vec<LostBatch>> {
         self.lost_beside(Some(Chain::walk(self).await?), TimeRange::ALL).await
     }
 
@@ -53,7 +49,7 @@ impl CollectionArchive {
         &self,
         chain: Option<Chain>,
         range: TimeRange,
-    ) -> Result<Vec<LostBatch>, ArchiveError> {
+    ) -> Result<Vec<LostBatch>> {
         let chain = match chain {
             None if self.misses_unindexed().await? != Some(false) => Some(Chain::walk(self).await?),
             chain => chain,
@@ -75,7 +71,7 @@ impl CollectionArchive {
         Ok(lost.into_iter().flatten().chain(unnamed).collect())
     }
 
-    pub(super) async fn absent_batches(&self, range: TimeRange) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(super) async fn absent_batches(&self, range: TimeRange) -> Result<Vec<BatchName>> {
         let mut absent = Vec::new();
         for partition in self.indexed_partitions(range).await? {
             absent.extend(self.listing_and_absent(partition).await?.1);
@@ -84,7 +80,7 @@ impl CollectionArchive {
     }
 
     /// For a batch that [`Self::listing_and_absent`] gave. `None` if a prune or an erase has just removed it.
-    pub async fn confirm_lost(&self, name: BatchName) -> Result<Option<LostBatch>, ArchiveError> {
+    pub async fn confirm_lost(&self, name: BatchName) -> Result<Option<LostBatch>> {
         let entry = match survive(self.entry(&name).await)? {
             Ok(None) => return Ok(None),
             entry => entry.ok().flatten(),
@@ -98,24 +94,24 @@ impl CollectionArchive {
     }
 
     /// Whether a batch from an earlier listing has been pruned or erased whole since.
-    pub(in crate::archive) async fn was_removed(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+    pub(in crate::archive) async fn was_removed(&self, name: &BatchName) -> Result<bool> {
         Ok(matches!(survive(self.entry(name).await)?, Ok(None))
             && !self.exists(&self.manifest_path(name)).await?
             && self.once_published(vec![*name]).await?.is_empty())
     }
 
     /// Whether the folder holds batches, or ought to.
-    pub async fn has_batches(&self) -> Result<bool, ArchiveError> {
+    pub async fn has_batches(&self) -> Result<bool> {
         Ok(!self.partitions(TimeRange::ALL).await?.is_empty() || !self.lost_batches(TimeRange::ALL).await?.is_empty())
     }
 
     /// Whether anything was ever archived here.
-    pub async fn has_any_trace(&self) -> Result<bool, ArchiveError> {
+    pub async fn has_any_trace(&self) -> Result<bool> {
         Ok(self.has_batches().await? || self.owner().await?.is_some() || !self.receipts().await?.is_empty())
     }
 
     /// The batches whose documents are gone: the lost ones, and those of which only a manifest is left.
-    pub async fn batches_without_data(&self) -> Result<Vec<LostBatch>, ArchiveError> {
+    pub async fn batches_without_data(&self) -> Result<Vec<LostBatch>> {
         let mut found = self.all_lost_batches().await?;
         for partition in self.partitions(TimeRange::ALL).await? {
             let listing = self.listing(partition).await?;
@@ -133,7 +129,7 @@ impl CollectionArchive {
     }
 
     /// Removes the traces of a batch without data, once it has a receipt.
-    pub async fn forget(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub async fn forget(&self, name: &BatchName) -> Result<()> {
         // It may have been put back just now.
         if self.has_data_file(name).await? {
             return Ok(());

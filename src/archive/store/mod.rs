@@ -22,10 +22,10 @@ mod versions;
 
 pub use self::{
     chain::Chain,
-    collection::{CollectionArchive, HEAD_FILE, OWNER_FILE, READS_AT_ONCE},
+    collection::{CollectionArchive, HEAD_FILE, INDEX_FOLDER, OWNER_FILE, READS_AT_ONCE},
     files::{Store, compute},
     hold_copies::HoldCopy,
-    index::IndexEntry,
+    index::{IndexEntry, Summary},
     keys::KeyCache,
     leads::{LEADS_FILE, Lead, Leads},
     listing::Listing,

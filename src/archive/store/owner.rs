@@ -6,9 +6,9 @@ use bson::Uuid;
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::collection::{CollectionArchive, OWNER_FILE, READS_AT_ONCE};
+use super::{CollectionArchive, OWNER_FILE, READS_AT_ONCE};
 use crate::{
-    archive::format::{ArchiveError, Damage, Digest, seal, survive},
+    archive::format::{Damage, Digest, Result, seal, survive},
     model::{Moment, Namespace, TimeRange},
 };
 
@@ -65,14 +65,14 @@ struct Renamed {
 }
 
 impl CollectionArchive {
-    pub async fn owner(&self) -> Result<Option<Owner>, ArchiveError> {
+    pub async fn owner(&self) -> Result<Option<Owner>> {
         let Some(owner) = self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await? else { return Ok(None) };
         self.require_own(&self.path(OWNER_FILE), &owner.namespace)?;
         Ok(Some(owner))
     }
 
     /// Reads the owner, and becomes it if the folder is new.
-    pub async fn claim(&self, claimant: &Claimant<'_>) -> Result<Owner, ArchiveError> {
+    pub async fn claim(&self, claimant: &Claimant<'_>) -> Result<Owner> {
         // Another collection's is not to be removed: where names ignore case, it is in its right place.
         let mut owner = match survive(self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await)? {
             Ok(Some(owner)) => owner,
@@ -103,7 +103,7 @@ impl CollectionArchive {
     }
 
     /// If batches are here already, removing the owner file must not hand them to whoever comes next.
-    async fn first_owner(&self, claimant: &Claimant<'_>) -> Result<Owner, ArchiveError> {
+    async fn first_owner(&self, claimant: &Claimant<'_>) -> Result<Owner> {
         let mut owner = Owner {
             archive_id: Uuid::new().to_string(),
             namespace: self.namespace.clone(),
@@ -128,12 +128,12 @@ impl CollectionArchive {
     }
 
     /// Hands the folder to `cluster`, on an operator's word.
-    pub async fn adopt(&self, owner: Owner, cluster: &str) -> Result<(), ArchiveError> {
+    pub async fn adopt(&self, owner: Owner, cluster: &str) -> Result<()> {
         let owner = Owner { cluster: cluster.to_owned(), ..owner };
         self.replace_sealed(OWNER_FILE, &owner).await
     }
 
-    pub async fn note_former_names(&self, owner: &mut Owner, names: BTreeSet<Namespace>) -> Result<(), ArchiveError> {
+    pub async fn note_former_names(&self, owner: &mut Owner, names: BTreeSet<Namespace>) -> Result<()> {
         if names.is_subset(&owner.former_names) {
             return Ok(());
         }
@@ -149,19 +149,19 @@ impl CollectionArchive {
     }
 
     /// The names under which this collection was archived before, as far as a daemon has seen.
-    pub async fn former_names(&self) -> Result<BTreeSet<Namespace>, ArchiveError> {
+    pub async fn former_names(&self) -> Result<BTreeSet<Namespace>> {
         let owner = survive(self.passing_unreadable().owner().await)?.ok().flatten();
         Ok(owner.map(|owner| owner.former_names).unwrap_or_default())
     }
 
     /// The names under which a collection of this folder has been archived since.
-    pub async fn later_names(&self) -> Result<BTreeSet<Namespace>, ArchiveError> {
+    pub async fn later_names(&self) -> Result<BTreeSet<Namespace>> {
         let files = self.read_folder::<Renamed>(&self.path(RENAMED_FOLDER)).await?;
         files.into_iter().map(|(_, renamed)| Ok(renamed?.to)).collect()
     }
 
     /// The folders in which a collection of this one has been archived under another name, before or since.
-    pub async fn under_other_names(&self) -> Result<Vec<Self>, ArchiveError> {
+    pub async fn under_other_names(&self) -> Result<Vec<Self>> {
         let mut names = &self.former_names().await? | &self.later_names().await?;
         names.remove(&self.namespace);
         Ok(names.iter().map(|name| self.store.archive(name).passing_unreadable()).collect())
@@ -169,7 +169,7 @@ impl CollectionArchive {
 
     /// Their UUIDs, also of those whose batches are gone if `_owner` or the index still knows them. `None` if there
     /// never was a folder.
-    pub async fn collections(&self) -> Result<Option<BTreeSet<String>>, ArchiveError> {
+    pub async fn collections(&self) -> Result<Option<BTreeSet<String>>> {
         let owner = survive(self.owner().await)?.ok().flatten();
         if owner.is_none() && !self.has_batches().await? {
             return Ok(None);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::collection::CollectionArchive;
+use super::CollectionArchive;
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, DATA_SUFFIXES, Damage},
+    archive::format::{BatchId, BatchName, DATA_SUFFIXES, Damage, Result},
     model::Moment,
 };
 
@@ -20,22 +20,19 @@ impl CollectionArchive {
         self.path(&format!("{PENDING_FOLDER}/{}", name.stem()))
     }
 
-    pub(in crate::archive) async fn mark_pending(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn mark_pending(&self, name: &BatchName) -> Result<()> {
         self.store.replace(&self.pending_path(name), Bytes::new()).await
     }
 
     /// Names each of `orphans` that once had a manifest.
-    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>, ArchiveError> {
+    pub async fn lost_manifests(&self, orphans: Vec<BatchName>) -> Result<Vec<Damage>> {
         let damage =
             |name: &BatchName| Damage::new(&self.manifest_path(name), "is missing, though its data file is there");
         Ok(self.once_published(orphans).await?.iter().map(damage).collect())
     }
 
     /// Of the data files without a manifest, those that once had one.
-    pub(in crate::archive) async fn once_published(
-        &self,
-        orphans: Vec<BatchName>,
-    ) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(in crate::archive) async fn once_published(&self, orphans: Vec<BatchName>) -> Result<Vec<BatchName>> {
         let pending = if orphans.is_empty() { Vec::new() } else { self.marked_in(&self.path(PENDING_FOLDER)).await? };
         let mut lost = Vec::new();
         for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
@@ -47,7 +44,7 @@ impl CollectionArchive {
         Ok(lost)
     }
 
-    pub(super) async fn has_data_file(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+    pub(super) async fn has_data_file(&self, name: &BatchName) -> Result<bool> {
         for suffix in DATA_SUFFIXES {
             if self.exists(&self.data_path_with(name, suffix)).await? {
                 return Ok(true);
@@ -57,18 +54,18 @@ impl CollectionArchive {
     }
 
     /// The uploads and removals that were begun under a lease from before `limit`, and not finished.
-    pub(in crate::archive) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>, ArchiveError> {
+    pub(in crate::archive) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>> {
         let is_old = |name: &BatchName| name.id.epoch.max(name.revision) < BatchId::at(limit).epoch;
         Ok(self.marked_in(&self.path(PENDING_FOLDER)).await?.into_iter().filter(is_old).collect())
     }
 
-    pub async fn has_abandoned(&self, now: Moment) -> Result<bool, ArchiveError> {
+    pub async fn has_abandoned(&self, now: Moment) -> Result<bool> {
         Ok(!self.pending_before(now - ABANDONED_AFTER).await?.is_empty())
     }
 
     /// Deals with the uploads and removals that were not finished. The caller holds the lease, and has not yet deleted
     /// anything under it.
-    pub async fn clear_abandoned(&self, now: Moment) -> Result<(), ArchiveError> {
+    pub async fn clear_abandoned(&self, now: Moment) -> Result<()> {
         for name in self.marked_in(&self.path(PENDING_FOLDER)).await? {
             // A batch whose writer or remover was cut off may lack its entry in the index.
             if self.exists(&self.manifest_path(&name)).await? {
@@ -82,13 +79,13 @@ impl CollectionArchive {
         Ok(())
     }
 
-    pub(in crate::archive) async fn clear_upload(&self, name: &BatchName) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn clear_upload(&self, name: &BatchName) -> Result<()> {
         self.remove_unpublished(name).await?;
         self.store.remove(&self.pending_path(name)).await
     }
 
     /// False if it has a manifest, and so stays.
-    pub(in crate::archive) async fn remove_unpublished(&self, name: &BatchName) -> Result<bool, ArchiveError> {
+    pub(in crate::archive) async fn remove_unpublished(&self, name: &BatchName) -> Result<bool> {
         let is_unpublished = !self.exists(&self.manifest_path(name)).await?;
         if is_unpublished {
             // Only the manifest would have said which format it is.

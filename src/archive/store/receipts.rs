@@ -6,9 +6,9 @@ use std::collections::{BTreeSet, HashMap};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::collection::{CollectionArchive, READS_AT_ONCE};
+use super::{CollectionArchive, READS_AT_ONCE};
 use crate::{
-    archive::format::{ArchiveError, BatchId, BatchName, Damage, Manifest, RemovalKind, RemovalReceipt, Removed},
+    archive::format::{BatchId, BatchName, Damage, Manifest, RemovalKind, RemovalReceipt, Removed, Result},
     model::{Moment, TimeRange},
 };
 
@@ -76,17 +76,17 @@ impl Erasures {
 
 impl CollectionArchive {
     /// `id` only has to be unique.
-    pub async fn record_removal(&self, id: BatchId, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
+    pub async fn record_removal(&self, id: BatchId, receipt: &RemovalReceipt) -> Result<()> {
         self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{id}"), receipt).await
     }
 
     /// Oldest first. It goes on past a damaged one.
-    pub async fn receipts(&self) -> Result<Vec<Result<RemovalReceipt, Damage>>, ArchiveError> {
+    pub async fn receipts(&self) -> Result<Vec<Result<RemovalReceipt, Damage>>> {
         Ok(self.read_folder(&self.path(RECEIPTS_FOLDER)).await?.into_iter().map(|(_, receipt)| receipt).collect())
     }
 
     /// The batches that may have held a time in `range`, were written off, and have not come back.
-    pub async fn written_off(&self, range: TimeRange) -> Result<Vec<Removed>, ArchiveError> {
+    pub async fn written_off(&self, range: TimeRange) -> Result<Vec<Removed>> {
         let mut gone = HashMap::new();
         for receipt in self.passing_unreadable().receipts().await?.into_iter().flatten() {
             for removed in receipt.batches {
@@ -107,7 +107,7 @@ impl CollectionArchive {
     }
 
     /// Writes again each unfinished receipt for which `revise` returns true. A damaged one is left to `verify`.
-    pub async fn revise_unfinished(&self, revise: impl Fn(&mut RemovalReceipt) -> bool) -> Result<(), ArchiveError> {
+    pub async fn revise_unfinished(&self, revise: impl Fn(&mut RemovalReceipt) -> bool) -> Result<()> {
         let mut current: Option<HashMap<BatchId, BatchName>> = None;
         for (name, receipt) in self.read_folder::<RemovalReceipt>(&self.path(RECEIPTS_FOLDER)).await? {
             if let Ok(mut receipt) = receipt
@@ -128,11 +128,7 @@ impl CollectionArchive {
     }
 
     /// An erase that is run again may rightly leave copies that an interrupted one had named.
-    async fn settle(
-        &self,
-        receipt: &mut RemovalReceipt,
-        current: &HashMap<BatchId, BatchName>,
-    ) -> Result<(), ArchiveError> {
+    async fn settle(&self, receipt: &mut RemovalReceipt, current: &HashMap<BatchId, BatchName>) -> Result<()> {
         let batches = &mut receipt.batches;
         batches.retain(|removed| current.get(&removed.batch).is_none_or(|name| name.revision > removed.revision));
         for removed in batches {
@@ -148,13 +144,13 @@ impl CollectionArchive {
     }
 
     /// `file` is the receipt's name.
-    pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<(), ArchiveError> {
+    pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<()> {
         let erasure = IndexedErasure { at: receipt.at, batches: receipt.batches.clone() };
         self.store.replace_sealed(&self.index_path(&format!("{ERASED_FOLDER}/{file}")), &erasure).await
     }
 
     /// By the receipts and by the index, since a backup may have replaced either.
-    pub async fn erasures(&self) -> Result<Erasures, ArchiveError> {
+    pub async fn erasures(&self) -> Result<Erasures> {
         let (archive, mut erasures) = (&self.passing_unreadable(), Erasures::default());
         for receipt in archive.receipts().await?.into_iter().flatten().filter(|receipt| receipt.is_settled) {
             erasures.add(receipt.at, receipt.batches);
@@ -169,7 +165,7 @@ impl CollectionArchive {
     }
 
     /// Among all the files of the batches that touch `range`, also those that no search reads. It reads no data file.
-    pub async fn undone(&self, erasures: &Erasures, range: TimeRange) -> Result<Vec<Undone>, ArchiveError> {
+    pub async fn undone(&self, erasures: &Erasures, range: TimeRange) -> Result<Vec<Undone>> {
         let (archive, mut found) = (&self.passing_unreadable(), Vec::new());
         for partition in archive.partitions(range).await? {
             let listing = archive.listing(partition).await?;

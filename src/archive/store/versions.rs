@@ -5,13 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use object_store::{PutMode, signer::Method};
 
-use super::{
-    files::{Root, Store},
-    remote::Remote,
-    signed::StoreReply,
-    version_pages::{ObjectVersion, Page, VersionState},
-};
-use crate::{archive::format::ArchiveError, policy::Provider};
+use super::{ObjectVersion, Store, VersionState, files::Root, remote::Remote, signed::StoreReply, version_pages::Page};
+use crate::{archive::format::Result, policy::Provider};
 
 const VERSIONING_PROBE: &str = "_probe-versioning";
 /// A page of a listing is timed like a transfer of this size.
@@ -29,7 +24,7 @@ impl Store {
         &self,
         folder: &str,
         may_write: bool,
-    ) -> Result<Result<Vec<ObjectVersion>, String>, ArchiveError> {
+    ) -> Result<Result<Vec<ObjectVersion>, String>> {
         let Root::Remote(remote) = &self.root else { return Ok(Ok(Vec::new())) };
         let reply = match self.list_versions(remote, &format!("{}/", self.path(folder)?)).await? {
             Ok(versions) => return Ok(Ok(versions)),
@@ -43,7 +38,7 @@ impl Store {
         Ok(Err(if reply.is_success() { "the reply is no listing of versions".to_owned() } else { reply.summary() }))
     }
 
-    async fn list_versions(&self, remote: &Remote, prefix: &str) -> Result<VersionListing, ArchiveError> {
+    async fn list_versions(&self, remote: &Remote, prefix: &str) -> Result<VersionListing> {
         let is_inapplicable = |listed: &VersionListing| matches!(listed, Err(StoreReply { status: 400, .. }));
         match remote.bucket.provider {
             Provider::S3 => self.pages(remote, prefix, &[("versions", "")]).await,
@@ -69,12 +64,7 @@ impl Store {
         }
     }
 
-    async fn pages(
-        &self,
-        remote: &Remote,
-        prefix: &str,
-        query: &[(&str, &str)],
-    ) -> Result<VersionListing, ArchiveError> {
+    async fn pages(&self, remote: &Remote, prefix: &str, query: &[(&str, &str)]) -> Result<VersionListing> {
         let (mut versions, mut position) = (Vec::new(), Vec::<(&str, String)>::new());
         loop {
             let mut query = [query, &[("prefix", prefix)]].concat();
@@ -93,12 +83,7 @@ impl Store {
 
     /// Writes a file and deletes it. Where versioning is suspended, only the delete marker shows that it was once on.
     /// A store that does not implement versions may give ids all the same.
-    async fn keeps_versions(
-        &self,
-        remote: &Remote,
-        folder: &str,
-        is_unimplemented: bool,
-    ) -> Result<bool, ArchiveError> {
+    async fn keeps_versions(&self, remote: &Remote, folder: &str, is_unimplemented: bool) -> Result<bool> {
         let path = self.path(&format!("{folder}/{VERSIONING_PROBE}"))?;
         let written = self.finish(remote, 0, remote.put(&path, Bytes::new(), PutMode::Overwrite)).await?;
         let deleted = self.send(remote, Method::DELETE, Some(path.as_ref()), &[]).await?;
@@ -112,7 +97,7 @@ impl Store {
     }
 
     /// Returns the store's refusal, if any.
-    pub async fn remove_version(&self, version: &ObjectVersion) -> Result<Option<String>, ArchiveError> {
+    pub async fn remove_version(&self, version: &ObjectVersion) -> Result<Option<String>> {
         let (Root::Remote(remote), VersionState::Old(name, id)) = (&self.root, &version.state) else { return Ok(None) };
         let reply = self.send(remote, Method::DELETE, Some(&version.key), &[(name, id)]).await?;
         Ok((!reply.is_success() && reply.status != 404).then(|| reply.summary()))
@@ -140,7 +125,7 @@ impl Store {
         method: Method,
         key: Option<&str>,
         query: &[(&str, &str)],
-    ) -> Result<StoreReply, ArchiveError> {
+    ) -> Result<StoreReply> {
         let mut tries = 1;
         loop {
             let reply = self.request(PAGE_BYTES, remote.signed.send(method.clone(), key, query)).await?;

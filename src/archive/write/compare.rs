@@ -6,7 +6,9 @@ use tokio::sync::Mutex;
 
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName, Partition, Record, Scheme, content_digest, identifiers_digest},
+        format::{
+            ArchiveError, BatchId, BatchName, Partition, Record, Result, Scheme, content_digest, identifiers_digest,
+        },
         store::{CollectionArchive, KeyCache, Listing},
     },
     model::{Moment, TimeRange},
@@ -38,7 +40,7 @@ impl Comparer {
         Self { archive, check, first: None, listings: Mutex::default(), cache }
     }
 
-    pub(super) async fn listing(&self, partition: Partition) -> Result<Arc<Listing>, ArchiveError> {
+    pub(super) async fn listing(&self, partition: Partition) -> Result<Arc<Listing>> {
         let mut listings = self.listings.lock().await;
         if let Some(listing) = listings.get(&partition) {
             return Ok(listing.clone());
@@ -55,12 +57,12 @@ impl Comparer {
     }
 
     /// Where archived batches begin. Chunks that are cut there can be compared by digest.
-    pub async fn seams(&self, partition: Partition) -> Result<Vec<Moment>, ArchiveError> {
+    pub async fn seams(&self, partition: Partition) -> Result<Vec<Moment>> {
         Ok(self.listing(partition).await?.batches.iter().map(|name| name.range.from).collect())
     }
 
     /// The records that differ from their newest archived copy, or have none. They must share one partition.
-    pub async fn unarchived(&self, records: Vec<Record>) -> Result<Vec<Record>, ArchiveError> {
+    pub async fn unarchived(&self, records: Vec<Record>) -> Result<Vec<Record>> {
         let mut unarchived = Unarchived::among(records);
         let Some(range) = unarchived.times() else { return Ok(Vec::new()) };
         let listing = self.listing(Partition::of(range.from)).await?;
@@ -81,7 +83,7 @@ impl Comparer {
         Ok(unarchived.into_records())
     }
 
-    async fn compare(&self, name: &BatchName, unarchived: &mut Unarchived) -> Result<(), ArchiveError> {
+    async fn compare(&self, name: &BatchName, unarchived: &mut Unarchived) -> Result<()> {
         // What was seen to leave and is back may have had a later version meanwhile, under another time.
         let departures = self.archive.recorded_departures(name.id).await?.ok().flatten();
         let is_current = |record: &Record| departures.as_ref().is_none_or(|known| known.is_waiting(record));

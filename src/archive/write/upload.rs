@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::archive::{
     format::{
-        ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record,
+        ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record, Result,
         content_digest, identifiers_digest, seal,
     },
     store::{CollectionArchive, IndexEntry, compute},
@@ -20,7 +20,7 @@ impl CollectionArchive {
         name: BatchName,
         origin: &Origin,
         records: Vec<Record>,
-    ) -> Result<Manifest, ArchiveError> {
+    ) -> Result<Manifest> {
         let uploaded = self.put_and_read_back(name, origin, records).await;
         // An upload that got no answer may yet arrive, and must then find its pending mark.
         if uploaded.as_ref().is_err_and(|error| !matches!(error, ArchiveError::Unanswered { .. })) {
@@ -30,12 +30,7 @@ impl CollectionArchive {
         uploaded
     }
 
-    async fn put_and_read_back(
-        &self,
-        name: BatchName,
-        origin: &Origin,
-        records: Vec<Record>,
-    ) -> Result<Manifest, ArchiveError> {
+    async fn put_and_read_back(&self, name: BatchName, origin: &Origin, records: Vec<Record>) -> Result<Manifest> {
         let path = self.data_path_with(&name, origin.codec.suffix());
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
         let (count, buckets) =
@@ -86,7 +81,7 @@ impl CollectionArchive {
         Ok(manifest)
     }
 
-    pub(in crate::archive) async fn publish_manifest(&self, manifest: &Manifest) -> Result<(), ArchiveError> {
+    pub(in crate::archive) async fn publish_manifest(&self, manifest: &Manifest) -> Result<()> {
         let name = manifest.name();
         let path = self.manifest_path(&name);
         self.store.create(&path, seal(&path, manifest)?.into()).await?;

@@ -3,10 +3,10 @@
 //! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
 //! writes the manifests in order.
 
-use super::compare::{Check, Comparer};
+use super::{Check, Comparer};
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName, Manifest, Origin, Partition, Record, WrittenFor},
+        format::{ArchiveError, BatchId, BatchName, Manifest, Origin, Partition, Record, Result, WrittenFor},
         store::{CollectionArchive, Owner},
     },
     model::TimeRange,
@@ -52,7 +52,7 @@ impl Stager {
     }
 
     /// Uploads what is new among `records` as batch `id`, and reads it back.
-    pub async fn stage<T>(&self, id: BatchId, records: Vec<(Record, Option<T>)>) -> Result<Staged<T>, ArchiveError> {
+    pub async fn stage<T>(&self, id: BatchId, records: Vec<(Record, Option<T>)>) -> Result<Staged<T>> {
         let Comparer { archive, check, first, .. } = &self.comparer;
         let mut items = Vec::new();
         let records: Vec<Record> = (records.into_iter())
@@ -94,7 +94,7 @@ impl Publisher {
         &mut self,
         mut group: Vec<Staged<T>>,
         mut written: impl FnMut(&Manifest),
-    ) -> Result<Vec<VerifiedBatch<T>>, ArchiveError> {
+    ) -> Result<Vec<VerifiedBatch<T>>> {
         if group.is_empty() {
             return Ok(Vec::new());
         }

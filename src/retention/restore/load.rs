@@ -7,7 +7,8 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    request::{Restore, RestoreError, Restored},
+    Restore, Restored,
+    request::RestoreError,
     series::MeasurementCounts,
     target::{RestoreSource, prepare},
 };

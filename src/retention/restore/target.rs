@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bson::{Document, doc};
 
-use super::request::{Restore, RestoreError, Restored};
+use super::{Restore, Restored, request::RestoreError};
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, KeyCache, Origin},
     model::{Moment, Namespace, format_duration},

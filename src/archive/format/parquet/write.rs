@@ -16,15 +16,12 @@ use parquet::{
 };
 
 use super::{
-    mapping::{self, Cell, MAPPING_VERSION, Misfits},
+    MAPPING_VERSION, Misfits,
+    mapping::{self, Cell},
     schema::{ColumnSource, schema, slots},
 };
 use crate::{
-    archive::format::{
-        documents_in,
-        layout::BatchName,
-        record::{Record, Scheme},
-    },
+    archive::format::{BatchName, Record, Scheme, documents_in},
     policy::Column,
 };
 

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use bson::{Document, doc};
 
 use super::{
+    EraseOutcome,
     folders::{Folder, Folders},
-    outcome::{EraseOutcome, Left, left_in},
+    outcome::{Left, left_in},
     rollups::{RollupErasure, rollups_of},
 };
 use crate::{

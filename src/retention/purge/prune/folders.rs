@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::plan::{Damaged, PruneCriteria};
+use super::{Damaged, plan::PruneCriteria};
 use crate::{
     archive::{ArchiveError, CollectionArchive, HoldMatcher, Partition, Store},
     model::{Moment, Namespace, Pattern, TimeRange},

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::{
+    Damaged,
     folders::earlier_now,
-    plan::{Damaged, Expired, Kept, PruneCriteria, PrunePlan},
+    plan::{Expired, Kept, PruneCriteria, PrunePlan},
     readings::{ReadBudget, Readings, Tick},
 };
 use crate::{
