@@ -172,7 +172,7 @@ impl BrowseRequest {
                 Found::Damaged { damage, .. } => extract.notes.push(format!("Not read: {damage}")),
             }
         }
-        extract.notes.extend(search.into_warnings().into_iter().map(|warning| format!("Note: {warning}.")));
+        extract.notes.extend(search.warnings.into_iter().map(|warning| format!("Note: {warning}.")));
         Ok(())
     }
 

@@ -22,9 +22,8 @@ pub use self::{
         list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
     },
     purge::{
-        Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, empty_erasure,
-        evidence, heir_of, is_on_record, left_behind, plan_pruning, preview_erasure, prune_errors, prune_round,
-        unreached,
+        Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, evidence, heir_of,
+        is_on_record, left_behind, plan_pruning, prune_errors, prune_round, unreached,
     },
     restore::{Listed, Restore, Restored},
     run::{Runner, Survey, TurnReport, check_archived_holds, survey},

@@ -4,6 +4,7 @@ use std::iter::{repeat, repeat_n};
 
 use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
+use itertools::Itertools;
 
 use super::{
     BatchId, Bucket, Damage, Departures, Digest, DocumentVersion, Identity, Manifest, Record, Scheme, documents_in,
@@ -40,10 +41,8 @@ impl Entry<'_> {
             return self.scheme.identity_by(self.document, self.time, &[]);
         }
         let fields = self.document.iter().map_while(Result::ok);
-        let mut fields: Vec<_> =
-            fields.filter(|(name, _)| Some(name.as_str()) != self.scheme.meta_field.as_deref()).collect();
-        fields.sort_by_key(|(name, _)| name.as_str());
-        let content: RawDocumentBuf = fields.into_iter().collect();
+        let values = fields.filter(|(name, _)| Some(name.as_str()) != self.scheme.meta_field.as_deref());
+        let content: RawDocumentBuf = values.sorted_by_key(|(name, _)| name.as_str()).collect();
         Identity(Digest::of_parts(&[&self.scheme.bucket_identity(bucket).0.to_le_bytes(), content.as_bytes()]).short())
     }
 
@@ -60,13 +59,8 @@ impl Entry<'_> {
             None => self.scheme.place_of(self.document, if shard_key.starts_with(own) { shard_key } else { own }),
         };
         let was_moved = departures.was_moved(|| self.identity());
-        DocumentVersion {
-            batch,
-            time: self.time,
-            place,
-            fate: departures.fate(self.time, || self.identity()),
-            was_moved,
-        }
+        let fate = departures.fate(self.time, || self.identity());
+        DocumentVersion { batch, time: self.time, place, fate, was_moved }
     }
 }
 

@@ -39,12 +39,7 @@ impl Codec {
         }
     }
 
-    pub(in crate::archive) fn encode(
-        &self,
-        name: &BatchName,
-        scheme: &Scheme,
-        records: &[Record],
-    ) -> io::Result<(Vec<u8>, Misfits)> {
+    pub fn encode(&self, name: &BatchName, scheme: &Scheme, records: &[Record]) -> io::Result<(Vec<u8>, Misfits)> {
         match self {
             Self::Bson => Ok((compress(records)?, Misfits::new())),
             Self::Parquet { columns } => Ok(parquet::encode(columns, name, scheme, records)?),

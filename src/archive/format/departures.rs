@@ -16,7 +16,7 @@ pub struct Departures {
     except: BTreeMap<Identity, Sighting>,
     /// The copies whose later version has been pruned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    replaced: BTreeSet<Identity>,
+    pub(in crate::archive) replaced: BTreeSet<Identity>,
     /// The copies whose document was seen to get another shard key.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     moved: BTreeSet<Identity>,
@@ -114,10 +114,6 @@ impl Departures {
         !self.moved.is_empty() && self.moved.contains(&identity())
     }
 
-    pub(in crate::archive) fn note_replaced(&mut self, copies: &[Identity]) {
-        self.replaced.extend(copies);
-    }
-
     /// Whether it had any of them.
     pub(in crate::archive) fn forget(&mut self, copies: &[Identity]) -> bool {
         let remove =
@@ -178,15 +174,11 @@ mod tests {
     #[test]
     fn each_check_keeps_what_earlier_ones_settled() {
         let (batch, at) = (|epoch| BatchId { epoch, sequence: 0 }, Moment::from_millis);
-        let copies: Vec<Unsettled> = (0..5)
-            .map(|n| Unsettled {
-                identity: Identity(n as u128),
-                time: at(n),
-                was_edited: false,
-                place: Identity(0),
-                id: RawDocumentBuf::new(),
-            })
-            .collect();
+        let copy = |n: i64| {
+            let (identity, id) = (Identity(n as u128), RawDocumentBuf::new());
+            Unsettled { identity, time: at(n), was_edited: false, place: Identity(0), id }
+        };
+        let copies = [0, 1, 2, 3, 4].map(copy);
         let (gone, edited) = (|epoch| Sighting::Settled(Fate::Gone(batch(epoch))), Sighting::Edited);
         let found = [gone(1), Sighting::Waiting, Sighting::Waiting, edited];
         let first = Departures::all(Fate::Live).after_check(batch(1), at(2), copies.iter().zip(found));

@@ -62,12 +62,8 @@ fn write_scalar(out: &mut impl Write, value: RawBsonRef<'_>, depth: usize) -> io
         RawBsonRef::DateTime(date) => write!(out, r#"{{"$date":{{"$numberLong":"{}"}}}}"#, date.timestamp_millis()),
         RawBsonRef::ObjectId(id) => write!(out, r#"{{"$oid":"{id}"}}"#),
         RawBsonRef::Binary(binary) => {
-            write!(
-                out,
-                r#"{{"$binary":{{"base64":"{}","subType":"{:02x}"}}}}"#,
-                STANDARD.encode(binary.bytes),
-                u8::from(binary.subtype)
-            )
+            let (text, subtype) = (STANDARD.encode(binary.bytes), u8::from(binary.subtype));
+            write!(out, r#"{{"$binary":{{"base64":"{text}","subType":"{subtype:02x}"}}}}"#)
         }
         RawBsonRef::JavaScriptCodeWithScope(code) if depth + Structure::of(code.scope).levels > MAX_DEPTH => {
             Err(too_deep())

@@ -107,11 +107,8 @@ impl BatchName {
     pub(in crate::archive) fn from_stem(stem: &str) -> Option<Self> {
         let [id, revision, from, to] = *stem.split('_').collect::<Vec<_>>() else { return None };
         let moment = |millis: &str| millis.parse().ok().map(Moment::from_millis);
-        let name = Self {
-            id: BatchId::parse(id)?,
-            revision: revision.parse().ok()?,
-            range: TimeRange { from: moment(from)?, to: moment(to)? },
-        };
+        let range = TimeRange { from: moment(from)?, to: moment(to)? };
+        let name = Self { id: BatchId::parse(id)?, revision: revision.parse().ok()?, range };
         (name.stem() == stem).then_some(name)
     }
 

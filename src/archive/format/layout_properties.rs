@@ -39,11 +39,8 @@ fn every_batch_is_known_by_the_names_of_its_files() {
             (numbers.map(i64::cast_unsigned), times.map(Moment::from_millis));
         let name = BatchName { id: BatchId { epoch, sequence }, revision, range: TimeRange { from, to } };
         let (manifest, data) = (name.manifest_file(), name.data_file(suffix));
-        assert_eq!(
-            (BatchName::from_manifest_file(&manifest), BatchName::from_data_file(&manifest)),
-            (Some(name), None)
-        );
-        assert_eq!((BatchName::from_data_file(&data), BatchName::from_manifest_file(&data)), (Some(name), None));
+        let read = |file: &str| (BatchName::from_manifest_file(file), BatchName::from_data_file(file));
+        assert_eq!((read(&manifest), read(&data)), ((Some(name), None), (None, Some(name))));
         assert!(!name.partition().folder().contains('.'));
     });
 }

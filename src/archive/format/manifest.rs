@@ -52,8 +52,8 @@ pub struct Manifest {
 pub struct Origin {
     #[serde(flatten)]
     pub codec: Codec,
-    /// The identity of the cluster's control database.
-    pub cluster: String,
+    #[serde(rename = "cluster")]
+    pub control_id: String,
     pub namespace: Namespace,
     #[serde(flatten)]
     pub scheme: Scheme,
@@ -105,11 +105,8 @@ impl Manifest {
     /// The revision in which positions are counted: the first, unless format version 1 rewrote the batch. That did not
     /// record what it took out.
     pub fn positions_base(&self) -> Option<u64> {
-        if self.erased.is_empty() {
-            Some(self.revision).filter(|revision| *revision > 0)
-        } else {
-            self.erased_from_revision
-        }
+        let own = Some(self.revision).filter(|revision| *revision > 0);
+        if self.erased.is_empty() { own } else { self.erased_from_revision }
     }
 
     /// Why the data file that it describes may not be read. Nor is such a batch written: nothing could restore it.

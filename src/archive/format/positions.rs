@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// Above the most measurements that a batch can hold.
@@ -74,7 +75,7 @@ impl From<Positions> for String {
             (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last}"),
         };
-        positions.0.into_iter().map(text).collect::<Vec<_>>().join(",")
+        positions.0.into_iter().map(text).join(",")
     }
 }
 

@@ -69,12 +69,8 @@ impl<'de> Deserialize<'de> for Bucket {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let parse = |text: &str| {
             let [id, start, last, count] = *text.split(' ').collect::<Vec<_>>() else { return None };
-            Some(Self {
-                id: id.parse().ok()?,
-                start: start.parse().ok()?,
-                last: last.parse().ok()?,
-                count: count.parse().ok()?,
-            })
+            let (start, last) = (start.parse().ok()?, last.parse().ok()?);
+            Some(Self { id: id.parse().ok()?, start, last, count: count.parse().ok()? })
         };
         parse(&String::deserialize(deserializer)?)
             .ok_or_else(|| serde::de::Error::custom("a bucket's entry is malformed"))
@@ -191,13 +187,8 @@ impl Scheme {
     }
 
     pub(in crate::archive) fn bucket_record(&self, bucket: Bucket, bytes: Bytes) -> Record {
-        Record {
-            time: bucket.start,
-            identity: self.bucket_identity(bucket),
-            content: Digest::of(&bytes),
-            bytes,
-            bucket: Some(bucket),
-        }
+        let identity = self.bucket_identity(bucket);
+        Record { time: bucket.start, identity, content: Digest::of(&bytes), bytes, bucket: Some(bucket) }
     }
 
     pub fn record(&self, document: &RawDocument, bytes: Bytes) -> Record {
@@ -233,9 +224,7 @@ mod tests {
         let time_field = TimeField::date("at");
         let scheme = Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None };
         let (id, time) = (ObjectId::new(), Moment::from_millis(5));
-        assert_eq!(
-            scheme.identity_of(&rawdoc! { "_id": id }, time),
-            scheme.identity(time, rawdoc! { "": id }.as_bytes())
-        );
+        let expected = scheme.identity(time, rawdoc! { "": id }.as_bytes());
+        assert_eq!(scheme.identity_of(&rawdoc! { "_id": id }, time), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! A walk through a document from the store. It does not recurse, so that no depth can exhaust the stack.
+//! Walks through documents from the store. None recurses, so that no depth can exhaust the stack.
 
 use bson::{RawBsonRef, RawDocument, error::ErrorKind, raw::RawElement, spec::ElementType};
 

@@ -115,13 +115,8 @@ mod tests {
     }
 
     fn copy(epoch: u64, time: i64, fate: Fate) -> DocumentVersion {
-        DocumentVersion {
-            batch: batch(epoch),
-            time: Moment::from_millis(time),
-            place: Identity(0),
-            fate,
-            was_moved: false,
-        }
+        let time = Moment::from_millis(time);
+        DocumentVersion { batch: batch(epoch), time, place: Identity(0), fate, was_moved: false }
     }
 
     fn documents(copies: &[DocumentVersion]) -> Vec<Vec<usize>> {

@@ -1,6 +1,7 @@
 //! The batches of one collection in every archive that holds some, since a later version can lie in any of them.
 
 use std::{
+    cmp::Reverse,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -74,8 +75,7 @@ impl ArchiveSet {
     /// Those of the chosen archives, in time order. One that lies in two archives comes once.
     pub(super) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>> {
         let mut batches = list(self.chosen(), range).await?;
-        batches
-            .sort_by_key(|one| (one.name.range.from, one.name.id, std::cmp::Reverse(one.name.revision), one.archive));
+        batches.sort_by_key(|one| (one.name.range.from, one.name.id, Reverse(one.name.revision), one.archive));
         batches.dedup_by_key(|one| (one.name.id, one.name.range));
         Ok(batches)
     }

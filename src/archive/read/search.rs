@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ArchiveSet, Located, MOST_WANTED, Spans, WantedCopies, successors::Successors};
@@ -67,8 +68,7 @@ pub enum SearchDepth {
     Sample,
 }
 
-type Reading = AbortOnDropHandle<Result<Read>>;
-type Read = Result<(Batch, Result<Departures, Damage>), Damage>;
+type Reading = AbortOnDropHandle<Result<(Batch, Result<Departures, Damage>)>>;
 
 struct SearchedArchive {
     unfinished: Vec<Deleting>,
@@ -96,7 +96,8 @@ pub struct Search {
     lost: Vec<Damage>,
     /// Later batches that could not be asked what they replace. `None` once a visit has reported one.
     unasked: BTreeMap<BatchId, Option<Damage>>,
-    warnings: Vec<String>,
+    /// Why the results so far may be incomplete. They have been logged too.
+    pub warnings: Vec<String>,
 }
 
 impl Search {
@@ -148,11 +149,11 @@ impl Search {
             let mut found = None;
             if self.successors.is_some() {
                 match self.waiting.pop_front() {
-                    Some(one) => found = self.visit_again(one).await?,
+                    Some(one) => found = self.visit(one, self.waiting.front().copied()).await?,
                     None => self.successors = None,
                 }
             } else if let Some(one) = self.unread.pop_front_if(|_| self.wanted.len() < self.most_wanted) {
-                found = self.visit(one).await?;
+                found = self.visit(one, self.unread.front().copied()).await?;
             } else if !self.waiting.is_empty() {
                 self.find_successors().await?;
             } else if !self.unasked.is_empty() {
@@ -166,11 +167,6 @@ impl Search {
         }
     }
 
-    /// Why the results so far may be incomplete. They have been logged too.
-    pub fn into_warnings(self) -> Vec<String> {
-        self.warnings
-    }
-
     fn warn(&mut self, warning: &str) {
         if !self.warnings.iter().any(|given| given == warning) {
             tracing::warn!("{warning}");
@@ -179,49 +175,43 @@ impl Search {
     }
 
     fn start_reading(&self, one: Located) -> Reading {
-        let (archive, unfinished) =
-            (self.set.archives[one.archive].clone(), self.searched[one.archive].unfinished.clone());
+        let archive = self.set.archives[one.archive].clone();
+        let unfinished = self.searched[one.archive].unfinished.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            Ok(match survive(archive.read(&one.name).await)? {
-                Ok(batch) => {
-                    Ok(archive.departures(&batch.manifest, &unfinished).await.map(|departures| (batch, departures))?)
-                }
-                Err(damage) => Err(damage),
-            })
+            let batch = archive.read(&one.name).await?;
+            let departures = archive.departures(&batch.manifest, &unfinished).await?;
+            Ok((batch, departures))
         }))
     }
 
-    /// A batch that has been pruned since it was listed gives nothing.
-    async fn read(
-        &mut self,
-        one: Located,
-        next: Option<Located>,
-    ) -> Result<Result<(Batch, Departures), Option<Found>>> {
+    /// `None` if the batch has to wait, is left out, or has been pruned since it was listed.
+    async fn visit(&mut self, one: Located, next: Option<Located>) -> Result<Option<Found>> {
         let started = self.ahead.take().filter(|(ahead, _)| *ahead == one);
         let reading = started.map_or_else(|| self.start_reading(one), |(_, reading)| reading);
         self.ahead = next.map(|next| (next, self.start_reading(next)));
-        match reading.await.map_err(|_| ArchiveError::Interrupted)?? {
-            Ok((batch, Ok(departures))) => Ok(Ok((batch, departures))),
-            Ok((batch, Err(damage))) => {
-                self.unasked.insert(one.name.id, Some(damage));
-                Ok(Ok((batch, Departures::unknown(one.name.id))))
-            }
-            Err(_) if self.set.archives[one.archive].was_removed(&one.name).await? => Ok(Err(None)),
+        let (batch, departures) = match survive(reading.await.map_err(|_| ArchiveError::Interrupted)?)? {
+            Ok(read) => read,
+            Err(_) if self.set.archives[one.archive].was_removed(&one.name).await? => return Ok(None),
             Err(damage) => {
                 self.unasked.insert(one.name.id, None);
                 let listing = self.set.listing(one.archive, one.name.partition()).await?;
                 let is_replaced = self.searched[one.archive].cache.is_replaced(&one.name, &listing).await?;
-                Ok(Err(Some(Found::Damaged { damage, is_replaced })))
+                return Ok(Some(Found::Damaged { damage, is_replaced }));
             }
-        }
+        };
+        let departures = departures.unwrap_or_else(|damage| {
+            self.unasked.insert(one.name.id, Some(damage));
+            Departures::unknown(one.name.id)
+        });
+        let documents = match self.successors {
+            Some(_) => Some(self.unreplaced(&batch, &departures)),
+            None => self.at_once(one, &batch, &departures).await?,
+        };
+        Ok(documents.map(|documents| Found::Documents { manifest: Box::new(batch.manifest), documents }))
     }
 
-    /// `None` if the batch has to wait, or is left out.
-    async fn visit(&mut self, one: Located) -> Result<Option<Found>> {
-        let (batch, departures) = match self.read(one, self.unread.front().copied()).await? {
-            Ok(read) => read,
-            Err(damaged) => return Ok(damaged),
-        };
+    /// The documents of a batch on its first visit, unless it has to wait or is left out.
+    async fn at_once(&mut self, one: Located, batch: &Batch, departures: &Departures) -> Result<Option<Vec<Bytes>>> {
         let archive = &self.set.archives[one.archive];
         if let Some(undone) = self.searched[one.archive].erasures.undone_in(archive, &one.name, Some(&batch.manifest)) {
             self.lost.push(undone.damage);
@@ -229,26 +219,25 @@ impl Search {
                 return Ok(None);
             }
         }
-        let (id, selected) = (one.name.id, self.select(&batch, &departures));
+        let (id, selected) = (one.name.id, self.select(batch, departures));
         if !self.selection.all_versions && !selected.is_empty() {
             let later = self.set.later_in_its_time(&one.name).await?;
             for entry in &selected {
                 let is_editable = entry.bucket.is_none() && self.depth != SearchDepth::Sample;
                 let through =
                     departures.fate(entry.time, || entry.identity()).editable_through(id).filter(|_| is_editable);
-                through.inspect(|through| self.wanted.look_at_any_time(entry, id, *through));
+                through.inspect(|through| self.wanted.add_at_any_time(entry, id, *through));
                 if through.is_some() || !later.is_empty() {
                     self.wanted.add(entry, id);
                 }
             }
-            self.wanted.look_in(later);
+            self.wanted.batches.extend(later);
             if self.wanted.len() > 0 {
                 self.waiting.push_back(one);
                 return Ok(None);
             }
         }
-        let documents = selected.into_iter().map(|entry| entry.bytes).collect();
-        Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
+        Ok(Some(selected.into_iter().map(|entry| entry.bytes).collect()))
     }
 
     async fn find_successors(&mut self) -> Result<()> {
@@ -266,26 +255,21 @@ impl Search {
         Ok(())
     }
 
-    async fn visit_again(&mut self, one: Located) -> Result<Option<Found>> {
-        let (batch, departures) = match self.read(one, self.waiting.front().copied()).await? {
-            Ok(read) => read,
-            Err(damaged) => return Ok(damaged),
-        };
+    fn unreplaced(&mut self, batch: &Batch, departures: &Departures) -> Vec<Bytes> {
         let mut documents = Vec::new();
-        for entry in self.select(&batch, &departures) {
-            let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, one.name.id, &departures));
+        for entry in self.select(batch, departures) {
+            let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, batch.manifest.batch, departures));
             if kinship == Some(Kinship::Unclear) {
                 self.warn(UNCLEAR);
             }
             documents.extend((kinship != Some(Kinship::SameDocument)).then_some(entry.bytes));
         }
-        Ok(Some(Found::Documents { manifest: Box::new(batch.manifest), documents }))
+        documents
     }
 
     /// The copies in the range that match the filter, whatever replaces them.
     fn select<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<Entry<'a>> {
-        let mut entries: Vec<Entry<'_>> =
-            batch.entries().filter(|one| self.selection.range.contains(one.time)).collect();
+        let mut entries = batch.entries().filter(|one| self.selection.range.contains(one.time)).collect_vec();
         if let Some(filter) = &self.selection.filter {
             let is_disputed = entries.iter().any(|entry| filter.depends_on_version(entry.document));
             entries.retain(|entry| filter.matches(entry.document));

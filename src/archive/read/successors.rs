@@ -24,7 +24,7 @@ const BATCHES_AT_ONCE: usize = 2;
 #[derive(Default)]
 pub struct WantedCopies {
     keys: Vec<(Identity, BatchId)>,
-    batches: HashSet<Located>,
+    pub batches: HashSet<Located>,
     /// Where to look for copies whose time may have been edited.
     at_any_time: Option<SearchReach>,
 }
@@ -66,11 +66,7 @@ impl WantedCopies {
         self.keys.extend((self.keys.last() != Some(&key)).then_some(key));
     }
 
-    pub fn look_in(&mut self, batches: HashSet<Located>) {
-        self.batches.extend(batches);
-    }
-
-    pub fn look_at_any_time(&mut self, entry: &Entry<'_>, after: BatchId, through: BatchId) {
+    pub fn add_at_any_time(&mut self, entry: &Entry<'_>, after: BatchId, through: BatchId) {
         let own = SearchReach { after, through, ids: IdSpan::of(entry.document) };
         let all = self.at_any_time.unwrap_or(own);
         let (after, through, ids) = (after.min(all.after), through.max(all.through), own.ids.joined(all.ids));
@@ -141,18 +137,17 @@ impl Spans {
         let unread: Vec<Located> =
             spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
         let reads = stream::iter(unread).map(|one| ids_of(set.archives[one.archive].clone(), one));
-        spans.extend(
-            reads.buffer_unordered(READS_AT_ONCE).map_ok(|(one, ids)| (one, Some(ids))).try_collect::<Vec<_>>().await?,
-        );
+        let read: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).try_collect().await?;
+        spans.extend(read.into_iter().map(|(one, ids)| (one, Some(ids))));
         let may_hold = |ids: &Option<Option<IdSpan>>| ids.flatten().is_none_or(|ids| ids.overlaps(reach.ids));
         Ok(spans.iter().filter(|(one, ids)| is_in_turn(one) && may_hold(ids)).map(|(one, _)| *one).collect())
     }
 }
 
 async fn ids_of(archive: CollectionArchive, one: Located) -> Result<(Located, Option<IdSpan>)> {
-    match survive(archive.manifest(&one.name).await)? {
-        Ok(manifest) => Ok((one, manifest.ids)),
-        Err(_) => Ok((one, archive.recorded_ids(&one.name).await?)),
+    match archive.sound_manifest(&one.name).await? {
+        Some(manifest) => Ok((one, manifest.ids)),
+        None => Ok((one, archive.summary(&one.name).await?.and_then(|summary| summary.ids))),
     }
 }
 

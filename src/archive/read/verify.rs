@@ -1,6 +1,7 @@
 //! What a collection's archive holds and lacks: by its manifests alone, or by a full read-back.
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
@@ -38,7 +39,7 @@ pub async fn verify_archive(
     for partition in archive.partitions(range).await? {
         let listing = archive.listing(partition).await?;
         let touching =
-            |names: &[BatchName]| names.iter().filter(|name| name.range.overlaps(range)).copied().collect::<Vec<_>>();
+            |names: &[BatchName]| names.iter().filter(|name| name.range.overlaps(range)).copied().collect_vec();
         chain.enter(&listing);
         report.problems.extend(archive.lost_manifests(touching(&listing.orphans)).await?);
         let checks = stream::iter(touching(&listing.batches))
@@ -131,8 +132,13 @@ impl CollectionArchive {
                 let (manifest, problem) = match manifest {
                     Ok(manifest) => {
                         chain.follow(&manifest);
-                        let size = sizes.get(&name.data_file(manifest.origin.codec.suffix())).copied();
-                        let problem = size_problem(size, manifest.size);
+                        let problem = match (sizes.get(&name.data_file(manifest.origin.codec.suffix())), manifest.size)
+                        {
+                            (None, _) => Some("is missing".to_owned()),
+                            (Some(found), size) => {
+                                (*found != size).then(|| format!("has {found} bytes, but its manifest says {size}"))
+                            }
+                        };
                         let damage = problem.map(|problem| Damage::new(&archive.data_path(&manifest), problem).into());
                         (Some(manifest), damage)
                     }
@@ -148,12 +154,5 @@ impl CollectionArchive {
             each(InventoryEntry { name: None, manifest: None, problem: Some(lost.damage.into()) });
         }
         Ok(())
-    }
-}
-
-fn size_problem(found: Option<u64>, expected: u64) -> Option<String> {
-    match found {
-        None => Some("is missing".to_owned()),
-        Some(found) => (found != expected).then(|| format!("has {found} bytes, but its manifest says {expected}")),
     }
 }

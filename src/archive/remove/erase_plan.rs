@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use bson::{Bson, Uuid};
+use itertools::Itertools;
 
 use super::{Erasure, ErasureSource, Rewrite};
 use crate::{
@@ -179,18 +180,8 @@ impl ErasePlanner<'_> {
             let (ids, is_series, erased) = (manifest.ids, !manifest.buckets.is_empty(), manifest.erased.clone());
             let undone = erasures.undone_in(archive, &name, Some(manifest)).map(|undone| undone.damage);
             let undone = undone.filter(|_| back.is_empty());
-            self.scanned.push(ScannedBatch {
-                source,
-                name,
-                path,
-                whole,
-                ids,
-                is_series,
-                erased,
-                back,
-                undone,
-                disputed,
-            });
+            let scanned = ScannedBatch { source, name, path, whole, ids, is_series, erased, back, undone, disputed };
+            self.scanned.push(scanned);
         }
         Ok(())
     }
@@ -271,17 +262,13 @@ impl ErasePlanner<'_> {
             self.erasure.problems.extend(undone.map(|damage| (scanned.source, damage)));
             let staying = scanned.disputed.iter().filter(|at| going.get(&number).is_none_or(|gone| !gone.contains(at)));
             let disputed = Some(staying.count()).filter(|count| *count > 0);
-            let problems = [
-                disputed.map(|count| format!("{count} copies stay, {DISPUTED}")),
-                unclear.remove(&number).map(name_unclear),
-            ];
-            let problems =
-                problems.into_iter().flatten().map(|problem| (scanned.source, Damage::new(&scanned.path, problem)));
-            self.erasure.problems.extend(problems);
+            let disputed = disputed.map(|count| format!("{count} copies stay, {DISPUTED}"));
+            for problem in disputed.into_iter().chain(unclear.remove(&number).map(name_unclear)) {
+                self.erasure.problems.push((scanned.source, Damage::new(&scanned.path, problem)));
+            }
         }
-        let mut rewrites: Vec<Rewrite> =
-            going.into_iter().map(|(batch, positions)| self.rewrite(batch, positions)).collect();
-        rewrites.sort_by_key(|rewrite| rewrite.name.id);
+        let rewrites = going.into_iter().map(|(batch, positions)| self.rewrite(batch, positions));
+        let rewrites = rewrites.sorted_by_key(|rewrite| rewrite.name.id).collect();
         let mut erasure = Erasure { rewrites, ..self.erasure };
         if self.has_unread || self.is_shared || erasure.held > 0 {
             erasure.afterwards.identities.clone_from(&self.leads.identities);

@@ -29,8 +29,8 @@ pub struct Erasure {
     /// Files in which a match cannot be ruled out, each with the position of its source.
     pub(super) problems: Vec<(usize, Damage)>,
     /// What another run would need if this one were cut off, and what it needs in any case.
-    pub(super) while_running: Leads,
-    pub(super) afterwards: Leads,
+    pub while_running: Leads,
+    pub afterwards: Leads,
 }
 
 pub struct Rewrite {
@@ -49,22 +49,14 @@ impl Erasure {
 }
 
 impl CollectionArchive {
-    pub async fn begin_erasure(&self, erasure: &Erasure) -> Result<()> {
-        self.note_leads(&erasure.while_running).await
-    }
-
-    pub async fn finish_erasure(&self, erasure: &Erasure) -> Result<()> {
-        self.note_leads(&erasure.afterwards).await
-    }
-
     /// `revision` must not have been used for this batch before.
     pub async fn erase_from(&self, rewrite: &Rewrite, revision: u64) -> Result<()> {
         let batch = self.read(&rewrite.name).await?;
         let scheme = &batch.manifest.origin.scheme;
-        let (mut goes, mut erased) = ((0..).map(|position| rewrite.positions.contains(&position)), Vec::new());
+        let (mut goes, mut taken) = ((0..).map(|position| rewrite.positions.contains(&position)), Vec::new());
         let without_erased = |record: Record| match record.bucket {
             None if goes.next() == Some(true) => {
-                erased.push(record.identity);
+                taken.push(record.identity);
                 None
             }
             None => Some(record),
@@ -83,14 +75,10 @@ impl CollectionArchive {
         // At the same place in the order of batches.
         let old = &batch.manifest;
         let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
-        self.publish_manifest(&Manifest {
-            previous: old.previous,
-            erased: old.erased.union(&rewrite.removed.positions),
-            erased_from_revision: old.positions_base(),
-            ..self.upload(name, &old.origin, records).await?
-        })
-        .await?;
+        let uploaded = self.upload(name, &old.origin, records).await?;
+        let (erased, erased_from_revision) = (old.erased.union(&rewrite.removed.positions), old.positions_base());
+        self.publish_manifest(&Manifest { previous: old.previous, erased, erased_from_revision, ..uploaded }).await?;
         self.remove_revision(&rewrite.name).await?;
-        self.forget_departures(rewrite.name.id, &erased).await
+        self.forget_departures(rewrite.name.id, &taken).await
     }
 }

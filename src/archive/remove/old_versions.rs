@@ -16,6 +16,9 @@ use crate::{
     model::Moment,
 };
 
+const NEEDED: &str =
+    "may be the only copy of a batch that is missing or damaged; restore its files, or delete those versions";
+
 #[derive(Default)]
 pub struct OldVersions {
     /// Of data files that nothing needs.
@@ -77,11 +80,7 @@ impl OldVersions {
             unlisted,
             some(&spent, true, &unremoved),
             some(&self.soft_deleted, false, "are soft-deleted; wait until the bucket's soft delete period ends"),
-            some(
-                &self.needed,
-                false,
-                "may be the only copy of a batch that is missing or damaged; restore its files, or delete those versions",
-            ),
+            some(&self.needed, false, NEEDED),
             some(&self.held, false, "were pruned earlier, and a hold may cover them; release it, or delete them"),
         ];
         lingering.into_iter().flatten().collect()
@@ -89,14 +88,9 @@ impl OldVersions {
 }
 
 impl CollectionArchive {
-    /// What a prune other than the one of `now` left stays while one of `holds` reaches the folder: the hold may have
+    /// What a prune other than the one of `at` left stays while one of `holds` reaches the folder: the hold may have
     /// come since, and cover it.
-    pub async fn old_versions(
-        &self,
-        holds: &[HoldMatcher],
-        now: Moment,
-        probe: VersioningProbe,
-    ) -> Result<OldVersions> {
+    pub async fn old_versions(&self, holds: &[HoldMatcher], at: Moment, probe: VersioningProbe) -> Result<OldVersions> {
         let versions = match self.store.versions(&self.folder, probe == VersioningProbe::Write).await? {
             Ok(versions) => versions,
             Err(_) if probe == VersioningProbe::Skip => Vec::new(),
@@ -117,7 +111,7 @@ impl CollectionArchive {
                 fates.published.extend(receipt.batches.iter().map(|removed| (removed.batch, removed.revision)));
                 continue;
             }
-            let is_spared = is_held && receipt.kind == RemovalKind::Prune && receipt.at != now;
+            let is_spared = is_held && receipt.kind == RemovalKind::Prune && receipt.at != at;
             let whole = receipt.batches.iter().filter(|removed| removed.is_whole);
             fates.removed.extend(whole.map(|removed| (removed.batch, (removed.revision, is_spared))));
         }
@@ -154,16 +148,22 @@ impl CollectionArchive {
             let is_indexed = !fates.current.contains_key(&name.id)
                 && survive(self.entry(&name).await)?
                     .map_or(true, |entry| entry.is_some_and(|entry| entry.revision == name.revision));
-            match if is_indexed { OldVersionState::Lost } else { fates.of(&name) } {
-                OldVersionState::Spared => old.held.push(path.to_owned()),
-                OldVersionState::Lost => old.needed.push(path.to_owned()),
-                OldVersionState::Replaced(current) if self.verify(&current).await?.is_err() => {
-                    old.needed.push(path.to_owned())
+            let is_spent = match (fates.current.get(&name.id), fates.removed.get(&name.id)) {
+                _ if is_indexed => false,
+                (Some(current), _) if current.revision >= name.revision => self.verify(current).await?.is_ok(),
+                (None, Some((last, true))) if *last >= name.revision => {
+                    old.held.push(path.to_owned());
+                    continue;
                 }
-                OldVersionState::Removed | OldVersionState::Replaced(_) => {
-                    spent.insert((name.id, name.revision));
-                    old.spent.push(version.clone());
-                }
+                (None, Some((last, false))) if *last >= name.revision => true,
+                // An upload that never became a batch.
+                _ => !fates.published.contains(&(name.id, name.revision)),
+            };
+            if is_spent {
+                spent.insert((name.id, name.revision));
+                old.spent.push(version.clone());
+            } else {
+                old.needed.push(path.to_owned());
             }
         }
         manifests.retain(|(name, _)| spent.contains(&(name.id, name.revision)));
@@ -185,24 +185,4 @@ struct Fates {
     current: HashMap<BatchId, BatchName>,
     /// By the receipts: the last revision, and whether it is left to the holds.
     removed: HashMap<BatchId, (u64, bool)>,
-}
-
-enum OldVersionState {
-    /// On purpose, or it was an upload that never became a batch.
-    Removed,
-    Spared,
-    Replaced(BatchName),
-    Lost,
-}
-
-impl Fates {
-    fn of(&self, name: &BatchName) -> OldVersionState {
-        match (self.current.get(&name.id), self.removed.get(&name.id)) {
-            (Some(current), _) if current.revision >= name.revision => OldVersionState::Replaced(*current),
-            (None, Some((last, true))) if *last >= name.revision => OldVersionState::Spared,
-            (None, Some((last, false))) if *last >= name.revision => OldVersionState::Removed,
-            _ if self.published.contains(&(name.id, name.revision)) => OldVersionState::Lost,
-            _ => OldVersionState::Removed,
-        }
-    }
 }

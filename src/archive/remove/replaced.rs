@@ -35,11 +35,8 @@ impl ArchiveSet {
         let mut staying = Vec::new();
         // The lease of one name covers no other.
         for (archive, one) in self.archives.iter().enumerate().filter(|(_, one)| one.namespace == first.namespace) {
-            let older = one
-                .batches(TimeRange::ALL)
-                .await?
-                .into_iter()
-                .filter(|name| name.id < *newest && !gone.contains(&name.id));
+            let names = one.batches(TimeRange::ALL).await?;
+            let older = names.into_iter().filter(|name| name.id < *newest && !gone.contains(&name.id));
             staying.extend(older.map(|name| Located { archive, name }));
         }
         let mut spans: HashMap<BatchName, IdSpan> = HashMap::new();
@@ -54,7 +51,7 @@ impl ArchiveSet {
             let Some(Exposed { batch: one, departures, later }) = exposed else { continue };
             let Ok(batch) = survive(self.archives[one.archive].read(&one.name).await)? else { continue };
             batch.entries().for_each(|entry| wanted.add(&entry, one.name.id));
-            wanted.look_in(later);
+            wanted.batches.extend(later);
             waiting.push((one, departures));
             if wanted.len() >= MOST_WANTED {
                 replaced.extend(self.replaced_among(std::mem::take(&mut wanted), std::mem::take(&mut waiting)).await?);

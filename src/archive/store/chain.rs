@@ -32,11 +32,6 @@ impl CollectionArchive {
     pub(in crate::archive) async fn sound_head(&self) -> Result<Option<BatchId>> {
         Ok(survive(self.head().await)?.ok().flatten())
     }
-
-    /// It takes a listing of every folder.
-    pub(in crate::archive) async fn newest_batch(&self) -> Result<Option<BatchId>> {
-        Ok(self.batches(TimeRange::ALL).await?.iter().map(|name| name.id).max())
-    }
 }
 
 /// It runs in the order of writing, not of time, so only a reader of the whole folder can tell what is gone.
@@ -60,10 +55,8 @@ impl Chain {
             let listing = archive.listing(partition).await?;
             chain.enter(&listing);
             let reads = stream::iter(listing.batches).map(|name| async move { archive.readable_manifest(&name).await });
-            let mut manifests = reads.buffer_unordered(READS_AT_ONCE);
-            while let Some(manifest) = manifests.try_next().await? {
-                manifest.iter().for_each(|manifest| chain.follow(manifest));
-            }
+            let previous = reads.buffer_unordered(READS_AT_ONCE).map_ok(|manifest| manifest?.previous);
+            chain.referred.extend(previous.try_collect::<Vec<_>>().await?.into_iter().flatten());
         }
         Ok(chain)
     }

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Listing, Store, compute};
@@ -196,10 +197,7 @@ impl CollectionArchive {
         if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
             return Err(Damage::new(&path, "is the manifest of another batch").into());
         }
-        match manifest.excess() {
-            Some(problem) => Err(Damage::new(&path, problem).into()),
-            None => Ok(manifest),
-        }
+        manifest.excess().map_or(Ok(manifest), |problem| Err(Damage::new(&path, problem).into()))
     }
 
     /// `None` if it is damaged.
@@ -239,8 +237,7 @@ impl CollectionArchive {
         &self,
         folder: &str,
     ) -> Result<Vec<(String, Result<T, Damage>)>> {
-        let mut files = self.store.entries(folder).await?.files;
-        files.sort();
+        let files = self.store.entries(folder).await?.files.into_iter().sorted();
         let reads = stream::iter(files).map(|file| async move {
             let read = survive(self.read_sealed(&format!("{folder}/{file}")).await);
             read.map(|read| read.transpose().map(|read| (file, read)))

@@ -1,5 +1,7 @@
 //! The files that record which archived documents have left MongoDB.
 
+use itertools::Itertools;
+
 use super::CollectionArchive;
 use crate::{
     archive::format::{
@@ -27,10 +29,7 @@ impl CollectionArchive {
         Ok(recorded.map(|recorded| recorded.unwrap_or_else(|| Departures::presumed(manifest, unfinished))))
     }
 
-    pub(in crate::archive) async fn recorded_departures(
-        &self,
-        batch: BatchId,
-    ) -> Result<Result<Option<Departures>, Damage>> {
+    pub async fn recorded_departures(&self, batch: BatchId) -> Result<Result<Option<Departures>, Damage>> {
         survive(self.read_sealed(&self.path(&file_of(batch))).await)
     }
 
@@ -46,10 +45,9 @@ impl CollectionArchive {
     /// A damaged record is left as it is, and goes on failing every search.
     pub async fn note_replaced(&self, name: &BatchName, copies: &[Identity]) -> Result<()> {
         let Some(manifest) = self.sound_manifest(name).await? else { return Ok(()) };
-        let Ok(mut departures) = self.departures(&manifest, &self.unfinished_deletions().await?).await? else {
-            return Ok(());
-        };
-        departures.note_replaced(copies);
+        let unfinished = self.unfinished_deletions().await?;
+        let Ok(mut departures) = self.departures(&manifest, &unfinished).await? else { return Ok(()) };
+        departures.replaced.extend(copies);
         self.record_departures(name.id, &departures).await
     }
 
@@ -67,9 +65,7 @@ impl CollectionArchive {
 
     /// Oldest first, each under its first revision.
     pub async fn live_batches(&self) -> Result<Vec<BatchName>> {
-        let mut names = self.marked_in(&self.path(LIVE_FOLDER)).await?;
-        names.sort_by_key(|name| name.id);
-        Ok(names)
+        Ok(self.marked_in(&self.path(LIVE_FOLDER)).await?.into_iter().sorted_by_key(|name| name.id).collect())
     }
 
     /// Erased copies leave not even a digest of their `_id`.

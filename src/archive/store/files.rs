@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     fmt::Display,
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -14,7 +14,7 @@ use object_store::{
     Error::{AlreadyExists, NotFound, PermissionDenied},
     ObjectStoreExt, PutMode,
     list::{PaginatedListOptions, PaginatedListResult},
-    path::Path,
+    path::Path as ObjectPath,
 };
 use serde::Serialize;
 
@@ -107,12 +107,10 @@ impl Store {
         };
         match &self.root {
             Root::Folder(root) => {
-                let Some((file, size)) = self.on_disk(root, "read", path, 0, folder::open).await? else {
-                    return Ok(None);
-                };
+                let opened = self.on_disk(root, "read", path, 0, folder::open).await?;
+                let Some((file, size)) = opened else { return Ok(None) };
                 let mut bytes = Vec::with_capacity(within_limit(size)? as usize);
-                let read =
-                    move |_: &std::path::Path| file.take(size).read_to_end(&mut bytes).map(|_| Some(bytes.into()));
+                let read = move |_: &Path| file.take(size).read_to_end(&mut bytes).map(|_| Some(bytes.into()));
                 self.on_disk(root, "read", path, size, read).await
             }
             Root::Remote(remote) => {
@@ -176,7 +174,7 @@ impl Store {
             }
         };
         // Page by page, so that the deadline need not allow for the largest folder.
-        let (folder, name) = (self.path(folder)?, |path: &Path| path.filename().map(str::to_owned));
+        let (folder, name) = (self.path(folder)?, |path: &ObjectPath| path.filename().map(str::to_owned));
         let prefix = if folder.as_ref().is_empty() { String::new() } else { format!("{folder}/") };
         let mut page_token = None;
         loop {
@@ -198,7 +196,7 @@ impl Store {
         let Entries { files, mut sizes, .. } = self.entries(folder).await?;
         let Root::Folder(root) = &self.root else { return Ok(sizes) };
         for file in files {
-            let size = |path: &std::path::Path| match path.metadata() {
+            let size = |path: &Path| match path.metadata() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
                 metadata => Ok(Some(metadata?.len())),
             };
@@ -219,8 +217,7 @@ impl Store {
         match &self.root {
             Root::Folder(root) => {
                 let within = root.clone();
-                let write =
-                    move |_: &std::path::Path| folder::write(&within, name.as_ref().as_ref(), &bytes, if_present);
+                let write = move |_: &Path| folder::write(&within, name.as_ref().as_ref(), &bytes, if_present);
                 self.on_disk(root, "write", path, size, write).await
             }
             Root::Remote(remote) => {
@@ -250,19 +247,19 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn path(&self, path: &str) -> Result<Path> {
+    pub(super) fn path(&self, path: &str) -> Result<ObjectPath> {
         let prefix = match &self.root {
             Root::Folder(_) => "",
             Root::Remote(remote) => &remote.bucket.prefix,
         };
-        Path::parse(format!("{prefix}{path}")).map_err(|error| failure(&self.name, error, false))
+        ObjectPath::parse(format!("{prefix}{path}")).map_err(|error| failure(&self.name, error, false))
     }
 
     pub(super) async fn request<T>(&self, bytes: u64, request: impl Future<Output = T>) -> Result<T> {
         tracing::debug!(archive = &*self.name, "store request");
         let timeout = match &self.root {
             Root::Folder(_) => FOLDER_TIMEOUT,
-            Root::Remote(remote) => remote.timeout(),
+            Root::Remote(remote) => remote.timeout,
         };
         let deadline = timeout.mul_f64(1.0 + bytes as f64 / BYTES_PER_TIMEOUT as f64);
         let answer = tokio::time::timeout(deadline, request).await;
@@ -281,11 +278,11 @@ impl Store {
     /// Gives `work` the whole path of `path`.
     async fn on_disk<T: Send + 'static>(
         &self,
-        root: &std::path::Path,
+        root: &Path,
         verb: &str,
         path: &str,
         bytes: u64,
-        work: impl FnOnce(&std::path::Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let file = root.join(self.path(path)?.as_ref());
         self.request(bytes, compute(move || work(&file))).await??.map_err(|error| {
@@ -306,7 +303,7 @@ fn failure(archive: &str, cause: impl Display, may_be_one_file: bool) -> Archive
     ArchiveError::Store { archive: archive.to_owned(), cause: cause.to_string(), may_be_one_file }
 }
 
-async fn require_folder(folder: &std::path::Path) -> Result<()> {
+async fn require_folder(folder: &Path) -> Result<()> {
     match tokio::time::timeout(FOLDER_TIMEOUT, tokio::fs::metadata(folder)).await {
         Ok(Ok(metadata)) if metadata.is_dir() => Ok(()),
         Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {

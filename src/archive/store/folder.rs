@@ -35,7 +35,7 @@ pub(super) fn open(path: &Path) -> io::Result<Option<(File, u64)>> {
     Ok((!metadata.is_dir()).then_some((file, metadata.len())))
 }
 
-/// The names in `folder`, each with whether it is a folder. It fails for one that it cannot look at, which would
+/// The names in `folder`, each with whether it is a folder. It fails for one that it cannot inspect, which would
 /// otherwise pass for absent.
 pub(super) fn list(folder: &Path) -> io::Result<Vec<(String, bool)>> {
     let listed = match fs::read_dir(folder) {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Chain, CollectionArchive, INDEX_FOLDER, Listing, Owner, READS_AT_ONCE};
@@ -31,7 +32,7 @@ pub struct Summary {
     pub count: u64,
     pub exported_at: Moment,
     pub collection_uuid: String,
-    ids: Option<IdSpan>,
+    pub ids: Option<IdSpan>,
 }
 
 impl IndexEntry {
@@ -84,6 +85,11 @@ impl CollectionArchive {
         self.read_sealed(&self.entry_path(name)).await
     }
 
+    /// `None` if it is missing or damaged.
+    pub(in crate::archive) async fn summary(&self, name: &BatchName) -> Result<Option<Summary>> {
+        Ok(survive(self.entry(name).await)?.ok().flatten().and_then(|entry| entry.summary))
+    }
+
     pub(in crate::archive) async fn remove_entry(&self, name: &BatchName) -> Result<()> {
         self.store.remove(&self.entry_path(name)).await
     }
@@ -98,17 +104,17 @@ impl CollectionArchive {
         }
     }
 
-    /// The span of `_id`s in a batch, for when its manifest is lost or damaged.
-    pub async fn recorded_ids(&self, name: &BatchName) -> Result<Option<IdSpan>> {
-        Ok(survive(self.entry(name).await)?.ok().flatten().and_then(|entry| entry.summary?.ids))
-    }
-
     /// The time folders that the index has for `range`, in order.
     pub async fn indexed_partitions(&self, range: TimeRange) -> Result<Vec<Partition>> {
         let wanted = self.partitions_reaching(range).await?;
         let folders = self.store.entries(&format!("{INDEX_FOLDER}/{}", self.folder)).await?.folders;
-        let found: BTreeSet<Partition> = folders.iter().filter_map(|folder| month_of(folder)).collect();
-        Ok(found.into_iter().filter(|partition| wanted.contains(partition)).collect())
+        Ok(folders
+            .iter()
+            .filter_map(|folder| month_of(folder))
+            .filter(|one| wanted.contains(one))
+            .sorted()
+            .dedup()
+            .collect())
     }
 
     async fn indexed_in(&self, partition: Partition) -> Result<impl Iterator<Item = BatchName>> {
@@ -122,9 +128,8 @@ impl CollectionArchive {
         // The index first, so that it cannot name a batch that was published after the listing.
         let (indexed, listing) = (self.indexed_in(partition).await?, self.listing(partition).await?);
         let present: BTreeSet<BatchId> = listing.ids().collect();
-        let mut absent: Vec<BatchName> = indexed.filter(|name| !present.contains(&name.id)).collect();
-        absent.sort_by_key(|name| (name.range.from, name.id));
-        Ok((listing, absent))
+        let absent = indexed.filter(|name| !present.contains(&name.id));
+        Ok((listing, absent.sorted_by_key(|name| (name.range.from, name.id)).collect()))
     }
 
     /// How many batches of a time folder have an entry and no data file. The caller holds the collection's lease.
@@ -184,14 +189,11 @@ impl CollectionArchive {
         while let Some(manifest) = manifests.try_next().await? {
             manifest.iter().for_each(|manifest| chain.follow(manifest));
         }
-        let mut unknown: HashSet<BatchId> = chain.broken_links(archive).await?.into_iter().collect();
-        if !unknown.is_empty() {
-            for name in archive.absent_batches(TimeRange::ALL).await? {
-                unknown.remove(&name.id);
-            }
-        }
+        let broken = chain.broken_links(archive).await?;
+        let absent = if broken.is_empty() { Vec::new() } else { archive.absent_batches(TimeRange::ALL).await? };
+        let absent: HashSet<BatchId> = absent.iter().map(|name| name.id).collect();
         let (namespace, archive_id) = (owner.namespace.clone(), owner.archive_id.clone());
-        let is_chain_broken = was_broken || !unknown.is_empty();
+        let is_chain_broken = was_broken || broken.iter().any(|id| !absent.contains(id));
         let state = IndexState { namespace, archive_id, entered_through, is_complete, is_chain_broken };
         self.store.replace_sealed(&self.index_path(STATE_FILE), &state).await
     }

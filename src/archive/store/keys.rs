@@ -5,9 +5,11 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
+
 use super::{CollectionArchive, Listing, compute};
 use crate::{
-    archive::format::{BatchName, Damage, Digest, Identity, Result, Scheme, set_digest, survive},
+    archive::format::{BatchName, Damage, Digest, Identity, Record, Result, Scheme, set_digest, survive},
     model::Moment,
 };
 
@@ -67,15 +69,10 @@ impl KeyCache {
         let batch = self.archive.read(name).await?;
         let written = batch.manifest.origin.scheme.clone();
         let scheme = Scheme { shard_key: self.shard_key.clone().unwrap_or(written.shard_key), ..written };
-        compute(move || {
-            let records = batch.records(&scheme).into_iter();
-            let mut keys: Vec<Key> = records
-                .map(|record| Key { identity: record.identity, time: record.time, content: record.content })
-                .collect();
-            keys.sort_unstable_by_key(|key| key.identity);
-            Arc::new(Keys(keys))
-        })
-        .await
+        let key = |Record { identity, time, content, .. }| Key { identity, time, content };
+        let keys =
+            move || batch.records(&scheme).into_iter().map(key).sorted_unstable_by_key(|key| key.identity).collect();
+        Ok(Arc::new(Keys(compute(keys).await?)))
     }
 
     /// Whether newer batches hold exactly the identifiers that the manifest of a damaged batch lists.

@@ -60,14 +60,11 @@ impl CollectionArchive {
         Ok(parts)
     }
 
-    pub(in crate::archive) async fn note_leads(&self, leads: &Leads) -> Result<()> {
-        let old =
-            (!leads.identities.is_empty()).then(|| Leads { identities: leads.identities.clone(), ..Leads::default() });
-        let new = leads.copies.chunks(LEADS_PER_FILE).map(|part| Leads { copies: part.to_vec(), ..Leads::default() });
-        let doubts =
-            leads.doubts.chunks(LEADS_PER_FILE).map(|part| Leads { doubts: part.to_vec(), ..Leads::default() });
-        let (parts, before): (Vec<Leads>, _) =
-            (old.into_iter().chain(new).chain(doubts).collect(), self.leads().await?.len());
+    pub async fn note_leads(&self, Leads { identities, copies, doubts }: &Leads) -> Result<()> {
+        let (mut parts, before) = (Vec::new(), self.leads().await?.len());
+        parts.extend((!identities.is_empty()).then(|| Leads { identities: identities.clone(), ..Leads::default() }));
+        parts.extend(copies.chunks(LEADS_PER_FILE).map(|part| Leads { copies: part.to_vec(), ..Leads::default() }));
+        parts.extend(doubts.chunks(LEADS_PER_FILE).map(|part| Leads { doubts: part.to_vec(), ..Leads::default() }));
         for (position, part) in parts.iter().enumerate() {
             self.replace_sealed(&file(position), part).await?;
         }

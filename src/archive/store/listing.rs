@@ -1,6 +1,8 @@
 //! The batches in one time folder, as their file names describe them.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::cmp::Reverse;
+
+use itertools::Itertools;
 
 use crate::{
     archive::format::{BatchId, BatchName, Partition},
@@ -23,22 +25,15 @@ impl Listing {
         let named = |parse: fn(&str) -> Option<BatchName>| {
             files.iter().filter_map(move |file| parse(file)).filter(|name| name.partition() == partition)
         };
-        let mut published: HashMap<BatchId, u64> = HashMap::new();
-        for name in named(BatchName::from_manifest_file) {
-            let newest = published.entry(name.id).or_default();
-            *newest = name.revision.max(*newest);
-        }
+        let published =
+            named(BatchName::from_manifest_file).map(|name| (name.id, name.revision)).into_grouping_map().max();
         let against_newest = |name: &BatchName| Some(name.revision).cmp(&published.get(&name.id).copied());
-        let mut batches: Vec<BatchName> =
-            named(BatchName::from_manifest_file).filter(|name| against_newest(name).is_eq()).collect();
-        batches.sort_by_key(|name| (name.range.from, name.id));
+        let current = named(BatchName::from_manifest_file).filter(|name| against_newest(name).is_eq());
+        let batches = current.sorted_by_key(|name| (name.range.from, name.id)).collect_vec();
         let orphans = named(BatchName::from_data_file).filter(|name| against_newest(name).is_gt()).collect();
-        let mut replaced: Vec<BatchName> = named(BatchName::from_data_file)
-            .chain(named(BatchName::from_manifest_file))
-            .filter(|name| against_newest(name).is_lt())
-            .collect();
-        replaced.sort_by_key(|name| (name.id, name.revision));
-        replaced.dedup();
+        let all = named(BatchName::from_data_file).chain(named(BatchName::from_manifest_file));
+        let earlier = all.filter(|name| against_newest(name).is_lt());
+        let replaced = earlier.sorted_by_key(|name| (name.id, name.revision)).dedup().collect();
         let reach = batches.iter().scan(Moment::MIN, |reach, name| {
             *reach = name.range.to.max(*reach);
             Some(*reach)
@@ -55,9 +50,7 @@ impl Listing {
     pub fn overlapping(&self, range: TimeRange) -> Vec<BatchName> {
         let first = self.reach.partition_point(|reach| *reach <= range.from);
         let candidates = self.batches[first..].iter().take_while(|name| name.range.from < range.to);
-        let mut found: Vec<BatchName> = candidates.filter(|name| name.range.overlaps(range)).copied().collect();
-        found.sort_by_key(|name| Reverse(name.id));
-        found
+        candidates.filter(|name| name.range.overlaps(range)).copied().sorted_by_key(|name| Reverse(name.id)).collect()
     }
 
     /// All that is left of `batch`, with the current revision last.

@@ -45,18 +45,11 @@ impl CollectionArchive {
 
     /// The same, for a reader that has followed `chain` through the whole folder. That also tells of a batch that went
     /// together with its entry in the index.
-    pub(in crate::archive) async fn lost_beside(
-        &self,
-        chain: Option<Chain>,
-        range: TimeRange,
-    ) -> Result<Vec<LostBatch>> {
-        let chain = match chain {
-            None if self.misses_unindexed().await? != Some(false) => Some(Chain::walk(self).await?),
-            chain => chain,
-        };
+    pub async fn lost_beside(&self, chain: Option<Chain>, range: TimeRange) -> Result<Vec<LostBatch>> {
         let mut unnamed = match chain {
             Some(chain) => chain.broken_links(self).await?,
-            None => Vec::new(),
+            None if self.misses_unindexed().await? == Some(false) => Vec::new(),
+            None => Chain::walk(self).await?.broken_links(self).await?,
         };
         let mut absent = self.absent_batches(if unnamed.is_empty() { range } else { TimeRange::ALL }).await?;
         let named: HashSet<BatchId> = absent.iter().map(|name| name.id).collect();
@@ -88,9 +81,8 @@ impl CollectionArchive {
         let (revision, summary) = entry.map_or((0, None), |entry| (entry.revision, entry.summary));
         let name = BatchName { revision, ..name };
         let size = summary.as_ref().map_or_else(String::new, |summary| format!(" of {} documents", summary.count));
-        let damage =
-            Damage::new(&self.data_path_with(&name, ""), format!("a batch{size} is missing: {GONE}; {REMEDY}"));
-        Ok(Some(LostBatch::new(name.id, Some(name), damage, summary)))
+        let (path, problem) = (self.data_path_with(&name, ""), format!("a batch{size} is missing: {GONE}; {REMEDY}"));
+        Ok(Some(LostBatch::new(name.id, Some(name), Damage::new(&path, problem), summary)))
     }
 
     /// Whether a batch from an earlier listing has been pruned or erased whole since.
@@ -117,12 +109,12 @@ impl CollectionArchive {
             let listing = self.listing(partition).await?;
             let with_data = self.with_data_file(partition).await?;
             for name in listing.batches.into_iter().filter(|name| !with_data.contains(&name.id)) {
-                let entry = match survive(self.manifest(&name).await)? {
-                    Ok(manifest) => Some(IndexEntry::of(&manifest)),
-                    Err(_) => survive(self.entry(&name).await)?.ok().flatten(),
+                let summary = match self.sound_manifest(&name).await? {
+                    Some(manifest) => IndexEntry::of(&manifest).summary,
+                    None => self.summary(&name).await?,
                 };
                 let damage = Damage::new(&self.data_path_with(&name, ""), "the batch's data file is missing");
-                found.push(LostBatch::new(name.id, Some(name), damage, entry.and_then(|entry| entry.summary)));
+                found.push(LostBatch::new(name.id, Some(name), damage, summary));
             }
         }
         Ok(found)

@@ -19,8 +19,8 @@ pub struct Owner {
     /// New whenever the folder is, so that no checkpoint outlives the files that it describes.
     pub archive_id: String,
     pub namespace: Namespace,
-    /// The identity of the control database.
-    pub cluster: String,
+    #[serde(rename = "cluster")]
+    pub control_id: String,
     pub collection_uuid: String,
     /// The collections that had the name before. `None` where only the manifests can tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -35,7 +35,7 @@ pub struct Owner {
 
 /// Who wants to write.
 pub struct Claimant<'a> {
-    pub cluster: &'a str,
+    pub control_id: &'a str,
     pub collection_uuid: Uuid,
     pub overhang: Duration,
 }
@@ -50,7 +50,7 @@ pub enum Standing {
 
 impl Owner {
     pub fn standing(&self, namespace: &Namespace, claimant: &Claimant<'_>) -> Standing {
-        match (self.cluster == claimant.cluster, self.collection_uuid == claimant.collection_uuid.to_string()) {
+        match (self.control_id == claimant.control_id, self.collection_uuid == claimant.collection_uuid.to_string()) {
             _ if self.namespace != *namespace => Standing::Foreign,
             (true, _) => Standing::Ours,
             (false, true) => Standing::ControlReplaced,
@@ -74,7 +74,7 @@ impl CollectionArchive {
     /// Reads the owner, and becomes it if the folder is new.
     pub async fn claim(&self, claimant: &Claimant<'_>) -> Result<Owner> {
         // Another collection's is not to be removed: where names ignore case, it is in its right place.
-        let mut owner = match survive(self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await)? {
+        let owner = match survive(self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await)? {
             Ok(Some(owner)) => owner,
             Ok(None) => {
                 let (owner, path) = (self.first_owner(claimant).await?, self.path(OWNER_FILE));
@@ -95,11 +95,10 @@ impl CollectionArchive {
             }
             current.collection_uuid = claimant.collection_uuid.to_string();
         }
-        if standing != Standing::Foreign && current != owner {
-            owner = current;
-            self.replace_sealed(OWNER_FILE, &owner).await?;
+        if standing == Standing::Foreign || current == owner {
+            return Ok(owner);
         }
-        Ok(owner)
+        self.replace_sealed(OWNER_FILE, &current).await.map(|()| current)
     }
 
     /// If batches are here already, removing the owner file must not hand them to whoever comes next.
@@ -107,7 +106,7 @@ impl CollectionArchive {
         let mut owner = Owner {
             archive_id: Uuid::new().to_string(),
             namespace: self.namespace.clone(),
-            cluster: claimant.cluster.to_owned(),
+            control_id: claimant.control_id.to_owned(),
             collection_uuid: claimant.collection_uuid.to_string(),
             earlier_uuids: None,
             former_names: BTreeSet::new(),
@@ -119,7 +118,7 @@ impl CollectionArchive {
         names.sort_by_key(|name| name.id);
         for name in names.iter().rev() {
             if let Some(manifest) = self.sound_manifest(name).await? {
-                owner.cluster = manifest.origin.cluster;
+                owner.control_id = manifest.origin.control_id;
                 owner.collection_uuid = manifest.origin.scheme.collection_uuid.to_string();
                 break;
             }
@@ -127,10 +126,9 @@ impl CollectionArchive {
         Ok(owner)
     }
 
-    /// Hands the folder to `cluster`, on an operator's word.
-    pub async fn adopt(&self, owner: Owner, cluster: &str) -> Result<()> {
-        let owner = Owner { cluster: cluster.to_owned(), ..owner };
-        self.replace_sealed(OWNER_FILE, &owner).await
+    /// Hands the folder to another control database, on an operator's word.
+    pub async fn adopt(&self, owner: Owner, control_id: &str) -> Result<()> {
+        self.replace_sealed(OWNER_FILE, &Owner { control_id: control_id.to_owned(), ..owner }).await
     }
 
     pub async fn note_former_names(&self, owner: &mut Owner, names: BTreeSet<Namespace>) -> Result<()> {
@@ -182,10 +180,10 @@ impl CollectionArchive {
         }
         uuids.extend(self.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.collection_uuid));
         let names = self.batches(TimeRange::ALL).await?;
-        let mut manifests =
-            stream::iter(names).map(|name| async move { self.manifest(&name).await }).buffered(READS_AT_ONCE);
+        let reads = stream::iter(names).map(|name| async move { self.sound_manifest(&name).await });
+        let mut manifests = reads.buffered(READS_AT_ONCE);
         while let Some(manifest) = manifests.next().await {
-            uuids.extend(survive(manifest)?.map(|manifest| manifest.origin.scheme.collection_uuid.to_string()));
+            uuids.extend(manifest?.map(|manifest| manifest.origin.scheme.collection_uuid.to_string()));
         }
         Ok(Some(uuids))
     }

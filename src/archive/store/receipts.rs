@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{CollectionArchive, READS_AT_ONCE};
@@ -67,7 +68,7 @@ impl Erasures {
         let problem = format!(
             "holds copies that the erase of {} removed; was it restored from an older backup? Run that erase again \
              (`retentiond trail` lists them)",
-            erasures.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+            erasures.iter().join(" and ")
         );
         let damage = Damage::new(&archive.data_path_with(name, ""), problem);
         (!erasures.is_empty()).then_some(Undone { damage, erasures })
@@ -119,7 +120,8 @@ impl CollectionArchive {
                         current = Some(self.batches(TimeRange::ALL).await?.iter().map(|one| (one.id, *one)).collect());
                     }
                     self.settle(&mut receipt, current.get_or_insert_default()).await?;
-                    self.index_erasure(&name, &receipt).await?;
+                    let erasure = IndexedErasure { at: receipt.at, batches: receipt.batches.clone() };
+                    self.store.replace_sealed(&self.index_path(&format!("{ERASED_FOLDER}/{name}")), &erasure).await?;
                 }
                 self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{name}"), &receipt).await?;
             }
@@ -143,12 +145,6 @@ impl CollectionArchive {
         Ok(())
     }
 
-    /// `file` is the receipt's name.
-    pub(super) async fn index_erasure(&self, file: &str, receipt: &RemovalReceipt) -> Result<()> {
-        let erasure = IndexedErasure { at: receipt.at, batches: receipt.batches.clone() };
-        self.store.replace_sealed(&self.index_path(&format!("{ERASED_FOLDER}/{file}")), &erasure).await
-    }
-
     /// By the receipts and by the index, since a backup may have replaced either.
     pub async fn erasures(&self) -> Result<Erasures> {
         let (archive, mut erasures) = (&self.passing_unreadable(), Erasures::default());
@@ -170,13 +166,11 @@ impl CollectionArchive {
         for partition in archive.partitions(range).await? {
             let listing = archive.listing(partition).await?;
             let names = listing.batches.into_iter().chain(listing.replaced).chain(listing.orphans);
-            let names: Vec<BatchName> =
-                names.filter(|name| name.range.overlaps(range) && erasures.taken.contains_key(&name.id)).collect();
+            let is_wanted = |name: &BatchName| name.range.overlaps(range) && erasures.taken.contains_key(&name.id);
+            let names = names.filter(is_wanted).collect_vec();
             let checks = stream::iter(names).map(|name| async move {
-                archive
-                    .readable_manifest(&name)
-                    .await
-                    .map(|manifest| erasures.undone_in(archive, &name, manifest.as_ref()))
+                let manifest = archive.readable_manifest(&name).await;
+                manifest.map(|manifest| erasures.undone_in(archive, &name, manifest.as_ref()))
             });
             let checked: Vec<Option<Undone>> = checks.buffered(READS_AT_ONCE).try_collect().await?;
             found.extend(checked.into_iter().flatten());

@@ -27,7 +27,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     replies::{BucketRefusal, ReplyReading},
-    signed::{Signed, StoreCredentials},
+    signed::{Signed, Signer},
 };
 use crate::policy::{PolicyError, Provider, StoreBucket, StoreOptions, StoreSettings};
 
@@ -46,6 +46,7 @@ pub struct Remote {
     unsummed: Option<Arc<dyn Client>>,
     prefers_unsummed: AtomicBool,
     pub signed: Signed,
+    pub timeout: Duration,
     /// Set once the store has been seen to refuse an overwrite.
     pub probed: OnceCell<()>,
     settings: StoreSettings,
@@ -82,10 +83,6 @@ impl Remote {
         }
     }
 
-    pub fn timeout(&self) -> Duration {
-        self.settings.timeout().unwrap_or(DEFAULT_TIMEOUT)
-    }
-
     pub fn describe(&self, error: &object_store::Error) -> String {
         self.settings.redact(summary(error))
     }
@@ -113,11 +110,10 @@ fn connect(bucket: &StoreBucket, options: &StoreOptions, settings: &StoreSetting
     }
     build(bucket, settings, http).map_err(|error| match settings.get("service_account_key") {
         // The parser would quote it.
-        Some(_) => options.error(
-            "service_account_key",
-            "the option `service_account_key` is not a service account's key",
-            "name the JSON file from Google in service_account_key_file",
-        ),
+        Some(_) => {
+            let problem = "the option `service_account_key` is not a service account's key";
+            options.error("service_account_key", problem, "name the JSON file from Google in service_account_key_file")
+        }
         None => {
             let problem = format!("the store's options are not valid: {}", settings.redact(summary(&error)));
             options.error("url", &problem, "correct them")
@@ -138,7 +134,7 @@ fn build(bucket: &StoreBucket, settings: &StoreSettings, http: ClientOptions) ->
         _ => Some((name, value)),
     });
     let (connection, mut unsummed) = (ReqwestConnector::default().connect(&http)?, None);
-    let (credentials, client): (_, Arc<dyn Client>) = match bucket.provider {
+    let (signer, client): (_, Arc<dyn Client>) = match bucket.provider {
         Provider::S3 => {
             // Not every compatible store has the bulk request.
             let start = AmazonS3Builder::new().with_bucket_name(&bucket.name).with_disable_bulk_delete(true);
@@ -147,32 +143,26 @@ fn build(bucket: &StoreBucket, settings: &StoreSettings, http: ClientOptions) ->
             let client = builder.clone().with_checksum_algorithm(Checksum::SHA256).build()?;
             unsummed =
                 Some(Arc::new(builder.with_credentials(client.credentials().clone()).build()?) as Arc<dyn Client>);
-            (StoreCredentials::S3(client.credentials().clone()), Arc::new(client))
+            (Signer::S3(client.credentials().clone()), Arc::new(client))
         }
         Provider::Azure => {
             let start = MicrosoftAzureBuilder::new().with_container_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
             let client =
                 builder?.with_client_options(http).with_http_connector(ReplyReading).with_retry(retry).build()?;
-            (StoreCredentials::Azure(client.credentials().clone()), Arc::new(client))
+            (Signer::Azure(client.credentials().clone()), Arc::new(client))
         }
         Provider::Google => {
             let start = GoogleCloudStorageBuilder::new().with_bucket_name(&bucket.name);
             let builder = passed.try_fold(start, |b, (name, value)| name.parse().map(|key| b.with_config(key, value)));
             let client =
                 builder?.with_client_options(http).with_http_connector(ReplyReading).with_retry(retry).build()?;
-            (StoreCredentials::Google(client.credentials().clone()), Arc::new(client))
+            (Signer::Google(client.credentials().clone()), Arc::new(client))
         }
     };
-    Ok(Remote {
-        bucket: bucket.clone(),
-        client,
-        unsummed,
-        prefers_unsummed: AtomicBool::new(false),
-        signed: Signed::new(bucket, settings, credentials, connection),
-        probed: OnceCell::new(),
-        settings: settings.clone(),
-    })
+    let (signed, prefers_unsummed) = (Signed::new(bucket, settings, signer, connection), AtomicBool::new(false));
+    let (timeout, bucket, settings) = (settings.timeout().unwrap_or(DEFAULT_TIMEOUT), bucket.clone(), settings.clone());
+    Ok(Remote { bucket, client, unsummed, prefers_unsummed, signed, timeout, probed: OnceCell::new(), settings })
 }
 
 fn is_not_understood(error: &object_store::Error) -> bool {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use object_store::{
+    Result,
     aws::{AwsAuthorizer, AwsCredentialProvider},
     azure::{AzureAuthorizer, AzureCredentialProvider},
     client::{HttpClient, HttpRequest, HttpRequestBody},
@@ -16,7 +17,7 @@ use crate::policy::{StoreBucket, StoreSettings};
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const RESERVED_IN_PATHS: &AsciiSet = &RESERVED.remove(b'/');
 
-pub enum StoreCredentials {
+pub enum Signer {
     S3(AwsCredentialProvider),
     Azure(AzureCredentialProvider),
     Google(GcpCredentialProvider),
@@ -24,14 +25,14 @@ pub enum StoreCredentials {
 
 pub struct Signed {
     http: HttpClient,
-    credentials: StoreCredentials,
+    signer: Signer,
     /// S3's region, or Azure's account.
     realm: String,
     bucket_url: String,
     listing_url: String,
 }
 
-pub(super) struct StoreReply {
+pub struct StoreReply {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -51,38 +52,28 @@ impl StoreReply {
 
 impl Signed {
     /// The library keeps its addresses to itself, so they are formed here as it forms them.
-    pub fn new(
-        bucket: &StoreBucket,
-        settings: &StoreSettings,
-        credentials: StoreCredentials,
-        http: HttpClient,
-    ) -> Self {
+    pub fn new(bucket: &StoreBucket, settings: &StoreSettings, signer: Signer, http: HttpClient) -> Self {
         let name = &bucket.name;
         let realm = settings.get("account_name").or(settings.get("region")).unwrap_or("us-east-1").to_owned();
         let is_in_host = settings.get("virtual_hosted_style_request").is_some();
-        let service = match (settings.get("endpoint"), &credentials) {
+        let service = match (settings.get("endpoint"), &signer) {
             (Some(endpoint), _) => endpoint.trim_end_matches('/').to_owned(),
-            (None, StoreCredentials::S3(_)) if is_in_host => format!("https://{name}.s3.{realm}.amazonaws.com"),
-            (None, StoreCredentials::S3(_)) => format!("https://s3.{realm}.amazonaws.com"),
-            (None, StoreCredentials::Azure(_)) => format!("https://{realm}.blob.core.windows.net"),
-            (None, StoreCredentials::Google(_)) => "https://storage.googleapis.com".to_owned(),
+            (None, Signer::S3(_)) if is_in_host => format!("https://{name}.s3.{realm}.amazonaws.com"),
+            (None, Signer::S3(_)) => format!("https://s3.{realm}.amazonaws.com"),
+            (None, Signer::Azure(_)) => format!("https://{realm}.blob.core.windows.net"),
+            (None, Signer::Google(_)) => "https://storage.googleapis.com".to_owned(),
         };
         let bucket_url = if is_in_host { service.clone() } else { format!("{service}/{name}") };
-        let listing_url = match credentials {
+        let listing_url = match signer {
             // Only the JSON API lists what is soft-deleted.
-            StoreCredentials::Google(_) => format!("{service}/storage/v1/b/{name}/o"),
+            Signer::Google(_) => format!("{service}/storage/v1/b/{name}/o"),
             _ => bucket_url.clone(),
         };
-        Self { http, credentials, realm, bucket_url, listing_url }
+        Self { http, signer, realm, bucket_url, listing_url }
     }
 
     /// A request about the file `key`, or else for a listing.
-    pub(super) async fn send(
-        &self,
-        method: Method,
-        key: Option<&str>,
-        query: &[(&str, &str)],
-    ) -> object_store::Result<StoreReply> {
+    pub async fn send(&self, method: Method, key: Option<&str>, query: &[(&str, &str)]) -> Result<StoreReply> {
         let mut url = match key {
             Some(key) => format!("{}/{}", self.bucket_url, utf8_percent_encode(key, RESERVED_IN_PATHS)),
             None => self.listing_url.clone(),
@@ -93,26 +84,23 @@ impl Signed {
         let mut request = HttpRequest::new(HttpRequestBody::empty());
         *request.method_mut() = method;
         *request.uri_mut() = Url::parse(&url).map_err(generic)?.as_str().parse().map_err(generic)?;
-        match &self.credentials {
-            StoreCredentials::S3(provider) => {
+        match &self.signer {
+            Signer::S3(provider) => {
                 let credential = provider.get_credential().await?;
                 AwsAuthorizer::new(&credential, "s3", &self.realm).try_authorize(&mut request, None)?;
             }
-            StoreCredentials::Azure(provider) => {
+            Signer::Azure(provider) => {
                 let credential = provider.get_credential().await?;
                 AzureAuthorizer::new(&credential, &self.realm).try_authorize(&mut request)?;
             }
-            StoreCredentials::Google(provider) => {
+            Signer::Google(provider) => {
                 let bearer = format!("Bearer {}", provider.get_credential().await?.bearer);
                 request.headers_mut().insert("authorization", HeaderValue::try_from(bearer).map_err(generic)?);
             }
         }
         let (head, body) = self.http.execute(request).await.map_err(generic)?.into_parts();
-        Ok(StoreReply {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            body: body.bytes().await.map_err(generic)?,
-        })
+        let body = body.bytes().await.map_err(generic)?;
+        Ok(StoreReply { status: head.status.as_u16(), headers: head.headers, body })
     }
 }
 

@@ -119,19 +119,13 @@ impl Store {
         }
     }
 
-    async fn send(
-        &self,
-        remote: &Remote,
-        method: Method,
-        key: Option<&str>,
-        query: &[(&str, &str)],
-    ) -> Result<StoreReply> {
+    async fn send(&self, to: &Remote, method: Method, key: Option<&str>, query: &[(&str, &str)]) -> Result<StoreReply> {
         let mut tries = 1;
         loop {
-            let reply = self.request(PAGE_BYTES, remote.signed.send(method.clone(), key, query)).await?;
+            let reply = self.request(PAGE_BYTES, to.signed.send(method.clone(), key, query)).await?;
             let is_final = reply.as_ref().is_ok_and(|reply| !matches!(reply.status, 429 | 500 | 502..=504));
             if is_final || tries == BUSY_TRIES {
-                return reply.map_err(|error| self.failure(remote, &error));
+                return reply.map_err(|error| self.failure(to, &error));
             }
             tries += 1;
             tokio::time::sleep(BUSY_PAUSE).await;

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, ops::Range, sync::Arc};
 
+use itertools::Itertools;
 use tokio::sync::Mutex;
 
 use crate::{
@@ -68,10 +69,8 @@ impl Comparer {
         let listing = self.listing(Partition::of(range.from)).await?;
         // A stalled writer may yet publish an upload, which would then be newer than the copy found here.
         let unpublished = listing.orphans.iter().filter(|name| name.range.overlaps(range)).map(|name| (*name, false));
-        let mut candidates: Vec<_> =
-            listing.overlapping(range).into_iter().map(|name| (name, true)).chain(unpublished).collect();
-        candidates.sort_by_key(|(name, _)| Reverse(name.id));
-        for (name, is_published) in candidates {
+        let candidates = listing.overlapping(range).into_iter().map(|name| (name, true)).chain(unpublished);
+        for (name, is_published) in candidates.sorted_by_key(|(name, _)| Reverse(name.id)) {
             match self.first {
                 Some(first) if name.id.epoch > first.epoch => return Err(ArchiveError::Overtaken),
                 Some(first) if name.id >= first => {}
@@ -109,18 +108,17 @@ impl Comparer {
 }
 
 /// Takes in the batches from the newest to the oldest. The first that has a word on a record decides.
-pub struct Unarchived {
+struct Unarchived {
     /// By time, each with whether it is archived, once that is known.
     records: Vec<(Record, Option<bool>)>,
 }
 
 impl Unarchived {
-    pub fn among(mut records: Vec<Record>) -> Self {
-        records.sort_by_key(|record| record.time);
-        Self { records: records.into_iter().map(|record| (record, None)).collect() }
+    fn among(records: Vec<Record>) -> Self {
+        Self { records: records.into_iter().sorted_by_key(|record| record.time).map(|record| (record, None)).collect() }
     }
 
-    pub fn times(&self) -> Option<TimeRange> {
+    fn times(&self) -> Option<TimeRange> {
         TimeRange::spanning(self.records.iter().map(|(record, _)| record.time))
     }
 
@@ -130,16 +128,16 @@ impl Unarchived {
     }
 
     /// Whether newer batches have left some record of this one's time undecided.
-    pub fn needs(&self, batch: &BatchName) -> bool {
+    fn needs(&self, batch: &BatchName) -> bool {
         self.records[self.inside(batch)].iter().any(|(_, is_archived)| is_archived.is_none())
     }
 
-    pub fn in_time_of(&self, batch: &BatchName) -> impl Iterator<Item = &Record> {
+    fn in_time_of(&self, batch: &BatchName) -> impl Iterator<Item = &Record> {
         self.records[self.inside(batch)].iter().map(|(record, _)| record)
     }
 
     /// `equals_its_copy` gives `None` for a record of which the batch has no copy.
-    pub fn compare(&mut self, batch: &BatchName, equals_its_copy: impl Fn(&Record) -> Option<bool>) {
+    fn compare(&mut self, batch: &BatchName, equals_its_copy: impl Fn(&Record) -> Option<bool>) {
         let inside = self.inside(batch);
         for (record, is_archived) in &mut self.records[inside] {
             *is_archived = is_archived.or_else(|| equals_its_copy(record));
@@ -147,11 +145,11 @@ impl Unarchived {
     }
 
     /// A batch that cannot be read may hold a newer version than any before it.
-    pub fn doubt(&mut self, batch: &BatchName) {
+    fn doubt(&mut self, batch: &BatchName) {
         self.compare(batch, |_| Some(false));
     }
 
-    pub fn into_records(self) -> Vec<Record> {
+    fn into_records(self) -> Vec<Record> {
         self.records.into_iter().filter(|(_, is_archived)| *is_archived != Some(true)).map(|(one, _)| one).collect()
     }
 }

@@ -54,13 +54,7 @@ impl Stager {
     /// Uploads what is new among `records` as batch `id`, and reads it back.
     pub async fn stage<T>(&self, id: BatchId, records: Vec<(Record, Option<T>)>) -> Result<Staged<T>> {
         let Comparer { archive, check, first, .. } = &self.comparer;
-        let mut items = Vec::new();
-        let records: Vec<Record> = (records.into_iter())
-            .map(|(record, item)| {
-                items.extend(item);
-                record
-            })
-            .collect();
+        let (records, items): (Vec<Record>, Vec<Option<T>>) = records.into_iter().unzip();
         let newest_found = match records.first() {
             Some(record) => {
                 let listing = self.comparer.listing(Partition::of(record.time)).await?;
@@ -73,7 +67,7 @@ impl Stager {
             Some(range) => Some(archive.upload(BatchName { id, revision: 0, range }, &self.origin, new).await?),
             None => None,
         };
-        Ok(Staged { items, manifest, newest_found, check: *check })
+        Ok(Staged { items: items.into_iter().flatten().collect(), manifest, newest_found, check: *check })
     }
 }
 
@@ -101,7 +95,8 @@ impl Publisher {
         let mut head = self.last;
         if self.last.is_none() {
             head = self.archive.sound_head().await?;
-            self.last = if head.is_some() { head } else { self.archive.newest_batch().await? };
+            let listed = if head.is_some() { Vec::new() } else { self.archive.batches(TimeRange::ALL).await? };
+            self.last = head.or(listed.iter().map(|name| name.id).max());
         }
         for staged in &mut group {
             // A writer that was cut off left `_head` behind its manifests, which the chain would then pass by.

@@ -10,7 +10,7 @@ use crate::{
         output::{FormatOption, progress},
     },
     model::{Matcher, Namespace},
-    retention::{EraseOutcome, EraseRequest, Operator, empty_erasure, preview_erasure},
+    retention::{EraseOutcome, EraseRequest, Operator},
 };
 
 #[derive(clap::Args)]
@@ -53,17 +53,18 @@ pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     let archives = args.place.configured(&config)?;
     let (mongo, bar) = (connect(&config).await?, progress("batches"));
     let EraseArgs { collection, subject, .. } = args;
-    let request = EraseRequest { collection, archives: &archives, subject, tick: &|| bar.inc(1) };
+    let tick = &|| bar.inc(1);
+    let request = EraseRequest { mongo: &mongo, config: &config, collection, archives: &archives, subject, tick };
     let erased = match args.yes {
         true => Operator::sign_in(&mongo, &config, &args.reason).await?.erase(&request, args.force).await?,
-        false => preview_erasure(&mongo, &config, &request).await?,
+        false => request.preview().await?,
     };
     bar.finish_and_clear();
     let erased = match erased {
         Some(erased) => erased,
         None => {
             args.place.require_expected(&config, &args.collection).await?;
-            empty_erasure(&mongo, &config, &request, args.force || !args.yes).await?
+            request.with_nothing_archived(args.force || !args.yes).await?
         }
     };
     let is_complete = erased.remains().is_empty();

@@ -45,8 +45,8 @@ impl CollectionInfo {
         Series::of(&self.collection)
     }
 
-    pub fn claimant<'a>(&self, cluster: &'a str) -> Claimant<'a> {
-        Claimant { cluster, collection_uuid: self.uuid, overhang: self.collection.bucket_span().unwrap_or_default() }
+    pub fn claimant<'a>(&self, control_id: &'a str) -> Claimant<'a> {
+        Claimant { control_id, collection_uuid: self.uuid, overhang: self.collection.bucket_span().unwrap_or_default() }
     }
 
     /// Each at its shortest on any shard.
@@ -66,7 +66,7 @@ impl CollectionInfo {
     pub fn origin(&self, policy: &Policy, scheme: Scheme, cluster: &str, cutoff: Moment) -> Origin {
         Origin {
             codec: Codec::of(policy),
-            cluster: cluster.to_owned(),
+            control_id: cluster.to_owned(),
             namespace: self.namespace().clone(),
             scheme,
             options: self.collection.options.clone(),

@@ -94,19 +94,8 @@ impl<'a> ArchiveLock<'a> {
 
     pub fn receipt(&self, archive: &CollectionArchive, kind: RemovalKind, batches: Vec<Removed>) -> RemovalReceipt {
         let Signature { at, by, reason, .. } = self.operator.signature.clone();
-        let (namespace, shapes) = (archive.namespace.clone(), Vec::new());
-        RemovalReceipt {
-            kind,
-            namespace,
-            at,
-            by,
-            reason,
-            batches,
-            unfinished: None,
-            finished_at: None,
-            is_settled: false,
-            shapes,
-        }
+        let (namespace, unfinished, finished_at, shapes) = (archive.namespace.clone(), None, None, Vec::new());
+        RemovalReceipt { kind, namespace, at, by, reason, batches, unfinished, finished_at, is_settled: false, shapes }
     }
 
     /// In the trail, and then in the archive. Returns the receipt's name there.
@@ -118,24 +107,17 @@ impl<'a> ArchiveLock<'a> {
             RemovalKind::Erase => ("erase", batches.clone()),
             RemovalKind::WriteOff => ("write-off", Vec::new()),
         };
-        let event = TrailEvent {
-            action: action.to_owned(),
-            namespace: Some(archive.namespace.clone()),
-            detail: format!("{documents} documents in {} batches of `{}`", batches.len(), archive.name()),
-            erased,
-            signature: self.operator.signature.clone(),
-        };
+        let detail = format!("{documents} documents in {} batches of `{}`", batches.len(), archive.name());
+        let (namespace, signature) = (Some(archive.namespace.clone()), self.operator.signature.clone());
+        let event = TrailEvent { action: action.to_owned(), namespace, detail, erased, signature };
         self.operator.control.record_event(&event).await?;
         self.fenced(archive.record_removal(id, receipt)).await.map(|()| id)
     }
 
     /// Makes one change to the archive, unless a hold, a pause or another holder of a lease has come since the holds
     /// were read. They wait for it to end.
-    pub async fn fenced(
-        &self,
-        removal: impl Future<Output = Result<(), ArchiveError>> + Send,
-    ) -> Result<(), WorkError> {
-        let mut fenced = removal.map_err(WorkError::from).boxed();
+    pub async fn fenced(&self, work: impl Future<Output = Result<(), ArchiveError>> + Send) -> Result<(), WorkError> {
+        let mut fenced = work.map_err(WorkError::from).boxed();
         for (lease_guard, fence) in &self.leases {
             fenced = behind(&self.operator.control, fence, lease_guard.lease.term, fenced).boxed();
         }
@@ -187,11 +169,8 @@ async fn while_announced<T, F: Future<Output = Result<Option<Moment>, MongoError
         let (asked, asked_at) = (Instant::now(), SystemTime::now());
         let until = announce(last).await?.ok_or(DeleteError::Fenced)?;
         let in_time = poll_fn(|context| {
-            if asked.elapsed().max(asked_at.elapsed().unwrap_or_default()) < term {
-                work.as_mut().poll(context)
-            } else {
-                Poll::Pending
-            }
+            let elapsed = asked.elapsed().max(asked_at.elapsed().unwrap_or_default());
+            if elapsed < term { work.as_mut().poll(context) } else { Poll::Pending }
         });
         tokio::select! {
             biased;

@@ -123,8 +123,8 @@ pub async fn evidence(
     }
     let mut removals = Vec::new();
     for archive in archives {
-        let (counts, problems) = accounts.entry(archive.namespace.clone()).or_default();
-        removals.extend(count_archive(archive, period, &trail, counts, problems).await?);
+        let account = accounts.entry(archive.namespace.clone()).or_default();
+        removals.extend(count_archive(archive, period, &trail, account).await?);
     }
     // Under TTL there are no receipts to miss an archive that has lost its index too.
     for progress in control.all_progress().await? {
@@ -141,9 +141,8 @@ pub async fn evidence(
     }
     let mut held_by: BTreeMap<&Namespace, Vec<bson::Document>> = BTreeMap::new();
     for hold in &holds {
-        for collection in
-            state.followed.iter().flat_map(|followed| followed.held_by(hold)).filter(|one| is_wanted(&one.namespace))
-        {
+        let held = state.followed.iter().flat_map(|followed| followed.held_by(hold));
+        for collection in held.filter(|one| is_wanted(&one.namespace)) {
             accounts.entry(collection.namespace.clone()).or_default();
             held_by.entry(&collection.namespace).or_default().push(hold.filter()?.query().clone());
         }
@@ -154,11 +153,9 @@ pub async fn evidence(
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
         if counts.deleted_with_copy_ever > counts.archived_ever + counts.removed_by_lost_receipts {
-            let is_covered = !assign(config, &namespace).policies.is_empty();
-            let hint = if is_covered {
-                "is a batch or a whole archive missing, or were documents restored into it and deleted again?"
-            } else {
-                "its archive may not be in this policy file"
+            let hint = match assign(config, &namespace).policies.is_empty() {
+                true => "its archive may not be in this policy file",
+                false => "is a batch or a whole archive missing, or were documents restored into it and deleted again?",
             };
             problems.push(format!("more documents were deleted than the manifests account for; {hint}"));
         }
@@ -196,14 +193,6 @@ pub async fn is_on_record(mongo: &Mongo, config: &Config, name: &Namespace) -> R
         || control.receipt_sums(TimeRange::ALL).await?.iter().any(|sum| sum.namespace == *name))
 }
 
-/// Receipts lie in the collection's folder, and go with it. Only a write-off accepts such a loss.
-fn removed_by_lost_receipts(archive: &CollectionArchive, receipts: &[RemovalReceipt], trail: &[TrailEvent]) -> u64 {
-    let accepted_at = receipts.iter().filter(|one| one.kind == RemovalKind::WriteOff).map(|one| one.at).max();
-    let kept: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
-    let earlier = trail.iter().filter(|event| Some(event.signature.at) < accepted_at);
-    earlier.filter(|event| !kept.contains(&event.signature.at)).filter_map(|event| removed_in(event, archive)).sum()
-}
-
 async fn has_any_trace(archives: &[CollectionArchive], namespace: &Namespace) -> Result<bool, WorkError> {
     for archive in archives.iter().filter(|archive| archive.namespace == *namespace) {
         if archive.has_any_trace().await? {
@@ -217,8 +206,7 @@ async fn count_archive(
     archive: &CollectionArchive,
     period: TimeRange,
     trail: &[TrailEvent],
-    counts: &mut Counts,
-    problems: &mut Vec<String>,
+    (counts, problems): &mut (Counts, Vec<String>),
 ) -> Result<Vec<RemovalEntry>, WorkError> {
     let mut add = |exported_at: Moment, documents: u64, fate: Option<RemovalKind>| {
         counts.archived_ever += if exported_at < period.to { documents } else { 0 };
@@ -246,8 +234,13 @@ async fn count_archive(
     // A backup of the whole archive takes the receipts back too.
     let with_receipt: HashSet<Moment> = receipts.iter().map(|receipt| receipt.at).collect();
     let own = trail.iter().filter(|event| event.namespace.as_ref() == Some(&archive.namespace));
+    // Receipts lie in the collection's folder, and go with it. Only a write-off accepts such a loss.
+    let accepted_at = receipts.iter().filter(|one| one.kind == RemovalKind::WriteOff).map(|one| one.at).max();
     for event in own.filter(|event| !with_receipt.contains(&event.signature.at)) {
         erasures.add(event.signature.at, event.erased.clone());
+        if Some(event.signature.at) < accepted_at {
+            counts.removed_by_lost_receipts += removed_in(event, archive).unwrap_or(0);
+        }
     }
     for one in archive.undone(&erasures, TimeRange::ALL).await? {
         problems.push(one.damage.to_string());
@@ -265,7 +258,7 @@ async fn count_archive(
             }
         }
     }
-    counts.removed_by_lost_receipts += removed_by_lost_receipts(archive, &receipts, trail);
+
     let mut removals = Vec::new();
     for (index, receipt) in receipts.into_iter().enumerate() {
         let mut documents = 0;

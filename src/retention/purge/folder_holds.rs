@@ -25,7 +25,7 @@ pub async fn holds_on(
 
 pub async fn require_own(control: &Control, archive: &CollectionArchive) -> Result<(), WorkError> {
     let (owner, identity) = (archive.owner().await?, control.identity().await?);
-    if owner.is_none_or(|owner| Some(owner.cluster) != identity) {
+    if owner.is_none_or(|owner| Some(owner.control_id) != identity) {
         return Err(Refusal::UnknownHolds(archive.name().to_owned()).into());
     }
     Ok(())

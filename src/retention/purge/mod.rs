@@ -9,7 +9,7 @@ mod prune;
 mod write_off;
 
 pub use self::{
-    erase::{EraseOutcome, EraseRequest, empty_erasure, preview_erasure},
+    erase::{EraseOutcome, EraseRequest},
     evidence::{Account, EvidenceReport, evidence, is_on_record},
     prune::{
         Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,

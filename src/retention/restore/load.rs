@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     archive::{ArchiveSet, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
-    mongo::{Mongo, write::Inserter},
+    mongo::write::Inserter,
 };
 
 const INSERT_BYTES: usize = 2 << 20;
@@ -43,13 +43,13 @@ impl Restore<'_> {
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let series = destination.series.clone().filter(|_| may_hold_some);
         let counts = series.map(|series| MeasurementCounts::new(self.mongo, &self.into, series));
-        let mut loader = Loader { mongo: self.mongo, destination, sources, counts, is_dry_run: self.is_dry_run };
+        let mut loader = Loader { restore: self, destination, sources, counts, report };
         while let Some(found) = search.next().await? {
             tick();
             match found {
-                Found::Documents { manifest, documents } => loader.load(&manifest, &documents, report).await?,
+                Found::Documents { manifest, documents } => loader.load(&manifest, &documents).await?,
                 Found::Damaged { is_replaced: true, .. } => {}
-                Found::Damaged { damage, .. } => report.damaged.push(damage),
+                Found::Damaged { damage, .. } => loader.report.damaged.push(damage),
             }
         }
         target.finish(self, report).await
@@ -57,26 +57,21 @@ impl Restore<'_> {
 }
 
 struct Loader<'a> {
-    mongo: &'a Mongo,
+    restore: &'a Restore<'a>,
     destination: &'a Inserter,
     sources: Vec<RestoreSource>,
     counts: Option<MeasurementCounts<'a>>,
-    is_dry_run: bool,
+    report: &'a mut Restored,
 }
 
 impl Loader<'_> {
-    async fn load(
-        &mut self,
-        manifest: &Manifest,
-        documents: &[Bytes],
-        report: &mut Restored,
-    ) -> Result<(), RestoreError> {
+    async fn load(&mut self, manifest: &Manifest, documents: &[Bytes]) -> Result<(), RestoreError> {
         let parsed: Vec<&RawDocument> =
             documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()).collect();
         let rounds = match &mut self.counts {
             Some(counts) => {
                 let absent = counts.absent(manifest.bounds.from, parsed).await?;
-                report.already_present += (documents.len() - absent.len()) as u64;
+                self.report.already_present += (documents.len() - absent.len()) as u64;
                 [absent, Vec::new()]
             }
             None if self.destination.series.is_some() => [parsed, Vec::new()],
@@ -86,8 +81,8 @@ impl Loader<'_> {
             let inserts = stream::iter(commands(&documents)).map(|part| self.insert(part));
             let results: Vec<_> = inserts.buffer_unordered(INSERTS_AT_ONCE).try_collect().await?;
             for (inserted, refused) in results {
-                report.restored += inserted;
-                self.account_for(manifest, &refused, report).await?;
+                self.report.restored += inserted;
+                self.account_for(manifest, &refused).await?;
             }
         }
         Ok(())
@@ -96,8 +91,8 @@ impl Loader<'_> {
     /// How many went in, and those that were refused. A dry run sees the `_id`s that are taken now, but not other
     /// unique keys, nor collisions within the restore itself.
     async fn insert<'d>(&self, part: &[&'d RawDocument]) -> Result<(u64, Vec<&'d RawDocument>), RestoreError> {
-        let (mongo, into) = (self.mongo, self.destination);
-        let refused: Vec<&RawDocument> = match self.is_dry_run {
+        let (mongo, into) = (self.restore.mongo, self.destination);
+        let refused: Vec<&RawDocument> = match self.restore.is_dry_run {
             false => mongo.insert_absent(into, part).await?.into_iter().map(|index| part[index]).collect(),
             true if into.series.is_some() => Vec::new(),
             true => {
@@ -110,16 +105,11 @@ impl Loader<'_> {
     }
 
     /// Finds out what stood in the way of each refused document.
-    async fn account_for(
-        &mut self,
-        manifest: &Manifest,
-        refused: &[&RawDocument],
-        report: &mut Restored,
-    ) -> Result<(), RestoreError> {
+    async fn account_for(&mut self, manifest: &Manifest, refused: &[&RawDocument]) -> Result<(), RestoreError> {
         if refused.is_empty() {
             return Ok(());
         }
-        let live = self.mongo.with_same_ids(&self.destination.namespace, refused).await?;
+        let live = self.restore.mongo.with_same_ids(&self.destination.namespace, refused).await?;
         let contents: HashSet<&[u8]> = live.iter().map(|document| document.as_bytes()).collect();
         let by_id: HashMap<Vec<u8>, &RawDocumentBuf> =
             live.iter().map(|document| (id_key(document), document)).collect();
@@ -127,13 +117,13 @@ impl Loader<'_> {
         let has_other_spellings = by_id.keys().any(|id| !asked.contains(id));
         for document in refused {
             if contents.contains(document.as_bytes()) {
-                report.already_present += 1;
+                self.report.already_present += 1;
                 continue;
             }
             let rival = match by_id.get(&id_key(document)) {
                 // The server takes `_id`s with other bytes for equal: 1 and 1.0, or text under a collation.
                 None if has_other_spellings => {
-                    self.mongo.with_same_ids(&self.destination.namespace, &[document]).await?.pop()
+                    self.restore.mongo.with_same_ids(&self.destination.namespace, &[document]).await?.pop()
                 }
                 found => found.map(|rival| (*rival).clone()),
             };
@@ -144,7 +134,7 @@ impl Loader<'_> {
                     is_collision = is_collision || cache.holds(batches, time, content).await?;
                 }
             }
-            if is_collision { report.collisions.add(document) } else { report.conflicts.add(document) }
+            if is_collision { self.report.collisions.add(document) } else { self.report.conflicts.add(document) }
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bson::{Document, RawDocument, RawDocumentBuf};
+use itertools::Itertools;
 
 use crate::{
     archive::Digest,
@@ -23,9 +24,8 @@ pub struct MeasurementCounts<'a> {
 
 /// A time series does not keep the order of a measurement's fields.
 fn unordered_digest(measurement: &RawDocument) -> Digest {
-    let mut fields: Vec<_> = measurement.iter().map_while(Result::ok).collect();
-    fields.sort_by_key(|(name, _)| name.as_str());
-    Digest::of(fields.into_iter().collect::<RawDocumentBuf>().as_bytes())
+    let fields = measurement.iter().map_while(Result::ok).sorted_by_key(|(name, _)| name.as_str());
+    Digest::of(fields.collect::<RawDocumentBuf>().as_bytes())
 }
 
 impl<'a> MeasurementCounts<'a> {

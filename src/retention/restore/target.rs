@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use bson::{Document, doc};
+use itertools::Itertools;
 
 use super::{Restore, Restored, request::RestoreError};
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, KeyCache, Origin},
-    model::{Moment, Namespace, format_duration},
+    model::{Moment, format_duration},
     mongo::{
-        Mongo, MongoError,
+        MongoError,
         catalog::{Index, Kind},
         code,
         read::Series,
@@ -34,6 +35,13 @@ const CARRIED: [&str; 7] = [
 ];
 /// The other settings follow from these, or mean nothing to another version.
 const OF_SERIES: [&str; 3] = ["timeField", "metaField", "granularity"];
+const UNCOLLATED: &str = "the target has no default collation, since the archived collection's was not always the same";
+const UNENCRYPTED: &str = "the target is an ordinary collection, without `encryptedFields`: a client with the keys can read the encrypted \
+    values, but not query by them";
+const COLLIDING: &str = "`_id`s that differ only in ways that the collation ignores collide; to get them all into one collection, \
+    create it without a collation and restore into that";
+const ONE_SHARD: &str =
+    "only one shard's TTLs were checked; to check all, use the role from `retentiond roles --for restore`";
 
 /// One archive, with its selected batches.
 pub struct RestoreSource {
@@ -65,8 +73,8 @@ pub async fn prepare(
     if let Some(reason) = reason_to_refuse(restore, &origin, oldest, notes).await? {
         return Err(RestoreError::Refused { into: into.clone(), reason });
     }
-    notes
-        .extend(origin.fields.as_ref().map(|fields| format!("the copies hold only the policy's `fields`: {fields:?}")));
+    let fields = origin.fields.as_ref();
+    notes.extend(fields.map(|fields| format!("the copies hold only the policy's `fields`: {fields:?}")));
     let lock = match origin.options.contains_key("timeseries") && !restore.is_dry_run {
         true => Some(Arc::new(mongo.control(&restore.config.daemon.control_database).lock_restore(into).await?)),
         false => None,
@@ -75,11 +83,9 @@ pub async fn prepare(
         let mut options = origin.options.clone();
         if has_changed_collation(sources, &origin).await? {
             options.remove("collation");
-            notes.push(
-                "the target has no default collation, since the archived collection's was not always the same".into(),
-            );
+            notes.push(UNCOLLATED.into());
         }
-        create_collection(mongo, into, &options, notes).await?;
+        restore.create_collection(&options, notes).await?;
     }
     let target = mongo.describe(into).await?;
     let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
@@ -98,20 +104,20 @@ impl RestoreTarget {
         if let Some(lock) = &self.destination.lock {
             lock.release().await?;
         }
-        let missing = missing_indexes(mongo, into, &self.origin).await?;
+        let existing = mongo.indexes(into).await?;
+        let is_missing = |index: &Index| existing.iter().all(|other| other.name() != index.name());
+        let archived = self.origin.indexes.iter().map(|specification| Index(specification.0.clone()));
+        let missing =
+            archived.filter(|index| !index.is_clustered() && index.name() != "_id_" && is_missing(index)).collect_vec();
         let ours = report.restored + report.already_present;
         // One that holds nothing else is what an interrupted restore left. Any other keeps the indexes that it has.
         if !missing.is_empty()
             && (self.was_empty || mongo.count_matches(into, Document::new(), ours + 1).await? <= ours)
         {
-            create_indexes(mongo, into, &self.origin, missing, &mut report.notes).await?;
+            restore.create_indexes(&self.origin, missing, report).await?;
         }
         if report.collisions.count > 0 && self.origin.options.contains_key("collation") {
-            report.notes.push(
-                "`_id`s that differ only in ways that the collation ignores collide; to get them all into one collection, \
-                 create it without a collation and restore into that"
-                    .into(),
-            );
+            report.notes.push(COLLIDING.into());
         }
         Ok(())
     }
@@ -122,11 +128,8 @@ async fn has_changed_collation(sources: &[RestoreSource], newest: &Origin) -> Re
     let Some(collation) = newest.options.get("collation") else { return Ok(false) };
     for RestoreSource { archive, batches, .. } in sources {
         for name in batches {
-            if archive
-                .sound_manifest(name)
-                .await?
-                .is_some_and(|one| one.origin.options.get("collation") != Some(collation))
-            {
+            let manifest = archive.sound_manifest(name).await?;
+            if manifest.is_some_and(|one| one.origin.options.get("collation") != Some(collation)) {
                 return Ok(true);
             }
         }
@@ -135,10 +138,8 @@ async fn has_changed_collation(sources: &[RestoreSource], newest: &Origin) -> Re
 }
 
 async fn newest_origin(source: &RestoreSource) -> Result<Option<Origin>, ArchiveError> {
-    let mut names = source.batches.clone();
-    names.sort_by_key(|name| name.id);
     let mut outcome = Ok(None);
-    for name in names.iter().rev() {
+    for name in source.batches.iter().sorted_by_key(|name| name.id).rev() {
         outcome = source.archive.manifest(name).await.map(|manifest| Some(manifest.origin));
         if !matches!(outcome, Err(ArchiveError::Damaged(_))) {
             break;
@@ -188,9 +189,7 @@ async fn reason_to_refuse(
         return Ok(Some(reason.into()));
     }
     let (indexes, spread) = mongo.layout(&server, &target).await?;
-    notes.extend(spread.refusal.as_ref().map(|_| {
-        "only one shard's TTLs were checked; to check all, use the role from `retentiond roles --for restore`".into()
-    }));
+    notes.extend(spread.refusal.as_ref().map(|_| ONE_SHARD.into()));
     let ttls = spread.shortest(target.working_ttls(&indexes, server.version));
     let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), ttl.after));
     Ok(removing.map(|ttl| {
@@ -207,75 +206,56 @@ fn is_refusal(error: &MongoError) -> bool {
     error.code().is_some() && !error.is_retryable()
 }
 
-pub async fn create_collection(
-    mongo: &Mongo,
-    into: &Namespace,
-    archived: &Document,
-    notes: &mut Vec<String>,
-) -> Result<(), MongoError> {
-    let mut essential = only(archived, &ESSENTIAL);
-    if let Ok(series) = essential.get_document_mut("timeseries") {
-        *series = only(series, &OF_SERIES);
-    }
-    let mut all = only(archived, &CARRIED);
-    let carried: Vec<String> = all.keys().cloned().collect();
-    all.extend(essential.clone());
-    match mongo.create_collection(into, all).await {
-        Err(error) if is_refusal(&error) && !carried.is_empty() => {
-            mongo.create_collection(into, essential).await?;
-            notes.push(format!("the target was created without {}: {error}", carried.join(", ")));
+impl Restore<'_> {
+    async fn create_collection(&self, archived: &Document, notes: &mut Vec<String>) -> Result<(), MongoError> {
+        let mut essential = only(archived, &ESSENTIAL);
+        if let Ok(series) = essential.get_document_mut("timeseries") {
+            *series = only(series, &OF_SERIES);
         }
-        created => created?,
-    }
-    if archived.contains_key("encryptedFields") {
-        notes.push(
-            "the target is an ordinary collection, without `encryptedFields`: a client with the keys can read the encrypted \
-             values, but not query by them"
-                .into(),
-        );
-    }
-    Ok(())
-}
-
-pub async fn missing_indexes(mongo: &Mongo, into: &Namespace, origin: &Origin) -> Result<Vec<Index>, MongoError> {
-    let existing = mongo.indexes(into).await?;
-    let is_missing = |index: &Index| existing.iter().all(|other| other.name() != index.name());
-    let archived = origin.indexes.iter().map(|specification| Index(specification.0.clone()));
-    Ok(archived.filter(|index| !index.is_clustered() && index.name() != "_id_" && is_missing(index)).collect())
-}
-
-pub async fn create_indexes(
-    mongo: &Mongo,
-    into: &Namespace,
-    origin: &Origin,
-    indexes: Vec<Index>,
-    notes: &mut Vec<String>,
-) -> Result<(), MongoError> {
-    let is_collated = mongo.describe(into).await?.is_some_and(|target| target.is_collated());
-    for mut index in indexes {
-        let name = index.name().to_owned();
-        for option in ["expireAfterSeconds", "ns", "v", "background", "prepareUnique"] {
-            index.0.remove(option);
-        }
-        // `listIndexes` leaves out the simple collation, and an index that names none gets the collection's.
-        if is_collated && !index.0.contains_key("collation") {
-            index.0.insert("collation", doc! { "locale": "simple" });
-        }
-        // Copies that lack the key would all have the same one.
-        if index.flag("unique") && !index.key().keys().all(|path| origin.limits().holds_whole(path)) {
-            index.0.remove("unique");
-            notes.push(format!("the index {name} is not unique, since its key was not archived"));
-        }
-        let mut created = mongo.create_index(into, &index).await;
-        if created.as_ref().is_err_and(|error| error.code() == Some(code::DUPLICATE_KEY)) {
-            index.0.remove("unique");
-            notes.push(format!("the index {name} is not unique, since archived documents share a key in it"));
-            created = mongo.create_index(into, &index).await;
-        }
-        match created {
-            Err(error) if is_refusal(&error) => notes.push(format!("the index {name} was not recreated: {error}")),
+        let mut all = only(archived, &CARRIED);
+        let carried: Vec<String> = all.keys().cloned().collect();
+        all.extend(essential.clone());
+        match self.mongo.create_collection(&self.into, all).await {
+            Err(error) if is_refusal(&error) && !carried.is_empty() => {
+                self.mongo.create_collection(&self.into, essential).await?;
+                notes.push(format!("the target was created without {}: {error}", carried.join(", ")));
+            }
             created => created?,
         }
+        if archived.contains_key("encryptedFields") {
+            notes.push(UNENCRYPTED.into());
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn create_indexes(&self, origin: &Origin, all: Vec<Index>, report: &mut Restored) -> Result<(), MongoError> {
+        let (mongo, into, notes) = (self.mongo, &self.into, &mut report.notes);
+        let is_collated = mongo.describe(into).await?.is_some_and(|target| target.is_collated());
+        for mut index in all {
+            let name = index.name().to_owned();
+            for option in ["expireAfterSeconds", "ns", "v", "background", "prepareUnique"] {
+                index.0.remove(option);
+            }
+            // `listIndexes` leaves out the simple collation, and an index that names none gets the collection's.
+            if is_collated && !index.0.contains_key("collation") {
+                index.0.insert("collation", doc! { "locale": "simple" });
+            }
+            // Copies that lack the key would all have the same one.
+            if index.flag("unique") && !index.key().keys().all(|path| origin.limits().holds_whole(path)) {
+                index.0.remove("unique");
+                notes.push(format!("the index {name} is not unique, since its key was not archived"));
+            }
+            let mut created = mongo.create_index(into, &index).await;
+            if created.as_ref().is_err_and(|error| error.code() == Some(code::DUPLICATE_KEY)) {
+                index.0.remove("unique");
+                notes.push(format!("the index {name} is not unique, since archived documents share a key in it"));
+                created = mongo.create_index(into, &index).await;
+            }
+            match created {
+                Err(error) if is_refusal(&error) => notes.push(format!("the index {name} was not recreated: {error}")),
+                created => created?,
+            }
+        }
+        Ok(())
+    }
 }

@@ -55,10 +55,8 @@ fn footer(columns: &[Column], file: &[u8]) -> Result<ParquetMetaData> {
         rest.get(rest.len().checked_sub(length)?..)
     };
     let options = ParquetMetaDataOptions::new().with_schema(Arc::new(SchemaDescriptor::new(schema(&slots(columns))?)));
-    ParquetMetaDataReader::decode_metadata_with_options(
-        bytes().ok_or_else(|| malformed("it has no footer"))?,
-        Some(&options),
-    )
+    let bytes = bytes().ok_or_else(|| malformed("it has no footer"))?;
+    ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options))
 }
 
 /// Fails unless each value is as long as its document says, and all fit in `raw_size`.

@@ -37,22 +37,18 @@ pub fn slots(columns: &[Column]) -> Vec<Slot<'_>> {
         Some(column) => slot("_id", column.kind, ColumnSource::Field("_id")),
         None => slot("_id", ColumnType::String, ColumnSource::IdText),
     };
+    let id_type = slot("_id_type", ColumnType::String, ColumnSource::IdType);
+    let mut slots = vec![id, id_type, slot("_time", ColumnType::Date, ColumnSource::Time)];
     let chosen = columns.iter().filter(|column| column.name != "_id");
-    [
-        id,
-        slot("_id_type", ColumnType::String, ColumnSource::IdType),
-        slot("_time", ColumnType::Date, ColumnSource::Time),
-    ]
-    .into_iter()
-    .chain(chosen.map(|column| slot(&column.name, column.kind, ColumnSource::Field(&column.field))))
-    .chain([
+    slots.extend(chosen.map(|column| slot(&column.name, column.kind, ColumnSource::Field(&column.field))));
+    slots.extend([
         slot("_identity", ColumnType::Binary, ColumnSource::Identity),
         slot("_epoch", ColumnType::Int64, ColumnSource::Epoch),
         slot("_sequence", ColumnType::Int64, ColumnSource::Sequence),
         slot("_revision", ColumnType::Int64, ColumnSource::Revision),
         slot("_bson", ColumnType::Binary, ColumnSource::Document),
-    ])
-    .collect()
+    ]);
+    slots
 }
 
 pub fn schema(slots: &[Slot<'_>]) -> Result<TypePtr> {

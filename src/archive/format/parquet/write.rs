@@ -26,8 +26,8 @@ use crate::{
 };
 
 pub fn encode(columns: &[Column], name: &BatchName, scheme: &Scheme, records: &[Record]) -> Result<(Vec<u8>, Misfits)> {
-    let rows: Vec<(&Record, &RawDocument)> =
-        records.iter().flat_map(|record| documents_in(&record.bytes).map(move |document| (record, document))).collect();
+    let rows = records.iter().flat_map(|record| documents_in(&record.bytes).map(move |document| (record, document)));
+    let rows: Vec<(&Record, &RawDocument)> = rows.collect();
     let (slots, mut misfits) = (slots(columns), Misfits::new());
     let mut file = SerializedFileWriter::new(Vec::new(), schema(&slots)?, Arc::new(properties()))?;
     let mut group = file.next_row_group()?;
@@ -59,17 +59,16 @@ pub fn encode(columns: &[Column], name: &BatchName, scheme: &Scheme, records: &[
 /// The reader relies on `_bson` being plain values in version 1 pages.
 fn properties() -> WriterProperties {
     let version = KeyValue::new("retentiond.mapping_version".into(), MAPPING_VERSION.to_string());
-    let common = WriterProperties::builder()
+    let mut properties = WriterProperties::builder()
         .set_writer_version(WriterVersion::PARQUET_1_0)
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_key_value_metadata(Some(vec![version]));
-    let opaque = ["_bson", "_identity"].into_iter().fold(common, |properties, name| {
-        properties
-            .set_column_dictionary_enabled(name.into(), false)
-            .set_column_statistics_enabled(name.into(), EnabledStatistics::None)
-    });
-    opaque.build()
+    for name in ["_bson", "_identity"] {
+        properties = properties.set_column_dictionary_enabled(name.into(), false);
+        properties = properties.set_column_statistics_enabled(name.into(), EnabledStatistics::None);
+    }
+    properties.build()
 }
 
 fn write_column(writer: &mut ColumnWriter<'_>, cells: Vec<Cell>) -> Result<usize> {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use bson::{Document, doc};
+use itertools::Itertools;
 
 use super::{
-    EraseOutcome,
+    EraseOutcome, EraseRequest,
     folders::{Folder, Folders},
     outcome::{Left, left_in},
     rollups::{RollupErasure, rollups_of},
@@ -16,8 +17,8 @@ use crate::{
         Store, Unfinished, VersioningProbe,
     },
     model::{Matcher, Moment, Namespace, TimeRange, all_of},
-    mongo::{Mongo, catalog::Kind, control::Control},
-    policy::{ArchiveConfig, Config, assign},
+    mongo::{catalog::Kind, control::Control},
+    policy::assign,
     retention::{
         base::{Mistake, Operator, Refusal, WorkError},
         holds::{self, HoldCopies},
@@ -33,22 +34,9 @@ const MOST_LIVE_COUNTED: u64 = 10_000;
 const RUNS_PER_RECEIPT: usize = 100_000;
 pub const INTERRUPTED: &str = "it was interrupted, or is still running";
 
-pub struct EraseRequest<'a> {
-    pub collection: &'a Namespace,
-    /// Those to erase from. The others of the policy file are only searched.
-    pub archives: &'a [&'a ArchiveConfig],
-    pub subject: &'a Matcher,
-    /// Called for each batch.
-    pub tick: &'a dyn Fn(),
-}
-
 /// An outcome that has only the counts of the matches in MongoDB.
-async fn count_live(
-    mongo: &Mongo,
-    config: &Config,
-    names: &BTreeSet<Namespace>,
-    subject: &Matcher,
-) -> Result<EraseOutcome, WorkError> {
+async fn count_live(request: &EraseRequest<'_>, names: &BTreeSet<Namespace>) -> Result<EraseOutcome, WorkError> {
+    let EraseRequest { mongo, config, subject, .. } = *request;
     let (query, mut live, mut in_all) = (subject.filter.query(), 0, Some(0));
     for name in names {
         let policies = assign(config, name).policies;
@@ -99,9 +87,7 @@ fn shell_word(text: &str) -> String {
 
 /// A request, with the archives open.
 struct Eraser<'a> {
-    mongo: &'a Mongo,
     control: Control,
-    config: &'a Config,
     request: &'a EraseRequest<'a>,
     stores: Vec<Store>,
     /// The archives that were not asked for and cannot be opened, each with the cause.
@@ -109,28 +95,28 @@ struct Eraser<'a> {
 }
 
 impl<'a> Eraser<'a> {
-    async fn open(mongo: &'a Mongo, config: &'a Config, request: &'a EraseRequest<'a>) -> Result<Self, WorkError> {
+    async fn open(request: &'a EraseRequest<'a>) -> Result<Self, WorkError> {
         let (mut stores, mut unopened) = (Vec::new(), Vec::new());
         for settings in request.archives {
             stores.push(Store::open(settings).await?);
         }
         let chosen: Vec<&str> = request.archives.iter().map(|settings| settings.name.as_str()).collect();
-        for (name, store) in Store::open_others(config, &chosen).await {
+        for (name, store) in Store::open_others(request.config, &chosen).await {
             match store {
                 Ok(store) => stores.push(store),
                 Err(error) => unopened.push((name, error)),
             }
         }
-        Ok(Self { mongo, control: mongo.control(&config.daemon.control_database), config, request, stores, unopened })
+        Ok(Self { control: request.mongo.control(&request.config.daemon.control_database), request, stores, unopened })
     }
 
     /// `None` if nothing was ever archived of the collection.
     async fn folders(&self) -> Result<Option<Folders>, WorkError> {
-        let found =
-            Folders::find(self.mongo, &self.control, self.config, &self.stores, self.request.collection).await?;
+        let EraseRequest { mongo, config, collection, .. } = *self.request;
+        let found = Folders::find(self.request, &self.control, &self.stores).await?;
         let is_archived =
             !found.certain.is_empty() || !found.doubtful.is_empty() || !self.unlisted(&found).await?.is_empty();
-        let is_kept = is_archived || !rollups_of(self.mongo, self.config, self.request.collection).await?.is_empty();
+        let is_kept = is_archived || !rollups_of(mongo, config, collection).await?.is_empty();
         Ok(is_kept.then_some(found))
     }
 
@@ -143,7 +129,7 @@ impl<'a> Eraser<'a> {
         let absent = folders.absent.iter().map(|archive| archive.namespace.clone());
         for collection in folders.names().into_iter().chain(absent).collect::<BTreeSet<_>>() {
             for (url, binding) in self.control.bindings(&collection).await? {
-                if !reached.contains(&binding.archive_id) && !self.config.has_archive_at(&url) {
+                if !reached.contains(&binding.archive_id) && !self.request.config.has_archive_at(&url) {
                     let (name, place) = (shell_word(&collection.to_string()), shell_word(&url));
                     let problem = format!(
                         "it holds deleted documents, and is not in the policy file; add it under [archives] and run \
@@ -164,37 +150,32 @@ impl<'a> Eraser<'a> {
     /// The folders to erase from come first, each with its holds. These have followed any rename that no daemon has seen.
     async fn sources<'f>(&self, folders: &'f Folders) -> Result<Vec<ErasureSource<'f>>, WorkError> {
         let mut listed = Vec::new();
-        for Folder { archive, is_left_behind, .. } in folders.certain.iter().filter(|one| self.is_chosen(&one.archive))
-        {
+        let (chosen, others): (Vec<_>, Vec<_>) = folders.certain.iter().partition(|one| self.is_chosen(&one.archive));
+        for Folder { archive, is_left_behind, .. } in chosen {
             // `approve` adopts only the folder that is in use. The copies of the holds speak for the others.
             if !is_left_behind {
                 require_own(&self.control, archive).await?;
             }
             listed.push((archive, HoldCopies::in_store(archive.store()).await?));
         }
-        let holds = holds::as_followed(self.mongo, &self.control, self.config).await?;
+        let holds = holds::as_followed(self.request.mongo, &self.control, self.request.config).await?;
         let mut sources = Vec::new();
         for (archive, copies) in listed {
             let holds =
                 holds_among(&self.control, archive, Some(self.request.collection), &copies, holds.clone()).await?;
             sources.push(ErasureSource { archive, holds: Some(holds) });
         }
-        let others = folders.certain.iter().filter(|one| !self.is_chosen(&one.archive));
-        sources.extend(others.map(|one| ErasureSource { archive: &one.archive, holds: None }));
+        sources.extend(others.into_iter().map(|one| ErasureSource { archive: &one.archive, holds: None }));
         Ok(sources)
     }
 
     /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
     async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
-        let archives: Vec<CollectionArchive> =
-            folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect();
+        let archives = folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect_vec();
         for mistake in mistakes::in_query(&archives, self.request.subject.filter.query(), TimeRange::ALL).await? {
-            let is_elsewhere = match &mistake {
-                Mistake::Field { path, near: None } => self.is_outside_the_archive(path).await?,
-                _ => false,
-            };
-            if !is_elsewhere {
-                return Err(mistake.into());
+            match &mistake {
+                Mistake::Field { path, near: None } if self.is_outside_the_archive(path).await? => {}
+                _ => return Err(mistake.into()),
             }
         }
         Ok(())
@@ -202,14 +183,12 @@ impl<'a> Eraser<'a> {
 
     /// A new field is live long before it is archived, and a rollup can outlast the batches that had an old one.
     async fn is_outside_the_archive(&self, path: &str) -> Result<bool, WorkError> {
-        let (collection, limit) = (self.request.collection, self.config.audit.query_timeout);
-        let policies = assign(self.config, collection).policies;
+        let EraseRequest { mongo, config, collection, .. } = *self.request;
+        let (policies, limit) = (assign(config, collection).policies, config.audit.query_timeout);
         let mut grouped =
             policies.iter().flat_map(|policy| &policy.rollups).flat_map(|rollup| rollup.by.iter().flatten());
-        if grouped.any(|field| field == path) {
-            return Ok(true);
-        }
-        Ok(self.mongo.count_within(collection, &doc! { path: { "$exists": true } }, 1, limit).await? == Some(1))
+        Ok(grouped.any(|field| field == path)
+            || mongo.count_within(collection, &doc! { path: { "$exists": true } }, 1, limit).await? == Some(1))
     }
 
     async fn plan(&self, sources: &[ErasureSource<'_>]) -> Result<Erasure, WorkError> {
@@ -219,7 +198,7 @@ impl<'a> Eraser<'a> {
     /// All of the report but what becomes of the certain folders.
     async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<EraseOutcome, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
-        let live = count_live(self.mongo, self.config, &folders.live, self.request.subject).await?;
+        let live = count_live(self.request, &folders.live).await?;
         let mut erased = EraseOutcome { names, left: self.unlisted(folders).await?, ..live };
         for (name, cause) in &self.unopened {
             let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
@@ -272,7 +251,7 @@ impl<'a> Eraser<'a> {
             folders.names().contains(name)
                 && folders.certain.iter().all(|folder| folder.is_whole || folder.archive.namespace != *name)
         };
-        let (subject, now) = (self.request.subject, self.mongo.server().await?.now);
+        let (subject, now) = (self.request.subject, self.request.mongo.server().await?.now);
         let revise = |receipt: &mut RemovalReceipt| {
             let digest = filter_digest(subject, receipt.at);
             let is_ours = |open: &&mut Unfinished| open.filter_digest == digest && is_reached(&open.collection);
@@ -292,42 +271,29 @@ impl<'a> Eraser<'a> {
     }
 }
 
-/// What [`Operator::erase`] would do. It only reads.
-pub async fn preview_erasure(
-    mongo: &Mongo,
-    config: &Config,
-    request: &EraseRequest<'_>,
-) -> Result<Option<EraseOutcome>, WorkError> {
-    let eraser = Eraser::open(mongo, config, request).await?;
-    let Some(folders) = eraser.folders().await? else { return Ok(None) };
-    eraser.refuse_mistakes(&folders).await?;
-    let mut erased = eraser.survey(&folders, VersioningProbe::Skip).await?;
-    let sources = eraser.sources(&folders).await?;
-    let rollups = RollupErasure::plan(mongo, config, request.collection, request.subject, &sources).await?;
-    erased.rollups.extend(rollups.into_iter().map(|rollup| rollup.report));
-    erased.add(&sources, eraser.plan(&sources).await?);
-    Ok(Some(erased))
-}
+impl EraseRequest<'_> {
+    /// What [`Operator::erase`] would do. It only reads.
+    pub async fn preview(&self) -> Result<Option<EraseOutcome>, WorkError> {
+        let eraser = Eraser::open(self).await?;
+        let Some(folders) = eraser.folders().await? else { return Ok(None) };
+        eraser.refuse_mistakes(&folders).await?;
+        let mut erased = eraser.survey(&folders, VersioningProbe::Skip).await?;
+        let sources = eraser.sources(&folders).await?;
+        erased.rollups.extend(RollupErasure::plan(self, &sources).await?.into_iter().map(|rollup| rollup.report));
+        erased.add(&sources, eraser.plan(&sources).await?);
+        Ok(Some(erased))
+    }
 
-/// The erasure from a collection of which nothing is archived yet.
-pub async fn empty_erasure(
-    mongo: &Mongo,
-    config: &Config,
-    request: &EraseRequest<'_>,
-    despite_live: bool,
-) -> Result<EraseOutcome, WorkError> {
-    let outcome = count_live(mongo, config, &[request.collection.clone()].into(), request.subject).await?;
-    if outcome.live > 0 && !despite_live { Err(Refusal::StillLive(outcome.live).into()) } else { Ok(outcome) }
+    pub async fn with_nothing_archived(&self, force: bool) -> Result<EraseOutcome, WorkError> {
+        let outcome = count_live(self, &[self.collection.clone()].into()).await?;
+        if outcome.live > 0 && !force { Err(Refusal::StillLive(outcome.live).into()) } else { Ok(outcome) }
+    }
 }
 
 impl Operator<'_> {
-    /// `None` if nothing was ever archived of the collection.
-    pub async fn erase(
-        &self,
-        request: &EraseRequest<'_>,
-        despite_live: bool,
-    ) -> Result<Option<EraseOutcome>, WorkError> {
-        let eraser = Eraser::open(self.mongo, self.config, request).await?;
+    /// `None` if nothing was ever archived of the collection. `force` goes ahead though matches are live.
+    pub async fn erase(&self, request: &EraseRequest<'_>, force: bool) -> Result<Option<EraseOutcome>, WorkError> {
+        let eraser = Eraser::open(request).await?;
         let Some(folders) = eraser.folders().await? else { return Ok(None) };
         eraser.refuse_mistakes(&folders).await?;
         let names = folders.names();
@@ -336,15 +302,13 @@ impl Operator<'_> {
             let folders =
                 eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
             let mut erased = eraser.survey(&folders, VersioningProbe::Write).await?;
-            if erased.live > 0 && !despite_live {
+            if erased.live > 0 && !force {
                 return Err(Refusal::StillLive(erased.live).into());
             }
             let sources = eraser.sources(&folders).await?;
             let targets: Vec<&CollectionArchive> =
                 sources.iter().filter(|one| one.holds.is_some()).map(|one| one.archive).collect();
-            for rollup in
-                RollupErasure::plan(self.mongo, self.config, request.collection, request.subject, &sources).await?
-            {
+            for rollup in RollupErasure::plan(request, &sources).await? {
                 erased.rollups.push(rollup.carry_out(lock).await?);
             }
             for archive in &targets {
@@ -353,7 +317,7 @@ impl Operator<'_> {
             }
             let erasure = eraser.plan(&sources).await?;
             for archive in &targets {
-                lock.fenced(archive.begin_erasure(&erasure)).await?;
+                lock.fenced(archive.note_leads(&erasure.while_running)).await?;
             }
             for rewrites in by_receipt(&erasure.rewrites) {
                 let archive = sources[rewrites[0].source].archive;
@@ -364,7 +328,7 @@ impl Operator<'_> {
                 }
             }
             for archive in &targets {
-                lock.fenced(archive.finish_erasure(&erasure)).await?;
+                lock.fenced(archive.note_leads(&erasure.afterwards)).await?;
             }
             erased.add(&sources, erasure);
             let mut versioned = Vec::new();

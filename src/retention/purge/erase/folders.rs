@@ -1,19 +1,30 @@
-//! Which folders hold a collection, under any name that it has had.
+//! What an erase is asked for, and which folders hold that collection, under any name that it has had.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     archive::{CollectionArchive, Store},
-    model::Namespace,
+    model::{Matcher, Namespace},
     mongo::{
         Mongo,
         control::{Control, Identified, Lineage},
     },
-    policy::Config,
+    policy::{ArchiveConfig, Config},
     retention::{base::WorkError, holds},
 };
 
 type Uuids = BTreeSet<String>;
+
+pub struct EraseRequest<'a> {
+    pub mongo: &'a Mongo,
+    pub config: &'a Config,
+    pub collection: &'a Namespace,
+    /// Those to erase from. The others of the policy file are only searched.
+    pub archives: &'a [&'a ArchiveConfig],
+    pub subject: &'a Matcher,
+    /// Called for each batch.
+    pub tick: &'a dyn Fn(),
+}
 
 pub struct Folders {
     /// All that lies under the name itself, and the collection's batches under its other names.
@@ -69,13 +80,8 @@ impl Kin {
 
 impl Folders {
     /// It only reads.
-    pub async fn find(
-        mongo: &Mongo,
-        control: &Control,
-        config: &Config,
-        stores: &[Store],
-        name: &Namespace,
-    ) -> Result<Self, WorkError> {
+    pub async fn find(request: &EraseRequest<'_>, control: &Control, stores: &[Store]) -> Result<Self, WorkError> {
+        let EraseRequest { mongo, config, collection: name, .. } = *request;
         let followed = holds::trace(mongo, control, config, Vec::new()).await?;
         let lineages: Vec<&Lineage> = followed.lineages().collect();
         let recorded = || lineages.iter().flat_map(|lineage| history(lineage));

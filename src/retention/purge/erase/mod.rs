@@ -5,7 +5,4 @@ mod folders;
 mod outcome;
 mod rollups;
 
-pub use self::{
-    eraser::{EraseRequest, INTERRUPTED, empty_erasure, preview_erasure},
-    outcome::EraseOutcome,
-};
+pub use self::{eraser::INTERRUPTED, folders::EraseRequest, outcome::EraseOutcome};

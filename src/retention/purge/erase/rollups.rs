@@ -4,8 +4,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use bson::{Bson, Document, RawDocument};
+use itertools::Itertools;
 use serde::Serialize;
 
+use super::EraseRequest;
 use crate::{
     archive::{
         ArchiveError, ArchiveSet, CollectionArchive, ErasureSource, Found, HoldMatcher, Search, SearchDepth, Selection,
@@ -21,7 +23,7 @@ use crate::{
 };
 
 /// Its counts are of rows and parts together.
-#[derive(Clone, Serialize)]
+#[derive(Default, Serialize)]
 pub struct ErasedRollup {
     pub collection: Namespace,
     pub erased: u64,
@@ -49,7 +51,6 @@ struct ArchivedMeasurements {
     holds: BTreeSet<String>,
 }
 
-#[derive(Default)]
 struct GroupEvidence {
     groups: HashMap<GroupKey, ArchivedMeasurements>,
     is_collated: bool,
@@ -73,10 +74,10 @@ pub async fn rollups_of<'a>(
     source: &'a Namespace,
 ) -> Result<Vec<(RollupRows<'a>, Option<Vec<RollupGroup>>)>, MongoError> {
     let policies = config.policies.iter().filter(|policy| policy.covers(source));
-    let mut targets: BTreeSet<Namespace> =
-        policies.flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone()).collect();
-    targets
-        .extend(mongo.control(&config.daemon.control_database).rollups(source).await?.into_iter().map(|one| one.into));
+    let configured = policies.flat_map(|policy| &policy.rollups).map(|rollup| rollup.into.clone());
+    let mut targets: BTreeSet<Namespace> = configured.collect();
+    let recorded = mongo.control(&config.daemon.control_database).rollups(source).await?;
+    targets.extend(recorded.into_iter().map(|one| one.into));
     let may_be_series = match mongo.describe(source).await {
         Err(error) if error.is_forbidden() => true,
         described => described?.is_none_or(|found| found.kind == Kind::TimeSeries),
@@ -98,13 +99,8 @@ pub async fn rollups_of<'a>(
 impl<'a> RollupErasure<'a> {
     /// For each rollup that has something of the subject. It only reads, and needs `folders` as they were before the
     /// erase.
-    pub async fn plan(
-        mongo: &'a Mongo,
-        config: &Config,
-        collection: &'a Namespace,
-        subject: &Matcher,
-        folders: &[ErasureSource<'a>],
-    ) -> Result<Vec<Self>, WorkError> {
+    pub async fn plan(request: &EraseRequest<'a>, folders: &[ErasureSource<'a>]) -> Result<Vec<Self>, WorkError> {
+        let EraseRequest { mongo, config, collection, subject, .. } = *request;
         let archives: Vec<(&CollectionArchive, &[HoldMatcher])> =
             folders.iter().filter_map(|one| Some((one.archive, one.holds.as_deref()?))).collect();
         let mut found = Vec::new();
@@ -129,7 +125,7 @@ impl<'a> RollupErasure<'a> {
         let mut plans = Vec::new();
         for (rows, groups) in found {
             let Some(groups) = groups else {
-                let report = ErasedRollup { unreadable: true, ..ErasedRollup::untouched(&rows.into) };
+                let report = ErasedRollup { collection: rows.into.clone(), unreadable: true, ..Default::default() };
                 plans.push(Self { report, rows, going: Vec::new() });
                 continue;
             };
@@ -147,7 +143,7 @@ impl<'a> RollupErasure<'a> {
         holds: &[(&String, GroupTest)],
         evidence: &GroupEvidence,
     ) -> Result<Self, MongoError> {
-        let mut report = ErasedRollup::untouched(&rows.into);
+        let mut report = ErasedRollup { collection: rows.into.clone(), ..Default::default() };
         let (mut going, mut undecided, mut held, mut listed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut other_holds = BTreeSet::new();
         for group in groups {
@@ -215,33 +211,26 @@ impl<'a> RollupErasure<'a> {
 }
 
 impl ErasedRollup {
-    fn untouched(collection: &Namespace) -> Self {
-        let (collection, holds) = (collection.clone(), BTreeSet::new());
-        Self { collection, erased: 0, held: 0, holds, undecided: 0, command: None, unreadable: false }
-    }
-
     /// What of the subject stays in it, or may.
     pub fn remains(&self) -> Option<String> {
+        let rollup = self.collection.escaped();
         if self.unreadable {
-            return Some(format!("the rollup {} could not be read", self.collection.escaped()));
+            return Some(format!("the rollup {rollup} could not be read"));
         }
         let documents = self.held + self.undecided;
-        (documents > 0).then(|| format!("{documents} documents stay in the rollup {}", self.collection.escaped()))
+        (documents > 0).then(|| format!("{documents} documents stay in the rollup {rollup}"))
     }
 
     pub fn describe(&self, verb: &str) -> String {
+        let (rollup, parts) = (self.collection.escaped(), Rollup::parts_of(&self.collection).escaped());
         if self.unreadable {
-            return format!(
-                "Not erased: this user may not read the rollup {}. Grant it `find` and `remove` there and on {}, then run this erase again.",
-                self.collection.escaped(),
-                Rollup::parts_of(&self.collection).escaped()
-            );
+            let fix = format!("Grant it `find` and `remove` there and on {parts}, then run this erase again");
+            return format!("Not erased: this user may not read the rollup {rollup}. {fix}.");
         }
-        let mut text =
-            format!("{verb} {} documents from the rollup {} and its parts.", self.erased, self.collection.escaped());
+        let mut text = format!("{verb} {} documents from the rollup {rollup} and its parts.", self.erased);
         if self.held > 0 {
-            let holds: Vec<String> = self.holds.iter().map(|name| format!("{name:?}")).collect();
-            text += &format!(" {} stay, in conflict with the hold {}.", self.held, holds.join(", "));
+            let holds = self.holds.iter().map(|name| format!("{name:?}")).join(", ");
+            text += &format!(" {} stay, in conflict with the hold {holds}.", self.held);
         }
         if let Some(command) = &self.command {
             text += &format!(

@@ -49,10 +49,10 @@ pub async fn pending_prunes(
     config: &Config,
     live: &[Namespace],
 ) -> Result<(Vec<PruneApproval>, Vec<String>), WorkError> {
-    let (records, now) = (PruneRecords::read(control).await?, earlier_now(mongo).await?);
+    let (records, now) = (PruneRecords::read(control, config).await?, earlier_now(mongo).await?);
     let (mut pending, mut unseen) = (Vec::new(), Vec::new());
     for archive in pruned_archives(config) {
-        let listed = records.prunable(config, archive, live).await;
+        let listed = records.prunable(archive, live).await;
         for folder in listed.map_err(|error| unseen.push(error.to_string())).unwrap_or_default().folders {
             let changes = folder.check.changes();
             if changes.is_empty() {

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Damaged, plan::PruneCriteria};
@@ -37,7 +38,8 @@ pub struct Prunable {
 }
 
 /// What the control database says about the folders.
-pub struct PruneRecords {
+pub struct PruneRecords<'a> {
+    config: &'a Config,
     approvals: Vec<ApprovedPruning>,
     lineages: Vec<Lineage>,
 }
@@ -71,19 +73,14 @@ pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
     policies.iter().filter_map(|policy| policy.store()).any(|archive| Some(&archive.location) == location)
 }
 
-impl PruneRecords {
-    pub async fn read(control: &Control) -> Result<Self, MongoError> {
-        Ok(Self { approvals: control.approved_prunings().await?, lineages: control.lineages().await? })
+impl<'a> PruneRecords<'a> {
+    pub async fn read(control: &Control, config: &'a Config) -> Result<Self, MongoError> {
+        Ok(Self { config, approvals: control.approved_prunings().await?, lineages: control.lineages().await? })
     }
 
     /// `expected` are collections that may have no folder yet.
-    pub async fn prunable(
-        &self,
-        config: &Config,
-        archive: &ArchiveConfig,
-        expected: &[Namespace],
-    ) -> Result<Prunable, ArchiveError> {
-        let (store, patterns) = (&Store::open(archive).await?, patterns(config));
+    pub async fn prunable(&self, archive: &ArchiveConfig, expected: &[Namespace]) -> Result<Prunable, ArchiveError> {
+        let (config, store, patterns) = (self.config, &Store::open(archive).await?, patterns(self.config));
         let mut names: BTreeSet<Namespace> = patterns.iter().filter_map(|pattern| pattern.literal()).collect();
         names.extend(expected.iter().cloned());
         let mut renamed = BTreeMap::<Namespace, BTreeSet<Namespace>>::new();
@@ -121,7 +118,7 @@ impl PruneRecords {
             {
                 let check = PruneCheck::left_by(config, heir, &name, &location, &self.approvals);
                 let folder = PrunedFolder { archive, location, check };
-                match self.dispute(config, &folder, &heirs).await? {
+                match self.dispute(&folder, &heirs).await? {
                     Some(why) => found.disputed.push((folder, why)),
                     None => found.folders.push(folder),
                 }
@@ -133,11 +130,10 @@ impl PruneRecords {
     /// Why the folder may not be for the policies of `heirs` to prune.
     async fn dispute(
         &self,
-        config: &Config,
         PrunedFolder { archive, check, .. }: &PrunedFolder,
         heirs: &BTreeSet<Namespace>,
     ) -> Result<Option<String>, ArchiveError> {
-        let name = &archive.namespace;
+        let (config, name) = (self.config, &archive.namespace);
         let bearers = self.lineages.iter().filter(|lineage| lineage.former_names().contains(name));
         let named = (!assign(config, name).policies.is_empty()).then_some(name);
         let mut claimants = heirs.iter().chain(named).chain(bearers.map(|lineage| &lineage.current.namespace));
@@ -166,9 +162,9 @@ pub async fn left_behind(
     config: &Config,
     archives: &[&ArchiveConfig],
 ) -> Result<Vec<(CollectionArchive, Namespace)>, WorkError> {
-    let (records, mut found) = (PruneRecords::read(control).await?, Vec::new());
+    let (records, mut found) = (PruneRecords::read(control, config).await?, Vec::new());
     for archive in archives {
-        for PrunedFolder { archive, check, .. } in records.prunable(config, archive, &[]).await?.folders {
+        for PrunedFolder { archive, check, .. } in records.prunable(archive, &[]).await?.folders {
             found.extend(check.heir().map(|heir| (archive, heir.clone())));
         }
     }
@@ -209,8 +205,7 @@ impl PrunedFolder {
 
     /// What waits for approval, in one phrase.
     pub fn changes(&self) -> String {
-        let changes: BTreeSet<String> = self.check.changes().into_iter().map(|(_, change)| change).collect();
-        Vec::from_iter(changes).join("; ")
+        self.check.changes().into_iter().map(|(_, change)| change).sorted().dedup().join("; ")
     }
 }
 

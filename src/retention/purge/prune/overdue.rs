@@ -46,8 +46,8 @@ pub struct Overdue {
 }
 
 pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
-    let (control, mut findings) = (&mongo.control(&config.daemon.control_database), Vec::new());
-    let mut vacant = BTreeSet::new();
+    let control = &mongo.control(&config.daemon.control_database);
+    let (mut findings, mut vacant) = (Vec::new(), BTreeSet::new());
     for archive in pruned_archives(config) {
         let unreadable = |namespace: Option<Namespace>, cause: String| {
             let message =
@@ -56,7 +56,7 @@ pub async fn overdue_copies(mongo: &Mongo, config: &Config) -> Overdue {
             Finding::new(Code::Unreadable, Severity::Error, namespace, message, fix)
         };
         let listing = async {
-            Ok((PruneRecords::read(control).await?.prunable(config, archive, &[]).await?, earlier_now(mongo).await?))
+            Ok((PruneRecords::read(control, config).await?.prunable(archive, &[]).await?, earlier_now(mongo).await?))
         };
         let (Prunable { folders, disputed, former_names }, now) = match in_time(listing).await {
             Ok(listed) => listed,
@@ -106,14 +106,6 @@ fn disputed_finding(folder: &PrunedFolder, why: &str) -> Finding {
     Finding::new(Code::ArchiveOverdue, Severity::Warning, Some(name.clone()), message, fix)
 }
 
-/// Why some batches are still there.
-struct OverdueReason {
-    severity: Severity,
-    batches: u64,
-    why: String,
-    fix: &'static str,
-}
-
 async fn finding(
     control: &Control,
     config: &Config,
@@ -128,7 +120,7 @@ async fn finding(
     let mut readings = Readings::load(control, folder, Some(MOST_BATCHES * 2)).await?;
     let plan = readings.plan(archive, &folder.criteria(now), &holds, BUDGET, &|| ()).await?;
     let (mut reasons, due) = (Vec::new(), (plan.expired.len() + plan.unread.len()) as u64);
-    let mut add = |severity, batches, why, fix| reasons.push(OverdueReason { severity, batches, why, fix });
+    let mut add = |severity, batches: u64, why: String, fix| reasons.push((severity, batches, why, fix));
     let why = format!("the daemon prunes only after `retentiond approve`, since {}", folder.changes());
     add(Severity::Error, plan.unapproved, why, APPROVE);
     match (refusal, folder.pause(control).await?, lateness(&plan, now, config.daemon.interval)) {
@@ -143,21 +135,18 @@ async fn finding(
         let (severity, fix) = advice(cause);
         add(severity, batches, cause.to_string(), fix);
     }
-    add(
-        Severity::Warning,
-        plan.doubtful,
-        "it is not known yet which policy wrote it, so it may not be due".into(),
-        RUN,
-    );
-    reasons.retain(|reason| reason.batches > 0);
-    reasons.sort_by_key(|reason| std::cmp::Reverse(reason.severity));
-    let Some(worst) = reasons.first() else { return Ok(None) };
+    let why = "it is not known yet which policy wrote it, so it may not be due";
+    add(Severity::Warning, plan.doubtful, why.into(), RUN);
+
+    reasons.retain(|(_, batches, ..)| *batches > 0);
+    reasons.sort_by_key(|(severity, ..)| std::cmp::Reverse(*severity));
+    let Some(&(worst, .., fix)) = reasons.first() else { return Ok(None) };
     let at_least = if plan.is_whole { "" } else { "at least " };
-    let sentences = reasons.iter().map(|OverdueReason { batches, why, .. }| {
+    let sentences = reasons.iter().map(|(_, batches, why, _)| {
         format!(" {at_least}{batches} batch{}: {why}.", if *batches == 1 { "" } else { "es" })
     });
     let message = format!("Copies in `{}` are past archive_retain.{}", archive.name(), sentences.collect::<String>());
-    Ok(Some(Finding::new(Code::ArchiveOverdue, worst.severity, Some(archive.namespace.clone()), message, worst.fix)))
+    Ok(Some(Finding::new(Code::ArchiveOverdue, worst, Some(archive.namespace.clone()), message, fix)))
 }
 
 /// `None` while the daemon's next cycles may be all that the batches wait for.

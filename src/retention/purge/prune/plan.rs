@@ -102,14 +102,10 @@ pub enum BatchVerdict<'a> {
     Unapproved,
     /// It depends on the policy that wrote it.
     NeedsManifest,
-    NeedsContents {
-        since: Moment,
-    },
+    /// With the time at which it expired, as in `Goes`.
+    NeedsContents(Moment),
     Stays(&'a BatchReading, Cause),
-    Goes {
-        reading: &'a BatchReading,
-        since: Moment,
-    },
+    Goes(&'a BatchReading, Moment),
 }
 
 impl PruneCriteria<'_> {
@@ -124,12 +120,12 @@ impl PruneCriteria<'_> {
                 BatchVerdict::Young => {}
                 BatchVerdict::Unapproved => plan.unapproved += 1,
                 BatchVerdict::NeedsManifest => plan.doubtful += 1,
-                BatchVerdict::NeedsContents { since } => plan.unread.push((name, since)),
+                BatchVerdict::NeedsContents(since) => plan.unread.push((name, since)),
                 BatchVerdict::Stays(reading, why) => plan.kept.push(Kept { path: reading.path.clone(), why }),
-                BatchVerdict::Goes { reading, .. } if older.iter().any(|older| !going.contains(&older.id)) => {
+                BatchVerdict::Goes(reading, _) if older.iter().any(|older| !going.contains(&older.id)) => {
                     plan.kept.push(Kept { path: reading.path.clone(), why: Cause::Replaces })
                 }
-                BatchVerdict::Goes { reading, since } => {
+                BatchVerdict::Goes(reading, since) => {
                     plan.expired.push(Expired { name, revisions, reading: reading.clone(), since });
                     going.insert(name.id);
                 }
@@ -153,11 +149,11 @@ impl PruneCriteria<'_> {
         }
         let since = name.range.to + rule.retain();
         let Some(reading @ BatchReading { contents: Some(contents), .. }) = reading else {
-            return BatchVerdict::NeedsContents { since };
+            return BatchVerdict::NeedsContents(since);
         };
         match self.cause_to_keep(name.range, contents, rule) {
             Some(cause) => BatchVerdict::Stays(reading, cause),
-            None => BatchVerdict::Goes { reading, since },
+            None => BatchVerdict::Goes(reading, since),
         }
     }
 

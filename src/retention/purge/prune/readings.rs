@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
+
 use super::{
     folders::{PrunedFolder, partitions_before},
     plan::{BatchFacts, BatchVerdict, PruneCriteria, PrunePlan},
@@ -51,10 +53,8 @@ pub struct Readings {
 }
 
 fn digest(holds: &[HoldMatcher]) -> String {
-    let mut described: Vec<String> =
-        holds.iter().map(|hold| format!("{:?}", (&hold.name, hold.matcher.filter.canonical(), &hold.only))).collect();
-    described.sort();
-    Digest::of(described.concat().as_bytes()).hex()
+    let described = holds.iter().map(|hold| format!("{:?}", (&hold.name, hold.matcher.filter.canonical(), &hold.only)));
+    Digest::of(described.sorted().join("").as_bytes()).hex()
 }
 
 fn is_current(reading: &BatchReading, now: Moment) -> bool {
@@ -100,10 +100,8 @@ impl Readings {
             (Vec::new(), |batches| PrunePlan { is_whole: false, ..criteria.plan(batches, most) });
         for partition in partitions_before(archive, cutoff).await? {
             let listing = archive.listing(partition).await?;
-            let mut names: Vec<BatchName> =
-                listing.batches.iter().filter(|name| name.range.to <= cutoff).copied().collect();
-            names.sort_by_key(|name| name.id);
-            for name in names {
+            let names = listing.batches.iter().filter(|name| name.range.to <= cutoff).copied();
+            for name in names.sorted_by_key(|name| name.id) {
                 if !spend(&mut budget.names) {
                     return Ok(partial(batches));
                 }
@@ -115,8 +113,8 @@ impl Readings {
                 loop {
                     let needs_contents = match criteria.judge(&name, reading.as_ref()) {
                         BatchVerdict::NeedsManifest if spend(&mut budget.manifests) => false,
-                        BatchVerdict::NeedsContents { .. } if spend(&mut budget.data_files) => true,
-                        BatchVerdict::NeedsManifest | BatchVerdict::NeedsContents { .. } if budget.slice.is_some() => {
+                        BatchVerdict::NeedsContents(_) if spend(&mut budget.data_files) => true,
+                        BatchVerdict::NeedsManifest | BatchVerdict::NeedsContents(_) if budget.slice.is_some() => {
                             return Ok(partial(batches));
                         }
                         _ => break,
@@ -128,7 +126,9 @@ impl Readings {
                         let latest = if held_by.is_none() { archive.latest_date(&revisions).await? } else { None };
                         contents = Some(BatchContents { holds: holds_digest.clone(), held_by, latest });
                     }
-                    reading = Some(self.note(archive, &name, manifest.as_ref(), contents, now));
+                    let read = BatchReading { contents, ..reading_of(archive, &name, manifest.as_ref(), now) };
+                    self.unsaved.insert(read.batch.clone());
+                    self.by_batch.insert(read.batch.clone(), reading.insert(read).clone());
                 }
                 let older = listing.overlapping(name.range).into_iter().filter(|other| other.id < name.id).collect();
                 batches.push(BatchFacts { name, revisions, older, reading });
@@ -136,27 +136,12 @@ impl Readings {
         }
         Ok(criteria.plan(batches, most))
     }
+}
 
-    fn note(
-        &mut self,
-        archive: &CollectionArchive,
-        name: &BatchName,
-        manifest: Option<&Manifest>,
-        contents: Option<BatchContents>,
-        at: Moment,
-    ) -> BatchReading {
-        let reading = BatchReading {
-            batch: archive.manifest_path(name),
-            at,
-            writer: manifest.map(|manifest| manifest.origin.policy.clone()),
-            path: manifest.map_or_else(|| archive.manifest_path(name), |manifest| archive.data_path(manifest)),
-            documents: manifest.map_or(0, |manifest| manifest.count),
-            bytes: manifest.map_or(0, |manifest| manifest.size),
-            exported_at: manifest.map(|manifest| manifest.origin.exported_at),
-            contents,
-        };
-        self.unsaved.insert(reading.batch.clone());
-        self.by_batch.insert(reading.batch.clone(), reading.clone());
-        reading
-    }
+fn reading_of(archive: &CollectionArchive, name: &BatchName, manifest: Option<&Manifest>, at: Moment) -> BatchReading {
+    let batch = archive.manifest_path(name);
+    let path = manifest.map_or_else(|| batch.clone(), |manifest| archive.data_path(manifest));
+    let (documents, bytes) = manifest.map_or((0, 0), |manifest| (manifest.count, manifest.size));
+    let (writer, exported_at) = manifest.map(|one| (one.origin.policy.clone(), one.origin.exported_at)).unzip();
+    BatchReading { batch, at, writer, path, documents, bytes, exported_at, contents: None }
 }

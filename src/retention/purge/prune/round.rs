@@ -51,14 +51,14 @@ pub async fn prune_round(context: &Context, racing: &[Namespace]) -> Vec<Pruned>
     if archives.is_empty() {
         return Vec::new();
     }
-    let control = context.control();
-    let (records, now) = match (PruneRecords::read(&control).await, earlier_now(&context.mongo).await) {
+    let (control, config) = (context.control(), &context.config);
+    let (records, now) = match (PruneRecords::read(&control, config).await, earlier_now(&context.mongo).await) {
         (Ok(records), Ok(now)) => (records, now),
         (Err(error), _) | (_, Err(error)) => return vec![failed(error.into())],
     };
     let mut works = Vec::new();
     for &archive in &archives {
-        match records.prunable(&context.config, archive, &[]).await {
+        match records.prunable(archive, &[]).await {
             Ok(prunable) => works.extend(prunable.folders.into_iter().map(|folder| {
                 let is_racing = racing.contains(&folder.archive.namespace) || racing.contains(folder.present_name());
                 async move { (archive, PruneWork { context, folder, is_racing, now, documents: 0 }.finish().await) }
@@ -167,7 +167,7 @@ impl PruneWork<'_> {
     }
 
     async fn is_ours(&self) -> Result<bool, WorkError> {
-        let owner = self.folder.archive.owner().await?.map(|owner| owner.cluster);
+        let owner = self.folder.archive.owner().await?.map(|owner| owner.control_id);
         Ok(owner.is_some() && owner == self.context.control().identity().await?)
     }
 
