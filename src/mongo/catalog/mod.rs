@@ -3,10 +3,9 @@
 mod buckets;
 mod collection;
 mod sharding;
-mod spread;
 
 pub use self::{
     buckets::{Need, RAW_DATA_SINCE, Stored},
     collection::{Collection, Direction, Index, Kind, PARKED_TTL, Ttl, gridfs_partner, is_gridfs, ttl_duration},
-    spread::{ShardPart, Spread},
+    sharding::{ShardPart, Spread},
 };

@@ -3,11 +3,12 @@
 use std::{
     collections::{HashMap, HashSet},
     future::IntoFuture,
+    hash::Hash,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
@@ -22,13 +23,7 @@ use mongodb::{
     options::{AuthMechanism, ClientOptions, ReadPreference, SelectionCriteria, ServerAddress},
 };
 
-use super::{
-    error::MongoError,
-    imitation::Imitation,
-    recent::{Recent, locked},
-    unreachable,
-    uri::Uri,
-};
+use super::{error::MongoError, imitation::Imitation, unreachable, uri::Uri};
 use crate::{model::Namespace, policy::Secret};
 
 /// For commands whose cost does not depend on the data.
@@ -39,6 +34,7 @@ const SERVER_SELECTION: Duration = Duration::from_secs(5);
 /// More than the highest `concurrency` can use. At the driver's default of 10, slow commands would keep a lease's
 /// renewal, the brake and a transaction's next step waiting. Connections are opened only as they are needed.
 const MOST_CONNECTIONS: u32 = 1000;
+const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Mongo {
@@ -275,4 +271,28 @@ pub fn number(document: &Document, key: &str) -> Option<i64> {
         Bson::Double(number) => Some(*number as i64),
         _ => None,
     }
+}
+
+pub struct Recent<K, V>(Mutex<HashMap<K, (V, Instant)>>);
+
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Copy> Recent<K, V> {
+    pub fn get(&self, key: &K) -> Option<V> {
+        locked(&self.0).get(key).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR).map(|(value, _)| *value)
+    }
+
+    pub fn insert(&self, key: K, value: V) {
+        let mut entries = locked(&self.0);
+        entries.retain(|_, (_, at)| at.elapsed() < REMEMBERED_FOR);
+        entries.insert(key, (value, Instant::now()));
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

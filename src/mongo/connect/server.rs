@@ -1,14 +1,14 @@
-//! What kind of server this is, and its clock.
+//! What the server says of itself and of this connection: its kind, its clock and the user's rights.
 
 use std::{str::FromStr, time::Duration};
 
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
 
 use super::{
     client::{Mongo, QUICK},
     error::MongoError,
 };
-use crate::model::Moment;
+use crate::model::{Moment, Namespace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topology {
@@ -58,6 +58,27 @@ pub struct Server {
     pub skew: Duration,
 }
 
+/// The user's privileges. `None` where nobody has logged in, or the server does not list them.
+pub struct Rights(Option<Vec<Document>>);
+
+impl Rights {
+    /// True only if it is certain that the server would refuse.
+    pub fn lacks(&self, action: &str, namespace: &Namespace) -> bool {
+        let grants = |privilege: &Document| {
+            let (Ok(resource), Ok(actions)) = (privilege.get_document("resource"), privilege.get_array("actions"))
+            else {
+                return false;
+            };
+            let names =
+                |key: &str, name: &str| resource.get_str(key).is_ok_and(|given| given.is_empty() || given == name);
+            let is_covered = resource.contains_key("anyResource")
+                || names("db", &namespace.database) && names("collection", &namespace.collection);
+            is_covered && actions.iter().filter_map(Bson::as_str).any(|given| given == action || given == "anyAction")
+        };
+        self.0.as_ref().is_some_and(|privileges| !privileges.iter().any(grants))
+    }
+}
+
 impl Mongo {
     pub(in crate::mongo) async fn hello(&self) -> Result<Document, MongoError> {
         self.command("admin", doc! { "hello": 1 }, QUICK).await
@@ -73,5 +94,20 @@ impl Mongo {
         let version = Version(parts.next().unwrap_or(0), parts.next().unwrap_or(0));
         let skew = now.since(Moment::host_now()).max(sent.since(now));
         Ok(Server { topology: Topology::of(&hello), version, replica_set, now, skew })
+    }
+
+    /// The `authInfo` of this connection. It is empty where the server refuses to tell.
+    pub(in crate::mongo) async fn login(&self, with_privileges: bool) -> Result<Document, MongoError> {
+        match self.command("admin", doc! { "connectionStatus": 1, "showPrivileges": with_privileges }, QUICK).await {
+            Err(error) if error.is_forbidden() => Ok(Document::new()),
+            status => Ok(status?.get_document("authInfo").cloned().unwrap_or_default()),
+        }
+    }
+
+    pub async fn rights(&self) -> Result<Rights, MongoError> {
+        let login = self.login(true).await?;
+        let listed = login.get_array("authenticatedUserPrivileges").ok();
+        let privileges = listed.filter(|listed| !listed.is_empty());
+        Ok(Rights(privileges.map(|listed| listed.iter().filter_map(Bson::as_document).cloned().collect())))
     }
 }

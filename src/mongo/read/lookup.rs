@@ -1,15 +1,26 @@
-//! Single questions about a collection: one document by its `_id`, whether a query matches, and how often.
+//! Single questions about a collection: what became of some `_id`s, whether a query matches, and how often.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
+use super::changes::{Change, ClusterTime, DocumentId, StreamScope, Write};
 use crate::{
-    model::{Namespace, all_of},
+    model::{Moment, Namespace, all_of, project},
     mongo::connect::{Mongo, MongoError, QUICK, number},
 };
 
 const COUNT_LIMIT: Duration = Duration::from_secs(3600);
+const IDS_AT_ONCE: usize = 2_000;
+const ID_BYTES_AT_ONCE: usize = 4 << 20;
+const POLL: Duration = Duration::from_millis(50);
+
+/// In parts that each fit one command.
+fn values(ids: &[DocumentId], most: usize) -> impl Iterator<Item = Vec<Bson>> {
+    let largest = ids.iter().map(DocumentId::size).max().unwrap_or(1);
+    ids.chunks((ID_BYTES_AT_ONCE / largest).clamp(1, most))
+        .map(|part| part.iter().filter_map(DocumentId::value).collect())
+}
 
 impl Mongo {
     /// Up to two matches of `query` with this `_id`, which is not unique in a time series or across shards.
@@ -74,5 +85,64 @@ impl Mongo {
         let command =
             doc! { "count": &namespace.collection, "query": query, "limit": i64::try_from(most).unwrap_or(i64::MAX) };
         Ok(number(&self.command(&namespace.database, command, limit).await?, "n").unwrap_or(0).unsigned_abs())
+    }
+
+    /// The documents that have these `_id`s, with only the fields in which `paths` start.
+    pub async fn parts_of(
+        &self,
+        namespace: &Namespace,
+        ids: &[DocumentId],
+        paths: impl Iterator<Item = &String>,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        let fields = paths.filter_map(|path| path.split('.').next()).chain(["_id"]);
+        let projection: Document = fields.map(|field| (field.to_owned(), Bson::Int32(1))).collect();
+        let mut found = Vec::new();
+        for part in values(ids, IDS_AT_ONCE) {
+            let find = doc! { "filter": { "_id": { "$in": part } }, "projection": &projection };
+            found.extend(self.find(namespace, find, QUICK).await?);
+        }
+        Ok(found)
+    }
+
+    /// The deletes and inserts of each of these `_id`s between two times. `None` if the oplog does not show them in time.
+    /// Of an inserted document it gives the field at `time_path`.
+    pub async fn deletes_and_inserts(
+        &self,
+        namespace: &Namespace,
+        ids: &[DocumentId],
+        time_path: &str,
+        (since, until): (Moment, ClusterTime),
+        patience: Duration,
+    ) -> Result<Option<HashMap<DocumentId, Vec<Change>>>, MongoError> {
+        let scope = StreamScope::Collection(namespace.clone());
+        let reading = async {
+            let mut found = HashMap::<_, Vec<_>>::new();
+            for part in values(ids, usize::MAX) {
+                let wanted =
+                    doc! { "operationType": { "$in": ["delete", "insert"] }, "documentKey._id": { "$in": part } };
+                let from = ClusterTime::at(since).min(until);
+                let mut feed = self.changes(&scope, from, vec![doc! { "$match": wanted }], POLL).await?;
+                loop {
+                    let batch = feed.next().await?;
+                    for mut change in batch.changes {
+                        // A whole document for each insert could take any amount of memory.
+                        if let Write::Whole(document) = &mut change.write {
+                            *document = project(document, &[time_path])
+                                .and_then(|part| RawDocumentBuf::from_bytes(part).ok())
+                                .unwrap_or_default();
+                        }
+                        found.entry(change.id.clone()).or_default().push(change);
+                    }
+                    if batch.is_last || batch.through >= until {
+                        break;
+                    }
+                }
+            }
+            Ok::<_, MongoError>(found)
+        };
+        match tokio::time::timeout(patience, reading).await {
+            Ok(Err(error)) if !error.rules_out_change_stream() && !error.is_history_lost() => Err(error),
+            read => Ok(read.ok().and_then(Result::ok)),
+        }
     }
 }

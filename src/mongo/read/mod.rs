@@ -4,11 +4,10 @@ mod changes;
 mod lag;
 mod lookup;
 pub mod observe;
-mod presence;
 mod references;
 mod renames;
 mod scan;
-pub mod series;
+mod series;
 mod source;
 
 pub use self::{

@@ -3,20 +3,25 @@
 mod options;
 #[cfg(test)]
 mod properties;
-mod tls_files;
 
-use mongodb::options::{AuthMechanism, ConnectionString, HostInfo, Tls};
+use std::path::Path;
+
+use mongodb::options::{AuthMechanism, ConnectionString, HostInfo, Tls, TlsOptions};
 use percent_encoding::percent_decode_str;
 
 use self::options::Options;
-pub use self::options::option_pairs;
 use super::{error::MongoError, imitation::Imitation};
-use crate::policy::Secret;
+use crate::policy::{Secret, read_bytes};
+
+pub use self::options::option_pairs;
 
 const FORM: &str = "write it as mongodb://user:password@host:27017/?option=value";
 const ENCODE: &str = "the user or password has a character that must be percent-encoded; \
 write @ as %40, : as %3A, / as %2F, ? as %3F, # as %23, [ as %5B, ] as %5D and % as %25";
 const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
+/// Several times a system's whole bundle of certificates.
+const MAX_FILE_BYTES: usize = 1 << 20;
+const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----";
 
 pub struct Uri {
     pub connection: ConnectionString,
@@ -32,7 +37,7 @@ impl Uri {
     pub fn load(uri: &Secret) -> Result<Self, MongoError> {
         let uri = Self::parse(uri.expose()).map_err(MongoError::Uri)?;
         if let Some(Tls::Enabled(tls)) = &uri.connection.tls {
-            tls_files::check(tls).map_err(MongoError::Uri)?;
+            check_tls_files(tls).map_err(MongoError::Uri)?;
         }
         Ok(uri)
     }
@@ -141,6 +146,33 @@ fn check_combination(connection: &ConnectionString, options: &Options) -> Result
         _ => return Ok(()),
     };
     Err(problem.into())
+}
+
+/// The driver takes a CA file with no certificate, and does not say which file it missed.
+fn check_tls_files(tls: &TlsOptions) -> Result<(), String> {
+    if let Some(path) = &tls.ca_file_path {
+        read_certificates("tlsCAFile", path)?;
+    }
+    let Some(path) = &tls.cert_key_file_path else { return Ok(()) };
+    let text = read_certificates("tlsCertificateKeyFile", path)?;
+    let problem = if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
+        "holds an encrypted key; decrypt it with `openssl pkey`, and let only this user read the file"
+    } else if !text.contains("PRIVATE KEY-----") {
+        "holds no private key; put the certificate and its key in this one file"
+    } else {
+        return Ok(());
+    };
+    Err(format!("tlsCertificateKeyFile {path:?} {problem}"))
+}
+
+fn read_certificates(option: &str, path: &Path) -> Result<String, String> {
+    let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
+        format!("cannot read {option} {path:?}: {error}; give the full path of a file that this user can read")
+    })?;
+    let bytes = bytes.ok_or_else(|| format!("{option} {path:?} is larger than 1 MiB; name a PEM file"))?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+        .filter(|text| text.contains(CERTIFICATE))
+        .ok_or_else(|| format!("{option} {path:?} holds no certificate; it must be a PEM file, with {CERTIFICATE}"))
 }
 
 #[cfg(test)]

@@ -3,13 +3,12 @@
 mod conversion;
 mod count;
 mod mistyped;
-mod monitor;
 mod position;
 mod probe;
 mod route;
 mod series;
 mod shape;
-mod storage;
+mod statistics;
 mod survey;
 mod tally;
 mod window;
@@ -18,10 +17,9 @@ pub use self::{
     conversion::{Conversion, ConversionDoubt},
     count::{Count, Group, type_name},
     mistyped::Mistyped,
-    monitor::{Monitor, Shard},
     position::with_positions_named,
     probe::{Probe, ProbeTarget},
     series::{BucketSample, SeriesStats},
-    storage::Storage,
+    statistics::{Monitor, Shard, Storage},
     tally::TimeTally,
 };

@@ -2,7 +2,7 @@
 
 use bson::Document;
 
-use super::storage::Storage;
+use super::statistics::Storage;
 use crate::{
     model::{Moment, Placeholders, TimeField},
     mongo::{

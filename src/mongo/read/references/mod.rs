@@ -4,10 +4,8 @@ mod flaw;
 mod forms;
 mod lookup;
 mod path;
-mod recheck;
 mod referrer;
-mod search;
 mod spelling;
 mod survey;
 
-pub use self::{flaw::ReferenceFlaw, recheck::ReferenceRecheck};
+pub use self::{flaw::ReferenceFlaw, survey::ReferenceRecheck};

@@ -4,7 +4,7 @@ use bson::{Bson, Document, doc};
 
 use super::{
     flaw::ReferenceFlaw,
-    search::{Culprit, ReferrerSurvey, nested_array},
+    referrer::{Culprit, ReferrerSurvey, nested_array},
     spelling::ID_NAMES,
 };
 use crate::{

@@ -1,15 +1,19 @@
-//! Searches a referring field for anything that a look-up for the keys would miss.
+//! Searches a referring field for anything that a look-up for the keys would miss: ahead of a turn, and again before
+//! each delete, since a turn can last for hours.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use bson::{Bson, Document, doc};
+use tokio::sync::Mutex;
 
 use super::{
     flaw::{MOST_READ, ReferenceFlaw},
     forms::{Forms, KEY_TYPES, KeyShape, family},
     lookup::{keys_of, values_as_rows},
-    referrer::leading_with,
-    search::ReferrerSurvey,
+    referrer::{ReferrerSurvey, leading_with},
     spelling::ID_NAMES,
 };
 use crate::{
@@ -284,5 +288,55 @@ impl ReferrerSurvey<'_> {
     async fn is_too_many(&self, query: Document) -> Result<bool, MongoError> {
         Ok(self.mongo.count(&self.reference.collection, query, MOST_READ as u64 + 1, self.limit).await?
             > MOST_READ as u64)
+    }
+}
+
+/// Shared by the workers of a pass.
+pub struct ReferenceRecheck {
+    references: Vec<Reference>,
+    limit: Duration,
+    last: Mutex<LastSearch>,
+}
+
+struct LastSearch {
+    /// A search holds for as long again as it took, so that a costly one does not run without a break.
+    sound_until: Instant,
+    /// For each reference, the keys that it holds for.
+    forms: Vec<Forms>,
+}
+
+impl ReferenceRecheck {
+    /// Each query has `limit`.
+    pub fn new(references: Vec<Reference>, limit: Duration) -> Self {
+        Self { references, limit, last: Mutex::new(LastSearch { sound_until: Instant::now(), forms: Vec::new() }) }
+    }
+
+    /// `due` are the `_id`s of the documents that are about to go.
+    pub async fn flaw(
+        &self,
+        mongo: &Mongo,
+        referenced: &Namespace,
+        due: impl Iterator<Item = Bson>,
+    ) -> Result<Option<ReferenceFlaw>, MongoError> {
+        if self.references.is_empty() {
+            return Ok(None);
+        }
+        let (due, mut last) = (Vec::from_iter(due), self.last.lock().await);
+        let started = Instant::now();
+        let is_outdated = started >= last.sound_until;
+        if is_outdated {
+            last.forms = vec![Forms::default(); self.references.len()];
+        }
+        for (reference, searched) in self.references.iter().zip(&mut last.forms) {
+            let referrer = mongo.referrer(&reference.collection).await?;
+            let survey = ReferrerSurvey { mongo, referenced, reference, referrer, limit: self.limit };
+            if let Some(flaw) = survey.flaw(&due, searched).await? {
+                return Ok(Some(flaw));
+            }
+        }
+        if is_outdated {
+            last.sound_until = Instant::now() + started.elapsed();
+        }
+        Ok(None)
     }
 }
