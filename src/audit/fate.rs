@@ -9,10 +9,10 @@ use super::{
     words::{capitalised, rough_duration, ttl_name},
 };
 use crate::{
-    model::{Dates, Moment, TimeField, TimeFormat, format_duration, values_at},
+    model::{Dates, Moment, TimeField, TimeFormat, format_duration, type_name, values_at},
     mongo::{
         catalog::{Kind, Ttl},
-        read::observe::{Monitor, type_name, with_positions_named},
+        read::observe::{Monitor, with_positions_named},
     },
     policy::{Expiry, Policy},
 };

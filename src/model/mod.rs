@@ -17,14 +17,14 @@ mod window;
 pub use self::{
     duration::{BareM, DurationError, format_duration, parse_duration},
     moment::{Moment, TimeRange},
-    namespace::{BadNamespace, Namespace},
+    namespace::Namespace,
     pattern::Pattern,
     placeholder::Placeholders,
     query::{
         CopyLimits, Filter, Matcher, all_of, branches, is_field_path, operators, parse_time, parse_value, project,
-        values_compared,
+        type_name, values_compared,
     },
     shell::{collection, one_line, quote},
     time_field::{Dates, TimeField, TimeFormat, may_name_position, values_at},
-    window::{BadWindow, Window, Windows},
+    window::{Window, Windows},
 };

@@ -20,8 +20,7 @@ enum Half {
 
 impl Half {
     fn parse(text: &str) -> Result<Self, BadNamespace> {
-        let (mut literal, mut glob) = (String::new(), String::new());
-        let mut is_glob = false;
+        let (mut literal, mut glob, mut is_glob) = (String::new(), String::new(), false);
         let mut chars = text.chars().peekable();
         while let Some(next) = chars.next() {
             if matches!(next, '*' | '?') {
@@ -32,20 +31,12 @@ impl Half {
                 }
                 continue;
             }
-            let plain = match next {
-                '\\' => {
-                    chars.next_if(|c| matches!(c, '*' | '?' | '\\' | '!' | '^') || c.is_whitespace()).unwrap_or(next)
-                }
-                other => other,
-            };
+            let is_escapable = |c: &char| matches!(c, '*' | '?' | '\\' | '!' | '^') || c.is_whitespace();
+            let plain = chars.next_if(|c| next == '\\' && is_escapable(c)).unwrap_or(next);
             literal.push(plain);
             glob.push_str(&glob::Pattern::escape(&plain.to_string()));
         }
-        if is_glob {
-            glob::Pattern::new(&glob).map(Self::Glob).map_err(|_| BadNamespace)
-        } else {
-            Ok(Self::Literal(literal))
-        }
+        Ok(if is_glob { Self::Glob(glob.parse().map_err(|_| BadNamespace)?) } else { Self::Literal(literal) })
     }
 
     fn matches(&self, name: &str) -> bool {
@@ -79,10 +70,7 @@ impl Half {
     }
 
     fn literal(&self) -> Option<&str> {
-        match self {
-            Self::Literal(literal) => Some(literal),
-            Self::Glob(_) => None,
-        }
+        if let Self::Literal(literal) = self { Some(literal) } else { None }
     }
 }
 

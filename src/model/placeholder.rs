@@ -11,10 +11,8 @@ use super::{
 const ZONE_MILLIS: i64 = 15 * 3_600_000;
 
 const fn around(midnight_millis: i64) -> TimeRange {
-    TimeRange {
-        from: Moment::from_millis(midnight_millis - ZONE_MILLIS),
-        to: Moment::from_millis(midnight_millis + ZONE_MILLIS),
-    }
+    let (from, to) = (midnight_millis - ZONE_MILLIS, midnight_millis + ZONE_MILLIS);
+    TimeRange { from: Moment::from_millis(from), to: Moment::from_millis(to) }
 }
 
 /// In order of time.

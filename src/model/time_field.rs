@@ -80,10 +80,11 @@ impl TimeFormat {
         }
     }
 
-    /// Stored values from the first up to the second include every time in `range`, and may include a few more.
-    pub fn bounds(self, range: TimeRange) -> (Bson, Bson) {
-        let number = |at: Moment, valid: Range<f64>, millis_each: f64| {
-            Bson::Double((at.millis() as f64 / millis_each).clamp(valid.start, valid.end))
+    /// Stored values from the first up to the second include every time in the range, and may include a few more.
+    pub fn bounds(self, TimeRange { from, to }: TimeRange) -> (Bson, Bson) {
+        let numbers = |valid: Range<f64>, millis_each: f64| {
+            let number = |at: Moment| Bson::Double((at.millis() as f64 / millis_each).clamp(valid.start, valid.end));
+            (number(from - ROUNDING), number(to + ROUNDING))
         };
         let day = |at: Moment| {
             let at = at.clamp(Moment::from_millis(-62_167_219_200_000), Moment::from_millis(253_402_000_000_000));
@@ -93,14 +94,11 @@ impl TimeFormat {
             let seconds = u32::try_from(at.millis().div_euclid(1000).max(0)).unwrap_or(u32::MAX);
             Bson::ObjectId(ObjectId::from_parts(seconds, [0; 5], [0; 3]))
         };
-        let TimeRange { from, to } = range;
         match self {
             Self::Date => (from.into(), to.into()),
             Self::Iso8601 => (day(from - OFFSET_SLACK), day(to + OFFSET_SLACK)),
-            Self::EpochSeconds => {
-                (number(from - ROUNDING, EPOCH_SECONDS, 1000.0), number(to + ROUNDING, EPOCH_SECONDS, 1000.0))
-            }
-            Self::EpochMillis => (number(from - ROUNDING, EPOCH_MILLIS, 1.0), number(to + ROUNDING, EPOCH_MILLIS, 1.0)),
+            Self::EpochSeconds => numbers(EPOCH_SECONDS, 1000.0),
+            Self::EpochMillis => numbers(EPOCH_MILLIS, 1.0),
             Self::ObjectId => (object_id(from), object_id(to + Duration::from_millis(999))),
         }
     }

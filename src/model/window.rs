@@ -52,11 +52,9 @@ impl Windows {
     }
 
     fn is_open_at(&self, day: usize, minute: u32) -> bool {
-        self.windows.iter().any(|window| match window.opens < window.closes {
-            true => window.days[day] && (window.opens..window.closes).contains(&minute),
-            false => {
-                (window.days[day] && minute >= window.opens) || (window.days[(day + 6) % 7] && minute < window.closes)
-            }
+        self.windows.iter().any(|&Window { days, opens, closes }| match opens < closes {
+            true => days[day] && (opens..closes).contains(&minute),
+            false => (days[day] && minute >= opens) || (days[(day + 6) % 7] && minute < closes),
         })
     }
 }

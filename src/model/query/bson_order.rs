@@ -110,9 +110,6 @@ fn scientific(number: RawBsonRef<'_>) -> (i8, (i64, String)) {
     let digits = format!("{whole}{fraction}");
     let significant = digits.trim_start_matches('0');
     let exponent = exponent.parse::<i64>().unwrap_or(0) + significant.len() as i64 - fraction.len() as i64;
-    if significant.is_empty() {
-        (0, (0, String::new()))
-    } else {
-        (sign, (exponent, significant.trim_end_matches('0').to_owned()))
-    }
+    let size = (exponent, significant.trim_end_matches('0').to_owned());
+    if significant.is_empty() { (0, (0, String::new())) } else { (sign, size) }
 }

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, doc, spec::ElementType};
 
 use super::{
     json::{FilterError, check_shape, parse_extended_json},
     mongosh::parse_value,
 };
 
+/// In the order of their numbers, from 1 to 19. The last three have other numbers, or none.
 const TYPE_NAMES: &str = "double string object array binData undefined objectId bool date null regex dbPointer \
                           javascript symbol javascriptWithScope int timestamp long decimal minKey maxKey number";
 
@@ -61,6 +62,15 @@ pub fn all_of(queries: impl IntoIterator<Item = Document>) -> Document {
     }
 }
 
+/// The name that `$type` gives.
+pub fn type_name(kind: ElementType) -> &'static str {
+    match kind {
+        ElementType::MinKey => "minKey",
+        ElementType::MaxKey => "maxKey",
+        _ => TYPE_NAMES.split(' ').nth(kind as usize - 1).unwrap_or_default(),
+    }
+}
+
 pub fn is_field_path(path: &str) -> bool {
     path.split('.').all(|part| !part.is_empty() && !part.contains('\0')) && !path.starts_with('$')
 }
@@ -100,32 +110,27 @@ fn check_query(query: &Document) -> Result<(), FilterError> {
 fn check_operators(condition: &Document) -> Result<(), FilterError> {
     let is_integer = |value: &Bson| matches!(value, Bson::Int32(_) | Bson::Int64(_));
     let is_type = |value: &Bson| is_integer(value) || TYPE_NAMES.split(' ').any(|name| value.as_str() == Some(name));
+    let check_element = |query: &Document| check_query(query).or_else(|_| check_operators(query));
     for (name, value) in condition {
         let is_regex = matches!(value, Bson::RegularExpression(_));
-        let list = value.as_array();
+        let (list, is_text) = (value.as_array(), value.as_str().is_some());
+        let is_list_of = |is_item: &dyn Fn(&Bson) -> bool| list.is_some_and(|list| list.iter().all(is_item));
         let (is_valid, needs) = match name.as_str() {
             "$eq" => (true, ""),
             // MongoDB would compare with the operators as a document, which excludes nothing.
             "$ne" if operators(value).is_some() => (false, "a value; to negate operators, use $not or $nin"),
             "$ne" | "$gt" | "$gte" | "$lt" | "$lte" => (!is_regex, "a value, not a pattern"),
-            "$in" | "$nin" | "$all" => {
-                (list.is_some_and(|list| list.iter().all(|item| operators(item).is_none())), "a list of values")
-            }
+            "$in" | "$nin" | "$all" => (is_list_of(&|item| operators(item).is_none()), "a list of values"),
             "$exists" => (matches!(value, Bson::Boolean(_) | Bson::Int32(0 | 1)), "true or false"),
-            "$type" => (
-                list.map_or(is_type(value), |list| list.iter().all(is_type)),
-                "the name of a BSON type, such as \"string\"",
-            ),
+            "$type" => (is_type(value) || is_list_of(&is_type), "the name of a BSON type, such as \"string\""),
             "$size" => (is_integer(value), "a whole number"),
-            "$mod" => (list.is_some_and(|list| list.len() == 2 && list.iter().all(is_integer)), "[divisor, remainder]"),
-            "$regex" => (is_regex || value.as_str().is_some(), "a string"),
-            "$options" => {
-                (value.as_str().is_some() && condition.contains_key("$regex"), "a string, and $regex beside it")
+            "$mod" => (list.is_some_and(|list| list.len() == 2) && is_list_of(&is_integer), "[divisor, remainder]"),
+            "$regex" => (is_regex || is_text, "a string"),
+            "$options" => (is_text && condition.contains_key("$regex"), "a string, and $regex beside it"),
+            "$not" => {
+                let has_operators = operators(value).map(check_operators).transpose()?.is_some();
+                (is_regex || has_operators, "operators, such as {\"$gt\": 1}")
             }
-            "$not" => (
-                is_regex || operators(value).map(check_operators).transpose()?.is_some(),
-                "operators, such as {\"$gt\": 1}",
-            ),
             "$elemMatch" => (value.as_document().map(check_element).transpose()?.is_some(), "a query"),
             _ => return Err(FilterError::Operator(name.clone())),
         };
@@ -150,10 +155,6 @@ fn check_portable(query: &Document) -> Result<(), FilterError> {
         }
     }
     Ok(())
-}
-
-fn check_element(query: &Document) -> Result<(), FilterError> {
-    check_query(query).or_else(|_| check_operators(query))
 }
 
 #[cfg(test)]

@@ -30,12 +30,8 @@ enum Clause<'a> {
 enum Test<'a> {
     In(&'a [Bson]),
     NotIn(&'a [Bson]),
-    /// Values that lie to `side` of `limit`.
-    Beyond {
-        limit: &'a Bson,
-        side: Ordering,
-        inclusive: bool,
-    },
+    /// Values that lie to one side of a limit, and whether the limit itself passes.
+    Beyond(&'a Bson, Ordering, bool),
     Exists(bool),
     /// Known only by its text. It holds the whole condition, because `$options` changes what `$regex` means.
     Opaque(&'a str, &'a Bson),
@@ -58,7 +54,7 @@ fn clauses(query: &Document) -> Vec<Clause<'_>> {
 }
 
 fn test<'a>(operator: &'a str, value: &'a Bson, condition: &'a Bson) -> Test<'a> {
-    let beyond = |side, inclusive| Test::Beyond { limit: value, side, inclusive };
+    let beyond = |side, inclusive| Test::Beyond(value, side, inclusive);
     match (operator, value) {
         (_, Bson::RegularExpression(_)) => Test::Opaque(operator, condition),
         ("" | "$eq", _) => Test::In(std::slice::from_ref(value)),
@@ -109,8 +105,8 @@ fn differ(a: &Bson, b: &Bson) -> bool {
     order(a, b).map_or(is_plain(a) && is_plain(b) && !both_numbers && a != b, Ordering::is_ne)
 }
 
-fn all_listed(values: &[Bson], list: &[Bson]) -> bool {
-    values.iter().all(|value| list.iter().any(|listed| same(value, listed)))
+fn lies_beyond(value: &Bson, limit: &Bson, side: Ordering, if_equal: bool) -> Option<bool> {
+    order(value, limit).map(|order| order == side || (order.is_eq() && if_equal))
 }
 
 impl Test<'_> {
@@ -122,9 +118,7 @@ impl Test<'_> {
                 let is_known = is_listed || list.iter().all(|listed| differ(value, listed));
                 is_known.then_some(is_listed == matches!(self, Self::In(_)))
             }
-            Self::Beyond { limit, side, inclusive } => {
-                order(value, limit).map(|order| order == *side || (order.is_eq() && *inclusive))
-            }
+            Self::Beyond(limit, side, inclusive) => lies_beyond(value, limit, *side, *inclusive),
             // Null also matches a missing field.
             Self::Exists(exists) => (*value != Bson::Null).then_some(*exists),
             Self::Opaque(..) => None,
@@ -134,15 +128,10 @@ impl Test<'_> {
     fn rules_out(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::In(values), _) => values.iter().all(|value| other.passes(value) == Some(false)),
-            (
-                Self::Beyond { limit, side, inclusive },
-                Self::Beyond { limit: facing, side: other_side, inclusive: also },
-            ) => {
-                side != other_side
-                    && order(limit, facing)
-                        .is_some_and(|order| order == *side || (order.is_eq() && !(*inclusive && *also)))
+            (Self::Beyond(limit, side, inclusive), Self::Beyond(facing, other_side, also)) => {
+                side != other_side && lies_beyond(limit, facing, *side, !(*inclusive && *also)) == Some(true)
             }
-            (Self::Beyond { limit, .. }, Self::Exists(false)) => order(limit, limit).is_some(),
+            (Self::Beyond(limit, ..), Self::Exists(false)) => order(limit, limit).is_some(),
             (Self::Exists(a), Self::Exists(b)) => a != b,
             _ => false,
         }
@@ -150,17 +139,12 @@ impl Test<'_> {
 
     fn implies(&self, wide: &Self) -> bool {
         match (self, wide) {
-            (Self::NotIn(narrow), Self::NotIn(wide)) => all_listed(wide, narrow),
+            (Self::NotIn(narrow), Self::NotIn(wide)) => wide.iter().all(|a| narrow.iter().any(|b| same(a, b))),
             // An array can hold both a wanted and an unwanted value.
             (Self::In(_), Self::NotIn(_)) => false,
             (Self::In(values), _) => values.iter().all(|value| wide.passes(value) == Some(true)),
-            (
-                Self::Beyond { limit, side, inclusive },
-                Self::Beyond { limit: outer, side: outer_side, inclusive: also },
-            ) => {
-                side == outer_side
-                    && order(limit, outer)
-                        .is_some_and(|order| order == *side || (order.is_eq() && (*also || !inclusive)))
+            (Self::Beyond(limit, side, inclusive), Self::Beyond(outer, outer_side, also)) => {
+                side == outer_side && lies_beyond(limit, outer, *side, *also || !inclusive) == Some(true)
             }
             _ => false,
         }

@@ -21,16 +21,10 @@ pub struct Matcher {
 enum Node {
     All(Vec<Node>),
     Any(Vec<Node>),
-    Exists {
-        path: String,
-        wanted: bool,
-    },
-    /// The value at `path` stands in one of the `accepted` orders to one of the `operands`.
-    Compare {
-        path: String,
-        accepted: &'static [Ordering],
-        operands: Vec<RawBson>,
-    },
+    /// Whether the path leads to a value.
+    Exists(String, bool),
+    /// The value at the path stands in one of these orders to one of these operands.
+    Compare(String, &'static [Ordering], Vec<RawBson>),
 }
 
 /// What a path leads to. `None` is a missing field.
@@ -85,7 +79,7 @@ impl Matcher {
     /// take each test in doubt as false.
     pub fn surely_matches(&self, document: &RawDocument, copy: &CopyLimits<'_>) -> bool {
         // Text that is the same is equal under every collation.
-        let is_range = |test: &Node| matches!(test, Node::Compare { accepted, .. } if *accepted != [Ordering::Equal]);
+        let is_range = |test: &Node| matches!(test, Node::Compare(_, accepted, _) if *accepted != [Ordering::Equal]);
         let is_in_doubt =
             |test: &Node| copy.lacks_the_field_of(test) || copy.is_collated && test.compares_text() && is_range(test);
         self.root.matches(document, Nulls::OnEveryVersion, &is_in_doubt)
@@ -107,7 +101,7 @@ impl CopyLimits<'_> {
     }
 
     fn lacks_the_field_of(&self, test: &Node) -> bool {
-        matches!(test, Node::Compare { path, .. } | Node::Exists { path, .. } if !self.holds_whole(path))
+        matches!(test, Node::Compare(path, ..) | Node::Exists(path, _) if !self.holds_whole(path))
     }
 }
 
@@ -131,9 +125,7 @@ fn compile_test(path: &str, operator: &str, operand: &Bson) -> Result<Node, Filt
     use Ordering::{Equal, Greater, Less};
     let path = path.to_owned();
     let accepted: &[Ordering] = match operator {
-        "$exists" => {
-            return Ok(Node::Exists { path, wanted: !matches!(operand, Bson::Boolean(false) | Bson::Int32(0)) });
-        }
+        "$exists" => return Ok(Node::Exists(path, !matches!(operand, Bson::Boolean(false) | Bson::Int32(0)))),
         "$eq" | "$in" => &[Equal],
         "$gt" => &[Greater],
         "$gte" => &[Greater, Equal],
@@ -143,7 +135,7 @@ fn compile_test(path: &str, operator: &str, operand: &Bson) -> Result<Node, Filt
     };
     let listed = operand.as_array().filter(|_| operator == "$in").map_or(std::slice::from_ref(operand), Vec::as_slice);
     let operands = listed.iter().cloned().map(RawBson::try_from).collect::<Result<_, _>>();
-    Ok(Node::Compare { path, accepted, operands: operands.map_err(|error| FilterError::Json(error.to_string()))? })
+    Ok(Node::Compare(path, accepted, operands.map_err(|error| FilterError::Json(error.to_string()))?))
 }
 
 impl Node {
@@ -151,14 +143,14 @@ impl Node {
         let may_hold_text = |operand: &RawBson| {
             matches!(operand, RawBson::String(_) | RawBson::Symbol(_) | RawBson::Document(_) | RawBson::Array(_))
         };
-        matches!(self, Self::Compare { operands, .. } if operands.iter().any(may_hold_text))
+        matches!(self, Self::Compare(.., operands) if operands.iter().any(may_hold_text))
     }
 
     fn accepts_null(&self) -> bool {
         match self {
             Self::All(nodes) | Self::Any(nodes) => nodes.iter().any(Self::accepts_null),
-            Self::Exists { .. } => false,
-            Self::Compare { accepted, operands, .. } => is_accepted(None, accepted, operands),
+            Self::Exists(..) => false,
+            Self::Compare(_, accepted, operands) => is_accepted(None, accepted, operands),
         }
     }
 
@@ -167,10 +159,8 @@ impl Node {
             Self::All(nodes) => nodes.iter().all(|node| node.matches(document, nulls, is_in_doubt)),
             Self::Any(nodes) => nodes.iter().any(|node| node.matches(document, nulls, is_in_doubt)),
             test if is_in_doubt(test) => false,
-            Self::Exists { path, wanted } => {
-                any_in_document(document, path, nulls, &|found| found.is_some()) == *wanted
-            }
-            Self::Compare { path, accepted, operands } => any_in_document(document, path, nulls, &|found| {
+            Self::Exists(path, wanted) => any_in_document(document, path, nulls, &|found| found.is_some()) == *wanted,
+            Self::Compare(path, accepted, operands) => any_in_document(document, path, nulls, &|found| {
                 let may_be_null = nulls == Nulls::OnAnyVersion && found == Some(RawBsonRef::Undefined);
                 is_accepted(found, accepted, operands) || may_be_null && is_accepted(None, accepted, operands)
             }),
@@ -179,9 +169,8 @@ impl Node {
 }
 
 fn is_accepted(found: PathValue<'_>, accepted: &[Ordering], operands: &[RawBson]) -> bool {
-    operands
-        .iter()
-        .any(|operand| order(found, operand.as_raw_bson_ref()).is_some_and(|order| accepted.contains(&order)))
+    let mut orders = operands.iter().filter_map(|operand| order(found, operand.as_raw_bson_ref()));
+    orders.any(|order| accepted.contains(&order))
 }
 
 /// `None` if the two cannot be compared.
@@ -236,8 +225,7 @@ fn any_in_array(array: &RawArray, path: &str, nulls: Nulls, test: &dyn Fn(PathVa
 }
 
 fn items(array: &RawArray) -> impl Iterator<Item = RawBsonRef<'_>> {
-    let elements = RawDocument::from_bytes(array.as_bytes())
-        .into_iter()
-        .flat_map(|array| array.iter_elements().map_while(Result::ok));
+    let document = RawDocument::from_bytes(array.as_bytes());
+    let elements = document.into_iter().flat_map(|array| array.iter_elements().map_while(Result::ok));
     elements.map(|element| element.value().unwrap_or(RawBsonRef::Undefined))
 }

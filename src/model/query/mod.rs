@@ -9,7 +9,7 @@ mod mongosh;
 mod projection;
 
 pub use self::{
-    filter::{Filter, all_of, branches, is_field_path, operators},
+    filter::{Filter, all_of, branches, is_field_path, operators, type_name},
     matcher::{CopyLimits, Matcher, values_compared},
     mongosh::{parse_time, parse_value},
     projection::project,

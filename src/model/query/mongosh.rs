@@ -128,10 +128,7 @@ fn call(name: &str, arguments: &[Value]) -> Result<Value, FilterError> {
     };
     let (value, needs) = match (name, arguments) {
         ("ObjectId" | "ObjectID" | "ObjectId.createFromHexString", _) => (wrapped("$oid"), "24 hex digits in quotes"),
-        ("ISODate" | "Date", _) => (
-            date(name, arguments).map(|at| json!({ "$date": { "$numberLong": at.millis().to_string() } })),
-            "a time with its zone, such as \"2026-01-31T12:00:00Z\"",
-        ),
+        ("ISODate" | "Date", _) => (date(name, arguments), "a time with its zone, such as \"2026-01-31T12:00:00Z\""),
         ("NumberInt" | "Int32", _) => (wrapped("$numberInt"), "one whole number of 32 bits"),
         ("NumberLong" | "Long" | "Long.fromString", _) => (wrapped("$numberLong"), "one whole number of 64 bits"),
         ("Double", _) => (wrapped("$numberDouble"), "one number"),
@@ -152,15 +149,16 @@ fn call(name: &str, arguments: &[Value]) -> Result<Value, FilterError> {
 }
 
 /// `None` for what depends on the clock or on the zone of the shell, as `new Date("2026-01-31T12:00")` does.
-fn date(name: &str, arguments: &[Value]) -> Option<Moment> {
-    match arguments {
-        [Value::Number(millis)] => millis.as_i64().map(Moment::from_millis),
+fn date(name: &str, arguments: &[Value]) -> Option<Value> {
+    let at = match arguments {
+        [Value::Number(millis)] => Moment::from_millis(millis.as_i64()?),
         [Value::String(text)] => {
             let (_, is_zoned) = Moment::parse_iso(text)?;
-            text.parse().ok().filter(|_| is_zoned || name == "ISODate" || text.len() == "2026-01-31".len())
+            text.parse().ok().filter(|_| is_zoned || name == "ISODate" || text.len() == "2026-01-31".len())?
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    Some(json!({ "$date": { "$numberLong": at.millis().to_string() } }))
 }
 
 #[cfg(test)]

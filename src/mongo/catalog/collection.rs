@@ -1,12 +1,12 @@
 //! Collections and their indexes. Specifications stay plain documents, so that an odd one stops nothing.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bson::{Bson, Document, Uuid, doc};
 
 use crate::{
-    model::{Filter, Namespace},
-    mongo::connect::{Mongo, MongoError, QUICK, Version, code, number},
+    model::{Filter, Namespace, all_of},
+    mongo::connect::{Mongo, MongoError, QUICK, Tolerate, Version, code, number},
 };
 
 /// The largest `expireAfterSeconds`. No value removes TTL from an index, so this one stands for "off".
@@ -69,17 +69,13 @@ impl Collection {
     /// Every TTL that this server acts on, parked ones included.
     pub fn working_ttls(&self, indexes: &[Index], version: Version) -> Vec<Ttl> {
         let own = self.own_time_field().zip(self.options.get("expireAfterSeconds").and_then(ttl_duration));
-        let own =
-            own.map(|(field, after)| Ttl { index: None, field: field.to_owned(), after, filter: Document::new() });
+        let own = own.map(|(field, after)| Ttl { index: None, field: field.to_owned(), after, filter: doc! {} });
         let is_ignored = self.kind == Kind::Capped && version < Version(8, 0);
         let on_indexes = indexes.iter().filter(|index| !is_ignored && !index.is_clustered()).filter_map(|index| {
             let (field, _) = index.leading_field().filter(|_| index.key().len() == 1)?;
-            Some(Ttl {
-                index: Some(index.name().to_owned()),
-                field: field.to_owned(),
-                after: ttl_duration(index.0.get("expireAfterSeconds")?)?,
-                filter: index.partial_filter().cloned().unwrap_or_default(),
-            })
+            let after = ttl_duration(index.0.get("expireAfterSeconds")?)?;
+            let filter = index.partial_filter().cloned().unwrap_or_default();
+            Some(Ttl { index: Some(index.name().to_owned()), field: field.to_owned(), after, filter })
         });
         own.into_iter().chain(on_indexes).collect()
     }
@@ -163,10 +159,8 @@ impl Index {
 
     /// Old clients stored switches as numbers.
     pub fn flag(&self, name: &str) -> bool {
-        !matches!(
-            self.0.get(name),
-            None | Some(Bson::Null | Bson::Boolean(false) | Bson::Int32(0) | Bson::Int64(0) | Bson::Double(0.0))
-        )
+        let off = [Bson::Null, Bson::Boolean(false), Bson::Int32(0), Bson::Int64(0), Bson::Double(0.0)];
+        self.0.get(name).is_some_and(|value| !off.contains(value))
     }
 
     pub fn is_clustered(&self) -> bool {
@@ -175,26 +169,20 @@ impl Index {
 
     /// The best index for reading the matches of `query` in the order of `field`.
     pub fn for_time<'a>(indexes: &'a [Self], field: &str, query: &Document) -> Option<&'a Self> {
+        let dated = all_of([query.clone(), doc! { field: { "$exists": true } }]);
+        let holds_all = |only: &Document| *only == doc! { field: { "$type": "date" } } || Filter::implies(&dated, only);
         let usable = indexes.iter().filter_map(|index| {
             let (_, direction) = index.leading_field().filter(|(leading, _)| *leading == field)?;
-            let holds_every_match = index.partial_filter().is_none_or(|partial| {
-                let dated = doc! { field: { "$exists": true } };
-                let is_date = *partial == doc! { field: { "$type": "date" } };
-                is_date || Filter::implies(&crate::model::all_of([query.clone(), dated]), partial)
-            });
-            (holds_every_match && !index.flag("hidden")).then_some((index, direction))
+            (!index.flag("hidden") && index.partial_filter().is_none_or(holds_all)).then_some((index, direction))
         });
-        usable
-            .min_by_key(|(index, direction)| (*direction == Direction::Descending, index.key().len()))
-            .map(|(index, _)| index)
+        Some(usable.min_by_key(|(index, direction)| (*direction == Direction::Descending, index.key().len()))?.0)
     }
 }
 
 impl Mongo {
     /// The databases that this user may see.
     pub async fn databases(&self) -> Result<Vec<String>, MongoError> {
-        let command = doc! { "listDatabases": 1, "nameOnly": true };
-        let reply = self.command("admin", command, QUICK).await?;
+        let reply = self.command("admin", doc! { "listDatabases": 1, "nameOnly": true }, QUICK).await?;
         let names = reply.get_array("databases")?.iter().filter_map(|entry| entry.as_document()?.get_str("name").ok());
         Ok(names.map(str::to_owned).collect())
     }
@@ -223,7 +211,7 @@ impl Mongo {
 
     async fn list_collections(&self, database: &str, filter: Document) -> Result<Vec<Collection>, MongoError> {
         let entries = self.collect(database, doc! { "listCollections": 1, "filter": filter }, QUICK).await?;
-        let by_name: std::collections::BTreeMap<&str, &Document> =
+        let by_name: BTreeMap<&str, &Document> =
             entries.iter().filter_map(|entry| Some((entry.get_str("name").ok()?, entry))).collect();
         let uuid = |name: &str| match by_name.get(name)?.get_document("info").ok()?.get("uuid")? {
             Bson::Binary(binary) => binary.to_uuid().ok(),
@@ -238,23 +226,18 @@ impl Mongo {
                 _ if options.get_bool("capped").unwrap_or(false) => Kind::Capped,
                 _ => Kind::Ordinary,
             };
-            Collection {
-                namespace: Namespace::new(database, name),
-                kind,
-                uuid: uuid(name).or_else(|| uuid(&format!("system.buckets.{name}"))),
-                options,
-                is_gridfs: is_gridfs(name, |partner| by_name.contains_key(partner)),
-            }
+            let uuid = uuid(name).or_else(|| uuid(&format!("system.buckets.{name}")));
+            let is_gridfs = is_gridfs(name, |partner| by_name.contains_key(partner));
+            Collection { namespace: Namespace::new(database, name), kind, uuid, options, is_gridfs }
         });
         Ok(collections.collect())
     }
 
     /// The finished indexes. A collection that is gone has none.
     pub async fn indexes(&self, namespace: &Namespace) -> Result<Vec<Index>, MongoError> {
-        match self.collect(&namespace.database, doc! { "listIndexes": &namespace.collection }, QUICK).await {
-            Err(error) if error.code() == Some(code::NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
-            specifications => Ok(specifications?.into_iter().map(Index).collect()),
-        }
+        let listed = self.collect(&namespace.database, doc! { "listIndexes": &namespace.collection }, QUICK).await;
+        let listed = listed.tolerate(|error| error.code() == Some(code::NAMESPACE_NOT_FOUND))?;
+        Ok(listed.into_iter().flatten().map(Index).collect())
     }
 }
 

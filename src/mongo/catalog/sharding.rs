@@ -13,11 +13,9 @@ use crate::{
     mongo::connect::{Mongo, MongoError, QUICK, Server, Topology, Version},
 };
 
-fn key_fields(entry: &Document) -> Vec<String> {
-    entry
-        .get_document("key")
-        .map(|key| key.keys().filter(|field| *field != "_id").cloned().collect())
-        .unwrap_or_default()
+fn key_fields(entry: Option<Document>) -> Vec<String> {
+    let key = entry.iter().filter_map(|entry| entry.get_document("key").ok());
+    key.flat_map(Document::keys).filter(|field| *field != "_id").cloned().collect()
 }
 
 /// Empty unless the collection is on several shards, of which `listIndexes` and `listCollections` ask only one.
@@ -68,16 +66,13 @@ impl Spread {
     }
 
     pub fn longest(&self, ttl: &Ttl) -> Duration {
-        self.values(ttl).max().unwrap_or(ttl.after)
+        self.parts.iter().map(|part| part.value_of(ttl)).max().unwrap_or(ttl.after)
     }
 
     /// The longest value among the shards on which `ttl` is at work.
     pub fn longest_working(&self, ttl: &Ttl) -> Duration {
-        self.values(ttl).filter(|after| *after < PARKED_TTL).max().unwrap_or(ttl.after)
-    }
-
-    fn values(&self, ttl: &Ttl) -> impl Iterator<Item = Duration> {
-        self.parts.iter().map(move |part| part.value_of(ttl))
+        let values = self.parts.iter().map(|part| part.value_of(ttl));
+        values.filter(|after| *after < PARKED_TTL).max().unwrap_or(ttl.after)
     }
 
     /// The index behind `ttl`, if some shard lacks it.
@@ -96,16 +91,15 @@ impl Mongo {
     /// The fields of the shard key. An unsharded collection has none, nor has a time series: its key is on its buckets.
     pub async fn shard_key(&self, namespace: &Namespace) -> Result<Vec<String>, MongoError> {
         let entry = self.sharding_entry(namespace).await?;
-        Ok(entry.filter(|entry| !entry.contains_key("timeseriesFields")).as_ref().map(key_fields).unwrap_or_default())
+        Ok(key_fields(entry.filter(|entry| !entry.contains_key("timeseriesFields"))))
     }
 
     /// From 9.0 it is filed under the name of the time series itself.
     pub(in crate::mongo) async fn bucket_shard_key(&self, series: &Namespace) -> Result<Vec<String>, MongoError> {
-        let entry = match self.sharding_entry(series).await? {
-            None => self.sharding_entry(&Stored::system_buckets(series).namespace).await?,
-            entry => entry,
-        };
-        Ok(entry.as_ref().map(key_fields).unwrap_or_default())
+        match self.sharding_entry(series).await? {
+            None => self.sharding_entry(&Stored::system_buckets(series).namespace).await.map(key_fields),
+            entry => Ok(key_fields(entry)),
+        }
     }
 
     async fn sharding_entry(&self, namespace: &Namespace) -> Result<Option<Document>, MongoError> {

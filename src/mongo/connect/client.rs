@@ -116,10 +116,7 @@ impl Mongo {
         match (&*error.kind, topology.as_ref().filter(|topology| !topology.has_writable_server())) {
             (ErrorKind::Authentication { .. }, _) => refused,
             (ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. }, Some(topology)) => {
-                match unreachable::has_refused_login(topology) {
-                    true => refused,
-                    false => MongoError::Unreachable(unreachable::from_topology(topology)),
-                }
+                unreachable::from_topology(topology).map_or(refused, MongoError::Unreachable)
             }
             _ => error.into(),
         }
@@ -183,9 +180,7 @@ impl Mongo {
         self.require_mongodb().await?;
         prepare(&mut command, limit);
         let (mongo, database) = (self.clone(), self.client.database(database));
-        let read = async move {
-            database.run_cursor_command(command).await?.with_type::<RawDocumentBuf>().try_collect().await
-        };
+        let read = async move { database.run_cursor_command(command).await?.with_type().try_collect().await };
         within(limit, async move { read.await.map_err(|error| mongo.explain(error)) }).await
     }
 
@@ -252,15 +247,9 @@ where
 /// A write command reports failure inside a reply that says `ok: 1`.
 pub fn check_write(reply: &Document) -> Result<(), MongoError> {
     let first_error = reply.get_array("writeErrors").ok().and_then(|errors| errors.first()?.as_document());
-    match first_error.or(reply.get_document("writeConcernError").ok()) {
-        Some(error) => Err(MongoError::server(
-            error.get_i32("code").unwrap_or_default(),
-            error.get_str("codeName").unwrap_or_default(),
-            error.get_str("errmsg").unwrap_or_default(),
-            false,
-        )),
-        None => Ok(()),
-    }
+    let Some(error) = first_error.or(reply.get_document("writeConcernError").ok()) else { return Ok(()) };
+    let text = |key| error.get_str(key).unwrap_or_default();
+    Err(MongoError::server(error.get_i32("code").unwrap_or_default(), text("codeName"), text("errmsg"), false))
 }
 
 /// Servers send counts as any of the three number types.
@@ -273,6 +262,7 @@ pub fn number(document: &Document, key: &str) -> Option<i64> {
     }
 }
 
+/// What was found out lately, and is not worth asking again yet.
 pub struct Recent<K, V>(Mutex<HashMap<K, (V, Instant)>>);
 
 impl<K, V> Default for Recent<K, V> {

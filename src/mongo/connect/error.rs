@@ -103,18 +103,26 @@ impl MongoError {
     }
 }
 
+pub trait Tolerate<T> {
+    /// `None` in place of an error that `is_expected`.
+    fn tolerate(self, is_expected: impl Fn(&MongoError) -> bool) -> Result<Option<T>, MongoError>;
+}
+
+impl<T> Tolerate<T> for Result<T, MongoError> {
+    fn tolerate(self, is_expected: impl Fn(&MongoError) -> bool) -> Result<Option<T>, MongoError> {
+        self.map(Some).or_else(|error| if is_expected(&error) { Ok(None) } else { Err(error) })
+    }
+}
+
 impl From<Error> for MongoError {
     fn from(error: Error) -> Self {
+        use WriteFailure::{WriteConcernError, WriteError};
         let is_transient = error.contains_label(mongodb::error::TRANSIENT_TRANSACTION_ERROR);
         let server = |code, name: &str, message: &str| Self::server(code, name, message, is_transient);
         match *error.kind {
-            ErrorKind::Command(failure) => server(failure.code, &failure.code_name, &failure.message),
-            ErrorKind::Write(WriteFailure::WriteError(failure)) => {
-                server(failure.code, &failure.code_name.unwrap_or_default(), &failure.message)
-            }
-            ErrorKind::Write(WriteFailure::WriteConcernError(failure)) => {
-                server(failure.code, &failure.code_name, &failure.message)
-            }
+            ErrorKind::Command(it) => server(it.code, &it.code_name, &it.message),
+            ErrorKind::Write(WriteError(it)) => server(it.code, &it.code_name.unwrap_or_default(), &it.message),
+            ErrorKind::Write(WriteConcernError(it)) => server(it.code, &it.code_name, &it.message),
             ErrorKind::Authentication { .. } => Self::Login,
             ErrorKind::ServerSelection { .. } | ErrorKind::ConnectionPoolCleared { .. } => {
                 Self::Unreachable("the connection was lost; check the server and the network".into())
@@ -137,13 +145,11 @@ impl From<Error> for MongoError {
 }
 
 /// Only the known kinds are quoted, and not the command that they may go on to repeat.
-fn atlas_refusal(message: &str) -> String {
+fn atlas_refusal(message: &str) -> &str {
     const KINDS: [&str; 5] = ["not allowed", "NOT_ALLOWED", "not authorized", "space quota", "already using"];
     let what = message.split('{').next().unwrap_or_default().trim();
-    match KINDS.iter().any(|kind| what.contains(kind)) {
-        true => what.to_owned(),
-        false => "Atlas does not allow it, for this user or on this tier".into(),
-    }
+    let is_known = KINDS.iter().any(|kind| what.contains(kind));
+    if is_known { what } else { "Atlas does not allow it, for this user or on this tier" }
 }
 
 impl From<bson::error::Error> for MongoError {

@@ -1,48 +1,30 @@
 //! Services that speak MongoDB's protocol, but lack what the guarantees rest on.
 
-use std::fmt;
-
 use bson::{Bson, Document};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Imitation {
-    DocumentDb,
-    CosmosDb,
-    /// It answers as DocumentDB does, which names itself nowhere.
-    Unnamed,
-}
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "{0}, which is not supported: it expires and deletes by other rules than MongoDB, so retentiond cannot keep its \
+     guarantees there; use the service's own TTL and backups"
+)]
+pub struct Imitation(&'static str);
 
-const DOMAINS: [(&str, Imitation); 8] = [
-    (".docdb.amazonaws.com", Imitation::DocumentDb),
-    (".docdb.amazonaws.com.cn", Imitation::DocumentDb),
-    (".docdb-elastic.amazonaws.com", Imitation::DocumentDb),
-    (".cosmos.azure.com", Imitation::CosmosDb),
-    (".cosmos.azure.cn", Imitation::CosmosDb),
-    (".cosmos.azure.us", Imitation::CosmosDb),
-    (".cosmosdb.azure.com", Imitation::CosmosDb),
-    (".documents.azure.com", Imitation::CosmosDb),
+const DOCUMENT_DB: Imitation = Imitation("Amazon DocumentDB");
+const COSMOS_DB: Imitation = Imitation("Azure Cosmos DB");
+/// It answers as DocumentDB does, which names itself nowhere.
+const UNNAMED: Imitation = Imitation("Amazon DocumentDB or a service like it");
+
+/// Domains are separated by spaces.
+const DOMAINS: [(Imitation, &str); 2] = [
+    (DOCUMENT_DB, ".docdb.amazonaws.com .docdb.amazonaws.com.cn .docdb-elastic.amazonaws.com"),
+    (COSMOS_DB, ".cosmos.azure.com .cosmos.azure.cn .cosmos.azure.us .cosmosdb.azure.com .documents.azure.com"),
 ];
-
-impl fmt::Display for Imitation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self {
-            Self::DocumentDb => "Amazon DocumentDB",
-            Self::CosmosDb => "Azure Cosmos DB",
-            Self::Unnamed => "Amazon DocumentDB or a service like it",
-        };
-        write!(
-            f,
-            "{name}, which is not supported: it expires and deletes by other rules than MongoDB, so retentiond cannot \
-             keep its guarantees there; use the service's own TTL and backups"
-        )
-    }
-}
 
 impl Imitation {
     /// `address` may have a port.
     pub fn at(address: &str) -> Option<Self> {
         let host = address.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
-        DOMAINS.into_iter().find(|(domain, _)| host.ends_with(domain)).map(|(_, imitation)| imitation)
+        Some(DOMAINS.into_iter().find(|(_, domains)| domains.split(' ').any(|domain| host.ends_with(domain)))?.0)
     }
 
     /// Behind a tunnel or a private name, the replies to `buildInfo` and `hello` still tell.
@@ -53,6 +35,6 @@ impl Imitation {
         // Before a login, MongoDB may leave out both.
         let has_no_source = build.contains_key("maxBsonObjectSize") && !build.contains_key("gitVersion");
         let named = hosts.filter_map(Bson::as_str).find_map(Self::at);
-        named.or(is_cosmos.then_some(Self::CosmosDb)).or(has_no_source.then_some(Self::Unnamed))
+        named.or(is_cosmos.then_some(COSMOS_DB)).or(has_no_source.then_some(UNNAMED))
     }
 }

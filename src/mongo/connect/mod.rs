@@ -10,7 +10,7 @@ mod uri;
 
 pub use self::{
     client::{Mongo, QUICK, check_write, latest, locked, max_time_ms, number, prepare, within},
-    error::MongoError,
+    error::{MongoError, Tolerate},
     server::{Server, Topology, Version},
     uri::{check_uri, option_pairs},
 };

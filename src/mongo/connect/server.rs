@@ -4,10 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use bson::{Bson, Document, doc};
 
-use super::{
-    client::{Mongo, QUICK},
-    error::MongoError,
-};
+use super::{Mongo, MongoError, QUICK, Tolerate};
 use crate::model::{Moment, Namespace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,18 +28,14 @@ impl Topology {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32);
 
-#[derive(Debug, thiserror::Error)]
-#[error("write a version of MongoDB, such as 8.0 or 8.3.7")]
-pub struct NotAVersion;
-
 impl FromStr for Version {
-    type Err = NotAVersion;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, NotAVersion> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut parts = text.trim().trim_start_matches('v').split('.').map(str::parse);
         match (parts.next(), parts.next().unwrap_or(Ok(0))) {
             (Some(Ok(major)), Ok(minor)) => Ok(Self(major, minor)),
-            _ => Err(NotAVersion),
+            _ => Err("write a version of MongoDB, such as 8.0 or 8.3.7"),
         }
     }
 }
@@ -64,18 +57,17 @@ pub struct Rights(Option<Vec<Document>>);
 impl Rights {
     /// True only if it is certain that the server would refuse.
     pub fn lacks(&self, action: &str, namespace: &Namespace) -> bool {
-        let grants = |privilege: &Document| {
-            let (Ok(resource), Ok(actions)) = (privilege.get_document("resource"), privilege.get_array("actions"))
-            else {
-                return false;
-            };
-            let names =
-                |key: &str, name: &str| resource.get_str(key).is_ok_and(|given| given.is_empty() || given == name);
-            let is_covered = resource.contains_key("anyResource")
-                || names("db", &namespace.database) && names("collection", &namespace.collection);
-            is_covered && actions.iter().filter_map(Bson::as_str).any(|given| given == action || given == "anyAction")
+        let covers = |resource: &Document| {
+            let names = |key, name: &str| resource.get_str(key).is_ok_and(|given| given.is_empty() || given == name);
+            resource.contains_key("anyResource")
+                || names("db", &namespace.database) && names("collection", &namespace.collection)
         };
-        self.0.as_ref().is_some_and(|privileges| !privileges.iter().any(grants))
+        let allows = |privilege: &Document| {
+            let mut actions = privilege.get_array("actions").into_iter().flatten().filter_map(Bson::as_str);
+            privilege.get_document("resource").is_ok_and(covers)
+                && actions.any(|one| one == action || one == "anyAction")
+        };
+        self.0.as_ref().is_some_and(|privileges| !privileges.iter().any(allows))
     }
 }
 
@@ -98,10 +90,9 @@ impl Mongo {
 
     /// The `authInfo` of this connection. It is empty where the server refuses to tell.
     pub(in crate::mongo) async fn login(&self, with_privileges: bool) -> Result<Document, MongoError> {
-        match self.command("admin", doc! { "connectionStatus": 1, "showPrivileges": with_privileges }, QUICK).await {
-            Err(error) if error.is_forbidden() => Ok(Document::new()),
-            status => Ok(status?.get_document("authInfo").cloned().unwrap_or_default()),
-        }
+        let status = self.command("admin", doc! { "connectionStatus": 1, "showPrivileges": with_privileges }, QUICK);
+        let status = status.await.tolerate(MongoError::is_forbidden)?.unwrap_or_default();
+        Ok(status.get_document("authInfo").cloned().unwrap_or_default())
     }
 
     pub async fn rights(&self) -> Result<Rights, MongoError> {

@@ -17,12 +17,11 @@ fn failure<'a>(server: &'a ServerInfo<'_>) -> Option<&'a ErrorKind> {
     server.error().map(|error| &*error.kind)
 }
 
-/// A refused login marks the server as unusable, so the next command finds none.
-pub fn has_refused_login(topology: &TopologyDescription) -> bool {
-    topology.servers().values().any(|server| matches!(failure(server), Some(ErrorKind::Authentication { .. })))
-}
-
-pub fn from_topology(topology: &TopologyDescription) -> String {
+/// `None` after a refused login. That marks the server as unusable, so the next command finds none.
+pub fn from_topology(topology: &TopologyDescription) -> Option<String> {
+    if topology.servers().values().any(|server| matches!(failure(server), Some(ErrorKind::Authentication { .. }))) {
+        return None;
+    }
     // A member that is merely down says less than one that refuses us, and one that answers says most.
     let rank = |server: &ServerInfo<'_>| match failure(server) {
         _ if server.server_type() != ServerType::Unknown => 0,
@@ -32,13 +31,13 @@ pub fn from_topology(topology: &TopologyDescription) -> String {
     };
     let Some(server) = topology.servers().into_values().min_by_key(|one| (rank(one), one.address().to_string())) else {
         // The driver forgets each server that is not of the set.
-        return match topology.set_name() {
+        return Some(match topology.set_name() {
             Some(name) => format!("no host belongs to the replica set {name:?}; {WRONG_SET}"),
             None => "the hosts are not of one deployment; name one server, or the members of one replica set".into(),
-        };
+        });
     };
     let address = server.address();
-    match failure(&server) {
+    Some(match failure(&server) {
         _ if rank(&server) == 0 => format!(
             "{address} answers, but no primary does; check the replica set's state, and that this machine reaches each member"
         ),
@@ -47,7 +46,7 @@ pub fn from_topology(topology: &TopologyDescription) -> String {
         Some(ErrorKind::InvalidArgument { message, .. }) => format!("{address}: {message}; {WRONG_SET}"),
         Some(other) => format!("{address}: {}; {CHECK_ADDRESS}", other.to_string().lines().next().unwrap_or_default()),
         None => format!("{address}: no answer; {CHECK_ADDRESS}"),
-    }
+    })
 }
 
 pub fn from_io(cause: &io::Error) -> String {

@@ -28,18 +28,12 @@ impl Control {
     /// As much of them as one collection's approvals depend on.
     pub async fn approval_records_of(&self, namespace: &Namespace) -> Result<ApprovalRecords, MongoError> {
         let its_own = doc! { "namespace": namespace.to_string() };
-        match self
-            .get::<Approved>(APPROVED, namespace.to_string().into())
-            .await?
-            .filter(|approved| !approved.rules.is_empty())
-        {
-            Some(approved) => Ok(ApprovalRecords {
-                approvals: vec![approved],
-                shields: self.all(SHIELDS, its_own).await?,
-                ..ApprovalRecords::default()
-            }),
-            None => self.approval_records_with(its_own).await,
-        }
+        let approved = self.get::<Approved>(APPROVED, namespace.to_string().into()).await?;
+        let Some(approved) = approved.filter(|approved| !approved.rules.is_empty()) else {
+            return self.approval_records_with(its_own).await;
+        };
+        let shields = self.all(SHIELDS, its_own).await?;
+        Ok(ApprovalRecords { approvals: vec![approved], shields, ..ApprovalRecords::default() })
     }
 
     async fn approval_records_with(&self, shields: Document) -> Result<ApprovalRecords, MongoError> {

@@ -219,9 +219,9 @@ impl Control {
 
     /// It stores the hold's doubts too.
     pub async fn extend_hold(&self, hold: &Hold, collections: &[Identified]) -> Result<(), MongoError> {
-        let (each, doubts) = (bson::serialize_to_bson(&collections)?, bson::serialize_to_bson(&hold.doubts)?);
-        self.change_hold(hold, doc! { "$addToSet": { "followed": { "$each": each } }, "$set": { "doubts": doubts } })
-            .await
+        let followed = doc! { "followed": { "$each": bson::serialize_to_bson(&collections)? } };
+        let doubts = bson::serialize_to_bson(&hold.doubts)?;
+        self.change_hold(hold, doc! { "$addToSet": followed, "$set": { "doubts": doubts } }).await
     }
 
     /// The hold no longer follows the collection with this UUID.
@@ -260,9 +260,8 @@ impl Control {
 
     /// Its name may have been released and used again since it was read.
     async fn change_hold(&self, hold: &Hold, update: bson::Document) -> Result<(), MongoError> {
-        self.modify(HOLDS, doc! { "_id": &hold.name, "at": hold.signature.at.to_string() }, update, false)
-            .await
-            .map(drop)
+        let same = doc! { "_id": &hold.name, "at": hold.signature.at.to_string() };
+        self.modify(HOLDS, same, update, false).await.map(drop)
     }
 
     pub async fn release_hold(&self, hold: &Hold) -> Result<(), MongoError> {

@@ -29,7 +29,8 @@ pub struct RestoreLock {
 impl Control {
     /// Waits for as long as another restore is at work on `into`.
     pub async fn lock_restore(&self, into: &Namespace) -> Result<RestoreLock, MongoError> {
-        let (id, token, user) = (into.to_string(), Uuid::new().to_string(), self.user().await?);
+        let (id, token) = (into.to_string(), Uuid::new().to_string());
+        let user = self.mongo.login(false).await?.remove("authenticatedUsers").unwrap_or(Bson::Null);
         let lapsed = doc! { "_id": &id, "$expr": { "$lte": ["$expires", "$$NOW"] } };
         let take = vec![doc! { "$set": {
             "token": &token, "expires": now_plus(TERM), "holders": { "$add": ["$holders", 1] },
@@ -54,10 +55,6 @@ impl Control {
             lock.outwait_inserts(taken.get_array("users")?.len() == 1).await?;
         }
         Ok(lock)
-    }
-
-    async fn user(&self) -> Result<Bson, MongoError> {
-        Ok(self.mongo.login(false).await?.remove("authenticatedUsers").unwrap_or(Bson::Null))
     }
 
     async fn renew_restore_lock(&self, ours: &Document) -> Result<bool, MongoError> {
@@ -108,11 +105,8 @@ impl RestoreLock {
         };
         let namespace = self.into.escaped();
         for view in views {
-            let pipeline = vec![
-                doc! { "$currentOp": view },
-                doc! { "$match": { "command.comment": self.comment() } },
-                doc! { "$project": { "opid": 1 } },
-            ];
+            let ours = doc! { "$match": { "command.comment": self.comment() } };
+            let pipeline = vec![doc! { "$currentOp": view }, ours, doc! { "$project": { "opid": 1 } }];
             let running = doc! { "aggregate": 1, "pipeline": pipeline, "cursor": {} };
             let mut has_waited = false;
             loop {

@@ -1,4 +1,4 @@
-//! What is remembered about native TTL: brakes, the last look at each TTL, and gaps.
+//! What is remembered about native TTL: brakes, the last check of each TTL, and gaps.
 
 use bson::{Document, Uuid, doc};
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ pub struct BrakedTtl {
     pub our_seconds: Vec<u32>,
 }
 
-/// The last look at one TTL.
+/// The last check of one TTL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TtlWatch {
     pub namespace: Namespace,
@@ -61,7 +61,7 @@ pub struct TtlWatch {
     pub ttl_seconds: u32,
 }
 
-/// Where a policy with no checkpoint begins to read a collection's changes: at the first look, or before a rename.
+/// Where a policy with no checkpoint begins to read a collection's changes: at the first check, or before a rename.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StreamStart {
     /// The collection's name at that time.
@@ -149,7 +149,7 @@ impl Control {
         self.remove(STREAM_STARTS, doc! { "_id": uuid.to_string() }).await
     }
 
-    /// So that the first look under the new name is held against the last under the old one.
+    /// So that the first check under the new name is held against the last under the old one.
     pub async fn copy_watches(&self, from: &Identified, to: &Identified) -> Result<(), MongoError> {
         let its_own = doc! { "namespace": from.namespace.to_string(), "collection_uuid": &from.uuid };
         for stored in self.all::<Document>(WATCHES, its_own).await? {

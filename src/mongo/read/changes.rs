@@ -147,19 +147,15 @@ impl Mongo {
             start.insert("allChangesForCluster", true);
         }
         let pipeline: Vec<Document> = [doc! { "$changeStream": start }].into_iter().chain(stages).collect();
-        let (mongo, scope) = (self.clone(), scope.clone());
+        let (database, collection) = match scope {
+            StreamScope::Cluster => (self.client.database("admin"), None),
+            StreamScope::Database(name) => (self.client.database(name), None),
+            StreamScope::Collection(name) => (self.client.database(&name.database), Some(self.collection(name))),
+        };
         let opening = async move {
-            let (database, collection);
-            let aggregate = match &scope {
-                StreamScope::Collection(namespace) => {
-                    collection = mongo.collection(namespace);
-                    collection.aggregate(pipeline)
-                }
-                other => {
-                    let name = if let StreamScope::Database(name) = other { name } else { "admin" };
-                    database = mongo.client.database(name);
-                    database.aggregate(pipeline)
-                }
+            let aggregate = match &collection {
+                Some(collection) => collection.aggregate(pipeline),
+                None => database.aggregate(pipeline),
             };
             aggregate.read_concern(ReadConcern::majority()).max_await_time(wait).batch().await
         };
@@ -174,19 +170,15 @@ impl Mongo {
         until: ClusterTime,
     ) -> Result<Option<ClusterTime>, MongoError> {
         let (scope, started, mut last) = (StreamScope::Collection(namespace.clone()), Instant::now(), None);
-        let open = |from| {
-            self.changes(&scope, from, vec![doc! { "$match": { "operationType": "invalidate" } }], PATIENCE / 40)
-        };
+        let ends = doc! { "$match": { "operationType": "invalidate" } };
+        let open = |from| self.changes(&scope, from, vec![ends.clone()], PATIENCE / 40);
         let mut feed = open(from).await?;
         loop {
-            match feed.next().await? {
-                batch if batch.is_last && last < Some(batch.through) => {
-                    (last, feed) = (Some(batch.through), open(batch.through).await?)
-                }
-                batch if batch.is_last || batch.through >= until || started.elapsed() > PATIENCE => {
-                    return Ok(last);
-                }
-                _ => {}
+            let batch = feed.next().await?;
+            if batch.is_last && last < Some(batch.through) {
+                (last, feed) = (Some(batch.through), open(batch.through).await?);
+            } else if batch.is_last || batch.through >= until || started.elapsed() > PATIENCE {
+                return Ok(last);
             }
         }
     }
@@ -225,10 +217,16 @@ impl ChangeFeed {
         for event in reply.doc_slices()? {
             let event = event?.as_document().ok_or_else(|| MongoError::Reply("a change is no document".into()))?;
             let at = ClusterTime(event.get_timestamp("clusterTime")?);
-            is_last |= event.get_str("operationType")? == "invalidate";
+            let kind = event.get_str("operationType")?;
+            is_last |= kind == "invalidate";
             self.through = self.through.max(if is_last { at.next() } else { at });
-            changes.extend(change(event, at)?);
-            name_changes.extend(name_change(event, at)?);
+            match kind {
+                "rename" | "drop" => {
+                    let to = (kind == "rename").then(|| name_in(event, "to")).transpose()?;
+                    name_changes.push(NameChange { from: name_in(event, "ns")?, to, at });
+                }
+                _ => changes.extend(change(event, at)?),
+            }
         }
         let token = reply.as_raw_document().get_document("cursor")?.get_document("postBatchResumeToken").ok();
         self.through = self.through.max(token.and_then(ClusterTime::of_token).unwrap_or(self.through));
@@ -241,15 +239,6 @@ fn name_in(event: &RawDocument, field: &str) -> Result<Namespace, MongoError> {
     Ok(Namespace::new(names.get_str("db")?, names.get_str("coll")?))
 }
 
-fn name_change(event: &RawDocument, at: ClusterTime) -> Result<Option<NameChange>, MongoError> {
-    let to = match event.get_str("operationType")? {
-        "rename" => Some(name_in(event, "to")?),
-        "drop" => None,
-        _ => return Ok(None),
-    };
-    Ok(Some(NameChange { from: name_in(event, "ns")?, to, at }))
-}
-
 fn change(event: &RawDocument, at: ClusterTime) -> Result<Option<Change>, MongoError> {
     let part = |name| event.get_document(name).map(RawDocument::to_owned).unwrap_or_default();
     let write = match event.get_str("operationType")? {
@@ -259,8 +248,7 @@ fn change(event: &RawDocument, at: ClusterTime) -> Result<Option<Change>, MongoE
         _ => return Ok(None),
     };
     let namespace = name_in(event, "ns")?;
-    let wall_time =
-        event.get_datetime("wallTime").map_or(at.moment(), |time| Moment::from_millis(time.timestamp_millis()));
+    let wall_time = event.get_datetime("wallTime").map_or(at.moment(), Moment::from);
     let transaction = event.get_i64("txnNumber").ok().map(|number| (part("lsid"), number));
     let id = DocumentId::of(event.get_document("documentKey")?);
     Ok(id.map(|id| Change { namespace, id, at, write, wall_time, transaction }))

@@ -7,7 +7,7 @@ use bson::{Bson, Document, RawDocumentBuf, doc};
 use super::changes::{Change, ClusterTime, DocumentId, StreamScope, Write};
 use crate::{
     model::{Moment, Namespace, all_of, project},
-    mongo::connect::{Mongo, MongoError, QUICK, number},
+    mongo::connect::{Mongo, MongoError, QUICK, Tolerate, number},
 };
 
 const COUNT_LIMIT: Duration = Duration::from_secs(3600);
@@ -52,10 +52,7 @@ impl Mongo {
         most: u64,
         limit: Duration,
     ) -> Result<Option<u64>, MongoError> {
-        match self.count(namespace, query.clone(), most, limit).await {
-            Err(error) if error.is_timeout() => Ok(None),
-            count => count.map(Some),
-        }
+        self.count(namespace, query.clone(), most, limit).await.tolerate(MongoError::is_timeout)
     }
 
     /// Up to `most` matches, in the order of `sort` if there is one.
@@ -82,8 +79,8 @@ impl Mongo {
         most: u64,
         limit: Duration,
     ) -> Result<u64, MongoError> {
-        let command =
-            doc! { "count": &namespace.collection, "query": query, "limit": i64::try_from(most).unwrap_or(i64::MAX) };
+        let most = i64::try_from(most).unwrap_or(i64::MAX);
+        let command = doc! { "count": &namespace.collection, "query": query, "limit": most };
         Ok(number(&self.command(&namespace.database, command, limit).await?, "n").unwrap_or(0).unsigned_abs())
     }
 
@@ -127,9 +124,8 @@ impl Mongo {
                     for mut change in batch.changes {
                         // A whole document for each insert could take any amount of memory.
                         if let Write::Whole(document) = &mut change.write {
-                            *document = project(document, &[time_path])
-                                .and_then(|part| RawDocumentBuf::from_bytes(part).ok())
-                                .unwrap_or_default();
+                            let part = project(document, &[time_path]).map(RawDocumentBuf::from_bytes);
+                            *document = part.and_then(Result::ok).unwrap_or_default();
                         }
                         found.entry(change.id.clone()).or_default().push(change);
                     }
@@ -140,9 +136,7 @@ impl Mongo {
             }
             Ok::<_, MongoError>(found)
         };
-        match tokio::time::timeout(patience, reading).await {
-            Ok(Err(error)) if !error.rules_out_change_stream() && !error.is_history_lost() => Err(error),
-            read => Ok(read.ok().and_then(Result::ok)),
-        }
+        let Ok(read) = tokio::time::timeout(patience, reading).await else { return Ok(None) };
+        read.tolerate(|error| error.rules_out_change_stream() || error.is_history_lost())
     }
 }

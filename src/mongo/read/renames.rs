@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bson::{Document, doc};
 
 use super::changes::{ClusterTime, NameChange, StreamScope};
-use crate::mongo::connect::{Mongo, MongoError, QUICK, Topology, number};
+use crate::mongo::connect::{Mongo, MongoError, QUICK, Tolerate, Topology, number};
 
 const WAIT: Duration = Duration::from_millis(100);
 /// An idle shard moves a stream on every ten seconds.
@@ -19,11 +19,8 @@ impl Mongo {
         if Topology::of(&hello) == Topology::Sharded {
             return Ok(None);
         }
-        let status = match self.command("admin", doc! { "serverStatus": 1 }, QUICK).await {
-            Err(error) if error.is_forbidden() => return Ok(None),
-            status => status?,
-        };
-        Ok(counter(&hello, &status))
+        let status = self.command("admin", doc! { "serverStatus": 1 }, QUICK).await;
+        Ok(status.tolerate(MongoError::is_forbidden)?.and_then(|status| counter(&hello, &status)))
     }
 
     /// The renames and drops after `after`, at least up to `until`. `None` if the server, the oplog or this user's
@@ -34,37 +31,28 @@ impl Mongo {
         after: ClusterTime,
         until: ClusterTime,
     ) -> Result<Option<Vec<NameChange>>, MongoError> {
-        match self.read_name_changes(scope, after, until).await {
-            Err(error) if error.rules_out_change_stream() || error.is_history_lost() => Ok(None),
-            read => read.map(Some),
-        }
-    }
-
-    async fn read_name_changes(
-        &self,
-        scope: &StreamScope,
-        after: ClusterTime,
-        until: ClusterTime,
-    ) -> Result<Vec<NameChange>, MongoError> {
         let stage = doc! { "$match": { "operationType": { "$in": ["rename", "drop", "invalidate"] } } };
-        let (mut found, mut through, mut moved_at) = (Vec::new(), after, Instant::now());
-        let mut feed = self.changes(scope, after, vec![stage.clone()], WAIT).await?;
-        loop {
-            let batch = feed.next().await?;
-            found.extend(batch.name_changes.into_iter().filter(|change| change.at > after));
-            // The end of a stream is reported as just after its last event, where another event may be.
-            if batch.through > until || batch.through == until && !batch.is_last {
-                return Ok(found);
+        let reading = async {
+            let (mut found, mut through, mut moved_at) = (Vec::new(), after, Instant::now());
+            let mut feed = self.changes(scope, after, vec![stage.clone()], WAIT).await?;
+            loop {
+                let batch = feed.next().await?;
+                found.extend(batch.name_changes.into_iter().filter(|change| change.at > after));
+                // The end of a stream is reported as just after its last event, where another event may be.
+                if batch.through > until || batch.through == until && !batch.is_last {
+                    return Ok(found);
+                }
+                if batch.through > through {
+                    (through, moved_at) = (batch.through, Instant::now());
+                } else if moved_at.elapsed() > STALL_LIMIT {
+                    return Err(MongoError::Deadline(STALL_LIMIT));
+                }
+                if batch.is_last {
+                    feed = self.changes(scope, through, vec![stage.clone()], WAIT).await?;
+                }
             }
-            if batch.through > through {
-                (through, moved_at) = (batch.through, Instant::now());
-            } else if moved_at.elapsed() > STALL_LIMIT {
-                return Err(MongoError::Deadline(STALL_LIMIT));
-            }
-            if batch.is_last {
-                feed = self.changes(scope, through, vec![stage.clone()], WAIT).await?;
-            }
-        }
+        };
+        reading.await.tolerate(|error| error.rules_out_change_stream() || error.is_history_lost())
     }
 }
 

@@ -6,7 +6,7 @@ use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf, cs
 use futures::TryStreamExt;
 
 use crate::{
-    model::{Dates, Moment, Namespace, TimeField, TimeFormat, TimeRange, all_of},
+    model::{Dates, Moment, Namespace, TimeFormat, TimeRange, all_of},
     mongo::{
         catalog::{Collection, Kind, Need},
         connect::{Mongo, MongoError, latest, max_time_ms, number, within},
@@ -46,20 +46,16 @@ impl Series {
 
     /// From the bucket's start, which never moves, to its newest measurement.
     pub fn dates(&self, bucket: &RawDocument) -> Option<Dates> {
-        Some(Dates {
-            earliest: self.control_time(bucket, "min")?,
-            latest: self.control_time(bucket, "max")?,
-            is_single: true,
-        })
+        let (earliest, latest) = (self.control_time(bucket, "min")?, self.control_time(bucket, "max")?);
+        Some(Dates { earliest, latest, is_single: true })
     }
 
     /// The number of measurements. Only a compressed bucket states it.
     pub fn size(&self, bucket: &RawDocument) -> Option<usize> {
+        let times = || bucket.get_document("data").ok()?.get_document(&self.time_field).ok();
         match bucket.get_document("control").ok()?.get_i32("count") {
             Ok(count) => usize::try_from(count).ok(),
-            Err(_) => {
-                Some(bucket.get_document("data").ok()?.get_document(&self.time_field).ok()?.iter_elements().count())
-            }
+            Err(_) => Some(times()?.iter_elements().count()),
         }
     }
 
@@ -161,10 +157,8 @@ impl Mongo {
             command.append(name, value);
         }
         let database = self.client.database(&series.namespace.database);
-        within(UNPACK_LIMIT, async move {
-            database.run_raw_cursor_command(command).await?.with_type::<RawDocumentBuf>().try_collect().await
-        })
-        .await
+        let read = async move { database.run_raw_cursor_command(command).await?.with_type().try_collect().await };
+        within(UNPACK_LIMIT, read).await
     }
 
     /// The measurements of each of `buckets`, or `None` for one that has changed since it was read.
@@ -182,9 +176,8 @@ impl Mongo {
             let sizes = members.iter().filter_map(|bucket| series.size(bucket));
             let stages =
                 vec![doc! { "$sort": { "_id": 1 } }, doc! { "$limit": group.len() as i64 }, series.unpacking()];
-            let measurements = self
-                .aggregate_buckets(series, unchanged(&members), stages, doc! { "collation": { "locale": "simple" } })
-                .await?;
+            let options = doc! { "collation": { "locale": "simple" } };
+            let measurements = self.aggregate_buckets(series, unchanged(&members), stages, options).await?;
             // A stale guard unpacks to nothing without an error, so only the right total ties them to their buckets.
             if measurements.len() == sizes.clone().sum::<usize>() {
                 let mut measurements = measurements.into_iter();
@@ -228,10 +221,8 @@ impl Mongo {
         as_read: bool,
     ) -> Result<HashMap<ObjectId, usize>, MongoError> {
         let mut stages = series.tagged_measurements();
-        stages.extend([
-            doc! { "$match": query },
-            doc! { "$group": { "_id": format!("${TAG}.id"), "matches": { "$sum": 1 } } },
-        ]);
+        stages.push(doc! { "$match": query });
+        stages.push(doc! { "$group": { "_id": format!("${TAG}.id"), "matches": { "$sum": 1 } } });
         let chosen = if as_read { unchanged(buckets) } else { with_ids(buckets) };
         let rows = self.aggregate_buckets(series, chosen, stages, Document::new()).await?;
         let count = |row: RawDocumentBuf| {
@@ -241,18 +232,8 @@ impl Mongo {
         Ok(rows.into_iter().filter_map(count).collect())
     }
 
-    /// The measurements of one source from `first` to `last`.
-    pub async fn measurements(
-        &self,
-        namespace: &Namespace,
-        series: &Series,
-        source: Document,
-        first: Moment,
-        last: Moment,
-    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
-        let filter =
-            all_of([source, TimeField::date(&series.time_field).within(TimeRange { from: first, to: last.next() })]);
-        self.collect_raw(&namespace.database, doc! { "find": &namespace.collection, "filter": filter }, UNPACK_LIMIT)
-            .await
+    /// The measurements that match `query`, which must bound their number.
+    pub async fn measurements(&self, series: &Series, query: Document) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        self.find(&series.namespace, doc! { "filter": query }, UNPACK_LIMIT).await
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     model::{Namespace, TimeField, TimeRange, all_of},
     mongo::{
         catalog::{Index, PARKED_TTL},
-        connect::{Mongo, MongoError, QUICK, Version, code, number},
+        connect::{Mongo, MongoError, QUICK, Tolerate, Version, code, number},
         control::majority,
     },
 };
@@ -20,18 +20,17 @@ const LONGEST_NEW_TTL_ON_5: i32 = 55 * 365 * 86_400;
 
 impl Mongo {
     pub async fn create_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
-        self.build_index(namespace, &index.0, BUILD_LIMIT).await
+        self.build_index(namespace, index.0.clone(), BUILD_LIMIT).await
     }
 
-    pub(in crate::mongo) async fn build_index(
-        &self,
-        namespace: &Namespace,
-        specification: &Document,
-        limit: Duration,
-    ) -> Result<(), MongoError> {
-        let command =
-            doc! { "createIndexes": &namespace.collection, "indexes": [specification], "writeConcern": majority() };
-        self.command(&namespace.database, command, limit).await.map(drop)
+    pub(super) async fn build_index(&self, on: &Namespace, index: Document, limit: Duration) -> Result<(), MongoError> {
+        self.write(&on.database, doc! { "createIndexes": &on.collection, "indexes": [index] }, limit).await
+    }
+
+    /// Waits for a majority.
+    pub(super) async fn write(&self, database: &str, mut command: Document, limit: Duration) -> Result<(), MongoError> {
+        command.insert("writeConcern", majority());
+        self.command(database, command, limit).await.map(drop)
     }
 
     /// Creates a TTL index with its TTL switched off.
@@ -50,11 +49,9 @@ impl Mongo {
     /// Builds a TTL index on the shards that lack it, and leaves its TTL switched off on all.
     pub async fn spread_ttl_index(&self, namespace: &Namespace, index: &Index) -> Result<(), MongoError> {
         self.require_no_ancient_dates(namespace, index).await?;
-        match self.create_dormant_ttl_index(namespace, index).await {
-            // The shards that have it object, and the others build it all the same.
-            Err(error) if error.code() == Some(code::INDEX_OPTIONS_CONFLICT) => {}
-            created => created?,
-        }
+        // The shards that have it object, and the others build it all the same.
+        let created = self.create_dormant_ttl_index(namespace, index).await;
+        created.tolerate(|error| error.code() == Some(code::INDEX_OPTIONS_CONFLICT))?;
         self.set_ttl(namespace, Some(index.name()), PARKED_TTL).await
     }
 
@@ -65,10 +62,7 @@ impl Mongo {
         let reach = server.now - Duration::from_secs(LONGEST_NEW_TTL_ON_5.unsigned_abs().into()) + BUILD_LIMIT;
         let ancient = TimeField::date(field).within(TimeRange::before(reach));
         let query = all_of([ancient, index.partial_filter().cloned().unwrap_or_default()]);
-        match self.count_matches(namespace, query, 1).await? {
-            0 => Ok(()),
-            _ => Err(MongoError::AncientDates),
-        }
+        if self.count_matches(namespace, query, 1).await? == 0 { Ok(()) } else { Err(MongoError::AncientDates) }
     }
 
     /// `index` is `None` for the option of a time series or clustered collection. The value is rounded up, and
@@ -96,8 +90,8 @@ impl Mongo {
     }
 
     async fn modify_collection(&self, namespace: &Namespace, change: Document) -> Result<(), MongoError> {
-        let mut command = doc! { "collMod": &namespace.collection, "writeConcern": majority() };
+        let mut command = doc! { "collMod": &namespace.collection };
         command.extend(change);
-        self.command(&namespace.database, command, QUICK).await.map(drop)
+        self.write(&namespace.database, command, QUICK).await
     }
 }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use bson::{Bson, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, doc, rawdoc};
+use bson::{
+    Bson, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, Timestamp, cstr, doc, rawdoc,
+    spec::ElementType,
+};
 
 use crate::{
     model::Namespace,
     mongo::{
-        connect::{Mongo, MongoError, QUICK, check_write, code, max_time_ms, number, within},
+        connect::{Mongo, MongoError, QUICK, Tolerate, check_write, code, max_time_ms, number, within},
         control::{RestoreLock, WRITE_LIMIT, majority},
         read::Series,
     },
@@ -26,12 +29,10 @@ pub struct Inserter {
 
 impl Mongo {
     pub async fn create_collection(&self, namespace: &Namespace, options: Document) -> Result<(), MongoError> {
-        let mut command = doc! { "create": &namespace.collection, "writeConcern": majority() };
+        let mut command = doc! { "create": &namespace.collection };
         command.extend(options);
-        match self.command(&namespace.database, command, QUICK).await {
-            Err(error) if error.code() == Some(code::NAMESPACE_EXISTS) => Ok(()),
-            created => created.map(drop),
-        }
+        let created = self.write(&namespace.database, command, QUICK).await;
+        created.tolerate(|error| error.code() == Some(code::NAMESPACE_EXISTS)).map(drop)
     }
 
     /// The documents that have the `_id` of one of `documents`.
@@ -95,13 +96,9 @@ impl Mongo {
 
 /// An insert replaces a top-level `Timestamp(0, 0)` with the current time.
 fn has_empty_timestamp(document: &RawDocument) -> bool {
-    let stamps = document
-        .iter_elements()
-        .map_while(Result::ok)
-        .filter(|element| element.element_type() == bson::spec::ElementType::Timestamp);
-    stamps
-        .filter_map(|element| element.value().ok())
-        .any(|value| value == RawBsonRef::Timestamp(bson::Timestamp { time: 0, increment: 0 }))
+    let empty = RawBsonRef::Timestamp(Timestamp { time: 0, increment: 0 });
+    let mut elements = document.iter_elements().map_while(Result::ok);
+    elements.any(|element| element.element_type() == ElementType::Timestamp && element.value().ok() == Some(empty))
 }
 
 /// The query can match no stored document, so the upsert either inserts or meets a duplicate key.

@@ -12,8 +12,7 @@ use bson::{
 
 use super::nearest::nearest;
 use crate::{
-    model::{Moment, operators, values_compared},
-    mongo::read::observe::type_name,
+    model::{Moment, operators, type_name, values_compared},
     retention::base::{LEGACY_UUID, Mistake},
 };
 

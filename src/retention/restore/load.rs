@@ -42,7 +42,7 @@ impl Restore<'_> {
         let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let series = destination.series.clone().filter(|_| may_hold_some);
-        let counts = series.map(|series| MeasurementCounts::new(self.mongo, &self.into, series));
+        let counts = series.map(|series| MeasurementCounts::new(self.mongo, series));
         let mut loader = Loader { restore: self, destination, sources, counts, report };
         while let Some(found) = search.next().await? {
             tick();

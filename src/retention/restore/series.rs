@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::{
     archive::Digest,
-    model::{Moment, Namespace, TimeField},
+    model::{Moment, TimeField, TimeRange, all_of},
     mongo::{
         Mongo, MongoError,
         read::{Series, same_source},
@@ -16,7 +16,6 @@ use crate::{
 
 pub struct MeasurementCounts<'a> {
     mongo: &'a Mongo,
-    namespace: &'a Namespace,
     series: Series,
     /// How often each measurement has come up in this restore, for as long as another batch may hold it too.
     met: BTreeMap<(Moment, Digest), u64>,
@@ -29,8 +28,8 @@ fn unordered_digest(measurement: &RawDocument) -> Digest {
 }
 
 impl<'a> MeasurementCounts<'a> {
-    pub fn new(mongo: &'a Mongo, namespace: &'a Namespace, series: Series) -> Self {
-        Self { mongo, namespace, series, met: BTreeMap::new() }
+    pub fn new(mongo: &'a Mongo, series: Series) -> Self {
+        Self { mongo, series, met: BTreeMap::new() }
     }
 
     /// The measurements of one batch that the target lacks. Batches must come in the order of their start.
@@ -52,7 +51,8 @@ impl<'a> MeasurementCounts<'a> {
             let times = || measurements.iter().map(|measurement| time(measurement));
             let (first, last) = (times().min().unwrap_or(Moment::MAX), times().max().unwrap_or(Moment::MIN));
             let mut live: HashMap<Digest, u64> = HashMap::new();
-            for measurement in self.mongo.measurements(self.namespace, &self.series, source, first, last).await? {
+            let query = all_of([source, field.within(TimeRange { from: first, to: last.next() })]);
+            for measurement in self.mongo.measurements(&self.series, query).await? {
                 *live.entry(unordered_digest(&measurement)).or_default() += 1;
             }
             for measurement in measurements {

@@ -7,13 +7,11 @@ mod properties;
 use std::path::Path;
 
 use mongodb::options::{AuthMechanism, ConnectionString, HostInfo, Tls, TlsOptions};
-use percent_encoding::percent_decode_str;
 
 use self::options::Options;
+pub use self::options::option_pairs;
 use super::{error::MongoError, imitation::Imitation};
 use crate::policy::{Secret, read_bytes};
-
-pub use self::options::option_pairs;
 
 const FORM: &str = "write it as mongodb://user:password@host:27017/?option=value";
 const ENCODE: &str = "the user or password has a character that must be percent-encoded; \
@@ -43,7 +41,8 @@ impl Uri {
     }
 
     fn parse(pasted: &str) -> Result<Self, String> {
-        let text = unquoted(pasted);
+        // Env files and copied source code leave their quotes on.
+        let text = pasted.strip_prefix(QUOTES).map_or(pasted, |rest| rest.strip_suffix(QUOTES).unwrap_or(rest).trim());
         let Some((scheme @ ("mongodb" | "mongodb+srv"), rest)) = text.split_once("://") else {
             return Err(format!("it must start with mongodb:// or mongodb+srv://, with no command before it; {FORM}"));
         };
@@ -57,7 +56,13 @@ impl Uri {
             return Err(format!("an @ follows the first ?, so an option's value or {ENCODE}"));
         }
         check_login(login)?;
-        check_place(place)?;
+        // The driver would take `/shop&tls=true` for the name of a database, and connect without TLS.
+        if place.contains('=') {
+            return Err(format!("its options must follow a ?; {FORM}"));
+        }
+        if place.contains(|c: char| c.is_whitespace() || QUOTES.contains(&c) || "<>".contains(c)) {
+            return Err(format!("the host or database holds a space, a quote or a placeholder; {FORM}"));
+        }
         let options = Options::parse(query)?;
         // The driver's messages name its rule and quote nothing from the URI.
         let mut connection = ConnectionString::parse(format!("{scheme}://{address}?{}", options.for_driver()))
@@ -81,11 +86,6 @@ impl Uri {
     }
 }
 
-/// Env files and copied source code leave their quotes on.
-fn unquoted(text: &str) -> &str {
-    text.strip_prefix(QUOTES).map_or(text, |inner| inner.strip_suffix(QUOTES).unwrap_or(inner).trim())
-}
-
 /// Guessing what an unencoded login means could send part of a password out as a host name.
 fn check_login(login: &str) -> Result<(), String> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
@@ -96,30 +96,16 @@ fn check_login(login: &str) -> Result<(), String> {
                  without the brackets (a real < is written %3C)"
             ));
         }
-        // The driver panics at a % before a character of several bytes.
-        let is_escape = |rest: &str| rest.get(..2).is_some_and(|code| code.bytes().all(|b| b.is_ascii_hexdigit()));
-        if text.contains([':', '/', '#', '[', ']', '@'])
-            || !text.split('%').skip(1).all(is_escape)
-            || percent_decode_str(text).decode_utf8().is_err()
-        {
+        // The driver judges the encoding, but panics at a % before a character of several bytes.
+        let may_panic = text.split('%').skip(1).any(|rest| !rest.is_char_boundary(2));
+        if may_panic || ConnectionString::parse(format!("mongodb://user:{text}@host")).is_err() {
             return Err(ENCODE.into());
         }
     }
     Ok(())
 }
 
-/// The driver would take `/shop&tls=true` for the name of a database, and connect without TLS.
-fn check_place(place: &str) -> Result<(), String> {
-    if place.contains('=') {
-        Err(format!("its options must follow a ?; {FORM}"))
-    } else if place.contains(|c: char| c.is_whitespace() || QUOTES.contains(&c) || "<>".contains(c)) {
-        Err(format!("the host or database holds a space, a quote or a placeholder; {FORM}"))
-    } else {
-        Ok(())
-    }
-}
-
-/// What the driver would find only when it connects, or not at all.
+/// What the driver's parser lets pass. The driver finds it only when it connects, or not at all.
 fn check_combination(connection: &ConnectionString, options: &Options) -> Result<(), String> {
     let has_key = matches!(&connection.tls, Some(Tls::Enabled(tls)) if tls.cert_key_file_path.is_some());
     let has_seeds = matches!(&connection.host_info, HostInfo::HostIdentifiers(hosts) if hosts.len() > 1);

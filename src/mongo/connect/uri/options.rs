@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 #[derive(Clone, Copy)]
@@ -79,9 +80,8 @@ impl Options {
                 return Err(format!("option {position} is not of the form name=value; fix or remove it"));
             };
             if written.len() > MAX_NAME_BYTES {
-                return Err(format!(
-                    "the name of option {position} is longer than {MAX_NAME_BYTES} bytes; fix or remove it"
-                ));
+                let problem = format!("is longer than {MAX_NAME_BYTES} bytes");
+                return Err(format!("the name of option {position} {problem}; fix or remove it"));
             }
             // Studio 3T keeps its own settings in the URIs that it exports.
             let (name, rule) = match rule_for(written) {
@@ -107,7 +107,7 @@ impl Options {
 
     pub fn for_driver(&self) -> String {
         let pair = |(name, value): (&&str, &String)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
-        self.kept.iter().map(pair).collect::<Vec<_>>().join("&")
+        self.kept.iter().map(pair).join("&")
     }
 }
 
@@ -134,12 +134,10 @@ fn rule_for(written: &str) -> Option<(&'static str, Rule)> {
 
 fn unknown(written: &str) -> String {
     let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &written.to_lowercase());
-    match known().map(|(name, _)| (distance(name), name)).min() {
-        Some((distance, name)) if distance <= 2 && distance * 3 <= name.len() => {
-            format!("the option `{written}` is unknown; did you mean {name}?")
-        }
-        _ => format!("the option `{written}` is unknown; remove it"),
-    }
+    let nearest = known().map(|(name, _)| (distance(name), name)).min();
+    let meant = nearest.filter(|(distance, name)| *distance <= 2 && distance * 3 <= name.len());
+    let fix = meant.map_or("remove it".into(), |(_, name)| format!("did you mean {name}?"));
+    format!("the option `{written}` is unknown; {fix}")
 }
 
 /// The value for the driver, if it is to get one.

@@ -1,8 +1,8 @@
-//! Counts of documents, with examples, and the names of their values' types.
+//! Counts of documents, with examples.
 
 use std::{fmt, iter::Sum, ops::Add};
 
-use bson::{Bson, RawDocument, spec::ElementType};
+use bson::{Bson, RawDocument};
 use serde::{Deserialize, Serialize};
 
 const EXAMPLES: usize = 3;
@@ -73,31 +73,5 @@ impl Group {
         self.size = self.size + other.size;
         self.examples.extend(other.examples);
         self.examples.truncate(EXAMPLES);
-    }
-}
-
-pub fn type_name(kind: ElementType) -> &'static str {
-    match kind {
-        ElementType::Double => "double",
-        ElementType::String => "string",
-        ElementType::EmbeddedDocument => "object",
-        ElementType::Array => "array",
-        ElementType::Binary => "binData",
-        ElementType::Undefined => "undefined",
-        ElementType::ObjectId => "objectId",
-        ElementType::Boolean => "bool",
-        ElementType::DateTime => "date",
-        ElementType::Null => "null",
-        ElementType::RegularExpression => "regex",
-        ElementType::DbPointer => "dbPointer",
-        ElementType::JavaScriptCode => "javascript",
-        ElementType::Symbol => "symbol",
-        ElementType::JavaScriptCodeWithScope => "javascriptWithScope",
-        ElementType::Int32 => "int",
-        ElementType::Timestamp => "timestamp",
-        ElementType::Int64 => "long",
-        ElementType::Decimal128 => "decimal",
-        ElementType::MaxKey => "maxKey",
-        ElementType::MinKey => "minKey",
     }
 }

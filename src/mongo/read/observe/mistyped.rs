@@ -6,12 +6,12 @@ use bson::{Bson, Document, RawBsonRef, doc};
 
 use super::{
     conversion::{Conversion, ConversionDoubt, has_digits_of_a_date},
-    count::{Group, type_name},
+    count::Group,
     probe::{Probe, ProbeTarget},
 };
 use crate::{
-    model::{Moment, Namespace, Placeholders, TimeFormat},
-    mongo::connect::{Mongo, MongoError},
+    model::{Moment, Placeholders, TimeFormat, type_name},
+    mongo::connect::Mongo,
 };
 
 /// Where more than one value in so many is in doubt, the others may look like times by chance.
@@ -69,12 +69,8 @@ impl Mistyped {
             _ if is_in_array => self.doubt(ConversionDoubt::InArray, 1),
             (Ok(_), None) => self.doubt(ConversionDoubt::NotRead, 1),
             (Ok(at), Some(sample)) => {
-                let due = u64::from(at < probe.cutoff);
-                self.join(
-                    format,
-                    notation(value),
-                    Alike { count: 1, due, earliest: (at, sample.clone()), latest: (at, sample) },
-                );
+                let (due, sample) = (u64::from(at < probe.cutoff), (at, sample));
+                self.join(format, notation(value), Alike { count: 1, due, earliest: sample.clone(), latest: sample });
             }
         }
     }
@@ -116,12 +112,26 @@ impl Mistyped {
         }
     }
 
-    fn withhold_chance_likenesses(&mut self) {
+    /// Leaves as convertible only what the server's own run of the update turns into the right times.
+    pub(super) async fn try_conversions(&mut self, mongo: &Mongo, on: ProbeTarget<'_>, probe: &Probe, limit: Duration) {
         for (format, implausible) in self.implausible.clone() {
             let all = implausible + self.formats.get(&format).unwrap_or(&0);
             if format != TimeFormat::Iso8601 && implausible * MOST_DOUBTFUL_SHARE > all {
                 self.formats.remove(&format);
                 self.withhold(format, ConversionDoubt::AmongDoubtful);
+            }
+        }
+        if probe.time.format != TimeFormat::Date || self.convertible.is_empty() {
+            return;
+        }
+        let namespace = &on.collection.namespace;
+        // If the key is unknown, the worst is that the server refuses the update.
+        self.is_in_shard_key =
+            on.is_sharded && mongo.shard_key(namespace).await.is_ok_and(|key| key.contains(&probe.time.path));
+        for (format, notations) in self.convertible.clone() {
+            match mongo.aggregate(namespace, &trial(Conversion::new(format, probe.now), &notations), limit).await {
+                Ok(dates) => self.settle(format, &dates),
+                Err(_) => self.withhold(format, ConversionDoubt::NotTried),
             }
         }
     }
@@ -149,56 +159,23 @@ fn notation(value: RawBsonRef<'_>) -> String {
     up_to_zone.replace(|c: char| c.is_ascii_digit(), "0").replace('+', "-")
 }
 
-impl Mongo {
-    /// Leaves as convertible only what the server's own run of the update turns into the right times.
-    pub(super) async fn try_conversions(
-        &self,
-        target: ProbeTarget<'_>,
-        probe: &Probe,
-        mistyped: &mut Mistyped,
-        limit: Duration,
-    ) {
-        mistyped.withhold_chance_likenesses();
-        if probe.time.format != TimeFormat::Date || mistyped.convertible.is_empty() {
-            return;
-        }
-        let namespace = &target.collection.namespace;
-        // If the key is unknown, the worst is that the server refuses the update.
-        mistyped.is_in_shard_key =
-            target.is_sharded && self.shard_key(namespace).await.is_ok_and(|key| key.contains(&probe.time.path));
-        for (format, notations) in mistyped.convertible.clone() {
-            match self.convert_samples(namespace, Conversion::new(format, probe.now), &notations, limit).await {
-                Ok(dates) => mistyped.settle(format, &dates),
-                Err(_) => mistyped.withhold(format, ConversionDoubt::NotTried),
-            }
-        }
+/// A pipeline that runs the update on the samples. They travel as a literal, so it reads one document and writes none.
+fn trial(conversion: Conversion, notations: &BTreeMap<String, Alike>) -> [Document; 7] {
+    let mut samples = Vec::new();
+    for (notation, alike) in notations {
+        let ends = [&alike.earliest, &alike.latest];
+        samples.extend(ends.map(|(at, value)| doc! { "notation": notation, "meant": *at, "value": value }));
     }
-
-    /// The samples travel as a literal, so the server reads one document and writes none.
-    async fn convert_samples(
-        &self,
-        namespace: &Namespace,
-        conversion: Conversion,
-        notations: &BTreeMap<String, Alike>,
-        limit: Duration,
-    ) -> Result<Vec<Document>, MongoError> {
-        let mut samples = Vec::new();
-        for (notation, alike) in notations {
-            let ends = [&alike.earliest, &alike.latest];
-            samples.extend(ends.map(|(at, value)| doc! { "notation": notation, "meant": *at, "value": value }));
-        }
-        let (filter, set) = conversion.update("value");
-        let pipeline = vec![
-            doc! { "$limit": 1 },
-            doc! { "$project": { "samples": { "$literal": samples } } },
-            doc! { "$unwind": "$samples" },
-            doc! { "$replaceWith": "$samples" },
-            doc! { "$match": filter },
-            set,
-            doc! { "$match": { "value": { "$type": "date" } } },
-        ];
-        self.aggregate(namespace, &pipeline, limit).await
-    }
+    let (filter, set) = conversion.update("value");
+    [
+        doc! { "$limit": 1 },
+        doc! { "$project": { "samples": { "$literal": samples } } },
+        doc! { "$unwind": "$samples" },
+        doc! { "$replaceWith": "$samples" },
+        doc! { "$match": filter },
+        set,
+        doc! { "$match": { "value": { "$type": "date" } } },
+    ]
 }
 
 #[cfg(test)]

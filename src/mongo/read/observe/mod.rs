@@ -15,7 +15,7 @@ mod window;
 
 pub use self::{
     conversion::{Conversion, ConversionDoubt},
-    count::{Count, Group, type_name},
+    count::{Count, Group},
     mistyped::Mistyped,
     position::with_positions_named,
     probe::{Probe, ProbeTarget},

@@ -1,15 +1,19 @@
 //! Paths such as `visits.0.at`, in which an index takes the number for a position in an array.
 
 use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
+use itertools::Itertools;
 
 fn position(part: &str) -> Option<usize> {
     part.parse().ok().filter(|_| part.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 /// What must be projected to see `path`. A projection takes every part for a name.
-pub(super) fn before_position(path: &str) -> String {
+pub(super) fn projection(path: &str) -> Document {
+    // `_id` comes by itself, and naming a path inside it would hide the rest of it.
+    let path = if path.starts_with("_id.") { "_id" } else { path };
     let parts = path.split('.').enumerate().take_while(|(depth, part)| *depth == 0 || position(part).is_none());
-    parts.map(|(_, part)| part).collect::<Vec<_>>().join(".")
+    let before_position = parts.map(|(_, part)| part).join(".");
+    doc! { before_position: 1 }
 }
 
 /// The document with each such position turned into a name, so that the usual reader finds what the index holds.

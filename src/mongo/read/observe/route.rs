@@ -1,9 +1,9 @@
-//! Chooses the index through which to look at a time field.
+//! Chooses the index through which to read a time field.
 
 use bson::{Bson, Document};
 
 use crate::{
-    model::{Filter, all_of},
+    model::{Filter, all_of, branches},
     mongo::catalog::{Direction, Index},
 };
 
@@ -24,11 +24,8 @@ pub(super) struct Route {
 impl Route {
     pub fn best(indexes: &[Index], field: &str, scope: &Document) -> Option<Self> {
         let routes = indexes.iter().filter_map(|index| Some((Self::through(index, field, scope)?, index.key().len())));
-        routes
-            .min_by_key(|(route, width)| {
-                (!route.residual.is_empty(), !route.holds_missing, route.is_descending, *width)
-            })
-            .map(|(route, _)| route)
+        let cost = |route: &Self| (!route.residual.is_empty(), !route.holds_missing, route.is_descending);
+        routes.min_by_key(|(route, width)| (cost(route), *width)).map(|(route, _)| route)
     }
 
     fn through(index: &Index, field: &str, scope: &Document) -> Option<Self> {
@@ -38,11 +35,9 @@ impl Route {
         let (key, wanted) = (index.key(), conditions(scope));
         let direction = Direction::of(key.get(field)?);
         // Fields ahead of the time must each be held to one value, or the times are not in one run.
-        let pinned = key.keys().take_while(|name| *name != field).map(|name| {
-            let is_value =
-                |value: &Bson| !matches!(value, Bson::Document(_) | Bson::RegularExpression(_) | Bson::Array(_));
-            wanted.iter().find(|condition| condition.get(name).is_some_and(is_value)).cloned()
-        });
+        let is_value = |one: &Bson| !matches!(one, Bson::Document(_) | Bson::RegularExpression(_) | Bson::Array(_));
+        let pin = |name: &String| wanted.iter().find(|condition| condition.get(name).is_some_and(is_value)).cloned();
+        let pinned = key.keys().take_while(|name| *name != field).map(pin);
         let mut answered = pinned.collect::<Option<Vec<Document>>>()?;
         let partial = index.partial_filter().map(conditions).unwrap_or_default();
         let holds_scope =
@@ -65,9 +60,7 @@ impl Route {
 /// The conditions that a query joins with "and", one to a document.
 fn conditions(query: &Document) -> Vec<Document> {
     let split = |(key, value): (&String, &Bson)| match value {
-        Bson::Array(parts) if key == "$and" => {
-            parts.iter().filter_map(Bson::as_document).flat_map(conditions).collect()
-        }
+        Bson::Array(_) if key == "$and" => branches(value).flat_map(conditions).collect(),
         _ => vec![bson::doc! { key: value }],
     };
     query.iter().flat_map(split).collect()

@@ -72,10 +72,8 @@ impl Mongo {
             Topology::Sharded => self.bucket_shard_key(&collection.namespace).await.unwrap_or_default(),
             _ => Vec::new(),
         };
-        SeriesStats {
-            sample: self.sample(server, collection, limits).await,
-            is_sharded_by_time: key.iter().any(|field| field.starts_with("control.min.")),
-        }
+        let is_sharded_by_time = key.iter().any(|field| field.starts_with("control.min."));
+        SeriesStats { sample: self.sample(server, collection, limits).await, is_sharded_by_time }
     }
 
     async fn sample(
@@ -110,12 +108,10 @@ fn newest_buckets(collection: &Collection, before: Option<Moment>, most: u64) ->
     let bounds = before.map(|end| doc! { "_id": { "$lt": TimeFormat::ObjectId.bounds(TimeRange::before(end)).1 } });
     // Only a compressed bucket carries its count.
     let uncompressed_size = doc! { "$size": { "$objectToArray": format!("$data.{time}") } };
+    let [first, last] = ["min", "max"].map(|end| format!("$control.{end}.{time}"));
     let summary = doc! {
-        "_id": 0,
-        "source": { "$toHashedIndexKey": { "$ifNull": ["$meta", null] } },
-        "first": format!("$control.min.{time}"),
-        "last": format!("$control.max.{time}"),
-        "size": { "$ifNull": ["$control.count", uncompressed_size] },
+        "_id": 0, "source": { "$toHashedIndexKey": { "$ifNull": ["$meta", null] } },
+        "first": first, "last": last, "size": { "$ifNull": ["$control.count", uncompressed_size] },
     };
     vec![doc! { "$match": bounds.unwrap_or_default() }, doc! { "$limit": most as i64 }, doc! { "$project": summary }]
 }

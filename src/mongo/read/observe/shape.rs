@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use bson::{Bson, Document, RawBsonRef, RawDocument, doc};
 
-use super::window::projection;
+use super::{position::projection, window::TimeSurvey};
 use crate::{
-    model::{Moment, Namespace, Placeholders, TimeField, TimeFormat, all_of},
+    model::{Moment, Namespace, Placeholders, TimeFormat, all_of},
     mongo::connect::{Mongo, MongoError, number},
     policy::AuditSettings,
 };
@@ -15,36 +15,28 @@ const DEEPEST_PATH: usize = 4;
 const MOST_PATHS: usize = 50;
 const FIRST_DOCUMENTS: i32 = 20;
 
-impl Mongo {
-    /// The paths at which these documents hold a time in the format of `like`.
-    pub async fn time_paths(
-        &self,
-        namespace: &Namespace,
-        ids: &[Bson],
-        like: &TimeField,
-        limit: Duration,
-    ) -> Result<BTreeSet<String>, MongoError> {
+impl TimeSurvey<'_> {
+    /// The paths at which the examples of documents without the field do hold a time.
+    pub async fn other_time_paths(&self) -> Result<BTreeSet<String>, MongoError> {
+        let (ids, mut paths) = (&self.tally.missing.examples, BTreeSet::new());
         let find = doc! { "filter": { "_id": { "$in": ids } }, "limit": ids.len() as i64 };
-        let mut paths = BTreeSet::new();
-        for document in self.find(namespace, find, limit).await? {
-            collect_paths(&document, &[], like.format, &mut paths);
+        for document in self.mongo.find(self.namespace(), find, self.limits.query_timeout).await? {
+            collect_paths(&document, &[], self.probe.time.format, &mut paths);
         }
         Ok(paths)
     }
 
     /// The time of the first dated document in the order of storage, which is the order in which a cap drops them.
-    pub(super) async fn first_time(
-        &self,
-        namespace: &Namespace,
-        time: &TimeField,
-        limit: Duration,
-    ) -> Result<Option<Moment>, MongoError> {
+    pub async fn first_time(&self) -> Result<Option<Moment>, MongoError> {
+        let time = &self.probe.time;
         let find = doc! { "hint": { "$natural": 1 }, "projection": projection(&time.path), "limit": FIRST_DOCUMENTS };
-        let documents = self.find(namespace, find, limit).await?;
+        let documents = self.mongo.find(self.namespace(), find, self.limits.query_timeout).await?;
         let mut dates = documents.iter().filter_map(|document| time.read(document));
         Ok(dates.find(|dates| !Placeholders::Undated.covers(*dates)).map(|dates| dates.latest))
     }
+}
 
+impl Mongo {
     /// Whether the index has ever held an array on the way to `field`. It asks the planner, and reads no document.
     pub async fn is_multikey(
         &self,
@@ -56,9 +48,8 @@ impl Mongo {
     ) -> Result<bool, MongoError> {
         let filter = all_of([answered.clone(), doc! { field: { "$lt": Moment::from_millis(0) } }]);
         let find = doc! { "find": &namespace.collection, "filter": filter, "hint": index, "limit": 1 };
-        let plan =
-            self.command(&namespace.database, doc! { "explain": find, "verbosity": "queryPlanner" }, limit).await?;
-        Ok(has_array_on(&plan.into(), field))
+        let explain = doc! { "explain": find, "verbosity": "queryPlanner" };
+        Ok(has_array_on(&self.command(&namespace.database, explain, limit).await?.into(), field))
     }
 
     /// The sum of the lengths that a GridFS files collection lists. `None` if there are too many files to add up.

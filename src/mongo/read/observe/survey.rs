@@ -11,7 +11,7 @@ use super::{
         TallyPart::{self, Missing, Mistyped, Overdue, Placeholder, TooEarly, TooLate},
         TimeTally,
     },
-    window::ReadWindow,
+    window::{ReadWindow, TimeSurvey},
 };
 use crate::{
     model::{Moment, Placeholders, TimeFormat, TimeRange, all_of, may_name_position},
@@ -41,8 +41,7 @@ impl Mongo {
         probe: &Probe,
         limits: &AuditSettings,
     ) -> Result<TimeTally, MongoError> {
-        let mut survey =
-            TimeSurvey { mongo: self, target, probe, limits, tally: TimeTally::default(), is_multikey: None };
+        let mut survey = TimeSurvey { mongo: self, target, probe, limits, tally: <_>::default(), is_multikey: None };
         let is_tiny = target.storage.is_some_and(|storage| storage.live_bytes <= TINY_BYTES)
             && survey.holds_at_most(TINY_DOCUMENTS.min(limits.count_limit));
         // No range of an index holds all the strings that fail to parse.
@@ -56,28 +55,15 @@ impl Mongo {
             Some(route) if target.collection.kind != Kind::TimeSeries => survey.indexed(&route).await?,
             _ => survey.scan().await?,
         }
-        let (mut tally, collection) = (survey.tally, target.collection);
-        self.try_conversions(target, probe, &mut tally.mistyped, limits.query_timeout).await;
-        if !tally.missing.examples.is_empty() && collection.kind != Kind::TimeSeries {
-            let paths =
-                self.time_paths(&collection.namespace, &tally.missing.examples, &probe.time, limits.query_timeout);
-            tally.other_time_paths = paths.await?;
+        survey.tally.mistyped.try_conversions(self, target, probe, limits.query_timeout).await;
+        if !survey.tally.missing.examples.is_empty() && target.collection.kind != Kind::TimeSeries {
+            survey.tally.other_time_paths = survey.other_time_paths().await?;
         }
-        if collection.kind == Kind::Capped && !probe.is_early_only {
-            tally.next_dropped = self.first_time(&collection.namespace, &probe.time, limits.query_timeout).await?;
+        if target.collection.kind == Kind::Capped && !probe.is_early_only {
+            survey.tally.next_dropped = survey.first_time().await?;
         }
-        Ok(tally)
+        Ok(survey.tally)
     }
-}
-
-struct TimeSurvey<'a> {
-    mongo: &'a Mongo,
-    target: ProbeTarget<'a>,
-    probe: &'a Probe,
-    limits: &'a AuditSettings,
-    tally: TimeTally,
-    /// What the planner said of the route's index, once it has been asked.
-    is_multikey: Option<bool>,
 }
 
 impl TimeSurvey<'_> {
@@ -184,7 +170,7 @@ impl TimeSurvey<'_> {
         if self.is_multikey(route).await? {
             return Ok(None);
         }
-        match self.mongo.window_size(&self.target.collection.namespace, old, self.limits.query_timeout).await {
+        match self.window_size(old).await {
             // The backlog has drained since the glance.
             Ok(size) if size <= GLANCE_DOCUMENTS => Ok(None),
             Ok(size) => {
@@ -200,11 +186,9 @@ impl TimeSurvey<'_> {
         if let Some(known) = self.is_multikey {
             return Ok(known);
         }
-        let (namespace, limit) = (&self.target.collection.namespace, self.limits.query_timeout);
-        let answer =
-            self.mongo.is_multikey(namespace, &route.index, &self.probe.time.path, &route.answered, limit).await?;
-        self.is_multikey = Some(answer);
-        Ok(answer)
+        let (path, limit) = (&self.probe.time.path, self.limits.query_timeout);
+        let answer = self.mongo.is_multikey(self.namespace(), &route.index, path, &route.answered, limit).await?;
+        Ok(*self.is_multikey.insert(answer))
     }
 
     /// The two ends of the values that have the right type. Invalid numbers and strings gather there too.
@@ -259,10 +243,9 @@ impl TimeSurvey<'_> {
 
     /// The server refuses a measurement without a date, and turns a range of times into a range of buckets.
     async fn time_series(&mut self) -> Result<(), MongoError> {
-        let probe = self.probe;
-        self.read_ends(self.unhinted(doc! { "$lt": probe.cutoff }), self.unhinted(doc! { "$gte": probe.horizon }))
-            .await?;
-        if self.target.version < Version(6, 0) && probe.floor > Moment::MIN {
+        let Probe { cutoff, horizon, floor, .. } = *self.probe;
+        self.read_ends(self.unhinted(doc! { "$lt": cutoff }), self.unhinted(doc! { "$gte": horizon })).await?;
+        if self.target.version < Version(6, 0) && floor > Moment::MIN {
             // Bucket keys wrap around below 1970 there. A bound that wraps with them finds those dates, by a scan.
             self.tally.too_early = <_>::default();
             if self.target.storage.is_some_and(|storage| storage.live_bytes <= SCANNED_SERIES_BYTES) {
@@ -296,11 +279,6 @@ impl TimeSurvey<'_> {
         Ok(())
     }
 
-    async fn read(&self, window: ReadWindow) -> Result<(TimeTally, bool), MongoError> {
-        let namespace = &self.target.collection.namespace;
-        self.mongo.read_window(namespace, self.probe, &window, self.limits.query_timeout).await
-    }
-
     fn scan_window(&self) -> ReadWindow {
         let most = self.limits.count_limit;
         let most = if self.is_small() { most } else { most.min(SAMPLE_DOCUMENTS) };
@@ -309,12 +287,7 @@ impl TimeSurvey<'_> {
 
     fn unhinted(&self, condition: Document) -> ReadWindow {
         let bounds = doc! { &self.probe.time.path: condition };
-        ReadWindow {
-            bounds,
-            most: self.limits.count_limit,
-            residual: self.probe.scope.clone(),
-            ..ReadWindow::default()
-        }
+        ReadWindow { bounds, most: self.limits.count_limit, ..self.scan_window() }
     }
 
     /// A stored value above that of every earlier time.
@@ -333,13 +306,8 @@ impl TimeSurvey<'_> {
 }
 
 fn through(route: &Route, path: &str, condition: Document, most: u64) -> ReadWindow {
-    ReadWindow {
-        bounds: all_of([route.answered.clone(), doc! { path: condition }]),
-        hint: Some(route.index.clone().into()),
-        sort: None,
-        most,
-        residual: route.residual.clone(),
-    }
+    let bounds = all_of([route.answered.clone(), doc! { path: condition }]);
+    ReadWindow { bounds, hint: Some(route.index.clone().into()), sort: None, most, residual: route.residual.clone() }
 }
 
 fn excluding(window: ReadWindow, exceptions: &[Document]) -> ReadWindow {

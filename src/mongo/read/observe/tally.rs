@@ -4,13 +4,8 @@ use std::collections::BTreeSet;
 
 use bson::{RawBsonRef, RawDocument, spec::ElementType};
 
-use super::{
-    count::{Group, type_name},
-    mistyped::Mistyped,
-    position::with_positions_named,
-    probe::Probe,
-};
-use crate::model::{Moment, may_name_position, values_at};
+use super::{count::Group, mistyped::Mistyped, position::with_positions_named, probe::Probe};
+use crate::model::{Moment, may_name_position, type_name, values_at};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TimeTally {
@@ -58,19 +53,18 @@ impl TimeTally {
         self.is_at_position |= named.is_some();
         let document = named.as_deref().unwrap_or(document);
         let (mut stray_value, mut is_unset) = (None, false);
-        let is_whole = values_at(document, &probe.time.path, &mut |value| {
+        let is_whole = values_at(document, path, &mut |value| {
             let is_absent = matches!(value, RawBsonRef::Null | RawBsonRef::Undefined);
             if stray_value.is_none() && !is_absent && probe.time.format.read(value).is_none() {
-                if probe.placeholders.is_one(probe.time.format, value) {
-                    is_unset = true;
-                    return;
+                match probe.placeholders.is_one(probe.time.format, value) {
+                    true => is_unset = true,
+                    false => stray_value = Some(value),
                 }
-                stray_value = Some(value);
             }
         });
         let stray = stray_value.map(|value| value.element_type()).or((!is_whole).then_some(ElementType::Array));
         let dates = probe.time.read(document);
-        self.has_arrays |= dates.is_some() && is_or_lies_in_array(document, &probe.time.path);
+        self.has_arrays |= dates.is_some() && is_or_lies_in_array(document, path);
         let is_placeholder = match dates {
             Some(dates) if !probe.goes_by_latest => {
                 (probe.floor..probe.cutoff).contains(&dates.earliest)
@@ -87,11 +81,10 @@ impl TimeTally {
         // TTL overlooks a stray value beside a date, while the daemon keeps such a document.
         match (dates, stray.filter(|_| dates.is_none() || probe.goes_by_latest)) {
             (_, Some(kind)) => {
-                let mistyped = &mut self.mistyped;
-                mistyped.group.add(document);
-                *mistyped.types.entry(type_name(kind)).or_default() += 1;
+                self.mistyped.group.add(document);
+                *self.mistyped.types.entry(type_name(kind)).or_default() += 1;
                 if let Some(value) = stray_value {
-                    mistyped.classify(probe, value, is_or_lies_in_array(document, path));
+                    self.mistyped.classify(probe, value, is_or_lies_in_array(document, path));
                 }
             }
             (None, None) => self.missing.add(document),

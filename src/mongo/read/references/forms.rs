@@ -3,26 +3,16 @@
 use std::collections::BTreeSet;
 
 use bson::{Binary, Bson, Document, doc, spec::BinarySubtype};
+use itertools::Itertools;
 
 use super::spelling::{ID_NAMES, spellings, wrapped_key};
-use crate::mongo::read::observe::type_name;
+use crate::model::type_name;
 
 pub(super) const KEY_TYPES: [&str; 8] =
     ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp"];
 /// Text, binary, subdocuments and arrays have rules of their own, and a symbol compares as text.
-const PLAIN_TYPES: [&str; 11] = [
-    "number",
-    "objectId",
-    "bool",
-    "date",
-    "timestamp",
-    "regex",
-    "minKey",
-    "maxKey",
-    "dbPointer",
-    "javascript",
-    "javascriptWithScope",
-];
+const PLAIN_TYPES: &str =
+    "number objectId bool date timestamp regex minKey maxKey dbPointer javascript javascriptWithScope";
 const UUID_BYTES: usize = 16;
 
 /// The names and types of a subdocument's fields, in order.
@@ -54,9 +44,7 @@ impl Forms {
     pub fn add(&mut self, key: &Bson) {
         self.own.insert(family_of(key));
         let hex = |groups: &[usize]| {
-            ["0-9a-f", "0-9A-F"].map(|digits| {
-                groups.iter().map(|length| format!("[{digits}]{{{length}}}")).collect::<Vec<_>>().join("-")
-            })
+            ["0-9a-f", "0-9A-F"].map(|digits| groups.iter().map(|length| format!("[{digits}]{{{length}}}")).join("-"))
         };
         match key {
             Bson::ObjectId(_) => self.texts.extend(hex(&[24])),
@@ -85,9 +73,9 @@ impl Forms {
 
     /// Conditions on one field, each with a name for what it finds. Only that for text reads sound index entries.
     pub fn strays(&self) -> Vec<(String, Document)> {
-        let types = PLAIN_TYPES.iter().filter(|name| !self.spelt.contains(*name));
+        let types = PLAIN_TYPES.split(' ').filter(|name| !self.spelt.contains(*name));
         let mut strays: Vec<_> =
-            types.map(|name| (format!("a value of type {name}"), doc! { "$type": *name })).collect();
+            types.map(|name| (format!("a value of type {name}"), doc! { "$type": name })).collect();
         if !self.own.contains("string") {
             strays.push(("text in an unknown form".into(), self.unknown_text()));
         }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use bson::{Bson, Document, RawDocument, doc};
 
-use super::{referrer::Referrer, spelling::spellings};
+use super::spelling::spellings;
 use crate::{
     model::{Namespace, all_of, values_at},
     mongo::connect::{Mongo, MongoError, code},
@@ -25,10 +25,6 @@ struct ReferenceKey {
 }
 
 impl ReferenceKey {
-    fn new(position: usize, value: &Bson) -> Self {
-        Self { position, spellings: spellings(value) }
-    }
-
     fn has_text(&self) -> bool {
         self.is_subdocument() || matches!(self.spellings.first(), Some(Bson::String(_) | Bson::Symbol(_)))
     }
@@ -56,20 +52,6 @@ struct Lookup {
 }
 
 impl Lookup {
-    fn plain(reference: &Reference) -> Self {
-        let (collection, field) = (reference.collection.clone(), reference.field.clone());
-        Self { collection, stages: Vec::new(), collation: None, field, is_inside: false }
-    }
-
-    fn collated(reference: &Reference, referrer: &Referrer, collation: Document) -> Self {
-        let (collection, stages) = (referrer.source.namespace.clone(), referrer.stages.clone());
-        Self { collection, stages, collation: Some(collation), ..Self::plain(reference) }
-    }
-
-    fn in_subdocuments(&self) -> Self {
-        Self { is_inside: true, ..self.clone() }
-    }
-
     fn suits(&self, key: &ReferenceKey) -> bool {
         (self.collation.is_none() || key.has_text()) && !(self.is_inside && key.is_subdocument())
     }
@@ -126,8 +108,9 @@ impl Mongo {
         for reference in references {
             let mut keys = Vec::new();
             for (position, document) in documents.iter().enumerate() {
+                let key = |value: &Bson| ReferenceKey { position, spellings: spellings(value) };
                 match keys_of(document, &reference.key) {
-                    Some(values) => keys.extend(values.iter().map(|value| ReferenceKey::new(position, value))),
+                    Some(values) => keys.extend(values.iter().map(key)),
                     None => is_referenced[position] = true,
                 }
             }
@@ -140,8 +123,8 @@ impl Mongo {
                     is_referenced[position] = true;
                 }
             }
-            // It may have been dropped or renamed since the turn began.
-            self.require_referrer(&reference.collection).await?;
+            // It may have been dropped or renamed since the turn began, and would answer as if it were empty.
+            self.resolve(&reference.collection).await?;
         }
         Ok(is_referenced)
     }
@@ -153,13 +136,17 @@ impl Mongo {
         reference: &Reference,
         keys: &[ReferenceKey],
     ) -> Result<Vec<Lookup>, MongoError> {
-        let mut lookups = vec![Lookup::plain(reference)];
+        let (collection, field) = (reference.collection.clone(), reference.field.clone());
+        let plain = Lookup { collection, stages: Vec::new(), collation: None, field, is_inside: false };
+        let mut lookups = vec![plain.clone()];
         if keys.iter().any(ReferenceKey::has_text) {
-            let referrer = self.referrer(&reference.collection).await?;
-            let collations = self.other_collations(referenced, reference, &referrer).await?;
-            lookups.extend(collations.into_iter().map(|collation| Lookup::collated(reference, &referrer, collation)));
+            let referrer = self.referrer(referenced, reference, LOOKUP_LIMIT).await?;
+            for collation in referrer.other_collations().await? {
+                let (collection, stages) = (referrer.source.namespace.clone(), referrer.stages.clone());
+                lookups.push(Lookup { collection, stages, collation: Some(collation), ..plain.clone() });
+            }
         }
-        let inside: Vec<Lookup> = lookups.iter().map(Lookup::in_subdocuments).collect();
+        let inside = lookups.iter().map(|lookup| Lookup { is_inside: true, ..lookup.clone() }).collect();
         Ok([lookups, inside].concat())
     }
 
@@ -181,8 +168,7 @@ impl Mongo {
             if is_small && !is_alone && !keys.iter().any(|key| key.is_among(&seen)) {
                 seen.extend(self.equal_values(lookup, &values, held).await?.iter().map(ToString::to_string));
             }
-            let (hits, mut rest): (Vec<&ReferenceKey>, Vec<&ReferenceKey>) =
-                keys.into_iter().partition(|key| is_alone || key.is_among(&seen));
+            let (hits, mut rest): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| is_alone || key.is_among(&seen));
             if hits.is_empty() {
                 waiting.push(rest.split_off(rest.len() / 2));
             }

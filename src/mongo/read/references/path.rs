@@ -4,7 +4,7 @@ use bson::{Bson, Document, doc};
 
 use super::{
     flaw::ReferenceFlaw,
-    referrer::{Culprit, ReferrerSurvey, nested_array},
+    referrer::{Culprit, Referrer, nested_array},
     spelling::ID_NAMES,
 };
 use crate::{
@@ -12,21 +12,20 @@ use crate::{
     mongo::{catalog::Index, connect::MongoError},
 };
 
-impl ReferrerSurvey<'_> {
-    pub(super) async fn passed_by(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
+impl Referrer<'_> {
+    pub async fn passed_by(&self) -> Result<Option<ReferenceFlaw>, MongoError> {
         let Some((parent, last)) = self.reference.field.rsplit_once('.') else { return Ok(None) };
         let reference = self.reference.clone().into();
         let unindexed = self.missing_indexes(parent, last);
         let found = if unindexed.is_empty() { self.seek(parent, last).await } else { self.scan(parent, last).await };
         match found {
-            Err(error) if error.is_timeout() && !unindexed.is_empty() && self.referrer.shows_stored_values() => {
+            Err(error) if error.is_timeout() && !unindexed.is_empty() && self.shows_stored_values() => {
                 Ok(Some(ReferenceFlaw::SlowPath { reference, command: unindexed.join("; ") }))
             }
-            found => Ok(found?.map(|culprit| ReferenceFlaw::PassedBy {
-                reference,
-                parent: parent.to_owned(),
-                culprit: culprit.to_string(),
-            })),
+            found => {
+                let (parent, culprit) = (parent.to_owned(), found?.as_ref().map(Culprit::to_string));
+                Ok(culprit.map(|culprit| ReferenceFlaw::PassedBy { reference, parent, culprit }))
+            }
         }
     }
 
@@ -38,7 +37,7 @@ impl ReferrerSurvey<'_> {
 
     /// The commands that create what [`Self::seek`] needs.
     fn missing_indexes(&self, parent: &str, last: &str) -> Vec<String> {
-        let source = shell::collection(&self.referrer.source.namespace);
+        let source = shell::collection(&self.source.namespace);
         let create =
             |path, options: String| format!("{source}.createIndex({{{}: 1}}, {{{options}}})", shell::quote(path));
         let steps = self.steps().filter(|step| self.index_on(step).is_none());
@@ -51,7 +50,7 @@ impl ReferrerSurvey<'_> {
 
     /// An index sorts subdocuments by their first field, so only a partial one finds a name in any position.
     fn index_of_rival(&self, parent: &str, rival: &str) -> Option<&Index> {
-        let mut indexes = self.referrer.indexes_on(parent).filter(|_| self.referrer.shows_stored_values());
+        let mut indexes = self.indexes_on(parent).filter(|_| self.shows_stored_values());
         indexes.find(|index| index.partial_filter() == Some(&has(rival)))
     }
 

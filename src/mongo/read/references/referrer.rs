@@ -8,7 +8,7 @@ use crate::{
     model::Namespace,
     mongo::{
         catalog::{Collection, Direction, Index, Kind},
-        connect::{Mongo, MongoError},
+        connect::{Mongo, MongoError, Tolerate},
     },
     policy::Reference,
 };
@@ -18,7 +18,12 @@ const MOST_NESTED_VIEWS: usize = 20;
 const LONGEST_SHOWN_ID: usize = 200;
 
 /// A referring collection or view, down to where its documents are stored.
-pub struct Referrer {
+pub struct Referrer<'a> {
+    pub mongo: &'a Mongo,
+    pub referenced: &'a Namespace,
+    pub reference: &'a Reference,
+    /// For each query.
+    pub limit: Duration,
     /// The one by which it compares unless it is told otherwise. A view does not inherit its source's.
     collation: Option<Document>,
     pub source: Collection,
@@ -26,18 +31,6 @@ pub struct Referrer {
     indexes: Vec<Index>,
     /// What makes the view of the source.
     pub stages: Vec<Bson>,
-}
-
-impl Referrer {
-    pub fn indexes_on(&self, field: &str) -> impl Iterator<Item = &Index> {
-        leading_with(&self.indexes, field)
-    }
-
-    /// Whether the source's indexes hold the very values that a query sees.
-    pub fn shows_stored_values(&self) -> bool {
-        let only_selects = |stage: &Bson| stage.as_document().is_some_and(|stage| stage.contains_key("$match"));
-        self.source.kind != Kind::TimeSeries && self.stages.iter().all(only_selects)
-    }
 }
 
 pub fn leading_with<'a>(indexes: &'a [Index], field: &str) -> impl Iterator<Item = &'a Index> {
@@ -50,11 +43,6 @@ fn collation_in(options: &Document) -> Option<&Document> {
 }
 
 impl Mongo {
-    /// Fails if the collection is missing, or is a view on one that is. Either answers a query as if it were empty.
-    pub async fn require_referrer(&self, collection: &Namespace) -> Result<(), MongoError> {
-        self.resolve(collection).await.map(drop)
-    }
-
     /// The collection itself, or the one that a view reads. `None` if it is missing.
     pub async fn source_of(&self, namespace: &Namespace) -> Result<Option<(Namespace, bson::Uuid)>, MongoError> {
         match self.resolve(namespace).await {
@@ -64,7 +52,8 @@ impl Mongo {
     }
 
     /// The views that lead from `collection`, outermost first, and the collection in which they end.
-    async fn resolve(&self, collection: &Namespace) -> Result<(Vec<Collection>, Collection), MongoError> {
+    /// Fails if one of them is missing.
+    pub(super) async fn resolve(&self, collection: &Namespace) -> Result<(Vec<Collection>, Collection), MongoError> {
         let (mut views, mut next) = (Vec::new(), collection.clone());
         for _ in 0..=MOST_NESTED_VIEWS {
             let Some(found) = self.describe(&next).await? else { break };
@@ -77,50 +66,20 @@ impl Mongo {
         Err(MongoError::NoReferrer(next))
     }
 
-    pub(super) async fn referrer(&self, collection: &Namespace) -> Result<Referrer, MongoError> {
-        let (views, source) = self.resolve(collection).await?;
-        let indexes = match self.indexes(&source.namespace).await {
-            // A user may be allowed the view alone.
-            Err(error) if error.is_forbidden() => Vec::new(),
-            indexes => indexes?,
-        };
+    pub(super) async fn referrer<'a>(
+        &'a self,
+        referenced: &'a Namespace,
+        reference: &'a Reference,
+        limit: Duration,
+    ) -> Result<Referrer<'a>, MongoError> {
+        let (views, source) = self.resolve(&reference.collection).await?;
+        // A user may be allowed the view alone.
+        let indexes = self.indexes(&source.namespace).await.tolerate(MongoError::is_forbidden)?.unwrap_or_default();
         let stages = views.iter().rev().filter_map(|view| view.options.get_array("pipeline").ok()).flatten();
         let collation = collation_in(&views.first().unwrap_or(&source).options).cloned();
-        Ok(Referrer { collation, stages: stages.cloned().collect(), source, indexes })
+        let stages = stages.cloned().collect();
+        Ok(Referrer { mongo: self, referenced, reference, limit, collation, stages, source, indexes })
     }
-
-    /// The collations, beside the referrer's own, under which an application may take a reference to equal a key: those
-    /// of the two collections, and of the indexes that look either up.
-    pub(super) async fn other_collations(
-        &self,
-        referenced: &Namespace,
-        reference: &Reference,
-        referrer: &Referrer,
-    ) -> Result<Vec<Document>, MongoError> {
-        let described = self.describe(referenced).await?.ok_or(MongoError::Replaced)?;
-        let indexes = self.indexes(referenced).await?;
-        let of_key = indexes.iter().filter(|index| {
-            index.key().keys().position(|name| *name == reference.key).is_some_and(|at| at == 0 || index.flag("unique"))
-        });
-        let of_indexes = of_key.chain(referrer.indexes_on(&reference.field)).map(|index| &index.0);
-        let mut others = Vec::new();
-        for collation in
-            [&described.options, &referrer.source.options].into_iter().chain(of_indexes).filter_map(collation_in)
-        {
-            if referrer.collation.as_ref() != Some(collation) && !others.contains(collation) {
-                others.push(collation.clone());
-            }
-        }
-        Ok(others)
-    }
-}
-
-pub(super) struct ReferrerSurvey<'a> {
-    pub mongo: &'a Mongo,
-    pub referenced: &'a Namespace,
-    pub reference: &'a Reference,
-    pub referrer: Referrer,
-    pub limit: Duration,
 }
 
 /// The `_id` of a document at fault, as an aside in a message. A view may have none.
@@ -134,8 +93,37 @@ impl fmt::Display for Culprit {
     }
 }
 
-impl ReferrerSurvey<'_> {
-    pub(super) async fn find(&self, query: Document) -> Result<Option<Culprit>, MongoError> {
+impl Referrer<'_> {
+    pub fn indexes_on(&self, field: &str) -> impl Iterator<Item = &Index> {
+        leading_with(&self.indexes, field)
+    }
+
+    /// Whether the source's indexes hold the very values that a query sees.
+    pub fn shows_stored_values(&self) -> bool {
+        let only_selects = |stage: &Bson| stage.as_document().is_some_and(|stage| stage.contains_key("$match"));
+        self.source.kind != Kind::TimeSeries && self.stages.iter().all(only_selects)
+    }
+
+    /// The collations, beside its own, under which an application may take a reference to equal a key: those of the two
+    /// collections, and of the indexes that look either up.
+    pub async fn other_collations(&self) -> Result<Vec<Document>, MongoError> {
+        let described = self.mongo.describe(self.referenced).await?.ok_or(MongoError::Replaced)?;
+        let (indexes, Reference { key, field, .. }) = (self.mongo.indexes(self.referenced).await?, self.reference);
+        let of_key = indexes.iter().filter(|index| {
+            index.key().keys().position(|name| name == key).is_some_and(|at| at == 0 || index.flag("unique"))
+        });
+        let of_indexes = of_key.chain(self.indexes_on(field)).map(|index| &index.0);
+        let options = [&described.options, &self.source.options].into_iter().chain(of_indexes);
+        let mut others = Vec::new();
+        for collation in options.filter_map(collation_in) {
+            if self.collation.as_ref() != Some(collation) && !others.contains(collation) {
+                others.push(collation.clone());
+            }
+        }
+        Ok(others)
+    }
+
+    pub async fn find(&self, query: Document) -> Result<Option<Culprit>, MongoError> {
         self.find_in(&self.reference.collection, doc! { "filter": query }).await
     }
 
@@ -147,18 +135,18 @@ impl ReferrerSurvey<'_> {
     }
 
     /// One with an entry for every value at `path`, and if possible for every document.
-    pub(super) fn index_on(&self, path: &str) -> Option<&Index> {
-        let whole = self.referrer.indexes_on(path).filter(|index| index.partial_filter().is_none());
-        whole.filter(|_| self.referrer.shows_stored_values()).min_by_key(|index| index.flag("sparse"))
+    pub fn index_on(&self, path: &str) -> Option<&Index> {
+        let whole = self.indexes_on(path).filter(|index| index.partial_filter().is_none());
+        whole.filter(|_| self.shows_stored_values()).min_by_key(|index| index.flag("sparse"))
     }
 
-    pub(super) async fn find_nested_array(&self, path: &str) -> Result<Option<Culprit>, MongoError> {
+    pub async fn find_nested_array(&self, path: &str) -> Result<Option<Culprit>, MongoError> {
         let arrays = [Bson::Array(Vec::new()), Binary { subtype: BinarySubtype::Generic, bytes: Vec::new() }.into()];
         self.find_between(self.index_on(path), arrays, nested_array(path)).await
     }
 
     /// For a query whose matches have an entry in `index` between the two values.
-    pub(super) async fn find_between(
+    pub async fn find_between(
         &self,
         index: Option<&Index>,
         [low, high]: [Bson; 2],
@@ -171,16 +159,12 @@ impl ReferrerSurvey<'_> {
             };
             let is_descending = index.leading_field().is_some_and(|(_, way)| way == Direction::Descending);
             let (min, max) = if is_descending { (high, low) } else { (low, high) };
-            let search = doc! {
-                "filter": &query,
-                "hint": index.name(),
-                "min": bound(min),
-                "max": bound(max),
-                "collation": index.0.get_document("collation").cloned().unwrap_or(doc! { "locale": "simple" }),
-            };
-            let found = self.find_in(&self.referrer.source.namespace, search).await?;
+            let collation = index.0.get_document("collation").cloned().unwrap_or(doc! { "locale": "simple" });
+            let (hint, min, max) = (index.name(), bound(min), bound(max));
+            let search = doc! { "filter": &query, "hint": hint, "min": min, "max": max, "collation": collation };
+            let found = self.find_in(&self.source.namespace, search).await?;
             // A view may leave out what its source holds.
-            if found.is_none() || self.referrer.stages.is_empty() {
+            if found.is_none() || self.stages.is_empty() {
                 return Ok(found);
             }
         }

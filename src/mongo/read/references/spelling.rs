@@ -1,6 +1,7 @@
 //! The ways in which applications write one key. MongoDB takes them for different values.
 
 use bson::{Binary, Bson, Document, Uuid, oid::ObjectId, spec::BinarySubtype};
+use itertools::Itertools;
 
 /// Under these names a subdocument holds the key of what it points to.
 pub const ID_NAMES: [&str; 4] = ["$id", "_id", "id", "$oid"];
@@ -77,10 +78,7 @@ fn numbers_in(text: &str) -> Vec<Bson> {
     }
     match text.parse::<i64>() {
         Ok(whole) if whole.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => vec![whole.into()],
-        _ => [text.parse().ok().map(Bson::Decimal128), text.parse().ok().map(Bson::Double)]
-            .into_iter()
-            .flatten()
-            .collect(),
+        _ => text.parse().map(Bson::Decimal128).into_iter().chain(text.parse().map(Bson::Double)).collect(),
     }
 }
 
@@ -129,7 +127,7 @@ fn of_subdocument(fields: &Document) -> Vec<Bson> {
     let names: Vec<&String> = fields.keys().collect();
     // A DBRef is one only in its own order.
     let is_fixed = names.len() > MOST_REORDERED_FIELDS || names.iter().any(|name| name.starts_with('$'));
-    let orders = if is_fixed { vec![names] } else { orders(&names) };
+    let orders = if is_fixed { vec![names] } else { fields.keys().permutations(fields.len()).collect() };
     let mut variants = vec![fields.clone()];
     for (name, value) in fields {
         let values = spellings(value);
@@ -148,13 +146,6 @@ fn of_subdocument(fields: &Document) -> Vec<Bson> {
     };
     let all = variants.iter().flat_map(|variant| orders.iter().map(|order| reordered(variant, order)));
     all.chain(wrapped_key(fields).into_iter().flat_map(spellings)).collect()
-}
-
-fn orders<T: Copy>(items: &[T]) -> Vec<Vec<T>> {
-    let Some((first, rest)) = items.split_first() else { return vec![Vec::new()] };
-    let insertions =
-        |order: Vec<T>| (0..=order.len()).map(move |place| [&order[..place], &[*first], &order[place..]].concat());
-    orders(rest).into_iter().flat_map(insertions).collect()
 }
 
 #[cfg(test)]

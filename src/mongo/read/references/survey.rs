@@ -7,13 +7,14 @@ use std::{
 };
 
 use bson::{Bson, Document, doc};
+use itertools::Itertools;
 use tokio::sync::Mutex;
 
 use super::{
     flaw::{MOST_READ, ReferenceFlaw},
     forms::{Forms, KEY_TYPES, KeyShape, family},
     lookup::{keys_of, values_as_rows},
-    referrer::{ReferrerSurvey, leading_with},
+    referrer::{Referrer, leading_with},
     spelling::ID_NAMES,
 };
 use crate::{
@@ -38,38 +39,20 @@ impl Mongo {
         reference: &Reference,
         limit: Duration,
     ) -> Result<Option<ReferenceFlaw>, MongoError> {
-        let referrer = match self.referrer(&reference.collection).await {
+        let referrer = match self.referrer(referenced, reference, limit).await {
             Err(MongoError::NoReferrer(missing)) => return Ok(Some(ReferenceFlaw::NoReferrer(missing))),
             referrer => referrer?,
         };
         for (collection, field) in [(&reference.collection, &reference.field), (referenced, &reference.key)] {
-            if self.is_unknown_field(collection, field, limit).await? {
+            if referrer.is_unknown_field(collection, field).await? {
                 return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
             }
         }
-        ReferrerSurvey { mongo: self, referenced, reference, referrer, limit }.flaw(&[], &mut Forms::default()).await
-    }
-
-    /// Whether the collection has documents, but no index on `field` and none that is found to have it within `limit`,
-    /// as when the name is mistyped.
-    pub async fn is_unknown_field(
-        &self,
-        collection: &Namespace,
-        field: &str,
-        limit: Duration,
-    ) -> Result<bool, MongoError> {
-        // A view has no indexes.
-        if self.indexes(collection).await.unwrap_or_default().iter().any(|index| index.key().contains_key(field)) {
-            return Ok(false);
-        }
-        match self.has_match(collection, doc! { field: { "$exists": true } }, limit).await {
-            Err(error) if error.is_timeout() => Ok(true),
-            found => Ok(!found? && !self.is_empty(collection).await?),
-        }
+        referrer.flaw(&[], &mut Forms::default()).await
     }
 }
 
-impl ReferrerSurvey<'_> {
+impl Referrer<'_> {
     /// `due` are the `_id`s of the documents that are about to go, if any. A search that does not end in time is a flaw
     /// too. There is none if the keys have just the forms of `searched`, which it keeps up to date.
     pub async fn flaw(&self, due: &[Bson], searched: &mut Forms) -> Result<Option<ReferenceFlaw>, MongoError> {
@@ -88,25 +71,34 @@ impl ReferrerSurvey<'_> {
         }
     }
 
+    /// Whether the collection has documents, but no index on `field` and none that is found to have it in time, as when
+    /// the name is mistyped.
+    async fn is_unknown_field(&self, collection: &Namespace, field: &str) -> Result<bool, MongoError> {
+        // A view has no indexes.
+        if self.mongo.indexes(collection).await.unwrap_or_default().iter().any(|one| one.key().contains_key(field)) {
+            return Ok(false);
+        }
+        match self.mongo.has_match(collection, doc! { field: { "$exists": true } }, self.limit).await {
+            Err(error) if error.is_timeout() => Ok(true),
+            found => Ok(!found? && !self.mongo.is_empty(collection).await?),
+        }
+    }
+
     async fn first_forms(&self, due: &[Bson]) -> Result<Forms, MongoError> {
         let mut forms = Forms::default();
         self.sample_keys(&mut forms, None, doc! { "$type": &KEY_TYPES[..] }, 1).await?;
         if forms.own.contains("string") {
             // Beside a key of another type, not every text is comparable. Only a key that is about to go can be lost.
             let others: Vec<&str> = KEY_TYPES.into_iter().filter(|name| !["string", "object"].contains(name)).collect();
+            let indexes = self.mongo.indexes(self.referenced).await?;
             let among = match due {
-                _ if self.has_every_key_indexed().await? => None,
+                _ if leading_with(&indexes, &self.reference.key).any(|index| index.partial_filter().is_none()) => None,
                 [] => Some(doc! { "$limit": UNINDEXED_KEYS }),
                 ids => Some(doc! { "$match": { "_id": { "$in": ids } } }),
             };
             self.sample_keys(&mut forms, among, doc! { "$type": others }, 1).await?;
         }
         Ok(forms)
-    }
-
-    async fn has_every_key_indexed(&self) -> Result<bool, MongoError> {
-        let indexes = self.mongo.indexes(self.referenced).await?;
-        Ok(leading_with(&indexes, &self.reference.key).any(|index| index.partial_filter().is_none()))
     }
 
     async fn first_flaw(&self, mut forms: Forms) -> Result<Option<ReferenceFlaw>, MongoError> {
@@ -123,14 +115,14 @@ impl ReferrerSurvey<'_> {
         }
         match stray? {
             Some(found) => {
-                let key_types = forms.own.iter().copied().collect::<Vec<_>>().join(" or ");
+                let key_types = forms.own.iter().join(" or ");
                 Ok(Some(ReferenceFlaw::Incomparable { reference: self.reference.clone().into(), found, key_types }))
             }
             None => self.excess(&forms).await,
         }
     }
 
-    /// `among` is a stage that chooses the documents to look at.
+    /// `among` is a stage that chooses the documents to read.
     async fn sample_keys(
         &self,
         forms: &mut Forms,
@@ -217,9 +209,8 @@ impl ReferrerSurvey<'_> {
         ]);
         let rows = self.mongo.aggregate(collection, &pipeline, self.limit).await?;
         if rows.len() as i64 > MOST_READ {
-            return Ok(Some(format!(
-                "over {MOST_READ} different texts (too many to check until all keys have one type)"
-            )));
+            let too_many = format!("over {MOST_READ} different texts (too many to check until all keys have one type)");
+            return Ok(Some(too_many));
         }
         for rows in rows.chunks(TEXTS_PER_QUERY) {
             let texts: Vec<&Bson> = rows.iter().filter_map(|row| row.get("_id")).collect();
@@ -266,12 +257,12 @@ impl ReferrerSurvey<'_> {
         if !forms.own.contains("string") {
             return Ok(None);
         }
-        for collation in self.mongo.other_collations(self.referenced, reference, &self.referrer).await? {
-            let mut indexes = self.referrer.indexes_on(&reference.field);
+        for collation in self.other_collations().await? {
+            let mut indexes = self.indexes_on(&reference.field);
             if !indexes.any(|index| index.0.get_document("collation").ok() == Some(&collation))
                 && self.is_too_many(self.of_type("string")).await?
             {
-                let (source, field) = (shell::collection(&self.referrer.source.namespace), &reference.field);
+                let (source, field) = (shell::collection(&self.source.namespace), &reference.field);
                 let options = doc! { "name": format!("{field}_collated"), "collation": collation };
                 let options = Bson::from(options).into_relaxed_extjson();
                 let command = format!("{source}.createIndex({{{}: 1}}, {options})", shell::quote(field));
@@ -286,8 +277,8 @@ impl ReferrerSurvey<'_> {
     }
 
     async fn is_too_many(&self, query: Document) -> Result<bool, MongoError> {
-        Ok(self.mongo.count(&self.reference.collection, query, MOST_READ as u64 + 1, self.limit).await?
-            > MOST_READ as u64)
+        let most = MOST_READ.unsigned_abs();
+        Ok(self.mongo.count(&self.reference.collection, query, most + 1, self.limit).await? > most)
     }
 }
 
@@ -328,9 +319,7 @@ impl ReferenceRecheck {
             last.forms = vec![Forms::default(); self.references.len()];
         }
         for (reference, searched) in self.references.iter().zip(&mut last.forms) {
-            let referrer = mongo.referrer(&reference.collection).await?;
-            let survey = ReferrerSurvey { mongo, referenced, reference, referrer, limit: self.limit };
-            if let Some(flaw) = survey.flaw(&due, searched).await? {
+            if let Some(flaw) = mongo.referrer(referenced, reference, self.limit).await?.flaw(&due, searched).await? {
                 return Ok(Some(flaw));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Privileges, Resource};
-use crate::model::Namespace;
+use crate::{model::Namespace, mongo::catalog::Stored};
 
 /// Atlas has no action for `indexStats`. This role brings it, with all that is needed of the cluster and of `config`.
 const INHERITED: &str = "clusterMonitor";
@@ -30,9 +30,7 @@ impl<'a> AtlasRole<'a> {
                     role.lacks_buckets = true;
                     continue;
                 }
-                Resource::Buckets(series) => {
-                    Namespace::new(&series.database, &format!("system.buckets.{}", series.collection))
-                }
+                Resource::Buckets(series) => Stored::system_buckets(series).namespace,
             };
             // Atlas takes `listCollections` only for a whole database, and the role has that.
             let is_taken =
@@ -63,10 +61,8 @@ impl<'a> AtlasRole<'a> {
         for (action, places) in &self.actions {
             for Namespace { database, collection } in places {
                 let dot = if collection.is_empty() { "" } else { "." };
-                privileges.push(
-                    (is_plain(database) && is_plain(collection))
-                        .then(|| format!("{action}@{database}{dot}{collection}"))?,
-                );
+                let privilege = format!("{action}@{database}{dot}{collection}");
+                privileges.push((is_plain(database) && is_plain(collection)).then_some(privilege)?);
             }
         }
         let (name, privileges) = (self.name, privileges.join(","));
@@ -78,8 +74,6 @@ impl<'a> AtlasRole<'a> {
 
 /// `collMod` is `COLL_MOD`.
 fn in_capitals(action: &str) -> String {
-    action
-        .chars()
-        .flat_map(|c| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_uppercase()]))
-        .collect()
+    let spell = |c: char| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_uppercase()]);
+    action.chars().flat_map(spell).collect()
 }

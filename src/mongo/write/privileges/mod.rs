@@ -19,6 +19,8 @@ use crate::{
 
 /// On the buckets of a time series.
 const SEE_SHARD_EXPIRY: [&str; 2] = ["listCollections", "listIndexes"];
+/// To set a collection up, and to keep documents in it.
+const FILL: [&str; 5] = ["createCollection", "createIndex", "find", "insert", "update"];
 
 pub enum Use {
     Daemon,
@@ -46,28 +48,19 @@ pub struct Privileges {
 
 impl Privileges {
     pub fn needed(config: &Config, purpose: &Use) -> Self {
-        let mut role = Self::default();
+        let (mut role, control) = (Self::default(), &config.daemon.control_database);
         if matches!(purpose, Use::Apply | Use::RestoreInto(_)) {
-            role.grant(&config.daemon.control_database, TRAIL, &["insert"]);
+            role.allow(control, TRAIL, &["insert"]);
         }
         if let Use::RestoreInto(into) = purpose {
-            role.grant(&config.daemon.control_database, META, &["find"]);
-            role.grant(&into.database, "", &["listCollections"]);
+            role.allow(control, META, &["find"]);
+            role.allow(&into.database, "", &["listCollections"]);
             // `update` is how a document with an empty timestamp is inserted unchanged.
-            let actions = [
-                "bypassDocumentValidation",
-                "createCollection",
-                "createIndex",
-                "find",
-                "indexStats",
-                "insert",
-                "listIndexes",
-                "update",
-            ];
-            role.grant(&into.database, &into.collection, &actions);
+            role.allow(&into.database, &into.collection, &FILL);
+            role.allow(&into.database, &into.collection, &["bypassDocumentValidation", "indexStats", "listIndexes"]);
             role.actions.insert(Resource::Buckets(into.clone()), SEE_SHARD_EXPIRY.into());
             // Restores into a time series take turns, and wait for the inserts of one that was killed.
-            role.grant(&config.daemon.control_database, RESTORES, &["find", "insert", "remove", "update"]);
+            role.allow(control, RESTORES, &["find", "insert", "remove", "update"]);
             role.actions.entry(Resource::Cluster).or_default().insert("inprog");
             return role;
         }
@@ -79,11 +72,10 @@ impl Privileges {
             role.actions.entry(Resource::Cluster).or_default().insert("replSetGetStatus");
         }
         // Shard keys.
-        role.grant("config", "collections", &["find"]);
-        let control = &config.daemon.control_database;
-        role.grant(control, "", &["find"]);
+        role.allow("config", "collections", &["find"]);
+        role.allow(control, "", &["find"]);
         if is_daemon {
-            role.grant(control, "", &["createCollection", "createIndex", "insert", "remove", "update"]);
+            role.allow(control, "", &["createCollection", "createIndex", "insert", "remove", "update"]);
         }
         for policy in &config.policies {
             let is_apply = matches!(purpose, Use::Apply);
@@ -98,26 +90,16 @@ impl Privileges {
             let actions: Vec<_> =
                 actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
             for pattern in &policy.collections {
-                role.grant_matches(pattern, &actions);
+                role.allow_matches(pattern, &actions);
             }
-            for Namespace { database, collection } in policy.references().iter().map(|reference| &reference.collection)
-            {
-                role.grant(database, "", &["listCollections"]);
-                role.grant(database, collection, &["find", "listIndexes"]);
+            for Namespace { database, collection } in policy.references().iter().map(|one| &one.collection) {
+                role.allow(database, "", &["listCollections"]);
+                role.allow(database, collection, &["find", "listIndexes"]);
             }
             for rollup in policy.rollups.iter().filter(|_| is_daemon) {
                 for Namespace { database, collection } in [&rollup.into, &rollup.parts()] {
-                    let actions = [
-                        "collMod",
-                        "createCollection",
-                        "createIndex",
-                        "find",
-                        "insert",
-                        "listIndexes",
-                        "remove",
-                        "update",
-                    ];
-                    role.grant(database, collection, &actions);
+                    role.allow(database, collection, &FILL);
+                    role.allow(database, collection, &["collMod", "listIndexes", "remove"]);
                 }
             }
         }
@@ -139,7 +121,7 @@ impl Privileges {
         self
     }
 
-    fn grant_matches(&mut self, pattern: &Pattern, actions: &[&'static str]) {
+    fn allow_matches(&mut self, pattern: &Pattern, actions: &[&'static str]) {
         let (database, collection) = (pattern.literal_database(), pattern.literal_collection());
         let text = pattern.to_string();
         let is_any = |half: Option<&str>| half == Some("*");
@@ -147,16 +129,17 @@ impl Privileges {
         if database.is_none() && !is_any(written_database) || collection.is_none() && !is_any(written_collection) {
             self.widened.insert(text.clone());
         }
+        let (database, collection) = (database.unwrap_or_default(), collection.unwrap_or_default());
         // The audit lists the neighbours that have no policy. None of these reads a document.
-        self.grant(database.unwrap_or_default(), "", &["collStats", "indexStats", "listCollections", "listIndexes"]);
-        self.grant(database.unwrap_or_default(), collection.unwrap_or_default(), actions);
+        self.allow(database, "", &["collStats", "indexStats", "listCollections", "listIndexes"]);
+        self.allow(database, collection, actions);
         // The policy file does not say which collections are time series.
-        let buckets = Resource::Buckets(Namespace::new(database.unwrap_or_default(), collection.unwrap_or_default()));
+        let buckets = Resource::Buckets(Namespace::new(database, collection));
         let on_buckets = actions.iter().copied().filter(|action| ["find", "remove"].contains(action));
         self.actions.entry(buckets).or_default().extend(on_buckets.chain(SEE_SHARD_EXPIRY));
     }
 
-    fn grant(&mut self, database: &str, collection: &str, actions: &[&'static str]) {
+    fn allow(&mut self, database: &str, collection: &str, actions: &[&'static str]) {
         self.actions.entry(Resource::Collections(Namespace::new(database, collection))).or_default().extend(actions);
     }
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use bson::{Bson, Document, doc, oid::ObjectId};
+use bson::{Bson, Document, bson, doc, oid::ObjectId};
 
 use crate::{
     model::Namespace,
@@ -57,6 +57,10 @@ pub struct Rollups {
     /// How long after its start something other than retentiond may expire a bucket.
     pub lifetime: Option<Duration>,
     pub epoch: i64,
+}
+
+fn aggregation(on: &Namespace, pipeline: Vec<Document>) -> Document {
+    doc! { "aggregate": &on.collection, "pipeline": pipeline, "cursor": {}, "allowDiskUse": true }
 }
 
 fn merge_into(namespace: &Namespace, is_newer: Document, replacement: impl Into<Bson>) -> Document {
@@ -127,10 +131,8 @@ impl Rollups {
         let series = &self.series;
         let start = doc! { "$dateTrunc": { "date": format!("${}", series.time_field), "unit": rollup.unit, "binSize": rollup.bin_size, "timezone": &rollup.time_zone } };
         let by = rollup.by.clone().unwrap_or_else(|| series.meta_field.iter().cloned().collect());
-        let group: Document = by
-            .iter()
-            .map(|field| (Rollup::column(field), Bson::from(doc! { "$ifNull": [format!("${field}"), null] })))
-            .collect();
+        let column = |field: &String| (Rollup::column(field), bson!({ "$ifNull": [format!("${field}"), null] }));
+        let group = by.iter().map(column).collect::<Document>();
         let window = doc! { "source": { "$literal": series.namespace.to_string() }, "every": { "$literal": rollup.every() }, "start": start, "by": group };
         let mut id = doc! { "bucket": format!("${TAG}.id"), "window": window };
         if self.is_collated {
@@ -190,15 +192,9 @@ impl Rollups {
         doc! { "update": Rollup::parts_of(into).collection, "updates": changes.iter().cloned().map(update).collect::<Vec<_>>() }
     }
 
-    pub(super) async fn change_parts(
-        &self,
-        into: &Namespace,
-        changes: Vec<(Document, Bson)>,
-    ) -> Result<(), MongoError> {
+    pub(super) async fn change_parts(&self, into: &Namespace, changes: &[(Document, Bson)]) -> Result<(), MongoError> {
         for changes in changes.chunks(VALUES_PER_COMMAND) {
-            let mut command = self.update_of_parts(into, changes);
-            command.insert("writeConcern", majority());
-            self.mongo.command(&into.database, command, ROLLUP_LIMIT).await?;
+            self.mongo.write(&into.database, self.update_of_parts(into, changes), ROLLUP_LIMIT).await?;
         }
         Ok(())
     }
@@ -213,8 +209,7 @@ impl Rollups {
                 changes.push((older, doc! { "$set": { "state": state::VOID } }.into()));
             }
         }
-        let has_void = !changes.is_empty();
-        self.change_parts(into, changes).await.map(|()| has_void)
+        self.change_parts(into, &changes).await.map(|()| !changes.is_empty())
     }
 
     pub(super) async fn windows(&self, into: &Namespace, parts: Document) -> Result<Vec<Bson>, MongoError> {
@@ -225,11 +220,8 @@ impl Rollups {
     pub(super) async fn add_up(&self, into: &Namespace, windows: &[Bson]) -> Result<(), MongoError> {
         let parts = Rollup::parts_of(into);
         for windows in per_command(windows) {
-            let total = doc! {
-                "aggregate": &parts.collection, "pipeline": total_stages(into, windows, self.epoch), "cursor": {},
-                "allowDiskUse": true, "writeConcern": majority(),
-            };
-            self.mongo.command(&parts.database, total, ROLLUP_LIMIT).await?;
+            let pipeline = total_stages(into, windows, self.epoch);
+            self.mongo.write(&parts.database, aggregation(&parts, pipeline), ROLLUP_LIMIT).await?;
         }
         Ok(())
     }
@@ -245,9 +237,9 @@ impl Rollups {
             }
             self.add_up(into, &smaller).await?;
             let rows = doc! { "_id": { "$in": empty }, "epoch": { "$not": { "$gt": self.epoch } } };
-            self.mongo.remove_from_rollup(into, rows, ROLLUP_LIMIT).await?;
+            self.mongo.remove_rows(into, rows, ROLLUP_LIMIT).await?;
             let void = doc! { "window": { "$in": windows }, "state": state::VOID };
-            self.mongo.remove_from_rollup(&Rollup::parts_of(into), void, ROLLUP_LIMIT).await?;
+            self.mongo.remove_rows(&Rollup::parts_of(into), void, ROLLUP_LIMIT).await?;
         }
         Ok(())
     }
@@ -262,19 +254,12 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Vec<Document>, MongoError> {
         let pipeline = vec![doc! { "$match": query }, doc! { "$group": group }];
-        let command =
-            doc! { "aggregate": &namespace.collection, "pipeline": pipeline, "cursor": {}, "allowDiskUse": true };
-        self.collect(&namespace.database, command, limit).await
+        self.collect(&namespace.database, aggregation(namespace, pipeline), limit).await
     }
 
-    pub(super) async fn remove_from_rollup(
-        &self,
-        namespace: &Namespace,
-        query: Document,
-        limit: Duration,
-    ) -> Result<(), MongoError> {
-        let command = doc! { "delete": &namespace.collection, "deletes": [{ "q": query, "limit": 0 }], "writeConcern": majority() };
-        self.command(&namespace.database, command, limit).await.map(drop)
+    pub(super) async fn remove_rows(&self, of: &Namespace, query: Document, limit: Duration) -> Result<(), MongoError> {
+        self.write(&of.database, doc! { "delete": &of.collection, "deletes": [{ "q": query, "limit": 0 }] }, limit)
+            .await
     }
 
     /// Creates the indexes of a rollup. Its TTL is lengthened to match the policy, but never shortened, nor put on
@@ -299,7 +284,7 @@ impl Mongo {
                 }
             }
             for index in further.iter().filter(|index| index.get_str("name").is_ok_and(|name| named(name).is_none())) {
-                self.build_index(&namespace, index, ROLLUP_LIMIT).await?;
+                self.build_index(&namespace, index.clone(), ROLLUP_LIMIT).await?;
             }
         }
         Ok(())
@@ -317,6 +302,6 @@ impl Mongo {
             ),
             None => {}
         }
-        self.build_index(namespace, &index, QUICK).await
+        self.build_index(namespace, index, QUICK).await
     }
 }

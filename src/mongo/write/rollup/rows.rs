@@ -10,7 +10,7 @@ use bson::{Bson, Document, doc};
 use super::parts::per_command;
 use crate::{
     model::{Namespace, all_of, shell},
-    mongo::connect::{Mongo, MongoError, QUICK, number},
+    mongo::connect::{Mongo, MongoError, QUICK, Tolerate, number},
     policy::Rollup,
 };
 
@@ -79,7 +79,7 @@ impl RollupRows<'_> {
         for (namespace, window) in self.collections() {
             for groups in per_command(groups) {
                 let query = self.ours(window, doc! { format!("{window}by"): { "$in": groups } });
-                self.mongo.remove_from_rollup(&namespace, query, SCAN_LIMIT).await?;
+                self.mongo.remove_rows(&namespace, query, SCAN_LIMIT).await?;
             }
         }
         Ok(())
@@ -94,11 +94,8 @@ impl RollupRows<'_> {
             let mut query = doc! { "$or": any };
             query.extend((!spared.is_empty()).then(|| (by, doc! { "$nin": spared }.into())));
             let json = Bson::from(self.ours(window, query)).into_canonical_extjson().to_string();
-            format!(
-                "{}.deleteMany(EJSON.parse({}, {{relaxed: false}}))",
-                shell::collection(&namespace),
-                shell::quote(&json)
-            )
+            let (collection, json) = (shell::collection(&namespace), shell::quote(&json));
+            format!("{collection}.deleteMany(EJSON.parse({json}, {{relaxed: false}}))")
         };
         self.collections().map(command).join("; ")
     }
@@ -113,20 +110,15 @@ impl Mongo {
                 "listCollections": 1, "nameOnly": true, "authorizedCollections": true,
                 "filter": { "name": { "$regex": r"\.parts$" }, "type": "collection" },
             };
-            for entry in unless_forbidden(self.collect(&database, list, QUICK).await)? {
-                let name = entry.get_str("name")?;
-                let indexes = unless_forbidden(self.indexes(&Namespace::new(&database, name)).await)?;
-                let is_ours =
-                    ["window_1", "bucket_1"].iter().all(|own| indexes.iter().any(|index| index.name() == *own));
-                rollups.extend(
-                    name.strip_suffix(".parts").filter(|_| is_ours).map(|into| Namespace::new(&database, into)),
-                );
+            let listed = self.collect(&database, list, QUICK).await.tolerate(MongoError::is_forbidden)?;
+            for entry in listed.unwrap_or_default() {
+                let parts = Namespace::new(&database, entry.get_str("name")?);
+                let indexes = self.indexes(&parts).await.tolerate(MongoError::is_forbidden)?.unwrap_or_default();
+                let has = |name| indexes.iter().any(|index| index.name() == name);
+                let into = parts.collection.strip_suffix(".parts").filter(|_| has("window_1") && has("bucket_1"));
+                rollups.extend(into.map(|into| Namespace::new(&database, into)));
             }
         }
         Ok(rollups)
     }
-}
-
-fn unless_forbidden<T>(listed: Result<Vec<T>, MongoError>) -> Result<Vec<T>, MongoError> {
-    listed.or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })
 }

@@ -5,6 +5,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use bson::{Bson, Document, RawDocumentBuf, Uuid, doc, oid::ObjectId};
+use itertools::Itertools;
 
 use super::parts::{Rollups, VALUES_PER_COMMAND, state};
 use crate::{
@@ -23,13 +24,6 @@ struct Share {
     expires: Option<Moment>,
 }
 
-impl Share {
-    fn may_have_expired(&self, lifetime: Option<Duration>, now: Moment) -> bool {
-        let ends = [self.expires, lifetime.map(|lifetime| self.span.from + lifetime)];
-        ends.into_iter().flatten().any(|end| end <= now)
-    }
-}
-
 fn ids<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectId> {
     shares.into_iter().map(|share| share.bucket).collect()
 }
@@ -37,14 +31,8 @@ fn ids<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<ObjectId> {
 /// The same times, in order and without overlaps.
 fn joined(mut spans: Vec<TimeRange>) -> Vec<TimeRange> {
     spans.sort_by_key(|span| span.from);
-    spans.dedup_by(|next, last| {
-        let touches = next.from <= last.to;
-        if touches {
-            last.to = last.to.max(next.to);
-        }
-        touches
-    });
-    spans
+    let join = |a: TimeRange, b: TimeRange| if b.from <= a.to { Ok(a.joined(b)) } else { Err((a, b)) };
+    spans.into_iter().coalesce(join).collect()
 }
 
 /// How far the delete of some buckets has come.
@@ -81,7 +69,7 @@ impl Rollups {
         let to = doc! { "$add": [&from, i64::try_from(self.series.span.as_millis()).unwrap_or_default() - 1] };
         let live = doc! { "from": from, "to": to, "state": state::LIVE, "stamp": { "epoch": 0, "sequence": 0 } };
         let unstamped = doc! { "stamp": { "$exists": false }, "state": { "$exists": false } };
-        self.change_parts(into, vec![(unstamped, vec![doc! { "$set": live }].into())]).await?;
+        self.change_parts(into, &[(unstamped, vec![doc! { "$set": live }].into())]).await?;
         let gone = self.gone(self.shares(into, doc! { "state": state::LIVE }).await?, collection).await?;
         self.change_state(into, &ids(&gone), state::LIVE, state::LAPSED).await
     }
@@ -114,8 +102,9 @@ impl Rollups {
         let gone = self.gone(suspects, collection).await?;
         let now = self.mongo.server().await?.now;
         let lifetime = shortest_lifetime.into_iter().chain(self.lifetime).min();
-        let (lapsed, withdrawn): (Vec<&Share>, _) =
-            gone.iter().partition(|share| share.may_have_expired(lifetime, now));
+        let ends = |share: &Share| [share.expires, lifetime.map(|lifetime| share.span.from + lifetime)];
+        let may_have_expired = |share: &&Share| ends(share).into_iter().flatten().any(|end| end <= now);
+        let (lapsed, withdrawn): (Vec<_>, _) = gone.iter().partition(may_have_expired);
         self.change_state(into, &ids(withdrawn), state::LIVE, state::VOID).await?;
         self.change_state(into, &ids(lapsed), state::LIVE, state::LAPSED).await?;
         let overlapped = self.overlapping(into, state::LAPSED, &arrivals).await?;
@@ -125,7 +114,7 @@ impl Rollups {
         self.mark_doubted(into).await?;
         for buckets in ids(&arrived).chunks(VALUES_PER_COMMAND) {
             let seen = (doc! { "bucket": { "$in": buckets } }, doc! { "$set": { "arrived": false } }.into());
-            self.change_parts(into, vec![seen]).await?;
+            self.change_parts(into, &[seen]).await?;
         }
         Ok(())
     }
@@ -142,18 +131,12 @@ impl Rollups {
             "buckets are gone, and the application may have removed them; if it wrote their measurements again, the \
              rollup counts them twice: check the rows that have the field `unconfirmed`"
         );
-        self.change_parts(into, vec![(doubted, doc! { "$set": { "state": state::UNCONFIRMED } }.into())]).await
+        self.change_parts(into, &[(doubted, doc! { "$set": { "state": state::UNCONFIRMED } }.into())]).await
     }
 
-    async fn change_state(
-        &self,
-        into: &Namespace,
-        buckets: &[ObjectId],
-        from: &str,
-        to: &str,
-    ) -> Result<(), MongoError> {
-        for buckets in buckets.chunks(VALUES_PER_COMMAND) {
-            self.change_parts(into, vec![transition(buckets, &[from], Some(to))]).await?;
+    async fn change_state(&self, into: &Namespace, ids: &[ObjectId], from: &str, to: &str) -> Result<(), MongoError> {
+        for buckets in ids.chunks(VALUES_PER_COMMAND) {
+            self.change_parts(into, &[transition(buckets, &[from], Some(to))]).await?;
         }
         Ok(())
     }
@@ -162,11 +145,8 @@ impl Rollups {
         let group = doc! { "_id": "$bucket", "from": { "$min": "$from" }, "to": { "$max": "$to" }, "expires": { "$min": "$expires" } };
         let share = |row: &Document| {
             let time = |name: &str| row.get_datetime(name).ok().copied().map(Moment::from);
-            Some(Share {
-                bucket: row.get_object_id("_id").ok()?,
-                span: TimeRange { from: time("from")?, to: time("to")?.next() },
-                expires: time("expires"),
-            })
+            let span = TimeRange { from: time("from")?, to: time("to")?.next() };
+            Some(Share { bucket: row.get_object_id("_id").ok()?, span, expires: time("expires") })
         };
         Ok(self.group_parts(into, parts, group).await?.iter().filter_map(share).collect())
     }
