@@ -263,13 +263,8 @@ pub fn number(document: &Document, key: &str) -> Option<i64> {
 }
 
 /// What was found out lately, and is not worth asking again yet.
+#[derive(Default)]
 pub struct Recent<K, V>(Mutex<HashMap<K, (V, Instant)>>);
-
-impl<K, V> Default for Recent<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
 
 impl<K: Eq + Hash, V: Copy> Recent<K, V> {
     pub fn get(&self, key: &K) -> Option<V> {

@@ -6,7 +6,7 @@ use bson::{Bson, Document, RawDocumentBuf, doc};
 
 use super::changes::{Change, ClusterTime, DocumentId, StreamScope, Write};
 use crate::{
-    model::{Moment, Namespace, all_of, project},
+    model::{Moment, Namespace, project},
     mongo::connect::{Mongo, MongoError, QUICK, Tolerate, number},
 };
 
@@ -23,18 +23,6 @@ fn values(ids: &[DocumentId], most: usize) -> impl Iterator<Item = Vec<Bson>> {
 }
 
 impl Mongo {
-    /// Up to two matches of `query` with this `_id`, which is not unique in a time series or across shards.
-    pub async fn look_up(
-        &self,
-        namespace: &Namespace,
-        id: &Bson,
-        query: &Document,
-        limit: Duration,
-    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
-        let filter = all_of([doc! { "_id": { "$eq": id } }, query.clone()]);
-        self.find(namespace, doc! { "filter": filter, "limit": 2 }, limit).await
-    }
-
     pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
         Ok(self.find(namespace, doc! { "limit": 1 }, QUICK).await?.is_empty())
     }

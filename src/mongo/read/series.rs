@@ -97,7 +97,7 @@ impl Series {
 }
 
 /// Matches `buckets` in whatever state.
-pub fn with_ids(buckets: &[&RawDocument]) -> RawDocumentBuf {
+fn with_ids(buckets: &[&RawDocument]) -> RawDocumentBuf {
     among(&buckets.iter().filter_map(|bucket| bucket.get_object_id("_id").ok()).collect::<Vec<_>>())
 }
 

@@ -1,12 +1,12 @@
 //! `explain`: finds one document, and asks the server the questions that decide its fate.
 
-use bson::{Bson, Document};
+use bson::{Bson, doc};
 use serde::Serialize;
 
 use super::{audit, blockers::BlockerFinder, control_facts};
 use crate::{
     audit::{Blocked, Case, Forecast, fate},
-    model::Namespace,
+    model::{Namespace, all_of},
     mongo::{Mongo, MongoError, catalog::Kind},
     policy::{Code, Config},
 };
@@ -49,14 +49,17 @@ pub async fn explain(
     }
     let (limit, shown) = (config.audit.query_timeout, |id: &Bson| id.clone().into_relaxed_extjson());
     for id in ids {
-        let document = match &mongo.look_up(namespace, id, &Document::new(), limit).await?[..] {
+        // An `_id` is not unique in a time series or across shards.
+        let find =
+            |query| mongo.first_matches(namespace, all_of([doc! { "_id": { "$eq": id } }, query]), doc! {}, 2, limit);
+        let document = match &find(doc! {}).await?[..] {
             [] => continue,
             [document] => document.clone(),
             _ => return Err(ExplainError::Ambiguous(shown(id))),
         };
         let mut matched = Vec::new();
         for query in fate::questions(&audited) {
-            if query.is_empty() || !mongo.look_up(namespace, id, &query, limit).await?.is_empty() {
+            if query.is_empty() || !find(query.clone()).await?.is_empty() {
                 matched.push(query);
             }
         }

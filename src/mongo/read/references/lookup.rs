@@ -123,7 +123,7 @@ impl Mongo {
                     is_referenced[position] = true;
                 }
             }
-            // It may have been dropped or renamed since the turn began, and would answer as if it were empty.
+            // It may have been dropped or renamed since the turn began.
             self.resolve(&reference.collection).await?;
         }
         Ok(is_referenced)

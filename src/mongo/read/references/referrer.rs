@@ -52,7 +52,7 @@ impl Mongo {
     }
 
     /// The views that lead from `collection`, outermost first, and the collection in which they end.
-    /// Fails if one of them is missing.
+    /// Fails if one of them is missing, since a query would take that for empty.
     pub(super) async fn resolve(&self, collection: &Namespace) -> Result<(Vec<Collection>, Collection), MongoError> {
         let (mut views, mut next) = (Vec::new(), collection.clone());
         for _ in 0..=MOST_NESTED_VIEWS {

@@ -20,7 +20,7 @@ use crate::{
 /// On the buckets of a time series.
 const SEE_SHARD_EXPIRY: [&str; 2] = ["listCollections", "listIndexes"];
 /// To set a collection up, and to keep documents in it.
-const FILL: [&str; 5] = ["createCollection", "createIndex", "find", "insert", "update"];
+const CREATE_AND_WRITE: [&str; 5] = ["createCollection", "createIndex", "find", "insert", "update"];
 
 pub enum Use {
     Daemon,
@@ -56,7 +56,7 @@ impl Privileges {
             role.allow(control, META, &["find"]);
             role.allow(&into.database, "", &["listCollections"]);
             // `update` is how a document with an empty timestamp is inserted unchanged.
-            role.allow(&into.database, &into.collection, &FILL);
+            role.allow(&into.database, &into.collection, &CREATE_AND_WRITE);
             role.allow(&into.database, &into.collection, &["bypassDocumentValidation", "indexStats", "listIndexes"]);
             role.actions.insert(Resource::Buckets(into.clone()), SEE_SHARD_EXPIRY.into());
             // Restores into a time series take turns, and wait for the inserts of one that was killed.
@@ -98,7 +98,7 @@ impl Privileges {
             }
             for rollup in policy.rollups.iter().filter(|_| is_daemon) {
                 for Namespace { database, collection } in [&rollup.into, &rollup.parts()] {
-                    role.allow(database, collection, &FILL);
+                    role.allow(database, collection, &CREATE_AND_WRITE);
                     role.allow(database, collection, &["collMod", "listIndexes", "remove"]);
                 }
             }
