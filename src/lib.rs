@@ -2,14 +2,14 @@
 //! metrics and archive format.
 //!
 //! A module imports only those below it in this order: `cli`, `daemon`, `http`, `retention`, `audit`, `mongo`,
-//! `archive`, `policy`, `model`.
+//! `archive`, `policy`, `model`. Only those that `main.rs` and the tests use are public.
 #![doc(hidden)]
 
-pub mod archive;
+mod archive;
 pub mod audit;
 pub mod cli;
-pub mod daemon;
-pub mod http;
+mod daemon;
+mod http;
 pub mod model;
 pub mod mongo;
 pub mod policy;

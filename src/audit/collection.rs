@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use bson::Document;
 
-use super::{
-    finding::{Finding, Severity},
-    intent::{Inert, inert},
-};
+use super::{Finding, Inert, Severity, inert};
 use crate::{
     model::{Filter, Namespace, TimeField, TimeRange},
     mongo::{
@@ -104,13 +101,7 @@ impl AuditedCollection {
         !self.assignment.policies.is_empty() || !self.ttls().is_empty() || !self.inert_ttls().is_empty()
     }
 
-    pub(super) fn finding(
-        &self,
-        code: Code,
-        severity: Severity,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Finding {
+    pub fn finding(&self, code: Code, severity: Severity, message: impl ToString, fix: impl ToString) -> Finding {
         Finding::new(code, severity, Some(self.namespace().clone()), message, fix)
     }
 }

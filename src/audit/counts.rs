@@ -3,12 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use bson::{Document, doc};
+use itertools::Itertools;
 
-use super::{
-    collection::AuditedCollection,
-    intent::rescaled,
-    ttl::{is_same_rule, wanted_ttl},
-};
+use super::{AuditedCollection, is_same_rule, rescaled, wanted_ttl};
 use crate::{
     model::{Filter, Moment, Placeholders, TimeField, all_of},
     mongo::{
@@ -153,10 +150,7 @@ fn held_part(plan: &CountPlan) -> Option<CountPlan> {
 
 /// Where TTLs overlap, a document is overdue once, and never expires only if none of them finds a date in it.
 fn shares(plans: &[CountPlan]) -> Vec<CountPlan> {
-    let overlaps = |(position, first): (usize, &CountPlan)| {
-        plans[..position].iter().any(|second| !Filter::are_disjoint(&first.probe.scope, &second.probe.scope))
-    };
-    if !plans.iter().enumerate().any(overlaps) {
+    if plans.iter().array_combinations().all(|[a, b]| Filter::are_disjoint(&b.probe.scope, &a.probe.scope)) {
         return Vec::new();
     }
     let with_time = |plan: &CountPlan, condition: Document| {

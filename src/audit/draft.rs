@@ -4,14 +4,9 @@ use std::cmp::Reverse;
 
 use bson::Bson;
 use bytesize::ByteSize;
+use itertools::Itertools;
 
-use super::{
-    facts::{Facts, Observation},
-    finding::{Finding, Severity},
-    rules::specs,
-    ttl::{is_same_filter, is_same_rule},
-    words,
-};
+use super::{Facts, Finding, Observation, Severity, is_same_filter, is_same_rule, rules::specs, words};
 use crate::{
     model::{Filter, Pattern, format_duration, may_name_position},
     mongo::catalog::{Kind, Ttl},
@@ -74,7 +69,7 @@ fn ttl_policies(facts: &Facts, names: &mut Vec<String>) -> String {
             + &format!("expiry = \"ttl\"\ntime_field = {field}\nretain = \"{retain}\"\n")
             + &filter.unwrap_or_default()
     };
-    let policies = ttls.iter().map(policy).collect::<Vec<_>>().join("\n");
+    let policies = ttls.iter().map(policy).join("\n");
     match reason_to_leave_out(facts, &ttls) {
         Some(reason) => introduction(facts) + &comment(reason) + &commented(&policies),
         None => introduction(facts) + &policies,
@@ -83,15 +78,12 @@ fn ttl_policies(facts: &Facts, names: &mut Vec<String>) -> String {
 
 fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
     let namespace = facts.audited.namespace();
-    let overlaps = |(position, ttl): (usize, &Ttl)| {
-        ttls[..position].iter().any(|other| !Filter::are_disjoint(&ttl.filter, &other.filter))
-    };
     let can_be_written = |ttl: &Ttl| {
         let is_path = Filter::parse(&serde_json::json!({ &ttl.field: 1 }).to_string()).is_ok();
         is_path && !may_name_position(&ttl.field) && ttl.field == ttl.field.trim() && reads_back(ttl, &filter_text(ttl))
     };
     let can_be_named = Pattern::escape(namespace).parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace));
-    if ttls.iter().enumerate().any(overlaps) {
+    if ttls.iter().array_combinations().any(|[a, b]| !Filter::are_disjoint(&b.filter, &a.filter)) {
         Some("These TTLs reach the same documents, and a document has one policy. Keep the one that is meant.")
     } else if doubts(facts).any(|finding| finding.severity == Severity::Critical) {
         Some("Write the retention that is meant, then uncomment this.")

@@ -2,18 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    collection::{AuditedCollection, RecordedState},
-    counts::{CountPlan, CountReason},
-    finding::Finding,
-};
+use super::{AuditedCollection, CountPlan, CountReason, Finding, RecordedState};
 use crate::{
     model::Namespace,
     mongo::{
         MongoError,
         connect::Server,
-        read::observe::Shard,
-        read::observe::{Count, Monitor, SeriesStats, Storage, TimeTally},
+        read::observe::{Count, Monitor, SeriesStats, Shard, Storage, TimeTally},
     },
 };
 

@@ -3,11 +3,7 @@
 use bson::{Document, RawBsonRef, RawDocument};
 use serde::Serialize;
 
-use super::{
-    collection::AuditedCollection,
-    ttl::{is_same_rule, wanted_ttl},
-    words::{capitalised, rough_duration, ttl_name},
-};
+use super::{AuditedCollection, capitalised, is_same_rule, rough_duration, ttl_name, wanted_ttl};
 use crate::{
     model::{Dates, Moment, TimeField, TimeFormat, format_duration, type_name, values_at},
     mongo::{
@@ -104,12 +100,10 @@ impl Case<'_> {
             Remover::Daemon => "the daemon",
             Remover::Application => "the application",
         };
+        let (ago, ahead) = (rough_duration(now.since(at)), rough_duration(at.since(now)));
         match at < now {
-            true => format!(
-                "It is overdue: it expired at {at}, {} ago, and waits for {who}.",
-                rough_duration(now.since(at))
-            ),
-            false => format!("It expires at {at}, in {}, for {who} to remove.", rough_duration(at.since(now))),
+            true => format!("It is overdue: it expired at {at}, {ago} ago, and waits for {who}."),
+            false => format!("It expires at {at}, in {ahead}, for {who} to remove."),
         }
     }
 
@@ -122,21 +116,17 @@ impl Case<'_> {
             Some(Remover::Application) => "It is under a legal hold, which does not bind the application.",
             _ => "It is under a legal hold.",
         };
-        [
+        let is_off = monitor.is_some_and(|monitor| !monitor.is_enabled);
+        let is_locked = monitor.is_some_and(|monitor| monitor.is_locked);
+        let is_capped = collection.kind == Kind::Capped;
+        let caveats = [
             self.is_held().then(|| hold.into()),
-            monitor
-                .filter(|monitor| !monitor.is_enabled)
-                .map(|_| "The TTL monitor is disabled, and removes nothing until it is enabled.".into()),
-            monitor
-                .filter(|monitor| monitor.is_locked)
-                .map(|_| "The server is under fsyncLock, which stops the TTL monitor.".into()),
+            is_off.then(|| "The TTL monitor is disabled, and removes nothing until it is enabled.".into()),
+            is_locked.then(|| "The server is under fsyncLock, which stops the TTL monitor.".into()),
             span.map(|span| format!("A time series expires by whole buckets, so it can stay up to {span} longer.")),
-            (collection.kind == Kind::Capped)
-                .then(|| "The collection is capped: newer documents can push it out at any time.".into()),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+            is_capped.then(|| "The collection is capped: newer documents can push it out at any time.".into()),
+        ];
+        caveats.into_iter().flatten().collect()
     }
 
     fn under_ttl(&self, ttl: &Ttl) -> Effect {
@@ -217,10 +207,8 @@ impl Case<'_> {
             (claims > 1, "two policies overlap here"),
         ];
         let lasting = self.blockers.iter().find(|blocked| blocked.policy == policy.name && blocked.is_lasting);
-        of_document
-            .into_iter()
-            .find_map(|(applies, obstacle)| applies.then_some(obstacle))
-            .or(lasting.map(|blocked| &*blocked.why))
+        let own = of_document.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle));
+        own.or(lasting.map(|blocked| &*blocked.why))
     }
 
     fn is_held(&self) -> bool {

@@ -10,8 +10,9 @@ use crate::{
     policy::Code,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Severity {
     Info,
     Warning,
@@ -24,12 +25,7 @@ impl Severity {
     pub const ALL: [Self; 4] = [Self::Info, Self::Warning, Self::Error, Self::Critical];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Info => "info",
-            Self::Warning => "warning",
-            Self::Error => "error",
-            Self::Critical => "critical",
-        }
+        self.into()
     }
 }
 
@@ -59,14 +55,8 @@ pub struct Evidence {
 }
 
 impl Finding {
-    pub fn new(
-        code: Code,
-        severity: Severity,
-        namespace: Option<Namespace>,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self { code, severity, namespace, message: message.into(), fix: fix.into(), evidence: None }
+    pub fn new(code: Code, severity: Severity, on: Option<Namespace>, text: impl ToString, fix: impl ToString) -> Self {
+        Self { code, severity, namespace: on, message: text.to_string(), fix: fix.to_string(), evidence: None }
     }
 
     /// Whether the fix is for mongosh, rather than advice in words.

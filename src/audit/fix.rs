@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use bson::{Bson, Document};
 
-use super::{
-    collection::AuditedCollection,
-    ttl::{Way, spare_name, way_to},
-    words::{self, PLACEHOLDER},
-};
+use super::{AuditedCollection, PLACEHOLDER, Way, spare_name, way_to, words};
 use crate::{
     model::{Namespace, collection, one_line, quote, shell},
     mongo::{

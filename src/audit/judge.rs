@@ -3,10 +3,8 @@
 use std::{cmp::Reverse, time::Duration};
 
 use super::{
-    counts::CountPlan,
-    facts::{ControlFacts, Facts, Observation},
-    finding::{Finding, Severity},
-    report::{Ages, CollectionReport, Held, Report, ShardReport, Uncovered},
+    Ages, CollectionReport, ControlFacts, CountPlan, Facts, Finding, Held, Observation, Report, Severity, ShardReport,
+    Uncovered,
     rules::{cap, coverage, documents, drift, gridfs, monitor, overdue, placeholders, series, shards, specs},
 };
 use crate::{
@@ -46,7 +44,8 @@ pub fn judge(config: &Config, control: &ControlFacts, observation: &Observation)
     }));
     findings.extend(control.findings.iter().cloned());
 
-    let mut report = Report { collections, uncovered, monitor, shards, ..Report::empty(observation.server.now) };
+    let observed_at = observation.server.now;
+    let mut report = Report { observed_at, collections, uncovered, monitor, shards, ..Report::default() };
     for finding in findings {
         report.add(finding, &config.waivers);
     }
@@ -100,16 +99,12 @@ fn summary(facts: &Facts) -> CollectionReport {
     // While policies clash, it is undecided which retention a document has.
     let is_known = audited.assignment.clash.is_none() && facts.failure.is_none() && facts.totalled().next().is_some();
     let tallies = || facts.totalled().map(|(_, tally)| tally);
+    let ages = facts.totalled().chain(facts.surveyed()).map(|(plan, tally)| overdue::age(plan, tally));
     CollectionReport {
         policies: policies.iter().map(|policy| policy.name.clone()).collect(),
         retention: of_policies.chain(of_ttls).chain(inert).collect(),
         overdue: is_known.then(|| tallies().map(|tally| tally.overdue.size).sum()),
-        oldest_overdue_age: facts
-            .totalled()
-            .chain(facts.surveyed())
-            .map(|(plan, tally)| overdue::age(plan, tally))
-            .max()
-            .filter(|_| is_known),
+        oldest_overdue_age: ages.max().filter(|_| is_known),
         never_expiring: is_known.then(|| facts.totalled().map(|(plan, tally)| never_expiring(plan, tally)).sum()),
         storage: facts.storage,
         ages: Ages {

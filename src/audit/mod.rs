@@ -35,3 +35,9 @@ pub use self::{
     trend::Trend,
     words::rough_duration,
 };
+use self::{
+    intent::{DAY, Inert, OPTION, inert, rescaled},
+    report::{Ages, Backlog, Held},
+    ttl::{Way, is_same_filter, is_same_rule, is_within, spare_name, wanted_ttl, way_to},
+    words::{PLACEHOLDER, agree, capitalised, documents, documents_have, scope, ttl_name},
+};

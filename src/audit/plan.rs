@@ -8,9 +8,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    facts::{Facts, Observation},
-    finding::Severity,
-    fix,
+    Facts, Observation, Severity, fix,
     rules::{coverage, series},
     steps::{self, Action, IndexChange},
     words,
@@ -25,7 +23,7 @@ pub const ID_DIGITS: usize = 16;
 /// Time alone makes more documents due. Up to twice as many and this many more is still the plan that was agreed to.
 const NATURAL_GROWTH: u64 = 100;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Plan {
     /// A digest of the steps, and of the collections and policies that they follow from. Counts are no part of it.
     pub id: String,
@@ -180,15 +178,7 @@ pub struct AgreedStep {
 }
 
 pub fn plan(config: &Config, observation: &Observation) -> Plan {
-    let mut plan = Plan {
-        id: String::new(),
-        planned_at: observation.server.now,
-        steps: Vec::new(),
-        managed: Vec::new(),
-        obstacles: Vec::new(),
-        unreadable: Vec::new(),
-        notes: Vec::new(),
-    };
+    let mut plan = Plan { planned_at: observation.server.now, ..Plan::default() };
     for finding in coverage::of_server(config, observation) {
         let remark = Remark { namespace: finding.namespace, message: finding.message };
         match finding.code {
@@ -215,9 +205,8 @@ impl Plan {
         }
         let policies = &audited.assignment.policies;
         let managed = policies.iter().filter(|policy| policy.expiry() == Expiry::Managed);
-        self.managed.extend(
-            managed.map(|policy| Workload::new(audited.namespace(), policy, facts.past_retention(&policy.name))),
-        );
+        let workload = |policy: &Policy| Workload::new(audited.namespace(), policy, facts.past_retention(&policy.name));
+        self.managed.extend(managed.map(|policy| workload(policy)));
         let mut changes = steps::changes(audited);
         changes.needed.extend(coarsening(config, facts));
         self.obstacles.extend(changes.obstacles.into_iter().map(remark));
@@ -252,10 +241,8 @@ impl Plan {
                 Some(now) if now.count > 0 => words::documents(now),
                 _ => "an unknown number of documents".into(),
             };
-            Some(format!(
-                "{now} of {} would now expire at once, where the plan said {before}",
-                step.namespace.escaped()
-            ))
+            let name = step.namespace.escaped();
+            Some(format!("{now} of {name} would now expire at once, where the plan said {before}"))
         })
     }
 }
@@ -274,13 +261,10 @@ fn coarsening(config: &Config, facts: &Facts) -> Option<IndexChange> {
 fn step(facts: &Facts, change: IndexChange) -> Step {
     let (audited, IndexChange { policy, action }) = (&facts.audited, change);
     let due = facts.past_retention(&policy);
-    let outlives_policies = |filter| {
-        let mut policies = audited.assignment.policies.iter();
-        !policies.any(|policy| Filter::implies(filter, &policy.query()))
-    };
+    let is_covered = |filter| audited.assignment.policies.iter().any(|policy| Filter::implies(filter, &policy.query()));
     let (expires_at_once, effect) = match &action {
         action if action.removes_more().is_some() => (due, fix::effect_of_ttl(audited, facts.tally_of(&policy))),
-        Action::SwitchOff(ttl) if outlives_policies(&ttl.filter) => {
+        Action::SwitchOff(ttl) if !is_covered(&ttl.filter) => {
             (Some(Count::default()), "Documents outside the policies' filters stop expiring too.".into())
         }
         _ => (Some(Count::default()), String::new()),

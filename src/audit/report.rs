@@ -4,17 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Serialize, Serializer};
 
-use super::finding::{Finding, Severity};
+use super::Finding;
 use crate::{
     model::{Moment, Namespace, TimeRange},
-    mongo::{
-        read::observe::Shard,
-        read::observe::{Count, Monitor, Storage},
-    },
+    mongo::read::observe::{Count, Monitor, Shard, Storage},
     policy::Waiver,
 };
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     /// By the server's clock.
     pub observed_at: Moment,
@@ -66,26 +63,10 @@ pub struct Uncovered {
 }
 
 impl Report {
-    pub fn empty(observed_at: Moment) -> Self {
-        Self {
-            observed_at,
-            collections: Vec::new(),
-            findings: Vec::new(),
-            waived: Vec::new(),
-            uncovered: Vec::new(),
-            monitor: None,
-            shards: Vec::new(),
-        }
-    }
-
     /// Of each collection that has any.
     pub fn worst_findings(&self) -> BTreeMap<&Namespace, &Finding> {
         // Findings are sorted worst first, and in a map the last entry wins.
         self.findings.iter().rev().filter_map(|finding| Some((finding.namespace.as_ref()?, finding))).collect()
-    }
-
-    pub fn worst(&self) -> Option<Severity> {
-        self.findings.iter().map(|finding| finding.severity).max()
     }
 
     /// Adds a finding, as waived if a waiver holds.
@@ -108,7 +89,7 @@ impl Report {
 }
 
 /// A figure is `None` where it is unknown or does not apply.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct CollectionReport {
     pub namespace: Namespace,
     pub policies: Vec<String>,
@@ -165,17 +146,7 @@ pub struct Held {
 
 impl CollectionReport {
     pub fn unknown(namespace: Namespace) -> Self {
-        Self {
-            namespace,
-            policies: Vec::new(),
-            retention: Vec::new(),
-            overdue: None,
-            oldest_overdue_age: None,
-            never_expiring: None,
-            storage: None,
-            backlog: None,
-            ages: Ages::default(),
-        }
+        Self { namespace, ..Self::default() }
     }
 }
 

@@ -5,14 +5,12 @@
 
 use std::{fmt, time::Duration};
 
-use bson::{Bson, Document, doc};
+use bson::{Document, doc};
 
 use super::{
-    collection::AuditedCollection,
-    fix,
+    AuditedCollection, Way, capitalised, fix, is_same_rule, is_within,
     rules::series::{self, Granularity},
-    ttl::{Way, is_same_rule, is_within, spare_name, wanted_ttl, way_to},
-    words::{capitalised, ttl_name},
+    scope, spare_name, ttl_name, wanted_ttl, way_to,
 };
 use crate::{
     model::{Namespace, format_duration},
@@ -25,23 +23,17 @@ pub enum Action {
     /// Stops a TTL and keeps its index.
     SwitchOff(Ttl),
     /// `from` is `None` where there is no TTL yet.
-    SetTtl {
-        ttl: Ttl,
-        from: Option<Duration>,
-    },
-    CreateTtlIndex {
-        ttl: Ttl,
-        index: Index,
-    },
+    SetTtl { ttl: Ttl, from: Option<Duration> },
+    /// Builds `index`, which carries `ttl`.
+    CreateTtlIndex { ttl: Ttl, index: Index },
+    /// Builds an index with no TTL.
     CreateTimeIndex(Index),
+    /// Makes the index of this name visible to queries.
     Unhide(String),
     /// Builds a TTL index on the shards that lack it, and switches it off on all.
     SpreadIndex(Index),
     /// `bucketing` is what `collMod` takes.
-    Coarsen {
-        to: Granularity,
-        bucketing: Document,
-    },
+    Coarsen { to: Granularity, bucketing: Document },
 }
 
 /// An action, and the policy that asks for it.
@@ -87,11 +79,8 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rule = |ttl: &Ttl| {
-            let rule = format!("{} after `{}`", format_duration(ttl.after), ttl.field);
-            match ttl.filter.is_empty() {
-                true => rule,
-                false => format!("{rule}, for {}", Bson::from(&ttl.filter).into_relaxed_extjson()),
-            }
+            let scope = if ttl.filter.is_empty() { String::new() } else { format!(", for {}", scope(&ttl.filter)) };
+            format!("{} after `{}`{scope}", format_duration(ttl.after), ttl.field)
         };
         match self {
             Self::SwitchOff(ttl) => write!(f, "Switch off {} ({}).", ttl_name(ttl), rule(ttl)),
@@ -184,12 +173,10 @@ impl StepPlanner {
             for part in &mut self.audited.spread.parts {
                 let is_rival = |own: &&Index| own.name() == index.name() || own.covers_the_same_as(index);
                 if let Some(rival) = part.indexes.iter().find(is_rival).filter(|_| !part.has(index)) {
+                    let (rival, shard, name) = (rival.name(), &part.shard, index.name());
                     return Err(format!(
-                        "The index `{}` on shard `{}` stands where other shards have a different one, `{}`. Drop one \
-                         of the two through mongos.",
-                        rival.name(),
-                        part.shard,
-                        index.name()
+                        "The index `{rival}` on shard `{shard}` stands where other shards have a different one, \
+                         `{name}`. Drop one of the two through mongos."
                     ));
                 }
                 part.indexes.push(index.clone());

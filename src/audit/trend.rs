@@ -5,11 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    report::{Backlog, Heading, Report},
-    rules::monitor,
-    words::rough_duration,
-};
+use super::{Backlog, Heading, Report, rough_duration, rules::monitor};
 use crate::{
     model::{Moment, Namespace},
     mongo::read::observe::Count,
@@ -120,7 +116,8 @@ mod tests {
         let mut report = Report {
             collections: vec![collection],
             monitor: Some(Monitor { is_enabled: true, sleep, passes, uptime: sleep, is_locked: false }),
-            ..Report::empty(Moment::from_millis(minute * 60_000))
+            observed_at: Moment::from_millis(minute * 60_000),
+            ..Report::default()
         };
         trend.observe(&mut report, &[]);
         report

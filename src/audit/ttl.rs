@@ -1,8 +1,8 @@
 //! Reasoning about TTLs: which one a policy asks for, whether two reach the same documents, and how to get one.
 
-use bson::{Bson, Document};
+use bson::{Bson, Document, bson};
 
-use super::collection::AuditedCollection;
+use super::AuditedCollection;
 use crate::{
     model::Filter,
     mongo::{
@@ -26,15 +26,9 @@ pub fn is_same_rule(a: &Ttl, b: &Ttl) -> bool {
 /// Whether every document with a date in `field` that `narrow` matches is one that `wide` matches.
 pub fn is_within(field: &str, narrow: &Document, wide: &Document) -> bool {
     // TTL needs a date there anyway, so a filter that asks for one narrows nothing.
-    let essence = |filter: &Document| {
-        let needless =
-            [bson::bson!({ "$exists": true }), bson::bson!({ "$type": "date" }), bson::bson!({ "$type": 9 })];
-        filter
-            .clone()
-            .into_iter()
-            .filter(|(key, value)| key != field || !needless.contains(value))
-            .collect::<Document>()
-    };
+    let needless = [bson!({ "$exists": true }), bson!({ "$type": "date" }), bson!({ "$type": 9 })];
+    let narrows = |(key, value): &(String, Bson)| key != field || !needless.contains(value);
+    let essence = |filter: &Document| filter.clone().into_iter().filter(narrows).collect::<Document>();
     let (narrow, wide) = (essence(narrow), essence(wide));
     narrow == wide || Filter::implies(&narrow, &wide)
 }
@@ -47,9 +41,8 @@ pub fn is_same_filter(field: &str, a: &Document, b: &Document) -> bool {
 pub enum Way {
     /// `collMod` on this index, or on the collection's own option.
     Change(Option<String>),
-    Create {
-        direction: i32,
-    },
+    /// A new index, ascending (1) or descending (-1).
+    Create { direction: i32 },
 }
 
 pub fn way_to(audited: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static str> {
@@ -58,18 +51,13 @@ pub fn way_to(audited: &AuditedCollection, wanted: &Ttl) -> Result<Way, &'static
     if is_own_field && wanted.filter.is_empty() {
         return Ok(Way::Change(None));
     }
+    let is_series = kind == Kind::TimeSeries;
+    let is_by_meta = names_only(&wanted.filter, audited.collection.meta_field().unwrap_or_default());
     let obstacles = [
         (kind == Kind::Capped && version < Version(8, 0), "TTL works on a capped collection only from MongoDB 8.0"),
-        (kind == Kind::TimeSeries && !is_own_field, "a time series expires only by its own time field"),
-        (
-            kind == Kind::TimeSeries && version < Version(7, 0),
-            "a time series takes a partial TTL only from MongoDB 7.0",
-        ),
-        (
-            kind == Kind::TimeSeries
-                && !names_only(&wanted.filter, audited.collection.meta_field().unwrap_or_default()),
-            "the partial TTL of a time series can filter only on its metadata",
-        ),
+        (is_series && !is_own_field, "a time series expires only by its own time field"),
+        (is_series && version < Version(7, 0), "a time series takes a partial TTL only from MongoDB 7.0"),
+        (is_series && !is_by_meta, "the partial TTL of a time series can filter only on its metadata"),
         (wanted.field == "_id", "`_id` cannot have a TTL index"),
         (!suits_partial_index(&wanted.filter, version), "a partial index cannot have this filter"),
     ];

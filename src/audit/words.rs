@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bson::{Bson, Document};
+
 use crate::mongo::{MongoError, catalog::Ttl, read::observe::Count};
 
 pub const PLACEHOLDER: &str = "a date that stands for \"not set\", such as year 1 or 1970-01-01";
@@ -27,6 +29,11 @@ pub fn ttl_name(ttl: &Ttl) -> String {
         Some(name) => format!("the TTL index `{name}`"),
         None => "the collection's expireAfterSeconds".into(),
     }
+}
+
+/// The documents that a filter reaches.
+pub fn scope(filter: &Document) -> String {
+    if filter.is_empty() { "all documents".into() } else { Bson::from(filter).into_relaxed_extjson().to_string() }
 }
 
 /// `None` stands for the list of databases itself.

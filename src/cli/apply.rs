@@ -5,9 +5,11 @@ use std::{
     path::Path,
 };
 
+use itertools::Itertools;
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Exit, Failure, ReasonOption, ReportOptions, connect, output::confirm, plan, wrap};
+use super::{Exit, Failure, ReasonOption, ReportOptions, confirm, connect, plan, wrap};
 use crate::{
     audit::{Agreed, ID_DIGITS, Plan, Remark, Step},
     policy::read_text,
@@ -29,15 +31,6 @@ pub struct ApplyArgs {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
-}
-
-#[derive(Serialize)]
-struct ApplyReport<'a> {
-    id: &'a str,
-    steps: Vec<TakenStep<'a>>,
-    obstacles: &'a [Remark],
-    unreadable: &'a [Remark],
-    notes: &'a [Remark],
 }
 
 #[derive(Serialize)]
@@ -68,15 +61,11 @@ pub async fn run(args: &ApplyArgs) -> Result<Exit, Failure> {
     let (outcomes, note) = retention::apply(&mongo, &config, &plan, &args.reason.text, announce).await;
     plan.notes.extend(note.map(|message| Remark { namespace: None, message }));
     let is_done = outcomes.iter().all(|outcome| *outcome == StepOutcome::Done);
-    let report = ApplyReport {
-        id: &plan.id,
-        steps: plan.steps.iter().zip(outcomes).map(|(step, outcome)| TakenStep { step, outcome }).collect(),
-        obstacles: &plan.obstacles,
-        unreadable: &plan.unreadable,
-        notes: &plan.notes,
-    };
-    let printed = args.options.format.print(&report, |report| as_text(&plan, report));
-    if !is_done || !plan.obstacles.is_empty() || !plan.unreadable.is_empty() {
+    let steps = plan.steps.iter().zip(outcomes).map(|(step, outcome)| TakenStep { step, outcome }).collect_vec();
+    let Plan { id, obstacles, unreadable, notes, .. } = &plan;
+    let report = json!({ "id": id, "steps": steps, "obstacles": obstacles, "unreadable": unreadable, "notes": notes });
+    let printed = args.options.format.print(&report, || as_text(&plan, &steps));
+    if !is_done || !obstacles.is_empty() || !unreadable.is_empty() {
         return Err(Failure::incomplete("the server does not match the policy file yet; the report says what is left"));
     }
     printed?;
@@ -101,11 +90,11 @@ fn refuse_if_stale(plan: &Plan, agreed: &Agreed) -> Result<(), Failure> {
     Err(Failure::incomplete(format!("the plan is stale: {cause}. Nothing was changed; run `retentiond plan` again")))
 }
 
-fn as_text(plan: &Plan, report: &ApplyReport<'_>) -> String {
-    if report.steps.is_empty() {
+fn as_text(plan: &Plan, taken: &[TakenStep<'_>]) -> String {
+    if taken.is_empty() {
         return plan::render(plan);
     }
-    let steps = report.steps.iter().map(|TakenStep { step, outcome }| {
+    let steps = taken.iter().map(|TakenStep { step, outcome }| {
         let (label, reason) = match outcome {
             StepOutcome::Done => return plan::section("DONE", &plan::place(step), &step.description),
             StepOutcome::Refused(reason) => ("REFUSED", reason),
@@ -114,7 +103,7 @@ fn as_text(plan: &Plan, report: &ApplyReport<'_>) -> String {
         };
         plan::section(label, &plan::place(step), &step.action.to_string()) + &wrap(reason, "  Why: ", "       ")
     });
-    let done = report.steps.iter().filter(|taken| taken.outcome == StepOutcome::Done).count();
-    let verdict = format!("Plan {}: {done} of {} done.\n", report.id, report.steps.len());
-    steps.chain(plan::remarks(plan)).chain([verdict]).collect::<Vec<_>>().join("\n")
+    let done = taken.iter().filter(|taken| taken.outcome == StepOutcome::Done).count();
+    let verdict = format!("Plan {}: {done} of {} done.\n", plan.id, taken.len());
+    steps.chain(plan::remarks(plan)).chain([verdict]).join("\n")
 }

@@ -1,8 +1,8 @@
 //! `approve`: accepts a policy that deletes or prunes more than the one before it.
 
-use serde::Serialize;
+use serde_json::json;
 
-use super::{Exit, Failure, ReasonOption, ReportOptions, connect, line, output::confirm};
+use super::{Exit, Failure, ReasonOption, ReportOptions, confirm, connect, line};
 use crate::{
     model::Namespace,
     retention::{Approval, HoldView, Operator, pending_approvals},
@@ -30,13 +30,6 @@ pub struct ApproveArgs {
     adopt_archive: bool,
 }
 
-#[derive(Serialize)]
-struct ApproveReport<'a> {
-    approvals: &'a [Approval],
-    /// Holds that the control database has lost, and that approving puts back.
-    lost_holds: Vec<HoldView>,
-}
-
 pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
     let config = args.options.config.load()?;
     if let Some(name) = args.policy.as_ref().filter(|name| config.policies.iter().all(|policy| policy.name != **name)) {
@@ -56,11 +49,9 @@ pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
         args.policy.as_ref().is_none_or(|name| *name == approval.policy)
             && args.collection.as_ref().is_none_or(|namespace| *namespace == approval.namespace)
     });
-    let report = ApproveReport {
-        approvals: &pending.approvals,
-        lost_holds: pending.lost_holds.iter().flatten().map(HoldView::from).collect(),
-    };
-    args.options.format.print(&report, describe).map_err(Failure::incomplete)?;
+    let lost_holds: Vec<HoldView> = pending.lost_holds.iter().flatten().map(HoldView::from).collect();
+    let report = json!({ "approvals": pending.approvals, "lost_holds": lost_holds });
+    args.options.format.print(&report, || describe(&pending.approvals, &lost_holds)).map_err(Failure::incomplete)?;
     if let Some(damage) = pending.lost_holds.iter().find_map(|lost| lost.as_ref().err()) {
         return Err(Failure::incomplete(format!(
             "the copy of a lost hold cannot be read: {damage}; add that hold again, remove the file, and run this again"
@@ -81,17 +72,17 @@ pub async fn run(args: &ApproveArgs) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
-fn describe(report: &ApproveReport<'_>) -> String {
+fn describe(approvals: &[Approval], lost_holds: &[HoldView]) -> String {
     let one = |approval: &Approval| {
         let changes = approval.changes.iter().map(|change| line(&format!("  - {change}")));
         let blockers = approval.blocked_by.iter().map(|why| line(&format!("  Deletion is BLOCKED: {why}")));
         line(&format!("{}: the policy `{}` {}", approval.namespace, approval.policy, approval.effect()))
             + &changes.chain(blockers).collect::<String>()
     };
-    let lost = report.lost_holds.iter().map(|HoldView { name, collections, .. }| {
+    let lost = lost_holds.iter().map(|HoldView { name, collections, .. }| {
         let on = collections.join(", ");
         line(&format!("The hold {name:?} on {on} is missing from the control database, and is restored"))
     });
-    let text: String = lost.chain(report.approvals.iter().map(one)).collect();
+    let text: String = lost.chain(approvals.iter().map(one)).collect();
     if text.is_empty() { "Nothing waits for approval.".into() } else { text }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Exit, Failure, FormatOption, SourceOption, audit_text, connect, output::Format};
+use super::{Exit, Failure, Format, FormatOption, SourceOption, audit_text, connect};
 use crate::{audit::Severity, http, retention::audit};
 
 #[derive(clap::Args)]
@@ -51,11 +51,11 @@ pub async fn run(args: &AuditArgs) -> Result<Exit, Failure> {
     let mongo = connect(&config).await?;
     let report = audit(&mongo, &config).await?;
     let printed = match args.format {
-        ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, audit_text::render),
-        ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, audit_text::render),
+        ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, || audit_text::render(&report)),
+        ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, || audit_text::render(&report)),
         ReportFormat::Html => writeln!(io::stdout(), "{}", http::report_file(&report)),
     };
-    let fails = report.worst().is_some_and(|worst| args.fail_on.is_reached_by(worst));
+    let fails = report.findings.iter().any(|finding| args.fail_on.is_reached_by(finding.severity));
     let exit = if fails { Exit::Findings } else { Exit::Fine };
     exit.after(printed)
 }

@@ -3,8 +3,9 @@
 use std::{cmp::Reverse, time::Duration};
 
 use bytesize::ByteSize;
+use itertools::Itertools;
 
-use super::output::{printable, table, wrap};
+use super::{printable, table, wrap};
 use crate::{
     audit::{CollectionReport, Finding, Report, Severity, ShardReport, Uncovered, Waived, rough_duration},
     mongo::read::observe::{Count, Storage},
@@ -20,17 +21,11 @@ const INDENT: &str = "  ";
 
 pub fn render(report: &Report) -> String {
     let mut sections = Vec::new();
-    if !report.collections.is_empty() {
-        sections.push(collections(report));
-    }
-    if !report.shards.is_empty() {
-        sections.push(shards(&report.shards));
-    }
+    sections.extend((!report.collections.is_empty()).then(|| collections(report)));
+    sections.extend((!report.shards.is_empty()).then(|| shards(&report.shards)));
     sections.extend(listed(report).map(finding));
     sections.extend(report.waived.iter().filter(|waived| waived.finding.code != Code::Uncovered).map(waived));
-    if !report.uncovered.is_empty() {
-        sections.push(uncovered(&report.uncovered));
-    }
+    sections.extend((!report.uncovered.is_empty()).then(|| uncovered(&report.uncovered)));
     sections.push(verdict(report));
     sections.join("\n")
 }
@@ -93,20 +88,13 @@ fn collections(report: &Report) -> String {
         + &rest(report.collections.len() - shown.len(), "with no finding")
 }
 
-/// A table in which a name that is too long has a line to itself, above its figures.
-fn named_table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-    name_width: usize,
-) -> String {
-    let mut long_names = vec![None];
-    let rows: Vec<[String; N]> = rows
-        .map(|mut row| {
-            let is_long = textwrap::core::display_width(&printable(&row[0])) > name_width;
-            long_names.push(is_long.then(|| printable(&std::mem::take(&mut row[0])) + "\n"));
-            row
-        })
-        .collect();
+/// A table in which a name that is longer than `width` has a line to itself, above its figures.
+fn named_table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>, width: usize) -> String {
+    let (mut rows, mut long_names) = (rows.collect_vec(), vec![None]);
+    for row in &mut rows {
+        let is_long = textwrap::core::display_width(&printable(&row[0])) > width;
+        long_names.push(is_long.then(|| printable(&std::mem::take(&mut row[0])) + "\n"));
+    }
     table(header, rows).lines().zip(long_names).map(|(line, name)| name.unwrap_or_default() + line + "\n").collect()
 }
 
@@ -124,8 +112,7 @@ fn finding(finding: &Finding) -> String {
     let mut text = heading(finding.severity.name(), finding);
     text += &wrap(&finding.message, INDENT, INDENT);
     if let Some(evidence) = finding.evidence.as_ref().filter(|evidence| !evidence.example_ids.is_empty()) {
-        let ids: Vec<String> = evidence.example_ids.iter().map(ToString::to_string).collect();
-        text += &wrap(&ids.join(", "), "  Example _ids: ", "    ");
+        text += &wrap(&evidence.example_ids.iter().join(", "), "  Example _ids: ", "    ");
     }
     if !finding.has_script() {
         return text + &wrap(&finding.fix, "  Fix: ", "       ");
@@ -145,11 +132,8 @@ fn verdict(report: &Report) -> String {
         let is_plural = count > 1 && matches!(severity, Severity::Warning | Severity::Error);
         (count > 0).then(|| format!("{count} {}{}", severity.name(), if is_plural { "s" } else { "" }))
     };
-    let tallies: Vec<String> = Severity::ALL.iter().rev().filter_map(tally).collect();
+    let tallies = Severity::ALL.iter().rev().filter_map(tally).join(", ");
+    let tallies = if tallies.is_empty() { "no findings" } else { &tallies };
     let audited = report.collections.len();
-    format!(
-        "Audited {audited} collection{} with a policy or a TTL: {}.\n",
-        if audited == 1 { "" } else { "s" },
-        if tallies.is_empty() { "no findings".into() } else { tallies.join(", ") }
-    )
+    format!("Audited {audited} collection{} with a policy or a TTL: {tallies}.\n", if audited == 1 { "" } else { "s" })
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Serialize;
+use serde_json::json;
 
 use super::{Exit, Failure, ReportOptions, line, table};
 use crate::{
@@ -15,13 +17,6 @@ use crate::{
     policy::{Config, Expiry, Policy},
     retention::Refusal,
 };
-
-#[derive(Serialize)]
-struct CheckReport {
-    valid: bool,
-    policies: Vec<CheckRow>,
-    warnings: Vec<String>,
-}
 
 #[derive(Serialize)]
 pub struct CheckRow {
@@ -78,7 +73,7 @@ fn obstacle(config: &Config, policy: &Policy, pattern: &Pattern) -> Option<(Obst
 }
 
 impl CheckRow {
-    pub fn new(policy: &Policy) -> Self {
+    pub fn new(policy: &Policy, is_approved_to_prune: bool) -> Self {
         Self {
             name: policy.name.clone(),
             collections: policy.collections.iter().map(ToString::to_string).collect(),
@@ -91,12 +86,8 @@ impl CheckRow {
             archive_retain: policy.archive_retain().map(format_duration),
             obstacle: None,
             has_exceptions: false,
-            is_approved_to_prune: false,
+            is_approved_to_prune,
         }
-    }
-
-    pub fn approved_to_prune(self, is_approved_to_prune: bool) -> Self {
-        Self { is_approved_to_prune, ..self }
     }
 
     /// `obstacles` has an entry for each of its patterns.
@@ -135,21 +126,16 @@ pub fn run(args: &ReportOptions) -> Result<Exit, Failure> {
         .map_err(|error| Failure::usage(format!("{}: {error}", config.uri.place)))?;
     config.archives.values().try_for_each(|archive| Store::check(archive))?;
     config.daemon.read_token()?;
-    let (mut policies, mut warnings) = (Vec::new(), uri_warnings);
+    let (mut policies, mut of_policies) = (Vec::new(), Vec::new());
     for policy in &config.policies {
         let obstacles: Vec<_> = policy.collections.iter().map(|pattern| obstacle(&config, policy, pattern)).collect();
-        policies.push(CheckRow::new(policy).facing(&obstacles));
-        for (_, warning) in obstacles.into_iter().flatten() {
-            if !warnings.contains(&warning) {
-                warnings.push(warning);
-            }
-        }
+        policies.push(CheckRow::new(policy, false).facing(&obstacles));
+        of_policies.extend(obstacles.into_iter().flatten().map(|(_, warning)| warning));
     }
-    let report = CheckReport { valid: true, policies, warnings };
-    args.format.print(&report, |report| {
-        let mut text = String::from("The policy file is valid.\n");
-        text += &policy_table(&report.policies);
-        text.extend(report.warnings.iter().map(|warning| line(&format!("warning: {warning}"))));
+    let warnings = uri_warnings.into_iter().chain(of_policies.into_iter().unique()).collect_vec();
+    args.format.print(&json!({ "valid": true, "policies": policies, "warnings": warnings }), || {
+        let mut text = format!("The policy file is valid.\n{}", policy_table(&policies));
+        text.extend(warnings.iter().map(|warning| line(&format!("warning: {warning}"))));
         if config.policies.iter().any(|policy| policy.has_work()) {
             text += "This check reads only the file. `retentiond plan` shows what the daemon would do on the server.";
         }

@@ -31,7 +31,8 @@ pub async fn run(args: &ExplainArgs) -> Result<Exit, Failure> {
             ExplainError::View(_) => Failure::usage(error),
             other => Failure::incomplete(other),
         })?;
-    args.format.print(&explanation, |Explanation { namespace, id, fate }| {
+    args.format.print(&explanation, || {
+        let Explanation { namespace, id, fate } = &explanation;
         let reasons: String = fate.reasons.iter().map(|reason| wrap(reason, "  - ", "    ")).collect();
         format!("{}  _id {id}\n{}{reasons}", printable(&namespace.to_string()), wrap(&fate.summary, "", ""))
     })?;

@@ -1,6 +1,8 @@
 //! `hold`: legal holds, which keep matching documents from deletion.
 
+use itertools::Itertools;
 use serde::Serialize;
+use serde_json::json;
 
 use super::{ConfigOption, Exit, Failure, ReportOptions, line, not_blank, say, table};
 use crate::{
@@ -54,11 +56,6 @@ pub struct HoldOptions {
 }
 
 #[derive(Serialize)]
-struct Holds {
-    holds: Vec<HoldRow>,
-}
-
-#[derive(Serialize)]
 struct HoldRow {
     #[serde(flatten)]
     hold: HoldView,
@@ -86,8 +83,8 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
                 let condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
                 HoldRow { hold: (&hold).into(), matches, condition }
             };
-            let holds = list_holds(&mongo, &config).await?.into_iter().map(row).collect();
-            format.print(&Holds { holds }, describe)?;
+            let holds = list_holds(&mongo, &config).await?.into_iter().map(row).collect_vec();
+            format.print(&json!({ "holds": holds }), || describe(&holds))?;
             require_no_lost_holds(&mongo, &config).await?;
         }
         HoldCommand::Dismiss { hold: HoldOptions { name, reason, config }, collection } => {
@@ -110,7 +107,7 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
     Ok(Exit::Fine)
 }
 
-fn describe(Holds { holds }: &Holds) -> String {
+fn describe(holds: &[HoldRow]) -> String {
     if holds.is_empty() {
         return "No holds.".into();
     }
@@ -122,14 +119,11 @@ fn describe(Holds { holds }: &Holds) -> String {
     let mut notes = Vec::new();
     for HoldRow { hold: HoldView { name, also_covers, in_doubt, .. }, matches, .. } in holds {
         let is_certain = |name: &&Namespace| in_doubt.iter().all(|doubt| doubt.namespace != **name);
-        let others: Vec<String> = also_covers.iter().filter(is_certain).map(ToString::to_string).collect();
+        let others = also_covers.iter().filter(is_certain).join(", ");
+        notes.extend((!others.is_empty()).then(|| format!("{name} also covers {others}, through a rename")));
         let fix = "If it never had a name that the hold matches, run `retentiond hold dismiss`";
-        notes.extend(
-            (!others.is_empty()).then(|| format!("{name} also covers {}, through a rename", others.join(", "))),
-        );
-        notes.extend(
-            in_doubt.iter().map(|one| format!("{name} also covers {}, in doubt: {}. {fix}", one.namespace, one.cause)),
-        );
+        let doubts = in_doubt.iter().map(|one| format!("{}, in doubt: {}", one.namespace, one.cause));
+        notes.extend(doubts.map(|doubt| format!("{name} also covers {doubt}. {fix}")));
         notes.extend(matches.mistyped.iter().map(|cause| format!("a value of {name} matches nothing: {cause}")));
         notes.extend(matches.unmatched.iter().map(|cause| format!("{name} matches nothing: {cause}")));
     }
@@ -141,7 +135,7 @@ fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(
     let Placed { collections, braked, matches, exposures, failures } = placed;
     let listed = |names: &[Namespace]| match names {
         [] => "no collection that exists now".to_owned(),
-        few if few.len() <= MOST_NAMED => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        few if few.len() <= MOST_NAMED => few.iter().join(", "),
         many => format!("{} collections", many.len()),
     };
     let Matches { live, archived, unmatched, mistyped } = matches;
@@ -156,12 +150,9 @@ fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(
     });
     let failed = failures.iter().map(|failure| format!("{failure}; then run this again"));
     let causes = [("it matches nothing", unmatched), ("a value matches nothing", mistyped)];
-    let empty = causes.iter().filter_map(|(what, cause)| Some((what, cause.as_ref()?))).filter(|_| !allows_empty).map(|(what, cause)| {
-        format!("{what}: {cause}\nIf that is a mistake, add the right hold under another name, then release this one. If not, add --allow-empty")
-    });
-    let problems: Vec<String> = exposed.chain(failed).chain(empty).collect();
-    if problems.is_empty() {
-        return Ok(());
-    }
-    Err(Failure::incomplete(format!("the hold is recorded, but {}", problems.join("\nAlso, "))))
+    let fix = "If that is a mistake, add the right hold under another name, then release this one. If not, add \
+               --allow-empty";
+    let empty = causes.iter().filter_map(|(what, cause)| Some(format!("{what}: {}\n{fix}", cause.as_ref()?)));
+    let problems = exposed.chain(failed).chain(empty.filter(|_| !allows_empty)).join("\nAlso, ");
+    if problems.is_empty() { Ok(()) } else { Err(Failure::incomplete(format!("the hold is recorded, but {problems}"))) }
 }

@@ -12,7 +12,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use super::output::printable;
+use super::printable;
 use crate::policy::LogFormat;
 
 pub fn start(format: LogFormat) {

@@ -27,5 +27,5 @@ pub use self::commands::main;
 use self::{
     failure::{Exit, Failure},
     options::{ConfigOption, ReasonOption, ReportOptions, SourceOption, connect, not_blank},
-    output::{FormatOption, line, printable, say, table, wrap},
+    output::{Format, FormatOption, confirm, line, printable, progress, say, table, wrap},
 };

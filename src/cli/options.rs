@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Failure, logging, output::FormatOption};
+use super::{Failure, FormatOption, logging};
 use crate::{
     mongo::Mongo,
     policy::{self, Config, SecretSource},

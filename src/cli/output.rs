@@ -24,13 +24,10 @@ pub struct FormatOption {
 }
 
 impl FormatOption {
-    pub fn print<T: Serialize>(&self, report: &T, as_text: impl FnOnce(&T) -> String) -> io::Result<()> {
+    pub fn print(&self, report: &impl Serialize, as_text: impl FnOnce() -> String) -> io::Result<()> {
         match self.format {
             Format::Json => writeln!(io::stdout(), "{}", serde_json::to_string_pretty(report)?),
-            Format::Table => {
-                let text = as_text(report);
-                text.trim_end().lines().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)))
-            }
+            Format::Table => as_text().trim_end().lines().try_for_each(say),
         }
     }
 }

@@ -25,9 +25,9 @@ pub async fn run(args: &PlanArgs) -> Result<Exit, Failure> {
         fs::write(path, json + "\n")
             .map_err(|error| Failure::incomplete(format!("cannot write {}: {error}", path.display())))?;
     }
-    let printed = args.options.format.print(&plan, |plan| match plan.steps.is_empty() {
-        true => render(plan),
-        false => render(plan) + &format!("Nothing was changed. To go ahead: retentiond apply --plan {}\n", plan.id),
+    let printed = args.options.format.print(&plan, || match plan.steps.is_empty() {
+        true => render(&plan),
+        false => render(&plan) + &format!("Nothing was changed. To go ahead: retentiond apply --plan {}\n", plan.id),
     });
     let exit = if plan.unreadable.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)

@@ -60,14 +60,13 @@ pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
         (Privileges::needed(&args.options.config.load()?, &purpose), args.name.as_deref().unwrap_or(usual_name));
     let atlas = AtlasRole::new(name, &privileges);
     if args.atlas {
-        args.options.format.print(&atlas.to_json(), |_| for_atlas(&atlas, "# ", ""))?;
+        args.options.format.print(&atlas.to_json(), || for_atlas(&atlas, "# ", ""))?;
         return Ok(Exit::Fine);
     }
     let privileges = privileges.for_server(args.server_version);
     let command = json!({ "createRole": name, "privileges": privileges.to_json(), "roles": [] });
-    args.options.format.print(&command, |_| {
-        for_atlas(&atlas, "// ", "// ") + "\n" + &script(name, &privileges, args.server_version)
-    })?;
+    let as_text = || for_atlas(&atlas, "// ", "// ") + "\n" + &script(name, &privileges, args.server_version);
+    args.options.format.print(&command, as_text)?;
     Ok(Exit::Fine)
 }
 

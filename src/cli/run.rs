@@ -22,7 +22,7 @@ pub async fn run(args: &RunArgs) -> Result<Exit, Failure> {
     cycle.errors.iter().for_each(|error| tracing::error!(%error, "the cycle is incomplete"));
     let is_complete = cycle.errors.is_empty() && cycle.collections.iter().all(|one| one.error.is_none());
     // The exit status matters more than a reader that has gone.
-    let _ = args.options.format.print(&cycle, |cycle| {
+    let _ = args.options.format.print(&cycle, || {
         let is_eventful =
             |one: &&Finished| one.archived + one.deleted + one.pruned > 0 || one.result != RunVerdict::Done;
         let rows: Vec<_> = cycle.collections.iter().filter(is_eventful).map(cells).collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde_json::json;
 
 use super::{Exit, Failure, ReportOptions, line, table};
 use crate::{
@@ -12,28 +12,22 @@ use crate::{
     retention::{self, Discovery, Status},
 };
 
-#[derive(Serialize)]
-struct StatusReport {
-    collections: Vec<Status>,
-    /// Apart from the rows, since a collection that is gone has none.
-    prune_errors: Vec<PruneError>,
-}
-
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let (mongo, config) = args.config.connect().await?;
     let Discovery { namespaces, unreadable } = retention::discover(&mongo, &config).await?;
     let collections = retention::status(&mongo, &config, namespaces).await?;
     let prune_errors = retention::prune_errors(&mongo.control(&config.daemon.control_database), &config).await?;
-    let report = StatusReport { collections, prune_errors };
+    // The errors stand apart from the rows, since a collection that is gone has none.
+    let report = json!({ "collections": collections, "prune_errors": prune_errors });
     // An empty table would say that there is no work.
-    if unreadable.is_empty() || !report.collections.is_empty() {
-        args.format.print(&report, describe)?;
+    if unreadable.is_empty() || !collections.is_empty() {
+        args.format.print(&report, || describe(&collections, &prune_errors))?;
     }
     let Some((database, error)) = unreadable.first() else { return Ok(Exit::Fine) };
     Err(Failure::incomplete(format!("the database {database:?} cannot be listed, and is left out: {error}")))
 }
 
-fn describe(StatusReport { collections, prune_errors }: &StatusReport) -> String {
+fn describe(collections: &[Status], prune_errors: &[PruneError]) -> String {
     let failed = |PruneError { archive, namespace, at, error }: &PruneError| {
         let folder = namespace.as_ref().map_or_else(String::new, |namespace| format!("{namespace}: "));
         line(&format!("{folder}pruning `{archive}` failed at {at}: {error}"))

@@ -1,19 +1,14 @@
 //! `trail`: who placed holds, approved, paused and braked, when and why.
 
-use serde::Serialize;
+use serde_json::json;
 
 use super::{Exit, Failure, ReportOptions, table};
 use crate::mongo::control::TrailEvent;
 
-#[derive(Serialize)]
-struct TrailReport {
-    events: Vec<TrailEvent>,
-}
-
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let (mongo, config) = args.config.connect().await?;
     let events = mongo.control(&config.daemon.control_database).trail().await?;
-    args.format.print(&TrailReport { events }, |report| event_table(&report.events))?;
+    args.format.print(&json!({ "events": events }), || event_table(&events))?;
     Ok(Exit::Fine)
 }
 

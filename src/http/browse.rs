@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use crate::{
-    archive::{ArchiveError, ArchiveSet, CollectionArchive, Found, Search, SearchDepth, Selection, Store, write_json},
+    archive::{ArchiveError, ArchiveSet, Found, Search, SearchDepth, Selection, Store, write_json},
     model::{Matcher, Namespace, parse_time},
     policy::Config,
     retention::{Mistake, mistakes},
@@ -123,16 +123,15 @@ impl BrowseRequest {
             for settings in &configured {
                 archives.push(Store::open(settings).await?.archive(&namespace));
             }
-            self.fill(&archives, selection.clone(), plan, &mut extract).await?;
+            let search = Search::start(ArchiveSet::of(&archives), selection.clone(), SearchDepth::FirstPage).await?;
+            self.fill(search, plan, &mut extract).await?;
             for archive in archives {
                 in_use.extend(archive.has_batches().await?.then_some(archive));
             }
-            match in_use.is_empty() {
-                true => {
-                    mistakes::in_collection(config, &configured, &namespace, ready(live.contains(&&namespace))).await
-                }
-                false => mistakes::in_search(&in_use, &selection, extract.passed > 0).await,
+            if !in_use.is_empty() {
+                return mistakes::in_search(&in_use, &selection, extract.passed > 0).await;
             }
+            mistakes::in_collection(config, &configured, &namespace, ready(live.contains(&&namespace))).await
         };
         match tokio::time::timeout(plan.time, search).await {
             Ok(Err(error)) => return Err(error.into()),
@@ -153,14 +152,7 @@ impl BrowseRequest {
         Ok(extract)
     }
 
-    async fn fill(
-        &self,
-        archives: &[CollectionArchive],
-        selection: Selection,
-        plan: BrowsePlan,
-        extract: &mut Extract,
-    ) -> Result<(), ArchiveError> {
-        let mut search = Search::start(ArchiveSet::of(archives), selection, SearchDepth::FirstPage).await?;
+    async fn fill(&self, mut search: Search, plan: BrowsePlan, extract: &mut Extract) -> Result<(), ArchiveError> {
         while !extract.has_more
             && let Some(found) = search.next().await?
         {

@@ -8,6 +8,7 @@ mod server;
 mod site;
 mod snapshot;
 
+use self::browse::{BrowseError, BrowsePlan, BrowseRequest, Extract, Notation};
 pub use self::{
     pages::report_file,
     server::serve,

@@ -17,8 +17,8 @@ pub async fn serve(listener: TcpListener, snapshots: watch::Receiver<Snapshot>) 
     let exposition = Exposition::follow(snapshots.clone())?;
     let routes = Router::new()
         .route("/metrics", get(scrape).with_state(exposition))
-        .route("/healthz", get(health))
-        .route("/readyz", get(readiness));
+        .route("/healthz", get(async |State(latest): Latest| answer(latest.borrow().unhealthy())))
+        .route("/readyz", get(async |State(latest): Latest| answer(latest.borrow().unready())));
     let site = site::routes(snapshots.clone(), listener.local_addr()?.ip().is_loopback());
     let routes = routes.with_state(snapshots).merge(site);
     axum::serve(listener, routes.into_make_service_with_connect_info::<std::net::SocketAddr>()).await
@@ -29,14 +29,6 @@ async fn scrape(State(exposition): State<Exposition>) -> Response {
         Some(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         None => (StatusCode::INTERNAL_SERVER_ERROR, "the metrics cannot be rendered; see the log\n").into_response(),
     }
-}
-
-async fn health(State(latest): Latest) -> (StatusCode, String) {
-    answer(latest.borrow().unhealthy())
-}
-
-async fn readiness(State(latest): Latest) -> (StatusCode, String) {
-    answer(latest.borrow().unready())
 }
 
 fn answer(problem: Option<&str>) -> (StatusCode, String) {

@@ -15,9 +15,8 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
 
 use super::{
-    Snapshot,
+    BrowseError, BrowsePlan, BrowseRequest, Extract, Notation, Snapshot,
     access::Access,
-    browse::{BrowseError, BrowsePlan, BrowseRequest, Extract, Notation},
     pages::{self, Medium},
 };
 use crate::model::Namespace;
@@ -71,12 +70,9 @@ fn page(status: StatusCode, title: &str, body: Markup) -> Response {
 
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
+        let off = "This page is off until token_file, token_env or token is set under [daemon].";
         match self {
-            Self::NoToken => page(
-                StatusCode::FORBIDDEN,
-                "Off",
-                pages::notice("This page is off until token_file, token_env or token is set under [daemon]."),
-            ),
+            Self::NoToken => page(StatusCode::FORBIDDEN, "Off", pages::notice(off)),
             Self::SignIn { was_refused } => page(StatusCode::UNAUTHORIZED, "Sign in", pages::login(was_refused)),
         }
     }
@@ -144,10 +140,8 @@ fn warnings(snapshot: &Snapshot, only: Option<&Namespace>) -> Markup {
 
 async fn overview(State(site): Shared, headers: HeaderMap) -> Result<Response, Denial> {
     let snapshot = site.admit(&headers, false)?;
-    let body = snapshot.report.as_ref().map_or_else(
-        || pages::notice("The first audit has not finished."),
-        |report| pages::overview(report, Medium::Served),
-    );
+    let body = snapshot.report.as_ref().map(|report| pages::overview(report, Medium::Served));
+    let body = body.unwrap_or_else(|| pages::notice("The first audit has not finished."));
     Ok(page(StatusCode::OK, "Overview", html! { (warnings(&snapshot, None)) (body) }))
 }
 
@@ -156,11 +150,8 @@ struct Named {
     name: Namespace,
 }
 
-async fn collection(
-    State(site): Shared,
-    headers: HeaderMap,
-    Query(Named { name }): Query<Named>,
-) -> Result<Response, Denial> {
+async fn collection(State(site): Shared, headers: HeaderMap, query: Query<Named>) -> Result<Response, Denial> {
+    let name = query.0.name;
     let snapshot = site.admit(&headers, false)?;
     let report = snapshot.report.as_deref();
     let found = report.zip(report.and_then(|report| report.collections.iter().find(|one| one.namespace == name)));
@@ -193,11 +184,8 @@ async fn download(admitted: ArchiveRequest) -> Response {
     let is_complete = !extract.has_more && extract.notes.is_empty();
     let disposition =
         format!("attachment; filename=\"archive{}.{extension}\"", if is_complete { "" } else { "-INCOMPLETE" });
-    let headers = [
-        ("content-type", kind.to_owned()),
-        ("content-disposition", disposition),
-        ("retentiond-complete", is_complete.to_string()),
-    ];
+    let complete = if is_complete { "true" } else { "false" };
+    let headers = [("content-type", kind), ("content-disposition", &disposition), ("retentiond-complete", complete)];
     (headers, extract.documents.concat()).into_response()
 }
 
@@ -206,13 +194,9 @@ struct Credentials {
     token: String,
 }
 
-async fn login(
-    State(site): Shared,
-    ConnectInfo(peer): Peer,
-    Form(credentials): Form<Credentials>,
-) -> Result<Response, Denial> {
+async fn login(State(site): Shared, ConnectInfo(peer): Peer, typed: Form<Credentials>) -> Result<Response, Denial> {
     let token = site.snapshots.borrow().token.clone().ok_or(Denial::NoToken)?;
-    let cookie = site.access.cookie_for(&token, &credentials.token);
+    let cookie = site.access.cookie_for(&token, &typed.token);
     tracing::info!(%peer, accepted = cookie.is_some(), "a sign-in");
     let cookie = cookie.ok_or(Denial::SignIn { was_refused: true })?;
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/archive")).into_response())

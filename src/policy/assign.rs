@@ -3,12 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bson::{Document, doc};
+use itertools::Itertools;
 
-use super::{
-    config::Config,
-    rollup::{Rollup, RollupTarget},
-    rule::Policy,
-};
+use super::{Config, Policy, Rollup, RollupTarget};
 use crate::model::{Namespace, all_of};
 
 #[derive(Clone, Debug, Default)]
@@ -24,10 +21,8 @@ pub fn assign(config: &Config, namespace: &Namespace) -> Assignment {
     }
     let policies: Vec<Arc<Policy>> =
         config.policies.iter().filter(|policy| policy.covers(namespace)).cloned().collect();
-    let clash = policies.iter().enumerate().find_map(|(index, first)| {
-        let second = policies[index + 1..].iter().find(|second| first.may_overlap(second))?;
-        Some((first.name.clone(), second.name.clone()))
-    });
+    let clash = policies.iter().array_combinations().find(|[first, second]| first.may_overlap(second));
+    let clash = clash.map(|[first, second]| (first.name.clone(), second.name.clone()));
     Assignment { policies, clash }
 }
 

@@ -27,9 +27,8 @@ pub enum ColumnType {
     Json,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("write string, bool, int32, int64, double, decimal(P,S) with S <= P <= 38, date, objectid, binary or json")]
-pub struct BadColumnType;
+const HOW_TO_WRITE: &str =
+    "write string, bool, int32, int64, double, decimal(P,S) with S <= P <= 38, date, objectid, binary or json";
 
 impl ColumnType {
     /// A type's own name comes before the other names that people know it by.
@@ -51,16 +50,16 @@ impl ColumnType {
 }
 
 impl FromStr for ColumnType {
-    type Err = BadColumnType;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, BadColumnType> {
+    fn from_str(text: &str) -> Result<Self, &'static str> {
         let text = text.to_lowercase().replace(' ', "");
         let decimal = || {
             let (precision, scale) = text.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
             let (precision, scale) = (precision.parse().ok()?, scale.parse().ok()?);
             ((1..=38).contains(&precision) && scale <= precision).then_some(Self::Decimal { precision, scale })
         };
-        Self::NAMES.iter().find(|(name, _)| *name == text).map(|(_, kind)| *kind).or_else(decimal).ok_or(BadColumnType)
+        Self::NAMES.iter().find(|(name, _)| *name == text).map(|(_, kind)| *kind).or_else(decimal).ok_or(HOW_TO_WRITE)
     }
 }
 
@@ -80,9 +79,9 @@ impl From<ColumnType> for String {
 }
 
 impl TryFrom<String> for ColumnType {
-    type Error = BadColumnType;
+    type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Self, BadColumnType> {
+    fn try_from(text: String) -> Result<Self, &'static str> {
         text.parse()
     }
 }

@@ -7,13 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    code::Code,
-    error::PolicyError,
-    rule::Policy,
-    secret::{Secret, SecretSource},
-    store::ArchiveConfig,
-};
+use itertools::Itertools;
+
+use super::{ArchiveConfig, Code, Policy, PolicyError, Secret, SecretSource};
 use crate::model::{Moment, Namespace, Pattern};
 
 #[derive(Clone, Debug)]
@@ -31,13 +27,7 @@ pub struct Config {
 impl Config {
     /// Each place once, even if it has two names.
     pub fn distinct_archives(&self) -> Vec<&ArchiveConfig> {
-        let mut distinct: Vec<&ArchiveConfig> = Vec::new();
-        for archive in self.archives.values() {
-            if distinct.iter().all(|other| other.location.to_string() != archive.location.to_string()) {
-                distinct.push(archive);
-            }
-        }
-        distinct
+        self.archives.values().map(Arc::as_ref).unique_by(|archive| archive.location.to_string()).collect()
     }
 
     pub fn has_archive_at(&self, url: &str) -> bool {

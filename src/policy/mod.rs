@@ -34,16 +34,19 @@ pub use self::{
     store::{ArchiveConfig, ArchiveFormat, Location, Provider, StoreBucket, StoreOptions, StoreSettings},
     timing::{ExportAt, LeadTimes},
 };
+use self::{
+    error::{Checked, MAX_QUOTED_BYTES, clipped},
+    rule::{Archiving, TtlExport},
+    secret::{SUFFIXES, SecretOrigin},
+};
 
 /// A policy file with the archive `cold`, and one policy on `a.b` that has `keys`.
 #[cfg(test)]
 pub fn test_config(keys: &str) -> Config {
     let folder = tempfile::tempdir().unwrap();
-    let (path, head) = (
-        folder.path().join("retentiond.toml"),
-        "[mongodb]\nuri = 'mongodb://127.0.0.1'\n[archives.cold]\nurl = '/cold'",
-    );
-    std::fs::write(&path, format!("{head}\n[[policy]]\nname = 'p'\ncollections = ['a.b']\ntime_field = 'at'\n{keys}"))
-        .unwrap();
+    let path = folder.path().join("retentiond.toml");
+    let head = "[mongodb]\nuri = 'mongodb://127.0.0.1'\n[archives.cold]\nurl = '/cold'";
+    let policy = "[[policy]]\nname = 'p'\ncollections = ['a.b']\ntime_field = 'at'";
+    std::fs::write(&path, format!("{head}\n{policy}\n{keys}")).unwrap();
     load(&path).unwrap()
 }

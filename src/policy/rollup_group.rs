@@ -2,7 +2,7 @@
 
 use bson::{Bson, Document, RawDocumentBuf, doc};
 
-use super::rollup::Rollup;
+use super::Rollup;
 use crate::model::{Matcher, branches};
 
 /// Whether a group's measurements match a query.

@@ -5,12 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    columns::Column,
-    rollup::Rollup,
-    store::ArchiveConfig,
-    timing::{ExportAt, LeadTimes},
-};
+use super::{ArchiveConfig, Column, ExportAt, LeadTimes, Rollup};
 use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
 
 /// What the TTL monitor removes from one index before it turns to the next.
@@ -80,21 +75,13 @@ pub struct Policy {
 /// Each expiry, with the settings that have a meaning under it.
 #[derive(Clone, Debug)]
 pub enum Retention {
-    Ttl {
-        retain: Duration,
-        export: Option<TtlExport>,
-    },
-    /// Having no archive was asked for by name.
-    Managed {
-        retain: Duration,
-        archive: Option<Archiving>,
-        delete: bool,
-        references: Vec<Reference>,
-        load: Load,
-    },
-    External {
-        retain: Duration,
-    },
+    /// MongoDB removes the documents.
+    Ttl { retain: Duration, export: Option<TtlExport> },
+    /// The daemon does. Having no archive was asked for by name.
+    Managed { retain: Duration, archive: Option<Archiving>, delete: bool, references: Vec<Reference>, load: Load },
+    /// The application does.
+    External { retain: Duration },
+    /// Nothing may.
     Never,
 }
 

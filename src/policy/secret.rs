@@ -2,7 +2,7 @@
 
 use std::{env, fmt, path::PathBuf};
 
-use super::{bounded::read_text, error::PolicyError};
+use super::{PolicyError, read_text};
 
 /// Of the keys that give a value, its file and its environment variable.
 pub(super) const SUFFIXES: [&str; 3] = ["", "_file", "_env"];

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use bson::Bson;
 use bytesize::ByteSize;
+use itertools::Itertools;
 
 use crate::{
-    audit::{
-        Facts, Finding, Severity,
-        words::{documents, rough_duration},
-    },
+    audit::{Facts, Finding, Severity, documents, rough_duration},
     model::{Moment, format_duration},
     mongo::{catalog::Kind, read::observe::Count},
     policy::{Code, Policy, Undated},
@@ -27,53 +25,45 @@ pub fn findings(facts: &Facts) -> Vec<Finding> {
     if audited.collection.kind != Kind::Capped {
         return Vec::new();
     }
-    let cap = Cap::of(facts);
+    let (limits, fill) = cap(facts);
     let finding = |policy: &Policy| {
         let next = facts.tally_of(&policy.name).and_then(|tally| tally.next_dropped);
-        let (severity, effect) = threat(facts, policy, cap.fill, next)?;
-        let state = match cap.fill {
+        let (severity, effect) = threat(facts, policy, fill, next)?;
+        let state = match fill {
             Some(FULL..) => " and is full".into(),
             Some(fill) => format!(" and is {:.0}% full", fill * 100.0),
             None => String::new(),
         };
         let message = format!(
-            "It is capped at {}{state}. A full cap drops the first documents to make room, and waits for no export or \
-             hold. {effect}",
-            cap.limits
+            "It is capped at {limits}{state}. A full cap drops the first documents to make room, and waits for no \
+             export or hold. {effect}"
         );
         Some(audited.finding(Code::CapRemoves, severity, message, FIX))
     };
     audited.assignment.policies.iter().filter_map(|policy| finding(policy)).collect()
 }
 
-struct Cap {
-    limits: String,
-    /// The share of the nearer limit that is used once another document comes.
-    fill: Option<f64>,
-}
-
-impl Cap {
-    fn of(facts: &Facts) -> Self {
-        let option = |name| {
-            let value = match facts.audited.collection.options.get(name)? {
-                Bson::Int32(value) => i64::from(*value),
-                Bson::Int64(value) => *value,
-                Bson::Double(value) => *value as i64,
-                _ => return None,
-            };
-            (value > 0).then_some(value.unsigned_abs())
+/// The limits in words, and the share of the nearer one that is used once another document comes.
+fn cap(facts: &Facts) -> (String, Option<f64>) {
+    let option = |name| {
+        let value = match facts.audited.collection.options.get(name)? {
+            Bson::Int32(value) => i64::from(*value),
+            Bson::Int64(value) => *value,
+            Bson::Double(value) => *value as i64,
+            _ => return None,
         };
-        // The server can list "no maximum" as the largest 32-bit number.
-        let (bytes, most) = (option("size"), option("max").filter(|most| *most < i32::MAX as u64));
-        let fill = facts.storage.and_then(|storage| {
-            let count = storage.documents?;
-            let next_bytes = storage.live_bytes + storage.live_bytes / count.max(1);
-            let by_count = most.map_or(0.0, |most| count as f64 / most as f64);
-            Some(by_count.max(next_bytes as f64 / bytes? as f64))
-        });
-        let limits = [bytes.map(|bytes| ByteSize(bytes).to_string()), most.map(Count::exactly).map(documents)];
-        Self { limits: limits.into_iter().flatten().collect::<Vec<_>>().join(" or "), fill }
-    }
+        (value > 0).then_some(value.unsigned_abs())
+    };
+    // The server can list "no maximum" as the largest 32-bit number.
+    let (bytes, most) = (option("size"), option("max").filter(|most| *most < i32::MAX as u64));
+    let fill = facts.storage.and_then(|storage| {
+        let count = storage.documents?;
+        let next_bytes = storage.live_bytes + storage.live_bytes / count.max(1);
+        let by_count = most.map_or(0.0, |most| count as f64 / most as f64);
+        Some(by_count.max(next_bytes as f64 / bytes? as f64))
+    });
+    let limits = [bytes.map(|bytes| ByteSize(bytes).to_string()), most.map(Count::exactly).map(documents)];
+    (limits.into_iter().flatten().join(" or "), fill)
 }
 
 /// `next` is the time of the document that the cap drops next.
@@ -91,18 +81,16 @@ fn threat(facts: &Facts, policy: &Policy, fill: Option<f64>, next: Option<Moment
     }
     let is_archived = audited.recorded.archived.zip(next).is_some_and(|(archived, next)| next < archived.to);
     let keeps_some_for_good = policy.undated == Undated::Keep || !policy.references().is_empty();
-    match policy.store() {
+    Some(match policy.store() {
         Some(_) if is_full && !is_archived => {
-            Some((Severity::Critical, format!("Policy `{name}` has yet to archive the next to go.")))
+            (Severity::Critical, format!("Policy `{name}` has yet to archive the next to go."))
         }
         _ if keeps_some_for_good => {
-            Some((Severity::Warning, format!("Policy `{name}` keeps undated or referenced documents at any age.")))
+            (Severity::Warning, format!("Policy `{name}` keeps undated or referenced documents at any age."))
         }
-        Some(_) => {
-            Some((Severity::Info, format!("A burst of inserts can drop what policy `{name}` has yet to archive.")))
-        }
-        None => None,
-    }
+        Some(_) => (Severity::Info, format!("A burst of inserts can drop what policy `{name}` has yet to archive.")),
+        None => return None,
+    })
 }
 
 /// How sure it is that the cap drops documents before `retain`. `None` if it clearly holds more than that.

@@ -1,8 +1,10 @@
 //! Whether policies and collections meet, and what could not be looked at.
 
+use itertools::Itertools;
+
 use crate::{
     audit::{AuditedCollection, Facts, Finding, Observation, Severity, fix, words},
-    model::{Namespace, Pattern, shell},
+    model::{Pattern, shell},
     mongo::{MongoError, catalog::Kind, code},
     policy::{Code, Config, Expiry, Policy},
 };
@@ -116,18 +118,15 @@ pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (database, error) in &observation.unlisted {
         let message = words::unlisted(database.as_deref(), error);
-        let mut hidden: Vec<Option<Namespace>> =
-            patterns().filter(|(_, pattern)| hides(database, pattern)).map(|(_, pattern)| pattern.literal()).collect();
-        hidden.sort();
-        hidden.dedup();
+        let hidden = patterns().filter(|(_, pattern)| hides(database, pattern));
+        let mut hidden = hidden.map(|(_, pattern)| pattern.literal()).sorted().dedup().collect_vec();
         let matters = !hidden.is_empty() || config.policies.is_empty();
         let severity = if matters { Severity::Error } else { Severity::Warning };
         if hidden.is_empty() {
             hidden.push(None);
         }
-        findings.extend(
-            hidden.into_iter().map(|place| Finding::new(Code::Unreadable, severity, place, &message, fix(error))),
-        );
+        let finding = |place| Finding::new(Code::Unreadable, severity, place, &message, fix(error));
+        findings.extend(hidden.into_iter().map(finding));
     }
     let existing = || observation.collections.iter().map(|facts| facts.audited.namespace());
     for (policy, pattern) in patterns() {

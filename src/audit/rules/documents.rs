@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::retype::{self, format_names};
 use crate::{
-    audit::{
-        AuditedCollection, CountPlan, Evidence, Finding, Severity,
-        words::{agree, capitalised, documents, documents_have},
-    },
+    audit::{AuditedCollection, CountPlan, Evidence, Finding, Severity, agree, capitalised, documents, documents_have},
     model::TimeFormat,
     mongo::{
         catalog::Kind,
@@ -27,22 +26,16 @@ fn wrong_type(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped
     if size.count == 0 {
         return None;
     }
-    let types: Vec<String> =
-        mistyped.types.iter().map(|(name, count)| format!("{} {name}", Count::exactly(*count))).collect();
-    let mut message = format!(
-        "{} never {}: `{}` does not hold {} (found {}).",
-        capitalised(&documents(size)),
-        agree(size, "expires", "expire"),
-        time.path,
-        format_names(time.format).0,
-        types.join(", ")
-    );
+    let types = mistyped.types.iter().map(|(name, count)| format!("{} {name}", Count::exactly(*count))).join(", ");
+    let (who, expire) = (capitalised(&documents(size)), agree(size, "expires", "expire"));
+    let (wanted, _) = format_names(time.format);
+    let mut message = format!("{who} never {expire}: `{}` does not hold {wanted} (found {types}).", time.path);
     let guess = |(format, count): (&TimeFormat, &u64)| {
         let (one, many) = format_names(*format);
         if *count == 1 { format!("1 looks like {one}") } else { format!("{} look like {many}", Count::exactly(*count)) }
     };
     if !mistyped.formats.is_empty() {
-        message += &format!(" {}.", mistyped.formats.iter().map(guess).collect::<Vec<_>>().join(", "));
+        message += &format!(" {}.", mistyped.formats.iter().map(guess).join(", "));
     }
     let finding = audited.finding(Code::TimeWrongType, Severity::Error, message, retype::fix(audited, plan, mistyped));
     Some(finding.shown_by(Evidence { types: mistyped.types.clone(), ..Evidence::from(&mistyped.group) }))

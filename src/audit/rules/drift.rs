@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use bson::Document;
-
 use crate::{
     audit::{
-        AuditedCollection, Facts, Finding, Severity, fix,
-        ttl::{is_same_filter, is_within, wanted_ttl},
-        words::{capitalised, ttl_name},
+        AuditedCollection, Facts, Finding, Severity, capitalised, fix, is_same_filter, is_within, scope, ttl_name,
+        wanted_ttl,
     },
     model::{Filter, format_duration},
     mongo::catalog::Ttl,
@@ -66,11 +63,9 @@ impl WantedTtl<'_> {
 
     fn missing(&self) -> Finding {
         let (audited, Ttl { field, after, .. }) = (&self.facts.audited, &self.ttl);
-        let mut message = format!(
-            "Policy `{}` wants documents to expire {} after `{field}`, but no TTL does that.",
-            self.policy.name,
-            format_duration(*after)
-        );
+        let (name, after) = (&self.policy.name, format_duration(*after));
+        let mut message =
+            format!("Policy `{name}` wants documents to expire {after} after `{field}`, but no TTL does that.");
         if let Some(other) = audited.ttls().iter().find(|ttl| ttl.field != *field) {
             message += &format!(" {} is on `{}`.", capitalised(&ttl_name(other)), other.field);
         }
@@ -83,13 +78,9 @@ impl WantedTtl<'_> {
             true => "is switched off".to_owned(),
             false => format!("removes documents after {}", format_duration(actual.after)),
         };
-        let message = format!(
-            "{} {state}, but policy `{}` keeps them for {}.{}",
-            capitalised(&ttl_name(actual)),
-            self.policy.name,
-            format_duration(wanted),
-            unit_slip(actual.after, wanted)
-        );
+        let (ttl, name, retain) = (capitalised(&ttl_name(actual)), &self.policy.name, format_duration(wanted));
+        let slip = unit_slip(actual.after, wanted);
+        let message = format!("{ttl} {state}, but policy `{name}` keeps them for {retain}.{slip}");
         let command = fix::change_ttl(audited.namespace(), actual.index.as_deref(), wanted);
         if actual.after < wanted {
             let fix = fix::script("This lengthens the TTL. What it has removed does not come back.", &command);
@@ -112,13 +103,9 @@ impl WantedTtl<'_> {
             (true, true) if actual.after < self.ttl.after => (Severity::Critical, "it removes those documents early"),
             (true, true) => return None,
         };
-        let message = format!(
-            "{} applies to {}, and policy `{}` to {}: {effect}.",
-            capitalised(&ttl_name(actual)),
-            scope(&actual.filter),
-            self.policy.name,
-            scope(&self.ttl.filter)
-        );
+        let (ttl, name) = (capitalised(&ttl_name(actual)), &self.policy.name);
+        let (reached, covered) = (scope(&actual.filter), scope(&self.ttl.filter));
+        let message = format!("{ttl} applies to {reached}, and policy `{name}` to {covered}: {effect}.");
         let stop = fix::switch_off(audited.namespace(), actual);
         let fix = if has_matching { fix::script("This switches that TTL off.", &stop) } else { self.establish(&stop) };
         Some(audited.finding(Code::TtlFilterMismatch, severity, message, fix))
@@ -149,21 +136,13 @@ fn unexpected(audited: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option
         }
         Expiry::External => (Severity::Error, "leaves deletion to the application, and TTL can come first"),
     };
-    let message = format!(
-        "{} removes documents {} after `{}`, but policy `{}` {objection}.",
-        capitalised(&ttl_name(ttl)),
-        format_duration(ttl.after),
-        ttl.field,
-        policy.name
-    );
+    let (name, after, field) = (capitalised(&ttl_name(ttl)), format_duration(ttl.after), &ttl.field);
+    let message =
+        format!("{name} removes documents {after} after `{field}`, but policy `{}` {objection}.", policy.name);
     let advice = "This switches the TTL off, except for dates over 68 years old. Remove it from the application too, \
         which may create it again.";
     let fix = fix::script(advice, &fix::switch_off(audited.namespace(), ttl));
     Some(audited.finding(Code::TtlUnexpected, severity, message, fix))
-}
-
-fn scope(filter: &Document) -> String {
-    if filter.is_empty() { "all documents".into() } else { bson::Bson::from(filter).into_relaxed_extjson().to_string() }
 }
 
 fn unit_slip(actual: Duration, wanted: Duration) -> &'static str {

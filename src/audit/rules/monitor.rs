@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use crate::{
-    audit::{CountPlan, Facts, Finding, Observation, Severity, fix, ttl::is_same_filter, words::rough_duration},
+    audit::{CountPlan, Facts, Finding, Observation, Severity, fix, is_same_filter, rough_duration},
     mongo::{
         MongoError,
         catalog::Ttl,
         code,
         connect::Topology,
-        read::observe::Shard,
-        read::observe::{Count, Monitor},
+        read::observe::{Count, Monitor, Shard},
     },
     policy::Code,
 };
@@ -29,7 +28,7 @@ pub fn findings(observation: &Observation) -> Vec<Finding> {
             if error.code() == Some(code::ATLAS_FORBIDDEN) { (Severity::Info, ON_ATLAS) } else { (severity, fix) };
         is_needed.then(|| Finding::new(Code::Unreadable, severity, None, message, fix))
     };
-    let grant = "Grant this user the clusterMonitor role.";
+    let add_role = "Grant this user the clusterMonitor role.";
     let of_shard = |shard: &Shard| match &shard.monitor {
         Ok(monitor) => fault(observation, monitor, is_needed).map(|finding| on_shard(finding, &shard.name)),
         // A cluster's users cannot log in to its shards, so this is the usual case.
@@ -41,9 +40,11 @@ pub fn findings(observation: &Observation) -> Vec<Finding> {
     };
     match (observation.server.topology, &observation.shards, &observation.monitor) {
         (Topology::Sharded, Ok(shards), _) => shards.iter().filter_map(of_shard).collect(),
-        (Topology::Sharded, Err(error), _) => Vec::from_iter(unknown(Severity::Info, " on the shards", error, grant)),
+        (Topology::Sharded, Err(error), _) => {
+            Vec::from_iter(unknown(Severity::Info, " on the shards", error, add_role))
+        }
         (.., Ok(monitor)) => Vec::from_iter(fault(observation, monitor, is_needed)),
-        (.., Err(error)) => Vec::from_iter(unknown(Severity::Warning, "", error, grant)),
+        (.., Err(error)) => Vec::from_iter(unknown(Severity::Warning, "", error, add_role)),
     }
 }
 
@@ -66,7 +67,7 @@ fn fault(observation: &Observation, monitor: &Monitor, is_needed: bool) -> Optio
     let in_file = "Check the server's configuration file too.";
     let (code, severity, message, fix) = if !monitor.is_enabled {
         let severity = if is_needed { Severity::Error } else { Severity::Info };
-        let message = "The TTL monitor is off, so no TTL on this server removes anything.".into();
+        let message = "The TTL monitor is off, so no TTL on this server removes anything.".to_owned();
         (Code::MonitorDisabled, severity, message, resume(in_file, "{setParameter: 1, ttlMonitorEnabled: true}"))
     } else if !is_needed {
         return None;

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    audit::{
-        AuditedCollection, CountPlan, Finding, Severity,
-        words::{agree, capitalised, documents, rough_duration},
-    },
+    audit::{AuditedCollection, CountPlan, Finding, Severity, agree, capitalised, documents, rough_duration},
     model::format_duration,
     mongo::read::observe::TimeTally,
     policy::{Code, Expiry, Retention},
@@ -64,15 +61,10 @@ pub fn finding(
     let cause =
         others.iter().find(|other| severity.min(other.severity) >= Severity::Error && causes.contains(&other.code));
     let fix = cause.map_or(fix.to_owned(), |cause| format!("Fix {} first.", cause.code.name()));
-    let message = format!(
-        "{} {} still there more than {} after `{}`. The oldest expired {} ago; up to {} is normal.",
-        capitalised(&documents(size)),
-        agree(size, "is", "are"),
-        format_duration(plan.retain),
-        plan.probe.time.path,
-        rough_duration(age),
-        rough_duration(normal),
-    );
+    let (who, are) = (capitalised(&documents(size)), agree(size, "is", "are"));
+    let (retain, age, normal) = (format_duration(plan.retain), rough_duration(age), rough_duration(normal));
+    let lateness = format!("The oldest expired {age} ago; up to {normal} is normal.");
+    let message = format!("{who} {are} still there more than {retain} after `{}`. {lateness}", plan.probe.time.path);
     Some(audited.finding(Code::Overdue, severity, message, fix).shown_by(&tally.overdue))
 }
 

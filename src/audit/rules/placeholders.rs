@@ -2,8 +2,8 @@
 
 use crate::{
     audit::{
-        AuditedCollection, CountPlan, CountReason, Facts, Finding, Severity,
-        words::{PLACEHOLDER, agree, capitalised, documents, documents_have, ttl_name},
+        AuditedCollection, CountPlan, CountReason, Facts, Finding, PLACEHOLDER, Severity, agree, capitalised,
+        documents, documents_have, ttl_name,
     },
     mongo::{catalog::Ttl, read::observe::TimeTally},
     policy::{Code, Expiry, Undated},

@@ -1,7 +1,7 @@
 //! The fix for times of a wrong type. A value in doubt is left as it is, and so never expires early.
 
 use crate::{
-    audit::{AuditedCollection, CountPlan, fix, words::documents},
+    audit::{AuditedCollection, CountPlan, documents, fix},
     model::{TimeFormat, all_of, collection, may_name_position},
     mongo::{
         catalog::Kind,

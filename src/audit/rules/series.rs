@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::{Document, doc};
 
 use crate::{
-    audit::{AuditedCollection, Facts, Finding, Severity, fix, words::rough_duration},
+    audit::{AuditedCollection, Facts, Finding, Severity, fix, rough_duration},
     model::{collection, format_duration, quote},
     mongo::{
         catalog::Index,
@@ -102,11 +102,8 @@ fn poor_fill(audited: &AuditedCollection, sample: &BucketSample) -> Option<Findi
     if !is_poorly_filled(sample) {
         return None;
     }
-    let state = format!(
-        "A sample of {} buckets holds {} measurements, where each bucket could hold 1,000.",
-        Count::exactly(sample.buckets),
-        Count::exactly(sample.measurements())
-    );
+    let [buckets, held] = [sample.buckets, sample.measurements()].map(Count::exactly);
+    let state = format!("A sample of {buckets} buckets holds {held} measurements, where each bucket could hold 1,000.");
     let sources = sample.sources.len();
     let Some(interval) = interval(audited, sample) else {
         let meta = audited.collection.meta_field().filter(|_| sources >= MANY_SOURCES)?;

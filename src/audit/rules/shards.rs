@@ -1,10 +1,7 @@
 //! Shards that disagree about a TTL, and what could not be seen of them.
 
 use crate::{
-    audit::{
-        AuditedCollection, Finding, Observation, Severity, fix,
-        words::{capitalised, ttl_name},
-    },
+    audit::{AuditedCollection, Finding, Observation, Severity, capitalised, fix, ttl_name},
     model::format_duration,
     mongo::catalog::{PARKED_TTL, ShardPart, Ttl},
     policy::{Code, Config},

@@ -2,10 +2,7 @@
 
 use crate::{
     audit::{
-        CountReason, Facts, Finding, Severity, fix,
-        intent::{DAY, Inert, OPTION, rescaled},
-        ttl::is_within,
-        words::{capitalised, ttl_name},
+        CountReason, DAY, Facts, Finding, Inert, OPTION, Severity, capitalised, fix, is_within, rescaled, ttl_name,
     },
     model::format_duration,
     mongo::catalog::Ttl,
@@ -34,13 +31,10 @@ fn inert_finding(facts: &Facts, inert: &Inert) -> Finding {
             let advice = "Nothing depends on it for expiry. Drop it if no query needs it either.";
             (Severity::Warning, fix::script(advice, &fix::drop_index(audited.namespace(), &inert.index)))
         }
-        Some(meant) if audited.policies_reached(meant).is_empty() => (
-            Severity::Error,
-            match fix::establish_ttl(audited, meant) {
-                Ok(commands) => fix::script(&at_once(facts, meant), &commands),
-                Err(obstacle) => format!("{}. Use a policy with expiry = \"managed\".", capitalised(obstacle)),
-            },
-        ),
+        Some(meant) if audited.policies_reached(meant).is_empty() => match fix::establish_ttl(audited, meant) {
+            Ok(commands) => (Severity::Error, fix::script(&at_once(facts, meant), &commands)),
+            Err(why) => (Severity::Error, format!("{}. Use a policy with expiry = \"managed\".", capitalised(why))),
+        },
         _ => (
             Severity::Error,
             "TTL needs a plain index on the date field alone. With a `ttl` policy for this collection, the fix for \

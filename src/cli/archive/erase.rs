@@ -1,14 +1,11 @@
 //! `archive erase`: removes a subject from the archive. Without `--yes` it only shows what it would.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::scope::ArchiveOptions;
 use crate::{
-    cli::{
-        Exit, Failure,
-        options::connect,
-        output::{FormatOption, progress},
-    },
+    cli::{Exit, Failure, FormatOption, connect, progress},
     model::{Matcher, Namespace},
     retention::{EraseOutcome, EraseRequest, Operator},
 };
@@ -68,24 +65,24 @@ pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
         }
     };
     let is_complete = erased.remains().is_empty();
-    args.format.print(&EraseReport { preview: !args.yes, erased }, describe).map_err(Failure::incomplete)?;
+    let report = EraseReport { preview: !args.yes, erased };
+    args.format.print(&report, || describe(&report)).map_err(Failure::incomplete)?;
     Ok(if is_complete || !args.yes { Exit::Fine } else { Exit::Incomplete })
 }
 
 fn describe(EraseReport { preview, erased }: &EraseReport) -> String {
     let verb = if *preview { "Would erase" } else { "Erased" };
-    let holds: Vec<String> = erased.holds.iter().map(|name| format!("{name:?}")).collect();
-    let names: Vec<String> = erased.names.iter().map(Namespace::escaped).collect();
+    let EraseOutcome { documents, batches, leftovers, held, live, .. } = *erased;
+    let holds = erased.holds.iter().map(|name| format!("{name:?}")).join(", ");
+    let names = erased.names.iter().map(Namespace::escaped).join(" and ");
     let lines = [
-        Some(format!("{verb} {} copies from {} batches.", erased.documents, erased.batches)),
-        (erased.leftovers > 0)
-            .then(|| format!("{verb} {} earlier revisions of batches, which hold erased copies.", erased.leftovers)),
-        (erased.names.len() > 1).then(|| format!("The collection is archived as {}.", names.join(" and "))),
-        (erased.held > 0)
-            .then(|| format!("{} copies stay, in conflict with the hold {}.", erased.held, holds.join(", "))),
-        (erased.live > 0).then(|| format!("{} matches are live in MongoDB and would be exported again.", erased.live)),
+        Some(format!("{verb} {documents} copies from {batches} batches.")),
+        (leftovers > 0).then(|| format!("{verb} {leftovers} earlier revisions of batches, which hold erased copies.")),
+        (erased.names.len() > 1).then(|| format!("The collection is archived as {names}.")),
+        (held > 0).then(|| format!("{held} copies stay, in conflict with the hold {holds}.")),
+        (live > 0).then(|| format!("{live} matches are live in MongoDB and would be exported again.")),
         match erased.live_in_collection {
-            Some(all) => (all > erased.live).then(|| {
+            Some(all) => (all > live).then(|| {
                 format!("In all, {all} matches are live in MongoDB. An erase does not touch them: delete them there.")
             }),
             None => Some("The matches that are live in MongoDB could not be counted: look for them there.".to_owned()),
@@ -96,5 +93,5 @@ fn describe(EraseReport { preview, erased }: &EraseReport) -> String {
         .map(|left| format!("Not erased: {} in `{}`: {}.", left.collection.escaped(), left.archive, left.problem));
     let rollups = erased.rollups.iter().map(|rollup| rollup.describe(verb));
     let last = preview.then(|| "This was a preview. Add --yes to erase them.".to_owned());
-    lines.into_iter().flatten().chain(rollups).chain(problems).chain(left).chain(last).collect::<Vec<_>>().join("\n")
+    lines.into_iter().flatten().chain(rollups).chain(problems).chain(left).chain(last).join("\n")
 }

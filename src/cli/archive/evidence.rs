@@ -1,5 +1,6 @@
 //! `archive evidence`: a report for an auditor. `--from` and `--to` bound when things were done.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::scope::ReportArgs;
@@ -8,9 +9,7 @@ use crate::{
     cli::{
         Exit, Failure,
         check::{self, CheckRow},
-        options::connect,
-        output::{line, table},
-        trail,
+        connect, line, table, trail,
     },
     model::Moment,
     retention::{Account, EvidenceReport, HoldView, evidence},
@@ -54,14 +53,10 @@ pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
     if let Some(name) = only.filter(|_| reconciles) {
         args.scope.place.require_on_record(&config, name, &archives).await?;
     }
-    let policies = config
-        .policies
-        .iter()
-        .filter(|policy| only.is_none_or(|only| policy.covers(only)))
-        .map(|policy| CheckRow::new(policy).approved_to_prune(evidence.pruning.contains(&policy.name)))
-        .collect();
+    let policies = config.policies.iter().filter(|policy| only.is_none_or(|only| policy.covers(only)));
+    let policies = policies.map(|policy| CheckRow::new(policy, evidence.pruning.contains(&policy.name))).collect();
     let output = EvidenceOutput { from: args.scope.from, to: args.scope.to, policies, evidence };
-    args.format.print(&output, describe).map_err(Failure::incomplete)?;
+    args.format.print(&output, || describe(&output)).map_err(Failure::incomplete)?;
     Ok(if reconciles { Exit::Fine } else { Exit::Findings })
 }
 
@@ -76,25 +71,20 @@ fn describe(EvidenceOutput { from, to, policies, evidence }: &EvidenceOutput) ->
     let gaps = evidence.gaps.iter();
     let gaps = gaps.map(|gap| line(&format!("{}: from {} to {}", gap.namespace, gap.range.from, gap.range.to)));
     let rows = evidence.collections.iter().map(|account| COLUMNS.map(|(_, cell)| cell(account)));
-    let mut unfinished: Vec<String> = (evidence.removals.iter().filter(|removal| !removal.finished))
-        .map(|removal| {
-            let kind = if removal.kind == RemovalKind::Prune { "prune" } else { "erasure" };
-            let (namespace, at, reason, remains) = (&removal.namespace, removal.at, &removal.reason, &removal.remains);
-            line(&format!("{namespace}: the {kind} of {at} ({reason}) is unfinished: {}", remains.join("; ")))
-        })
-        .collect();
-    unfinished.dedup();
+    let unfinished = evidence.removals.iter().filter(|removal| !removal.finished).map(|removal| {
+        let kind = if removal.kind == RemovalKind::Prune { "prune" } else { "erasure" };
+        let (namespace, at, reason, remains) = (&removal.namespace, removal.at, &removal.reason, &removal.remains);
+        line(&format!("{namespace}: the {kind} of {at} ({reason}) is unfinished: {}", remains.join("; ")))
+    });
+    let (unfinished, events) = (unfinished.dedup().join(""), trail::event_table(&evidence.events));
     [
         format!("Retention evidence from {from} to {}\n", to.unwrap_or(evidence.generated_at)),
         section("Policies", check::policy_table(policies)),
         section("Documents", table(COLUMNS.map(|(title, _)| title), rows) + &problems.collect::<String>()),
-        if unfinished.is_empty() { String::new() } else { section("Unfinished removals", unfinished.concat()) },
+        if unfinished.is_empty() { String::new() } else { section("Unfinished removals", unfinished) },
         section("Holds in force", holds.collect()),
         section("Export gaps", gaps.collect()),
-        section(
-            "Approvals, holds, pauses, brakes, prunes, erasures and write-offs",
-            trail::event_table(&evidence.events),
-        ),
+        section("Approvals, holds, pauses, brakes, prunes, erasures and write-offs", events),
     ]
     .concat()
 }

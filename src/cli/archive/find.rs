@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use super::scope::Scope;
 use crate::{
     archive::{ArchiveSet, Found, Search, SearchDepth, Selection, write_json},
-    cli::{Exit, Failure, output::progress},
+    cli::{Exit, Failure, progress},
     model::{Matcher, Namespace},
     retention::mistakes,
 };
@@ -41,12 +41,8 @@ pub struct FindArgs {
 
 pub async fn run(args: &FindArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
-    let selection = Selection {
-        range: args.scope.range()?,
-        filter: args.filter.clone(),
-        all_versions: args.all_versions,
-        latest_export_first: false,
-    };
+    let (range, filter) = (args.scope.range()?, args.filter.clone());
+    let selection = Selection { range, filter, all_versions: args.all_versions, latest_export_first: false };
     let mut out = BufWriter::with_capacity(1 << 18, io::stdout());
     let (mut exit, mut line) = (Exit::Fine, Vec::new());
     let bar = if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("batches") };

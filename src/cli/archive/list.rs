@@ -2,19 +2,14 @@
 
 use bytesize::ByteSize;
 use serde::Serialize;
+use serde_json::json;
 
 use super::scope::ReportArgs;
 use crate::{
     archive::{CollectionArchive, InventoryEntry, Manifest, UNDATED},
-    cli::{Exit, Failure, output::table},
+    cli::{Exit, Failure, table},
     model::{Moment, Namespace},
 };
-
-#[derive(Default, Serialize)]
-struct Catalogue {
-    batches: Vec<BatchRow>,
-    problems: Vec<String>,
-}
 
 #[derive(Serialize)]
 struct BatchRow {
@@ -58,30 +53,28 @@ impl BatchRow {
 pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let range = args.scope.range()?;
-    let mut catalogue = Catalogue::default();
+    let (mut batches, mut problems) = (Vec::new(), Vec::new());
     let archives = args.scope.place.archives(&config, args.collection.as_ref()).await?;
     for archive in &archives {
         let note = |InventoryEntry { manifest, problem, .. }| {
-            catalogue.batches.extend(manifest.map(|manifest| BatchRow::new(archive, manifest)));
+            batches.extend(manifest.map(|manifest| BatchRow::new(archive, manifest)));
             if let Some(error) = problem {
                 tracing::error!(%error, "a batch is damaged or missing");
-                catalogue.problems.push(error.to_string());
+                problems.push(error.to_string());
             }
         };
         archive.inventory(range, note).await?;
     }
-    if let Some(name) =
-        args.collection.as_ref().filter(|_| catalogue.batches.is_empty() && catalogue.problems.is_empty())
-    {
+    if let Some(name) = args.collection.as_ref().filter(|_| batches.is_empty() && problems.is_empty()) {
         args.scope.place.require_on_record(&config, name, &archives).await?;
     }
-    let printed = args.format.print(&catalogue, |Catalogue { batches, .. }| {
+    let printed = args.format.print(&json!({ "batches": batches, "problems": problems }), || {
         let sum = |of: fn(&BatchRow) -> u64| batches.iter().map(of).sum::<u64>();
         let total =
             format!("{} batches, {} documents, {}", batches.len(), sum(|row| row.count), ByteSize(sum(|row| row.size)));
         let header = ["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"];
         if batches.is_empty() { total } else { table(header, batches.iter().map(BatchRow::cells)) + &total }
     });
-    let exit = if catalogue.problems.is_empty() { Exit::Fine } else { Exit::Incomplete };
+    let exit = if problems.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
 }

@@ -6,11 +6,7 @@ use serde::Serialize;
 use super::scope::ArchiveOptions;
 use crate::{
     archive::CollectionArchive,
-    cli::{
-        Exit, Failure,
-        options::connect,
-        output::{FormatOption, line, progress},
-    },
+    cli::{Exit, Failure, FormatOption, connect, line, progress},
     model::Namespace,
     retention::{Damaged, Operator, Pruning, Unreached, WorkError, heir_of, left_behind, plan_pruning, unreached},
 };
@@ -93,9 +89,8 @@ pub async fn run(args: &PruneArgs) -> Result<Exit, Failure> {
         }
     }
     bar.finish_and_clear();
-    let text = |report: &PruneReport| {
-        if exit == Exit::Fine || !report.collections.is_empty() { describe(report) } else { String::new() }
-    };
+    let is_told = exit == Exit::Fine || !report.collections.is_empty();
+    let text = || if is_told { describe(&report) } else { String::new() };
     args.format.print(&report, text).map_err(Failure::incomplete)?;
     let is_refused = report.collections.iter().flat_map(|pruning| &pruning.old_versions).any(|one| one.is_refused);
     Ok(if is_refused { Exit::Incomplete } else { exit })
@@ -110,16 +105,13 @@ fn describe(report: &PruneReport) -> String {
         let size = ByteSize(*bytes);
         line(&format!("{namespace} in {archive}: {verb} {batches} batches, {documents} documents, {size}")) + &kept
     };
-    let passed_over = report
-        .not_pruned
-        .iter()
-        .map(|Unreached { archive, namespace, why }| line(&format!("{namespace} in {archive} is not pruned: {why}")));
-    let text: String = report.collections.iter().map(one).chain(passed_over).collect();
-    match text.is_empty() {
-        true => "No archived collection has a policy with `archive_retain`.".into(),
-        false if report.preview && !report.collections.is_empty() => {
-            text + "This was a preview. Add --yes to remove them."
-        }
-        false => text,
+    let passed_over = |Unreached { archive, namespace, why }: &Unreached| {
+        line(&format!("{namespace} in {archive} is not pruned: {why}"))
+    };
+    let text: String = report.collections.iter().map(one).chain(report.not_pruned.iter().map(passed_over)).collect();
+    if text.is_empty() {
+        return "No archived collection has a policy with `archive_retain`.".into();
     }
+    let can_go_ahead = report.preview && !report.collections.is_empty();
+    text + if can_go_ahead { "This was a preview. Add --yes to remove them." } else { "" }
 }

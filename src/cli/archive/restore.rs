@@ -3,11 +3,7 @@
 use super::scope::Scope;
 use crate::{
     archive::{ArchiveSet, Selection},
-    cli::{
-        Exit, Failure,
-        options::connect,
-        output::{FormatOption, progress},
-    },
+    cli::{Exit, Failure, FormatOption, connect, progress},
     model::{Matcher, Namespace},
     retention::{Listed, Restore, Restored, TrailWriter, mistakes},
 };
@@ -39,12 +35,8 @@ pub struct RestoreArgs {
 
 pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
-    let selection = Selection {
-        range: args.scope.range()?,
-        filter: args.filter.clone(),
-        all_versions: false,
-        latest_export_first: true,
-    };
+    let (range, filter) = (args.scope.range()?, args.filter.clone());
+    let selection = Selection { range, filter, all_versions: false, latest_export_first: true };
     let archives = args.scope.place.archives_with_batches(&config, &args.collection).await?;
     // Before anything is written, and so whether or not it will find something.
     if let Some(mistake) = mistakes::in_search(&archives, &selection, false).await? {
@@ -67,7 +59,7 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
         )),
     })?;
     bar.finish_and_clear();
-    let printed = args.format.print(&report, describe);
+    let printed = args.format.print(&report, || describe(&report));
     let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
     let exit = if is_whole { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
@@ -83,12 +75,9 @@ async fn record(args: &RestoreArgs, trail: TrailWriter<'_>) -> Option<String> {
 }
 
 fn describe(report: &Restored) -> String {
-    let listed = |listed: &Listed, what: &str| match listed.count {
-        0 => String::new(),
-        count => {
-            format!("{count} {what}:\n")
-                + &listed.ids.iter().take(IDS_IN_TEXT).map(|id| format!("  _id {id}\n")).collect::<String>()
-        }
+    let listed = |Listed { count, ids, .. }: &Listed, what: &str| {
+        let ids: String = ids.iter().take(IDS_IN_TEXT).map(|id| format!("  _id {id}\n")).collect();
+        if *count == 0 { String::new() } else { format!("{count} {what}:\n{ids}") }
     };
     let mut text = format!("{} restored, {} already present\n", report.restored, report.already_present);
     text += &listed(&report.conflicts, "in conflict with a live document, and not restored");

@@ -2,11 +2,7 @@
 
 use crate::{
     archive::{CollectionArchive, Selection, Store},
-    cli::{
-        Failure,
-        options::{ConfigOption, connect},
-        output::FormatOption,
-    },
+    cli::{ConfigOption, Failure, FormatOption, connect},
     model::{Moment, Namespace, TimeRange, parse_time},
     policy::{ArchiveConfig, Config, assign},
     retention::{is_on_record, mistakes},

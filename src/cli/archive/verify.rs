@@ -3,7 +3,7 @@
 use super::scope::ReportArgs;
 use crate::{
     archive::{Verification, verify_archive},
-    cli::{Exit, Failure, output::progress},
+    cli::{Exit, Failure, progress},
     model::TimeRange,
 };
 
@@ -22,7 +22,8 @@ pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
             return Err(Failure::incomplete(format!("no archive holds {}, so nothing was verified", name.escaped())));
         }
     }
-    let printed = args.format.print(&report, |Verification { batches, documents, problems }| {
+    let printed = args.format.print(&report, || {
+        let Verification { batches, documents, problems } = &report;
         let listed: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
         format!("{listed}{batches} batches read, {documents} documents verified, {} problems", problems.len())
     });

@@ -1,15 +1,12 @@
 //! `archive write-off`: records batches as lost when their data is gone. Without `--yes` it only shows them.
 
 use serde::Serialize;
+use serde_json::json;
 
 use super::scope::ArchiveOptions;
 use crate::{
     archive::{CollectionArchive, LostBatch},
-    cli::{
-        Exit, Failure,
-        options::{connect, not_blank},
-        output::{FormatOption, line},
-    },
+    cli::{Exit, Failure, FormatOption, connect, line, not_blank},
     model::Namespace,
     policy::Config,
     retention::Operator,
@@ -30,12 +27,6 @@ pub struct WriteOffArgs {
     reason: Option<String>,
     #[command(flatten)]
     format: FormatOption,
-}
-
-#[derive(Serialize)]
-struct WriteOffReport {
-    preview: bool,
-    batches: Vec<WriteOffRow>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +51,7 @@ pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
         return write_off_archive(args, &config, url).await;
     }
     let archives = args.place.archives_with_batches(&config, &args.collection).await?;
-    let mut report = WriteOffReport { preview: !args.yes, batches: Vec::new() };
+    let mut batches = Vec::new();
     for archive in &archives {
         let lost = match args.reason.as_ref().filter(|_| args.yes) {
             Some(reason) => {
@@ -68,9 +59,10 @@ pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
             }
             None => archive.batches_without_data().await?,
         };
-        report.batches.extend(lost.into_iter().map(|lost| WriteOffRow::new(archive, lost)));
+        batches.extend(lost.into_iter().map(|lost| WriteOffRow::new(archive, lost)));
     }
-    args.format.print(&report, describe).map_err(Failure::incomplete)?;
+    let report = json!({ "preview": !args.yes, "batches": batches });
+    args.format.print(&report, || describe(!args.yes, &batches)).map_err(Failure::incomplete)?;
     Ok(Exit::Fine)
 }
 
@@ -78,27 +70,26 @@ pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
 async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> Result<Exit, Failure> {
     let (mongo, name) = (connect(config).await?, args.collection.escaped());
     if mongo.control(&config.daemon.control_database).binding(&args.collection, url).await?.is_none() {
-        return Err(Failure::usage(format!(
-            "no archive of {name} is on record at {url:?}; `archive erase` lists them"
-        )));
+        let cause = format!("no archive of {name} is on record at {url:?}; `archive erase` lists them");
+        return Err(Failure::usage(cause));
     }
     let mut said = format!("Would write off the archive at {url:?}. If it is destroyed, add --yes and --reason.");
     if let Some(reason) = args.reason.as_ref().filter(|_| args.yes) {
         Operator::sign_in(&mongo, config, reason).await?.write_off_archive(&args.collection, url).await?;
         said = format!("Wrote off the archive at {url:?}.");
     }
-    args.format.print(&WriteOffReport { preview: !args.yes, batches: Vec::new() }, |_| said.clone())?;
+    args.format.print(&json!({ "preview": !args.yes, "batches": [] }), || said)?;
     Ok(Exit::Fine)
 }
 
-fn describe(WriteOffReport { preview, batches }: &WriteOffReport) -> String {
+fn describe(preview: bool, batches: &[WriteOffRow]) -> String {
     let one = |WriteOffRow { archive, batch, path, documents }: &WriteOffRow| {
         let documents = documents.map_or_else(|| "an unknown number of".to_owned(), |count| count.to_string());
         line(&format!("{path} in {archive}: batch {batch}, {documents} documents"))
     };
     let last = match batches.len() {
         0 => "No batch has lost its data file, so there is nothing to write off.".to_owned(),
-        count if *preview => format!(
+        count if preview => format!(
             "Would write off {count} batches. Look for a backup or an unmounted disk first, then add --yes and --reason."
         ),
         count => format!("Wrote off {count} batches."),

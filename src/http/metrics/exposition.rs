@@ -18,13 +18,21 @@ pub struct Exposition(watch::Receiver<Bytes>);
 
 impl Exposition {
     pub fn follow(snapshots: watch::Receiver<Snapshot>) -> std::io::Result<Self> {
-        let mut renderer = Renderer { snapshots, cap: LabelCap::default(), last: None };
-        let (sender, receiver) = watch::channel(renderer.changed_text()?.unwrap_or_default());
+        let (mut cap, mut last) = (LabelCap::default(), None);
+        let mut changed_text = move || {
+            // A copy, since the daemon's loop waits for as long as the snapshot is borrowed.
+            let snapshot = snapshots.borrow().clone();
+            let mut figures = Figures::of(&snapshot);
+            figures.folded = cap.apply(&mut figures.collections, snapshot.config.daemon.max_metric_collections);
+            let text = (last.as_ref() != Some(&figures)).then(|| text::encode(last.insert(figures)).map(Bytes::from));
+            text.transpose().map_err(std::io::Error::other)
+        };
+        let (sender, receiver) = watch::channel(changed_text()?.unwrap_or_default());
         // It polls, since the counters move during a turn without a new snapshot.
         std::thread::Builder::new().name("metrics".into()).spawn(move || {
             while !sender.is_closed() {
                 let started = Instant::now();
-                match renderer.changed_text() {
+                match changed_text() {
                     Ok(Some(text)) => drop(sender.send_replace(text)),
                     Ok(None) => {}
                     Err(error) => return tracing::error!(%error, "the metrics cannot be rendered"),
@@ -38,24 +46,5 @@ impl Exposition {
     /// `None` if rendering has stopped, so that old figures never pass for current ones.
     pub fn text(&self) -> Option<Bytes> {
         self.0.has_changed().is_ok().then(|| self.0.borrow().clone())
-    }
-}
-
-struct Renderer {
-    snapshots: watch::Receiver<Snapshot>,
-    cap: LabelCap,
-    last: Option<Figures>,
-}
-
-impl Renderer {
-    fn changed_text(&mut self) -> std::io::Result<Option<Bytes>> {
-        // A copy, since the daemon's loop waits for as long as the snapshot is borrowed.
-        let snapshot = self.snapshots.borrow().clone();
-        let mut figures = Figures::of(&snapshot);
-        figures.folded = self.cap.apply(&mut figures.collections, snapshot.config.daemon.max_metric_collections);
-        if self.last.as_ref() == Some(&figures) {
-            return Ok(None);
-        }
-        text::encode(self.last.insert(figures)).map(|text| Some(text.into())).map_err(std::io::Error::other)
     }
 }

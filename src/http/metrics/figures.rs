@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::families::{COUNTERS, FamilySource, GAUGES};
+use super::families::{COUNTERS, GAUGES, Measured};
 use crate::{
-    audit::{CollectionReport, Severity},
+    audit::Severity,
     http::{Snapshot, Work},
     model::{Moment, Namespace},
     policy::Code,
@@ -41,13 +41,17 @@ pub struct FigureRow {
 
 impl Figures {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let (mut findings, mut collections) = (Findings::new(), BTreeMap::<Namespace, FigureRow>::new());
+        let audits = snapshot.report.iter().flat_map(|report| &report.collections);
+        let audits: BTreeMap<_, _> = audits.map(|one| (&one.namespace, one)).collect();
+        let (mut findings, mut collections) = (Findings::new(), BTreeMap::new());
+        for namespace in audits.keys().copied().chain(snapshot.work.keys()) {
+            let (audit, work) = (audits.get(namespace).copied(), snapshot.work.get(namespace));
+            let measured = Measured { audit, work, is_mongodb_up: snapshot.is_mongodb_up };
+            collections.entry(namespace.clone()).or_insert_with(|| FigureRow::of(measured));
+        }
         if let Some(report) = &snapshot.report {
             // A series that is always there tells "no findings" from "no audit".
             findings.insert((Code::Unreadable, Severity::Error), 0);
-            for one in &report.collections {
-                collections.entry(one.namespace.clone()).or_default().read_audit(one);
-            }
             for finding in &report.findings {
                 // A cluster may have any number of collections that no policy covers.
                 let counts = match finding.namespace.as_ref().filter(|_| finding.code != Code::Uncovered) {
@@ -60,9 +64,6 @@ impl Figures {
                 };
                 *counts.entry((finding.code, finding.severity)).or_default() += 1;
             }
-        }
-        for (namespace, work) in &snapshot.work {
-            collections.entry(namespace.clone()).or_default().read_work(work, snapshot.is_mongodb_up);
         }
         Self {
             is_mongodb_up: snapshot.is_mongodb_up,
@@ -79,27 +80,18 @@ impl Figures {
 }
 
 impl FigureRow {
-    fn read_audit(&mut self, report: &CollectionReport) {
-        for (value, gauge) in self.gauges.iter_mut().zip(&GAUGES) {
-            if let FamilySource::Audit(read) = gauge.source {
-                *value = read(report);
-            }
+    fn of(measured: Measured<'_>) -> Self {
+        let trouble = |work: &Work| {
+            let is_failing = work.error.is_some();
+            let is_damaged = work.tally.damaged_batches() > 0 || (is_failing && work.last_damage.is_some());
+            if is_damaged { Some(Severity::Critical) } else { is_failing.then_some(Severity::Error) }
+        };
+        Self {
+            gauges: GAUGES.map(|gauge| (gauge.read)(measured)),
+            totals: measured.work.map(|work| COUNTERS.map(|(.., read)| read(&work.tally))),
+            findings: Findings::new(),
+            trouble: measured.work.and_then(trouble),
+            lateness_seconds: measured.audit.and_then(|one| one.oldest_overdue_age).unwrap_or_default().as_secs(),
         }
-        self.lateness_seconds = report.oldest_overdue_age.unwrap_or_default().as_secs();
-    }
-
-    fn read_work(&mut self, work: &Work, is_mongodb_up: bool) {
-        for (value, gauge) in self.gauges.iter_mut().zip(&GAUGES) {
-            match gauge.source {
-                FamilySource::Work(read) => *value = read(work),
-                FamilySource::Watch(read) if is_mongodb_up => *value = read(work),
-                FamilySource::Watch(_) | FamilySource::Audit(_) => {}
-            }
-        }
-        self.totals = Some(COUNTERS.each_ref().map(|counter| (counter.read)(work)));
-        let is_failing = work.error.is_some();
-        let is_damaged = work.tally.damaged_batches() > 0 || (is_failing && work.last_damage.is_some());
-        self.trouble =
-            self.trouble.max(is_failing.then_some(Severity::Error)).max(is_damaged.then_some(Severity::Critical));
     }
 }

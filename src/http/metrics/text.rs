@@ -16,33 +16,23 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 pub fn encode(figures: &Figures) -> prometheus::Result<String> {
     let mut out = String::new();
     family(&mut out, "build_info", "The running version.", [(vec![("version", env!("CARGO_PKG_VERSION"))], 1.0)])?;
-    for (name, help, value) in [
-        ("mongodb_up", "Whether MongoDB answered the last probe.", figures.is_mongodb_up.into()),
-        (
-            "config_last_reload_successful",
-            "Whether the policy file loaded at the last attempt.",
-            figures.was_reload_successful.into(),
-        ),
-        ("interval_seconds", "The configured time between cycles.", figures.interval_seconds),
-        (
-            "last_audit_timestamp_seconds",
-            "When the audit's figures were taken; 0 if never.",
-            seconds(figures.last_audit),
-        ),
-        ("audit_stale", "1 if the audit's figures are missing or out of date.", figures.is_audit_stale.into()),
-        ("folded_collections", "Collections past the cap, which share one set of series.", figures.folded as f64),
-    ] {
-        family(&mut out, name, help, [(Vec::new(), value)])?;
-    }
+    let mut single = |name, help, value| family(&mut out, name, help, [(Vec::new(), value)]);
+    let (was_loaded, last_audit) = (f64::from(figures.was_reload_successful), seconds(figures.last_audit));
+    single("mongodb_up", "Whether MongoDB answered the last probe.", f64::from(figures.is_mongodb_up))?;
+    single("config_last_reload_successful", "Whether the policy file loaded at the last attempt.", was_loaded)?;
+    single("interval_seconds", "The configured time between cycles.", figures.interval_seconds)?;
+    single("last_audit_timestamp_seconds", "When the audit's figures were taken; 0 if never.", last_audit)?;
+    single("audit_stale", "1 if the audit's figures are missing or out of date.", figures.is_audit_stale.into())?;
+    single("folded_collections", "Collections past the cap, which share one set of series.", figures.folded as f64)?;
     let rows = || figures.collections.iter();
     for (index, gauge) in GAUGES.iter().enumerate() {
         let of_cycle = (gauge.name == LAST_SUCCESS).then(|| (Vec::new(), seconds(figures.last_success)));
         let of_each = rows().filter_map(|(namespace, row)| Some((labels(namespace), row.gauges[index]?)));
         family(&mut out, gauge.name, gauge.help, of_cycle.into_iter().chain(of_each))?;
     }
-    for (index, counter) in COUNTERS.iter().enumerate() {
+    for (index, (name, help, _)) in COUNTERS.iter().enumerate() {
         let of_each = rows().filter_map(|(namespace, row)| Some((labels(namespace), row.totals?[index] as f64)));
-        family(&mut out, counter.name, counter.help, of_each)?;
+        family(&mut out, name, help, of_each)?;
     }
     let server = Namespace::new("", "");
     let of_each = rows().flat_map(|(namespace, row)| findings(namespace, &row.findings));

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::parts::{encoded, notice};
 use crate::{
-    http::browse::{BrowseRequest, Extract},
+    http::{BrowseRequest, Extract},
     model::Namespace,
 };
 

@@ -1,14 +1,9 @@
 //! Judges a policy by what is on record for its collection, so that no name, removal or return changes the answer.
 
-use std::collections::HashSet;
-
 use bson::Document;
+use itertools::Itertools;
 
-use super::{
-    deletion_rule::{Approved, DeletionRule, ReferrerState, stored_filter},
-    reach::Reach,
-    shield::{Keeps, PatternShield, Shield},
-};
+use super::{Approved, DeletionRule, Keeps, PatternShield, Reach, ReferrerState, Shield, stored_filter};
 use crate::{
     model::Namespace,
     policy::{Assignment, Config, Expiry, Policy, assign},
@@ -74,8 +69,7 @@ impl<'a> Approving<'a> {
                 .unwrap_or_else(|| vec!["it deletes documents that no policy here was allowed to".into()]),
         };
         changes.extend(self.former_shields().filter_map(|shield| shield.breach_by(&new)));
-        let mut seen = HashSet::new();
-        changes.retain(|change| seen.insert(change.clone()));
+        let changes = changes.into_iter().unique().collect();
         let apart = self.former_shields().filter(|shield| !shield.may_overlap(&new));
         let apart = apart.filter(|shield| shield.policy != policy.name || shield.keeps == Keeps::Everything);
         let spared = apart.filter_map(|shield| stored_filter(shield.filter.as_deref()));
@@ -179,12 +173,5 @@ impl<'a> Approving<'a> {
 
 /// How `new` exceeds the one of `allowed` that it exceeds least. `None` if there are none.
 fn closest<'a>(allowed: impl Iterator<Item = &'a DeletionRule>, new: &DeletionRule) -> Option<Vec<String>> {
-    let mut fewest: Option<Vec<String>> = None;
-    for changes in allowed.map(|old| old.exceeded_by(new)) {
-        if changes.is_empty() {
-            return Some(changes);
-        }
-        fewest = fewest.into_iter().chain([changes]).min_by_key(Vec::len);
-    }
-    fewest
+    allowed.map(|old| old.exceeded_by(new)).take_while_inclusive(|changes| !changes.is_empty()).min_by_key(Vec::len)
 }

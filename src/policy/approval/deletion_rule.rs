@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Filter, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
-    policy::rule::{Policy, Reference},
+    policy::{Policy, Reference},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,10 +117,9 @@ impl DeletionRule {
     /// The same, among the documents that both cover.
     pub(super) fn exceeded_within_filter_by(&self, new: &Self) -> Vec<String> {
         let retain = |rule: &Self| format_duration(Duration::from_millis(rule.retain_millis.unsigned_abs()));
-        let keeps_fields = new
-            .fields
-            .as_ref()
-            .is_none_or(|new| self.fields.as_ref().is_some_and(|old| old.iter().all(|field| new.contains(field))));
+        let has_all =
+            |new: &Vec<_>| self.fields.as_ref().is_some_and(|old| old.iter().all(|field| new.contains(field)));
+        let keeps_fields = new.fields.as_ref().is_none_or(has_all);
         let changes = [
             (self.outlasts(new), format!("retain is shorter: {} in place of {}", retain(new), retain(self))),
             (new.time_field != self.time_field, "time_field is different".into()),
@@ -133,10 +132,9 @@ impl DeletionRule {
         let is_recreated = |(name, uuid): &&(Namespace, String)| {
             self.referrers.iter().any(|(old_name, old_uuid)| old_name == name && old_uuid != uuid)
         };
+        let recreated = new.referrers.iter().filter(is_recreated).map(|(name, _)| name.escaped());
         let recreated =
-            new.referrers.iter().filter(is_recreated).map(|(name, _)| {
-                format!("{} was re-created, and may not hold all of its references yet", name.escaped())
-            });
+            recreated.map(|name| format!("{name} was re-created, and may not hold all of its references yet"));
         changes.into_iter().filter_map(|(applies, change)| applies.then_some(change)).chain(recreated).collect()
     }
 

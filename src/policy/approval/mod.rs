@@ -15,3 +15,7 @@ pub use self::{
     reach::Reach,
     shield::{PatternShield, Shield},
 };
+use self::{
+    deletion_rule::{DeletionRule, may_overlap, stored_filter},
+    shield::Keeps,
+};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Moment, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
-    policy::{assign::assign, config::Config, rule::Policy},
+    policy::{Config, Policy, assign},
 };
 
 /// When copies expire.
@@ -87,11 +87,8 @@ impl PruneRules {
     }
 
     pub fn rule(&self, writer: Option<&str>) -> Option<&PruneRule> {
-        self.named
-            .iter()
-            .find(|(name, _)| Some(name.as_str()) == writer)
-            .map_or(&self.others, |(_, rule)| rule)
-            .as_ref()
+        let own = self.named.iter().find(|(name, _)| Some(name.as_str()) == writer);
+        own.map_or(&self.others, |(_, rule)| rule).as_ref()
     }
 
     /// The policy that answers for a batch. The first stands for all that took over from one that is gone.

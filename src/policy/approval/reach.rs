@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::deletion_rule::{Approved, DeletionRule};
+use super::{Approved, DeletionRule};
 use crate::{
     model::{Namespace, Pattern},
-    policy::{config::Config, rule::Policy},
+    policy::{Config, Policy},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

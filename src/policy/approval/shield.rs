@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::deletion_rule::{DeletionRule, may_overlap};
+use super::{DeletionRule, may_overlap};
 use crate::{
     model::{Filter, Namespace, Pattern},
     policy::{Assignment, Config, Expiry, Policy},

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use toml::{Spanned, Value};
 
 use super::{
+    SourceFile,
     file::{self, Text},
-    source::SourceFile,
 };
 use crate::policy::{
-    ArchiveConfig, ArchiveFormat, Location, PolicyError, Provider, StoreBucket, StoreOptions,
-    error::{Checked, clipped},
-    secret::SUFFIXES,
+    ArchiveConfig, ArchiveFormat, Checked, Location, PolicyError, Provider, SUFFIXES, StoreBucket, StoreOptions,
+    clipped,
 };
 
 pub fn validate(source: &SourceFile, name: String, table: &file::ArchiveTable) -> Checked<ArchiveConfig> {

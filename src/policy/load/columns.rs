@@ -2,10 +2,10 @@
 
 use toml::{Spanned, Value};
 
-use super::{file, source::SourceFile};
+use super::{SourceFile, file};
 use crate::{
     model::is_field_path,
-    policy::{Column, ColumnType, error::Checked},
+    policy::{Checked, Column, ColumnType},
 };
 
 const MAX_COLUMNS: usize = 256;
@@ -18,10 +18,8 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, is_parquet: bo
     for (key, value) in &written.columns {
         let column = column(source, key, value)?;
         // Query engines do not tell names apart by case.
-        let is_taken = RESERVED
-            .into_iter()
-            .chain(columns.iter().map(|other| other.name.as_str()))
-            .any(|name| name.to_lowercase() == column.name.to_lowercase());
+        let taken = RESERVED.into_iter().chain(columns.iter().map(|other| other.name.as_str()));
+        let is_taken = taken.map(str::to_lowercase).any(|name| name == column.name.to_lowercase());
         let is_false_id = column.name.eq_ignore_ascii_case("_id") && (column.name != "_id" || column.field != "_id");
         let (problem, fix) = if !is_parquet {
             ("`columns` needs a Parquet archive", "set format = \"parquet\" on the policy's archive, or remove them")
@@ -52,8 +50,8 @@ fn column(source: &SourceFile, key: &Spanned<String>, value: &Spanned<Value>) ->
         let fix = "write \"a.b\" = \"double\" with both in quotes, or NAME = { field = \"a.b\", type = \"double\" }";
         return Err(source.error(key.span(), "a column needs a field path and a type", fix));
     };
-    let kind = kind.parse::<ColumnType>();
-    let kind = kind.map_err(|error| source.error(value.span(), "this is not a column type", &error.to_string()))?;
+    let kind =
+        kind.parse::<ColumnType>().map_err(|fix| source.error(value.span(), "this is not a column type", fix))?;
     Ok(Column { name: name.to_owned(), field: field.trim().to_owned(), kind })
 }
 

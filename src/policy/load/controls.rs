@@ -5,24 +5,20 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use toml::Spanned;
 
-use super::{file, source::SourceFile, values::span_of};
+use super::{SourceFile, file, span_of};
 use crate::{
     model::{BareM, Windows},
-    policy::{Expiry, ExportAt, Load, Policy, Reference, error::Checked},
+    policy::{Checked, Expiry, ExportAt, Load, Policy, Reference},
 };
 
 pub const LONGEST_TTL: Duration = Duration::from_secs(i32::MAX as u64 - 1);
 
 pub fn export_at(source: &SourceFile, written: &file::PolicyTable) -> Checked<ExportAt> {
     let age = source.duration("export_after", &written.export_after, BareM::Minutes)?;
-    match (age, source.at_least("export_before", &written.export_before, Duration::from_secs(1))?) {
-        (Some(_), Some(_)) => {
-            let problem = "`export_after` and `export_before` say the same thing twice";
-            Err(source.error(span_of(&written.export_before), problem, "keep one of them"))
-        }
-        (Some(age), None) => Ok(ExportAt::Age(age)),
-        (None, lead) => Ok(lead.map_or(ExportAt::Default, ExportAt::Lead)),
-    }
+    let lead = source.at_least("export_before", &written.export_before, Duration::from_secs(1))?;
+    let twice = "`export_after` and `export_before` say the same thing twice";
+    source.refuse_if(age.is_some() && lead.is_some(), span_of(&written.export_before), twice, "keep one of them")?;
+    Ok(age.map(ExportAt::Age).or(lead.map(ExportAt::Lead)).unwrap_or(ExportAt::Default))
 }
 
 pub fn time_zone(source: &SourceFile, written: &Spanned<String>) -> Checked<TimeZone> {
@@ -58,10 +54,8 @@ pub fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
 
 pub fn fields(source: &SourceFile, written: &file::PolicyTable) -> Checked<Option<Vec<String>>> {
     let Some(list) = &written.fields else { return Ok(None) };
-    if list.get_ref().is_empty() {
-        let fix = "list the fields to archive, or remove it to archive whole documents";
-        return Err(source.error(list.span(), "`fields` is empty", fix));
-    }
+    let fix = "list the fields to archive, or remove it to archive whole documents";
+    source.refuse_if(list.get_ref().is_empty(), list.span(), "`fields` is empty", fix)?;
     let field = |written: &Spanned<String>| {
         let path = source.field_path("fields", written)?;
         // Taken as a name it would match nothing, and what was meant would be lost with the document.

@@ -17,3 +17,4 @@ mod values;
 mod waiver;
 
 pub use self::read::load;
+use self::{source::SourceFile, values::span_of};

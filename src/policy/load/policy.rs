@@ -1,28 +1,23 @@
 //! Validates one `[[policy]]`: its values, then whether they agree with each other.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    columns,
+    SourceFile, columns,
     controls::{self, LONGEST_TTL},
     file::{self, Quantity},
-    rollup,
-    source::SourceFile,
-    values::span_of,
+    rollup, span_of,
 };
 use crate::{
     model::{BareM, Filter, Namespace, Pattern, Placeholders, TimeFormat},
-    policy::{
-        ArchiveFormat, Config, ExportAt,
-        error::Checked,
-        rule::{Archiving, Expiry, Policy, Retention, TtlExport, Undated},
-    },
+    policy::{ArchiveFormat, Archiving, Checked, Config, Expiry, ExportAt, Policy, Retention, TtlExport, Undated},
 };
 
 const DEFAULT_BATCH_BYTES: usize = 3 << 20;
+const BATCH_SIZES: RangeInclusive<ByteSize> = ByteSize::kb(1)..=ByteSize::mib(128);
 const DEFAULT_SWEEP_DOCUMENTS: u64 = 50_000;
 /// MongoDB's longest name, with a backslash before each character.
 const MAX_PATTERN_BYTES: usize = 512;
@@ -30,8 +25,8 @@ const MAX_PATTERN_BYTES: usize = 512;
 pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Policy> {
     let collections = patterns(source, &written.collections, config)?;
     let retention = retention(source, written, config)?;
-    let filter =
-        written.filter.as_ref().map(|text| source.parsed(text, "`filter` is not a valid query", Filter::parse));
+    let file::PolicyTable { filter, placeholder_dates, sweep_documents, .. } = written;
+    let filter = filter.as_ref().map(|text| source.parsed(text, "`filter` is not a valid query", Filter::parse));
     let mut policy = Policy {
         name: written.name.get_ref().trim().to_owned(),
         collections,
@@ -39,19 +34,13 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
         time_field: written.time_field.as_ref().map(|path| source.field_path("time_field", path)).transpose()?,
         time_format: source.choice_or_default("time_format", &written.time_format, &TimeFormat::NAMES)?,
         undated: source.choice_or_default("undated", &written.undated, &Undated::NAMES)?,
-        placeholders: source.choice_or_default(
-            "placeholder_dates",
-            &written.placeholder_dates,
-            &Placeholders::NAMES,
-        )?,
+        placeholders: source.choice_or_default("placeholder_dates", placeholder_dates, &Placeholders::NAMES)?,
         retention,
         rollups: Vec::new(),
         brake: written.brake.unwrap_or(true),
         batch_size: batch_size(source, &written.batch_size)?,
         batch_age: Duration::ZERO,
-        sweep_documents: source
-            .count("sweep_documents", &written.sweep_documents, i64::MAX)?
-            .unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
+        sweep_documents: source.count("sweep_documents", sweep_documents, i64::MAX)?.unwrap_or(DEFAULT_SWEEP_DOCUMENTS),
         allow_untested_server: written.allow_untested_server,
         interval: config.daemon.interval,
     };
@@ -72,64 +61,44 @@ fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
     let retain = source.duration("retain", &written.retain, bare_m)?;
     let archive = archiving(source, written, config)?;
     let delete = written.delete.as_ref().is_some_and(|delete| *delete.get_ref());
-    let (span, problem, fix) = match (expiry, retain) {
-        (Expiry::Never, Some(_)) => {
-            (span_of(&written.retain), "`retain` contradicts expiry = \"never\"", "remove it, or choose another expiry")
-        }
-        (Expiry::Ttl | Expiry::Managed | Expiry::External, None) => (
-            written.expiry.span(),
-            "`retain` is missing, and there is no default retention",
-            "add it, such as retain = \"90d\"",
-        ),
-        (Expiry::Managed, _) if written.archive.is_none() => (
-            written.expiry.span(),
-            "expiry = \"managed\" needs `archive`",
-            "name an archive, or write archive = \"none\" to delete with no copy",
-        ),
-        (Expiry::Managed, Some(retain)) => {
-            let references = controls::references(source, written)?;
-            return Ok(Retention::Managed {
-                retain,
-                archive,
-                delete,
-                references,
-                load: controls::load(source, written)?,
-            });
-        }
-        _ if delete => (
-            span_of(&written.delete),
-            "`delete` needs expiry = \"managed\"",
-            "remove it, or let the daemon do the deleting",
-        ),
-        (Expiry::Ttl, Some(retain)) => {
-            let reconcile_before =
-                source.at_least("reconcile_before", &written.reconcile_before, Duration::from_secs(1))?;
-            let brake_step = source.count("brake_step", &written.brake_step, 10_000_000)?;
-            let export = archive.map(|archive| TtlExport { archive, reconcile_before, brake_step });
-            return Ok(Retention::Ttl { retain, export });
-        }
-        _ if archive.is_some() => (
-            span_of(&written.archive),
-            "`archive` needs expiry = \"managed\" or \"ttl\"",
-            "remove it, or choose one of those",
-        ),
-        (Expiry::External, Some(retain)) => return Ok(Retention::External { retain }),
-        (Expiry::Never, None) => return Ok(Retention::Never),
-    };
-    Err(source.error(span, problem, fix))
+    if expiry == Expiry::Never {
+        let (problem, fix) = ("`retain` contradicts expiry = \"never\"", "remove it, or choose another expiry");
+        source.refuse_if(retain.is_some(), span_of(&written.retain), problem, fix)?;
+    } else {
+        let problem = "`retain` is missing, and there is no default retention";
+        source.refuse_if(retain.is_none(), written.expiry.span(), problem, "add it, such as retain = \"90d\"")?;
+    }
+    if let (Expiry::Managed, Some(retain)) = (expiry, retain) {
+        let problem = "expiry = \"managed\" needs `archive`";
+        let fix = "name an archive, or write archive = \"none\" to delete with no copy";
+        source.refuse_if(written.archive.is_none(), written.expiry.span(), problem, fix)?;
+        let (references, load) = (controls::references(source, written)?, controls::load(source, written)?);
+        return Ok(Retention::Managed { retain, archive, delete, references, load });
+    }
+    let (problem, fix) = ("`delete` needs expiry = \"managed\"", "remove it, or let the daemon do the deleting");
+    source.refuse_if(delete, span_of(&written.delete), problem, fix)?;
+    if let (Expiry::Ttl, Some(retain)) = (expiry, retain) {
+        let reconcile_before =
+            source.at_least("reconcile_before", &written.reconcile_before, Duration::from_secs(1))?;
+        let brake_step = source.count("brake_step", &written.brake_step, 10_000_000)?;
+        let export = archive.map(|archive| TtlExport { archive, reconcile_before, brake_step });
+        return Ok(Retention::Ttl { retain, export });
+    }
+    let (problem, fix) = ("`archive` needs expiry = \"managed\" or \"ttl\"", "remove it, or choose one of those");
+    source.refuse_if(archive.is_some(), span_of(&written.archive), problem, fix)?;
+    Ok(retain.map_or(Retention::Never, |retain| Retention::External { retain }))
 }
 
 fn archiving(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Option<Archiving>> {
-    let store = match written.archive.as_ref().map(|name| name.get_ref().trim()) {
-        Some(name) if !name.eq_ignore_ascii_case("none") => {
-            Some(config.archives.get(name).cloned().ok_or_else(|| {
-                let others: String = config.archives.keys().map(|other| format!(", or write \"{other}\"")).collect();
-                let fix = format!("add [archives.{name}]{others}");
-                source.error(span_of(&written.archive), &format!("there is no archive named `{name}`"), &fix)
-            })?)
-        }
-        _ => None,
+    let find = |name: &str| {
+        config.archives.get(name).cloned().ok_or_else(|| {
+            let others: String = config.archives.keys().map(|other| format!(", or write \"{other}\"")).collect();
+            let fix = format!("add [archives.{name}]{others}");
+            source.error(span_of(&written.archive), &format!("there is no archive named `{name}`"), &fix)
+        })
     };
+    let name = written.archive.as_ref().map(|name| name.get_ref().trim());
+    let store = name.filter(|name| !name.eq_ignore_ascii_case("none")).map(find).transpose()?;
     let export_at = controls::export_at(source, written)?;
     let retain = source.duration("archive_retain", &written.archive_retain, BareM::Refused)?;
     let fields = controls::fields(source, written)?;
@@ -174,27 +143,21 @@ fn check_agreement(source: &SourceFile, policy: &Policy, written: &file::PolicyT
 }
 
 pub fn patterns(source: &SourceFile, list: &Spanned<Vec<Spanned<String>>>, config: &Config) -> Checked<Vec<Pattern>> {
-    if list.get_ref().is_empty() {
-        return Err(source.error(list.span(), "`collections` is empty", "list at least one, such as \"shop.orders\""));
-    }
+    let fix = "list at least one, such as \"shop.orders\"";
+    source.refuse_if(list.get_ref().is_empty(), list.span(), "`collections` is empty", fix)?;
     let pattern = |text: &Spanned<String>| {
-        if text.get_ref().len() > MAX_PATTERN_BYTES {
-            let problem = format!("this name or pattern is longer than {MAX_PATTERN_BYTES} bytes");
-            return Err(source.error(text.span(), &problem, "give each its own quotes, with commas between them"));
-        }
-        if text.get_ref().trim_start().starts_with(['!', '^']) {
-            let fix = "list the collections to cover; if the database's name starts so, put a backslash first";
-            return Err(source.error(text.span(), "`collections` takes no exclusions or regular expressions", fix));
-        }
+        let refuse_if = |is_wrong, problem: &str, fix: &str| source.refuse_if(is_wrong, text.span(), problem, fix);
+        let problem = format!("this name or pattern is longer than {MAX_PATTERN_BYTES} bytes");
+        let fix = "give each its own quotes, with commas between them";
+        refuse_if(text.get_ref().len() > MAX_PATTERN_BYTES, &problem, fix)?;
+        let problem = "`collections` takes no exclusions or regular expressions";
+        let fix = "list the collections to cover; if the database's name starts so, put a backslash first";
+        refuse_if(text.get_ref().trim_start().starts_with(['!', '^']), problem, fix)?;
         let pattern: Pattern = source.parsed(text, "this is not a collection's full name", str::parse)?;
-        let named = Namespace::new(
-            pattern.literal_database().unwrap_or(""),
-            pattern.to_string().split_once('.').map_or("", |(_, collection)| collection),
-        );
-        if named.is_reserved(&config.daemon.control_database) {
-            let problem = "a policy cannot cover admin, config, local, system.* or the control database";
-            return Err(source.error(text.span(), problem, "remove this entry"));
-        }
+        let (database, whole) = (pattern.literal_database().unwrap_or(""), pattern.to_string());
+        let named = Namespace::new(database, whole.split_once('.').map_or("", |(_, collection)| collection));
+        let problem = "a policy cannot cover admin, config, local, system.* or the control database";
+        refuse_if(named.is_reserved(&config.daemon.control_database), problem, "remove this entry")?;
         Ok(pattern)
     };
     list.get_ref().iter().map(pattern).collect()
@@ -203,11 +166,7 @@ pub fn patterns(source: &SourceFile, list: &Spanned<Vec<Spanned<String>>>, confi
 fn batch_size(source: &SourceFile, written: &Quantity) -> Checked<usize> {
     let Some(written) = written else { return Ok(DEFAULT_BATCH_BYTES) };
     let text = written.get_ref().as_str().map(str::trim).filter(|text| text.ends_with(char::is_alphabetic));
-    match text.and_then(|text| text.parse::<ByteSize>().ok()) {
-        Some(size) if (ByteSize::kb(1)..=ByteSize::mib(128)).contains(&size) => Ok(size.as_u64() as usize),
-        _ => {
-            let problem = "`batch_size` is not a size from 1KiB to 128MiB";
-            Err(source.error(written.span(), problem, "write it with a unit, such as \"8MiB\""))
-        }
-    }
+    let size = text.and_then(|text| text.parse::<ByteSize>().ok()).filter(|size| BATCH_SIZES.contains(size));
+    let (problem, fix) = ("`batch_size` is not a size from 1KiB to 128MiB", "write it with a unit, such as \"8MiB\"");
+    size.map(|size| size.as_u64() as usize).ok_or_else(|| source.error(written.span(), problem, fix))
 }

@@ -1,6 +1,6 @@
 //! Property tests of whole policy files, and of the values that only they hold.
 
-use super::{read::parse, settings::validate, source::SourceFile};
+use super::{SourceFile, read::parse, settings::validate};
 use crate::{
     model::generate::for_damaged,
     policy::{ColumnType, Provider, StoreBucket},

@@ -13,8 +13,8 @@ use toml::{
     de::{DeTable, DeValue, Deserializer},
 };
 
-use super::{file::File, include::IncludeSearch, settings::validate, source::SourceFile};
-use crate::policy::{Config, PolicyError, error::clipped, read_text};
+use super::{SourceFile, file::File, include::IncludeSearch, settings::validate};
+use crate::policy::{Config, PolicyError, clipped, read_text};
 
 const MAX_BYTES: usize = 4 << 20;
 /// Each can start a table or a value, which costs the parser up to a kilobyte.
@@ -66,11 +66,8 @@ fn read(path: &Path, allowance: &mut Allowance) -> Result<(SourceFile, File), Po
         let problem = format!("the policy file, with those that it includes, has more than {limit}");
         fail(&problem, "cover many collections with one pattern, such as \"tenant_*.events\"")
     };
-    let text = read_text(path, allowance.bytes)
-        .map_err(|error| {
-            fail(&format!("cannot read the policy file: {error}"), "name a readable file, saved as UTF-8")
-        })?
-        .ok_or_else(|| too_large("4 MiB"))?;
+    let unread = |error| fail(&format!("cannot read the policy file: {error}"), "name a readable file, saved as UTF-8");
+    let text = read_text(path, allowance.bytes).map_err(unread)?.ok_or_else(|| too_large("4 MiB"))?;
     allowance.bytes -= text.len();
     let marks = allowance.marks.checked_sub(text.matches(MARKS).count());
     allowance.marks = marks.ok_or_else(|| too_large("250,000 dots, commas and opening brackets"))?;

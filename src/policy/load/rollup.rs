@@ -5,14 +5,14 @@ use std::{collections::HashSet, time::Duration};
 use toml::Spanned;
 
 use super::{
+    SourceFile,
     controls::{self, LONGEST_TTL},
     file::{List, RollupTable},
-    source::SourceFile,
-    values::span_of,
+    span_of,
 };
 use crate::{
     model::{BareM, Namespace},
-    policy::{Config, Rollup, error::Checked},
+    policy::{Checked, Config, Rollup},
 };
 
 const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
@@ -25,11 +25,10 @@ pub fn validate(source: &SourceFile, table: &RollupTable, raw: Option<Duration>,
     })?;
     let zone = table.time_zone.as_ref().map(|name| controls::time_zone(source, name)).transpose()?;
     let retain = source.duration("retain", &table.retain, BareM::Refused)?;
-    if retain.is_some_and(|retain| Some(retain) <= raw || retain > LONGEST_TTL) {
-        let problem = "a rollup must outlive its raw data, and be within a TTL's range";
-        let fix = "write more than the policy's `retain` and at most \"24855d\", or leave it out";
-        return Err(source.error(span_of(&table.retain), problem, fix));
-    }
+    let problem = "a rollup must outlive its raw data, and be within a TTL's range";
+    let fix = "write more than the policy's `retain` and at most \"24855d\", or leave it out";
+    let is_wrong = retain.is_some_and(|retain| Some(retain) <= raw || retain > LONGEST_TTL);
+    source.refuse_if(is_wrong, span_of(&table.retain), problem, fix)?;
     Ok(Rollup {
         into,
         unit: source.choice("unit", &table.unit, &UNITS.map(|unit| (unit, unit)))?,

@@ -1,6 +1,6 @@
 //! Which lines of a policy file an error may quote. The file may not parse, so this goes by its text.
 
-use crate::policy::{secret::SUFFIXES, store::Provider};
+use crate::policy::{Provider, SUFFIXES};
 
 const SECRET_HINTS: [&str; 12] =
     ["uri", "mongodb:", "mongodb+", "@", "secret", "key", "token", "pass", "pwd", "credential", "sig=", "options"];

@@ -9,13 +9,11 @@ use std::{
 use toml::Spanned;
 
 use super::{
-    archive,
+    SourceFile, archive,
     file::{self, File},
-    policy,
-    source::SourceFile,
-    waiver,
+    policy, waiver,
 };
-use crate::policy::{ArchiveConfig, AuditSettings, Config, DaemonSettings, LogFormat, error::Checked};
+use crate::policy::{ArchiveConfig, AuditSettings, Checked, Config, DaemonSettings, LogFormat};
 
 type Parsed = (SourceFile, File);
 
@@ -41,10 +39,9 @@ pub fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
     for (source, file) in &files {
         for written in &file.policy {
             let name = written.name.get_ref().trim();
-            if name.is_empty() || !names.insert(name) {
-                let problem = format!("the policy name `{name}` is empty or taken");
-                return Err(source.error(written.name.span(), &problem, "give each policy a name of its own"));
-            }
+            let (problem, fix) =
+                (format!("the policy name `{name}` is empty or taken"), "give each policy a name of its own");
+            source.refuse_if(name.is_empty() || !names.insert(name), written.name.span(), &problem, fix)?;
             config.policies.push(Arc::new(policy::validate(source, written, &config)?));
         }
         for written in &file.waive {
@@ -71,7 +68,7 @@ fn only_one<'a, T>(
 
 fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSettings> {
     let default = DaemonSettings::default();
-    let seconds = Duration::from_secs;
+    let at_least = |key, written, seconds| source.at_least(key, written, Duration::from_secs(seconds));
     let listen = table.listen.as_ref().map(|text| {
         source.parsed(text, "`listen` is not an address with a port", |address| {
             address.trim().replace("localhost:", "127.0.0.1:").parse().map_err(|_| "write it as \"127.0.0.1:9478\"")
@@ -91,16 +88,12 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
         listen: listen.transpose()?.unwrap_or(default.listen),
         interval: source.at_least("interval", &table.interval, Duration::from_millis(100))?.unwrap_or(default.interval),
         control_database: control_database.transpose()?.unwrap_or(default.control_database),
-        lease: source.at_least("lease", &table.lease, seconds(2))?.unwrap_or(default.lease),
+        lease: at_least("lease", &table.lease, 2)?.unwrap_or(default.lease),
         concurrency: source.count("concurrency", &table.concurrency, 64)?.unwrap_or(default.concurrency),
-        max_clock_skew: source
-            .at_least("max_clock_skew", &table.max_clock_skew, seconds(1))?
-            .unwrap_or(default.max_clock_skew),
+        max_clock_skew: at_least("max_clock_skew", &table.max_clock_skew, 1)?.unwrap_or(default.max_clock_skew),
         max_replication_lag: match table.max_replication_lag.as_ref().and_then(|lag| lag.get_ref().as_str()) {
             Some(text) if text.trim().eq_ignore_ascii_case("off") => None,
-            _ => source
-                .at_least("max_replication_lag", &table.max_replication_lag, seconds(1))?
-                .or(default.max_replication_lag),
+            _ => at_least("max_replication_lag", &table.max_replication_lag, 1)?.or(default.max_replication_lag),
         },
         max_metric_collections: source
             .count("max_metric_collections", &table.max_metric_collections, 1_000_000)?
@@ -126,10 +119,9 @@ fn archives(files: &[&Parsed]) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> 
     for (source, file) in files {
         for (key, table) in &file.archives {
             let name = key.get_ref().trim().to_owned();
-            if name.eq_ignore_ascii_case("none") || archives.contains_key(&name) {
-                let problem = format!("the archive name `{name}` is taken");
-                return Err(source.error(key.span(), &problem, "choose another name"));
-            }
+            let is_taken = name.eq_ignore_ascii_case("none") || archives.contains_key(&name);
+            let problem = format!("the archive name `{name}` is taken");
+            source.refuse_if(is_taken, key.span(), &problem, "choose another name")?;
             archives.insert(name.clone(), Arc::new(archive::validate(source, name, table)?));
         }
     }

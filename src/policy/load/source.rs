@@ -8,7 +8,7 @@ use std::{
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::secret_lines;
-use crate::policy::error::{MAX_QUOTED_BYTES, PolicyError, clipped};
+use crate::policy::{MAX_QUOTED_BYTES, PolicyError, clipped};
 
 pub struct SourceFile {
     pub path: PathBuf,

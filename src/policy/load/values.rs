@@ -2,21 +2,23 @@
 
 use std::{env, fmt::Display, ops::Range, path::PathBuf, time::Duration};
 
+use itertools::Itertools;
 use toml::{Spanned, Value};
 
 use super::{
+    SourceFile,
     file::{Quantity, RawCount, Text},
-    source::SourceFile,
 };
 use crate::{
     model::{BareM, DurationError, format_duration, is_field_path, may_name_position, parse_duration},
-    policy::{
-        error::Checked,
-        secret::{SUFFIXES, Secret, SecretOrigin, SecretSource},
-    },
+    policy::{Checked, SUFFIXES, Secret, SecretOrigin, SecretSource},
 };
 
 impl SourceFile {
+    pub fn refuse_if(&self, is_wrong: bool, span: Range<usize>, problem: &str, fix: &str) -> Checked<()> {
+        if is_wrong { Err(self.error(span, problem, fix)) } else { Ok(()) }
+    }
+
     /// For a parser whose error says how to write the value.
     pub fn parsed<T, E: Display>(
         &self,
@@ -31,8 +33,7 @@ impl SourceFile {
         let text = written.get_ref().trim().replace(['-', ' '], "_");
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
         chosen.map(|(_, value)| *value).ok_or_else(|| {
-            let names: Vec<String> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-            let fix = format!("write one of {}", names.join(", "));
+            let fix = format!("write one of {}", choices.iter().map(|(name, _)| format!("\"{name}\"")).join(", "));
             self.error(written.span(), &format!("`{key}` has an unknown value"), &fix)
         })
     }
@@ -54,10 +55,8 @@ impl SourceFile {
 
     pub fn at_least(&self, key: &str, written: &Quantity, least: Duration) -> Checked<Option<Duration>> {
         let duration = self.duration(key, written, BareM::Minutes)?;
-        if duration.is_some_and(|duration| duration < least) {
-            let fix = format!("write \"{}\" or more", format_duration(least));
-            return Err(self.error(span_of(written), &format!("`{key}` is too short"), &fix));
-        }
+        let (problem, fix) = (format!("`{key}` is too short"), format!("write \"{}\" or more", format_duration(least)));
+        self.refuse_if(duration.is_some_and(|duration| duration < least), span_of(written), &problem, &fix)?;
         Ok(duration)
     }
 
@@ -101,9 +100,8 @@ impl SourceFile {
 
     /// Outside systemd a credential is looked for beside the policy file, so that commands work by hand too.
     fn secret_path(&self, written: &str) -> PathBuf {
-        let credential = ["$CREDENTIALS_DIRECTORY/", "${CREDENTIALS_DIRECTORY}/"]
-            .iter()
-            .find_map(|prefix| written.strip_prefix(prefix));
+        let prefixes = ["$CREDENTIALS_DIRECTORY/", "${CREDENTIALS_DIRECTORY}/"];
+        let credential = prefixes.iter().find_map(|prefix| written.strip_prefix(prefix));
         match (credential, env::var_os("CREDENTIALS_DIRECTORY")) {
             (Some(name), Some(folder)) => PathBuf::from(folder).join(name),
             (name, _) => self.folder().join(name.unwrap_or(written)),

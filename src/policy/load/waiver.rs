@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use toml::{Spanned, Value};
 
-use super::{file, policy::patterns, source::SourceFile};
+use super::{SourceFile, file, policy::patterns};
 use crate::{
     model::Moment,
-    policy::{
-        Code, Config, Waiver,
-        error::{Checked, clipped},
-    },
+    policy::{Checked, Code, Config, Waiver, clipped},
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -18,22 +15,19 @@ const DAY: Duration = Duration::from_secs(86_400);
 pub fn validate(source: &SourceFile, written: &file::WaiveTable, config: &Config) -> Checked<Waiver> {
     let code = code(source, &written.code)?;
     let collections = written.collections.as_ref().map(|list| patterns(source, list, config));
-    if collections.is_none()
-        && ![Code::MonitorDisabled, Code::MonitorStalled, Code::Unreadable, Code::PolicyUnmatched].contains(&code)
-    {
-        let fix = "add collections = [\"shop.orders\"], or [\"*.*\"] for all";
-        return Err(source.error(written.code.span(), "this waiver names no `collections`", fix));
-    }
+    let of_server = [Code::MonitorDisabled, Code::MonitorStalled, Code::Unreadable, Code::PolicyUnmatched];
+    let lacks_collections = collections.is_none() && !of_server.contains(&code);
+    let fix = "add collections = [\"shop.orders\"], or [\"*.*\"] for all";
+    source.refuse_if(lacks_collections, written.code.span(), "this waiver names no `collections`", fix)?;
     let reason = written.reason.get_ref().trim().to_owned();
-    if reason.is_empty() {
-        return Err(source.error(written.reason.span(), "`reason` is empty", "say why the finding is accepted"));
-    }
-    Ok(Waiver {
-        code,
-        collections: collections.transpose()?.unwrap_or_default(),
-        reason,
-        until: until(source, &written.until)?,
-    })
+    source.refuse_if(
+        reason.is_empty(),
+        written.reason.span(),
+        "`reason` is empty",
+        "say why the finding is accepted",
+    )?;
+    let collections = collections.transpose()?.unwrap_or_default();
+    Ok(Waiver { code, collections, reason, until: until(source, &written.until)? })
 }
 
 fn code(source: &SourceFile, written: &Spanned<String>) -> Checked<Code> {

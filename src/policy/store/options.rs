@@ -7,10 +7,7 @@ use super::{
     bucket::Provider,
     keys::{OptionKind, SignIn, parse_timeout},
 };
-use crate::policy::{
-    error::{Checked, PolicyError},
-    secret::{Secret, SecretOrigin, SecretSource},
-};
+use crate::policy::{Checked, PolicyError, Secret, SecretOrigin, SecretSource};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoreOptions {
