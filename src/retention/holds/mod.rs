@@ -1,6 +1,5 @@
 //! Legal holds: which collections they reach, their copies in the archives, what they match, and what can defeat them.
 
-mod carry;
 mod control_state;
 mod copies;
 mod exposure;
@@ -9,7 +8,6 @@ mod follow;
 mod lineages;
 mod matches;
 mod origins;
-mod samples;
 mod strays;
 mod succession;
 mod trace;

@@ -5,9 +5,8 @@ use futures::future::try_join_all;
 use super::{
     extension::{ExtendedHold, extend},
     lineages::{Lineages, identify},
-    samples::{find_samples, likeness},
     strays::{StraySearch, WatchedHold, begin_look, every_collection},
-    succession::{Likeness, successors},
+    succession::{Likeness, find_samples, likeness, successors},
 };
 use crate::{
     model::Pattern,

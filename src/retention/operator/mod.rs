@@ -10,7 +10,6 @@ mod hold;
 mod pause;
 mod plan;
 mod preflight;
-mod preview;
 mod status;
 mod waits;
 

@@ -1,9 +1,10 @@
 //! Export ahead of TTL: the last reconciliation, which catches edits and backdated inserts just before expiry.
 
+use std::time::Duration;
+
 use super::{
     gap::{Loss, record_gap},
     margin::Margin,
-    ranges::Reconciliation,
     tracked::TrackedTtl,
 };
 use crate::{
@@ -12,11 +13,56 @@ use crate::{
         control::Progress,
         read::{DueBy, TimeAccess},
     },
+    policy::Policy,
     retention::{
         base::{TurnOutcome, WorkError},
         pipeline::{Pass, PassReport, Pipeline},
     },
 };
+
+/// Turns in which each document is compared once more, right before it expires.
+const LAST_COMPARISONS: u32 = 3;
+
+/// The ordinary export keeps ahead of the earliest TTL on the policy's field, or of `retain` if there is none.
+pub fn export_cutoff(policy: &Policy, ttls: &[TrackedTtl], now: Moment) -> Moment {
+    let earliest = ttls.iter().filter(|ttl| ttl.is_own).map(|ttl| ttl.original - ttl.delay).min();
+    let after = earliest.or(policy.retain()).unwrap_or_default();
+    now - after + policy.leads(after).export
+}
+
+/// One turn's comparison with the archive, for one TTL.
+pub struct Reconciliation<'a> {
+    pub ttl: &'a TrackedTtl,
+    pub now: Moment,
+    /// Where the brake's next step ends, if it has to stop short.
+    pub step_end: Option<Moment>,
+}
+
+impl Reconciliation<'_> {
+    pub fn end(&self) -> Moment {
+        self.step_end.unwrap_or(self.now - self.ttl.original) + self.ttl.leads.reconcile
+    }
+
+    /// What is about to expire, if that is compared apart, and then the rest. `through` is the checkpoint, and `period`
+    /// the time to the next turn, if there is one.
+    pub fn ranges(&self, through: Moment, period: Option<Duration>) -> (Option<TimeRange>, TimeRange) {
+        let (from, to) = (through.min(self.end()), self.end());
+        match period.map(|period| self.now - self.ttl.ttl.after + period * LAST_COMPARISONS) {
+            // A TTL is restored only over what was compared in this very turn.
+            Some(expiring) if from > expiring && !self.ttl.is_braked() => {
+                (Some(TimeRange::before(expiring)), TimeRange { from, to })
+            }
+            _ => (None, TimeRange::before(to)),
+        }
+    }
+
+    /// The time up to which the TTL may remove documents, once those before `compared` are in the archive.
+    pub fn clearance(&self, compared: Moment) -> Moment {
+        // A quarter of the lead is the time that this turn may take.
+        let lead = self.ttl.leads.reconcile;
+        (compared - (lead - lead / 4)).min(self.step_end.unwrap_or(Moment::MAX)) + self.ttl.delay
+    }
+}
 
 /// How far the brake may let one TTL go, as far as one policy is concerned.
 pub struct Clearance {
@@ -92,4 +138,43 @@ async fn race(
     passed.conclude(progress)?;
     let behind = compare(pipeline, tracked, access, TimeRange { from: range.from, to: oldest }).await;
     Ok(PassReport { through: if behind.is_complete { range.to } else { behind.through }, ..behind })
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::Document;
+
+    use super::*;
+    use crate::{mongo::catalog::Ttl, policy::LeadTimes};
+
+    fn at(seconds: i64) -> Moment {
+        Moment::from_millis(seconds * 1000)
+    }
+
+    /// It was 1,000 seconds, and what expires in the next 100 is compared.
+    fn ttl(seconds_now: u64) -> TrackedTtl {
+        let [after, original, export, reconcile, period] = [seconds_now, 1000, 500, 100, 10].map(Duration::from_secs);
+        let ttl = Ttl { index: None, field: "at".into(), after, filter: Document::new() };
+        let leads = LeadTimes { export, reconcile, period };
+        TrackedTtl { ttl, original, delay: Duration::ZERO, query: Document::new(), leads, is_own: true }
+    }
+
+    #[test]
+    fn a_turn_skips_what_is_compared_only_if_a_later_one_comes_back_to_it() {
+        let (ttl, period) = (ttl(1000), Some(Duration::from_secs(10)));
+        let turn = Reconciliation { ttl: &ttl, now: at(5000), step_end: None };
+        let rest = TimeRange { from: at(4090), to: at(4100) };
+        assert_eq!(turn.ranges(at(4090), period), (Some(TimeRange::before(at(4030))), rest));
+        for all in [turn.ranges(at(4030), period), turn.ranges(at(4090), None)] {
+            assert_eq!(all, (None, TimeRange::before(at(4100))));
+        }
+    }
+
+    #[test]
+    fn the_brake_lets_go_only_over_what_this_turn_compared_and_one_step_at_most() {
+        let ttl = ttl(4000);
+        let turn = Reconciliation { ttl: &ttl, now: at(5000), step_end: Some(at(2000)) };
+        assert_eq!(turn.ranges(at(4090), Some(Duration::ZERO)), (None, TimeRange::before(at(2100))));
+        assert_eq!([turn.clearance(at(2100)), turn.clearance(at(1500))], [at(2000), at(1425)]);
+    }
 }

@@ -6,13 +6,11 @@ use std::time::Duration;
 use bson::Uuid;
 
 use super::{
-    brake::Braking,
-    brake_for_holds::release_unexported,
+    brake::{Braking, release_unexported},
     brake_plan::{may_brake, whole_seconds},
     gap::{self, Loss, TtlSighting, record_gap},
     late::LateWrites,
-    margin::Margin,
-    measure::{Margins, Unfollowed, margins},
+    margin::{Margin, Margins, Unfollowed, margins},
     tracked::TrackedTtl,
     zone::Zone,
 };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bson::doc;
 
-use super::shared::{CatchUp, MONITOR_DELAY};
+use super::rescue::{CatchUp, MONITOR_DELAY};
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
