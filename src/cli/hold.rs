@@ -8,7 +8,7 @@ use super::{ConfigOption, Exit, Failure, ReportOptions, line, not_blank, say, ta
 use crate::{
     model::{Filter, Namespace, Pattern},
     mongo::control::{Hold, Signature},
-    retention::{HoldRequest, HoldView, Matches, Operator, Placed, list_holds, require_no_lost_holds},
+    retention::{HoldView, Matches, Operator, Placed, list_holds, require_no_lost_holds},
 };
 
 const MOST_NAMED: usize = 5;
@@ -69,8 +69,10 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
     match command {
         HoldCommand::Add { hold: HoldOptions { name, reason, config }, collection, condition, allow_empty } => {
             let (mongo, config) = config.connect().await?;
-            let request = HoldRequest { name, patterns: collection, condition, allows_empty: *allow_empty };
-            let placing = async { Operator::sign_in(&mongo, &config, reason).await?.place_hold(request).await };
+            let placing = async {
+                let operator = Operator::sign_in(&mongo, &config, reason).await?;
+                operator.place_hold(name, collection, condition, *allow_empty).await
+            };
             let explain = |error| format!("{error}; the hold is not safely in force, so run this again");
             match placing.await.map_err(explain).map_err(Failure::incomplete)? {
                 Some(placed) => report_placement(name, &placed, *allow_empty)?,

@@ -18,8 +18,8 @@ pub use self::{
     holds::{HoldView, Matches, SilentArchives},
     mistakes::nearest,
     operator::{
-        Approval, ExplainError, Explanation, HoldRequest, Placed, Status, StepOutcome, apply, audit, explain,
-        list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
+        Approval, ExplainError, Explanation, Placed, Status, StepOutcome, apply, audit, explain, list_holds, observe,
+        observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
     },
     purge::{
         Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, evidence, heir_of,

@@ -524,7 +524,7 @@ fn evidence_accounts_for_an_erasure_whose_receipt_went_with_the_folder() {
     fs::remove_dir_all(scenario.archive_of("events").root()).unwrap();
     scenario.run(&["archive", "evidence"]).expect_code(1);
     write_off(&scenario).expect_success();
-    scenario.run(&["archive", "evidence"]).expect_success().expect_stdout("by the trail, 1 more copies");
+    scenario.run(&["archive", "evidence"]).expect_success().expect_stdout("according to the trail, 1 more copies");
 }
 
 #[test]

@@ -12,8 +12,8 @@ from stores import Bucket, Disk
 PROJECT = Path(__file__).parents[2]
 # The file, the text to replace, and its replacement.
 CUTS = {
-    "guard": ("src/mongo/delete/guard.rs", "if verified.contains(", "if true || verified.contains("),
-    "verification": ("src/archive/upload.rs", "stored == file &&", "true || stored == file &&"),
+    "guard": ("src/mongo/delete/reread.rs", "if verified.contains(", "if true || verified.contains("),
+    "verification": ("src/archive/write/upload.rs", "stored == file &&", "true || stored == file &&"),
 }
 # These need no build: batches vanish, each hold is released at once, or each edit is approved.
 TRICKS = ("archive", "hold", "approval")

@@ -1,6 +1,6 @@
 //! The holds, with all else in the control database that a report needs, read once.
 
-use super::follow::{Followed, trace};
+use super::trace::{Followed, trace};
 use crate::{
     model::Namespace,
     mongo::{

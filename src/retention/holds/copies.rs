@@ -105,10 +105,8 @@ impl HoldCopies {
 
     /// `holds` are all that are in force.
     pub async fn lost(&self, control: &Control, holds: &[Hold]) -> Result<Vec<LostHold>, WorkError> {
-        let mut in_force: Vec<String> =
-            if self.is_empty() { Vec::new() } else { holds.iter().map(Hold::key).collect() };
-        let mut unknown: Vec<(&Store, &HoldCopy)> =
-            self.each().filter(|(_, copy)| !in_force.contains(&copy.key)).collect();
+        let mut in_force: Vec<String> = holds.iter().filter(|_| !self.is_empty()).map(Hold::key).collect();
+        let mut unknown: Vec<_> = self.each().filter(|(_, copy)| !in_force.contains(&copy.key)).collect();
         if !unknown.is_empty() {
             let releases = control.releases().await?;
             unknown.retain(|(_, copy)| !is_released(copy, &releases));
@@ -145,7 +143,7 @@ impl HoldCopies {
         for (store, copies) in &self.listed {
             for (hold, copy) in holds.iter().zip(&wanted).filter(|(_, copy)| !copies.contains(copy)) {
                 let census = control.census(hold).await?;
-                let rename_look = hold.rename_look.clone().map(|look| RenameLook { census, ..look });
+                let rename_look = hold.rename_look.clone().map(|check| RenameLook { census, ..check });
                 store.write_hold(copy, &Hold { rename_look, ..hold.clone() }).await?;
             }
         }

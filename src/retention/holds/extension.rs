@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::{
     lineages::{Lineages, identify},
     strays::Strays,
@@ -11,21 +13,21 @@ use crate::mongo::{
     control::{Doubt, Hold, Identified, Lineage, RenameLook},
 };
 
-pub struct ExtendedHold {
-    pub hold: Hold,
+/// What has to be stored for a hold that was extended.
+pub struct HoldExtension {
     /// What it did not follow before.
     pub added: Vec<Identified>,
     pub former_doubts: Vec<Doubt>,
-    pub look: Option<RenameLook>,
+    pub check: Option<RenameLook>,
 }
 
 /// Also adds to `collections` those that the hold reaches now.
 pub fn extend(
-    mut hold: Hold,
-    Strays { found, look }: Strays,
+    hold: &mut Hold,
+    Strays { found, check }: Strays,
     lineages: &Lineages,
     collections: &mut Vec<Collection>,
-) -> ExtendedHold {
+) -> HoldExtension {
     let (followed_before, former_doubts) = (hold.followed.clone(), hold.doubts.clone());
     let was_followed = |uuid: &String| followed_before.iter().any(|one| one.uuid == *uuid);
     let mut certain = HashSet::new();
@@ -33,9 +35,7 @@ pub fn extend(
         let Some(one) = identify(&stray) else { continue };
         match cause {
             None => certain.extend([one.uuid.clone()]),
-            Some(_) if was_followed(&one.uuid) || hold.doubts.iter().any(|old| old.uuid == one.uuid) => {
-                continue;
-            }
+            Some(_) if was_followed(&one.uuid) || hold.doubts.iter().any(|old| old.uuid == one.uuid) => continue,
             Some(cause) => hold.doubts.push(Doubt { uuid: one.uuid.clone(), cause, is_dismissed: false }),
         }
         hold.followed.extend((!hold.followed.contains(&one)).then_some(one));
@@ -56,8 +56,8 @@ pub fn extend(
     let named = lineages.live().map(|lineage| &lineage.current).filter(|one| hold.names(&one.namespace));
     certain.extend(named.map(|one| one.uuid.clone()));
     hold.doubts.retain(|doubt| !certain.contains(&doubt.uuid));
-    hold.followed.extend(unfollowed(&hold, lineages.live()));
-    ExtendedHold { added: hold.followed[followed_before.len()..].to_vec(), hold, former_doubts, look }
+    hold.followed.extend(unfollowed(hold, lineages.live()));
+    HoldExtension { added: hold.followed[followed_before.len()..].to_vec(), former_doubts, check }
 }
 
 /// What `hold` has yet to follow among the collections that exist.
@@ -68,9 +68,5 @@ fn unfollowed<'a>(hold: &Hold, live: impl Iterator<Item = &'a Lineage>) -> Vec<I
     let reached = live.filter(|lineage| {
         hold.names(&lineage.current.namespace) || !is_dismissed(&lineage.current) && history(lineage).any(is_followed)
     });
-    let mut new: Vec<Identified> =
-        reached.flat_map(history).filter(|one| !hold.followed.contains(one)).cloned().collect();
-    new.sort();
-    new.dedup();
-    new
+    reached.flat_map(history).filter(|one| !hold.followed.contains(one)).cloned().sorted().dedup().collect()
 }

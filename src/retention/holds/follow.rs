@@ -5,13 +5,13 @@ use std::{collections::HashSet, time::Duration};
 use bson::Uuid;
 use futures::{StreamExt, stream};
 
-use super::{extension::ExtendedHold, lineages::Lineages, succession::resample, trace::Trace};
+use super::{extension::HoldExtension, lineages::Lineages, succession::resample, trace::Followed};
 use crate::{
     model::Moment,
     mongo::{
         Mongo, MongoError,
-        catalog::{Collection, Kind},
-        control::{ChangesRead, Control, Hold, Identified, Lineage, StreamStart},
+        catalog::Kind,
+        control::{ChangesRead, Control, Identified, Lineage, StreamStart},
     },
     policy::{Approved, Config},
 };
@@ -19,49 +19,12 @@ use crate::{
 /// How long a collection that is gone, and not held, is looked for among new ones.
 const MEMORY: Duration = Duration::from_secs(30 * 86_400);
 
-pub struct Followed {
-    pub holds: Vec<Hold>,
-    /// The collections that a policy or a hold reaches, and their neighbours.
-    pub collections: Vec<Collection>,
-    lineages: Lineages,
-}
-
-impl Followed {
-    fn new(Trace { holds, collections, lineages }: Trace) -> Self {
-        Self { holds: holds.into_iter().map(|extended| extended.hold).collect(), collections, lineages }
-    }
-
-    pub fn lineages(&self) -> impl Iterator<Item = &Lineage> {
-        self.lineages.updated.values()
-    }
-
-    pub fn held_by<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Collection> {
-        self.collections.iter().filter(|one| one.uuid.is_some() && hold.applies_to(&one.namespace, one.uuid))
-    }
-}
-
-/// The holds, as [`follow`] would leave them. It only reads.
-pub async fn as_followed(mongo: &Mongo, control: &Control, config: &Config) -> Result<Vec<Hold>, MongoError> {
-    let holds = control.holds().await?;
-    Ok(if holds.is_empty() { holds } else { trace(mongo, control, config, holds).await?.holds })
-}
-
-/// What [`follow`] would find. It only reads.
-pub async fn trace(
-    mongo: &Mongo,
-    control: &Control,
-    config: &Config,
-    holds: Vec<Hold>,
-) -> Result<Followed, MongoError> {
-    Trace::read(mongo, control, config, holds, false).await.map(Followed::new)
-}
-
 /// Nothing is deleted from a collection that this has not recorded.
 pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result<Followed, MongoError> {
-    let trace = Trace::read(mongo, control, config, control.holds().await?, true).await?;
-    let Trace { holds, collections, lineages } = &trace;
+    let (followed, extensions) = Followed::read(mongo, control, config, control.holds().await?, true).await?;
+    let Followed { holds, collections, lineages } = &followed;
     // The holds come first: once a collection is on record, nobody asks again where it came from.
-    for ExtendedHold { hold, added, former_doubts, .. } in holds {
+    for (hold, HoldExtension { added, former_doubts, .. }) in holds.iter().zip(&extensions) {
         if !added.is_empty() || hold.doubts != *former_doubts {
             control.extend_hold(hold, added).await?;
         }
@@ -73,7 +36,7 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     carry_approvals(control, &lineages.renames).await?;
     carry_watches(control, &lineages.renames).await?;
     carry_brakes(control, lineages).await?;
-    let held: HashSet<&String> = holds.iter().flat_map(|one| &one.hold.followed).map(|one| &one.uuid).collect();
+    let held: HashSet<&String> = holds.iter().flat_map(|hold| &hold.followed).map(|one| &one.uuid).collect();
     // Nothing expires under the brake, so samples that are taken now will last.
     let braked: HashSet<String> = control.brakes().await?.into_iter().map(|brake| brake.collection_uuid).collect();
     let needs_samples = |Lineage { current, gone_at, .. }: &Lineage| {
@@ -89,9 +52,9 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     changed.sort_by_key(|lineage| lineage.gone_at);
     control.save_lineages(&changed).await?;
     // Only now, or what this check has found would seem to have come after it.
-    for ExtendedHold { hold, look, .. } in holds {
-        if let Some(look) = look {
-            control.note_rename_look(hold, look.clone()).await?;
+    for (hold, extension) in holds.iter().zip(extensions) {
+        if let Some(check) = extension.check {
+            control.note_rename_look(hold, check).await?;
         }
     }
     for (uuid, lineage) in &lineages.stored {
@@ -100,11 +63,11 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
             control.forget_lineage(lineage).await?;
         }
     }
-    Ok(Followed::new(trace))
+    Ok(followed)
 }
 
 /// What was protected stays protected. A name that has its own approval keeps it, or each rotation would need approval.
-pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
+async fn carry_approvals(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
     if renames.is_empty() {
         return Ok(());
     }
@@ -114,15 +77,15 @@ pub async fn carry_approvals(control: &Control, renames: &[(Identified, Identifi
         for shield in records.shields.iter().filter(|shield| shield.namespace == from.namespace) {
             control.save_shield(&shield.under(&to.namespace)).await?;
         }
-        if let (Some(grant), None) = (approved_for(from), approved_for(to)) {
-            control.save_approved(&Approved { namespace: to.namespace.clone(), ..grant.clone() }).await?;
+        if let (Some(approved), None) = (approved_for(from), approved_for(to)) {
+            control.save_approved(&Approved { namespace: to.namespace.clone(), ..approved.clone() }).await?;
         }
     }
     Ok(())
 }
 
 /// A parked TTL goes along with its collection, and so must the record of its value.
-pub async fn carry_brakes(control: &Control, lineages: &Lineages) -> Result<(), MongoError> {
+async fn carry_brakes(control: &Control, lineages: &Lineages) -> Result<(), MongoError> {
     for brake in control.brakes().await? {
         let moved = lineages.renames.iter().find(|(from, _)| from.uuid == brake.collection_uuid).map(|(_, to)| to);
         let live = || lineages.live();
@@ -140,7 +103,7 @@ pub async fn carry_brakes(control: &Control, lineages: &Lineages) -> Result<(), 
 }
 
 /// TTL goes on through a rename, and so must the watch on it.
-pub async fn carry_watches(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
+async fn carry_watches(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
     for (from, to) in renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
         control.copy_watches(from, to).await?;
         let (Ok(old), Ok(collection_uuid)) = (Uuid::parse_str(&from.uuid), Uuid::parse_str(&to.uuid)) else { continue };

@@ -22,16 +22,13 @@ pub struct Lineages {
 }
 
 pub fn identify(collection: &Collection) -> Option<Identified> {
-    Some(Identified {
-        namespace: collection.namespace.clone(),
-        uuid: collection.uuid.filter(|_| !is_half_renamed(&collection.namespace))?.to_string(),
-    })
+    let uuid = collection.uuid.filter(|_| !is_half_renamed(&collection.namespace))?;
+    Some(Identified { namespace: collection.namespace.clone(), uuid: uuid.to_string() })
 }
 
 impl Lineages {
     pub fn new(stored: Vec<Lineage>) -> Self {
-        let stored: BTreeMap<_, _> =
-            stored.into_iter().map(|lineage| (lineage.current.uuid.clone(), lineage)).collect();
+        let stored: BTreeMap<_, _> = stored.into_iter().map(|one| (one.current.uuid.clone(), one)).collect();
         Self { updated: stored.clone(), stored, renames: Vec::new() }
     }
 

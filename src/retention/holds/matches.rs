@@ -8,7 +8,7 @@ use std::{
 use bson::{Document, Uuid};
 use serde::Serialize;
 
-use super::{follow::Followed, strays::every_collection};
+use super::{strays::every_collection, trace::Followed};
 use crate::{
     archive::{ArchiveError, ArchiveSet, CollectionArchive, Found, HoldMatcher, Search, SearchDepth, Selection, Store},
     model::{Matcher, Moment, Namespace, Pattern, TimeRange},
@@ -71,13 +71,17 @@ struct ArchivedMatches {
 impl HoldCounter<'_> {
     pub async fn count(&self, hold: &Hold) -> Result<Matches, MongoError> {
         let live = self.live(hold, self.config.audit.count_limit).await?;
-        let archived = self.archived(hold, FieldCensus::new(hold.filter()?.query())).await;
+        let mut archived = ArchivedMatches { census: FieldCensus::new(hold.filter()?.query()), ..<_>::default() };
+        let deadline = tokio::time::Instant::now() + ARCHIVE_TIME;
+        for archive in self.config.distinct_archives() {
+            let searched = tokio::time::timeout_at(deadline, archived.search(archive, hold)).await;
+            archived.count.exact &= matches!(searched, Ok(Ok(())));
+        }
         let is_vacant = |pattern: &&Pattern| {
             let mut names = hold.followed.iter().map(|one| &one.namespace).chain(&archived.folders);
             !names.any(|namespace| pattern.matches(namespace))
         };
-        let vacant = hold.patterns.iter().find(is_vacant);
-        let unmatched = match vacant {
+        let unmatched = match hold.patterns.iter().find(is_vacant) {
             Some(pattern) => Some(self.why_vacant(pattern).await),
             None if live.count + archived.count.count > 0 => None,
             None => Some(self.why_unmatched(hold, live + archived.count, archived.census).await?),
@@ -109,15 +113,15 @@ impl HoldCounter<'_> {
 
     /// Whether it is time to look in the archives again, where matches may have gone since the last search.
     pub fn is_look_due(hold: &Hold, now: Moment) -> bool {
-        hold.archive_look.is_none_or(|look| !look.has_match && now.since(look.at) > SEARCH_PERIOD)
+        hold.archive_look.is_none_or(|last| !last.has_match && now.since(last.at) > SEARCH_PERIOD)
     }
 
     /// The likely cause if nothing matches. It reads the archives only if nobody has looked there before.
     pub async fn unmatched(&self, hold: &Hold) -> Result<Option<String>, MongoError> {
-        let Some(look) = hold.archive_look else { return Ok(self.count(hold).await?.unmatched) };
+        let Some(last) = hold.archive_look else { return Ok(self.count(hold).await?.unmatched) };
         let is_vacant = |pattern: &&Pattern| hold.followed.iter().all(|one| !pattern.matches(&one.namespace));
         match hold.patterns.iter().find(is_vacant) {
-            _ if look.has_match => Ok(None),
+            _ if last.has_match => Ok(None),
             Some(pattern) => Ok(Some(self.why_vacant(pattern).await)),
             None => match self.live(hold, 1).await? {
                 live if live.count > 0 => Ok(None),
@@ -144,16 +148,6 @@ impl HoldCounter<'_> {
             total = total + count;
         }
         Ok(total)
-    }
-
-    async fn archived(&self, hold: &Hold, census: FieldCensus) -> ArchivedMatches {
-        let (mut archived, deadline) =
-            (ArchivedMatches { census, ..ArchivedMatches::default() }, tokio::time::Instant::now() + ARCHIVE_TIME);
-        for archive in self.config.distinct_archives() {
-            let searched = tokio::time::timeout_at(deadline, archived.search(archive, hold)).await;
-            archived.count.exact &= matches!(searched, Ok(Ok(())));
-        }
-        archived
     }
 
     async fn why_vacant(&self, pattern: &Pattern) -> String {
@@ -185,11 +179,8 @@ impl HoldCounter<'_> {
             None if census.has_documents() => "no document has these values; check their spelling and case".into(),
             None => "there are no documents".into(),
         };
-        Ok(if found.exact {
-            cause
-        } else {
-            format!("the search was incomplete, but in the part that was read, {cause}")
-        })
+        let caveat = if found.exact { "" } else { "the search was incomplete, but in the part that was read, " };
+        Ok(format!("{caveat}{cause}"))
     }
 }
 

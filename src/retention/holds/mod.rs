@@ -16,8 +16,9 @@ mod view;
 pub use self::{
     control_state::ControlState,
     copies::{HoldCopies, LostHold, SilentArchives},
-    exposure::{Exposure, exposing_in_fact, exposures},
-    follow::{Followed, as_followed, follow, trace},
+    exposure::{Exposure, exposures},
+    follow::follow,
     matches::{HoldCounter, Matches, keep_in},
+    trace::{Followed, as_followed, trace},
     view::HoldView,
 };

@@ -1,4 +1,4 @@
-//! Finds the collections that had a held name only between two looks.
+//! Finds the collections that had a held name only between two checks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,11 +23,11 @@ use crate::{
 
 /// A search that nothing depends on yet is put off, but not until the oplog has rolled over.
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
-/// With more new collections than this, one stream is cheaper than a look at the indexes of each.
+/// With more new collections than this, one stream is cheaper than reading the indexes of each.
 const MOST_INSPECTED: usize = 200;
 
-/// It is taken before the collections are listed, so that the next look overlaps this one.
-pub async fn begin_look(mongo: &Mongo) -> Result<RenameLook, MongoError> {
+/// It is taken before the collections are listed, so that the next check overlaps this one.
+pub async fn begin_check(mongo: &Mongo) -> Result<RenameLook, MongoError> {
     Ok(RenameLook { at: mongo.cluster_time().await?, fingerprint: mongo.rename_counter().await?, census: None })
 }
 
@@ -35,11 +35,11 @@ pub async fn every_collection(mongo: &Mongo, config: &Config) -> Result<Collecti
     list(mongo, config, &"*.*".parse().iter().collect::<Vec<_>>(), &[]).await
 }
 
-/// A hold, with what its last look met.
+/// A hold, with what its last check met.
 pub struct WatchedHold<'a> {
     pub hold: &'a Hold,
-    pub census: Option<&'a Census>,
-    /// One of its names was free for a collection that no look has met.
+    pub census: Option<Census>,
+    /// One of its names was free for a collection that no check has met.
     pub has_room: bool,
 }
 
@@ -48,8 +48,8 @@ pub struct WatchedHold<'a> {
 pub struct Strays {
     /// Each with the cause of the doubt, unless it is certain to have had a held name.
     pub found: Vec<(Collection, Option<String>)>,
-    /// `None` where the next search must start from the last look again.
-    pub look: Option<RenameLook>,
+    /// `None` where the next search must start from the last check again.
+    pub check: Option<RenameLook>,
 }
 
 type CollectionTest<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
@@ -57,12 +57,12 @@ type CollectionTest<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
 pub struct StraySearch<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,
-    pub look: &'a RenameLook,
-    /// From the listing that followed the look.
+    pub check: &'a RenameLook,
+    /// From the listing that followed the check.
     pub listed: &'a [Collection],
     /// That listing has read every database that a policy or a hold reaches.
     pub is_listing_whole: bool,
-    /// The look is going to be stored.
+    /// The check is going to be stored.
     pub is_recorded: bool,
     /// Whether it is under a policy or a hold.
     pub is_wanted: CollectionTest<'a>,
@@ -75,7 +75,7 @@ pub struct StraySearch<'a> {
 impl StraySearch<'_> {
     pub async fn run(&self, holds: &[WatchedHold<'_>]) -> Result<Vec<Strays>, MongoError> {
         let mut strays: Vec<Strays> = holds.iter().map(|_| Strays::default()).collect();
-        let is_counted = self.look.fingerprint.is_some();
+        let is_counted = self.check.fingerprint.is_some();
         let count_renames = async || if is_counted { self.mongo.rename_counter().await } else { Ok(None) };
         let mut counter = count_renames().await?;
         let (mut all, mut is_whole) = (self.listed.to_vec(), self.is_listing_whole);
@@ -89,7 +89,7 @@ impl StraySearch<'_> {
         all.retain(|one| one.uuid.is_some());
         all.sort_by_cached_key(mark);
         all.dedup_by(|a, b| (a.uuid, &a.namespace) == (b.uuid, &b.namespace));
-        // One that appeared between the two listings is for the next look to judge.
+        // One that appeared between the two listings is for the next check to judge.
         let listed: Census = self.listed.iter().map(mark).collect();
         let is_judged = |one: &&Collection| listed.contains(&mark(one)) || !(self.is_wanted)(one) || (self.is_met)(one);
         let census: Census = all.iter().filter(is_judged).map(mark).collect();
@@ -108,14 +108,15 @@ impl StraySearch<'_> {
             if is_due {
                 by_start.entry(last.and_then(|last| last.at)).or_default().push(position);
             }
-            let is_stored = watched.census == Some(&census) && !watched.is_restored();
-            strays[position].look =
-                is_settled.then(|| RenameLook { census: (!is_stored).then(|| census.clone()), ..self.look.clone() });
+            let is_restored = last.is_some_and(|last| last.census.is_some());
+            let is_stored = watched.census.as_ref() == Some(&census) && !is_restored;
+            strays[position].check =
+                is_settled.then(|| RenameLook { census: (!is_stored).then(|| census.clone()), ..self.check.clone() });
         }
         for (after, positions) in by_start {
             let is_new = |one: &&Collection| positions.iter().any(|at| !holds[*at].was_there(one));
             let patterns = positions.iter().flat_map(|at| &holds[*at].hold.patterns).collect();
-            let origins = self.origins(all.iter().filter(is_new).collect(), patterns, after.zip(self.look.at)).await?;
+            let origins = self.origins(all.iter().filter(is_new).collect(), patterns, after.zip(self.check.at)).await?;
             for (one, origin) in all.iter().filter_map(|one| Some((one, origins.get(&one.namespace)?))) {
                 for &position in &positions {
                     let (watched, found) = (&holds[position], &mut strays[position].found);
@@ -133,18 +134,14 @@ impl StraySearch<'_> {
     /// `counter` is the server's count of renames, if it has one. To pass through a held name takes a rename of its own.
     fn may_have_strays(&self, watched: &WatchedHold, counter: &Option<String>) -> bool {
         let Some(last) = watched.hold.rename_look.as_ref().filter(|_| watched.has_room) else { return false };
-        let was_there = |one: &&&Identified| {
-            watched
-                .census
-                .is_some_and(|census| census.contains(&mark_of(Uuid::parse_str(&one.uuid).ok(), &one.namespace)))
-        };
+        let was_there = |one: &&&Identified| watched.has_met(mark_of(Uuid::parse_str(&one.uuid).ok(), &one.namespace));
         let counted =
             last.fingerprint.as_deref().zip(counter.as_deref()).and_then(|(last, now)| renames_between(last, now));
         counted.is_none_or(|counted| counted > self.renamed.iter().filter(was_there).count())
     }
 
     fn is_overdue(&self, last: Option<&RenameLook>) -> bool {
-        let times = last.and_then(|last| last.at).zip(self.look.at);
+        let times = last.and_then(|last| last.at).zip(self.check.at);
         self.is_recorded && times.is_none_or(|(last, now)| now.moment().since(last.moment()) > LONGEST_DELAY)
     }
 
@@ -163,7 +160,7 @@ impl StraySearch<'_> {
         false
     }
 
-    /// `times` are those of the last look and of this one. A standalone server has none.
+    /// `times` are those of the last check and of this one. A standalone server has none.
     async fn origins(
         &self,
         new: Vec<&Collection>,
@@ -204,11 +201,11 @@ impl StraySearch<'_> {
 impl WatchedHold<'_> {
     /// Under the same name and UUID.
     pub fn was_there(&self, collection: &Collection) -> bool {
-        self.census.is_some_and(|census| census.contains(&mark(collection)))
+        self.has_met(mark(collection))
     }
 
-    fn is_restored(&self) -> bool {
-        self.hold.rename_look.as_ref().is_some_and(|look| look.census.is_some())
+    fn has_met(&self, mark: i64) -> bool {
+        self.census.as_ref().is_some_and(|census| census.contains(&mark))
     }
 }
 

@@ -101,17 +101,12 @@ pub async fn resample(mongo: &Mongo, config: &Config, mut lineage: Lineage, is_d
 #[cfg(test)]
 mod tests {
     use super::{Likeness::*, *};
-    use crate::mongo::control::Sample;
 
     fn chosen(is_new_loss: bool, candidates: &[(&str, Likeness)]) -> Vec<usize> {
         let named = |name: &str| Identified { namespace: name.parse().unwrap(), uuid: name.into() };
-        let gone = Lineage {
-            current: named("a.old"),
-            former: Vec::new(),
-            proven: Vec::new(),
-            samples: vec![Sample { id: 1.into(), sha256: String::new() }],
-            gone_at: (!is_new_loss).then_some(Moment::from_millis(0)),
-        };
+        let samples = vec![Sample { id: 1.into(), sha256: String::new() }];
+        let gone_at = (!is_new_loss).then_some(Moment::from_millis(0));
+        let gone = Lineage { current: named("a.old"), former: Vec::new(), proven: Vec::new(), samples, gone_at };
         let names: Vec<Identified> = candidates.iter().map(|(name, _)| named(name)).collect();
         let candidates = names.iter().enumerate().map(|(at, name)| (name, candidates[at].1, at)).collect();
         successors(&gone, Moment::from_millis(1), candidates).into_iter().map(|(.., at)| at).collect()

@@ -3,9 +3,9 @@
 use futures::future::try_join_all;
 
 use super::{
-    extension::{ExtendedHold, extend},
+    extension::{HoldExtension, extend},
     lineages::{Lineages, identify},
-    strays::{StraySearch, WatchedHold, begin_look, every_collection},
+    strays::{StraySearch, WatchedHold, begin_check, every_collection},
     succession::{Likeness, find_samples, likeness, successors},
 };
 use crate::{
@@ -19,10 +19,12 @@ use crate::{
     retention::base::list,
 };
 
-pub struct Trace {
-    pub holds: Vec<ExtendedHold>,
+/// The holds as they stand after every rename.
+pub struct Followed {
+    pub holds: Vec<Hold>,
+    /// The collections that a policy or a hold reaches, and their neighbours.
     pub collections: Vec<Collection>,
-    pub lineages: Lineages,
+    pub(super) lineages: Lineages,
 }
 
 /// A collection that is not on record.
@@ -36,15 +38,39 @@ fn is_tracked(policy: &Policy) -> bool {
     policy.has_work() || policy.expiry() == Expiry::Never
 }
 
-impl Trace {
-    /// `is_recorded` if the result is going to be stored.
-    pub async fn read(
+/// The holds, as `follow` would leave them.
+pub async fn as_followed(mongo: &Mongo, control: &Control, config: &Config) -> Result<Vec<Hold>, MongoError> {
+    let holds = control.holds().await?;
+    Ok(if holds.is_empty() { holds } else { trace(mongo, control, config, holds).await?.holds })
+}
+
+/// What `follow` would find.
+pub async fn trace(
+    mongo: &Mongo,
+    control: &Control,
+    config: &Config,
+    holds: Vec<Hold>,
+) -> Result<Followed, MongoError> {
+    Ok(Followed::read(mongo, control, config, holds, false).await?.0)
+}
+
+impl Followed {
+    pub fn lineages(&self) -> impl Iterator<Item = &Lineage> {
+        self.lineages.updated.values()
+    }
+
+    pub fn held_by<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Collection> {
+        self.collections.iter().filter(|one| one.uuid.is_some() && hold.applies_to(&one.namespace, one.uuid))
+    }
+
+    /// With an extension for each hold, in order. `is_recorded` if they are going to be stored.
+    pub(super) async fn read(
         mongo: &Mongo,
         control: &Control,
         config: &Config,
         holds: Vec<Hold>,
         is_recorded: bool,
-    ) -> Result<Self, MongoError> {
+    ) -> Result<(Self, Vec<HoldExtension>), MongoError> {
         // A census is stored last, so whatever it has met is among the lineages that are read after it.
         let censuses = try_join_all(holds.iter().map(|hold| control.census(hold))).await?;
         let mut lineages = Lineages::new(control.lineages().await?);
@@ -53,7 +79,7 @@ impl Trace {
         let held = || holds.iter().flat_map(|hold| &hold.followed);
         let on_record = lineages.live().map(|lineage| &lineage.current).chain(held());
         let databases: Vec<String> = on_record.map(|one| one.namespace.database.clone()).collect();
-        let look = if holds.is_empty() { RenameLook::default() } else { begin_look(mongo).await? };
+        let check = if holds.is_empty() { RenameLook::default() } else { begin_check(mongo).await? };
         let listing = list(mongo, config, &patterns, &databases).await?;
 
         let is_wanted = |one: &Collection| {
@@ -74,13 +100,8 @@ impl Trace {
             new.extend(newcomers(&every_collection(mongo, config).await?.collections, false));
         }
         let collections = listing.collections;
-        let watched: Vec<WatchedHold> = (holds.iter().zip(&censuses))
-            .map(|(hold, census)| WatchedHold {
-                hold,
-                census: census.as_ref(),
-                has_room: lineages.has_room(hold, &collections),
-            })
-            .collect();
+        let watch = |(hold, census)| WatchedHold { hold, census, has_room: lineages.has_room(hold, &collections) };
+        let watched: Vec<WatchedHold> = holds.iter().zip(censuses).map(watch).collect();
         lineages.note_renames_within_databases(&collections);
         let mut trace = Self { holds: Vec::new(), collections, lineages };
         trace.find_successors(mongo, &gone, &new, &watched).await?;
@@ -88,14 +109,14 @@ impl Trace {
             trace.lineages.entry(&current);
         }
         if holds.is_empty() {
-            return Ok(trace);
+            return Ok((trace, Vec::new()));
         }
 
         let renames = &trace.lineages.renames;
         let search = StraySearch {
             mongo,
             config,
-            look: &look,
+            check: &check,
             listed: &trace.collections,
             is_listing_whole: listing.unreadable.is_empty(),
             is_recorded,
@@ -104,10 +125,11 @@ impl Trace {
             renamed: renames.iter().filter(|(from, to)| from.uuid == to.uuid).map(|(from, _)| from).collect(),
         };
         let strays = search.run(&watched).await?;
-        for (hold, strays) in holds.into_iter().zip(strays) {
-            trace.holds.push(extend(hold, strays, &trace.lineages, &mut trace.collections));
-        }
-        Ok(trace)
+        trace.holds = holds;
+        let extended = trace.holds.iter_mut().zip(strays);
+        let extensions =
+            extended.map(|(hold, strays)| extend(hold, strays, &trace.lineages, &mut trace.collections)).collect();
+        Ok((trace, extensions))
     }
 
     /// Renames into another database.
@@ -139,11 +161,10 @@ impl Trace {
                 is_possible.then_some((identity, likeness, *new))
             });
             self.lineages.entry(&old.current).gone_at = old.gone_at.or(Some(now));
-            for (successor, likeness, Newcomer { collection, is_wanted }) in successors(old, now, candidates.collect())
-            {
+            for (successor, likeness, new) in successors(old, now, candidates.collect()) {
                 self.lineages.note_successor(old, successor, likeness);
-                if !is_wanted && self.collections.iter().all(|one| one.uuid != collection.uuid) {
-                    self.collections.push(collection.clone());
+                if !new.is_wanted && self.collections.iter().all(|one| one.uuid != new.collection.uuid) {
+                    self.collections.push(new.collection.clone());
                 }
             }
         }

@@ -1,10 +1,11 @@
 //! A hold as reports show it.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
     model::Namespace,
-    mongo::control::{Hold, Identified, Signature},
+    mongo::control::{Hold, Signature},
 };
 
 #[derive(Serialize)]
@@ -32,18 +33,15 @@ pub struct DoubtView {
 
 impl From<&Hold> for HoldView {
     fn from(hold: &Hold) -> Self {
-        let mut also_covers: Vec<Namespace> =
-            hold.followed.iter().map(|one| one.namespace.clone()).filter(|name| !hold.names(name)).collect();
-        also_covers.sort();
-        also_covers.dedup();
+        let names = hold.followed.iter().map(|one| one.namespace.clone());
         let (only, collections) = (hold.namespace(), hold.collections());
         let named = hold.followed.iter().find(|one| Some(&one.namespace) == only.as_ref());
         Self {
             name: hold.name.clone(),
             namespace: only.as_ref().map(ToString::to_string).or(collections.first().cloned()).unwrap_or_default(),
-            collection_uuid: named.map(|Identified { uuid, .. }| uuid.clone()),
+            collection_uuid: named.map(|one| one.uuid.clone()),
             collections,
-            also_covers,
+            also_covers: names.filter(|name| !hold.names(name)).sorted().dedup().collect(),
             in_doubt: (hold.in_doubt())
                 .map(|(one, doubt)| DoubtView { namespace: one.namespace.clone(), cause: doubt.cause.clone() })
                 .collect(),

@@ -42,7 +42,7 @@ pub async fn in_search(
     has_found: bool,
 ) -> Result<Option<Mistake>, ArchiveError> {
     match selection.filter.as_ref().map(|matcher| matcher.filter.query()) {
-        Some(query) if !has_found || FieldCensus::new(query).has_alternatives() => {
+        Some(query) if !has_found || FieldCensus::new(query).has_alternatives => {
             Ok(in_query(archives, query, selection.range).await?.into_iter().next())
         }
         _ => Ok(None),
@@ -60,8 +60,8 @@ async fn read(
         return Ok(true);
     }
     let selection = Selection { range, filter: None, all_versions: true, latest_export_first: true };
-    let (mut search, mut is_whole) =
-        (Search::start(ArchiveSet::of(archives), selection, SearchDepth::FirstPage).await?, true);
+    let mut search = Search::start(ArchiveSet::of(archives), selection, SearchDepth::FirstPage).await?;
+    let mut is_whole = true;
     while wants_more(census)
         && let Some(found) = search.next().await?
     {

@@ -29,7 +29,8 @@ type Types = BTreeSet<&'static str>;
 pub struct FieldCensus {
     fields: BTreeMap<String, Field>,
     swapped: Vec<String>,
-    has_alternatives: bool,
+    /// Whether the query can match something in spite of a mistake.
+    pub has_alternatives: bool,
     /// Of the documents, for a guess at a misspelt one.
     paths: BTreeSet<String>,
     documents: u64,
@@ -112,11 +113,6 @@ impl FieldCensus {
     /// Whether any one document could hold a text of the query in another encoding.
     pub fn seeks_garbled(&self) -> bool {
         self.fields.values().any(Field::seeks_garbled)
-    }
-
-    /// Whether the query can match something in spite of a mistake.
-    pub fn has_alternatives(&self) -> bool {
-        self.has_alternatives
     }
 
     /// Names each field, and each type that it is compared with, in a form that other queries share.
@@ -251,8 +247,11 @@ fn family(kind: ElementType, subtype: Option<BinarySubtype>) -> &'static str {
 /// The same for a value and for its text.
 fn spelling(value: &Bson) -> String {
     match value {
-        Bson::String(text) if text.contains('-') => {
-            text.parse::<Moment>().map_or_else(|_| text.clone(), |at| at.to_string())
+        Bson::String(text)
+            if text.contains('-')
+                && let Ok(at) = text.parse::<Moment>() =>
+        {
+            at.to_string()
         }
         Bson::String(text) => text.clone(),
         Bson::ObjectId(id) => id.to_hex(),

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{audit, control_facts, preflight::objection};
 use crate::{
-    audit::{Action, AuditedCollection, ControlFacts, Plan, Step, steps},
+    audit::{Action, ControlFacts, Plan, Step, steps},
     model::Namespace,
     mongo::{
         Mongo,
@@ -76,7 +76,10 @@ pub async fn apply(
 async fn take(recorded: &ControlFacts, step: &Step, record: &mut StepRecord<'_>) -> Result<StepOutcome, WorkError> {
     let TrailWriter { mongo, config, .. } = record.trail;
     let audited = audit::collection(mongo, config, recorded, &step.namespace).await?;
-    let Some(audited) = audited.filter(|audited| still_needs(audited, step)) else {
+    // An earlier step can be an index build that took hours.
+    let audited =
+        audited.filter(|one| one.collection.uuid == step.collection_uuid && steps::is_needed(one, &step.action));
+    let Some(audited) = audited else {
         return Ok(StepOutcome::Failed("the collection changed while the plan was applied; run `apply` again".into()));
     };
     if let Some(reason) = objection(mongo, config, step).await {
@@ -117,18 +120,11 @@ async fn take(recorded: &ControlFacts, step: &Step, record: &mut StepRecord<'_>)
 
 /// Otherwise a later policy with an archive would restore a TTL that these steps leave off.
 async fn forget_brake(mongo: &Mongo, config: &Config, namespace: &Namespace) -> Result<(), WorkError> {
-    match mongo.control(&config.daemon.control_database).brake(namespace).await {
-        Ok(Some(brake)) if is_brake_abandoned(&brake, &assign(config, namespace)) => {
-            Braking::new(mongo, config, namespace).forget(brake).await
-        }
-        Ok(_) => Ok(()),
+    let brake = match mongo.control(&config.daemon.control_database).brake(namespace).await {
         // A user who never runs the daemon needs no control database.
-        Err(error) if error.is_forbidden() => Ok(()),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// An earlier step can be an index build that took hours.
-fn still_needs(audited: &AuditedCollection, step: &Step) -> bool {
-    audited.collection.uuid == step.collection_uuid && steps::is_needed(audited, &step.action)
+        Err(error) if error.is_forbidden() => None,
+        brake => brake?.filter(|brake| is_brake_abandoned(brake, &assign(config, namespace))),
+    };
+    let Some(brake) = brake else { return Ok(()) };
+    Braking::new(mongo, config, namespace).forget(brake).await
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use bson::doc;
 use bytesize::ByteSize;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::blockers::BlockerFinder;
 use crate::{
     archive::{CollectionArchive, Owner, Standing, Store},
     audit::Estimate,
-    model::{Namespace, all_of},
+    model::{Moment, Namespace, all_of},
     mongo::{
         Mongo,
         control::{Control, Hold},
@@ -91,10 +92,11 @@ pub async fn pending_approvals(
                 changes.extend(is_shared.then(|| change.into()));
             }
             if !changes.is_empty() {
-                let blockers = remaining(&mut finder, namespace, policy).await;
+                let mut blockers = finder.of(namespace, policy).await;
+                blockers.retain(|blocker| !is_ended_by_approval(blocker));
                 let is_refused = blockers.iter().any(Blocker::is_lasting);
-                let documents =
-                    if is_refused { None } else { finder.deletable_once_approved(namespace, policy, &lost).await.ok() };
+                let counting = finder.deletable(namespace, policy, Moment::MAX, Some(&lost));
+                let documents = if is_refused { None } else { counting.await.ok() };
                 approvals.push(Approval {
                     changes,
                     documents,
@@ -159,7 +161,7 @@ impl Approval {
             let under = former_name.as_ref().map_or_else(String::new, |name| format!(" under its former name {name}"));
             format!("would prune {batches} batches, {documents} documents, {size} from `{archive}`{under}{further}")
         });
-        deletion.into_iter().chain(pruning).collect::<Vec<_>>().join(", and ")
+        deletion.into_iter().chain(pruning).join(", and ")
     }
 }
 
@@ -174,10 +176,9 @@ async fn repair(
     let settings = policy.store()?;
     let archive = Store::open(settings).await.ok()?.archive(info.namespace());
     if has_vanished(control, settings, &archive, info).await.ok()? {
-        let change = format!(
-            "the folder in `{}` is gone, with the deleted documents that it held; a new one is started",
-            settings.name
-        );
+        let name = &settings.name;
+        let change =
+            format!("the folder in `{name}` is gone, with the deleted documents that it held; a new one is started");
         return Some((change, Repair::StartAnew { location: settings.location.to_string() }));
     }
     let owner = archive.owner().await.ok()??;
@@ -191,18 +192,10 @@ async fn repair(
     Some((change, Repair::Adopt { archive: Box::new(archive), owner }))
 }
 
-/// What would keep the policy from deleting even after an approval.
-async fn remaining(finder: &mut BlockerFinder<'_>, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
-    let is_ended = |blocker: &Blocker| {
-        use Refusal::{ControlReplaced, ForeignArchive, LostHolds, VanishedArchive};
-        matches!(
-            blocker,
-            Blocker::Approval(_)
-                | Blocker::ExportOnly
-                | Blocker::Fault(ControlReplaced | ForeignArchive(_) | LostHolds(_) | VanishedArchive(_))
-        )
-    };
-    finder.of(namespace, policy).await.into_iter().filter(|blocker| !is_ended(blocker)).collect()
+fn is_ended_by_approval(blocker: &Blocker) -> bool {
+    use Refusal::{ControlReplaced, ForeignArchive, LostHolds, VanishedArchive};
+    matches!(blocker, Blocker::Approval(_) | Blocker::ExportOnly)
+        || matches!(blocker, Blocker::Fault(ControlReplaced | ForeignArchive(_) | LostHolds(_) | VanishedArchive(_)))
 }
 
 impl Operator<'_> {
@@ -221,11 +214,9 @@ impl Operator<'_> {
                 Some(Repair::StartAnew { location }) => self.control.set_binding(namespace, location, None).await?,
                 None => {}
             }
-            let deleting =
-                self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.deletes());
-            if let Some(policy) =
-                deleting.filter(|_| approval.is_for_deletion && assign(self.config, namespace).clash.is_none())
-            {
+            let policy = self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.deletes());
+            let is_approved = approval.is_for_deletion && assign(self.config, namespace).clash.is_none();
+            if let Some(policy) = policy.filter(|_| is_approved) {
                 by_collection.entry(namespace).or_insert((Vec::new(), &approval.referrers)).0.push(policy);
             }
         }
@@ -254,16 +245,13 @@ impl Operator<'_> {
     async fn approve_pruning(&self, pending: &PendingApproval, is_for_new_collections: bool) -> Result<(), WorkError> {
         let mut by_archive = BTreeMap::new();
         for prune in pending.approvals.iter().filter_map(|approval| approval.prunes.as_ref()) {
-            let (_, policies) = by_archive
-                .entry((&prune.namespace, &prune.former_name, &prune.location))
-                .or_insert((&prune.check, Vec::new()));
-            policies
-                .extend(self.config.policies.iter().map(AsRef::as_ref).find(|one: &&Policy| one.name == prune.policy));
+            let key = (&prune.namespace, &prune.former_name, &prune.location);
+            let (_, policies) = by_archive.entry(key).or_insert((&prune.check, Vec::new()));
+            policies.extend(self.config.policies.iter().find(|one| one.name == prune.policy).map(|one| &**one));
         }
         for (check, policies) in by_archive.into_values() {
-            self.control
-                .save_approved_pruning(&check.approve(&policies, is_for_new_collections, self.signature.at))
-                .await?;
+            let approved = check.approve(&policies, is_for_new_collections, self.signature.at);
+            self.control.save_approved_pruning(&approved).await?;
         }
         Ok(())
     }

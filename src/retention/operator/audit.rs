@@ -55,14 +55,11 @@ pub async fn observe_with(mongo: &Mongo, config: &Config, recorded: &ControlFact
     };
     let mut observation = Observation { server, monitor, shards, collections: Vec::new(), unlisted: Vec::new() };
     let listed = list(mongo, config, &mut observation).await?;
-    let inspections: Vec<_> = listed
-        .into_iter()
-        .map(|collection| async {
-            let facts =
-                inspect(mongo, config, without_indexes(config, recorded, observation.server.clone(), collection)).await;
-            give_up_if_gone(mongo, facts.failure.as_ref()).await.map(|()| facts)
-        })
-        .collect();
+    let inspection = |collection| async {
+        let facts = inspect(mongo, config, bare_audit(config, recorded, observation.server.clone(), collection)).await;
+        give_up_if_gone(mongo, facts.failure.as_ref()).await.map(|()| facts)
+    };
+    let inspections: Vec<_> = listed.into_iter().map(inspection).collect();
     let mut collections: Vec<Facts> =
         stream::iter(inspections).buffer_unordered(config.audit.concurrency).try_collect().await?;
     collections.sort_by(|a, b| a.audited.namespace().cmp(b.audited.namespace()));
@@ -116,15 +113,10 @@ pub async fn collection(
     let Some(collection) = mongo.describe(namespace).await? else { return Ok(None) };
     let is_view = collection.kind == Kind::View;
     let (indexes, spread) = if is_view { <_>::default() } else { mongo.layout(&server, &collection).await? };
-    Ok(Some(AuditedCollection { indexes, spread, ..without_indexes(config, recorded, server, collection) }))
+    Ok(Some(AuditedCollection { indexes, spread, ..bare_audit(config, recorded, server, collection) }))
 }
 
-fn without_indexes(
-    config: &Config,
-    recorded: &ControlFacts,
-    server: Server,
-    collection: Collection,
-) -> AuditedCollection {
+fn bare_audit(config: &Config, recorded: &ControlFacts, server: Server, collection: Collection) -> AuditedCollection {
     let assignment = assign(config, &collection.namespace);
     let recorded = recorded.collections.get(&collection.namespace).cloned().unwrap_or_default();
     AuditedCollection { server, collection, indexes: Vec::new(), spread: <_>::default(), assignment, recorded }
@@ -164,8 +156,8 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
     if audited.collection.kind == Kind::TimeSeries {
         facts.series = Some(mongo.series(&audited.server, &audited.collection, limits).await);
     }
-    if audited.collection.is_gridfs && audited.namespace().collection.ends_with(".files") && !audited.ttls().is_empty()
-    {
+    let is_gridfs_files = audited.collection.is_gridfs && audited.namespace().collection.ends_with(".files");
+    if is_gridfs_files && !audited.ttls().is_empty() {
         facts.gridfs_length = mongo.gridfs_length(audited.namespace(), limits).await?;
     }
     Ok(())

@@ -1,6 +1,10 @@
 //! What keeps each policy from deleting, and how much it would delete, for the reports. It only reads.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use bson::Document;
 
@@ -13,13 +17,16 @@ use crate::{
     },
     policy::{Config, Policy, assign},
     retention::{
-        base::{CollectionInfo, Refusal, WorkError},
+        base::{CollectionInfo, Context, Refusal, WorkError},
         holds::{self, HoldCopies},
         permit::{Blocker, PermitFacts, decide},
         pipeline::{Due, Purpose, Selector, archive_fault, settled_lag},
-        run::FactReader,
+        run::{FactReader, losses},
     },
 };
+
+/// A preview reads whole documents, so it is bounded in bytes too.
+const MOST_BYTES: usize = 256 << 20;
 
 /// It asks once for what several collections share.
 pub struct BlockerFinder<'a> {
@@ -51,37 +58,19 @@ impl<'a> BlockerFinder<'a> {
     /// What keeps the daemon from any work for the policy, its export included.
     pub async fn refusal(&self, namespace: &Namespace, policy: &Policy) -> Result<Option<Refusal>, WorkError> {
         let info = match CollectionInfo::observe(self.mongo, namespace).await {
+            Ok(Some(info)) => info,
             Err(WorkError::Refused(refusal)) => return Ok(Some(refusal)),
-            info => info?,
+            other => return other.map(|_| None),
         };
-        let Some(info) = info else { return Ok(None) };
         match info.scheme(policy).and_then(|scheme| info.access(&scheme.time_field, &policy.query())) {
             Err(refusal) => Ok(Some(refusal)),
             Ok(_) => archive_fault(&self.control, policy, &info).await,
         }
     }
 
-    /// What the policy would delete once nothing blocks it, with its cutoff taken no later than `now`.
+    /// What the policy would delete once nothing blocks it, with its cutoff taken no later than `now`. With `restored`
+    /// it counts as after an approval, which restores those holds and ends what former policies kept.
     pub async fn deletable(
-        &mut self,
-        namespace: &Namespace,
-        policy: &Policy,
-        now: Moment,
-    ) -> Result<Estimate, WorkError> {
-        self.count(namespace, policy, now, None).await
-    }
-
-    /// The same after an approval, which restores `lost` holds and ends what former policies kept.
-    pub async fn deletable_once_approved(
-        &mut self,
-        namespace: &Namespace,
-        policy: &Policy,
-        lost: &[Hold],
-    ) -> Result<Estimate, WorkError> {
-        self.count(namespace, policy, Moment::MAX, Some(lost)).await
-    }
-
-    async fn count(
         &mut self,
         namespace: &Namespace,
         policy: &Policy,
@@ -113,12 +102,11 @@ impl<'a> BlockerFinder<'a> {
         facts.replication_lag = lag;
         facts.holds_and_pauses =
             reader.holds_and_pauses(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
-        let fault: Result<Option<Refusal>, String> = match copies {
-            Ok(_) => archive_fault(control, policy, &info).await.map_err(|error| error.to_string()),
-            Err(cause) => Err(cause),
-        };
-        match fault {
-            Ok(fault) => facts.faults.extend(fault),
+        match copies {
+            Ok(_) => match archive_fault(control, policy, &info).await {
+                Ok(fault) => facts.faults.extend(fault),
+                Err(error) => facts.unknown.push(error.to_string()),
+            },
             Err(cause) => facts.unknown.push(cause),
         }
         Ok(decide(&facts).err().unwrap_or_default())
@@ -156,11 +144,8 @@ impl<'a> BlockerFinder<'a> {
     }
 }
 
-/// A preview reads whole documents, so it is bounded in bytes too.
-const MOST_BYTES: usize = 256 << 20;
-
-/// `query` is the permit's, and the cutoff is taken from `now`.
-pub async fn count_deletable(reader: FactReader<'_>, query: Document, now: Moment) -> Result<Estimate, WorkError> {
+/// Counts with the selector that the delete uses. `query` is the permit's, and the cutoff is taken from `now`.
+async fn count_deletable(reader: FactReader<'_>, query: Document, now: Moment) -> Result<Estimate, WorkError> {
     let FactReader { mongo, config, info, policy, .. } = reader;
     let Some(retain) = policy.retain().filter(|_| policy.deletes()) else { return Ok(Estimate::exactly(0)) };
     let scheme = info.scheme(policy)?;
@@ -204,4 +189,34 @@ async fn select(selector: &Selector, most: u64, taken: &mut u64) -> Result<bool,
         size += bytes.len();
     }
     Ok(true)
+}
+
+/// What a one-off run has left undone without failing: why deletion waits in each of `worked`, and what its archives
+/// lack. The cutoffs are taken from `began`.
+pub async fn waits(
+    context: &Context,
+    worked: &[Namespace],
+    began: Moment,
+) -> Result<BTreeMap<Namespace, Vec<String>>, WorkError> {
+    let mut waits = BTreeMap::new();
+    if worked.is_empty() {
+        return Ok(waits);
+    }
+    let (progress, mut finder) =
+        (context.control().all_progress().await?, BlockerFinder::new(&context.mongo, &context.config));
+    for namespace in worked {
+        let policies = assign(&context.config, namespace).policies;
+        let mut reasons = Vec::from_iter(losses(&progress, namespace, &policies));
+        for policy in policies.iter().filter(|policy| policy.deletes()) {
+            let own = progress.iter().find(|one| one.namespace == *namespace && one.policy == policy.name);
+            let mut why = own.and_then(|own| own.waiting.clone());
+            if let Some(budget) = policy.load().max_per_cycle.filter(|_| why.is_none()) {
+                let left = finder.deletable(namespace, policy, began, None).await?;
+                why = (left.count > 0).then(|| format!("max_per_cycle is {budget}, which leaves {left} for later"));
+            }
+            reasons.extend(why.map(|why| format!("deletion: {why}")));
+        }
+        waits.insert(namespace.clone(), reasons);
+    }
+    Ok(waits)
 }

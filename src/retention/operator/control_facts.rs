@@ -199,13 +199,11 @@ fn gap_finding(Gap { namespace, field, range, is_certain, is_acknowledged, .. }:
     let from = if range.from == Moment::MIN { "up".to_owned() } else { format!("from {}", range.from) };
     let message =
         format!("TTL {verb} documents with `{field}` {from} to {} before their last version was exported.", range.to);
-    let (severity, fix) = match is_acknowledged {
-        true => (Severity::Info, "Nothing; it has been acknowledged."),
-        false => {
-            (Severity::Critical, "Recover them from a backup if you need them, then run `retentiond acknowledge`.")
-        }
-    };
-    on(namespace, Code::ExportGap, severity, message, fix)
+    if *is_acknowledged {
+        return on(namespace, Code::ExportGap, Severity::Info, message, "Nothing; it has been acknowledged.");
+    }
+    let fix = "Recover them from a backup if you need them, then run `retentiond acknowledge`.";
+    on(namespace, Code::ExportGap, Severity::Critical, message, fix)
 }
 
 fn on(namespace: &Namespace, code: Code, severity: Severity, message: String, fix: &str) -> Finding {

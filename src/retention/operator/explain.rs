@@ -1,6 +1,7 @@
 //! `explain`: finds one document, and asks the server the questions that decide its fate.
 
 use bson::{Bson, doc};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::{audit, blockers::BlockerFinder, control_facts};
@@ -86,5 +87,5 @@ pub async fn explain(
         fate.reasons.extend(doubts.map(|finding| finding.message));
         return Ok(Explanation { namespace: namespace.clone(), id: shown(id), fate });
     }
-    Err(ExplainError::NoDocument(ids.iter().map(|id| shown(id).to_string()).collect::<Vec<_>>().join(" or ")))
+    Err(ExplainError::NoDocument(ids.iter().map(shown).join(" or ")))
 }

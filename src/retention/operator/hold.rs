@@ -17,13 +17,6 @@ use crate::{
 /// Past this many collections, stopping the deletes of all is quicker.
 const MOST_REVOKED_SINGLY: usize = 10;
 
-pub struct HoldRequest<'a> {
-    pub name: &'a str,
-    pub patterns: &'a [Pattern],
-    pub condition: &'a Filter,
-    pub allows_empty: bool,
-}
-
 /// The hold is recorded, and retentiond deletes no match.
 pub struct Placed {
     pub collections: Vec<Namespace>,
@@ -56,8 +49,13 @@ pub async fn require_no_lost_holds(mongo: &Mongo, config: &Config) -> Result<(),
 
 impl Operator<'_> {
     /// `None` if another hold has the name. Safe to repeat, which finishes an attempt that was cut off.
-    pub async fn place_hold(&self, request: HoldRequest<'_>) -> Result<Option<Placed>, WorkError> {
-        let HoldRequest { name, patterns, condition, allows_empty } = request;
+    pub async fn place_hold(
+        &self,
+        name: &str,
+        patterns: &[Pattern],
+        condition: &Filter,
+        allows_empty: bool,
+    ) -> Result<Option<Placed>, WorkError> {
         let new = Hold {
             name: name.to_owned(),
             patterns: patterns.to_vec(),
@@ -72,7 +70,12 @@ impl Operator<'_> {
         };
         let is_recorded = match self.control.holds().await?.into_iter().find(|other| other.name == name) {
             Some(other) => other.key() == new.key(),
-            None => self.record_hold(new.clone()).await?,
+            None => {
+                self.record_on("hold-add", &new).await?;
+                // With its collections from the start, so that a rename at this very moment cannot escape it.
+                let traced = holds::trace(self.mongo, &self.control, self.config, vec![new.clone()]).await?;
+                self.control.add_hold(traced.holds.last().unwrap_or(&new)).await?
+            }
         };
         if !is_recorded {
             return Ok(None);
@@ -81,13 +84,6 @@ impl Operator<'_> {
         let followed = parking_meanwhile(self.mongo, self.config, &[new], following).await?;
         let hold = followed.holds.iter().find(|hold| hold.name == name).ok_or(WorkError::Interrupted)?;
         self.enforce(hold, &followed).await.map(Some)
-    }
-
-    async fn record_hold(&self, hold: Hold) -> Result<bool, WorkError> {
-        self.record_on("hold-add", &hold).await?;
-        // With its collections from the start, so that a rename at this very moment cannot escape it.
-        let mut traced = holds::trace(self.mongo, &self.control, self.config, vec![hold.clone()]).await?;
-        Ok(self.control.add_hold(&traced.holds.pop().unwrap_or(hold)).await?)
     }
 
     pub async fn record_on(&self, action: &str, hold: &Hold) -> Result<(), WorkError> {

@@ -11,15 +11,14 @@ mod pause;
 mod plan;
 mod preflight;
 mod status;
-mod waits;
 
 pub use self::{
     apply::{StepOutcome, apply},
     approval::{Approval, pending_approvals},
     audit::{audit, observe, observe_with},
+    blockers::waits,
     explain::{ExplainError, Explanation, explain},
-    hold::{HoldRequest, Placed, list_holds, require_no_lost_holds},
+    hold::{Placed, list_holds, require_no_lost_holds},
     plan::plan,
     status::{Status, status},
-    waits::waits,
 };

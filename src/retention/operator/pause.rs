@@ -1,5 +1,7 @@
 //! `pause`, `resume` and `acknowledge`.
 
+use itertools::Itertools;
+
 use crate::{
     model::Namespace,
     mongo::control::{Gap, Pause},
@@ -25,9 +27,8 @@ impl Operator<'_> {
         let mut gaps = self.control.gaps().await?;
         gaps.retain(|gap| gap.namespace == *namespace && !gap.is_acknowledged);
         if !gaps.is_empty() {
-            let ranges: Vec<String> =
-                gaps.iter().map(|gap| format!("gap from {} to {}", gap.range.from, gap.range.to)).collect();
-            self.control.record("acknowledge", Some(namespace), ranges.join("; "), &self.signature).await?;
+            let ranges = gaps.iter().map(|gap| format!("gap from {} to {}", gap.range.from, gap.range.to)).join("; ");
+            self.control.record("acknowledge", Some(namespace), ranges, &self.signature).await?;
             self.control.acknowledge_gaps(namespace).await?;
         }
         Ok(gaps)

@@ -38,14 +38,11 @@ pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
 
 /// Whether the plan's own steps end the refusal.
 fn is_planned(refusal: &Refusal, namespace: &Namespace, steps: &[Step]) -> bool {
-    let gives_index = |step: &Step| {
-        matches!(
-            step.action,
-            Action::CreateTimeIndex(_) | Action::CreateTtlIndex { .. } | Action::Unhide(_) | Action::SpreadIndex(_)
-        )
-    };
+    use Action::{CreateTimeIndex, CreateTtlIndex, SpreadIndex, Unhide};
+    let mut actions = steps.iter().filter(|step| step.namespace == *namespace).map(|step| &step.action);
     matches!(refusal, Refusal::NoTimeIndex { .. })
-        && steps.iter().any(|step| step.namespace == *namespace && gives_index(step))
+        && actions
+            .any(|action| matches!(action, CreateTimeIndex(_) | CreateTtlIndex { .. } | Unhide(_) | SpreadIndex(_)))
 }
 
 /// The work that the daemon would refuse, and that has no workload to say so: on views, and ahead of a TTL.
@@ -93,7 +90,7 @@ async fn foresee(finder: &mut BlockerFinder<'_>, policy: &Policy, steps: &[Step]
             true => Some(due),
             false => due.exact.then(|| Estimate::at_most(due.count)),
         });
-        work.past_retention = match finder.deletable(namespace, policy, Moment::MAX).await {
+        work.past_retention = match finder.deletable(namespace, policy, Moment::MAX, None).await {
             Ok(count) => Some(count),
             Err(WorkError::Refused(Refusal::NoTimeIndex { .. })) => audited,
             Err(_) => audited.filter(|due| due.exact).map(|due| Estimate::at_most(due.count)).or(audited),

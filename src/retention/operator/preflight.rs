@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use crate::{
     archive::{Check, Comparer, Partition, Record, Store},
     audit::Step,
-    model::{Filter, Namespace, TimeField, TimeRange, all_of},
+    model::{Filter, TimeField, TimeRange, all_of},
     mongo::{
         Mongo,
         catalog::Ttl,
@@ -14,7 +14,7 @@ use crate::{
     policy::{Config, Expiry, Policy, assign},
     retention::{
         base::{CollectionInfo, Refusal, WorkError},
-        holds::{self, HoldCopies, exposing_in_fact},
+        holds::{self, HoldCopies},
         pipeline::Selector,
         ttl::held_back,
     },
@@ -22,18 +22,13 @@ use crate::{
 
 /// Not being able to tell is an objection too.
 pub async fn objection(mongo: &Mongo, config: &Config, step: &Step) -> Option<String> {
-    objection_to_ttl(mongo, config, &step.namespace, step.action.removes_more()?)
-        .await
-        .unwrap_or_else(|error| Some(format!("cannot tell whether TTL would reach unarchived or held data: {error}")))
+    let unknown = |error| Some(format!("cannot tell whether TTL would reach unarchived or held data: {error}"));
+    find_objection(mongo, config, step).await.unwrap_or_else(unknown)
 }
 
-/// The reason, with its fix, if `ttl` could reach held, unarchived or another policy's data, or would undo the brake.
-async fn objection_to_ttl(
-    mongo: &Mongo,
-    config: &Config,
-    namespace: &Namespace,
-    ttl: &Ttl,
-) -> Result<Option<String>, WorkError> {
+/// The reason, with its fix, if the TTL could reach held, unarchived or another policy's data, or undo the brake.
+async fn find_objection(mongo: &Mongo, config: &Config, step: &Step) -> Result<Option<String>, WorkError> {
+    let (namespace, Some(ttl)) = (&step.namespace, step.action.removes_more()) else { return Ok(None) };
     let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(None) };
     let control = mongo.control(&config.daemon.control_database);
     let copies = HoldCopies::wherever_readable(config).await;
@@ -42,18 +37,19 @@ async fn objection_to_ttl(
     if !lost.is_empty() {
         return Ok(Some(Refusal::LostHolds(lost).to_string()));
     }
+    // An array or a collation can make a document match two filters that exclude each other on paper.
+    let reaches =
+        async |query| mongo.count_matches(namespace, all_of([ttl.filter.clone(), query]), 1).await.map(|n| n > 0);
     for hold in holds.iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid))) {
-        if exposing_in_fact(mongo, namespace, ttl, &hold.filter()?).await? {
+        let held = hold.filter()?;
+        if !Filter::are_disjoint(&ttl.filter, held.query()) || reaches(held.query().clone()).await? {
             let name = &hold.name;
             return Ok(Some(format!("TTL would reach documents under the hold {name:?}; release the hold first")));
         }
     }
     let assignment = assign(config, namespace);
-    let keeping =
-        assignment.policies.iter().filter(|policy| matches!(policy.expiry(), Expiry::Managed | Expiry::Never));
-    for policy in keeping {
-        let both = all_of([ttl.filter.clone(), policy.query()]);
-        if mongo.count_matches(namespace, both, 1).await? > 0 {
+    for policy in assignment.policies.iter().filter(|one| matches!(one.expiry(), Expiry::Managed | Expiry::Never)) {
+        if reaches(policy.query()).await? {
             return Ok(Some(format!(
                 "TTL would reach documents of the policy `{}`, which match both filters through an array or a collation; change them or the filters",
                 policy.name
@@ -78,22 +74,16 @@ async fn objection_to_ttl(
 async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, ttl: &Ttl) -> Result<bool, WorkError> {
     let Some(archive) = policy.store() else { return Ok(false) };
     let (field, query) = (TimeField::date(&ttl.field), all_of([policy.query(), ttl.filter.clone()]));
-    // The TTL index may be the first on this field.
-    let unindexed = TimeAccess {
-        namespace: info.namespace().clone(),
-        field: field.clone(),
-        index: None,
-        topology: info.server.topology,
-        source: Source::Documents,
-    };
     let access = match info.access(&field, &query) {
-        Err(Refusal::NoTimeIndex { .. }) => unindexed,
+        // The TTL index may be the first on this field.
+        Err(Refusal::NoTimeIndex { .. }) => {
+            let (namespace, topology) = (info.namespace().clone(), info.server.topology);
+            TimeAccess { namespace, field, index: None, topology, source: Source::Documents }
+        }
         access => access?,
     };
-    let range = TimeRange::before(
-        info.server.now - ttl.after - info.collection.bucket_span().unwrap_or_default()
-            + policy.leads(ttl.after).danger(),
-    );
+    let expiring = info.server.now - ttl.after - info.collection.bucket_span().unwrap_or_default();
+    let range = TimeRange::before(expiring + policy.leads(ttl.after).danger());
     let scheme = info.scheme(policy)?;
     let comparer = Comparer::new(Store::open(archive).await?.archive(info.namespace()), &scheme, Check::ReadBack);
     let mut scan = mongo.scan(&access, range, &query).await?;

@@ -46,8 +46,13 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
             let errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
             let receipts = deleted.iter().filter(|sum| sum.namespace == namespace && sum.policy == policy.name);
             // A pause also keeps the brake on.
-            let pauses = state.pauses.iter().filter(|pause| pause.applies_to(&namespace)).cloned().map(Blocker::Paused);
-            let pauses: Vec<Blocker> = pauses.collect();
+            let pauses = state
+                .pauses
+                .iter()
+                .filter(|pause| pause.applies_to(&namespace))
+                .cloned()
+                .map(Blocker::Paused)
+                .collect();
             let blockers = if policy.deletes() { finder.of(&namespace, policy).await } else { pauses };
             let mut row = Status {
                 namespace: namespace.clone(),
@@ -63,9 +68,8 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
                 last_error: errors.first().cloned(),
                 blocked_by: blockers.iter().map(ToString::to_string).collect(),
             };
-            let failure =
-                fill(&mut row, mongo, config, &state, policy, lease).await.err().map(|error| error.to_string());
-            for error in failure.into_iter().chain(errors) {
+            let filled = fill(&mut row, mongo, config, &state, policy, lease).await;
+            for error in filled.err().map(|error| error.to_string()).into_iter().chain(errors) {
                 if !row.blocked_by.contains(&error) {
                     row.blocked_by.push(error);
                 }

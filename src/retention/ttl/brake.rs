@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
 use super::brake_plan::{BrakeFacts, TtlChange, TtlGoal, may_brake, originals, shortest_allowed, trail_entry};
@@ -35,13 +36,8 @@ pub struct Braking<'a> {
 
 impl<'a> Braking<'a> {
     pub fn new(mongo: &'a Mongo, config: &Config, namespace: &'a Namespace) -> Self {
-        Self {
-            mongo,
-            control: mongo.control(&config.daemon.control_database),
-            namespace,
-            term: config.daemon.lease,
-            has_ttl_export: assign(config, namespace).races_ttl(),
-        }
+        let (control, term) = (mongo.control(&config.daemon.control_database), config.daemon.lease);
+        Self { mongo, control, namespace, term, has_ttl_export: assign(config, namespace).races_ttl() }
     }
 
     pub async fn engage(&self, reason: &str) -> Result<(), WorkError> {
@@ -95,7 +91,7 @@ impl<'a> Braking<'a> {
     pub async fn forget(&self, brake: Brake) -> Result<(), WorkError> {
         let signature = self.control.sign(&holder_name(), "no policy exports ahead of TTL any more").await?;
         let describe = |ttl: &BrakedTtl| format!("`{}` is left as it is; it was {}s", ttl.field, ttl.original_seconds);
-        let detail = brake.ttls.iter().map(describe).collect::<Vec<_>>().join("; ");
+        let detail = brake.ttls.iter().map(describe).join("; ");
         self.control.record("brake-release", Some(self.namespace), detail, &signature).await?;
         Ok(self.control.save_brake(&Brake { ttls: Vec::new(), ..brake }).await?)
     }
@@ -194,14 +190,13 @@ pub async fn parking_meanwhile<T>(
     search: impl Future<Output = Result<T, MongoError>>,
 ) -> Result<T, MongoError> {
     let mut search = Box::pin(search);
-    match tokio::time::timeout(PATIENCE, &mut search).await {
-        Ok(Ok(found)) => Ok(found),
-        Ok(Err(error)) => {
-            park_by_name(mongo, config, holds).await;
-            Err(error)
-        }
-        Err(_) => tokio::join!(search, park_by_name(mongo, config, holds)).0,
+    let Ok(found) = tokio::time::timeout(PATIENCE, &mut search).await else {
+        return tokio::join!(search, park_by_name(mongo, config, holds)).0;
+    };
+    if found.is_err() {
+        park_by_name(mongo, config, holds).await;
     }
+    found
 }
 
 /// Releases a brake that no `ttl` policy's export depends on, unless a hold or a pause remains.

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bson::Uuid;
+use itertools::Itertools;
 
 use crate::{
     model::{Filter, Moment, format_duration},
@@ -28,23 +29,13 @@ pub fn originals(brake: Option<&Brake>, uuid: Uuid, mut live: Vec<Ttl>) -> Vec<(
     // The expiry of a time series is parked by switching it off, so that only the record shows it.
     if live.iter().all(|ttl| ttl.index.is_some()) {
         let off = recorded.iter().find(|braked| braked.index.is_none());
-        live.extend(off.map(|braked| Ttl {
-            index: None,
-            field: braked.field.clone(),
-            after: PARKED_TTL,
-            filter: bson::Document::new(),
-        }));
+        let parked = |field| Ttl { index: None, field, after: PARKED_TTL, filter: bson::Document::new() };
+        live.extend(off.map(|braked| parked(braked.field.clone())));
     }
     let with_original = |ttl: Ttl| {
-        let is_ours = |braked: &&BrakedTtl| {
-            braked.index == ttl.index
-                && braked.field == ttl.field
-                && braked.our_seconds.contains(&whole_seconds(ttl.after))
-        };
-        let original = recorded
-            .iter()
-            .find(is_ours)
-            .map_or(ttl.after, |braked| Duration::from_secs(braked.original_seconds.into()));
+        let mut same = recorded.iter().filter(|braked| braked.index == ttl.index && braked.field == ttl.field);
+        let ours = same.find(|braked| braked.our_seconds.contains(&whole_seconds(ttl.after)));
+        let original = ours.map_or(ttl.after, |braked| Duration::from_secs(braked.original_seconds.into()));
         (original < PARKED_TTL).then_some((ttl, original))
     };
     live.into_iter().filter_map(with_original).collect()
@@ -160,7 +151,7 @@ pub fn trail_entry(changes: &[TtlChange], fixed: &[(Ttl, Duration)]) -> Option<(
     };
     let running = fixed.iter().filter_map(|(ttl, _)| ttl.index.as_ref());
     let running = running.map(|name| format!("the TTL index {name:?} cannot be parked, and keeps removing documents"));
-    let detail = news.iter().map(describe).chain(running).collect::<Vec<_>>().join("; ");
+    let detail = news.iter().map(describe).chain(running).join("; ");
     (!news.is_empty()).then_some((if is_engaging { "brake-engage" } else { "brake-release" }, detail))
 }
 
@@ -172,12 +163,8 @@ mod tests {
     const PARKED: u64 = PARKED_TTL.as_secs();
 
     fn ttl(seconds: u64) -> Ttl {
-        Ttl {
-            index: Some("t_1".into()),
-            field: "t".into(),
-            after: Duration::from_secs(seconds),
-            filter: <_>::default(),
-        }
+        let after = Duration::from_secs(seconds);
+        Ttl { index: Some("t_1".into()), field: "t".into(), after, filter: <_>::default() }
     }
 
     /// For a TTL that was 60 seconds.

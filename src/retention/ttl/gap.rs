@@ -18,47 +18,19 @@ pub struct Loss {
     pub is_certain: bool,
 }
 
-/// What the verdict needs from the second check.
-#[derive(Clone, Copy)]
-pub struct TtlSighting {
-    now: Moment,
-    ttl: Duration,
-    exported_through: Moment,
-    oldest: Option<Moment>,
-    slack: Duration,
-    tied: u64,
-}
-
-impl TtlSighting {
-    /// `tied` documents have the time of the oldest unexported one.
-    pub fn new(margin: &Margin, tied: u64) -> Self {
-        let Margin { now, exported_through, oldest, .. } = *margin;
-        Self {
-            now,
-            ttl: margin.tracked.ttl.after,
-            exported_through,
-            oldest,
-            slack: margin.tracked.leads.reconcile,
-            tied,
-        }
-    }
-}
-
 /// The monitor removes documents in time order, so it has not been past the oldest one that is left.
-pub fn between(before: &TtlWatch, check: TtlSighting) -> Option<Loss> {
+/// `tied` documents have the time of the oldest unexported one.
+pub fn between(before: &TtlWatch, margin: &Margin, tied: u64) -> Option<Loss> {
+    let Margin { now, exported_through, oldest, ref tracked, .. } = *margin;
     // The TTL may have been either value in the meantime.
-    let horizon = check.now - check.ttl.min(Duration::from_secs(before.ttl_seconds.into()));
-    let has_moved_on = check.exported_through > before.unexported_from;
-    let range = TimeRange {
-        from: before.unexported_from.max(check.exported_through),
-        to: horizon.min(check.oldest.unwrap_or(Moment::MAX)),
-    };
+    let horizon = now - tracked.ttl.after.min(Duration::from_secs(before.ttl_seconds.into()));
+    let has_moved_on = exported_through > before.unexported_from;
+    let from = before.unexported_from.max(exported_through);
+    let range = TimeRange { from, to: horizon.min(oldest.unwrap_or(Moment::MAX)) };
     // With nothing waiting at the first check, only a real absence leaves room for a document to come and go.
-    let is_possible = before.was_seen || has_moved_on || check.now.since(range.from) > check.slack;
-    let is_tie_thinned = check.oldest == Some(before.unexported_from)
-        && range.from < horizon
-        && !has_moved_on
-        && check.tied < before.tied;
+    let is_possible = before.was_seen || has_moved_on || now.since(from) > tracked.leads.reconcile;
+    let is_tie_thinned =
+        oldest == Some(before.unexported_from) && from < horizon && !has_moved_on && tied < before.tied;
     let loss = Loss { range: with_ties(range), is_certain: before.was_seen && !has_moved_on };
     (is_possible && !range.is_empty() || is_tie_thinned).then_some(loss)
 }
@@ -92,26 +64,19 @@ pub(super) async fn record_gap(
     policy: &str,
     tracked: &TrackedTtl,
     exported_through: Moment,
-    loss: Loss,
+    Loss { range, is_certain }: Loss,
 ) -> Result<(), WorkError> {
-    let (namespace, Loss { range, is_certain }) = (info.namespace().clone(), loss);
+    let (namespace, noticed_at) = (info.namespace().clone(), info.server.now);
     tracing::error!(namespace = %namespace.escaped(), from = %range.from, to = %range.to, "TTL may have removed documents before they were exported");
-    let gap = Gap {
-        namespace,
-        policy: policy.to_owned(),
-        field: tracked.ttl.field.clone(),
-        range,
-        is_certain,
-        noticed_at: info.server.now,
-        is_acknowledged: false,
-    };
+    let (policy, field) = (policy.to_owned(), tracked.ttl.field.clone());
+    let gap = Gap { namespace, policy, field, range, is_certain, noticed_at, is_acknowledged: false };
     Ok(control.add_gap(&format!("{} {} {exported_through}", info.uuid, tracked.key()), gap).await?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Namespace;
+    use crate::{model::Namespace, retention::ttl::margin::tests::margin};
 
     fn at(seconds: i64) -> Moment {
         Moment::from_millis(seconds * 1000)
@@ -132,15 +97,10 @@ mod tests {
             tied: 5,
             ttl_seconds: 30,
         };
-        let check = TtlSighting {
-            now: at(now),
-            ttl: Duration::from_secs(30),
-            exported_through: at(exported_through),
-            oldest: oldest.map(at),
-            slack: Duration::from_secs(15),
-            tied,
-        };
-        between(&before, check)
+        let (now, exported_through, oldest) = (at(now), at(exported_through), oldest.map(at));
+        let mut margin = Margin { now, exported_through, oldest, ..margin(30, None, 0) };
+        margin.tracked.leads.reconcile = Duration::from_secs(15);
+        between(&before, &margin, tied)
     }
 
     #[test]

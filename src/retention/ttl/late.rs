@@ -2,7 +2,7 @@
 //! collection itself, unless this vouches that there were none.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap},
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -31,26 +31,20 @@ pub struct Note {
     pub last: ClusterTime,
     /// When TTL can take the first of their documents. `None` if they are gone already.
     pub expires: Option<Moment>,
-    /// Documents that were edited, as they were then. The oplog has only the difference.
-    pub edited: Vec<RawDocumentBuf>,
-    /// The stream was so far behind that TTL had time to take a document before it was looked at.
+    /// When the brake has to step in. `None` if the oplog has these documents whole.
+    pub stalls_at: Option<Instant>,
+    /// The stream was so far behind that TTL had time to take a document before it was checked.
     pub is_delayed: bool,
 }
 
-struct PendingWrites {
-    first: ClusterTime,
-    last: ClusterTime,
-    expires: Option<Moment>,
-    /// When the brake has to step in. `None` if the oplog has these documents whole.
-    stalls_at: Option<Instant>,
-    is_delayed: bool,
-}
+/// Documents that were edited, as they were then. The oplog has only the difference.
+pub type Edited = Vec<RawDocumentBuf>;
 
 struct WatchedCollection {
     zones: Vec<Zone>,
     from: ClusterTime,
     through: ClusterTime,
-    pending: VecDeque<PendingWrites>,
+    pending: Vec<Note>,
     captured: HashMap<DocumentId, (ClusterTime, RawDocumentBuf)>,
     hastened_at: Option<Instant>,
 }
@@ -73,7 +67,7 @@ pub struct Vouched {
     /// There was no late write before this.
     pub until: ClusterTime,
     pub has_late_writes: bool,
-    /// Each edit before this was looked at at once.
+    /// Each edit before this was checked at once.
     pub prompt_until: ClusterTime,
 }
 
@@ -88,11 +82,9 @@ impl LateWrites {
 
     pub fn watch(&self, namespace: &Namespace, zones: Vec<Zone>, from: ClusterTime) {
         let mut state = self.state();
-        if zones.is_empty() {
-            state.watched.remove(namespace);
-        } else {
-            let (pending, captured) =
-                state.watched.remove(namespace).map(|old| (old.pending, old.captured)).unwrap_or_default();
+        let (pending, captured) =
+            state.watched.remove(namespace).map(|old| (old.pending, old.captured)).unwrap_or_default();
+        if !zones.is_empty() {
             let watched = WatchedCollection { zones, from, through: from, pending, captured, hastened_at: None };
             state.watched.insert(namespace.clone(), watched);
         }
@@ -120,30 +112,29 @@ impl LateWrites {
     }
 
     /// `zones` are those that the stream went by.
-    pub(super) fn advance(&self, namespace: &Namespace, zones: &[Zone], note: Option<Note>, through: ClusterTime) {
+    pub fn advance(&self, namespace: &Namespace, zones: &[Zone], seen: Option<(Note, Edited)>, through: ClusterTime) {
         let LateWriteState { watched, captured_bytes } = &mut *self.state();
         let Some(watched) = watched.get_mut(namespace).filter(|watched| watched.zones == zones) else { return };
         watched.through = watched.through.max(through);
-        let Some(Note { first, last, expires, edited, is_delayed }) = note else { return };
-        let mut stalls_at = (!edited.is_empty()).then(|| Instant::now() + STALLED);
+        let Some((mut note, edited)) = seen else { return };
+        note.stalls_at = (!edited.is_empty()).then(|| Instant::now() + STALLED);
         for document in edited {
             match DocumentId::of(&document).filter(|_| *captured_bytes < CAPTURED_BYTES) {
                 Some(id) => {
                     *captured_bytes += document.as_bytes().len();
-                    watched.captured.insert(id, (last, document));
+                    watched.captured.insert(id, (note.last, document));
                 }
-                None => stalls_at = Some(Instant::now()),
+                None => note.stalls_at = Some(Instant::now()),
             }
         }
-        let mut new = PendingWrites { first, last, expires, stalls_at, is_delayed };
         if watched.pending.len() >= MOST_NOTES
-            && let Some(old) = watched.pending.pop_back()
+            && let Some(old) = watched.pending.pop()
         {
-            let (expires, stalls_at) = (old.expires.into_iter().chain(expires).min(), old.stalls_at.or(stalls_at));
-            new =
-                PendingWrites { first: old.first, last, expires, stalls_at, is_delayed: is_delayed || old.is_delayed };
+            let (expires, stalls_at) =
+                (old.expires.into_iter().chain(note.expires).min(), old.stalls_at.or(note.stalls_at));
+            note = Note { first: old.first, expires, stalls_at, is_delayed: note.is_delayed || old.is_delayed, ..note };
         }
-        watched.pending.push_back(new);
+        watched.pending.push(note);
     }
 
     /// `None` if the stream was not watching at `position`.
@@ -179,7 +170,7 @@ impl LateWrites {
 
     /// Whether an edit has waited too long for its turn, and TTL can take its document before `limit`.
     pub fn is_stalled(&self, namespace: &Namespace, limit: Moment) -> bool {
-        let is_stalled = |note: &PendingWrites| {
+        let is_stalled = |note: &Note| {
             note.stalls_at.is_some_and(|at| at <= Instant::now()) && note.expires.is_some_and(|at| at < limit)
         };
         self.state().watched.get(namespace).is_some_and(|watched| watched.pending.iter().any(is_stalled))
@@ -188,16 +179,15 @@ impl LateWrites {
     /// The collections whose late writes cannot wait for a turn that is `period` away. Each is named once a second.
     pub fn urgent(&self, period: Duration) -> Vec<Namespace> {
         let (limit, mut state) = (Moment::host_now() + period + URGENT, self.state());
-        let is_due = |watched: &WatchedCollection| {
-            watched.hastened_at.is_none_or(|at| at.elapsed() >= HASTEN_PAUSE)
-                && watched.pending.iter().any(|note| note.expires.is_some_and(|at| at < limit))
-        };
-        let due = state.watched.iter_mut().filter(|(_, watched)| is_due(watched));
-        due.map(|(namespace, watched)| {
-            watched.hastened_at = Some(Instant::now());
-            namespace.clone()
-        })
-        .collect()
+        let mut due = Vec::new();
+        for (namespace, watched) in &mut state.watched {
+            let is_urgent = watched.pending.iter().any(|note| note.expires.is_some_and(|at| at < limit));
+            if is_urgent && watched.hastened_at.is_none_or(|at| at.elapsed() >= HASTEN_PAUSE) {
+                watched.hastened_at = Some(Instant::now());
+                due.push(namespace.clone());
+            }
+        }
+        due
     }
 }
 

@@ -32,21 +32,16 @@ pub struct Gone {
 
 #[derive(Default)]
 pub struct Ledger {
-    open: HashMap<DocumentId, Writes>,
-    gone: Vec<Gone>,
+    /// The documents whose writes are not dealt with yet.
+    pub open: HashMap<DocumentId, Writes>,
+    pub gone: Vec<Gone>,
 }
 
 impl Ledger {
     /// Returns about how many bytes that added.
     pub fn note(&mut self, Change { id, at, write, .. }: Change) -> usize {
-        let new = |whole| Writes {
-            first_at: at,
-            last_at: at,
-            whole,
-            updated: BTreeMap::new(),
-            is_truncated: false,
-            bytes: 0,
-        };
+        let updated = BTreeMap::new();
+        let new = Writes { first_at: at, last_at: at, whole: None, updated, is_truncated: false, bytes: 0 };
         let (writes, size) = match write {
             Write::Delete => {
                 self.gone.extend(self.open.remove(&id).map(|writes| Gone { id, writes, deleted_at: at }));
@@ -54,28 +49,16 @@ impl Ledger {
             }
             Write::Whole(document) => {
                 let size = document.as_bytes().len();
-                (self.open.entry(id).insert_entry(new(Some(document))).into_mut(), size)
+                (self.open.entry(id).insert_entry(Writes { whole: Some(document), ..new }).into_mut(), size)
             }
             Write::Update(description) => {
-                let writes = self.open.entry(id).or_insert_with(|| new(None));
+                let writes = self.open.entry(id).or_insert(new);
                 writes.update(&description, at);
                 (writes, description.as_bytes().len())
             }
         };
         writes.bytes += size + ENTRY_BYTES;
         size + ENTRY_BYTES
-    }
-
-    pub fn take_gone(&mut self) -> Vec<Gone> {
-        std::mem::take(&mut self.gone)
-    }
-
-    pub fn open_ids(&self) -> Vec<DocumentId> {
-        self.open.keys().cloned().collect()
-    }
-
-    pub fn close(&mut self, id: &DocumentId) {
-        self.open.remove(id);
     }
 
     pub fn open_bytes(&self) -> usize {
@@ -176,17 +159,11 @@ mod tests {
     fn gone_after(writes: Vec<Write>) -> Writes {
         let (mut ledger, id) = (Ledger::default(), DocumentId::of(&rawdoc! { "_id": 1 }).unwrap());
         for (second, write) in (1..).zip(writes.into_iter().chain([Write::Delete])) {
-            ledger.note(Change {
-                namespace: Namespace::new("a", "b"),
-                id: id.clone(),
-                at: ClusterTime::new(second, 0),
-                write,
-                wall_time: Moment::MIN,
-                transaction: None,
-            });
+            let (namespace, at) = (Namespace::new("a", "b"), ClusterTime::new(second, 0));
+            ledger.note(Change { namespace, id: id.clone(), at, write, wall_time: Moment::MIN, transaction: None });
         }
         assert_eq!(ledger.first_open(), None);
-        ledger.take_gone().pop().unwrap().writes
+        ledger.gone.pop().unwrap().writes
     }
 
     fn set(fields: RawDocumentBuf) -> Write {

@@ -8,16 +8,17 @@ use std::{
 
 use bson::{Bson, Document, doc};
 use futures::future::join_all;
+use itertools::Itertools;
 
 use super::{
-    late::{LateWrites, Note},
+    late::{Edited, LateWrites, Note},
     zone::{IDS_PER_LOOKUP, Zone, late_expiry, late_inserts, look_up},
 };
 use crate::{
     model::{Moment, Namespace},
     mongo::{
         Mongo, MongoError,
-        read::{Change, ClusterTime, DocumentId, StreamScope, Write},
+        read::{Change, ClusterTime, StreamScope, Write},
     },
 };
 
@@ -38,9 +39,7 @@ pub async fn listen(mongo: Mongo, late: Arc<LateWrites>) {
         retargeted.mark_unchanged();
         let targets = late.targets();
         let streams = async {
-            if !targets.is_empty() {
-                Listener { mongo: &mongo, late: &late }.in_widest_scope(targets).await;
-            }
+            Listener { mongo: &mongo, late: &late }.in_widest_scope(targets).await;
             std::future::pending::<()>().await
         };
         tokio::select! {
@@ -93,14 +92,11 @@ impl Listener<'_> {
         let mut feed = self.mongo.changes(scope, *from, stages, WAIT).await?;
         loop {
             let batch = feed.next().await?;
-            let mut by_collection: BTreeMap<&Namespace, Vec<&Change>> = BTreeMap::new();
-            batch.changes.iter().for_each(|change| by_collection.entry(&change.namespace).or_default().push(change));
+            let by_collection = batch.changes.iter().into_group_map_by(|change| change.namespace.clone());
             let now = if batch.changes.is_empty() { Moment::MIN } else { self.mongo.server().await?.now };
             for (namespace, (zones, _)) in targets {
-                let note = match by_collection.get(namespace) {
-                    Some(changes) => self.examine(namespace, zones, changes, now).await?,
-                    None => None,
-                };
+                let changes = by_collection.get(namespace).map_or(&[][..], Vec::as_slice);
+                let note = self.examine(namespace, zones, changes, now).await?;
                 self.late.advance(namespace, zones, note, batch.through);
             }
             *from = batch.through;
@@ -117,11 +113,10 @@ impl Listener<'_> {
         zones: &[Zone],
         changes: &[&Change],
         now: Moment,
-    ) -> Result<Option<Note>, MongoError> {
+    ) -> Result<Option<(Note, Edited)>, MongoError> {
         let (Some(first), Some(last)) = (changes.first(), changes.last()) else { return Ok(None) };
         let is_delayed = now.since(first.at.moment()) > PROMPT;
-        let mut note = Note { first: first.at, last: last.at, expires: None, edited: Vec::new(), is_delayed };
-        let (mut expiries, mut updated, mut has_missing) = (Vec::new(), HashSet::<DocumentId>::new(), false);
+        let (mut expiries, mut edited, mut updated, mut has_missing) = (Vec::new(), Vec::new(), HashSet::new(), false);
         for change in changes {
             match &change.write {
                 Write::Whole(times) => expiries.extend(late_expiry(zones, times, now)),
@@ -131,11 +126,12 @@ impl Listener<'_> {
         for ids in Vec::from_iter(updated).chunks(IDS_PER_LOOKUP) {
             let (late, missing) = look_up(self.mongo, namespace, zones, ids, now).await?;
             expiries.extend(late.iter().filter_map(|document| late_expiry(zones, document, now)));
-            note.edited.extend(late);
+            edited.extend(late);
             has_missing |= !missing.is_empty();
         }
-        note.expires = expiries.into_iter().min();
-        Ok((note.expires.is_some() || has_missing).then_some(note))
+        let expires = expiries.into_iter().min();
+        let note = Note { first: first.at, last: last.at, expires, stalls_at: None, is_delayed };
+        Ok((expires.is_some() || has_missing).then_some((note, edited)))
     }
 }
 

@@ -36,13 +36,30 @@ pub fn is_new(tracked: &TrackedTtl, progress: &Progress) -> bool {
 }
 
 impl Margin {
-    /// The margin before any document is found.
-    pub(super) fn of_empty_collection(
+    pub(super) async fn measure(
+        mongo: &Mongo,
+        info: &CollectionInfo,
         policy: &Arc<Policy>,
         tracked: TrackedTtl,
         progress: &Progress,
-        now: Moment,
-    ) -> Self {
+    ) -> Result<Self, WorkError> {
+        let access = info.access(&tracked.field(), &tracked.query)?;
+        let mut margin = Self::of_empty_collection(policy, tracked, progress, info.server.now);
+        let Self { ref tracked, exported_through, read_until, .. } = margin;
+        margin.oldest = mongo.nth_time(&access, TimeRange::before(read_until), &tracked.query, 0).await?;
+        margin.oldest_unexported = match margin.oldest {
+            Some(oldest) if oldest < exported_through => {
+                let has_no_earlier_date = doc! { &tracked.ttl.field: { "$not": { "$lt": exported_through } } };
+                let ahead = TimeRange { from: exported_through, to: read_until };
+                mongo.nth_time(&access, ahead, &all_of([tracked.query.clone(), has_no_earlier_date]), 0).await?
+            }
+            oldest => oldest,
+        };
+        Ok(margin)
+    }
+
+    /// The margin before any document is found.
+    fn of_empty_collection(policy: &Arc<Policy>, tracked: TrackedTtl, progress: &Progress, now: Moment) -> Self {
         let exported_through = tracked.exported_through(progress);
         let due_until = (now - tracked.original + tracked.leads.export).max(exported_through);
         Self {
@@ -146,12 +163,10 @@ pub async fn margins(
         let progress = info.progress(control, policy).await?;
         for tracked in tracked_ttls {
             match Margin::measure(mongo, info, policy, tracked.clone(), &progress).await {
-                Err(WorkError::Refused(refusal)) => margins.refused.push(Unfollowed {
-                    policy: policy.clone(),
-                    is_new: is_new(&tracked, &progress),
-                    tracked,
-                    refusal,
-                }),
+                Err(WorkError::Refused(refusal)) => {
+                    let is_new = is_new(&tracked, &progress);
+                    margins.refused.push(Unfollowed { policy: policy.clone(), tracked, refusal, is_new });
+                }
                 measured => margins.measured.push(measured?),
             }
         }
@@ -159,32 +174,8 @@ pub async fn margins(
     Ok(margins)
 }
 
-impl Margin {
-    pub(super) async fn measure(
-        mongo: &Mongo,
-        info: &CollectionInfo,
-        policy: &Arc<Policy>,
-        tracked: TrackedTtl,
-        progress: &Progress,
-    ) -> Result<Self, WorkError> {
-        let access = info.access(&tracked.field(), &tracked.query)?;
-        let mut margin = Self::of_empty_collection(policy, tracked, progress, info.server.now);
-        let Self { ref tracked, exported_through, read_until, .. } = margin;
-        margin.oldest = mongo.nth_time(&access, TimeRange::before(read_until), &tracked.query, 0).await?;
-        margin.oldest_unexported = match margin.oldest {
-            Some(oldest) if oldest < exported_through => {
-                let has_no_earlier_date = doc! { &tracked.ttl.field: { "$not": { "$lt": exported_through } } };
-                let ahead = TimeRange { from: exported_through, to: read_until };
-                mongo.nth_time(&access, ahead, &all_of([tracked.query.clone(), has_no_earlier_date]), 0).await?
-            }
-            oldest => oldest,
-        };
-        Ok(margin)
-    }
-}
-
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use bson::doc;
 
     use super::*;
@@ -196,7 +187,7 @@ mod tests {
     const NOW: Moment = Moment::from_millis(1_800_000_000_000);
 
     /// A TTL that was 1000 seconds and is `after` now. The export leads by 400, and the brake engages at 50.
-    fn margin(after: u64, oldest_age: Option<u64>, reconciled_age: u64) -> Margin {
+    pub fn margin(after: u64, oldest_age: Option<u64>, reconciled_age: u64) -> Margin {
         let (file, seconds) = (tempfile::NamedTempFile::new().unwrap(), Duration::from_secs);
         let policy = "name = 'p'\ncollections = ['a.b']\nexpiry = 'never'";
         std::fs::write(&file, format!("[mongodb]\nuri = 'mongodb://127.0.0.1'\n[[policy]]\n{policy}")).unwrap();

@@ -9,6 +9,7 @@ mod ledger;
 mod listen;
 mod margin;
 mod reconcile;
+mod rescue;
 mod tracked;
 mod watch;
 mod zone;

@@ -31,21 +31,21 @@ pub fn export_cutoff(policy: &Policy, ttls: &[TrackedTtl], now: Moment) -> Momen
 }
 
 /// One turn's comparison with the archive, for one TTL.
-pub struct Reconciliation<'a> {
-    pub ttl: &'a TrackedTtl,
-    pub now: Moment,
+struct Reconciliation<'a> {
+    ttl: &'a TrackedTtl,
+    now: Moment,
     /// Where the brake's next step ends, if it has to stop short.
-    pub step_end: Option<Moment>,
+    step_end: Option<Moment>,
 }
 
 impl Reconciliation<'_> {
-    pub fn end(&self) -> Moment {
+    fn end(&self) -> Moment {
         self.step_end.unwrap_or(self.now - self.ttl.original) + self.ttl.leads.reconcile
     }
 
     /// What is about to expire, if that is compared apart, and then the rest. `through` is the checkpoint, and `period`
     /// the time to the next turn, if there is one.
-    pub fn ranges(&self, through: Moment, period: Option<Duration>) -> (Option<TimeRange>, TimeRange) {
+    fn ranges(&self, through: Moment, period: Option<Duration>) -> (Option<TimeRange>, TimeRange) {
         let (from, to) = (through.min(self.end()), self.end());
         match period.map(|period| self.now - self.ttl.ttl.after + period * LAST_COMPARISONS) {
             // A TTL is restored only over what was compared in this very turn.
@@ -57,7 +57,7 @@ impl Reconciliation<'_> {
     }
 
     /// The time up to which the TTL may remove documents, once those before `compared` are in the archive.
-    pub fn clearance(&self, compared: Moment) -> Moment {
+    fn clearance(&self, compared: Moment) -> Moment {
         // A quarter of the lead is the time that this turn may take.
         let lead = self.ttl.leads.reconcile;
         (compared - (lead - lead / 4)).min(self.step_end.unwrap_or(Moment::MAX)) + self.ttl.delay
@@ -76,8 +76,13 @@ pub async fn reconcile(
     progress: &mut Progress,
 ) -> Result<(TurnOutcome, Clearance), WorkError> {
     let access = pipeline.info.access(&tracked.field(), &tracked.query)?;
-    let plan =
-        Reconciliation { ttl: tracked, now: pipeline.now, step_end: step_end(pipeline, tracked, &access).await? };
+    // The brake lets go of only so many documents in one turn, or there would be a delete storm.
+    let mut plan = Reconciliation { ttl: tracked, now: pipeline.now, step_end: None };
+    if tracked.is_braked() {
+        let overdue = TimeRange::before(pipeline.now - tracked.original);
+        let end = pipeline.mongo().nth_time(&access, overdue, &tracked.query, pipeline.policy.brake_step()).await?;
+        plan.step_end = end.map(|end| end.max(pipeline.now - tracked.ttl.after));
+    }
     let margin = Margin::measure(pipeline.mongo(), pipeline.info, &pipeline.policy, tracked.clone(), progress).await?;
     let period = (!pipeline.context.is_one_off).then(|| tracked.period(progress));
     let (expiring, range) = plan.ranges(margin.reconciled_through, period);
@@ -91,20 +96,6 @@ pub async fn reconcile(
     tracked.set_reconciled_through(progress, passed.through.max(margin.reconciled_through.min(plan.end())));
     let clearance = Clearance { index: tracked.ttl.index.clone(), until: plan.clearance(passed.through) };
     Ok((passed.conclude(progress)?, clearance))
-}
-
-/// How far the brake may let go in this turn with no delete storm. `None` if it need not stop short.
-async fn step_end(
-    pipeline: &Pipeline<'_>,
-    tracked: &TrackedTtl,
-    access: &TimeAccess,
-) -> Result<Option<Moment>, WorkError> {
-    if !tracked.is_braked() {
-        return Ok(None);
-    }
-    let overdue = TimeRange::before(pipeline.now - tracked.original);
-    let end = pipeline.mongo().nth_time(access, overdue, &tracked.query, pipeline.policy.brake_step()).await?;
-    Ok(end.map(|end| end.max(pipeline.now - tracked.ttl.after)))
 }
 
 async fn compare(pipeline: &Pipeline<'_>, tracked: &TrackedTtl, access: &TimeAccess, range: TimeRange) -> PassReport {
@@ -142,10 +133,8 @@ async fn race(
 
 #[cfg(test)]
 mod tests {
-    use bson::Document;
-
     use super::*;
-    use crate::{mongo::catalog::Ttl, policy::LeadTimes};
+    use crate::retention::ttl::margin::tests::margin;
 
     fn at(seconds: i64) -> Moment {
         Moment::from_millis(seconds * 1000)
@@ -153,10 +142,7 @@ mod tests {
 
     /// It was 1,000 seconds, and what expires in the next 100 is compared.
     fn ttl(seconds_now: u64) -> TrackedTtl {
-        let [after, original, export, reconcile, period] = [seconds_now, 1000, 500, 100, 10].map(Duration::from_secs);
-        let ttl = Ttl { index: None, field: "at".into(), after, filter: Document::new() };
-        let leads = LeadTimes { export, reconcile, period };
-        TrackedTtl { ttl, original, delay: Duration::ZERO, query: Document::new(), leads, is_own: true }
+        margin(seconds_now, None, 0).tracked
     }
 
     #[test]

@@ -44,11 +44,8 @@ impl TrackedTtl {
             let is_own = is_wanted && own_field.as_ref() == Some(&ttl.field);
             let leads = policy.leads(original);
             let leads = if is_own { leads } else { LeadTimes { export: leads.reconcile, ..leads } };
-            let query = if Filter::implies(&policy.query(), &ttl.filter) {
-                policy.query()
-            } else {
-                all_of([policy.query(), ttl.filter.clone()])
-            };
+            let (own, filter) = (policy.query(), &ttl.filter);
+            let query = if Filter::implies(&own, filter) { own } else { all_of([own, filter.clone()]) };
             let (ttl, original) = (Ttl { after: ttl.after + delay, ..ttl }, original + delay);
             Self { ttl, original, delay, query, leads, is_own }
         };

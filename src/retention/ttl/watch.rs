@@ -8,7 +8,7 @@ use bson::Uuid;
 use super::{
     brake::{Braking, release_unexported},
     brake_plan::{may_brake, whole_seconds},
-    gap::{self, Loss, TtlSighting, record_gap},
+    gap::{self, Loss, record_gap},
     late::LateWrites,
     margin::{Margin, Margins, Unfollowed, margins},
     tracked::TrackedTtl,
@@ -33,7 +33,7 @@ pub struct Outlook {
     /// The smallest of the collection's margins. `None` if no TTL is at work, or one cannot be followed.
     pub margin_seconds: Option<f64>,
     pub is_braked: bool,
-    /// How often the collection needs a look.
+    /// How often the collection needs a check.
     pub check_period: Duration,
     /// How often it needs a turn.
     pub period: Duration,
@@ -56,14 +56,14 @@ impl TtlWatcher<'_> {
         let brake = control.brake(namespace).await?;
         let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(outlook) };
         let assignment = assign(config, namespace);
-        let looked = margins(mongo, &control, &info, &assignment, brake.as_ref()).await;
+        let found = margins(mongo, &control, &info, &assignment, brake.as_ref()).await;
         // Another daemon may have archived what this one has seen.
-        let reads = looked.iter().flat_map(|margins| &margins.measured).map(|margin| margin.progress.changes);
+        let reads = found.iter().flat_map(|margins| &margins.measured).map(|margin| margin.progress.changes);
         if let Some(Some(through)) = reads.map(|read| Some(read?.through)).min() {
             self.late.settle(namespace, through);
         }
         let reason = match may_brake(&assignment) && info.has_ttl_to_park() {
-            true => self.reason_to_brake(&control, &info, &looked).await,
+            true => self.brake_reason(&info, &found).await,
             false => None,
         };
         let engaged = match reason {
@@ -71,8 +71,8 @@ impl TtlWatcher<'_> {
             None => Ok(()),
         };
 
-        let Margins { measured, refused } = looked?;
-        mark_stream_start(mongo, &control, &info, &measured).await?;
+        let Margins { measured, refused } = found?;
+        self.mark_stream_start(&info, &measured).await?;
         self.watch_late_writes(&info, &measured).await?;
         for margin in &measured {
             note(mongo, &control, &info, margin).await?;
@@ -103,17 +103,12 @@ impl TtlWatcher<'_> {
         Ok(outlook)
     }
 
-    async fn reason_to_brake(
-        &self,
-        control: &Control,
-        info: &CollectionInfo,
-        looked: &Result<Margins, WorkError>,
-    ) -> Option<&'static str> {
+    async fn brake_reason(&self, info: &CollectionInfo, found: &Result<Margins, WorkError>) -> Option<&'static str> {
         let namespace = info.namespace();
-        if !control.holds_on(namespace, Some(info.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
+        if !self.context.control().holds_on(namespace, Some(info.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
             return Some("a hold is in force, or the holds cannot be read");
         }
-        let margins = match looked {
+        let margins = match found {
             Ok(margins) => margins,
             Err(error) => {
                 // Under `managed` a parked TTL stays parked, which one slow query must not cause.
@@ -134,11 +129,9 @@ impl TtlWatcher<'_> {
     /// Points the daemon's change stream at all that the export has passed.
     async fn watch_late_writes(&self, info: &CollectionInfo, margins: &[Margin]) -> Result<(), WorkError> {
         let namespace = info.namespace();
-        let zone = |margin: &Margin| {
-            Zone::new(&margin.tracked, margin.tracked.leads.export, margin.exported_through, margin.now)
-        };
-        let zones: Vec<Zone> =
-            margins.iter().filter(|_| !self.context.is_one_off && info.has_change_stream()).map(zone).collect();
+        let zone = |one: &Margin| Zone::new(&one.tracked, one.tracked.leads.export, one.exported_through, one.now);
+        let is_streamed = !self.context.is_one_off && info.has_change_stream();
+        let zones: Vec<Zone> = margins.iter().filter(|_| is_streamed).map(zone).collect();
         if !self.late.is_watching(namespace, &zones)
             && let Some(now) = self.context.mongo.cluster_time().await?
         {
@@ -146,49 +139,45 @@ impl TtlWatcher<'_> {
         }
         Ok(())
     }
-}
 
-/// The first turn may be long in coming, as when the store is down, and must still find the writes from now on.
-async fn mark_stream_start(
-    mongo: &Mongo,
-    control: &Control,
-    info: &CollectionInfo,
-    margins: &[Margin],
-) -> Result<(), WorkError> {
-    let is_unread = info.has_change_stream() && margins.iter().any(|margin| margin.progress.changes.is_none());
-    if is_unread
-        && control.stream_start(info.uuid).await?.is_none()
-        && let Some(through) = mongo.cluster_time().await?
-    {
-        let through = recreated_at(mongo, control, info, margins, through).await.ok().flatten().unwrap_or(through);
-        let expiring =
-            margins.iter().map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.tracked.original));
-        let read = ChangesRead { collection_uuid: info.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
-        control.save_stream_start(&StreamStart { namespace: info.namespace().clone(), read }).await?;
+    /// The first turn may be long in coming, as when the store is down, and must still find the writes from now on.
+    async fn mark_stream_start(&self, info: &CollectionInfo, margins: &[Margin]) -> Result<(), WorkError> {
+        let (mongo, control) = (&self.context.mongo, self.context.control());
+        let is_unread = info.has_change_stream() && margins.iter().any(|margin| margin.progress.changes.is_none());
+        if is_unread
+            && control.stream_start(info.uuid).await?.is_none()
+            && let Some(through) = mongo.cluster_time().await?
+        {
+            let through = self.recreated_at(info, margins, through).await.ok().flatten().unwrap_or(through);
+            let expiring = margins
+                .iter()
+                .map(|margin| margin.oldest.unwrap_or(Moment::MAX).min(margin.now - margin.tracked.original));
+            let read =
+                ChangesRead { collection_uuid: info.uuid, through, oldest: expiring.min().unwrap_or(Moment::MIN) };
+            control.save_stream_start(&StreamStart { namespace: info.namespace().clone(), read }).await?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// If the collection has replaced one that was watched, TTL has been at work on it since then.
+    async fn recreated_at(
+        &self,
+        info: &CollectionInfo,
+        margins: &[Margin],
+        now: ClusterTime,
+    ) -> Result<Option<ClusterTime>, WorkError> {
+        let control = self.context.control();
+        let (namespace, Some(margin)) = (info.namespace(), margins.first()) else { return Ok(None) };
+        let watch = control.watch(namespace, &margin.tracked.key()).await?;
+        let former = watch.and_then(|watch| Uuid::parse_str(watch.collection_uuid).ok());
+        let Some(former) = former.filter(|former| *former != info.uuid) else { return Ok(None) };
+        let read = control.changes_read(namespace, former, |_| true).await?;
+        let Some(read) = read.or(control.stream_start(former).await?.map(|start| start.read)) else { return Ok(None) };
+        Ok(self.context.mongo.last_drop(namespace, read.through, now).await?)
+    }
 }
 
-/// If the collection has replaced one that was watched, TTL has been at work on it since then.
-async fn recreated_at(
-    mongo: &Mongo,
-    control: &Control,
-    info: &CollectionInfo,
-    margins: &[Margin],
-    now: ClusterTime,
-) -> Result<Option<ClusterTime>, WorkError> {
-    let (namespace, Some(margin)) = (info.namespace(), margins.first()) else { return Ok(None) };
-    let former = control
-        .watch(namespace, &margin.tracked.key())
-        .await?
-        .and_then(|watch| Uuid::parse_str(watch.collection_uuid).ok());
-    let Some(former) = former.filter(|former| *former != info.uuid) else { return Ok(None) };
-    let read = control.changes_read(namespace, former, |_| true).await?;
-    let Some(read) = read.or(control.stream_start(former).await?.map(|start| start.read)) else { return Ok(None) };
-    Ok(mongo.last_drop(namespace, read.through, now).await?)
-}
-
-/// Compares this look with the last, and stores it in its place.
+/// Compares this check with the last, and stores it in its place.
 async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &Margin) -> Result<(), WorkError> {
     let (namespace, key) = (info.namespace(), margin.tracked.key());
     let (tracked, from) = (&margin.tracked, margin.unexported_from());
@@ -196,16 +185,11 @@ async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &
     let (access, tie) = (info.access(&tracked.field(), &tracked.query)?, TimeRange { from, to: from.next() });
     let tied =
         if was_seen { mongo.count_due(&access, tie, &tracked.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
-    let watch = TtlWatch {
-        namespace: namespace.clone(),
-        collection_uuid: info.uuid.to_string(),
-        unexported_from: from,
-        was_seen,
-        tied,
-        ttl_seconds: whole_seconds(margin.tracked.ttl.after),
-    };
+    let (collection_uuid, ttl_seconds) = (info.uuid.to_string(), whole_seconds(tracked.ttl.after));
+    let watch =
+        TtlWatch { namespace: namespace.clone(), collection_uuid, unexported_from: from, was_seen, tied, ttl_seconds };
     let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
-    let overtaken = before.as_ref().and_then(|before| gap::between(before, TtlSighting::new(margin, tied)));
+    let overtaken = before.as_ref().and_then(|before| gap::between(before, margin, tied));
     for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
         record_gap(control, info, &margin.policy.name, &margin.tracked, margin.exported_through, loss).await?;
     }

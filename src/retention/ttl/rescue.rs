@@ -7,6 +7,13 @@ use std::{
 
 use bson::{Bson, RawDocument, RawDocumentBuf};
 
+use super::{
+    gap::{Loss, record_gap},
+    late::LateWrites,
+    ledger::Gone,
+    tracked::TrackedTtl,
+    zone::Zone,
+};
 use crate::{
     archive::{ArchiveSet, Found, Search, SearchDepth, Selection},
     model::{Filter, Matcher, Moment, TimeRange},
@@ -14,17 +21,7 @@ use crate::{
         control::Progress,
         read::{ClusterTime, DocumentId},
     },
-    retention::{
-        base::WorkError,
-        pipeline::Pipeline,
-        ttl::{
-            gap::{Loss, record_gap},
-            late::LateWrites,
-            ledger::Gone,
-            tracked::TrackedTtl,
-            zone::Zone,
-        },
-    },
+    retention::{base::WorkError, pipeline::Pipeline},
 };
 
 /// Two passes of the TTL monitor.
@@ -41,7 +38,7 @@ pub struct CatchUp<'a> {
     pub braked_since: Option<Moment>,
     /// The times of the documents that TTL may have removed since the last turn.
     pub expired: TimeRange,
-    /// The daemon looked at each edited document at once, and has kept those that were late.
+    /// The daemon checked each edited document at once, and has kept those that were late.
     pub was_watched: bool,
 }
 
@@ -55,7 +52,7 @@ impl CatchUp<'_> {
     }
 
     /// The times that TTL has gone over since `since`.
-    pub fn removable(&self, tracked: &TrackedTtl, since: ClusterTime) -> TimeRange {
+    fn removable(&self, tracked: &TrackedTtl, since: ClusterTime) -> TimeRange {
         let from = (since.moment() - tracked.original - MONITOR_DELAY).min(self.expired.from);
         TimeRange { from, to: self.pipeline.now - tracked.original + Duration::from_secs(1) }
     }
@@ -70,10 +67,9 @@ impl CatchUp<'_> {
         Ok(())
     }
 
-    pub async fn record(&self, tracked: &TrackedTtl, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
-        let Pipeline { info, policy, .. } = self.pipeline;
-        record_gap(&self.pipeline.control(), info, &policy.name, tracked, tracked.exported_through(progress), loss)
-            .await
+    async fn record(&self, tracked: &TrackedTtl, loss: Loss, progress: &Progress) -> Result<(), WorkError> {
+        let (Pipeline { info, policy, .. }, exported_through) = (self.pipeline, tracked.exported_through(progress));
+        record_gap(&self.pipeline.control(), info, &policy.name, tracked, exported_through, loss).await
     }
 
     /// Whether this TTL could have removed a document of this time then.
@@ -94,7 +90,7 @@ impl CatchUp<'_> {
         (matches || !self.pipeline.info.collection.is_collated()).then_some(matches)
     }
 
-    pub(super) async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
+    pub async fn rescue(&self, gone: Vec<Gone>, progress: &mut Progress) -> Result<(), WorkError> {
         let (mut rescued, mut edited, mut losses) = (Vec::new(), Vec::new(), BTreeMap::<usize, Loss>::new());
         let mut lose = |tracked: usize, range: TimeRange, is_certain: bool| {
             let loss = losses.entry(tracked).or_insert(Loss { range, is_certain });
@@ -105,18 +101,16 @@ impl CatchUp<'_> {
             let captured = || self.late.captured(self.pipeline.info.namespace(), &one.id, one.writes.last_at);
             let Some(document) = one.writes.last_version().cloned().or_else(captured) else {
                 let may_be_due = |tracked: &TrackedTtl| {
-                    one.writes
-                        .time(&tracked.ttl.field)
-                        .is_none_or(|time| time.is_some_and(|time| self.was_due(tracked, time, &one)))
+                    let time = one.writes.time(&tracked.ttl.field);
+                    time.is_none_or(|time| time.is_some_and(|time| self.was_due(tracked, time, &one)))
                 };
                 edited.extend(self.tracked_ttls.iter().any(may_be_due).then_some(one));
                 continue;
             };
             let mut is_rescued = false;
             for (position, (tracked, zone)) in self.tracked_ttls.iter().zip(&self.zones).enumerate() {
-                let Some(time) = zone.time_of(&document).filter(|time| self.was_due(tracked, *time, &one)) else {
-                    continue;
-                };
+                let due = zone.time_of(&document).filter(|time| self.was_due(tracked, *time, &one));
+                let Some(time) = due else { continue };
                 match self.is_covered(tracked, &document) {
                     Some(is_covered) => is_rescued |= is_covered,
                     None => lose(position, at(time), false),
@@ -130,11 +124,9 @@ impl CatchUp<'_> {
             let top = |path: &str| path.split('.').next().map(str::to_owned);
             self.pipeline.policy.fields().is_none_or(|fields| fields.iter().any(|field| top(field) == top(path)))
         };
-        for one in
-            edited.iter().filter(|one| copies.get(&one.id).is_none_or(|copy| !one.writes.are_in(copy, is_archived)))
-        {
+        let copied = edited.iter().map(|one| (one, copies.get(&one.id)));
+        for (one, copy) in copied.filter(|(one, copy)| copy.is_none_or(|copy| !one.writes.are_in(copy, is_archived))) {
             for (position, (tracked, zone)) in self.tracked_ttls.iter().zip(&self.zones).enumerate() {
-                let copy = copies.get(&one.id);
                 // An old document that an edit moves into the filter was never archived, and can go at once.
                 let may_be_unarchived = one.writes.may_enter(&tracked.query) || !self.is_filed_by(tracked);
                 let may_be_unseen = !is_searched || may_be_unarchived && !self.was_watched;
@@ -157,12 +149,8 @@ impl CatchUp<'_> {
     async fn copies_of(&self, gone: &[Gone]) -> Result<(HashMap<DocumentId, RawDocumentBuf>, bool), WorkError> {
         let (mut copies, mut bytes) = (HashMap::new(), 0);
         let filing = &self.pipeline.scheme.time_field.path;
-        let shortest = self
-            .tracked_ttls
-            .iter()
-            .filter(|tracked| tracked.ttl.field == *filing)
-            .map(|tracked| tracked.original)
-            .min();
+        let filed = self.tracked_ttls.iter().filter(|tracked| self.is_filed_by(tracked));
+        let shortest = filed.map(|tracked| tracked.original).min();
         let (Some(destination), Some(shortest), false) = (&self.pipeline.destination, shortest, gone.is_empty()) else {
             return Ok((copies, true));
         };
@@ -171,20 +159,15 @@ impl CatchUp<'_> {
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, latest_export_first: false };
-            let mut search = Search::start(
-                ArchiveSet::of(std::slice::from_ref(&destination.archive)),
-                selection,
-                SearchDepth::Sample,
-            )
-            .await?;
+            let archives = ArchiveSet::of(std::slice::from_ref(&destination.archive));
+            let mut search = Search::start(archives, selection, SearchDepth::Sample).await?;
             while let Some(found) = search.next().await? {
                 let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-                for document in documents.filter(|_| manifest.origin.scheme.collection_uuid == self.pipeline.info.uuid)
-                {
-                    copies.extend(
-                        DocumentId::of(document).filter(|id| wanted.contains(id)).map(|id| (id, document.to_owned())),
-                    );
+                let is_own = manifest.origin.scheme.collection_uuid == self.pipeline.info.uuid;
+                for document in documents.filter(|_| is_own) {
+                    let id = DocumentId::of(document).filter(|id| wanted.contains(id));
+                    copies.extend(id.map(|id| (id, document.to_owned())));
                 }
                 bytes += manifest.raw_size;
                 // The monitor goes in order of time, so it has not been past the oldest document that is left.

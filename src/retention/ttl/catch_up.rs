@@ -1,10 +1,16 @@
-//! Reads the collection's change stream from its checkpoint.
+//! Reads the collection's change stream from its checkpoint, and archives the writes that came behind the export.
 
 use std::time::{Duration, Instant};
 
-use bson::doc;
+use bson::{Document, doc};
 
-use super::rescue::{CatchUp, MONITOR_DELAY};
+use super::{
+    late::LateWrites,
+    ledger::Ledger,
+    rescue::{CatchUp, MONITOR_DELAY},
+    tracked::TrackedTtl,
+    zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
+};
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
@@ -14,12 +20,6 @@ use crate::{
     retention::{
         base::{TURN, TurnOutcome, WorkError},
         pipeline::Pipeline,
-        ttl::{
-            late::LateWrites,
-            ledger::Ledger,
-            tracked::TrackedTtl,
-            zone::{IDS_PER_LOOKUP, Zone, late_inserts, look_up},
-        },
     },
 };
 
@@ -50,20 +50,14 @@ pub async fn archive_late_writes(
     let mut oldest = None;
     for tracked in tracked_ttls.iter().filter(|tracked| tracked.ttl.field == pipeline.scheme.time_field.path) {
         let Ok(access) = pipeline.info.access(&tracked.field(), &tracked.query) else { continue };
-        let first = pipeline
-            .mongo()
-            .nth_time(&access, TimeRange::before(pipeline.now - tracked.original), &tracked.query, 0)
-            .await?;
+        let overdue = TimeRange::before(pipeline.now - tracked.original);
+        let first = pipeline.mongo().nth_time(&access, overdue, &tracked.query, 0).await?;
         oldest = oldest.into_iter().chain(first).min();
     }
     let longest = tracked_ttls.iter().map(|tracked| tracked.original).max().unwrap_or_default();
     let read = |through: ClusterTime| {
-        let expiring = through.moment() - longest - MONITOR_DELAY;
-        Some(ChangesRead {
-            collection_uuid: pipeline.info.uuid,
-            through,
-            oldest: oldest.unwrap_or(Moment::MAX).min(expiring),
-        })
+        let oldest = oldest.unwrap_or(Moment::MAX).min(through.moment() - longest - MONITOR_DELAY);
+        Some(ChangesRead { collection_uuid: pipeline.info.uuid, through, oldest })
     };
     let (before, former_name) = last_read(pipeline, progress).await?;
     if former_name.is_none() {
@@ -76,21 +70,12 @@ pub async fn archive_late_writes(
         progress.changes = read(from);
         return Ok(TurnOutcome::Done);
     }
-    let zone = |tracked: &TrackedTtl| {
-        Zone::new(tracked, tracked.leads.reconcile, tracked.exported_through(progress), pipeline.now)
-    };
-    let catch_up = CatchUp {
-        pipeline,
-        late,
-        tracked_ttls,
-        zones: tracked_ttls.iter().map(zone).collect(),
-        braked_since,
-        expired: TimeRange {
-            from: before.map_or(Moment::MAX, |before| before.oldest),
-            to: oldest.map_or(Moment::MAX, Moment::next),
-        },
-        was_watched: vouched.is_some_and(|vouched| now.moment().since(vouched.prompt_until.moment()) < FRESH),
-    };
+    let zone = |ttl: &TrackedTtl| Zone::new(ttl, ttl.leads.reconcile, ttl.exported_through(progress), pipeline.now);
+    let zones = tracked_ttls.iter().map(zone).collect();
+    let last_oldest = before.map_or(Moment::MAX, |before| before.oldest);
+    let expired = TimeRange { from: last_oldest, to: oldest.map_or(Moment::MAX, Moment::next) };
+    let was_watched = vouched.is_some_and(|vouched| now.moment().since(vouched.prompt_until.moment()) < FRESH);
+    let catch_up = CatchUp { pipeline, late, tracked_ttls, zones, braked_since, expired, was_watched };
     match catch_up.run(former_name, from, now, progress).await {
         Ok((through, TurnOutcome::Done)) => progress.changes = read(through),
         Ok((_, outcome)) => return Ok(outcome),
@@ -142,11 +127,8 @@ impl CatchUp<'_> {
         // Where the archive cannot show a document's age, its insert may.
         let needs_all = !self.was_watched
             && self.tracked_ttls.iter().any(|tracked| !tracked.query.is_empty() || !self.is_filed_by(tracked));
-        wanted.push(if needs_all {
-            doc! {}
-        } else {
-            doc! { "operationType": { "$ne": "insert" } }
-        });
+        let not_inserts = doc! { "operationType": { "$ne": "insert" } };
+        wanted.push(if needs_all { Document::new() } else { not_inserts });
         let scope = StreamScope::Collection(namespace.clone());
         Ok(mongo.changes(&scope, from, vec![doc! { "$match": { "$or": wanted } }], WAIT).await?)
     }
@@ -208,11 +190,11 @@ impl CatchUp<'_> {
     async fn settle(&self, ledger: &mut Ledger, progress: &mut Progress) -> Result<(), WorkError> {
         let Pipeline { info, now, .. } = self.pipeline;
         // These come first, since a live document with the same `_id` is newer.
-        self.rescue(ledger.take_gone(), progress).await?;
+        self.rescue(std::mem::take(&mut ledger.gone), progress).await?;
         let (mut gathered, mut bytes) = (Vec::new(), 0);
-        for ids in ledger.open_ids().chunks(IDS_PER_LOOKUP) {
+        for ids in Vec::from_iter(ledger.open.keys().cloned()).chunks(IDS_PER_LOOKUP) {
             let (late, missing) = look_up(self.pipeline.mongo(), info.namespace(), &self.zones, ids, *now).await?;
-            ids.iter().filter(|id| !missing.contains(id)).for_each(|id| ledger.close(id));
+            ids.iter().filter(|id| !missing.contains(id)).for_each(|id| drop(ledger.open.remove(id)));
             bytes += late.iter().map(|document| document.as_bytes().len()).sum::<usize>();
             gathered.extend(late);
             if bytes > self.pipeline.policy.batch_size {
