@@ -1,5 +1,6 @@
 //! Pure values: times, durations, namespaces and queries.
 
+mod control_id;
 mod duration;
 #[cfg(test)]
 pub mod generate;
@@ -15,6 +16,7 @@ mod time_field;
 mod window;
 
 pub use self::{
+    control_id::ControlId,
     duration::{BareM, DurationError, format_duration, parse_duration},
     moment::{Moment, TimeRange},
     namespace::Namespace,

@@ -45,9 +45,6 @@ impl Placeholders {
     /// Every placeholder is earlier than this.
     pub const END: Moment = RANGES[RANGES.len() - 1].to;
 
-    /// A regular expression for the days with which a placeholder can start as ISO 8601 text.
-    pub const ISO_DAYS: &'static str = "000[01]|(1600|1752|1969)-12-31|1899-12-(29|3)|(1601|1753|1900|1970)-01-01";
-
     /// The stretches of time that stand for "not set", in order.
     pub fn ranges(self) -> &'static [TimeRange] {
         if self == Self::Undated { &RANGES } else { &[] }

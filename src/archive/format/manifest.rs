@@ -4,7 +4,7 @@ use bson::Document;
 use serde::{Deserialize, Serialize};
 
 use super::{BatchId, BatchName, Bucket, Codec, IdSpan, Misfits, Positions, Scheme};
-use crate::model::{CopyLimits, Matcher, Moment, Namespace, TimeRange};
+use crate::model::{ControlId, CopyLimits, Matcher, Moment, Namespace, TimeRange};
 
 /// The largest `batch_size`, the last document past it, and room to spare.
 const MAX_RAW_BYTES: u64 = 256 << 20;
@@ -53,7 +53,7 @@ pub struct Origin {
     #[serde(flatten)]
     pub codec: Codec,
     #[serde(rename = "cluster")]
-    pub control_id: String,
+    pub control_id: ControlId,
     pub namespace: Namespace,
     #[serde(flatten)]
     pub scheme: Scheme,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{CollectionArchive, OWNER_FILE, READS_AT_ONCE};
 use crate::{
     archive::format::{Damage, Digest, Result, seal, survive},
-    model::{Moment, Namespace, TimeRange},
+    model::{ControlId, Moment, Namespace, TimeRange},
 };
 
 const RENAMED_FOLDER: &str = "_renamed";
@@ -20,7 +20,7 @@ pub struct Owner {
     pub archive_id: String,
     pub namespace: Namespace,
     #[serde(rename = "cluster")]
-    pub control_id: String,
+    pub control_id: ControlId,
     pub collection_uuid: String,
     /// The collections that had the name before. `None` where only the manifests can tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -35,7 +35,7 @@ pub struct Owner {
 
 /// Who wants to write.
 pub struct Claimant<'a> {
-    pub control_id: &'a str,
+    pub control_id: &'a ControlId,
     pub collection_uuid: Uuid,
     pub overhang: Duration,
 }
@@ -50,7 +50,7 @@ pub enum Standing {
 
 impl Owner {
     pub fn standing(&self, namespace: &Namespace, claimant: &Claimant<'_>) -> Standing {
-        match (self.control_id == claimant.control_id, self.collection_uuid == claimant.collection_uuid.to_string()) {
+        match (self.control_id == *claimant.control_id, self.collection_uuid == claimant.collection_uuid.to_string()) {
             _ if self.namespace != *namespace => Standing::Foreign,
             (true, _) => Standing::Ours,
             (false, true) => Standing::ControlReplaced,
@@ -127,7 +127,7 @@ impl CollectionArchive {
     }
 
     /// Hands the folder to another control database, on an operator's word.
-    pub async fn adopt(&self, owner: Owner, control_id: &str) -> Result<()> {
+    pub async fn adopt(&self, owner: Owner, control_id: &ControlId) -> Result<()> {
         self.replace_sealed(OWNER_FILE, &Owner { control_id: control_id.to_owned(), ..owner }).await
     }
 

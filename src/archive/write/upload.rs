@@ -114,7 +114,7 @@ mod tests {
         let time_field = TimeField::date("at");
         let origin = Origin {
             codec: Codec::Bson,
-            control_id: String::new(),
+            control_id: <_>::default(),
             namespace: archive.namespace.clone(),
             scheme: Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None },
             options: Document::new(),

@@ -130,7 +130,6 @@ mod tests {
         let server = Server {
             topology: Topology::Standalone,
             version: Version(7, 0),
-            replica_set: None,
             now: Moment::from_millis(0),
             skew: Duration::ZERO,
         };

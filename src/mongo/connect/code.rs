@@ -67,6 +67,13 @@ pub const RETRYABLE: &[i32] = &[
     13436, // NotPrimaryOrSecondary
 ];
 
+/// What a query gets when its index or its collection is dropped under it.
+pub const DROPPED_MEANWHILE: &[i32] = &[
+    NAMESPACE_NOT_FOUND,
+    2,   // BadValue, for the hint
+    175, // QueryPlanKilled
+];
+
 /// They blame the size or the content of a delete.
 pub const REFUSED_DELETE: &[i32] = &[
     OBJECT_TOO_LARGE,

@@ -45,7 +45,7 @@ impl MongoError {
         }
     }
 
-    pub(in crate::mongo) fn is_among(&self, codes: &[i32]) -> bool {
+    pub fn is_among(&self, codes: &[i32]) -> bool {
         self.code().is_some_and(|code| codes.contains(&code))
     }
 

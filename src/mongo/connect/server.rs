@@ -44,7 +44,6 @@ impl FromStr for Version {
 pub struct Server {
     pub topology: Topology,
     pub version: Version,
-    pub replica_set: Option<String>,
     /// The server's clock, from which every cutoff is taken.
     pub now: Moment,
     /// How far that clock is from the host's, beyond what the round trip explains.
@@ -82,10 +81,9 @@ impl Mongo {
         let sent = Moment::host_now();
         let hello = self.hello().await?;
         let now = Moment::from(*hello.get_datetime("localTime")?);
-        let replica_set = hello.get_str("setName").ok().map(str::to_owned);
         let version = Version(parts.next().unwrap_or(0), parts.next().unwrap_or(0));
         let skew = now.since(Moment::host_now()).max(sent.since(now));
-        Ok(Server { topology: Topology::of(&hello), version, replica_set, now, skew })
+        Ok(Server { topology: Topology::of(&hello), version, now, skew })
     }
 
     /// The `authInfo` of this connection. It is empty where the server refuses to tell.

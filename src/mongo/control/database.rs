@@ -9,7 +9,7 @@ use bson::{Bson, Document, Timestamp, Uuid, doc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    model::Namespace,
+    model::{ControlId, Namespace},
     mongo::connect::{Mongo, MongoError, QUICK, code, locked, max_time_ms},
 };
 
@@ -29,7 +29,7 @@ pub struct Control {
 #[derive(Deserialize)]
 struct Meta {
     format_version: i32,
-    identity: String,
+    identity: ControlId,
 }
 
 /// Names the `$$NOW` of the server plus `duration`, in an update pipeline.
@@ -53,7 +53,7 @@ impl Mongo {
 
 impl Control {
     /// `None` if nothing has been written here yet, or the database was dropped.
-    pub async fn identity(&self) -> Result<Option<String>, MongoError> {
+    pub async fn identity(&self) -> Result<Option<ControlId>, MongoError> {
         match self.get::<Meta>(META, "identity".into()).await? {
             Some(meta) if meta.format_version > FORMAT_VERSION => Err(MongoError::Reply(format!(
                 "the control database has format version {}, newer than this retentiond reads; upgrade retentiond",
@@ -64,7 +64,7 @@ impl Control {
     }
 
     /// Sets the database up if it is new, and returns its identity.
-    pub async fn establish(&self) -> Result<String, MongoError> {
+    pub async fn establish(&self) -> Result<ControlId, MongoError> {
         if let Some(identity) = self.identity().await? {
             return Ok(identity);
         }

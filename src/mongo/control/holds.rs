@@ -29,21 +29,21 @@ pub struct Hold {
     pub amendments: usize,
     pub condition: String,
     pub allows_empty: bool,
-    /// The last look for matches in the archives.
-    pub archive_look: Option<ArchiveLook>,
-    pub rename_look: Option<RenameLook>,
+    /// The last check for matches in the archives.
+    pub archive_check: Option<ArchiveCheck>,
+    pub rename_check: Option<RenameCheck>,
     pub signature: Signature,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct ArchiveLook {
+pub struct ArchiveCheck {
     pub at: Moment,
     pub has_match: bool,
 }
 
-/// The last look for collections that have left the hold's names.
+/// The last check for collections that have left the hold's names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RenameLook {
+pub struct RenameCheck {
     /// A standalone server has none.
     pub at: Option<ClusterTime>,
     /// While it stays the same, nothing has been renamed.
@@ -53,7 +53,7 @@ pub struct RenameLook {
     pub census: Option<Census>,
 }
 
-/// A short digest of the name and UUID of each collection that a look has met.
+/// A short digest of the name and UUID of each collection that a check has met.
 pub type Census = BTreeSet<i64>;
 
 #[derive(Serialize, Deserialize)]
@@ -90,8 +90,10 @@ struct StoredHold {
     condition: String,
     #[serde(default)]
     allows_empty: bool,
-    archive_look: Option<ArchiveLook>,
-    rename_look: Option<RenameLook>,
+    #[serde(rename = "archive_look")]
+    archive_check: Option<ArchiveCheck>,
+    #[serde(rename = "rename_look")]
+    rename_check: Option<RenameCheck>,
     #[serde(flatten)]
     signature: Signature,
 }
@@ -120,8 +122,8 @@ impl TryFrom<StoredHold> for Hold {
             amendments: stored.amendments,
             condition: stored.condition,
             allows_empty: stored.allows_empty,
-            archive_look: stored.archive_look,
-            rename_look: stored.rename_look,
+            archive_check: stored.archive_check,
+            rename_check: stored.rename_check,
             signature: stored.signature,
         })
     }
@@ -141,8 +143,8 @@ impl From<Hold> for StoredHold {
             amendments: hold.amendments,
             condition: hold.condition,
             allows_empty: hold.allows_empty,
-            archive_look: hold.archive_look,
-            rename_look: hold.rename_look,
+            archive_check: hold.archive_check,
+            rename_check: hold.rename_check,
             signature: hold.signature,
         }
     }
@@ -235,27 +237,27 @@ impl Control {
         self.modify(HOLDS, query, update, false).await.map(drop)
     }
 
-    pub async fn note_archive_look(&self, hold: &Hold, look: ArchiveLook) -> Result<(), MongoError> {
-        self.change_hold(hold, doc! { "$set": { "archive_look": bson::serialize_to_bson(&look)? } }).await
+    pub async fn note_archive_check(&self, hold: &Hold, check: ArchiveCheck) -> Result<(), MongoError> {
+        self.change_hold(hold, doc! { "$set": { "archive_look": bson::serialize_to_bson(&check)? } }).await
     }
 
-    /// That of its last look.
+    /// That of its last check.
     pub async fn census(&self, hold: &Hold) -> Result<Option<Census>, MongoError> {
-        match hold.rename_look.as_ref().map(|look| &look.census) {
+        match hold.rename_check.as_ref().map(|check| &check.census) {
             None => Ok(None),
             Some(Some(restored)) => Ok(Some(restored.clone())),
             Some(None) => Ok(self.get::<StoredCensus>(CENSUSES, hold.key().into()).await?.map(|one| one.collections)),
         }
     }
 
-    /// `look` has a census only if that is not the stored one.
-    pub async fn note_rename_look(&self, hold: &Hold, mut look: RenameLook) -> Result<(), MongoError> {
-        let amendments = i32::from(look.census.is_some());
-        if let Some(collections) = look.census.take() {
+    /// `check` has a census only if that is not the stored one.
+    pub async fn note_rename_check(&self, hold: &Hold, mut check: RenameCheck) -> Result<(), MongoError> {
+        let amendments = i32::from(check.census.is_some());
+        if let Some(collections) = check.census.take() {
             self.put(CENSUSES, hold.key().into(), &StoredCensus { collections }).await?;
         }
-        let look = bson::serialize_to_bson(&look)?;
-        self.change_hold(hold, doc! { "$set": { "rename_look": look }, "$inc": { "amendments": amendments } }).await
+        let check = bson::serialize_to_bson(&check)?;
+        self.change_hold(hold, doc! { "$set": { "rename_look": check }, "$inc": { "amendments": amendments } }).await
     }
 
     /// Its name may have been released and used again since it was read.

@@ -17,13 +17,8 @@ const SILENT_MEMBER_PATIENCE: Duration = Duration::from_millis(100);
 const SECONDARY: i64 = 2;
 
 impl Mongo {
-    /// Through `mongos`, that of the shard which is furthest behind, of those that this host reaches. It only reads.
-    pub async fn replication_lag(&self) -> Result<Duration, MongoError> {
-        Ok(self.lag_of_each_set().await?.into_iter().flatten().max().unwrap_or_default())
-    }
-
-    /// The same, but where only `mongos` reaches a shard, it also times a majority commit on the shards that hold
-    /// `namespace`. It stops waiting for that just after `limit`. It only reads.
+    /// Through `mongos`, that of the shard which is furthest behind. Where only `mongos` reaches a shard, it also times
+    /// a majority commit on the shards that hold `namespace`, for little more than `limit`. It only reads.
     pub async fn replication_lag_for(&self, namespace: &Namespace, limit: Duration) -> Result<Duration, MongoError> {
         let lags = self.lag_of_each_set().await?;
         let seen = lags.iter().flatten().max().copied().unwrap_or_default();

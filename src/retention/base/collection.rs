@@ -5,7 +5,7 @@ use bson::{Document, Uuid, doc};
 use super::{error::WorkError, refusal::Refusal};
 use crate::{
     archive::{Claimant, Codec, Digest, Origin, Scheme, WrittenFor},
-    model::{Filter, Moment, Namespace, TimeField, TimeFormat, may_name_position, shell},
+    model::{ControlId, Filter, Moment, Namespace, TimeField, TimeFormat, may_name_position, shell},
     mongo::{
         Mongo,
         catalog::{Collection, Index, Kind, Spread, Ttl},
@@ -45,7 +45,7 @@ impl CollectionInfo {
         Series::of(&self.collection)
     }
 
-    pub fn claimant<'a>(&self, control_id: &'a str) -> Claimant<'a> {
+    pub fn claimant<'a>(&self, control_id: &'a ControlId) -> Claimant<'a> {
         Claimant { control_id, collection_uuid: self.uuid, overhang: self.collection.bucket_span().unwrap_or_default() }
     }
 
@@ -63,10 +63,10 @@ impl CollectionInfo {
         self.ttls().iter().any(|ttl| !ttl.is_parked() && self.can_change(ttl))
     }
 
-    pub fn origin(&self, policy: &Policy, scheme: Scheme, cluster: &str, cutoff: Moment) -> Origin {
+    pub fn origin(&self, policy: &Policy, scheme: Scheme, control_id: &ControlId, cutoff: Moment) -> Origin {
         Origin {
             codec: Codec::of(policy),
-            control_id: cluster.to_owned(),
+            control_id: control_id.to_owned(),
             namespace: self.namespace().clone(),
             scheme,
             options: self.collection.options.clone(),

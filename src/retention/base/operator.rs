@@ -4,6 +4,7 @@ use std::env;
 
 use super::error::WorkError;
 use crate::{
+    model::ControlId,
     mongo::{
         Mongo, MongoError,
         control::{Control, Signature},
@@ -15,7 +16,7 @@ pub struct Operator<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,
     pub control: Control,
-    pub cluster: String,
+    pub control_id: ControlId,
     pub signature: Signature,
 }
 
@@ -31,6 +32,6 @@ impl<'a> Operator<'a> {
     pub async fn sign_in(mongo: &'a Mongo, config: &'a Config, reason: &str) -> Result<Self, WorkError> {
         let control = mongo.control(&config.daemon.control_database);
         let signature = sign(&control, reason).await?;
-        Ok(Self { mongo, config, cluster: control.establish().await?, control, signature })
+        Ok(Self { mongo, config, control_id: control.establish().await?, control, signature })
     }
 }

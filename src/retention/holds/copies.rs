@@ -14,7 +14,7 @@ use futures::future::join_all;
 
 use crate::{
     archive::{ArchiveError, HoldCopy, Store},
-    mongo::control::{Control, Hold, Release, RenameLook},
+    mongo::control::{Control, Hold, Release, RenameCheck},
     policy::{ArchiveConfig, Config},
     retention::base::{Refusal, WorkError},
 };
@@ -143,8 +143,8 @@ impl HoldCopies {
         for (store, copies) in &self.listed {
             for (hold, copy) in holds.iter().zip(&wanted).filter(|(_, copy)| !copies.contains(copy)) {
                 let census = control.census(hold).await?;
-                let rename_look = hold.rename_look.clone().map(|check| RenameLook { census, ..check });
-                store.write_hold(copy, &Hold { rename_look, ..hold.clone() }).await?;
+                let rename_check = hold.rename_check.clone().map(|check| RenameCheck { census, ..check });
+                store.write_hold(copy, &Hold { rename_check, ..hold.clone() }).await?;
             }
         }
         let spare: Vec<_> = self.each().filter(|(_, copy)| !wanted.contains(copy)).collect();

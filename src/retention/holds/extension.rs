@@ -10,7 +10,7 @@ use super::{
 };
 use crate::mongo::{
     catalog::Collection,
-    control::{Doubt, Hold, Identified, Lineage, RenameLook},
+    control::{Doubt, Hold, Identified, Lineage, RenameCheck},
 };
 
 /// What has to be stored for a hold that was extended.
@@ -18,7 +18,7 @@ pub struct HoldExtension {
     /// What it did not follow before.
     pub added: Vec<Identified>,
     pub former_doubts: Vec<Doubt>,
-    pub check: Option<RenameLook>,
+    pub check: Option<RenameCheck>,
 }
 
 /// Also adds to `collections` those that the hold reaches now.

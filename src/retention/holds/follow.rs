@@ -54,7 +54,7 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
     // Only now, or what this check has found would seem to have come after it.
     for (hold, extension) in holds.iter().zip(extensions) {
         if let Some(check) = extension.check {
-            control.note_rename_look(hold, check).await?;
+            control.note_rename_check(hold, check).await?;
         }
     }
     for (uuid, lineage) in &lineages.stored {

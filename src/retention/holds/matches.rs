@@ -112,13 +112,13 @@ impl HoldCounter<'_> {
     }
 
     /// Whether it is time to look in the archives again, where matches may have gone since the last search.
-    pub fn is_look_due(hold: &Hold, now: Moment) -> bool {
-        hold.archive_look.is_none_or(|last| !last.has_match && now.since(last.at) > SEARCH_PERIOD)
+    pub fn is_check_due(hold: &Hold, now: Moment) -> bool {
+        hold.archive_check.is_none_or(|last| !last.has_match && now.since(last.at) > SEARCH_PERIOD)
     }
 
     /// The likely cause if nothing matches. It reads the archives only if nobody has looked there before.
     pub async fn unmatched(&self, hold: &Hold) -> Result<Option<String>, MongoError> {
-        let Some(last) = hold.archive_look else { return Ok(self.count(hold).await?.unmatched) };
+        let Some(last) = hold.archive_check else { return Ok(self.count(hold).await?.unmatched) };
         let is_vacant = |pattern: &&Pattern| hold.followed.iter().all(|one| !pattern.matches(&one.namespace));
         match hold.patterns.iter().find(is_vacant) {
             _ if last.has_match => Ok(None),

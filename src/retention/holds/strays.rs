@@ -14,7 +14,7 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Index},
-        control::{Census, Hold, Identified, RenameLook},
+        control::{Census, Hold, Identified, RenameCheck},
         read::{ClusterTime, NameChange, StreamScope, renames_between},
     },
     policy::Config,
@@ -27,8 +27,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(600);
 const MOST_INSPECTED: usize = 200;
 
 /// It is taken before the collections are listed, so that the next check overlaps this one.
-pub async fn begin_check(mongo: &Mongo) -> Result<RenameLook, MongoError> {
-    Ok(RenameLook { at: mongo.cluster_time().await?, fingerprint: mongo.rename_counter().await?, census: None })
+pub async fn begin_check(mongo: &Mongo) -> Result<RenameCheck, MongoError> {
+    Ok(RenameCheck { at: mongo.cluster_time().await?, fingerprint: mongo.rename_counter().await?, census: None })
 }
 
 pub async fn every_collection(mongo: &Mongo, config: &Config) -> Result<CollectionListing, MongoError> {
@@ -49,7 +49,7 @@ pub struct Strays {
     /// Each with the cause of the doubt, unless it is certain to have had a held name.
     pub found: Vec<(Collection, Option<String>)>,
     /// `None` where the next search must start from the last check again.
-    pub check: Option<RenameLook>,
+    pub check: Option<RenameCheck>,
 }
 
 type CollectionTest<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
@@ -57,7 +57,7 @@ type CollectionTest<'a> = &'a (dyn Fn(&Collection) -> bool + Sync);
 pub struct StraySearch<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,
-    pub check: &'a RenameLook,
+    pub check: &'a RenameCheck,
     /// From the listing that followed the check.
     pub listed: &'a [Collection],
     /// That listing has read every database that a policy or a hold reaches.
@@ -96,7 +96,7 @@ impl StraySearch<'_> {
 
         let mut by_start = BTreeMap::<_, Vec<usize>>::new();
         for (position, watched) in holds.iter().enumerate() {
-            let last = watched.hold.rename_look.as_ref();
+            let last = watched.hold.rename_check.as_ref();
             let mut is_due = self.may_have_strays(watched, &counter);
             let mut is_settled = is_whole || !watched.has_room || last.is_none();
             // Where nothing counts renames, the stream waits for each idle shard.
@@ -111,7 +111,7 @@ impl StraySearch<'_> {
             let is_restored = last.is_some_and(|last| last.census.is_some());
             let is_stored = watched.census.as_ref() == Some(&census) && !is_restored;
             strays[position].check =
-                is_settled.then(|| RenameLook { census: (!is_stored).then(|| census.clone()), ..self.check.clone() });
+                is_settled.then(|| RenameCheck { census: (!is_stored).then(|| census.clone()), ..self.check.clone() });
         }
         for (after, positions) in by_start {
             let is_new = |one: &&Collection| positions.iter().any(|at| !holds[*at].was_there(one));
@@ -133,14 +133,14 @@ impl StraySearch<'_> {
 
     /// `counter` is the server's count of renames, if it has one. To pass through a held name takes a rename of its own.
     fn may_have_strays(&self, watched: &WatchedHold, counter: &Option<String>) -> bool {
-        let Some(last) = watched.hold.rename_look.as_ref().filter(|_| watched.has_room) else { return false };
+        let Some(last) = watched.hold.rename_check.as_ref().filter(|_| watched.has_room) else { return false };
         let was_there = |one: &&&Identified| watched.has_met(mark_of(Uuid::parse_str(&one.uuid).ok(), &one.namespace));
         let counted =
             last.fingerprint.as_deref().zip(counter.as_deref()).and_then(|(last, now)| renames_between(last, now));
         counted.is_none_or(|counted| counted > self.renamed.iter().filter(was_there).count())
     }
 
-    fn is_overdue(&self, last: Option<&RenameLook>) -> bool {
+    fn is_overdue(&self, last: Option<&RenameCheck>) -> bool {
         let times = last.and_then(|last| last.at).zip(self.check.at);
         self.is_recorded && times.is_none_or(|(last, now)| now.moment().since(last.moment()) > LONGEST_DELAY)
     }

@@ -13,7 +13,7 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::Collection,
-        control::{Control, Hold, Lineage, RenameLook},
+        control::{Control, Hold, Lineage, RenameCheck},
     },
     policy::{Config, Expiry, Policy, assign},
     retention::base::list,
@@ -79,7 +79,7 @@ impl Followed {
         let held = || holds.iter().flat_map(|hold| &hold.followed);
         let on_record = lineages.live().map(|lineage| &lineage.current).chain(held());
         let databases: Vec<String> = on_record.map(|one| one.namespace.database.clone()).collect();
-        let check = if holds.is_empty() { RenameLook::default() } else { begin_check(mongo).await? };
+        let check = if holds.is_empty() { RenameCheck::default() } else { begin_check(mongo).await? };
         let listing = list(mongo, config, &patterns, &databases).await?;
 
         let is_wanted = |one: &Collection| {

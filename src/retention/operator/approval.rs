@@ -11,7 +11,7 @@ use super::blockers::BlockerFinder;
 use crate::{
     archive::{CollectionArchive, Owner, Standing, Store},
     audit::Estimate,
-    model::{Moment, Namespace, all_of},
+    model::{ControlId, Moment, Namespace, all_of},
     mongo::{
         Mongo,
         control::{Control, Hold},
@@ -74,7 +74,7 @@ pub async fn pending_approvals(
     let copies = HoldCopies::wherever_readable(config).await;
     let lost_holds = copies.lost(&control, &holds::as_followed(mongo, &control, config).await?).await?;
     let lost: Vec<Hold> = lost_holds.iter().flatten().cloned().collect();
-    let (records, cluster) = (control.approval_records().await?, control.identity().await?.unwrap_or_default());
+    let (records, control_id) = (control.approval_records().await?, control.identity().await?.unwrap_or_default());
     let (mut approvals, mut finder) = (Vec::new(), BlockerFinder::new(mongo, config));
     let live = discover(mongo, config).await?.namespaces;
     for namespace in &live {
@@ -83,7 +83,7 @@ pub async fn pending_approvals(
         let referrers = referrers(mongo, &assignment).await?;
         for policy in &assignment.policies {
             let check = Approving::new(config, namespace, &records, &referrers).check(policy);
-            let (change, repair) = repair(&control, policy, &info, &cluster, adopt_foreign).await.unzip();
+            let (change, repair) = repair(&control, policy, &info, &control_id, adopt_foreign).await.unzip();
             let mut changes: Vec<String> = check.changes.into_iter().chain(change).collect();
             if !check.spared.is_empty() {
                 let shared = all_of([policy.query(), doc! { "$or": check.spared }]);
@@ -170,7 +170,7 @@ async fn repair(
     control: &Control,
     policy: &Policy,
     info: &CollectionInfo,
-    cluster: &str,
+    control_id: &ControlId,
     adopt_foreign: bool,
 ) -> Option<(String, Repair)> {
     let settings = policy.store()?;
@@ -182,7 +182,7 @@ async fn repair(
         return Some((change, Repair::StartAnew { location: settings.location.to_string() }));
     }
     let owner = archive.owner().await.ok()??;
-    let change = match owner.standing(info.namespace(), &info.claimant(cluster)) {
+    let change = match owner.standing(info.namespace(), &info.claimant(control_id)) {
         Standing::ControlReplaced => "the control database was replaced, and its pauses and approvals are gone".into(),
         Standing::Foreign if adopt_foreign => {
             format!("this cluster takes over the collection's folder in `{}`", settings.name)
@@ -210,7 +210,7 @@ impl Operator<'_> {
             let detail = format!("policy {:?} {}: {}", approval.policy, approval.effect(), approval.changes.join("; "));
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
-                Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.cluster).await?,
+                Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.control_id).await?,
                 Some(Repair::StartAnew { location }) => self.control.set_binding(namespace, location, None).await?,
                 None => {}
             }

@@ -11,15 +11,13 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
+        code,
         connect::{Server, Topology},
         read::observe::ProbeTarget,
     },
     policy::{Config, assign},
     retention::purge::overdue_copies,
 };
-
-/// What a query gets when its index or collection is dropped under it: BadValue, NamespaceNotFound, QueryPlanKilled.
-const DROPPED_MEANWHILE: [i32; 3] = [2, 26, 175];
 
 /// Fails only if the server cannot be reached. Anything else that goes wrong becomes an `unreadable` finding.
 pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
@@ -129,7 +127,7 @@ async fn inspect(mongo: &Mongo, config: &Config, audited: AuditedCollection) -> 
         return facts;
     }
     facts.failure = gather(mongo, config, &mut facts).await.err();
-    if facts.failure.as_ref().and_then(MongoError::code).is_some_and(|code| DROPPED_MEANWHILE.contains(&code)) {
+    if facts.failure.as_ref().is_some_and(|error| error.is_among(code::DROPPED_MEANWHILE)) {
         facts = Facts::new(facts.audited);
         facts.failure = gather(mongo, config, &mut facts).await.err();
     }

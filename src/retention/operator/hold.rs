@@ -4,7 +4,7 @@ use crate::{
     model::{Filter, Namespace, Pattern},
     mongo::{
         Mongo,
-        control::{ArchiveLook, Hold, Identified},
+        control::{ArchiveCheck, Hold, Identified},
     },
     policy::{Config, assign},
     retention::{
@@ -64,8 +64,8 @@ impl Operator<'_> {
             amendments: 0,
             condition: condition.canonical(),
             allows_empty,
-            archive_look: None,
-            rename_look: None,
+            archive_check: None,
+            rename_check: None,
             signature: self.signature.clone(),
         };
         let is_recorded = match self.control.holds().await?.into_iter().find(|other| other.name == name) {
@@ -120,8 +120,8 @@ impl Operator<'_> {
             exposures.extend(found.into_iter().map(|exposure| (namespace.clone(), exposure)));
         }
         let matches = HoldCounter { mongo, config, followed }.count(hold).await?;
-        let searched = ArchiveLook { at: self.signature.at, has_match: matches.archived.count > 0 };
-        control.note_archive_look(hold, searched).await?;
+        let searched = ArchiveCheck { at: self.signature.at, has_match: matches.archived.count > 0 };
+        control.note_archive_check(hold, searched).await?;
         Ok(Placed { collections, braked, matches, exposures, failures })
     }
 

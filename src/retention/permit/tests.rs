@@ -15,13 +15,7 @@ fn decided(
     change: impl FnOnce(&mut PermitFacts<'_>),
 ) -> Result<Permit, String> {
     let config = test_config(&format!("expiry = 'managed'\nretain = '1d'\narchive = 'none'\n{keys}"));
-    let mut seen = Server {
-        topology: Topology::ReplicaSet,
-        version: Version(8, 0),
-        replica_set: None,
-        now: NOW,
-        skew: Duration::ZERO,
-    };
+    let mut seen = Server { topology: Topology::ReplicaSet, version: Version(8, 0), now: NOW, skew: Duration::ZERO };
     server(&mut seen);
     let mut facts = PermitFacts {
         policy: &config.policies[0],

@@ -2,6 +2,7 @@
 
 use crate::{
     archive::{CollectionArchive, Owner, Standing, Store},
+    model::ControlId,
     mongo::control::{ArchiveBinding, Control},
     policy::{ArchiveConfig, Policy},
     retention::base::{CollectionInfo, Refusal, WorkError},
@@ -11,7 +12,7 @@ pub struct Destination {
     pub archive: CollectionArchive,
     pub owner: Owner,
     pub standing: Standing,
-    pub control_id: String,
+    pub control_id: ControlId,
     location: String,
 }
 
@@ -53,7 +54,7 @@ impl Destination {
         control: &Control,
         policy: &Policy,
         info: &CollectionInfo,
-        control_id: &str,
+        control_id: &ControlId,
     ) -> Result<Option<Self>, WorkError> {
         let Some(settings) = policy.store() else { return Ok(None) };
         let archive = Store::open(settings).await?.archive(info.namespace());

@@ -20,7 +20,7 @@ impl Operator<'_> {
         ArchiveLock::with(self, &[archive.namespace.clone()].into(), async |lock| {
             // Another cluster's daemon does not make way for this lease.
             let owner = archive.owner().await?;
-            if owner.as_ref().is_some_and(|owner| owner.control_id != self.cluster) {
+            if owner.as_ref().is_some_and(|owner| owner.control_id != self.control_id) {
                 return Err(Refusal::OtherControlDatabase(archive.name().to_owned()).into());
             }
             let lost = archive.batches_without_data().await?;

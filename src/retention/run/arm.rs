@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::facts::FactReader;
 use crate::{
-    model::TimeFormat,
+    model::{ControlId, TimeFormat},
     mongo::{
         catalog::Kind,
         connect::Topology,
@@ -26,14 +26,18 @@ pub struct Fences(Vec<FencedSession>);
 
 impl Fences {
     /// `control_id` is the identity that the control database had when the turn began.
-    pub async fn raise(reader: FactReader<'_>, lease_guard: &LeaseGuard, control_id: &str) -> Result<Self, WorkError> {
+    pub async fn raise(
+        reader: FactReader<'_>,
+        lease_guard: &LeaseGuard,
+        control_id: &ControlId,
+    ) -> Result<Self, WorkError> {
         let mut sessions = Vec::new();
         for number in 0..DELETERS {
             sessions.push(Deleter::fenced(reader.control, &lease_guard.lease, number).await?);
         }
         // Anyone who takes the lease after this check will find the fences, and revoke them.
         lease_guard.confirm().await?;
-        let is_ours = reader.control.identity().await?.as_deref() == Some(control_id);
+        let is_ours = reader.control.identity().await?.as_ref() == Some(control_id);
         if is_ours { Ok(Self(sessions)) } else { Err(DeleteError::Fenced.into()) }
     }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     archive::Standing,
-    model::{Moment, TimeRange},
+    model::{ControlId, Moment, TimeRange},
     mongo::{control::Progress, read::DueBy},
     policy::{Approving, assign},
     retention::{
@@ -23,7 +23,7 @@ use crate::{
 pub async fn delete(
     pipeline: &Pipeline<'_>,
     hold_copies: &HoldCopies,
-    control_id: &str,
+    control_id: &ControlId,
     progress: &mut Progress,
 ) -> Result<Result<TurnOutcome, Vec<Blocker>>, WorkError> {
     let Pipeline { context, info, policy, .. } = pipeline;
@@ -39,9 +39,9 @@ pub async fn delete(
     let is_sound = |blocker: &Blocker| matches!(blocker, Blocker::Paused(_) | Blocker::Window);
     let approving = Approving::new(reader.config, info.namespace(), &approvals.records, &approvals.referrers);
     if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound))
-        && let Some(grant) = approving.renewed()
+        && let Some(approval) = approving.renewed()
     {
-        control.save_approved(&grant).await?;
+        control.save_approved(&approval).await?;
     }
     let permit = match decision {
         Ok(permit) => permit,

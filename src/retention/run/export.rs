@@ -73,7 +73,7 @@ async fn sweep(pipeline: &Pipeline<'_>, checkpoint: Moment, progress: &mut Progr
     passed.error.map_or(Ok(()), Err)
 }
 
-/// Copies documents without a time. They have no order to resume by, so each look reads them all.
+/// Copies documents without a time. They have no order to resume by, so each pass reads them all.
 pub async fn quarantine(pipeline: &Pipeline<'_>, progress: &mut Progress) -> Result<(), WorkError> {
     if pipeline.is_recent(progress.last_quarantine_at) || !pipeline.access()?.source.is_as_written() {
         return Ok(());

@@ -5,7 +5,7 @@ use crate::{
     model::Moment,
     mongo::{
         Mongo,
-        control::{ArchiveLook, Control, Hold},
+        control::{ArchiveCheck, Control, Hold},
     },
     policy::{Config, assign},
     retention::{
@@ -32,7 +32,7 @@ pub async fn check_archived_holds(runner: &Runner) -> Result<(), WorkError> {
         brake_for(mongo, &control, config, lost).await?;
         return Err(Refusal::LostHolds(names).into());
     }
-    renew_looks(mongo, &control, config, holds).await
+    renew_archive_checks(mongo, &control, config, holds).await
 }
 
 /// The backup that lacks the hold may have its TTLs running too.
@@ -51,16 +51,21 @@ async fn brake_for(mongo: &Mongo, control: &Control, config: &Config, lost: Vec<
 }
 
 /// Notes for each hold whether the archives have a match, so that the audit need not read them.
-async fn renew_looks(mongo: &Mongo, control: &Control, config: &Config, mut holds: Vec<Hold>) -> Result<(), WorkError> {
+async fn renew_archive_checks(
+    mongo: &Mongo,
+    control: &Control,
+    config: &Config,
+    mut holds: Vec<Hold>,
+) -> Result<(), WorkError> {
     let at = Moment::host_now();
-    holds.retain(|hold| HoldCounter::is_look_due(hold, at));
+    holds.retain(|hold| HoldCounter::is_check_due(hold, at));
     if holds.is_empty() {
         return Ok(());
     }
     let followed = holds::trace(mongo, control, config, holds).await?;
     for hold in &followed.holds {
         let archived = HoldCounter { mongo, config, followed: &followed }.count(hold).await?.archived;
-        control.note_archive_look(hold, ArchiveLook { at, has_match: archived.count > 0 }).await?;
+        control.note_archive_check(hold, ArchiveCheck { at, has_match: archived.count > 0 }).await?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use super::{
     steps::{NextStep, StepsTaken, next_step},
 };
 use crate::{
+    model::ControlId,
     mongo::control::Progress,
     retention::{
         base::{TurnOutcome, WorkError},
@@ -55,7 +56,7 @@ impl<'a> PolicyRun<'a> {
     }
 
     /// All its work that no TTL presses for. `is_spent` says that it has used up its `max_per_cycle`.
-    pub async fn advance(&mut self, control_id: &str, is_spent: bool) -> Result<TurnOutcome, WorkError> {
+    pub async fn advance(&mut self, control_id: &ControlId, is_spent: bool) -> Result<TurnOutcome, WorkError> {
         // An edit can be seen only until its document is deleted.
         let followed = follow_departures(&self.pipeline, &mut self.progress).await;
         let mut outcome = self.take_steps(control_id, is_spent).await.and_then(|outcome| followed.map(|()| outcome));
@@ -70,7 +71,7 @@ impl<'a> PolicyRun<'a> {
         outcome.and_then(|outcome| settled.map(|()| outcome))
     }
 
-    async fn take_steps(&mut self, control_id: &str, is_spent: bool) -> Result<TurnOutcome, WorkError> {
+    async fn take_steps(&mut self, control_id: &ControlId, is_spent: bool) -> Result<TurnOutcome, WorkError> {
         let Self { pipeline, hold_copies, ttls, progress } = self;
         let mut taken = StepsTaken { deletion: is_spent.then_some(Ok(TurnOutcome::Done)), ..StepsTaken::default() };
         loop {

@@ -100,10 +100,10 @@ async fn remember_policies(mongo: &Mongo, control: &Control, config: &Config) ->
     let patterns: Vec<&Pattern> =
         config.policies.iter().filter(|_| may_shield).flat_map(|policy| &policy.collections).collect();
     let existing = list(mongo, config, &patterns, &[]).await?.collections.into_iter().map(|one| one.namespace);
-    // One that is named in full is shielded before it exists, and one with a grant before it comes back.
+    // One that is named in full is shielded before it exists, and one with an approval before it comes back.
     let absent = patterns.iter().filter_map(|pattern| pattern.literal());
-    let granted = records.approvals.iter().map(|grant| grant.namespace.clone());
-    for namespace in existing.chain(absent).chain(granted).collect::<BTreeSet<Namespace>>() {
+    let approved = records.approvals.iter().map(|approval| approval.namespace.clone());
+    for namespace in existing.chain(absent).chain(approved).collect::<BTreeSet<Namespace>>() {
         let assignment = assign(config, &namespace);
         let inherited = records.pattern_shields_on(&namespace, &assignment);
         for shield in Shield::all(&namespace, &assignment).into_iter().chain(inherited) {
@@ -125,7 +125,7 @@ async fn with_ttls(
 ) -> (BTreeSet<Namespace>, BTreeSet<Namespace>) {
     let is_held = |one: &Collection| followed.holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid));
     let concerned = followed.collections.iter().filter(|one| one.uuid.is_some() && !racing.contains(&one.namespace));
-    let looks: Vec<_> = (concerned.filter(|one| is_archived(config, &one.namespace) || is_held(one)))
+    let checks: Vec<_> = (concerned.filter(|one| is_archived(config, &one.namespace) || is_held(one)))
         .map(|one| async move {
             // One that cannot be seen may have a TTL.
             let may_have_ttl = mongo.layout(server, one).await.map_or(true, |(indexes, spread)| {
@@ -134,7 +134,7 @@ async fn with_ttls(
             may_have_ttl.then_some(one)
         })
         .collect();
-    let found: Vec<_> = stream::iter(looks).buffered(config.audit.concurrency).collect().await;
+    let found: Vec<_> = stream::iter(checks).buffered(config.audit.concurrency).collect().await;
     let (archived, held): (Vec<_>, Vec<_>) =
         found.into_iter().flatten().partition(|one| is_archived(config, &one.namespace));
     racing.extend(archived.into_iter().map(|one| one.namespace.clone()));
@@ -148,30 +148,30 @@ async fn remember_prune_rules(
     config: &Config,
     live: &[Namespace],
 ) -> Result<(), MongoError> {
-    let grants = control.approved_prunings().await?;
-    if grants.is_empty() {
+    let approvals = control.approved_prunings().await?;
+    if approvals.is_empty() {
         return Ok(());
     }
     let loaded_at = mongo.server().await?.now - config.loaded.elapsed();
     let mut places: BTreeSet<(&Namespace, String)> =
-        grants.iter().map(|grant| (&grant.namespace, grant.location.clone())).collect();
+        approvals.iter().map(|approval| (&approval.namespace, approval.location.clone())).collect();
     for namespace in live {
         let policies = assign(config, namespace).policies;
         places.extend(policies.iter().filter_map(|policy| Some((namespace, policy.store()?.location.to_string()))));
     }
     for (namespace, location) in places {
-        let own = grants.iter().find(|grant| grant.namespace == *namespace && grant.location == location);
-        let check = match own.and_then(|grant| grant.heir.as_ref()) {
-            Some(heir) => PruneCheck::left_by(config, heir, namespace, &location, &grants),
-            None => PruneCheck::new(config, namespace, &location, &grants),
+        let own = approvals.iter().find(|approval| approval.namespace == *namespace && approval.location == location);
+        let check = match own.and_then(|approval| approval.heir.as_ref()) {
+            Some(heir) => PruneCheck::left_by(config, heir, namespace, &location, &approvals),
+            None => PruneCheck::new(config, namespace, &location, &approvals),
         };
         // A daemon that has not been reloaded yet must not undo an approval of the new file.
         if !assign(config, check.heir().unwrap_or(namespace)).policies.is_empty()
-            && let Some(grant) = check.renewed()
-            && grant.approved_at < loaded_at
-            && !grants.contains(&grant)
+            && let Some(approval) = check.renewed()
+            && approval.approved_at < loaded_at
+            && !approvals.contains(&approval)
         {
-            control.renew_approved_pruning(&grant).await?;
+            control.renew_approved_pruning(&approval).await?;
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use super::{
     rollups::rollups,
 };
 use crate::{
-    model::Moment,
+    model::{ControlId, Moment},
     mongo::{catalog::Ttl, control::Brake},
     policy::{Assignment, Expiry, Policy},
     retention::{
@@ -29,12 +29,12 @@ pub struct Turn<'a> {
     pub info: &'a CollectionInfo,
     pub assignment: Assignment,
     pub brake: Option<Brake>,
-    /// Whether it has had its look for gaps, which must come before any export ahead of a TTL.
+    /// Whether it has had its check for gaps, which must come before any export ahead of a TTL.
     pub is_racing: bool,
-    /// Before that look.
+    /// Before that check.
     pub started: Instant,
     pub lease_guard: &'a LeaseGuard,
-    pub control_id: &'a str,
+    pub control_id: &'a ControlId,
     pub now: Moment,
     pub tally: &'a Arc<Tally>,
 }
@@ -61,7 +61,7 @@ impl<'a> Turn<'a> {
             report.note(None, Instant::now(), self.settle_brake(&[], &[]).await.map(|()| TurnOutcome::Done));
         }
         if self.is_racing && self.context.is_one_off {
-            // The next run judges what was lost meanwhile by this last look.
+            // The next run judges what was lost meanwhile by this last check.
             report.note(None, Instant::now(), self.watch_ttl().await);
         }
     }

@@ -78,17 +78,17 @@ impl<'a> DepartureCheck<'a> {
         }
     }
 
-    /// `None` if the batch needs no look, or allows none.
+    /// `None` if the batch needs no check, or allows none.
     pub async fn at(&mut self, name: &BatchName) -> Result<Option<DepartureCount>, WorkError> {
         match self.record(name).await {
-            // Its documents must not pass for deleted once it is mended.
+            // Its documents must not pass for deleted once it is repaired.
             Err(WorkError::Archive(ArchiveError::Damaged(_)))
                 if self.round.is_some_and(|round| round.wrote(name.id)) =>
             {
                 Ok(self.archive.record_departures(name.id, &Departures::unknown(name.id)).await.map(|()| None)?)
             }
             Err(WorkError::Archive(ArchiveError::Damaged(_))) => Ok(None),
-            looked => looked,
+            checked => checked,
         }
     }
 
