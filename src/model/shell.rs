@@ -20,3 +20,9 @@ pub fn collection(namespace: &Namespace) -> String {
 pub fn create_time_index(namespace: &Namespace, field: &str) -> String {
     format!("{}.createIndex({{{}: 1}})", collection(namespace), quote(field))
 }
+
+/// One word of a POSIX shell's command line.
+pub fn word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c)) && !text.starts_with('-');
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

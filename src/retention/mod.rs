@@ -23,7 +23,8 @@ pub use self::{
     },
     purge::{
         Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, evidence, heir_of,
-        is_on_record, left_behind, plan_pruning, prune_errors, prune_round, unreached,
+        if_destroyed, is_intact, is_on_record, is_unlisted, left_behind, plan_pruning, prune_errors, prune_round,
+        unreached,
     },
     restore::{Listed, Restore, Restored},
     run::{Runner, Survey, TurnReport, check_archived_holds, survey},

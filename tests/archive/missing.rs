@@ -561,31 +561,61 @@ fn evidence_gives_former_names_and_knows_whether_pruning_is_approved() {
     evidence().expect_stdout("prunes at").expect_nowhere("once approved");
 }
 
+fn erase_first(scenario: &Scenario) -> Output {
+    scenario.run_on("events", &["archive", "erase", "--where", "{_id: 0}", "--yes"])
+}
+
+fn write_off_whole(scenario: &Scenario, url: &str) -> Output {
+    scenario.run_on("events", &["archive", "write-off", "--archive", url, "--yes", "--reason", "shredded"])
+}
+
 #[test]
-fn an_erase_is_unfinished_while_an_archive_that_left_the_policy_file_holds_deleted_documents() {
+fn an_archive_that_left_the_policy_file_keeps_an_erase_open_and_is_reported() {
+    for keys in ["delete = true", "delete = false"] {
+        let mut scenario = Scenario::new();
+        scenario.seed("events", monthly(0..1, 3));
+        scenario.manage("events", keys);
+        scenario.run_once().expect_success();
+        scenario.collection("events").delete_many(doc! {}).run().unwrap();
+        let (former, url) =
+            (scenario.archive_settings.clone(), scenario.folder().join("archive").display().to_string());
+        fs::create_dir(scenario.folder().join("second")).unwrap();
+        scenario.archive_settings = "url = 'second'".into();
+        scenario.manage("events", keys);
+        erase_first(&scenario).expect_code(3).expect_stdout("is not in the policy file").expect_stdout(&url);
+        scenario.run(&["trail"]).expect_stdout("unfinished");
+        scenario.run_on("events", &["archive", "find"]).expect_code(3).expect_stderr(&url);
+        assert!(scenario.has_finding("events", "unreadable"));
+        write_off_whole(&scenario, &url).expect_code(2).expect_stderr("still has the folder");
+
+        scenario.archive_settings = format!("url = 'second'\n[archives.former]\n{former}");
+        scenario.manage("events", keys);
+        erase_first(&scenario).expect_success().expect_stdout("Erased 1 copies");
+        assert!(!scenario.has_finding("events", "unreadable"));
+    }
+}
+
+#[test]
+fn a_copied_or_unmounted_archive_keeps_an_erase_open_until_it_is_moved_whole_or_written_off() {
     let (mut scenario, _) = archived_in_groups();
-    let (former, url) = (scenario.archive_settings.clone(), scenario.folder().join("archive").display().to_string());
-    let erase = |scenario: &Scenario, id| scenario.run_on("events", &["archive", "erase", "--where", id, "--yes"]);
-    let switch = |scenario: &mut Scenario, settings: String| {
-        scenario.archive_settings = settings;
-        scenario.manage("events", "delete = true");
-    };
-    fs::create_dir(scenario.folder().join("second")).unwrap();
-    switch(&mut scenario, "url = 'second'".into());
-    erase(&scenario, "{_id: 0}").expect_code(3).expect_stdout("is not in the policy file").expect_stdout(&url);
-    switch(&mut scenario, format!("url = 'second'\n[archives.former]\n{former}"));
-    erase(&scenario, "{_id: 0}").expect_success().expect_stdout("Erased 1 copies");
+    let (folder, moved) = (scenario.folder().join("archive"), scenario.folder().join("moved"));
+    let url = folder.display().to_string();
+    fs::rename(&folder, &moved).unwrap();
+    fs::create_dir(&folder).unwrap();
+    erase_first(&scenario).expect_code(3).expect_stdout("mount its disk");
 
-    // A copy that was moved whole is the same archive.
-    fs::rename(&url, scenario.folder().join("moved")).unwrap();
-    switch(&mut scenario, "url = 'moved'".into());
-    erase(&scenario, "{_id: 1}").expect_success().expect_stdout("Erased 1 copies");
+    scenario.archive_settings = "url = 'moved'".into();
+    scenario.manage("events", "delete = true");
+    erase_first(&scenario).expect_code(3).expect_stdout("is not in the policy file");
+    fs::remove_dir(&folder).unwrap();
+    erase_first(&scenario).expect_success();
 
-    switch(&mut scenario, "url = 'second'".into());
-    let write_off = |more: &[&str]| scenario.run_on("events", &[&["archive", "write-off", "--archive"], more].concat());
-    write_off(&["/no/such"]).expect_code(2);
-    write_off(&[&url]).expect_success();
-    erase(&scenario, "{_id: 2}").expect_code(3);
-    write_off(&[&url, "--yes", "--reason", "shredded"]).expect_success();
-    erase(&scenario, "{_id: 2}").expect_success();
+    fs::remove_dir_all(&moved).unwrap();
+    fs::create_dir(&moved).unwrap();
+    erase_first(&scenario).expect_code(3);
+    write_off_whole(&scenario, "/no/such").expect_code(2);
+    write_off_whole(&scenario, &url).expect_success();
+    erase_first(&scenario).expect_success();
+    scenario.run_once().expect_success();
+    scenario.run(&["archive", "evidence"]).expect_success();
 }

@@ -50,6 +50,10 @@ pub async fn run(args: &FindArgs) -> Result<Exit, Failure> {
         tracing::warn!("{note}");
     }
     let archives = args.scope.place.archives_with_batches(&config, &args.collection).await?;
+    for missed in args.scope.place.unlisted(&config, &args.collection, &archives).await {
+        tracing::error!("{missed}");
+        exit = Exit::Incomplete;
+    }
     let (mut has_found, mut inexact) = (false, 0_u64);
     let mut search =
         Search::start(ArchiveSet::around(&archives, &config).await, selection.clone(), SearchDepth::Whole).await?;

@@ -47,6 +47,8 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
     report.notes.extend(args.scope.written_off(&config, &args.collection).await?);
+    let missed = args.scope.place.unlisted(&config, &args.collection, &archives).await;
+    report.notes.extend_from_slice(&missed);
     if !args.dry_run {
         let trail = TrailWriter { mongo, config: &config, reason: &args.reason };
         report.notes.extend(record(args, trail).await);
@@ -61,7 +63,7 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     bar.finish_and_clear();
     let printed = args.format.print(&report, || describe(&report));
     let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
-    let exit = if is_whole { Exit::Fine } else { Exit::Incomplete };
+    let exit = if is_whole && missed.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
 }
 

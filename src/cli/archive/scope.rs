@@ -1,18 +1,22 @@
 //! Which part of the archives a command is about.
 
+use std::time::Duration;
+
 use crate::{
     archive::{CollectionArchive, Selection, Store},
     cli::{ConfigOption, Failure, FormatOption, connect},
     model::{Moment, Namespace, TimeRange, parse_time},
     policy::{ArchiveConfig, Config, assign},
-    retention::{is_on_record, mistakes},
+    retention::{if_destroyed, is_on_record, is_unlisted, mistakes},
 };
+
+const SERVER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct ArchiveOptions {
     #[command(flatten)]
     pub config: ConfigOption,
-    /// Only this archive of the policy file
+    /// Only this archive of the policy file; write-off also takes the url of one that was destroyed
     #[arg(long, value_name = "NAME")]
     pub archive: Option<String>,
 }
@@ -92,6 +96,27 @@ impl ArchiveOptions {
             }
         }
         Ok(archives)
+    }
+
+    /// Why a search of every archive of the policy file misses some. A search does not depend on MongoDB, so this
+    /// waits for it only briefly.
+    pub async fn unlisted(&self, config: &Config, name: &Namespace, searched: &[CollectionArchive]) -> Vec<String> {
+        let asking = async {
+            let mongo = connect(config).await.ok().filter(|_| self.archive.is_none())?;
+            mongo.control(&config.daemon.control_database).used_archives(Some(name)).await.ok()
+        };
+        let (mut missed, mut reached) = (Vec::new(), Vec::new());
+        let used = tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten().unwrap_or_default();
+        for archive in searched.iter().filter(|_| used.iter().any(|used| !config.has_archive_at(&used.place.url))) {
+            reached.extend(archive.owner().await.ok().flatten().map(|owner| owner.archive_id));
+        }
+        // A copy of a whole archive has all that a search needs.
+        for used in used.iter().filter(|used| !reached.contains(&used.archive_id) && is_unlisted(config, used, false)) {
+            let (url, fix) = (&used.place.url, if_destroyed(&used.place));
+            missed.push(format!("the archive at {url:?} is not searched; add it under [archives]. {fix}"));
+        }
+        missed.dedup();
+        missed
     }
 
     /// For a collection that no archive holds: fails, unless a policy has yet to export it.

@@ -9,7 +9,7 @@ use crate::{
     cli::{Exit, Failure, FormatOption, connect, line, not_blank},
     model::Namespace,
     policy::Config,
-    retention::Operator,
+    retention::{Operator, is_intact},
 };
 
 #[derive(clap::Args)]
@@ -47,7 +47,9 @@ impl WriteOffRow {
 
 pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
     let config = args.place.config.load()?;
-    if let Some(url) = args.place.archive.as_ref().filter(|url| url.contains('/') && !config.has_archive_at(url)) {
+    if let Some(url) =
+        args.place.archive.as_ref().filter(|url| url.contains('/') && !config.archives.contains_key(*url))
+    {
         return write_off_archive(args, &config, url).await;
     }
     let archives = args.place.archives_with_batches(&config, &args.collection).await?;
@@ -66,12 +68,18 @@ pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
     Ok(Exit::Fine)
 }
 
-/// For an archive that has left the policy file.
+/// For an archive that was destroyed whole.
 async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> Result<Exit, Failure> {
     let (mongo, name) = (connect(config).await?, args.collection.escaped());
-    if mongo.control(&config.daemon.control_database).binding(&args.collection, url).await?.is_none() {
+    let used = mongo.control(&config.daemon.control_database).used_archives(Some(&args.collection)).await?;
+    if used.iter().all(|used| used.place.url != url) {
         let cause = format!("no archive of {name} is on record at {url:?}; `archive erase` lists them");
         return Err(Failure::usage(cause));
+    }
+    if is_intact(config, &args.collection, url).await {
+        return Err(Failure::usage(format!(
+            "{url:?} still has the folder of {name}; name it under [archives], or destroy it"
+        )));
     }
     let mut said = format!("Would write off the archive at {url:?}. If it is destroyed, add --yes and --reason.");
     if let Some(reason) = args.reason.as_ref().filter(|_| args.yes) {

@@ -22,7 +22,7 @@ pub use self::{
     lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
     lineage::{Identified, Lineage, Sample},
     pauses::Pause,
-    progress::{ArchiveBinding, ChangesRead, Missing, Progress, Recheck},
+    progress::{ArchiveBinding, ArchivePlace, ChangesRead, Missing, Progress, Recheck, UsedArchive},
     pruning::{BatchContents, BatchReading, PruneError},
     restores::{RESTORES, RestoreLock, WRITE_LIMIT},
     rollups::RollupRecord,

@@ -14,6 +14,7 @@ use crate::{
 
 const PROGRESS: &str = "progress";
 const BINDINGS: &str = "anchors";
+const EXPORTS: &str = "exports";
 /// The paths share one document of at most 16 MiB with the checkpoints.
 const MOST_DAMAGED: usize = 1000;
 
@@ -107,6 +108,20 @@ pub struct ArchiveBinding {
     pub collection_uuid: String,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct UsedArchive {
+    #[serde(rename = "_id")]
+    pub place: ArchivePlace,
+    pub archive_id: String,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct ArchivePlace {
+    pub namespace: Namespace,
+    #[serde(rename = "key")]
+    pub url: String,
+}
+
 impl Progress {
     /// What the archive of `policy` is known to lack. `None` too if this is another policy's progress.
     pub fn loss(&self, policy: &Policy) -> Option<String> {
@@ -153,25 +168,30 @@ impl Control {
         self.get(BINDINGS, id(namespace, location)).await
     }
 
-    /// Those of one collection, each with its archive's location.
-    pub async fn bindings(&self, namespace: &Namespace) -> Result<Vec<(String, ArchiveBinding)>, MongoError> {
-        let stored: Vec<bson::Document> = self.all(BINDINGS, doc! { "_id.namespace": namespace.to_string() }).await?;
-        let located = |one: bson::Document| {
-            Ok((one.get_document("_id")?.get_str("key")?.to_owned(), bson::deserialize_from_document(one)?))
-        };
-        stored.into_iter().map(located).collect()
+    /// Call it before a batch is published there.
+    pub async fn note_export(&self, namespace: &Namespace, url: &str, archive_id: &str) -> Result<(), MongoError> {
+        self.put(EXPORTS, id(namespace, url), &doc! { "archive_id": archive_id }).await
+    }
+
+    /// Every archive that has been written to or deleted against, for one collection or for all.
+    pub async fn used_archives(&self, namespace: Option<&Namespace>) -> Result<BTreeSet<UsedArchive>, MongoError> {
+        let query = namespace.map(|one| doc! { "_id.namespace": one.to_string() }).unwrap_or_default();
+        let (bound, exported) = tokio::try_join!(self.all(BINDINGS, query.clone()), self.all(EXPORTS, query))?;
+        Ok(Vec::into_iter(bound).chain(exported).collect())
+    }
+
+    pub async fn forget_archive(&self, namespace: &Namespace, url: &str) -> Result<(), MongoError> {
+        self.remove(EXPORTS, doc! { "_id": id(namespace, url) }).await?;
+        self.remove(BINDINGS, doc! { "_id": id(namespace, url) }).await
     }
 
     pub async fn set_binding(
         &self,
         namespace: &Namespace,
-        location: &str,
-        binding: Option<&ArchiveBinding>,
+        url: &str,
+        binding: &ArchiveBinding,
     ) -> Result<(), MongoError> {
-        match binding {
-            Some(binding) => self.put(BINDINGS, id(namespace, location), binding).await,
-            None => self.remove(BINDINGS, doc! { "_id": id(namespace, location) }).await,
-        }
+        self.put(BINDINGS, id(namespace, url), binding).await
     }
 }
 

@@ -211,7 +211,7 @@ impl Operator<'_> {
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
                 Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.control_id).await?,
-                Some(Repair::StartAnew { location }) => self.control.set_binding(namespace, location, None).await?,
+                Some(Repair::StartAnew { location }) => self.control.forget_archive(namespace, location).await?,
                 None => {}
             }
             let policy = self.config.policies.iter().find(|policy| policy.name == approval.policy && policy.deletes());

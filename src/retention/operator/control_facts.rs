@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use crate::{
     audit::{ControlFacts, Finding, RecordedState, Severity},
     model::{Moment, Namespace, TimeRange, format_duration},
     mongo::{
         Mongo, MongoError,
-        control::{Brake, Control, Gap, Hold, Progress},
+        control::{ArchivePlace, Brake, Control, Gap, Hold, Progress},
     },
     policy::{Approving, Code, Config, assign},
     retention::{
         base::{CollectionInfo, WorkError, discover},
         holds::{ControlState, HoldCounter, exposures},
+        purge::{if_destroyed, is_unlisted},
         run::{losses, referrers},
         ttl::{Margins, held_back, margins, may_brake},
     },
@@ -58,6 +60,16 @@ impl ControlAudit<'_> {
         let progress = progress.map_err(unknown).unwrap_or_default();
         for namespace in &working {
             findings.extend(self.losses_and_approvals(namespace, &progress).await);
+        }
+        for used in control.used_archives(None).await.unwrap_or_default().iter().dedup_by(|a, b| a.place == b.place) {
+            let is_reached = || progress.iter().any(|one| one.archive_id.as_ref() == Some(&used.archive_id));
+            let ArchivePlace { namespace, url } = &used.place;
+            if !config.has_archive_at(url) && is_unlisted(config, used, is_reached()) && working.contains(namespace) {
+                let message =
+                    format!("Its archive at {url:?} is not in the policy file, so no search or erase reaches it.");
+                let fix = format!("Add it under [archives]. {}.", if_destroyed(&used.place));
+                findings.push(on(namespace, Code::Unreadable, Severity::Error, message, &fix));
+            }
         }
         let mut held = BTreeSet::new();
         if let Some(followed) = &state.followed {

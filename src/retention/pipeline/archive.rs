@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{chunker::Chunk, delete::DeleteStage, report::PassReport};
+use super::{chunker::Chunk, delete::DeleteStage, destination::Destination, report::PassReport};
 use crate::{
     archive::{BatchId, Manifest, Publisher, Staged, Stager},
     model::{Moment, TimeRange},
-    mongo::delete::{Target, Unit},
+    mongo::{
+        control::Control,
+        delete::{Target, Unit},
+    },
     retention::base::{LeaseGuard, Tally, WorkError},
 };
 
@@ -34,6 +37,8 @@ pub struct ArchiveStage<'a> {
     pub publisher: Publisher,
     pub lease_guard: &'a LeaseGuard,
     pub tally: &'a Tally,
+    /// Until the first batch has put it on record.
+    pub unrecorded: Option<(&'a Destination, Control)>,
 }
 
 impl ArchiveStage<'_> {
@@ -75,6 +80,9 @@ impl ArchiveStage<'_> {
             group.iter().filter_map(|ready| ready.times).chain(report.taken_times).reduce(TimeRange::joined);
         let staged: Vec<Staged<Target>> = group.into_iter().filter_map(|ready| ready.staged).collect();
         if staged.iter().any(Staged::has_upload) {
+            if let Some((destination, control)) = self.unrecorded.take() {
+                destination.note_export(&control).await?;
+            }
             // Whoever takes the lease after this finds the data files, and does not rely on anything older.
             self.lease_guard.confirm().await?;
         }

@@ -84,10 +84,15 @@ impl Destination {
         }))
     }
 
+    /// Records that this archive is about to hold copies, so that an erase knows of it whatever the policy file says.
+    pub async fn note_export(&self, control: &Control) -> Result<(), WorkError> {
+        Ok(control.note_export(&self.archive.namespace, &self.location, &self.owner.archive_id).await?)
+    }
+
     /// Records that this archive is about to hold the only copy of something.
     pub async fn bind(&self, control: &Control, info: &CollectionInfo) -> Result<(), WorkError> {
         let binding =
             ArchiveBinding { archive_id: self.owner.archive_id.clone(), collection_uuid: info.uuid.to_string() };
-        Ok(control.set_binding(info.namespace(), &self.location, Some(&binding)).await?)
+        Ok(control.set_binding(info.namespace(), &self.location, &binding).await?)
     }
 }

@@ -100,7 +100,7 @@ impl Pipeline<'_> {
     }
 
     fn archive_stage(&self, check: Check, cutoff: Moment, written_for: WrittenFor) -> Option<ArchiveStage<'_>> {
-        let Destination { archive, owner, control_id, .. } = self.destination.as_ref()?;
+        let destination @ Destination { archive, owner, control_id, .. } = self.destination.as_ref()?;
         let origin = self.info.origin(&self.policy, self.scheme.clone(), control_id, cutoff);
         let origin = Origin { written_for: Some(written_for), ..origin };
         Some(ArchiveStage {
@@ -108,6 +108,7 @@ impl Pipeline<'_> {
             publisher: Publisher::new(archive.clone(), owner.clone()),
             lease_guard: self.lease_guard,
             tally: self.tally,
+            unrecorded: Some((destination, self.control())),
         })
     }
 
@@ -133,12 +134,11 @@ impl Pipeline<'_> {
         let selector = Selector { purpose, placeholders, pruned_before, ..selector };
         let chunker = Chunker::new(self.policy.batch_size, most_records, range.from);
         let seams_from = archiving.as_ref().filter(|_| check == Check::Digest).map(|stage| stage.stager.clone());
-        let (chunks, mut received) = mpsc::channel(1);
+        let (chunks, received) = mpsc::channel(1);
         let reader = Reader::new(chunks, chunker, seams_from, stop.clone(), limits);
         let reading = AbortOnDropHandle::new(tokio::spawn(reader.read(selector)));
 
-        let chunks = stream::poll_fn(move |context| received.poll_recv(context));
-        let chunks = chunks.then(|chunk| roll_up(self.rollups.as_ref(), chunk)).err_into().boxed();
+        let chunks = roll_up(self.rollups.clone(), received).err_into().boxed();
         let archived = match (archiving, &deleting) {
             (Some(stage), deleting) => stage.run(chunks, deleting.as_ref(), &mut report).await,
             (None, deleting) => self.pass_on(chunks, deleting.as_ref(), &mut report).await,

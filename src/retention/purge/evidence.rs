@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{archive_lock::removed_in, erase::INTERRUPTED};
+use super::{archive_lock::removed_in, erase::INTERRUPTED, write_off::WHOLE_ARCHIVE};
 use crate::{
     archive::{ArchiveError, CollectionArchive, InventoryEntry, RemovalKind, RemovalReceipt},
     model::{Moment, Namespace, TimeRange},
@@ -152,7 +152,16 @@ pub async fn evidence(
         if let Some(held) = held_by.get(&namespace) {
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
-        if counts.deleted_with_copy_ever > counts.archived_ever + counts.removed_by_lost_receipts {
+        // What was deleted before an archive was written off whole may have gone with it.
+        let is_write_off = |event: &&TrailEvent| event.action == "write-off" && event.detail.starts_with(WHOLE_ARCHIVE);
+        let mut written_off = 0;
+        if let Some(event) =
+            trail.iter().filter(is_write_off).rfind(|event| event.namespace.as_ref() == Some(&namespace))
+        {
+            let sums = control.receipt_sums(TimeRange::before(event.signature.at)).await?;
+            written_off = sums.iter().filter(|sum| sum.namespace == namespace).map(|sum| sum.deleted).sum();
+        }
+        if counts.deleted_with_copy_ever > counts.archived_ever + counts.removed_by_lost_receipts + written_off {
             let hint = match assign(config, &namespace).policies.is_empty() {
                 true => "its archive may not be in this policy file",
                 false => "is a batch or a whole archive missing, or were documents restored into it and deleted again?",

@@ -4,6 +4,7 @@ mod archive_lock;
 mod erase;
 mod evidence;
 mod folder_holds;
+mod former_archives;
 mod old_versions;
 mod prune;
 mod write_off;
@@ -11,6 +12,7 @@ mod write_off;
 pub use self::{
     erase::{EraseOutcome, EraseRequest},
     evidence::{Account, EvidenceReport, evidence, is_on_record},
+    former_archives::{if_destroyed, is_intact, is_unlisted},
     prune::{
         Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,
         plan_pruning, prune_errors, prune_round, unreached,

@@ -8,11 +8,14 @@ use crate::{
     retention::base::{Operator, Refusal, WorkError},
 };
 
+/// How the detail of its event in the trail begins.
+pub const WHOLE_ARCHIVE: &str = "the archive at ";
+
 impl Operator<'_> {
-    /// Forgets an archive that has left the policy file, so that an erase no longer waits for it.
+    /// Forgets an archive that was destroyed, so that no erase waits for it and evidence does not miss it.
     pub async fn write_off_archive(&self, namespace: &Namespace, url: &str) -> Result<(), WorkError> {
-        self.control.record("write-off", Some(namespace), format!("the archive at {url:?}"), &self.signature).await?;
-        Ok(self.control.set_binding(namespace, url, None).await?)
+        self.control.record("write-off", Some(namespace), format!("{WHOLE_ARCHIVE}{url:?}"), &self.signature).await?;
+        Ok(self.control.forget_archive(namespace, url).await?)
     }
 
     /// It removes no document, so no hold stands against it.

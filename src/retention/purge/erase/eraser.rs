@@ -16,7 +16,7 @@ use crate::{
         ArchiveError, CollectionArchive, Digest, Erasure, ErasureSource, RemovalKind, RemovalReceipt, Removed, Rewrite,
         Store, Unfinished, VersioningProbe,
     },
-    model::{Matcher, Moment, Namespace, TimeRange, all_of},
+    model::{Matcher, Moment, Namespace, TimeRange, all_of, shell},
     mongo::{catalog::Kind, control::Control},
     policy::assign,
     retention::{
@@ -26,6 +26,7 @@ use crate::{
         purge::{
             archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT},
             folder_holds::{holds_among, require_own},
+            former_archives::{if_destroyed, is_unlisted},
         },
     },
 };
@@ -79,12 +80,6 @@ fn filter_digest(subject: &Matcher, at: Moment) -> String {
     Digest::of(format!("{} {}", at.millis(), subject.filter.canonical()).as_bytes()).hex()
 }
 
-/// One word of a POSIX shell's command line.
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c)) && !text.starts_with('-');
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
 /// A request, with the archives open.
 struct Eraser<'a> {
     control: Control,
@@ -120,24 +115,28 @@ impl<'a> Eraser<'a> {
         Ok(is_kept.then_some(found))
     }
 
-    /// The archives that hold deleted documents of the collection, and have left the policy file.
+    /// The archives that hold copies of the collection, and have left the policy file or lost its folder.
     async fn unlisted(&self, folders: &Folders) -> Result<Vec<Left>, WorkError> {
-        let (mut left, mut reached) = (Vec::new(), Vec::new());
+        let (config, mut left, mut reached) = (self.request.config, Vec::new(), Vec::new());
         for Folder { archive, .. } in &folders.certain {
             reached.extend(archive.owner().await.ok().flatten().map(|owner| owner.archive_id));
         }
         let absent = folders.absent.iter().map(|archive| archive.namespace.clone());
-        for collection in folders.names().into_iter().chain(absent).collect::<BTreeSet<_>>() {
-            for (url, binding) in self.control.bindings(&collection).await? {
-                if !reached.contains(&binding.archive_id) && !self.request.config.has_archive_at(&url) {
-                    let (name, place) = (shell_word(&collection.to_string()), shell_word(&url));
-                    let problem = format!(
-                        "it holds deleted documents, and is not in the policy file; add it under [archives] and run \
-                         this erase again, or, if it was destroyed, run `retentiond archive write-off --collection \
-                         {name} --archive {place}`"
-                    );
-                    left.push(Left { archive: url, collection: collection.clone(), problem });
-                }
+        for name in folders.names().into_iter().chain(absent).collect::<BTreeSet<_>>() {
+            for used in self.control.used_archives(Some(&name)).await?.iter().dedup_by(|a, b| a.place == b.place) {
+                let is_here = |archive: &CollectionArchive| {
+                    let location = config.archives.get(archive.name()).map(|listed| listed.location.to_string());
+                    archive.namespace == name && location.as_ref() == Some(&used.place.url)
+                };
+                let cause = if is_unlisted(config, used, reached.contains(&used.archive_id)) {
+                    "it holds copies, and is not in the policy file; add it under [archives]"
+                } else if folders.absent.iter().any(is_here) {
+                    "it held copies, and the collection's folder is gone from it; mount its disk"
+                } else {
+                    continue;
+                };
+                let problem = format!("{cause} and run this erase again. {}", if_destroyed(&used.place));
+                left.push(Left { archive: used.place.url.clone(), collection: name.clone(), problem });
             }
         }
         Ok(left)
@@ -220,7 +219,7 @@ impl<'a> Eraser<'a> {
             let found = left_in(&self.plan(&[ErasureSource { archive, holds: None }]).await?, 0);
             if let Some(found) = found.or(hidden_in(archive, VersioningProbe::Skip).await?) {
                 let command =
-                    format!("retentiond archive erase --collection {}", shell_word(&archive.namespace.to_string()));
+                    format!("retentiond archive erase --collection {}", shell::word(&archive.namespace.to_string()));
                 let advice = format!("if it is, run `{command}` with the same --where, and then this erase again");
                 let doubt = "this may be the same collection under another name";
                 erased.leave(archive, format!("{found}, and {doubt}; {advice}"));
@@ -313,6 +312,10 @@ impl Operator<'_> {
             }
             for archive in &targets {
                 // Leftovers hold documents too.
+                if let count @ 1.. = archive.superseded().await?.len() {
+                    let detail = format!("{count} earlier revisions of batches in `{}`", archive.name());
+                    self.control.record("erase", Some(&archive.namespace), detail, &self.signature).await?;
+                }
                 lock.tidy(archive).await?;
             }
             let erasure = eraser.plan(&sources).await?;
@@ -340,10 +343,14 @@ impl Operator<'_> {
                 }
             }
             let remains = erased.remains();
-            // An erasure that rewrote nothing may be open all the same, or have removed leftovers.
-            let is_news = !remains.is_empty() || erased.leftovers > 0;
-            if let Some(archive) = targets.first().filter(|_| erased.batches == 0 && is_news) {
-                eraser.record(lock, archive, Vec::new()).await?;
+            // An erasure that could remove nothing is open all the same.
+            match targets.first() {
+                _ if erased.batches > 0 || remains.is_empty() => {}
+                Some(archive) => eraser.record(lock, archive, Vec::new()).await?,
+                None => {
+                    let detail = format!("unfinished: {}", remains.join("; "));
+                    self.control.record("erase", Some(request.collection), detail, &self.signature).await?;
+                }
             }
             eraser.settle(lock, &folders, &remains).await?;
             // The receipts as they were a moment ago have the digest of the filter.

@@ -12,7 +12,7 @@ use crate::{
         Sighting, Unsettled,
     },
     model::{Moment, TimeRange},
-    mongo::read::{ClusterTime, DocumentId},
+    mongo::read::DocumentId,
     policy::{Policy, assign},
     retention::{base::WorkError, pipeline::Pipeline},
 };
@@ -33,8 +33,6 @@ pub struct DepartureCheck<'a> {
     round: Option<Deleting>,
     /// Each batch that was there at this time has been checked since.
     pub seen_at: Moment,
-    /// The change stream is read up to one place, so that idle shards are waited for once.
-    stream_end: Option<ClusterTime>,
     waited: Duration,
 }
 
@@ -52,7 +50,7 @@ impl<'a> DepartureCheck<'a> {
         round: Option<Deleting>,
     ) -> Self {
         let (seen_at, waited) = (Moment::MIN, Duration::ZERO);
-        Self { pipeline, archive, remover, end, ahead: end, round, seen_at, stream_end: None, waited }
+        Self { pipeline, archive, remover, end, ahead: end, round, seen_at, waited }
     }
 
     fn patience(&self) -> Duration {
@@ -213,13 +211,11 @@ impl<'a> DepartureCheck<'a> {
             return Ok(evidence);
         };
         let asked: Vec<DocumentId> = changed.iter().filter_map(|at| ids[*at].clone()).collect();
+        // It must come after the documents were read, or a delete and an insert in between would pass for an edit.
+        let Some(until) = mongo.cluster_time().await? else { return Ok(evidence) };
         // Where the oplog is too short or too slow for the whole stretch, it may still show the time of removal.
-        if self.stream_end.is_none() {
-            self.stream_end = mongo.cluster_time().await?;
-        }
         for since in [seen_at, removable_at].into_iter().filter(|since| *since < Moment::host_now()) {
-            let (Some(until), started) = (self.stream_end, Instant::now()) else { break };
-            let path = &scheme.time_field.path;
+            let (path, started) = (&scheme.time_field.path, Instant::now());
             let changes =
                 mongo.deletes_and_inserts(info.namespace(), &asked, path, (since, until), self.patience()).await?;
             self.waited += started.elapsed();

@@ -1,0 +1,33 @@
+//! Archives that hold copies of a collection, and that no command reaches any more.
+
+use std::path::Path;
+
+use crate::{
+    archive::Store,
+    model::{Namespace, shell},
+    mongo::control::{ArchivePlace, UsedArchive},
+    policy::{ArchiveConfig, ArchiveFormat, Config, Location},
+};
+
+/// Whether it has left the policy file. `is_reached` says that an archive of the file has its identity: it was moved
+/// there if its old folder is gone, and otherwise only copied.
+pub fn is_unlisted(config: &Config, used: &UsedArchive, is_reached: bool) -> bool {
+    let folder = Path::new(&used.place.url);
+    let was_moved = || is_reached && folder.is_absolute() && matches!(folder.try_exists(), Ok(false));
+    !config.has_archive_at(&used.place.url) && !was_moved()
+}
+
+/// The end of a message about an archive that is out of reach.
+pub fn if_destroyed(ArchivePlace { namespace, url }: &ArchivePlace) -> String {
+    let (name, url) = (shell::word(&namespace.to_string()), shell::word(url));
+    format!("If it was destroyed, run `retentiond archive write-off --collection {name} --archive {url}`")
+}
+
+/// Whether the collection's folder is certainly still there. A bucket that has left the policy file cannot be asked.
+pub async fn is_intact(config: &Config, namespace: &Namespace, url: &str) -> bool {
+    let folder =
+        ArchiveConfig { name: url.into(), location: Location::Folder(url.into()), format: ArchiveFormat::Bson };
+    let listed = config.archives.values().find(|archive| archive.location.to_string() == url);
+    let Ok(store) = Store::open(listed.map_or(&folder, |listed| listed)).await else { return false };
+    matches!(store.archive(namespace).owner().await, Ok(Some(_)))
+}
