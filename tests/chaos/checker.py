@@ -93,16 +93,20 @@ def doubles(copies: list[Copy]) -> Iterator[str]:
     yield from (f"{key} is in the archive twice" for (_, _, key, _), count in counts.items() if count > 1)
 
 
-def misreadings(output: bytes, copies: list[Copy], *, is_unclear: bool) -> Iterator[str]:
+def misreadings(output: bytes, everywhere: list[Copy], namespace: str, *, is_unclear: bool) -> Iterator[str]:
     """`output` is what `archive find` printed, and `is_unclear` whether it said that it could not tell versions apart.
 
     The application never uses an `_id` again, so only the last copy of each is current, whatever its time.
+    An edit that was archived under another name of the collection replaces it too.
     """
+    copies = [copy for copy in everywhere if copy.namespace == namespace]
+    newest = {(copy.uuid, key_of(copy.document)): bytes(copy.document.raw) for copy in everywhere}
     found = Counter(bytes(document.raw) for document in bson.decode_all(output, RAW))
     last = {(copy.uuid, key_of(copy.document)): copy for copy in copies}
     expected = Counter(bytes(copy.document.raw) for copy in last.values())
     allowed = Counter(bytes(copy.document.raw) for copy in copies) if is_unclear else expected
     for document in found - allowed:
         yield f"find gives {key_of(RawBSONDocument(document))} twice, or in an old version"
-    for document in expected - found:
+    replaced = Counter(bytes(copy.document.raw) for key, copy in last.items() if newest[key] != copy.document.raw)
+    for document in expected - replaced - found:
         yield f"find leaves out {key_of(RawBSONDocument(document))}"

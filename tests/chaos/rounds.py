@@ -190,8 +190,8 @@ class Stage:
             is_torn = batches.has_torn_manifest(self.files(scene.names, workload.archive, {namespace}))
             if find.returncode != (INCOMPLETE if is_torn else 0):
                 yield f"find exits with {find.returncode}: {find.stderr.decode()[-500:]}"
-            its_own = [copy for copy in copies if copy.namespace == namespace]
-            yield from checker.misreadings(find.stdout, its_own, is_unclear=b"cannot tell whether" in find.stderr)
+            is_unclear = b"cannot tell whether" in find.stderr
+            yield from checker.misreadings(find.stdout, copies, namespace, is_unclear=is_unclear)
 
     def logs(self, names: Names) -> list[Path]:
         return sorted(self.folder.glob(f"{names.round}-*.log"))

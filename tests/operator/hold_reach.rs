@@ -99,6 +99,12 @@ fn follow_into_another_database(scenario: Scenario) {
 
     rename(&scenario, &scenario.namespace("events"), &format!("{}.moved", other.name()));
     rename(&scenario, &scenario.namespace("bystander"), &format!("{}.bystander", other.name()));
+    // Without a change stream, nothing shows that it did not go by way of the held name.
+    let bystander = format!("{}.bystander", other.name());
+    let is_standalone = !scenario.execute(doc! { "hello": 1 }).contains_key("setName");
+    scenario
+        .run(&["hold", "dismiss", "case", "--collection", &bystander, "--reason", "x"])
+        .expect_code(if is_standalone { 0 } else { 2 });
     assert_eq!(listed(&scenario)["live"]["count"], 5);
     scenario.run_once().expect_success();
     assert_eq!([count(&other, "moved"), count(&other, "bystander")], [5, 0]);
