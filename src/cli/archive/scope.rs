@@ -10,7 +10,7 @@ use crate::{
     retention::{if_destroyed, is_on_record, is_unlisted, mistakes},
 };
 
-const SERVER_PATIENCE: Duration = Duration::from_secs(1);
+const SERVER_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct ArchiveOptions {
@@ -102,11 +102,19 @@ impl ArchiveOptions {
     /// waits for it only briefly.
     pub async fn unlisted(&self, config: &Config, name: &Namespace, searched: &[CollectionArchive]) -> Vec<String> {
         let asking = async {
-            let mongo = connect(config).await.ok().filter(|_| self.archive.is_none())?;
+            if self.archive.is_some() {
+                return Some(<_>::default());
+            }
+            let mongo = connect(config).await.ok()?;
             mongo.control(&config.daemon.control_database).used_archives(Some(name)).await.ok()
         };
         let (mut missed, mut reached) = (Vec::new(), Vec::new());
-        let used = tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten().unwrap_or_default();
+        let used = tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten().unwrap_or_else(|| {
+            tracing::warn!(
+                "the control database cannot be read, so an archive that has left the policy file goes unnoticed"
+            );
+            <_>::default()
+        });
         for archive in searched.iter().filter(|_| used.iter().any(|used| !config.has_archive_at(&used.place.url))) {
             reached.extend(archive.owner().await.ok().flatten().map(|owner| owner.archive_id));
         }

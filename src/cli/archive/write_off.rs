@@ -78,7 +78,7 @@ async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> R
     }
     if is_intact(config, &args.collection, url).await {
         return Err(Failure::usage(format!(
-            "{url:?} still has the folder of {name}; name it under [archives], or destroy it"
+            "{url:?} still has the folder of {name}, or cannot be read; keep it under [archives], or destroy it and remove it there"
         )));
     }
     let mut said = format!("Would write off the archive at {url:?}. If it is destroyed, add --yes and --reason.");

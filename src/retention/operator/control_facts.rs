@@ -61,7 +61,9 @@ impl ControlAudit<'_> {
         for namespace in &working {
             findings.extend(self.losses_and_approvals(namespace, &progress).await);
         }
-        for used in control.used_archives(None).await.unwrap_or_default().iter().dedup_by(|a, b| a.place == b.place) {
+        let used = if has_work { control.used_archives(None).await } else { Ok(BTreeSet::new()) };
+        let unknown = |error| findings.push(unreadable(None, "The record of the archives in use", error));
+        for used in used.map_err(unknown).unwrap_or_default().iter().dedup_by(|a, b| a.place == b.place) {
             let is_reached = || progress.iter().any(|one| one.archive_id.as_ref() == Some(&used.archive_id));
             let ArchivePlace { namespace, url } = &used.place;
             if !config.has_archive_at(url) && is_unlisted(config, used, is_reached()) && working.contains(namespace) {

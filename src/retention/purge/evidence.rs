@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{archive_lock::removed_in, erase::INTERRUPTED, write_off::WHOLE_ARCHIVE};
+use super::{archive_lock::removed_in, erase::INTERRUPTED, write_off::WITH_DELETED};
 use crate::{
     archive::{ArchiveError, CollectionArchive, InventoryEntry, RemovalKind, RemovalReceipt},
     model::{Moment, Namespace, TimeRange},
@@ -153,7 +153,7 @@ pub async fn evidence(
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
         // What was deleted before an archive was written off whole may have gone with it.
-        let is_write_off = |event: &&TrailEvent| event.action == "write-off" && event.detail.starts_with(WHOLE_ARCHIVE);
+        let is_write_off = |event: &&TrailEvent| event.action == "write-off" && event.detail.starts_with(WITH_DELETED);
         let mut written_off = 0;
         if let Some(event) =
             trail.iter().filter(is_write_off).rfind(|event| event.namespace.as_ref() == Some(&namespace))

@@ -23,11 +23,14 @@ pub fn if_destroyed(ArchivePlace { namespace, url }: &ArchivePlace) -> String {
     format!("If it was destroyed, run `retentiond archive write-off --collection {name} --archive {url}`")
 }
 
-/// Whether the collection's folder is certainly still there. A bucket that has left the policy file cannot be asked.
+/// Whether the collection's folder is still there, or cannot be read. A bucket that has left the policy file cannot be asked.
 pub async fn is_intact(config: &Config, namespace: &Namespace, url: &str) -> bool {
     let folder =
         ArchiveConfig { name: url.into(), location: Location::Folder(url.into()), format: ArchiveFormat::Bson };
     let listed = config.archives.values().find(|archive| archive.location.to_string() == url);
-    let Ok(store) = Store::open(listed.map_or(&folder, |listed| listed)).await else { return false };
-    matches!(store.archive(namespace).owner().await, Ok(Some(_)))
+    if listed.is_none() && matches!(Path::new(url).try_exists(), Ok(false)) {
+        return false;
+    }
+    let owner = async { Store::open(listed.map_or(&folder, |listed| listed)).await?.archive(namespace).owner().await };
+    !matches!(owner.await, Ok(None))
 }

@@ -8,13 +8,15 @@ use crate::{
     retention::base::{Operator, Refusal, WorkError},
 };
 
-/// How the detail of its event in the trail begins.
-pub const WHOLE_ARCHIVE: &str = "the archive at ";
+/// How the detail of its event in the trail begins, for an archive that held the only copies of some documents.
+pub const WITH_DELETED: &str = "the archive of deleted documents at ";
 
 impl Operator<'_> {
     /// Forgets an archive that was destroyed, so that no erase waits for it and evidence does not miss it.
     pub async fn write_off_archive(&self, namespace: &Namespace, url: &str) -> Result<(), WorkError> {
-        self.control.record("write-off", Some(namespace), format!("{WHOLE_ARCHIVE}{url:?}"), &self.signature).await?;
+        let was_bound = self.control.binding(namespace, url).await?.is_some();
+        let detail = format!("{}{url:?}", if was_bound { WITH_DELETED } else { "the archive at " });
+        self.control.record("write-off", Some(namespace), detail, &self.signature).await?;
         Ok(self.control.forget_archive(namespace, url).await?)
     }
 
