@@ -13,7 +13,7 @@ type Name = tuple[str, ...]
 ORDER: dict[Name, str] = {
     (): "cli daemon http retention audit mongo archive policy model",
     ("retention",): "operator restore purge run ttl holds pipeline permit mistakes base",
-    ("mongo",): "delete write control read catalog connect",
+    ("mongo",): "delete write control read catalog connect pace",
     ("archive",): "remove read write store format",
 }
 NOT_CODE = re.compile(r"""//[^\n]*|r(#+)".*?"\1|\br"[^"]*"|'(?:[^'\\]|\\.)'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)

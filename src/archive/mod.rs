@@ -15,5 +15,5 @@ pub use self::{
     read::{ArchiveSet, Found, InventoryEntry, Search, SearchDepth, Selection, Verification, verify_archive},
     remove::{Erasure, ErasureSource, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},
     store::{Claimant, CollectionArchive, HoldCopy, KeyCache, LostBatch, ObjectVersion, Owner, Standing, Store},
-    write::{Check, Comparer, Publisher, Staged, Stager, VerifiedBatch},
+    write::{Check, Comparer, Effort, Publisher, Staged, Stager, VerifiedBatch},
 };

@@ -133,6 +133,7 @@ impl AuditedCollection {
             goes_by_latest: !is_native,
             placeholders: Placeholders::Real,
             is_early_only: false,
+            clear_before: Moment::MIN,
             not_overdue: self.recorded.holds.clone(),
             not_undated: Vec::new(),
         }

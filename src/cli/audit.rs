@@ -49,7 +49,7 @@ impl Threshold {
 pub async fn run(args: &AuditArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = connect(&config).await?;
-    let report = audit(&mongo, &config).await?;
+    let report = audit(&mongo, &config, &<_>::default()).await?;
     let printed = match args.format {
         ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, || audit_text::render(&report)),
         ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, || audit_text::render(&report)),

@@ -8,7 +8,7 @@ use super::{ConfigOption, Exit, Failure, ReportOptions, line, not_blank, say, ta
 use crate::{
     model::{Filter, Namespace, Pattern},
     mongo::control::{Hold, Signature},
-    retention::{HoldView, Matches, Operator, Placed, list_holds, require_no_lost_holds},
+    retention::{HoldView, Matches, Operator, Placed, Refusal, WorkError, list_holds, require_no_lost_holds},
 };
 
 const MOST_NAMED: usize = 5;
@@ -73,8 +73,11 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
                 let operator = Operator::sign_in(&mongo, &config, reason).await?;
                 operator.place_hold(name, collection, condition, *allow_empty).await
             };
-            let explain = |error| format!("{error}; the hold is not safely in force, so run this again");
-            match placing.await.map_err(explain).map_err(Failure::incomplete)? {
+            let explain = |error| match error {
+                WorkError::Refused(Refusal::TooManyHolds) => Failure::usage(error.to_string()),
+                _ => Failure::incomplete(format!("{error}; the hold is not safely in force, so run this again")),
+            };
+            match placing.await.map_err(explain)? {
                 Some(placed) => report_placement(name, &placed, *allow_empty)?,
                 None => return Err(Failure::usage(format!("another hold is named {name:?}; choose another name"))),
             }

@@ -83,7 +83,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
         while requests.next().await != Request::Stop {}
         stopping.cancel();
     });
-    let mongo = Mongo::connect(&config.uri.read()?).await?;
+    let mongo = Mongo::connect(&config.uri.read()?).await?.paced(config.daemon.pace);
     let began = mongo.server().await?.now;
     let Survey { discovery, racing, guarded, failures, .. } = survey(&mongo, &config).await?;
     let unlisted = |(database, error): &(String, _)| format!("cannot list the collections of {database:?}: {error}");
@@ -109,7 +109,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     if runner.context.stop.is_cancelled() {
         errors.push("a signal stopped it; run it again".into());
     } else {
-        match audit(&runner.context.mongo, &runner.context.config).await {
+        match audit(&runner.context.mongo, &runner.context.config, &<_>::default()).await {
             Ok(report) => announce::changes(None, &report),
             Err(error) => errors.push(format!("the audit failed: {error}")),
         }

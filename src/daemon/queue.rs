@@ -10,6 +10,9 @@ use crate::{model::Namespace, retention::TURN};
 /// A turn that lasts this long is stuck, and stops counting against the limit.
 const STUCK: Duration = TURN.saturating_mul(2);
 
+/// A turn that has waited this long goes first, whatever its rank.
+const STARVED: Duration = Duration::from_secs(300);
+
 #[derive(Clone, Copy)]
 enum QueueState {
     Due(Instant),
@@ -37,6 +40,10 @@ impl Queue {
         }
     }
 
+    pub fn has(&self, namespace: &Namespace) -> bool {
+        self.0.contains_key(namespace)
+    }
+
     pub fn namespaces(&self) -> Vec<Namespace> {
         self.0.keys().cloned().collect()
     }
@@ -45,10 +52,15 @@ impl Queue {
     pub fn start(&mut self, limit: usize, now: Instant, rank: impl Fn(&Namespace) -> i64) -> Vec<Namespace> {
         let is_busy = |state: &&QueueState| matches!(state, QueueState::Running { since, .. } if now.duration_since(*since) < STUCK);
         let free = limit.saturating_sub(self.0.values().filter(is_busy).count());
+        if free == 0 {
+            return Vec::new();
+        }
         let due_at = |state: &QueueState| if let QueueState::Due(at) = *state { Some(at) } else { None };
         let waiting = self.0.iter().filter_map(|(namespace, state)| Some((due_at(state)?, namespace)));
         let mut due: Vec<_> = waiting.filter(|(at, _)| *at <= now).collect();
-        due.sort_by_cached_key(|(at, namespace)| (rank(namespace), *at));
+        due.sort_by_cached_key(|(at, namespace)| {
+            (if now.duration_since(*at) > STARVED { i64::MIN } else { rank(namespace) }, *at)
+        });
         let started: Vec<Namespace> = due.into_iter().take(free).map(|(_, namespace)| namespace.clone()).collect();
         self.0.extend(started.iter().map(|one| (one.clone(), QueueState::Running { since: now, is_wanted: true })));
         started

@@ -41,12 +41,14 @@ impl Daemon {
         if uri != self.uri {
             self.connection = Connection::default();
         }
+        self.connection.audit_memory = Arc::default();
         std::mem::take(&mut self.stop).cancel();
         let schedule = &mut self.schedule;
         for queue in [&mut schedule.turns, &mut schedule.racing, &mut schedule.ttl_checks] {
             queue.set(&[], Instant::now());
         }
         schedule.failing.clear();
+        schedule.memories.clear();
         schedule.started.retain(|activity, _| !matches!(activity, Activity::Survey | Activity::Audit));
         tracing::info!(policies = config.policies.len(), "reloaded");
         (self.uri, self.config) = (uri, Arc::new(config));

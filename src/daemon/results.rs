@@ -1,6 +1,9 @@
 //! What the daemon makes of each task's result: the queues, the log and the snapshot.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use tokio::task;
 
@@ -14,8 +17,11 @@ use crate::{
     http::Work,
     model::{Moment, Namespace},
     mongo::{Mongo, MongoError},
-    retention::{Outlook, Pruned, Survey, TurnOutcome, TurnReport, WorkError},
+    retention::{Outlook, Pruned, Survey, TurnMemory, TurnOutcome, TurnReport, WorkError},
 };
+
+/// Fewer new collections than this get their first turns soon enough in any order.
+const ASKED_FROM: usize = 16;
 
 impl Daemon {
     pub fn note(&mut self, joined: Result<(task::Id, Completion), task::JoinError>) {
@@ -66,7 +72,15 @@ impl Daemon {
         let took = self.schedule.since_start(&Activity::Survey).unwrap_or_default();
         self.schedule.held_survey_period = has_holds.then(|| RETRY.max(took * 10));
         self.connection.late.keep_only(&racing);
-        self.schedule.failing.retain(|namespace, _| discovery.namespaces.contains(namespace));
+        let found: HashSet<&Namespace> = discovery.namespaces.iter().collect();
+        self.schedule.failing.retain(|namespace, _| found.contains(namespace));
+        self.schedule.memories.retain(|namespace, _| found.contains(namespace));
+        // A rest knows nothing of a TTL.
+        self.schedule
+            .memories
+            .retain(|namespace, memory| memory.rest.is_none() || racing.binary_search(namespace).is_err());
+        let new: Vec<Namespace> = others.iter().filter(|one| !self.schedule.turns.has(one)).cloned().collect();
+        self.schedule.unasked.extend(Some(new).filter(|new| new.len() > ASKED_FROM).into_iter().flatten());
         self.schedule.turns.set(&others, Instant::now());
         self.schedule.racing.set(&racing, Instant::now());
         self.schedule.ttl_checks.set(&guarded, Instant::now());
@@ -124,13 +138,38 @@ impl Daemon {
         }
     }
 
-    pub fn note_turn(&mut self, namespace: &Namespace, report: TurnReport) {
+    /// A collection whose turn has begun meanwhile has no rest, and keeps what that turn finds.
+    pub fn note_rests(&mut self, checked: Vec<(Namespace, TurnMemory)>) {
+        let mut idle = Vec::new();
+        for (namespace, memory) in checked {
+            let Some(known) = self.schedule.memories.get_mut(&namespace).filter(|one| one.rest.is_some()) else {
+                continue;
+            };
+            *known = memory;
+            match known.rest {
+                Some(_) => idle.push(namespace),
+                None => self.schedule.turns.hasten(&namespace, Duration::ZERO, Instant::now()),
+            }
+        }
+        self.snapshot.send_modify(|snapshot| {
+            for namespace in &idle {
+                let Some(work) = snapshot.work.get_mut(namespace) else { continue };
+                (work.last_success, work.last_own_success) = (Some(Moment::host_now()), Some(Moment::host_now()));
+            }
+        });
+        self.note_success();
+    }
+
+    pub fn note_turn(&mut self, namespace: &Namespace, mut report: TurnReport) {
         let (interval, outcome) = (self.period(namespace), report.outcome());
+        let mut memory = std::mem::take(&mut report.memory);
+        memory.rest.take_if(|rest| rest.period <= interval || report.backoffs().next().is_some());
         let period = match outcome {
             TurnOutcome::More => Duration::ZERO,
             _ if outcome == TurnOutcome::Busy || report.may_pass() => interval.min(RETRY),
-            _ => interval,
+            _ => memory.rest.as_ref().map_or(interval, |rest| rest.period),
         };
+        self.schedule.memories.insert(namespace.clone(), memory);
         self.end_turn(namespace, period);
         let was = self.work(namespace).error;
         // That someone else has the lease, as a prune does, says nothing about what failed.

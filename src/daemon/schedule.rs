@@ -8,7 +8,7 @@ use super::state::{Activity, Completion, Daemon, RETRY};
 use crate::{
     model::{Moment, Namespace},
     mongo::Mongo,
-    retention::{Context, Runner, audit, check_archived_holds, listen, prune_round, survey},
+    retention::{Context, Runner, audit, check_archived_holds, check_rests, listen, looks_due, prune_round, survey},
 };
 
 const LONGEST_PRUNE_REST: Duration = Duration::from_secs(3600);
@@ -47,15 +47,17 @@ impl Daemon {
             };
             self.spawn(Activity::Survey, surveying, Self::note_survey);
         }
-        let Some(mongo) = self.connection.mongo.clone().filter(|_| is_up) else { return };
+        let Some(mongo) = self.connection.mongo.as_ref().filter(|_| is_up) else { return };
+        let mongo = mongo.paced(self.config.daemon.pace);
+        self.snapshot.send_modify(|snapshot| snapshot.pace_ratio = mongo.pace_ratio());
         let (config, late, silent) = (self.config.clone(), self.connection.late.clone(), self.silent.clone());
         let listening = || AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), late.clone())));
         self.connection.change_stream.get_or_insert_with(listening);
         let context = Context { mongo, config, stop: self.stop.clone(), is_one_off: false };
         let runner = Runner { context: context.clone(), late, silent };
         if self.begin_if_due(Activity::Audit, interval) {
-            let Context { mongo, config, .. } = context.clone();
-            self.spawn(Activity::Audit, async move { audit(&mongo, &config).await }, Self::note_audit);
+            let (Context { mongo, config, .. }, memory) = (context.clone(), self.connection.audit_memory.clone());
+            self.spawn(Activity::Audit, async move { audit(&mongo, &config, &memory).await }, Self::note_audit);
         }
         if self.begin_if_due(Activity::HoldCheck, interval) {
             let runner = runner.clone();
@@ -65,7 +67,29 @@ impl Daemon {
             let racing = self.schedule.racing.namespaces();
             self.spawn(Activity::Prune, async move { prune_round(&context, &racing).await }, Self::note_pruning);
         }
+        self.start_checks(&runner.context);
         self.start_collections(&runner);
+    }
+
+    /// The reads that tell which collections have work.
+    fn start_checks(&mut self, context: &Context) {
+        if self.begin_if_due(Activity::RestCheck, self.config.daemon.interval) {
+            let resting = self.schedule.memories.iter().filter(|(_, memory)| memory.rest.is_some());
+            let resting: Vec<_> = resting.map(|(namespace, memory)| (namespace.clone(), memory.clone())).collect();
+            let context = context.clone();
+            if !resting.is_empty() {
+                self.spawn(Activity::RestCheck, async move { check_rests(&context, resting).await }, Self::note_rests);
+            }
+        }
+        let asking = self.running.values().filter(|(activity, _)| matches!(activity, Activity::FirstCheck(_))).count();
+        for _ in asking..self.config.audit.concurrency {
+            let Some(namespace) = self.schedule.unasked.pop() else { break };
+            let (context, asked) = (context.clone(), namespace.clone());
+            let check = async move { looks_due(&context, &asked).await.unwrap_or(false).then_some(asked) };
+            self.spawn(Activity::FirstCheck(namespace), check, |daemon, due| {
+                due.into_iter().for_each(|namespace| _ = daemon.schedule.memories.entry(namespace).or_default());
+            });
+        }
     }
 
     fn start_collections(&mut self, runner: &Runner) {
@@ -86,12 +110,15 @@ impl Daemon {
         let racing = self.schedule.racing.start(limit, now, |namespace| margin(namespace).unwrap_or(0.0) as i64);
         // A store that hangs can fill every place with turns that only wait for it.
         let makes_way = |name: &Namespace| self.schedule.failing.get(name).is_some_and(|last| last.makes_way(now));
-        let others = self.schedule.turns.start(limit, now, |namespace| makes_way(namespace).into());
+        let is_idle = |name: &Namespace| self.schedule.memories.get(name).is_none_or(|memory| memory.rest.is_some());
+        let rank = |name: &Namespace| if makes_way(name) { 2 } else { is_idle(name).into() };
+        let others = self.schedule.turns.start(limit, now, rank);
         for (namespace, is_racing) in
             (racing.into_iter().map(|one| (one, true))).chain(others.into_iter().map(|one| (one, false)))
         {
             let (runner, name, tally) = (runner.clone(), namespace.clone(), self.work(&namespace).tally);
-            let last = self.schedule.failing.get(&namespace).cloned().unwrap_or_default();
+            let mut last = self.schedule.failing.get(&namespace).cloned().unwrap_or_default();
+            last.memory = std::mem::take(self.schedule.memories.entry(namespace.clone()).or_default());
             let turn = async move { runner.work_on(&name, is_racing, Moment::MAX, &tally, &last).await };
             self.spawn(Activity::Turn(namespace.clone()), turn, move |daemon, report| {
                 daemon.note_turn(&namespace, report)

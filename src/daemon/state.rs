@@ -19,7 +19,7 @@ use crate::{
     model::Namespace,
     mongo::Mongo,
     policy::{Config, Secret},
-    retention::{LateWrites, SilentArchives, TurnReport},
+    retention::{AuditMemory, LateWrites, SilentArchives, TurnMemory, TurnReport},
 };
 
 /// How soon to try again after an outage, or when another daemon holds a lease.
@@ -31,6 +31,8 @@ pub enum Activity {
     Audit,
     HoldCheck,
     Prune,
+    RestCheck,
+    FirstCheck(Namespace),
     TtlCheck(Namespace),
     Turn(Namespace),
 }
@@ -60,6 +62,7 @@ pub struct Daemon {
 pub struct Connection {
     pub mongo: Option<Mongo>,
     pub late: Arc<LateWrites>,
+    pub audit_memory: Arc<AuditMemory>,
     /// It ends when this is dropped.
     pub change_stream: Option<AbortOnDropHandle<()>>,
 }
@@ -78,6 +81,10 @@ pub struct Schedule {
     pub ttl_checks: Queue,
     /// The last turn of each collection where something failed.
     pub failing: HashMap<Namespace, TurnReport>,
+    /// Of each collection that has had a turn, or is known to have work for its first.
+    pub memories: HashMap<Namespace, TurnMemory>,
+    /// New collections, to be asked whether they have work. Those that have go first.
+    pub unasked: Vec<Namespace>,
 }
 
 impl Schedule {

@@ -28,6 +28,8 @@ pub struct Snapshot {
     /// Why MongoDB is not usable. It holds no secret.
     pub outage: Option<String>,
     pub was_reload_successful: bool,
+    /// 1 at full speed.
+    pub pace_ratio: f64,
     pub report: Option<Arc<Report>>,
     /// When the report came in. `None` if MongoDB has failed since.
     pub audited: Option<Instant>,
@@ -59,6 +61,7 @@ impl Snapshot {
             is_mongodb_up: false,
             outage: None,
             was_reload_successful: true,
+            pace_ratio: 1.0,
             report: None,
             audited: None,
             history: Arc::default(),

@@ -4,6 +4,7 @@ pub mod catalog;
 pub mod connect;
 pub mod control;
 pub mod delete;
+mod pace;
 pub mod read;
 pub mod write;
 

@@ -60,6 +60,7 @@ pub struct DaemonSettings {
     pub max_clock_skew: Duration,
     /// Deletion waits while a secondary is further behind. `None` is "off".
     pub max_replication_lag: Option<Duration>,
+    pub pace: Pace,
     pub log_format: LogFormat,
     /// Collections with series of their own in the metrics.
     pub max_metric_collections: usize,
@@ -89,11 +90,20 @@ impl Default for DaemonSettings {
             concurrency: 4,
             max_clock_skew: Duration::from_secs(300),
             max_replication_lag: Some(Duration::from_secs(10)),
+            pace: Pace::Adaptive,
             log_format: LogFormat::Text,
             max_metric_collections: 2500,
             token: None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    Adaptive,
+    /// It never yields to the application.
+    Full,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

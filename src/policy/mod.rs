@@ -24,7 +24,7 @@ pub use self::{
     bounded::{read_bytes, read_text},
     code::Code,
     columns::{Column, ColumnType},
-    config::{AuditSettings, Config, DaemonSettings, LogFormat, Waiver},
+    config::{AuditSettings, Config, DaemonSettings, LogFormat, Pace, Waiver},
     error::PolicyError,
     load::load,
     rollup::{Rollup, RollupTarget},

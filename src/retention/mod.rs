@@ -18,8 +18,8 @@ pub use self::{
     holds::{HoldView, Matches, SilentArchives},
     mistakes::nearest,
     operator::{
-        Approval, ExplainError, Explanation, Placed, Status, StepOutcome, apply, audit, explain, list_holds, observe,
-        observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
+        Approval, AuditMemory, ExplainError, Explanation, Placed, Status, StepOutcome, apply, audit, explain,
+        list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
     },
     purge::{
         Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, evidence, heir_of,
@@ -27,6 +27,6 @@ pub use self::{
         unreached,
     },
     restore::{Listed, Restore, Restored},
-    run::{Runner, Survey, TurnReport, check_archived_holds, survey},
+    run::{Runner, Survey, TurnMemory, TurnReport, check_archived_holds, check_rests, looks_due, survey},
     ttl::{LateWrites, Outlook, listen},
 };

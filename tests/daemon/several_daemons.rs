@@ -105,6 +105,28 @@ fn a_killed_daemon_is_replaced_when_its_lease_lapses_whatever_the_interval_and_i
 }
 
 #[test]
+fn a_takeover_ends_a_transaction_that_no_longer_blocks_the_fence() {
+    let server = with_endless_transactions().start();
+    let scenario = Scenario::on(&server);
+    scenario.seed("events", aged_documents(0..10, 1));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    // As on a shard that missed the abort which the fence's shard had.
+    let mut session = scenario.client.start_session().run().unwrap();
+    session.start_transaction().run().unwrap();
+    scenario.collection("events").delete_one(doc! { "_id": 0 }).session(&mut session).run().unwrap();
+    let (name, control) = (scenario.namespace("events"), |name| scenario.control.collection::<bson::Document>(name));
+    let epoch = scenario.lease("events").unwrap()["epoch"].clone();
+    let fence = doc! { "namespace": &name, "epoch": epoch, "token": null, "session": session.id() };
+    control("fences").insert_one(fence).run().unwrap();
+    control("leases").update_one(doc! { "_id": &name }, doc! { "$set": { "holder": "dead:1" } }).run().unwrap();
+
+    scenario.run_once().expect_success();
+    assert!(session.commit_transaction().run().is_err());
+    assert_eq!(scenario.count("events"), 10);
+}
+
+#[test]
 fn run_once_waits_for_the_lease_of_a_dead_holder() {
     let mut scenario = Scenario::new();
     scenario.seed("events", aged_documents(0..2000, 40));

@@ -219,3 +219,25 @@ fn a_dropped_control_database_does_not_read_as_no_holds() {
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("events"), 0);
 }
+
+#[test]
+fn holds_up_to_their_limit_stop_no_cycle_and_one_more_is_refused() {
+    let scenario = Scenario::new();
+    scenario.seed("events", owned(8));
+    scenario.manage("events", "delete = true");
+    scenario.hold("first", "events", OF_ALPHA).expect_success();
+    // Most are written directly, which is quicker.
+    let among =
+        |count| format!(r#"{{"owner":{{"$in":[{}"alpha"]}}}}"#, format!(r#""{}","#, "x".repeat(992)).repeat(count));
+    let holds = scenario.control.collection::<bson::Document>("holds");
+    let mut large = holds.find_one(doc! {}).run().unwrap().unwrap();
+    for name in (0..36).map(|number| format!("large {number}")) {
+        large.extend(doc! { "_id": &name, "name": name, "where": among(115) });
+        holds.insert_one(&large).run().unwrap();
+    }
+    scenario.hold("too much", "events", &among(100)).expect_code(2).expect_stderr("4 MiB in all");
+    scenario.hold("small", "events", &among(1)).expect_success();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 2);
+    assert_eq!(scenario.findings("events").iter().filter(|code| *code == "unreadable").count(), 0);
+}

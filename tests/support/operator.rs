@@ -78,13 +78,24 @@ impl Scenario {
         self.trail().iter().map(|event| event["action"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Returns once some daemon has begun two more turns on the collection, so that one has run from start to end.
+    /// Returns once some daemon has begun two more turns on the collection, so that one has run from start to end. A
+    /// check of a collection at rest counts as a turn.
     #[track_caller]
     pub fn wait_for_turn(&self, collection: &str) {
-        let epoch = || self.lease(collection).map(|lease| lease["epoch"].clone());
+        let checked_at = || {
+            let metrics = super::daemon::Metrics { text: super::client::get(self.port, "/metrics", &[]).ok()?.body };
+            metrics.value("retentiond_last_success_timestamp_seconds", &self.labels(collection))
+        };
+        let epoch = || (self.lease(collection).map(|lease| lease["epoch"].clone()), checked_at());
         for _ in 0..2 {
             let before = epoch();
-            wait_until("another turn begins", || epoch() != before);
+            // The end of a turn under way is no new one.
+            let mut ends = vec![before.1];
+            wait_until("another turn begins", || {
+                let (lease, at) = epoch();
+                ends.extend((ends.last() != Some(&at)).then_some(at));
+                lease != before.0 || ends.len() > 2
+            });
         }
     }
 

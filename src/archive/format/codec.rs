@@ -1,6 +1,9 @@
 //! The choice of data file. A manifest records it whole, so that a batch can be written again without the policy.
 
-use std::io;
+use std::{
+    borrow::Cow,
+    io::{self, BufRead, BufReader},
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,9 +12,9 @@ use zstd::zstd_safe::CParameter;
 use super::{BatchName, DATA_SUFFIXES, Misfits, Record, Scheme, parquet};
 use crate::policy::{ArchiveFormat, Column, Policy};
 
-/// Level 1 with twice its hash table is nearly as fast, and its files are 3% smaller.
-const LEVEL: i32 = 1;
-const HASH_LOG: u32 = 15;
+/// The quickest setting whose files are no larger than those of `mongodump --gzip`.
+const LEVEL: i32 = 2;
+const HASH_LOG: u32 = 17;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "lowercase")]
@@ -56,6 +59,9 @@ impl Codec {
 
     /// Whether `file` holds exactly the bytes of `records`.
     pub(in crate::archive) fn decodes_to(&self, file: &Bytes, records: &[Record]) -> bool {
+        if *self == Self::Bson {
+            return streams_to(file, records).unwrap_or(false);
+        }
         self.decode(file, records.iter().map(|record| record.bytes.len()).sum()).is_ok_and(|raw| {
             let rest = records.iter().try_fold(&raw[..], |rest, record| rest.strip_prefix(&record.bytes[..]));
             rest.is_some_and(<[u8]>::is_empty)
@@ -63,9 +69,30 @@ impl Codec {
     }
 }
 
+/// A block at a time, so that the batch is not in memory once more.
+fn streams_to(file: &[u8], records: &[Record]) -> io::Result<bool> {
+    let mut decoded = BufReader::with_capacity(zstd::zstd_safe::DCtx::out_size(), zstd::Decoder::with_buffer(file)?);
+    for record in records {
+        let mut rest = &record.bytes[..];
+        while !rest.is_empty() {
+            let block = decoded.fill_buf()?;
+            let length = block.len().min(rest.len());
+            if length == 0 || block[..length] != rest[..length] {
+                return Ok(false);
+            }
+            decoded.consume(length);
+            rest = &rest[length..];
+        }
+    }
+    Ok(decoded.fill_buf()?.is_empty())
+}
+
 /// In one piece, which zstd compresses faster than a stream.
 fn compress(records: &[Record]) -> io::Result<Vec<u8>> {
-    let raw = records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat();
+    let raw: Cow<'_, [u8]> = match records {
+        [only] => only.bytes[..].into(),
+        _ => records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat().into(),
+    };
     let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
     compressor.set_parameter(CParameter::HashLog(HASH_LOG))?;
     compressor.include_checksum(true)?;

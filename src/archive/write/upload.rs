@@ -5,12 +5,13 @@ use std::sync::Arc;
 use bson::RawDocument;
 use bytes::Bytes;
 
+use super::Effort;
 use crate::archive::{
     format::{
         ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record, Result,
         content_digest, identifiers_digest, seal,
     },
-    store::{CollectionArchive, IndexEntry, compute},
+    store::{CollectionArchive, IndexEntry},
 };
 
 impl CollectionArchive {
@@ -20,8 +21,9 @@ impl CollectionArchive {
         name: BatchName,
         origin: &Origin,
         records: Vec<Record>,
+        effort: Effort,
     ) -> Result<Manifest> {
-        let uploaded = self.put_and_read_back(name, origin, records).await;
+        let uploaded = self.put_and_read_back(name, origin, records, effort).await;
         // An upload that got no answer may yet arrive, and must then find its pending mark.
         if uploaded.as_ref().is_err_and(|error| !matches!(error, ArchiveError::Unanswered { .. })) {
             // If this fails too, the pending mark has it cleared later.
@@ -30,7 +32,13 @@ impl CollectionArchive {
         uploaded
     }
 
-    async fn put_and_read_back(&self, name: BatchName, origin: &Origin, records: Vec<Record>) -> Result<Manifest> {
+    async fn put_and_read_back(
+        &self,
+        name: BatchName,
+        origin: &Origin,
+        records: Vec<Record>,
+        effort: Effort,
+    ) -> Result<Manifest> {
         let path = self.data_path_with(&name, origin.codec.suffix());
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
         let (count, buckets) =
@@ -38,7 +46,7 @@ impl CollectionArchive {
         let documents = records.iter().filter(|record| record.bucket.is_none());
         let ids = documents.filter_map(|record| RawDocument::from_bytes(&record.bytes).ok()).map(IdSpan::of);
         let (ids, records) = (ids.reduce(IdSpan::joined), Arc::new(records));
-        let encoding = compute({
+        let encoding = effort.compute({
             let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
             let hashed = |(file, misfits): (Vec<u8>, _)| (Digest::of(&file), Bytes::from(file), misfits);
             move || codec.encode(&name, &scheme, &records).map(hashed)
@@ -75,7 +83,7 @@ impl CollectionArchive {
         self.store.create(&path, file.clone()).await?;
         let stored = self.store.get(&path, manifest.size).await?.unwrap_or_default();
         let codec = origin.codec.clone();
-        if !compute(move || stored == file && codec.decodes_to(&stored, &records)).await? {
+        if !effort.compute(move || stored == file && codec.decodes_to(&stored, &records)).await? {
             return Err(Damage::new(&path, "was read back different from what was written").into());
         }
         Ok(manifest)
@@ -130,11 +138,14 @@ mod tests {
         let range = TimeRange::spanning(record.times()).unwrap();
         let name = BatchName { id: BatchId { epoch: 1, sequence: 0 }, revision: 0, range };
 
-        let refusal = archive.upload(name, &origin, vec![record.clone(); 100_001]).await.unwrap_err();
+        let refusal = archive.upload(name, &origin, vec![record.clone(); 100_001], Effort::Full).await.unwrap_err();
         assert!(refusal.to_string().contains("100001 documents, past the limit of 100000"), "{refusal}");
         for path in [archive.data_path_with(&name, origin.codec.suffix()), archive.pending_path(&name)] {
             assert!(!folder.path().join(path).exists());
         }
-        assert_eq!(archive.upload(name, &origin, vec![record; 100_000]).await.unwrap().count, 100_000);
+        assert_eq!(
+            archive.upload(name, &origin, vec![record; 100_000], Effort::Yielding).await.unwrap().count,
+            100_000
+        );
     }
 }

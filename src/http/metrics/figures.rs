@@ -19,6 +19,7 @@ pub struct Figures {
     pub was_reload_successful: bool,
     pub is_audit_stale: bool,
     pub interval_seconds: f64,
+    pub pace_ratio: f64,
     pub last_success: Option<Moment>,
     pub last_audit: Option<Moment>,
     /// Those that belong to no one collection.
@@ -70,6 +71,7 @@ impl Figures {
             was_reload_successful: snapshot.was_reload_successful,
             is_audit_stale: snapshot.is_audit_stale(),
             interval_seconds: snapshot.config.daemon.interval.as_secs_f64(),
+            pace_ratio: snapshot.pace_ratio,
             last_success: snapshot.last_success,
             last_audit: snapshot.report.as_ref().map(|report| report.observed_at),
             findings,

@@ -21,6 +21,7 @@ pub fn encode(figures: &Figures) -> prometheus::Result<String> {
     single("mongodb_up", "Whether MongoDB answered the last probe.", f64::from(figures.is_mongodb_up))?;
     single("config_last_reload_successful", "Whether the policy file loaded at the last attempt.", was_loaded)?;
     single("interval_seconds", "The configured time between cycles.", figures.interval_seconds)?;
+    single("pace_ratio", "The speed of the work: 1 at full speed, and less as it yields.", figures.pace_ratio)?;
     single("last_audit_timestamp_seconds", "When the audit's figures were taken; 0 if never.", last_audit)?;
     single("audit_stale", "1 if the audit's figures are missing or out of date.", figures.is_audit_stale.into())?;
     single("folded_collections", "Collections past the cap, which share one set of series.", figures.folded as f64)?;

@@ -23,8 +23,12 @@ use mongodb::{
     options::{AuthMechanism, ClientOptions, ReadPreference, SelectionCriteria, ServerAddress},
 };
 
-use super::{error::MongoError, imitation::Imitation, unreachable, uri::Uri};
-use crate::{model::Namespace, policy::Secret};
+use super::{error::MongoError, imitation::Imitation, traffic::Traffic, unreachable, uri::Uri};
+use crate::{
+    model::Namespace,
+    mongo::pace::{Budget, LoadMeter, Priority},
+    policy::{Approved, Pace, Secret},
+};
 
 /// For commands whose cost does not depend on the data.
 pub const QUICK: Duration = Duration::from_secs(30);
@@ -40,6 +44,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 pub struct Mongo {
     pub(in crate::mongo) client: Client,
     pub(in crate::mongo) shared: Arc<ConnectionState>,
+    pub(in crate::mongo) priority: Priority,
 }
 
 #[derive(Default)]
@@ -57,6 +62,11 @@ pub(in crate::mongo) struct ConnectionState {
     pub reported: Mutex<HashSet<String>>,
     /// Whether an action on the buckets of a time series takes `rawData`. An upgrade or a new role can change that.
     pub takes_raw_data: Recent<(Namespace, &'static str), bool>,
+    /// Those of all collections, and when they were read.
+    pub approvals: Mutex<Option<(Instant, Vec<Approved>)>>,
+    pub budget: Budget,
+    pub meter: Mutex<LoadMeter>,
+    pub traffic: Arc<Traffic>,
 }
 
 impl Mongo {
@@ -83,7 +93,25 @@ impl Mongo {
                 *locked(&topology) = Some(change.new_description);
             }
         }));
-        Ok(Self { client: Client::with_options(options)?, shared: shared.into() })
+        let traffic = shared.traffic.clone();
+        options.cmap_event_handler = Some(EventHandler::callback(move |event| traffic.note_event(&event)));
+        Ok(Self { client: Client::with_options(options)?, shared: shared.into(), priority: Priority::Unpaced })
+    }
+
+    /// The same connection, whose bulk work shares one budget with that of every other paced clone.
+    pub fn paced(&self, pace: Pace) -> Self {
+        Self { priority: if pace == Pace::Full { Priority::Unpaced } else { Priority::Paced }, ..self.clone() }
+    }
+
+    /// For an export that races TTL.
+    pub fn urgent(&self) -> Self {
+        let priority = if self.priority == Priority::Paced { Priority::Urgent } else { self.priority };
+        Self { priority, ..self.clone() }
+    }
+
+    /// 1 at full speed.
+    pub fn pace_ratio(&self) -> f64 {
+        if self.priority == Priority::Unpaced { 1.0 } else { self.shared.budget.speed().ratio() }
     }
 
     /// A connection past the URI, with its TLS settings. `seeds` is `set/host,host`, or one server.
@@ -153,6 +181,7 @@ impl Mongo {
 
     async fn send(&self, database: &str, mut command: Document, limit: Duration) -> Result<Document, MongoError> {
         prepare(&mut command, limit);
+        self.shared.traffic.note_command(&command);
         let (mongo, database) = (self.clone(), self.client.database(database));
         let run = async move { database.run_command(command).await.map_err(|error| mongo.explain(error)) };
         let reply = within(limit, run).await?;
@@ -179,6 +208,7 @@ impl Mongo {
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         self.require_mongodb().await?;
         prepare(&mut command, limit);
+        self.shared.traffic.note_command(&command);
         let (mongo, database) = (self.clone(), self.client.database(database));
         let read = async move { database.run_cursor_command(command).await?.with_type().try_collect().await };
         within(limit, async move { read.await.map_err(|error| mongo.explain(error)) }).await

@@ -5,6 +5,7 @@ pub mod code;
 mod error;
 mod imitation;
 mod server;
+mod traffic;
 mod unreachable;
 mod uri;
 

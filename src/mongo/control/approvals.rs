@@ -1,5 +1,7 @@
 //! What deletion was allowed, and what was shielded from it.
 
+use std::time::{Duration, Instant};
+
 use bson::{Document, doc};
 use serde::Serialize;
 
@@ -7,7 +9,7 @@ use super::database::{Control, id};
 use crate::{
     archive::Digest,
     model::Namespace,
-    mongo::connect::MongoError,
+    mongo::connect::{MongoError, locked},
     policy::{ApprovalRecords, Approved, PatternShield, Reach, Shield},
 };
 
@@ -15,6 +17,8 @@ const APPROVED: &str = "grants";
 const SHIELDS: &str = "shields";
 const PATTERN_SHIELDS: &str = "pattern_shields";
 const REACHES: &str = "reaches";
+const SHARED_FROM: usize = 50;
+const SHARED_FOR: Duration = Duration::from_secs(10);
 
 fn digest(shield: &impl Serialize) -> Result<String, MongoError> {
     Ok(Digest::of(&bson::serialize_to_vec(shield)?).hex())
@@ -22,23 +26,44 @@ fn digest(shield: &impl Serialize) -> Result<String, MongoError> {
 
 impl Control {
     pub async fn approval_records(&self) -> Result<ApprovalRecords, MongoError> {
-        self.approval_records_with(doc! {}).await
+        self.approval_records_with(self.all(APPROVED, doc! {}), doc! {}).await
     }
 
-    /// As much of them as one collection's approvals depend on.
-    pub async fn approval_records_of(&self, namespace: &Namespace) -> Result<ApprovalRecords, MongoError> {
+    /// As much of them as one collection's approvals depend on. The policy file was read at `loaded`.
+    pub async fn approval_records_of(
+        &self,
+        namespace: &Namespace,
+        loaded: Instant,
+    ) -> Result<ApprovalRecords, MongoError> {
         let its_own = doc! { "namespace": namespace.to_string() };
-        let approved = self.get::<Approved>(APPROVED, namespace.to_string().into()).await?;
-        let Some(approved) = approved.filter(|approved| !approved.rules.is_empty()) else {
-            return self.approval_records_with(its_own).await;
+        let own = self.get::<Approved>(APPROVED, namespace.to_string().into()).await?;
+        let Some(own) = own.filter(|approved| !approved.rules.is_empty()) else {
+            return self.approval_records_with(self.approvals_of_others(namespace, loaded), its_own).await;
         };
-        let shields = self.all(SHIELDS, its_own).await?;
-        Ok(ApprovalRecords { approvals: vec![approved], shields, ..ApprovalRecords::default() })
+        Ok(ApprovalRecords { approvals: vec![own], shields: self.all(SHIELDS, its_own).await?, ..<_>::default() })
     }
 
-    async fn approval_records_with(&self, shields: Document) -> Result<ApprovalRecords, MongoError> {
+    /// Each new collection needs them all, so many are read once for several. A collection is then judged as if its
+    /// turn had come a little sooner.
+    async fn approvals_of_others(&self, namespace: &Namespace, loaded: Instant) -> Result<Vec<Approved>, MongoError> {
+        let is_fresh = |(at, _): &&(Instant, _)| *at > loaded && at.elapsed() < SHARED_FOR;
+        let known = locked(&self.mongo.shared.approvals).as_ref().filter(is_fresh).map(|(_, all)| Vec::clone(all));
+        if let Some(mut known) = known {
+            known.retain(|approved| approved.namespace != *namespace);
+            return Ok(known);
+        }
+        let (at, all) = (Instant::now(), self.all(APPROVED, doc! {}).await?);
+        *locked(&self.mongo.shared.approvals) = (all.len() >= SHARED_FROM).then(|| (at, all.clone()));
+        Ok(all)
+    }
+
+    async fn approval_records_with(
+        &self,
+        approvals: impl Future<Output = Result<Vec<Approved>, MongoError>>,
+        shields: Document,
+    ) -> Result<ApprovalRecords, MongoError> {
         let (approvals, shields, pattern_shields, reaches) = tokio::try_join!(
-            self.all(APPROVED, doc! {}),
+            approvals,
             self.all(SHIELDS, shields),
             self.all(PATTERN_SHIELDS, doc! {}),
             self.all(REACHES, doc! {})

@@ -89,6 +89,19 @@ impl Control {
         self.revoke(namespace.map(|namespace| doc! { "namespace": namespace.to_string() }).unwrap_or_default()).await
     }
 
+    /// The same for a new holder of the lease. A dead holder's transaction may be open on a shard though it is over
+    /// on the fence's, and would keep the application's writes waiting.
+    pub async fn take_over_fences(&self, lease: &Lease) -> Result<(), MongoError> {
+        // The sessions of earlier fences are back in a pool, and may serve other work.
+        let fences = doc! { "namespace": lease.namespace.to_string(), "epoch": lease.lapsed_epoch };
+        if lease.lapsed_epoch.is_some()
+            && let Err(error) = self.kill_sessions(fences).await
+        {
+            tracing::warn!(%error, "the transactions of the last holder of a lease may stay open for a minute");
+        }
+        self.revoke_fences(Some(&lease.namespace)).await
+    }
+
     /// The same for every prune and erase.
     pub async fn revoke_archive_fences(&self) -> Result<(), MongoError> {
         self.revoke(doc! { "session": null }).await

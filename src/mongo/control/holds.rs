@@ -12,6 +12,10 @@ use crate::{
     mongo::{connect::MongoError, read::ClusterTime},
 };
 
+pub const MOST_HOLDS: usize = 1000;
+/// The holds on a collection go into one query, which must stay far below MongoDB's 16 MiB.
+pub const MOST_HOLD_BYTES: usize = 4 << 20;
+
 const HOLDS: &str = "holds";
 const RELEASES: &str = "releases";
 const CENSUSES: &str = "censuses";
@@ -154,6 +158,15 @@ impl Hold {
     pub fn filter(&self) -> Result<Filter, MongoError> {
         Filter::parse_portable(&self.condition)
             .map_err(|_| MongoError::Reply(format!("the condition of the hold {:?} is damaged", self.name)))
+    }
+
+    /// Whether it stays within the limits beside `others`.
+    pub fn fits_beside(&self, others: &[Self]) -> bool {
+        let bytes = |hold: &Self| {
+            let query = hold.filter().ok().and_then(|filter| filter.query().to_vec().ok());
+            query.map_or(0, |query| query.len()).max(hold.condition.len())
+        };
+        others.len() < MOST_HOLDS && others.iter().chain([self]).map(bytes).sum::<usize>() <= MOST_HOLD_BYTES
     }
 
     pub fn collections(&self) -> Vec<String> {

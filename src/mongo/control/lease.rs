@@ -19,6 +19,8 @@ pub struct Lease {
     /// even if the control database is dropped.
     pub epoch: u64,
     pub term: Duration,
+    /// The last holder's epoch, if it did not give the lease back.
+    pub(super) lapsed_epoch: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +79,7 @@ impl Control {
         // An upsert cannot ask for `$$NOW` in its query, so the document is made first.
         let lapsed = doc! { "_id": &id, "$expr": { "$lte": ["$expires", "$$NOW"] } };
         let take = vec![doc! { "$set": {
+            "lapsed_epoch": { "$cond": [{ "$gt": ["$holder", null] }, "$epoch", null] },
             "holder": { "$literal": holder },
             "expires": now_plus(term),
             "epoch": { "$max": [{ "$add": ["$epoch", 1_i64] }, { "$toLong": "$$NOW" }] },
@@ -89,8 +92,10 @@ impl Control {
         {
             taken = self.modify(LEASES, lapsed, take, false).await?;
         }
-        let Some(epoch) = taken.and_then(|taken| number(&taken, "epoch")) else { return Ok(None) };
-        Ok(Some(Lease { namespace: namespace.clone(), epoch: epoch.unsigned_abs(), term }))
+        Ok(taken.and_then(|taken| {
+            let (epoch, lapsed_epoch) = (number(&taken, "epoch")?, number(&taken, "lapsed_epoch"));
+            Some(Lease { namespace: namespace.clone(), epoch: epoch.unsigned_abs(), term, lapsed_epoch })
+        }))
     }
 
     /// Asks daemons to leave the lease alone for a moment, so that a command gets it between two turns.

@@ -18,7 +18,7 @@ pub(super) use self::database::{FENCES, META, RECEIPTS, majority};
 pub use self::{
     database::Control,
     fence::{Fence, STEP_LIMIT},
-    holds::{ArchiveCheck, Census, Doubt, Hold, Release, RenameCheck},
+    holds::{ArchiveCheck, Census, Doubt, Hold, MOST_HOLD_BYTES, MOST_HOLDS, Release, RenameCheck},
     lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
     lineage::{Identified, Lineage, Sample},
     pauses::Pause,

@@ -15,8 +15,9 @@ use super::{
 use crate::{
     model::Namespace,
     mongo::{
-        connect::{MongoError, code, within},
+        connect::{MongoError, code, locked, within},
         control::{Control, Fence, Lease, STEP_LIMIT},
+        pace::Priority,
     },
 };
 
@@ -53,6 +54,15 @@ impl Deleter {
 
     pub fn namespace(&self) -> &Namespace {
         &self.worker.spec.access.namespace
+    }
+
+    /// The part of `unit` that the server can delete without being felt, and the rest.
+    pub fn cut_to_size(&self, unit: Unit) -> (Unit, Option<Unit>) {
+        let mongo = &self.worker.control.mongo;
+        match mongo.priority {
+            Priority::Unpaced => (unit, None),
+            _ => unit.split(locked(&self.worker.spec.sizer).size(mongo.shared.budget.speed())),
+        }
     }
 
     /// Deletes what it can of `unit`, calling `record` after each commit. A document that keeps conflicting is
@@ -96,11 +106,11 @@ impl Deleter {
 
     async fn attempt(&mut self, unit: Arc<Unit>) -> Result<u64, DeleteError> {
         let mut session = self.session.take().ok_or(MongoError::Deadline(STEP_LIMIT))?;
-        let worker = self.worker.clone();
+        let (worker, step) = (self.worker.clone(), self.worker.control.mongo.step().await);
         let work = async move {
             let outcome = match worker.in_transactions() {
-                true => transaction::delete(&worker, &mut session, &unit).await,
-                false => plain::delete(&worker, &mut session, &unit).await,
+                true => transaction::delete(&worker, &mut session, &unit, step).await,
+                false => plain::delete(&worker, &mut session, &unit, step).await,
             };
             Ok::<_, MongoError>((session, outcome))
         };

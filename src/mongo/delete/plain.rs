@@ -1,6 +1,8 @@
 //! The guarded delete without transactions. The predicate holds each document whole, and the server tests it
 //! again under the document's lock.
 
+use std::time::Instant;
+
 use bson::{RawArrayBuf, RawBsonRef, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::ClientSession;
 
@@ -13,13 +15,18 @@ use super::{
 };
 use crate::{
     model::Moment,
-    mongo::{catalog::Need, control::majority, write::Deletion},
+    mongo::{catalog::Need, control::majority, pace::Admission, write::Deletion},
 };
 
 /// The server compares each document with the whole list, so the cost of a unit grows with the square of its size.
 pub(super) const LARGEST_UNIT: u64 = 500;
 
-pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
+pub(super) async fn delete(
+    worker: &Worker,
+    session: &mut ClientSession,
+    unit: &Unit,
+    _step: Admission,
+) -> Result<u64, DeleteError> {
     let start_by = worker.control.enter(&worker.fence).await?.ok_or(DeleteError::Fenced)?;
     let outcome = steps(worker, session, unit, start_by).await;
     // After a lost reply the delete may still be running, and whoever waits for it must go on waiting.
@@ -48,12 +55,14 @@ async fn steps(
     };
     // If we die before the second receipt, this one shows how many may have gone.
     let asked = worker.weigh(&unchanged) as i64;
+    let started = Instant::now();
     worker.write(session, control, receipt(doc! { "deleted": 0_i64, "unconfirmed": asked })?).await?;
+    let round_trip = started.elapsed();
     let mut delete = stored.command(cstr!("delete"));
     delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement(worker, unit, &unchanged, start_by)?]));
     delete.append(cstr!("writeConcern"), raw(&majority())?);
     worker.note_in_rollups(session, &unchanged, Deletion::Begun).await?;
-    let mut deleted = worker.write(session, &stored.namespace.database, delete).await?;
+    let mut deleted = worker.timed_delete(session, &stored.namespace.database, delete, round_trip).await?;
     if !worker.spec.access.source.is_as_written() {
         // The reply counts buckets, and does not say which.
         let left =

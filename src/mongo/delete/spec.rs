@@ -1,11 +1,14 @@
 //! What a pass may delete, and why a delete fails.
 
+use std::sync::Mutex;
+
 use bson::{Document, Uuid};
 
 use crate::{
     model::Moment,
     mongo::{
         connect::MongoError,
+        pace::UnitSizer,
         read::{ReferenceFlaw, ReferenceRecheck, TimeAccess},
         write::Rollups,
     },
@@ -34,6 +37,7 @@ pub struct DeleteSpec {
     pub cutoff: Moment,
     /// They are told of each bucket that goes.
     pub rollups: Option<Rollups>,
+    pub sizer: Mutex<UnitSizer>,
 }
 
 #[derive(Debug, thiserror::Error)]

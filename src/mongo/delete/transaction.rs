@@ -1,5 +1,7 @@
 //! The guarded delete in one snapshot transaction. A write that slips in after the re-read aborts it.
 
+use std::time::Instant;
+
 use bson::{RawArrayBuf, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::{
     ClientSession,
@@ -17,6 +19,7 @@ use crate::mongo::{
     catalog::Need,
     connect::MongoError,
     control::{FENCES, STEP_LIMIT},
+    pace::Admission,
     write::Deletion,
 };
 
@@ -24,14 +27,23 @@ use crate::mongo::{
 pub(super) const LARGEST_UNIT: u64 = 2000;
 const COMMIT_TRIES: usize = 3;
 
-pub(super) async fn delete(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
+pub(super) async fn delete(
+    worker: &Worker,
+    session: &mut ClientSession,
+    unit: &Unit,
+    step: Admission,
+) -> Result<u64, DeleteError> {
     session
         .start_transaction()
         .read_concern(ReadConcern::snapshot())
         .write_concern(WriteConcern::majority())
         .max_commit_time(STEP_LIMIT / 2)
         .await?;
-    match steps(worker, session, unit).await {
+    let outcome = steps(worker, session, unit).await;
+    // A commit mostly waits, for the journal and the secondaries.
+    drop(step);
+    worker.control.mongo.shared.traffic.note_other();
+    match outcome {
         Ok(deleted) => commit(session).await.map(|()| deleted),
         Err(error) => {
             // The server may have aborted it already.
@@ -46,9 +58,11 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     // It must be a real write: only that conflicts with a revocation.
     let pass_fence =
         doc! { "update": FENCES, "updates": [{ "q": worker.fence.standing(), "u": { "$inc": { "passes": 1_i64 } } }] };
+    let started = Instant::now();
     if worker.write(session, control, raw(&pass_fence)?).await? != 1 {
         return Err(DeleteError::Fenced);
     }
+    let round_trip = started.elapsed();
     let (current, whole_range) = match whole_range(worker, session, unit).await? {
         Some((current, statement)) => (current, Some(statement)),
         None => (worker.read_again(session, unit).await?, None),
@@ -61,14 +75,13 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     let statement = whole_range.map_or_else(|| by_id(worker, unit, &current), Ok)?;
     let mut delete = stored.command(cstr!("delete"));
     delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement]));
-    if worker.write(session, &stored.namespace.database, delete).await? != current.unchanged.len() as u64 {
-        return Err(DeleteError::Miscount);
-    }
     worker.note_in_rollups(session, &current.unchanged, Deletion::Done).await?;
     let deleted = worker.weigh(&current.unchanged);
     let counts = doc! { "deleted": deleted as i64, "skipped": unit.documents().saturating_sub(deleted) as i64 };
     worker.write(session, control, raw(&worker.receipt(counts, unit.range()))?).await?;
-    Ok(deleted)
+    // It comes last, since from here to the commit the application's writes to these documents wait.
+    let count = worker.timed_delete(session, &stored.namespace.database, delete, round_trip).await?;
+    if count == current.unchanged.len() as u64 { Ok(deleted) } else { Err(DeleteError::Miscount) }
 }
 
 /// What the unit's time range holds, and a statement that deletes all of it. `None` if anything there is not verified.

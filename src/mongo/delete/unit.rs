@@ -68,11 +68,13 @@ impl Unit {
         }
     }
 
-    /// Units end where the time changes, unless one time has more documents than fit.
     fn pack(targets: Vec<Target>, most: usize) -> Vec<Self> {
-        let (mut units, mut rest) = (Vec::new(), &targets[..]);
-        let mut begins_in_tie = false;
-        while !rest.is_empty() {
+        Self::cut(&targets, most, false).collect()
+    }
+
+    /// Units end where the time changes, unless one time has more documents than fit.
+    fn cut(mut rest: &[Target], most: usize, mut begins_in_tie: bool) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
             let mut bytes = 0;
             let fits = |target: &&Target| {
                 bytes += target.size;
@@ -82,11 +84,24 @@ impl Unit {
             let is_clean_end = |end: &usize| rest.get(*end).is_none_or(|next| next.time != rest[end - 1].time);
             let clean_end = (1..=room).rev().find(is_clean_end);
             let taken;
-            (taken, rest) = rest.split_at(clean_end.unwrap_or(room));
-            units.push(Self { targets: taken.to_vec(), splits_a_tie: begins_in_tie || clean_end.is_none() });
-            begins_in_tie = clean_end.is_none();
-        }
-        units
+            (taken, rest) = rest.split_at_checked(clean_end.unwrap_or(room))?;
+            let splits_a_tie = std::mem::replace(&mut begins_in_tie, clean_end.is_none()) || clean_end.is_none();
+            Some(Self { targets: taken.to_vec(), splits_a_tie })
+        })
+    }
+
+    /// About its first `most` targets, and the rest. The parts are even, since a tiny rest would cost a commit too.
+    pub fn split(mut self, most: usize) -> (Self, Option<Self>) {
+        let parts = (self.targets.len() + most / 2) / most.max(1);
+        let first = Self::cut(&self.targets, self.targets.len().div_ceil(parts.max(1)), self.splits_a_tie).next();
+        let Some(first) = first.filter(|first| first.targets.len() < self.targets.len()) else { return (self, None) };
+        self.targets.drain(..first.targets.len());
+        self.splits_a_tie |= first.splits_a_tie;
+        (first, Some(self))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.targets.iter().map(|target| target.size).sum()
     }
 
     pub fn documents(&self) -> u64 {
@@ -130,5 +145,19 @@ mod tests {
     fn a_unit_ends_where_the_time_changes_unless_the_tie_is_too_large() {
         assert_eq!(packed(&[1, 2, 3, 3, 4]), [(2, false), (3, false)]);
         assert_eq!(packed(&[1, 2, 2, 2, 2, 3, 4, 5]), [(1, false), (3, true), (3, true), (1, false)]);
+    }
+
+    #[test]
+    fn a_split_keeps_every_target_once_and_in_order() {
+        let target = |n: i64| Target::new(&rawdoc! { "_id": n }, Moment::from_millis(n / 4), Digest::LOWEST, 1);
+        for most in 0..30 {
+            let (mut rest, mut ids) = (Unit::pack((0..25).filter_map(target).collect(), 25).pop(), Vec::new());
+            while let Some((first, later)) = rest.map(|unit| unit.split(most)) {
+                assert!(first.targets.len() <= 1 + most * 3 / 2);
+                ids.extend(first.targets.iter().filter_map(|target| target.id.as_i64()));
+                rest = later;
+            }
+            assert_eq!(ids, Vec::from_iter(0..25));
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! What both ways of deleting write and check beside the delete itself: receipts, rollups and collection UUIDs.
 
-use std::sync::{
-    Arc, Once,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc, Once,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
 use bson::{Document, RawDocumentBuf, cstr, doc};
@@ -12,7 +15,7 @@ use super::spec::{DeleteError, DeleteSpec};
 use crate::{
     model::TimeRange,
     mongo::{
-        connect::{MongoError, check_write, max_time_ms, number},
+        connect::{MongoError, check_write, locked, max_time_ms, number},
         control::{Control, Fence, RECEIPTS, STEP_LIMIT, majority},
         write::Deletion,
     },
@@ -101,6 +104,21 @@ impl Worker {
 
     pub async fn require_same_collection(&self) -> Result<(), MongoError> {
         self.control.mongo.require_uuid(&self.spec.access.namespace, self.spec.collection_uuid).await
+    }
+
+    /// What it takes beyond `round_trip` sizes the next unit.
+    pub async fn timed_delete(
+        &self,
+        session: &mut ClientSession,
+        database: &str,
+        delete: RawDocumentBuf,
+        round_trip: Duration,
+    ) -> Result<u64, DeleteError> {
+        let started = Instant::now();
+        let deleted = self.write(session, database, delete).await?;
+        let took = started.elapsed();
+        locked(&self.spec.sizer).note(deleted as usize, took.saturating_sub(round_trip).max(took / 10));
+        Ok(deleted)
     }
 
     /// Runs a write command in `session`, and returns how many documents it matched.

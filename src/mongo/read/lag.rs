@@ -22,10 +22,10 @@ impl Mongo {
     pub async fn replication_lag_for(&self, namespace: &Namespace, limit: Duration) -> Result<Duration, MongoError> {
         let lags = self.lag_of_each_set().await?;
         let seen = lags.iter().flatten().max().copied().unwrap_or_default();
-        if seen > limit || !lags.contains(&None) {
-            return Ok(seen);
-        }
-        Ok(seen.max(self.majority_commit_time(namespace, limit).await?))
+        let is_seen = seen > limit || !lags.contains(&None);
+        let lag = if is_seen { seen } else { seen.max(self.majority_commit_time(namespace, limit).await?) };
+        self.shared.budget.note_lag(lag);
+        Ok(lag)
     }
 
     /// `None` for one that cannot be seen.

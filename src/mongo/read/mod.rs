@@ -2,6 +2,7 @@
 
 mod changes;
 mod lag;
+mod load;
 mod lookup;
 pub mod observe;
 mod references;

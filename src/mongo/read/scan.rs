@@ -22,8 +22,8 @@ use crate::{
 
 /// The server fills a reply up to 16 MB, unless it is given a number of documents.
 const REPLY_BYTES: u64 = 1 << 20;
-/// For replies that wait for the reader. One more can wait for room.
-const AHEAD_BYTES: u32 = 3 << 20;
+/// For replies that wait for the reader. A larger one waits alone.
+const AHEAD_BYTES: u32 = 4 << 20;
 const DOCUMENTS_PER_REPLY: u32 = 4000;
 const BUCKETS_PER_REPLY: u32 = 500;
 /// The server's working time for a whole cursor. A pass is far shorter, and the next one resumes.
@@ -156,15 +156,23 @@ impl Scan {
 
     /// Keeps the server at work on the next replies while the caller is busy with one. A stream that is dropped
     /// closes its cursor once the reply that was asked for is in.
-    pub fn read_ahead(mut self) -> impl Stream<Item = Result<Reply, MongoError>> + Unpin {
+    pub fn read_ahead(mut self, mongo: Mongo) -> impl Stream<Item = Result<Reply, MongoError>> + Unpin {
         let (replies, mut received) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(AHEAD_BYTES as usize));
         tokio::spawn(async move {
+            let mut size = 0;
             loop {
+                // Before the reply is asked for, and so by the size of the one before it.
+                let mut taken_up = room.clone().acquire_many_owned(size).await.ok();
+                let step = mongo.step().await;
                 let next = self.next().await;
-                let size = next.as_ref().map_or(0, |reply| reply.as_ref().map_or(0, |reply| reply.as_ref().len()));
-                let is_last = !matches!(next, Ok(Some(_)));
-                let taken_up = room.clone().acquire_many_owned(size.min(AHEAD_BYTES as usize) as u32).await;
+                drop(step);
+                let bytes = next.as_ref().map_or(0, |reply| reply.as_ref().map_or(0, |reply| reply.as_ref().len()));
+                let (expected, is_last) = (size, !matches!(next, Ok(Some(_))));
+                size = bytes.min(AHEAD_BYTES as usize) as u32;
+                if expected == 0 {
+                    taken_up = room.clone().acquire_many_owned(size).await.ok();
+                }
                 if replies.send((next, taken_up)).is_err() || is_last {
                     break;
                 }
@@ -201,7 +209,7 @@ impl Mongo {
         let storage = self.storage(namespace, QUICK).await.ok()?;
         let fitting = REPLY_BYTES.saturating_mul(storage.documents?).checked_div(storage.live_bytes)?;
         // The floor keeps a wrong estimate from making a round trip of each document.
-        Some(fitting.clamp(16, DOCUMENTS_PER_REPLY.into()) as u32)
+        Some(fitting.clamp(4, DOCUMENTS_PER_REPLY.into()) as u32)
     }
 
     /// The matches of `query` that may have no time, in no order.

@@ -41,6 +41,19 @@ impl Source {
         }
     }
 
+    /// About the size of those documents. Each measurement repeats the metadata, and is like its bucket's highest values.
+    pub fn unpacked_bytes(&self, stored: &RawDocument) -> usize {
+        let size = stored.as_bytes().len();
+        if self.is_as_written() {
+            return size;
+        }
+        let highest = stored.get_document("control").and_then(|control| control.get_document("max"));
+        let meta =
+            stored.iter_elements().flatten().find(|element| element.key() == "meta").map_or(0, |meta| meta.size());
+        let each = meta + highest.map_or(0, |highest| highest.as_bytes().len());
+        size.max(each.saturating_mul(self.weight(stored) as usize))
+    }
+
     /// When a round of deletion is worth starting. A bucket that is only partly due gets one, which counts it.
     pub fn due_by(&self) -> DueBy {
         match self {

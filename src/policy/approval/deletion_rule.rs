@@ -41,7 +41,7 @@ pub struct Approved {
 }
 
 /// A collection in `keep_if_referenced`, as it is now. A view stands for the collection that it reads.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ReferrerState {
     pub namespace: Namespace,
     pub uuid: String,

@@ -44,6 +44,7 @@ pub struct DaemonTable {
     pub concurrency: RawCount,
     pub max_clock_skew: Quantity,
     pub max_replication_lag: Quantity,
+    pub pace: Text,
     pub log_format: Text,
     pub max_metric_collections: RawCount,
     pub token: Text,

@@ -13,7 +13,7 @@ use super::{
     file::{self, File},
     policy, waiver,
 };
-use crate::policy::{ArchiveConfig, AuditSettings, Checked, Config, DaemonSettings, LogFormat};
+use crate::policy::{ArchiveConfig, AuditSettings, Checked, Config, DaemonSettings, LogFormat, Pace};
 
 type Parsed = (SourceFile, File);
 
@@ -99,6 +99,7 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
             .count("max_metric_collections", &table.max_metric_collections, 1_000_000)?
             .unwrap_or(default.max_metric_collections),
         token: source.secret("token", [&table.token, &table.token_file, &table.token_env])?,
+        pace: source.choice_or_default("pace", &table.pace, &[("adaptive", Pace::Adaptive), ("full", Pace::Full)])?,
         log_format: source.choice_or_default("log_format", &table.log_format, &formats)?,
     })
 }

@@ -44,7 +44,7 @@ impl LeaseGuard {
         let renewal = AbortOnDropHandle::new(tokio::spawn(keep_renewing(control.clone(), lease.clone(), stop.clone())));
         let lease_guard =
             Self { lease, stop, control: control.clone(), sequence: AtomicU64::new(0), _renewal: renewal };
-        match control.revoke_fences(Some(namespace)).await {
+        match control.take_over_fences(&lease_guard.lease).await {
             Ok(()) => Ok(Some(lease_guard)),
             Err(error) => {
                 lease_guard.end(Some(TurnErrors { collection: Some(error.to_string()), policies: Vec::new() })).await;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::{
     model::{Namespace, format_duration},
+    mongo::control::{MOST_HOLD_BYTES, MOST_HOLDS},
     mongo::read::ReferenceFlaw,
 };
 
@@ -77,6 +78,11 @@ pub enum Refusal {
         "the folder in `{0}` belongs to another control database; use its cluster's policy file, or run `retentiond approve`"
     )]
     OtherControlDatabase(String),
+    #[error(
+        "the hold is not recorded: a cluster can have {MOST_HOLDS} holds, whose conditions take {} MiB in all. Run `retentiond pause` to keep the documents meanwhile. Then release holds that have ended, or set a field on the documents and hold them by that",
+        MOST_HOLD_BYTES >> 20
+    )]
+    TooManyHolds,
     #[error("deletion is paused; run `retentiond resume` first")]
     Paused,
     #[error("{0} matches are live in MongoDB and would be exported again; delete them there first, or add --force")]

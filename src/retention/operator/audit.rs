@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::control_facts;
+use super::{audit_memory::AuditMemory, control_facts};
 use crate::{
     audit::{self, AuditedCollection, ControlFacts, Facts, Observation, Report},
     model::Namespace,
@@ -20,23 +20,27 @@ use crate::{
 };
 
 /// Fails only if the server cannot be reached. Anything else that goes wrong becomes an `unreadable` finding.
-pub async fn audit(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
+pub async fn audit(mongo: &Mongo, config: &Config, memory: &AuditMemory) -> Result<Report, MongoError> {
     let control = mongo.control(&config.daemon.control_database);
     let brakes = match control.brakes().await {
         Err(error) if error.code().is_none() && error.is_retryable() => return Err(error),
         brakes => brakes.ok(),
     };
-    let report = audit_once(mongo, config).await?;
+    let report = audit_once(mongo, config, memory).await?;
     // A TTL that the brake changed between the two reads would pass for drift.
-    if brakes.is_some() && control.brakes().await.ok() != brakes { audit_once(mongo, config).await } else { Ok(report) }
+    if brakes.is_some() && control.brakes().await.ok() != brakes {
+        audit_once(mongo, config, memory).await
+    } else {
+        Ok(report)
+    }
 }
 
-async fn audit_once(mongo: &Mongo, config: &Config) -> Result<Report, MongoError> {
+async fn audit_once(mongo: &Mongo, config: &Config, memory: &AuditMemory) -> Result<Report, MongoError> {
     let mut recorded = control_facts::load(mongo, config).await?;
     let overdue = overdue_copies(mongo, config).await;
     recorded.findings.extend(overdue.findings);
     recorded.former_names = overdue.former_names;
-    Ok(audit::judge(config, &recorded, &observe_with(mongo, config, &recorded).await?))
+    Ok(audit::judge(config, &recorded, &observe_from(mongo, config, &recorded, memory).await?))
 }
 
 /// The facts about every collection, with no verdict on them.
@@ -45,6 +49,15 @@ pub async fn observe(mongo: &Mongo, config: &Config) -> Result<Observation, Mong
 }
 
 pub async fn observe_with(mongo: &Mongo, config: &Config, recorded: &ControlFacts) -> Result<Observation, MongoError> {
+    observe_from(mongo, config, recorded, &AuditMemory::default()).await
+}
+
+async fn observe_from(
+    mongo: &Mongo,
+    config: &Config,
+    recorded: &ControlFacts,
+    memory: &AuditMemory,
+) -> Result<Observation, MongoError> {
     let server = mongo.server().await?;
     let monitor = mongo.monitor(config.audit.query_timeout).await;
     let shards = match server.topology {
@@ -53,8 +66,14 @@ pub async fn observe_with(mongo: &Mongo, config: &Config, recorded: &ControlFact
     };
     let mut observation = Observation { server, monitor, shards, collections: Vec::new(), unlisted: Vec::new() };
     let listed = list(mongo, config, &mut observation).await?;
+    // It has one place in the queue for steps, or its many collections would crowd out the deletes.
+    let place = tokio::sync::Mutex::new(());
     let inspection = |collection| async {
-        let facts = inspect(mongo, config, bare_audit(config, recorded, observation.server.clone(), collection)).await;
+        let waiting = place.lock().await;
+        let _step = mongo.step().await;
+        drop(waiting);
+        let audited = bare_audit(config, recorded, observation.server.clone(), collection);
+        let facts = inspect(mongo, config, memory, audited).await;
         give_up_if_gone(mongo, facts.failure.as_ref()).await.map(|()| facts)
     };
     let inspections: Vec<_> = listed.into_iter().map(inspection).collect();
@@ -121,20 +140,20 @@ fn bare_audit(config: &Config, recorded: &ControlFacts, server: Server, collecti
 }
 
 /// The facts about one collection, as far as they can be had.
-async fn inspect(mongo: &Mongo, config: &Config, audited: AuditedCollection) -> Facts {
+async fn inspect(mongo: &Mongo, config: &Config, memory: &AuditMemory, audited: AuditedCollection) -> Facts {
     let mut facts = Facts::new(audited);
     if facts.audited.collection.kind == Kind::View {
         return facts;
     }
-    facts.failure = gather(mongo, config, &mut facts).await.err();
+    facts.failure = gather(mongo, config, memory, &mut facts).await.err();
     if facts.failure.as_ref().is_some_and(|error| error.is_among(code::DROPPED_MEANWHILE)) {
         facts = Facts::new(facts.audited);
-        facts.failure = gather(mongo, config, &mut facts).await.err();
+        facts.failure = gather(mongo, config, memory, &mut facts).await.err();
     }
     facts
 }
 
-async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(), MongoError> {
+async fn gather(mongo: &Mongo, config: &Config, memory: &AuditMemory, facts: &mut Facts) -> Result<(), MongoError> {
     let (audited, limits) = (&mut facts.audited, &config.audit);
     (audited.indexes, audited.spread) = mongo.layout(&audited.server, &audited.collection).await?;
     facts.are_indexes_known = true;
@@ -148,7 +167,7 @@ async fn gather(mongo: &Mongo, config: &Config, facts: &mut Facts) -> Result<(),
         storage: facts.storage,
     };
     for plan in audited.count_plans() {
-        let tally = mongo.tally(target, &plan.probe, limits).await?;
+        let tally = memory.tally(mongo, target, &plan, limits).await?;
         facts.tallies.push((plan, tally));
     }
     if audited.collection.kind == Kind::TimeSeries {

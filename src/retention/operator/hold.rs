@@ -68,8 +68,10 @@ impl Operator<'_> {
             rename_check: None,
             signature: self.signature.clone(),
         };
-        let is_recorded = match self.control.holds().await?.into_iter().find(|other| other.name == name) {
+        let others = self.control.holds().await?;
+        let is_recorded = match others.iter().find(|other| other.name == name) {
             Some(other) => other.key() == new.key(),
+            None if !new.fits_beside(&others) => return Err(Refusal::TooManyHolds.into()),
             None => {
                 self.record_on("hold-add", &new).await?;
                 // With its collections from the start, so that a rename at this very moment cannot escape it.

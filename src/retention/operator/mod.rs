@@ -3,6 +3,7 @@
 mod apply;
 mod approval;
 mod audit;
+mod audit_memory;
 mod blockers;
 mod control_facts;
 mod explain;
@@ -16,6 +17,7 @@ pub use self::{
     apply::{StepOutcome, apply},
     approval::{Approval, pending_approvals},
     audit::{audit, observe, observe_with},
+    audit_memory::AuditMemory,
     blockers::waits,
     explain::{ExplainError, Explanation, explain},
     hold::{Placed, list_holds, require_no_lost_holds},

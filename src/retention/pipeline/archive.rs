@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{chunker::Chunk, delete::DeleteStage, destination::Destination, report::PassReport};
+use super::{chunker::Chunk, delete::DeleteStage, destination::Destination, memory, report::PassReport};
 use crate::{
-    archive::{BatchId, Manifest, Publisher, Staged, Stager},
+    archive::{BatchId, Effort, Manifest, Publisher, Staged, Stager},
     model::{Moment, TimeRange},
     mongo::{
+        Mongo,
         control::Control,
         delete::{Target, Unit},
     },
@@ -18,6 +19,10 @@ use crate::{
 
 /// A third would only take up memory.
 const STAGED_AT_ONCE: usize = 2;
+/// A batch is in memory as it was read, as its file, and as it is read back.
+const COPIES: usize = 3;
+/// A smaller batch is compressed in a millisecond.
+const FELT_BYTES: usize = 256 << 10;
 /// Where no deleter waits for them, batches that follow closely share one check of the lease and one write of `_head`.
 const LARGEST_GROUP: usize = 16;
 const GROUP_PATIENCE: Duration = Duration::from_millis(500);
@@ -37,6 +42,8 @@ pub struct ArchiveStage<'a> {
     pub publisher: Publisher,
     pub lease_guard: &'a LeaseGuard,
     pub tally: &'a Tally,
+    /// `None` where TTL is being raced.
+    pub paced_by: Option<&'a Mongo>,
     /// Until the first batch has put it on record.
     pub unrecorded: Option<(&'a Destination, Control)>,
 }
@@ -49,9 +56,15 @@ impl ArchiveStage<'_> {
         report: &mut PassReport,
     ) -> Result<(), WorkError> {
         let (stager, lease_guard) = (self.stager.clone(), self.lease_guard);
+        let paced_by = self.paced_by;
+        let effort = move || match paced_by.is_some_and(|mongo| mongo.pace_ratio() < 1.0) {
+            true => Effort::Yielding,
+            false => Effort::Full,
+        };
         // The place in the order is fixed as the chunk is read.
-        let mut staging =
-            chunks.map(move |chunk| stage(stager.clone(), lease_guard.next_batch(), chunk)).buffered(STAGED_AT_ONCE);
+        let mut staging = chunks
+            .map(move |chunk| stage(stager.clone(), lease_guard.next_batch(), chunk, effort()))
+            .buffered(STAGED_AT_ONCE);
         if deleting.is_some() {
             while let Some(ready) = staging.next().await {
                 self.publish(vec![ready?], deleting, report).await?;
@@ -105,12 +118,17 @@ fn stage(
     stager: Arc<Stager>,
     id: BatchId,
     chunk: Result<Chunk, WorkError>,
+    effort: Effort,
 ) -> impl Future<Output = Result<Ready, WorkError>> {
     let staging = AbortOnDropHandle::new(tokio::spawn(async move {
-        let Chunk { taken: records, through } = chunk?;
+        let Chunk { taken: records, through, taken_up } = chunk?;
+        let bytes: usize = records.iter().map(|(record, _)| record.bytes.len()).sum();
+        let (_room, effort) =
+            (memory::claim(COPIES * bytes).await, if bytes < FELT_BYTES { Effort::Full } else { effort });
+        drop(taken_up);
         let taken = records.iter().map(|(record, _)| record.documents()).sum();
         let times = TimeRange::spanning(records.iter().map(|(record, _)| record.time));
-        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records).await?) };
+        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records, effort).await?) };
         Ok(Ready { staged, taken, times, through })
     }));
     async { staging.await? }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use tokio::sync::oneshot;
+
 use super::source::Taken;
 use crate::{
     archive::{Identity, Partition},
@@ -18,6 +20,8 @@ pub struct Chunk {
     pub taken: Vec<Taken>,
     /// Every document before this time is in this chunk or an earlier one.
     pub through: Moment,
+    /// The reader goes on once this is dropped.
+    pub taken_up: Option<oneshot::Sender<()>>,
 }
 
 pub struct Chunker {
@@ -96,13 +100,18 @@ impl Chunker {
         self.open.entry(Partition::of(record.time)).or_default().push((record, target));
     }
 
+    /// Closes what is open if the next document would, whatever its time. A huge one need not wait for another.
+    pub fn cut_if_overfull(&mut self) -> Vec<Chunk> {
+        if self.bytes > self.size * 10 / 8 { self.cut(self.position) } else { Vec::new() }
+    }
+
     /// Closes what is open. There is always a last chunk, if only an empty one, to carry `through`.
     pub fn cut(&mut self, through: Moment) -> Vec<Chunk> {
         let parts = std::mem::take(&mut self.open).into_values();
-        let mut chunks: Vec<Chunk> = parts.map(|taken| Chunk { taken, through: self.cut_at }).collect();
+        let mut chunks: Vec<Chunk> = parts.map(|taken| Chunk { taken, through: self.cut_at, taken_up: None }).collect();
         match chunks.last_mut() {
             Some(last) => last.through = through,
-            None => chunks.push(Chunk { taken: Vec::new(), through }),
+            None => chunks.push(Chunk { taken: Vec::new(), through, taken_up: None }),
         }
         (self.bytes, self.count, self.cut_at) = (0, 0, through);
         chunks

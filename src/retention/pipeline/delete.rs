@@ -8,7 +8,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{pace::Pacer, report::PassReport};
+use super::{memory, pace::Pacer, report::PassReport};
 use crate::{
     model::Moment,
     mongo::delete::{Deleter, Unit},
@@ -17,8 +17,8 @@ use crate::{
 
 const QUEUED_UNITS: usize = 4;
 
-/// One lock covers both, so that units are admitted one by one and in order.
-type UnitQueue = Arc<Mutex<(mpsc::Receiver<Unit>, Pacer)>>;
+/// With what is left of the last unit. One lock covers all, so that units are admitted one by one and in order.
+type UnitQueue = Arc<Mutex<(mpsc::Receiver<Unit>, Option<Unit>, Pacer)>>;
 
 pub struct DeleteStage {
     pub unit_size: usize,
@@ -38,7 +38,7 @@ impl DeleteStage {
     pub fn start(deleters: Vec<Deleter>, pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
         let (queue, units) = mpsc::channel(QUEUED_UNITS);
         let unit_size = pacer.unit_size();
-        let units = Arc::new(Mutex::new((units, pacer)));
+        let units = Arc::new(Mutex::new((units, None, pacer)));
         let workers = deleters.into_iter().map(|deleter| work(deleter, units.clone(), tally.clone(), stop.clone()));
         Self { unit_size, queue, workers: workers.collect() }
     }
@@ -71,16 +71,19 @@ async fn work(mut deleter: Deleter, source: UnitQueue, tally: Arc<Tally>, stop: 
     let (mut deleted, mut left) = (0, 0);
     let error = loop {
         let admitted = {
-            let (units, pacer) = &mut *source.lock().await;
-            let Some(unit) = units.recv().await else {
+            let (units, rest, pacer) = &mut *source.lock().await;
+            let Some(mut unit) = (if rest.is_some() { rest.take() } else { units.recv().await }) else {
                 return DeleteTotals { is_drained: true, deleted, left, error: None };
             };
+            (unit, *rest) = deleter.cut_to_size(unit);
             if stop.is_cancelled() { Ok(None) } else { pacer.admit(unit, &stop).await }
         };
         let unit = match admitted {
             Ok(Some(unit)) => unit,
             other => break other.err(),
         };
+        // It is read again, and copied out of the reply.
+        let _room = memory::claim(2 * unit.bytes()).await;
         let deleting = deleter.delete(unit, |removal| {
             tally.deleted.add(removal.deleted);
             tally.skipped.add(removal.left);

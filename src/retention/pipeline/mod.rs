@@ -6,6 +6,7 @@ mod delete;
 mod destination;
 mod due;
 mod eligibility;
+mod memory;
 mod pace;
 mod pass;
 mod report;

@@ -46,11 +46,15 @@ pub struct Pipeline<'a> {
     pub destination: Option<Destination>,
     /// The time from which this cycle's cutoffs are taken.
     pub now: Moment,
+    /// A TTL takes the collection's documents, so its exports go ahead of other work.
+    pub is_racing: bool,
 }
 
 pub struct Pass {
     pub access: TimeAccess,
     pub range: TimeRange,
+    /// The cursor ends here, if that is before the cutoff at the end of `range`.
+    pub scan_end: Moment,
     pub query: Document,
     pub check: Check,
     /// Documents whose dates count as undated are passed over.
@@ -70,7 +74,16 @@ impl Pass {
     /// Exports every match in `range` whose copy does not read back equal.
     pub fn comparing(access: &TimeAccess, range: TimeRange, query: Document) -> Self {
         let (check, placeholders, limits) = (Check::ReadBack, Placeholders::Real, Limits::default());
-        Self { access: access.clone(), range, query, check, placeholders, mode: Mode::Export, limits }
+        Self {
+            access: access.clone(),
+            range,
+            scan_end: Moment::MAX,
+            query,
+            check,
+            placeholders,
+            mode: Mode::Export,
+            limits,
+        }
     }
 }
 
@@ -108,12 +121,13 @@ impl Pipeline<'_> {
             publisher: Publisher::new(archive.clone(), owner.clone()),
             lease_guard: self.lease_guard,
             tally: self.tally,
+            paced_by: Some(self.mongo()).filter(|_| !self.is_racing),
             unrecorded: Some((destination, self.control())),
         })
     }
 
     pub async fn run(&self, pass: Pass) -> PassReport {
-        let Pass { access, mut range, query, check, placeholders, mode, limits } = pass;
+        let Pass { access, mut range, scan_end, query, check, placeholders, mode, limits } = pass;
         let skips_pruned = matches!(mode, Mode::Export) && access.field == self.scheme.time_field;
         let pruned_before = if skips_pruned { self.pruned_before() } else { Moment::MIN };
         // A bucket that starts in the pruned range can reach out of it.
@@ -130,15 +144,17 @@ impl Pipeline<'_> {
         let written_for = if purpose == Purpose::Delete { WrittenFor::Deletion } else { WrittenFor::Export };
         let archiving = self.archive_stage(check, range.to, written_for);
 
-        let selector = Selector::new(self.mongo(), self.policy.clone(), self.scheme.clone(), access, range, query);
-        let selector = Selector { purpose, placeholders, pruned_before, ..selector };
+        let mongo = if self.is_racing && purpose == Purpose::Export { &self.mongo().urgent() } else { self.mongo() };
+        let selector = Selector::new(mongo, self.policy.clone(), self.scheme.clone(), access, range, query);
+        let selector = Selector { scan_end, purpose, placeholders, pruned_before, ..selector };
         let chunker = Chunker::new(self.policy.batch_size, most_records, range.from);
         let seams_from = archiving.as_ref().filter(|_| check == Check::Digest).map(|stage| stage.stager.clone());
         let (chunks, received) = mpsc::channel(1);
         let reader = Reader::new(chunks, chunker, seams_from, stop.clone(), limits);
         let reading = AbortOnDropHandle::new(tokio::spawn(reader.read(selector)));
 
-        let chunks = roll_up(self.rollups.clone(), received).err_into().boxed();
+        let rollups = self.rollups.clone().map(|rollups| Rollups { mongo: mongo.clone(), ..rollups });
+        let chunks = roll_up(rollups, received).err_into().boxed();
         let archived = match (archiving, &deleting) {
             (Some(stage), deleting) => stage.run(chunks, deleting.as_ref(), &mut report).await,
             (None, deleting) => self.pass_on(chunks, deleting.as_ref(), &mut report).await,
@@ -170,7 +186,7 @@ impl Pipeline<'_> {
         deleting: Option<&DeleteStage>,
         report: &mut PassReport,
     ) -> Result<(), WorkError> {
-        while let Some(Chunk { taken, through }) = chunks.try_next().await? {
+        while let Some(Chunk { taken, through, .. }) = chunks.try_next().await? {
             if let Some(stage) = deleting {
                 let targets = taken.into_iter().filter_map(|(_, target)| target).collect();
                 stage.submit(Unit::without_copy(&self.policy, targets, stage.unit_size)).await;

@@ -5,6 +5,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use tokio::sync::mpsc::{self, Receiver};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{chunker::Chunk, source::GROUP_DOCUMENTS};
 use crate::mongo::{MongoError, write::Rollups};
@@ -15,12 +16,16 @@ pub fn roll_up(rollups: Option<Rollups>, mut chunks: Receiver<Chunk>) -> BoxStre
         return stream::poll_fn(move |context| chunks.poll_recv(context)).map(Ok).boxed();
     };
     let (done, mut rolled_up) = mpsc::channel(1);
-    tokio::spawn(async move {
+    let task = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(chunk) = chunks.recv().await
             && done.send(add(&rollups, chunk).await).await.is_ok()
         {}
-    });
-    stream::poll_fn(move |context| rolled_up.poll_recv(context)).boxed()
+    }));
+    let next = move |context: &mut std::task::Context<'_>| {
+        let _ends_with_the_stream = &task;
+        rolled_up.poll_recv(context)
+    };
+    stream::poll_fn(next).boxed()
 }
 
 async fn add(rollups: &Rollups, chunk: Chunk) -> Result<Chunk, MongoError> {
@@ -29,10 +34,12 @@ async fn add(rollups: &Rollups, chunk: Chunk) -> Result<Chunk, MongoError> {
         buckets.extend(record.bucket.map(|bucket| bucket.id));
         measurements += record.documents();
         if measurements >= GROUP_DOCUMENTS {
+            let _step = rollups.mongo.step().await;
             rollups.add(&std::mem::take(&mut buckets)).await?;
             measurements = 0;
         }
     }
+    let _step = rollups.mongo.step().await;
     rollups.add(&buckets).await?;
     Ok(chunk)
 }

@@ -3,13 +3,13 @@
 use std::{ops::ControlFlow, sync::Arc, time::Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     chunker::{Chunk, Chunker},
     eligibility::Purpose,
-    source::{Selected, Selector},
+    source::{GROUP_BYTES, Selected, Selector},
 };
 use crate::{
     archive::{Partition, Stager},
@@ -70,7 +70,7 @@ impl Reader {
     pub async fn read(mut self, selector: Selector) -> Result<KeptBuckets, WorkError> {
         let scan = match selector.purpose {
             Purpose::Quarantine => selector.mongo.scan_undated(&selector.access, &selector.query).await?,
-            _ => selector.mongo.scan(&selector.access, selector.range, &selector.query).await?,
+            _ => selector.mongo.scan(&selector.access, selector.scanned(), &selector.query).await?,
         };
         selector.require_same_collection().await?;
         let is_in_index_order = selector.access.is_in_index_order();
@@ -85,12 +85,14 @@ impl Reader {
                 (dates.earliest - selector.access.field.format.disorder()).min(selector.range.to)
             })
         };
-        let mut replies = scan.read_ahead();
+        let mut replies = scan.read_ahead(selector.mongo.clone());
         while let Some(reply) = replies.try_next().await? {
             let (bytes, documents) = (reply.bytes(), reply.documents()?);
             let selecting: Vec<_> =
                 selector.groups(&documents).into_iter().map(|group| selector.select(&bytes, group)).collect();
-            let mut groups = stream::iter(selecting).buffered(GROUPS_AT_ONCE);
+            let is_huge = documents.iter().any(|one| selector.access.source.unpacked_bytes(one) > GROUP_BYTES);
+            let at_once = if is_huge || selector.mongo.pace_ratio() < 1.0 { 1 } else { GROUPS_AT_ONCE };
+            let mut groups = stream::iter(selecting).buffered(at_once);
             while let Some(group) = groups.next().await {
                 for selected in group? {
                     if self.accept(position(selected.dates), selected).await?.is_break() {
@@ -125,7 +127,9 @@ impl Reader {
             Some(taken) => self.chunker.push(taken),
             None => selected.bucket.into_iter().for_each(|id| self.passed_over.add(id)),
         }
-        Ok(ControlFlow::Continue(()))
+        let closed = self.chunker.cut_if_overfull();
+        let goes_on = closed.is_empty() || self.send(closed).await && !self.is_spent();
+        Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 
     async fn finish(mut self, through: Option<Moment>) -> KeptBuckets {
@@ -142,12 +146,17 @@ impl Reader {
 
     /// False once nobody is listening. It returns when the last has been taken up, so that no further chunk fills
     /// memory while the later stages are busy.
-    async fn send(&self, closed: Vec<Chunk>) -> bool {
+    async fn send(&self, mut closed: Vec<Chunk>) -> bool {
+        let (taken_up, wait) = oneshot::channel();
+        if let Some(last) = closed.last_mut() {
+            last.taken_up = Some(taken_up);
+        }
         for chunk in closed {
             if self.chunks.send(chunk).await.is_err() {
                 return false;
             }
         }
-        self.chunks.reserve().await.is_ok()
+        let _ = wait.await;
+        !self.chunks.is_closed()
     }
 }

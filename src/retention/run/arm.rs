@@ -77,6 +77,7 @@ async fn spec(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, roll
         archive: policy.store().map(|archive| archive.name.clone()),
         cutoff: permit.cutoff(),
         rollups,
+        sizer: <_>::default(),
     }
 }
 

@@ -1,10 +1,11 @@
-//! Managed expiry. There is no checkpoint to trust here: whatever is still there and eligible is unfinished work.
+//! Managed expiry. No checkpoint hides anything here: whatever is still there and eligible is unfinished work.
 
 use super::{
     arm::Fences,
     departures::{begin_deleting, end_deleting},
     export::should_gather,
     facts::FactReader,
+    search::DueSearch,
 };
 use crate::{
     archive::Standing,
@@ -25,6 +26,7 @@ pub async fn delete(
     hold_copies: &HoldCopies,
     control_id: &ControlId,
     progress: &mut Progress,
+    search: &mut Option<DueSearch>,
 ) -> Result<Result<TurnOutcome, Vec<Blocker>>, WorkError> {
     let Pipeline { context, info, policy, .. } = pipeline;
     let (mongo, control, assignment) = (&context.mongo, &context.control(), &assign(&context.config, info.namespace()));
@@ -38,31 +40,61 @@ pub async fn delete(
     // Rules that could not work are not recorded, or correcting them would need approval.
     let is_sound = |blocker: &Blocker| matches!(blocker, Blocker::Paused(_) | Blocker::Window);
     let approving = Approving::new(reader.config, info.namespace(), &approvals.records, &approvals.referrers);
-    if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound))
-        && let Some(approval) = approving.renewed()
-    {
-        control.save_approved(&approval).await?;
+    let last_search = search.take();
+    if decision.as_ref().err().is_none_or(|blockers| blockers.iter().all(is_sound)) {
+        if let Some(approval) = approving.renewed() {
+            control.save_approved(&approval).await?;
+        }
+        *search = Some(DueSearch::for_deletion(pipeline, facts.deletable(), last_search)?);
     }
-    let permit = match decision {
-        Ok(permit) => permit,
-        Err(blockers) => return Ok(Err(blockers)),
+    let (permit, search) = match (decision, search) {
+        (Ok(permit), Some(search)) => (permit, search),
+        (decision, _) => return Ok(Err(decision.err().unwrap_or_default())),
     };
-    let Some(range) = range_to_delete(pipeline, &permit, progress).await? else { return Ok(Ok(TurnOutcome::Done)) };
-    let (access, pacer) = (pipeline.access()?, Pacer::start(context, info, policy.load().clone()).await?);
-    if let Some(destination) = &pipeline.destination {
-        destination.bind(control, info).await?;
+    let (access, cutoff, mut outcome) = (pipeline.access()?, permit.cutoff(), TurnOutcome::Done);
+    let ranges = match progress.deleting_from {
+        Some(from) => vec![TimeRange { from, to: cutoff }],
+        None => search.ranges(cutoff).await?,
+    };
+    for range in ranges {
+        let from = match work_in(pipeline, &permit, range, progress).await? {
+            DueWork::Gathering => continue,
+            DueWork::Nothing => {
+                search.note_read(range, cutoff);
+                continue;
+            }
+            DueWork::From(from) => from,
+        };
+        let pacer = Pacer::start(context, info, policy.load().clone()).await?;
+        if let Some(destination) = &pipeline.destination {
+            destination.bind(control, info).await?;
+        }
+        let fences = Fences::raise(reader, pipeline.lease_guard, control_id).await?;
+        let (permit, deleters) =
+            fences.arm(reader, facts.clone(), hold_copies, &access, pipeline.rollups.clone()).await?;
+        let pass = Pass::comparing(&access, TimeRange { from, to: permit.cutoff() }, permit.query().clone());
+        let mode = Mode::Delete(deleters, Box::new(pacer));
+        let pass = Pass { scan_end: range.to, placeholders: policy.placeholders, mode, ..pass };
+        let (is_resumed, before) = (progress.deleting_from.is_some(), pipeline.tally.deleted.get());
+        let passed = run_pass(pipeline, pass, progress).await?;
+        if passed == TurnOutcome::More || range.to < cutoff && search.starts_over(pipeline.tally.deleted.get() - before)
+        {
+            return Ok(Ok(TurnOutcome::More));
+        }
+        // A long round ends as unsettled, and would otherwise start over for ever. The slow round sees to the rest.
+        if passed == TurnOutcome::Done || is_resumed || range.to < cutoff {
+            search.note_read(range, cutoff);
+        }
+        outcome = outcome.max(passed);
     }
-    let fences = Fences::raise(reader, pipeline.lease_guard, control_id).await?;
-    let (permit, deleters) = fences.arm(reader, facts, hold_copies, &access, pipeline.rollups.clone()).await?;
-    let pass = Pass::comparing(&access, range, permit.query().clone());
-    let mode = Mode::Delete(deleters, Box::new(pacer));
-    run_pass(pipeline, Pass { placeholders: policy.placeholders, mode, ..pass }, progress).await.map(Ok)
+    Ok(Ok(outcome))
 }
 
 async fn run_pass(pipeline: &Pipeline<'_>, pass: Pass, progress: &mut Progress) -> Result<TurnOutcome, WorkError> {
     // A budget is for one cycle, so it is spent in one turn.
     let (has_budget, is_new_round) = (pipeline.policy.load().max_per_cycle.is_some(), progress.deleting_from.is_none());
     let limits = if has_budget { Limits::default() } else { Limits::one_turn() };
+    let is_old_stretch = pass.scan_end < pass.range.to;
     let round = begin_deleting(pipeline, pass.range).await?;
     let mut passed = pipeline.run(Pass { limits, ..pass }).await;
     // After a failure, a write may yet arrive. The next turn checks then.
@@ -70,7 +102,9 @@ async fn run_pass(pipeline: &Pipeline<'_>, pass: Pass, progress: &mut Progress) 
         passed.error = end_deleting(pipeline, round, passed.unsettled()).await.err();
     }
     progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
-    progress.last_expiry_batch_at = passed.written.map(|_| pipeline.now).or(progress.last_expiry_batch_at);
+    if passed.written.is_some() && !is_old_stretch {
+        progress.last_expiry_batch_at = Some(pipeline.now);
+    }
     match passed.conclude(progress)? {
         _ if has_budget => Ok(TurnOutcome::Done),
         // The stretch before the resume point has not been looked at for a while.
@@ -79,22 +113,35 @@ async fn run_pass(pipeline: &Pipeline<'_>, pass: Pass, progress: &mut Progress) 
     }
 }
 
-/// `None` if nothing is due, or too little for another batch yet.
-async fn range_to_delete(
+enum DueWork {
+    Nothing,
+    /// Too little for another batch yet.
+    Gathering,
+    From(Moment),
+}
+
+async fn work_in(
     pipeline: &Pipeline<'_>,
     permit: &Permit,
+    range: TimeRange,
     progress: &Progress,
-) -> Result<Option<TimeRange>, WorkError> {
+) -> Result<DueWork, WorkError> {
     let (mongo, access, query) = (pipeline.mongo(), &pipeline.access()?, permit.query());
-    if let Some(from) = progress.deleting_from {
-        return Ok(Some(TimeRange { from, to: permit.cutoff() }));
+    if progress.deleting_from.is_some() {
+        return Ok(DueWork::From(range.from));
     }
-    let (range, by) = (TimeRange::before(permit.cutoff()), access.source.due_by());
+    // An array can reach out of a stretch, and still be due.
+    let is_old_stretch = range.to < permit.cutoff();
+    let by = if is_old_stretch { DueBy::Earliest } else { access.source.due_by() };
     if mongo.count_due(access, range, query, by, 1).await? == 0 {
-        return Ok(None);
+        return Ok(DueWork::Nothing);
     }
     let (real, _) = Due { mongo, access, query, placeholders: pipeline.policy.placeholders }.start(range).await?;
-    let is_idle = real != range && mongo.count_due(access, real, query, by, 1).await? == 0
-        || should_gather(pipeline, progress.last_expiry_batch_at, real, query, DueBy::Latest).await?;
-    Ok((!is_idle).then_some(real))
+    if real != range && mongo.count_due(access, real, query, by, 1).await? == 0 {
+        return Ok(DueWork::Nothing);
+    }
+    // The slow round must move on, and a stretch that waits would not grow.
+    let gathers =
+        !is_old_stretch && should_gather(pipeline, progress.last_expiry_batch_at, real, query, DueBy::Latest).await?;
+    Ok(if gathers { DueWork::Gathering } else { DueWork::From(real.from) })
 }

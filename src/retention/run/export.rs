@@ -15,6 +15,7 @@ use crate::{
 
 /// A wait for more is pointless once this many documents are due.
 const WORTH_A_BATCH: u64 = 5_000;
+const SWEPT_BATCHES: usize = 64;
 
 fn exporting(pipeline: &Pipeline<'_>, range: TimeRange, limits: Limits) -> Result<Pass, WorkError> {
     // TTL takes a placeholder for a date like any other.
@@ -65,12 +66,33 @@ pub async fn export(
 async fn sweep(pipeline: &Pipeline<'_>, checkpoint: Moment, progress: &mut Progress) -> Result<(), WorkError> {
     let range = progress.unswept.filter(|range| range.to <= checkpoint).unwrap_or(TimeRange::before(checkpoint));
     let limits = Limits { documents: Some(pipeline.policy.sweep_documents), ..Limits::one_turn() };
-    let passed = pipeline.run(exporting(pipeline, range, limits)?).await;
-    progress.unswept = (!passed.is_complete).then_some(TimeRange { from: passed.through, ..range });
+    let stretch = TimeRange { to: end_of_stretch(pipeline, range).await?, ..range };
+    let passed = pipeline.run(exporting(pipeline, stretch, limits)?).await;
+    let is_finished = passed.is_complete && stretch == range;
+    progress.unswept = (!is_finished).then_some(TimeRange { from: passed.through, ..range });
     if passed.written.is_some() {
         progress.last_sweep_batch_at = Some(pipeline.now);
     }
     passed.error.map_or(Ok(()), Err)
+}
+
+/// Each batch and each time folder that a sweep meets costs a few requests to the store.
+async fn end_of_stretch(pipeline: &Pipeline<'_>, range: TimeRange) -> Result<Moment, WorkError> {
+    let Some(destination) = &pipeline.destination else { return Ok(range.to) };
+    // What has left MongoDB is not swept.
+    let oldest = pipeline.mongo().nth_time(&pipeline.access()?, range, &pipeline.policy.query(), 0).await?;
+    let Some(from) = oldest.map(|oldest| oldest.max(range.from)) else { return Ok(range.to) };
+    let mut spent = 0;
+    for partition in destination.archive.partitions(TimeRange { from, ..range }).await? {
+        spent += 2;
+        for start in destination.archive.listing(partition).await?.batches.iter().map(|name| name.range.from) {
+            spent += usize::from(start > from);
+            if spent > SWEPT_BATCHES && start > from {
+                return Ok(start.min(range.to));
+            }
+        }
+    }
+    Ok(range.to)
 }
 
 /// Copies documents without a time. They have no order to resume by, so each pass reads them all.

@@ -63,7 +63,7 @@ impl<'a> FactReader<'a> {
             let flaw = mongo.reference_flaw(namespace, reference, config.audit.query_timeout).await?;
             faults.extend(flaw.map(Refusal::Reference));
         }
-        let records = self.control.approval_records_of(namespace).await?;
+        let records = self.control.approval_records_of(namespace, config.loaded).await?;
         let referrers = referrers(mongo, assignment).await?;
         let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
         let is_its_own =

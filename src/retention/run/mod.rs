@@ -9,8 +9,10 @@ mod hold_round;
 mod policy_run;
 mod recheck;
 mod report;
+mod rest;
 mod rollups;
 mod runner;
+mod search;
 mod steps;
 mod survey;
 mod turn;
@@ -20,6 +22,7 @@ pub use self::{
     hold_round::check_archived_holds,
     recheck::losses,
     report::TurnReport,
+    rest::{TurnMemory, check_rests, looks_due},
     runner::Runner,
     survey::{Survey, survey},
 };

@@ -1,16 +1,20 @@
 //! One policy's run in a collection's turn: it takes each step that `next_step` names.
 
+use std::time::Duration;
+
 use super::{
     delete::delete,
     departures::{end_cut_off_deletions, follow_departures},
     export::{export, quarantine},
     recheck::recheck,
     rollups::{prepare_rollups, settle_rollups},
-    steps::{NextStep, StepsTaken, next_step},
+    search::DueSearch,
+    steps::{NextStep, StepsTaken, export_age_cutoff, next_step},
 };
 use crate::{
     model::ControlId,
     mongo::control::Progress,
+    policy::Undated,
     retention::{
         base::{TurnOutcome, WorkError},
         holds::{HoldCopies, SilentArchives},
@@ -19,12 +23,17 @@ use crate::{
     },
 };
 
+/// For a collection with nothing in its archive, whose turns only check that the archive is there.
+const LONGEST_REST: Duration = Duration::from_secs(3600);
+
 pub struct PolicyRun<'a> {
     pub pipeline: Pipeline<'a>,
     pub hold_copies: HoldCopies,
     /// The TTLs that it has to keep ahead of.
     pub ttls: Vec<TrackedTtl>,
     pub progress: Progress,
+    /// From the last turn, and then for the next.
+    pub search: Option<DueSearch>,
 }
 
 impl<'a> PolicyRun<'a> {
@@ -52,7 +61,7 @@ impl<'a> PolicyRun<'a> {
                 Progress { archive_id, ..Progress::fresh(&progress.namespace, &progress.policy, &progress.scope) };
         }
         pipeline.tally.set_damaged(&pipeline.policy, &progress.recheck);
-        Ok(Self { pipeline, hold_copies, ttls, progress })
+        Ok(Self { pipeline, hold_copies, ttls, progress, search: None })
     }
 
     /// All its work that no TTL presses for. `is_spent` says that it has used up its `max_per_cycle`.
@@ -71,13 +80,28 @@ impl<'a> PolicyRun<'a> {
         outcome.and_then(|outcome| settled.map(|()| outcome))
     }
 
+    /// What tells whether it has work again, and how soon its slow rounds want a turn anyway. `None` if every cycle does.
+    pub fn rest(&self) -> Option<(DueSearch, Duration)> {
+        let Self { pipeline, progress, .. } = self;
+        let (policy, exports_early) = (&pipeline.policy, export_age_cutoff(&pipeline.policy, pipeline.now).is_some());
+        if !policy.rollups.is_empty() || policy.exports_ahead_of_ttl() {
+            return None;
+        }
+        let for_deletion = if policy.deletes() { Some(self.search.clone()?) } else { None };
+        let search = for_deletion.filter(|_| !exports_early).or_else(|| DueSearch::for_export(pipeline).ok())?;
+        let has_rounds = progress.archived.is_some() || policy.undated == Undated::Quarantine;
+        Some((search, if has_rounds { policy.batch_age } else { LONGEST_REST.max(policy.batch_age) }))
+    }
+
     async fn take_steps(&mut self, control_id: &ControlId, is_spent: bool) -> Result<TurnOutcome, WorkError> {
-        let Self { pipeline, hold_copies, ttls, progress } = self;
+        let Self { pipeline, hold_copies, ttls, progress, search } = self;
         let mut taken = StepsTaken { deletion: is_spent.then_some(Ok(TurnOutcome::Done)), ..StepsTaken::default() };
         loop {
             match next_step(&pipeline.policy, pipeline.now, &taken) {
                 NextStep::Quarantine => taken.is_quarantined = quarantine(pipeline, progress).await.map(|()| true)?,
-                NextStep::Delete => taken.deletion = Some(delete(pipeline, hold_copies, control_id, progress).await?),
+                NextStep::Delete => {
+                    taken.deletion = Some(delete(pipeline, hold_copies, control_id, progress, search).await?)
+                }
                 NextStep::Export(cutoff) => taken.export = Some(export(pipeline, cutoff, progress).await?),
                 NextStep::ExportAheadOfTtl => {
                     let cutoff = export_cutoff(&pipeline.policy, ttls, pipeline.now);

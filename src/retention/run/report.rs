@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::rest::TurnMemory;
 use crate::{
     mongo::control::{PolicyFailure, TurnErrors},
     retention::base::{TurnOutcome, WorkError},
@@ -60,7 +61,7 @@ impl fmt::Display for Backoff {
 }
 
 /// What a turn came to. The next turn on the collection starts from it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct TurnReport {
     /// By policy, and under `None` for the collection.
     outcomes: BTreeMap<Option<String>, TurnOutcome>,
@@ -68,6 +69,8 @@ pub struct TurnReport {
     backoffs: BTreeMap<Option<String>, Backoff>,
     /// When each policy spent its `max_per_cycle`, for as long as other work calls for further turns.
     pub spent: BTreeMap<String, Instant>,
+    /// `run --once` keeps none, since it reads everything.
+    pub memory: TurnMemory,
 }
 
 impl TurnReport {
@@ -109,7 +112,9 @@ impl TurnReport {
         let mut backoffs = self.backoffs.clone();
         backoffs.remove(&None);
         let spent = if self.outcome() == TurnOutcome::Done { BTreeMap::new() } else { self.spent.clone() };
-        Self { outcomes: BTreeMap::new(), backoffs, spent }
+        let mut memory = self.memory.clone();
+        memory.wake();
+        Self { outcomes: BTreeMap::new(), backoffs, spent, memory }
     }
 
     pub fn backoff_of(&self, policy: &str) -> Option<&Backoff> {

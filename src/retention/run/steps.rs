@@ -34,6 +34,15 @@ pub fn retention_cutoff(policy: &Policy, now: Moment) -> Moment {
     policy.retain().map_or(Moment::MIN, |retain| now - retain)
 }
 
+/// Documents before this time are exported early. `None` if they wait until they are past retention.
+pub fn export_age_cutoff(policy: &Policy, now: Moment) -> Option<Moment> {
+    match policy.export_at() {
+        ExportAt::Age(age) => Some(now - age),
+        ExportAt::Lead(lead) => Some(retention_cutoff(policy, now) + lead),
+        ExportAt::Default => None,
+    }
+}
+
 pub fn next_step(policy: &Policy, now: Moment, taken: &StepsTaken) -> NextStep {
     if policy.undated == Undated::Quarantine && !taken.is_quarantined {
         return NextStep::Quarantine;
@@ -47,12 +56,8 @@ pub fn next_step(policy: &Policy, now: Moment, taken: &StepsTaken) -> NextStep {
         Some(Ok(outcome)) => (*outcome, None),
         Some(Err(blockers)) => (TurnOutcome::Done, blockers.first()),
     };
-    let cutoff = match policy.export_at() {
-        ExportAt::Age(age) => Some(now - age),
-        ExportAt::Lead(lead) => Some(retention_cutoff(policy, now) + lead),
-        // Deletion exports by itself, unless it is blocked.
-        ExportAt::Default => blocker.map(|_| retention_cutoff(policy, now)),
-    };
+    // Deletion exports by itself, unless it is blocked.
+    let cutoff = export_age_cutoff(policy, now).or(blocker.map(|_| retention_cutoff(policy, now)));
     let exported = match (taken.export, cutoff) {
         (None, Some(cutoff)) if policy.store().is_some() && deleted != TurnOutcome::More => {
             return NextStep::Export(cutoff);

@@ -57,7 +57,8 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
         }
         Err(error) => failures.push(error),
     }
-    racing.retain(|namespace| discovery.namespaces.contains(namespace));
+    let found: BTreeSet<&Namespace> = discovery.namespaces.iter().collect();
+    racing.retain(|namespace| found.contains(namespace));
     Ok(Survey {
         discovery,
         has_holds,

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Instant};
 use super::{
     policy_run::PolicyRun,
     report::{TurnOrder, TurnReport},
+    rest::{Rest, Surroundings},
     rollups::rollups,
 };
 use crate::{
@@ -49,14 +50,22 @@ impl<'a> Turn<'a> {
             _ => TurnOrder::First,
         };
         let places: Vec<TurnOrder> = policies.iter().map(place).collect();
+        let may_rest = !self.context.is_one_off && !self.is_racing && self.brake.is_none();
+        let seen = if may_rest { Surroundings::read(self.context, self.info.namespace()).await.ok() } else { None };
+        let mut rests = Vec::new();
         for now in [TurnOrder::First, TurnOrder::Last, TurnOrder::LastUnlessBacklog] {
             let group: Vec<&Arc<Policy>> =
                 policies.iter().zip(&places).filter(|(_, place)| **place == now).map(|(policy, _)| *policy).collect();
             if group.is_empty() || now == TurnOrder::LastUnlessBacklog && report.outcome() == TurnOutcome::More {
                 continue;
             }
-            self.work(&group, report).await;
+            let runs = self.work(&group, report).await;
+            rests.extend(runs.iter().filter_map(|run| Some((run.pipeline.policy.name.clone(), run.rest()?))));
         }
+        let is_idle = rests.len() == policies.len() && report.outcome() == TurnOutcome::Done;
+        let period = rests.iter().map(|(_, (_, period))| *period).min().filter(|_| is_idle);
+        let searches = rests.into_iter().map(|(policy, (search, _))| (policy, search)).collect();
+        report.memory.rest = period.zip(seen).map(|(period, seen)| Rest { period, searches, seen });
         if policies.is_empty() {
             report.note(None, Instant::now(), self.settle_brake(&[], &[]).await.map(|()| TurnOutcome::Done));
         }
@@ -66,7 +75,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn work(&self, policies: &[&Arc<Policy>], report: &mut TurnReport) {
+    async fn work(&self, policies: &[&Arc<Policy>], report: &mut TurnReport) -> Vec<PolicyRun<'a>> {
         let mut runs: Vec<PolicyRun<'a>> = Vec::new();
         for policy in policies {
             report.try_again(&policy.name);
@@ -103,13 +112,17 @@ impl<'a> Turn<'a> {
             let policy = run.pipeline.policy.clone();
             let is_this_cycle =
                 |at: &Instant| self.context.is_one_off || at.elapsed() < self.context.config.daemon.interval;
+            run.search = report.memory.searches.remove(&policy.name);
             let outcome = run.advance(self.control_id, report.spent.get(&policy.name).is_some_and(is_this_cycle)).await;
+            let search = run.search.clone().filter(|_| !self.context.is_one_off);
+            report.memory.searches.extend(search.map(|search| (policy.name.clone(), search)));
             if policy.load().max_per_cycle.is_some() && self.tally.deleted.get() > deleted {
                 report.spent.insert(policy.name.clone(), started);
             }
             let outcome = if run.progress == stored { outcome } else { self.save(run, outcome).await };
             report.note(Some(&policy.name), started, outcome);
         }
+        runs
     }
 
     async fn keep_ahead_of_ttl(&self, run: &mut PolicyRun<'_>, report: &mut TurnReport) -> Vec<Clearance> {
@@ -146,14 +159,15 @@ impl<'a> Turn<'a> {
     }
 
     async fn start_run(&self, policy: &Arc<Policy>) -> Result<PolicyRun<'a>, WorkError> {
-        let Self { context, info, lease_guard, now, tally, .. } = *self;
+        let Self { context, info, lease_guard, now, tally, is_racing, .. } = *self;
         let scheme = info.scheme(policy)?;
         // A policy that cannot read its documents claims no archive.
         info.access(&scheme.time_field, &policy.query())?;
         let destination = Destination::claim(&context.control(), policy, info, self.control_id).await?;
         let (rollups, ttls) = (rollups(context, info, policy, lease_guard), self.ttls_of(policy));
+        let policy = policy.clone();
         let pipeline =
-            Pipeline { context, lease_guard, tally, info, policy: policy.clone(), scheme, rollups, destination, now };
+            Pipeline { context, lease_guard, tally, info, policy, scheme, rollups, destination, now, is_racing };
         PolicyRun::start(pipeline, ttls, self.silent).await
     }
 

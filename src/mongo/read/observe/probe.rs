@@ -28,6 +28,8 @@ pub struct Probe {
     pub placeholders: Placeholders,
     /// Only what is overdue or a placeholder is counted, as for a cutoff that lies decades back.
     pub is_early_only: bool,
+    /// Nothing before this time counted when it was last read, so it need not be read again.
+    pub clear_before: Moment,
     /// Matches of these queries are not counted as overdue.
     pub not_overdue: Vec<Document>,
     /// Matches of these are not counted as missing or mistyped.

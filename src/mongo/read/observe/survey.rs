@@ -86,6 +86,9 @@ impl TimeSurvey<'_> {
             let later = doc! { "$gte": self.stored(Placeholders::END), "$lt": self.stored(probe.cutoff) };
             backlog.bounds = window(later).bounds;
         }
+        if probe.clear_before > Placeholders::END && !self.is_multikey(route).await? {
+            backlog.bounds = window(doc! { "$gte": probe.clear_before, "$lt": probe.cutoff }).bounds;
+        }
         match self.glance(route, &backlog).await? {
             Some((found, is_exact)) => self.tally.merge(found, &OLD_PARTS, is_exact),
             None => self.count(backlog, &OLD_PARTS).await?,

@@ -19,6 +19,7 @@ pub async fn select(
     series: &Series,
     buckets: &[&RawDocument],
 ) -> Result<Vec<Selected>, MongoError> {
+    let _step = selector.mongo.step().await;
     let mut taken: HashMap<ObjectId, Taken> = HashMap::new();
     let mut changed = take_buckets(selector, series, buckets, &mut taken).await?;
     let reads_again = !changed.is_empty();

@@ -11,7 +11,9 @@ pub async fn select(
     reply: &Bytes,
     documents: &[&RawDocument],
 ) -> Result<Vec<Selected>, MongoError> {
+    let step = if selector.references().is_empty() { None } else { Some(selector.mongo.step().await) };
     let is_referenced = selector.mongo.referenced(&selector.access.namespace, selector.references(), documents).await?;
+    drop(step);
     let dates: Vec<Option<Dates>> = documents.iter().map(|document| selector.access.field.read(document)).collect();
     let is_taken = |position: &usize| selector.is_due(dates[*position]) && !is_referenced[*position];
     let taken_bytes: usize = (0..documents.len()).filter(is_taken).map(|at| documents[at].as_bytes().len()).sum();

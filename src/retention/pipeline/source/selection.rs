@@ -26,12 +26,15 @@ pub struct Selected {
     pub taken: Option<Taken>,
 }
 
+#[derive(Clone)]
 pub struct Selector {
     pub mongo: Mongo,
     pub scheme: Scheme,
     pub policy: Arc<Policy>,
     pub access: TimeAccess,
     pub range: TimeRange,
+    /// The cursor ends here, if that is before the end of `range`.
+    pub scan_end: Moment,
     pub query: Document,
     pub purpose: Purpose,
     pub placeholders: Placeholders,
@@ -50,7 +53,12 @@ impl Selector {
         query: Document,
     ) -> Self {
         let (purpose, placeholders, pruned_before) = (Purpose::Export, Placeholders::Real, Moment::MIN);
-        Self { mongo: mongo.clone(), scheme, policy, access, range, query, purpose, placeholders, pruned_before }
+        let (mongo, scan_end) = (mongo.clone(), Moment::MAX);
+        Self { mongo, scheme, policy, access, range, scan_end, query, purpose, placeholders, pruned_before }
+    }
+
+    pub fn scanned(&self) -> TimeRange {
+        TimeRange { to: self.range.to.min(self.scan_end), ..self.range }
     }
 
     /// Call it after any read that found its collection by name. A successor's documents must not be archived under

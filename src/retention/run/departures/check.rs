@@ -19,6 +19,7 @@ use crate::{
 
 /// A shard that has just become idle holds a change stream back for up to twenty seconds.
 const HISTORY_PATIENCE: Duration = Duration::from_secs(25);
+const IDS_PER_STEP: usize = 1000;
 
 /// One check of a stretch of time.
 pub struct DepartureCheck<'a> {
@@ -191,7 +192,12 @@ impl<'a> DepartureCheck<'a> {
         let ids: Vec<Option<DocumentId>> = copies.iter().map(|copy| DocumentId::of(&copy.id)).collect();
         let paths = scheme.shard_key.iter().chain([&scheme.time_field.path]);
         let mut namesakes = HashMap::<Identity, Vec<Live>>::new();
-        for one in mongo.parts_of(info.namespace(), &Vec::from_iter(ids.iter().flatten().cloned()), paths).await? {
+        let mut found = Vec::new();
+        for part in Vec::from_iter(ids.iter().flatten().cloned()).chunks(IDS_PER_STEP) {
+            let _step = mongo.step().await;
+            found.extend(mongo.parts_of(info.namespace(), part, paths.clone()).await?);
+        }
+        for one in found {
             let (time, place) = (scheme.time_of(&one), scheme.place_of(&one, &scheme.shard_key));
             let live = Live { time, place, identity: scheme.identity_of(&one, time) };
             namesakes.entry(scheme.key_of(&one)).or_default().push(live);

@@ -1,0 +1,182 @@
+//! Finds a policy's work by reads alone, and remembers enough not to read the documents that stay in every cycle.
+
+use bson::Document;
+
+use super::steps::{export_age_cutoff, retention_cutoff};
+use crate::{
+    model::{Moment, TimeRange},
+    mongo::{Mongo, MongoError, catalog::Index},
+    retention::{
+        base::WorkError,
+        pipeline::{Due, Pipeline, Purpose, Selector},
+    },
+};
+
+/// The old documents that one cycle reads again. It doubles as a round goes on, so that any round ends in a day or so.
+const STRETCH: u64 = 1000;
+const STRETCHES_PER_DOUBLING: u32 = 100;
+
+/// The slow round over old documents that a filter, a hold or a reference keeps. Any of them may change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Revisit {
+    /// Later documents have not been judged yet.
+    kept_before: Moment,
+    /// Of this round, which ends where `kept_before` was when it began.
+    left: TimeRange,
+    stretches: u32,
+}
+
+impl Revisit {
+    const NONE: Self =
+        Self { kept_before: Moment::MIN, left: TimeRange { from: Moment::MIN, to: Moment::MIN }, stretches: 0 };
+
+    fn size(self) -> u64 {
+        STRETCH << (self.stretches / STRETCHES_PER_DOUBLING).min(20)
+    }
+
+    /// `last` is the time of the document that lies [`Self::size`] places into what is left.
+    fn ranges(self, last: Option<Moment>, cutoff: Moment) -> Vec<TimeRange> {
+        let Self { kept_before, left: TimeRange { from, to }, .. } = self;
+        // An array can put a document's earliest date anywhere.
+        match last.filter(|last| self.left.contains(*last)).map(Moment::next) {
+            None if from == Moment::MIN => vec![TimeRange::before(cutoff)],
+            end => {
+                vec![TimeRange { from: kept_before, to: cutoff }, TimeRange { from, to: end.unwrap_or(to) }]
+            }
+        }
+    }
+
+    fn after(self, read: TimeRange, cutoff: Moment) -> Self {
+        let new_round = |kept_before| Self { kept_before, left: TimeRange::before(kept_before), stretches: 0 };
+        match read.to {
+            to if to == cutoff && (read.from == Moment::MIN || self.left.is_empty()) => new_round(cutoff),
+            to if to == cutoff => Self { kept_before: cutoff, ..self },
+            to if to >= self.left.to => new_round(self.kept_before),
+            from => Self { left: TimeRange { from, ..self.left }, stretches: self.stretches + 1, ..self },
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct DueSearch {
+    selector: Selector,
+    revisit: Revisit,
+}
+
+impl DueSearch {
+    fn new(pipeline: &Pipeline<'_>, purpose: Purpose, query: Document) -> Result<Self, WorkError> {
+        let (policy, scheme, nothing) = (&pipeline.policy, pipeline.scheme.clone(), TimeRange::before(Moment::MIN));
+        let selector = Selector::new(pipeline.mongo(), policy.clone(), scheme, pipeline.access()?, nothing, query);
+        let selector = Selector { purpose, placeholders: policy.placeholders, ..selector };
+        Ok(Self { selector, revisit: Revisit::NONE })
+    }
+
+    pub fn for_export(pipeline: &Pipeline<'_>) -> Result<Self, WorkError> {
+        Self::new(pipeline, Purpose::Export, pipeline.policy.query())
+    }
+
+    /// What `last` knew holds only while nothing that keeps documents has changed.
+    pub fn for_deletion(pipeline: &Pipeline<'_>, query: Document, last: Option<Self>) -> Result<Self, WorkError> {
+        let new = Self::new(pipeline, Purpose::Delete, query)?;
+        let is_same = |Self { selector: old, .. }: &Self| {
+            (old.purpose, &old.scheme, &old.query) == (Purpose::Delete, &new.selector.scheme, &new.selector.query)
+        };
+        Ok(Self { revisit: last.filter(is_same).map_or(new.revisit, |last| last.revisit), ..new })
+    }
+
+    pub fn is_for_deletion(&self) -> bool {
+        self.selector.purpose == Purpose::Delete
+    }
+
+    fn mongo(&self) -> &Mongo {
+        &self.selector.mongo
+    }
+
+    /// What to read in this cycle: all before `cutoff`, or else what is new and a stretch of the old.
+    pub async fn ranges(&self, cutoff: Moment) -> Result<Vec<TimeRange>, MongoError> {
+        let (access, revisit) = (&self.selector.access, self.revisit);
+        let indexed = access.index.as_ref().and_then(Index::partial_filter).cloned().unwrap_or_default();
+        Ok(revisit.ranges(self.mongo().nth_time(access, revisit.left, &indexed, revisit.size()).await?, cutoff))
+    }
+
+    /// Nothing in one of those ranges is left to delete. The buckets of a time series are all counted in each round.
+    pub fn note_read(&mut self, range: TimeRange, cutoff: Moment) {
+        let Selector { query, policy, access, .. } = &self.selector;
+        let keeps_some = !query.is_empty() || !policy.references().is_empty();
+        // A pass that spends its budget ends anywhere.
+        if keeps_some
+            && policy.load().max_per_cycle.is_none()
+            && self.is_for_deletion()
+            && access.source.is_as_written()
+        {
+            self.revisit = self.revisit.after(range, cutoff);
+        }
+    }
+
+    /// Whether so much of an old stretch was deleted that all is read again, as after an import.
+    pub fn starts_over(&mut self, deleted: u64) -> bool {
+        let is_backlog = deleted >= STRETCH / 4;
+        self.revisit = if is_backlog { Revisit::NONE } else { self.revisit };
+        is_backlog
+    }
+
+    /// Whether a turn at `now` would find a document to export or delete.
+    pub async fn finds_any(&mut self, now: Moment) -> Result<bool, MongoError> {
+        let policy = &self.selector.policy;
+        let cutoff = retention_cutoff(policy, now).max(export_age_cutoff(policy, now).unwrap_or(Moment::MIN));
+        let step = self.mongo().step().await;
+        let ranges = self.ranges(cutoff).await?;
+        drop(step);
+        for range in ranges {
+            let (Selector { mongo, access, query, placeholders, .. }, step) =
+                (&self.selector, self.mongo().step().await);
+            let (real, first) = Due { mongo, access, query, placeholders: *placeholders }.start(range).await?;
+            drop(step);
+            (self.selector.range, self.selector.scan_end) = (TimeRange { to: cutoff, ..real }, real.to);
+            if first.is_some() && self.selector.takes_any().await? {
+                return Ok(true);
+            }
+            self.note_read(range, cutoff);
+        }
+        Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What each cycle reads of one kept document at each of the times `0..kept`, with the cutoff moving on from there.
+    fn cycles(kept: i64) -> impl Iterator<Item = Vec<TimeRange>> {
+        let mut revisit = Revisit::NONE;
+        (kept..).map(Moment::from_millis).map(move |cutoff| {
+            let last = revisit.left.from.millis().max(0) + revisit.size() as i64;
+            let ranges = revisit.ranges((last < kept).then(|| Moment::from_millis(last)), cutoff);
+            revisit = ranges.iter().fold(revisit, |revisit, range| revisit.after(*range, cutoff));
+            ranges
+        })
+    }
+
+    #[test]
+    fn a_few_kept_documents_are_all_read_in_each_cycle() {
+        assert!(cycles(900).take(5).all(|ranges| ranges.len() == 1 && ranges[0].from == Moment::MIN));
+    }
+
+    #[test]
+    fn many_are_read_in_stretches_that_leave_no_gap_and_come_round_within_a_day() {
+        for (kept, most_cycles) in [(95_000, 96), (1_000_000_000, 1440)] {
+            let mut cycles = cycles(kept);
+            let mut new_end = cycles.next().unwrap()[0].to;
+            for _round in 0..2 {
+                let mut old_end = Moment::MIN;
+                let came_round = cycles.by_ref().take(most_cycles).any(|ranges| {
+                    let [new, old] = ranges[..] else { panic!("{ranges:?}") };
+                    assert_eq!((new.from, old.from), (new_end, old_end));
+                    (old_end, new_end) = (old.to, new.to);
+                    old_end >= Moment::from_millis(kept)
+                });
+                assert!(came_round, "{kept}");
+            }
+        }
+    }
+}

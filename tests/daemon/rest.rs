@@ -1,0 +1,135 @@
+//! What a daemon does while nothing is due, and what wakes it.
+
+use bson::Document;
+
+use crate::support::*;
+
+/// Its slow rounds come no sooner than any test ends. It does not yield to the other tests, since these count cycles.
+fn start(scenario: &mut Scenario, keys: &str) -> Daemon {
+    scenario.set_daemon("interval", "200ms");
+    scenario.set_daemon("pace", "full");
+    scenario.manage("events", &format!("delete = true\nbatch_age = '1h'\n{keys}"));
+    let daemon = scenario.start_daemon();
+    wait_for_cycles(scenario, &daemon, 3);
+    daemon
+}
+
+fn wait_for_cycles(scenario: &Scenario, daemon: &Daemon, count: usize) {
+    let times = || {
+        let worked = daemon.metric("retentiond_last_success_timestamp_seconds", &scenario.labels("events"));
+        [worked, daemon.metric("retentiond_last_audit_timestamp_seconds", &[])].map(Option::unwrap_or_default)
+    };
+    for _ in 0..count {
+        let before = times();
+        wait_until("a cycle has passed", || times().iter().zip(before).all(|(now, before)| *now > before));
+    }
+}
+
+fn control_database(scenario: &Scenario) -> Document {
+    scenario.control.run_command(doc! { "dbHash": 1 }).run().unwrap().get_document("collections").unwrap().clone()
+}
+
+#[test]
+fn an_idle_collection_takes_no_lease_and_writes_nothing_until_a_document_is_due() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..10, 1));
+    let daemon = start(&mut scenario, "");
+    let before = control_database(&scenario);
+    wait_for_cycles(&scenario, &daemon, 3);
+    assert_eq!(control_database(&scenario), before);
+    scenario.insert("events", aged_documents(10..15, 40));
+    wait_until("the old ones are gone", || scenario.count("events") == 10);
+    assert_eq!(scenario.archive().documents().len(), 5);
+}
+
+#[test]
+fn a_released_hold_and_a_dropped_index_each_end_a_rest() {
+    // Under a hold, any new collection on the server ends a rest too.
+    let server = ServerBuilder::replica_set().start();
+    let mut scenario = Scenario::on(&server);
+    scenario.seed("events", aged_documents(0..10, 40));
+    scenario.manage("events", "delete = true");
+    scenario.hold("case", "events", "{}").expect_success();
+    let daemon = start(&mut scenario, "");
+    let lease = scenario.lease("events");
+    wait_for_cycles(&scenario, &daemon, 2);
+    assert_eq!((scenario.lease("events"), scenario.count("events")), (lease, 10));
+    scenario.release_hold("case").expect_success();
+    wait_until("what was held is gone", || scenario.count("events") == 0);
+    wait_for_cycles(&scenario, &daemon, 2);
+    scenario.execute(doc! { "dropIndexes": "events", "index": "*" });
+    daemon.wait_for_metric("retentiond_work_failing", &scenario.labels("events"), 1.0);
+}
+
+#[test]
+fn a_reference_that_ends_wakes_its_collection() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..2, 40));
+    scenario.create_index("notes", doc! { "event": 1 }, doc! {});
+    scenario.insert("notes", (0..2).map(|id| doc! { "_id": id, "event": id }));
+    let keys = format!("keep_if_referenced = [{{ collection = '{}', field = 'event' }}]", scenario.namespace("notes"));
+    let daemon = start(&mut scenario, &keys);
+    let lease = scenario.lease("events");
+    wait_for_cycles(&scenario, &daemon, 2);
+    assert_eq!(scenario.lease("events"), lease);
+    scenario.edit("notes", 0, doc! { "event": 1 });
+    wait_until("the document without a reference is gone", || scenario.count("events") == 1);
+}
+
+#[test]
+fn old_documents_that_a_filter_keeps_are_read_a_stretch_at_a_time_and_none_is_forgotten() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..12_000, 40));
+    let daemon = start(&mut scenario, r#"filter = '{"closed": true}'"#);
+    scenario.execute(doc! { "profile": 2 });
+    wait_for_cycles(&scenario, &daemon, 3);
+    scenario.execute(doc! { "profile": 0 });
+    let profile = scenario.collection("system.profile").find(doc! { "appName": "retentiond" }).run().unwrap();
+    let examined = profile.map(|operation| operation.unwrap().get_i32("docsExamined").unwrap_or(0)).max();
+    assert!((Some(500)..Some(1500)).contains(&examined), "{examined:?}");
+
+    // Enough to be worth a batch at once, behind the documents that stay.
+    let mut import = aged_documents(12_000..18_000, 39);
+    import.iter_mut().for_each(|document| _ = document.insert("closed", true));
+    scenario.edit("events", 5500, doc! { "closed": true });
+    scenario.insert("events", import);
+    wait_until("all that is closed is gone", || scenario.count("events") == 11_999);
+
+    // Each round finds its share, though a batch has just been written.
+    for (id, left) in [(11_500, 11_998), (500, 11_997)] {
+        wait_for_cycles(&scenario, &daemon, 15);
+        scenario.edit("events", id, doc! { "closed": true });
+        wait_until("the edited document is gone", || scenario.count("events") == left);
+    }
+}
+
+#[test]
+fn a_backlog_behind_a_filter_drains_under_a_budget_beside_new_documents() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..3000, 40));
+    scenario.set_daemon("interval", "200ms");
+    scenario.set_daemon("pace", "full");
+    scenario.manage(
+        "events",
+        r#"delete = true
+        max_per_cycle = 200
+        filter = '{"kept": null}'"#,
+    );
+    let (_daemon, mut next) = (scenario.start_daemon(), 3000);
+    wait_until("the backlog is gone", || {
+        next += 1;
+        scenario.insert("events", [doc! { "_id": next, "at": days_ago(30) }]);
+        scenario.matching("events", doc! { "_id": 2999 }).is_empty()
+    });
+}
+
+#[test]
+fn a_sweep_over_many_batches_takes_several_runs_and_misses_no_edit() {
+    let scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..600, 40));
+    scenario.manage("events", "batch_size = '1KiB'");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 599, doc! { "edited": true });
+    let copies_after_a_run = || (scenario.run_once().expect_success(), scenario.archive().documents().len()).1;
+    assert_eq!([copies_after_a_run(), copies_after_a_run()], [600, 601]);
+}
