@@ -18,7 +18,7 @@ INTERVAL_SECONDS, CYCLES = 2, 5
 LIMIT_COMMANDS, LIMIT_WAIT, LIMIT_EXAMINED = 10, 2, 10_000
 KEPT = 95_000
 KEEPERS = {
-    "a filter": "filter = '{kind: \"closed\"}'",
+    "a filter": """filter = '{"kind": "closed"}'""",
     "a hold": "",
     "a reference": "keep_if_referenced = [{ collection = 'other.notes', field = 'event' }]",
 }
