@@ -78,6 +78,8 @@ def idle(report: Report, count: int, rounds: int) -> list[float]:
             events = server.client.bench[f"events_{number:05}"]
             events.create_index(TIME_FIELD)
             events.insert_one({TIME_FIELD: datetime.now(UTC)})
+        # Neither order of the names favours it.
+        events = server.client.bench[f"events_{count // 2:05}"]
         print(f"{count:,} idle collections", flush=True)
         with daemon(server, folder) as running:
             report.figure("due work at the first start, s", [seconds_until_gone(running, events)], digits=1)

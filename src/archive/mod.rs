@@ -14,6 +14,8 @@ pub use self::{
     },
     read::{ArchiveSet, Found, InventoryEntry, Search, SearchDepth, Selection, Verification, verify_archive},
     remove::{Erasure, ErasureSource, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},
-    store::{Claimant, CollectionArchive, HoldCopy, KeyCache, LostBatch, ObjectVersion, Owner, Standing, Store},
-    write::{Check, Comparer, Effort, Publisher, Staged, Stager, VerifiedBatch},
+    store::{
+        Claimant, CollectionArchive, HoldCopy, KeyCache, LostBatch, ObjectVersion, OtherArchive, Owner, Standing, Store,
+    },
+    write::{Check, Comparer, Processor, Publisher, Staged, Stager, VerifiedBatch},
 };

@@ -8,7 +8,7 @@ use super::{Finding, Inert, Severity, inert};
 use crate::{
     model::{Filter, Namespace, TimeField, TimeRange},
     mongo::{
-        catalog::{Collection, Index, PARKED_TTL, Spread, Ttl},
+        catalog::{Collection, Index, PARKED_TTL, Spread, TimeIndex, Ttl},
         connect::Server,
     },
     policy::{Assignment, Code, Policy},
@@ -68,14 +68,15 @@ impl AuditedCollection {
     /// Whether the policy's documents can be read in the order of `field`.
     pub(super) fn has_time_index(&self, policy: &Policy, field: &str) -> bool {
         self.collection.own_time_field() == Some(field)
-            || Index::for_time(&self.indexes, field, &policy.query()).is_some()
+            || TimeIndex::best(&self.indexes, field, &policy.query(), self.collection.is_collated()).is_some()
     }
 
     /// An index that would serve for that, if it were not hidden.
     pub(super) fn hidden_time_index(&self, policy: &Policy, field: &str) -> Option<&Index> {
         self.indexes.iter().find(|index| {
             let mut visible = (*index).clone();
-            visible.0.remove("hidden").is_some() && Index::for_time(&[visible], field, &policy.query()).is_some()
+            visible.0.remove("hidden").is_some()
+                && TimeIndex::best(&[visible], field, &policy.query(), self.collection.is_collated()).is_some()
         })
     }
 

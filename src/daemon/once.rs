@@ -88,7 +88,7 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     let Survey { discovery, racing, guarded, failures, .. } = survey(&mongo, &config).await?;
     let unlisted = |(database, error): &(String, _)| format!("cannot list the collections of {database:?}: {error}");
     let mut errors: Vec<String> = discovery.unreadable.iter().map(unlisted).collect();
-    let context = Context { mongo, config: Arc::new(config), stop, is_one_off: true };
+    let context = Context { mongo, config: Arc::new(config), known_holds: Arc::default(), stop, is_one_off: true };
     let runner = Runner { context, late: Arc::default(), silent: Arc::default() };
     errors.extend(failures.iter().map(|error| format!("policies and holds could not be brought up to date: {error}")));
     for namespace in guarded.iter().filter(|namespace| !racing.contains(namespace)) {

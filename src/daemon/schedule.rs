@@ -53,7 +53,8 @@ impl Daemon {
         let (config, late, silent) = (self.config.clone(), self.connection.late.clone(), self.silent.clone());
         let listening = || AbortOnDropHandle::new(tokio::spawn(listen(mongo.clone(), late.clone())));
         self.connection.change_stream.get_or_insert_with(listening);
-        let context = Context { mongo, config, stop: self.stop.clone(), is_one_off: false };
+        let known_holds = self.connection.known_holds.clone();
+        let context = Context { mongo, config, known_holds, stop: self.stop.clone(), is_one_off: false };
         let runner = Runner { context: context.clone(), late, silent };
         if self.begin_if_due(Activity::Audit, interval) {
             let (Context { mongo, config, .. }, memory) = (context.clone(), self.connection.audit_memory.clone());

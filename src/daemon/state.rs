@@ -17,7 +17,7 @@ use crate::{
     audit::Trend,
     http::{Snapshot, Work},
     model::Namespace,
-    mongo::Mongo,
+    mongo::{Mongo, control::KnownHolds},
     policy::{Config, Secret},
     retention::{AuditMemory, LateWrites, SilentArchives, TurnMemory, TurnReport},
 };
@@ -62,6 +62,7 @@ pub struct Daemon {
 pub struct Connection {
     pub mongo: Option<Mongo>,
     pub late: Arc<LateWrites>,
+    pub known_holds: Arc<KnownHolds>,
     pub audit_memory: Arc<AuditMemory>,
     /// It ends when this is dropped.
     pub change_stream: Option<AbortOnDropHandle<()>>,

@@ -23,8 +23,8 @@ pub use self::{
     pattern::Pattern,
     placeholder::Placeholders,
     query::{
-        CopyLimits, Filter, Matcher, all_of, branches, is_field_path, operators, parse_time, parse_value, project,
-        type_name, values_compared,
+        CopyLimits, Filter, Matcher, all_of, branches, compare_values, is_field_path, operators, parse_time,
+        parse_value, project, type_name, values_compared,
     },
     shell::{collection, one_line, quote},
     time_field::{Dates, TimeField, TimeFormat, may_name_position, values_at},

@@ -619,3 +619,51 @@ fn a_copied_or_unmounted_archive_keeps_an_erase_open_until_it_is_moved_whole_or_
     scenario.run_once().expect_success();
     scenario.run(&["archive", "evidence"]).expect_success();
 }
+
+/// Deletes three documents against the first archive and three against a second, and leaves only that one listed.
+fn archived_in_two_places() -> (Scenario, String) {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..3, 40));
+    scenario.manage("events", "delete = true");
+    scenario.run_once().expect_success();
+    fs::create_dir(scenario.folder().join("second")).unwrap();
+    scenario.archive_settings = "url = 'second'".into();
+    scenario.manage("events", "delete = true");
+    scenario.approve();
+    scenario.insert("events", aged_documents(3..6, 40));
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+    let url = scenario.folder().join("archive").display().to_string();
+    (scenario, url)
+}
+
+#[test]
+fn a_search_without_mongodb_misses_no_archive_that_left_the_policy_file() {
+    let (mut scenario, url) = archived_in_two_places();
+    let mut find_without_mongodb = |write_off: bool| {
+        if write_off {
+            scenario.manage("events", "delete = true");
+            fs::remove_dir_all(&url).unwrap();
+            write_off_whole(&scenario, &url).expect_success();
+        }
+        let closed = format!("uri = 'mongodb://127.0.0.1:{}'", free_port());
+        let settings = std::mem::replace(&mut scenario.mongodb_settings, closed);
+        scenario.manage("events", "delete = true");
+        scenario.mongodb_settings = settings;
+        scenario.run_on("events", &["archive", "find"])
+    };
+    find_without_mongodb(false).expect_code(3).expect_stderr(&url);
+    assert_eq!(find_without_mongodb(true).expect_success().stdout.lines().count(), 3);
+}
+
+#[test]
+fn a_write_off_accounts_only_for_what_was_deleted_into_that_archive() {
+    let (mut scenario, url) = archived_in_two_places();
+    fs::remove_dir_all(&url).unwrap();
+    write_off_whole(&scenario, &url).expect_success();
+    scenario.run(&["archive", "evidence"]).expect_success();
+    fs::create_dir(scenario.folder().join("third")).unwrap();
+    scenario.archive_settings = "url = 'third'".into();
+    scenario.manage("events", "delete = true");
+    scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("more documents were deleted");
+}

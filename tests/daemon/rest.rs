@@ -133,3 +133,51 @@ fn a_sweep_over_many_batches_takes_several_runs_and_misses_no_edit() {
     let copies_after_a_run = || (scenario.run_once().expect_success(), scenario.archive().documents().len()).1;
     assert_eq!([copies_after_a_run(), copies_after_a_run()], [600, 601]);
 }
+
+#[test]
+fn kept_documents_with_one_time_are_not_all_read_in_each_cycle() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", vec![doc! { "at": days_ago(40) }; 20_000]);
+    let daemon = start(&mut scenario, r#"filter = '{"closed": true}'"#);
+    scenario.execute(doc! { "profile": 2 });
+    wait_for_cycles(&scenario, &daemon, 8);
+    scenario.execute(doc! { "profile": 0 });
+    let count = |filter| scenario.collection("system.profile").count_documents(filter).run().unwrap();
+    let searches = count(doc! { "command.find": "events", "command.filter.closed": true });
+    let whole = count(doc! { "command.find": "events", "docsExamined": { "$gte": 20_000 } });
+    assert!(searches >= 8 && whole * 6 <= searches, "{whole} of {searches}");
+    scenario.collection("events").update_one(doc! {}, doc! { "$set": { "closed": true } }).run().unwrap();
+    wait_until("the edited document is gone", || scenario.count("events") == 19_999);
+}
+
+#[test]
+fn edits_among_many_batches_of_one_time_are_each_archived_once_before_their_delete() {
+    let (scenario, at) = (Scenario::new(), days_ago(40));
+    scenario.seed("events", (0..2000).map(|id| doc! { "_id": id, "at": at, "state": 0 }));
+    scenario.manage("events", "batch_size = '4KiB'");
+    // The last edit brings back the first version, whose copy is then not the newest.
+    for state in [1, 0] {
+        scenario.run_once().expect_success();
+        [3, 1000, 1999].into_iter().for_each(|id| scenario.edit("events", id, doc! { "state": state }));
+    }
+    let live = scenario.documents("events");
+    scenario.manage("events", "batch_size = '4KiB'\ndelete = true");
+    scenario.approve();
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("events"), scenario.archive().documents().len()), (0, 2006));
+    assert_same_documents(&scenario.find_archived("events", &[]), &live);
+}
+
+#[test]
+fn the_holds_are_not_read_again_for_each_collection() {
+    let scenario = Scenario::new();
+    (0..20).for_each(|number| _ = scenario.seed(&format!("events{number}"), aged_documents(0..2, 1)));
+    scenario.manage("events*", "delete = true");
+    scenario.hold("case", "events0", "{}").expect_success();
+    scenario.control.run_command(doc! { "profile": 2 }).run().unwrap();
+    scenario.run_once().expect_success();
+    scenario.control.run_command(doc! { "profile": 0 }).run().unwrap();
+    let profile = scenario.control.collection::<Document>("system.profile");
+    let reads = profile.count_documents(doc! { "command.find": "holds" }).run().unwrap();
+    assert!((1..20).contains(&reads), "{reads}");
+}

@@ -75,3 +75,30 @@ fn the_time_index_serves_a_delete_only_where_its_range_holds_little_else() {
         assert_eq!(scenario.count(name), left, "{name}");
     }
 }
+
+#[test]
+fn an_index_that_answers_the_filter_spares_the_server_the_documents_that_stay() {
+    let compound = (doc! { "state": -1, "at": 1, "payload": -1 }, doc! {});
+    let partial = (doc! { "at": 1 }, doc! { "name": "closed", "partialFilterExpression": { "state": "closed" } });
+    let descending = (doc! { "state": 1, "at": -1 }, doc! {});
+    for (key, options) in [compound, partial, descending] {
+        let (scenario, mut documents) = (Scenario::new(), aged_documents(0..3000, 40));
+        for (number, document) in documents.iter_mut().enumerate() {
+            let rare = [Bson::from("closed"), bson::bson!(["busy", "closed"]), "busy".into()];
+            document.insert("state", rare.get(number % 1000).cloned().unwrap_or("open".into()));
+        }
+        scenario.seed("events", documents);
+        scenario.insert("events", [doc! { "at": days_ago(1), "state": "closed" }]);
+        let due = scenario.matching("events", doc! { "state": "closed", "at": { "$lt": days_ago(30) } });
+        scenario.create_index("events", key.clone(), options);
+        scenario.manage("events", "delete = true\nfilter = '{\"state\": \"closed\"}'");
+        scenario.execute(doc! { "profile": 2 });
+        scenario.run_once().expect_success();
+        scenario.execute(doc! { "profile": 0 });
+
+        assert_eq!((due.len(), scenario.count("events")), (6, 2995), "{key}");
+        assert_same_documents(&scenario.archive().documents(), &due);
+        let costly = doc! { "appName": "retentiond", "command.find": "events", "keysExamined": { "$gt": 100 } };
+        assert_eq!(scenario.collection("system.profile").find_one(costly).run().unwrap(), None, "{key}");
+    }
+}

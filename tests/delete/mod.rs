@@ -7,6 +7,7 @@ mod load_control;
 mod managed;
 mod placeholders;
 mod race;
+mod receipts;
 mod recovery;
 mod refusals;
 mod selection;

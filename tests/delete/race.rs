@@ -238,6 +238,28 @@ fn an_edit_that_changes_only_a_type_survives_on_a_standalone() {
 }
 
 #[test]
+fn an_edit_of_a_type_or_a_value_among_documents_of_one_shape_survives_on_a_standalone() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let (scenario, at) = (Scenario::on(&server), days_ago(40));
+    let shape = doc! { "at": at, "i": 1, "l": [2_i64, 1_i64], "a": [{ "d": 1.0, "s": ["x", "y"] }], "o": { "s": "x", "m": [[1]] } };
+    let (symbol, mut edits) = (|text: &str| Bson::Symbol(text.into()), vec![doc! { "i": 2 }, doc! { "o.m.0.0": 1.0 }]);
+    edits.extend([
+        doc! { "i": 1_i64 },
+        doc! { "i": 1.0 },
+        doc! { "i": decimal("1") },
+        doc! { "l.1": 1 },
+        doc! { "a.0.d": 1 },
+    ]);
+    edits.extend([doc! { "a.0.d": decimal("1.0") }, doc! { "a.0.s.1": symbol("y") }, doc! { "o.s": symbol("x") }]);
+    let with_id = |id: i32| doc! { "_id": id * 37 % 200 }.into_iter().chain(shape.clone()).collect();
+    scenario.seed("events", (0..200).map(with_id));
+    edit_survives(&server, &scenario, "events", || {
+        (0..).zip(edits).for_each(|(number, edit)| scenario.edit("events", number * 20, edit));
+    });
+    assert_eq!(scenario.archive().documents().len(), 210);
+}
+
+#[test]
 fn an_edit_that_changes_only_a_type_in_a_bucket_survives_on_a_standalone() {
     let server = ServerBuilder::standalone().test_commands().start();
     let scenario = Scenario::on(&server);

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
 };
 
 use bytes::Bytes;
@@ -15,6 +15,23 @@ use crate::policy::{ArchiveFormat, Column, Policy};
 /// The quickest setting whose files are no larger than those of `mongodump --gzip`.
 const LEVEL: i32 = 2;
 const HASH_LOG: u32 = 17;
+const BLOCK_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    Full,
+    /// A `mongod` or an application on the same host gets the processor first.
+    Yielding,
+}
+
+impl Effort {
+    /// A low priority is not enough: `mongod` often yields, and would then wait for a whole time slice of ours.
+    fn make_way(self) {
+        if self == Self::Yielding {
+            std::thread::yield_now();
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "lowercase")]
@@ -42,9 +59,15 @@ impl Codec {
         }
     }
 
-    pub fn encode(&self, name: &BatchName, scheme: &Scheme, records: &[Record]) -> io::Result<(Vec<u8>, Misfits)> {
+    pub fn encode(
+        &self,
+        name: &BatchName,
+        scheme: &Scheme,
+        records: &[Record],
+        effort: Effort,
+    ) -> io::Result<(Vec<u8>, Misfits)> {
         match self {
-            Self::Bson => Ok((compress(records)?, Misfits::new())),
+            Self::Bson => Ok((compress(records, effort)?, Misfits::new())),
             Self::Parquet { columns } => Ok(parquet::encode(columns, name, scheme, records)?),
         }
     }
@@ -58,9 +81,9 @@ impl Codec {
     }
 
     /// Whether `file` holds exactly the bytes of `records`.
-    pub(in crate::archive) fn decodes_to(&self, file: &Bytes, records: &[Record]) -> bool {
+    pub(in crate::archive) fn decodes_to(&self, file: &Bytes, records: &[Record], effort: Effort) -> bool {
         if *self == Self::Bson {
-            return streams_to(file, records).unwrap_or(false);
+            return streams_to(file, records, effort).unwrap_or(false);
         }
         self.decode(file, records.iter().map(|record| record.bytes.len()).sum()).is_ok_and(|raw| {
             let rest = records.iter().try_fold(&raw[..], |rest, record| rest.strip_prefix(&record.bytes[..]));
@@ -70,11 +93,14 @@ impl Codec {
 }
 
 /// A block at a time, so that the batch is not in memory once more.
-fn streams_to(file: &[u8], records: &[Record]) -> io::Result<bool> {
+fn streams_to(file: &[u8], records: &[Record], effort: Effort) -> io::Result<bool> {
     let mut decoded = BufReader::with_capacity(zstd::zstd_safe::DCtx::out_size(), zstd::Decoder::with_buffer(file)?);
     for record in records {
         let mut rest = &record.bytes[..];
         while !rest.is_empty() {
+            if decoded.buffer().is_empty() {
+                effort.make_way();
+            }
             let block = decoded.fill_buf()?;
             let length = block.len().min(rest.len());
             if length == 0 || block[..length] != rest[..length] {
@@ -87,16 +113,30 @@ fn streams_to(file: &[u8], records: &[Record]) -> io::Result<bool> {
     Ok(decoded.fill_buf()?.is_empty())
 }
 
-/// In one piece, which zstd compresses faster than a stream.
-fn compress(records: &[Record]) -> io::Result<Vec<u8>> {
-    let raw: Cow<'_, [u8]> = match records {
-        [only] => only.bytes[..].into(),
-        _ => records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat().into(),
+fn compress(records: &[Record], effort: Effort) -> io::Result<Vec<u8>> {
+    let parameters = [CParameter::HashLog(HASH_LOG), CParameter::ChecksumFlag(true)];
+    let mut file = if effort == Effort::Full {
+        // In one piece, which zstd compresses faster than a stream.
+        let raw: Cow<'_, [u8]> = match records {
+            [only] => only.bytes[..].into(),
+            _ => records.iter().map(|record| &record.bytes[..]).collect::<Vec<_>>().concat().into(),
+        };
+        let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
+        parameters.into_iter().try_for_each(|parameter| compressor.set_parameter(parameter))?;
+        compressor.compress(&raw)?
+    } else {
+        let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
+        parameters.into_iter().try_for_each(|parameter| encoder.set_parameter(parameter))?;
+        encoder.set_pledged_src_size(Some(records.iter().map(|record| record.bytes.len() as u64).sum()))?;
+        for piece in records.iter().flat_map(|record| record.bytes.chunks(BLOCK_BYTES)) {
+            let before = encoder.get_ref().len();
+            encoder.write_all(piece)?;
+            if encoder.get_ref().len() > before {
+                effort.make_way();
+            }
+        }
+        encoder.finish()?
     };
-    let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
-    compressor.set_parameter(CParameter::HashLog(HASH_LOG))?;
-    compressor.include_checksum(true)?;
-    let mut file = compressor.compress(&raw)?;
     file.shrink_to_fit();
     Ok(file)
 }
@@ -116,7 +156,7 @@ mod tests {
         Codec::Parquet { columns: vec![Column { name: "n".into(), field: "_id".into(), kind: ColumnType::Int64 }] }
     }
 
-    fn sample(codec: &Codec, count: i64, padding: usize) -> (Vec<Record>, Bytes) {
+    fn sample(codec: &Codec, effort: Effort, count: i64, padding: usize) -> (Vec<Record>, Bytes) {
         let time_field = TimeField::date("at");
         let scheme =
             Scheme { collection_uuid: Uuid::from_bytes([7; 16]), time_field, shard_key: Vec::new(), meta_field: None };
@@ -124,19 +164,20 @@ mod tests {
         let records: Vec<_> =
             (0..count).map(document).map(|one| scheme.record(&one, one.as_bytes().to_vec().into())).collect();
         let name = BatchName { id: BatchId { epoch: 1, sequence: 2 }, range: TimeRange::ALL, revision: 0 };
-        let file = codec.encode(&name, &scheme, &records).unwrap().0;
+        let file = codec.encode(&name, &scheme, &records, effort).unwrap().0;
         (records, file.into())
     }
 
     #[test]
     fn only_the_exact_records_pass_the_read_back() {
-        for codec in [Codec::Bson, parquet()] {
-            let (mut records, file) = sample(&codec, 3000, 1000);
-            assert!(codec.decodes_to(&file, &records));
-            assert!(!codec.decodes_to(&file, &records[1..]));
-            assert!(!codec.decodes_to(&file, &[&records[..], &records[..1]].concat()));
+        for (codec, effort) in [(Codec::Bson, Effort::Full), (Codec::Bson, Effort::Yielding), (parquet(), Effort::Full)]
+        {
+            let (mut records, file) = sample(&codec, effort, 3000, 1000);
+            assert!(codec.decodes_to(&file, &records, effort));
+            assert!(!codec.decodes_to(&file, &records[1..], effort));
+            assert!(!codec.decodes_to(&file, &[&records[..], &records[..1]].concat(), effort));
             records.swap(0, 2999);
-            assert!(!codec.decodes_to(&file, &records));
+            assert!(!codec.decodes_to(&file, &records, effort));
             assert!(codec.decode(&file, 1000).is_err());
         }
     }
@@ -144,7 +185,7 @@ mod tests {
     #[test]
     fn no_damage_to_a_parquet_file_panics_or_passes_the_limit() {
         let codec = parquet();
-        let (records, file) = sample(&codec, 3, 10);
+        let (records, file) = sample(&codec, Effort::Full, 3, 10);
         let size = records.iter().map(|record| record.bytes.len()).sum();
         for position in 0..file.len() {
             assert!(codec.decode(&file.slice(..position), size).is_err());

@@ -21,7 +21,7 @@ mod version;
 
 pub use self::{
     batch::{Batch, Entry, content_digest, identifiers_digest},
-    codec::Codec,
+    codec::{Codec, Effort},
     departures::{Deleting, Departures, Sighting, Unsettled},
     digest::{Digest, set_digest},
     error::{ArchiveError, Damage, Result, survive},

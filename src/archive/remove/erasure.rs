@@ -8,7 +8,7 @@ use super::HoldMatcher;
 use crate::archive::{
     format::{BatchName, Bucket, Damage, Manifest, Record, Removed, Result, documents_in},
     store::{CollectionArchive, Leads},
-    write::Effort,
+    write::Processor,
 };
 
 /// One folder of the collection.
@@ -76,7 +76,7 @@ impl CollectionArchive {
         // At the same place in the order of batches.
         let old = &batch.manifest;
         let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
-        let uploaded = self.upload(name, &old.origin, records, Effort::Full).await?;
+        let uploaded = self.upload(name, &old.origin, records, &Processor::AtOnce).await?;
         let (erased, erased_from_revision) = (old.erased.union(&rewrite.removed.positions), old.positions_base());
         self.publish_manifest(&Manifest { previous: old.previous, erased, erased_from_revision, ..uploaded }).await?;
         self.remove_revision(&rewrite.name).await?;

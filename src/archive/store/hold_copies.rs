@@ -11,7 +11,7 @@ use crate::{
 const FOLDER: &str = "_holds";
 
 /// The file's name says which hold it is, so that a listing is enough to check them all.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HoldCopy {
     pub key: String,
     pub placed_at: Moment,

@@ -27,6 +27,10 @@ struct Key {
 pub struct Keys(Vec<Key>);
 
 impl Keys {
+    pub fn identities(&self) -> impl ExactSizeIterator<Item = Identity> {
+        self.0.iter().map(|key| key.identity)
+    }
+
     pub fn content_of(&self, identity: Identity) -> Option<Digest> {
         self.0.binary_search_by_key(&identity, |key| key.identity).ok().map(|index| self.0[index].content)
     }

@@ -3,6 +3,7 @@
 mod chain;
 mod collection;
 mod departures;
+mod elsewhere;
 mod files;
 mod folder;
 mod hold_copies;
@@ -23,6 +24,7 @@ mod versions;
 pub use self::{
     chain::Chain,
     collection::{CollectionArchive, HEAD_FILE, INDEX_FOLDER, OWNER_FILE, READS_AT_ONCE},
+    elsewhere::OtherArchive,
     files::{Store, compute},
     hold_copies::HoldCopy,
     index::{IndexEntry, Summary},

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::HashMap, ops::Range, sync::Arc};
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
+use super::whereabouts::Whereabouts;
 use crate::{
     archive::{
         format::{
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const MAX_LISTINGS: usize = 16;
+/// The keys of fewer batches than this stay in the cache from one chunk to the next.
+const CROWD: usize = 4;
 
 /// What counts as evidence that a record is archived already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +36,13 @@ pub struct Comparer {
     pub(super) first: Option<BatchId>,
     listings: Mutex<HashMap<Partition, Arc<Listing>>>,
     cache: Mutex<KeyCache>,
+    whereabouts: Mutex<Whereabouts>,
 }
 
 impl Comparer {
     pub fn new(archive: CollectionArchive, scheme: &Scheme, check: Check) -> Self {
         let cache = Mutex::new(KeyCache::new(archive.clone(), Some(scheme.shard_key.clone())));
-        Self { archive, check, first: None, listings: Mutex::default(), cache }
+        Self { archive, check, first: None, listings: Mutex::default(), cache, whereabouts: Mutex::default() }
     }
 
     pub(super) async fn listing(&self, partition: Partition) -> Result<Arc<Listing>> {
@@ -69,20 +73,25 @@ impl Comparer {
         let listing = self.listing(Partition::of(range.from)).await?;
         // A stalled writer may yet publish an upload, which would then be newer than the copy found here.
         let unpublished = listing.orphans.iter().filter(|name| name.range.overlaps(range)).map(|name| (*name, false));
-        let candidates = listing.overlapping(range).into_iter().map(|name| (name, true)).chain(unpublished);
+        let published = listing.overlapping(range);
+        let (ids, is_crowded) = (published.iter().map(|name| name.id).collect_vec(), published.len() >= CROWD);
+        let identities = unarchived.records.iter().map(|(record, _)| record.identity);
+        let ruled_out = self.whereabouts.lock().await.without(&ids, identities);
+        let candidates = published.into_iter().map(|name| (name, true)).chain(unpublished);
         for (name, is_published) in candidates.sorted_by_key(|(name, _)| Reverse(name.id)) {
             match self.first {
                 Some(first) if name.id.epoch > first.epoch => return Err(ArchiveError::Overtaken),
                 Some(first) if name.id >= first => {}
                 _ if !unarchived.needs(&name) => {}
                 _ if !is_published => unarchived.doubt(&name),
-                _ => self.compare(&name, &mut unarchived).await?,
+                _ if ruled_out.contains(&name.id) => {}
+                _ => self.compare(&name, &mut unarchived, is_crowded).await?,
             }
         }
         Ok(unarchived.into_records())
     }
 
-    async fn compare(&self, name: &BatchName, unarchived: &mut Unarchived) -> Result<()> {
+    async fn compare(&self, name: &BatchName, unarchived: &mut Unarchived, is_crowded: bool) -> Result<()> {
         // What was seen to leave and is back may have had a later version meanwhile, under another time.
         let departures = self.archive.recorded_departures(name.id).await?.ok().flatten();
         let is_current = |record: &Record| departures.as_ref().is_none_or(|known| known.is_waiting(record));
@@ -94,10 +103,16 @@ impl Comparer {
             unarchived.compare(name, |record| Some(is_current(record)));
             return Ok(());
         }
-        match self.cache.lock().await.keys(name).await? {
-            Ok(keys) => unarchived.compare(name, |record| {
-                keys.content_of(record.identity).map(|content| content == record.content && is_current(record))
-            }),
+        let keys = self.cache.lock().await.keys(name).await?;
+        match keys {
+            Ok(keys) => {
+                if is_crowded {
+                    self.whereabouts.lock().await.enter(name.id, keys.identities());
+                }
+                unarchived.compare(name, |record| {
+                    keys.content_of(record.identity).map(|content| content == record.content && is_current(record))
+                });
+            }
             Err(damage) => {
                 tracing::warn!(%damage, "an archived batch is damaged; what is still live is exported again");
                 unarchived.doubt(name);

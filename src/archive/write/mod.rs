@@ -1,12 +1,13 @@
 //! From records to published batches that have been read back.
 
 mod compare;
-mod effort;
+mod processor;
 mod upload;
+mod whereabouts;
 mod writer;
 
 pub use self::{
     compare::{Check, Comparer},
-    effort::Effort,
+    processor::Processor,
     writer::{Publisher, Staged, Stager, VerifiedBatch},
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bson::RawDocument;
 use bytes::Bytes;
 
-use super::Effort;
+use super::Processor;
 use crate::archive::{
     format::{
         ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record, Result,
@@ -21,9 +21,9 @@ impl CollectionArchive {
         name: BatchName,
         origin: &Origin,
         records: Vec<Record>,
-        effort: Effort,
+        processor: &Processor,
     ) -> Result<Manifest> {
-        let uploaded = self.put_and_read_back(name, origin, records, effort).await;
+        let uploaded = self.put_and_read_back(name, origin, records, processor).await;
         // An upload that got no answer may yet arrive, and must then find its pending mark.
         if uploaded.as_ref().is_err_and(|error| !matches!(error, ArchiveError::Unanswered { .. })) {
             // If this fails too, the pending mark has it cleared later.
@@ -37,7 +37,7 @@ impl CollectionArchive {
         name: BatchName,
         origin: &Origin,
         records: Vec<Record>,
-        effort: Effort,
+        processor: &Processor,
     ) -> Result<Manifest> {
         let path = self.data_path_with(&name, origin.codec.suffix());
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
@@ -46,10 +46,10 @@ impl CollectionArchive {
         let documents = records.iter().filter(|record| record.bucket.is_none());
         let ids = documents.filter_map(|record| RawDocument::from_bytes(&record.bytes).ok()).map(IdSpan::of);
         let (ids, records) = (ids.reduce(IdSpan::joined), Arc::new(records));
-        let encoding = effort.compute({
+        let encoding = processor.compute({
             let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
             let hashed = |(file, misfits): (Vec<u8>, _)| (Digest::of(&file), Bytes::from(file), misfits);
-            move || codec.encode(&name, &scheme, &records).map(hashed)
+            move |effort| codec.encode(&name, &scheme, &records, effort).map(hashed)
         });
         let (encoded, ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
         let (sha256, file, misfits) =
@@ -83,7 +83,7 @@ impl CollectionArchive {
         self.store.create(&path, file.clone()).await?;
         let stored = self.store.get(&path, manifest.size).await?.unwrap_or_default();
         let codec = origin.codec.clone();
-        if !effort.compute(move || stored == file && codec.decodes_to(&stored, &records)).await? {
+        if !processor.compute(move |effort| stored == file && codec.decodes_to(&stored, &records, effort)).await? {
             return Err(Damage::new(&path, "was read back different from what was written").into());
         }
         Ok(manifest)
@@ -138,14 +138,13 @@ mod tests {
         let range = TimeRange::spanning(record.times()).unwrap();
         let name = BatchName { id: BatchId { epoch: 1, sequence: 0 }, revision: 0, range };
 
-        let refusal = archive.upload(name, &origin, vec![record.clone(); 100_001], Effort::Full).await.unwrap_err();
+        let in_turn = Processor::InTurn(Arc::new(|| Box::pin(async { Box::new(()) as _ })));
+        let refusal =
+            archive.upload(name, &origin, vec![record.clone(); 100_001], &Processor::AtOnce).await.unwrap_err();
         assert!(refusal.to_string().contains("100001 documents, past the limit of 100000"), "{refusal}");
         for path in [archive.data_path_with(&name, origin.codec.suffix()), archive.pending_path(&name)] {
             assert!(!folder.path().join(path).exists());
         }
-        assert_eq!(
-            archive.upload(name, &origin, vec![record; 100_000], Effort::Yielding).await.unwrap().count,
-            100_000
-        );
+        assert_eq!(archive.upload(name, &origin, vec![record; 100_000], &in_turn).await.unwrap().count, 100_000);
     }
 }

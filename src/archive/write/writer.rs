@@ -3,7 +3,7 @@
 //! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
 //! writes the manifests in order.
 
-use super::{Check, Comparer, Effort};
+use super::{Check, Comparer, Processor};
 use crate::{
     archive::{
         format::{ArchiveError, BatchId, BatchName, Manifest, Origin, Partition, Record, Result, WrittenFor},
@@ -52,7 +52,12 @@ impl Stager {
     }
 
     /// Uploads what is new among `records` as batch `id`, and reads it back.
-    pub async fn stage<T>(&self, id: BatchId, records: Vec<(Record, Option<T>)>, effort: Effort) -> Result<Staged<T>> {
+    pub async fn stage<T>(
+        &self,
+        id: BatchId,
+        records: Vec<(Record, Option<T>)>,
+        processor: &Processor,
+    ) -> Result<Staged<T>> {
         let Comparer { archive, check, first, .. } = &self.comparer;
         let (records, items): (Vec<Record>, Vec<Option<T>>) = records.into_iter().unzip();
         let newest_found = match records.first() {
@@ -64,7 +69,9 @@ impl Stager {
         };
         let new = self.comparer.unarchived(records).await?;
         let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
-            Some(range) => Some(archive.upload(BatchName { id, revision: 0, range }, &self.origin, new, effort).await?),
+            Some(range) => {
+                Some(archive.upload(BatchName { id, revision: 0, range }, &self.origin, new, processor).await?)
+            }
             None => None,
         };
         Ok(Staged { items: items.into_iter().flatten().collect(), manifest, newest_found, check: *check })

@@ -50,7 +50,7 @@ pub async fn run(args: &FindArgs) -> Result<Exit, Failure> {
         tracing::warn!("{note}");
     }
     let archives = args.scope.place.archives_with_batches(&config, &args.collection).await?;
-    for missed in args.scope.place.unlisted(&config, &args.collection, &archives).await {
+    for missed in args.scope.place.unlisted(&config, &args.collection).await? {
         tracing::error!("{missed}");
         exit = Exit::Incomplete;
     }

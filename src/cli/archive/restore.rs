@@ -47,7 +47,7 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
     report.notes.extend(args.scope.written_off(&config, &args.collection).await?);
-    let missed = args.scope.place.unlisted(&config, &args.collection, &archives).await;
+    let missed = args.scope.place.unlisted(&config, &args.collection).await?;
     report.notes.extend_from_slice(&missed);
     if !args.dry_run {
         let trail = TrailWriter { mongo, config: &config, reason: &args.reason };

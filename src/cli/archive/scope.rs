@@ -7,7 +7,7 @@ use crate::{
     cli::{ConfigOption, Failure, FormatOption, connect},
     model::{Moment, Namespace, TimeRange, parse_time},
     policy::{ArchiveConfig, Config, assign},
-    retention::{if_destroyed, is_on_record, is_unlisted, mistakes},
+    retention::{identities, if_destroyed, is_on_record, is_unlisted, mistakes, recorded_in},
 };
 
 const SERVER_PATIENCE: Duration = Duration::from_secs(2);
@@ -98,33 +98,31 @@ impl ArchiveOptions {
         Ok(archives)
     }
 
-    /// Why a search of every archive of the policy file misses some. A search does not depend on MongoDB, so this
-    /// waits for it only briefly.
-    pub async fn unlisted(&self, config: &Config, name: &Namespace, searched: &[CollectionArchive]) -> Vec<String> {
+    /// Why a search of every archive of the policy file misses some. The archives record each other, so this waits
+    /// for MongoDB only briefly.
+    pub async fn unlisted(&self, config: &Config, name: &Namespace) -> Result<Vec<String>, Failure> {
+        if self.archive.is_some() {
+            return Ok(Vec::new());
+        }
+        let (folders, mut missed) = (self.archives(config, Some(name)).await?, Vec::new());
+        let mut used = recorded_in(&folders).await.unwrap_or_else(|error| {
+            missed.push(format!("the list of the collection's other archives cannot be read: {error}"));
+            <_>::default()
+        });
         let asking = async {
-            if self.archive.is_some() {
-                return Some(<_>::default());
-            }
             let mongo = connect(config).await.ok()?;
             mongo.control(&config.daemon.control_database).used_archives(Some(name)).await.ok()
         };
-        let (mut missed, mut reached) = (Vec::new(), Vec::new());
-        let used = tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten().unwrap_or_else(|| {
-            tracing::warn!(
-                "the control database cannot be read, so an archive that has left the policy file goes unnoticed"
-            );
-            <_>::default()
-        });
-        for archive in searched.iter().filter(|_| used.iter().any(|used| !config.has_archive_at(&used.place.url))) {
-            reached.extend(archive.owner().await.ok().flatten().map(|owner| owner.archive_id));
-        }
+        used.extend(tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten().into_iter().flatten());
+        used.retain(|used| is_unlisted(config, used, false));
+        let reached = identities(folders.iter().filter(|_| !used.is_empty())).await;
         // A copy of a whole archive has all that a search needs.
-        for used in used.iter().filter(|used| !reached.contains(&used.archive_id) && is_unlisted(config, used, false)) {
+        for used in used.iter().filter(|used| !reached.contains(&used.archive_id)) {
             let (url, fix) = (&used.place.url, if_destroyed(&used.place));
             missed.push(format!("the archive at {url:?} is not searched; add it under [archives]. {fix}"));
         }
         missed.dedup();
-        missed
+        Ok(missed)
     }
 
     /// For a collection that no archive holds: fails, unless a policy has yet to export it.

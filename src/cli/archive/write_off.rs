@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::scope::ArchiveOptions;
 use crate::{
-    archive::{CollectionArchive, LostBatch},
+    archive::{CollectionArchive, LostBatch, Store},
     cli::{Exit, Failure, FormatOption, connect, line, not_blank},
     model::Namespace,
     policy::Config,
-    retention::{Operator, is_intact},
+    retention::{Operator, is_intact, recorded_in},
 };
 
 #[derive(clap::Args)]
@@ -71,11 +71,17 @@ pub async fn run(args: &WriteOffArgs) -> Result<Exit, Failure> {
 /// For an archive that was destroyed whole.
 async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> Result<Exit, Failure> {
     let (mongo, name) = (connect(config).await?, args.collection.escaped());
-    let used = mongo.control(&config.daemon.control_database).used_archives(Some(&args.collection)).await?;
-    if used.iter().all(|used| used.place.url != url) {
+    let mut folders = Vec::new();
+    // An archive that is out of reach must not stand in the way.
+    for (_, store) in Store::open_others(config, &[]).await {
+        folders.extend(store.map(|store| store.archive(&args.collection)));
+    }
+    let mut used = mongo.control(&config.daemon.control_database).used_archives(Some(&args.collection)).await?;
+    used.extend(recorded_in(&folders).await.unwrap_or_default());
+    let Some(used) = used.iter().find(|used| used.place.url == url) else {
         let cause = format!("no archive of {name} is on record at {url:?}; `archive erase` lists them");
         return Err(Failure::usage(cause));
-    }
+    };
     if is_intact(config, &args.collection, url).await {
         return Err(Failure::usage(format!(
             "{url:?} still has the folder of {name}, or cannot be read; keep it under [archives], or destroy it and remove it there"
@@ -83,7 +89,7 @@ async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> R
     }
     let mut said = format!("Would write off the archive at {url:?}. If it is destroyed, add --yes and --reason.");
     if let Some(reason) = args.reason.as_ref().filter(|_| args.yes) {
-        Operator::sign_in(&mongo, config, reason).await?.write_off_archive(&args.collection, url).await?;
+        Operator::sign_in(&mongo, config, reason).await?.write_off_archive(used, &folders).await?;
         said = format!("Wrote off the archive at {url:?}.");
     }
     args.format.print(&json!({ "preview": !args.yes, "batches": [] }), || said)?;

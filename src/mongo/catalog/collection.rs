@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bson::{Bson, Document, Uuid, doc};
 
+use super::index::Index;
 use crate::{
-    model::{Filter, Namespace, all_of},
+    model::Namespace,
     mongo::connect::{Mongo, MongoError, QUICK, Tolerate, Version, code, number},
 };
 
@@ -107,76 +108,6 @@ pub fn ttl_duration(value: &Bson) -> Option<Duration> {
         _ => return None,
     };
     Some(Duration::from_secs(seconds as u64).min(PARKED_TTL))
-}
-
-/// An index specification as the server lists it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Index(pub Document);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Ascending,
-    Descending,
-}
-
-impl Direction {
-    /// Old clients wrote any number, of any type.
-    pub fn of(value: &Bson) -> Self {
-        if value.to_string().contains('-') { Self::Descending } else { Self::Ascending }
-    }
-}
-
-impl Index {
-    pub fn name(&self) -> &str {
-        self.0.get_str("name").unwrap_or_default()
-    }
-
-    pub fn key(&self) -> Document {
-        self.0.get_document("key").cloned().unwrap_or_default()
-    }
-
-    /// The first field, if the index keeps it in order: not hashed, text, geospatial or a wildcard.
-    pub fn leading_field(&self) -> Option<(&str, Direction)> {
-        let key = self.0.get_document("key").ok()?;
-        if key.iter().any(|(field, kind)| field.ends_with("$**") || kind.as_str().is_some()) {
-            return None;
-        }
-        let (field, direction) = key.iter().next()?;
-        Some((field, Direction::of(direction)))
-    }
-
-    pub fn partial_filter(&self) -> Option<&Document> {
-        self.0.get_document("partialFilterExpression").ok()
-    }
-
-    pub fn covers_the_same_as(&self, other: &Self) -> bool {
-        let shape = |index: &Self| {
-            let field = |(field, kind): (String, Bson)| (field, Direction::of(&kind), kind.as_str().map(str::to_owned));
-            index.key().into_iter().map(field).collect::<Vec<_>>()
-        };
-        shape(self) == shape(other) && self.partial_filter() == other.partial_filter()
-    }
-
-    /// Old clients stored switches as numbers.
-    pub fn flag(&self, name: &str) -> bool {
-        let off = [Bson::Null, Bson::Boolean(false), Bson::Int32(0), Bson::Int64(0), Bson::Double(0.0)];
-        self.0.get(name).is_some_and(|value| !off.contains(value))
-    }
-
-    pub fn is_clustered(&self) -> bool {
-        self.flag("clustered")
-    }
-
-    /// The best index for reading the matches of `query` in the order of `field`.
-    pub fn for_time<'a>(indexes: &'a [Self], field: &str, query: &Document) -> Option<&'a Self> {
-        let dated = all_of([query.clone(), doc! { field: { "$exists": true } }]);
-        let holds_all = |only: &Document| *only == doc! { field: { "$type": "date" } } || Filter::implies(&dated, only);
-        let usable = indexes.iter().filter_map(|index| {
-            let (_, direction) = index.leading_field().filter(|(leading, _)| *leading == field)?;
-            (!index.flag("hidden") && index.partial_filter().is_none_or(holds_all)).then_some((index, direction))
-        });
-        Some(usable.min_by_key(|(index, direction)| (*direction == Direction::Descending, index.key().len()))?.0)
-    }
 }
 
 impl Mongo {

@@ -6,7 +6,8 @@ use bson::{Bson, Document, doc};
 
 use super::{
     buckets::Stored,
-    collection::{Collection, Index, PARKED_TTL, Ttl},
+    collection::{Collection, PARKED_TTL, Ttl},
+    index::Index,
 };
 use crate::{
     model::Namespace,

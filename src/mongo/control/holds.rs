@@ -16,7 +16,7 @@ pub const MOST_HOLDS: usize = 1000;
 /// The holds on a collection go into one query, which must stay far below MongoDB's 16 MiB.
 pub const MOST_HOLD_BYTES: usize = 4 << 20;
 
-const HOLDS: &str = "holds";
+pub(super) const HOLDS: &str = "holds";
 const RELEASES: &str = "releases";
 const CENSUSES: &str = "censuses";
 
@@ -37,6 +37,7 @@ pub struct Hold {
     pub archive_check: Option<ArchiveCheck>,
     pub rename_check: Option<RenameCheck>,
     pub signature: Signature,
+    key: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -119,16 +120,13 @@ impl TryFrom<StoredHold> for Hold {
         let patterns: Option<Vec<Pattern>> = collections.iter().map(|text| text.parse().ok()).collect();
         let patterns = patterns.filter(|patterns| !patterns.is_empty()).ok_or("a hold names no collection")?;
         Ok(Self {
-            name: stored.name,
-            patterns,
             followed,
             doubts: stored.doubts,
             amendments: stored.amendments,
-            condition: stored.condition,
             allows_empty: stored.allows_empty,
             archive_check: stored.archive_check,
             rename_check: stored.rename_check,
-            signature: stored.signature,
+            ..Self::new(stored.name, patterns, stored.condition, stored.signature)
         })
     }
 }
@@ -155,6 +153,32 @@ impl From<Hold> for StoredHold {
 }
 
 impl Hold {
+    pub fn new(name: String, patterns: Vec<Pattern>, condition: String, signature: Signature) -> Self {
+        let (followed, doubts, archive_check, rename_check, key) = <_>::default();
+        let (amendments, allows_empty) = (0, false);
+        let hold = Self {
+            name: String::new(),
+            patterns,
+            followed,
+            doubts,
+            amendments,
+            condition,
+            allows_empty,
+            archive_check,
+            rename_check,
+            signature,
+            key,
+        };
+        hold.named(name)
+    }
+
+    pub fn named(self, name: String) -> Self {
+        let mut collections = self.collections();
+        collections.sort();
+        let key = Digest::of(serde_json::json!([name, collections, self.condition]).to_string().as_bytes()).hex();
+        Self { name, key, ..self }
+    }
+
     pub fn filter(&self) -> Result<Filter, MongoError> {
         Filter::parse_portable(&self.condition)
             .map_err(|_| MongoError::Reply(format!("the condition of the hold {:?} is damaged", self.name)))
@@ -200,9 +224,7 @@ impl Hold {
 
     /// Equal for two holds that have one name and keep the same documents.
     pub fn key(&self) -> String {
-        let mut collections = self.collections();
-        collections.sort();
-        Digest::of(serde_json::json!([self.name, collections, self.condition]).to_string().as_bytes()).hex()
+        self.key.clone()
     }
 }
 

@@ -4,11 +4,13 @@ mod approvals;
 mod database;
 mod fence;
 mod holds;
+mod known_holds;
 mod lease;
 mod lineage;
 mod pauses;
 mod progress;
 mod pruning;
+mod receipts;
 mod restores;
 mod rollups;
 mod trail;
@@ -19,11 +21,13 @@ pub use self::{
     database::Control,
     fence::{Fence, STEP_LIMIT},
     holds::{ArchiveCheck, Census, Doubt, Hold, MOST_HOLD_BYTES, MOST_HOLDS, Release, RenameCheck},
+    known_holds::{HoldsStamp, KnownHolds},
     lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
     lineage::{Identified, Lineage, Sample},
     pauses::Pause,
     progress::{ArchiveBinding, ArchivePlace, ChangesRead, Missing, Progress, Recheck, UsedArchive},
     pruning::{BatchContents, BatchReading, PruneError},
+    receipts::foldable_before,
     restores::{RESTORES, RestoreLock, WRITE_LIMIT},
     rollups::RollupRecord,
     trail::{Signature, TRAIL, TrailEvent},

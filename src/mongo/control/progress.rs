@@ -50,6 +50,11 @@ pub struct Progress {
     /// Whether the folder is on record as holding what a TTL removes.
     #[serde(default, rename = "is_anchored")]
     pub is_bound: bool,
+    /// The receipts before this have been folded.
+    pub folded_before: Option<Moment>,
+    /// Sweeps that are left out, since the last one read several times its share.
+    #[serde(default)]
+    pub sweeps_owed: u64,
     pub recheck: Recheck,
     #[serde(default)]
     pub missing: Missing,

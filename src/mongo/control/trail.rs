@@ -1,13 +1,13 @@
-//! The durable record of who did what, when and why, and the totals of the receipts.
+//! The durable record of who did what, when and why.
 
 use bson::{doc, oid::ObjectId};
 use serde::{Deserialize, Serialize};
 
-use super::database::{Control, RECEIPTS};
+use super::database::Control;
 use crate::{
-    archive::Removed,
-    model::{Moment, Namespace, TimeRange},
-    mongo::connect::{MongoError, QUICK},
+    archive::{OtherArchive, Removed},
+    model::{Moment, Namespace},
+    mongo::connect::MongoError,
 };
 
 pub const TRAIL: &str = "trail";
@@ -27,18 +27,18 @@ pub struct TrailEvent {
     /// What an erase is about to take, for when a backup replaces the archive with its receipts.
     #[serde(default, skip_serializing)]
     pub erased: Vec<Removed>,
+    /// The archive of deleted documents that was written off whole.
+    #[serde(default, skip_serializing)]
+    pub written_off: Option<OtherArchive>,
     #[serde(flatten)]
     pub signature: Signature,
 }
 
-#[derive(Deserialize)]
-pub struct ReceiptSum {
-    pub namespace: Namespace,
-    pub policy: String,
-    pub deleted: u64,
-    pub without_copy: u64,
-    pub skipped: u64,
-    pub unconfirmed: u64,
+impl TrailEvent {
+    pub fn new(action: &str, namespace: Option<&Namespace>, detail: String, signature: &Signature) -> Self {
+        let (action, namespace, signature) = (action.to_owned(), namespace.cloned(), signature.clone());
+        Self { action, namespace, detail, erased: Vec::new(), written_off: None, signature }
+    }
 }
 
 impl Control {
@@ -50,8 +50,7 @@ impl Control {
         detail: String,
         signature: &Signature,
     ) -> Result<(), MongoError> {
-        let (action, namespace, signature) = (action.to_owned(), namespace.cloned(), signature.clone());
-        self.record_event(&TrailEvent { action, namespace, detail, erased: Vec::new(), signature }).await
+        self.record_event(&TrailEvent::new(action, namespace, detail, signature)).await
     }
 
     pub async fn record_event(&self, event: &TrailEvent) -> Result<(), MongoError> {
@@ -61,6 +60,9 @@ impl Control {
         if !event.erased.is_empty() {
             stored.insert("erased", bson::serialize_to_bson(&event.erased)?);
         }
+        if let Some(archive) = &event.written_off {
+            stored.insert("written_off", bson::serialize_to_bson(archive)?);
+        }
         self.insert_new(TRAIL, stored).await.map(drop)
     }
 
@@ -69,24 +71,6 @@ impl Control {
         let mut events: Vec<TrailEvent> = self.all(TRAIL, doc! {}).await?;
         events.sort_by_key(|event| event.signature.at);
         Ok(events)
-    }
-
-    /// By collection and policy, for the receipts that were last added to in `period`.
-    pub async fn receipt_sums(&self, period: TimeRange) -> Result<Vec<ReceiptSum>, MongoError> {
-        let pipeline = [
-            doc! { "$match": { "at": { "$gte": period.from, "$lt": period.to } } },
-            doc! { "$group": {
-                "_id": ["$namespace", "$policy"],
-                "namespace": { "$first": "$namespace" },
-                "policy": { "$first": "$policy" },
-                "deleted": { "$sum": "$deleted" },
-                "without_copy": { "$sum": { "$cond": [{ "$eq": ["$archive", null] }, "$deleted", 0] } },
-                "skipped": { "$sum": "$skipped" },
-                "unconfirmed": { "$sum": "$unconfirmed" },
-            } },
-        ];
-        let rows = self.mongo.aggregate(&Namespace::new(&self.database, RECEIPTS), &pipeline, QUICK).await?;
-        rows.into_iter().map(|row| Ok(bson::deserialize_from_document(row)?)).collect()
     }
 
     /// Signs as this process's user, with the MongoDB login if there is one.

@@ -24,10 +24,8 @@ use crate::{
 /// Each measurement can have a part in a rollup, which its delete has to update.
 const MOST_ROLLED_UP: u64 = 20_000;
 
-/// The most documents or buckets for one delete.
-pub fn largest_unit(in_transactions: bool) -> u64 {
-    if in_transactions { transaction::LARGEST_UNIT } else { plain::LARGEST_UNIT }
-}
+/// The most documents or buckets for one delete. A larger one saves little, and keeps a writer that meets it waiting.
+pub const LARGEST_UNIT: u64 = 2000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeleteCount {
@@ -75,8 +73,7 @@ impl Deleter {
         }
         let mut waiting: Vec<(Arc<Unit>, bool)> = vec![(Arc::new(unit), false)];
         while let Some((unit, is_retry)) = waiting.pop() {
-            let is_too_large = self.worker.has_met_arbiter() && unit.targets.len() as u64 > plain::LARGEST_UNIT
-                || self.worker.spec.rollups.is_some() && unit.documents() > MOST_ROLLED_UP;
+            let is_too_large = self.worker.spec.rollups.is_some() && unit.documents() > MOST_ROLLED_UP;
             if is_too_large && let Some(halves) = unit.halves() {
                 waiting.extend(halves.map(|half| (Arc::new(half), is_retry)));
                 continue;

@@ -14,7 +14,7 @@ mod unit;
 mod worker;
 
 pub use self::{
-    deleter::{DeleteCount, Deleter, FencedSession, largest_unit},
+    deleter::{DeleteCount, Deleter, FencedSession, LARGEST_UNIT},
     spec::{DeleteError, DeleteSpec},
     unit::{Target, Unit},
 };

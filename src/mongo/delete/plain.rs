@@ -18,8 +18,8 @@ use crate::{
     mongo::{catalog::Need, control::majority, pace::Admission, write::Deletion},
 };
 
-/// The server compares each document with the whole list, so the cost of a unit grows with the square of its size.
-pub(super) const LARGEST_UNIT: u64 = 500;
+/// Where types need outlines, the server looks each `_id` up in a list, at a cost that grows with its length.
+const LARGEST_STATEMENT: usize = 500;
 
 pub(super) async fn delete(
     worker: &Worker,
@@ -59,7 +59,8 @@ async fn steps(
     worker.write(session, control, receipt(doc! { "deleted": 0_i64, "unconfirmed": asked })?).await?;
     let round_trip = started.elapsed();
     let mut delete = stored.command(cstr!("delete"));
-    delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement(worker, unit, &unchanged, start_by)?]));
+    let statements = unchanged.chunks(LARGEST_STATEMENT).map(|part| statement(worker, unit, part, start_by));
+    delete.append(cstr!("deletes"), statements.collect::<Result<RawArrayBuf, _>>()?);
     delete.append(cstr!("writeConcern"), raw(&majority())?);
     worker.note_in_rollups(session, &unchanged, Deletion::Begun).await?;
     let mut deleted = worker.timed_delete(session, &stored.namespace.database, delete, round_trip).await?;

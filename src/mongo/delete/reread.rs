@@ -126,6 +126,7 @@ impl Worker {
         let database = self.control.mongo.client.database(&stored.namespace.database);
         let mut cursor = database.run_raw_cursor_command(find).session(&mut *session).await?;
         while cursor.advance(session).await? {
+            self.control.mongo.make_way(current.unchanged.len() + current.others.len());
             let document = cursor.current().to_owned();
             if verified.contains(&Digest::of(document.as_bytes()))
                 && is_expired(&self.spec.access, &document, self.spec.cutoff)

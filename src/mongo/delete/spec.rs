@@ -34,6 +34,7 @@ pub struct DeleteSpec {
     pub range_index: Option<String>,
     pub policy: String,
     pub archive: Option<String>,
+    pub archive_url: Option<String>,
     pub cutoff: Moment,
     /// They are told of each bucket that goes.
     pub rollups: Option<Rollups>,

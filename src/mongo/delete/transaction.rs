@@ -1,6 +1,9 @@
 //! The guarded delete in one snapshot transaction. A write that slips in after the re-read aborts it.
 
-use std::time::Instant;
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use bson::{RawArrayBuf, RawDocumentBuf, cstr, doc, rawdoc};
 use mongodb::{
@@ -23,8 +26,8 @@ use crate::mongo::{
     write::Deletion,
 };
 
-/// A larger one saves little, and keeps a writer that meets it waiting longer.
-pub(super) const LARGEST_UNIT: u64 = 2000;
+/// A commit that takes longer only waits, for the journal and the secondaries, and the next step may begin.
+const COMMIT_WORK: Duration = Duration::from_millis(5);
 const COMMIT_TRIES: usize = 3;
 
 pub(super) async fn delete(
@@ -40,11 +43,14 @@ pub(super) async fn delete(
         .max_commit_time(STEP_LIMIT / 2)
         .await?;
     let outcome = steps(worker, session, unit).await;
-    // A commit mostly waits, for the journal and the secondaries.
-    drop(step);
     worker.control.mongo.shared.traffic.note_other();
     match outcome {
-        Ok(deleted) => commit(session).await.map(|()| deleted),
+        Ok(deleted) => {
+            let mut committing = pin!(commit(session));
+            let early = tokio::time::timeout(COMMIT_WORK, &mut committing).await;
+            drop(step);
+            if let Ok(outcome) = early { outcome } else { committing.await }.map(|()| deleted)
+        }
         Err(error) => {
             // The server may have aborted it already.
             let _ = session.abort_transaction().await;

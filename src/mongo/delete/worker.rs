@@ -64,6 +64,7 @@ impl Worker {
                 "collection_uuid": spec.collection_uuid.to_string(),
                 "policy": &spec.policy,
                 "archive": &spec.archive,
+                "archive_url": &spec.archive_url,
                 "cutoff": spec.cutoff,
             },
             "$inc": counts,

@@ -13,6 +13,7 @@ use crate::mongo::{
 const PERIOD: Duration = Duration::from_millis(250);
 /// So that a short run on an idle server is soon at full speed.
 const FIRST_PERIOD: Duration = Duration::from_millis(40);
+const DOCUMENTS_AT_A_STRETCH: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Mongo {
@@ -25,6 +26,14 @@ impl Mongo {
             tokio::spawn(self.clone().watch_load());
         }
         self.shared.budget.admit(self.priority).await
+    }
+
+    /// Call it for each document of a loop that computes. A `mongod` on this host yields the processor often, and would
+    /// then wait for a whole time slice of ours.
+    pub fn make_way(&self, position: usize) {
+        if position % DOCUMENTS_AT_A_STRETCH == DOCUMENTS_AT_A_STRETCH - 1 && self.pace_ratio() < 1.0 {
+            std::thread::yield_now();
+        }
     }
 
     async fn watch_load(self) {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bson::{Bson, Document, RawDocument, cstr, doc};
+use bson::{Document, RawDocument, cstr, doc};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use mongodb::{
@@ -15,13 +15,13 @@ use super::source::{DueBy, Source};
 use crate::{
     model::{Dates, Moment, Namespace, TimeField, TimeFormat, TimeRange, all_of},
     mongo::{
-        catalog::{Direction, Index, Need, Stored},
+        catalog::{Direction, Need, Stored, TimeIndex},
         connect::{Mongo, MongoError, QUICK, Topology, within},
     },
 };
 
-/// The server fills a reply up to 16 MB, unless it is given a number of documents.
-const REPLY_BYTES: u64 = 1 << 20;
+/// The server fills a reply up to 16 MB, unless it is given a number of documents. The application feels one of 1 MB.
+const REPLY_BYTES: u64 = 256 << 10;
 /// For replies that wait for the reader. A larger one waits alone.
 const AHEAD_BYTES: u32 = 4 << 20;
 const DOCUMENTS_PER_REPLY: u32 = 4000;
@@ -36,7 +36,7 @@ pub struct TimeAccess {
     pub namespace: Namespace,
     pub field: TimeField,
     /// `None` where the collection itself is in the order of the field.
-    pub index: Option<Index>,
+    pub index: Option<TimeIndex>,
     pub topology: Topology,
     pub source: Source,
 }
@@ -56,14 +56,14 @@ impl TimeAccess {
 
     /// Whether the cursor walks the index forwards, and so meets each document at its earliest date.
     pub fn is_in_index_order(&self) -> bool {
-        let direction = self.index.as_ref().and_then(Index::leading_field).map(|(_, direction)| direction);
+        let direction = self.index.as_ref().map(|index| index.direction);
         direction == Some(Direction::Ascending) && self.topology != Topology::Sharded
     }
 
     /// Whether a cursor's index bounds say all that a condition on the time would, so that the server need not test
     /// one on each document. A partial index may need the condition to be usable, and text depends on a collation.
     fn has_exact_bounds(&self) -> bool {
-        let is_partial = self.index.as_ref().is_some_and(|index| index.partial_filter().is_some());
+        let is_partial = self.index.as_ref().is_some_and(|time| time.index.partial_filter().is_some());
         self.is_in_index_order() && !is_partial && self.field.format == TimeFormat::Date
     }
 
@@ -80,7 +80,7 @@ impl TimeAccess {
             // Index bounds give the same order and stay cheap.
             Some(index) => {
                 let (low, high) = self.field.format.bounds(range);
-                (options.min, options.max) = (Some(index_bound(index, low)), Some(index_bound(index, high)));
+                (options.min, options.max) = (Some(index.bound(low)), Some(index.bound(high)));
             }
             None => {
                 (options.sort, options.batch_size) = match self.source {
@@ -92,20 +92,6 @@ impl TimeAccess {
         }
         options
     }
-}
-
-/// The first key of `index` that starts with `value`.
-fn index_bound(index: &Index, value: Bson) -> Document {
-    let mut first = Some(value);
-    let lowest = |direction: Bson| match Direction::of(&direction) {
-        Direction::Ascending => Bson::MinKey,
-        Direction::Descending => Bson::MaxKey,
-    };
-    index
-        .key()
-        .into_iter()
-        .map(|(field, direction)| (field, first.take().unwrap_or_else(|| lowest(direction))))
-        .collect()
 }
 
 pub struct Scan {
@@ -214,8 +200,10 @@ impl Mongo {
 
     /// The matches of `query` that may have no time, in no order.
     pub async fn scan_undated(&self, access: &TimeAccess, query: &Document) -> Result<Scan, MongoError> {
-        let holds_all =
-            access.index.as_ref().is_some_and(|index| !index.flag("sparse") && index.partial_filter().is_none());
+        let holds_all = access
+            .index
+            .as_ref()
+            .is_some_and(|TimeIndex { index, .. }| !index.flag("sparse") && index.partial_filter().is_none());
         let options = FindOptions::builder().hint(access.hint().filter(|_| holds_all)).build();
         let filter = all_of([access.field.undated(), query.clone()]);
         Ok(Scan { cursors: vec![self.open_cursor(&Stored::documents(&access.namespace), filter, options).await?] })

@@ -1,12 +1,15 @@
 //! The kinds of thing that are read, archived and deleted as one, and all that differs between them in MongoDB.
 
-use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, rawdoc};
+use bson::{Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc};
 
 use super::series::{self, Series};
 use crate::{
-    model::{Dates, TimeField, TimeRange},
+    model::{Dates, TimeField, TimeRange, compare_values},
     mongo::catalog::Collection,
 };
+
+/// The server compares a document with each in a list, so a longer one is halved by `_id` first.
+const LONGEST_LIST: usize = 16;
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -84,14 +87,33 @@ impl Source {
         }
     }
 
-    /// Matches those of `stored` that the server still has unchanged.
-    pub(in crate::mongo) fn unchanged(&self, stored: &[RawDocumentBuf]) -> RawDocumentBuf {
+    /// Matches those of `stored` that the server still has unchanged, under the simple collation.
+    pub(in crate::mongo) fn unchanged<'a>(&self, stored: &'a [RawDocumentBuf]) -> RawDocumentBuf {
         match self {
-            // `$setIsSubset` says the same, but costs the server 25 times as much.
             Self::Documents => {
-                rawdoc! { "$expr": { "$in": ["$$ROOT", { "$literal": stored.iter().collect::<RawArrayBuf>() }] } }
+                let with_id =
+                    |one: &'a RawDocumentBuf| (one.get("_id").ok().flatten().unwrap_or(RawBsonRef::Null), one);
+                let mut by_id: Vec<_> = stored.iter().map(with_id).collect();
+                by_id.sort_by(|a, b| compare_values(a.0, b.0));
+                rawdoc! { "$expr": is_among(&by_id) }
             }
             Self::Buckets(_) => series::unchanged(&stored.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
+        }
+    }
+}
+
+/// Whether `$$ROOT` equals one of these documents, which are in the order of their `_id`s.
+fn is_among(documents: &[(RawBsonRef<'_>, &RawDocumentBuf)]) -> RawDocumentBuf {
+    let middle = documents.get(documents.len() / 2).map(|(id, _)| *id);
+    // Shards can have documents with one `_id`, which must stay on one side.
+    let lower = middle.map_or(0, |middle| documents.partition_point(|(id, _)| compare_values(*id, middle).is_lt()));
+    match middle.filter(|_| documents.len() > LONGEST_LIST && lower > 0) {
+        Some(middle) => {
+            let is_lower = rawdoc! { "$lt": ["$_id", { "$literal": RawBson::from(middle) }] };
+            rawdoc! { "$cond": [is_lower, is_among(&documents[..lower]), is_among(&documents[lower..])] }
+        }
+        None => {
+            rawdoc! { "$in": ["$$ROOT", { "$literal": documents.iter().map(|(_, one)| *one).collect::<RawArrayBuf>() }] }
         }
     }
 }

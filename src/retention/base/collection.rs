@@ -8,7 +8,7 @@ use crate::{
     model::{ControlId, Filter, Moment, Namespace, TimeField, TimeFormat, may_name_position, shell},
     mongo::{
         Mongo,
-        catalog::{Collection, Index, Kind, Spread, Ttl},
+        catalog::{Collection, Index, Kind, Spread, TimeIndex, Ttl},
         connect::{Server, Topology, Version},
         control::{Control, Progress},
         read::{Series, Source, TimeAccess},
@@ -138,9 +138,9 @@ impl CollectionInfo {
             .iter()
             .filter(|index| field.format == TimeFormat::Date || index.partial_filter() != Some(&dates_only));
         let fitting: Vec<Index> = fitting.cloned().collect();
-        let index = match Index::for_time(&fitting, &field.path, query) {
+        let index = match TimeIndex::best(&fitting, &field.path, query, self.collection.is_collated()) {
             _ if is_stored_in_order => None,
-            Some(index) => Some(index.clone()),
+            Some(index) => Some(index),
             None => {
                 return Err(Refusal::NoTimeIndex {
                     field: field.path.clone(),

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    mongo::{Mongo, control::Control},
+    mongo::{
+        Mongo,
+        control::{Control, KnownHolds},
+    },
     policy::Config,
 };
 
@@ -16,6 +19,7 @@ pub const TURN: Duration = Duration::from_secs(30);
 pub struct Context {
     pub mongo: Mongo,
     pub config: Arc<Config>,
+    pub known_holds: Arc<KnownHolds>,
     pub stop: CancellationToken,
     /// `run --once`, which holds nothing back for a fuller batch.
     pub is_one_off: bool,

@@ -79,7 +79,7 @@ pub enum Refusal {
     )]
     OtherControlDatabase(String),
     #[error(
-        "the hold is not recorded: a cluster can have {MOST_HOLDS} holds, whose conditions take {} MiB in all. Run `retentiond pause` to keep the documents meanwhile. Then release holds that have ended, or set a field on the documents and hold them by that",
+        "the hold is not recorded: a cluster can have {MOST_HOLDS} holds, whose conditions take {} MiB in all. `retentiond pause` stops the daemon's deletes meanwhile, but not a TTL. Release holds that have ended, or set a field on the documents and hold them by that",
         MOST_HOLD_BYTES >> 20
     )]
     TooManyHolds,

@@ -5,7 +5,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -14,7 +14,7 @@ use futures::future::join_all;
 
 use crate::{
     archive::{ArchiveError, HoldCopy, Store},
-    mongo::control::{Control, Hold, Release, RenameCheck},
+    mongo::control::{Control, Hold, KnownHolds, Release, RenameCheck},
     policy::{ArchiveConfig, Config},
     retention::base::{Refusal, WorkError},
 };
@@ -105,7 +105,7 @@ impl HoldCopies {
 
     /// `holds` are all that are in force.
     pub async fn lost(&self, control: &Control, holds: &[Hold]) -> Result<Vec<LostHold>, WorkError> {
-        let mut in_force: Vec<String> = holds.iter().filter(|_| !self.is_empty()).map(Hold::key).collect();
+        let mut in_force: HashSet<String> = holds.iter().filter(|_| !self.is_empty()).map(Hold::key).collect();
         let mut unknown: Vec<_> = self.each().filter(|(_, copy)| !in_force.contains(&copy.key)).collect();
         if !unknown.is_empty() {
             let releases = control.releases().await?;
@@ -117,7 +117,7 @@ impl HoldCopies {
             match store.read_hold::<Hold>(copy).await {
                 Ok(_) if in_force.contains(&copy.key) => {}
                 Ok(hold) => {
-                    in_force.push(copy.key.clone());
+                    in_force.insert(copy.key.clone());
                     lost.push(Ok(hold));
                 }
                 Err(ArchiveError::Damaged(damage)) => lost.push(Err(format!("{damage}, in `{}`", store.name()))),
@@ -137,16 +137,18 @@ impl HoldCopies {
     }
 
     /// Writes the copies that are missing, and removes those that are outdated or released.
-    pub async fn bring_up_to_date(&self, control: &Control) -> Result<(), WorkError> {
-        let holds = if self.listed.is_empty() { Vec::new() } else { control.holds().await? };
+    pub async fn bring_up_to_date(&self, control: &Control, known: &KnownHolds) -> Result<(), WorkError> {
+        let holds = if self.listed.is_empty() { <_>::default() } else { known.get(control).await? };
         let wanted: Vec<HoldCopy> = holds.iter().map(copy_of).collect();
         for (store, copies) in &self.listed {
+            let copies: HashSet<&HoldCopy> = copies.iter().collect();
             for (hold, copy) in holds.iter().zip(&wanted).filter(|(_, copy)| !copies.contains(copy)) {
-                let census = control.census(hold).await?;
-                let rename_check = hold.rename_check.clone().map(|check| RenameCheck { census, ..check });
-                store.write_hold(copy, &Hold { rename_check, ..hold.clone() }).await?;
+                let (census, mut whole) = (control.census(hold).await?, hold.clone());
+                whole.rename_check = whole.rename_check.map(|check| RenameCheck { census, ..check });
+                store.write_hold(copy, &whole).await?;
             }
         }
+        let wanted: HashSet<HoldCopy> = wanted.into_iter().collect();
         let spare: Vec<_> = self.each().filter(|(_, copy)| !wanted.contains(copy)).collect();
         let releases = if spare.is_empty() { Vec::new() } else { control.releases().await? };
         let is_outdated =

@@ -261,7 +261,7 @@ impl Operator<'_> {
         self.record_on("hold-restore", hold).await?;
         if !self.control.add_hold(hold).await? {
             let name = format!("{} ({})", hold.name, hold.signature.at);
-            self.control.add_hold(&Hold { name, ..hold.clone() }).await?;
+            self.control.add_hold(&hold.clone().named(name)).await?;
             self.control.note_release(hold).await?;
         }
         holds::follow(self.mongo, &self.control, self.config).await?;

@@ -56,18 +56,8 @@ impl Operator<'_> {
         condition: &Filter,
         allows_empty: bool,
     ) -> Result<Option<Placed>, WorkError> {
-        let new = Hold {
-            name: name.to_owned(),
-            patterns: patterns.to_vec(),
-            followed: Vec::new(),
-            doubts: Vec::new(),
-            amendments: 0,
-            condition: condition.canonical(),
-            allows_empty,
-            archive_check: None,
-            rename_check: None,
-            signature: self.signature.clone(),
-        };
+        let mut new = Hold::new(name.to_owned(), patterns.to_vec(), condition.canonical(), self.signature.clone());
+        new.allows_empty = allows_empty;
         let others = self.control.holds().await?;
         let is_recorded = match others.iter().find(|other| other.name == name) {
             Some(other) => other.key() == new.key(),
@@ -132,7 +122,9 @@ impl Operator<'_> {
         let mut failures = Vec::new();
         for archive in self.config.distinct_archives() {
             let updated = match HoldCopies::in_archive(archive).await {
-                Ok(copies) => copies.bring_up_to_date(&self.control).await.map_err(|error| error.to_string()),
+                Ok(copies) => {
+                    copies.bring_up_to_date(&self.control, &<_>::default()).await.map_err(|error| error.to_string())
+                }
                 Err(cause) => Err(cause),
             };
             let mut used = self.config.policies.iter().filter_map(|policy| policy.store());

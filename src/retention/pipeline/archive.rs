@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{chunker::Chunk, delete::DeleteStage, destination::Destination, memory, report::PassReport};
 use crate::{
-    archive::{BatchId, Effort, Manifest, Publisher, Staged, Stager},
+    archive::{BatchId, Manifest, Processor, Publisher, Staged, Stager},
     model::{Moment, TimeRange},
     mongo::{
         Mongo,
@@ -57,13 +57,9 @@ impl ArchiveStage<'_> {
     ) -> Result<(), WorkError> {
         let (stager, lease_guard) = (self.stager.clone(), self.lease_guard);
         let paced_by = self.paced_by;
-        let effort = move || match paced_by.is_some_and(|mongo| mongo.pace_ratio() < 1.0) {
-            true => Effort::Yielding,
-            false => Effort::Full,
-        };
         // The place in the order is fixed as the chunk is read.
         let mut staging = chunks
-            .map(move |chunk| stage(stager.clone(), lease_guard.next_batch(), chunk, effort()))
+            .map(move |chunk| stage(stager.clone(), lease_guard.next_batch(), chunk, processor(paced_by)))
             .buffered(STAGED_AT_ONCE);
         if deleting.is_some() {
             while let Some(ready) = staging.next().await {
@@ -114,21 +110,30 @@ impl ArchiveStage<'_> {
     }
 }
 
+/// Beside an application, compressing is a step like a delete: on the server's own host the two would take two cores.
+fn processor(paced_by: Option<&Mongo>) -> Processor {
+    let Some(mongo) = paced_by.filter(|mongo| mongo.pace_ratio() < 1.0).cloned() else { return Processor::AtOnce };
+    Processor::InTurn(Arc::new(move || {
+        let mongo = mongo.clone();
+        async move { Box::new(mongo.step().await) as _ }.boxed()
+    }))
+}
+
 fn stage(
     stager: Arc<Stager>,
     id: BatchId,
     chunk: Result<Chunk, WorkError>,
-    effort: Effort,
+    processor: Processor,
 ) -> impl Future<Output = Result<Ready, WorkError>> {
     let staging = AbortOnDropHandle::new(tokio::spawn(async move {
         let Chunk { taken: records, through, taken_up } = chunk?;
         let bytes: usize = records.iter().map(|(record, _)| record.bytes.len()).sum();
-        let (_room, effort) =
-            (memory::claim(COPIES * bytes).await, if bytes < FELT_BYTES { Effort::Full } else { effort });
+        let _room = memory::claim(COPIES * bytes).await;
+        let processor = if bytes < FELT_BYTES { &Processor::AtOnce } else { &processor };
         drop(taken_up);
         let taken = records.iter().map(|(record, _)| record.documents()).sum();
         let times = TimeRange::spanning(records.iter().map(|(record, _)| record.time));
-        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records, effort).await?) };
+        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records, processor).await?) };
         Ok(Ready { staged, taken, times, through })
     }));
     async { staging.await? }

@@ -1,7 +1,9 @@
 //! The archive that a policy writes one collection to, once it is known to be the right one.
 
+use itertools::Itertools;
+
 use crate::{
-    archive::{CollectionArchive, Owner, Standing, Store},
+    archive::{CollectionArchive, OtherArchive, Owner, Standing, Store},
     model::ControlId,
     mongo::control::{ArchiveBinding, Control},
     policy::{ArchiveConfig, Policy},
@@ -73,15 +75,15 @@ impl Destination {
         if let Some(lineage) = control.lineage(info.uuid).await? {
             archive.note_former_names(&mut owner, lineage.former_names()).await?;
         }
+        let location = settings.location.to_string();
+        let others = (control.used_archives(Some(info.namespace())).await?.into_iter())
+            .filter(|used| used.place.url != location && used.archive_id != owner.archive_id)
+            .dedup_by(|a, b| a.place == b.place)
+            .map(|used| OtherArchive { url: used.place.url, archive_id: used.archive_id });
+        archive.note_other_archives(&others.collect_vec()).await?;
         archive.clear_abandoned(info.server.now).await?;
         archive.extend_index(&owner).await?;
-        Ok(Some(Self {
-            archive,
-            owner,
-            standing,
-            control_id: control_id.to_owned(),
-            location: settings.location.to_string(),
-        }))
+        Ok(Some(Self { archive, owner, standing, control_id: control_id.to_owned(), location }))
     }
 
     /// Records that this archive is about to hold copies, so that an erase knows of it whatever the policy file says.

@@ -8,7 +8,7 @@ use crate::{
     model::{Moment, Namespace},
     mongo::{
         Mongo,
-        delete::{Unit, largest_unit},
+        delete::{LARGEST_UNIT, Unit},
     },
     policy::Load,
     retention::base::{CollectionInfo, Context, Refusal, WorkError},
@@ -37,7 +37,6 @@ pub async fn settled_lag(mongo: &Mongo, namespace: &Namespace, limit: Duration) 
 pub struct Pacer {
     mongo: Mongo,
     load: Load,
-    largest_unit: u64,
     max_lag: Option<Duration>,
     /// The server's time at `started`.
     began: Moment,
@@ -53,12 +52,10 @@ pub struct Pacer {
 impl Pacer {
     pub async fn start(context: &Context, info: &CollectionInfo, load: Load) -> Result<Self, WorkError> {
         let (mongo, max_lag) = (context.mongo.clone(), context.config.daemon.max_replication_lag);
-        let (largest_unit, began) = (largest_unit(info.has_transactions()), mongo.server().await?.now);
-        let started = Instant::now();
+        let (began, started) = (mongo.server().await?.now, Instant::now());
         let mut pacer = Self {
             mongo,
             load,
-            largest_unit,
             max_lag,
             began,
             started,
@@ -72,10 +69,7 @@ impl Pacer {
     }
 
     pub fn unit_size(&self) -> usize {
-        self.load
-            .max_rate
-            .map_or(self.largest_unit, |rate| (rate / 4).clamp(1, self.largest_unit.min(LARGEST_PACED_UNIT)))
-            as usize
+        self.load.max_rate.map_or(LARGEST_UNIT, |rate| (rate / 4).clamp(1, LARGEST_PACED_UNIT)) as usize
     }
 
     pub fn chunk_size(&self) -> Option<u64> {

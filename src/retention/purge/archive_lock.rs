@@ -109,7 +109,7 @@ impl<'a> ArchiveLock<'a> {
         };
         let detail = format!("{documents} documents in {} batches of `{}`", batches.len(), archive.name());
         let (namespace, signature) = (Some(archive.namespace.clone()), self.operator.signature.clone());
-        let event = TrailEvent { action: action.to_owned(), namespace, detail, erased, signature };
+        let event = TrailEvent { action: action.to_owned(), namespace, detail, erased, written_off: None, signature };
         self.operator.control.record_event(&event).await?;
         self.fenced(archive.record_removal(id, receipt)).await.map(|()| id)
     }

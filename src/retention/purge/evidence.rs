@@ -7,13 +7,13 @@ use std::{
 
 use serde::Serialize;
 
-use super::{archive_lock::removed_in, erase::INTERRUPTED, write_off::WITH_DELETED};
+use super::{archive_lock::removed_in, erase::INTERRUPTED, former_archives::identities};
 use crate::{
     archive::{ArchiveError, CollectionArchive, InventoryEntry, RemovalKind, RemovalReceipt},
     model::{Moment, Namespace, TimeRange},
     mongo::{
         Mongo,
-        control::{Gap, TrailEvent},
+        control::{Control, Gap, TrailEvent},
     },
     policy::{Config, Policy, PruneCheck, assign},
     retention::{
@@ -152,15 +152,7 @@ pub async fn evidence(
         if let Some(held) = held_by.get(&namespace) {
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
-        // What was deleted before an archive was written off whole may have gone with it.
-        let is_write_off = |event: &&TrailEvent| event.action == "write-off" && event.detail.starts_with(WITH_DELETED);
-        let mut written_off = 0;
-        if let Some(event) =
-            trail.iter().filter(is_write_off).rfind(|event| event.namespace.as_ref() == Some(&namespace))
-        {
-            let sums = control.receipt_sums(TimeRange::before(event.signature.at)).await?;
-            written_off = sums.iter().filter(|sum| sum.namespace == namespace).map(|sum| sum.deleted).sum();
-        }
+        let written_off = deleted_into_written_off(&control, &trail, &namespace, archives).await?;
         if counts.deleted_with_copy_ever > counts.archived_ever + counts.removed_by_lost_receipts + written_off {
             let hint = match assign(config, &namespace).policies.is_empty() {
                 true => "its archive may not be in this policy file",
@@ -189,6 +181,31 @@ pub async fn evidence(
     let pruning = config.policies.iter().filter(is_pruning).map(|policy| policy.name.clone()).collect();
     let (generated_at, holds) = (mongo.server().await?.now, holds.iter().map(HoldView::from).collect());
     Ok(EvidenceReport { generated_at, collections, holds, events, gaps, removals, pruning })
+}
+
+/// The deleted documents whose copies went with an archive that was written off whole.
+async fn deleted_into_written_off(
+    control: &Control,
+    trail: &[TrailEvent],
+    namespace: &Namespace,
+    archives: &[CollectionArchive],
+) -> Result<u64, WorkError> {
+    let mut by_url = BTreeMap::new();
+    for event in trail.iter().filter(|event| event.namespace.as_ref() == Some(namespace)) {
+        let Some(gone) = &event.written_off else { continue };
+        // If a copy of it is left, that has to account for them.
+        if identities(archives.iter().filter(|one| one.namespace == *namespace)).await.contains(&gone.archive_id) {
+            continue;
+        }
+        let mut sums = control.receipt_sums(TimeRange::before(event.signature.at)).await?;
+        sums.retain(|sum| sum.namespace == *namespace);
+        // A receipt of format version 1 does not say where its archive was.
+        for url in [Some(&gone.url), None] {
+            let there = sums.iter().filter(|sum| sum.archive_url.as_ref() == url);
+            by_url.insert(url, there.map(|sum| sum.deleted - sum.without_copy).sum::<u64>());
+        }
+    }
+    Ok(by_url.values().sum())
 }
 
 /// Whether the server knows of a collection that has no archive. A pattern covers misspelt names too.

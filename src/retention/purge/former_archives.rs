@@ -1,9 +1,11 @@
 //! Archives that hold copies of a collection, and that no command reaches any more.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
+
+use futures::future::join_all;
 
 use crate::{
-    archive::Store,
+    archive::{ArchiveError, CollectionArchive, OtherArchive, Store},
     model::{Namespace, shell},
     mongo::control::{ArchivePlace, UsedArchive},
     policy::{ArchiveConfig, ArchiveFormat, Config, Location},
@@ -15,6 +17,23 @@ pub fn is_unlisted(config: &Config, used: &UsedArchive, is_reached: bool) -> boo
     let folder = Path::new(&used.place.url);
     let was_moved = || is_reached && folder.is_absolute() && matches!(folder.try_exists(), Ok(false));
     !config.has_archive_at(&used.place.url) && !was_moved()
+}
+
+/// The identities of those folders whose owner can be read.
+pub async fn identities<'a>(folders: impl IntoIterator<Item = &'a CollectionArchive>) -> Vec<String> {
+    let owners = join_all(folders.into_iter().map(CollectionArchive::owner)).await;
+    owners.into_iter().flatten().flatten().map(|owner| owner.archive_id).collect()
+}
+
+/// The archives that these folders know to hold copies of their collection too.
+pub async fn recorded_in(folders: &[CollectionArchive]) -> Result<BTreeSet<UsedArchive>, ArchiveError> {
+    let mut used = BTreeSet::new();
+    for folder in folders {
+        for OtherArchive { url, archive_id } in folder.other_archives().await? {
+            used.insert(UsedArchive { place: ArchivePlace { namespace: folder.namespace.clone(), url }, archive_id });
+        }
+    }
+    Ok(used)
 }
 
 /// The end of a message about an archive that is out of reach.

@@ -12,7 +12,7 @@ mod write_off;
 pub use self::{
     erase::{EraseOutcome, EraseRequest},
     evidence::{Account, EvidenceReport, evidence, is_on_record},
-    former_archives::{if_destroyed, is_intact, is_unlisted},
+    former_archives::{identities, if_destroyed, is_intact, is_unlisted, recorded_in},
     prune::{
         Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,
         plan_pruning, prune_errors, prune_round, unreached,

@@ -2,22 +2,26 @@
 
 use super::archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT};
 use crate::{
-    archive::{CollectionArchive, LostBatch, RemovalKind},
-    model::Namespace,
-    mongo::control::{Missing, Progress},
+    archive::{CollectionArchive, LostBatch, OtherArchive, RemovalKind},
+    mongo::control::{ArchivePlace, Missing, Progress, TrailEvent, UsedArchive},
     retention::base::{Operator, Refusal, WorkError},
 };
 
-/// How the detail of its event in the trail begins, for an archive that held the only copies of some documents.
-pub const WITH_DELETED: &str = "the archive of deleted documents at ";
-
 impl Operator<'_> {
-    /// Forgets an archive that was destroyed, so that no erase waits for it and evidence does not miss it.
-    pub async fn write_off_archive(&self, namespace: &Namespace, url: &str) -> Result<(), WorkError> {
+    /// Forgets an archive that was destroyed, so that no erase waits for it and evidence does not miss it. `others`
+    /// are the collection's folders that may have it on record.
+    pub async fn write_off_archive(&self, used: &UsedArchive, others: &[CollectionArchive]) -> Result<(), WorkError> {
+        let ArchivePlace { namespace, url } = &used.place;
         let was_bound = self.control.binding(namespace, url).await?.is_some();
-        let detail = format!("{}{url:?}", if was_bound { WITH_DELETED } else { "the archive at " });
-        self.control.record("write-off", Some(namespace), detail, &self.signature).await?;
-        Ok(self.control.forget_archive(namespace, url).await?)
+        let detail = format!("the archive {}at {url:?}", if was_bound { "of deleted documents " } else { "" });
+        let written_off = was_bound.then(|| OtherArchive { url: url.clone(), archive_id: used.archive_id.clone() });
+        let event = TrailEvent::new("write-off", Some(namespace), detail, &self.signature);
+        self.control.record_event(&TrailEvent { written_off, ..event }).await?;
+        self.control.forget_archive(namespace, url).await?;
+        for other in others {
+            other.forget_other_archive(url).await?;
+        }
+        Ok(())
     }
 
     /// It removes no document, so no hold stands against it.

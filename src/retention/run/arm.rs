@@ -75,6 +75,7 @@ async fn spec(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess, roll
         range_index: range_index(reader, permit, access).await,
         policy: policy.name.clone(),
         archive: policy.store().map(|archive| archive.name.clone()),
+        archive_url: policy.store().map(|archive| archive.location.to_string()),
         cutoff: permit.cutoff(),
         rollups,
         sizer: <_>::default(),
@@ -87,7 +88,7 @@ async fn range_index(reader: FactReader<'_>, permit: &Permit, access: &TimeAcces
     let TimeAccess { namespace, field, index, topology, .. } = access;
     let takes_all = permit.query().is_empty() && reader.policy.references().is_empty();
     let is_exact = *topology != Topology::Sharded && field.format == TimeFormat::Date;
-    let index = index.as_ref().filter(|index| index.partial_filter().is_none())?;
+    let index = index.as_ref().filter(|index| index.scope().is_empty())?;
     if !takes_all || !is_exact || !reader.info.has_transactions() {
         return None;
     }

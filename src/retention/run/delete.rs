@@ -10,7 +10,10 @@ use super::{
 use crate::{
     archive::Standing,
     model::{ControlId, Moment, TimeRange},
-    mongo::{control::Progress, read::DueBy},
+    mongo::{
+        control::{Progress, foldable_before},
+        read::DueBy,
+    },
     policy::{Approving, assign},
     retention::{
         base::{Refusal, TurnOutcome, WorkError},
@@ -33,7 +36,7 @@ pub async fn delete(
     let reader = FactReader { mongo, control, config: &context.config, info, assignment, policy };
     let (mut facts, approvals) = reader.read().await?;
     facts.now = pipeline.now;
-    facts.holds_and_pauses = reader.holds_and_pauses(&control.holds().await?, hold_copies).await?;
+    facts.holds_and_pauses = reader.holds_and_pauses(&context.known_holds.get(control).await?, hold_copies).await?;
     let is_replaced = pipeline.destination.as_ref().is_some_and(|archive| archive.standing != Standing::Ours);
     facts.faults.extend(is_replaced.then_some(Refusal::ControlReplaced));
     let decision = decide(&facts);
@@ -105,12 +108,28 @@ async fn run_pass(pipeline: &Pipeline<'_>, pass: Pass, progress: &mut Progress) 
     if passed.written.is_some() && !is_old_stretch {
         progress.last_expiry_batch_at = Some(pipeline.now);
     }
-    match passed.conclude(progress)? {
+    let concluded = passed.conclude(progress)?;
+    fold_receipts(pipeline, progress).await;
+    match concluded {
         _ if has_budget => Ok(TurnOutcome::Done),
         // The stretch before the resume point has not been looked at for a while.
         TurnOutcome::Done if !is_new_round => Ok(TurnOutcome::Unsettled),
         outcome => Ok(outcome),
     }
+}
+
+/// Once a day. Receipts that stay unfolded only take up room, so a failure stops nothing.
+async fn fold_receipts(pipeline: &Pipeline<'_>, progress: &mut Progress) {
+    let (namespace, end) = (pipeline.info.namespace(), foldable_before(pipeline.now));
+    if progress.folded_before == Some(end) {
+        return;
+    }
+    let _step = pipeline.mongo().step().await;
+    let folded = pipeline.control().fold_receipts(namespace, end).await;
+    if let Err(error) = &folded {
+        tracing::warn!(namespace = %namespace.escaped(), %error, "old receipts could not be folded together");
+    }
+    progress.folded_before = folded.unwrap_or(true).then_some(end);
 }
 
 enum DueWork {

@@ -16,6 +16,9 @@ use crate::{
 /// A wait for more is pointless once this many documents are due.
 const WORTH_A_BATCH: u64 = 5_000;
 const SWEPT_BATCHES: usize = 64;
+/// Any pass may go this many documents past its limit, to finish its batches.
+const LONGEST_CHUNKS: u64 = 50_000;
+const MOST_SWEEPS_OWED: u64 = 100;
 
 fn exporting(pipeline: &Pipeline<'_>, range: TimeRange, limits: Limits) -> Result<Pass, WorkError> {
     // TTL takes a placeholder for a date like any other.
@@ -64,10 +67,19 @@ pub async fn export(
 /// Finds edits and backdated inserts, a bounded stretch each cycle. It only ever adds. A round ends where the
 /// checkpoint was when it began, or it might chase the checkpoint for ever.
 async fn sweep(pipeline: &Pipeline<'_>, checkpoint: Moment, progress: &mut Progress) -> Result<(), WorkError> {
+    if progress.sweeps_owed > 0 {
+        progress.sweeps_owed -= 1;
+        return Ok(());
+    }
     let range = progress.unswept.filter(|range| range.to <= checkpoint).unwrap_or(TimeRange::before(checkpoint));
     let limits = Limits { documents: Some(pipeline.policy.sweep_documents), ..Limits::one_turn() };
     let stretch = TimeRange { to: end_of_stretch(pipeline, range).await?, ..range };
     let passed = pipeline.run(exporting(pipeline, stretch, limits)?).await;
+    // A pass cannot stop among documents with one time, however many they are.
+    if pipeline.access()?.source.is_as_written() {
+        let shares = passed.taken / pipeline.policy.sweep_documents.max(LONGEST_CHUNKS);
+        progress.sweeps_owed = shares.saturating_sub(1).min(MOST_SWEEPS_OWED);
+    }
     let is_finished = passed.is_complete && stretch == range;
     progress.unswept = (!is_finished).then_some(TimeRange { from: passed.through, ..range });
     if passed.written.is_some() {

@@ -48,7 +48,7 @@ impl<'a> PolicyRun<'a> {
             None => HoldCopies::without_waiting_again(&pipeline.context.config, silent).await,
         };
         // A hold that cannot be read stops deletion by itself, and must not stop the export.
-        if let Err(error) = hold_copies.bring_up_to_date(&control).await {
+        if let Err(error) = hold_copies.bring_up_to_date(&control, &pipeline.context.known_holds).await {
             tracing::warn!(%error, "the copies of the holds in the archive are not up to date");
         }
         prepare_rollups(&pipeline).await?;

@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     model::{ControlId, Moment, Namespace, TimeRange},
-    mongo::{MongoError, control::Control, read::DueBy},
+    mongo::{
+        MongoError,
+        control::{Control, HoldsStamp},
+        read::DueBy,
+    },
     policy::{ReferrerState, assign},
     retention::base::{CollectionInfo, Context, WorkError},
 };
@@ -39,13 +43,11 @@ pub(super) struct Surroundings {
     referrers: Vec<ReferrerState>,
 }
 
-/// The control database's identity, and each hold with a number that grows as it changes.
-type ControlStamp = (Option<ControlId>, Vec<(String, Moment, usize)>);
+type ControlStamp = (Option<ControlId>, HoldsStamp);
 
 async fn stamp(control: &Control) -> Result<ControlStamp, MongoError> {
-    let holds = control.holds().await?;
-    let holds = holds.into_iter().map(|hold| (hold.name, hold.signature.at, hold.amendments + hold.followed.len()));
-    Ok((control.identity().await?, holds.collect()))
+    let holds = control.holds_stamp().await?;
+    Ok((control.identity().await?, holds))
 }
 
 impl Surroundings {

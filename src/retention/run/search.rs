@@ -5,7 +5,7 @@ use bson::Document;
 use super::steps::{export_age_cutoff, retention_cutoff};
 use crate::{
     model::{Moment, TimeRange},
-    mongo::{Mongo, MongoError, catalog::Index},
+    mongo::{Mongo, MongoError, catalog::TimeIndex},
     retention::{
         base::WorkError,
         pipeline::{Due, Pipeline, Purpose, Selector},
@@ -15,6 +15,7 @@ use crate::{
 /// The old documents that one cycle reads again. It doubles as a round goes on, so that any round ends in a day or so.
 const STRETCH: u64 = 1000;
 const STRETCHES_PER_DOUBLING: u32 = 100;
+const LONGEST_DELAY: u32 = 512;
 
 /// The slow round over old documents that a filter, a hold or a reference keeps. Any of them may change.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +25,20 @@ struct Revisit {
     /// Of this round, which ends where `kept_before` was when it began.
     left: TimeRange,
     stretches: u32,
+    /// How many times too long the stretch is that was last given out: documents with one time cannot be parted.
+    excess: u32,
+    /// The cycles that go without a stretch, to make up for that.
+    delay: u32,
 }
 
 impl Revisit {
-    const NONE: Self =
-        Self { kept_before: Moment::MIN, left: TimeRange { from: Moment::MIN, to: Moment::MIN }, stretches: 0 };
+    const NONE: Self = Self {
+        kept_before: Moment::MIN,
+        left: TimeRange { from: Moment::MIN, to: Moment::MIN },
+        stretches: 0,
+        excess: 0,
+        delay: 0,
+    };
 
     fn size(self) -> u64 {
         STRETCH << (self.stretches / STRETCHES_PER_DOUBLING).min(20)
@@ -47,12 +57,17 @@ impl Revisit {
     }
 
     fn after(self, read: TimeRange, cutoff: Moment) -> Self {
-        let new_round = |kept_before| Self { kept_before, left: TimeRange::before(kept_before), stretches: 0 };
+        let new_round = |kept_before| Self { kept_before, left: TimeRange::before(kept_before), ..Self::NONE };
         match read.to {
             to if to == cutoff && (read.from == Moment::MIN || self.left.is_empty()) => new_round(cutoff),
             to if to == cutoff => Self { kept_before: cutoff, ..self },
-            to if to >= self.left.to => new_round(self.kept_before),
-            from => Self { left: TimeRange { from, ..self.left }, stretches: self.stretches + 1, ..self },
+            to if to >= self.left.to => Self { delay: self.excess, ..new_round(self.kept_before) },
+            from => Self {
+                left: TimeRange { from, ..self.left },
+                stretches: self.stretches + 1,
+                delay: self.excess,
+                ..self
+            },
         }
     }
 }
@@ -93,10 +108,31 @@ impl DueSearch {
     }
 
     /// What to read in this cycle: all before `cutoff`, or else what is new and a stretch of the old.
-    pub async fn ranges(&self, cutoff: Moment) -> Result<Vec<TimeRange>, MongoError> {
-        let (access, revisit) = (&self.selector.access, self.revisit);
-        let indexed = access.index.as_ref().and_then(Index::partial_filter).cloned().unwrap_or_default();
-        Ok(revisit.ranges(self.mongo().nth_time(access, revisit.left, &indexed, revisit.size()).await?, cutoff))
+    pub async fn ranges(&mut self, cutoff: Moment) -> Result<Vec<TimeRange>, MongoError> {
+        let (Revisit { left, kept_before, delay, .. }, size) = (self.revisit, self.revisit.size());
+        if delay > 0 {
+            self.revisit.delay -= 1;
+            return Ok(vec![TimeRange { from: kept_before, to: cutoff }]);
+        }
+        let (last, mut shares) = (self.nth_time(left, size).await?, 1);
+        while let Some(last) = last.filter(|_| shares < LONGEST_DELAY)
+            && self.nth_time(TimeRange { from: last, to: last.next() }, 2 * size * u64::from(shares)).await?.is_some()
+        {
+            shares *= 2;
+        }
+        self.revisit.excess = shares - 1;
+        Ok(self.revisit.ranges(last, cutoff))
+    }
+
+    /// It counts keys of the index, and reads no documents.
+    async fn nth_time(&self, range: TimeRange, skip: u64) -> Result<Option<Moment>, MongoError> {
+        if range.is_empty() {
+            return Ok(None);
+        }
+        let (access, _step) = (&self.selector.access, self.mongo().step().await);
+        self.mongo()
+            .nth_time(access, range, &access.index.as_ref().map(TimeIndex::scope).unwrap_or_default(), skip)
+            .await
     }
 
     /// Nothing in one of those ranges is left to delete. The buckets of a time series are all counted in each round.
@@ -124,10 +160,7 @@ impl DueSearch {
     pub async fn finds_any(&mut self, now: Moment) -> Result<bool, MongoError> {
         let policy = &self.selector.policy;
         let cutoff = retention_cutoff(policy, now).max(export_age_cutoff(policy, now).unwrap_or(Moment::MIN));
-        let step = self.mongo().step().await;
-        let ranges = self.ranges(cutoff).await?;
-        drop(step);
-        for range in ranges {
+        for range in self.ranges(cutoff).await? {
             let (Selector { mongo, access, query, placeholders, .. }, step) =
                 (&self.selector, self.mongo().step().await);
             let (real, first) = Due { mongo, access, query, placeholders: *placeholders }.start(range).await?;

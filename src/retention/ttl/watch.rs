@@ -105,7 +105,8 @@ impl TtlWatcher<'_> {
 
     async fn brake_reason(&self, info: &CollectionInfo, found: &Result<Margins, WorkError>) -> Option<&'static str> {
         let namespace = info.namespace();
-        if !self.context.control().holds_on(namespace, Some(info.uuid)).await.is_ok_and(|holds| holds.is_empty()) {
+        let holds = self.context.known_holds.get(&self.context.control()).await;
+        if holds.map_or(true, |holds| holds.iter().any(|hold| hold.applies_to(namespace, Some(info.uuid)))) {
             return Some("a hold is in force, or the holds cannot be read");
         }
         let margins = match found {

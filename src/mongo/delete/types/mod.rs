@@ -2,9 +2,11 @@
 //! and `1.00`, `0.0` and `-0.0`, and a string and a symbol.
 //!
 //! The server looks at a document's types under its lock, and compares the hash of what it finds with the one worked
-//! out here. A hash, since a document of 16 MiB leaves no room in the command for more.
+//! out here. A hash, since a document of 16 MiB leaves no room in the command for more. Most documents
+//! need less than that: see `uniform`.
 
 mod outline;
+mod uniform;
 
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc, spec::ElementType};
 
@@ -98,6 +100,9 @@ impl Plans {
 
 /// Of the documents that equal one of `documents`, matches those that also have its types.
 pub(super) fn unchanged(namespace: &Namespace, documents: &[RawDocumentBuf]) -> Result<RawDocumentBuf, MongoError> {
+    if let Some(schema) = uniform::no_other_types(documents) {
+        return raw(&schema);
+    }
     let (mut plans, mut doubt) = (Plans::default(), None);
     let (mut positions, mut hashes) = (RawArrayBuf::new(), RawArrayBuf::new());
     for document in documents {

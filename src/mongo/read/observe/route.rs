@@ -1,10 +1,10 @@
 //! Chooses the index through which to read a time field.
 
-use bson::{Bson, Document};
+use bson::Document;
 
 use crate::{
-    model::{Filter, all_of, branches},
-    mongo::catalog::{Direction, Index},
+    model::{Filter, all_of},
+    mongo::catalog::{Direction, Index, TimeIndex, conditions},
 };
 
 #[derive(Debug, PartialEq)]
@@ -29,21 +29,17 @@ impl Route {
     }
 
     fn through(index: &Index, field: &str, scope: &Document) -> Option<Self> {
-        if index.flag("hidden") || index.is_clustered() || index.leading_field().is_none() {
+        if index.flag("hidden") || index.is_clustered() {
             return None;
         }
         let (key, wanted) = (index.key(), conditions(scope));
         let direction = Direction::of(key.get(field)?);
-        // Fields ahead of the time must each be held to one value, or the times are not in one run.
-        let is_value = |one: &Bson| !matches!(one, Bson::Document(_) | Bson::RegularExpression(_) | Bson::Array(_));
-        let pin = |name: &String| wanted.iter().find(|condition| condition.get(name).is_some_and(is_value)).cloned();
-        let pinned = key.keys().take_while(|name| *name != field).map(pin);
-        let mut answered = pinned.collect::<Option<Vec<Document>>>()?;
+        let mut answered = conditions(&index.pinned_before(field, scope)?);
         let partial = index.partial_filter().map(conditions).unwrap_or_default();
         let holds_scope =
             partial.iter().all(|condition| wanted.contains(condition) || Filter::implies(scope, condition));
         if !holds_scope {
-            Index::for_time(std::slice::from_ref(index), field, scope)?;
+            TimeIndex::through(index, field, scope)?;
         }
         answered.extend(partial);
         Some(Self {
@@ -55,15 +51,6 @@ impl Route {
             holds_mistyped: holds_scope,
         })
     }
-}
-
-/// The conditions that a query joins with "and", one to a document.
-fn conditions(query: &Document) -> Vec<Document> {
-    let split = |(key, value): (&String, &Bson)| match value {
-        Bson::Array(_) if key == "$and" => branches(value).flat_map(conditions).collect(),
-        _ => vec![bson::doc! { key: value }],
-    };
-    query.iter().flat_map(split).collect()
 }
 
 #[cfg(test)]

@@ -21,6 +21,7 @@ pub async fn select(
     let shared = (taken_bytes >= reply.len() / 4 * 3).then_some(reply);
     let reads_filing_field = selector.access.field == selector.scheme.time_field;
     let select = |(position, document): (usize, &&RawDocument)| {
+        selector.mongo.make_way(position);
         let record = is_taken(&position).then(|| {
             // A TTL can be on another field than the one that the archive files documents under.
             let filed_by = if reads_filing_field { dates[position] } else { selector.scheme.time_field.read(document) };

@@ -26,7 +26,7 @@ use crate::{
         purge::{
             archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT},
             folder_holds::{holds_among, require_own},
-            former_archives::{if_destroyed, is_unlisted},
+            former_archives::{identities, if_destroyed, is_unlisted},
         },
     },
 };
@@ -117,10 +117,8 @@ impl<'a> Eraser<'a> {
 
     /// The archives that hold copies of the collection, and have left the policy file or lost its folder.
     async fn unlisted(&self, folders: &Folders) -> Result<Vec<Left>, WorkError> {
-        let (config, mut left, mut reached) = (self.request.config, Vec::new(), Vec::new());
-        for Folder { archive, .. } in &folders.certain {
-            reached.extend(archive.owner().await.ok().flatten().map(|owner| owner.archive_id));
-        }
+        let (config, mut left) = (self.request.config, Vec::new());
+        let reached = identities(folders.certain.iter().map(|folder| &folder.archive)).await;
         let absent = folders.absent.iter().map(|archive| archive.namespace.clone());
         for name in folders.names().into_iter().chain(absent).collect::<BTreeSet<_>>() {
             for used in self.control.used_archives(Some(&name)).await?.iter().dedup_by(|a, b| a.place == b.place) {
