@@ -25,23 +25,25 @@ class Shape:
     text_ids: bool = False
     indexes: tuple[str, ...] = ()
     is_standalone: bool = False
+    # Of a cycle against a plain dump and delete.
+    limit: float | None = None
 
 
 SHAPES = {
-    "main": Shape(1_000_000),
+    "main": Shape(1_000_000, limit=1.0),
     "tenth": Shape(100_000),
     "small": Shape(100_000, size_bytes=100),
-    "large": Shape(2_000, size_bytes=50_000),
+    "large": Shape(2_000, size_bytes=50_000, limit=2.5),
     "text-ids": Shape(100_000, text_ids=True),
     "indexes": Shape(100_000, indexes=("user", "request", "path")),
-    "standalone": Shape(100_000, is_standalone=True),
+    "standalone": Shape(100_000, is_standalone=True, limit=1.8),
 }
 CYCLE, EXPORT = "cycle", "export only"
 DUMP, GZIP, DELETE = "mongodump", "mongodump --gzip", "deleteMany"
 DUMP_DELETE, GZIP_DELETE = f"{DUMP}, {DELETE}", f"{GZIP}, {DELETE}"
 # The limits hold for the main shape.
-RATIOS = [(CYCLE, GZIP_DELETE, 0.6), (CYCLE, DUMP_DELETE, 1.1), (CYCLE, DELETE, 1.4), (EXPORT, DUMP, 1.0)]
-LIMIT_SIZE, LIMIT_MB, LIMIT_TENFOLD_TIME, LIMIT_TENFOLD_MEMORY = 1.1, 150, 11, 1.1
+RATIOS = [(CYCLE, GZIP_DELETE, 0.6), (CYCLE, DELETE, 1.4), (EXPORT, DUMP, 1.0)]
+LIMIT_SIZE, LIMIT_MB, LIMIT_TENFOLD_TIME, LIMIT_TENFOLD_MEMORY = 1.0, 150, 11, 1.1
 
 
 def require(is_done: bool, who: str) -> None:
@@ -130,6 +132,9 @@ def publish(report: Report, contest: Contest, is_main: bool) -> None:
         own = statistics.median(run.cpu_seconds for run in contest.runs[name])
         peak = statistics.median(contest.megabytes(name))
         print(f"  {name:18} {spread(contest.walls(name), 1):24} {server:13.1f} {own:11.1f} {peak:9.0f}")
+    report.ratio(
+        f"{CYCLE} / {DUMP_DELETE}", contest.walls(CYCLE), contest.walls(DUMP_DELETE), limit=contest.shape.limit
+    )
     for ours, theirs, limit in RATIOS:
         report.ratio(f"{ours} / {theirs}", contest.walls(ours), contest.walls(theirs), limit=limit if is_main else None)
     report.ratio(f"size / {GZIP}", contest.sizes[CYCLE], contest.sizes[GZIP], limit=LIMIT_SIZE if is_main else None)

@@ -15,7 +15,8 @@ use crate::policy::{ArchiveFormat, Column, Policy};
 /// The quickest setting whose files are no larger than those of `mongodump --gzip`.
 const LEVEL: i32 = 2;
 const HASH_LOG: u32 = 17;
-const BLOCK_BYTES: usize = 128 << 10;
+/// Of a yielding compression. zstd's own blocks of 128 KiB take long enough to be felt.
+const BLOCK_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
@@ -128,11 +129,14 @@ fn compress(records: &[Record], effort: Effort) -> io::Result<Vec<u8>> {
         let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
         parameters.into_iter().try_for_each(|parameter| encoder.set_parameter(parameter))?;
         encoder.set_pledged_src_size(Some(records.iter().map(|record| record.bytes.len() as u64).sum()))?;
+        let mut pending = 0;
         for piece in records.iter().flat_map(|record| record.bytes.chunks(BLOCK_BYTES)) {
-            let before = encoder.get_ref().len();
             encoder.write_all(piece)?;
-            if encoder.get_ref().len() > before {
+            pending += piece.len();
+            if pending >= BLOCK_BYTES {
+                encoder.flush()?;
                 effort.make_way();
+                pending = 0;
             }
         }
         encoder.finish()?

@@ -75,6 +75,11 @@ impl Budget {
         state.used_at.is_some()
     }
 
+    /// One that sends commands, whose latency is not the application's.
+    pub fn count_step(&self) {
+        self.state().steps += 1;
+    }
+
     pub fn steps(&self) -> i64 {
         self.state().steps
     }
@@ -99,7 +104,6 @@ impl Budget {
 
     /// A step must not wait here while it has a transaction open.
     pub async fn admit(&self, priority: Priority) -> Admission {
-        self.state().steps += 1;
         let Speed::Share(share) = self.speed() else { return Admission::default() };
         let (running, resting, (admitted, step)) = (self.running.clone(), self.resting.clone(), oneshot::channel());
         // In a task of its own, since a caller that is not being polled would block the queue.

@@ -13,12 +13,20 @@ use crate::mongo::{
 const PERIOD: Duration = Duration::from_millis(250);
 /// So that a short run on an idle server is soon at full speed.
 const FIRST_PERIOD: Duration = Duration::from_millis(40);
-const DOCUMENTS_AT_A_STRETCH: usize = 64;
+const DOCUMENTS_AT_A_STRETCH: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Mongo {
     /// Waits until one step of bulk work may run.
     pub async fn step(&self) -> Admission {
+        if self.priority != Priority::Unpaced {
+            self.shared.budget.count_step();
+        }
+        self.step_on_host().await
+    }
+
+    /// The same for work that only computes. On the server's own host, it and a delete would take two cores.
+    pub async fn step_on_host(&self) -> Admission {
         if self.priority == Priority::Unpaced {
             return Admission::default();
         }

@@ -110,12 +110,11 @@ impl ArchiveStage<'_> {
     }
 }
 
-/// Beside an application, compressing is a step like a delete: on the server's own host the two would take two cores.
 fn processor(paced_by: Option<&Mongo>) -> Processor {
     let Some(mongo) = paced_by.filter(|mongo| mongo.pace_ratio() < 1.0).cloned() else { return Processor::AtOnce };
     Processor::InTurn(Arc::new(move || {
         let mongo = mongo.clone();
-        async move { Box::new(mongo.step().await) as _ }.boxed()
+        async move { Box::new(mongo.step_on_host().await) as _ }.boxed()
     }))
 }
 

@@ -11,9 +11,9 @@ pub async fn select(
     reply: &Bytes,
     documents: &[&RawDocument],
 ) -> Result<Vec<Selected>, MongoError> {
-    let step = if selector.references().is_empty() { None } else { Some(selector.mongo.step().await) };
-    let is_referenced = selector.mongo.referenced(&selector.access.namespace, selector.references(), documents).await?;
-    drop(step);
+    let mongo = &selector.mongo;
+    let _step = if selector.references().is_empty() { mongo.step_on_host().await } else { mongo.step().await };
+    let is_referenced = mongo.referenced(&selector.access.namespace, selector.references(), documents).await?;
     let dates: Vec<Option<Dates>> = documents.iter().map(|document| selector.access.field.read(document)).collect();
     let is_taken = |position: &usize| selector.is_due(dates[*position]) && !is_referenced[*position];
     let taken_bytes: usize = (0..documents.len()).filter(is_taken).map(|at| documents[at].as_bytes().len()).sum();
@@ -21,7 +21,7 @@ pub async fn select(
     let shared = (taken_bytes >= reply.len() / 4 * 3).then_some(reply);
     let reads_filing_field = selector.access.field == selector.scheme.time_field;
     let select = |(position, document): (usize, &&RawDocument)| {
-        selector.mongo.make_way(position);
+        mongo.make_way(position);
         let record = is_taken(&position).then(|| {
             // A TTL can be on another field than the one that the archive files documents under.
             let filed_by = if reads_filing_field { dates[position] } else { selector.scheme.time_field.read(document) };
