@@ -68,7 +68,7 @@ impl AuditedCollection {
     /// Whether the policy's documents can be read in the order of `field`.
     pub(super) fn has_time_index(&self, policy: &Policy, field: &str) -> bool {
         self.collection.own_time_field() == Some(field)
-            || TimeIndex::best(&self.indexes, field, &policy.query(), self.collection.is_collated()).is_some()
+            || TimeIndex::best(&self.indexes, field, &policy.query(), self.collection.collation()).is_some()
     }
 
     /// An index that would serve for that, if it were not hidden.
@@ -76,7 +76,7 @@ impl AuditedCollection {
         self.indexes.iter().find(|index| {
             let mut visible = (*index).clone();
             visible.0.remove("hidden").is_some()
-                && TimeIndex::best(&[visible], field, &policy.query(), self.collection.is_collated()).is_some()
+                && TimeIndex::best(&[visible], field, &policy.query(), self.collection.collation()).is_some()
         })
     }
 

@@ -102,3 +102,18 @@ fn an_index_that_answers_the_filter_spares_the_server_the_documents_that_stay() 
         assert_eq!(scenario.collection("system.profile").find_one(costly).run().unwrap(), None, "{key}");
     }
 }
+
+#[test]
+fn a_partial_index_with_another_collation_hides_no_document() {
+    let (scenario, mut documents) = (Scenario::new(), aged_documents(0..2, 40));
+    scenario.execute(doc! { "create": "events", "collation": { "locale": "en", "strength": 2 } });
+    documents.iter_mut().zip(["closed", "CLOSED"]).for_each(|(document, state)| _ = document.insert("state", state));
+    let seeded = scenario.seed("events", documents);
+    let closed = doc! { "name": "closed", "partialFilterExpression": { "state": "closed" }, "collation": { "locale": "simple" } };
+    scenario.create_index("events", doc! { "at": 1 }, closed);
+    scenario.manage("events", "filter = '{\"state\": \"closed\"}'");
+    scenario.run_once().expect_success();
+    assert_same_documents(&scenario.archive().documents(), &seeded);
+    scenario.execute(doc! { "dropIndexes": "events", "index": "at_1" });
+    assert!(scenario.has_finding("events", "time-index-missing"), "{:?}", scenario.findings("events"));
+}

@@ -64,7 +64,7 @@ fn index_missing(audited: &AuditedCollection, policy: &Policy, field: &str) -> F
         true => (Severity::Error, "the daemon exports and deletes nothing here"),
         false => (Severity::Warning, "the audit can count only while the collection is small"),
     };
-    let message = format!("No usable index starts with `{field}`, so {effect}.");
+    let message = format!("No index has all of the policy's documents in the order of `{field}`, so {effect}.");
     let fix = match audited.hidden_time_index(policy, field) {
         Some(index) => {
             let command =

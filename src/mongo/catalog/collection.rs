@@ -63,8 +63,15 @@ impl Collection {
         }
     }
 
+    pub fn collation(&self) -> Option<&Document> {
+        self.options
+            .get_document("collation")
+            .ok()
+            .filter(|collation| collation.get_str("locale").ok() != Some("simple"))
+    }
+
     pub fn is_collated(&self) -> bool {
-        self.options.get_document("collation").is_ok_and(|collation| collation.get_str("locale").ok() != Some("simple"))
+        self.collation().is_some()
     }
 
     /// Every TTL that this server acts on, parked ones included.

@@ -86,15 +86,21 @@ pub struct TimeIndex {
 }
 
 impl TimeIndex {
-    /// The one that holds the fewest other documents. `is_collated` says that the collection has a collation.
-    pub fn best(indexes: &[Index], field: &str, query: &Document, is_collated: bool) -> Option<Self> {
+    /// The one that holds the fewest other documents. `collation` is the collection's, and so the query's.
+    pub fn best(indexes: &[Index], field: &str, query: &Document, collation: Option<&Document>) -> Option<Self> {
         let wanted = conditions(query);
-        let usable = indexes.iter().filter_map(|index| Self::through(index, field, query));
-        // Its bounds would depend on a collation, and so would a delete that compares bytes.
-        let usable = usable.filter(|one| one.pinned.is_empty() || !is_collated && !one.index.flag("collation"));
-        usable.min_by_key(|one| {
+        let is_sound = |one: &Self| {
+            let own = one.index.0.get_document("collation").ok();
+            // Under another collation, its filter takes in other documents than the same words do in the query.
+            let means_the_same = own == collation || !one.index.partial_filter().is_some_and(compares_text);
+            // Its bounds would depend on a collation, and so would a delete that compares bytes.
+            means_the_same && (one.pinned.is_empty() || own.or(collation).is_none())
+        };
+        indexes.iter().filter_map(|index| Self::through(index, field, query)).filter(is_sound).min_by_key(|one| {
             let answered = conditions(&one.scope()).iter().filter(|condition| wanted.contains(condition)).count();
-            (Reverse(answered), one.direction == Direction::Descending, one.index.key().len())
+            // Such a delete leaves the filter out, and would then walk all of a partial index.
+            let is_slow = collation.is_some() && one.index.partial_filter().is_some();
+            (is_slow, Reverse(answered), one.direction == Direction::Descending, one.index.key().len())
         })
     }
 
@@ -136,6 +142,17 @@ impl TimeIndex {
     }
 }
 
+fn compares_text(filter: &Document) -> bool {
+    fn has_text(value: &Bson) -> bool {
+        match value {
+            Bson::Document(inner) => compares_text(inner),
+            Bson::Array(items) => items.iter().any(has_text),
+            other => matches!(other, Bson::String(_) | Bson::Symbol(_)),
+        }
+    }
+    filter.iter().any(|(key, value)| key != "$type" && has_text(value))
+}
+
 /// The conditions that a query joins with "and", one to a document.
 pub fn conditions(query: &Document) -> Vec<Document> {
     let split = |(key, value): (&String, &Bson)| match value {
@@ -151,7 +168,8 @@ mod tests {
 
     fn best(other: Document, field: &str, query: Document, is_collated: bool) -> String {
         let indexes = [Index(doc! { "name": "time", "key": { field: 1 } }), Index(other)];
-        TimeIndex::best(&indexes, field, &query, is_collated).unwrap().name().to_owned()
+        let collation = is_collated.then(|| doc! { "locale": "fr" });
+        TimeIndex::best(&indexes, field, &query, collation.as_ref()).unwrap().name().to_owned()
     }
 
     #[test]
@@ -176,5 +194,19 @@ mod tests {
             best(doc! { "name": "both", "key": { "a.s": 1, "a.t": 1 } }, "a.t", doc! { "a.s": 1 }, false),
             "time"
         );
+    }
+
+    #[test]
+    fn a_partial_index_serves_only_under_the_collation_of_its_collection() {
+        let french = doc! { "locale": "fr" };
+        let partial = |only: Document| doc! { "name": "part", "key": { "t": 1 }, "partialFilterExpression": only };
+        let serves = |index: &Document, collation| {
+            TimeIndex::best(&[Index(index.clone())], "t", &doc! { "s": "closed" }, collation).is_some()
+        };
+        let mut index = partial(doc! { "s": "closed" });
+        assert!(!serves(&index, Some(&french)) && serves(&partial(doc! { "t": { "$type": "date" } }), Some(&french)));
+        index.insert("collation", &french);
+        assert!(serves(&index, Some(&french)) && !serves(&index, None));
+        assert_eq!(best(index, "t", doc! { "s": "closed" }, true), "time");
     }
 }

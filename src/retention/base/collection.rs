@@ -138,7 +138,7 @@ impl CollectionInfo {
             .iter()
             .filter(|index| field.format == TimeFormat::Date || index.partial_filter() != Some(&dates_only));
         let fitting: Vec<Index> = fitting.cloned().collect();
-        let index = match TimeIndex::best(&fitting, &field.path, query, self.collection.is_collated()) {
+        let index = match TimeIndex::best(&fitting, &field.path, query, self.collection.collation()) {
             _ if is_stored_in_order => None,
             Some(index) => Some(index),
             None => {
