@@ -181,7 +181,7 @@ impl Mongo {
 
     async fn send(&self, database: &str, mut command: Document, limit: Duration) -> Result<Document, MongoError> {
         prepare(&mut command, limit);
-        self.shared.traffic.note_command(&command);
+        let _noted = self.shared.traffic.note_command(&command);
         let (mongo, database) = (self.clone(), self.client.database(database));
         let run = async move { database.run_command(command).await.map_err(|error| mongo.explain(error)) };
         let reply = within(limit, run).await?;
@@ -208,7 +208,7 @@ impl Mongo {
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         self.require_mongodb().await?;
         prepare(&mut command, limit);
-        self.shared.traffic.note_command(&command);
+        let _noted = self.shared.traffic.note_command(&command);
         let (mongo, database) = (self.clone(), self.client.database(database));
         let read = async move { database.run_cursor_command(command).await?.with_type().try_collect().await };
         within(limit, async move { read.await.map_err(|error| mongo.explain(error)) }).await

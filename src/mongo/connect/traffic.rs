@@ -18,6 +18,15 @@ pub struct Traffic {
     in_flight: AtomicI64,
 }
 
+/// It counts as in flight while it waits for a connection too, since the count of operations is one short until then.
+pub struct OtherOperation<'a>(&'a Traffic);
+
+impl Drop for OtherOperation<'_> {
+    fn drop(&mut self) {
+        self.0.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
 impl Traffic {
     pub(super) fn note_event(&self, event: &CmapEvent) {
         match event {
@@ -30,15 +39,15 @@ impl Traffic {
         }
     }
 
-    pub(super) fn note_command(&self, command: &Document) {
-        if command.keys().next().is_some_and(|name| !READS_AND_WRITES.contains(&name.as_str())) {
-            self.note_other();
-        }
+    pub(super) fn note_command(&self, command: &Document) -> Option<OtherOperation<'_>> {
+        command.keys().next().filter(|name| !READS_AND_WRITES.contains(&name.as_str())).map(|_| self.note_other())
     }
 
-    /// An operation that is neither a read nor a write.
-    pub fn note_other(&self) {
+    /// An operation that is neither a read nor a write. Keep the result until it has ended.
+    pub fn note_other(&self) -> OtherOperation<'_> {
         self.operations.fetch_sub(1, Relaxed);
+        self.in_flight.fetch_add(1, Relaxed);
+        OtherOperation(self)
     }
 
     pub fn totals(&self) -> OwnTraffic {

@@ -43,7 +43,7 @@ pub(super) async fn delete(
         .max_commit_time(STEP_LIMIT / 2)
         .await?;
     let outcome = steps(worker, session, unit).await;
-    worker.control.mongo.shared.traffic.note_other();
+    let _noted = worker.control.mongo.shared.traffic.note_other();
     match outcome {
         Ok(deleted) => {
             let mut committing = pin!(commit(session));

@@ -23,6 +23,13 @@ pub struct OwnTraffic {
     pub in_flight: i64,
 }
 
+impl OwnTraffic {
+    /// The server took its counts at some time after `before`, so all that has begun since may be missing from them.
+    pub fn since(self, before: Self) -> Self {
+        Self { in_flight: self.in_flight.max(before.in_flight + (self.operations - before.operations).max(0)), ..self }
+    }
+}
+
 /// The state of one `mongod`.
 #[derive(Clone, Copy, Default)]
 pub struct Pressure {

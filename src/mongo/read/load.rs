@@ -47,11 +47,11 @@ impl Mongo {
     async fn watch_load(self) {
         let (budget, mut is_refused) = (&self.shared.budget, false);
         loop {
-            let mut status = Document::new();
+            let (mut status, before) = (Document::new(), self.shared.traffic.totals());
             if !is_refused {
                 status = self.load().await.inspect_err(|error| is_refused = error.is_forbidden()).unwrap_or_default();
             }
-            let own = OwnTraffic { slow: 2 * budget.steps(), ..self.shared.traffic.totals() };
+            let own = OwnTraffic { slow: 2 * budget.steps(), ..self.shared.traffic.totals().since(before) };
             let asked = Instant::now();
             if !status.contains_key("opLatencies") {
                 let _ = self.hello().await;
