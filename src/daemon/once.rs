@@ -202,9 +202,10 @@ async fn finish(runner: &Runner, is_racing: bool, namespace: Namespace, began: M
         deleted: tally.deleted.get(),
         kept_buckets: tally.kept_buckets(),
         error,
-        waiting: Vec::from_iter(
-            is_unsettled.then(|| "documents kept changing, and are left for the next cycle".into()),
-        ),
+        waiting: Vec::from_iter(is_unsettled.then(|| {
+            "documents kept changing, or the log says why they cannot be deleted; they are left for the next cycle"
+                .into()
+        })),
         ..Finished::idle(namespace)
     }
 }

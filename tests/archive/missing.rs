@@ -613,7 +613,7 @@ fn a_copied_or_unmounted_archive_keeps_an_erase_open_until_it_is_moved_whole_or_
     fs::remove_dir_all(&moved).unwrap();
     fs::create_dir(&moved).unwrap();
     erase_first(&scenario).expect_code(3);
-    write_off_whole(&scenario, "/no/such").expect_code(2);
+    write_off_whole(&scenario, "/no/such").expect_code(2).expect_stderr(&url);
     write_off_whole(&scenario, &url).expect_success();
     erase_first(&scenario).expect_success();
     scenario.run_once().expect_success();
@@ -661,9 +661,30 @@ fn a_write_off_accounts_only_for_what_was_deleted_into_that_archive() {
     let (mut scenario, url) = archived_in_two_places();
     fs::remove_dir_all(&url).unwrap();
     write_off_whole(&scenario, &url).expect_success();
-    scenario.run(&["archive", "evidence"]).expect_success();
+    let report = scenario.report(&["archive", "evidence"]).expect_success().json();
+    let counts = ["archived", "written_off", "deleted"].map(|count| &report["collections"][0][count]);
+    assert_eq!((counts, &report["removals"][0]["documents"]), ([&json!(6), &json!(3), &json!(6)], &json!(3)));
     fs::create_dir(scenario.folder().join("third")).unwrap();
     scenario.archive_settings = "url = 'third'".into();
     scenario.manage("events", "delete = true");
     scenario.run(&["archive", "evidence"]).expect_code(1).expect_stdout("more documents were deleted");
+}
+
+#[test]
+fn the_archives_of_two_policies_know_of_each_other_after_one_run() {
+    let mut scenario = Scenario::new();
+    scenario.seed("events", aged_documents(0..2, 40));
+    fs::create_dir(scenario.folder().join("second")).unwrap();
+    let policy = |id: i32, archive: &str| {
+        scenario.managed_policy(
+            "events",
+            &format!("name = '{archive}'\narchive = '{archive}'\nfilter = '{{\"_id\": {id}}}'"),
+        )
+    };
+    let (first, second) = (policy(0, "cold"), policy(1, "second"));
+    scenario.write_policies(&format!("[archives.second]\nurl = 'second'\n{first}{second}"));
+    scenario.run_once().expect_success();
+    scenario.mongodb_settings = format!("uri = 'mongodb://127.0.0.1:{}'", free_port());
+    scenario.write_policies(&first);
+    scenario.run_on("events", &["archive", "find"]).expect_code(3).expect_stderr("second\" is not searched");
 }

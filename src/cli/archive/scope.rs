@@ -113,7 +113,12 @@ impl ArchiveOptions {
             let mongo = connect(config).await.ok()?;
             mongo.control(&config.daemon.control_database).used_archives(Some(name)).await.ok()
         };
-        used.extend(tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten().into_iter().flatten());
+        match tokio::time::timeout(SERVER_PATIENCE, asking).await.ok().flatten() {
+            Some(recorded) => used.extend(recorded),
+            None => tracing::warn!(
+                "the control database cannot be read, so an archive that was begun after these, and is not in this policy file, goes unnoticed"
+            ),
+        }
         used.retain(|used| is_unlisted(config, used, false));
         let reached = identities(folders.iter().filter(|_| !used.is_empty())).await;
         // A copy of a whole archive has all that a search needs.

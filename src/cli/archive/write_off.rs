@@ -1,5 +1,6 @@
 //! `archive write-off`: records batches as lost when their data is gone. Without `--yes` it only shows them.
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
@@ -79,7 +80,8 @@ async fn write_off_archive(args: &WriteOffArgs, config: &Config, url: &str) -> R
     let mut used = mongo.control(&config.daemon.control_database).used_archives(Some(&args.collection)).await?;
     used.extend(recorded_in(&folders).await.unwrap_or_default());
     let Some(used) = used.iter().find(|used| used.place.url == url) else {
-        let cause = format!("no archive of {name} is on record at {url:?}; `archive erase` lists them");
+        let known: Vec<&String> = used.iter().map(|used| &used.place.url).dedup().collect();
+        let cause = format!("no archive of {name} is on record at {url:?}; give one of {known:?}");
         return Err(Failure::usage(cause));
     };
     if is_intact(config, &args.collection, url).await {

@@ -1,6 +1,6 @@
 //! The totals of the receipts, and the folding of old ones into one for each day.
 //!
-//! A folded receipt keeps its counts by the minute, so a period that cuts through its day still has true totals. It is
+//! A folded receipt keeps its counts by the second, so a period that cuts through its day still has true totals. It is
 //! written before the receipts in it are removed, and from then on those count for nothing.
 
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::{
 };
 
 const DAY: Duration = Duration::from_secs(86_400);
-const MINUTE: Duration = Duration::from_secs(60);
+const SECOND: Duration = Duration::from_secs(1);
 const FOLDED_AFTER: Duration = DAY.saturating_mul(7);
 const FOLDED_AT_ONCE: Duration = DAY.saturating_mul(10);
 const COUNTS: [&str; 3] = ["deleted", "skipped", "unconfirmed"];
@@ -34,7 +34,7 @@ pub struct ReceiptSum {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Minute {
+struct SecondCounts {
     /// Of its last receipt.
     at: DateTime,
     deleted: i64,
@@ -50,29 +50,29 @@ struct Folded {
     to: DateTime,
     cutoff: DateTime,
     /// In time order.
-    minutes: Vec<Minute>,
+    seconds: Vec<SecondCounts>,
 }
 
 impl Folded {
     /// What an interrupted folding has left behind is in `stored` already.
     fn after(mut self, mut stored: Self) -> Self {
-        let through = stored.minutes.last().map(|minute| minute.at);
-        self.minutes.retain(|minute| Some(minute.at) > through);
-        stored.minutes.append(&mut self.minutes);
+        let through = stored.seconds.last().map(|second| second.at);
+        self.seconds.retain(|second| Some(second.at) > through);
+        stored.seconds.append(&mut self.seconds);
         let (from, to, cutoff) = (self.from.min(stored.from), self.to.max(stored.to), self.cutoff.max(stored.cutoff));
         Self { from, to, cutoff, ..stored }
     }
 
     /// With the fields of any other receipt.
     fn whole(&self) -> Result<Document, MongoError> {
-        let total = |count: fn(&Minute) -> i64| self.minutes.iter().map(count).sum::<i64>();
+        let total = |count: fn(&SecondCounts) -> i64| self.seconds.iter().map(count).sum::<i64>();
         let mut whole = bson::serialize_to_document(self)?;
         whole.extend(self.id.clone());
         whole.extend(doc! {
-            "at": self.minutes.last().map(|minute| minute.at),
-            "deleted": total(|minute| minute.deleted),
-            "skipped": total(|minute| minute.skipped),
-            "unconfirmed": total(|minute| minute.unconfirmed),
+            "at": self.seconds.last().map(|second| second.at),
+            "deleted": total(|second| second.deleted),
+            "skipped": total(|second| second.skipped),
+            "unconfirmed": total(|second| second.unconfirmed),
         });
         Ok(whole)
     }
@@ -87,7 +87,7 @@ fn start_of_day(at: Moment) -> Moment {
     Moment::from_millis(at.millis().saturating_sub(at.millis().rem_euclid(DAY.as_millis() as i64)))
 }
 
-/// The start of the day or the minute of a receipt, in UTC.
+/// The start of the day or the second of a receipt, in UTC.
 fn start_on_server(span: Duration) -> Document {
     doc! { "$subtract": ["$at", { "$mod": [{ "$toLong": "$at" }, span.as_millis() as i64] }] }
 }
@@ -110,12 +110,12 @@ fn summing(mut group: Document) -> Document {
 impl Control {
     /// By collection, policy and archive, for the receipts that were last added to in `period`.
     pub async fn receipt_sums(&self, period: TimeRange) -> Result<Vec<ReceiptSum>, MongoError> {
-        let (from, to, is_folded) = (period.from, period.to, doc! { "$isArray": "$minutes" });
+        let (from, to, is_folded) = (period.from, period.to, doc! { "$isArray": "$seconds" });
         let is_inside = doc! { "$and": [{ "$gte": ["$$this.at", from] }, { "$lt": ["$$this.at", to] }] };
         let is_cut = doc! { "$or": [{ "$lt": ["$day", from] }, { "$gte": ["$at", to] }] };
         let inside = |count: &str| {
-            let minutes = doc! { "$filter": { "input": "$minutes", "cond": &is_inside } };
-            let part = doc! { "$sum": { "$map": { "input": minutes, "in": format!("$$this.{count}") } } };
+            let seconds = doc! { "$filter": { "input": "$seconds", "cond": &is_inside } };
+            let part = doc! { "$sum": { "$map": { "input": seconds, "in": format!("$$this.{count}") } } };
             doc! { "$cond": [{ "$and": [&is_folded, &is_cut] }, part, format!("${count}")] }
         };
         let is_unfolded = doc! { "$gt": ["$first_unfolded", "$folded_through"] };
@@ -156,16 +156,16 @@ impl Control {
         let Some(oldest) = self.over_receipts(&oldest).await?.pop() else { return Ok(true) };
         let through = end.min(start_of_day(Moment::from(*oldest.get_datetime("at")?)) + FOLDED_AT_ONCE);
         let bounds = doc! { "from": { "$min": "$from" }, "to": { "$max": "$to" }, "cutoff": { "$max": "$cutoff" } };
-        let mut by_minute =
-            doc! { "_id": { "day": kind_and_day(), "minute": start_on_server(MINUTE) }, "at": { "$max": "$at" } };
-        let minute = doc! { "at": "$at", "deleted": "$deleted", "skipped": "$skipped", "unconfirmed": "$unconfirmed" };
-        let mut by_day = doc! { "_id": "$_id.day", "minutes": { "$push": minute } };
-        by_minute.extend(bounds.clone());
+        let mut by_second =
+            doc! { "_id": { "day": kind_and_day(), "second": start_on_server(SECOND) }, "at": { "$max": "$at" } };
+        let second = doc! { "at": "$at", "deleted": "$deleted", "skipped": "$skipped", "unconfirmed": "$unconfirmed" };
+        let mut by_day = doc! { "_id": "$_id.day", "seconds": { "$push": second } };
+        by_second.extend(bounds.clone());
         by_day.extend(bounds);
-        let pipeline = [doc! { "$match": unfolded(through) }, summing(by_minute), doc! { "$group": by_day }];
+        let pipeline = [doc! { "$match": unfolded(through) }, summing(by_second), doc! { "$group": by_day }];
         for day in self.over_receipts(&pipeline).await? {
             let mut day: Folded = bson::deserialize_from_document(day)?;
-            day.minutes.sort_by_key(|minute| minute.at);
+            day.seconds.sort_by_key(|second| second.at);
             // Read only now: if the sums above missed some receipts, these were in it before they went.
             if let Some(stored) = self.get(RECEIPTS, day.id.clone().into()).await? {
                 day = day.after(stored);

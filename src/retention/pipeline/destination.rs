@@ -75,15 +75,21 @@ impl Destination {
         if let Some(lineage) = control.lineage(info.uuid).await? {
             archive.note_former_names(&mut owner, lineage.former_names()).await?;
         }
-        let location = settings.location.to_string();
-        let others = (control.used_archives(Some(info.namespace())).await?.into_iter())
-            .filter(|used| used.place.url != location && used.archive_id != owner.archive_id)
-            .dedup_by(|a, b| a.place == b.place)
-            .map(|used| OtherArchive { url: used.place.url, archive_id: used.archive_id });
-        archive.note_other_archives(&others.collect_vec()).await?;
         archive.clear_abandoned(info.server.now).await?;
         archive.extend_index(&owner).await?;
-        Ok(Some(Self { archive, owner, standing, control_id: control_id.to_owned(), location }))
+        let (control_id, location) = (control_id.to_owned(), settings.location.to_string());
+        let destination = Self { archive, owner, standing, control_id, location };
+        destination.note_other_archives(control).await?;
+        Ok(Some(destination))
+    }
+
+    /// So that a search of this archive alone knows that it is not the only one.
+    pub async fn note_other_archives(&self, control: &Control) -> Result<(), WorkError> {
+        let others = (control.used_archives(Some(&self.archive.namespace)).await?.into_iter())
+            .filter(|used| used.place.url != self.location && used.archive_id != self.owner.archive_id)
+            .dedup_by(|a, b| a.place == b.place)
+            .map(|used| OtherArchive { url: used.place.url, archive_id: used.archive_id });
+        Ok(self.archive.note_other_archives(&others.collect_vec()).await?)
     }
 
     /// Records that this archive is about to hold copies, so that an erase knows of it whatever the policy file says.

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::{archive_lock::removed_in, erase::INTERRUPTED, former_archives::identities};
@@ -13,7 +14,7 @@ use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
         Mongo,
-        control::{Control, Gap, TrailEvent},
+        control::{Control, Gap, Signature, TrailEvent},
     },
     policy::{Config, Policy, PruneCheck, assign},
     retention::{
@@ -63,6 +64,13 @@ pub struct Counts {
     pub deleted_with_copy_ever: u64,
     /// Copies that the trail shows as removed, and whose receipts were lost with batches that have been written off.
     pub removed_by_lost_receipts: u64,
+}
+
+impl Counts {
+    /// The deleted documents of whose copies there is no record.
+    fn unaccounted(&self) -> u64 {
+        self.deleted_with_copy_ever.saturating_sub(self.archived_ever + self.removed_by_lost_receipts)
+    }
 }
 
 #[derive(Serialize)]
@@ -152,17 +160,18 @@ pub async fn evidence(
         if let Some(held) = held_by.get(&namespace) {
             counts.held = mongo.count_matches(&namespace, bson::doc! { "$or": held }, MOST_HELD_COUNTED).await?;
         }
-        let written_off = deleted_into_written_off(&control, &trail, &namespace, archives).await?;
-        if counts.deleted_with_copy_ever > counts.archived_ever + counts.removed_by_lost_receipts + written_off {
+        let own: Vec<_> = archives.iter().filter(|archive| archive.namespace == namespace).collect();
+        removals.extend(count_written_off(&control, &trail, &namespace, &own, period, &mut counts).await?);
+        if counts.unaccounted() > 0 {
             let hint = match assign(config, &namespace).policies.is_empty() {
                 true => "its archive may not be in this policy file",
                 false => "is a batch or a whole archive missing, or were documents restored into it and deleted again?",
             };
             problems.push(format!("more documents were deleted than the manifests account for; {hint}"));
         }
-        let own = lineages.iter().filter(|lineage| lineage.current.namespace == namespace);
-        let mut former_names: BTreeSet<Namespace> = own.flat_map(|lineage| lineage.former_names()).collect();
-        for archive in archives.iter().filter(|archive| archive.namespace == namespace) {
+        let lineages = lineages.iter().filter(|lineage| lineage.current.namespace == namespace);
+        let mut former_names: BTreeSet<Namespace> = lineages.flat_map(|lineage| lineage.former_names()).collect();
+        for archive in own {
             former_names.extend(archive.former_names().await?);
         }
         collections.push(Account { namespace, former_names, counts, reconciles: problems.is_empty(), problems });
@@ -183,29 +192,51 @@ pub async fn evidence(
     Ok(EvidenceReport { generated_at, collections, holds, events, gaps, removals, pruning })
 }
 
-/// The deleted documents whose copies went with an archive that was written off whole.
-async fn deleted_into_written_off(
+/// An archive that was written off whole has left no manifests, so the receipts of its deleted documents stand for them.
+async fn count_written_off(
     control: &Control,
     trail: &[TrailEvent],
     namespace: &Namespace,
-    archives: &[CollectionArchive],
-) -> Result<u64, WorkError> {
-    let mut by_url = BTreeMap::new();
-    for event in trail.iter().filter(|event| event.namespace.as_ref() == Some(namespace)) {
-        let Some(gone) = &event.written_off else { continue };
+    archives: &[&CollectionArchive],
+    period: TimeRange,
+    counts: &mut Counts,
+) -> Result<Vec<RemovalEntry>, WorkError> {
+    let own = trail.iter().rev().filter(|event| event.namespace.as_ref() == Some(namespace));
+    let events: Vec<_> = own
+        .filter_map(|event| Some((event.written_off.as_ref()?, &event.signature)))
+        .unique_by(|(gone, _)| &gone.url)
+        .collect();
+    let mut removals = Vec::new();
+    for (gone, Signature { at, by, reason }) in events {
         // If a copy of it is left, that has to account for them.
-        if identities(archives.iter().filter(|one| one.namespace == *namespace)).await.contains(&gone.archive_id) {
+        if identities(archives.iter().copied()).await.contains(&gone.archive_id) {
             continue;
         }
-        let mut sums = control.receipt_sums(TimeRange::before(event.signature.at)).await?;
-        sums.retain(|sum| sum.namespace == *namespace);
-        // A receipt of format version 1 does not say where its archive was.
-        for url in [Some(&gone.url), None] {
-            let there = sums.iter().filter(|sum| sum.archive_url.as_ref() == url);
-            by_url.insert(url, there.map(|sum| sum.deleted - sum.without_copy).sum::<u64>());
+        let mut copies = [0, 0];
+        for (copies, from) in copies.iter_mut().zip([Moment::MIN, period.from]) {
+            let mut sums = control.receipt_sums(TimeRange { from, to: period.to.min(*at) }).await?;
+            // A receipt of format version 1 does not say where its archive was.
+            sums.retain(|sum| {
+                sum.namespace == *namespace && sum.archive_url.as_ref().is_none_or(|url| *url == gone.url)
+            });
+            *copies = sums.iter().map(|sum| sum.deleted - sum.without_copy).sum::<u64>().min(counts.unaccounted());
         }
+        let [documents, in_period] = copies;
+        counts.archived_ever += documents;
+        (counts.archived, counts.written_off) = (counts.archived + in_period, counts.written_off + in_period);
+        removals.extend(period.contains(*at).then(|| RemovalEntry {
+            kind: RemovalKind::WriteOff,
+            namespace: namespace.clone(),
+            at: *at,
+            by: by.clone(),
+            reason: reason.clone(),
+            documents,
+            finished: true,
+            finished_at: None,
+            remains: Vec::new(),
+        }));
     }
-    Ok(by_url.values().sum())
+    Ok(removals)
 }
 
 /// Whether the server knows of a collection that has no archive. A pattern covers misspelt names too.

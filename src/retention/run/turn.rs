@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Instant};
 
+use itertools::Itertools;
+
 use super::{
     policy_run::PolicyRun,
     report::{TurnOrder, TurnReport},
@@ -121,6 +123,16 @@ impl<'a> Turn<'a> {
             }
             let outcome = if run.progress == stored { outcome } else { self.save(run, outcome).await };
             report.note(Some(&policy.name), started, outcome);
+        }
+        // Another policy may just have begun to use its archive.
+        for run in runs
+            .iter()
+            .filter(|run| runs.len() > 1 && report.backoff_of(&run.pipeline.policy.name).is_none())
+            .collect_vec()
+        {
+            let (Some(destination), started) = (&run.pipeline.destination, Instant::now()) else { continue };
+            let noted = destination.note_other_archives(&self.context.control()).await;
+            report.note(Some(&run.pipeline.policy.name), started, noted.map(|()| TurnOutcome::Done));
         }
         runs
     }
