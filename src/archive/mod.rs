@@ -8,9 +8,9 @@ mod write;
 
 pub use self::{
     format::{
-        ArchiveError, BatchId, BatchName, Codec, Damage, Deleting, Departures, Digest, Fate, Identity, Manifest,
-        Origin, Partition, Record, RemovalKind, RemovalReceipt, Removed, Scheme, Sighting, UNDATED, Unfinished,
-        Unsettled, WrittenFor, write_json,
+        ArchiveError, BatchId, BatchName, Codec, Damage, Deleting, Departures, Digest, Effort, Fate, Identity,
+        Manifest, Origin, Partition, Record, RemovalKind, RemovalReceipt, Removed, Scheme, Sighting, UNDATED,
+        Unfinished, Unsettled, WrittenFor, write_json,
     },
     read::{ArchiveSet, Found, InventoryEntry, Search, SearchDepth, Selection, Verification, verify_archive},
     remove::{Erasure, ErasureSource, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},

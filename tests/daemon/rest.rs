@@ -181,18 +181,3 @@ fn the_holds_are_not_read_again_for_each_collection() {
     let reads = profile.count_documents(doc! { "command.find": "holds" }).run().unwrap();
     assert!((1..20).contains(&reads), "{reads}");
 }
-
-#[test]
-fn a_daemon_does_not_take_its_own_commands_for_an_applications() {
-    let server = ServerBuilder::standalone().start();
-    let scenario = Scenario::on(&server);
-    (0..6).for_each(|number| _ = scenario.seed(&format!("events{number}"), aged_documents(0..50, 40)));
-    scenario.manage("events*", "delete = true\nbatch_age = '10s'");
-    let daemon = scenario.start_daemon();
-    let mut at_full_speed = 0;
-    wait_until("it has stayed at full speed for several cycles", || {
-        std::thread::sleep(std::time::Duration::from_millis(250));
-        at_full_speed = if daemon.metric("retentiond_pace_ratio", &[]) == Some(1.0) { at_full_speed + 1 } else { 0 };
-        at_full_speed > 24
-    });
-}

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::CParameter;
 
-use super::{BatchName, DATA_SUFFIXES, Misfits, Record, Scheme, parquet};
+use super::{BatchName, DATA_SUFFIXES, Effort, Misfits, Record, Scheme, parquet};
 use crate::policy::{ArchiveFormat, Column, Policy};
 
 /// The quickest setting whose files are no larger than those of `mongodump --gzip`.
@@ -17,22 +17,6 @@ const LEVEL: i32 = 2;
 const HASH_LOG: u32 = 17;
 /// Of a yielding compression. zstd's own blocks of 128 KiB take long enough to be felt.
 const BLOCK_BYTES: usize = 32 << 10;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effort {
-    Full,
-    /// A `mongod` or an application on the same host gets the processor first.
-    Yielding,
-}
-
-impl Effort {
-    /// A low priority is not enough: `mongod` often yields, and would then wait for a whole time slice of ours.
-    fn make_way(self) {
-        if self == Self::Yielding {
-            std::thread::yield_now();
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "lowercase")]

@@ -4,6 +4,7 @@ mod batch;
 mod codec;
 mod departures;
 mod digest;
+mod effort;
 mod error;
 mod id_span;
 mod json;
@@ -21,9 +22,10 @@ mod version;
 
 pub use self::{
     batch::{Batch, Entry, content_digest, identifiers_digest},
-    codec::{Codec, Effort},
+    codec::Codec,
     departures::{Deleting, Departures, Sighting, Unsettled},
     digest::{Digest, set_digest},
+    effort::Effort,
     error::{ArchiveError, Damage, Result, survive},
     id_span::IdSpan,
     json::write_json,

@@ -157,6 +157,18 @@ mod tests {
     }
 
     #[test]
+    fn nor_are_those_that_began_after_the_server_had_counted() {
+        let status = |count: i64| {
+            let buckets = [doc! { "micros": 128_i64, "count": count }];
+            doc! { "opLatencies": { "reads": { "histogram": &buckets[..] }, "writes": { "histogram": [] } } }
+        };
+        let (mut meter, own) = (LoadMeter::default(), |operations| OwnTraffic { operations, ..OwnTraffic::default() });
+        for (before, counted, after) in [(0, 0, 0), (10, 12, 40), (60, 60, 60)] {
+            assert!(!meter.read(&status(counted), own(after).since(own(before)), Duration::ZERO, true).has_clients);
+        }
+    }
+
+    #[test]
     fn a_slow_application_adds_up_and_a_hidden_one_is_assumed() {
         let meter = &mut LoadMeter::default();
         let noticed: Vec<bool> = (0..6).map(|count| read(meter, [count, 0], 0, 0).has_clients).collect();

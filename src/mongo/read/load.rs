@@ -5,9 +5,12 @@ use std::time::{Duration, Instant};
 use bson::{Document, doc};
 use futures::future::join_all;
 
-use crate::mongo::{
-    connect::{Mongo, MongoError, locked},
-    pace::{Admission, OwnTraffic, Pressure, Priority},
+use crate::{
+    archive::Effort,
+    mongo::{
+        connect::{Mongo, MongoError, locked},
+        pace::{Admission, OwnTraffic, Pressure, Priority},
+    },
 };
 
 const PERIOD: Duration = Duration::from_millis(250);
@@ -36,11 +39,10 @@ impl Mongo {
         self.shared.budget.admit(self.priority).await
     }
 
-    /// Call it for each document of a loop that computes. A `mongod` on this host yields the processor often, and would
-    /// then wait for a whole time slice of ours.
+    /// Call it for each document of a loop that computes.
     pub fn make_way(&self, position: usize) {
         if position % DOCUMENTS_AT_A_STRETCH == DOCUMENTS_AT_A_STRETCH - 1 && self.pace_ratio() < 1.0 {
-            std::thread::yield_now();
+            Effort::Yielding.make_way();
         }
     }
 
