@@ -108,8 +108,8 @@ impl<'a> ArchiveLock<'a> {
             RemovalKind::WriteOff => ("write-off", Vec::new()),
         };
         let detail = format!("{documents} documents in {} batches of `{}`", batches.len(), archive.name());
-        let (namespace, signature) = (Some(archive.namespace.clone()), self.operator.signature.clone());
-        let event = TrailEvent { action: action.to_owned(), namespace, detail, erased, written_off: None, signature };
+        let event = TrailEvent::new(action, Some(&archive.namespace), detail, &self.operator.signature);
+        let event = TrailEvent { erased, ..event };
         self.operator.control.record_event(&event).await?;
         self.fenced(archive.record_removal(id, receipt)).await.map(|()| id)
     }
