@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::controller::Speed;
 
 /// For the `delete` command alone. The whole transaction takes about twice as long.
-const BESIDE_CLIENTS: Duration = Duration::from_millis(7);
+const BESIDE_CLIENTS: Duration = Duration::from_millis(10);
 /// Nobody feels a longer one, and each commit has a fixed cost.
 const ALONE: Duration = Duration::from_millis(100);
 const FIRST: usize = 100;
