@@ -5,6 +5,7 @@ mod audit;
 mod config;
 mod daemon;
 mod delete;
+mod family;
 mod operator;
 mod support;
 mod ttl;

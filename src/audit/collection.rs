@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bson::Document;
+use itertools::Itertools;
 
 use super::{Finding, Inert, Severity, inert};
 use crate::{
@@ -10,6 +11,7 @@ use crate::{
     mongo::{
         catalog::{Collection, Index, PARKED_TTL, Spread, TimeIndex, Ttl},
         connect::Server,
+        read::has_lookup_index,
     },
     policy::{Assignment, Code, Policy},
 };
@@ -69,6 +71,21 @@ impl AuditedCollection {
     pub(super) fn has_time_index(&self, policy: &Policy, field: &str) -> bool {
         self.collection.own_time_field() == Some(field)
             || TimeIndex::best(&self.indexes, field, &policy.query(), self.collection.collation()).is_some()
+    }
+
+    /// The fields by which families are looked up here and that have no index, each with a policy that needs it.
+    pub(super) fn unindexed_links(&self) -> Vec<(&Policy, String)> {
+        let links = self.assignment.links_at(self.namespace()).into_iter();
+        let fields =
+            links.map(|(policy, link)| (policy, if link.child == *self.namespace() { link.field } else { link.key }));
+        fields
+            .filter(|(_, field)| !has_lookup_index(&self.indexes, field))
+            .unique_by(|(_, field)| field.clone())
+            .collect()
+    }
+
+    pub(super) fn is_refused_gridfs(&self, policy: &Policy) -> bool {
+        self.collection.is_gridfs && policy.has_work() && !policy.takes_bucket(self.namespace())
     }
 
     /// An index that would serve for that, if it were not hidden.

@@ -8,7 +8,7 @@ use crate::{
     mongo::{
         MongoError,
         connect::Server,
-        read::observe::{Count, Monitor, SeriesStats, Shard, Storage, TimeTally},
+        read::observe::{Count, Monitor, OrphanedChunks, SeriesStats, Shard, Storage, TimeTally},
     },
 };
 
@@ -41,6 +41,8 @@ pub struct Facts {
     pub tallies: Vec<(CountPlan, TimeTally)>,
     /// The bytes that a GridFS files collection with a TTL lists.
     pub gridfs_length: Option<u64>,
+    /// Of the chunks of a GridFS bucket.
+    pub orphans: Option<OrphanedChunks>,
     pub series: Option<SeriesStats>,
     /// What stopped the inspection. The other fields hold what was seen until then.
     pub failure: Option<MongoError>,
@@ -54,6 +56,7 @@ impl Facts {
             storage: None,
             tallies: Vec::new(),
             gridfs_length: None,
+            orphans: None,
             series: None,
             failure: None,
             are_indexes_known: false,

@@ -42,6 +42,8 @@ pub struct Case<'a> {
     pub matched: &'a [Document],
     /// By a collection in its policy's `keep_if_referenced`.
     pub is_referenced: bool,
+    /// What keeps its family.
+    pub keeper: Option<&'a str>,
     pub monitor: Option<Monitor>,
     pub blockers: &'a [Blocked],
 }
@@ -208,7 +210,7 @@ impl Case<'_> {
         ];
         let lasting = self.blockers.iter().find(|blocked| blocked.policy == policy.name && blocked.is_lasting);
         let own = of_document.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle));
-        own.or(lasting.map(|blocked| &*blocked.why))
+        own.or(self.keeper).or(lasting.map(|blocked| &*blocked.why))
     }
 
     fn is_held(&self) -> bool {

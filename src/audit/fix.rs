@@ -109,6 +109,6 @@ pub fn create_time_index(audited: &AuditedCollection, field: &str) -> String {
     let target = collection(audited.namespace());
     match spare_name(audited, field, 1) {
         Some(name) => format!("{target}.createIndex(\n  {{{}: 1}}, {{name: {}}});", quote(field), quote(&name)),
-        None => shell::create_time_index(audited.namespace(), field) + ";",
+        None => shell::create_index(audited.namespace(), field) + ";",
     }
 }

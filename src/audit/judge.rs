@@ -55,6 +55,7 @@ pub fn judge(config: &Config, control: &ControlFacts, observation: &Observation)
 
 fn uncovered(all: &[Facts]) -> Vec<Uncovered> {
     let bare = all.iter().filter(|facts| facts.are_indexes_known && !facts.audited.is_audited());
+    let bare = bare.filter(|facts| facts.audited.assignment.parents.is_empty());
     let mut uncovered: Vec<Uncovered> =
         bare.map(|facts| Uncovered { namespace: facts.audited.namespace().clone(), storage: facts.storage }).collect();
     uncovered.sort_by_key(|collection| Reverse(collection.storage.map(|storage| storage.live_bytes)));
@@ -68,6 +69,7 @@ fn of_collection(facts: &Facts, monitor_sleep: Duration) -> Vec<Finding> {
         return findings;
     }
     findings.extend(cap::findings(facts));
+    findings.extend(gridfs::orphans(facts));
     findings.extend(placeholders::findings(facts));
     findings.extend(drift::findings(facts));
     findings.extend(specs::findings(facts));

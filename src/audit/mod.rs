@@ -7,6 +7,7 @@ mod collection;
 mod counts;
 pub mod draft;
 mod facts;
+mod family;
 pub mod fate;
 mod finding;
 mod fix;
@@ -25,6 +26,7 @@ pub use self::{
     counts::{CountPlan, CountReason},
     draft::quoted,
     facts::{ControlFacts, Facts, Observation},
+    family::FamilyPart,
     fate::{Blocked, Case, Forecast},
     finding::{Evidence, Finding, Severity},
     judge::judge,

@@ -8,7 +8,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Facts, Observation, Severity, fix,
+    Facts, FamilyPart, Observation, Severity, fix,
     rules::{coverage, series},
     steps::{self, Action, IndexChange},
     words,
@@ -71,7 +71,7 @@ enum Bound {
 }
 
 impl Estimate {
-    pub fn exactly(count: u64) -> Self {
+    pub const fn exactly(count: u64) -> Self {
         Self { count, exact: true, bound: None }
     }
 
@@ -108,6 +108,8 @@ pub struct Workload {
     pub policy: String,
     /// Where the daemon deletes, only those that it would.
     pub past_retention: Option<Estimate>,
+    /// The families of those, where the policy has `children`.
+    pub family: Vec<FamilyPart>,
     pub archive: Option<String>,
     /// False too where the daemon refuses to.
     pub delete: bool,
@@ -133,6 +135,7 @@ impl Workload {
             namespace: namespace.clone(),
             policy: policy.name.clone(),
             past_retention: past_retention.map(Estimate::from),
+            family: Vec::new(),
             archive: policy.store().map(|archive| archive.name.clone()),
             delete: policy.deletes(),
             description: String::new(),
@@ -156,6 +159,7 @@ impl Workload {
         let budget =
             policy.load().max_per_cycle.filter(|_| self.delete).map(|most| format!(", up to {most} in a cycle"));
         self.description = format!("{scope}: {size}. {who} {work}{}.", budget.unwrap_or_default());
+        self.description.extend(FamilyPart::sentence(&self.family).map(|sentence| format!(" {sentence}")));
     }
 }
 
@@ -187,7 +191,10 @@ pub fn plan(config: &Config, observation: &Observation) -> Plan {
             _ => {}
         }
     }
-    let covered = observation.collections.iter().filter(|facts| !facts.audited.assignment.policies.is_empty());
+    let covered = observation
+        .collections
+        .iter()
+        .filter(|facts| facts.audited.assignment.policies.len() + facts.audited.assignment.parents.len() > 0);
     let grounds: Vec<serde_json::Value> = covered.filter_map(|facts| plan.add(config, facts)).collect();
     plan.id = hex::encode(&Sha256::digest(json!(grounds).to_string())[..ID_DIGITS / 2]);
     plan

@@ -28,6 +28,8 @@ pub enum Action {
     CreateTtlIndex { ttl: Ttl, index: Index },
     /// Builds an index with no TTL.
     CreateTimeIndex(Index),
+    /// Builds an index by which children and their parents find each other.
+    CreateLookupIndex(Index),
     /// Makes the index of this name visible to queries.
     Unhide(String),
     /// Builds a TTL index on the shards that lack it, and switches it off on all.
@@ -60,6 +62,7 @@ impl Action {
             Self::SetTtl { .. } => "lengthen-ttl",
             Self::CreateTtlIndex { .. } => "create-ttl-index",
             Self::CreateTimeIndex(_) => "create-time-index",
+            Self::CreateLookupIndex(_) => "create-lookup-index",
             Self::Unhide(_) => "unhide-index",
             Self::SpreadIndex(_) => "spread-index",
             Self::Coarsen { .. } => "coarsen-granularity",
@@ -96,6 +99,9 @@ impl fmt::Display for Action {
             Self::CreateTimeIndex(index) => {
                 write!(f, "Create the index `{}` on {}, with no TTL.", index.name(), index.key())
             }
+            Self::CreateLookupIndex(index) => {
+                write!(f, "Create the index `{}` on {}, by which families are looked up.", index.name(), index.key())
+            }
             Self::Unhide(name) => write!(f, "Unhide the index `{name}`."),
             Self::SpreadIndex(index) => {
                 let name = index.name();
@@ -118,11 +124,9 @@ pub fn changes(audited: &AuditedCollection) -> Changes {
     if audited.collection.kind == Kind::View {
         return Changes::default();
     }
-    if let Some((first, second)) = &audited.assignment.clash {
-        let clash = format!(
-            "The policies `{first}` and `{second}` may cover the same documents, so nothing is changed here. Give them \
-             filters that exclude each other."
-        );
+    if let Some(clash) = &audited.assignment.clash {
+        let clash =
+            format!("{}, so nothing is changed here. {}.", capitalised(&clash.cause()), capitalised(clash.fix()));
         return Changes { needed: Vec::new(), obstacles: vec![clash] };
     }
     let mut planner = StepPlanner { audited: audited.clone(), changes: Changes::default() };
@@ -136,12 +140,16 @@ pub fn changes(audited: &AuditedCollection) -> Changes {
     for policy in &audited.assignment.policies {
         planner.provide_ttl(policy);
     }
+    for (policy, field) in audited.unindexed_links() {
+        let index = Index(planner.new_index(&field, 1));
+        planner.add(policy, Action::CreateLookupIndex(index));
+    }
     if audited.collection.kind == Kind::TimeSeries {
         planner.give_up_on_fixed_indexes();
     }
     planner.changes.needed.sort_by_key(|change| match &change.action {
         action if action.removes_more().is_some() => 2,
-        Action::CreateTimeIndex(_) | Action::Unhide(_) => 1,
+        Action::CreateTimeIndex(_) | Action::CreateLookupIndex(_) | Action::Unhide(_) => 1,
         _ => 0,
     });
     planner.changes
@@ -221,7 +229,7 @@ impl StepPlanner {
         };
         let is_needless = policy.expiry() == Expiry::Ttl && !policy.has_work()
             || collection.kind == Kind::TimeSeries
-            || collection.is_gridfs && policy.has_work();
+            || self.audited.is_refused_gridfs(policy);
         if is_needless || self.audited.has_time_index(policy, &time.path) {
             return;
         }
@@ -290,7 +298,7 @@ impl StepPlanner {
         let Namespace { database, collection } = self.audited.namespace();
         let partner = gridfs_partner(collection).filter(|_| self.audited.collection.is_gridfs);
         if partner.is_some_and(|partner| !policy.covers(&Namespace::new(database, &partner))) {
-            return Err("TTL on one half of GridFS leaves the other behind. Use expiry = \"external\".".into());
+            return Err("TTL on one half of GridFS leaves the other behind. Use expiry = \"managed\".".into());
         }
         let way = way_to(&self.audited, &wanted)
             .map_err(|obstacle| format!("{}. Use expiry = \"managed\".", capitalised(obstacle)))?;

@@ -14,7 +14,7 @@ use crate::{
         self,
         catalog::{gridfs_partner, is_gridfs},
     },
-    policy::{Config, Expiry, Policy},
+    policy::{Config, Expiry, Policy, assign},
     retention::Refusal,
 };
 
@@ -29,6 +29,8 @@ pub struct CheckRow {
     time_field: Option<String>,
     filter: Option<String>,
     archive_retain: Option<String>,
+    /// The collections that `children` names, at any depth.
+    children: Vec<String>,
     /// The one that stands in the way on all of its collections.
     #[serde(skip)]
     obstacle: Option<Obstacle>,
@@ -56,8 +58,15 @@ fn obstacle(config: &Config, policy: &Policy, pattern: &Pattern) -> Option<(Obst
     let (name, refusal, text) = (&policy.name, Refusal::GridFs, pattern.to_string());
     let collection = pattern.literal_collection().filter(|_| policy.has_work());
     let is_bucket = policy.has_work() && text.split_once('.').is_some_and(|(_, collection)| collection == "fs.*");
+    let collection = collection
+        .filter(|name| !name.ends_with(".files") || policy.expiry() != Expiry::Managed || policy.fields().is_some());
     if is_bucket || collection.is_some_and(|collection| is_gridfs(collection, is_named)) {
         return Some((Obstacle::GridFs, format!("the daemon refuses the policy `{name}` on {pattern}: {refusal}")));
+    }
+    if let Some(clash) =
+        pattern.literal().and_then(|name| assign(config, &name).clash).filter(|clash| clash.child.is_some())
+    {
+        return Some((Obstacle::Clash, format!("{}, so nothing will be deleted; {}", clash.cause(), clash.fix())));
     }
     let covers_all = |other: &&Arc<Policy>| other.collections.iter().any(|wider| wider.contains(pattern));
     let mut rivals = config.policies.iter().filter(|other| other.name != *name && other.may_overlap(policy));
@@ -84,6 +93,7 @@ impl CheckRow {
             time_field: policy.time_field.clone(),
             filter: policy.filter.as_ref().map(ToString::to_string),
             archive_retain: policy.archive_retain().map(format_duration),
+            children: policy.children.links.iter().map(|link| link.child.to_string()).sorted().dedup().collect(),
             obstacle: None,
             has_exceptions: false,
             is_approved_to_prune,
@@ -106,6 +116,7 @@ impl CheckRow {
             (None, true) => "DELETES with no copy".into(),
             (None, false) => "audits".into(),
         };
+        work.extend((!self.children.is_empty()).then(|| format!(", with children in {}", self.children.join(", "))));
         work.extend((self.has_exceptions && self.obstacle.is_none()).then_some(", but see the warnings"));
         let pruning = self.archive_retain.as_ref().filter(|_| self.obstacle != Some(Obstacle::GridFs));
         let condition = if self.is_approved_to_prune { "" } else { ", once approved" };

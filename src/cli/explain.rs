@@ -32,7 +32,7 @@ pub async fn run(args: &ExplainArgs) -> Result<Exit, Failure> {
             other => Failure::incomplete(other),
         })?;
     args.format.print(&explanation, || {
-        let Explanation { namespace, id, fate } = &explanation;
+        let Explanation { namespace, id, fate, .. } = &explanation;
         let reasons: String = fate.reasons.iter().map(|reason| wrap(reason, "  - ", "    ")).collect();
         format!("{}  _id {id}\n{}{reasons}", printable(&namespace.to_string()), wrap(&fate.summary, "", ""))
     })?;

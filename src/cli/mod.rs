@@ -26,6 +26,6 @@ mod trail;
 pub use self::commands::main;
 use self::{
     failure::{Exit, Failure},
-    options::{ConfigOption, ReasonOption, ReportOptions, SourceOption, connect, not_blank},
+    options::{ConfigOption, ReasonOption, ReportOptions, SourceOption, connect, database_name, not_blank},
     output::{Format, FormatOption, confirm, line, printable, progress, say, table, wrap},
 };

@@ -79,3 +79,8 @@ pub async fn connect(config: &Config) -> Result<Mongo, Failure> {
 pub fn not_blank(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it must not be empty")
 }
+
+pub fn database_name(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.is_empty() && !text.contains(['.', '/', '\\', ' ', '"', '$', '\0']);
+    if is_name { Ok(text.to_owned()) } else { Err("give only the name of a database, such as shop_restored") }
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Exit, Failure, ReportOptions, wrap};
+use super::{Exit, Failure, ReportOptions, database_name, wrap};
 use crate::{
     model::{Namespace, one_line, quote},
     mongo::{
@@ -22,6 +22,9 @@ pub struct RolesArgs {
     /// The target of `archive restore`, with --for restore
     #[arg(long, value_name = "NS")]
     into: Option<Namespace>,
+    /// The same for a restore of whole families
+    #[arg(long, value_name = "DB", conflicts_with = "into", value_parser = database_name)]
+    into_database: Option<String>,
     /// The role's name [default: retentiond, or retentiond-USE]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
@@ -41,12 +44,14 @@ enum RolePurpose {
     Audit,
     /// `apply`
     Apply,
-    /// `archive restore`, with --into
+    /// `archive restore`, with --into or --into-database
     Restore,
 }
 
 pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
-    let (purpose, usual_name) = match (args.purpose, &args.into) {
+    // In a role, no name stands for any collection.
+    let into = args.into.clone().or(args.into_database.as_ref().map(|database| Namespace::new(database, "")));
+    let (purpose, usual_name) = match (args.purpose, &into) {
         (RolePurpose::Restore, Some(into)) => (Use::RestoreInto(into.clone()), "retentiond-restore"),
         (RolePurpose::Restore, None) | (_, Some(_)) => {
             let example = "--for restore --into shop.restored";

@@ -44,12 +44,21 @@ pub struct Finished {
     pub archived: u64,
     pub deleted: u64,
     pub kept_buckets: u64,
+    /// What went with its documents.
+    pub children: Vec<FinishedChildren>,
     pub error: Option<String>,
     /// Copies that were past `archive_retain`.
     pub pruned: u64,
     /// Why work is left for later.
     pub waiting: Vec<String>,
     pub result: RunVerdict,
+}
+
+#[derive(Serialize)]
+pub struct FinishedChildren {
+    pub namespace: Namespace,
+    pub archived: u64,
+    pub deleted: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -67,6 +76,7 @@ impl Finished {
             archived: 0,
             deleted: 0,
             kept_buckets: 0,
+            children: Vec::new(),
             error: None,
             pruned: 0,
             waiting: Vec::new(),
@@ -197,7 +207,13 @@ async fn finish(runner: &Runner, is_racing: bool, namespace: Namespace, began: M
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");
     }
+    let of_children = |(namespace, own): (Namespace, Arc<Tally>)| FinishedChildren {
+        namespace,
+        archived: own.archived.get(),
+        deleted: own.deleted.get(),
+    };
     Finished {
+        children: tally.children().into_iter().map(of_children).collect(),
         archived: tally.archived.get(),
         deleted: tally.deleted.get(),
         kept_buckets: tally.kept_buckets(),

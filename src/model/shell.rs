@@ -17,7 +17,7 @@ pub fn collection(namespace: &Namespace) -> String {
     format!("db.getSiblingDB({}).getCollection({})", quote(&namespace.database), quote(&namespace.collection))
 }
 
-pub fn create_time_index(namespace: &Namespace, field: &str) -> String {
+pub fn create_index(namespace: &Namespace, field: &str) -> String {
     format!("{}.createIndex({{{}: 1}})", collection(namespace), quote(field))
 }
 

@@ -6,13 +6,45 @@ use bson::{Document, doc};
 use itertools::Itertools;
 
 use super::{Config, Policy, Rollup, RollupTarget};
-use crate::model::{Namespace, all_of};
+use crate::model::{Link, Namespace, all_of};
 
 #[derive(Clone, Debug, Default)]
 pub struct Assignment {
     pub policies: Vec<Arc<Policy>>,
-    /// The names of two policies whose filters may overlap. Nothing is deleted while there is one.
-    pub clash: Option<(String, String)>,
+    /// The policies under which its documents go with their parents.
+    pub parents: Vec<Arc<Policy>>,
+    /// Nothing is deleted while there is one.
+    pub clash: Option<Clash>,
+}
+
+/// Two policies that may claim the same documents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Clash {
+    pub first: String,
+    pub second: String,
+    /// The child of the first that the second covers. Without one, their filters may overlap.
+    pub child: Option<Namespace>,
+}
+
+impl Clash {
+    pub fn cause(&self) -> String {
+        let Self { first, second, child } = self;
+        match child.as_ref().map(Namespace::escaped) {
+            None => format!("the policies `{first}` and `{second}` clash: they may cover the same documents"),
+            Some(child) => {
+                format!(
+                    "the policies `{first}` and `{second}` clash: {child} is a child in the first, and the second covers it"
+                )
+            }
+        }
+    }
+
+    pub fn fix(&self) -> &'static str {
+        match self.child {
+            None => "give them filters that exclude each other, or take the collection out of one",
+            Some(_) => "take that collection out of one of them",
+        }
+    }
 }
 
 pub fn assign(config: &Config, namespace: &Namespace) -> Assignment {
@@ -21,12 +53,52 @@ pub fn assign(config: &Config, namespace: &Namespace) -> Assignment {
     }
     let policies: Vec<Arc<Policy>> =
         config.policies.iter().filter(|policy| policy.covers(namespace)).cloned().collect();
-    let clash = policies.iter().array_combinations().find(|[first, second]| first.may_overlap(second));
-    let clash = clash.map(|[first, second]| (first.name.clone(), second.name.clone()));
-    Assignment { policies, clash }
+    let parents: Vec<Arc<Policy>> =
+        config.policies.iter().filter(|policy| policy.has_member(namespace)).cloned().collect();
+    let clash = |first: &Policy, second: &Policy, child| Clash {
+        first: first.name.clone(),
+        second: second.name.clone(),
+        child,
+    };
+    let over_child = |parent: &Policy, child: Namespace| {
+        let rival = config.policies.iter().find(|other| other.name != parent.name && other.covers(&child))?;
+        Some(clash(parent, rival, Some(child)))
+    };
+    let overlap = policies.iter().array_combinations().find(|[first, second]| first.may_overlap(second));
+    let below = policies
+        .iter()
+        .flat_map(|policy| policy.links(namespace).below(namespace).into_iter().map(move |child| (policy, child)));
+    let mut children = below.chain(parents.iter().map(|parent| (parent, namespace.clone())));
+    let clash = overlap.map(|[first, second]| clash(first, second, None));
+    let clash = clash.or_else(|| children.find_map(|(parent, child)| over_child(parent, child)));
+    drop(children);
+    Assignment { policies, parents, clash }
 }
 
 impl Assignment {
+    /// The policies that write its documents to an archive, be it with their parents.
+    pub fn exporting(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        let all = self.policies.iter().chain(&self.parents).unique_by(|policy| &policy.name);
+        all.filter(|policy| policy.store().is_some())
+    }
+
+    /// The collections whose documents go with those of `namespace`.
+    pub fn members(&self, namespace: &Namespace) -> BTreeSet<Namespace> {
+        let working = self.policies.iter().filter(|policy| policy.has_work());
+        working.flat_map(|policy| policy.links(namespace).below(namespace)).collect()
+    }
+
+    /// The links of these policies that lead to `namespace` or from it, each with its policy.
+    pub fn links_at(&self, namespace: &Namespace) -> Vec<(&Policy, Link)> {
+        let of_policy = |policy: &Policy| {
+            let of_bucket = Link::from_files(namespace).filter(|link| policy.names_bucket(&link.parent));
+            let touches = |link: &&Link| link.parent == *namespace || link.child == *namespace;
+            policy.children.links.iter().filter(touches).cloned().chain(of_bucket).collect_vec()
+        };
+        let all = self.policies.iter().chain(&self.parents).map(Arc::as_ref);
+        all.flat_map(|policy| of_policy(policy).into_iter().map(move |link| (policy, link))).collect()
+    }
+
     pub fn races_ttl(&self) -> bool {
         self.policies.iter().any(|policy| policy.exports_ahead_of_ttl())
     }

@@ -28,6 +28,8 @@ pub enum Code {
     TimePlaceholder,
     TimeOutOfRange,
     TimeIndexMissing,
+    ChildIndexMissing,
+    ChildrenLeft,
     GridfsOrphans,
     TimeseriesGranularity,
     TimeseriesCardinality,

@@ -7,6 +7,7 @@ mod code;
 mod columns;
 mod config;
 mod error;
+mod family;
 mod load;
 mod rollup;
 mod rollup_group;
@@ -20,12 +21,13 @@ pub use self::{
         ApprovalCheck, ApprovalRecords, Approved, ApprovedPruning, Approving, PatternShield, PruneCheck, PruneRule,
         PruneRules, Reach, ReferrerState, Shield,
     },
-    assign::{Assignment, assign},
+    assign::{Assignment, Clash, assign},
     bounded::{read_bytes, read_text},
     code::Code,
     columns::{Column, ColumnType},
     config::{AuditSettings, Config, DaemonSettings, LogFormat, Pace, Waiver},
     error::PolicyError,
+    family::Children,
     load::load,
     rollup::{Rollup, RollupTarget},
     rollup_group::{GroupKey, GroupTest, GroupVerdict},

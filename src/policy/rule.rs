@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Column, ExportAt, LeadTimes, Rollup};
+use super::{ArchiveConfig, Children, Column, ExportAt, LeadTimes, Rollup};
 use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
 
 /// What the TTL monitor removes from one index before it turns to the next.
@@ -58,6 +58,8 @@ pub struct Policy {
     pub placeholders: Placeholders,
     pub retention: Retention,
     pub rollups: Vec<Rollup>,
+    /// Only under `managed`.
+    pub children: Children,
     /// Whether a TTL may be parked, for an export that is behind or, under any expiry, for a hold.
     pub brake: bool,
     /// Bytes of BSON at which a batch closes.
@@ -112,6 +114,9 @@ pub struct Reference {
     pub collection: Namespace,
     pub field: String,
     pub key: String,
+    /// It stands for a link between a parent and its children.
+    #[serde(skip)]
+    pub is_link: bool,
 }
 
 /// Limits on deletion.

@@ -23,8 +23,8 @@ pub use self::{
     },
     purge::{
         Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, evidence, heir_of,
-        identities, if_destroyed, is_intact, is_on_record, is_unlisted, left_behind, plan_pruning, prune_errors,
-        prune_round, recorded_in, unreached,
+        identities, if_destroyed, is_child, is_intact, is_on_record, is_unlisted, left_behind, plan_pruning,
+        prune_errors, prune_round, recorded_in, unreached,
     },
     restore::{Listed, Restore, Restored},
     run::{Runner, Survey, TurnMemory, TurnReport, check_archived_holds, check_rests, looks_due, survey},

@@ -95,7 +95,7 @@ fn clocks_that_disagree_stop_deletion_and_only_the_servers_sets_the_cutoff() {
 }
 
 #[test]
-fn gridfs_is_refused() {
+fn gridfs_is_refused_under_a_wildcard() {
     let scenario = Scenario::new();
     let at = days_ago(40);
     scenario.seed("fs.files", [doc! { "_id": 1, "length": 1, "chunkSize": 1, "at": at }]);

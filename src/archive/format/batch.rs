@@ -95,7 +95,7 @@ impl Batch {
 
     pub(in crate::archive) fn records(&self, scheme: &Scheme) -> Vec<Record> {
         if self.manifest.buckets.is_empty() {
-            return self.documents().map(|one| scheme.record(one, self.raw.slice_ref(one.as_bytes()))).collect();
+            return self.entries().map(|one| scheme.record_at(one.time, one.document, one.bytes)).collect();
         }
         let (mut documents, mut start) = (documents_in(&self.raw), 0);
         let record = |bucket: &Bucket| {
@@ -106,12 +106,13 @@ impl Batch {
         self.manifest.buckets.iter().map(record).collect()
     }
 
-    pub(in crate::archive) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let scheme = &self.manifest.origin.scheme;
         let buckets = self.manifest.buckets.iter().flat_map(|bucket| repeat_n(Some(*bucket), bucket.count));
-        self.documents().zip(buckets.chain(repeat(None))).map(|(document, bucket)| Entry {
+        let mut parent_times = self.manifest.parent_times.iter();
+        self.documents().zip(buckets.chain(repeat(None))).map(move |(document, bucket)| Entry {
             scheme,
-            time: scheme.time_of(document),
+            time: parent_times.next().unwrap_or_else(|| scheme.time_of(document)),
             document,
             bytes: self.raw.slice_ref(document.as_bytes()),
             bucket,
@@ -122,9 +123,10 @@ impl Batch {
     pub(in crate::archive) fn check_content(&self) -> Result<(), Damage> {
         let manifest = &self.manifest;
         let records = self.records(&manifest.origin.scheme);
-        // A rewritten batch keeps its first bounds.
+        // A rewritten batch keeps its first bounds, and one of children has those of all their parents.
+        let may_be_wider = manifest.revision > 0 || manifest.origin.scheme.dated_by_parent;
         let fits = |span: TimeRange| {
-            span == manifest.bounds || (manifest.revision > 0 && span.joined(manifest.bounds) == manifest.bounds)
+            span == manifest.bounds || may_be_wider && span.joined(manifest.bounds) == manifest.bounds
         };
         let problem = if !self.documents().all(|document| Structure::of(document).is_well_formed) {
             "holds a document that is not valid BSON"

@@ -36,6 +36,11 @@ impl Codec {
         }
     }
 
+    /// The policy's columns are those of its own collection, and mean nothing to a child.
+    pub fn without_columns(self) -> Self {
+        if self == Self::Bson { self } else { Self::Parquet { columns: Vec::new() } }
+    }
+
     pub(in crate::archive) fn suffix(&self) -> &'static str {
         let [bson, parquet] = DATA_SUFFIXES;
         match self {
@@ -146,8 +151,7 @@ mod tests {
 
     fn sample(codec: &Codec, effort: Effort, count: i64, padding: usize) -> (Vec<Record>, Bytes) {
         let time_field = TimeField::date("at");
-        let scheme =
-            Scheme { collection_uuid: Uuid::from_bytes([7; 16]), time_field, shard_key: Vec::new(), meta_field: None };
+        let scheme = Scheme::new(Uuid::from_bytes([7; 16]), time_field);
         let document = |n: i64| rawdoc! { "_id": n, "at": DateTime::from_millis(n), "text": "x".repeat(padding) };
         let records: Vec<_> =
             (0..count).map(document).map(|one| scheme.record(&one, one.as_bytes().to_vec().into())).collect();

@@ -3,8 +3,8 @@
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchId, BatchName, Bucket, Codec, IdSpan, Misfits, Positions, Scheme};
-use crate::model::{ControlId, CopyLimits, Matcher, Moment, Namespace, TimeRange};
+use super::{BatchId, BatchName, Bucket, Codec, IdSpan, Misfits, ParentTimes, Positions, Scheme};
+use crate::model::{ControlId, CopyLimits, Links, Matcher, Moment, Namespace, TimeRange};
 
 /// The largest `batch_size`, the last document past it, and room to spare.
 const MAX_RAW_BYTES: u64 = 256 << 20;
@@ -43,6 +43,9 @@ pub struct Manifest {
     /// Of a time series, in the order of the data file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub buckets: Vec<Bucket>,
+    /// Of children, which have no time of their own.
+    #[serde(default, skip_serializing_if = "ParentTimes::is_empty")]
+    pub parent_times: ParentTimes,
     #[serde(default, skip_serializing_if = "Misfits::is_empty")]
     pub misfits: Misfits,
 }
@@ -67,6 +70,12 @@ pub struct Origin {
     pub exported_at: Moment,
     /// Version 1 does not say.
     pub written_for: Option<WrittenFor>,
+    /// Those of the whole family, and of other parents of its children.
+    #[serde(default, skip_serializing_if = "Links::is_empty")]
+    pub links: Links,
+    /// A collation may have tied some of these children to a parent whose key is another text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub linked_by_collation: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +129,10 @@ impl Manifest {
         ];
         if let Some((found, limit, what)) = limits.into_iter().find(|(found, limit, _)| found > limit) {
             return Some(format!("describes a batch of {found} {what}, past the limit of {limit}"));
+        }
+        let dated = self.parent_times.count();
+        if dated != if self.origin.scheme.dated_by_parent { self.count } else { 0 } {
+            return Some(format!("has {dated} parent times, but a count of {}", self.count));
         }
         let in_buckets = self.buckets.iter().map(|bucket| bucket.count as u64).fold(0, u64::saturating_add);
         (buckets > 0 && in_buckets != self.count)

@@ -18,6 +18,7 @@ mod receipt;
 mod record;
 mod sealed;
 mod structure;
+mod times;
 mod version;
 
 pub use self::{
@@ -37,5 +38,6 @@ pub use self::{
     record::{Bucket, Identity, Record, Scheme},
     sealed::{MAX_MANIFEST_BYTES, seal, unseal},
     structure::documents_in,
+    times::ParentTimes,
     version::{DocumentVersion, Fate, History, Kinship},
 };

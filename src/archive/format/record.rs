@@ -36,6 +36,8 @@ pub struct Record {
     /// One document, or the measurements of one bucket.
     pub bytes: Bytes,
     pub bucket: Option<Bucket>,
+    /// Of a child that parents of several times share: the earliest of those. Its batch reaches back to that.
+    pub shared_since: Option<Moment>,
 }
 
 impl Record {
@@ -45,7 +47,7 @@ impl Record {
 
     /// The times that it covers.
     pub(in crate::archive) fn times(&self) -> [Moment; 2] {
-        [self.time, self.bucket.map_or(self.time, |bucket| bucket.last)]
+        [self.shared_since.unwrap_or(self.time), self.bucket.map_or(self.time, |bucket| bucket.last)]
     }
 }
 
@@ -86,6 +88,9 @@ pub struct Scheme {
     pub shard_key: Vec<String>,
     /// Of a time series. Like the shard key, it is archived whatever the policy's `fields`.
     pub meta_field: Option<String>,
+    /// Its documents are children, and `time_field` is that of the parent at the top of their family.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dated_by_parent: bool,
 }
 
 fn filed_under(dates: Option<Dates>) -> Moment {
@@ -93,6 +98,12 @@ fn filed_under(dates: Option<Dates>) -> Moment {
 }
 
 impl Scheme {
+    /// Of an ordinary collection that is not sharded.
+    pub fn new(collection_uuid: Uuid, time_field: TimeField) -> Self {
+        Self { collection_uuid, time_field, shard_key: Vec::new(), meta_field: None, dated_by_parent: false }
+    }
+
+    /// By its own time, which says nothing of a child.
     pub fn time_of(&self, document: &RawDocument) -> Moment {
         filed_under(self.time_field.read(document))
     }
@@ -188,15 +199,29 @@ impl Scheme {
 
     pub(in crate::archive) fn bucket_record(&self, bucket: Bucket, bytes: Bytes) -> Record {
         let identity = self.bucket_identity(bucket);
-        Record { time: bucket.start, identity, content: Digest::of(&bytes), bytes, bucket: Some(bucket) }
+        Record {
+            time: bucket.start,
+            identity,
+            content: Digest::of(&bytes),
+            bytes,
+            bucket: Some(bucket),
+            shared_since: None,
+        }
     }
 
     pub fn record(&self, document: &RawDocument, bytes: Bytes) -> Record {
         self.record_at(self.time_of(document), document, bytes)
     }
 
-    fn record_at(&self, time: Moment, document: &RawDocument, bytes: Bytes) -> Record {
-        Record { time, identity: self.identity_of(document, time), content: Digest::of(&bytes), bytes, bucket: None }
+    pub fn record_at(&self, time: Moment, document: &RawDocument, bytes: Bytes) -> Record {
+        Record {
+            time,
+            identity: self.identity_of(document, time),
+            content: Digest::of(&bytes),
+            bytes,
+            bucket: None,
+            shared_since: None,
+        }
     }
 }
 
@@ -222,7 +247,7 @@ mod tests {
     #[test]
     fn an_object_id_has_the_same_identity_as_any_other_value_would() {
         let time_field = TimeField::date("at");
-        let scheme = Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None };
+        let scheme = Scheme::new(Uuid::new(), time_field);
         let (id, time) = (ObjectId::new(), Moment::from_millis(5));
         let expected = scheme.identity(time, rawdoc! { "": id }.as_bytes());
         assert_eq!(scheme.identity_of(&rawdoc! { "_id": id }, time), expected);

@@ -7,7 +7,7 @@ mod verify;
 
 pub use self::{
     archives::{ArchiveSet, Located},
-    search::{Found, Search, SearchDepth, Selection},
+    search::{CopyTest, Found, Search, SearchDepth, Selection},
     successors::{MOST_WANTED, Spans, WantedCopies},
     verify::{InventoryEntry, Verification, verify_archive},
 };

@@ -2,7 +2,8 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -49,12 +50,11 @@ pub enum Found {
     Documents {
         manifest: Box<Manifest>,
         documents: Vec<Bytes>,
+        /// That under which each of them is filed.
+        times: Vec<Moment>,
     },
     /// The search goes on past it. `is_replaced` if newer batches hold every document that it did.
-    Damaged {
-        damage: Damage,
-        is_replaced: bool,
-    },
+    Damaged { damage: Damage, is_replaced: bool },
 }
 
 /// How far a search goes for a document's later versions.
@@ -67,6 +67,8 @@ pub enum SearchDepth {
     /// Only among batches of the same time, so that it costs no more than what it gives.
     Sample,
 }
+
+pub type CopyTest = Arc<dyn Fn(&Manifest, &Entry<'_>) -> bool + Send + Sync>;
 
 type Reading = AbortOnDropHandle<Result<(Batch, Result<Departures, Damage>)>>;
 
@@ -98,6 +100,9 @@ pub struct Search {
     unasked: BTreeMap<BatchId, Option<Damage>>,
     /// Why the results so far may be incomplete. They have been logged too.
     pub warnings: Vec<String>,
+    test: Option<CopyTest>,
+    /// After [`Self::narrow`]: the batch and the time of each later version for which a copy was left out.
+    pub replaced_by: BTreeSet<(BatchId, Moment)>,
 }
 
 impl Search {
@@ -138,7 +143,15 @@ impl Search {
             lost,
             unasked,
             warnings: Vec::new(),
+            test: None,
+            replaced_by: BTreeSet::new(),
         })
+    }
+
+    /// Reads only those of its batches that are among `batches`, and gives their copies that pass `test`, of any time.
+    pub fn narrow(&mut self, batches: &HashSet<BatchId>, test: CopyTest) {
+        self.unread.retain(|one| batches.contains(&one.name.id));
+        (self.selection.range, self.test) = (TimeRange::ALL, Some(test));
     }
 
     pub async fn next(&mut self) -> Result<Option<Found>> {
@@ -207,11 +220,17 @@ impl Search {
             Some(_) => Some(self.unreplaced(&batch, &departures)),
             None => self.at_once(one, &batch, &departures).await?,
         };
-        Ok(documents.map(|documents| Found::Documents { manifest: Box::new(batch.manifest), documents }))
+        let copies = documents.map(|copies| copies.into_iter().map(|copy| (copy.bytes, copy.time)).unzip());
+        Ok(copies.map(|(documents, times)| Found::Documents { manifest: Box::new(batch.manifest), documents, times }))
     }
 
     /// The documents of a batch on its first visit, unless it has to wait or is left out.
-    async fn at_once(&mut self, one: Located, batch: &Batch, departures: &Departures) -> Result<Option<Vec<Bytes>>> {
+    async fn at_once<'a>(
+        &mut self,
+        one: Located,
+        batch: &'a Batch,
+        departures: &Departures,
+    ) -> Result<Option<Vec<Entry<'a>>>> {
         let archive = &self.set.archives[one.archive];
         if let Some(undone) = self.searched[one.archive].erasures.undone_in(archive, &one.name, Some(&batch.manifest)) {
             self.lost.push(undone.damage);
@@ -237,7 +256,7 @@ impl Search {
                 return Ok(None);
             }
         }
-        Ok(Some(selected.into_iter().map(|entry| entry.bytes).collect()))
+        Ok(Some(selected))
     }
 
     async fn find_successors(&mut self) -> Result<()> {
@@ -255,14 +274,19 @@ impl Search {
         Ok(())
     }
 
-    fn unreplaced(&mut self, batch: &Batch, departures: &Departures) -> Vec<Bytes> {
+    fn unreplaced<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<Entry<'a>> {
         let mut documents = Vec::new();
         for entry in self.select(batch, departures) {
             let kinship = self.successors.as_ref().map(|later| later.kinship(&entry, batch.manifest.batch, departures));
             if kinship == Some(Kinship::Unclear) {
                 self.warn(UNCLEAR);
             }
-            documents.extend((kinship != Some(Kinship::SameDocument)).then_some(entry.bytes));
+            if let Some(successors) = self.successors.as_ref().filter(|_| self.test.is_some()) {
+                let later = successors.later(&entry, batch.manifest.batch, departures);
+                let own = later.filter(|(kinship, _)| *kinship == Kinship::SameDocument);
+                self.replaced_by.extend(own.map(|(_, version)| (version.batch, version.time)));
+            }
+            documents.extend((kinship != Some(Kinship::SameDocument)).then_some(entry));
         }
         documents
     }
@@ -270,6 +294,7 @@ impl Search {
     /// The copies in the range that match the filter, whatever replaces them.
     fn select<'a>(&mut self, batch: &'a Batch, departures: &Departures) -> Vec<Entry<'a>> {
         let mut entries = batch.entries().filter(|one| self.selection.range.contains(one.time)).collect_vec();
+        self.test.iter().for_each(|test| entries.retain(|entry| test(&batch.manifest, entry)));
         if let Some(filter) = &self.selection.filter {
             let is_disputed = entries.iter().any(|entry| filter.depends_on_version(entry.document));
             entries.retain(|entry| filter.matches(entry.document));

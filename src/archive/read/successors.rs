@@ -158,12 +158,23 @@ impl Successors {
 
     /// How the closest of the later copies is related to `entry`.
     pub fn kinship(&self, entry: &Entry<'_>, batch: BatchId, departures: &Departures) -> Kinship {
+        self.later(entry, batch, departures).map(|(kinship, _)| kinship).min().unwrap_or(Kinship::Separate)
+    }
+
+    /// Each later copy with the `_id` of `entry`.
+    pub fn later<'a>(
+        &'a self,
+        entry: &'a Entry<'_>,
+        batch: BatchId,
+        departures: &'a Departures,
+    ) -> impl Iterator<Item = (Kinship, DocumentVersion)> {
         let later = if self.is_empty() { None } else { self.copies.get(&entry.key()) };
-        let is_news = |later: &&Later| {
+        let is_news = move |later: &&Later| {
             later.version.batch > batch && later.content.is_none_or(|other| other != Digest::of(&entry.bytes))
         };
         let later = later.into_iter().flatten().filter(is_news);
-        let kinships = later.map(|later| entry.version(batch, departures, &later.shard_key).kinship(&later.version));
-        kinships.min().unwrap_or(Kinship::Separate)
+        later.map(move |later| {
+            (entry.version(batch, departures, &later.shard_key).kinship(&later.version), later.version)
+        })
     }
 }

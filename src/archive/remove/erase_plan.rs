@@ -31,7 +31,8 @@ struct ScannedBatch {
     ids: Option<IdSpan>,
     is_series: bool,
     erased: Positions,
-    /// The copies that an earlier erase took and a backup has brought back, each with the hold that keeps it.
+    /// The children of erased parents, and the copies that an earlier erase took and a backup has brought back. Each has
+    /// the hold that keeps it.
     back: BTreeMap<usize, Option<String>>,
     /// Some are back whose positions are not known.
     undone: Option<Damage>,
@@ -129,7 +130,7 @@ impl ErasePlanner<'_> {
     }
 
     async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<()> {
-        let (ErasureSource { archive, holds }, subject) = (&self.sources[source], self.subject);
+        let (ErasureSource { archive, holds, children }, subject) = (&self.sources[source], self.subject);
         let erasures = archive.erasures().await?;
         for lost in archive.all_lost_batches().await? {
             self.newest = self.newest.max(lost.id);
@@ -161,8 +162,8 @@ impl ErasePlanner<'_> {
             }
             let (erased_before, mut back) = (erasures.back_in(manifest), BTreeMap::new());
             for (position, entry) in batch.entries().enumerate() {
-                if erased_before.contains(&position) {
-                    let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, entry.document));
+                if erased_before.contains(&position) || children.contains(&(name, position)) {
+                    let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, &entry));
                     back.insert(position, hold.map(|hold| hold.name.clone()));
                 }
                 let is_led_to = || !self.leads.copies.is_empty() && self.found.contains_key(&entry.own_key());
@@ -187,7 +188,7 @@ impl ErasePlanner<'_> {
     }
 
     async fn find_versions(&mut self, source: usize) -> Result<()> {
-        let ErasureSource { archive, holds } = &self.sources[source];
+        let ErasureSource { archive, holds, .. } = &self.sources[source];
         let unfinished = archive.unfinished_deletions().await?;
         for (number, scanned) in self.scanned.iter().enumerate().filter(|(_, scanned)| scanned.source == source) {
             let may_hold_one = match scanned.is_series {
@@ -209,7 +210,7 @@ impl ErasePlanner<'_> {
                 if entry.bucket.is_none() && namesakes.id.is_none() {
                     namesakes.id = entry.document.get("_id").ok().flatten().and_then(|id| id.try_into().ok());
                 }
-                let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, entry.document));
+                let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, &entry));
                 namesakes.candidates.push(Candidate {
                     version: entry.version(manifest.batch, &departures, shard_key),
                     at: Some((number, position)),

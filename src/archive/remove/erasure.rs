@@ -1,14 +1,17 @@
 //! What an erase takes out of which batches, and the rewriting of each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bson::RawDocument;
 
 use super::HoldMatcher;
-use crate::archive::{
-    format::{BatchName, Bucket, Damage, Manifest, Record, Removed, Result, documents_in},
-    store::{CollectionArchive, Leads},
-    write::Processor,
+use crate::{
+    archive::{
+        format::{BatchName, Bucket, Damage, Entry, Manifest, Record, Removed, Result, documents_in, survive},
+        store::{CollectionArchive, Leads},
+        write::Processor,
+    },
+    model::TimeRange,
 };
 
 /// One folder of the collection.
@@ -16,6 +19,14 @@ pub struct ErasureSource<'a> {
     pub archive: &'a CollectionArchive,
     /// `None` where copies are only looked for, and not erased.
     pub holds: Option<Vec<HoldMatcher>>,
+    /// The copies that go with their parents, whatever the filter: each is a batch and a position in it.
+    pub children: HashSet<(BatchName, usize)>,
+}
+
+impl<'a> ErasureSource<'a> {
+    pub fn new(archive: &'a CollectionArchive, holds: Option<Vec<HoldMatcher>>) -> Self {
+        Self { archive, holds, children: HashSet::new() }
+    }
 }
 
 #[derive(Default)]
@@ -38,9 +49,9 @@ pub struct Rewrite {
     /// The position of its source.
     pub source: usize,
     pub removed: Removed,
-    pub(super) name: BatchName,
+    pub name: BatchName,
     /// Of the documents that go, in the data file.
-    pub(super) positions: BTreeSet<usize>,
+    pub positions: BTreeSet<usize>,
 }
 
 impl Erasure {
@@ -50,6 +61,23 @@ impl Erasure {
 }
 
 impl CollectionArchive {
+    /// Shows every copy, with its position in its batch, and gives the batches that could not be read.
+    pub async fn visit_copies(
+        &self,
+        tick: &dyn Fn(),
+        visit: &mut dyn FnMut(&Manifest, usize, &Entry<'_>),
+    ) -> Result<Vec<Damage>> {
+        let mut unread: Vec<Damage> = self.all_lost_batches().await?.into_iter().map(|lost| lost.damage).collect();
+        for name in self.batches(TimeRange::ALL).await? {
+            tick();
+            match survive(self.read(&name).await)? {
+                Ok(batch) => batch.entries().enumerate().for_each(|(at, copy)| visit(&batch.manifest, at, &copy)),
+                Err(damage) => unread.push(damage),
+            }
+        }
+        Ok(unread)
+    }
+
     /// `revision` must not have been used for this batch before.
     pub async fn erase_from(&self, rewrite: &Rewrite, revision: u64) -> Result<()> {
         let batch = self.read(&rewrite.name).await?;

@@ -65,6 +65,10 @@ impl ArchiveSet {
         let (archive, name) = (&self.archives[batch.archive], &batch.name);
         let Some(manifest) = archive.sound_manifest(name).await? else { return Ok(None) };
         let Some(ids) = manifest.ids.filter(|_| manifest.origin.written_for.is_some()) else { return Ok(None) };
+        // A shared child's copy stays that of its own parent, whatever becomes of the copies for others.
+        if manifest.origin.scheme.dated_by_parent {
+            return Ok(None);
+        }
         let Ok(departures) = archive.departures(&manifest, &[]).await? else { return Ok(None) };
         let may_replace =
             |other: &BatchName| other.range.overlaps(name.range) || departures.may_outlive(name, other.id);

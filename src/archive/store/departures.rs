@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::CollectionArchive;
 use crate::{
     archive::format::{
-        BatchId, BatchName, Damage, Deleting, Departures, Identity, Manifest, Result, Scheme, Sighting, Unsettled,
-        survive,
+        BatchId, BatchName, Damage, Deleting, Departures, Entry, Identity, Manifest, Result, Scheme, Sighting,
+        Unsettled, survive,
     },
     model::{Moment, TimeRange},
 };
@@ -83,14 +83,14 @@ impl CollectionArchive {
     ) -> Result<(Scheme, Vec<Unsettled>)> {
         let batch = self.read(name).await?;
         let scheme = batch.manifest.origin.scheme.clone();
-        let unsettled = batch.documents().filter_map(|document| {
-            let time = Some(scheme.time_of(document)).filter(|time| *time < end)?;
-            let identity = scheme.identity_of(document, time);
-            let id = [(bson::cstr!("_id"), document.get("_id").ok()??)].into_iter().collect();
-            let sighting = departures.sighting(time, || identity);
-            let (was_edited, place) = (sighting == Sighting::Edited, scheme.place_of(document, &scheme.shard_key));
-            (!sighting.is_settled()).then_some(Unsettled { identity, time, was_edited, place, id })
-        });
+        let unsettled =
+            batch.entries().filter(|entry| entry.time < end).filter_map(|Entry { document, time, .. }| {
+                let identity = scheme.identity_of(document, time);
+                let id = [(bson::cstr!("_id"), document.get("_id").ok()??)].into_iter().collect();
+                let sighting = departures.sighting(time, || identity);
+                let (was_edited, place) = (sighting == Sighting::Edited, scheme.place_of(document, &scheme.shard_key));
+                (!sighting.is_settled()).then_some(Unsettled { identity, time, was_edited, place, id })
+            });
         let unsettled = unsettled.collect();
         Ok((scheme, unsettled))
     }

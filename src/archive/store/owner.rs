@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{CollectionArchive, OWNER_FILE, READS_AT_ONCE};
 use crate::{
-    archive::format::{Damage, Digest, Result, seal, survive},
-    model::{ControlId, Moment, Namespace, TimeRange},
+    archive::format::{Damage, Digest, Manifest, Result, seal, survive},
+    model::{ControlId, Links, Moment, Namespace, TimeRange},
 };
 
 const RENAMED_FOLDER: &str = "_renamed";
@@ -31,6 +31,9 @@ pub struct Owner {
     /// How far a batch can reach past the end of its time folder: the longest span of a time series bucket.
     pub overhang_seconds: u64,
     pub pruned_before: Option<Moment>,
+    /// Those of every family that its batches belong to.
+    #[serde(default, skip_serializing_if = "Links::is_empty")]
+    pub links: Links,
 }
 
 /// Who wants to write.
@@ -112,16 +115,12 @@ impl CollectionArchive {
             former_names: BTreeSet::new(),
             overhang_seconds: claimant.overhang.as_secs(),
             pruned_before: None,
+            links: Links::default(),
         };
-        let mut names = self.batches(TimeRange::ALL).await?;
         owner.earlier_uuids = (!self.has_batches().await?).then(BTreeSet::new);
-        names.sort_by_key(|name| name.id);
-        for name in names.iter().rev() {
-            if let Some(manifest) = self.sound_manifest(name).await? {
-                owner.control_id = manifest.origin.control_id;
-                owner.collection_uuid = manifest.origin.scheme.collection_uuid.to_string();
-                break;
-            }
+        if let Some(Manifest { origin, .. }) = self.newest_manifest().await? {
+            (owner.control_id, owner.links) = (origin.control_id, origin.links);
+            owner.collection_uuid = origin.scheme.collection_uuid.to_string();
         }
         Ok(owner)
     }
@@ -143,6 +142,34 @@ impl CollectionArchive {
             }
         }
         owner.former_names.extend(names);
+        self.replace_sealed(OWNER_FILE, owner).await
+    }
+
+    /// Those of every family that its batches belong to. The newest manifest stands in for an `_owner` that is lost.
+    pub async fn links(&self) -> Result<Links> {
+        if let Ok(Some(owner)) = survive(self.passing_unreadable().owner().await)? {
+            return Ok(owner.links);
+        }
+        Ok(self.newest_manifest().await?.map(|manifest| manifest.origin.links).unwrap_or_default())
+    }
+
+    async fn newest_manifest(&self) -> Result<Option<Manifest>> {
+        let mut names = self.batches(TimeRange::ALL).await?;
+        names.sort_by_key(|name| name.id);
+        for name in names.iter().rev() {
+            if let Some(manifest) = self.sound_manifest(name).await? {
+                return Ok(Some(manifest));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Call it before a batch of that family is published.
+    pub async fn note_links(&self, owner: &mut Owner, links: &Links) -> Result<()> {
+        if links.0.is_subset(&owner.links.0) {
+            return Ok(());
+        }
+        owner.links.0.extend(links.iter().cloned());
         self.replace_sealed(OWNER_FILE, owner).await
     }
 

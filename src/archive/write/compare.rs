@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn only_the_newest_copy_counts_and_none_behind_an_unreadable_batch() {
         let time_field = TimeField::date("t");
-        let scheme = Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None };
+        let scheme = Scheme::new(Uuid::new(), time_field);
         let record = |time| scheme.record(&rawdoc! { "_id": 1, "t": DateTime::from_millis(time) }, Default::default());
         let batch = |from, to| BatchName {
             id: BatchId { epoch: 1, sequence: 0 },

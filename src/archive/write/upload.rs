@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::Processor;
 use crate::archive::{
     format::{
-        ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, Positions, Record, Result,
-        content_digest, identifiers_digest, seal,
+        ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, ParentTimes, Positions,
+        Record, Result, content_digest, identifiers_digest, seal,
     },
     store::{CollectionArchive, IndexEntry},
 };
@@ -74,6 +74,7 @@ impl CollectionArchive {
             erased_from_revision: None,
             ids,
             buckets,
+            parent_times: ParentTimes::of(records.iter().filter(|_| origin.scheme.dated_by_parent).map(|one| one.time)),
             misfits,
         };
         if let Some(excess) = manifest.excess() {
@@ -124,7 +125,7 @@ mod tests {
             codec: Codec::Bson,
             control_id: <_>::default(),
             namespace: archive.namespace.clone(),
-            scheme: Scheme { collection_uuid: Uuid::new(), time_field, shard_key: Vec::new(), meta_field: None },
+            scheme: Scheme::new(Uuid::new(), time_field),
             options: Document::new(),
             indexes: Vec::new(),
             fields: None,
@@ -132,6 +133,8 @@ mod tests {
             cutoff: Moment::MIN,
             exported_at: Moment::MIN,
             written_for: None,
+            links: <_>::default(),
+            linked_by_collation: false,
         };
         let document = rawdoc! { "_id": 1 };
         let record = origin.scheme.record(&document, document.as_bytes().to_vec().into());

@@ -67,7 +67,12 @@ impl Stager {
             }
             None => None,
         };
-        let new = self.comparer.unarchived(records).await?;
+        // An earlier copy of a shared child may lie where some of these parents would never find it.
+        let is_final = self.origin.written_for == Some(WrittenFor::Deletion);
+        let (shared, own): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|one| is_final && one.shared_since.is_some());
+        let mut new = self.comparer.unarchived(own).await?;
+        new.extend(shared);
         let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
             Some(range) => {
                 Some(archive.upload(BatchName { id, revision: 0, range }, &self.origin, new, processor).await?)

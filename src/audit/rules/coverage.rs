@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::{
-    audit::{AuditedCollection, Facts, Finding, Observation, Severity, fix, words},
+    audit::{AuditedCollection, Facts, Finding, Observation, Severity, capitalised, fix, words},
     model::{Pattern, shell},
     mongo::{MongoError, catalog::Kind, code},
     policy::{Code, Config, Expiry, Policy},
@@ -13,12 +13,18 @@ pub fn of_collection(facts: &Facts) -> Vec<Finding> {
     let audited = &facts.audited;
     let mut findings: Vec<Finding> =
         audited.assignment.policies.iter().filter_map(|policy| obstacle(facts, policy)).collect();
-    findings.extend(audited.assignment.clash.iter().map(|(first, second)| {
+    findings.extend(audited.assignment.clash.iter().map(|clash| {
+        let message = format!("{}, so the daemon deletes nothing here.", capitalised(&clash.cause()));
+        audited.finding(Code::PolicyClash, Severity::Error, message, capitalised(clash.fix()) + ".")
+    }));
+    let unindexed = audited.unindexed_links().into_iter().filter(|_| facts.are_indexes_known);
+    findings.extend(unindexed.map(|(policy, field)| {
         let message = format!(
-            "The policies `{first}` and `{second}` may cover the same documents, so the daemon deletes nothing here."
+            "Policy `{}` looks families up by `{field}`, which has no index. Each look-up reads the whole collection, and the daemon refuses that in a large one.",
+            policy.name
         );
-        let fix = "Give them filters that exclude each other, or take the collection out of one.";
-        audited.finding(Code::PolicyClash, Severity::Error, message, fix)
+        let fix = fix::script("`retentiond apply` creates this index too.", &fix::create_time_index(audited, &field));
+        audited.finding(Code::ChildIndexMissing, Severity::Warning, message, fix)
     }));
     findings.extend(unreadable(facts));
     findings
@@ -36,10 +42,11 @@ fn obstacle(facts: &Facts, policy: &Policy) -> Option<Finding> {
         let source = collection.options.get_str("viewOn").unwrap_or_default();
         return Some(audited.finding(Code::Unsupported, severity, message, format!("Put the policy on `{source}`.")));
     }
-    if collection.is_gridfs && policy.has_work() {
+    if audited.is_refused_gridfs(policy) {
         let message =
             format!("Policy `{name}` cannot archive or delete here: a GridFS file and its chunks must go together.");
-        let fix = "Delete files through a driver's GridFS API, and audit that with expiry = \"external\".";
+        let fix =
+            "Name only the bucket's .files collection, in full, in a policy with expiry = \"managed\" and no `fields`.";
         return Some(audited.finding(Code::Unsupported, Severity::Error, message, fix));
     }
     if policy.expiry() == Expiry::Never {

@@ -1,10 +1,10 @@
-//! TTL on one half of a GridFS bucket.
+//! Chunks that belong to no file, and TTL on one half of a GridFS bucket.
 
 use bytesize::ByteSize;
 
 use crate::{
-    audit::{Facts, Finding, Severity, fix},
-    model::Namespace,
+    audit::{Facts, Finding, Severity, fix, words},
+    model::{Link, Namespace, shell},
     mongo::catalog::gridfs_partner,
     policy::Code,
 };
@@ -35,7 +35,39 @@ pub fn finding(facts: &Facts, all: &[Facts]) -> Option<Finding> {
         }
     }
     let advice =
-        "This switches the TTL off. Delete old files through a driver's GridFS API, which removes both halves.";
+        "This switches the TTL off. A policy with expiry = \"managed\" on the .files collection removes both halves.";
     let fix = fix::script(advice, &fix::switch_off(audited.namespace(), &ttl));
     Some(audited.finding(Code::GridfsOrphans, Severity::Error, message, fix))
+}
+
+pub fn orphans(facts: &Facts) -> Option<Finding> {
+    let (audited, found) = (&facts.audited, facts.orphans.filter(|found| found.chunks.count > 0)?);
+    let link = Link::from_files(audited.namespace())?;
+    let each = facts.storage.and_then(|storage| storage.live_bytes.checked_div(storage.documents?));
+    let size = each.map(|each| format!(", about {}", ByteSize(each.saturating_mul(found.chunks.count))));
+    let (severity, doubt) = match found.are_abandoned {
+        true => (Severity::Warning, ""),
+        false => (Severity::Info, " They are less than a day old, and may be uploads in progress."),
+    };
+    let (chunks, files) = (words::documents(found.chunks), &link.parent.collection);
+    let message = format!("Chunks here belong to no file in `{files}`: {chunks}{}.{doubt}", size.unwrap_or_default());
+    if !audited.recorded.holds.is_empty() {
+        let fix = "Leave them until the holds on this collection are released.";
+        return Some(audited.finding(Code::GridfsOrphans, severity, message, fix));
+    }
+    let (files, chunks) = (shell::collection(&link.parent), shell::collection(&link.child));
+    let commands = format!(
+        r#"{{ const files = {files}, chunks = {chunks};
+if (!files.exists()) throw new Error("the collection of files is missing");
+const old = ObjectId.createFromTime(Math.floor(Date.now() / 1000) - 86400);
+chunks.aggregate([
+  {{$group: {{_id: "$files_id", oldest: {{$min: "$_id"}}, newest: {{$max: "$_id"}}}}}},
+  {{$match: {{oldest: {{$type: "objectId"}}, newest: {{$lt: old}}}}}}
+], {{allowDiskUse: true}}).forEach(({{_id}}) => {{
+  if (!files.findOne({{_id: {{$eq: _id}}}})) chunks.deleteMany({{files_id: {{$eq: _id}}, _id: {{$lt: old}}}});
+}}); }}"#
+    );
+    let advice = "This reads every chunk, and deletes those of each missing file that has had none written for a day. Do not \
+                  run it during a restore.";
+    Some(audited.finding(Code::GridfsOrphans, severity, message, fix::script(advice, &commands)))
 }

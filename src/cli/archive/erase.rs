@@ -92,6 +92,16 @@ fn describe(EraseReport { preview, erased }: &EraseReport) -> String {
     let left = (erased.left.iter())
         .map(|left| format!("Not erased: {} in `{}`: {}.", left.collection.escaped(), left.archive, left.problem));
     let rollups = erased.rollups.iter().map(|rollup| rollup.describe(verb));
+    let children = erased.children.iter().map(|child| {
+        let shared = (child.shared > 0)
+            .then(|| format!(" {} more stay, since other archived parents have them too.", child.shared));
+        format!(
+            "{verb} {} copies of their children in {}.{}",
+            child.documents,
+            child.collection.escaped(),
+            shared.unwrap_or_default()
+        )
+    });
     let last = preview.then(|| "This was a preview. Add --yes to erase them.".to_owned());
-    lines.into_iter().flatten().chain(rollups).chain(problems).chain(left).chain(last).join("\n")
+    lines.into_iter().flatten().chain(children).chain(rollups).chain(problems).chain(left).chain(last).join("\n")
 }

@@ -8,7 +8,9 @@ use crate::{
     archive::CollectionArchive,
     cli::{Exit, Failure, FormatOption, connect, line, progress},
     model::Namespace,
-    retention::{Damaged, Operator, Pruning, Unreached, WorkError, heir_of, left_behind, plan_pruning, unreached},
+    retention::{
+        Damaged, Operator, Pruning, Unreached, WorkError, heir_of, is_child, left_behind, plan_pruning, unreached,
+    },
 };
 
 #[derive(clap::Args)]
@@ -57,6 +59,12 @@ pub async fn run(args: &PruneArgs) -> Result<Exit, Failure> {
     let under_former_names =
         left.iter().filter(|(archive, heir)| Some(heir) == args.collection.as_ref() && archive.namespace != *heir);
     archives.extend(under_former_names.map(|(archive, _)| archive.clone()));
+    for parent in archives.clone().iter().filter(|_| args.collection.is_some()) {
+        archives
+            .extend(parent.links().await?.below(&parent.namespace).iter().map(|child| parent.store().archive(child)));
+    }
+    // Children wait for their parents.
+    archives.sort_by_cached_key(|archive| is_child(&config, archive));
     if let Some(collection) = &args.collection
         && !any_exists(&archives).await
     {
@@ -70,7 +78,7 @@ pub async fn run(args: &PruneArgs) -> Result<Exit, Failure> {
         let (tick, heir) = (|| bar.inc(1), heir_of(&archive, &left));
         let pruned = match &operator {
             Some(operator) => operator.prune(&archive, heir, damaged, &tick).await,
-            None => plan_pruning(&mongo, &config, &archive, heir, damaged, &tick).await,
+            None => plan_pruning(&mongo, &config, &archive, heir, damaged, &report.collections, &tick).await,
         };
         let passed_over = match pruned {
             Ok(pruning) => {

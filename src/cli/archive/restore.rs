@@ -3,7 +3,7 @@
 use super::scope::Scope;
 use crate::{
     archive::{ArchiveSet, Selection},
-    cli::{Exit, Failure, FormatOption, connect, progress},
+    cli::{Exit, Failure, FormatOption, connect, database_name, progress},
     model::{Matcher, Namespace},
     retention::{Listed, Restore, Restored, TrailWriter, mistakes},
 };
@@ -16,8 +16,11 @@ pub struct RestoreArgs {
     #[arg(long, value_name = "NS")]
     collection: Namespace,
     /// The collection to restore into; it is created if it does not exist
-    #[arg(long, value_name = "NS")]
-    into: Namespace,
+    #[arg(long, value_name = "NS", required_unless_present = "into_database")]
+    into: Option<Namespace>,
+    /// Restore the documents with their children and GridFS files into this database, each collection under its own name
+    #[arg(long, value_name = "DB", conflicts_with = "into", value_parser = database_name)]
+    into_database: Option<String>,
     /// Only documents that match this query, in Extended JSON or as in mongosh
     #[arg(long = "where", value_name = "JSON", value_parser = Matcher::parse)]
     filter: Option<Matcher>,
@@ -33,6 +36,14 @@ pub struct RestoreArgs {
     format: FormatOption,
 }
 
+impl RestoreArgs {
+    fn target(&self) -> Namespace {
+        let in_database =
+            || Namespace::new(self.into_database.as_deref().unwrap_or_default(), &self.collection.collection);
+        self.into.clone().unwrap_or_else(in_database)
+    }
+}
+
 pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     let config = args.scope.place.config.load()?;
     let (range, filter) = (args.scope.range()?, args.filter.clone());
@@ -43,7 +54,7 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
         return Err(mistake.into());
     }
     let mongo = &connect(&config).await?;
-    let restore = Restore { mongo, config: &config, into: args.into.clone(), selection, is_dry_run: args.dry_run };
+    let restore = Restore { mongo, config: &config, into: args.target(), selection, is_dry_run: args.dry_run };
     let (mut report, bar) = (Restored::default(), progress("batches"));
     report.notes.extend(args.dry_run.then(|| "this was a dry run, and nothing was written".to_owned()));
     report.notes.extend(args.scope.written_off(&config, &args.collection).await?);
@@ -53,8 +64,11 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
         let trail = TrailWriter { mongo, config: &config, reason: &args.reason };
         report.notes.extend(record(args, trail).await);
     }
-    let archived = ArchiveSet::around(&archives, &config).await;
-    restore.run(archived, &mut report, &|| bar.inc(1)).await.map_err(|error| match report.restored {
+    let restored = match args.into_database {
+        Some(_) => restore.run_family(&archives, &mut report, &|| bar.inc(1)).await,
+        None => restore.run(ArchiveSet::around(&archives, &config).await, &mut report, &|| bar.inc(1)).await,
+    };
+    restored.map_err(|error| match report.restored {
         0 => Failure::incomplete(error),
         done => Failure::incomplete(format!(
             "{error}; at least {done} documents were restored, and it is safe to run this again"
@@ -62,14 +76,14 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     })?;
     bar.finish_and_clear();
     let printed = args.format.print(&report, || describe(&report));
-    let is_whole = report.conflicts.count + report.collisions.count == 0 && report.damaged.is_empty();
-    let exit = if is_whole && missed.is_empty() { Exit::Fine } else { Exit::Incomplete };
+    let exit = if report.is_whole() && missed.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
 }
 
 /// The filter may name a person, so the trail says only that there was one.
 async fn record(args: &RestoreArgs, trail: TrailWriter<'_>) -> Option<String> {
-    let mut detail = format!("into {}", args.into.escaped());
+    let mut detail = format!("into {}", args.target().escaped());
+    detail.extend(args.into_database.as_ref().map(|_| ", with its children"));
     detail.extend(args.scope.from.map(|from| format!(", from {from}")));
     detail.extend(args.scope.to.map(|to| format!(", before {to}")));
     detail.extend(args.filter.as_ref().map(|_| ", with a filter"));
@@ -88,6 +102,13 @@ fn describe(report: &Restored) -> String {
         "colliding with another archived document of the same _id; `archive find` gives each, or restore them elsewhere with --from and --to",
     );
     text.extend(report.damaged.iter().map(|damage| format!("not read: {damage}\n")));
+    for child in &report.children {
+        text += &format!("{}: {}", child.into.escaped(), describe(&child.report));
+    }
+    let incomplete = report.incomplete_files;
+    text.extend(
+        (incomplete > 0).then(|| format!("{incomplete} GridFS files lack chunks, which the archive does not have\n")),
+    );
     text.extend(report.notes.iter().map(|note| format!("note: {note}\n")));
     text
 }

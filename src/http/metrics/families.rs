@@ -83,10 +83,16 @@ pub const GAUGES: [Gauge; 11] = [
     ),
 ];
 
-pub const COUNTERS: [Counter; 6] = [
+pub const COUNTERS: [Counter; 8] = [
     ("archived_documents_total", "Documents written to the archive and verified.", |of| of.archived.get()),
     ("archived_bytes_total", "Compressed bytes written to the archive.", |of| of.archived_bytes.get()),
     ("deleted_documents_total", "Documents that the daemon deleted.", |of| of.deleted.get()),
+    ("archived_children_total", "Children of its documents, in other collections, written to the archive.", |of| {
+        of.children().values().map(|child| child.archived.get()).sum()
+    }),
+    ("deleted_children_total", "Children of its documents, in other collections, that the daemon deleted.", |of| {
+        of.children().values().map(|child| child.deleted.get()).sum()
+    }),
     ("skipped_documents_total", "Deletes that were left out because the document had changed.", |of| of.skipped.get()),
     ("verified_batches_total", "Old batches that the daemon has read back.", |of| of.rechecked_batches.get()),
     ("work_failures_total", "Turns on the collection that ended in an error.", |of| of.failures.get()),

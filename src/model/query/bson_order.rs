@@ -54,6 +54,34 @@ pub fn compare(a: RawBsonRef<'_>, b: RawBsonRef<'_>) -> Ordering {
     }
 }
 
+/// Bytes that are equal just where [`compare`] takes two values for equal.
+pub fn equality_key(value: RawBsonRef<'_>) -> Vec<u8> {
+    use RawBsonRef as V;
+    let fields = |bytes| {
+        let fields = RawDocument::from_bytes(bytes).into_iter().flat_map(|fields| fields.iter().map_while(Result::ok));
+        let field = |(name, value): (&bson::raw::CStr, _)| {
+            let key = equality_key(value);
+            [name.as_str().as_bytes(), &[0], &key.len().to_le_bytes(), &key].concat()
+        };
+        fields.flat_map(field).collect()
+    };
+    let mut key: Vec<u8> = match value {
+        V::ObjectId(id) => id.bytes().into(),
+        V::String(text) | V::Symbol(text) => text.into(),
+        V::Document(inner) => fields(inner.as_bytes()),
+        V::Array(inner) => fields(inner.as_bytes()),
+        V::Binary(binary) => [binary.bytes, &[binary.subtype.into()]].concat(),
+        V::Int32(_) | V::Int64(_) | V::Double(_) | V::Decimal128(_) => {
+            let (sign, (exponent, digits)) = scientific(value);
+            [&sign.to_le_bytes()[..], &exponent.to_le_bytes(), digits.as_bytes()].concat()
+        }
+        V::DateTime(time) => time.timestamp_millis().to_le_bytes().into(),
+        other => format!("{other:?}").into(),
+    };
+    key.push(bracket(value));
+    key
+}
+
 fn compare_fields(a: &[u8], b: &[u8]) -> Ordering {
     let fields =
         |bytes| RawDocument::from_bytes(bytes).into_iter().flat_map(|document| document.iter().map_while(Result::ok));

@@ -30,6 +30,10 @@ impl Filter {
         check_shape(&filter.canonical()).map(|()| filter)
     }
 
+    pub(super) fn nothing() -> Self {
+        Self(doc! { "_id": { "$in": [] } })
+    }
+
     /// Accepts only what can also be evaluated on an archive, without a server. It may be in mongosh's notation.
     pub fn parse_portable(text: &str) -> Result<Self, FilterError> {
         let filter = Self::new(parse_value(text)?)?;

@@ -47,6 +47,10 @@ impl Matcher {
         Ok(Self { root: compile(filter.query())?, filter })
     }
 
+    pub fn nothing() -> Self {
+        Self { filter: Filter::nothing(), root: Node::Any(Vec::new()) }
+    }
+
     /// Whether it matches on every version of MongoDB.
     pub fn matches(&self, document: &RawDocument) -> bool {
         self.root.matches(document, Nulls::OnEveryVersion, &|_| false)

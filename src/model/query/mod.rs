@@ -9,7 +9,7 @@ mod mongosh;
 mod projection;
 
 pub use self::{
-    bson_order::compare as compare_values,
+    bson_order::{compare as compare_values, equality_key},
     filter::{Filter, all_of, branches, is_field_path, operators, type_name},
     matcher::{CopyLimits, Matcher, values_compared},
     mongosh::{parse_time, parse_value},

@@ -1,6 +1,9 @@
 //! What deletion was allowed, and what was shielded from it.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use bson::{Document, doc};
 use serde::Serialize;
@@ -33,9 +36,11 @@ impl Control {
     pub async fn approval_records_of(
         &self,
         namespace: &Namespace,
+        members: &BTreeSet<Namespace>,
         loaded: Instant,
     ) -> Result<ApprovalRecords, MongoError> {
-        let its_own = doc! { "namespace": namespace.to_string() };
+        let names: Vec<String> = members.iter().chain([namespace]).map(ToString::to_string).collect();
+        let its_own = doc! { "namespace": { "$in": names } };
         let own = self.get::<Approved>(APPROVED, namespace.to_string().into()).await?;
         let Some(own) = own.filter(|approved| !approved.rules.is_empty()) else {
             return self.approval_records_with(self.approvals_of_others(namespace, loaded), its_own).await;

@@ -45,17 +45,20 @@ struct StoredFence {
 }
 
 impl Control {
-    /// `None` if a later holder of the lease has been here. Only a prune or an erase has no `session`.
+    /// `None` if a later holder of the lease has been here. Only a prune or an erase has no `session`. The fence
+    /// also falls with those of `children`.
     pub async fn raise_fence(
         &self,
         lease: &Lease,
+        children: &[Namespace],
         worker: usize,
         session: Option<&Document>,
     ) -> Result<Option<Fence>, MongoError> {
         let fence =
             Fence { id: format!("{worker}:{}", lease.namespace), token: Uuid::new().to_string(), term: lease.term };
         let epoch = lease.stored_epoch();
-        let raise = doc! { "$set": { "namespace": lease.namespace.to_string(), "epoch": epoch, "token": &fence.token, "session": session } };
+        let names: Vec<String> = [&lease.namespace].into_iter().chain(children).map(ToString::to_string).collect();
+        let raise = doc! { "$set": { "namespace": names, "epoch": epoch, "token": &fence.token, "session": session } };
         let raised = self.modify(FENCES, doc! { "_id": &fence.id, "epoch": { "$lte": epoch } }, raise, true).await?;
         Ok(raised.map(|_| fence))
     }

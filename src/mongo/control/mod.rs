@@ -4,6 +4,7 @@ mod approvals;
 mod database;
 mod fence;
 mod holds;
+mod intents;
 mod known_holds;
 mod lease;
 mod lineage;
@@ -21,6 +22,7 @@ pub use self::{
     database::Control,
     fence::{Fence, STEP_LIMIT},
     holds::{ArchiveCheck, Census, Doubt, Hold, MOST_HOLD_BYTES, MOST_HOLDS, Release, RenameCheck},
+    intents::{INTENT_GRACE, INTENTS, Intent, OpenIntents},
     known_holds::{HoldsStamp, KnownHolds},
     lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
     lineage::{Identified, Lineage, Sample},

@@ -10,7 +10,7 @@ use super::{
     spec::{DeleteError, DeleteSpec},
     transaction,
     unit::Unit,
-    worker::Worker,
+    worker::{DeleteCount, Worker},
 };
 use crate::{
     model::Namespace,
@@ -27,13 +27,6 @@ const MOST_ROLLED_UP: u64 = 20_000;
 /// The most documents or buckets for one delete. A larger one saves little, and keeps a writer that meets it waiting.
 pub const LARGEST_UNIT: u64 = 2000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DeleteCount {
-    pub deleted: u64,
-    /// Changed, gone or locked since they were read. Whatever is still due is exported again later.
-    pub left: u64,
-}
-
 /// One worker's session and fence.
 pub struct Deleter {
     worker: Arc<Worker>,
@@ -43,10 +36,16 @@ pub struct Deleter {
 
 impl Deleter {
     /// Raises this worker's fence. What must be kept has to be read after this, and before the first delete.
-    pub async fn fenced(control: &Control, lease: &Lease, number: usize) -> Result<FencedSession, DeleteError> {
+    pub async fn fenced(
+        control: &Control,
+        lease: &Lease,
+        children: &[Namespace],
+        number: usize,
+    ) -> Result<FencedSession, DeleteError> {
         let client = control.mongo.client.clone();
         let session = within(STEP_LIMIT, async move { client.start_session().await }).await?;
-        let fence = control.raise_fence(lease, number, Some(session.id())).await?.ok_or(DeleteError::Fenced)?;
+        let fence =
+            control.raise_fence(lease, children, number, Some(session.id())).await?.ok_or(DeleteError::Fenced)?;
         Ok(FencedSession { control: control.clone(), fence, session })
     }
 
@@ -80,7 +79,7 @@ impl Deleter {
             }
             let total = unit.documents();
             match self.attempt(unit.clone()).await {
-                Ok(deleted) => record(DeleteCount { deleted, left: total.saturating_sub(deleted) }),
+                Ok(count) => record(DeleteCount { left: total.saturating_sub(count.deleted), ..count }),
                 Err(DeleteError::Mongo(error))
                     if error.code() == Some(code::CANNOT_PREPARE) && self.worker.in_transactions() =>
                 {
@@ -92,7 +91,7 @@ impl Deleter {
                     Some(halves) => waiting.extend(halves.map(|half| (Arc::new(half), true))),
                     None => {
                         tracing::info!(namespace = %self.worker.spec.access.namespace, %error, "one document cannot be deleted now, and is kept");
-                        record(DeleteCount { deleted: 0, left: total });
+                        record(DeleteCount { left: total, ..DeleteCount::default() });
                     }
                 },
                 Err(error) => return Err(error),
@@ -101,13 +100,15 @@ impl Deleter {
         Ok(())
     }
 
-    async fn attempt(&mut self, unit: Arc<Unit>) -> Result<u64, DeleteError> {
+    async fn attempt(&mut self, unit: Arc<Unit>) -> Result<DeleteCount, DeleteError> {
         let mut session = self.session.take().ok_or(MongoError::Deadline(STEP_LIMIT))?;
         let (worker, step) = (self.worker.clone(), self.worker.control.mongo.step().await);
         let work = async move {
             let outcome = match worker.in_transactions() {
                 true => transaction::delete(&worker, &mut session, &unit, step).await,
-                false => plain::delete(&worker, &mut session, &unit, step).await,
+                false => plain::delete(&worker, &mut session, &unit, step)
+                    .await
+                    .map(|deleted| DeleteCount { deleted, ..<_>::default() }),
             };
             Ok::<_, MongoError>((session, outcome))
         };

@@ -5,6 +5,7 @@
 //! holds their whole content. Nothing that is not past the spec's cutoff goes, whoever submitted it.
 
 mod deleter;
+mod family;
 mod plain;
 mod reread;
 mod spec;
@@ -14,7 +15,8 @@ mod unit;
 mod worker;
 
 pub use self::{
-    deleter::{DeleteCount, Deleter, FencedSession, LARGEST_UNIT},
-    spec::{DeleteError, DeleteSpec},
-    unit::{Target, Unit},
+    deleter::{Deleter, FencedSession, LARGEST_UNIT},
+    spec::{DeleteError, DeleteSpec, FamilySpec},
+    unit::{ChildCopy, Target, Unit},
+    worker::DeleteCount,
 };

@@ -44,10 +44,13 @@ async fn steps(
 ) -> Result<u64, DeleteError> {
     let (stored, control) = (worker.stored(Need::Delete).await?, &worker.control.database);
     worker.require_same_collection().await?;
-    let unchanged = worker.read_again(session, unit).await?.unchanged;
+    let mut current = worker.read_again(session, unit).await?;
+    let going = worker.whole_families(session, unit, &mut current).await?;
+    let unchanged = current.unchanged;
     if unchanged.is_empty() {
         return Ok(0);
     }
+    worker.record_intents(session, unit, &going).await?;
     let receipt = |counts| {
         let mut command = worker.receipt(counts, unit.range());
         command.insert("writeConcern", majority());
@@ -63,7 +66,8 @@ async fn steps(
     delete.append(cstr!("deletes"), statements.collect::<Result<RawArrayBuf, _>>()?);
     delete.append(cstr!("writeConcern"), raw(&majority())?);
     worker.note_in_rollups(session, &unchanged, Deletion::Begun).await?;
-    let mut deleted = worker.timed_delete(session, &stored.namespace.database, delete, round_trip).await?;
+    let mut deleted =
+        worker.timed_delete(session, &stored.namespace.database, delete, (Instant::now(), round_trip)).await?;
     if !worker.spec.access.source.is_as_written() {
         // The reply counts buckets, and does not say which.
         let left =

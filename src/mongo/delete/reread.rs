@@ -17,7 +17,7 @@ use crate::{
         catalog::{Need, Stored},
         connect::{MongoError, latest, max_time_ms},
         control::STEP_LIMIT,
-        read::TimeAccess,
+        read::{Source, TimeAccess},
     },
 };
 
@@ -57,9 +57,10 @@ fn is_literal(value: &RawBson) -> bool {
     }
 }
 
-/// Whether every date of a document or bucket is before `cutoff`. One that cannot be read is not.
+/// Whether every date of a document or bucket is before `cutoff`. One that cannot be read is not. A child's time
+/// was checked when its parent was deleted.
 fn is_expired(access: &TimeAccess, stored: &RawDocument, cutoff: Moment) -> bool {
-    access.dates(stored).is_some_and(|dates| dates.latest < cutoff)
+    matches!(access.source, Source::Children) || access.dates(stored).is_some_and(|dates| dates.latest < cutoff)
 }
 
 impl Worker {
@@ -148,16 +149,16 @@ impl Worker {
         current.others.extend(current.unchanged.extract_if(.., |_| is_referenced.next().unwrap_or(true)));
         Ok(current)
     }
+}
 
-    /// Names one document among those that share an `_id` across shards.
-    pub fn on_its_shard(&self, document: &RawDocument) -> Result<RawDocumentBuf, MongoError> {
-        let mut conditions = RawArrayBuf::new();
-        conditions.push(rawdoc! { "_id": { "$eq": RawBson::from(id_of(document)) } });
-        for (path, value) in self.spec.shard_key.iter().zip(place_of(document, &self.spec.shard_key)) {
-            conditions.push(condition(path, rawdoc! { "$eq": value })?);
-        }
-        Ok(rawdoc! { "$and": conditions })
+/// Names one document among those that share an `_id` across shards.
+pub(super) fn on_its_shard(document: &RawDocument, shard_key: &[String]) -> Result<RawDocumentBuf, MongoError> {
+    let mut conditions = RawArrayBuf::new();
+    conditions.push(rawdoc! { "_id": { "$eq": RawBson::from(id_of(document)) } });
+    for (path, value) in shard_key.iter().zip(place_of(document, shard_key)) {
+        conditions.push(condition(path, rawdoc! { "$eq": value })?);
     }
+    Ok(rawdoc! { "$and": conditions })
 }
 
 #[cfg(test)]
@@ -170,7 +171,6 @@ mod tests {
         mongo::{
             catalog::{Collection, Kind},
             connect::Topology,
-            read::Source,
         },
     };
 

@@ -1,6 +1,6 @@
 //! What a pass may delete, and why a delete fails.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bson::{Document, Uuid};
 
@@ -9,7 +9,7 @@ use crate::{
     mongo::{
         connect::MongoError,
         pace::UnitSizer,
-        read::{ReferenceFlaw, ReferenceRecheck, TimeAccess},
+        read::{ReferenceFlaw, ReferenceRecheck, TimeAccess, family::Family},
         write::Rollups,
     },
     policy::{Reference, ReferrerState},
@@ -39,6 +39,16 @@ pub struct DeleteSpec {
     /// They are told of each bucket that goes.
     pub rollups: Option<Rollups>,
     pub sizer: Mutex<UnitSizer>,
+    pub family: Option<FamilySpec>,
+}
+
+/// The documents of the pass head families, or the parts of them that lie below.
+#[derive(Clone)]
+pub struct FamilySpec {
+    /// Under the holds that the permit was decided on.
+    pub family: Arc<Family>,
+    /// The member that they belong to.
+    pub head: usize,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -13,10 +13,10 @@ use mongodb::{
 };
 
 use super::{
-    reread::{Current, id_of, with_ids},
+    reread::{Current, id_of, on_its_shard, with_ids},
     spec::DeleteError,
     unit::Unit,
-    worker::{Worker, raw},
+    worker::{DeleteCount, Worker, raw},
 };
 use crate::mongo::{
     catalog::Need,
@@ -35,7 +35,7 @@ pub(super) async fn delete(
     session: &mut ClientSession,
     unit: &Unit,
     step: Admission,
-) -> Result<u64, DeleteError> {
+) -> Result<DeleteCount, DeleteError> {
     session
         .start_transaction()
         .read_concern(ReadConcern::snapshot())
@@ -59,7 +59,7 @@ pub(super) async fn delete(
     }
 }
 
-async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<u64, DeleteError> {
+async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Result<DeleteCount, DeleteError> {
     let (stored, control) = (worker.stored(Need::Delete).await?, &worker.control.database);
     // It must be a real write: only that conflicts with a revocation.
     let pass_fence =
@@ -69,15 +69,17 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
         return Err(DeleteError::Fenced);
     }
     let round_trip = started.elapsed();
-    let (current, whole_range) = match whole_range(worker, session, unit).await? {
+    let (mut current, whole_range) = match whole_range(worker, session, unit).await? {
         Some((current, statement)) => (current, Some(statement)),
         None => (worker.read_again(session, unit).await?, None),
     };
     // The transaction now holds a lock on the collection, so the answer stays true until the commit.
     worker.require_same_collection().await?;
+    let going = worker.whole_families(session, unit, &mut current).await?;
     if current.unchanged.is_empty() {
-        return Ok(0);
+        return Ok(DeleteCount::default());
     }
+    let whole_range = whole_range.filter(|_| current.others.is_empty());
     let statement = whole_range.map_or_else(|| by_id(worker, unit, &current), Ok)?;
     let mut delete = stored.command(cstr!("delete"));
     delete.append(cstr!("deletes"), RawArrayBuf::from_iter([statement]));
@@ -85,9 +87,13 @@ async fn steps(worker: &Worker, session: &mut ClientSession, unit: &Unit) -> Res
     let deleted = worker.weigh(&current.unchanged);
     let counts = doc! { "deleted": deleted as i64, "skipped": unit.documents().saturating_sub(deleted) as i64 };
     worker.write(session, control, raw(&worker.receipt(counts, unit.range()))?).await?;
-    // It comes last, since from here to the commit the application's writes to these documents wait.
-    let count = worker.timed_delete(session, &stored.namespace.database, delete, round_trip).await?;
-    if count == current.unchanged.len() as u64 { Ok(deleted) } else { Err(DeleteError::Miscount) }
+    worker.record_intents(session, unit, &going).await?;
+    // They come last, since from here to the commit the application's writes to these documents wait.
+    let timing = (Instant::now(), round_trip);
+    let children = worker.delete_children(session, unit, &going).await?;
+    let count = worker.timed_delete(session, &stored.namespace.database, delete, timing).await?;
+    let is_right = count == current.unchanged.len() as u64;
+    if is_right { Ok(DeleteCount { deleted, left: 0, children }) } else { Err(DeleteError::Miscount) }
 }
 
 /// What the unit's time range holds, and a statement that deletes all of it. `None` if anything there is not verified.
@@ -108,14 +114,13 @@ async fn whole_range(
 fn by_id(worker: &Worker, unit: &Unit, current: &Current) -> Result<RawDocumentBuf, MongoError> {
     let spec = &worker.spec;
     let each = |documents: &[RawDocumentBuf]| {
-        documents.iter().map(|document| worker.on_its_shard(document)).collect::<Result<RawArrayBuf, _>>()
+        documents.iter().map(|document| on_its_shard(document, &spec.shard_key)).collect::<Result<RawArrayBuf, _>>()
     };
     let may_have_twins = !spec.shard_key.is_empty() && !current.others.is_empty();
     if may_have_twins && spec.is_collated {
         // Shards go by the bytes of a key, so twins can be equal under the collation. The filter is left out, since
         // it held for these very documents in this snapshot.
-        let query =
-            rawdoc! { "$and": [raw(&spec.access.field.within(unit.range()))?, { "$or": each(&current.unchanged)? }] };
+        let query = rawdoc! { "$and": [raw(&spec.access.within(unit.range()))?, { "$or": each(&current.unchanged)? }] };
         let mut statement = rawdoc! { "q": query, "limit": 0, "collation": { "locale": "simple" } };
         if let Some(index) = &spec.access.index {
             statement.append(cstr!("hint"), index.name());

@@ -8,12 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bson::{Document, RawDocumentBuf, cstr, doc};
+use bson::{Document, RawDocumentBuf, Uuid, cstr, doc};
 use mongodb::ClientSession;
 
 use super::spec::{DeleteError, DeleteSpec};
 use crate::{
-    model::TimeRange,
+    model::{Namespace, TimeRange},
     mongo::{
         connect::{MongoError, check_write, locked, max_time_ms, number},
         control::{Control, Fence, RECEIPTS, STEP_LIMIT, majority},
@@ -21,6 +21,15 @@ use crate::{
     },
     policy::ReferrerState,
 };
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeleteCount {
+    pub deleted: u64,
+    /// Changed, gone or locked since they were read. Whatever is still due is exported again later.
+    pub left: u64,
+    /// Those that went with them, for each member of the family.
+    pub children: Vec<u64>,
+}
 
 pub(super) struct Worker {
     pub control: Control,
@@ -57,11 +66,16 @@ impl Worker {
 
     /// Adds to this worker's receipt for the pass. `counts` are increments.
     pub fn receipt(&self, counts: Document, range: TimeRange) -> Document {
-        let spec = &self.spec;
+        self.receipt_for(&self.spec.access.namespace, self.spec.collection_uuid, counts, range)
+    }
+
+    /// The same for any member of the family.
+    pub fn receipt_for(&self, namespace: &Namespace, uuid: Uuid, counts: Document, range: TimeRange) -> Document {
+        let (spec, id) = (&self.spec, format!("{}/{uuid}", self.receipt_id));
         let update = doc! {
             "$setOnInsert": {
-                "namespace": spec.access.namespace.to_string(),
-                "collection_uuid": spec.collection_uuid.to_string(),
+                "namespace": namespace.to_string(),
+                "collection_uuid": uuid.to_string(),
                 "policy": &spec.policy,
                 "archive": &spec.archive,
                 "archive_url": &spec.archive_url,
@@ -72,7 +86,7 @@ impl Worker {
             "$max": { "to": range.to },
             "$currentDate": { "at": true },
         };
-        doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": &self.receipt_id }, "u": update, "upsert": true }] }
+        doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": id }, "u": update, "upsert": true }] }
     }
 
     pub async fn note_in_rollups(
@@ -107,15 +121,14 @@ impl Worker {
         self.control.mongo.require_uuid(&self.spec.access.namespace, self.spec.collection_uuid).await
     }
 
-    /// What it takes beyond `round_trip` sizes the next unit.
+    /// The time since `started`, less `round_trip`, sizes the next unit.
     pub async fn timed_delete(
         &self,
         session: &mut ClientSession,
         database: &str,
         delete: RawDocumentBuf,
-        round_trip: Duration,
+        (started, round_trip): (Instant, Duration),
     ) -> Result<u64, DeleteError> {
-        let started = Instant::now();
         let deleted = self.write(session, database, delete).await?;
         let took = started.elapsed();
         locked(&self.spec.sizer).note(deleted as usize, took.saturating_sub(round_trip).max(took / 10));

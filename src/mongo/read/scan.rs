@@ -84,7 +84,7 @@ impl TimeAccess {
             }
             None => {
                 (options.sort, options.batch_size) = match self.source {
-                    Source::Documents => (Some(doc! { &self.field.path: 1 }), None),
+                    Source::Documents | Source::Children => (Some(doc! { &self.field.path: 1 }), None),
                     Source::Buckets(_) => (Some(doc! { "_id": 1 }), Some(BUCKETS_PER_REPLY)),
                 };
                 options.allow_disk_use = Some(true);
@@ -176,7 +176,7 @@ impl Scan {
 impl Mongo {
     pub(in crate::mongo) async fn stored(&self, access: &TimeAccess, need: Need) -> Result<Stored, MongoError> {
         match access.source {
-            Source::Documents => Ok(Stored::documents(&access.namespace)),
+            Source::Documents | Source::Children => Ok(Stored::documents(&access.namespace)),
             Source::Buckets(_) => self.buckets(&access.namespace, need).await,
         }
     }
@@ -223,7 +223,7 @@ impl Mongo {
         let filters = match &access.source {
             Source::Buckets(series) => series.stretches(range),
             Source::Documents if access.has_exact_bounds() => vec![query.clone()],
-            Source::Documents => vec![all_of([access.field.within(range), query.clone()])],
+            Source::Documents | Source::Children => vec![all_of([access.within(range), query.clone()])],
         };
         let (stored, mut cursors) = (self.stored(access, Need::Read).await?, Vec::new());
         for filter in filters.into_iter().rev() {

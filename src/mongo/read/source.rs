@@ -16,6 +16,8 @@ pub enum Source {
     Documents,
     /// The measurements of a time series cannot be told apart or deleted under a guard. Its buckets can.
     Buckets(Series),
+    /// Documents whose parent has gone. Its time was theirs, so no time is read from them.
+    Children,
 }
 
 /// Which of a document's dates must lie before the end of a range.
@@ -33,13 +35,13 @@ impl Source {
     /// Whether the server stores what the application wrote. Then a query applies to it, it has an `_id` of its own,
     /// and its time can be missing or edited.
     pub fn is_as_written(&self) -> bool {
-        matches!(self, Self::Documents)
+        !matches!(self, Self::Buckets(_))
     }
 
     /// The number of documents that it stands for.
     pub fn weight(&self, stored: &RawDocument) -> u64 {
         match self {
-            Self::Documents => 1,
+            Self::Documents | Self::Children => 1,
             Self::Buckets(series) => series.size(stored).unwrap_or(1) as u64,
         }
     }
@@ -60,7 +62,7 @@ impl Source {
     /// When a round of deletion is worth starting. A bucket that is only partly due gets one, which counts it.
     pub fn due_by(&self) -> DueBy {
         match self {
-            Self::Documents => DueBy::Latest,
+            Self::Documents | Self::Children => DueBy::Latest,
             Self::Buckets(_) => DueBy::Earliest,
         }
     }
@@ -69,6 +71,7 @@ impl Source {
         match self {
             Self::Documents => field.read(stored),
             Self::Buckets(series) => series.dates(stored),
+            Self::Children => None,
         }
     }
 
@@ -76,13 +79,14 @@ impl Source {
         match self {
             Self::Documents => field.within(range),
             Self::Buckets(series) => series.starting_within(range),
+            Self::Children => Document::new(),
         }
     }
 
     /// A projection that keeps what [`Self::dates`] and [`Self::weight`] read.
     pub(super) fn times_only(&self, field: &TimeField) -> Document {
         match self {
-            Self::Documents => doc! { &field.path: 1 },
+            Self::Documents | Self::Children => doc! { &field.path: 1 },
             Self::Buckets(_) => doc! { "control": 1, format!("data.{}", field.path): 1 },
         }
     }
@@ -90,7 +94,7 @@ impl Source {
     /// Matches those of `stored` that the server still has unchanged, under the simple collation.
     pub(in crate::mongo) fn unchanged<'a>(&self, stored: &'a [RawDocumentBuf]) -> RawDocumentBuf {
         match self {
-            Self::Documents => {
+            Self::Documents | Self::Children => {
                 let with_id =
                     |one: &'a RawDocumentBuf| (one.get("_id").ok().flatten().unwrap_or(RawBsonRef::Null), one);
                 let mut by_id: Vec<_> = stored.iter().map(with_id).collect();

@@ -69,6 +69,9 @@ impl<'a> Approving<'a> {
                 .unwrap_or_else(|| vec!["it deletes documents that no policy here was allowed to".into()]),
         };
         changes.extend(self.former_shields().filter_map(|shield| shield.breach_by(&new)));
+        changes.extend(self.shields_below(policy).map(|shield| {
+            format!("the policy `{}` covered its child {} until now", shield.policy, shield.namespace.escaped())
+        }));
         let changes = changes.into_iter().unique().collect();
         let apart = self.former_shields().filter(|shield| !shield.may_overlap(&new));
         let apart = apart.filter(|shield| shield.policy != policy.name || shield.keeps == Keeps::Everything);
@@ -89,7 +92,8 @@ impl<'a> Approving<'a> {
         for rule in approval.rules.iter_mut().filter(|rule| approved.iter().any(|policy| policy.name == rule.policy)) {
             rule.is_local = !is_for_new_collections;
         }
-        (approval, ended)
+        let below = approved.iter().flat_map(|policy| self.shields_below(policy)).cloned();
+        (approval, ended.into_iter().chain(below).collect())
     }
 
     fn allowed(&self) -> &'a [DeletionRule] {
@@ -100,6 +104,12 @@ impl<'a> Approving<'a> {
         let own = self.records.shields.iter().filter(|shield| shield.namespace == *self.namespace).cloned();
         let ahead = self.records.pattern_shields_on(self.namespace, &self.assignment);
         own.chain(ahead).filter(|shield| !shield.is_standing(&self.assignment))
+    }
+
+    /// A policy that is still on a child clashes, so these are all of former ones.
+    fn shields_below(&self, policy: &Policy) -> impl Iterator<Item = &'a Shield> + use<'a> {
+        let members = policy.links(self.namespace).below(self.namespace);
+        self.records.shields.iter().filter(move |shield| members.contains(&shield.namespace))
     }
 
     fn reach(&self, policy: &Policy) -> Option<Reach> {
@@ -129,6 +139,11 @@ impl<'a> Approving<'a> {
             None => forerunners.is_empty() || forerunners.iter().any(|old| old.reaches(self.namespace)),
         };
         changes.extend((!is_reached).then(|| "`collections` has changed, and now reaches this collection".into()));
+        let members = policy.links(self.namespace).below(self.namespace).into_iter();
+        let formerly_managed = members.filter(|member| !self.records.allowed(member).is_empty());
+        changes.extend(
+            formerly_managed.map(|member| format!("its child {} had a retention of its own", member.escaped())),
+        );
         changes
     }
 

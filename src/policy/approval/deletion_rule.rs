@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Filter, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
+    model::{Filter, Link, Links, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
     policy::{Policy, Reference},
 };
 
@@ -30,6 +30,10 @@ pub struct DeletionRule {
     /// It was approved for this collection alone.
     #[serde(default)]
     pub(super) is_local: bool,
+    #[serde(default, skip_serializing_if = "Links::is_empty")]
+    children: Links,
+    #[serde(default, skip_serializing_if = "Links::is_empty")]
+    other_parents: Links,
 }
 
 /// The rules under which a collection may be deleted from. They outlive the policies that set them.
@@ -72,6 +76,8 @@ impl DeletionRule {
             fields: policy.fields().map(<[_]>::to_vec),
             references: policy.references().to_vec(),
             is_local: false,
+            children: policy.children.links.clone(),
+            other_parents: policy.children.other_parents.clone(),
             deletes_placeholders: policy.placeholders == Placeholders::Real,
             referrers: own.map(|one| (one.namespace.clone(), one.uuid.clone())).collect(),
         }
@@ -135,7 +141,27 @@ impl DeletionRule {
         let recreated = new.referrers.iter().filter(is_recreated).map(|(name, _)| name.escaped());
         let recreated =
             recreated.map(|name| format!("{name} was re-created, and may not hold all of its references yet"));
-        changes.into_iter().filter_map(|(applies, change)| applies.then_some(change)).chain(recreated).collect()
+        let changes = changes.into_iter().filter_map(|(applies, change)| applies.then_some(change));
+        changes.chain(recreated).chain(self.more_children_in(new)).collect()
+    }
+
+    fn more_children_in(&self, new: &Self) -> Vec<String> {
+        let added = new.children.0.difference(&self.children.0).filter(|link| !link.leads_to_chunks());
+        let added = added.map(|link| format!("`children` now has {}, by `{}`", link.child.escaped(), link.tie()));
+        let is_lost = |link: &&Link| {
+            new.children.up_from(&link.child).next().is_some()
+                && !new.children.0.contains(link)
+                && !new.other_parents.0.contains(link)
+        };
+        let lost = self.children.iter().chain(self.other_parents.iter()).filter(is_lost).map(|link| {
+            format!(
+                "{} no longer keeps its children in {} by `{}`",
+                link.parent.escaped(),
+                link.child.escaped(),
+                link.tie()
+            )
+        });
+        added.chain(lost).collect()
     }
 
     /// Why this rule needs approval even as a collection's first: a mistake in it could not be undone.

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Moment, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
+    model::{Link, Moment, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
     policy::{Config, Policy, assign},
 };
 
@@ -76,7 +76,7 @@ impl PruneRules {
     }
 
     fn of_exporting(config: &Config, namespace: &Namespace, is_meant: impl Fn(&str) -> bool) -> Self {
-        let mut policies = assign(config, namespace).policies;
+        let mut policies: Vec<Arc<Policy>> = assign(config, namespace).exporting().cloned().collect();
         policies.retain(|policy| policy.store().is_some_and(|archive| is_meant(&archive.location.to_string())));
         let rule = |policy: &Arc<Policy>| (policy.name.clone(), PruneRule::of(std::slice::from_ref(policy)));
         Self { named: policies.iter().map(rule).collect(), others: PruneRule::of(&policies) }
@@ -132,7 +132,8 @@ impl ApprovedPruning {
     }
 
     fn extends_to(&self, namespace: &Namespace) -> bool {
-        self.patterns.iter().any(|text| Pattern::text_matches(text, namespace))
+        let files = Link::from_files(namespace).map(|link| link.parent);
+        self.patterns.iter().any(|text| files.iter().chain([namespace]).any(|name| Pattern::text_matches(text, name)))
     }
 }
 

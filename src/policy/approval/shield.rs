@@ -35,7 +35,8 @@ impl<On: Clone> Shield<On> {
     pub fn all(namespace: &On, assignment: &Assignment) -> Vec<Self> {
         let shield = |policy: &Policy| {
             let mut deleting = assignment.policies.iter().filter(|other| other.deletes() && other.name != policy.name);
-            let is_clashing = deleting.clone().any(|other| policy.may_overlap(other));
+            let is_clashing = deleting.clone().any(|other| policy.may_overlap(other))
+                || assignment.parents.iter().any(|parent| parent.name != policy.name);
             let keeps = match is_clashing {
                 _ if policy.expiry() == Expiry::Never => Keeps::Everything,
                 true if policy.deletes() => Keeps::Within(Box::new(DeletionRule::of(policy, &[]))),
@@ -77,7 +78,7 @@ impl PatternShield {
         let mut shields = Vec::new();
         for &(keeper, pattern) in &wildcards {
             let mut add = |policies: Vec<Arc<Policy>>, against: Option<String>| {
-                let all = Shield::all(&pattern.to_string(), &Assignment { policies, clash: None }).into_iter();
+                let all = Shield::all(&pattern.to_string(), &Assignment { policies, ..<_>::default() }).into_iter();
                 let own = all.filter(|shield| shield.policy == keeper.name);
                 shields.extend(own.map(|shield| Self { shield, against: against.clone(), approved: Vec::new() }));
             };

@@ -75,6 +75,7 @@ pub fn references(source: &SourceFile, written: &file::PolicyTable) -> Checked<V
             collection: source.parsed(&written.collection, problem, |name| name.trim().parse())?,
             field: source.field_path("field", &written.field)?,
             key: written.key.as_ref().map_or(Ok("_id".to_owned()), |key| source.field_path("key", key))?,
+            is_link: false,
         })
     };
     written.keep_if_referenced.iter().flat_map(|list| list.get_ref()).map(reference).collect()
@@ -93,6 +94,7 @@ pub fn check_all_used(source: &SourceFile, policy: &Policy, written: &file::Poli
         ("brake_step", span_of(&written.brake_step), ttl_export),
         ("rollup", span_of(&written.rollup), (policy.has_work(), "an archive, or delete = true")),
         ("keep_if_referenced", span_of(&written.keep_if_referenced), managed),
+        ("children", span_of(&written.children), managed),
         ("max_rate", span_of(&written.max_rate), managed),
         ("max_per_cycle", span_of(&written.max_per_cycle), managed),
         ("delete_windows", span_of(&written.delete_windows), managed),

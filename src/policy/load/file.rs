@@ -96,6 +96,7 @@ pub struct PolicyTable {
     pub columns: BTreeMap<Spanned<String>, Spanned<Value>>,
     pub fields: List,
     pub keep_if_referenced: Option<Spanned<Vec<ReferenceTable>>>,
+    pub children: Option<Spanned<Vec<Spanned<ChildTable>>>>,
     pub max_rate: RawCount,
     pub max_per_cycle: RawCount,
     pub delete_windows: List,
@@ -123,6 +124,17 @@ pub struct ReferenceTable {
     pub collection: Spanned<String>,
     pub field: Spanned<String>,
     pub key: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChildTable {
+    pub collection: Text,
+    pub gridfs: Text,
+    pub field: Text,
+    pub key: Text,
+    #[serde(default)]
+    pub children: Vec<Spanned<ChildTable>>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! From the files as written to a valid `Config`, or to an error with file, line and what to do.
 
 mod archive;
+mod children;
 mod columns;
 mod controls;
 mod file;

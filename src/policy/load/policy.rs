@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use toml::Spanned;
 
 use super::{
-    SourceFile, columns,
+    SourceFile, children, columns,
     controls::{self, LONGEST_TTL},
     file::{self, Quantity},
     rollup, span_of,
@@ -37,6 +37,7 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
         placeholders: source.choice_or_default("placeholder_dates", placeholder_dates, &Placeholders::NAMES)?,
         retention,
         rollups: Vec::new(),
+        children: <_>::default(),
         brake: written.brake.unwrap_or(true),
         batch_size: batch_size(source, &written.batch_size)?,
         batch_age: Duration::ZERO,
@@ -51,6 +52,7 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
     }
     check_agreement(source, &policy, written)?;
     controls::check_all_used(source, &policy, written)?;
+    policy.children.links = children::validate(source, written, &policy, config)?;
     Ok(policy)
 }
 

@@ -9,7 +9,7 @@ use std::{
 use toml::Spanned;
 
 use super::{
-    SourceFile, archive,
+    SourceFile, archive, children,
     file::{self, File},
     policy, waiver,
 };
@@ -48,6 +48,7 @@ pub fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
             config.waivers.push(waiver::validate(source, written, &config)?);
         }
     }
+    children::introduce(&mut config.policies);
     Ok(config)
 }
 

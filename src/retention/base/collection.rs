@@ -65,29 +65,36 @@ impl CollectionInfo {
 
     pub fn origin(&self, policy: &Policy, scheme: Scheme, control_id: &ControlId, cutoff: Moment) -> Origin {
         Origin {
-            codec: Codec::of(policy),
+            codec: if scheme.dated_by_parent { Codec::of(policy).without_columns() } else { Codec::of(policy) },
+            fields: policy.fields().filter(|_| !scheme.dated_by_parent).map(<[_]>::to_vec),
             control_id: control_id.to_owned(),
             namespace: self.namespace().clone(),
             scheme,
             options: self.collection.options.clone(),
             indexes: Origin::specifications(self.indexes.iter().map(|index| index.0.clone())),
-            fields: policy.fields().map(<[_]>::to_vec),
             policy: policy.name.clone(),
             cutoff,
             exported_at: self.server.now,
             written_for: Some(WrittenFor::Export),
+            links: <_>::default(),
+            linked_by_collation: false,
         }
     }
 
     /// The checkpoints, as far as they can be known without the store.
     pub async fn progress(&self, control: &Control, policy: &Policy) -> Result<Progress, WorkError> {
+        self.progress_under(control, policy, &self.scheme(policy)?).await
+    }
+
+    pub async fn progress_under(
+        &self,
+        control: &Control,
+        policy: &Policy,
+        scheme: &Scheme,
+    ) -> Result<Progress, WorkError> {
         let location = policy.store().map(|archive| archive.location.to_string());
-        let scope = serde_json::json!([
-            location,
-            self.scheme(policy)?,
-            policy.filter.as_ref().map(Filter::canonical),
-            policy.fields()
-        ]);
+        let scope =
+            serde_json::json!([location, scheme, policy.filter.as_ref().map(Filter::canonical), policy.fields()]);
         Ok(control.progress(self.namespace(), &policy.name, &Digest::of(scope.to_string().as_bytes()).hex()).await?)
     }
 
@@ -106,7 +113,7 @@ impl CollectionInfo {
     pub fn scheme(&self, policy: &Policy) -> Result<Scheme, Refusal> {
         let own = self.collection.own_time_field();
         match self.collection.kind {
-            _ if self.collection.is_gridfs => return Err(Refusal::GridFs),
+            _ if self.collection.is_gridfs && !policy.takes_bucket(self.namespace()) => return Err(Refusal::GridFs),
             Kind::TimeSeries if policy.time(own) != own.map(TimeField::date) => {
                 return Err(Refusal::SeriesTime(own.unwrap_or_default().to_owned()));
             }
@@ -122,6 +129,7 @@ impl CollectionInfo {
             time_field,
             shard_key: self.shard_key.clone(),
             meta_field: self.collection.meta_field().map(str::to_owned),
+            dated_by_parent: false,
         })
     }
 
@@ -144,7 +152,7 @@ impl CollectionInfo {
             None => {
                 return Err(Refusal::NoTimeIndex {
                     field: field.path.clone(),
-                    fix: shell::create_time_index(self.namespace(), &field.path),
+                    fix: shell::create_index(self.namespace(), &field.path),
                 });
             }
         };

@@ -4,7 +4,9 @@ mod collection;
 mod context;
 mod discover;
 mod error;
+mod family;
 mod lease_guard;
+mod link_keys;
 mod mistake;
 mod operator;
 mod refusal;
@@ -16,7 +18,9 @@ pub use self::{
     context::{Context, TURN, TurnOutcome},
     discover::{CollectionListing, Discovery, discover, list},
     error::WorkError,
+    family::child_scheme,
     lease_guard::{LeaseGuard, holder_name},
+    link_keys::LinkKeys,
     mistake::{LEGACY_UUID, Mistake, hint},
     operator::Operator,
     refusal::Refusal,

@@ -6,14 +6,19 @@ use crate::{
     model::{Namespace, format_duration},
     mongo::control::{MOST_HOLD_BYTES, MOST_HOLDS},
     mongo::read::ReferenceFlaw,
+    policy::Clash,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "it is part of GridFS, whose files and chunks must go together; remove files through a driver's GridFS API"
+        "it is part of GridFS, whose files and chunks must go together; name only the bucket's .files collection, in full, in a managed policy without `fields`"
     )]
     GridFs,
+    #[error("{} does not exist, and the family cannot be told whole without it; correct its name in the policy file, or create it", .0.escaped())]
+    NoRelative(Namespace),
+    #[error("{} cannot be part of a family: {}", .0.escaped(), .1)]
+    UnfitRelative(Namespace, &'static str),
     #[error("it is a view; name the collection that it reads")]
     View,
     #[error("a time series expires by its own time field `{0}`; remove `time_field` and `time_format`")]
@@ -36,10 +41,8 @@ pub enum Refusal {
         "the TTL on `{0}` may name a position in an array, which the export cannot follow; drop that index, and date the documents by a field of their own"
     )]
     TimeAtPosition(String),
-    #[error(
-        "the policies `{0}` and `{1}` clash: their filters may overlap, so nothing is deleted; make the filters exclude each other"
-    )]
-    Clash(String, String),
+    #[error("{}, so nothing is deleted; {}", .0.cause(), .0.fix())]
+    Clash(Clash),
     #[error("the server's clock is {} away from this host's, so nothing is deleted; synchronise the clocks", format_duration(*.0))]
     ClockSkew(Duration),
     #[error(

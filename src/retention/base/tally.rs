@@ -3,14 +3,19 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
 };
 
 use bson::oid::ObjectId;
 
-use crate::{archive::Manifest, mongo::control::Recheck, policy::Policy};
+use crate::{
+    archive::Manifest,
+    model::Namespace,
+    mongo::{connect::locked, control::Recheck},
+    policy::Policy,
+};
 
 /// Bounds the memory that a hold on a whole time series costs.
 const MOST_NAMED_BUCKETS: usize = 100_000;
@@ -38,6 +43,7 @@ pub struct Tally {
     pub rechecked_batches: Total,
     pub failures: Total,
     by_policy: Mutex<BTreeMap<String, FoundByPolicy>>,
+    children: Mutex<BTreeMap<Namespace, Arc<Tally>>>,
 }
 
 /// What one policy's last rounds found.
@@ -66,6 +72,15 @@ impl KeptBuckets {
 }
 
 impl Tally {
+    /// For the children that this collection's documents have in `namespace`.
+    pub fn of_children(&self, namespace: &Namespace) -> Arc<Self> {
+        locked(&self.children).entry(namespace.clone()).or_default().clone()
+    }
+
+    pub fn children(&self) -> BTreeMap<Namespace, Arc<Self>> {
+        locked(&self.children).clone()
+    }
+
     pub fn count_batch(&self, manifest: &Manifest) {
         self.archived.add(manifest.count);
         self.archived_bytes.add(manifest.size);
@@ -81,7 +96,8 @@ impl Tally {
 
     /// As the last round over each archive found them.
     pub fn damaged_batches(&self) -> u64 {
-        self.by_policy().values().flat_map(|found| &found.damaged).collect::<BTreeSet<_>>().len() as u64
+        let own = self.by_policy().values().flat_map(|found| &found.damaged).collect::<BTreeSet<_>>().len() as u64;
+        own + self.children().values().map(|child| child.damaged_batches()).sum::<u64>()
     }
 
     pub fn set_kept_buckets(&self, policy: &Policy, kept: KeptBuckets) {
@@ -95,7 +111,8 @@ impl Tally {
     }
 
     /// Forgets the policies that a reload has taken away.
-    pub fn keep_only(&self, is_at_work: impl Fn(&str) -> bool) {
+    pub fn keep_only(&self, is_at_work: &dyn Fn(&str) -> bool) {
+        self.children().values().for_each(|child| child.keep_only(is_at_work));
         self.by_policy().retain(|policy, _| is_at_work(policy));
     }
 

@@ -50,7 +50,7 @@ pub fn keep_in(hold: &Hold, folder: &Namespace, owner: Option<Uuid>) -> Result<O
         return Ok(None);
     }
     let matcher = Matcher::new(hold.filter()?).map_err(|error| MongoError::Reply(error.to_string()))?;
-    Ok(Some(HoldMatcher { name: hold.name.clone(), matcher, only }))
+    Ok(Some(HoldMatcher::new(&hold.name, matcher, only)))
 }
 
 pub struct HoldCounter<'a> {
@@ -208,7 +208,7 @@ impl ArchivedMatches {
         let mut search = Search::start(ArchiveSet::of(&[archive]), selection, SearchDepth::Sample).await?;
         while let Some(found) = search.next().await? {
             self.folders.extend((self.folders.last() != Some(&folder)).then(|| folder.clone()));
-            let Found::Documents { manifest, documents } = found else {
+            let Found::Documents { manifest, documents, .. } = found else {
                 self.count.exact = false;
                 continue;
             };

@@ -78,12 +78,15 @@ impl Followed {
         let patterns: Vec<&Pattern> = tracked.chain(holds.iter().flat_map(|hold| &hold.patterns)).collect();
         let held = || holds.iter().flat_map(|hold| &hold.followed);
         let on_record = lineages.live().map(|lineage| &lineage.current).chain(held());
-        let databases: Vec<String> = on_record.map(|one| one.namespace.database.clone()).collect();
+        let mut databases: Vec<String> = on_record.map(|one| one.namespace.database.clone()).collect();
+        let children = config.policies.iter().flat_map(|policy| policy.children.links.iter());
+        databases.extend(children.map(|link| link.child.database.clone()));
         let check = if holds.is_empty() { RenameCheck::default() } else { begin_check(mongo).await? };
         let listing = list(mongo, config, &patterns, &databases).await?;
 
         let is_wanted = |one: &Collection| {
-            assign(config, &one.namespace).policies.iter().any(|policy| is_tracked(policy))
+            let assignment = assign(config, &one.namespace);
+            assignment.policies.iter().chain(&assignment.parents).any(|policy| is_tracked(policy))
                 || holds.iter().any(|hold| hold.applies_to(&one.namespace, one.uuid))
         };
         let newcomers = |among: &[Collection], wanted: bool| -> Vec<Newcomer> {

@@ -102,10 +102,11 @@ pub async fn in_collection(
 ) -> Result<Option<Mistake>, ArchiveError> {
     let is_chosen =
         |store: &ArchiveConfig| archives.iter().any(|one| one.location.to_string() == store.location.to_string());
-    let mut exporting = assign(config, name).policies;
+    let mut exporting: Vec<_> = assign(config, name).exporting().cloned().collect();
     exporting.retain(|policy| policy.store().is_some_and(|store| is_chosen(store)));
     let is_named =
-        exporting.iter().flat_map(|policy| &policy.collections).any(|one| one.literal().as_ref() == Some(name));
+        exporting.iter().flat_map(|policy| &policy.collections).any(|one| one.literal().as_ref() == Some(name))
+            || exporting.iter().any(|policy| policy.named_members().contains(name));
     if is_named || !exporting.is_empty() && exists.await {
         return Ok(None);
     }

@@ -110,7 +110,9 @@ async fn take(recorded: &ControlFacts, step: &Step, record: &mut StepRecord<'_>)
             }
             mongo.set_ttl(namespace, Some(index.name()), ttl.after).await?
         }
-        Action::CreateTimeIndex(index) => mongo.create_index(namespace, index).await?,
+        Action::CreateTimeIndex(index) | Action::CreateLookupIndex(index) => {
+            mongo.create_index(namespace, index).await?
+        }
         Action::SpreadIndex(index) => mongo.spread_ttl_index(namespace, index).await?,
         Action::Coarsen { bucketing, .. } => mongo.set_bucketing(namespace, bucketing).await?,
         Action::Unhide(name) => mongo.unhide_index(namespace, name).await?,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::blockers::BlockerFinder;
 use crate::{
     archive::{CollectionArchive, Owner, Standing, Store},
-    audit::Estimate,
+    audit::{Estimate, FamilyPart},
     model::{ControlId, Moment, Namespace, all_of},
     mongo::{
         Mongo,
@@ -42,6 +42,8 @@ pub struct Approval {
     pub changes: Vec<String>,
     /// What approving lets the policy delete now. `None` if it cannot be counted, or the daemon refuses to delete.
     pub documents: Option<Estimate>,
+    /// Their families, where the policy has `children`.
+    pub family: Vec<FamilyPart>,
     /// What keeps it from deleting even so.
     pub blocked_by: Vec<String>,
     /// What approving lets the daemon prune now.
@@ -82,6 +84,17 @@ pub async fn pending_approvals(
         let assignment = assign(config, namespace);
         let referrers = referrers(mongo, &assignment).await?;
         for policy in &assignment.policies {
+            for child in policy.links(namespace).below(namespace) {
+                let Ok(Some(info)) = CollectionInfo::observe(mongo, &child).await else { continue };
+                let Some((change, repair)) = repair(&control, policy, &info, &control_id, adopt_foreign).await else {
+                    continue;
+                };
+                approvals.push(Approval {
+                    changes: vec![change],
+                    repair: Some(repair),
+                    ..Approval::new(&child, &policy.name)
+                });
+            }
             let check = Approving::new(config, namespace, &records, &referrers).check(policy);
             let (change, repair) = repair(&control, policy, &info, &control_id, adopt_foreign).await.unzip();
             let mut changes: Vec<String> = check.changes.into_iter().chain(change).collect();
@@ -96,10 +109,12 @@ pub async fn pending_approvals(
                 blockers.retain(|blocker| !is_ended_by_approval(blocker));
                 let is_refused = blockers.iter().any(Blocker::is_lasting);
                 let counting = finder.deletable(namespace, policy, Moment::MAX, Some(&lost));
-                let documents = if is_refused { None } else { counting.await.ok() };
+                let counted = if is_refused { None } else { counting.await.ok() };
+                let (documents, family) = counted.map(|counted| (counted.documents, counted.family)).unzip();
                 approvals.push(Approval {
                     changes,
                     documents,
+                    family: family.unwrap_or_default(),
                     blocked_by: blockers.iter().map(ToString::to_string).collect(),
                     is_for_deletion: true,
                     is_refused,
@@ -131,6 +146,7 @@ impl Approval {
             policy: policy.to_owned(),
             changes: Vec::new(),
             documents: Some(Estimate::exactly(0)),
+            family: Vec::new(),
             blocked_by: Vec::new(),
             prunes: None,
             is_for_deletion: false,
@@ -144,6 +160,7 @@ impl Approval {
     pub fn effect(&self) -> String {
         let deletion = self.is_for_deletion.then(|| {
             let due = self.documents.map_or("an unknown number of documents".into(), |due| due.to_string());
+            let due = due + &FamilyPart::with_children(&self.family);
             match self.blocked_by.is_empty() {
                 _ if self.is_refused => "deletes nothing while it is blocked".to_owned(),
                 true => format!("would delete {due} now"),
@@ -161,7 +178,9 @@ impl Approval {
             let under = former_name.as_ref().map_or_else(String::new, |name| format!(" under its former name {name}"));
             format!("would prune {batches} batches, {documents} documents, {size} from `{archive}`{under}{further}")
         });
-        deletion.into_iter().chain(pruning).join(", and ")
+        let repair =
+            (deletion.is_none() && self.repair.is_some()).then(|| "would archive children here again".to_owned());
+        deletion.into_iter().chain(repair).chain(pruning).join(", and ")
     }
 }
 

@@ -7,12 +7,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{audit_memory::AuditMemory, control_facts};
 use crate::{
     audit::{self, AuditedCollection, ControlFacts, Facts, Observation, Report},
-    model::Namespace,
+    model::{Link, Namespace},
     mongo::{
         Mongo, MongoError,
         catalog::{Collection, Kind},
         code,
-        connect::{Server, Topology},
+        connect::{Server, Tolerate, Topology},
         read::observe::ProbeTarget,
     },
     policy::{Config, assign},
@@ -172,6 +172,12 @@ async fn gather(mongo: &Mongo, config: &Config, memory: &AuditMemory, facts: &mu
     }
     if audited.collection.kind == Kind::TimeSeries {
         facts.series = Some(mongo.series(&audited.server, &audited.collection, limits).await);
+    }
+    if let Some(link) = Link::from_files(audited.namespace()).filter(|_| audited.collection.is_gridfs) {
+        // A user may be allowed to list a bucket that no policy covers, and not to read it.
+        let is_ours = audited.is_audited() || !audited.assignment.parents.is_empty();
+        let counted = memory.orphans(mongo, target, &link, audited.server.now, limits).await;
+        facts.orphans = counted.tolerate(|error| !is_ours && error.is_forbidden())?;
     }
     let is_gridfs_files = audited.collection.is_gridfs && audited.namespace().collection.ends_with(".files");
     if is_gridfs_files && !audited.ttls().is_empty() {

@@ -9,11 +9,11 @@ use std::{
 use crate::{
     archive::Digest,
     audit::{CountPlan, CountReason},
-    model::{Moment, TimeFormat},
+    model::{Link, Moment, Namespace, TimeFormat},
     mongo::{
         Mongo, MongoError,
         connect::locked,
-        read::observe::{Probe, ProbeTarget, TimeTally},
+        read::observe::{OrphanedChunks, Probe, ProbeTarget, TimeTally},
     },
     policy::AuditSettings,
 };
@@ -22,6 +22,7 @@ use crate::{
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 /// A smaller collection costs little to read.
 const FEWEST_DOCUMENTS: u64 = 10_000;
+const FEWEST_CHUNKS: u64 = 500;
 
 #[derive(Clone)]
 enum Remembered {
@@ -33,7 +34,10 @@ enum Remembered {
 
 /// A new one remembers nothing, so a single audit reads everything.
 #[derive(Default)]
-pub struct AuditMemory(Mutex<HashMap<Digest, (Instant, Remembered)>>);
+pub struct AuditMemory {
+    tallies: Mutex<HashMap<Digest, (Instant, Remembered)>>,
+    orphans: Mutex<HashMap<Namespace, (Instant, OrphanedChunks)>>,
+}
 
 fn worth_remembering(plan: &CountPlan, tally: &TimeTally) -> Option<Remembered> {
     let is_plain = [&tally.mistyped.group, &tally.too_early, &tally.placeholder].iter().all(|group| group.is_empty());
@@ -46,6 +50,24 @@ fn worth_remembering(plan: &CountPlan, tally: &TimeTally) -> Option<Remembered> 
 }
 
 impl AuditMemory {
+    pub(super) async fn orphans(
+        &self,
+        mongo: &Mongo,
+        chunks: ProbeTarget<'_>,
+        link: &Link,
+        now: Moment,
+        limits: &AuditSettings,
+    ) -> Result<OrphanedChunks, MongoError> {
+        locked(&self.orphans).retain(|_, (at, _)| at.elapsed() < REMEMBERED_FOR);
+        if let Some((_, known)) = locked(&self.orphans).get(&link.child) {
+            return Ok(*known);
+        }
+        let found = mongo.orphaned_chunks(link, chunks.indexes, now, limits).await?;
+        let is_large = chunks.storage.and_then(|storage| storage.documents) >= Some(FEWEST_CHUNKS);
+        locked(&self.orphans).extend(is_large.then(|| (link.child.clone(), (Instant::now(), found))));
+        Ok(found)
+    }
+
     pub(super) async fn tally(
         &self,
         mongo: &Mongo,
@@ -61,14 +83,14 @@ impl AuditMemory {
         }
         let question = (target.collection.uuid, time, scope, not_overdue, not_undated, goes_by_latest, plan.retain);
         let key = Digest::of(format!("{question:?}").as_bytes());
-        let known = locked(&self.0).get(&key).filter(|(at, _)| at.elapsed() < REMEMBERED_FOR).cloned();
+        let known = locked(&self.tallies).get(&key).filter(|(at, _)| at.elapsed() < REMEMBERED_FOR).cloned();
         let (read_at, clear_before) = match known {
             Some((_, Remembered::Whole(tally))) => return Ok(*tally),
             Some((at, Remembered::ClearBefore(time))) => (at, time),
             None => (Instant::now(), Moment::MIN),
         };
         let tally = mongo.tally(target, &Probe { clear_before, ..plan.probe.clone() }, limits).await?;
-        let mut all = locked(&self.0);
+        let mut all = locked(&self.tallies);
         all.retain(|_, (at, _)| at.elapsed() < REMEMBERED_FOR);
         all.extend(worth_remembering(plan, &tally).map(|remembered| (key, (read_at, remembered))));
         Ok(tally)

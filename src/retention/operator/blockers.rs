@@ -2,15 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
     time::Duration,
 };
 
-use bson::Document;
-
+use super::deletable::{Deletable, count_deletable};
 use crate::{
-    audit::Estimate,
-    model::{Moment, Namespace, TimeRange},
+    model::{Moment, Namespace},
     mongo::{
         Mongo,
         control::{Control, Hold},
@@ -20,13 +17,10 @@ use crate::{
         base::{CollectionInfo, Context, Refusal, WorkError},
         holds::{self, HoldCopies},
         permit::{Blocker, PermitFacts, decide},
-        pipeline::{Due, Purpose, Selector, archive_fault, settled_lag},
+        pipeline::{archive_fault, settled_lag},
         run::{FactReader, losses},
     },
 };
-
-/// A preview reads whole documents, so it is bounded in bytes too.
-const MOST_BYTES: usize = 256 << 20;
 
 /// It asks once for what several collections share.
 pub struct BlockerFinder<'a> {
@@ -64,8 +58,22 @@ impl<'a> BlockerFinder<'a> {
         };
         match info.scheme(policy).and_then(|scheme| info.access(&scheme.time_field, &policy.query())) {
             Err(refusal) => Ok(Some(refusal)),
-            Ok(_) => archive_fault(&self.control, policy, &info).await,
+            Ok(_) => match info.family(self.mongo, policy, self.config.audit.query_timeout).await {
+                Err(WorkError::Refused(refusal)) => Ok(Some(refusal)),
+                _ => self.archive_fault(policy, &info).await,
+            },
         }
+    }
+
+    /// In the folder of any member of its family.
+    async fn archive_fault(&self, policy: &Policy, info: &CollectionInfo) -> Result<Option<Refusal>, WorkError> {
+        let mut fault = archive_fault(&self.control, policy, info).await?;
+        for child in policy.links(info.namespace()).below(info.namespace()) {
+            if let (None, Ok(Some(child))) = (&fault, CollectionInfo::observe(self.mongo, &child).await) {
+                fault = archive_fault(&self.control, policy, &child).await?;
+            }
+        }
+        Ok(fault)
     }
 
     /// What the policy would delete once nothing blocks it, with its cutoff taken no later than `now`. With `restored`
@@ -76,8 +84,8 @@ impl<'a> BlockerFinder<'a> {
         policy: &Policy,
         now: Moment,
         restored: Option<&[Hold]>,
-    ) -> Result<Estimate, WorkError> {
-        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Estimate::exactly(0)) };
+    ) -> Result<Deletable, WorkError> {
+        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(Deletable::NOTHING) };
         let mut holds = self.holds().await?;
         holds.extend_from_slice(restored.unwrap_or_default());
         let Self { mongo, config, ref control, .. } = *self;
@@ -88,7 +96,8 @@ impl<'a> BlockerFinder<'a> {
         if restored.is_some() || !facts.approval.changes.is_empty() {
             facts.approval.spared.clear();
         }
-        count_deletable(reader, facts.deletable(), now.min(info.server.now)).await
+        count_deletable(reader, facts.deletable(), &facts.holds_and_pauses.held_children, now.min(info.server.now))
+            .await
     }
 
     async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {
@@ -103,7 +112,7 @@ impl<'a> BlockerFinder<'a> {
         facts.holds_and_pauses =
             reader.holds_and_pauses(&holds, copies.as_ref().unwrap_or(&HoldCopies::default())).await?;
         match copies {
-            Ok(_) => match archive_fault(control, policy, &info).await {
+            Ok(_) => match self.archive_fault(policy, &info).await {
                 Ok(fault) => facts.faults.extend(fault),
                 Err(error) => facts.unknown.push(error.to_string()),
             },
@@ -144,53 +153,6 @@ impl<'a> BlockerFinder<'a> {
     }
 }
 
-/// Counts with the selector that the delete uses. `query` is the permit's, and the cutoff is taken from `now`.
-async fn count_deletable(reader: FactReader<'_>, query: Document, now: Moment) -> Result<Estimate, WorkError> {
-    let FactReader { mongo, config, info, policy, .. } = reader;
-    let Some(retain) = policy.retain().filter(|_| policy.deletes()) else { return Ok(Estimate::exactly(0)) };
-    let scheme = info.scheme(policy)?;
-    let access = info.access(&scheme.time_field, &policy.query())?;
-    let selector =
-        Selector::new(mongo, Arc::new(policy.clone()), scheme, access, TimeRange::before(now - retain), query);
-    let selector = Selector { purpose: Purpose::Delete, placeholders: policy.placeholders, ..selector };
-    let (most, limit) = (config.audit.count_limit.saturating_mul(10), config.audit.query_timeout.saturating_mul(2));
-    let mut taken = 0;
-    if let Ok(is_whole) = tokio::time::timeout(limit, select(&selector, most, &mut taken)).await
-        && is_whole?
-    {
-        return Ok(Estimate::exactly(taken));
-    }
-    // Times alone are quicker to read, and what else keeps a document only lowers the count.
-    let due = Due { mongo, access: &selector.access, query: &selector.query, placeholders: policy.placeholders };
-    Ok(match tokio::time::timeout(limit, due.count(selector.range, most)).await.ok().transpose()? {
-        Some(count) if count < most => Estimate::at_most(count),
-        Some(count) if policy.references().is_empty() && selector.access.source.is_as_written() => {
-            Estimate::at_least(count)
-        }
-        _ => Estimate::at_least(taken),
-    })
-}
-
-/// False if it stopped at a bound.
-async fn select(selector: &Selector, most: u64, taken: &mut u64) -> Result<bool, WorkError> {
-    let mut scan = selector.mongo.scan(&selector.access, selector.range, &selector.query).await?;
-    let (mut read, mut size) = (0, 0);
-    while let Some(reply) = scan.next().await? {
-        let bytes = reply.bytes();
-        for group in selector.groups(&reply.documents()?) {
-            if read >= most || size >= MOST_BYTES {
-                return Ok(false);
-            }
-            for selected in selector.select(&bytes, group).await? {
-                read += selected.weight;
-                *taken += if matches!(selected.taken, Some((_, Some(_)))) { selected.weight } else { 0 };
-            }
-        }
-        size += bytes.len();
-    }
-    Ok(true)
-}
-
 /// What a one-off run has left undone without failing: why deletion waits in each of `worked`, and what its archives
 /// lack. The cutoffs are taken from `began`.
 pub async fn waits(
@@ -211,7 +173,7 @@ pub async fn waits(
             let own = progress.iter().find(|one| one.namespace == *namespace && one.policy == policy.name);
             let mut why = own.and_then(|own| own.waiting.clone());
             if let Some(budget) = policy.load().max_per_cycle.filter(|_| why.is_none()) {
-                let left = finder.deletable(namespace, policy, began, None).await?;
+                let left = finder.deletable(namespace, policy, began, None).await?.documents;
                 why = (left.count > 0).then(|| format!("max_per_cycle is {budget}, which leaves {left} for later"));
             }
             reasons.extend(why.map(|why| format!("deletion: {why}")));

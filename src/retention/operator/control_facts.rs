@@ -1,20 +1,20 @@
 //! What the control database adds to an audit. It only reads.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use crate::{
     audit::{ControlFacts, Finding, RecordedState, Severity},
-    model::{Moment, Namespace, TimeRange, format_duration},
+    model::{Moment, Namespace, TimeRange, format_duration, shell},
     mongo::{
         Mongo, MongoError,
-        control::{ArchivePlace, Brake, Control, Gap, Hold, Progress},
+        control::{ArchivePlace, Brake, Control, Gap, Hold, INTENTS, OpenIntents, Progress},
     },
     policy::{Approving, Code, Config, assign},
     retention::{
-        base::{CollectionInfo, WorkError, discover},
+        base::{CollectionInfo, Refusal, WorkError, discover},
         holds::{ControlState, HoldCounter, exposures},
         purge::{if_destroyed, is_unlisted},
         run::{losses, referrers},
@@ -27,6 +27,9 @@ const BRAKE_FIX: &str =
 const UNATTENDED_BRAKE_FIX: &str = "Only a daemon whose policy exports this collection restores the TTL. If there is none any \
     more, give the collection a ttl policy and run `retentiond apply`.";
 const BEHIND_FIX: &str = "Check that `retentiond run` is running; `retentiond status` says what blocks it.";
+
+/// A daemon that works has deleted a parent's children by then.
+const LONGEST_FINISH: Duration = Duration::from_secs(600);
 
 struct ControlAudit<'a> {
     mongo: &'a Mongo,
@@ -60,7 +63,13 @@ impl ControlAudit<'_> {
         let progress = progress.map_err(unknown).unwrap_or_default();
         for namespace in &working {
             findings.extend(self.losses_and_approvals(namespace, &progress).await);
+            findings.extend(self.unfit_families(namespace).await);
         }
+        let before = Moment::host_now() - LONGEST_FINISH;
+        let left = if has_work { control.open_intents(before).await } else { Ok(Vec::new()) };
+        let unknown = |error| findings.push(unreadable(None, "The record of unfinished families", error));
+        let left = left.map_err(unknown).unwrap_or_default();
+        findings.extend(left.iter().map(|open| children_left(open, &config.daemon.control_database)));
         let used = if has_work { control.used_archives(None).await } else { Ok(BTreeSet::new()) };
         let unknown = |error| findings.push(unreadable(None, "The record of the archives in use", error));
         for used in used.map_err(unknown).unwrap_or_default().iter().dedup_by(|a, b| a.place == b.place) {
@@ -117,6 +126,29 @@ impl ControlAudit<'_> {
                     format!("The policy `{name}` would delete more than before, so deletion waits: {changes}.");
                 let fix = "Run `retentiond approve`, which shows how many documents would go, or undo the edit.";
                 add(Code::ApprovalNeeded, message, fix);
+            }
+        }
+        findings
+    }
+
+    async fn unfit_families(&self, namespace: &Namespace) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for policy in
+            assign(self.config, namespace).policies.iter().filter(|policy| !policy.links(namespace).is_empty())
+        {
+            // The audit itself reports what cannot be read, and what has no index.
+            if let Ok(Some(info)) = CollectionInfo::observe(self.mongo, namespace).await
+                && let Err(WorkError::Refused(why @ (Refusal::NoRelative(_) | Refusal::UnfitRelative(..)))) =
+                    info.family(self.mongo, policy, self.config.audit.query_timeout).await
+            {
+                let message = format!("Policy `{}` neither exports nor deletes here: {why}.", policy.name);
+                findings.push(on(
+                    namespace,
+                    Code::Unsupported,
+                    Severity::Error,
+                    message,
+                    "Do that, or take it out of `children`.",
+                ));
             }
         }
         findings
@@ -206,6 +238,18 @@ async fn unmatched_finding(counter: HoldCounter<'_>, hold: &Hold) -> Option<Find
     let fix = "If that is a mistake, add the right hold under another name, then release this one.";
     let severity = if hold.allows_empty { Severity::Warning } else { Severity::Error };
     Some(Finding::new(Code::HoldUnmatched, severity, namespace, message.replace("?.", "?"), fix))
+}
+
+fn children_left(OpenIntents { namespace, policy, link }: &OpenIntents, control_database: &str) -> Finding {
+    let (parent, child) = (link.parent.escaped(), link.child.escaped());
+    let message =
+        format!("Policy `{policy}` has deleted documents of {parent} whose children may still be in {child}.");
+    let advice = "The daemon deletes them once nothing blocks the policy, no hold keeps them and the policy still has this child; \
+                  see `retentiond status`. To leave them where they are, run this.";
+    let intents = shell::collection(&Namespace::new(control_database, INTENTS));
+    let (root, child) = (shell::quote(&namespace.to_string()), shell::quote(&link.child.to_string()));
+    let fix = format!("// {advice}\n{intents}.deleteMany({{namespace: {root}, \"link.child\": {child}}});");
+    on(namespace, Code::ChildrenLeft, Severity::Warning, message, &fix)
 }
 
 fn gap_finding(Gap { namespace, field, range, is_certain, is_acknowledged, .. }: &Gap) -> Finding {

@@ -4,7 +4,7 @@ use super::{audit::observe_with, blockers::BlockerFinder, control_facts, preflig
 use crate::{
     audit::{Action, Estimate, Plan, Prospect, Remark, Step, Workload, plan},
     model::{Moment, Namespace},
-    mongo::{Mongo, MongoError},
+    mongo::{Mongo, MongoError, read::ReferenceFlaw},
     policy::{Code, Config, Expiry, Policy, assign},
     retention::{
         base::{Refusal, WorkError, discover},
@@ -38,6 +38,11 @@ pub async fn plan(mongo: &Mongo, config: &Config) -> Result<Plan, MongoError> {
 
 /// Whether the plan's own steps end the refusal.
 fn is_planned(refusal: &Refusal, namespace: &Namespace, steps: &[Step]) -> bool {
+    if let Refusal::Reference(ReferenceFlaw::Unindexed(side)) = refusal {
+        return steps
+            .iter()
+            .any(|step| step.namespace == side.collection && matches!(step.action, Action::CreateLookupIndex(_)));
+    }
     use Action::{CreateTimeIndex, CreateTtlIndex, SpreadIndex, Unhide};
     let mut actions = steps.iter().filter(|step| step.namespace == *namespace).map(|step| &step.action);
     matches!(refusal, Refusal::NoTimeIndex { .. })
@@ -91,7 +96,10 @@ async fn foresee(finder: &mut BlockerFinder<'_>, policy: &Policy, steps: &[Step]
             false => due.exact.then(|| Estimate::at_most(due.count)),
         });
         work.past_retention = match finder.deletable(namespace, policy, Moment::MAX, None).await {
-            Ok(count) => Some(count),
+            Ok(counted) => {
+                work.family = counted.family;
+                Some(counted.documents)
+            }
             Err(WorkError::Refused(Refusal::NoTimeIndex { .. })) => audited,
             Err(_) => audited.filter(|due| due.exact).map(|due| Estimate::at_most(due.count)).or(audited),
         };

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures::TryStreamExt;
+
 use crate::{
     archive::{Check, Comparer, Partition, Record, Store},
     audit::Step,
@@ -89,10 +91,11 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
     let mut scan = mongo.scan(&access, range, &query).await?;
     let selector = Selector::new(mongo, Arc::new(policy.clone()), scheme, access, range, query);
     while let Some(reply) = scan.next().await? {
-        let bytes = reply.bytes();
-        for group in selector.groups(&reply.documents()?) {
+        let (bytes, documents) = (reply.bytes(), reply.documents()?);
+        let mut groups = selector.select(&bytes, &documents);
+        while let Some(group) = groups.try_next().await? {
             let mut by_partition: BTreeMap<Partition, Vec<Record>> = BTreeMap::new();
-            for (record, _) in selector.select(&bytes, group).await?.into_iter().filter_map(|selected| selected.taken) {
+            for (record, _) in group.into_iter().filter_map(|selected| selected.taken) {
                 by_partition.entry(Partition::of(record.time)).or_default().push(record);
             }
             for records in by_partition.into_values() {

@@ -1,5 +1,7 @@
 //! How far each collection is, and what blocks it. It only reads.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::blockers::BlockerFinder;
@@ -12,6 +14,7 @@ use crate::{
         holds::ControlState,
         permit::Blocker,
         pipeline::Due,
+        run::losses,
         ttl::margins,
     },
 };
@@ -92,14 +95,22 @@ async fn fill(
     let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(()) };
     let now = info.server.now;
     row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
-    let holds = state.holds().iter().filter(|hold| hold.applies_to(namespace, Some(info.uuid)));
+    let children = policy.links(namespace).below(namespace);
+    let holds = state.holds().iter();
+    let holds = holds.filter(|hold| {
+        hold.applies_to(namespace, Some(info.uuid)) || children.iter().any(|child| hold.concerns(child))
+    });
     row.holds = holds.map(|hold| hold.name.clone()).collect();
     row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
     let brake = state.brake(namespace);
     row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));
     let progress = info.progress(&control, policy).await?;
     row.exported_through = progress.exported_through;
-    row.blocked_by.extend(progress.loss(policy).map(|loss| format!("{loss}; `retentiond archive verify` names them")));
+    let mut all = if children.is_empty() { Vec::new() } else { control.all_progress().await? };
+    all.retain(|one| one.namespace != *namespace);
+    all.push(progress);
+    let lost = losses(&all, namespace, &[Arc::new(policy.clone())]);
+    row.blocked_by.extend(lost.iter().map(|loss| format!("{loss}; `retentiond archive verify` names them")));
     let access = info.access(&info.scheme(policy)?.time_field, &policy.query())?;
     let cutoff = now - policy.retain().unwrap_or_default();
     let placeholders = if policy.expiry() == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };

@@ -11,7 +11,7 @@ use bson::{Document, doc};
 pub use self::blocker::Blocker;
 use super::base::Refusal;
 use crate::{
-    model::{Moment, all_of},
+    model::{Moment, Namespace, all_of},
     mongo::{
         connect::{Server, Version},
         control::Pause,
@@ -48,6 +48,8 @@ pub struct PermitFacts<'a> {
 pub struct HoldsAndPauses {
     /// The query of each hold on the collection.
     pub held: Vec<Document>,
+    /// The same for the collections of its children, each of which keeps its whole family.
+    pub held_children: Vec<(Namespace, Document)>,
     pub pauses: Vec<Pause>,
     /// The names of holds that the archive records and the control database lacks.
     pub lost_holds: Vec<String>,
@@ -57,6 +59,7 @@ pub struct HoldsAndPauses {
 #[derive(Debug)]
 pub struct Permit {
     query: Document,
+    held_children: Vec<(Namespace, Document)>,
     cutoff: Moment,
     referrers: Vec<ReferrerState>,
 }
@@ -65,6 +68,10 @@ impl Permit {
     /// The policy's filter, less what is held and what another policy claims.
     pub fn query(&self) -> &Document {
         &self.query
+    }
+
+    pub fn held_children(&self) -> &[(Namespace, Document)] {
+        &self.held_children
     }
 
     pub fn referrers(&self) -> &[ReferrerState] {
@@ -91,7 +98,7 @@ pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
     let Some(retain) = policy.retain().filter(|_| policy.deletes()) else { return Err(vec![Blocker::ExportOnly]) };
     let is_untested = facts.is_time_series && server.version > NEWEST_TESTED && !policy.allow_untested_server;
     let faults = [
-        facts.assignment.clash.clone().map(|(first, second)| Refusal::Clash(first, second)),
+        facts.assignment.clash.clone().map(Refusal::Clash),
         is_untested.then_some(Refusal::UntestedServer),
         (server.skew > settings.max_clock_skew).then(|| Refusal::ClockSkew(Duration::from_secs(server.skew.as_secs()))),
         (!holds_and_pauses.lost_holds.is_empty()).then(|| Refusal::LostHolds(holds_and_pauses.lost_holds.clone())),
@@ -108,6 +115,7 @@ pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
     if blockers.is_empty() {
         Ok(Permit {
             query: facts.deletable(),
+            held_children: holds_and_pauses.held_children.clone(),
             cutoff: facts.now.min(server.now) - retain,
             referrers: facts.referrers.clone(),
         })

@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
+use futures::{FutureExt, Stream, StreamExt, future::try_join_all, stream::BoxStream};
+use itertools::Itertools;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{chunker::Chunk, delete::DeleteStage, destination::Destination, memory, report::PassReport};
 use crate::{
-    archive::{BatchId, Manifest, Processor, Publisher, Staged, Stager},
+    archive::{BatchId, Manifest, Processor, Publisher, Record, Staged, Stager, VerifiedBatch},
     model::{Moment, TimeRange},
     mongo::{
         Mongo,
         control::Control,
-        delete::{Target, Unit},
+        delete::{ChildCopy, Target, Unit},
     },
     retention::base::{LeaseGuard, Tally, WorkError},
 };
@@ -27,25 +28,39 @@ const FELT_BYTES: usize = 256 << 10;
 const LARGEST_GROUP: usize = 16;
 const GROUP_PATIENCE: Duration = Duration::from_millis(500);
 
-/// A chunk whose new records are uploaded and read back.
-struct Ready {
-    staged: Option<Staged<Target>>,
+/// One collection's records of a chunk, of which the new ones are uploaded and read back.
+struct Uploaded<T> {
+    staged: Staged<T>,
     taken: u64,
     times: Option<TimeRange>,
+}
+
+struct Ready {
+    heads: Option<Uploaded<Target>>,
+    /// By member.
+    children: Vec<(usize, Uploaded<ChildCopy>)>,
     through: Moment,
 }
 
 pub type Chunks<'a> = BoxStream<'a, Result<Chunk, WorkError>>;
 
-pub struct ArchiveStage<'a> {
+/// The way into one collection's folder.
+pub struct FolderWriter<'a> {
     pub stager: Arc<Stager>,
     pub publisher: Publisher,
     pub lease_guard: &'a LeaseGuard,
     pub tally: &'a Tally,
-    /// `None` where TTL is being raced.
-    pub paced_by: Option<&'a Mongo>,
     /// Until the first batch has put it on record.
     pub unrecorded: Option<(&'a Destination, Control)>,
+}
+
+pub struct ArchiveStage<'a> {
+    /// One for each member of the family.
+    pub writers: Vec<FolderWriter<'a>>,
+    /// The member that the chunks are of.
+    pub head: usize,
+    /// `None` where TTL is being raced.
+    pub paced_by: Option<&'a Mongo>,
 }
 
 impl ArchiveStage<'_> {
@@ -55,12 +70,12 @@ impl ArchiveStage<'_> {
         deleting: Option<&DeleteStage>,
         report: &mut PassReport,
     ) -> Result<(), WorkError> {
-        let (stager, lease_guard) = (self.stager.clone(), self.lease_guard);
-        let paced_by = self.paced_by;
+        let folders = self.writers.iter().map(|writer| (writer.stager.clone(), writer.lease_guard)).collect_vec();
+        let (head, paced_by) = (self.head, self.paced_by);
         // The place in the order is fixed as the chunk is read.
-        let mut staging = chunks
-            .map(move |chunk| stage(stager.clone(), lease_guard.next_batch(), chunk, processor(paced_by)))
-            .buffered(STAGED_AT_ONCE);
+        let batches = move || folders.iter().map(|(stager, lease)| (stager.clone(), lease.next_batch())).collect();
+        let mut staging =
+            chunks.map(move |chunk| stage(batches(), head, chunk, processor(paced_by))).buffered(STAGED_AT_ONCE);
         if deleting.is_some() {
             while let Some(ready) = staging.next().await {
                 self.publish(vec![ready?], deleting, report).await?;
@@ -84,10 +99,32 @@ impl ArchiveStage<'_> {
         report: &mut PassReport,
     ) -> Result<(), WorkError> {
         let through = group.last().map_or(report.through, |ready| ready.through);
-        report.taken += group.iter().map(|ready| ready.taken).sum::<u64>();
+        let (heads, children): (Vec<_>, Vec<_>) = group.into_iter().map(|ready| (ready.heads, ready.children)).unzip();
+        // Children first, so that the archive never has a parent without them.
+        let mut copies = Vec::new();
+        for (member, uploads) in children.into_iter().flatten().into_group_map() {
+            copies.extend(self.writers[member].publish(uploads, report.of_children(member)).await?);
+        }
+        for verified in self.writers[self.head].publish(heads.into_iter().flatten().collect(), report).await? {
+            if let Some(stage) = deleting {
+                stage.submit(Unit::from_verified(verified, std::mem::take(&mut copies), stage.unit_size)).await;
+            }
+        }
+        report.through = through;
+        Ok(())
+    }
+}
+
+impl FolderWriter<'_> {
+    async fn publish<T>(
+        &mut self,
+        uploads: Vec<Uploaded<T>>,
+        report: &mut PassReport,
+    ) -> Result<Vec<VerifiedBatch<T>>, WorkError> {
+        report.taken += uploads.iter().map(|one| one.taken).sum::<u64>();
         report.taken_times =
-            group.iter().filter_map(|ready| ready.times).chain(report.taken_times).reduce(TimeRange::joined);
-        let staged: Vec<Staged<Target>> = group.into_iter().filter_map(|ready| ready.staged).collect();
+            uploads.iter().filter_map(|one| one.times).chain(report.taken_times).reduce(TimeRange::joined);
+        let staged: Vec<Staged<T>> = uploads.into_iter().map(|one| one.staged).collect();
         if staged.iter().any(Staged::has_upload) {
             if let Some((destination, control)) = self.unrecorded.take() {
                 destination.note_export(&control).await?;
@@ -100,13 +137,7 @@ impl ArchiveStage<'_> {
             report.archived += manifest.count;
             self.tally.count_batch(manifest);
         };
-        for verified in self.publisher.publish(staged, count).await? {
-            if let Some(stage) = deleting {
-                stage.submit(Unit::from_verified(verified, stage.unit_size)).await;
-            }
-        }
-        report.through = through;
-        Ok(())
+        Ok(self.publisher.publish(staged, count).await?)
     }
 }
 
@@ -118,22 +149,42 @@ fn processor(paced_by: Option<&Mongo>) -> Processor {
     }))
 }
 
+async fn upload<T>(
+    (stager, id): &(Arc<Stager>, BatchId),
+    records: Vec<(Record, Option<T>)>,
+    processor: &Processor,
+) -> Result<Uploaded<T>, WorkError> {
+    let taken = records.iter().map(|(record, _)| record.documents()).sum();
+    let times = TimeRange::spanning(records.iter().map(|(record, _)| record.time));
+    Ok(Uploaded { staged: stager.stage(*id, records, processor).await?, taken, times })
+}
+
+/// `batches` has the next batch of each member.
 fn stage(
-    stager: Arc<Stager>,
-    id: BatchId,
+    batches: Vec<(Arc<Stager>, BatchId)>,
+    head: usize,
     chunk: Result<Chunk, WorkError>,
     processor: Processor,
 ) -> impl Future<Output = Result<Ready, WorkError>> {
     let staging = AbortOnDropHandle::new(tokio::spawn(async move {
-        let Chunk { taken: records, through, taken_up } = chunk?;
-        let bytes: usize = records.iter().map(|(record, _)| record.bytes.len()).sum();
+        let Chunk { taken, children, through, taken_up } = chunk?;
+        let records = taken.iter().map(|(record, _)| record).chain(children.iter().map(|child| &child.record));
+        let bytes: usize = records.map(|record| record.bytes.len()).sum();
         let _room = memory::claim(COPIES * bytes).await;
-        let processor = if bytes < FELT_BYTES { &Processor::AtOnce } else { &processor };
+        let (processor, batches) = (if bytes < FELT_BYTES { &Processor::AtOnce } else { &processor }, &batches);
         drop(taken_up);
-        let taken = records.iter().map(|(record, _)| record.documents()).sum();
-        let times = TimeRange::spanning(records.iter().map(|(record, _)| record.time));
-        let staged = if records.is_empty() { None } else { Some(stager.stage(id, records, processor).await?) };
-        Ok(Ready { staged, taken, times, through })
+        let copies = children.into_iter().map(|child| {
+            let copy = (child.member, child.record.content);
+            (child.member, (child.record, Some(copy)))
+        });
+        let children = copies.into_group_map().into_iter().map(|(member, records)| async move {
+            Ok::<_, WorkError>((member, upload(&batches[member], records, processor).await?))
+        });
+        let heads = async {
+            if taken.is_empty() { Ok(None) } else { upload(&batches[head], taken, processor).await.map(Some) }
+        };
+        let (heads, children) = tokio::try_join!(heads, try_join_all(children))?;
+        Ok(Ready { heads, children, through })
     }));
     async { staging.await? }
 }

@@ -1,12 +1,12 @@
 //! Cuts the stream of documents into chunks, each of which becomes at most one batch.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, hash_map::Entry};
 
 use tokio::sync::oneshot;
 
-use super::source::Taken;
+use super::source::{ChildRecord, Taken};
 use crate::{
-    archive::{Identity, Partition},
+    archive::{Identity, Partition, Record},
     model::Moment,
 };
 
@@ -18,18 +18,34 @@ const REMEMBERED: usize = 8 * MAX_RECORDS;
 /// Its records lie in one time folder.
 pub struct Chunk {
     pub taken: Vec<Taken>,
+    /// Those of `taken`, each once, or some of an oversized family whose head is in a later chunk.
+    pub children: Vec<ChildRecord>,
     /// Every document before this time is in this chunk or an earlier one.
     pub through: Moment,
     /// The reader goes on once this is dropped.
     pub taken_up: Option<oneshot::Sender<()>>,
 }
 
+#[derive(Default)]
+struct OpenChunk {
+    taken: Vec<Taken>,
+    children: Vec<ChildRecord>,
+    positions: HashMap<(usize, Identity), usize>,
+}
+
+impl OpenChunk {
+    fn close(self, through: Moment) -> Chunk {
+        Chunk { taken: self.taken, children: self.children, through, taken_up: None }
+    }
+}
+
 pub struct Chunker {
     size: usize,
     most_records: usize,
-    open: BTreeMap<Partition, Vec<Taken>>,
+    open: BTreeMap<Partition, OpenChunk>,
     bytes: usize,
     count: usize,
+    children: usize,
     /// Where the cursor is, and where it was at the last cut.
     position: Moment,
     cut_at: Moment,
@@ -46,6 +62,7 @@ impl Chunker {
             open: BTreeMap::new(),
             bytes: 0,
             count: 0,
+            children: 0,
             position: from,
             cut_at: from,
             met: Default::default(),
@@ -53,7 +70,7 @@ impl Chunker {
     }
 
     pub fn has_records(&self) -> bool {
-        self.count > 0
+        !self.open.is_empty()
     }
 
     pub fn position(&self) -> Moment {
@@ -74,7 +91,9 @@ impl Chunker {
             });
         }
         let is_past = |eighths: usize| {
-            self.bytes + next_size > self.size * eighths / 8 || self.count >= self.most_records * eighths / 8
+            self.bytes + next_size > self.size * eighths / 8
+                || self.count >= self.most_records * eighths / 8
+                || self.children >= MAX_RECORDS * eighths / 8
         };
         let should_cut = is_past(if is_at_seam {
             1
@@ -83,12 +102,12 @@ impl Chunker {
         } else {
             10
         });
-        if should_cut && self.count > 0 { self.cut(self.position) } else { Vec::new() }
+        if should_cut && self.has_records() { self.cut(self.position) } else { Vec::new() }
     }
 
     /// A cursor meets a document twice if it is removed and inserted again. The second version waits for the next
     /// pass: were it archived now, a delete still under way for the first could rely on a copy that is not the newest.
-    pub fn push(&mut self, (record, target): Taken) {
+    pub fn push(&mut self, (record, target): Taken, children: Vec<ChildRecord>) {
         if self.met[1].contains(&record.identity) || !self.met[0].insert(record.identity) {
             return;
         }
@@ -97,7 +116,34 @@ impl Chunker {
         }
         self.bytes += record.bytes.len();
         self.count += 1;
-        self.open.entry(Partition::of(record.time)).or_default().push((record, target));
+        self.open.entry(Partition::of(record.time)).or_default().taken.push((record, target));
+        children.into_iter().for_each(|child| self.push_child(child));
+    }
+
+    /// One that several parents of a chunk share is filed under the latest of them.
+    pub fn push_child(&mut self, child: ChildRecord) {
+        let open = self.open.entry(Partition::of(child.record.time)).or_default();
+        match open.positions.entry((child.member, child.place)) {
+            Entry::Occupied(known) => {
+                let known = &mut open.children[*known.get()].record;
+                let (since, time) = (
+                    known.shared_since.unwrap_or(known.time).min(child.record.time),
+                    known.time.max(child.record.time),
+                );
+                let content = if time == child.record.time { child.record } else { known.clone() };
+                *known = Record { shared_since: (since < time).then_some(since), ..content };
+            }
+            Entry::Vacant(new) => {
+                new.insert(open.children.len());
+                (self.bytes, self.children) = (self.bytes + child.record.bytes.len(), self.children + 1);
+                open.children.push(child);
+            }
+        }
+    }
+
+    /// For children that go ahead of their parent. Its chunks move no checkpoint.
+    pub fn for_children(&self) -> Self {
+        Self::new(self.size, None, self.cut_at)
     }
 
     /// Closes what is open if the next document would, whatever its time. A huge one need not wait for another.
@@ -108,12 +154,12 @@ impl Chunker {
     /// Closes what is open. There is always a last chunk, if only an empty one, to carry `through`.
     pub fn cut(&mut self, through: Moment) -> Vec<Chunk> {
         let parts = std::mem::take(&mut self.open).into_values();
-        let mut chunks: Vec<Chunk> = parts.map(|taken| Chunk { taken, through: self.cut_at, taken_up: None }).collect();
+        let mut chunks: Vec<Chunk> = parts.map(|open| open.close(self.cut_at)).collect();
         match chunks.last_mut() {
             Some(last) => last.through = through,
-            None => chunks.push(Chunk { taken: Vec::new(), through, taken_up: None }),
+            None => chunks.push(OpenChunk::default().close(through)),
         }
-        (self.bytes, self.count, self.cut_at) = (0, 0, through);
+        (self.bytes, self.count, self.children, self.cut_at) = (0, 0, 0, through);
         chunks
     }
 }
@@ -127,19 +173,14 @@ mod tests {
 
     /// Each document has 25 bytes, so a chunk of 200 holds eight.
     fn sizes(documents: &[(i32, i64)], seams: &[Moment]) -> Vec<(usize, i64)> {
-        let scheme = Scheme {
-            collection_uuid: Uuid::new(),
-            time_field: TimeField::date("t"),
-            shard_key: Vec::new(),
-            meta_field: None,
-        };
+        let scheme = Scheme::new(Uuid::new(), TimeField::date("t"));
         let mut chunker = Chunker::new(200, None, Moment::from_millis(0));
         let mut chunks = Vec::new();
         for (id, time) in documents {
             let document = rawdoc! { "_id": *id, "t": bson::DateTime::from_millis(*time) };
             let record = scheme.record(&document, document.as_bytes().to_vec().into());
             chunks.extend(chunker.advance(record.time, record.bytes.len(), seams));
-            chunker.push((record, None));
+            chunker.push((record, None), Vec::new());
         }
         chunks.extend(chunker.cut(Moment::MAX));
         chunks.iter().map(|chunk| (chunk.taken.len(), chunk.through.millis())).collect()

@@ -31,15 +31,25 @@ struct DeleteTotals {
     is_drained: bool,
     deleted: u64,
     left: u64,
+    /// For each member of the family.
+    children: Vec<u64>,
     error: Option<WorkError>,
 }
 
 impl DeleteStage {
-    pub fn start(deleters: Vec<Deleter>, pacer: Pacer, tally: &Arc<Tally>, stop: &CancellationToken) -> Self {
+    /// `tallies` has one for each member of the family, and the documents are those of `head`.
+    pub fn start(
+        deleters: Vec<Deleter>,
+        pacer: Pacer,
+        tallies: &[Arc<Tally>],
+        head: usize,
+        stop: &CancellationToken,
+    ) -> Self {
         let (queue, units) = mpsc::channel(QUEUED_UNITS);
         let unit_size = pacer.unit_size();
         let units = Arc::new(Mutex::new((units, None, pacer)));
-        let workers = deleters.into_iter().map(|deleter| work(deleter, units.clone(), tally.clone(), stop.clone()));
+        let workers =
+            deleters.into_iter().map(|deleter| work(deleter, units.clone(), tallies.to_vec(), head, stop.clone()));
         Self { unit_size, queue, workers: workers.collect() }
     }
 
@@ -56,10 +66,18 @@ impl DeleteStage {
         drop(queue);
         let mut first_error = None;
         while let Some(joined) = workers.join_next().await {
-            let failed =
-                |error: JoinError| DeleteTotals { is_drained: false, deleted: 0, left: 0, error: Some(error.into()) };
+            let failed = |error: JoinError| DeleteTotals {
+                is_drained: false,
+                deleted: 0,
+                left: 0,
+                children: Vec::new(),
+                error: Some(error.into()),
+            };
             let one = joined.unwrap_or_else(failed);
             (report.deleted, report.left) = (report.deleted + one.deleted, report.left + one.left);
+            for (member, deleted) in one.children.into_iter().enumerate().filter(|(_, deleted)| *deleted > 0) {
+                report.of_children(member).deleted += deleted;
+            }
             report.through = if one.is_drained { report.through } else { from };
             first_error = first_error.or(one.error);
         }
@@ -67,13 +85,19 @@ impl DeleteStage {
     }
 }
 
-async fn work(mut deleter: Deleter, source: UnitQueue, tally: Arc<Tally>, stop: CancellationToken) -> DeleteTotals {
-    let (mut deleted, mut left) = (0, 0);
+async fn work(
+    mut deleter: Deleter,
+    source: UnitQueue,
+    tallies: Vec<Arc<Tally>>,
+    head: usize,
+    stop: CancellationToken,
+) -> DeleteTotals {
+    let (mut deleted, mut left, mut children) = (0, 0, vec![0; tallies.len()]);
     let error = loop {
         let admitted = {
             let (units, rest, pacer) = &mut *source.lock().await;
             let Some(mut unit) = (if rest.is_some() { rest.take() } else { units.recv().await }) else {
-                return DeleteTotals { is_drained: true, deleted, left, error: None };
+                return DeleteTotals { is_drained: true, deleted, left, children, error: None };
             };
             (unit, *rest) = deleter.cut_to_size(unit);
             if stop.is_cancelled() { Ok(None) } else { pacer.admit(unit, &stop).await }
@@ -85,8 +109,12 @@ async fn work(mut deleter: Deleter, source: UnitQueue, tally: Arc<Tally>, stop: 
         // It is read again, and copied out of the reply.
         let _room = memory::claim(2 * unit.bytes()).await;
         let deleting = deleter.delete(unit, |removal| {
-            tally.deleted.add(removal.deleted);
-            tally.skipped.add(removal.left);
+            tallies[head].deleted.add(removal.deleted);
+            tallies[head].skipped.add(removal.left);
+            for (member, count) in removal.children.into_iter().enumerate() {
+                tallies[member].deleted.add(count);
+                children[member] += count;
+            }
             deleted += removal.deleted;
             left += removal.left;
         });
@@ -95,5 +123,5 @@ async fn work(mut deleter: Deleter, source: UnitQueue, tally: Arc<Tally>, stop: 
         }
     };
     stop.cancel();
-    DeleteTotals { is_drained: false, deleted, left, error }
+    DeleteTotals { is_drained: false, deleted, left, children, error }
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::{
     archive::{CollectionArchive, OtherArchive, Owner, Standing, Store},
-    model::ControlId,
+    model::{ControlId, Links},
     mongo::control::{ArchiveBinding, Control},
     policy::{ArchiveConfig, Policy},
     retention::base::{CollectionInfo, Refusal, WorkError},
@@ -56,6 +56,7 @@ impl Destination {
         control: &Control,
         policy: &Policy,
         info: &CollectionInfo,
+        links: &Links,
         control_id: &ControlId,
     ) -> Result<Option<Self>, WorkError> {
         let Some(settings) = policy.store() else { return Ok(None) };
@@ -75,6 +76,7 @@ impl Destination {
         if let Some(lineage) = control.lineage(info.uuid).await? {
             archive.note_former_names(&mut owner, lineage.former_names()).await?;
         }
+        archive.note_links(&mut owner, links).await?;
         archive.clear_abandoned(info.server.now).await?;
         archive.extend_index(&owner).await?;
         let (control_id, location) = (control_id.to_owned(), settings.location.to_string());

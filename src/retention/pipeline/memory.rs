@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, oneshot};
 
-const BUDGET_BYTES: usize = 56 << 20;
+const BUDGET_BYTES: usize = 48 << 20;
 /// Work that takes longer waits for a store or a server, and must not hold up the other collections.
 const LONGEST_CLAIM: Duration = Duration::from_secs(2);
 

@@ -7,6 +7,7 @@ mod destination;
 mod due;
 mod eligibility;
 mod memory;
+mod orphans;
 mod pace;
 mod pass;
 mod report;
@@ -18,9 +19,10 @@ pub use self::{
     destination::{Destination, archive_fault, has_vanished},
     due::Due,
     eligibility::Purpose,
+    orphans::{LostParents, Orphans},
     pace::{Pacer, settled_lag},
     pass::{Mode, Pass, Pipeline},
     report::PassReport,
     select::Limits,
-    source::Selector,
+    source::{Relatives, Selected, Selector},
 };

@@ -1,5 +1,7 @@
 //! What a pass did.
 
+use std::collections::BTreeMap;
+
 use crate::{
     model::{Moment, TimeRange},
     mongo::control::Progress,
@@ -20,6 +22,8 @@ pub struct PassReport {
     /// Documents that changed under the pass, and were not deleted.
     pub left: u64,
     pub error: Option<WorkError>,
+    /// By the position of their collection in the family.
+    pub children: BTreeMap<usize, Self>,
 }
 
 impl PassReport {
@@ -35,7 +39,12 @@ impl PassReport {
             written: None,
             left,
             error: None,
+            children: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn of_children(&mut self, member: usize) -> &mut Self {
+        self.children.entry(member).or_insert_with(|| Self::starting_at(Moment::MIN))
     }
 
     /// The times of the copies whose manifests do not show what became of their documents.

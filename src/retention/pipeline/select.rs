@@ -2,14 +2,15 @@
 
 use std::{ops::ControlFlow, sync::Arc, time::Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use bson::RawDocument;
+use futures::TryStreamExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     chunker::{Chunk, Chunker},
     eligibility::Purpose,
-    source::{GROUP_BYTES, Selected, Selector},
+    source::{Relatives, Selected, Selector},
 };
 use crate::{
     archive::{Partition, Stager},
@@ -17,8 +18,8 @@ use crate::{
     retention::base::{KeptBuckets, TURN, WorkError},
 };
 
-/// So that the server unpacks one group of buckets while we hash another.
-const GROUPS_AT_ONCE: usize = 2;
+/// Children count towards a limit on documents by their size, since a file can have any.
+const BYTES_PER_DOCUMENT: u64 = 1000;
 
 /// When a pass stops early. It never stops before it has moved its checkpoint, so that the next one gets further.
 #[derive(Clone, Copy, Default)]
@@ -33,8 +34,29 @@ impl Limits {
     }
 }
 
+pub struct ChunkSender(pub mpsc::Sender<Chunk>);
+
+impl ChunkSender {
+    /// False once nobody is listening. It returns when the last has been taken up, so that no further chunk fills
+    /// memory while the later stages are busy.
+    pub async fn send(&self, mut closed: Vec<Chunk>) -> bool {
+        let (taken_up, wait) = oneshot::channel();
+        match closed.last_mut() {
+            Some(last) => last.taken_up = Some(taken_up),
+            None => return true,
+        }
+        for chunk in closed {
+            if self.0.send(chunk).await.is_err() {
+                return false;
+            }
+        }
+        let _ = wait.await;
+        !self.0.is_closed()
+    }
+}
+
 pub struct Reader {
-    chunks: mpsc::Sender<Chunk>,
+    chunks: ChunkSender,
     chunker: Chunker,
     seams_from: Option<Arc<Stager>>,
     seams: (Option<Partition>, Vec<Moment>),
@@ -47,7 +69,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(
-        chunks: mpsc::Sender<Chunk>,
+        chunks: ChunkSender,
         chunker: Chunker,
         seams_from: Option<Arc<Stager>>,
         stop: CancellationToken,
@@ -88,14 +110,10 @@ impl Reader {
         let mut replies = scan.read_ahead(selector.mongo.clone());
         while let Some(reply) = replies.try_next().await? {
             let (bytes, documents) = (reply.bytes(), reply.documents()?);
-            let selecting: Vec<_> =
-                selector.groups(&documents).into_iter().map(|group| selector.select(&bytes, group)).collect();
-            let is_huge = documents.iter().any(|one| selector.access.source.unpacked_bytes(one) > GROUP_BYTES);
-            let at_once = if is_huge || selector.mongo.pace_ratio() < 1.0 { 1 } else { GROUPS_AT_ONCE };
-            let mut groups = stream::iter(selecting).buffered(at_once);
-            while let Some(group) = groups.next().await {
-                for selected in group? {
-                    if self.accept(position(selected.dates), selected).await?.is_break() {
+            let mut groups = selector.select(&bytes, &documents);
+            while let Some(group) = groups.try_next().await? {
+                for selected in group {
+                    if self.accept(&selector, position(selected.dates), selected).await?.is_break() {
                         return Ok(self.passed_over);
                     }
                 }
@@ -111,7 +129,12 @@ impl Reader {
         Ok(self.finish(Some(selector.range.to)).await)
     }
 
-    async fn accept(&mut self, position: Moment, selected: Selected) -> Result<ControlFlow<()>, WorkError> {
+    async fn accept(
+        &mut self,
+        selector: &Selector,
+        position: Moment,
+        selected: Selected,
+    ) -> Result<ControlFlow<()>, WorkError> {
         if let Some(stager) = self.seams_from.as_ref().filter(|_| position > self.chunker.position())
             && self.seams.0 != Some(Partition::of(position))
         {
@@ -119,22 +142,55 @@ impl Reader {
         }
         let size = selected.taken.as_ref().map_or(0, |(record, _)| record.bytes.len());
         let closed = self.chunker.advance(position, size, &self.seams.1);
-        if !closed.is_empty() && (!self.send(closed).await || self.is_spent()) {
+        if !closed.is_empty() && (!self.chunks.send(closed).await || self.is_spent()) {
             return Ok(ControlFlow::Break(()));
         }
         self.read += selected.weight;
-        match selected.taken {
-            Some(taken) => self.chunker.push(taken),
-            None => selected.bucket.into_iter().for_each(|id| self.passed_over.add(id)),
+        let Some(taken) = selected.taken else {
+            selected.bucket.into_iter().for_each(|id| self.passed_over.add(id));
+            return Ok(ControlFlow::Continue(()));
+        };
+        let closed = match selected.relatives {
+            Relatives::Read(children) => {
+                self.read += children.iter().map(|one| one.record.bytes.len() as u64).sum::<u64>() / BYTES_PER_DOCUMENT;
+                self.chunker.push(taken, children);
+                self.chunker.cut_if_overfull()
+            }
+            Relatives::Oversized { head, volumes } => {
+                self.read += volumes.iter().map(|volume| volume.bytes / BYTES_PER_DOCUMENT).sum::<u64>();
+                if self.send_children(selector, &head, taken.0.time).await? {
+                    self.chunker.push(taken, Vec::new());
+                }
+                self.chunker.cut(self.chunker.position())
+            }
+        };
+        let goes_on = closed.is_empty() || self.chunks.send(closed).await && !self.is_spent();
+        Ok(if goes_on && !self.stop.is_cancelled() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    }
+
+    /// Sends all that is below `head` ahead of it. False if that was cut short, or its family has to stay after all.
+    async fn send_children(&self, selector: &Selector, head: &RawDocument, time: Moment) -> Result<bool, WorkError> {
+        let (Some(families), mongo) = (&selector.families, &selector.mongo) else { return Ok(false) };
+        let (mut pieces, mut chunker) = (mongo.walk(&families.family, 0, head), self.chunker.for_children());
+        while let Some(piece) = pieces.next().await? {
+            for (document, _) in piece.documents.into_iter().filter(|_| piece.member > 0) {
+                let child = families.record(piece.member, document, time);
+                let closed = chunker.advance(chunker.position(), child.record.bytes.len(), &[]);
+                if !self.chunks.send(closed).await || self.stop.is_cancelled() {
+                    return Ok(false);
+                }
+                chunker.push_child(child);
+            }
         }
-        let closed = self.chunker.cut_if_overfull();
-        let goes_on = closed.is_empty() || self.send(closed).await && !self.is_spent();
-        Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        let is_sent = self.chunks.send(chunker.cut(chunker.position())).await;
+        // That may have taken long, and its delete cannot look at the family again.
+        Ok(is_sent
+            && (selector.purpose != Purpose::Delete || mongo.measure(&families.family, 0, head).await?.1.is_none()))
     }
 
     async fn finish(mut self, through: Option<Moment>) -> KeptBuckets {
         let last = self.chunker.cut(through.unwrap_or(self.chunker.position()));
-        self.send(last).await;
+        self.chunks.send(last).await;
         self.passed_over
     }
 
@@ -142,21 +198,5 @@ impl Reader {
         let is_over = self.limits.documents.is_some_and(|most| self.read >= most)
             || self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline);
         is_over && self.chunker.position() > self.started_at
-    }
-
-    /// False once nobody is listening. It returns when the last has been taken up, so that no further chunk fills
-    /// memory while the later stages are busy.
-    async fn send(&self, mut closed: Vec<Chunk>) -> bool {
-        let (taken_up, wait) = oneshot::channel();
-        if let Some(last) = closed.last_mut() {
-            last.taken_up = Some(taken_up);
-        }
-        for chunk in closed {
-            if self.chunks.send(chunk).await.is_err() {
-                return false;
-            }
-        }
-        let _ = wait.await;
-        !self.chunks.is_closed()
     }
 }

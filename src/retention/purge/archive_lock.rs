@@ -61,7 +61,8 @@ impl<'a> ArchiveLock<'a> {
     }
 
     pub async fn add(&mut self, lease_guard: LeaseGuard) -> Result<(), WorkError> {
-        let fence = self.operator.control.raise_fence(&lease_guard.lease, 0, None).await?.ok_or(DeleteError::Fenced)?;
+        let fence =
+            self.operator.control.raise_fence(&lease_guard.lease, &[], 0, None).await?.ok_or(DeleteError::Fenced)?;
         self.leases.push((lease_guard, fence));
         Ok(())
     }

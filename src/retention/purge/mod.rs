@@ -3,6 +3,7 @@
 mod archive_lock;
 mod erase;
 mod evidence;
+mod family_holds;
 mod folder_holds;
 mod former_archives;
 mod old_versions;
@@ -14,7 +15,7 @@ pub use self::{
     evidence::{Account, EvidenceReport, evidence, is_on_record},
     former_archives::{identities, if_destroyed, is_intact, is_unlisted, recorded_in},
     prune::{
-        Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, left_behind, overdue_copies, pending_prunes,
-        plan_pruning, prune_errors, prune_round, unreached,
+        Damaged, PruneApproval, Pruned, Pruning, Unreached, heir_of, is_child, left_behind, overdue_copies,
+        pending_prunes, plan_pruning, prune_errors, prune_round, unreached,
     },
 };

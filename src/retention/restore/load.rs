@@ -1,6 +1,6 @@
 //! Inserts archived documents: byte for byte, never over a live one, and safe to repeat.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bson::{RawDocument, RawDocumentBuf, cstr};
 use bytes::Bytes;
@@ -13,7 +13,8 @@ use super::{
     target::{RestoreSource, prepare},
 };
 use crate::{
-    archive::{ArchiveSet, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
+    archive::{ArchiveSet, BatchId, CopyTest, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
+    model::Moment,
     mongo::write::Inserter,
 };
 
@@ -22,9 +23,42 @@ const INSERT_BYTES: usize = 2 << 20;
 const INSERT_DOCUMENTS: usize = 2_000;
 const INSERTS_AT_ONCE: usize = 3;
 
+/// The children of some parents, in place of all that a selection gives.
+pub(super) struct Narrowed {
+    pub batches: HashSet<BatchId>,
+    pub belongs: CopyTest,
+}
+
+/// It is shown the documents of each batch that are to be restored, each with its time.
+type Witness<'a> = &'a mut dyn FnMut(&Manifest, &[(&RawDocument, Moment)]);
+
+pub(super) struct Loading<'a> {
+    pub report: &'a mut Restored,
+    pub tick: &'a dyn Fn(),
+    pub narrowed: Option<Narrowed>,
+    pub found: Witness<'a>,
+}
+
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
     pub async fn run(&self, archived: ArchiveSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
+        let (mut has_children, note) =
+            (false, "its children are not restored; --into-database restores whole families");
+        let found: Witness<'_> = &mut |Manifest { origin, .. }, _| {
+            has_children |= origin.links.down_from(&origin.namespace).next().is_some()
+        };
+        self.load(archived, Loading { report, tick, narrowed: None, found }).await?;
+        report.notes.extend(has_children.then(|| note.to_owned()));
+        Ok(())
+    }
+
+    /// Gives the batch and the time of each later version for which a narrowed search left a copy out.
+    pub(super) async fn load(
+        &self,
+        archived: ArchiveSet,
+        loading: Loading<'_>,
+    ) -> Result<BTreeSet<(BatchId, Moment)>, RestoreError> {
+        let Loading { report, tick, narrowed, found: witness } = loading;
         let (range, mut sources) = (self.selection.range, Vec::new());
         for archive in archived.chosen() {
             let (batches, cache) = (archive.batches(range).await?, KeyCache::new(archive.clone(), None));
@@ -34,12 +68,13 @@ impl Restore<'_> {
             for archive in archived.chosen() {
                 report.damaged.extend(archive.lost_batches(range).await?.into_iter().map(|lost| lost.damage));
             }
-            return Ok(());
+            return Ok(BTreeSet::new());
         };
         let destination = &target.destination;
         // Where an `_id` was used twice, the later export gets it.
         let selection = Selection { latest_export_first: destination.series.is_none(), ..self.selection.clone() };
         let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
+        narrowed.into_iter().for_each(|Narrowed { batches, belongs }| search.narrow(&batches, belongs));
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let series = destination.series.clone().filter(|_| may_hold_some);
         let counts = series.map(|series| MeasurementCounts::new(self.mongo, series));
@@ -47,12 +82,19 @@ impl Restore<'_> {
         while let Some(found) = search.next().await? {
             tick();
             match found {
-                Found::Documents { manifest, documents } => loader.load(&manifest, &documents).await?,
+                Found::Documents { manifest, documents, times } => {
+                    let parsed = documents
+                        .iter()
+                        .zip(times)
+                        .filter_map(|(bytes, time)| Some((RawDocument::from_bytes(bytes).ok()?, time)));
+                    witness(&manifest, &parsed.collect::<Vec<_>>());
+                    loader.load(&manifest, &documents).await?;
+                }
                 Found::Damaged { is_replaced: true, .. } => {}
                 Found::Damaged { damage, .. } => loader.report.damaged.push(damage),
             }
         }
-        target.finish(self, report).await
+        target.finish(self, report).await.map(|()| search.replaced_by)
     }
 }
 

@@ -1,5 +1,6 @@
 //! From the archive back to MongoDB.
 
+mod family;
 mod load;
 mod request;
 mod series;

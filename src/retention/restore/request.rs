@@ -22,6 +22,26 @@ pub struct Restored {
     pub collisions: Listed,
     pub damaged: Vec<Damage>,
     pub notes: Vec<String>,
+    /// For a restore of whole families.
+    pub children: Vec<RestoredChildren>,
+    /// GridFS files of which the archive did not give all the chunks.
+    pub incomplete_files: u64,
+}
+
+#[derive(Serialize)]
+pub struct RestoredChildren {
+    pub collection: Namespace,
+    pub into: Namespace,
+    #[serde(flatten)]
+    pub report: Restored,
+}
+
+impl Restored {
+    pub fn is_whole(&self) -> bool {
+        self.conflicts.count + self.collisions.count + self.incomplete_files == 0
+            && self.damaged.is_empty()
+            && self.children.iter().all(|child| child.report.is_whole())
+    }
 }
 
 #[derive(Default, Serialize)]

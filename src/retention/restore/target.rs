@@ -161,7 +161,8 @@ async fn reason_to_refuse(
     let server = mongo.server().await?;
     // The archive's bounds speak only of its own time field; on any other, assume the worst.
     let would_remove = |field: Option<&str>, after: Duration| {
-        field.is_some_and(|field| field != origin.scheme.time_field.path) || oldest + after < server.now + LEAST_LIFE
+        field.is_some_and(|field| field != origin.scheme.time_field.path || origin.scheme.dated_by_parent)
+            || oldest + after < server.now + LEAST_LIFE
     };
     for policy in assign(restore.config, into).policies {
         let removes = policy.deletes() || matches!(policy.expiry(), Expiry::Ttl | Expiry::External);

@@ -1,10 +1,11 @@
 //! Managed expiry. No checkpoint hides anything here: whatever is still there and eligible is unfinished work.
 
 use super::{
-    arm::Fences,
+    arm::Arming,
     departures::{begin_deleting, end_deleting},
     export::should_gather,
     facts::FactReader,
+    orphans::{IntentScope, finish_families},
     search::DueSearch,
 };
 use crate::{
@@ -37,7 +38,8 @@ pub async fn delete(
     let (mut facts, approvals) = reader.read().await?;
     facts.now = pipeline.now;
     facts.holds_and_pauses = reader.holds_and_pauses(&context.known_holds.get(control).await?, hold_copies).await?;
-    let is_replaced = pipeline.destination.as_ref().is_some_and(|archive| archive.standing != Standing::Ours);
+    let is_replaced =
+        pipeline.members().flat_map(|one| &one.destination).any(|archive| archive.standing != Standing::Ours);
     facts.faults.extend(is_replaced.then_some(Refusal::ControlReplaced));
     let decision = decide(&facts);
     // Rules that could not work are not recorded, or correcting them would need approval.
@@ -48,13 +50,18 @@ pub async fn delete(
         if let Some(approval) = approving.renewed() {
             control.save_approved(&approval).await?;
         }
-        *search = Some(DueSearch::for_deletion(pipeline, facts.deletable(), last_search)?);
+        *search = Some(DueSearch::for_deletion(pipeline, &facts, last_search)?);
     }
     let (permit, search) = match (decision, search) {
         (Ok(permit), Some(search)) => (permit, search),
         (decision, _) => return Ok(Err(decision.err().unwrap_or_default())),
     };
-    let (access, cutoff, mut outcome) = (pipeline.access()?, permit.cutoff(), TurnOutcome::Done);
+    let arming = Arming { pipeline, reader, facts, copies: hold_copies, control_id };
+    let (access, cutoff) = (pipeline.access()?, permit.cutoff());
+    let mut outcome = finish_families(&arming, IntentScope::All).await?;
+    if outcome == TurnOutcome::More {
+        return Ok(Ok(outcome));
+    }
     let ranges = match progress.deleting_from {
         Some(from) => vec![TimeRange { from, to: cutoff }],
         None => search.ranges(cutoff).await?,
@@ -69,17 +76,12 @@ pub async fn delete(
             DueWork::From(from) => from,
         };
         let pacer = Pacer::start(context, info, policy.load().clone()).await?;
-        if let Some(destination) = &pipeline.destination {
-            destination.bind(control, info).await?;
-        }
-        let fences = Fences::raise(reader, pipeline.lease_guard, control_id).await?;
-        let (permit, deleters) =
-            fences.arm(reader, facts.clone(), hold_copies, &access, pipeline.rollups.clone()).await?;
+        let (permit, deleters) = arming.arm(0).await?;
         let pass = Pass::comparing(&access, TimeRange { from, to: permit.cutoff() }, permit.query().clone());
-        let mode = Mode::Delete(deleters, Box::new(pacer));
-        let pass = Pass { scan_end: range.to, placeholders: policy.placeholders, mode, ..pass };
+        let (mode, held_children) = (Mode::Delete(deleters, Box::new(pacer)), permit.held_children().to_vec());
+        let pass = Pass { scan_end: range.to, placeholders: policy.placeholders, held_children, mode, ..pass };
         let (is_resumed, before) = (progress.deleting_from.is_some(), pipeline.tally.deleted.get());
-        let passed = run_pass(pipeline, pass, progress).await?;
+        let passed = run_pass(&arming, pass, progress).await?;
         if passed == TurnOutcome::More || range.to < cutoff && search.starts_over(pipeline.tally.deleted.get() - before)
         {
             return Ok(Ok(TurnOutcome::More));
@@ -93,16 +95,28 @@ pub async fn delete(
     Ok(Ok(outcome))
 }
 
-async fn run_pass(pipeline: &Pipeline<'_>, pass: Pass, progress: &mut Progress) -> Result<TurnOutcome, WorkError> {
+async fn run_pass(arming: &Arming<'_>, pass: Pass, progress: &mut Progress) -> Result<TurnOutcome, WorkError> {
+    let pipeline = arming.pipeline;
     // A budget is for one cycle, so it is spent in one turn.
     let (has_budget, is_new_round) = (pipeline.policy.load().max_per_cycle.is_some(), progress.deleting_from.is_none());
     let limits = if has_budget { Limits::default() } else { Limits::one_turn() };
     let is_old_stretch = pass.scan_end < pass.range.to;
-    let round = begin_deleting(pipeline, pass.range).await?;
-    let mut passed = pipeline.run(Pass { limits, ..pass }).await;
+    let mut rounds = Vec::new();
+    for member in pipeline.members() {
+        rounds.push(begin_deleting(member, pass.range).await?);
+    }
+    let (mut passed, mut of_children) = (pipeline.run(Pass { limits, ..pass }).await, TurnOutcome::Done);
     // After a failure, a write may yet arrive. The next turn checks then.
     if passed.error.is_none() {
-        passed.error = end_deleting(pipeline, round, passed.unsettled()).await.err();
+        let ending = async {
+            of_children = finish_families(arming, IntentScope::Open).await?;
+            for (member, round) in rounds.into_iter().enumerate() {
+                let own = if member == 0 { Some(&passed) } else { passed.children.get(&member) };
+                end_deleting(pipeline.member(member), round, own.and_then(|own| own.unsettled())).await?;
+            }
+            Ok(())
+        };
+        passed.error = ending.await.err();
     }
     progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
     if passed.written.is_some() && !is_old_stretch {
@@ -112,6 +126,7 @@ async fn run_pass(pipeline: &Pipeline<'_>, pass: Pass, progress: &mut Progress) 
     fold_receipts(pipeline, progress).await;
     match concluded {
         _ if has_budget => Ok(TurnOutcome::Done),
+        _ if of_children > concluded => Ok(of_children),
         // The stretch before the resume point has not been looked at for a while.
         TurnOutcome::Done if !is_new_round => Ok(TurnOutcome::Unsettled),
         outcome => Ok(outcome),

@@ -63,7 +63,9 @@ impl<'a> FactReader<'a> {
             let flaw = mongo.reference_flaw(namespace, reference, config.audit.query_timeout).await?;
             faults.extend(flaw.map(Refusal::Reference));
         }
-        let records = self.control.approval_records_of(namespace, config.loaded).await?;
+        faults.extend(self.family_faults().await?);
+        let records =
+            self.control.approval_records_of(namespace, &assignment.members(namespace), config.loaded).await?;
         let referrers = referrers(mongo, assignment).await?;
         let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
         let is_its_own =
@@ -90,13 +92,32 @@ impl<'a> FactReader<'a> {
         Ok((facts, ApprovalFacts { records, referrers }))
     }
 
+    async fn family_faults(self) -> Result<Vec<Refusal>, WorkError> {
+        let (limit, mut faults) = (self.config.audit.query_timeout, Vec::new());
+        let family = match self.info.family(self.mongo, self.policy, limit).await {
+            Err(WorkError::Refused(refusal)) => return Ok(vec![refusal]),
+            found => found?.map(|info| info.family),
+        };
+        for link in family.iter().flat_map(|family| family.all_links.iter()) {
+            faults.extend(self.mongo.link_flaw(link, limit).await?.map(Refusal::Reference));
+        }
+        Ok(faults)
+    }
+
     /// `holds` are all that are in force, and must have been read after `copies` were listed.
     pub async fn holds_and_pauses(self, holds: &[Hold], copies: &HoldCopies) -> Result<HoldsAndPauses, WorkError> {
         let (namespace, uuid) = (self.info.namespace(), Some(self.info.uuid));
         let here = holds.iter().filter(|hold| hold.applies_to(namespace, uuid));
         let held = here.map(|hold| Ok(hold.filter()?.query().clone())).collect::<Result<_, MongoError>>()?;
         let mut pauses = self.control.pauses().await?;
-        pauses.retain(|pause| pause.applies_to(namespace));
-        Ok(HoldsAndPauses { held, pauses, lost_holds: copies.lost_names(self.control, holds).await? })
+        let (children, mut held_children) = (self.policy.links(namespace).below(namespace), Vec::new());
+        pauses.retain(|pause| children.iter().chain([namespace]).any(|member| pause.applies_to(member)));
+        for child in children.iter().filter(|_| !holds.is_empty()) {
+            let uuid = self.mongo.describe(child).await?.and_then(|found| found.uuid);
+            for hold in holds.iter().filter(|hold| hold.applies_to(child, uuid)) {
+                held_children.push((child.clone(), hold.filter()?.query().clone()));
+            }
+        }
+        Ok(HoldsAndPauses { held, held_children, pauses, lost_holds: copies.lost_names(self.control, holds).await? })
     }
 }

@@ -6,6 +6,7 @@ mod departures;
 mod export;
 mod facts;
 mod hold_round;
+mod orphans;
 mod policy_run;
 mod recheck;
 mod report;

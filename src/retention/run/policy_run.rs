@@ -32,8 +32,24 @@ pub struct PolicyRun<'a> {
     /// The TTLs that it has to keep ahead of.
     pub ttls: Vec<TrackedTtl>,
     pub progress: Progress,
+    /// That of the rounds over each child's folder.
+    of_children: Vec<Progress>,
+    has_intents: bool,
     /// From the last turn, and then for the next.
     pub search: Option<DueSearch>,
+}
+
+/// Ends what was cut off in one member's folder, and gives its checkpoints.
+async fn resume(pipeline: &Pipeline<'_>) -> Result<Progress, WorkError> {
+    end_cut_off_deletions(pipeline).await?;
+    let mut progress = pipeline.info.progress_under(&pipeline.control(), &pipeline.policy, &pipeline.scheme).await?;
+    // Checkpoints belong to one archive, so they start over when its files do.
+    let archive_id = pipeline.destination.as_ref().map(|destination| destination.owner.archive_id.clone());
+    if progress.archive_id != archive_id {
+        progress = Progress { archive_id, ..Progress::fresh(&progress.namespace, &progress.policy, &progress.scope) };
+    }
+    pipeline.tally.set_damaged(&pipeline.policy, &progress.recheck);
+    Ok(progress)
 }
 
 impl<'a> PolicyRun<'a> {
@@ -52,16 +68,11 @@ impl<'a> PolicyRun<'a> {
             tracing::warn!(%error, "the copies of the holds in the archive are not up to date");
         }
         prepare_rollups(&pipeline).await?;
-        end_cut_off_deletions(&pipeline).await?;
-        let mut progress = pipeline.info.progress(&control, &pipeline.policy).await?;
-        // Checkpoints belong to one archive, so they start over when its files do.
-        let archive_id = destination.map(|destination| destination.owner.archive_id.clone());
-        if progress.archive_id != archive_id {
-            progress =
-                Progress { archive_id, ..Progress::fresh(&progress.namespace, &progress.policy, &progress.scope) };
+        let (progress, mut of_children) = (resume(&pipeline).await?, Vec::new());
+        for child in &pipeline.children {
+            of_children.push(resume(child).await?);
         }
-        pipeline.tally.set_damaged(&pipeline.policy, &progress.recheck);
-        Ok(Self { pipeline, hold_copies, ttls, progress, search: None })
+        Ok(Self { pipeline, hold_copies, ttls, progress, of_children, has_intents: false, search: None })
     }
 
     /// All its work that no TTL presses for. `is_spent` says that it has used up its `max_per_cycle`.
@@ -69,22 +80,38 @@ impl<'a> PolicyRun<'a> {
         // An edit can be seen only until its document is deleted.
         let followed = follow_departures(&self.pipeline, &mut self.progress).await;
         let mut outcome = self.take_steps(control_id, is_spent).await.and_then(|outcome| followed.map(|()| outcome));
-        let Self { pipeline, progress, .. } = self;
         let is_through = |outcome: &Result<_, _>| matches!(outcome, Ok(TurnOutcome::Done | TurnOutcome::Unsettled));
         if is_through(&outcome) {
-            outcome = recheck(pipeline, progress).await.and(outcome);
+            outcome = recheck(&self.pipeline, 0, &mut self.progress).await.and(self.tend_children().await).and(outcome);
         }
+        let Self { pipeline, progress, .. } = self;
         let has_deleted = pipeline.policy.deletes() && !is_spent && progress.waiting.is_none();
         let settled = settle_rollups(pipeline, outcome.is_err(), has_deleted && is_through(&outcome)).await;
         pipeline.tally.set_damaged(&pipeline.policy, &progress.recheck);
         outcome.and_then(|outcome| settled.map(|()| outcome))
     }
 
+    /// The slow rounds over the children's folders.
+    async fn tend_children(&mut self) -> Result<(), WorkError> {
+        let Self { pipeline, of_children, .. } = self;
+        for (position, (child, progress)) in pipeline.children.iter().zip(of_children).enumerate() {
+            let stored = progress.clone();
+            let tended = follow_departures(child, progress).await.and(recheck(pipeline, position + 1, progress).await);
+            child.tally.set_damaged(&child.policy, &progress.recheck);
+            if *progress != stored {
+                pipeline.control().save_progress(progress).await?;
+            }
+            tended?;
+        }
+        self.has_intents = pipeline.family.is_some() && pipeline.control().has_intents(pipeline.info.uuid).await?;
+        Ok(())
+    }
+
     /// What tells whether it has work again, and how soon its slow rounds want a turn anyway. `None` if every cycle does.
     pub fn rest(&self) -> Option<(DueSearch, Duration)> {
         let Self { pipeline, progress, .. } = self;
         let (policy, exports_early) = (&pipeline.policy, export_age_cutoff(&pipeline.policy, pipeline.now).is_some());
-        if !policy.rollups.is_empty() || policy.exports_ahead_of_ttl() {
+        if !policy.rollups.is_empty() || policy.exports_ahead_of_ttl() || self.has_intents {
             return None;
         }
         let for_deletion = if policy.deletes() { Some(self.search.clone()?) } else { None };
@@ -94,7 +121,7 @@ impl<'a> PolicyRun<'a> {
     }
 
     async fn take_steps(&mut self, control_id: &ControlId, is_spent: bool) -> Result<TurnOutcome, WorkError> {
-        let Self { pipeline, hold_copies, ttls, progress, search } = self;
+        let Self { pipeline, hold_copies, ttls, progress, search, .. } = self;
         let mut taken = StepsTaken { deletion: is_spent.then_some(Ok(TurnOutcome::Done)), ..StepsTaken::default() };
         loop {
             match next_step(&pipeline.policy, pipeline.now, &taken) {
@@ -109,7 +136,7 @@ impl<'a> PolicyRun<'a> {
                     if let (Some(destination), Some(_), false) =
                         (&pipeline.destination, progress.archived, progress.is_bound)
                     {
-                        destination.bind(&pipeline.control(), pipeline.info).await?;
+                        destination.bind(&pipeline.control(), &pipeline.info).await?;
                         progress.is_bound = true;
                     }
                 }

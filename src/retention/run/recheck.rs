@@ -9,7 +9,7 @@ use crate::{
     policy::Policy,
     retention::{
         base::WorkError,
-        pipeline::{Pass, Pipeline},
+        pipeline::{Destination, Pass, Pipeline},
     },
 };
 
@@ -33,8 +33,14 @@ fn note(state: &mut Recheck, damage: Damage) {
 
 /// What the archives of a collection's `policies` are known to lack.
 pub fn losses(progress: &[Progress], namespace: &Namespace, policies: &[Arc<Policy>]) -> BTreeSet<String> {
-    let own = progress.iter().filter(|progress| progress.namespace == *namespace);
-    own.flat_map(|progress| policies.iter().filter_map(|policy| progress.loss(policy))).collect()
+    let loss = |progress: &Progress, policy: &Policy| match &progress.namespace {
+        own if own == namespace => progress.loss(policy),
+        child if policy.links(namespace).up_from(child).next().is_some() => {
+            Some(format!("for its children in {}, {}", child.escaped(), progress.loss(policy)?))
+        }
+        _ => None,
+    };
+    progress.iter().flat_map(|progress| policies.iter().filter_map(move |policy| loss(progress, policy))).collect()
 }
 
 /// Lists the next `most` time folders, and as many of those that lacked a batch, which may be back.
@@ -54,8 +60,9 @@ async fn look_for_missing(archive: &CollectionArchive, missing: &mut Missing, mo
     Ok(())
 }
 
-pub async fn recheck(pipeline: &Pipeline<'_>, progress: &mut Progress) -> Result<(), WorkError> {
-    let Some(archive) = pipeline.destination.as_ref().map(|destination| &destination.archive) else { return Ok(()) };
+/// In the folder of one member of the family, with its `progress`.
+pub async fn recheck(pipeline: &Pipeline<'_>, member: usize, progress: &mut Progress) -> Result<(), WorkError> {
+    let Some(Destination { archive, .. }) = &pipeline.member(member).destination else { return Ok(()) };
     // The round has moved on, so a range that fails must not keep the next from being exported.
     let mut outcome = Ok(());
     if pipeline.context.is_one_off {

@@ -1,6 +1,6 @@
 //! One turn on one collection: take its lease, do each policy's work for a bounded time, give the lease back.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{report::TurnReport, turn::Turn};
 use crate::{
@@ -13,6 +13,14 @@ use crate::{
         ttl::{LateWrites, Outlook, TtlWatcher},
     },
 };
+
+type ChildLeases = BTreeMap<Namespace, LeaseGuard>;
+
+async fn end_all(leases: ChildLeases) {
+    for lease_guard in leases.into_values() {
+        lease_guard.end(None).await;
+    }
+}
 
 #[derive(Clone)]
 pub struct Runner {
@@ -58,14 +66,7 @@ impl Runner {
             Err(error) if error.is_retryable() => return Err(error),
             watched => watched,
         };
-        if control.is_pressed_for(namespace).await? {
-            return Ok(TurnOutcome::Busy);
-        }
-        let Some(lease_guard) =
-            LeaseGuard::begin(&control, namespace, self.context.config.daemon.lease, &self.context.stop).await?
-        else {
-            return Ok(TurnOutcome::Busy);
-        };
+        let Some((lease_guard, child_leases)) = self.leases(namespace).await? else { return Ok(TurnOutcome::Busy) };
         let before = (tally.archived.get(), tally.deleted.get());
         match self.prepare(namespace).await {
             Ok(Ok((info, brake))) => {
@@ -74,12 +75,13 @@ impl Runner {
                     late: &self.late,
                     silent: &self.silent,
                     now: self.time_of_turn(&info, is_racing, not_after),
-                    info: &info,
+                    info: &Arc::new(info),
                     assignment: assign(&self.context.config, namespace),
                     brake,
                     is_racing,
                     started,
                     lease_guard: &lease_guard,
+                    child_leases: &child_leases,
                     control_id: &control_id,
                     tally,
                 };
@@ -89,12 +91,38 @@ impl Runner {
             Err(error) => report.note(None, started, Err(error)),
         }
         report.note(None, started, watched.map(|()| TurnOutcome::Done));
+        end_all(child_leases).await;
         lease_guard.end(Some(report.errors())).await;
         let (archived, deleted) = (tally.archived.get() - before.0, tally.deleted.get() - before.1);
         if archived + deleted > 0 {
             tracing::info!(namespace = %namespace.escaped(), archived, deleted, "made progress");
         }
         Ok(TurnOutcome::Done)
+    }
+
+    /// The collection's and those of its children, or none of them.
+    async fn leases(&self, namespace: &Namespace) -> Result<Option<(LeaseGuard, ChildLeases)>, WorkError> {
+        let (Context { config, stop, .. }, control) = (&self.context, self.context.control());
+        let mut leases = ChildLeases::new();
+        let mut names = assign(config, namespace).members(namespace);
+        names.insert(namespace.clone());
+        // In the order of their names, so that one of two families with a common child gets all that it needs.
+        for name in names {
+            let begin = async {
+                match control.is_pressed_for(&name).await? {
+                    true => Ok(None),
+                    false => LeaseGuard::begin(&control, &name, config.daemon.lease, stop).await,
+                }
+            };
+            match begin.await {
+                Ok(Some(lease_guard)) => leases.extend([(name, lease_guard)]),
+                missed => {
+                    end_all(leases).await;
+                    return Ok(missed.map(|_| None)?);
+                }
+            }
+        }
+        Ok(leases.remove(namespace).map(|own| (own, leases)))
     }
 
     /// The collection and its brake, or the outcome of a turn that has nothing to work on.
@@ -107,9 +135,18 @@ impl Runner {
             return Ok(Err(TurnOutcome::Done));
         };
         // A rename since the survey may have brought a hold, a shield or a brake along.
+        let mut members = vec![(namespace.clone(), info.uuid)];
+        for child in assign(&self.context.config, namespace).members(namespace) {
+            members.extend(self.context.mongo.describe(&child).await?.and_then(|found| Some((child, found.uuid?))));
+        }
         let is_known = async || {
-            let lineage = self.context.control().lineage(info.uuid).await?;
-            Ok::<_, WorkError>(lineage.is_some_and(|lineage| lineage.current.namespace == *namespace))
+            for (name, uuid) in &members {
+                if self.context.control().lineage(*uuid).await?.is_none_or(|lineage| lineage.current.namespace != *name)
+                {
+                    return Ok(false);
+                }
+            }
+            Ok::<_, WorkError>(true)
         };
         if !is_known().await? {
             holds::follow(&self.context.mongo, &self.context.control(), &self.context.config).await?;

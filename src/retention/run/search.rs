@@ -4,10 +4,11 @@ use bson::Document;
 
 use super::steps::{export_age_cutoff, retention_cutoff};
 use crate::{
-    model::{Moment, TimeRange},
+    model::{Moment, Namespace, TimeRange},
     mongo::{Mongo, MongoError, catalog::TimeIndex},
     retention::{
         base::WorkError,
+        permit::PermitFacts,
         pipeline::{Due, Pipeline, Purpose, Selector},
     },
 };
@@ -79,22 +80,33 @@ pub struct DueSearch {
 }
 
 impl DueSearch {
-    fn new(pipeline: &Pipeline<'_>, purpose: Purpose, query: Document) -> Result<Self, WorkError> {
+    fn new(
+        pipeline: &Pipeline<'_>,
+        purpose: Purpose,
+        query: Document,
+        held: &[(Namespace, Document)],
+    ) -> Result<Self, WorkError> {
         let (policy, scheme, nothing) = (&pipeline.policy, pipeline.scheme.clone(), TimeRange::before(Moment::MIN));
         let selector = Selector::new(pipeline.mongo(), policy.clone(), scheme, pipeline.access()?, nothing, query);
         let selector = Selector { purpose, placeholders: policy.placeholders, ..selector };
-        Ok(Self { selector, revisit: Revisit::NONE })
+        Ok(Self { selector: selector.heading(pipeline.family.as_ref(), held), revisit: Revisit::NONE })
     }
 
     pub fn for_export(pipeline: &Pipeline<'_>) -> Result<Self, WorkError> {
-        Self::new(pipeline, Purpose::Export, pipeline.policy.query())
+        Self::new(pipeline, Purpose::Export, pipeline.policy.query(), &[])
     }
 
     /// What `last` knew holds only while nothing that keeps documents has changed.
-    pub fn for_deletion(pipeline: &Pipeline<'_>, query: Document, last: Option<Self>) -> Result<Self, WorkError> {
-        let new = Self::new(pipeline, Purpose::Delete, query)?;
+    pub fn for_deletion(
+        pipeline: &Pipeline<'_>,
+        facts: &PermitFacts<'_>,
+        last: Option<Self>,
+    ) -> Result<Self, WorkError> {
+        let new = Self::new(pipeline, Purpose::Delete, facts.deletable(), &facts.holds_and_pauses.held_children)?;
+        let family = |selector: &Selector| selector.families.as_ref().map(|families| families.family.clone());
         let is_same = |Self { selector: old, .. }: &Self| {
             (old.purpose, &old.scheme, &old.query) == (Purpose::Delete, &new.selector.scheme, &new.selector.query)
+                && family(old) == family(&new.selector)
         };
         Ok(Self { revisit: last.filter(is_same).map_or(new.revisit, |last| last.revisit), ..new })
     }
@@ -137,8 +149,8 @@ impl DueSearch {
 
     /// Nothing in one of those ranges is left to delete. The buckets of a time series are all counted in each round.
     pub fn note_read(&mut self, range: TimeRange, cutoff: Moment) {
-        let Selector { query, policy, access, .. } = &self.selector;
-        let keeps_some = !query.is_empty() || !policy.references().is_empty();
+        let Selector { query, policy, access, families, .. } = &self.selector;
+        let keeps_some = !query.is_empty() || !policy.references().is_empty() || families.is_some();
         // A pass that spends its budget ends anywhere.
         if keeps_some
             && policy.load().max_per_cycle.is_none()

@@ -1,6 +1,6 @@
 //! The order of work within a turn: first what TTL is about to take, then the brake, then everything else.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use itertools::Itertools;
 
@@ -11,11 +11,11 @@ use super::{
     rollups::rollups,
 };
 use crate::{
-    model::{ControlId, Moment},
+    model::{ControlId, Moment, Namespace},
     mongo::{catalog::Ttl, control::Brake},
     policy::{Assignment, Expiry, Policy},
     retention::{
-        base::{CollectionInfo, Context, LeaseGuard, Tally, TurnOutcome, WorkError},
+        base::{CollectionInfo, Context, LeaseGuard, Tally, TurnOutcome, WorkError, child_scheme},
         holds::{HoldCopies, SilentArchives},
         pipeline::{Destination, Pipeline},
         ttl::{
@@ -29,7 +29,7 @@ pub struct Turn<'a> {
     pub context: &'a Context,
     pub late: &'a LateWrites,
     pub silent: &'a SilentArchives,
-    pub info: &'a CollectionInfo,
+    pub info: &'a Arc<CollectionInfo>,
     pub assignment: Assignment,
     pub brake: Option<Brake>,
     /// Whether it has had its check for gaps, which must come before any export ahead of a TTL.
@@ -37,6 +37,8 @@ pub struct Turn<'a> {
     /// Before that check.
     pub started: Instant,
     pub lease_guard: &'a LeaseGuard,
+    /// Those of the collections in which its documents have children.
+    pub child_leases: &'a BTreeMap<Namespace, LeaseGuard>,
     pub control_id: &'a ControlId,
     pub now: Moment,
     pub tally: &'a Arc<Tally>,
@@ -46,7 +48,7 @@ impl<'a> Turn<'a> {
     /// A policy that fails does not keep the others from their work. `report` comes with the last turn's failures.
     pub async fn run(&self, report: &mut TurnReport) {
         let policies: Vec<&Arc<Policy>> = self.assignment.policies.iter().filter(|policy| policy.has_work()).collect();
-        self.tally.keep_only(|name| policies.iter().any(|policy| policy.name == name));
+        self.tally.keep_only(&|name| policies.iter().any(|policy| policy.name == name));
         let place = |policy: &&Arc<Policy>| match report.backoff_of(&policy.name) {
             Some(backoff) if policies.len() > 1 => backoff.place(self.context.is_one_off, Instant::now()),
             _ => TurnOrder::First,
@@ -175,11 +177,39 @@ impl<'a> Turn<'a> {
         let scheme = info.scheme(policy)?;
         // A policy that cannot read its documents claims no archive.
         info.access(&scheme.time_field, &policy.query())?;
-        let destination = Destination::claim(&context.control(), policy, info, self.control_id).await?;
+        let found = info.family(&context.mongo, policy, context.config.audit.query_timeout).await?;
+        let (family, infos) = found.map(|found| (found.family, found.children)).unzip();
+        let links = family.as_ref().map(|family| family.all_links.clone()).unwrap_or_default();
+        let control = context.control();
+        let pipeline = async |info: Arc<CollectionInfo>, scheme, lease_guard, tally| {
+            let destination = Destination::claim(&control, policy, &info, &links, self.control_id).await?;
+            let (policy, rollups, family, children) = (policy.clone(), None, None, Vec::new());
+            Ok::<_, WorkError>(Pipeline {
+                context,
+                lease_guard,
+                tally,
+                info,
+                policy,
+                scheme,
+                rollups,
+                destination,
+                now,
+                is_racing,
+                family,
+                children,
+            })
+        };
+        let mut children = Vec::new();
+        for (child, member) in infos.into_iter().flatten().zip(family.iter().flat_map(|family| &family.members[1..])) {
+            let lease_guard = self.child_leases.get(&member.namespace).ok_or(WorkError::LeaseHeld)?;
+            children.push(
+                pipeline(child, child_scheme(&scheme, member), lease_guard, tally.of_children(&member.namespace))
+                    .await?,
+            );
+        }
         let (rollups, ttls) = (rollups(context, info, policy, lease_guard), self.ttls_of(policy));
-        let policy = policy.clone();
         let pipeline =
-            Pipeline { context, lease_guard, tally, info, policy, scheme, rollups, destination, now, is_racing };
+            Pipeline { rollups, family, children, ..pipeline(info.clone(), scheme, lease_guard, tally.clone()).await? };
         PolicyRun::start(pipeline, ttls, self.silent).await
     }
 

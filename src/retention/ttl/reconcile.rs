@@ -83,7 +83,7 @@ pub async fn reconcile(
         let end = pipeline.mongo().nth_time(&access, overdue, &tracked.query, pipeline.policy.brake_step()).await?;
         plan.step_end = end.map(|end| end.max(pipeline.now - tracked.ttl.after));
     }
-    let margin = Margin::measure(pipeline.mongo(), pipeline.info, &pipeline.policy, tracked.clone(), progress).await?;
+    let margin = Margin::measure(pipeline.mongo(), &pipeline.info, &pipeline.policy, tracked.clone(), progress).await?;
     let period = (!pipeline.context.is_one_off).then(|| tracked.period(progress));
     let (expiring, range) = plan.ranges(margin.reconciled_through, period);
     if let Some(expiring) = expiring {
@@ -120,7 +120,7 @@ async fn race(
     let is_comparable = access.source.is_as_written() || tracked.query.is_empty();
     if is_comparable && passed.is_complete && passed.taken < waiting && !lost.is_empty() {
         let loss = Loss { range: lost, is_certain: true };
-        record_gap(&pipeline.control(), pipeline.info, &pipeline.policy.name, tracked, margin.exported_through, loss)
+        record_gap(&pipeline.control(), &pipeline.info, &pipeline.policy.name, tracked, margin.exported_through, loss)
             .await?;
     }
     if !passed.is_complete {

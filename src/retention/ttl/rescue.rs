@@ -162,7 +162,7 @@ impl CatchUp<'_> {
             let archives = ArchiveSet::of(std::slice::from_ref(&destination.archive));
             let mut search = Search::start(archives, selection, SearchDepth::Sample).await?;
             while let Some(found) = search.next().await? {
-                let Found::Documents { manifest, documents } = found else { return Ok((copies, false)) };
+                let Found::Documents { manifest, documents, .. } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
                 let is_own = manifest.origin.scheme.collection_uuid == self.pipeline.info.uuid;
                 for document in documents.filter(|_| is_own) {

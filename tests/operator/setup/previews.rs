@@ -54,15 +54,16 @@ fn a_count_that_cannot_allow_for_references_says_that_it_is_a_bound() {
 #[test]
 fn no_preview_promises_what_the_daemon_refuses() {
     let scenario = Scenario::new();
-    for name in ["fs.files", "events"] {
+    for name in ["fs.files", "fs.chunks", "events"] {
         scenario.seed(name, aged_documents(0..3, 40));
     }
     scenario.execute(doc! { "create": "view", "viewOn": "events", "pipeline": [] });
     for (name, keys, word) in [
-        ("fs.files", "delete = true", "GridFS"),
-        ("fs.files", "", "GridFS"),
+        ("fs.chunks", "delete = true", "GridFS"),
+        ("fs.chunks", "", "GridFS"),
+        ("fs.files", "fields = ['at']", "GridFS"),
         ("view", "delete = true", "view"),
-        ("fs.files", "delete = true\narchive = 'none'", "GridFS"),
+        ("fs.chunks", "delete = true\narchive = 'none'", "GridFS"),
     ] {
         scenario.manage(name, keys);
         let work = scenario.report(&["plan"]).json()["managed"][0].take();

@@ -300,3 +300,36 @@ fn the_daemons_role_sees_a_late_edit_at_once() {
     scenario.edit("clicks", 0, doc! { "at": seconds_ago(30 * DAY - 20) });
     wait_until("it is archived", || scenario.archive().documents() == scenario.documents("clicks"));
 }
+
+#[test]
+fn the_roles_cover_a_family_in_other_databases() {
+    let (mut scenario, other, into) = (Scenario::on(&*SERVER), Scenario::on(&*SERVER), Scenario::on(&*SERVER));
+    scenario.insert("orders", aged_documents(0..2, 40));
+    other.insert("items", [doc! { "order": 0 }]);
+    for (bucket, id) in [("scans", 0), ("fs", 1)] {
+        other.insert(
+            &format!("{bucket}.files"),
+            [doc! { "_id": id, "length": 1, "chunkSize": 1, "order": 1, "at": days_ago(40) }],
+        );
+        other.insert(&format!("{bucket}.chunks"), [doc! { "files_id": id, "n": 0 }]);
+    }
+    let [items, scans] = ["items", "scans"].map(|name| other.namespace(name));
+    let children =
+        format!("[{{ collection = '{items}', field = 'order' }}, {{ gridfs = '{scans}', field = 'order' }}]");
+    let policies = scenario.managed_policy("orders", &format!("delete = true\nchildren = {children}"))
+        + &other.managed_policy("fs.files", "delete = true");
+    scenario.write_policies(&policies);
+    let database = ["--into-database", into.database.name()];
+    let (applier, daemon) = (user(&scenario, &["--for", "apply"], &[]), user(&scenario, &[], &[]));
+    let restorer = user(&scenario, &[&["--for", "restore"], &database[..]].concat(), &[]);
+
+    log_in(&mut scenario, &applier, &policies);
+    scenario.run(&["apply", "--yes"]).expect_success();
+    log_in(&mut scenario, &daemon, &policies);
+    scenario.run_once().expect_success();
+    assert_eq!(unreadable(&scenario), [] as [Value; 0]);
+    assert_eq!(["items", "scans.chunks", "fs.chunks"].map(|name| other.count(name)), [0; 3]);
+    log_in(&mut scenario, &restorer, &policies);
+    scenario.run_on("orders", &[&["archive", "restore"], &database[..]].concat()).expect_success();
+    assert_eq!(["orders", "items", "scans.chunks"].map(|name| into.count(name)), [2, 1, 1]);
+}

@@ -36,6 +36,7 @@ pub fn encode(columns: &[Column], name: &BatchName, scheme: &Scheme, records: &[
         let cell = |(record, document): &(&Record, &RawDocument)| match slot.source {
             ColumnSource::IdText => mapping::id_text(document),
             ColumnSource::IdType => mapping::id_type(document),
+            ColumnSource::Time if scheme.dated_by_parent => mapping::date(record.time.millis()),
             ColumnSource::Time => mapping::date(scheme.time_of(document).millis()),
             ColumnSource::Field(path) => mapping::field(document, path, slot.kind),
             ColumnSource::Identity => Cell::Bytes(record.identity.0.to_be_bytes().to_vec().into()),

@@ -3,6 +3,7 @@
 mod conversion;
 mod count;
 mod mistyped;
+mod orphans;
 mod position;
 mod probe;
 mod route;
@@ -17,6 +18,7 @@ pub use self::{
     conversion::{Conversion, ConversionDoubt},
     count::{Count, Group},
     mistyped::Mistyped,
+    orphans::OrphanedChunks,
     position::with_positions_named,
     probe::{Probe, ProbeTarget},
     series::{BucketSample, SeriesStats},

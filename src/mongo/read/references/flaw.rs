@@ -1,6 +1,10 @@
 //! What makes a reference miss some of what it points to, which would lose documents without an error.
 
-use crate::{model::Namespace, mongo::connect::MongoError, policy::Reference};
+use crate::{
+    model::{Namespace, shell},
+    mongo::connect::MongoError,
+    policy::Reference,
+};
 
 /// References that each look-up may have to read, because no index leads to the right ones.
 pub(super) const MOST_READ: i64 = 20_000;
@@ -11,9 +15,9 @@ pub enum ReferenceFlaw {
     #[error("{}", MongoError::NoReferrer(.0.clone()))]
     NoReferrer(Namespace),
     #[error(
-        "`keep_if_referenced` names `{field}`, which was found in no document of {}, so nothing is deleted; correct the name, or index the field if it is right", .collection.escaped()
+        "`{setting}` names `{field}`, which was found in no document of {}, so nothing is deleted; correct the name, or index the field if it is right", .collection.escaped()
     )]
-    UnknownField { collection: Namespace, field: String },
+    UnknownField { setting: &'static str, collection: Namespace, field: String },
     #[error(
         "{} holds {found}, which cannot be compared with the key `{}` (type {key_types}), so nothing is deleted; correct those references, or name the field that holds the key itself, or a view that converts them", place(.reference), .reference.key
     )]
@@ -42,8 +46,12 @@ pub enum ReferenceFlaw {
         "{} could not be searched in time for subdocuments of another shape than the key's, so nothing is deleted; name and index one plain field of the key on both sides, or raise query_timeout under [audit]", place(.0)
     )]
     SlowSubdocuments(Box<Reference>),
+    #[error(
+        "{} has no index, and over {MOST_READ} documents to read for each look-up, so nothing is deleted; run `retentiond apply`, or: {}", place(.0), shell::create_index(&.0.collection, &.0.field)
+    )]
+    Unindexed(Box<Reference>),
 }
 
 fn place(reference: &Reference) -> String {
-    format!("`{}` of {}, in `keep_if_referenced`,", reference.field, reference.collection.escaped())
+    format!("`{}` of {}, in `{}`,", reference.field, reference.collection.escaped(), reference.setting())
 }

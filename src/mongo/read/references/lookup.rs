@@ -1,6 +1,9 @@
 //! Finds the documents that another collection still points to.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry},
+    time::Duration,
+};
 
 use bson::{Bson, Document, RawDocument, doc};
 
@@ -49,6 +52,8 @@ struct Lookup {
     field: String,
     /// Any field of a subdocument counts, since its `_id` may be its own and the key beside it.
     is_inside: bool,
+    /// Matches the referring documents that count.
+    among: Document,
 }
 
 impl Lookup {
@@ -58,12 +63,13 @@ impl Lookup {
 
     fn query(&self, values: &[&Bson]) -> Document {
         let (field, among) = (&self.field, doc! { &self.field: { "$in": values } });
-        match self.collation {
+        let query = match self.collation {
             _ if self.is_inside => doc! { field: { "$type": "object" } },
             // An index of another collation can still lead to the text.
             Some(_) => all_of([among, doc! { field: { "$type": ["string", "symbol", "object"] } }]),
             None => among,
-        }
+        };
+        all_of([query, self.among.clone()])
     }
 
     fn collating(&self, mut command: Document) -> Document {
@@ -106,27 +112,47 @@ impl Mongo {
     ) -> Result<Vec<bool>, MongoError> {
         let mut is_referenced = vec![false; documents.len()];
         for reference in references {
-            let mut keys = Vec::new();
-            for (position, document) in documents.iter().enumerate() {
-                let key = |value: &Bson| ReferenceKey { position, spellings: spellings(value) };
-                match keys_of(document, &reference.key) {
-                    Some(values) => keys.extend(values.iter().map(key)),
-                    None => is_referenced[position] = true,
-                }
-            }
-            if keys.is_empty() {
-                continue;
-            }
-            for lookup in self.lookups(referenced, reference, &keys).await? {
-                let open = keys.iter().filter(|key| !is_referenced[key.position] && lookup.suits(key)).collect();
-                for position in self.pointed_to(&lookup, open).await? {
-                    is_referenced[position] = true;
-                }
-            }
-            // It may have been dropped or renamed since the turn began.
-            self.resolve(&reference.collection).await?;
+            self.mark_referenced(referenced, reference, &Document::new(), documents, &mut is_referenced).await?;
         }
         Ok(is_referenced)
+    }
+
+    /// The same for one reference. Only the referring documents that match `among` count, as far as that can be tested.
+    pub(in crate::mongo) async fn mark_referenced(
+        &self,
+        referenced: &Namespace,
+        reference: &Reference,
+        among: &Document,
+        documents: &[&RawDocument],
+        is_referenced: &mut [bool],
+    ) -> Result<(), MongoError> {
+        // Documents that share their keys are looked up once, as the first of them.
+        let (mut keys, mut firsts, mut alike) = (Vec::new(), HashMap::new(), Vec::new());
+        for (position, document) in documents.iter().enumerate() {
+            let Some(values) = keys_of(document, &reference.key) else {
+                is_referenced[position] = true;
+                continue;
+            };
+            match firsts.entry(doc! { "": &values }.to_vec()?) {
+                Entry::Occupied(first) => alike.push((position, *first.get())),
+                Entry::Vacant(vacant) => {
+                    vacant.insert(position);
+                    keys.extend(values.iter().map(|value| ReferenceKey { position, spellings: spellings(value) }));
+                }
+            }
+        }
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let mut found = HashSet::new();
+        for lookup in self.lookups(referenced, reference, among, &keys).await? {
+            let open = keys.iter().filter(|key| !found.contains(&key.position) && lookup.suits(key)).collect();
+            found.extend(self.pointed_to(&lookup, open).await?);
+        }
+        let followers = alike.into_iter().filter(|(_, first)| found.contains(first)).map(|(position, _)| position);
+        followers.chain(found.iter().copied()).for_each(|position| is_referenced[position] = true);
+        // It may have been dropped or renamed since the turn began.
+        self.resolve(&reference.collection).await.map(drop)
     }
 
     /// In the field and in its subdocuments, under each collation by which either side compares.
@@ -134,16 +160,20 @@ impl Mongo {
         &self,
         referenced: &Namespace,
         reference: &Reference,
+        among: &Document,
         keys: &[ReferenceKey],
     ) -> Result<Vec<Lookup>, MongoError> {
         let (collection, field) = (reference.collection.clone(), reference.field.clone());
-        let plain = Lookup { collection, stages: Vec::new(), collation: None, field, is_inside: false };
+        let plain =
+            Lookup { collection, stages: Vec::new(), collation: None, field, is_inside: false, among: among.clone() };
         let mut lookups = vec![plain.clone()];
         if keys.iter().any(ReferenceKey::has_text) {
             let referrer = self.referrer(referenced, reference, LOOKUP_LIMIT).await?;
             for collation in referrer.other_collations().await? {
                 let (collection, stages) = (referrer.source.namespace.clone(), referrer.stages.clone());
-                lookups.push(Lookup { collection, stages, collation: Some(collation), ..plain.clone() });
+                // Under another collation, `among` might leave out more than it was meant to.
+                let (collation, among) = (Some(collation), Document::new());
+                lookups.push(Lookup { collection, stages, collation, among, ..plain.clone() });
             }
         }
         let inside = lookups.iter().map(|lookup| Lookup { is_inside: true, ..lookup.clone() }).collect();

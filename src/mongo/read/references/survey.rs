@@ -45,7 +45,8 @@ impl Mongo {
         };
         for (collection, field) in [(&reference.collection, &reference.field), (referenced, &reference.key)] {
             if referrer.is_unknown_field(collection, field).await? {
-                return Ok(Some(ReferenceFlaw::UnknownField { collection: collection.clone(), field: field.clone() }));
+                let (setting, collection, field) = (reference.setting(), collection.clone(), field.clone());
+                return Ok(Some(ReferenceFlaw::UnknownField { setting, collection, field }));
             }
         }
         referrer.flaw(&[], &mut Forms::default()).await
@@ -284,7 +285,8 @@ impl Referrer<'_> {
 
 /// Shared by the workers of a pass.
 pub struct ReferenceRecheck {
-    references: Vec<Reference>,
+    /// Each with the collection that it points to.
+    references: Vec<(Namespace, Reference)>,
     limit: Duration,
     last: Mutex<LastSearch>,
 }
@@ -298,15 +300,15 @@ struct LastSearch {
 
 impl ReferenceRecheck {
     /// Each query has `limit`.
-    pub fn new(references: Vec<Reference>, limit: Duration) -> Self {
+    pub fn new(references: Vec<(Namespace, Reference)>, limit: Duration) -> Self {
         Self { references, limit, last: Mutex::new(LastSearch { sound_until: Instant::now(), forms: Vec::new() }) }
     }
 
-    /// `due` are the `_id`s of the documents that are about to go.
+    /// `due` are the `_id`s of the documents of `from` that are about to go.
     pub async fn flaw(
         &self,
         mongo: &Mongo,
-        referenced: &Namespace,
+        from: &Namespace,
         due: impl Iterator<Item = Bson>,
     ) -> Result<Option<ReferenceFlaw>, MongoError> {
         if self.references.is_empty() {
@@ -318,8 +320,9 @@ impl ReferenceRecheck {
         if is_outdated {
             last.forms = vec![Forms::default(); self.references.len()];
         }
-        for (reference, searched) in self.references.iter().zip(&mut last.forms) {
-            if let Some(flaw) = mongo.referrer(referenced, reference, self.limit).await?.flaw(&due, searched).await? {
+        for ((referenced, reference), searched) in self.references.iter().zip(&mut last.forms) {
+            let due = if referenced == from { &due[..] } else { &[] };
+            if let Some(flaw) = mongo.referrer(referenced, reference, self.limit).await?.flaw(due, searched).await? {
                 return Ok(Some(flaw));
             }
         }

@@ -22,6 +22,8 @@ const SEE_SHARD_EXPIRY: [&str; 2] = ["listCollections", "listIndexes"];
 /// To set a collection up, and to keep documents in it.
 const CREATE_AND_WRITE: [&str; 5] = ["createCollection", "createIndex", "find", "insert", "update"];
 
+const LIST: [&str; 4] = ["collStats", "indexStats", "listCollections", "listIndexes"];
+
 pub enum Use {
     Daemon,
     /// `audit`, `plan` and `explain`.
@@ -91,6 +93,14 @@ impl Privileges {
                 actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
             for pattern in &policy.collections {
                 role.allow_matches(pattern, &actions);
+                let bucket = pattern.literal_collection().and_then(|name| name.strip_suffix(".files"));
+                if let Some(bucket) = bucket.filter(|_| policy.expiry() == Expiry::Managed) {
+                    role.allow(pattern.literal_database().unwrap_or_default(), &format!("{bucket}.chunks"), &actions);
+                }
+            }
+            for Namespace { database, collection } in policy.children.links.iter().map(|link| &link.child) {
+                role.allow(database, "", &LIST);
+                role.allow(database, collection, &actions);
             }
             for Namespace { database, collection } in policy.references().iter().map(|one| &one.collection) {
                 role.allow(database, "", &["listCollections"]);
@@ -131,7 +141,7 @@ impl Privileges {
         }
         let (database, collection) = (database.unwrap_or_default(), collection.unwrap_or_default());
         // The audit lists the neighbours that have no policy. None of these reads a document.
-        self.allow(database, "", &["collStats", "indexStats", "listCollections", "listIndexes"]);
+        self.allow(database, "", &LIST);
         self.allow(database, collection, actions);
         // The policy file does not say which collections are time series.
         let buckets = Resource::Buckets(Namespace::new(database, collection));

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use bson::{RawDocument, RawDocumentBuf, oid::ObjectId};
 
-use super::selection::{Selected, Selector, Taken};
+use super::{
+    selection::{Selected, Taken},
+    selector::Selector,
+};
 use crate::{
     model::Dates,
     mongo::{MongoError, read::Series},
@@ -40,9 +43,8 @@ pub async fn select(
     let foreign = outside_filter(selector, series, buckets, &taken).await?;
     let select = |bucket: &&RawDocument| Selected {
         bucket: bucket.get_object_id("_id").ok().filter(|id| !foreign.contains(id)),
-        dates: series.dates(bucket),
         weight: series.size(bucket).unwrap_or(1) as u64,
-        taken: bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)),
+        ..Selected::document(series.dates(bucket), bucket.get_object_id("_id").ok().and_then(|id| taken.remove(&id)))
     };
     Ok(buckets.iter().map(select).collect())
 }

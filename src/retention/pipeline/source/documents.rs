@@ -3,7 +3,7 @@
 use bson::RawDocument;
 use bytes::Bytes;
 
-use super::selection::{Selected, Selector};
+use super::{selection::Selected, selector::Selector};
 use crate::{model::Dates, mongo::MongoError};
 
 pub async fn select(
@@ -28,7 +28,7 @@ pub async fn select(
             selector.scheme.record_to_archive(document, filed_by, selector.policy.fields(), shared)
         });
         let taken = record.flatten().map(|record| selector.with_target(record, document, 1));
-        Selected { dates: dates[position], weight: 1, bucket: None, taken }
+        Selected::document(dates[position], taken)
     };
     Ok(documents.iter().enumerate().map(select).collect())
 }

@@ -1,16 +1,14 @@
-//! What a pass asks of its source, and what it gets back.
+//! What a pass gets from its source.
 
-use std::sync::Arc;
-
-use bson::{Document, RawDocument, oid::ObjectId};
+use bson::{RawDocumentBuf, oid::ObjectId};
 
 use crate::{
-    archive::Digest,
-    archive::{Record, Scheme},
-    model::{Dates, Moment, Placeholders, TimeRange},
-    mongo::{Mongo, MongoError, delete::Target, read::TimeAccess},
-    policy::{Policy, Reference},
-    retention::pipeline::eligibility::{Eligibility, Purpose, judge},
+    archive::{Identity, Record},
+    model::Dates,
+    mongo::{
+        delete::Target,
+        read::family::{Keeper, Volume},
+    },
 };
 
 /// What is archived of one document or bucket and, in a pass that deletes, what is deleted for it.
@@ -24,66 +22,32 @@ pub struct Selected {
     /// `None` too for a bucket with nothing in the policy's filter, which may well be another policy's to delete.
     pub bucket: Option<ObjectId>,
     pub taken: Option<Taken>,
+    pub relatives: Relatives,
+    /// What keeps its family from being deleted.
+    pub keeper: Option<Keeper>,
+}
+
+/// What is below a document in its family.
+pub enum Relatives {
+    Read(Vec<ChildRecord>),
+    /// Too much to hold at once. It is read as it is archived.
+    Oversized {
+        head: RawDocumentBuf,
+        volumes: Vec<Volume>,
+    },
 }
 
 #[derive(Clone)]
-pub struct Selector {
-    pub mongo: Mongo,
-    pub scheme: Scheme,
-    pub policy: Arc<Policy>,
-    pub access: TimeAccess,
-    pub range: TimeRange,
-    /// The cursor ends here, if that is before the end of `range`.
-    pub scan_end: Moment,
-    pub query: Document,
-    pub purpose: Purpose,
-    pub placeholders: Placeholders,
-    /// What ends before this is passed over.
-    pub pruned_before: Moment,
+pub struct ChildRecord {
+    /// The position of its collection in the family.
+    pub member: usize,
+    /// The same whichever parent it is filed under.
+    pub place: Identity,
+    pub record: Record,
 }
 
-impl Selector {
-    /// Takes every match of `query` in `range`.
-    pub fn new(
-        mongo: &Mongo,
-        policy: Arc<Policy>,
-        scheme: Scheme,
-        access: TimeAccess,
-        range: TimeRange,
-        query: Document,
-    ) -> Self {
-        let (purpose, placeholders, pruned_before) = (Purpose::Export, Placeholders::Real, Moment::MIN);
-        let (mongo, scan_end) = (mongo.clone(), Moment::MAX);
-        Self { mongo, scheme, policy, access, range, scan_end, query, purpose, placeholders, pruned_before }
-    }
-
-    pub fn scanned(&self) -> TimeRange {
-        TimeRange { to: self.range.to.min(self.scan_end), ..self.range }
-    }
-
-    /// Call it after any read that found its collection by name. A successor's documents must not be archived under
-    /// this one's UUID.
-    pub async fn require_same_collection(&self) -> Result<(), MongoError> {
-        self.mongo.require_uuid(&self.access.namespace, self.scheme.collection_uuid).await
-    }
-
-    pub(super) fn references(&self) -> &[Reference] {
-        if self.purpose == Purpose::Delete { self.policy.references() } else { &[] }
-    }
-
-    pub(super) fn is_due(&self, dates: Option<Dates>) -> bool {
-        judge(dates, self.range, self.purpose) == Eligibility::Take
-            && dates.is_none_or(|dates| dates.latest >= self.pruned_before && !self.placeholders.covers(dates))
-    }
-
-    /// The target guards all of what is stored, whatever part or form of it is archived.
-    pub(super) fn with_target(&self, record: Record, stored: &RawDocument, weight: usize) -> Taken {
-        if self.purpose != Purpose::Delete {
-            return (record, None);
-        }
-        let is_verbatim = self.policy.fields().is_none() && record.bucket.is_none();
-        let content = if is_verbatim { record.content } else { Digest::of(stored.as_bytes()) };
-        let target = Target::new(stored, record.time, content, weight as u64);
-        (record, target.map(|target| target.placed(stored, &self.scheme.shard_key)))
+impl Selected {
+    pub fn document(dates: Option<Dates>, taken: Option<Taken>) -> Self {
+        Self { dates, weight: 1, bucket: None, taken, relatives: Relatives::Read(Vec::new()), keeper: None }
     }
 }

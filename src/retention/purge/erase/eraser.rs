@@ -1,4 +1,4 @@
-//! Previews or carries out an erase, under every name that the collection has had.
+//! One collection's part of an erase, under every name that it has had.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::{
     EraseOutcome, EraseRequest,
     folders::{Folder, Folders},
     outcome::{Left, left_in},
-    rollups::{RollupErasure, rollups_of},
+    rollups::rollups_of,
 };
 use crate::{
     archive::{
@@ -20,7 +20,7 @@ use crate::{
     mongo::{catalog::Kind, control::Control},
     policy::assign,
     retention::{
-        base::{Mistake, Operator, Refusal, WorkError},
+        base::{Mistake, Refusal, WorkError},
         holds::{self, HoldCopies},
         mistakes,
         purge::{
@@ -81,16 +81,18 @@ fn filter_digest(subject: &Matcher, at: Moment) -> String {
 }
 
 /// A request, with the archives open.
-struct Eraser<'a> {
-    control: Control,
-    request: &'a EraseRequest<'a>,
-    stores: Vec<Store>,
+pub(super) struct Eraser<'a> {
+    pub control: Control,
+    pub request: EraseRequest<'a>,
+    /// Takes the place of the subject in a collection of children, and matches nothing: they go by their parents.
+    of_children: Option<Matcher>,
+    pub stores: Vec<Store>,
     /// The archives that were not asked for and cannot be opened, each with the cause.
     unopened: Vec<(String, ArchiveError)>,
 }
 
 impl<'a> Eraser<'a> {
-    async fn open(request: &'a EraseRequest<'a>) -> Result<Self, WorkError> {
+    pub async fn open(request: &EraseRequest<'a>) -> Result<Self, WorkError> {
         let (mut stores, mut unopened) = (Vec::new(), Vec::new());
         for settings in request.archives {
             stores.push(Store::open(settings).await?);
@@ -102,13 +104,28 @@ impl<'a> Eraser<'a> {
                 Err(error) => unopened.push((name, error)),
             }
         }
-        Ok(Self { control: request.mongo.control(&request.config.daemon.control_database), request, stores, unopened })
+        let control = request.mongo.control(&request.config.daemon.control_database);
+        Ok(Self { control, request: *request, of_children: None, stores, unopened })
+    }
+
+    pub fn for_children_in<'b>(&self, collection: &'b Namespace) -> Eraser<'b>
+    where
+        'a: 'b,
+    {
+        let (request, of_children) = (EraseRequest { collection, ..self.request }, Some(Matcher::nothing()));
+        Eraser {
+            control: self.control.clone(),
+            request,
+            of_children,
+            stores: self.stores.clone(),
+            unopened: Vec::new(),
+        }
     }
 
     /// `None` if nothing was ever archived of the collection.
-    async fn folders(&self) -> Result<Option<Folders>, WorkError> {
-        let EraseRequest { mongo, config, collection, .. } = *self.request;
-        let found = Folders::find(self.request, &self.control, &self.stores).await?;
+    pub async fn folders(&self) -> Result<Option<Folders>, WorkError> {
+        let EraseRequest { mongo, config, collection, .. } = self.request;
+        let found = Folders::find(&self.request, &self.control, &self.stores).await?;
         let is_archived =
             !found.certain.is_empty() || !found.doubtful.is_empty() || !self.unlisted(&found).await?.is_empty();
         let is_kept = is_archived || !rollups_of(mongo, config, collection).await?.is_empty();
@@ -145,7 +162,7 @@ impl<'a> Eraser<'a> {
     }
 
     /// The folders to erase from come first, each with its holds. These have followed any rename that no daemon has seen.
-    async fn sources<'f>(&self, folders: &'f Folders) -> Result<Vec<ErasureSource<'f>>, WorkError> {
+    pub async fn sources<'f>(&self, folders: &'f Folders) -> Result<Vec<ErasureSource<'f>>, WorkError> {
         let mut listed = Vec::new();
         let (chosen, others): (Vec<_>, Vec<_>) = folders.certain.iter().partition(|one| self.is_chosen(&one.archive));
         for Folder { archive, is_left_behind, .. } in chosen {
@@ -160,14 +177,14 @@ impl<'a> Eraser<'a> {
         for (archive, copies) in listed {
             let holds =
                 holds_among(&self.control, archive, Some(self.request.collection), &copies, holds.clone()).await?;
-            sources.push(ErasureSource { archive, holds: Some(holds) });
+            sources.push(ErasureSource::new(archive, Some(holds)));
         }
-        sources.extend(others.into_iter().map(|one| ErasureSource { archive: &one.archive, holds: None }));
+        sources.extend(others.into_iter().map(|one| ErasureSource::new(&one.archive, None)));
         Ok(sources)
     }
 
     /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
-    async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
+    pub async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
         let archives = folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect_vec();
         for mistake in mistakes::in_query(&archives, self.request.subject.filter.query(), TimeRange::ALL).await? {
             match &mistake {
@@ -180,7 +197,7 @@ impl<'a> Eraser<'a> {
 
     /// A new field is live long before it is archived, and a rollup can outlast the batches that had an old one.
     async fn is_outside_the_archive(&self, path: &str) -> Result<bool, WorkError> {
-        let EraseRequest { mongo, config, collection, .. } = *self.request;
+        let EraseRequest { mongo, config, collection, .. } = self.request;
         let (policies, limit) = (assign(config, collection).policies, config.audit.query_timeout);
         let mut grouped =
             policies.iter().flat_map(|policy| &policy.rollups).flat_map(|rollup| rollup.by.iter().flatten());
@@ -188,14 +205,15 @@ impl<'a> Eraser<'a> {
             || mongo.count_within(collection, &doc! { path: { "$exists": true } }, 1, limit).await? == Some(1))
     }
 
-    async fn plan(&self, sources: &[ErasureSource<'_>]) -> Result<Erasure, WorkError> {
-        Ok(Erasure::plan(sources, self.request.subject, self.request.tick).await?)
+    pub async fn plan(&self, sources: &[ErasureSource<'_>]) -> Result<Erasure, WorkError> {
+        Ok(Erasure::plan(sources, self.of_children.as_ref().unwrap_or(self.request.subject), self.request.tick).await?)
     }
 
     /// All of the report but what becomes of the certain folders.
-    async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<EraseOutcome, WorkError> {
+    pub async fn survey(&self, folders: &Folders, probe: VersioningProbe) -> Result<EraseOutcome, WorkError> {
         let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
-        let live = count_live(self.request, &folders.live).await?;
+        let live =
+            if self.of_children.is_none() { count_live(&self.request, &folders.live).await? } else { <_>::default() };
         let mut erased = EraseOutcome { names, left: self.unlisted(folders).await?, ..live };
         for (name, cause) in &self.unopened {
             let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
@@ -214,7 +232,7 @@ impl<'a> Eraser<'a> {
             }
         }
         for archive in &folders.doubtful {
-            let found = left_in(&self.plan(&[ErasureSource { archive, holds: None }]).await?, 0);
+            let found = left_in(&self.plan(&[ErasureSource::new(archive, None)]).await?, 0);
             if let Some(found) = found.or(hidden_in(archive, VersioningProbe::Skip).await?) {
                 let command =
                     format!("retentiond archive erase --collection {}", shell::word(&archive.namespace.to_string()));
@@ -224,6 +242,75 @@ impl<'a> Eraser<'a> {
             }
         }
         Ok(erased)
+    }
+
+    pub async fn carry_out(
+        &self,
+        lock: &ArchiveLock<'_>,
+        folders: &Folders,
+        sources: &[ErasureSource<'_>],
+        erased: &mut EraseOutcome,
+    ) -> Result<(), WorkError> {
+        let targets = || sources.iter().filter_map(|one| Some((one.archive, one.holds.as_ref()?)));
+        for (archive, _) in targets() {
+            // Leftovers hold documents too.
+            if let count @ 1.. = archive.superseded().await?.len() {
+                let detail = format!("{count} earlier revisions of batches in `{}`", archive.name());
+                self.control.record("erase", Some(&archive.namespace), detail, &lock.operator.signature).await?;
+            }
+            lock.tidy(archive).await?;
+        }
+        let erasure = self.plan(sources).await?;
+        for (archive, _) in targets() {
+            lock.fenced(archive.note_leads(&erasure.while_running)).await?;
+        }
+        for rewrites in by_receipt(&erasure.rewrites) {
+            let archive = sources[rewrites[0].source].archive;
+            self.record(lock, archive, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
+            for rewrite in rewrites {
+                (self.request.tick)();
+                lock.fenced(archive.erase_from(rewrite, lock.lease_of(archive)?.lease.epoch)).await?;
+            }
+        }
+        for (archive, _) in targets() {
+            lock.fenced(archive.note_leads(&erasure.afterwards)).await?;
+        }
+        erased.add(sources, erasure);
+        let mut versioned = Vec::new();
+        for (archive, holds) in targets() {
+            let purged = lock.purge(archive, holds).await?;
+            versioned.extend(purged.has_versions.then_some((archive, holds)));
+            for lingering in purged.lingering {
+                erased.leave(archive, format!("{}; then run this erase again", lingering.problem));
+            }
+        }
+        self.conclude(lock, folders, sources, erased).await?;
+        // The receipts as they were a moment ago have the digest of the filter.
+        for (archive, holds) in versioned.into_iter().filter(|_| erased.remains().is_empty()) {
+            lock.purge(archive, holds).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts on record what remains.
+    pub async fn conclude(
+        &self,
+        lock: &ArchiveLock<'_>,
+        folders: &Folders,
+        sources: &[ErasureSource<'_>],
+        erased: &EraseOutcome,
+    ) -> Result<(), WorkError> {
+        let remains = erased.remains();
+        // An erasure that could remove nothing is open all the same.
+        match sources.iter().find(|one| one.holds.is_some()) {
+            _ if erased.batches > 0 || remains.is_empty() => {}
+            Some(target) => self.record(lock, target.archive, Vec::new()).await?,
+            None => {
+                let detail = format!("unfinished: {}", remains.join("; "));
+                self.control.record("erase", Some(self.request.collection), detail, &lock.operator.signature).await?;
+            }
+        }
+        self.settle(lock, folders, &remains).await
     }
 
     /// The receipt stays unfinished until [`Self::settle`].
@@ -237,7 +324,8 @@ impl<'a> Eraser<'a> {
         let (collection, filter_digest) =
             (self.request.collection.clone(), filter_digest(self.request.subject, receipt.at));
         receipt.unfinished = Some(Unfinished { collection, filter_digest, remains: vec![INTERRUPTED.to_owned()] });
-        receipt.shapes = mistakes::shapes(receipt.at, self.request.subject.filter.query());
+        receipt.shapes =
+            mistakes::shapes(receipt.at, self.of_children.as_ref().unwrap_or(self.request.subject).filter.query());
         lock.record(archive, &receipt).await.map(drop)
     }
 
@@ -269,94 +357,8 @@ impl<'a> Eraser<'a> {
 }
 
 impl EraseRequest<'_> {
-    /// What [`Operator::erase`] would do. It only reads.
-    pub async fn preview(&self) -> Result<Option<EraseOutcome>, WorkError> {
-        let eraser = Eraser::open(self).await?;
-        let Some(folders) = eraser.folders().await? else { return Ok(None) };
-        eraser.refuse_mistakes(&folders).await?;
-        let mut erased = eraser.survey(&folders, VersioningProbe::Skip).await?;
-        let sources = eraser.sources(&folders).await?;
-        erased.rollups.extend(RollupErasure::plan(self, &sources).await?.into_iter().map(|rollup| rollup.report));
-        erased.add(&sources, eraser.plan(&sources).await?);
-        Ok(Some(erased))
-    }
-
     pub async fn with_nothing_archived(&self, force: bool) -> Result<EraseOutcome, WorkError> {
         let outcome = count_live(self, &[self.collection.clone()].into()).await?;
         if outcome.live > 0 && !force { Err(Refusal::StillLive(outcome.live).into()) } else { Ok(outcome) }
-    }
-}
-
-impl Operator<'_> {
-    /// `None` if nothing was ever archived of the collection. `force` goes ahead though matches are live.
-    pub async fn erase(&self, request: &EraseRequest<'_>, force: bool) -> Result<Option<EraseOutcome>, WorkError> {
-        let eraser = Eraser::open(request).await?;
-        let Some(folders) = eraser.folders().await? else { return Ok(None) };
-        eraser.refuse_mistakes(&folders).await?;
-        let names = folders.names();
-        ArchiveLock::with(self, &names, async |lock| {
-            // A daemon may have begun a folder while this waited for the leases.
-            let folders =
-                eraser.folders().await?.filter(|now| now.names().is_subset(&names)).ok_or(Refusal::Renamed)?;
-            let mut erased = eraser.survey(&folders, VersioningProbe::Write).await?;
-            if erased.live > 0 && !force {
-                return Err(Refusal::StillLive(erased.live).into());
-            }
-            let sources = eraser.sources(&folders).await?;
-            let targets: Vec<&CollectionArchive> =
-                sources.iter().filter(|one| one.holds.is_some()).map(|one| one.archive).collect();
-            for rollup in RollupErasure::plan(request, &sources).await? {
-                erased.rollups.push(rollup.carry_out(lock).await?);
-            }
-            for archive in &targets {
-                // Leftovers hold documents too.
-                if let count @ 1.. = archive.superseded().await?.len() {
-                    let detail = format!("{count} earlier revisions of batches in `{}`", archive.name());
-                    self.control.record("erase", Some(&archive.namespace), detail, &self.signature).await?;
-                }
-                lock.tidy(archive).await?;
-            }
-            let erasure = eraser.plan(&sources).await?;
-            for archive in &targets {
-                lock.fenced(archive.note_leads(&erasure.while_running)).await?;
-            }
-            for rewrites in by_receipt(&erasure.rewrites) {
-                let archive = sources[rewrites[0].source].archive;
-                eraser.record(lock, archive, rewrites.iter().map(|rewrite| rewrite.removed.clone()).collect()).await?;
-                for rewrite in rewrites {
-                    (request.tick)();
-                    lock.fenced(archive.erase_from(rewrite, lock.lease_of(archive)?.lease.epoch)).await?;
-                }
-            }
-            for archive in &targets {
-                lock.fenced(archive.note_leads(&erasure.afterwards)).await?;
-            }
-            erased.add(&sources, erasure);
-            let mut versioned = Vec::new();
-            for (archive, holds) in sources.iter().filter_map(|one| Some((one.archive, one.holds.as_ref()?))) {
-                let purged = lock.purge(archive, holds).await?;
-                versioned.extend(purged.has_versions.then_some((archive, holds)));
-                for lingering in purged.lingering {
-                    erased.leave(archive, format!("{}; then run this erase again", lingering.problem));
-                }
-            }
-            let remains = erased.remains();
-            // An erasure that could remove nothing is open all the same.
-            match targets.first() {
-                _ if erased.batches > 0 || remains.is_empty() => {}
-                Some(archive) => eraser.record(lock, archive, Vec::new()).await?,
-                None => {
-                    let detail = format!("unfinished: {}", remains.join("; "));
-                    self.control.record("erase", Some(request.collection), detail, &self.signature).await?;
-                }
-            }
-            eraser.settle(lock, &folders, &remains).await?;
-            // The receipts as they were a moment ago have the digest of the filter.
-            for (archive, holds) in versioned.into_iter().filter(|_| remains.is_empty()) {
-                lock.purge(archive, holds).await?;
-            }
-            Ok(Some(erased))
-        })
-        .await
     }
 }

@@ -15,6 +15,7 @@ use crate::{
 
 type Uuids = BTreeSet<String>;
 
+#[derive(Clone, Copy)]
 pub struct EraseRequest<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,

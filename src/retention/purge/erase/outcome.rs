@@ -28,6 +28,17 @@ pub struct EraseOutcome {
     pub problems: Vec<Damage>,
     pub left: Vec<Left>,
     pub rollups: Vec<ErasedRollup>,
+    pub children: Vec<ErasedChildren>,
+}
+
+/// The copies in one collection that went with their parents.
+#[derive(Serialize)]
+pub struct ErasedChildren {
+    pub collection: Namespace,
+    pub documents: u64,
+    pub batches: u64,
+    /// Those that stay, since an archived parent that is not erased has them too.
+    pub shared: u64,
 }
 
 /// A place where copies stay, or may.
@@ -52,6 +63,13 @@ impl EraseOutcome {
             }
         }
         self.holds.extend(erasure.holds);
+    }
+
+    pub(super) fn add_remains_of(&mut self, children: Self) {
+        (self.held, self.leftovers) = (self.held + children.held, self.leftovers + children.leftovers);
+        self.holds.extend(children.holds);
+        self.problems.extend(children.problems);
+        self.left.extend(children.left);
     }
 
     pub(super) fn leave(&mut self, archive: &CollectionArchive, problem: String) {

@@ -259,7 +259,7 @@ impl GroupEvidence {
             let mut search = Search::start(alone, everything.clone(), SearchDepth::Whole).await?;
             while let Some(found) = search.next().await? {
                 // The erase of the archive reports a damaged batch.
-                let Found::Documents { manifest, documents } = found else { continue };
+                let Found::Documents { manifest, documents, .. } = found else { continue };
                 let limits = manifest.origin.limits();
                 evidence.is_collated |= limits.is_collated;
                 for measurement in documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()) {
@@ -268,7 +268,7 @@ impl GroupEvidence {
                         let Some(archived) = evidence.groups.get_mut(&key) else { continue };
                         let is_subject = subject.surely_matches(measurement, &limits);
                         *if is_subject { &mut archived.of_subject } else { &mut archived.of_others } += 1;
-                        let keeping = holds.iter().filter(|hold| hold.keeps(&manifest, measurement));
+                        let keeping = holds.iter().filter(|hold| hold.may_match(&manifest, measurement));
                         archived.holds.extend(keeping.map(|hold| hold.name.clone()));
                     }
                 }

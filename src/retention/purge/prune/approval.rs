@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{
+    family::{Foregone, PruneContext},
     folders::{PruneRecords, PrunedFolder, earlier_now, pruned_archives},
     plan::{PruneCriteria, PrunePlan},
     readings::{ReadBudget, Readings},
@@ -52,28 +53,40 @@ pub async fn pending_prunes(
     let (records, now) = (PruneRecords::read(control, config).await?, earlier_now(mongo).await?);
     let (mut pending, mut unseen) = (Vec::new(), Vec::new());
     for archive in pruned_archives(config) {
+        let mut foregone = Foregone::new();
         let listed = records.prunable(archive, live).await;
         for folder in listed.map_err(|error| unseen.push(error.to_string())).unwrap_or_default().folders {
             let changes = folder.check.changes();
             if changes.is_empty() {
                 continue;
             }
-            let plan = preview(control, &folder, now).await;
+            let plan = preview(control, &folder, now, &foregone).await;
             let plan = plan.inspect_err(|error| tracing::warn!(%error, "what would be pruned cannot be counted")).ok();
+            let (name, namespace) = (folder.archive.name(), &folder.archive.namespace);
+            let expired = plan.iter().flat_map(|plan| &plan.expired);
+            foregone.extend(expired.map(|batch| (name.to_owned(), namespace.clone(), batch.name.id)));
             pending.extend(changes.into_iter().map(|(policy, change)| share(&folder, plan.as_ref(), policy, change)));
         }
     }
     Ok((pending, unseen))
 }
 
-async fn preview(control: &Control, folder: &PrunedFolder, now: Moment) -> Result<PrunePlan, WorkError> {
+async fn preview(
+    control: &Control,
+    folder: &PrunedFolder,
+    now: Moment,
+    foregone: &Foregone,
+) -> Result<PrunePlan, WorkError> {
     // Approving may be what makes the holds known, and until then no batch can be judged.
-    let (holds, budget, mut readings) = match folder.holds(control).await {
-        Err(WorkError::Refused(_)) => (Vec::new(), ReadBudget { data_files: 0, ..BUDGET }, Readings::default()),
-        holds => (holds?, BUDGET, Readings::load(control, folder, None).await?),
+    let (mut context, budget, mut readings) = match folder.context(control).await {
+        Err(WorkError::Refused(_)) => {
+            (PruneContext::default(), ReadBudget { data_files: 0, ..BUDGET }, Readings::default())
+        }
+        context => (context?, BUDGET, Readings::load(control, folder, None).await?),
     };
+    context.foregone.clone_from(foregone);
     let criteria = PruneCriteria { approval: None, ..folder.criteria(now) };
-    Ok(readings.plan(&folder.archive, &criteria, &holds, budget, &|| ()).await?)
+    Ok(readings.plan(&folder.archive, &criteria, &context, budget, &|| ()).await?)
 }
 
 fn share(folder: &PrunedFolder, plan: Option<&PrunePlan>, policy: String, change: String) -> PruneApproval {

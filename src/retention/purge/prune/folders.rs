@@ -7,16 +7,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Damaged, plan::PruneCriteria};
+use super::{Damaged, family::PruneContext, plan::PruneCriteria};
 use crate::{
-    archive::{ArchiveError, CollectionArchive, HoldMatcher, Partition, Store},
+    archive::{ArchiveError, CollectionArchive, Partition, Store},
     model::{Moment, Namespace, Pattern, TimeRange},
     mongo::{
         Mongo, MongoError,
         control::{Control, Lineage, Pause},
     },
     policy::{ApprovedPruning, ArchiveConfig, Config, PruneCheck, PruneRules, assign},
-    retention::{base::WorkError, purge::folder_holds::holds_on},
+    retention::base::WorkError,
 };
 
 const OWNERS_AT_ONCE: usize = 16;
@@ -69,8 +69,14 @@ pub async fn partitions_before(archive: &CollectionArchive, cutoff: Moment) -> R
 /// Whether a policy on the folder's name exports to its archive, and so says how long its batches stay.
 pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
     let location = config.archives.get(archive.name()).map(|archive| &archive.location);
-    let policies = assign(config, &archive.namespace).policies;
-    policies.iter().filter_map(|policy| policy.store()).any(|archive| Some(&archive.location) == location)
+    assign(config, &archive.namespace)
+        .exporting()
+        .filter_map(|policy| policy.store())
+        .any(|archive| Some(&archive.location) == location)
+}
+
+pub fn is_child(config: &Config, archive: &CollectionArchive) -> bool {
+    !assign(config, &archive.namespace).parents.is_empty()
 }
 
 impl<'a> PruneRecords<'a> {
@@ -91,6 +97,8 @@ impl<'a> PruneRecords<'a> {
             names.extend(store.archives().await?.into_iter().map(|archive| archive.namespace));
         }
         let is_pruned = |name: &Namespace| PruneRules::inherited(config, name).shortest().is_some();
+        let children: Vec<Namespace> = names.iter().flat_map(|name| assign(config, name).members(name)).collect();
+        names.extend(children);
         names.retain(is_pruned);
         renamed.retain(|name, _| is_pruned(name));
         // The control database forgets a collection that was dropped.
@@ -124,6 +132,8 @@ impl<'a> PruneRecords<'a> {
                 }
             }
         }
+        // Children wait for their parents.
+        found.folders.sort_by_cached_key(|folder| is_child(config, &folder.archive));
         Ok(found)
     }
 
@@ -194,8 +204,8 @@ impl PrunedFolder {
         Ok(false)
     }
 
-    pub async fn holds(&self, control: &Control) -> Result<Vec<HoldMatcher>, WorkError> {
-        holds_on(control, &self.archive, self.check.heir()).await
+    pub async fn context(&self, control: &Control) -> Result<PruneContext, WorkError> {
+        PruneContext::read(control, &self.archive, self.check.heir()).await
     }
 
     /// For what the daemon does.

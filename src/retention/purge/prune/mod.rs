@@ -2,6 +2,7 @@
 //! the audit all go by one plan.
 
 mod approval;
+mod family;
 mod folders;
 mod overdue;
 mod plan;
@@ -11,7 +12,7 @@ mod round;
 
 pub use self::{
     approval::{PruneApproval, pending_prunes},
-    folders::{Unreached, heir_of, left_behind, unreached},
+    folders::{Unreached, heir_of, is_child, left_behind, unreached},
     overdue::overdue_copies,
     plan::Damaged,
     remove::{Pruning, plan_pruning},

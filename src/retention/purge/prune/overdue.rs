@@ -113,12 +113,12 @@ async fn finding(
     now: Moment,
 ) -> Result<Option<Finding>, WorkError> {
     let archive = &folder.archive;
-    let (holds, refusal) = match folder.holds(control).await {
-        Err(WorkError::Refused(refusal)) => (Vec::new(), Some(refusal)),
-        holds => (holds?, None),
+    let (context, refusal) = match folder.context(control).await {
+        Err(WorkError::Refused(refusal)) => (<_>::default(), Some(refusal)),
+        context => (context?, None),
     };
     let mut readings = Readings::load(control, folder, Some(MOST_BATCHES * 2)).await?;
-    let plan = readings.plan(archive, &folder.criteria(now), &holds, BUDGET, &|| ()).await?;
+    let plan = readings.plan(archive, &folder.criteria(now), &context, BUDGET, &|| ()).await?;
     let (mut reasons, due) = (Vec::new(), (plan.expired.len() + plan.unread.len()) as u64);
     let mut add = |severity, batches: u64, why: String, fix| reasons.push((severity, batches, why, fix));
     let why = format!("the daemon prunes only after `retentiond approve`, since {}", folder.changes());
@@ -165,7 +165,9 @@ fn lateness(plan: &PrunePlan, now: Moment, interval: Duration) -> Option<(Severi
 fn advice(cause: &Cause) -> (Severity, &'static str) {
     match cause {
         Cause::Held(_) => (Severity::Info, "Nothing. They are pruned once the hold is released."),
-        Cause::LaterDate | Cause::Replaces => (Severity::Info, "Nothing. `retentiond archive prune` lists them."),
+        Cause::LaterDate | Cause::Replaces | Cause::Parents => {
+            (Severity::Info, "Nothing. `retentiond archive prune` lists them.")
+        }
         Cause::Damaged => {
             (Severity::Warning, "Restore them from a backup, or run `retentiond archive prune --include-damaged`.")
         }

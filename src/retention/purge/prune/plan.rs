@@ -33,6 +33,8 @@ pub struct BatchFacts {
     pub revisions: Vec<BatchName>,
     /// The earlier batches that share some of its time.
     pub older: Vec<BatchName>,
+    /// It holds children, and a batch of parents that shares some of its time stays.
+    pub has_parents: bool,
     /// It has `contents` only if they were compared with the holds that are in force.
     pub reading: Option<BatchReading>,
 }
@@ -75,6 +77,7 @@ pub enum Cause {
     Damaged,
     Placeholders,
     Replaces,
+    Parents,
 }
 
 impl fmt::Display for Cause {
@@ -87,6 +90,7 @@ impl fmt::Display for Cause {
                 "it may hold dates that stand for \"not set\"; if they are real, write placeholder_dates = \"real\" in the policy"
             }
             Self::Replaces => "it may replace versions in an older batch that stays",
+            Self::Parents => "it holds children, and a batch that may hold their parents stays",
         })
     }
 }
@@ -112,7 +116,7 @@ impl PruneCriteria<'_> {
     /// `batches` are in the order of their export within each time folder. No more than `most` go.
     pub fn plan(&self, batches: Vec<BatchFacts>, most: usize) -> PrunePlan {
         let (mut plan, mut going) = (PrunePlan::default(), HashSet::new());
-        for BatchFacts { name, revisions, older, reading } in batches {
+        for BatchFacts { name, revisions, older, has_parents, reading } in batches {
             if plan.expired.len() == most {
                 return plan;
             }
@@ -122,6 +126,9 @@ impl PruneCriteria<'_> {
                 BatchVerdict::NeedsManifest => plan.doubtful += 1,
                 BatchVerdict::NeedsContents(since) => plan.unread.push((name, since)),
                 BatchVerdict::Stays(reading, why) => plan.kept.push(Kept { path: reading.path.clone(), why }),
+                BatchVerdict::Goes(reading, _) if has_parents => {
+                    plan.kept.push(Kept { path: reading.path.clone(), why: Cause::Parents })
+                }
                 BatchVerdict::Goes(reading, _) if older.iter().any(|older| !going.contains(&older.id)) => {
                     plan.kept.push(Kept { path: reading.path.clone(), why: Cause::Replaces })
                 }
@@ -195,7 +202,7 @@ mod tests {
         let (batch, path, writer) = (String::new(), String::new(), Some("short".to_owned()));
         let mut reading = BatchReading { batch, at, writer, path, documents: 1, bytes: 1, exported_at: None, contents };
         edit(&mut reading);
-        BatchFacts { name, revisions: vec![name], older: Vec::new(), reading: Some(reading) }
+        BatchFacts { name, revisions: vec![name], older: Vec::new(), has_parents: false, reading: Some(reading) }
     }
 
     fn contents(edit: impl Fn(&mut BatchContents)) -> impl Fn(&mut BatchReading) {

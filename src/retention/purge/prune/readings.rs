@@ -8,11 +8,12 @@ use std::{
 use itertools::Itertools;
 
 use super::{
+    family::PruneContext,
     folders::{PrunedFolder, partitions_before},
     plan::{BatchFacts, BatchVerdict, PruneCriteria, PrunePlan},
 };
 use crate::{
-    archive::{ArchiveError, BatchName, CollectionArchive, Digest, HoldMatcher, Manifest},
+    archive::{ArchiveError, BatchName, CollectionArchive, Manifest},
     model::Moment,
     mongo::{
         MongoError,
@@ -52,11 +53,6 @@ pub struct Readings {
     unsaved: HashSet<String>,
 }
 
-fn digest(holds: &[HoldMatcher]) -> String {
-    let described = holds.iter().map(|hold| format!("{:?}", (&hold.name, hold.matcher.filter.canonical(), &hold.only)));
-    Digest::of(described.sorted().join("").as_bytes()).hex()
-}
-
 fn is_current(reading: &BatchReading, now: Moment) -> bool {
     match &reading.contents {
         _ if reading.writer.is_none() => now.since(reading.at) < DAMAGE_LASTS,
@@ -90,16 +86,16 @@ impl Readings {
         &mut self,
         archive: &CollectionArchive,
         criteria: &PruneCriteria<'_>,
-        holds: &[HoldMatcher],
+        context: &PruneContext,
         mut budget: ReadBudget,
         tick: Tick<'_>,
     ) -> Result<PrunePlan, ArchiveError> {
-        let (now, holds_digest, most) = (criteria.now, digest(holds), budget.slice.unwrap_or(usize::MAX));
+        let (now, holds_digest, most) = (criteria.now, context.digest(), budget.slice.unwrap_or(usize::MAX));
         let cutoff = criteria.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);
         let (mut batches, partial) =
             (Vec::new(), |batches| PrunePlan { is_whole: false, ..criteria.plan(batches, most) });
         for partition in partitions_before(archive, cutoff).await? {
-            let listing = archive.listing(partition).await?;
+            let (listing, parents) = (archive.listing(partition).await?, context.parents_in(partition).await?);
             let names = listing.batches.iter().filter(|name| name.range.to <= cutoff).copied();
             for name in names.sorted_by_key(|name| name.id) {
                 if !spend(&mut budget.names) {
@@ -121,8 +117,7 @@ impl Readings {
                     };
                     let (manifest, mut contents) = (archive.sound_manifest(&name).await?, None);
                     if needs_contents {
-                        let held_by =
-                            archive.held_by(&name, manifest.as_ref(), holds).await?.map(|hold| hold.name.clone());
+                        let held_by = context.held_by(archive, &name, manifest.as_ref()).await?;
                         let latest = if held_by.is_none() { archive.latest_date(&revisions).await? } else { None };
                         contents = Some(BatchContents { holds: holds_digest.clone(), held_by, latest });
                     }
@@ -131,7 +126,8 @@ impl Readings {
                     self.by_batch.insert(read.batch.clone(), reading.insert(read).clone());
                 }
                 let older = listing.overlapping(name.range).into_iter().filter(|other| other.id < name.id).collect();
-                batches.push(BatchFacts { name, revisions, older, reading });
+                let has_parents = parents.iter().any(|times| times.overlaps(name.range));
+                batches.push(BatchFacts { name, revisions, older, has_parents, reading });
             }
         }
         Ok(criteria.plan(batches, most))

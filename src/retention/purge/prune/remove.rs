@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{
     Damaged,
+    family::PruneContext,
     folders::earlier_now,
     plan::{Expired, Kept, PruneCriteria, PrunePlan},
     readings::{ReadBudget, Readings, Tick},
@@ -39,12 +40,14 @@ pub struct Pruning {
 }
 
 /// It only reads. `None` if no policy sets `archive_retain` for the archive. `heir` is the collection that left it behind.
+/// What `earlier` would remove is taken for gone.
 pub async fn plan_pruning(
     mongo: &Mongo,
     config: &Config,
     archive: &CollectionArchive,
     heir: Option<&Namespace>,
     damaged: Damaged,
+    earlier: &[Pruning],
     tick: Tick<'_>,
 ) -> Result<Option<Pruning>, WorkError> {
     let Some(settings) = config.archives.get(archive.name()) else { return Ok(None) };
@@ -55,10 +58,13 @@ pub async fn plan_pruning(
     if rules.shortest().is_none() {
         return Ok(None);
     }
-    let holds = holds_on(&mongo.control(&config.daemon.control_database), archive, heir).await?;
+    let mut context = PruneContext::read(&mongo.control(&config.daemon.control_database), archive, heir).await?;
+    for Pruning { archive, namespace, expired, .. } in earlier {
+        context.foregone.extend(expired.iter().map(|batch| (archive.clone(), namespace.clone(), batch.name.id)));
+    }
     let criteria = PruneCriteria { rules: &rules, approval: None, now: earlier_now(mongo).await?, damaged };
     let PrunePlan { expired, kept, .. } =
-        Readings::default().plan(archive, &criteria, &holds, ReadBudget::UNBOUNDED, tick).await?;
+        Readings::default().plan(archive, &criteria, &context, ReadBudget::UNBOUNDED, tick).await?;
     Ok(Some(Pruning {
         archive: archive.name().to_owned(),
         namespace: archive.namespace.clone(),
@@ -130,7 +136,8 @@ impl Operator<'_> {
         tick: Tick<'_>,
     ) -> Result<Option<Pruning>, WorkError> {
         ArchiveLock::with(self, &heir.into_iter().chain([&archive.namespace]).cloned().collect(), async |lock| {
-            let Some(mut pruning) = plan_pruning(self.mongo, self.config, archive, heir, damaged, tick).await? else {
+            let Some(mut pruning) = plan_pruning(self.mongo, self.config, archive, heir, damaged, &[], tick).await?
+            else {
                 return Ok(None);
             };
             lock.tidy(archive).await?;

@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, stream};
 
 use super::{
-    folders::{PruneRecords, PrunedFolder, earlier_now, pruned_archives},
+    folders::{PruneRecords, PrunedFolder, earlier_now, is_child, pruned_archives},
     readings::{ReadBudget, Readings},
     remove::{remove, replaced_by},
 };
@@ -61,12 +61,19 @@ pub async fn prune_round(context: &Context, racing: &[Namespace]) -> Vec<Pruned>
         match records.prunable(archive, &[]).await {
             Ok(prunable) => works.extend(prunable.folders.into_iter().map(|folder| {
                 let is_racing = racing.contains(&folder.archive.namespace) || racing.contains(folder.present_name());
-                async move { (archive, PruneWork { context, folder, is_racing, now, documents: 0 }.finish().await) }
+                let is_child = is_child(config, &folder.archive);
+                (is_child, async move {
+                    (archive, PruneWork { context, folder, is_racing, now, documents: 0 }.finish().await)
+                })
             })),
             Err(error) => results.push((archive, failed(error.into()))),
         }
     }
-    results.extend(stream::iter(works).buffer_unordered(context.config.daemon.concurrency).collect::<Vec<_>>().await);
+    let (children, others): (Vec<_>, Vec<_>) = works.into_iter().partition(|(is_child, _)| *is_child);
+    for works in [others, children] {
+        let works: Vec<_> = works.into_iter().map(|(_, work)| work).collect();
+        results.extend(stream::iter(works).buffer_unordered(config.daemon.concurrency).collect::<Vec<_>>().await);
+    }
     for archive in archives {
         let mut errors = Vec::new();
         for (_, Pruned { namespace, outcome, .. }) in results.iter().filter(|(own, _)| own.name == archive.name) {
@@ -138,10 +145,10 @@ impl PruneWork<'_> {
         let mut readings = Readings::load(&control, &self.folder, None).await?;
         let slice = if self.is_racing { SLICE_BESIDE_TTL } else { SLICE };
         while !self.context.stop.is_cancelled() {
-            let (holds, criteria) = (self.folder.holds(&control).await?, self.folder.criteria(now));
+            let (around, criteria) = (self.folder.context(&control).await?, self.folder.criteria(now));
             let budget =
                 ReadBudget { manifests: SLICE, data_files: slice, slice: Some(slice), ..ReadBudget::UNBOUNDED };
-            let planning = readings.plan(&self.folder.archive, &criteria, &holds, budget, &|| ());
+            let planning = readings.plan(&self.folder.archive, &criteria, &around, budget, &|| ());
             let Some(plan) = self.context.stop.run_until_cancelled(planning).await.transpose()? else { break };
             readings.save(&control, &self.folder, &plan).await?;
             if !plan.expired.is_empty() {
@@ -188,12 +195,14 @@ impl PruneWork<'_> {
                 lock.add(lease_guard).await?;
             }
             lock.confirm().await?;
-            let holds = folder.holds(&operator.control).await?;
+            let around = folder.context(&operator.control).await?;
             lock.fenced(folder.archive.clear_abandoned(now)).await?;
             let budget = ReadBudget { manifests: 0, data_files: 0, slice: Some(slice), ..ReadBudget::UNBOUNDED };
-            let plan = readings.plan(&folder.archive, &folder.criteria(now), &holds, budget, &|| ()).await?;
+            let plan = readings.plan(&folder.archive, &folder.criteria(now), &around, budget, &|| ()).await?;
             remove(&lock, &folder.archive, &plan.expired, replaced, &|| ()).await?;
-            for lingering in lock.purge(&folder.archive, &holds).await?.lingering.iter().filter(|one| one.is_refused) {
+            for lingering in
+                lock.purge(&folder.archive, &around.holds).await?.lingering.iter().filter(|one| one.is_refused)
+            {
                 tracing::warn!(namespace = %folder.archive.namespace.escaped(), "after a prune, {}", lingering.problem);
             }
             Ok::<_, WorkError>(plan.expired)

@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bson::RawDocumentBuf;
+
 use super::sighting::{IdHistory, Live, LiveEvidence, RemovedBy, reused_at};
 use crate::{
     archive::{
@@ -188,27 +190,29 @@ impl<'a> DepartureCheck<'a> {
         remover: RemovedBy,
         seen_at: Moment,
     ) -> Result<Vec<LiveEvidence>, WorkError> {
-        let (mongo, info) = (self.pipeline.mongo(), self.pipeline.info);
+        let (mongo, info) = (self.pipeline.mongo(), &self.pipeline.info);
         let ids: Vec<Option<DocumentId>> = copies.iter().map(|copy| DocumentId::of(&copy.id)).collect();
         let paths = scheme.shard_key.iter().chain([&scheme.time_field.path]);
-        let mut namesakes = HashMap::<Identity, Vec<Live>>::new();
+        let mut namesakes = HashMap::<Identity, Vec<RawDocumentBuf>>::new();
         let mut found = Vec::new();
         for part in Vec::from_iter(ids.iter().flatten().cloned()).chunks(IDS_PER_STEP) {
             let _step = mongo.step().await;
             found.extend(mongo.parts_of(info.namespace(), part, paths.clone()).await?);
         }
         for one in found {
-            let (time, place) = (scheme.time_of(&one), scheme.place_of(&one, &scheme.shard_key));
-            let live = Live { time, place, identity: scheme.identity_of(&one, time) };
-            namesakes.entry(scheme.key_of(&one)).or_default().push(live);
+            namesakes.entry(scheme.key_of(&one)).or_default().push(one);
         }
         mongo.require_uuid(info.namespace(), info.uuid).await?;
         let evidence = |(copy, id): (&Unsettled, &Option<DocumentId>)| {
             // An `_id` that no query can name is never seen to leave.
             let itself = Live { time: copy.time, place: copy.place, identity: copy.identity };
             let is_askable = id.as_ref().is_some_and(DocumentId::can_be_asked_for);
-            let live = if is_askable { namesakes.get(&scheme.key_of(&copy.id)).cloned() } else { Some(vec![itself]) };
-            LiveEvidence { live: live.unwrap_or_default(), history: None }
+            let live = |one: &RawDocumentBuf| {
+                let time = if scheme.dated_by_parent { copy.time } else { scheme.time_of(one) };
+                Live { time, place: scheme.place_of(one, &scheme.shard_key), identity: scheme.identity_of(one, time) }
+            };
+            let found = namesakes.get(&scheme.key_of(&copy.id)).into_iter().flatten();
+            LiveEvidence { live: if is_askable { found.map(live).collect() } else { vec![itself] }, history: None }
         };
         let mut evidence: Vec<LiveEvidence> = copies.iter().zip(&ids).map(evidence).collect();
         let changed = || (0..copies.len()).filter(|at| evidence[*at].changed(&copies[*at]).is_some());
