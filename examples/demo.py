@@ -11,8 +11,10 @@ from pathlib import Path
 
 from bson import CodecOptions
 from bson.raw_bson import RawBSONDocument
+from gridfs import GridFSBucket
 from local_mongodb import Document, Server, background, free_port, is_listening, replica_set, workspace
 from pymongo.collection import Collection
+from pymongo.database import Database
 
 NOW = datetime.now(UTC)
 SECONDS_PER_DAY = 86_400
@@ -28,11 +30,20 @@ def spread(count: int, days: int) -> list[Document]:
     return [{"number": n, "createdAt": NOW - timedelta(days=days * n / count)} for n in range(count)]
 
 
-def add_orders(orders: Collection[Document], count: int) -> None:
-    orders.insert_many(
+def receipt(order: Document) -> bytes:
+    return f"Receipt for order {order['number']}: {order['cents']} cents".encode()
+
+
+def add_orders(shop: Database[Document], count: int) -> None:
+    """Each has two items, and every tenth a receipt in GridFS."""
+    orders = [
         order | {"status": "closed" if n % 50 else "open", "customer": f"c{n % 400}", "cents": n * 37 % 20_000}
         for n, order in enumerate(spread(count, days=180))
-    )
+    ]
+    for order in orders[1::10]:
+        order["receiptId"] = GridFSBucket(shop, "receipts").upload_from_stream("receipt.txt", receipt(order))
+    shop.orders.insert_many(orders)
+    shop.items.insert_many({"orderId": order["_id"], "line": line} for order in orders for line in (1, 2))
 
 
 def seed(server: Server) -> None:
@@ -49,9 +60,11 @@ def seed(server: Server) -> None:
         collection.create_index("createdAt", **options)
         collection.insert_many(documents)
         print(f"{collection.full_name:14} {len(documents):6} documents: {story}")
-    shop.orders.create_index("createdAt")
-    add_orders(shop.orders, 10_000)
+    for collection, field in [(shop.orders, "createdAt"), (shop.orders, "receiptId"), (shop.items, "orderId")]:
+        collection.create_index(field)
+    add_orders(shop, 5_000)
     print(f"{'shop.orders':14} {shop.orders.count_documents({}):6} documents: closed ones move out after 90 days")
+    print(f"{'shop.items':14} {shop.items.count_documents({}):6} documents: they go with their order, as receipts do")
 
 
 def write_config(folder: Path, server: Server, port: int) -> Path:
@@ -91,11 +104,16 @@ def archive_and_restore(config: Path, server: Server) -> None:
     retentiond(config, "archive verify")
     print(f"shop.orders went from {before} to {shop.orders.count_documents({})} documents.")
 
-    heading("Restore one week")
-    retentiond(config, f"archive restore --collection shop.orders --into shop.restored --from {start} --to {end}")
-    if raw_documents(shop.restored, {}) != originals:
+    heading("Restore one week, with its items and receipts")
+    retentiond(config, f"archive restore --collection shop.orders --into-database restored --from {start} --to {end}")
+    restored = server.client.restored
+    receipts = GridFSBucket(restored, "receipts")
+    filed = list(restored.orders.find({"receiptId": {"$exists": True}}))
+    if raw_documents(restored.orders, {}) != originals or restored.items.count_documents({}) != 2 * len(originals):
         sys.exit("error: the restored orders differ from the originals")
-    print(f"All {len(originals)} restored orders equal their originals, byte for byte.")
+    if any(receipts.open_download_stream(order["receiptId"]).read() != receipt(order) for order in filed):
+        sys.exit("error: a restored receipt differs from the original")
+    print(f"All {len(originals)} restored orders equal their originals, byte for byte, as do {len(filed)} receipts.")
 
 
 def scrape(port: int) -> list[str]:
@@ -113,7 +131,7 @@ def has_worked(port: int) -> bool:
 
 def run_daemon(config: Path, server: Server, port: int, keep: bool) -> None:
     heading("Add more old orders, start the daemon and read its metrics")
-    add_orders(server.client.shop.orders, 1_000)
+    add_orders(server.client.shop, 1_000)
     with background(["retentiond", "run", "--config", str(config)], config.with_name("retentiond.log")) as daemon:
         daemon.wait_until("the daemon has finished a cycle", lambda: is_listening(port) and has_worked(port))
         excerpt = [line for line in scrape(port) if 'collection=""' not in line]

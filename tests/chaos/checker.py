@@ -44,7 +44,8 @@ def removed_too_early(workload: Workload, live: dict[Key, bytes]) -> Iterator[st
     for key, expectation in workload.expected.items():
         if key not in live and not expectation.may_be_absent and not any(map(workload.may_go, expectation.versions)):
             is_outside = workload.has_filter and expectation.versions[0]["customer"] == OUTSIDER
-            yield f"{key} is gone, though it is {'outside the filter' if is_outside else 'young or undated'}"
+            why = "outside the filter" if is_outside else "young, undated or the child of a live parent"
+            yield f"{key} is gone, though it is {why}"
 
 
 def shortfall(version: Document, copy: bytes | None) -> str:

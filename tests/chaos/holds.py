@@ -81,7 +81,9 @@ def holding(strike: Strike, kind: str, scope: list[str], workloads: list[Workloa
 
 def hold_one(strike: Strike) -> None:
     workload = strike.rng.choice(strike.scene.workloads)
-    with holding(strike, "a hold", [workload.home], [workload]):
+    # Each parent has an item of its own customer, so a hold on the items keeps the parents too.
+    held = strike.rng.choice([workload, *workload.children[:1]])
+    with holding(strike, "a hold", [held.home], list({workload, held})):
         strike.scene.tempt()
 
 

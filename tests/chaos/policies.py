@@ -47,7 +47,7 @@ def policy_of(names: Names, workload: Workload) -> Document:
         policy |= {"delete": True, "batch_age": "0s", "batch_size": "32KiB"}
     if workload.has_filter:
         policy["filter"] = json.dumps({"customer": {"$in": list(CUSTOMERS)}})
-    return policy
+    return policy | workload.policy_keys()
 
 
 def first_policies(names: Names, workloads: list[Workload]) -> Policies:
@@ -57,11 +57,17 @@ def first_policies(names: Names, workloads: list[Workload]) -> Policies:
     return policies
 
 
+def toml_value(value: object) -> str:
+    """These strings and booleans are written alike in JSON."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml_value(inner)}" for key, inner in value.items()) + "}"
+    return f"[{', '.join(map(toml_value, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
 def as_toml(policies: Policies) -> str:
-    """These strings, lists and booleans are written alike in JSON."""
     tables = ({"name": name} | policy for name, policy in policies.items())
     return "".join(
-        "\n[[policy]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items()) for table in tables
+        "\n[[policy]]\n" + "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items()) for table in tables
     )
 
 

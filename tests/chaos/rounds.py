@@ -15,6 +15,7 @@ import checker
 import sabotage
 from cluster import Cluster, patiently
 from daemons import INCOMPLETE, Daemon, Program, Route
+from families import FamilyWorkload
 from faults import clear_fail_points
 from local_mongodb import Document
 from mongodb_proxy import MongodbProxy
@@ -112,6 +113,7 @@ class Stage:
             # Only such a one can be renamed into another database.
             kind = Workload
             workloads.append(kind(database[UNSHARDED], seed + UNSHARDED, "disk"))
+        kind = Workload if kind is FamilyWorkload else kind
         bystanders = [kind(database[name], seed + name, "disk") for name in (SHIELDED, UNCOVERED) if is_managed]
         for workload in [*workloads, *bystanders] if is_managed else []:
             workload.burst(100)
@@ -140,6 +142,10 @@ class Stage:
     def calm(self, scene: Scene) -> None:
         clear_fail_points(self.cluster)
         self.outcome.violations += undrained(scene.workloads)
+        if children := [child for workload in scene.workloads for child in workload.children]:
+            # A daemon would look for late children only after two minutes.
+            scene.operator.spawn("run", "--once").wait()
+            self.outcome.violations += undrained(children)
         deadline = time.monotonic() + SETTLE_SECONDS
         for workload in (workload for workload in scene.workloads if workload.expiry == "ttl"):
             while time.monotonic() < deadline:
@@ -155,13 +161,13 @@ class Stage:
         return [checker.Gap.recorded_as(gap) for gap in recorded]
 
     def files(self, names: Names, archive: str, namespaces: set[str]) -> dict[str, bytes]:
-        folders = (f"{names.round}/{namespace.replace('.', '/')}" for namespace in namespaces)
+        folders = (f"{names.round}/{namespace.replace('.', '/', 1)}" for namespace in namespaces)
         return {path: content for folder in folders for path, content in self.stores[archive].files(folder).items()}
 
     def judge(self, scene: Scene, bystanders: list[Workload]) -> None:
         outcome, names, gaps = self.outcome, scene.names, self.gaps(scene.names)
         idle_gaps = set(gaps)
-        for workload in scene.workloads:
+        for workload in (member for parents in scene.workloads for member in [parents, *parents.children]):
             if self.sabotage == "archive":
                 sabotage.lose_batches(
                     self.stores[workload.archive], self.files(names, workload.archive, {workload.home})
@@ -169,6 +175,7 @@ class Stage:
             copies = batches.current_copies(self.files(names, workload.archive, workload.namespaces))
             findings = checker.judge(workload, workload.live({}), copies, gaps)
             found = [*findings.violations, *checker.doubles(copies), *self.search(scene, workload, copies)]
+            found += workload.violations
             outcome.violations += [f"{workload.home}: {violation}" for violation in found]
             outcome.writes += workload.acknowledged
             outcome.archived += len(copies)

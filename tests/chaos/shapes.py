@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster import Cluster, ReplicaSet, Shards, Standalone
+from families import FamilyWorkload
 from faults import Fault, all_faults
 from special_workloads import SeriesWorkload, ShardedWorkload, TtlWorkload
 from tripwire import FOLLOW_CHANGES, UNPACK
@@ -13,6 +14,9 @@ from workload import Workload
 READING = ["lease", "read holds", "read", "checkpoint"]
 FENCING = ["revoke fences", "raise fence"]
 IN_TRANSACTION = ["pass fence", "read again", "delete", "receipt", "commit"]
+WITH_CHILDREN = [*READING, *FENCING, "read children", "read intents"]
+# A policy with children has no wildcard, which these need.
+BY_PATTERN = ("rename under a hold", "move under a hold", "end of a shield")
 
 
 @dataclass(frozen=True)
@@ -50,4 +54,16 @@ SHAPES = {
         ("step-down", "lost commit reply"),
     ),
     "sharded": Shape(Shards, ShardedWorkload, [*READING, "read more", *FENCING, *IN_TRANSACTION]),
+    "families": Shape(
+        ReplicaSet,
+        FamilyWorkload,
+        [*WITH_CHILDREN, *IN_TRANSACTION, "read children again", "record an intent", "delete children"],
+        BY_PATTERN,
+    ),
+    "standalone-families": Shape(
+        Standalone,
+        FamilyWorkload,
+        [*WITH_CHILDREN, "plain intent", "plain delete", "plain delete of children", "plain delete of a file"],
+        ("step-down", "lost commit reply", *BY_PATTERN),
+    ),
 }

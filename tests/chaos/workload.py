@@ -50,12 +50,19 @@ class Workload:
         self.lock = threading.Lock()
         self.expected: dict[Key, Expectation] = {}
         self.editable: list[Key] = []
+        self.children: list[Workload] = []
+        # What the application itself saw go wrong.
+        self.violations: list[str] = []
         self.generation, self.ids, self.acknowledged = 0, itertools.count(), 0
         self.frontier = datetime.now(UTC) - self.retain - timedelta(days=20)
         self.create()
 
     def create(self) -> None:
         patiently("the index exists", lambda: self.collection.create_index("at"))
+
+    def policy_keys(self) -> Document:
+        """What its policy has beyond the usual."""
+        return {}
 
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(TICK_SECONDS):

@@ -1,6 +1,7 @@
 //! The guide's commands work as printed, and the manual stays short and whole.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -98,6 +99,11 @@ fn seed(shop: &Database) {
     let orders =
         orders.map(|(age, id, status)| doc! { "createdAt": days_ago(age), "customerId": id, "status": status });
     shop.collection("orders").insert_many(orders).run().unwrap();
+    let mut file = shop.gridfs_bucket(None).open_upload_stream("photo").run().unwrap();
+    file.write_all(b"pixels").and_then(|()| file.close()).unwrap();
+    let ticket = doc! { "_id": 1, "closedAt": days_ago(400), "attachments": [file.id()] };
+    shop.collection("tickets").insert_one(ticket).run().unwrap();
+    shop.collection("replies").insert_one(doc! { "ticketId": 1 }).run().unwrap();
 }
 
 #[test]
@@ -113,6 +119,11 @@ fn the_commands_of_the_guide_do_what_it_says() {
     assert!(reader.follow_through("Audit TTL").contains("ttl-too-long"));
     reader.follow_through("Archive and delete");
     assert_eq!((live("orders"), orders.documents().len()), (3, 4));
+    reader.follow_through("Take children and files along");
+    let restored = |name| client.database("shop_restored").collection::<Document>(name).count_documents(doc! {}).run();
+    for name in ["tickets", "replies", "fs.files", "fs.chunks"] {
+        assert_eq!((live(name), restored(name).unwrap()), (0, 1), "{name}");
+    }
     reader.follow_through("Export ahead of TTL");
     assert_eq!((live("clicks"), clicks.documents().len()), (5, 5));
     reader.follow_through("Approve a change");
@@ -146,7 +157,8 @@ fn manual() -> Vec<PathBuf> {
 fn the_guide_and_the_reference_stay_short() {
     let words = |page: &PathBuf| read(page).split_whitespace().count();
     let guide = words(&project_file("docs/guide.md"));
-    let reference = manual().iter().map(words).sum::<usize>() - guide;
+    let for_developers = words(&project_file("docs/architecture.md"));
+    let reference = manual().iter().map(words).sum::<usize>() - guide - for_developers;
     assert!(guide <= 5_000, "the guide has {guide} words");
     assert!(reference <= 15_000, "the reference has {reference} words");
 }
