@@ -5,14 +5,6 @@ use std::collections::BTreeSet;
 use super::{Expiry, Policy, Reference};
 use crate::model::{Link, Links, Namespace};
 
-#[derive(Clone, Debug, Default)]
-pub struct Children {
-    /// From each of the policy's collections down. They have no loop.
-    pub links: Links,
-    /// The links of other policies that lead to the same collections. Their parents keep a child too.
-    pub other_parents: Links,
-}
-
 impl Policy {
     /// Whether it takes `files` for a GridFS bucket, if that is one. A wildcard may have swept it up by chance.
     pub fn names_bucket(&self, files: &Namespace) -> bool {

@@ -27,7 +27,6 @@ pub use self::{
     columns::{Column, ColumnType},
     config::{AuditSettings, Config, DaemonSettings, LogFormat, Pace, Waiver},
     error::PolicyError,
-    family::Children,
     load::load,
     rollup::{Rollup, RollupTarget},
     rollup_group::{GroupKey, GroupTest, GroupVerdict},

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Children, Column, ExportAt, LeadTimes, Rollup};
-use crate::model::{Filter, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
+use super::{ArchiveConfig, Column, ExportAt, LeadTimes, Rollup};
+use crate::model::{Filter, Links, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
 
 /// What the TTL monitor removes from one index before it turns to the next.
 const DEFAULT_BRAKE_STEP: u64 = 50_000;
@@ -117,6 +117,14 @@ pub struct Reference {
     /// It stands for a link between a parent and its children.
     #[serde(skip)]
     pub is_link: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Children {
+    /// From each of the policy's collections down. They have no loop.
+    pub links: Links,
+    /// The links of other policies that lead to the same collections. Their parents keep a child too.
+    pub other_parents: Links,
 }
 
 /// Limits on deletion.

@@ -84,7 +84,8 @@ class FamilyWorkload(Workload):
             files.append(self.files.new_child(parent) | {"length": CHUNKS * CHUNK_BYTES, "chunkSize": CHUNK_BYTES})
             parent["file"] = files[-1]["_id"]
         chunks = [
-            self.chunks.new_child(parent) | {"files_id": parent["file"], "n": n, "data": self.rng.randbytes(CHUNK_BYTES)}
+            self.chunks.new_child(parent)
+            | {"files_id": parent["file"], "n": n, "data": self.rng.randbytes(CHUNK_BYTES)}
             for parent in documents[::3]
             for n in range(CHUNKS)
         ]

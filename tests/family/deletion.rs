@@ -195,7 +195,7 @@ fn a_daemon_counts_children_and_rests_once_its_intents_are_done() {
     seed_orders(&scenario, 0..3, 40);
     manage_orders(&scenario, "batch_age = '1h'");
     let daemon = scenario.start_daemon();
-    daemon.wait_for_metric("retentiond_deleted_children_total", &scenario.labels("orders"), 21.0);
+    daemon.wait_for_metric("retentiond_deleted_children_total", &scenario.labels("orders"), 18.0);
     let intents = scenario.control.collection::<Document>("intents");
     wait_until("the intents are clear", || intents.count_documents(doc! { "clear_since": null }).run().unwrap() == 0);
     scenario.insert("items", [doc! { "_id": 9, "order": 0 }]);

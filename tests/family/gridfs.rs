@@ -91,6 +91,7 @@ fn the_audit_finds_chunks_without_a_file_and_its_fix_spares_an_upload() {
 #[test]
 fn the_audit_reads_only_both_ends_of_a_large_bucket() {
     let scenario = Scenario::new();
+    scenario.create_index("fs.chunks", doc! { "files_id": 1, "n": 1 }, doc! {});
     upload(&scenario, "fs", 1, b"x", 100);
     scenario.insert("fs.chunks", (2..100).map(|file| chunk(made_days_ago(3), file, 0)));
     scenario.write_policies("[audit]\ncount_limit = 20");

@@ -13,7 +13,8 @@ const OPEN_KEYS: &str = "include listen interval control_database lease concurre
 
 /// `above` is all the text before `line`.
 pub fn may_hold_secret(above: &str, line: &str) -> bool {
-    let lowercase = line.to_lowercase();
+    // By itself, `key` names a field in a policy.
+    let lowercase = line.to_lowercase().replace(" key = ", " ");
     if SECRET_HINTS.iter().any(|hint| lowercase.contains(hint)) {
         return true;
     }

@@ -62,7 +62,7 @@ pub struct Approval {
 
 /// What has to change for a folder to be used again.
 enum Repair {
-    Adopt { archive: Box<CollectionArchive>, owner: Owner },
+    Adopt { archive: Box<CollectionArchive>, owner: Box<Owner> },
     StartAnew { location: String },
 }
 
@@ -208,7 +208,7 @@ async fn repair(
         }
         _ => return None,
     };
-    Some((change, Repair::Adopt { archive: Box::new(archive), owner }))
+    Some((change, Repair::Adopt { archive: Box::new(archive), owner: Box::new(owner) }))
 }
 
 fn is_ended_by_approval(blocker: &Blocker) -> bool {
@@ -229,7 +229,7 @@ impl Operator<'_> {
             let detail = format!("policy {:?} {}: {}", approval.policy, approval.effect(), approval.changes.join("; "));
             self.control.record("approve", Some(namespace), detail, &self.signature).await?;
             match &approval.repair {
-                Some(Repair::Adopt { archive, owner }) => archive.adopt(owner.clone(), &self.control_id).await?,
+                Some(Repair::Adopt { archive, owner }) => archive.adopt(Owner::clone(owner), &self.control_id).await?,
                 Some(Repair::StartAnew { location }) => self.control.forget_archive(namespace, location).await?,
                 None => {}
             }

@@ -43,7 +43,8 @@ impl Mongo {
             .iter()
             .filter(is_usable)
             .find(|index| index.leading_field().is_some_and(|(field, _)| field == "files_id"));
-        let most = if index.is_some() { (limits.count_limit / 2).max(1) as i64 } else { MOST_UNINDEXED };
+        let most = (limits.count_limit / 2).max(1) as i64;
+        let most = if index.is_some() { most } else { most.min(MOST_UNINDEXED) };
         let (mut by_file, mut is_whole) = (HashMap::<String, (Bson, i64)>::new(), false);
         for direction in [1, -1].into_iter().take(if index.is_some() { 2 } else { 1 }) {
             let sort = index.map(|_| doc! { "$sort": { "files_id": direction } });
