@@ -7,5 +7,6 @@ mod daemon;
 mod delete;
 mod family;
 mod operator;
+mod rules;
 mod support;
 mod ttl;

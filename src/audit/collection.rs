@@ -9,11 +9,14 @@ use super::{Finding, Inert, Severity, inert};
 use crate::{
     model::{Filter, Namespace, TimeField, TimeRange},
     mongo::{
-        catalog::{Collection, Index, PARKED_TTL, Spread, TimeIndex, Ttl},
+        catalog::{Collection, Index, Kind, PARKED_TTL, Spread, TimeIndex, Ttl},
         connect::Server,
-        read::has_lookup_index,
+        read::{
+            groups::{group_index_key, has_group_index},
+            has_lookup_index,
+        },
     },
-    policy::{Assignment, Code, Policy},
+    policy::{Assignment, Code, Expiry, Policy},
 };
 
 /// What the control database holds about one collection.
@@ -23,6 +26,8 @@ pub struct RecordedState {
     pub braked: Vec<Ttl>,
     /// The queries of legal holds. Their matches are not overdue.
     pub holds: Vec<Document>,
+    /// A hold is on one of its children, and keeps whole families.
+    pub has_held_children: bool,
     pub archived: Option<TimeRange>,
 }
 
@@ -74,7 +79,7 @@ impl AuditedCollection {
     }
 
     /// The fields by which families are looked up here and that have no index, each with a policy that needs it.
-    pub(super) fn unindexed_links(&self) -> Vec<(&Policy, String)> {
+    pub fn unindexed_links(&self) -> Vec<(&Policy, String)> {
         let links = self.assignment.links_at(self.namespace()).into_iter();
         let fields =
             links.map(|(policy, link)| (policy, if link.child == *self.namespace() { link.field } else { link.key }));
@@ -82,6 +87,28 @@ impl AuditedCollection {
             .filter(|(_, field)| !has_lookup_index(&self.indexes, field))
             .unique_by(|(_, field)| field.clone())
             .collect()
+    }
+
+    /// The index that `keep_last` needs here and lacks.
+    pub(super) fn missing_group_index(&self, policy: &Policy) -> Option<Document> {
+        let (rule, time) = (policy.keep_last.as_ref()?, self.time_of(policy)?);
+        (!has_group_index(rule, &time.path, &self.collection, &self.indexes)).then(|| group_index_key(rule, &time.path))
+    }
+
+    /// The name and filter of each partial TTL index that runs, and can be read.
+    pub fn partial_ttls(&self) -> Vec<(String, Document)> {
+        let is_visible = |name: &String| self.indexes.iter().any(|index| index.name() == name && !index.flag("hidden"));
+        let is_readable =
+            |ttl: &Ttl| self.collection.kind != Kind::TimeSeries && self.spread.uneven_index(ttl).is_none();
+        let partial = self.active_ttls().into_iter().filter(|ttl| !ttl.filter.is_empty() && is_readable(ttl));
+        partial.filter_map(|ttl| Some((ttl.index.filter(is_visible)?, ttl.filter))).collect()
+    }
+
+    pub fn keeps_pre_images_of_deletes(&self) -> bool {
+        let images = self.collection.options.get_document("changeStreamPreAndPostImages");
+        let mut policies = self.assignment.policies.iter().chain(&self.assignment.parents);
+        images.is_ok_and(|images| images.get_bool("enabled").unwrap_or(false))
+            && (!self.active_ttls().is_empty() || policies.any(|one| one.deletes() || one.expiry() == Expiry::External))
     }
 
     pub(super) fn is_refused_gridfs(&self, policy: &Policy) -> bool {

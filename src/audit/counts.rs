@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{AuditedCollection, is_same_rule, rescaled, wanted_ttl};
 use crate::{
-    model::{Filter, Moment, Placeholders, TimeField, all_of},
+    model::{Filter, Moment, Period, Placeholders, TimeField, all_of},
     mongo::{
         catalog::{Kind, Ttl},
         read::observe::Probe,
@@ -32,12 +32,14 @@ pub enum CountReason {
     Proposed(Ttl),
     /// What legal holds keep past its retention.
     Held,
+    /// What is older than any policy allows, and outside all of their filters.
+    Uncovered,
 }
 
 #[derive(Clone, Debug)]
 pub struct CountPlan {
     pub reason: CountReason,
-    pub retain: Duration,
+    pub retain: Period,
     pub probe: Probe,
 }
 
@@ -69,6 +71,7 @@ impl AuditedCollection {
         plans.extend(shares(&of_ttls));
         plans.extend(of_ttls);
         plans.extend(held);
+        plans.extend(self.count_uncovered());
         plans.extend(self.proposed_ttls().iter().map(|ttl| self.count_proposed(ttl)));
         plans.extend(self.ttls().iter().filter_map(|ttl| self.count_earliest(ttl)));
         plans
@@ -87,11 +90,26 @@ impl AuditedCollection {
         let scope = if is_native { policy.query() } else { self.assignment.exclusive_query(policy) };
         let mut probe = self.probe(time, scope, retain, is_native);
         // A TTL that already runs has a count of its own for them.
-        let runs = |wanted: Ttl| self.ttls().iter().any(|ttl| is_same_rule(ttl, &wanted) && ttl.after <= retain);
+        let runs =
+            |wanted: Ttl| self.ttls().iter().any(|ttl| is_same_rule(ttl, &wanted) && ttl.after <= retain.shortest());
         if !wanted_ttl(self, policy).is_some_and(runs) {
             probe.placeholders = policy.placeholders;
         }
-        Some(CountPlan { reason: CountReason::Policy(policy.clone()), retain, probe })
+        Some(CountPlan { reason: CountReason::Policy(policy.clone()), retain: retain.clone(), probe })
+    }
+
+    fn count_uncovered(&self) -> Option<CountPlan> {
+        let policies = &self.assignment.policies;
+        let dated = policies.iter().filter_map(|policy| Some((self.time_of(policy)?, policy.retain()?)));
+        let (time, retain) = dated.min_by_key(|(_, retain)| retain.cutoff(self.server.now))?;
+        let of_ttls = self.unbraked_ttls().into_iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.filter);
+        let covered: Vec<Document> = policies.iter().map(|policy| policy.query()).chain(of_ttls).collect();
+        if covered.iter().any(Document::is_empty) {
+            return None;
+        }
+        let probe = self.probe(time, doc! { "$nor": covered }, retain, false);
+        let probe = Probe { placeholders: Placeholders::Undated, ..probe };
+        Some(CountPlan { reason: CountReason::Uncovered, retain: retain.clone(), probe })
     }
 
     fn count_proposed(&self, ttl: &Ttl) -> CountPlan {
@@ -116,18 +134,18 @@ impl AuditedCollection {
     }
 
     fn count_ttl(&self, ttl: &Ttl, reason: CountReason) -> CountPlan {
-        let probe = self.probe(TimeField::date(&ttl.field), ttl.filter.clone(), ttl.after, true);
-        CountPlan { reason, retain: ttl.after, probe }
+        let probe = self.probe(TimeField::date(&ttl.field), ttl.filter.clone(), &ttl.after.into(), true);
+        CountPlan { reason, retain: ttl.after.into(), probe }
     }
 
-    fn probe(&self, time: TimeField, scope: Document, retain: Duration, is_native: bool) -> Probe {
+    fn probe(&self, time: TimeField, scope: Document, retain: &Period, is_native: bool) -> Probe {
         let is_by_key = is_native && self.collection.own_time_field() == Some(&time.path);
         let is_by_bucket = is_by_key && self.collection.kind == Kind::TimeSeries;
         Probe {
             time,
             scope,
             now: self.server.now,
-            cutoff: self.server.now - retain,
+            cutoff: retain.cutoff(self.server.now),
             floor: if is_by_key { EPOCH } else { Moment::MIN },
             horizon: if is_by_bucket { END_OF_32_BIT_TIME } else { self.server.now + FAR_FUTURE },
             goes_by_latest: !is_native,
@@ -145,7 +163,7 @@ fn held_part(plan: &CountPlan) -> Option<CountPlan> {
     let holds = std::mem::take(&mut probe.not_overdue);
     (!holds.is_empty()).then(|| {
         probe.scope = all_of([plan.probe.scope.clone(), doc! { "$or": holds }]);
-        CountPlan { reason: CountReason::Held, retain: plan.retain, probe }
+        CountPlan { reason: CountReason::Held, retain: plan.retain.clone(), probe }
     })
 }
 
@@ -163,7 +181,7 @@ fn shares(plans: &[CountPlan]) -> Vec<CountPlan> {
         probe.not_overdue.extend(earlier.iter().map(|other| with_time(other, doc! { "$lt": other.probe.cutoff })));
         probe.not_undated.extend(earlier.iter().map(|other| other.probe.scope.clone()));
         probe.not_undated.extend(later.iter().map(|other| with_time(other, doc! { "$type": "date" })));
-        CountPlan { reason: CountReason::Share, retain: plan.retain, probe }
+        CountPlan { reason: CountReason::Share, retain: plan.retain.clone(), probe }
     };
     plans.iter().enumerate().map(share).collect()
 }

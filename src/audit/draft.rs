@@ -6,10 +6,15 @@ use bson::Bson;
 use bytesize::ByteSize;
 use itertools::Itertools;
 
-use super::{Facts, Finding, Observation, Severity, is_same_filter, is_same_rule, rules::specs, words};
+use super::{
+    CountPlan, Facts, Finding, Observation, Severity, is_same_filter, is_same_rule, judge, rules::gridfs, words,
+};
 use crate::{
     model::{Filter, Pattern, format_duration, may_name_position},
-    mongo::catalog::{Kind, Ttl},
+    mongo::{
+        catalog::{Kind, Ttl},
+        read::Monitor,
+    },
     policy::Code,
 };
 
@@ -26,6 +31,8 @@ const NO_TTL: &str = "\
 #   \"external\"  the application removes them; add time_field and retain
 ";
 
+const KEEPS_UNDATED: &str = "undated = \"keep\"    # some documents do not have the field, and stay\n";
+
 /// `mongodb` is the body of the `[mongodb]` table.
 pub fn policy_file(mongodb: &str, observation: &Observation) -> String {
     let mut sections = vec![HEADER.to_owned(), format!("[mongodb]\n{mongodb}")];
@@ -34,11 +41,14 @@ pub fn policy_file(mongodb: &str, observation: &Observation) -> String {
     let seen = observation.collections.iter().filter(|facts| facts.are_indexes_known);
     let (expiring, mut others): (Vec<&Facts>, Vec<&Facts>) = seen.partition(|facts| !running_ttls(facts).is_empty());
     let mut names = Vec::new();
-    sections.extend(expiring.iter().map(|facts| ttl_policies(facts, &mut names)));
+    sections.extend(expiring.iter().map(|facts| ttl_policies(facts, &doubts(facts, observation), &mut names)));
     others.sort_by_key(|facts| Reverse(facts.storage.map(|storage| storage.live_bytes)));
     sections.extend(others.first().map(|_| NO_TTL.to_owned()));
     for facts in others {
-        sections.push(introduction(facts) + &commented(&(head(facts, &mut names) + "expiry = \"never\"\n")));
+        sections.push(
+            introduction(facts, &doubts(facts, observation))
+                + &commented(&(head(facts, &mut names) + "expiry = \"never\"\n")),
+        );
     }
     sections.join("\n")
 }
@@ -60,7 +70,7 @@ fn running_ttls(facts: &Facts) -> Vec<Ttl> {
     ttls.iter().enumerate().filter(is_first).map(|(_, ttl)| ttl.clone()).collect()
 }
 
-fn ttl_policies(facts: &Facts, names: &mut Vec<String>) -> String {
+fn ttl_policies(facts: &Facts, doubts: &[Finding], names: &mut Vec<String>) -> String {
     let ttls = running_ttls(facts);
     let policy = |ttl: &Ttl| {
         let (field, retain) = (quoted(&ttl.field), format_duration(ttl.after));
@@ -68,15 +78,23 @@ fn ttl_policies(facts: &Facts, names: &mut Vec<String>) -> String {
         head(facts, names)
             + &format!("expiry = \"ttl\"\ntime_field = {field}\nretain = \"{retain}\"\n")
             + &filter.unwrap_or_default()
+            + if is_optional(facts, doubts, ttl) { KEEPS_UNDATED } else { "" }
     };
     let policies = ttls.iter().map(policy).join("\n");
-    match reason_to_leave_out(facts, &ttls) {
-        Some(reason) => introduction(facts) + &comment(reason) + &commented(&policies),
-        None => introduction(facts) + &policies,
+    match reason_to_leave_out(facts, doubts, &ttls) {
+        Some(reason) => introduction(facts, doubts) + &comment(reason) + &commented(&policies),
+        None => introduction(facts, doubts) + &policies,
     }
 }
 
-fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
+/// Whether the application sets the field only where a document is to expire.
+fn is_optional(facts: &Facts, doubts: &[Finding], ttl: &Ttl) -> bool {
+    let own = |plan: &CountPlan| plan.probe.time.path == ttl.field && plan.probe.scope == ttl.filter;
+    doubts.iter().all(|doubt| doubt.code != Code::TimeMissing)
+        && facts.surveyed().any(|(plan, tally)| own(plan) && !tally.missing.is_empty())
+}
+
+fn reason_to_leave_out(facts: &Facts, doubts: &[Finding], ttls: &[Ttl]) -> Option<&'static str> {
     let namespace = facts.audited.namespace();
     let can_be_written = |ttl: &Ttl| {
         let is_path = Filter::parse(&serde_json::json!({ &ttl.field: 1 }).to_string()).is_ok();
@@ -85,7 +103,10 @@ fn reason_to_leave_out(facts: &Facts, ttls: &[Ttl]) -> Option<&'static str> {
     let can_be_named = Pattern::escape(namespace).parse::<Pattern>().is_ok_and(|pattern| pattern.matches(namespace));
     if ttls.iter().array_combinations().any(|[a, b]| !Filter::are_disjoint(&b.filter, &a.filter)) {
         Some("These TTLs reach the same documents, and a document has one policy. Keep the one that is meant.")
-    } else if doubts(facts).any(|finding| finding.severity == Severity::Critical) {
+    } else if doubts
+        .iter()
+        .any(|finding| finding.severity == Severity::Critical && finding.code == Code::TtlSuspectValue)
+    {
         Some("Write the retention that is meant, then uncomment this.")
     } else if !can_be_named || !ttls.iter().all(can_be_written) {
         Some("A policy cannot state this name, field or filter exactly. The audit still checks its TTL.")
@@ -105,11 +126,16 @@ fn reads_back(ttl: &Ttl, text: &str) -> bool {
 }
 
 /// Once a policy states a value, the audit takes it as meant. So the file has to carry the doubt.
-fn doubts(facts: &Facts) -> impl Iterator<Item = Finding> {
-    specs::findings(facts).into_iter().filter(|finding| matches!(finding.code, Code::TtlSuspectValue | Code::TtlInert))
+fn doubts(facts: &Facts, observation: &Observation) -> Vec<Finding> {
+    let sleep = observation.monitor.as_ref().map_or(Monitor::DEFAULT_SLEEP, |monitor| monitor.sleep);
+    let findings =
+        judge::of_collection(facts, sleep).into_iter().chain(gridfs::finding(facts, &observation.collections));
+    // A backlog passes, and says nothing against the TTL itself.
+    let is_doubt = |finding: &Finding| finding.severity >= Severity::Warning && finding.code != Code::Overdue;
+    findings.filter(is_doubt).collect()
 }
 
-fn introduction(facts: &Facts) -> String {
+fn introduction(facts: &Facts, doubts: &[Finding]) -> String {
     let kind = match facts.audited.collection.kind {
         Kind::TimeSeries => ", a time series",
         Kind::Clustered => ", clustered",
@@ -117,7 +143,7 @@ fn introduction(facts: &Facts) -> String {
         Kind::Ordinary | Kind::View => "",
     };
     let size = facts.storage.map(|storage| format!(", {}", ByteSize(storage.live_bytes))).unwrap_or_default();
-    let doubts = doubts(facts).map(|finding| comment(&format!("CHECK: {}", finding.message)));
+    let doubts = doubts.iter().map(|finding| comment(&format!("CHECK: {}", finding.message)));
     comment(&format!("{}{kind}{size}", facts.audited.namespace())) + &doubts.collect::<String>()
 }
 

@@ -8,7 +8,7 @@ use crate::{
     mongo::{
         MongoError,
         connect::Server,
-        read::observe::{Count, Monitor, OrphanedChunks, SeriesStats, Shard, Storage, TimeTally},
+        read::observe::{Count, EmptyFilter, Monitor, OrphanedChunks, SeriesStats, Shard, Storage, TimeTally},
     },
 };
 
@@ -43,6 +43,11 @@ pub struct Facts {
     pub gridfs_length: Option<u64>,
     /// Of the chunks of a GridFS bucket.
     pub orphans: Option<OrphanedChunks>,
+    /// The partial TTL indexes that hold no document.
+    pub empty_filters: Vec<EmptyFilter>,
+    pub do_pre_images_expire: bool,
+    /// Fields of `children` that have no index, and that none of its documents was found to have.
+    pub absent_links: Vec<String>,
     pub series: Option<SeriesStats>,
     /// What stopped the inspection. The other fields hold what was seen until then.
     pub failure: Option<MongoError>,
@@ -57,6 +62,9 @@ impl Facts {
             tallies: Vec::new(),
             gridfs_length: None,
             orphans: None,
+            empty_filters: Vec::new(),
+            do_pre_images_expire: false,
+            absent_links: Vec::new(),
             series: None,
             failure: None,
             are_indexes_known: false,
@@ -76,7 +84,7 @@ impl Facts {
             CountReason::Policy(_) | CountReason::Share => true,
             CountReason::Ttl(_) => !has_shares,
             CountReason::Proposed(_) => self.tallies.len() == 1,
-            CountReason::Held => false,
+            CountReason::Held | CountReason::Uncovered => false,
         })
     }
 

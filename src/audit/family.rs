@@ -46,6 +46,6 @@ impl FamilyPart {
 
     /// To follow the number of parents.
     pub fn with_children(parts: &[Self]) -> String {
-        parts.get(1..).map(|children| format!(" with their children: {}", Self::list(children))).unwrap_or_default()
+        parts.get(1..).map(|children| format!(", with their children ({}),", Self::list(children))).unwrap_or_default()
     }
 }

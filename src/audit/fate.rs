@@ -8,9 +8,12 @@ use crate::{
     model::{Dates, Moment, TimeField, TimeFormat, format_duration, type_name, values_at},
     mongo::{
         catalog::{Kind, Ttl},
-        read::observe::{Monitor, with_positions_named},
+        read::{
+            groups::{Keeping, Stay},
+            observe::{Monitor, with_positions_named},
+        },
     },
-    policy::{Expiry, Policy},
+    policy::{Expiry, Policy, RetainBy},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -44,6 +47,8 @@ pub struct Case<'a> {
     pub is_referenced: bool,
     /// What keeps its family.
     pub keeper: Option<&'a str>,
+    /// Under its policy's `retain_by` and `keep_last`.
+    pub stay: Option<Stay>,
     pub monitor: Option<Monitor>,
     pub blockers: &'a [Blocked],
 }
@@ -65,6 +70,14 @@ pub fn questions(audited: &AuditedCollection) -> Vec<Document> {
 
 /// What one TTL or policy does with the document: when it removes it, if at all, and why.
 type Effect = (Option<(Moment, Remover)>, String);
+
+fn kept_by_group(policy: &Policy, keeping: Keeping) -> Option<String> {
+    Some(match keeping {
+        Keeping::AmongNewest => format!("it is among {} (keep_last)", policy.keep_last.as_ref()?.describe()),
+        Keeping::ForGood => format!("retain_by says \"never\" for its tenant's `{}`", policy.retain_by.as_ref()?.value),
+        Keeping::Doubt(doubt) => policy.retain_by.as_ref()?.cause(doubt),
+    })
+}
 
 impl Case<'_> {
     pub fn fate(&self) -> Forecast {
@@ -175,8 +188,9 @@ impl Case<'_> {
         if let Some(wanted) = wanted_ttl(self.audited, policy) {
             let ttls = self.audited.unbraked_ttls();
             let earliest = ttls.iter().filter(|ttl| is_same_rule(ttl, &wanted)).map(|ttl| ttl.after).min();
-            let drift = if earliest == Some(retain) { "" } else { ", but no TTL does that; see `retentiond plan`" };
-            return says(&format!("wants TTL to remove it at {}{drift}", dates.earliest + retain));
+            let drift =
+                if earliest == Some(wanted.after) { "" } else { ", but no TTL does that; see `retentiond plan`" };
+            return says(&format!("wants TTL to remove it at {}{drift}", retain.end(dates.earliest)));
         }
         if dates.latest == Moment::MAX {
             return says(&format!("keeps it: `{}` also holds a value that is no time", time.path));
@@ -184,9 +198,17 @@ impl Case<'_> {
         if policy.placeholders.covers(dates) {
             return says(&format!("keeps it: `{}` is a placeholder date, which stands for \"not set\"", time.path));
         }
-        let at = dates.latest + retain;
-        let which = if dates.is_single { "" } else { "the latest time in " };
-        let term = format!("retains it until {at}, {} after {which}`{}`", format_duration(retain), time.path);
+        if let Some(why) = self.stay.and_then(|stay| kept_by_group(policy, stay.keeping?)) {
+            return says(&format!("keeps it, because {why}"));
+        }
+        let (floor, which) = (retain.end(dates.latest), if dates.is_single { "" } else { "the latest time in " });
+        let at = self.stay.map_or(floor, |stay| stay.until);
+        let term = match policy.retain_by.as_ref().filter(|_| at > floor) {
+            Some(RetainBy { value, collection, .. }) => {
+                format!("retains it until {at}, by its tenant's `{value}` in {}", collection.escaped())
+            }
+            None => format!("retains it until {at}, {} {which}`{}`", retain.after(), time.path),
+        };
         let (remover, then) = match (policy.expiry(), self.obstacle(policy), policy.store()) {
             (Expiry::External, ..) => (Some(Remover::Application), "and leaves deletion to the application".into()),
             (_, Some(obstacle), _) => (None, format!("but the daemon does not delete it: {obstacle}")),
@@ -228,10 +250,8 @@ impl Case<'_> {
             let Some(value) = values.iter().find(|value| **value != RawBsonRef::Null) else {
                 return format!("`{path}` is {}", if values.is_empty() { "missing" } else { "null" });
             };
-            let wanted = match time.format {
-                TimeFormat::Date => "a date".to_owned(),
-                other => format!("a valid {} time", other.name()),
-            };
+            let formats = time.formats.iter().map(TimeFormat::name).collect::<Vec<_>>().join(" or ");
+            let wanted = if time.is_date() { "a date".to_owned() } else { format!("a valid {formats} time") };
             let like = TimeFormat::NAMES.iter().find(|(_, format)| format.read(*value).is_some());
             let like = like.map(|(name, _)| format!(" (time_format = \"{name}\" would read it)")).unwrap_or_default();
             format!("`{path}` has the type {}, and is not {wanted}{like}", type_name(value.element_type()))

@@ -5,7 +5,9 @@ use std::{cmp::Reverse, time::Duration};
 use super::{
     Ages, CollectionReport, ControlFacts, CountPlan, Facts, Finding, Held, Observation, Report, Severity, ShardReport,
     Uncovered,
-    rules::{cap, coverage, documents, drift, gridfs, monitor, overdue, placeholders, series, shards, specs},
+    rules::{
+        cap, coverage, documents, drift, gridfs, groups, misuse, monitor, overdue, placeholders, series, shards, specs,
+    },
 };
 use crate::{
     model::format_duration,
@@ -62,7 +64,7 @@ fn uncovered(all: &[Facts]) -> Vec<Uncovered> {
     uncovered
 }
 
-fn of_collection(facts: &Facts, monitor_sleep: Duration) -> Vec<Finding> {
+pub(super) fn of_collection(facts: &Facts, monitor_sleep: Duration) -> Vec<Finding> {
     let audited = &facts.audited;
     let mut findings = coverage::of_collection(facts);
     if !facts.are_indexes_known || audited.collection.kind == Kind::View {
@@ -73,10 +75,12 @@ fn of_collection(facts: &Facts, monitor_sleep: Duration) -> Vec<Finding> {
     findings.extend(placeholders::findings(facts));
     findings.extend(drift::findings(facts));
     findings.extend(specs::findings(facts));
+    findings.extend(misuse::findings(facts));
+    findings.extend(groups::findings(facts));
     findings.extend(shards::of_collection(audited));
     findings.extend(series::findings(facts));
     for (plan, tally) in facts.surveyed() {
-        findings.extend(documents::findings(audited, plan, tally));
+        findings.extend(documents::findings(audited, plan, tally, &findings));
         findings.extend(overdue::finding(audited, plan, tally, monitor_sleep, &findings));
     }
     findings
@@ -84,14 +88,15 @@ fn of_collection(facts: &Facts, monitor_sleep: Duration) -> Vec<Finding> {
 
 fn never_expiring(plan: &CountPlan, tally: &TimeTally) -> Count {
     let placeholders = if plan.is_native() { Count::default() } else { tally.placeholder.size };
-    tally.missing.size + tally.mistyped.group.size + tally.too_early.size + placeholders
+    let of_tenants: Count = tally.tenant_doubts.values().map(|group| group.size).sum();
+    of_tenants + tally.missing.size + tally.mistyped.group.size + tally.too_early.size + placeholders
 }
 
 fn summary(facts: &Facts) -> CollectionReport {
     let audited = &facts.audited;
     let policies = &audited.assignment.policies;
     let of_policies = policies.iter().map(|policy| match policy.retain() {
-        Some(retain) => format!("{} {}", policy.expiry().name(), format_duration(retain)),
+        Some(retain) => format!("{} {}", policy.expiry().name(), retain.length()),
         None => policy.expiry().name().to_owned(),
     });
     let of_ttls = audited.unbraked_ttls().into_iter().filter(|ttl| audited.policies_reached(ttl).is_empty());
@@ -110,7 +115,7 @@ fn summary(facts: &Facts) -> CollectionReport {
         never_expiring: is_known.then(|| facts.totalled().map(|(plan, tally)| never_expiring(plan, tally)).sum()),
         storage: facts.storage,
         ages: Ages {
-            retain: facts.surveyed().map(|(plan, _)| plan.retain).min(),
+            retain: facts.surveyed().map(|(plan, _)| audited.server.now.since(plan.probe.cutoff)).min(),
             ttl: audited.active_ttls().iter().map(|ttl| ttl.after).min(),
             archived: audited.recorded.archived,
             held: facts.held().next().map(|_| Held {

@@ -13,6 +13,7 @@ mod finding;
 mod fix;
 mod intent;
 mod judge;
+mod names;
 pub mod plan;
 mod report;
 mod rules;

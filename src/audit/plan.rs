@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     model::{Filter, Moment, Namespace},
+    mongo::catalog::Index,
     mongo::read::observe::Count,
     policy::{Code, Config, Expiry, Policy},
 };
@@ -215,6 +216,9 @@ impl Plan {
         let workload = |policy: &Policy| Workload::new(audited.namespace(), policy, facts.past_retention(&policy.name));
         self.managed.extend(managed.map(|policy| workload(policy)));
         let mut changes = steps::changes(audited);
+        // An index would pass for proof that the name is right.
+        let is_absent = |index: &Index| index.key().keys().all(|field| facts.absent_links.contains(field));
+        changes.needed.retain(|change| !matches!(&change.action, Action::CreateLookupIndex(index) if is_absent(index)));
         changes.needed.extend(coarsening(config, facts));
         self.obstacles.extend(changes.obstacles.into_iter().map(remark));
         let first = self.steps.len();
@@ -222,7 +226,15 @@ impl Plan {
         let actions: Vec<String> = self.steps[first..].iter().map(|step| step.action.to_string()).collect();
         let policies = policies.iter().map(|policy| {
             let (time, archive) = (policy.time(None), policy.store().map(|archive| &archive.name));
-            json!([policy.name, policy.expiry(), time, policy.retain(), policy.query(), archive, policy.deletes()])
+            json!([
+                policy.name,
+                policy.expiry(),
+                time,
+                policy.retain().map(ToString::to_string),
+                policy.query(),
+                archive,
+                policy.deletes()
+            ])
         });
         let ttls = audited.ttls().into_iter().map(|ttl| json!([ttl.index, ttl.field, ttl.after, ttl.filter]));
         let (policies, ttls): (Vec<_>, Vec<_>) = (policies.collect(), ttls.collect());

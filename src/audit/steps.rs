@@ -28,7 +28,7 @@ pub enum Action {
     CreateTtlIndex { ttl: Ttl, index: Index },
     /// Builds an index with no TTL.
     CreateTimeIndex(Index),
-    /// Builds an index by which children and their parents find each other.
+    /// Builds an index by which relatives, or the newest documents of a group, are found.
     CreateLookupIndex(Index),
     /// Makes the index of this name visible to queries.
     Unhide(String),
@@ -100,7 +100,7 @@ impl fmt::Display for Action {
                 write!(f, "Create the index `{}` on {}, with no TTL.", index.name(), index.key())
             }
             Self::CreateLookupIndex(index) => {
-                write!(f, "Create the index `{}` on {}, by which families are looked up.", index.name(), index.key())
+                write!(f, "Create the index `{}` on {}, for the policy's look-ups.", index.name(), index.key())
             }
             Self::Unhide(name) => write!(f, "Unhide the index `{name}`."),
             Self::SpreadIndex(index) => {
@@ -143,6 +143,14 @@ pub fn changes(audited: &AuditedCollection) -> Changes {
     for (policy, field) in audited.unindexed_links() {
         let index = Index(planner.new_index(&field, 1));
         planner.add(policy, Action::CreateLookupIndex(index));
+    }
+    for policy in &audited.assignment.policies {
+        if let Some(key) = audited.missing_group_index(policy) {
+            let fields: Vec<&str> = key.keys().map(String::as_str).collect();
+            let mut index = planner.new_index(&fields.join("_1_"), 1);
+            index.insert("key", key);
+            planner.add(policy, Action::CreateLookupIndex(Index(index)));
+        }
     }
     if audited.collection.kind == Kind::TimeSeries {
         planner.give_up_on_fixed_indexes();

@@ -15,7 +15,7 @@ use crate::{
 /// The TTL that a policy asks for, with no index named.
 pub fn wanted_ttl(audited: &AuditedCollection, policy: &Policy) -> Option<Ttl> {
     let field = audited.time_of(policy)?.path;
-    let ttl = Ttl { index: None, field, after: policy.retain()?, filter: policy.query() };
+    let ttl = Ttl { index: None, field, after: policy.shortest_life()?, filter: policy.query() };
     (policy.expiry() == Expiry::Ttl).then_some(ttl)
 }
 

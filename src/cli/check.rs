@@ -9,12 +9,12 @@ use serde_json::json;
 use super::{Exit, Failure, ReportOptions, line, table};
 use crate::{
     archive::Store,
-    model::{Namespace, Pattern, format_duration},
+    model::{Namespace, Pattern},
     mongo::{
         self,
         catalog::{gridfs_partner, is_gridfs},
     },
-    policy::{Config, Expiry, Policy, assign},
+    policy::{Config, Expiry, KeepLast, Policy, assign},
     retention::Refusal,
 };
 
@@ -29,8 +29,11 @@ pub struct CheckRow {
     time_field: Option<String>,
     filter: Option<String>,
     archive_retain: Option<String>,
-    /// The collections that `children` names, at any depth.
+    /// The collections whose documents go with its own, at any depth.
     children: Vec<String>,
+    /// The collection that it reads.
+    retain_by: Option<String>,
+    keep_last: Option<KeepLast>,
     /// The one that stands in the way on all of its collections.
     #[serde(skip)]
     obstacle: Option<Obstacle>,
@@ -87,13 +90,15 @@ impl CheckRow {
             name: policy.name.clone(),
             collections: policy.collections.iter().map(ToString::to_string).collect(),
             expiry: policy.expiry(),
-            retain: policy.retain().map(format_duration),
+            retain: policy.retain().map(ToString::to_string),
             archive: policy.store().map(|archive| archive.name.clone()),
             delete: policy.deletes(),
             time_field: policy.time_field.clone(),
             filter: policy.filter.as_ref().map(ToString::to_string),
-            archive_retain: policy.archive_retain().map(format_duration),
-            children: policy.children.links.iter().map(|link| link.child.to_string()).sorted().dedup().collect(),
+            archive_retain: policy.archive_retain().map(ToString::to_string),
+            children: policy.named_members().iter().map(ToString::to_string).collect(),
+            retain_by: policy.retain_by.as_ref().map(|rule| rule.collection.to_string()),
+            keep_last: policy.keep_last.clone(),
             obstacle: None,
             has_exceptions: false,
             is_approved_to_prune,
@@ -117,6 +122,8 @@ impl CheckRow {
             (None, false) => "audits".into(),
         };
         work.extend((!self.children.is_empty()).then(|| format!(", with children in {}", self.children.join(", "))));
+        work.extend(self.retain_by.as_ref().map(|tenants| format!(", later where {tenants} says so")));
+        work.extend(self.keep_last.as_ref().map(|rule| format!(", but keeps {}", rule.describe())));
         work.extend((self.has_exceptions && self.obstacle.is_none()).then_some(", but see the warnings"));
         let pruning = self.archive_retain.as_ref().filter(|_| self.obstacle != Some(Obstacle::GridFs));
         let condition = if self.is_approved_to_prune { "" } else { ", once approved" };

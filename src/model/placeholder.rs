@@ -4,7 +4,8 @@ use bson::RawBsonRef;
 
 use super::{
     moment::{Moment, TimeRange},
-    time_field::{Dates, TimeFormat, epoch},
+    time_field::Dates,
+    time_format::{TimeFormat, TimeFormats, WIDEST_OFFSET_MINUTES, number_in},
 };
 
 /// The widest offset of a time zone. A program that stores local midnight is off by up to this much.
@@ -59,17 +60,21 @@ impl Placeholders {
         self.range_of(dates.earliest).or(self.range_of(dates.latest)).is_some()
     }
 
-    /// Whether `value` is a placeholder in `format`. That includes 0 and -1 as epoch numbers and MySQL's zero date as
-    /// text, which the format does not read as times.
-    pub fn is_one(self, format: TimeFormat, value: RawBsonRef<'_>) -> bool {
-        let finite = f64::MIN..f64::INFINITY;
-        let at = match format {
-            TimeFormat::EpochSeconds => epoch(value, finite, 1000.0),
-            TimeFormat::EpochMillis => epoch(value, finite, 1.0),
-            TimeFormat::Iso8601 if value.as_str().is_some_and(|text| text.starts_with("0000-")) => Some(Moment::MIN),
+    /// Whether `value` is a placeholder in one of `formats`. That includes 0 and -1 as numbers and MySQL's zero date as
+    /// text, which no format reads as times.
+    pub fn is_one(self, formats: impl Into<TimeFormats>, value: RawBsonRef<'_>) -> bool {
+        let is_small = |most: f64| number_in(value).is_some_and(|number| number.abs() <= most);
+        let time = |format: TimeFormat| match (format, value) {
+            (TimeFormat::Iso8601, RawBsonRef::String(text)) if text.starts_with("0000-") => Some(Moment::MIN),
+            (TimeFormat::Timestamp, RawBsonRef::Timestamp(stamp)) if stamp.time == 0 => Some(Moment::MIN),
+            (TimeFormat::EpochSeconds | TimeFormat::EpochMillis, _) => format.counting()?.time_of(value),
+            // In the finer units, a time in a coarser one would pass for the first hours.
+            (TimeFormat::EpochMicros | TimeFormat::EpochNanos, _) => is_small(1.0).then_some(Moment::MIN),
+            (TimeFormat::DotnetTicks, _) if is_small(WIDEST_OFFSET_MINUTES as f64) => Some(Moment::MIN),
+            (TimeFormat::DotnetTicks, _) => format.counting()?.time_of(value).filter(|at| *at >= RANGES[0].to),
             _ => format.read(value).map(|(at, _)| at),
         };
-        at.is_some_and(|at| self.range_of(at).is_some())
+        formats.into().iter().filter_map(time).any(|at| self.range_of(at).is_some())
     }
 }
 

@@ -18,7 +18,12 @@ pub fn collection(namespace: &Namespace) -> String {
 }
 
 pub fn create_index(namespace: &Namespace, field: &str) -> String {
-    format!("{}.createIndex({{{}: 1}})", collection(namespace), quote(field))
+    create_compound_index(namespace, [field])
+}
+
+pub fn create_compound_index(namespace: &Namespace, fields: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let key: Vec<String> = fields.into_iter().map(|field| format!("{}: 1", quote(field.as_ref()))).collect();
+    format!("{}.createIndex({{{}}})", collection(namespace), key.join(", "))
 }
 
 /// One word of a POSIX shell's command line.

@@ -1,38 +1,18 @@
 //! Where a document keeps its time, and how to read it from raw BSON.
 
-use std::{ops::Range, time::Duration};
-
-use bson::{Bson, Document, RawBsonRef, RawDocument, doc, oid::ObjectId};
+use bson::{Document, RawBsonRef, RawDocument, doc};
 use serde::{Deserialize, Serialize};
 
-use super::moment::{Moment, TimeRange};
-
-/// Both cover 1973 to 5138 and share no value, so a number in the wrong unit is never taken for a time.
-const EPOCH_SECONDS: Range<f64> = 1e8..1e11;
-const EPOCH_MILLIS: Range<f64> = 1e11..1e14;
-/// A time without an offset may be as late as UTC-12 makes it; a bare date lasts a day more.
-const UNZONED_DOUBT: Duration = Duration::from_secs(36 * 3600);
-/// A fraction can round to either side of a bound.
-const ROUNDING: Duration = Duration::from_millis(1);
-/// More than any offset, by which the order of ISO strings can differ from the order of their times.
-const OFFSET_SLACK: Duration = Duration::from_secs(48 * 3600);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TimeFormat {
-    #[default]
-    Date,
-    Iso8601,
-    EpochSeconds,
-    EpochMillis,
-    #[serde(rename = "objectid")]
-    ObjectId,
-}
+use super::{
+    moment::{Moment, TimeRange},
+    time_format::{TimeFormat, TimeFormats, WIDEST_OFFSET_MINUTES},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimeField {
     pub path: String,
-    pub format: TimeFormat,
+    #[serde(rename = "format")]
+    pub formats: TimeFormats,
 }
 
 /// The times that one document holds.
@@ -46,93 +26,40 @@ pub struct Dates {
     pub is_single: bool,
 }
 
-impl TimeFormat {
-    pub const NAMES: [(&'static str, Self); 5] = [
-        ("date", Self::Date),
-        ("iso8601", Self::Iso8601),
-        ("epoch_seconds", Self::EpochSeconds),
-        ("epoch_millis", Self::EpochMillis),
-        ("objectid", Self::ObjectId),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
-    }
-
-    /// The earliest and latest instant that `value` can stand for.
-    pub fn read(self, value: RawBsonRef<'_>) -> Option<(Moment, Moment)> {
-        let exactly = |at: Moment| (at, at);
-        match (self, value) {
-            (Self::Date, RawBsonRef::DateTime(date)) => Some(exactly(date.into())),
-            (Self::Iso8601, RawBsonRef::String(text)) => {
-                // Only the extended form sorts by time, and only what sorts can be found.
-                text.as_bytes().get(4).filter(|byte| **byte == b'-')?;
-                let (at, is_zoned) = Moment::parse_iso(text)?;
-                Some((at, if is_zoned { at } else { at + UNZONED_DOUBT }))
-            }
-            (Self::EpochSeconds, _) => epoch(value, EPOCH_SECONDS, 1000.0).map(exactly),
-            (Self::EpochMillis, _) => epoch(value, EPOCH_MILLIS, 1.0).map(exactly),
-            (Self::ObjectId, RawBsonRef::ObjectId(id)) => {
-                let at = Moment::from(id.timestamp());
-                Some((at, at + Duration::from_millis(999)))
-            }
-            _ => None,
-        }
-    }
-
-    /// Stored values from the first up to the second include every time in the range, and may include a few more.
-    pub fn bounds(self, TimeRange { from, to }: TimeRange) -> (Bson, Bson) {
-        let numbers = |valid: Range<f64>, millis_each: f64| {
-            let number = |at: Moment| Bson::Double((at.millis() as f64 / millis_each).clamp(valid.start, valid.end));
-            (number(from - ROUNDING), number(to + ROUNDING))
-        };
-        let day = |at: Moment| {
-            let at = at.clamp(Moment::from_millis(-62_167_219_200_000), Moment::from_millis(253_402_000_000_000));
-            Bson::String(at.to_string().chars().take("0000-00-00".len()).collect())
-        };
-        let object_id = |at: Moment| {
-            let seconds = u32::try_from(at.millis().div_euclid(1000).max(0)).unwrap_or(u32::MAX);
-            Bson::ObjectId(ObjectId::from_parts(seconds, [0; 5], [0; 3]))
-        };
-        match self {
-            Self::Date => (from.into(), to.into()),
-            Self::Iso8601 => (day(from - OFFSET_SLACK), day(to + OFFSET_SLACK)),
-            Self::EpochSeconds => numbers(EPOCH_SECONDS, 1000.0),
-            Self::EpochMillis => numbers(EPOCH_MILLIS, 1.0),
-            Self::ObjectId => (object_id(from), object_id(to + Duration::from_millis(999))),
-        }
-    }
-
-    /// How far a later index entry's time can lie before an earlier one's.
-    pub fn disorder(self) -> Duration {
-        if self == Self::Iso8601 { OFFSET_SLACK } else { Duration::ZERO }
-    }
-}
-
-/// The time that a number stands for, if it is `valid`.
-pub(super) fn epoch(value: RawBsonRef<'_>, valid: Range<f64>, millis_each: f64) -> Option<Moment> {
-    let number = match value {
-        RawBsonRef::Int32(number) => f64::from(number),
-        RawBsonRef::Int64(number) => number as f64,
-        RawBsonRef::Double(number) => number,
-        RawBsonRef::Decimal128(number) => number.to_string().parse().ok()?,
-        _ => return None,
-    };
-    valid.contains(&number).then(|| Moment::from_millis((number * millis_each) as i64))
-}
-
 impl TimeField {
     pub fn date(path: &str) -> Self {
-        Self { path: path.to_owned(), format: TimeFormat::Date }
+        Self { path: path.to_owned(), formats: TimeFormats::DATE }
     }
 
-    /// `None` when the document holds no time in this format.
+    pub fn is_date(&self) -> bool {
+        self.formats == TimeFormats::DATE
+    }
+
+    /// The same field, for the values that have one of its formats.
+    pub fn narrowed(&self, format: TimeFormat) -> Self {
+        Self { path: self.path.clone(), formats: format.into() }
+    }
+
+    /// .NET's `[ticks, offset]`, if that is what the field holds.
+    pub fn pair_in<'a>(&self, document: &'a RawDocument) -> Option<RawBsonRef<'a>> {
+        let mut keys = self.path.split('.');
+        let pair = keys.try_fold(RawBsonRef::Document(document), |above, key| above.as_document()?.get(key).ok()?)?;
+        pair.as_array().and(TimeFormat::DotnetTicks.read(pair)).map(|_| pair)
+    }
+
+    /// `None` when the document holds no time in these formats.
     pub fn read(&self, document: &RawDocument) -> Option<Dates> {
+        if self.formats.includes(TimeFormat::DotnetTicks)
+            && let Some((earliest, latest)) = self.pair_in(document).and_then(|pair| self.formats.read(pair))
+        {
+            return Some(Dates { earliest, latest, is_single: false });
+        }
         let mut found: Option<(Moment, Moment)> = None;
         let (mut values, mut has_unreadable) = (0_usize, false);
         let is_whole = values_at(document, &self.path, &mut |value| {
             values += 1;
-            match self.format.read(value) {
+            // An index does not enter an array in an array.
+            match self.formats.read(value).filter(|_| value.as_array().is_none()) {
                 Some((low, high)) => found = Some(found.map_or((low, high), |(a, b)| (a.min(low), b.max(high)))),
                 None => has_unreadable |= value != RawBsonRef::Null,
             }
@@ -146,18 +73,34 @@ impl TimeField {
     pub fn undated(&self) -> Document {
         // Strings in the right range can still be nonsense.
         const PLAUSIBLE_ISO: &str = r"^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-][01]\d:[0-5]\d)?$";
-        let (low, high) = self.format.bounds(TimeRange::ALL);
-        match self.format {
-            TimeFormat::Iso8601 => doc! { &self.path: { "$not": { "$regex": PLAUSIBLE_ISO } } },
-            TimeFormat::Date | TimeFormat::ObjectId => doc! { &self.path: { "$not": { "$gte": low } } },
-            _ => doc! { "$or": [{ &self.path: { "$not": { "$gte": low } } }, { &self.path: { "$gte": high } }] },
-        }
+        self.each("$and", |format| match (format, format.bounds(TimeRange::ALL)) {
+            (TimeFormat::Iso8601, _) => doc! { &self.path: { "$not": { "$regex": PLAUSIBLE_ISO } } },
+            (_, (low, _)) if format.counting().is_none() => doc! { &self.path: { "$not": { "$gte": low } } },
+            (_, (low, high)) => {
+                doc! { "$or": [{ &self.path: { "$not": { "$gte": low } } }, { &self.path: { "$gte": high } }] }
+            }
+        })
     }
 
     /// A query for every document with a time in `range`. It may match a few more: see [`TimeFormat::bounds`].
     pub fn within(&self, range: TimeRange) -> Document {
-        let (low, high) = self.format.bounds(range);
-        doc! { &self.path: { "$gte": low, "$lt": high } }
+        self.each("$or", |format| {
+            let (low, high) = format.bounds(range);
+            let mut query = doc! { &self.path: { "$gte": low, "$lt": &high } };
+            // The offset in `[ticks, offset]` is below any upper bound.
+            if format.counting().is_some() {
+                let [ticks, offset] = [0, 1].map(|position| format!("{}.{position}", self.path));
+                query.insert("$nor", vec![doc! { ticks: { "$gte": high }, offset: { "$lte": WIDEST_OFFSET_MINUTES } }]);
+            }
+            query
+        })
+    }
+
+    fn each(&self, operator: &str, query: impl Fn(TimeFormat) -> Document) -> Document {
+        match self.formats.only() {
+            Some(format) => query(format),
+            None => doc! { operator: self.formats.iter().map(query).collect::<Vec<_>>() },
+        }
     }
 }
 
@@ -201,7 +144,9 @@ pub fn values_at<'a>(document: &'a RawDocument, path: &str, visit: &mut dyn FnMu
 
 #[cfg(test)]
 mod tests {
-    use bson::{RawDocumentBuf, bson};
+    use std::time::Duration;
+
+    use bson::{Bson, RawDocumentBuf, bson};
 
     use super::*;
 
@@ -211,7 +156,9 @@ mod tests {
 
     fn read(path: &str, format: TimeFormat, value: Bson) -> Option<(Moment, Moment)> {
         let document = RawDocumentBuf::try_from(&doc! { "a": value }).unwrap();
-        TimeField { path: path.into(), format }.read(&document).map(|dates| (dates.earliest, dates.latest))
+        TimeField { path: path.into(), formats: format.into() }
+            .read(&document)
+            .map(|dates| (dates.earliest, dates.latest))
     }
 
     #[test]
@@ -243,11 +190,21 @@ mod tests {
     }
 
     #[test]
+    fn ticks_are_those_of_the_local_clock_where_an_offset_is_given() {
+        let (new_year, ticks) = (at(1_577_836_800_000), 637_134_336_000_000_000_i64);
+        let read = |value| read("a", TimeFormat::DotnetTicks, value);
+        assert_eq!(read(bson!(ticks)), Some((new_year, new_year)));
+        assert_eq!(read(bson!([ticks - 180_000_000_000, -300])), Some((new_year, new_year)));
+        assert_eq!(read(bson!([ticks, 900])), Some((new_year, Moment::MAX)));
+        assert_eq!(read(bson!([[ticks, 0]])), None);
+    }
+
+    #[test]
     fn a_string_without_an_offset_is_deleted_by_its_latest_reading() {
         let new_year = at(1_577_836_800_000);
         let iso = |text: &str| read("a", TimeFormat::Iso8601, bson!(text));
         assert_eq!(iso("2019-12-31T19:00:00-05:00"), Some((new_year, new_year)));
-        assert_eq!(iso("2020-01-01 00:00:00"), Some((new_year, new_year + UNZONED_DOUBT)));
+        assert_eq!(iso("2020-01-01 00:00:00"), Some((new_year, new_year + Duration::from_hours(36))));
         assert_eq!(iso("2020-13-01T00:00:00Z"), None);
         assert_eq!(iso("20200101"), None);
     }

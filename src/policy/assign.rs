@@ -41,7 +41,9 @@ impl Clash {
 
     pub fn fix(&self) -> &'static str {
         match self.child {
-            None => "give them filters that exclude each other, or take the collection out of one",
+            None => {
+                "give them filters that exclude each other, or take the collection out of one; if only the type of their time differs, use one policy with a list as its time_format"
+            }
             Some(_) => "take that collection out of one of them",
         }
     }

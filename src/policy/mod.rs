@@ -8,6 +8,7 @@ mod columns;
 mod config;
 mod error;
 mod family;
+mod groups;
 mod load;
 mod rollup;
 mod rollup_group;
@@ -27,6 +28,7 @@ pub use self::{
     columns::{Column, ColumnType},
     config::{AuditSettings, Config, DaemonSettings, LogFormat, Pace, Waiver},
     error::PolicyError,
+    groups::{KeepLast, RetainBy, Scale, TenantDoubt, Term},
     load::load,
     rollup::{Rollup, RollupTarget},
     rollup_group::{GroupKey, GroupTest, GroupVerdict},

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveConfig, Column, ExportAt, LeadTimes, Rollup};
-use crate::model::{Filter, Links, Namespace, Pattern, Placeholders, TimeField, TimeFormat, Windows};
+use super::{ArchiveConfig, Column, ExportAt, KeepLast, LeadTimes, RetainBy, Rollup};
+use crate::model::{Filter, Links, Moment, Namespace, Pattern, Period, Placeholders, TimeField, TimeFormats, Windows};
 
 /// What the TTL monitor removes from one index before it turns to the next.
 const DEFAULT_BRAKE_STEP: u64 = 50_000;
@@ -53,13 +53,16 @@ pub struct Policy {
     pub filter: Option<Filter>,
     /// Absent where the collection supplies its own.
     pub time_field: Option<String>,
-    pub time_format: TimeFormat,
+    pub time_formats: TimeFormats,
     pub undated: Undated,
     pub placeholders: Placeholders,
     pub retention: Retention,
     pub rollups: Vec<Rollup>,
     /// Only under `managed`.
     pub children: Children,
+    /// Likewise. These two only ever keep a document past `retain`.
+    pub retain_by: Option<RetainBy>,
+    pub keep_last: Option<KeepLast>,
     /// Whether a TTL may be parked, for an export that is behind or, under any expiry, for a hold.
     pub brake: bool,
     /// Bytes of BSON at which a batch closes.
@@ -78,11 +81,11 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub enum Retention {
     /// MongoDB removes the documents.
-    Ttl { retain: Duration, export: Option<TtlExport> },
+    Ttl { retain: Period, export: Option<TtlExport> },
     /// The daemon does. Having no archive was asked for by name.
-    Managed { retain: Duration, archive: Option<Archiving>, delete: bool, references: Vec<Reference>, load: Load },
+    Managed { retain: Period, archive: Option<Archiving>, delete: bool, references: Vec<Reference>, load: Load },
     /// The application does.
-    External { retain: Duration },
+    External { retain: Period },
     /// Nothing may.
     Never,
 }
@@ -96,7 +99,7 @@ pub struct Archiving {
     /// The typed columns of Parquet files.
     pub columns: Vec<Column>,
     /// The age of a document at which its archived copies may be pruned.
-    pub retain: Option<Duration>,
+    pub retain: Option<Period>,
     pub export_at: ExportAt,
 }
 
@@ -151,13 +154,27 @@ impl Policy {
     }
 
     /// Absent only under `never`.
-    pub fn retain(&self) -> Option<Duration> {
-        match self.retention {
+    pub fn retain(&self) -> Option<&Period> {
+        match &self.retention {
             Retention::Ttl { retain, .. } | Retention::Managed { retain, .. } | Retention::External { retain } => {
                 Some(retain)
             }
             Retention::Never => None,
         }
+    }
+
+    /// Documents before this time are past `retain`.
+    pub fn cutoff(&self, now: Moment) -> Moment {
+        self.retain().map_or(Moment::MIN, |retain| retain.cutoff(now))
+    }
+
+    /// No document goes younger. Under `ttl` that is the TTL itself.
+    pub fn shortest_life(&self) -> Option<Duration> {
+        self.retain().map(Period::shortest)
+    }
+
+    pub fn has_group_rules(&self) -> bool {
+        self.retain_by.is_some() || self.keep_last.is_some()
     }
 
     pub fn deletes(&self) -> bool {
@@ -188,8 +205,8 @@ impl Policy {
         self.archive()?.fields.as_deref()
     }
 
-    pub fn archive_retain(&self) -> Option<Duration> {
-        self.archive()?.retain
+    pub fn archive_retain(&self) -> Option<&Period> {
+        self.archive()?.retain.as_ref()
     }
 
     pub fn export_at(&self) -> ExportAt {
@@ -228,7 +245,7 @@ impl Policy {
     /// The time field, given the one that a time series or clustered collection supplies.
     pub fn time(&self, supplied: Option<&str>) -> Option<TimeField> {
         let path = self.time_field.as_deref().or(supplied)?;
-        Some(TimeField { path: path.to_owned(), format: self.time_format })
+        Some(TimeField { path: path.to_owned(), formats: self.time_formats })
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {

@@ -155,17 +155,17 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
     let original = Ttl {
         index: Some("at_1".into()),
         field: "at".into(),
-        after: config.policies[0].retain().unwrap(),
+        after: config.policies[0].shortest_life().unwrap(),
         filter: doc! {},
     };
     let control = ControlFacts {
         former_names: <_>::default(),
         findings: vec![Finding::new(Code::BrakeEngaged, Severity::Warning, Some(namespace("braked")), "", "")],
         collections: [
-            (namespace("braked"), RecordedState { braked: vec![original], holds: vec![], archived: None }),
+            (namespace("braked"), RecordedState { braked: vec![original], ..<_>::default() }),
             (
                 namespace("held"),
-                RecordedState { braked: vec![], holds: vec![doc! { "_id": { "$lt": 3 } }], archived: None },
+                RecordedState { holds: vec![doc! { "_id": { "$lt": 3 } }], ..<_>::default() },
             ),
         ]
         .into(),

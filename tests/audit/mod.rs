@@ -1,6 +1,7 @@
 //! `retentiond audit` against real servers.
 
 mod caps;
+mod causes;
 mod conversions;
 mod cost;
 mod counts;

@@ -99,6 +99,10 @@ fn seed(shop: &Database) {
     let orders =
         orders.map(|(age, id, status)| doc! { "createdAt": days_ago(age), "customerId": id, "status": status });
     shop.collection("orders").insert_many(orders).run().unwrap();
+    shop.collection("ledger").insert_one(doc! { "bookedAt": "2001-01-01" }).run().unwrap();
+    shop.collection("tenants").insert_one(doc! { "_id": 7, "plan": "free" }).run().unwrap();
+    let messages = (0..103).map(|id| doc! { "_id": id, "tenantId": 7, "room": 1, "at": days_ago(40 + id) });
+    shop.collection("messages").insert_many(messages).run().unwrap();
     let mut file = shop.gridfs_bucket(None).open_upload_stream("photo").run().unwrap();
     file.write_all(b"pixels").and_then(|()| file.close()).unwrap();
     let ticket = doc! { "_id": 1, "closedAt": days_ago(400), "attachments": [file.id()] };
@@ -124,6 +128,8 @@ fn the_commands_of_the_guide_do_what_it_says() {
     for name in ["tickets", "replies", "fs.files", "fs.chunks"] {
         assert_eq!((live(name), restored(name).unwrap()), (0, 1), "{name}");
     }
+    assert!(reader.follow_through("Rules beyond a number of days").contains("keep_last"));
+    assert_eq!((live("ledger"), live("messages")), (0, 100));
     reader.follow_through("Export ahead of TTL");
     assert_eq!((live("clicks"), clicks.documents().len()), (5, 5));
     reader.follow_through("Approve a change");

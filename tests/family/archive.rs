@@ -168,3 +168,62 @@ fn a_childs_folder_that_has_vanished_stops_the_family_until_it_is_approved() {
     assert_eq!(scenario.count("orders"), 0);
     scenario.expect_blocker("orders", "for its children in");
 }
+
+#[test]
+fn children_come_back_with_parents_that_were_exported_before_they_had_any() {
+    let (scenario, into) = (Scenario::new(), Scenario::new());
+    seed_orders(&scenario, 0..3, 40);
+    let all = live(&scenario);
+    scenario.manage("orders", "");
+    scenario.run_once().expect_success();
+    manage_orders(&scenario, "");
+    scenario.run_once().expect_success();
+    restore(&scenario, &into, "orders", &[]).expect_success();
+    assert_same_families(&live(&into), &all);
+
+    erase(&scenario, "invoices.files", "{_id: 1}").expect_success();
+    restore(&scenario, &into, "orders", &[]).expect_stdout("lacks 1 of the documents");
+}
+
+#[test]
+fn a_file_that_was_replaced_under_its_id_comes_back_as_the_last_one() {
+    let (scenario, into) = (Scenario::new(), Scenario::new());
+    seed_orders(&scenario, 30..31, 40);
+    scenario.manage("orders", &children(&scenario));
+    scenario.run_once().expect_success();
+    bucket(&scenario.database, "invoices").delete(30.into()).run().unwrap();
+    upload(&scenario, "invoices", 30, &[7; 250], 200);
+    manage_orders(&scenario, "");
+    scenario.run_once().expect_success();
+    restore(&scenario, &into, "orders", &[]).expect_success();
+    assert_eq!((download(&into.database, "invoices", 30), into.count("invoices.chunks")), (vec![7; 250], 2));
+}
+
+#[test]
+fn an_erase_waits_for_a_late_child_and_a_held_one_keeps_its_family() {
+    let scenario = Scenario::new();
+    seed_orders(&scenario, 0..1, 40);
+    manage_items(&scenario, "field = 'order'");
+    scenario.run_once().expect_success();
+    scenario.insert("items", [doc! { "_id": 5, "order": 0 }]);
+    erase(&scenario, "orders", "{_id: 0}").expect_code(3).expect_stderr("live in MongoDB");
+
+    scenario.hold("case", "items", "{_id: 5}").expect_success();
+    scenario.run_once().expect_success();
+    let forced = scenario.run_on("orders", &["archive", "erase", "--where", "{_id: 0}", "--yes", "--force"]);
+    forced.expect_code(3).expect_stdout("\"case\"");
+    assert_eq!((ids(&scenario, "items"), counts(&copies(&scenario))), (vec![5], [1, 3, 0, 0, 0]));
+}
+
+#[test]
+fn an_erase_counts_the_children_that_the_application_left_live() {
+    let scenario = Scenario::new();
+    seed_orders(&scenario, 0..2, 40);
+    scenario.manage("orders", &children(&scenario));
+    scenario.run_once().expect_success();
+    scenario.collection("orders").delete_one(doc! { "_id": 1 }).run().unwrap();
+    let erased = erase(&scenario, "orders", "{_id: 1}").expect_success().json();
+    let items =
+        erased["children"].as_array().unwrap().iter().find(|one| one["collection"] == *scenario.namespace("items"));
+    assert_eq!(items.unwrap()["live"], 2);
+}

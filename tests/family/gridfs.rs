@@ -98,3 +98,50 @@ fn the_audit_reads_only_both_ends_of_a_large_bucket() {
     let message = scenario.finding("fs.chunks", "gridfs-orphans").unwrap()["message"].to_string();
     assert!(message.contains("at least 19 documents"), "{message}");
 }
+
+#[test]
+fn an_upload_is_seen_under_another_spelling_and_chunks_only_under_their_own() {
+    let scenario = Scenario::new();
+    seed_orders(&scenario, 0..2, 40);
+    scenario.edit("orders", 0, doc! { "invoice": [0, "8"] });
+    scenario.insert("invoices.chunks", [chunk(ObjectId::new(), 8, 0)]);
+    manage_orders(&scenario, "");
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario, "orders"), [0]);
+
+    for (id, size) in [(Bson::from(1), 10), (2.into(), 5_000_000), ("1".into(), 10), ("2".into(), 10)] {
+        upload(&scenario, "fs", id.clone(), noise(size).as_bytes(), 255 << 10);
+        scenario.edit(
+            "fs.files",
+            id.clone(),
+            doc! { "uploadDate": days_ago(if id.as_str().is_some() { 1 } else { 40 }) },
+        );
+    }
+    scenario.create_index("fs.files", doc! { "uploadDate": 1 }, doc! {});
+    scenario.manage("fs.files", "time_field = 'uploadDate'\ndelete = true");
+    scenario.run_once().expect_success();
+    assert_eq!((scenario.count("fs.files"), scenario.count("fs.chunks")), (2, 2));
+}
+
+#[test]
+fn a_large_file_that_comes_late_is_archived_before_it_is_unlisted() {
+    let server = ServerBuilder::standalone().test_commands().start();
+    let scenario = Scenario::on(&server);
+    seed_orders(&scenario, 0..1, 40);
+    scenario.edit("orders", 0, doc! { "invoice": [0, 7] });
+    manage_orders(&scenario, "");
+    scenario.run_once().expect_success();
+    let before = scenario.archive_of("invoices.chunks").documents().len();
+    upload(&scenario, "invoices", 7, noise(5_000_000).as_bytes(), 255 << 10);
+    let held = FailPoint::delay(
+        &server,
+        &scenario.namespace("invoices.files"),
+        &["delete"],
+        std::time::Duration::from_secs(2),
+    );
+    let mut run = scenario.spawn(&["run", "--once"]);
+    held.wait_until_entered();
+    assert_eq!(scenario.archive_of("invoices.chunks").documents().len(), before + 20);
+    run.wait().expect_success();
+    assert_eq!(scenario.count("invoices.chunks"), 0);
+}

@@ -69,7 +69,7 @@ fn adding_a_child_waits_for_approval_which_shows_what_would_go() {
     scenario.expect_blocker("orders", "notes");
     assert_eq!(scenario.count("orders"), 4);
     let pending = scenario.run(&["approve", "--dry-run"]).stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(pending.contains("3 documents with their children") && pending.contains("6 documents"), "{pending}");
+    assert!(pending.contains("3 documents, with their children") && pending.contains("6 documents"), "{pending}");
     scenario.approve();
     scenario.run_once().expect_success();
     assert_eq!(counts(&live(&scenario))[..4], [1, 2, 1, 1]);
@@ -123,4 +123,31 @@ fn a_pause_on_a_child_stops_its_family() {
     scenario.run_once();
     scenario.expect_blocker("orders", "paused");
     assert_eq!(scenario.count("orders"), 2);
+}
+
+#[test]
+fn removing_a_child_needs_approval_since_its_holds_would_no_longer_count() {
+    let scenario = Scenario::new();
+    seed_orders(&scenario, 0..2, 40);
+    manage_items(&scenario, "field = 'order'");
+    scenario.hold("case", "items", "{_id: 10}").expect_success();
+    scenario.run_once().expect_success();
+    assert!(scenario.findings("orders").contains(&"info overdue".into()));
+    scenario.manage("orders", "delete = true");
+    scenario.run_once();
+    scenario.expect_blocker("orders", "no longer has");
+    assert_eq!(ids(&scenario, "orders"), [1]);
+}
+
+#[test]
+fn apply_builds_no_index_that_would_vouch_for_a_misspelt_field() {
+    for (tie, place) in [("field = 'ordr'", "items"), ("key = 'order'", "orders")] {
+        let scenario = Scenario::new();
+        seed_orders(&scenario, 0..2, 40);
+        manage_items(&scenario, tie);
+        scenario.run(&["apply", "--yes"]);
+        scenario.run_once().expect_code(3).expect_stderr("found in no document");
+        assert_eq!(scenario.count("orders"), 2);
+        assert!(scenario.findings(place).contains(&"error child-index-missing".into()));
+    }
 }

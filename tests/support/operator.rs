@@ -104,7 +104,7 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn entries(&self, command: &[&str], list: &str, collection: &str) -> Vec<Value> {
+    pub fn entries(&self, command: &[&str], list: &str, collection: &str) -> Vec<Value> {
         let mut entries: Vec<Value> = serde_json::from_value(self.report(command).json()[list].take()).unwrap();
         entries.retain(|entry| entry["namespace"] == *self.namespace(collection));
         entries

@@ -21,6 +21,10 @@ impl Digest {
         hex::encode(self.0)
     }
 
+    pub fn prefix(self) -> [u8; 8] {
+        self.0.first_chunk().copied().unwrap_or_default()
+    }
+
     /// The first 128 bits.
     pub(super) fn short(self) -> u128 {
         self.0.first_chunk().copied().map_or(0, u128::from_be_bytes)

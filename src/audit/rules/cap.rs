@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::{
     audit::{Facts, Finding, Severity, documents, rough_duration},
-    model::{Moment, format_duration},
+    model::Moment,
     mongo::{catalog::Kind, read::observe::Count},
     policy::{Code, Policy, Undated},
 };
@@ -75,19 +75,18 @@ fn threat(facts: &Facts, policy: &Policy, fill: Option<f64>, next: Option<Moment
         return Some((severity, format!("Policy `{name}` says that nothing here may go.")));
     };
     let age = next.map(|next| audited.server.now.since(next));
-    if let Some(severity) = shortfall(retain, fill, age) {
+    if let Some(severity) = shortfall(retain.longest(), fill, age) {
         let first = age.map_or(String::new(), |age| format!(", and the next to go is {} old", rough_duration(age)));
-        return Some((severity, format!("Policy `{name}` keeps documents for {}{first}.", format_duration(retain))));
+        return Some((severity, format!("Policy `{name}` keeps documents for {retain}{first}.")));
     }
     let is_archived = audited.recorded.archived.zip(next).is_some_and(|(archived, next)| next < archived.to);
-    let keeps_some_for_good = policy.undated == Undated::Keep || !policy.references().is_empty();
+    let keeps_some_for_good =
+        policy.undated == Undated::Keep || !policy.references().is_empty() || policy.has_group_rules();
     Some(match policy.store() {
         Some(_) if is_full && !is_archived => {
             (Severity::Critical, format!("Policy `{name}` has yet to archive the next to go."))
         }
-        _ if keeps_some_for_good => {
-            (Severity::Warning, format!("Policy `{name}` keeps undated or referenced documents at any age."))
-        }
+        _ if keeps_some_for_good => (Severity::Warning, format!("Policy `{name}` keeps some documents past `retain`.")),
         Some(_) => (Severity::Info, format!("A burst of inserts can drop what policy `{name}` has yet to archive.")),
         None => return None,
     })

@@ -19,6 +19,11 @@ pub fn of_collection(facts: &Facts) -> Vec<Finding> {
     }));
     let unindexed = audited.unindexed_links().into_iter().filter(|_| facts.are_indexes_known);
     findings.extend(unindexed.map(|(policy, field)| {
+        if facts.absent_links.contains(&field) {
+            let message = format!("Policy `{}` ties families by `{field}`, which was found in no document here, so it deletes nothing.", policy.name);
+            let fix = "Correct its `children`: `field` is in the child, and `key` in the parent. If the name is right, index the field yourself.";
+            return audited.finding(Code::ChildIndexMissing, Severity::Error, message, fix);
+        }
         let message = format!(
             "Policy `{}` looks families up by `{field}`, which has no index. Each look-up reads the whole collection, and the daemon refuses that in a large one.",
             policy.name
@@ -92,7 +97,16 @@ fn unreadable(facts: &Facts) -> Option<Finding> {
     }
     let (message, fix) = if facts.counted().any(|(_, tally)| tally.is_cut_short) {
         ("A count ran out of time, so the numbers are lower bounds.", RAISE_TIMEOUT)
-    } else if facts.counted().any(|(_, tally)| tally.is_sample && tally.overdue.is_empty()) {
+    } else if let Some((plan, _)) = facts.counted().find(|(_, tally)| tally.is_sample && tally.overdue.is_empty()) {
+        if plan.policy().is_some_and(Policy::has_group_rules) {
+            let message = "Nothing is overdue among the oldest documents, and `retain_by` or `keep_last` keeps more than were read.";
+            return Some(audited.finding(
+                Code::Unreadable,
+                Severity::Info,
+                message,
+                "To read more, raise count_limit under [audit].",
+            ));
+        }
         (
             "Nothing is overdue in the part that was read, but no visible index leads to the rest.",
             "Index the filter's fields followed by the time field, or raise count_limit under [audit].",
@@ -145,7 +159,8 @@ pub fn of_server(config: &Config, observation: &Observation) -> Vec<Finding> {
         let written = pattern.to_string();
         let mut message = format!("`{written}` in policy `{}` matches no collection.", policy.name);
         let distances = existing().map(|namespace| (strsim::osa_distance(&namespace.to_string(), &written), namespace));
-        if let Some((_, nearest)) = distances.min().filter(|(distance, _)| *distance <= 2) {
+        let bucket = existing().find(|namespace| namespace.to_string() == format!("{written}.files"));
+        if let Some(nearest) = bucket.or(distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, name)| name)) {
             message += &format!(" Did you mean `{nearest}`?");
         }
         let fix = "Correct the name, unless the collection is yet to be created.";

@@ -1,23 +1,27 @@
 //! Documents that do not expire as they should, because of what their time field holds.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 
 use super::retype::{self, format_names};
 use crate::{
-    audit::{AuditedCollection, CountPlan, Evidence, Finding, Severity, agree, capitalised, documents, documents_have},
+    audit::{
+        AuditedCollection, CountPlan, Evidence, Finding, Severity, agree, capitalised, documents, documents_have, names,
+    },
     model::TimeFormat,
     mongo::{
         catalog::Kind,
         connect::Version,
-        read::observe::{Count, Mistyped, TimeTally},
+        read::observe::{Count, Encoding, Mistyped, TextNotation, TimeTally},
     },
     policy::{Code, Undated},
 };
 
-pub fn findings(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Vec<Finding> {
-    let undated = [wrong_type(audited, plan, &tally.mistyped), missing(audited, plan, tally)];
+/// `others` are the collection's other findings.
+pub fn findings(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally, others: &[Finding]) -> Vec<Finding> {
+    // To set the field would then remove the document.
+    let is_safer_unset = plan.policy().is_none() && others.iter().any(|other| other.code == Code::TtlWholeDocument);
+    let unset = misnamed(audited, plan, tally).or_else(|| missing(audited, plan, tally).filter(|_| !is_safer_unset));
+    let undated = [wrong_type(audited, plan, &tally.mistyped), unset];
     undated.into_iter().flatten().chain(out_of_range(audited, plan, tally)).collect()
 }
 
@@ -28,17 +32,51 @@ fn wrong_type(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped
     }
     let types = mistyped.types.iter().map(|(name, count)| format!("{} {name}", Count::exactly(*count))).join(", ");
     let (who, expire) = (capitalised(&documents(size)), agree(size, "expires", "expire"));
-    let (wanted, _) = format_names(time.format);
+    let wanted = retype::wanted(time);
     let mut message = format!("{who} never {expire}: `{}` does not hold {wanted} (found {types}).", time.path);
     let guess = |(format, count): (&TimeFormat, &u64)| {
         let (one, many) = format_names(*format);
         if *count == 1 { format!("1 looks like {one}") } else { format!("{} look like {many}", Count::exactly(*count)) }
     };
-    if !mistyped.formats.is_empty() {
-        message += &format!(" {}.", mistyped.formats.iter().map(guess).join(", "));
-    }
+    let other = |(encoding, count): (&Encoding, &u64)| {
+        format!(
+            "{} {} {}",
+            Count::exactly(*count),
+            if *count == 1 { "has" } else { "have" },
+            retype::encoding_name(encoding, time)
+        )
+    };
+    let guesses = mistyped.formats.iter().map(guess).chain(mistyped.encodings.iter().map(other)).join(", ");
+    message.extend((!guesses.is_empty()).then(|| format!(" {guesses}.")));
+    message.extend(
+        mistyped.encodings.contains_key(&Encoding::Text(TextNotation::EitherOrder)).then_some(retype::WHICH_ORDER),
+    );
     let finding = audited.finding(Code::TimeWrongType, Severity::Error, message, retype::fix(audited, plan, mistyped));
     Some(finding.shown_by(Evidence { types: mistyped.types.clone(), ..Evidence::from(&mistyped.group) }))
+}
+
+/// A field that no document has can be one that only a few get. Another name for the same thing says that it is not.
+fn misnamed(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Option<Finding> {
+    let (path, others) = (&plan.probe.time.path, Some(&tally.other_time_paths).filter(|_| tally.is_unused)?);
+    let parent = |path: &str| path.rsplit_once('.').map(|(parent, _)| parent.to_owned());
+    let is_reported = plan.policy().is_some_and(|policy| policy.undated == Undated::Report);
+    let (is_sure, hint) = match names::near_miss(path, others) {
+        Some(meant) => (parent(meant) == parent(path) || names::is_for_all(path), format!("Did you mean `{meant}`?")),
+        None if names::is_for_all(path) => {
+            (true, format!("They have a date in `{}`.", others.iter().take(3).join("`, `")))
+        }
+        None => return None,
+    };
+    let severity = if is_sure || is_reported { Severity::Error } else { Severity::Warning };
+    let who_has = capitalised(&documents_have(tally.missing.size));
+    let message = format!("{who_has} no `{path}`, and none has it, so nothing expires. {hint}");
+    let fix = match plan.policy() {
+        Some(_) => "Correct time_field. `retentiond plan` then says how many documents would go at once.",
+        None => {
+            "Write a `ttl` policy with the right time_field. `retentiond plan` then says how many documents would expire at once."
+        }
+    };
+    Some(audited.finding(Code::TimeMissing, severity, message, fix).shown_by(&tally.missing))
 }
 
 fn missing(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> Option<Finding> {
@@ -66,21 +104,8 @@ fn missing(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally) -> 
             "Correct time_field, or make the application set the field. If no date means \"keep\", write undated = \"keep\".",
         ),
     };
-    message.extend(near_miss(path, &tally.other_time_paths).map(|other| format!(" Did you mean `{other}`?")));
+    message.extend(names::near_miss(path, &tally.other_time_paths).map(|other| format!(" Did you mean `{other}`?")));
     Some(audited.finding(Code::TimeMissing, severity, message, fix).shown_by(&tally.missing))
-}
-
-/// Only another spelling of the same name: to offer `createdAt` for `expiresAt` would destroy what was meant to stay.
-fn near_miss<'a>(wanted: &str, present: &'a BTreeSet<String>) -> Option<&'a String> {
-    let stem = |path: &str| {
-        let name = path.rsplit('.').next().unwrap_or(path).to_lowercase().replace(['_', '-'], "");
-        let suffixes = ["timestamp", "datetime", "date", "time", "at", "on"];
-        let stem = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix));
-        stem.filter(|stem| !stem.is_empty()).unwrap_or(&name).to_owned()
-    };
-    let allowed = stem(wanted).len() / 5;
-    let distances = present.iter().map(|path| (strsim::osa_distance(&stem(wanted), &stem(path)), path));
-    distances.filter(|(distance, path)| *distance <= allowed && *path != wanted).min().map(|(_, path)| path)
 }
 
 /// Dates that are valid and still break expiry.
@@ -119,19 +144,4 @@ fn out_of_range(audited: &AuditedCollection, plan: &CountPlan, tally: &TimeTally
             audited.finding(Code::TimeOutOfRange, severity, message, fix).shown_by(group)
         })
         .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_near_miss_is_the_same_name_spelt_otherwise() {
-        let is_offered = |wanted, present: &str| near_miss(wanted, &[present.to_owned()].into()).is_some();
-        for present in ["createdAt", "created_at", "CreatedOn", "meta.createdDate", "craetedDate"] {
-            assert!(is_offered("createdDate", present), "{present}");
-        }
-        assert!(!is_offered("expiredAt", "createdAt"));
-        assert!(!is_offered("createdAt", "updatedAt"));
-    }
 }

@@ -131,7 +131,7 @@ fn unexpected(audited: &AuditedCollection, policy: &Policy, ttl: &Ttl) -> Option
         Expiry::Ttl => (Severity::Error, "uses another field"),
         Expiry::Managed => (Severity::Critical, "leaves deletion to the daemon, and TTL waits for no export or hold"),
         Expiry::Never => (Severity::Critical, "says that nothing here may expire"),
-        Expiry::External if is_on_field && policy.retain() <= Some(ttl.after) => {
+        Expiry::External if is_on_field && policy.retain().map(|retain| retain.longest()) <= Some(ttl.after) => {
             (Severity::Warning, "leaves deletion to the application")
         }
         Expiry::External => (Severity::Error, "leaves deletion to the application, and TTL can come first"),

@@ -5,6 +5,8 @@ pub mod coverage;
 pub mod documents;
 pub mod drift;
 pub mod gridfs;
+pub mod groups;
+pub mod misuse;
 pub mod monitor;
 pub mod overdue;
 pub mod placeholders;

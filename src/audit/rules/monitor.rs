@@ -102,7 +102,7 @@ fn waiting(observation: &Observation) -> Count {
         let is_counted = |plan: &CountPlan, ttl: &Ttl| {
             let probe = &plan.probe;
             plan.is_native()
-                && (&probe.time.path, plan.retain) == (&ttl.field, ttl.after)
+                && (&probe.time.path, plan.retain.shortest()) == (&ttl.field, ttl.after)
                 && is_same_filter(&ttl.field, &probe.scope, &ttl.filter)
         };
         let counted = facts.totalled().filter(|(plan, _)| ttls.iter().any(|ttl| is_counted(plan, ttl)));

@@ -1,12 +1,15 @@
 //! The fix for times of a wrong type. A value in doubt is left as it is, and so never expires early.
 
+use bson::Document;
+use itertools::Itertools;
+
 use crate::{
     audit::{AuditedCollection, CountPlan, documents, fix},
-    model::{TimeFormat, all_of, collection, may_name_position},
+    model::{TimeField, TimeFormat, TimeFormats, all_of, collection, may_name_position},
     mongo::{
         catalog::Kind,
         connect::Version,
-        read::observe::{Conversion, ConversionDoubt, Count, Mistyped},
+        read::observe::{Conversion, ConversionDoubt, Count, Encoding, Mistyped, TextNotation},
     },
 };
 
@@ -16,40 +19,105 @@ pub fn format_names(format: TimeFormat) -> (&'static str, &'static str) {
         TimeFormat::Iso8601 => ("an ISO 8601 time", "ISO 8601 times"),
         TimeFormat::EpochSeconds => ("epoch seconds", "epoch seconds"),
         TimeFormat::EpochMillis => ("epoch milliseconds", "epoch milliseconds"),
+        TimeFormat::EpochMicros => ("epoch microseconds", "epoch microseconds"),
+        TimeFormat::EpochNanos => ("epoch nanoseconds", "epoch nanoseconds"),
+        TimeFormat::DotnetTicks => (".NET ticks", ".NET ticks"),
         TimeFormat::ObjectId => ("an ObjectId", "ObjectIds"),
+        TimeFormat::Timestamp => ("a BSON Timestamp", "BSON Timestamps"),
     }
+}
+
+pub const WHICH_ORDER: &str = " Is 01/02/2024 the 1st of February, or January 2nd?";
+
+pub fn wanted(time: &TimeField) -> String {
+    time.formats.iter().map(|format| format_names(format).0).join(" or ")
+}
+
+pub fn encoding_name(encoding: &Encoding, time: &TimeField) -> String {
+    match encoding {
+        Encoding::Inside(path, format) => {
+            format!("a subdocument with {} in `{}.{path}`", format_names(*format).0, time.path)
+        }
+        Encoding::ExtendedJson => "Extended JSON's `$date`, imported as plain JSON".into(),
+        Encoding::Text(notation) => notation.name().into(),
+    }
+}
+
+/// The advice and the commands for times that no format reads.
+fn other_encodings(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> (String, Vec<String>) {
+    let (path, mut advice, mut commands) = (&plan.probe.time.path, Vec::new(), Vec::new());
+    let convert = |notation: TextNotation, is_told| update(audited, plan, notation.update(path, is_told));
+    let can_convert = plan.probe.time.formats.includes(TimeFormat::Date) && obstacle(audited, plan, mistyped).is_none();
+    for encoding in mistyped.encodings.keys() {
+        match encoding {
+            Encoding::Inside(inner, TimeFormat::Date) => {
+                advice.push(format!("To go by the date inside, use time_field = \"{path}.{inner}\", with an index there."));
+            }
+            Encoding::Inside(inner, format) => advice.push(format!(
+                "To go by the time inside, use expiry = \"managed\" with time_field = \"{path}.{inner}\" and time_format = \"{}\".",
+                format.name()
+            )),
+            Encoding::ExtendedJson => advice.push("Import them again with mongoimport, which reads `$date`.".into()),
+            Encoding::Text(_) if !can_convert => {}
+            Encoding::Text(TextNotation::EitherOrder) => {
+                for (notation, day) in [(TextNotation::DayFirst, "the 1st of February"), (TextNotation::MonthFirst, "January 2nd")] {
+                    let command = convert(notation, true).replace('\n', "\n// ");
+                    commands.push(format!("// Only if 01/02/2024 is {day}:\n// {command}"));
+                }
+                advice.push("Where day and month could be swapped, uncomment the command that is right.".into());
+            }
+            Encoding::Text(notation) => commands.push(convert(*notation, false)),
+        }
+        if matches!(encoding, Encoding::Text(notation) if can_convert && !notation.has_zone()) {
+            advice.push("Text without a zone is read as UTC-12, so that nothing expires early; put in yours.".into());
+        }
+    }
+    advice.extend((!commands.is_empty()).then(|| "Converted text that is past retention goes at once.".into()));
+    (advice.iter().unique().map(|sentence| format!(" {sentence}")).collect(), commands)
 }
 
 pub fn fix(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> String {
     let time = &plan.probe.time;
-    let correct = format!("Correct these documents, and make the application write {}.", format_names(time.format).0);
     // Neither an update's pipeline nor a policy can name a position in an array.
     if may_name_position(&time.path) {
-        return correct;
+        return format!("Correct these documents, and make the application write {}.", wanted(time));
     }
-    let commonest = mistyped.formats.iter().max_by_key(|(_, count)| **count).map(|(format, _)| format.name());
-    let Some(declare) = commonest.map(|name| format!("use expiry = \"managed\" with time_format = \"{name}\"")) else {
-        return correct + &left_alone(mistyped);
+    let ((advice, commands), (further, others)) =
+        (of_formats(audited, plan, mistyped), other_encodings(audited, plan, mistyped));
+    let (advice, commands) = (advice + &further, [commands, others].concat());
+    if commands.is_empty() { advice } else { fix::script(&advice, &commands.join("\n")) }
+}
+
+/// The advice and the commands for times that another `time_format` would read.
+fn of_formats(audited: &AuditedCollection, plan: &CountPlan, mistyped: &Mistyped) -> (String, Vec<String>) {
+    let time = &plan.probe.time;
+    let correct = match mistyped.encodings.is_empty() {
+        true => format!("Correct these documents, and make the application write {}.", wanted(time)),
+        false => format!("Make the application write {}.", wanted(time)),
     };
-    if time.format != TimeFormat::Date {
-        return format!("These documents are kept. If theirs is the format that the application writes, {declare}.");
-    }
-    if let Some(obstacle) = obstacle(audited, plan, mistyped) {
-        return format!(
-            "These documents are kept, and cannot be converted, since {obstacle}. If theirs is the format that the \
-             application writes, {declare}."
-        );
-    }
-    let Some(effect) = effect(audited, plan, mistyped) else {
-        return format!("{correct}{} To keep their type, {declare}.", left_alone(mistyped));
+    let found = TimeFormats::of(time.formats.iter().chain(mistyped.formats.keys().copied())).unwrap_or(time.formats);
+    let declare = format!("use expiry = \"managed\" with time_format = {found}");
+    let if_theirs = format!("If theirs is a format that the application writes, {declare}.");
+    let advice = match (obstacle(audited, plan, mistyped), effect(audited, plan, mistyped)) {
+        _ if found == time.formats => correct + &left_alone(mistyped),
+        _ if !time.is_date() => format!("These documents are kept. {if_theirs}"),
+        (Some(obstacle), _) => {
+            format!("These documents are kept, and cannot be converted, since {obstacle}. {if_theirs}")
+        }
+        (None, None) => format!("{correct}{} To keep their type, {declare}.", left_alone(mistyped)),
+        (None, Some(effect)) => {
+            let advice = format!(
+                "Make the application write dates, then convert. {effect}{} It can break code that reads the old type; to keep \
+                 that type, {declare} instead.",
+                left_alone(mistyped)
+            );
+            let convert = |format: &TimeFormat| {
+                update(audited, plan, Conversion::new(*format, plan.probe.now).update(&time.path))
+            };
+            return (advice, mistyped.convertible.keys().map(convert).collect());
+        }
     };
-    let advice = format!(
-        "Make the application write dates, then convert. {effect}{} It can break code that reads the old type; to keep \
-         that type, {declare} instead.",
-        left_alone(mistyped)
-    );
-    let commands: Vec<String> = mistyped.convertible.keys().map(|format| command(audited, plan, *format)).collect();
-    fix::script(&advice, &commands.join("\n"))
+    (advice, Vec::new())
 }
 
 /// Why the server would refuse the update.
@@ -97,9 +165,7 @@ fn left_alone(mistyped: &Mistyped) -> String {
     mistyped.doubts.iter().map(sentence).collect()
 }
 
-fn command(audited: &AuditedCollection, plan: &CountPlan, format: TimeFormat) -> String {
-    let probe = &plan.probe;
-    let (filter, set) = Conversion::new(format, probe.now).update(&probe.time.path);
-    let filter = fix::literal(&all_of([probe.scope.clone(), filter]));
+fn update(audited: &AuditedCollection, plan: &CountPlan, (filter, set): (Document, Document)) -> String {
+    let filter = fix::literal(&all_of([plan.probe.scope.clone(), filter]));
     format!("{}.updateMany(\n  {filter},\n  [{}]);", collection(audited.namespace()), fix::literal(&set))
 }

@@ -93,7 +93,7 @@ fn fitting(audited: &AuditedCollection, interval: Duration) -> impl Iterator<Ite
 
 /// A bucket expires whole, so its span must not be more than the retention itself.
 fn affordable(audited: &AuditedCollection, interval: Duration) -> Option<Granularity> {
-    let of_policies = audited.assignment.policies.iter().filter_map(|policy| policy.retain()).min();
+    let of_policies = audited.assignment.policies.iter().filter_map(|policy| policy.shortest_life()).min();
     let retention = of_policies.or(audited.unbraked_ttls().iter().map(|ttl| ttl.after).min());
     fitting(audited, interval).find(|coarser| retention.is_none_or(|retention| coarser.span <= retention))
 }

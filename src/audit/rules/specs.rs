@@ -4,7 +4,7 @@ use crate::{
     audit::{
         CountReason, DAY, Facts, Finding, Inert, OPTION, Severity, capitalised, fix, is_within, rescaled, ttl_name,
     },
-    model::format_duration,
+    model::{TimeFormat, format_duration},
     mongo::catalog::Ttl,
     policy::{Code, Expiry},
 };
@@ -91,6 +91,8 @@ fn suspect_value(facts: &Facts, ttl: &Ttl) -> Option<Finding> {
 fn array_paths(facts: &Facts) -> impl Iterator<Item = Finding> {
     let audited = &facts.audited;
     let native = facts.surveyed().filter(|(plan, _)| plan.is_native());
+    // The arrays are then .NET's pairs of ticks and offset, which TTL ignores.
+    let native = native.filter(|(_, tally)| !tally.mistyped.formats.contains_key(&TimeFormat::DotnetTicks));
     native.filter(|(_, tally)| tally.has_arrays || tally.is_at_position).map(|(plan, tally)| {
         let (problem, fix) = match tally.is_at_position {
             true => (

@@ -95,12 +95,11 @@ fn describe(EraseReport { preview, erased }: &EraseReport) -> String {
     let children = erased.children.iter().map(|child| {
         let shared = (child.shared > 0)
             .then(|| format!(" {} more stay, since other archived parents have them too.", child.shared));
-        format!(
-            "{verb} {} copies of their children in {}.{}",
-            child.documents,
-            child.collection.escaped(),
-            shared.unwrap_or_default()
-        )
+        let live = (child.live > 0)
+            .then(|| format!(" {} are live in MongoDB. An erase does not touch them: delete them there.", child.live));
+        let (documents, collection) = (child.documents, child.collection.escaped());
+        format!("{verb} {documents} copies of their children in {collection}.")
+            + &shared.into_iter().chain(live).join("")
     });
     let last = preview.then(|| "This was a preview. Add --yes to erase them.".to_owned());
     lines.into_iter().flatten().chain(children).chain(rollups).chain(problems).chain(left).chain(last).join("\n")

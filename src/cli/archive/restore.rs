@@ -75,7 +75,10 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
         )),
     })?;
     bar.finish_and_clear();
-    let printed = args.format.print(&report, || describe(&report));
+    let printed = args.format.print(&report, || {
+        let own = args.into_database.as_ref().map(|_| format!("{}: ", args.target().escaped()));
+        own.unwrap_or_default() + &describe(&report)
+    });
     let exit = if report.is_whole() && missed.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
 }

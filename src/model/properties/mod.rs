@@ -2,4 +2,5 @@
 
 mod filters;
 mod names;
+mod periods;
 mod times;

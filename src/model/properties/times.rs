@@ -46,7 +46,7 @@ fn a_duration_is_the_sum_of_its_parts_however_it_is_spelled() {
 
 #[test]
 fn the_days_offered_for_years_and_months_are_never_shorter() {
-    let length = (0..30_i16, 0..24_i16, select(&["m", "M", " months"]));
+    let length = (0..30_i16, 1..24_i16, select(&["m", "M", " months"]));
     for_all(500, (length, 2020..2030_i16, 1..=12_i8), |((years, months, unit), first_year, first_month)| {
         let text = format!("{years}y {months}{unit}");
         let Err(DurationError::Calendar { days }) = parse_duration(&text, BareM::Minutes) else { panic!("{text}") };

@@ -119,6 +119,12 @@ impl Control {
         self.mongo.has_match(&Namespace::new(&self.database, INTENTS), query, QUICK).await
     }
 
+    pub async fn has_intents_under(&self, root: &Namespace) -> Result<bool, MongoError> {
+        self.mongo
+            .has_match(&Namespace::new(&self.database, INTENTS), doc! { "namespace": root.to_string() }, QUICK)
+            .await
+    }
+
     pub async fn note_clear(&self, ids: &[ObjectId]) -> Result<(), MongoError> {
         self.change_intents(ids, doc! { "$currentDate": { "clear_since": true } }).await
     }

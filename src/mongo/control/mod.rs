@@ -8,6 +8,7 @@ mod intents;
 mod known_holds;
 mod lease;
 mod lineage;
+mod lookups;
 mod pauses;
 mod progress;
 mod pruning;
@@ -26,6 +27,7 @@ pub use self::{
     known_holds::{HoldsStamp, KnownHolds},
     lease::{Lease, LeaseState, PolicyFailure, Renewal, TurnErrors},
     lineage::{Identified, Lineage, Sample},
+    lookups::{ApprovedLookup, Shortenings, TenantId},
     pauses::Pause,
     progress::{ArchiveBinding, ArchivePlace, ChangesRead, Missing, Progress, Recheck, UsedArchive},
     pruning::{BatchContents, BatchReading, PruneError},

@@ -3,7 +3,7 @@
 //! A head goes only if all that is below it now was verified. In a transaction its children go with it, except those
 //! that another parent keeps. Either way its keys are put on record first, so that no child is left behind for good.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bson::{Bson, Document, RawArrayBuf, RawDocument, RawDocumentBuf, cstr, doc, rawdoc};
 use itertools::Itertools;
@@ -17,13 +17,13 @@ use super::{
 };
 use crate::{
     archive::Digest,
-    model::{Moment, equality_key},
+    model::{Moment, equality_key, values_at},
     mongo::{
         catalog::Stored,
         connect::{MongoError, latest},
         control::{INTENTS, Intent, STEP_LIMIT, majority},
         read::{
-            family::{FamilyReader, Member},
+            family::{Family, FamilyLink, FamilyReader, Member},
             keys_of,
         },
     },
@@ -39,6 +39,24 @@ pub(super) struct Going(Vec<Vec<(RawDocumentBuf, Moment)>>);
 impl Going {
     fn documents(&self, member: usize) -> Vec<&RawDocument> {
         self.0[member].iter().map(|(document, _)| document.as_ref()).collect()
+    }
+
+    /// For each document of the member, whether it names only `_id`s that go, which no other parent can have.
+    fn have_no_other_parent(&self, family: &Family, member: usize) -> Vec<bool> {
+        let is_only = family.all_links.up_from(&family.members[member].namespace).count() == 1;
+        let is_unique = |link: &&FamilyLink| {
+            link.link.key == "_id"
+                && link.traits.collations.is_empty()
+                && family.members[link.parent].shard_key.is_empty()
+        };
+        let link = family.links.iter().find(|link| link.child == member).filter(|link| is_only && is_unique(link));
+        let Some(link) = link else { return vec![false; self.0[member].len()] };
+        let ids: HashSet<Vec<u8>> = self.0[link.parent].iter().map(|(parent, _)| equality_key(id_of(parent))).collect();
+        let is_theirs = |(child, _): &(RawDocumentBuf, Moment)| {
+            let mut has_other = false;
+            values_at(child, &link.link.field, &mut |key| has_other |= !ids.contains(&equality_key(key))) && !has_other
+        };
+        self.0[member].iter().map(is_theirs).collect()
     }
 }
 
@@ -104,10 +122,13 @@ impl Worker {
         let mut staying = HashMap::new();
         for member in *head..family.members.len() {
             if member > *head && !going.0[member].is_empty() {
-                let mongo = &self.control.mongo;
+                let is_theirs = going.have_no_other_parent(family, member);
+                let others = going.documents(member).into_iter().zip(&is_theirs).filter(|(_, is_theirs)| !**is_theirs);
+                let others = others.map(|(document, _)| document).collect_vec();
                 let mut is_shared =
-                    mongo.have_parents(family, member, &going.documents(member), &staying).await?.into_iter();
-                going.0[member].retain(|_| is_shared.next() == Some(false));
+                    self.control.mongo.have_parents(family, member, &others, &staying).await?.into_iter();
+                let mut is_theirs = is_theirs.into_iter();
+                going.0[member].retain(|_| is_theirs.next() == Some(true) || is_shared.next() == Some(false));
             }
             if !going.0[member].is_empty() && family.links_from(member).next().is_some() {
                 let (own, documents) = (&family.members[member], going.documents(member));

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use bson::{RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr, rawdoc};
+use futures::FutureExt;
 use mongodb::ClientSession;
 
 use super::{
-    spec::DeleteError,
+    spec::{DeleteError, FamilySpec},
     unit::{Unit, place_of},
     worker::{Worker, raw},
 };
@@ -104,6 +105,15 @@ impl Worker {
         self.compare(session, unit, search).await
     }
 
+    /// A child that heads what is left of its family stays if it has a parent again.
+    async fn referenced(&self, documents: &[&RawDocument]) -> Result<Vec<bool>, MongoError> {
+        let (mongo, spec) = (&self.control.mongo, &self.spec);
+        match spec.family.as_ref().filter(|family| family.head > 0) {
+            Some(FamilySpec { family, head }) => mongo.have_parents(family, *head, documents, &<_>::default()).await,
+            None => mongo.referenced(&spec.access.namespace, &spec.references, documents).await,
+        }
+    }
+
     /// Sorts what a `find` with these arguments gives.
     pub async fn compare(
         &self,
@@ -139,14 +149,14 @@ impl Worker {
         }
         // Looked up as late as can be. A reference that is added after this does not conflict with the delete.
         let candidates: Vec<&RawDocument> = current.unchanged.iter().map(AsRef::as_ref).collect();
-        let mut is_referenced = self
-            .control
-            .mongo
-            .referenced(&self.spec.access.namespace, &self.spec.references, &candidates)
-            .await?
-            .into_iter();
+        let mut is_referenced = self.referenced(&candidates).boxed().await?.into_iter();
         self.require_same_referrers().await?;
         current.others.extend(current.unchanged.extract_if(.., |_| is_referenced.next().unwrap_or(true)));
+        if let Some(rules) = &self.spec.groups {
+            let candidates: Vec<&RawDocument> = current.unchanged.iter().map(AsRef::as_ref).collect();
+            let mut is_kept = rules.still_keep(&self.control.mongo, &candidates).boxed().await?.into_iter();
+            current.others.extend(current.unchanged.extract_if(.., |_| is_kept.next().unwrap_or(true)));
+        }
         Ok(current)
     }
 }

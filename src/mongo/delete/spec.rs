@@ -9,7 +9,7 @@ use crate::{
     mongo::{
         connect::MongoError,
         pace::UnitSizer,
-        read::{ReferenceFlaw, ReferenceRecheck, TimeAccess, family::Family},
+        read::{ReferenceFlaw, ReferenceRecheck, TimeAccess, family::Family, groups::GroupRules},
         write::Rollups,
     },
     policy::{Reference, ReferrerState},
@@ -36,6 +36,7 @@ pub struct DeleteSpec {
     pub archive: Option<String>,
     pub archive_url: Option<String>,
     pub cutoff: Moment,
+    pub groups: Option<GroupRules>,
     /// They are told of each bucket that goes.
     pub rollups: Option<Rollups>,
     pub sizer: Mutex<UnitSizer>,

@@ -22,6 +22,12 @@ fn values(ids: &[DocumentId], most: usize) -> impl Iterator<Item = Vec<Bson>> {
         .map(|part| part.iter().filter_map(DocumentId::value).collect())
 }
 
+/// A projection of `_id`, and of the fields in which `paths` start.
+pub(super) fn top_fields<'a>(paths: impl Iterator<Item = &'a String>) -> Document {
+    let fields = paths.filter_map(|path| path.split('.').next()).chain(["_id"]);
+    fields.map(|field| (field.to_owned(), Bson::Int32(1))).collect()
+}
+
 impl Mongo {
     pub async fn is_empty(&self, namespace: &Namespace) -> Result<bool, MongoError> {
         Ok(self.find(namespace, doc! { "limit": 1 }, QUICK).await?.is_empty())
@@ -43,6 +49,21 @@ impl Mongo {
         self.count(namespace, query.clone(), most, limit).await.tolerate(MongoError::is_timeout)
     }
 
+    /// How many of up to `most` matches have each value of `field`.
+    pub async fn counts_by(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        field: &str,
+        most: u32,
+        limit: Duration,
+    ) -> Result<Vec<u32>, MongoError> {
+        let group = doc! { "$group": { "_id": format!("${field}"), "n": { "$sum": 1 } } };
+        let rows =
+            self.aggregate(namespace, &[doc! { "$match": query }, doc! { "$limit": most }, group], limit).await?;
+        Ok(rows.iter().filter_map(|row| number(row, "n")?.try_into().ok()).collect())
+    }
+
     /// Up to `most` matches, in the order of `sort` if there is one.
     pub async fn first_matches(
         &self,
@@ -53,6 +74,17 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         self.find(namespace, doc! { "filter": query, "sort": sort, "limit": most }, limit).await
+    }
+
+    /// Up to 10,000 matches, with only the fields in which `paths` start.
+    pub async fn first_fields(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        paths: impl Iterator<Item = &String>,
+        limit: Duration,
+    ) -> Result<Vec<RawDocumentBuf>, MongoError> {
+        self.find(namespace, doc! { "filter": query, "projection": top_fields(paths), "limit": 10_000 }, limit).await
     }
 
     /// Counts up to `most`. It may read the whole collection, so it is for commands that a person runs.
@@ -79,8 +111,7 @@ impl Mongo {
         ids: &[DocumentId],
         paths: impl Iterator<Item = &String>,
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
-        let fields = paths.filter_map(|path| path.split('.').next()).chain(["_id"]);
-        let projection: Document = fields.map(|field| (field.to_owned(), Bson::Int32(1))).collect();
+        let projection = top_fields(paths);
         let mut found = Vec::new();
         for part in values(ids, IDS_AT_ONCE) {
             let find = doc! { "filter": { "_id": { "$in": part } }, "projection": &projection };

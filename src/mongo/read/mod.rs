@@ -1,10 +1,13 @@
 //! Reads of users' data: cursors, change streams, samples and references.
 
+mod access;
 mod changes;
 pub mod family;
+pub mod groups;
 mod lag;
 mod load;
 mod lookup;
+mod merge;
 pub mod observe;
 mod references;
 mod renames;
@@ -13,11 +16,11 @@ mod series;
 mod source;
 
 pub use self::{
+    access::TimeAccess,
     changes::{Change, ChangeFeed, ClusterTime, DocumentId, NameChange, StreamScope, Write},
     observe::Monitor,
     references::{ID_NAMES, ReferenceFlaw, ReferenceRecheck, has_lookup_index, keys_of, spellings},
     renames::renames_between,
-    scan::TimeAccess,
     series::{Series, TAG, among, same_source},
     source::{DueBy, Source},
 };

@@ -2,21 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bson::{Document, RawDocument, cstr, doc};
+use bson::{Document, RawArrayBuf, RawDocument, cstr, doc};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use mongodb::{
-    options::{FindOptions, Hint, ReadConcern},
+    options::{FindOptions, ReadConcern},
     raw_batch_cursor::{RawBatch, RawBatchCursor},
 };
 use tokio::sync::{Semaphore, mpsc};
 
-use super::source::{DueBy, Source};
+use super::{
+    access::TimeAccess,
+    lookup::top_fields,
+    merge::Merge,
+    source::{DueBy, Source},
+};
 use crate::{
-    model::{Dates, Moment, Namespace, TimeField, TimeFormat, TimeRange, all_of},
+    model::{Dates, Moment, Namespace, TimeRange, all_of},
     mongo::{
-        catalog::{Direction, Need, Stored, TimeIndex},
-        connect::{Mongo, MongoError, QUICK, Topology, within},
+        catalog::{Need, Stored, TimeIndex},
+        connect::{Mongo, MongoError, QUICK, within},
     },
 };
 
@@ -25,86 +30,29 @@ const REPLY_BYTES: u64 = 256 << 10;
 /// For replies that wait for the reader. A larger one waits alone.
 const AHEAD_BYTES: u32 = 4 << 20;
 const DOCUMENTS_PER_REPLY: u32 = 4000;
-const BUCKETS_PER_REPLY: u32 = 500;
 /// The server's working time for a whole cursor. A pass is far shorter, and the next one resumes.
 const CURSOR_LIMIT: Duration = Duration::from_secs(3600);
 const REPLY_LIMIT: Duration = Duration::from_secs(600);
 
-/// How to reach a collection's documents in time order.
-#[derive(Clone, Debug)]
-pub struct TimeAccess {
-    pub namespace: Namespace,
-    pub field: TimeField,
-    /// `None` where the collection itself is in the order of the field.
-    pub index: Option<TimeIndex>,
-    pub topology: Topology,
-    pub source: Source,
-}
-
-impl TimeAccess {
-    pub(in crate::mongo) fn within(&self, range: TimeRange) -> Document {
-        self.source.within(&self.field, range)
-    }
-
-    pub(in crate::mongo) fn dates(&self, stored: &RawDocument) -> Option<Dates> {
-        self.source.dates(&self.field, stored)
-    }
-
-    pub(in crate::mongo) fn hint(&self) -> Option<Hint> {
-        self.index.as_ref().map(|index| Hint::Name(index.name().to_owned()))
-    }
-
-    /// Whether the cursor walks the index forwards, and so meets each document at its earliest date.
-    pub fn is_in_index_order(&self) -> bool {
-        let direction = self.index.as_ref().map(|index| index.direction);
-        direction == Some(Direction::Ascending) && self.topology != Topology::Sharded
-    }
-
-    /// Whether a cursor's index bounds say all that a condition on the time would, so that the server need not test
-    /// one on each document. A partial index may need the condition to be usable, and text depends on a collation.
-    fn has_exact_bounds(&self) -> bool {
-        let is_partial = self.index.as_ref().is_some_and(|time| time.index.partial_filter().is_some());
-        self.is_in_index_order() && !is_partial && self.field.format == TimeFormat::Date
-    }
-
-    fn times_only(&self, range: TimeRange) -> FindOptions {
-        let mut options = self.options(range);
-        options.projection = Some(self.source.times_only(&self.field));
-        options
-    }
-
-    fn options(&self, range: TimeRange) -> FindOptions {
-        let mut options = FindOptions::builder().hint(self.hint()).build();
-        match self.index.as_ref().filter(|_| self.is_in_index_order()) {
-            // Once an index has held one array, a sort is a blocking one and a range is bounded on one side only.
-            // Index bounds give the same order and stay cheap.
-            Some(index) => {
-                let (low, high) = self.field.format.bounds(range);
-                (options.min, options.max) = (Some(index.bound(low)), Some(index.bound(high)));
-            }
-            None => {
-                (options.sort, options.batch_size) = match self.source {
-                    Source::Documents | Source::Children => (Some(doc! { &self.field.path: 1 }), None),
-                    Source::Buckets(_) => (Some(doc! { "_id": 1 }), Some(BUCKETS_PER_REPLY)),
-                };
-                options.allow_disk_use = Some(true);
-            }
-        }
-        options
-    }
-}
-
 pub struct Scan {
-    /// To read one after another, the last first.
-    cursors: Vec<RawBatchCursor>,
+    /// The cursors of each lane, to read one after another, the last first.
+    lanes: Vec<Vec<RawBatchCursor>>,
+    /// Where there are several lanes.
+    merge: Option<(Merge, TimeAccess)>,
 }
 
 #[derive(Clone)]
-pub struct Reply(Arc<RawBatch>);
+pub enum Reply {
+    Batch(Arc<RawBatch>),
+    Merged(Arc<RawArrayBuf>),
+}
 
 impl AsRef<[u8]> for Reply {
     fn as_ref(&self) -> &[u8] {
-        self.0.as_raw_document().as_bytes()
+        match self {
+            Self::Batch(batch) => batch.as_raw_document().as_bytes(),
+            Self::Merged(documents) => documents.as_bytes(),
+        }
     }
 }
 
@@ -115,8 +63,12 @@ impl Reply {
     }
 
     pub fn documents(&self) -> Result<Vec<&RawDocument>, MongoError> {
-        let documents = self.0.doc_slices()?.into_iter();
+        let documents = match self {
+            Self::Batch(batch) => batch.doc_slices()?,
+            Self::Merged(documents) => documents,
+        };
         documents
+            .into_iter()
             .map(|entry| {
                 entry?
                     .as_document()
@@ -126,18 +78,44 @@ impl Reply {
     }
 }
 
+async fn next_of(cursors: &mut Vec<RawBatchCursor>) -> Result<Option<Reply>, MongoError> {
+    while let Some(mut cursor) = cursors.pop() {
+        let fetch = async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) };
+        if let (cursor, Some(batch)) = within(REPLY_LIMIT, fetch).await? {
+            cursors.push(cursor);
+            if !batch.doc_slices()?.is_empty() {
+                return Ok(Some(Reply::Batch(batch.into())));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// An array of several formats lies in several lanes, and belongs to that of its earliest time.
+fn lane_of(access: &TimeAccess, document: &RawDocument, dates: Option<Dates>) -> Option<usize> {
+    let (field, earliest) = (&access.field, dates.filter(|dates| !dates.is_single)?.earliest);
+    field
+        .formats
+        .iter()
+        .position(|format| field.narrowed(format).read(document).is_some_and(|own| own.earliest == earliest))
+}
+
 impl Scan {
     pub async fn next(&mut self) -> Result<Option<Reply>, MongoError> {
-        while let Some(mut cursor) = self.cursors.pop() {
-            let fetch = async move { cursor.next().await.transpose().map(|batch| (cursor, batch)) };
-            if let (cursor, Some(batch)) = within(REPLY_LIMIT, fetch).await? {
-                self.cursors.push(cursor);
-                if !batch.doc_slices()?.is_empty() {
-                    return Ok(Some(Reply(batch.into())));
+        let Some((merge, access)) = &mut self.merge else { return next_of(&mut self.lanes[0]).await };
+        while let Some(lane) = merge.hungry() {
+            let Some(reply) = next_of(&mut self.lanes[lane]).await? else {
+                merge.end(lane);
+                continue;
+            };
+            for document in reply.documents()? {
+                let dates = access.dates(document);
+                if lane_of(access, document, dates).is_none_or(|own| own == lane) {
+                    merge.feed(lane, access.place(dates).unwrap_or(Moment::MIN), document);
                 }
             }
         }
-        Ok(None)
+        Ok(Some(merge.take()).filter(|taken| !taken.is_empty()).map(|taken| Reply::Merged(taken.into())))
     }
 
     /// Keeps the server at work on the next replies while the caller is busy with one. A stream that is dropped
@@ -183,11 +161,34 @@ impl Mongo {
 
     /// The matches of `query` with a time in `range`, and possibly a few with a time outside it.
     pub async fn scan(&self, access: &TimeAccess, range: TimeRange, query: &Document) -> Result<Scan, MongoError> {
-        let mut options = access.options(range);
-        if access.source.is_as_written() && !range.is_empty() {
-            options.batch_size = self.documents_per_reply(&access.namespace).await;
-        }
+        let is_sized = access.source.is_as_written() && !range.is_empty();
+        let batch_size = if is_sized { self.documents_per_reply(&access.namespace).await } else { None };
+        let options = |lane: &TimeAccess| {
+            let mut options = lane.options(range);
+            options.batch_size = batch_size.or(options.batch_size);
+            options
+        };
         self.scan_with(access, range, query, options).await
+    }
+
+    /// The same in no order, with only the fields in which the time and `paths` start. It reads measurements, not
+    /// buckets. Each format gives at most `most`, and gets `limit` of the server's time.
+    pub(super) async fn scan_fields(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        paths: &[&String],
+        (most, limit): (u64, Duration),
+    ) -> Result<Scan, MongoError> {
+        let projection = top_fields(paths.iter().copied().chain([&access.field.path]));
+        let options = |lane: &TimeAccess| {
+            let mut options = lane.options(range);
+            (options.projection, options.sort, options.allow_disk_use) = (Some(projection.clone()), None, None);
+            (options.limit, options.max_time) = (i64::try_from(most).ok(), Some(limit));
+            options
+        };
+        self.scan_with(&TimeAccess { source: Source::Documents, ..access.clone() }, range, query, options).await
     }
 
     /// `None` if the size of its documents is not known.
@@ -206,7 +207,8 @@ impl Mongo {
             .is_some_and(|TimeIndex { index, .. }| !index.flag("sparse") && index.partial_filter().is_none());
         let options = FindOptions::builder().hint(access.hint().filter(|_| holds_all)).build();
         let filter = all_of([access.field.undated(), query.clone()]);
-        Ok(Scan { cursors: vec![self.open_cursor(&Stored::documents(&access.namespace), filter, options).await?] })
+        let cursor = self.open_cursor(&Stored::documents(&access.namespace), filter, options).await?;
+        Ok(Scan { lanes: vec![vec![cursor]], merge: None })
     }
 
     async fn scan_with(
@@ -214,11 +216,25 @@ impl Mongo {
         access: &TimeAccess,
         range: TimeRange,
         query: &Document,
-        options: FindOptions,
+        options: impl Fn(&TimeAccess) -> FindOptions,
     ) -> Result<Scan, MongoError> {
-        let (low, high) = access.field.format.bounds(range);
+        let mut lanes = Vec::new();
+        for lane in access.lanes() {
+            lanes.push(self.open_lane(&lane, range, query, options(&lane)).await?);
+        }
+        Ok(Scan { merge: (lanes.len() > 1).then(|| (Merge::new(lanes.len()), access.clone())), lanes })
+    }
+
+    async fn open_lane(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        options: FindOptions,
+    ) -> Result<Vec<RawBatchCursor>, MongoError> {
+        let (low, high) = access.format().bounds(range);
         if range.is_empty() || low == high {
-            return Ok(Scan { cursors: Vec::new() });
+            return Ok(Vec::new());
         }
         let filters = match &access.source {
             Source::Buckets(series) => series.stretches(range),
@@ -229,7 +245,7 @@ impl Mongo {
         for filter in filters.into_iter().rev() {
             cursors.push(self.open_cursor(&stored, filter, options.clone()).await?);
         }
-        Ok(Scan { cursors })
+        Ok(cursors)
     }
 
     /// Majority reads, so that nothing is archived that a rollback could take back.
@@ -241,7 +257,7 @@ impl Mongo {
     ) -> Result<RawBatchCursor, MongoError> {
         options.read_concern = Some(ReadConcern::majority());
         let batch_size = *options.batch_size.get_or_insert(DOCUMENTS_PER_REPLY);
-        options.max_time = Some(CURSOR_LIMIT);
+        options.max_time.get_or_insert(CURSOR_LIMIT);
         if stored.is_raw {
             // The driver's `find` has no such option.
             let mut find = Document::try_from(stored.command(cstr!("find")))?;
@@ -256,7 +272,7 @@ impl Mongo {
         within(REPLY_LIMIT, async move { collection.find(filter).with_options(options).batch().await }).await
     }
 
-    /// The time of the document that comes after `skip` others in `range`.
+    /// The time of the document that comes after `skip` others of its format in `range`.
     pub async fn nth_time(
         &self,
         access: &TimeAccess,
@@ -264,10 +280,18 @@ impl Mongo {
         query: &Document,
         skip: u64,
     ) -> Result<Option<Moment>, MongoError> {
-        let mut options = access.times_only(range);
-        (options.skip, options.limit) = (Some(skip), Some(1));
-        let Some(reply) = self.scan_with(access, range, query, options).await?.next().await? else { return Ok(None) };
-        Ok(reply.documents()?.first().and_then(|document| access.dates(document)).map(|dates| dates.earliest))
+        let options = |lane: &TimeAccess| {
+            let mut options = lane.times_only(range);
+            (options.skip, options.limit) = (Some(skip), Some(1));
+            options
+        };
+        let mut times = Vec::new();
+        for lane in access.lanes() {
+            if let Some(reply) = self.scan_with(&lane, range, query, options).await?.next().await? {
+                times.extend(reply.documents()?.first().and_then(|document| lane.dates(document)));
+            }
+        }
+        Ok(times.iter().map(|dates| dates.earliest).min())
     }
 
     /// Counts up to `most` documents that a pass over `range` would take.
@@ -279,9 +303,11 @@ impl Mongo {
         by: DueBy,
         most: u64,
     ) -> Result<u64, MongoError> {
-        let mut options = access.times_only(range);
-        options.sort = None;
-        options.batch_size = Some(most.clamp(100, DOCUMENTS_PER_REPLY.into()) as u32);
+        let options = |lane: &TimeAccess| {
+            let mut options = lane.times_only(range);
+            (options.sort, options.batch_size) = (None, Some(most.clamp(100, DOCUMENTS_PER_REPLY.into()) as u32));
+            options
+        };
         let mut scan = self.scan_with(access, range, query, options).await?;
         let is_due =
             |dates: &Dates| range.contains(dates.earliest) && (by == DueBy::Earliest || dates.latest < range.to);

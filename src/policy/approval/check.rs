@@ -38,6 +38,13 @@ pub struct ApprovalCheck {
     pub spared: Vec<Document>,
 }
 
+impl ApprovalCheck {
+    /// An edit of the policy can change what its lookup means, so that is named first and alone.
+    pub fn add_lookup(&mut self, change: Option<String>) {
+        self.changes.extend(change.filter(|_| self.changes.is_empty()));
+    }
+}
+
 /// One collection, with all that decides its approvals.
 pub struct Approving<'a> {
     config: &'a Config,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Filter, Link, Links, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
-    policy::{Policy, Reference},
+    model::{Filter, Link, Links, Namespace, Pattern, Period, Placeholders, TimeFormats},
+    policy::{KeepLast, Policy, Reference, RetainBy},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,11 +14,12 @@ pub struct DeletionRule {
     pub(super) policy: String,
     /// The collections that the policy was allowed to reach.
     pub(super) patterns: Vec<String>,
-    retain_millis: i64,
+    #[serde(flatten)]
+    retain: Period,
     /// Canonical Extended JSON.
     pub(super) filter: Option<String>,
     time_field: Option<String>,
-    time_format: TimeFormat,
+    time_format: TimeFormats,
     is_archived: bool,
     fields: Option<Vec<String>>,
     references: Vec<Reference>,
@@ -34,6 +35,10 @@ pub struct DeletionRule {
     children: Links,
     #[serde(default, skip_serializing_if = "Links::is_empty")]
     other_parents: Links,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retain_by: Option<RetainBy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keep_last: Option<KeepLast>,
 }
 
 /// The rules under which a collection may be deleted from. They outlive the policies that set them.
@@ -68,10 +73,12 @@ impl DeletionRule {
         Self {
             policy: policy.name.clone(),
             patterns: policy.collections.iter().map(ToString::to_string).collect(),
-            retain_millis: policy.retain().and_then(|retain| retain.as_millis().try_into().ok()).unwrap_or(i64::MAX),
+            retain: policy.retain().cloned().unwrap_or(Duration::MAX.into()),
+            retain_by: policy.retain_by.clone(),
+            keep_last: policy.keep_last.clone(),
             filter: policy.filter.as_ref().map(Filter::canonical),
             time_field: policy.time_field.clone(),
-            time_format: policy.time_format,
+            time_format: policy.time_formats,
             is_archived: policy.store().is_some(),
             fields: policy.fields().map(<[_]>::to_vec),
             references: policy.references().to_vec(),
@@ -105,7 +112,7 @@ impl DeletionRule {
     }
 
     pub(super) fn outlasts(&self, new: &Self) -> bool {
-        new.retain_millis < self.retain_millis
+        new.retain.ever_ends_before(&self.retain)
     }
 
     pub(super) fn covers(&self, new: &Self) -> bool {
@@ -122,14 +129,13 @@ impl DeletionRule {
 
     /// The same, among the documents that both cover.
     pub(super) fn exceeded_within_filter_by(&self, new: &Self) -> Vec<String> {
-        let retain = |rule: &Self| format_duration(Duration::from_millis(rule.retain_millis.unsigned_abs()));
         let has_all =
             |new: &Vec<_>| self.fields.as_ref().is_some_and(|old| old.iter().all(|field| new.contains(field)));
         let keeps_fields = new.fields.as_ref().is_none_or(has_all);
         let changes = [
-            (self.outlasts(new), format!("retain is shorter: {} in place of {}", retain(new), retain(self))),
+            (self.outlasts(new), format!("retain is shorter: {} in place of {}", new.retain, self.retain)),
             (new.time_field != self.time_field, "time_field is different".into()),
-            (new.time_format != self.time_format, "time_format is different".into()),
+            (!self.time_format.includes(new.time_format), "time_format is different".into()),
             (self.is_archived && !new.is_archived, "the archive is removed".into()),
             (self.is_archived && !keeps_fields, "fewer fields are archived".into()),
             (!self.references.iter().all(|old| new.references.contains(old)), "keep_if_referenced keeps less".into()),
@@ -142,7 +148,9 @@ impl DeletionRule {
         let recreated =
             recreated.map(|name| format!("{name} was re-created, and may not hold all of its references yet"));
         let changes = changes.into_iter().filter_map(|(applies, change)| applies.then_some(change));
-        changes.chain(recreated).chain(self.more_children_in(new)).collect()
+        let of_tenants = self.retain_by.as_ref().and_then(|old| old.exceeded_by(new.retain_by.as_ref()));
+        let of_groups = self.keep_last.as_ref().and_then(|old| old.exceeded_by(new.keep_last.as_ref()));
+        changes.chain(of_tenants).chain(of_groups).chain(recreated).chain(self.more_children_in(new)).collect()
     }
 
     fn more_children_in(&self, new: &Self) -> Vec<String> {
@@ -161,7 +169,12 @@ impl DeletionRule {
                 link.tie()
             )
         });
-        added.chain(lost).collect()
+        // Its documents would stay behind for good, and a hold on them would no longer keep their parents.
+        let is_dropped = |link: &&Link| !link.leads_to_chunks() && new.children.up_from(&link.child).next().is_none();
+        let dropped = self.children.iter().filter(is_dropped);
+        let dropped = dropped
+            .map(|link| format!("`children` no longer has {}, whose documents would stay", link.child.escaped()));
+        added.chain(lost).chain(dropped).collect()
     }
 
     /// Why this rule needs approval even as a collection's first: a mistake in it could not be undone.

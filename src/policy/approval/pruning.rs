@@ -1,37 +1,41 @@
 //! Whether the daemon may prune a collection's archive as the policies say. Approval belongs to the folder, and is
 //! judged for each policy that may have written to it, so that no name, removal or return changes the answer.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Link, Moment, Namespace, Pattern, Placeholders, TimeFormat, format_duration},
+    model::{Link, Moment, Namespace, Pattern, Period, Placeholders, TimeFormats},
     policy::{Config, Policy, assign},
 };
 
 /// When copies expire.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PruneRule {
-    retain_millis: i64,
+    #[serde(flatten)]
+    retain: Period,
     prunes_placeholders: bool,
     /// What new copies may be dated by.
-    times: Vec<(Option<String>, TimeFormat)>,
+    times: Vec<(Option<String>, TimeFormats)>,
 }
 
 impl PruneRule {
     /// The rule that prunes only what all of `policies` would. `None` keeps for good.
     fn of(policies: &[Arc<Policy>]) -> Option<Self> {
         let retains = policies.iter().map(|policy| policy.archive_retain()).collect::<Option<Vec<_>>>()?;
+        let covering = retains.iter().find(|one| !retains.iter().any(|other| one.ever_ends_before(other)));
+        // Of a month and 30 days, neither is always the longer.
+        let longest = || retains.iter().map(|retain| retain.longest()).max().map(Period::from);
         Some(Self {
-            retain_millis: retains.into_iter().max()?.as_millis().try_into().unwrap_or(i64::MAX),
+            retain: covering.map(|retain| Period::clone(retain)).or_else(longest)?,
             prunes_placeholders: policies.iter().all(|policy| policy.placeholders == Placeholders::Real),
-            times: policies.iter().map(|policy| (policy.time_field.clone(), policy.time_format)).collect(),
+            times: policies.iter().map(|policy| (policy.time_field.clone(), policy.time_formats)).collect(),
         })
     }
 
-    pub fn retain(&self) -> Duration {
-        Duration::from_millis(self.retain_millis.unsigned_abs())
+    pub fn retain(&self) -> &Period {
+        &self.retain
     }
 
     pub fn placeholders(&self) -> Placeholders {
@@ -41,11 +45,11 @@ impl PruneRule {
 
 /// How `new` prunes more than `old`. The time field matters only to a policy that `writes` further copies.
 fn excess(old: Option<&PruneRule>, new: Option<&PruneRule>, writes: bool) -> Option<String> {
-    let (new, retain) = (new?, |rule: &PruneRule| format_duration(rule.retain()));
+    let new = new?;
     Some(match old {
-        None => format!("archive_retain is new: {}", retain(new)),
-        Some(old) if new.retain() < old.retain() => {
-            format!("archive_retain is shorter: {} in place of {}", retain(new), retain(old))
+        None => format!("archive_retain is new: {}", new.retain),
+        Some(old) if new.retain.ever_ends_before(&old.retain) => {
+            format!("archive_retain is shorter: {} in place of {}", new.retain, old.retain)
         }
         Some(old) if new.prunes_placeholders && !old.prunes_placeholders => {
             "archive_retain now reaches placeholder dates".into()
@@ -82,8 +86,13 @@ impl PruneRules {
         Self { named: policies.iter().map(rule).collect(), others: PruneRule::of(&policies) }
     }
 
-    pub fn shortest(&self) -> Option<Duration> {
-        self.named.iter().filter_map(|(_, rule)| Some(rule.as_ref()?.retain())).min()
+    /// Nothing from this time on has expired. `None` if nothing ever does.
+    pub fn latest_cutoff(&self, now: Moment) -> Option<Moment> {
+        self.named.iter().filter_map(|(_, rule)| Some(rule.as_ref()?.retain.cutoff(now))).max()
+    }
+
+    pub fn prunes(&self) -> bool {
+        self.named.iter().any(|(_, rule)| rule.is_some())
     }
 
     pub fn rule(&self, writer: Option<&str>) -> Option<&PruneRule> {

@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::{SourceFile, file, span_of};
 use crate::{
-    model::{BareM, Windows},
+    model::{BareM, Period, Windows},
     policy::{Checked, Expiry, ExportAt, Load, Policy, Reference},
 };
 
@@ -31,7 +31,7 @@ pub fn time_zone(source: &SourceFile, written: &Spanned<String>) -> Checked<Time
 pub fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
     let window = |text| source.parsed(text, "this is not a time window", str::parse);
     let windows = match (&written.delete_windows, &written.time_zone) {
-        (None, None) => None,
+        (None, _) => None,
         (Some(windows), Some(zone)) if !windows.get_ref().is_empty() => Some(Windows {
             zone: time_zone(source, zone)?,
             windows: windows.get_ref().iter().map(window).collect::<Checked<_>>()?,
@@ -39,10 +39,6 @@ pub fn load(source: &SourceFile, written: &file::PolicyTable) -> Checked<Load> {
         (Some(windows), _) => {
             let problem = "`delete_windows` needs at least one window, and a `time_zone`";
             return Err(source.error(windows.span(), problem, "add time_zone = \"UTC\", or the zone of these hours"));
-        }
-        (None, Some(zone)) => {
-            let problem = "`time_zone` has no effect without `delete_windows`";
-            return Err(source.error(zone.span(), problem, "add the windows, or remove it"));
         }
     };
     Ok(Load {
@@ -86,6 +82,10 @@ pub fn check_all_used(source: &SourceFile, policy: &Policy, written: &file::Poli
     let archive = (policy.archive().is_some(), "an archive");
     let ttl_export = (policy.exports_ahead_of_ttl(), "expiry = \"ttl\" and an archive");
     let managed = (policy.expiry() == Expiry::Managed, "expiry = \"managed\"");
+    let uses_zone = written.delete_windows.is_some()
+        || policy.retain_by.is_some()
+        || !policy.rollups.is_empty()
+        || policy.retain().into_iter().chain(policy.archive_retain()).any(Period::is_by_calendar);
     let keys = [
         ("export_after", span_of(&written.export_after), archive),
         ("export_before", span_of(&written.export_before), archive),
@@ -95,6 +95,10 @@ pub fn check_all_used(source: &SourceFile, policy: &Policy, written: &file::Poli
         ("rollup", span_of(&written.rollup), (policy.has_work(), "an archive, or delete = true")),
         ("keep_if_referenced", span_of(&written.keep_if_referenced), managed),
         ("children", span_of(&written.children), managed),
+        ("retain_by", span_of(&written.retain_by), managed),
+        ("keep_last", span_of(&written.keep_last), managed),
+        ("retain_from", span_of(&written.retain_from), (policy.retain().is_some(), "`retain`")),
+        ("time_zone", span_of(&written.time_zone), (uses_zone, "`delete_windows`, `retain_from`, months or years")),
         ("max_rate", span_of(&written.max_rate), managed),
         ("max_per_cycle", span_of(&written.max_per_cycle), managed),
         ("delete_windows", span_of(&written.delete_windows), managed),
@@ -103,7 +107,6 @@ pub fn check_all_used(source: &SourceFile, policy: &Policy, written: &file::Poli
         Some((key, span, (_, needs))) => {
             Err(source.error(span, &format!("`{key}` needs {needs}"), "remove it, or change the policy to match"))
         }
-        // A `time_zone` without windows is refused under any expiry.
-        None => load(source, written).map(drop),
+        None => Ok(()),
     }
 }

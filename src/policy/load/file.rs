@@ -76,10 +76,14 @@ pub struct PolicyTable {
     pub collections: Spanned<Vec<Spanned<String>>>,
     pub expiry: Spanned<String>,
     pub time_field: Text,
-    pub time_format: Text,
+    pub time_format: Quantity,
     pub undated: Text,
     pub placeholder_dates: Text,
     pub retain: Quantity,
+    pub retain_from: Text,
+    pub year_ends: Text,
+    pub retain_by: Option<Spanned<RetainByTable>>,
+    pub keep_last: Option<Spanned<KeepLastTable>>,
     pub archive: Text,
     pub delete: Option<Spanned<bool>>,
     pub filter: Text,
@@ -124,6 +128,25 @@ pub struct ReferenceTable {
     pub collection: Spanned<String>,
     pub field: Spanned<String>,
     pub key: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetainByTable {
+    pub field: Spanned<String>,
+    pub collection: Spanned<String>,
+    pub key: Text,
+    pub value: Spanned<String>,
+    pub values: Option<BTreeMap<String, Spanned<Value>>>,
+    pub unit: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { count = 100, per = [\"room\"] }")]
+pub struct KeepLastTable {
+    pub count: Spanned<i64>,
+    #[serde(default)]
+    pub per: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

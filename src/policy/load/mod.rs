@@ -5,7 +5,9 @@ mod children;
 mod columns;
 mod controls;
 mod file;
+mod groups;
 mod include;
+mod periods;
 mod policy;
 #[cfg(test)]
 mod properties;

@@ -9,11 +9,15 @@ use super::{
     SourceFile, children, columns,
     controls::{self, LONGEST_TTL},
     file::{self, Quantity},
+    groups,
+    periods::PeriodReader,
     rollup, span_of,
 };
 use crate::{
-    model::{BareM, Filter, Namespace, Pattern, Placeholders, TimeFormat},
-    policy::{ArchiveFormat, Archiving, Checked, Config, Expiry, ExportAt, Policy, Retention, TtlExport, Undated},
+    model::{BareM, Filter, Namespace, Pattern, Period, Placeholders, TimeFormats},
+    policy::{
+        ArchiveFormat, Archiving, Checked, Config, Expiry, ExportAt, Policy, Retention, Scale, TtlExport, Undated,
+    },
 };
 
 const DEFAULT_BATCH_BYTES: usize = 3 << 20;
@@ -24,7 +28,8 @@ const MAX_PATTERN_BYTES: usize = 512;
 
 pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Policy> {
     let collections = patterns(source, &written.collections, config)?;
-    let retention = retention(source, written, config)?;
+    let periods = PeriodReader::new(source, written)?;
+    let retention = retention(source, written, &periods, config)?;
     let file::PolicyTable { filter, placeholder_dates, sweep_documents, .. } = written;
     let filter = filter.as_ref().map(|text| source.parsed(text, "`filter` is not a valid query", Filter::parse));
     let mut policy = Policy {
@@ -32,12 +37,14 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
         collections,
         filter: filter.transpose()?.filter(|filter| !filter.query().is_empty()),
         time_field: written.time_field.as_ref().map(|path| source.field_path("time_field", path)).transpose()?,
-        time_format: source.choice_or_default("time_format", &written.time_format, &TimeFormat::NAMES)?,
+        time_formats: source.time_formats(&written.time_format)?,
         undated: source.choice_or_default("undated", &written.undated, &Undated::NAMES)?,
         placeholders: source.choice_or_default("placeholder_dates", placeholder_dates, &Placeholders::NAMES)?,
         retention,
         rollups: Vec::new(),
         children: <_>::default(),
+        retain_by: groups::retain_by(source, written, &periods)?,
+        keep_last: groups::keep_last(source, written)?,
         brake: written.brake.unwrap_or(true),
         batch_size: batch_size(source, &written.batch_size)?,
         batch_age: Duration::ZERO,
@@ -48,7 +55,7 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
     let batch_age = source.duration("batch_age", &written.batch_age, BareM::Minutes)?;
     policy.batch_age = batch_age.unwrap_or_else(|| default_batch_age(&policy));
     for rollup in written.rollup.iter().flat_map(Spanned::get_ref) {
-        policy.rollups.push(rollup::validate(source, rollup, policy.retain(), config)?);
+        policy.rollups.push(rollup::validate(source, rollup, policy.retain(), &periods.zone, config)?);
     }
     check_agreement(source, &policy, written)?;
     controls::check_all_used(source, &policy, written)?;
@@ -57,11 +64,16 @@ pub fn validate(source: &SourceFile, written: &file::PolicyTable, config: &Confi
 }
 
 /// Keys that have no place in the result are refused afterwards, by `check_all_used`.
-fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Retention> {
+fn retention(
+    source: &SourceFile,
+    written: &file::PolicyTable,
+    periods: &PeriodReader<'_>,
+    config: &Config,
+) -> Checked<Retention> {
     let expiry = source.choice("expiry", &written.expiry, &Expiry::NAMES)?;
     let bare_m = if expiry == Expiry::Managed { BareM::Refused } else { BareM::Minutes };
-    let retain = source.duration("retain", &written.retain, bare_m)?;
-    let archive = archiving(source, written, config)?;
+    let retain = periods.optional("retain", &written.retain, bare_m)?;
+    let archive = archiving(source, written, periods, config)?;
     let delete = written.delete.as_ref().is_some_and(|delete| *delete.get_ref());
     if expiry == Expiry::Never {
         let (problem, fix) = ("`retain` contradicts expiry = \"never\"", "remove it, or choose another expiry");
@@ -70,7 +82,7 @@ fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
         let problem = "`retain` is missing, and there is no default retention";
         source.refuse_if(retain.is_none(), written.expiry.span(), problem, "add it, such as retain = \"90d\"")?;
     }
-    if let (Expiry::Managed, Some(retain)) = (expiry, retain) {
+    if let (Expiry::Managed, Some(retain)) = (expiry, retain.clone()) {
         let problem = "expiry = \"managed\" needs `archive`";
         let fix = "name an archive, or write archive = \"none\" to delete with no copy";
         source.refuse_if(written.archive.is_none(), written.expiry.span(), problem, fix)?;
@@ -79,7 +91,8 @@ fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
     }
     let (problem, fix) = ("`delete` needs expiry = \"managed\"", "remove it, or let the daemon do the deleting");
     source.refuse_if(delete, span_of(&written.delete), problem, fix)?;
-    if let (Expiry::Ttl, Some(retain)) = (expiry, retain) {
+    if let (Expiry::Ttl, Some(retain)) = (expiry, retain.clone()) {
+        periods.require_fixed(written, &retain)?;
         let reconcile_before =
             source.at_least("reconcile_before", &written.reconcile_before, Duration::from_secs(1))?;
         let brake_step = source.count("brake_step", &written.brake_step, 10_000_000)?;
@@ -91,7 +104,12 @@ fn retention(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
     Ok(retain.map_or(Retention::Never, |retain| Retention::External { retain }))
 }
 
-fn archiving(source: &SourceFile, written: &file::PolicyTable, config: &Config) -> Checked<Option<Archiving>> {
+fn archiving(
+    source: &SourceFile,
+    written: &file::PolicyTable,
+    periods: &PeriodReader<'_>,
+    config: &Config,
+) -> Checked<Option<Archiving>> {
     let find = |name: &str| {
         config.archives.get(name).cloned().ok_or_else(|| {
             let others: String = config.archives.keys().map(|other| format!(", or write \"{other}\"")).collect();
@@ -102,7 +120,7 @@ fn archiving(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
     let name = written.archive.as_ref().map(|name| name.get_ref().trim());
     let store = name.filter(|name| !name.eq_ignore_ascii_case("none")).map(find).transpose()?;
     let export_at = controls::export_at(source, written)?;
-    let retain = source.duration("archive_retain", &written.archive_retain, BareM::Refused)?;
+    let retain = periods.optional("archive_retain", &written.archive_retain, BareM::Refused)?;
     let fields = controls::fields(source, written)?;
     let is_parquet = store.as_ref().is_some_and(|store| store.format == ArchiveFormat::Parquet);
     let columns = columns::validate(source, written, is_parquet)?;
@@ -110,7 +128,7 @@ fn archiving(source: &SourceFile, written: &file::PolicyTable, config: &Config) 
 }
 
 fn default_batch_age(policy: &Policy) -> Duration {
-    let (by_interval, retain) = (policy.interval * 10, policy.retain().unwrap_or_default());
+    let (by_interval, retain) = (policy.interval * 10, policy.shortest_life().unwrap_or_default());
     match policy.expiry() {
         Expiry::Ttl => by_interval.min(policy.leads(retain).export / 8),
         _ if retain.is_zero() => by_interval,
@@ -120,14 +138,23 @@ fn default_batch_age(policy: &Policy) -> Duration {
 
 /// Refuses the first value that disagrees with another.
 fn check_agreement(source: &SourceFile, policy: &Policy, written: &file::PolicyTable) -> Checked<()> {
-    let (is_ttl, retain) = (policy.expiry() == Expiry::Ttl, policy.retain().unwrap_or_default());
-    let (key, problem, fix) = if written.archive_retain.is_some() && policy.archive_retain() <= Some(retain) {
+    let (is_ttl, floor) = (policy.expiry() == Expiry::Ttl, policy.retain().cloned().unwrap_or_default());
+    let (retain, outlasts) =
+        (floor.longest(), |live: &Period| policy.archive_retain().is_some_and(|own| own.outlasts(live)));
+    let of_tenants = match policy.retain_by.as_ref().map(|by| &by.scale) {
+        Some(Scale::Values(values)) => &values[..],
+        _ => &[],
+    };
+    let (key, problem, fix) = if written.archive_retain.is_some() && !outlasts(&floor) {
         let problem = "`archive_retain` needs an archive, and must be longer than `retain`";
         (span_of(&written.archive_retain), problem, "both count from a document's own time")
+    } else if written.archive_retain.is_some() && !of_tenants.iter().flat_map(|(_, live)| live).all(outlasts) {
+        let problem = "`archive_retain` must be longer than each of the `values` of `retain_by`";
+        (span_of(&written.archive_retain), problem, "all count from a document's own time")
     } else if policy.undated == Undated::Quarantine && policy.archive().is_none() {
         let problem = "undated = \"quarantine\" needs an archive to copy to";
         (span_of(&written.undated), problem, "name one in `archive`, or write \"report\" or \"keep\"")
-    } else if is_ttl && policy.time_format != TimeFormat::Date {
+    } else if is_ttl && policy.time_formats != TimeFormats::DATE {
         let problem = "TTL only acts on dates, so `time_format` contradicts it";
         (span_of(&written.time_format), problem, "use expiry = \"managed\" for this format")
     } else if is_ttl && retain > LONGEST_TTL {

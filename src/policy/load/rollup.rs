@@ -1,7 +1,8 @@
 //! Validates one `[[policy.rollup]]`.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
 
+use jiff::tz::TimeZone;
 use toml::Spanned;
 
 use super::{
@@ -11,23 +12,31 @@ use super::{
     span_of,
 };
 use crate::{
-    model::{BareM, Namespace},
+    model::{BareM, Namespace, Period},
     policy::{Checked, Config, Rollup},
 };
 
 const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
 
-pub fn validate(source: &SourceFile, table: &RollupTable, raw: Option<Duration>, config: &Config) -> Checked<Rollup> {
+pub fn validate(
+    source: &SourceFile,
+    table: &RollupTable,
+    raw: Option<&Period>,
+    own_zone: &TimeZone,
+    config: &Config,
+) -> Checked<Rollup> {
     let into = source.parsed(&table.into, "`into` is not a collection that a rollup can use", |name| {
         let into = name.trim().parse::<Namespace>().ok();
         let usable = into.filter(|into| !into.is_reserved(&config.daemon.control_database));
         usable.ok_or("write a full name, such as \"metrics.hourly\"")
     })?;
     let zone = table.time_zone.as_ref().map(|name| controls::time_zone(source, name)).transpose()?;
-    let retain = source.duration("retain", &table.retain, BareM::Refused)?;
+    let length = table.retain.as_ref().map(|written| source.length("retain", written, BareM::Refused)).transpose()?;
+    // Its rows are removed by a TTL, which gets the most that the calendar can make of them.
+    let retain = length.map(|length| Period::new(length, zone.as_ref().unwrap_or(own_zone), None).longest());
     let problem = "a rollup must outlive its raw data, and be within a TTL's range";
     let fix = "write more than the policy's `retain` and at most \"24855d\", or leave it out";
-    let is_wrong = retain.is_some_and(|retain| Some(retain) <= raw || retain > LONGEST_TTL);
+    let is_wrong = retain.is_some_and(|retain| Some(retain) <= raw.map(Period::longest) || retain > LONGEST_TTL);
     source.refuse_if(is_wrong, span_of(&table.retain), problem, fix)?;
     Ok(Rollup {
         into,

@@ -10,8 +10,11 @@ use super::{
     file::{Quantity, RawCount, Text},
 };
 use crate::{
-    model::{BareM, DurationError, format_duration, is_field_path, may_name_position, parse_duration},
-    policy::{Checked, SUFFIXES, Secret, SecretOrigin, SecretSource},
+    model::{
+        BareM, DurationError, Length, TimeFormat, TimeFormats, format_duration, is_field_path, may_name_position,
+        parse_length,
+    },
+    policy::{Checked, PolicyError, SUFFIXES, Secret, SecretOrigin, SecretSource},
 };
 
 impl SourceFile {
@@ -42,15 +45,36 @@ impl SourceFile {
         written.as_ref().map_or(Ok(T::default()), |text| self.choice(key, text, choices))
     }
 
-    pub fn duration(&self, key: &str, written: &Quantity, bare_m: BareM) -> Checked<Option<Duration>> {
-        let Some(written) = written else { return Ok(None) };
+    pub fn length(&self, key: &str, written: &Spanned<Value>, bare_m: BareM) -> Checked<Length> {
         let parsed = match written.get_ref() {
-            Value::String(text) => parse_duration(text, bare_m),
-            Value::Integer(number) => parse_duration(&number.to_string(), bare_m),
-            Value::Float(number) => parse_duration(&number.to_string(), bare_m),
+            Value::String(text) => parse_length(text, bare_m),
+            Value::Integer(number) => parse_length(&number.to_string(), bare_m),
+            Value::Float(number) => parse_length(&number.to_string(), bare_m),
             _ => Err(DurationError::Malformed),
         };
-        parsed.map(Some).map_err(|error| self.error(written.span(), &format!("`{key}` {error}"), &error.fix()))
+        parsed.map_err(|error| self.duration_error(key, written, &error))
+    }
+
+    fn duration_error(&self, key: &str, written: &Spanned<Value>, error: &DurationError) -> PolicyError {
+        self.error(written.span(), &format!("`{key}` {error}"), &error.fix())
+    }
+
+    pub fn duration(&self, key: &str, written: &Quantity, bare_m: BareM) -> Checked<Option<Duration>> {
+        let Some(written) = written else { return Ok(None) };
+        let fixed = self.length(key, written, bare_m)?.without_months();
+        fixed.map(Some).map_err(|error| self.duration_error(key, written, &error))
+    }
+
+    /// One name, or a list of them.
+    pub fn time_formats(&self, written: &Quantity) -> Checked<TimeFormats> {
+        let Some(written) = written else { return Ok(TimeFormats::DATE) };
+        let names = written.get_ref().as_array().map_or(std::slice::from_ref(written.get_ref()), Vec::as_slice);
+        let format = |name: &Value| {
+            let name = Spanned::new(written.span(), name.as_str().unwrap_or_default().to_owned());
+            self.choice("time_format", &name, &TimeFormat::NAMES)
+        };
+        let formats = TimeFormats::of(names.iter().map(format).collect::<Checked<Vec<_>>>()?);
+        formats.ok_or_else(|| self.error(written.span(), "`time_format` is empty", "remove it, or name a format"))
     }
 
     pub fn at_least(&self, key: &str, written: &Quantity, least: Duration) -> Checked<Option<Duration>> {

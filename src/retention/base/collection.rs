@@ -1,17 +1,17 @@
 //! A collection as the server describes it now, and how a policy's work on it has to be done.
 
-use bson::{Document, Uuid, doc};
+use bson::{Document, Uuid};
 
 use super::{error::WorkError, refusal::Refusal};
 use crate::{
     archive::{Claimant, Codec, Digest, Origin, Scheme, WrittenFor},
-    model::{ControlId, Filter, Moment, Namespace, TimeField, TimeFormat, may_name_position, shell},
+    model::{ControlId, Filter, Moment, Namespace, TimeField, may_name_position, shell},
     mongo::{
         Mongo,
-        catalog::{Collection, Index, Kind, Spread, TimeIndex, Ttl},
+        catalog::{Collection, Index, Kind, Spread, Ttl},
         connect::{Server, Topology, Version},
         control::{Control, Progress},
-        read::{Series, Source, TimeAccess},
+        read::{Series, TimeAccess, groups::GroupRules},
     },
     policy::Policy,
 };
@@ -133,35 +133,23 @@ impl CollectionInfo {
         })
     }
 
+    /// `None` for a policy without `retain_by` and `keep_last`.
+    pub async fn group_rules(&self, mongo: &Mongo, policy: &Policy) -> Result<Option<GroupRules>, WorkError> {
+        if !policy.has_group_rules() {
+            return Ok(None);
+        }
+        let access = self.access(&self.scheme(policy)?.time_field, &policy.query())?;
+        let rules = mongo.group_rules(policy, (&self.collection, &self.indexes), access, self.server.now).await?;
+        Ok(rules.map_err(Refusal::Groups)?)
+    }
+
     /// The way to the matches of `query` in the order of `field`.
     pub fn access(&self, field: &TimeField, query: &Document) -> Result<TimeAccess, Refusal> {
         if may_name_position(&field.path) {
             return Err(Refusal::TimeAtPosition(field.path.clone()));
         }
-        let is_stored_in_order = self.collection.own_time_field() == Some(field.path.as_str());
-        // An index of dates alone holds nothing of any other format.
-        let dates_only = doc! { &field.path: { "$type": "date" } };
-        let fitting = self
-            .indexes
-            .iter()
-            .filter(|index| field.format == TimeFormat::Date || index.partial_filter() != Some(&dates_only));
-        let fitting: Vec<Index> = fitting.cloned().collect();
-        let index = match TimeIndex::best(&fitting, &field.path, query, self.collection.collation()) {
-            _ if is_stored_in_order => None,
-            Some(index) => Some(index),
-            None => {
-                return Err(Refusal::NoTimeIndex {
-                    field: field.path.clone(),
-                    fix: shell::create_index(self.namespace(), &field.path),
-                });
-            }
-        };
-        Ok(TimeAccess {
-            namespace: self.namespace().clone(),
-            field: field.clone(),
-            index,
-            topology: self.server.topology,
-            source: Source::of(&self.collection),
+        TimeAccess::find(&self.collection, &self.indexes, self.server.topology, field, query).ok_or_else(|| {
+            Refusal::NoTimeIndex { field: field.path.clone(), fix: shell::create_index(self.namespace(), &field.path) }
         })
     }
 }

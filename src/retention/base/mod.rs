@@ -7,6 +7,7 @@ mod error;
 mod family;
 mod lease_guard;
 mod link_keys;
+mod lookup_edit;
 mod mistake;
 mod operator;
 mod refusal;
@@ -21,6 +22,7 @@ pub use self::{
     family::child_scheme,
     lease_guard::{LeaseGuard, holder_name},
     link_keys::LinkKeys,
+    lookup_edit::LookupEdit,
     mistake::{LEGACY_UUID, Mistake, hint},
     operator::Operator,
     refusal::Refusal,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     model::{Namespace, format_duration},
     mongo::control::{MOST_HOLD_BYTES, MOST_HOLDS},
-    mongo::read::ReferenceFlaw,
+    mongo::read::{ReferenceFlaw, groups::GroupFlaw},
     policy::Clash,
 };
 
@@ -15,7 +15,7 @@ pub enum Refusal {
         "it is part of GridFS, whose files and chunks must go together; name only the bucket's .files collection, in full, in a managed policy without `fields`"
     )]
     GridFs,
-    #[error("{} does not exist, and the family cannot be told whole without it; correct its name in the policy file, or create it", .0.escaped())]
+    #[error("{} is named in `children`, and does not exist; correct its name in the policy file, or create it", .0.escaped())]
     NoRelative(Namespace),
     #[error("{} cannot be part of a family: {}", .0.escaped(), .1)]
     UnfitRelative(Namespace, &'static str),
@@ -63,6 +63,8 @@ pub enum Refusal {
     VanishedArchive(String),
     #[error(transparent)]
     Reference(ReferenceFlaw),
+    #[error(transparent)]
+    Groups(GroupFlaw),
     #[error(
         "the control database lacks holds that the archive records ({}), as after a restore from an older backup, so nothing is deleted; run `retentiond approve`, which restores them", .0.join(", ")
     )]

@@ -18,12 +18,12 @@ use crate::{
     },
     policy::{Approving, Config, Policy, Reach, ReferrerState, assign},
     retention::{
-        base::{CollectionInfo, Operator, Refusal, WorkError, discover},
+        base::{CollectionInfo, LookupEdit, Operator, Refusal, WorkError, discover},
         holds::{self, HoldCopies, LostHold},
         permit::Blocker,
         pipeline::has_vanished,
         purge::{PruneApproval, pending_prunes},
-        run::referrers,
+        run::{FactReader, referrers},
     },
 };
 
@@ -58,6 +58,8 @@ pub struct Approval {
     /// As they were when this was shown.
     #[serde(skip)]
     referrers: Vec<ReferrerState>,
+    #[serde(skip)]
+    lookup: Option<LookupEdit>,
 }
 
 /// What has to change for a folder to be used again.
@@ -95,7 +97,14 @@ pub async fn pending_approvals(
                     ..Approval::new(&child, &policy.name)
                 });
             }
-            let check = Approving::new(config, namespace, &records, &referrers).check(policy);
+            let mut check = Approving::new(config, namespace, &records, &referrers).check(policy);
+            let reader = FactReader { mongo, control: &control, config, info: &info, assignment: &assignment, policy };
+            let lookup = match reader.groups().await {
+                // It is among the blockers.
+                Err(WorkError::Refused(_)) => None,
+                found => found?.1,
+            };
+            check.add_lookup(lookup.as_ref().and_then(|edit| edit.change.clone()));
             let (change, repair) = repair(&control, policy, &info, &control_id, adopt_foreign).await.unzip();
             let mut changes: Vec<String> = check.changes.into_iter().chain(change).collect();
             if !check.spared.is_empty() {
@@ -120,6 +129,7 @@ pub async fn pending_approvals(
                     is_refused,
                     repair,
                     referrers: referrers.clone(),
+                    lookup,
                     ..Approval::new(namespace, &policy.name)
                 });
             }
@@ -153,6 +163,7 @@ impl Approval {
             is_refused: false,
             repair: None,
             referrers: Vec::new(),
+            lookup: None,
         }
     }
 
@@ -237,6 +248,9 @@ impl Operator<'_> {
             let is_approved = approval.is_for_deletion && assign(self.config, namespace).clash.is_none();
             if let Some(policy) = policy.filter(|_| is_approved) {
                 by_collection.entry(namespace).or_insert((Vec::new(), &approval.referrers)).0.push(policy);
+                if let Some(edit) = &approval.lookup {
+                    edit.approve(&self.control).await?;
+                }
             }
         }
         let mut records = self.control.approval_records().await?;

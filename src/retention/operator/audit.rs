@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{audit_memory::AuditMemory, control_facts};
+use super::{audit_memory::AuditMemory, audit_tally::Tallier, control_facts};
 use crate::{
     audit::{self, AuditedCollection, ControlFacts, Facts, Observation, Report},
     model::{Link, Namespace},
@@ -167,8 +167,21 @@ async fn gather(mongo: &Mongo, config: &Config, memory: &AuditMemory, facts: &mu
         storage: facts.storage,
     };
     for plan in audited.count_plans() {
-        let tally = memory.tally(mongo, target, &plan, limits).await?;
+        let tally = memory.tally(Tallier { mongo, config, audited, target }, &plan).await?;
         facts.tallies.push((plan, tally));
+    }
+    for (_, field) in audited.unindexed_links() {
+        if mongo.is_unknown_field(audited.namespace(), &field, limits.query_timeout).await? {
+            facts.absent_links.push(field);
+        }
+    }
+    for (index, filter) in audited.partial_ttls() {
+        facts
+            .empty_filters
+            .extend(mongo.empty_filter(audited.namespace(), &index, &filter, limits.query_timeout).await?);
+    }
+    if audited.keeps_pre_images_of_deletes() {
+        facts.do_pre_images_expire = mongo.do_pre_images_expire(limits.query_timeout).await.unwrap_or(false);
     }
     if audited.collection.kind == Kind::TimeSeries {
         facts.series = Some(mongo.series(&audited.server, &audited.collection, limits).await);

@@ -96,8 +96,7 @@ impl<'a> BlockerFinder<'a> {
         if restored.is_some() || !facts.approval.changes.is_empty() {
             facts.approval.spared.clear();
         }
-        count_deletable(reader, facts.deletable(), &facts.holds_and_pauses.held_children, now.min(info.server.now))
-            .await
+        count_deletable(reader, &facts, now.min(info.server.now)).await
     }
 
     async fn find(&mut self, namespace: &Namespace, policy: &Policy) -> Result<Vec<Blocker>, WorkError> {

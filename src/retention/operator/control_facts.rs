@@ -91,6 +91,9 @@ impl ControlAudit<'_> {
         }
         let missing = self.missing_privileges(&working, &held).await;
         findings.extend(missing.unwrap_or_else(|error| vec![unreadable(None, "This user's privileges", error)]));
+        let is_held_below =
+            |name: &&Namespace| assign(config, name).members(name).iter().any(|one| one != *name && held.contains(one));
+        let with_held_children = working.iter().filter(is_held_below).cloned().collect_vec();
         let racing = working.into_iter().filter(|namespace| assign(config, namespace).races_ttl());
         let concerned: BTreeSet<_> = racing.chain(held).chain(state.brakes.iter().map(Brake::last_name)).collect();
         let checks = stream::iter(concerned).map(|name| async { (self.holds_and_ttls(&name).await, name) });
@@ -102,6 +105,9 @@ impl ControlAudit<'_> {
                 }
                 Err(error) => findings.push(unreadable(Some(namespace), "Its holds and export margin", error)),
             }
+        }
+        for parent in with_held_children {
+            collections.entry(parent).or_default().has_held_children = true;
         }
         for progress in progress {
             let archived = &mut collections.entry(progress.namespace).or_default().archived;

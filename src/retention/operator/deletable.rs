@@ -2,16 +2,16 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use bson::Document;
 use futures::TryStreamExt;
 
 use crate::{
     archive::Identity,
     audit::{Estimate, FamilyPart},
-    model::{Moment, Namespace, TimeRange},
+    model::{Moment, TimeRange},
     mongo::read::family::Volume,
     retention::{
         base::WorkError,
+        permit::PermitFacts,
         pipeline::{Due, Purpose, Relatives, Selected, Selector},
         run::FactReader,
     },
@@ -74,11 +74,10 @@ impl Counted {
     }
 }
 
-/// `query` and `held_children` are the permit's, and the cutoff is taken from `now`.
+/// The cutoff is taken from `now`.
 pub async fn count_deletable(
     reader: FactReader<'_>,
-    query: Document,
-    held_children: &[(Namespace, Document)],
+    facts: &PermitFacts<'_>,
     now: Moment,
 ) -> Result<Deletable, WorkError> {
     let FactReader { mongo, config, info, policy, .. } = reader;
@@ -86,15 +85,26 @@ pub async fn count_deletable(
     let scheme = info.scheme(policy)?;
     let access = info.access(&scheme.time_field, &policy.query())?;
     let family = info.family(mongo, policy, config.audit.query_timeout).await?.map(|found| found.family);
-    let selector =
-        Selector::new(mongo, Arc::new(policy.clone()), scheme, access, TimeRange::before(now - retain), query);
-    let selector = Selector { purpose: Purpose::Delete, placeholders: policy.placeholders, ..selector };
-    let selector = selector.heading(family.as_ref(), held_children);
+    let selector = Selector::new(
+        mongo,
+        Arc::new(policy.clone()),
+        scheme,
+        access,
+        TimeRange::before(retain.cutoff(now)),
+        facts.deletable(),
+    );
+    let groups = facts.groups.as_ref().map(|rules| rules.at(now));
+    if groups.is_none() && policy.has_group_rules() {
+        return Ok(Deletable::NOTHING);
+    }
+    let selector = Selector { purpose: Purpose::Delete, placeholders: policy.placeholders, groups, ..selector };
+    let selector = selector.heading(family.as_ref(), &facts.holds_and_pauses.held_children);
     let (most, limit) = (config.audit.count_limit.saturating_mul(10), config.audit.query_timeout.saturating_mul(2));
     let volumes = vec![Volume::default(); family.as_ref().map_or(1, |family| family.members.len())];
     let mut counted = Counted { volumes, children: HashSet::new(), read: 0, read_bytes: 0 };
     let is_whole = tokio::time::timeout(limit, counted.select(&selector, most)).await.unwrap_or(Ok(false))?;
-    let (taken, keeps_none) = (counted.volumes[0].documents, policy.references().is_empty() && family.is_none());
+    let (taken, keeps_none) =
+        (counted.volumes[0].documents, policy.references().is_empty() && family.is_none() && selector.groups.is_none());
     let family = family.map(|family| FamilyPart::all(&family, &counted.volumes, is_whole)).unwrap_or_default();
     if is_whole {
         return Ok(Deletable { documents: Estimate::exactly(taken), family });

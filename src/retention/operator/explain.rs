@@ -8,8 +8,9 @@ use super::{audit, blockers::BlockerFinder, control_facts, explain_family::famil
 use crate::{
     audit::{AuditedCollection, Blocked, Case, FamilyPart, Forecast, fate},
     model::{Namespace, all_of},
-    mongo::{Mongo, MongoError, catalog::Kind},
-    policy::{Code, Config},
+    mongo::{Mongo, MongoError, catalog::Kind, read::groups::Stay},
+    policy::{Code, Config, Policy},
+    retention::base::{CollectionInfo, WorkError},
 };
 
 const MOST_PARENTS: u32 = 10;
@@ -37,6 +38,26 @@ pub enum ExplainError {
     NoDocument(String),
     #[error("several documents have the _id {0}, as they can in a time series or on several shards")]
     Ambiguous(serde_json::Value),
+}
+
+/// `None` where the policy has no such rules or cannot apply them, which is among its blockers.
+async fn stay_of(
+    mongo: &Mongo,
+    namespace: &Namespace,
+    policy: &Policy,
+    document: &RawDocument,
+) -> Result<Option<Stay>, MongoError> {
+    let observing = async {
+        let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(None) };
+        info.group_rules(mongo, policy).await
+    };
+    let rules = match observing.await {
+        Ok(Some(rules)) => rules,
+        Err(WorkError::Mongo(error)) => return Err(error),
+        Ok(None) | Err(_) => return Ok(None),
+    };
+    let Some(dates) = rules.access.field.read(document) else { return Ok(None) };
+    Ok(rules.stays(mongo, &[(document, dates.latest)]).await?.pop())
 }
 
 /// A child goes with the last of its parents.
@@ -111,7 +132,7 @@ pub async fn explain(
                 matched.push(query);
             }
         }
-        let (mut family, mut keeper) = (Vec::new(), None);
+        let (mut family, mut keeper, mut stay) = (Vec::new(), None, None);
         let (mut is_referenced, mut blockers, mut finder) = (false, Vec::new(), BlockerFinder::new(mongo, config));
         for policy in audited.assignment.policies.iter().filter(|policy| matched.contains(&policy.query())) {
             match mongo.referenced(namespace, policy.references(), &[&document]).await {
@@ -122,6 +143,7 @@ pub async fn explain(
             if !policy.links(namespace).is_empty() {
                 (family, keeper) = family_of(mongo, config, namespace, policy, &document).await?;
             }
+            stay = stay.or(stay_of(mongo, namespace, policy, &document).await?);
             let found = if policy.deletes() { finder.of(namespace, policy).await } else { Vec::new() };
             blockers.extend(found.iter().map(|blocker| Blocked {
                 policy: policy.name.clone(),
@@ -131,9 +153,17 @@ pub async fn explain(
         }
         let monitor = mongo.monitor(limit).await.ok();
         let (document, matched, blockers) = (&document, &matched[..], &blockers[..]);
-        let mut fate =
-            Case { audited: &audited, document, matched, is_referenced, keeper: keeper.as_deref(), monitor, blockers }
-                .fate();
+        let mut fate = Case {
+            audited: &audited,
+            document,
+            matched,
+            is_referenced,
+            keeper: keeper.as_deref(),
+            stay,
+            monitor,
+            blockers,
+        }
+        .fate();
         fate.reasons.extend(FamilyPart::sentence(&family));
         if audited.assignment.policies.is_empty() && audited.ttls().is_empty() {
             follow_parents(mongo, config, &audited, document, &mut fate).await?;

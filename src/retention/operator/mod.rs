@@ -4,6 +4,7 @@ mod apply;
 mod approval;
 mod audit;
 mod audit_memory;
+mod audit_tally;
 mod blockers;
 mod control_facts;
 mod deletable;

@@ -4,7 +4,10 @@ use super::{audit::observe_with, blockers::BlockerFinder, control_facts, preflig
 use crate::{
     audit::{Action, Estimate, Plan, Prospect, Remark, Step, Workload, plan},
     model::{Moment, Namespace},
-    mongo::{Mongo, MongoError, read::ReferenceFlaw},
+    mongo::{
+        Mongo, MongoError,
+        read::{ReferenceFlaw, groups::GroupFlaw},
+    },
     policy::{Code, Config, Expiry, Policy, assign},
     retention::{
         base::{Refusal, WorkError, discover},
@@ -42,6 +45,11 @@ fn is_planned(refusal: &Refusal, namespace: &Namespace, steps: &[Step]) -> bool 
         return steps
             .iter()
             .any(|step| step.namespace == side.collection && matches!(step.action, Action::CreateLookupIndex(_)));
+    }
+    if let Refusal::Groups(GroupFlaw::Unindexed(_)) = refusal {
+        return steps
+            .iter()
+            .any(|step| step.namespace == *namespace && matches!(step.action, Action::CreateLookupIndex(_)));
     }
     use Action::{CreateTimeIndex, CreateTtlIndex, SpreadIndex, Unhide};
     let mut actions = steps.iter().filter(|step| step.namespace == *namespace).map(|step| &step.action);

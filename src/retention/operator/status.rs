@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::blockers::BlockerFinder;
 use crate::{
     model::{Moment, Namespace, Placeholders, TimeRange},
-    mongo::{Mongo, control::LeaseState},
+    mongo::{Mongo, control::LeaseState, read::observe::Recount},
     policy::{Config, Expiry, Policy, assign},
     retention::{
         base::{CollectionInfo, WorkError},
@@ -112,10 +112,15 @@ async fn fill(
     let lost = losses(&all, namespace, &[Arc::new(policy.clone())]);
     row.blocked_by.extend(lost.iter().map(|loss| format!("{loss}; `retentiond archive verify` names them")));
     let access = info.access(&info.scheme(policy)?.time_field, &policy.query())?;
-    let cutoff = now - policy.retain().unwrap_or_default();
+    let cutoff = policy.cutoff(now);
     let placeholders = if policy.expiry() == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
     (_, row.oldest_due) = due.start(TimeRange::before(cutoff)).await?;
+    if row.oldest_due.take_if(|_| policy.has_group_rules()).is_some() {
+        let (rules, query) = (info.group_rules(mongo, policy).await?, policy.query());
+        let recount = Recount { access: &access, groups: rules.as_ref(), query, cutoff, placeholders };
+        row.oldest_due = mongo.recount(&recount, &config.audit).await?.oldest;
+    }
     let mut alone = assign(config, namespace);
     alone.policies.retain(|one| one.name == policy.name);
     let margins = margins(mongo, &control, &info, &alone, brake).await?;

@@ -15,6 +15,7 @@ use crate::{
     mongo::{
         connect::{Server, Version},
         control::Pause,
+        read::groups::GroupRules,
     },
     policy::{ApprovalCheck, Assignment, DaemonSettings, Policy, ReferrerState},
 };
@@ -39,6 +40,8 @@ pub struct PermitFacts<'a> {
     pub approval: ApprovalCheck,
     /// The policy's referring collections, as the approval was judged.
     pub referrers: Vec<ReferrerState>,
+    /// With the lookup as the approval was judged.
+    pub groups: Option<GroupRules>,
     pub holds_and_pauses: HoldsAndPauses,
     pub replication_lag: Duration,
 }
@@ -61,6 +64,7 @@ pub struct Permit {
     query: Document,
     held_children: Vec<(Namespace, Document)>,
     cutoff: Moment,
+    groups: Option<GroupRules>,
     referrers: Vec<ReferrerState>,
 }
 
@@ -72,6 +76,11 @@ impl Permit {
 
     pub fn held_children(&self) -> &[(Namespace, Document)] {
         &self.held_children
+    }
+
+    /// What keeps documents past the cutoff, for their tenant or their place in a group.
+    pub fn groups(&self) -> Option<&GroupRules> {
+        self.groups.as_ref()
     }
 
     pub fn referrers(&self) -> &[ReferrerState] {
@@ -113,10 +122,12 @@ pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
         .chain(is_closed.then_some(Blocker::Window))
         .collect();
     if blockers.is_empty() {
+        let now = facts.now.min(server.now);
         Ok(Permit {
             query: facts.deletable(),
             held_children: holds_and_pauses.held_children.clone(),
-            cutoff: facts.now.min(server.now) - retain,
+            cutoff: retain.cutoff(now),
+            groups: facts.groups.as_ref().map(|rules| rules.at(now)),
             referrers: facts.referrers.clone(),
         })
     } else {

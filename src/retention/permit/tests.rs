@@ -18,6 +18,7 @@ fn decided(
     let mut seen = Server { topology: Topology::ReplicaSet, version: Version(8, 0), now: NOW, skew: Duration::ZERO };
     server(&mut seen);
     let mut facts = PermitFacts {
+        groups: None,
         policy: &config.policies[0],
         assignment: &assign(&config, &Namespace::new("a", "b")),
         settings: &config.daemon,

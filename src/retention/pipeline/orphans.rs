@@ -4,10 +4,10 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use bson::{Bson, RawDocument, RawDocumentBuf};
 use futures::TryStreamExt;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     chunker::Chunker,
-    pace::Pacer,
     pass::{Mode, Pipeline, Stages},
     report::PassReport,
     select::ChunkSender,
@@ -18,7 +18,7 @@ use crate::{
     model::{Moment, TimeRange},
     mongo::{
         Mongo, MongoError,
-        delete::{Deleter, Target},
+        delete::Target,
         read::family::{Family, Piece, Pieces},
     },
     retention::base::{KeptBuckets, TURN, WorkError},
@@ -70,16 +70,27 @@ impl LostParents {
         selector: FamilySelector,
         mut chunker: Chunker,
         chunks: ChunkSender,
+        stop: CancellationToken,
     ) -> Result<KeptBuckets, WorkError> {
         let (mut pieces, deadline) = (self.orphans(&mongo), Instant::now() + TURN);
         while let Some(piece) = pieces.next().await? {
             let mut families = std::pin::pin!(selector.with_children(&mongo, self.heads(&selector, &piece).into()));
             while let Some(few) = families.try_next().await? {
                 for Selected { taken, relatives, .. } in few {
-                    // What is below an oversized one was archived before the top of its family went.
-                    let children = if let Relatives::Read(children) = relatives { children } else { Vec::new() };
-                    taken.into_iter().zip([children]).for_each(|(taken, children)| chunker.push(taken, children));
-                    let closed = chunker.advance(Moment::MIN, 0, &[]);
+                    let Some(taken) = taken else { continue };
+                    let closed = match relatives {
+                        Relatives::Read(children) => {
+                            chunker.push(taken, children);
+                            chunker.advance(Moment::MIN, 0, &[])
+                        }
+                        Relatives::Oversized { head, .. } => {
+                            let (head, ahead) = ((head.as_ref(), taken.0.time), chunker.for_children());
+                            if chunks.send_below(&mongo, &selector, head, ahead, &stop).await? {
+                                chunker.push(taken, Vec::new());
+                            }
+                            chunker.cut(Moment::MIN)
+                        }
+                    };
                     if !closed.is_empty() && (!chunks.send(closed).await || Instant::now() >= deadline) {
                         return Ok(KeptBuckets::default());
                     }
@@ -109,13 +120,13 @@ impl Pipeline<'_> {
         Ok(Orphans::Kept(kept))
     }
 
-    /// Archives and deletes them, for one turn at most.
-    pub async fn delete_orphans(&self, lost: LostParents, deleters: Vec<Deleter>, pacer: Pacer) -> PassReport {
-        let (head, mongo) = (lost.member(), self.mongo().clone());
-        let selector = FamilySelector::new(lost.family.clone(), head, &self.scheme, true);
-        let chunker = Chunker::new(self.policy.batch_size, pacer.chunk_size(), Moment::MIN);
-        let range = TimeRange::before(lost.times().to);
-        let stages = Stages::start(self, head, Check::ReadBack, range, Mode::Delete(deleters, Box::new(pacer)));
-        stages.run(move |chunks| lost.read(mongo, selector, chunker, chunks)).await
+    /// Archives them and, in that mode, deletes them, for one turn at most.
+    pub async fn run_orphans(&self, lost: LostParents, mode: Mode) -> PassReport {
+        let (head, mongo, stop) = (lost.member(), self.mongo().clone(), self.lease_guard.stop.clone());
+        let pacer = if let Mode::Delete(_, pacer) = &mode { Some(pacer) } else { None };
+        let selector = FamilySelector::new(lost.family.clone(), head, &self.scheme, pacer.is_some());
+        let chunker = Chunker::new(self.policy.batch_size, pacer.and_then(|pacer| pacer.chunk_size()), Moment::MIN);
+        let stages = Stages::start(self, head, Check::ReadBack, TimeRange::before(lost.times().to), mode);
+        stages.run(move |chunks| lost.read(mongo, selector, chunker, chunks, stop)).await
     }
 }

@@ -26,7 +26,7 @@ use crate::{
         Mongo,
         control::Control,
         delete::{Deleter, Unit},
-        read::{TimeAccess, family::Family},
+        read::{TimeAccess, family::Family, groups::GroupRules},
         write::Rollups,
     },
     policy::Policy,
@@ -61,6 +61,7 @@ pub struct Pass {
     pub query: Document,
     /// The holds on the collections of its children.
     pub held_children: Vec<(Namespace, Document)>,
+    pub groups: Option<GroupRules>,
     pub check: Check,
     /// Documents whose dates count as undated are passed over.
     pub placeholders: Placeholders,
@@ -85,6 +86,7 @@ impl Pass {
             scan_end: Moment::MAX,
             query,
             held_children: Vec::new(),
+            groups: None,
             check,
             placeholders,
             mode: Mode::Export,
@@ -124,7 +126,9 @@ impl Pipeline<'_> {
     /// Documents before this time have been pruned for their age, and are not exported again unless to be deleted.
     fn pruned_before(&self) -> Moment {
         let pruned = self.destination.as_ref().and_then(|destination| destination.owner.pruned_before);
-        pruned.zip(self.policy.archive_retain()).map_or(Moment::MIN, |(pruned, retain)| pruned.min(self.now - retain))
+        pruned
+            .zip(self.policy.archive_retain())
+            .map_or(Moment::MIN, |(pruned, retain)| pruned.min(retain.cutoff(self.now)))
     }
 
     fn archive_stage(
@@ -158,7 +162,8 @@ impl Pipeline<'_> {
     }
 
     pub async fn run(&self, pass: Pass) -> PassReport {
-        let Pass { access, mut range, scan_end, query, held_children, check, placeholders, mode, limits } = pass;
+        let Pass { access, mut range, scan_end, query, held_children, groups, check, placeholders, mode, limits } =
+            pass;
         let skips_pruned = matches!(mode, Mode::Export) && access.field == self.scheme.time_field;
         let pruned_before = if skips_pruned { self.pruned_before() } else { Moment::MIN };
         // A bucket that starts in the pruned range can reach out of it.
@@ -171,7 +176,7 @@ impl Pipeline<'_> {
         };
         let stages = Stages::start(self, 0, check, range, mode);
         let selector = Selector::new(&stages.mongo, self.policy.clone(), self.scheme.clone(), access, range, query);
-        let selector = Selector { scan_end, purpose, placeholders, pruned_before, ..selector };
+        let selector = Selector { scan_end, purpose, placeholders, pruned_before, groups, ..selector };
         let selector = selector.heading(self.family.as_ref(), &held_children);
         let chunker = Chunker::new(self.policy.batch_size, most_records, range.from);
         let seams_from = stages.archiving.as_ref().filter(|_| check == Check::Digest);

@@ -10,11 +10,12 @@ use tokio_util::sync::CancellationToken;
 use super::{
     chunker::{Chunk, Chunker},
     eligibility::Purpose,
-    source::{Relatives, Selected, Selector},
+    source::{FamilySelector, Relatives, Selected, Selector},
 };
 use crate::{
     archive::{Partition, Stager},
     model::{Dates, Moment},
+    mongo::Mongo,
     retention::base::{KeptBuckets, TURN, WorkError},
 };
 
@@ -52,6 +53,32 @@ impl ChunkSender {
         }
         let _ = wait.await;
         !self.0.is_closed()
+    }
+
+    /// Sends all that is below a head ahead of it. False if that was cut short, or its family has to stay after all.
+    pub async fn send_below(
+        &self,
+        mongo: &Mongo,
+        families: &FamilySelector,
+        (head, time): (&RawDocument, Moment),
+        mut chunker: Chunker,
+        stop: &CancellationToken,
+    ) -> Result<bool, WorkError> {
+        let mut pieces = mongo.walk(&families.family, families.head, head);
+        while let Some(piece) = pieces.next().await? {
+            for (document, _) in piece.documents.into_iter().filter(|_| piece.member > families.head) {
+                let child = families.record(piece.member, document, time);
+                let closed = chunker.advance(chunker.position(), child.record.bytes.len(), &[]);
+                if !self.send(closed).await || stop.is_cancelled() {
+                    return Ok(false);
+                }
+                chunker.push_child(child);
+            }
+        }
+        let is_sent = self.send(chunker.cut(chunker.position())).await;
+        // That may have taken long, and its delete cannot look at the family again.
+        Ok(is_sent
+            && (!families.is_deleting || mongo.measure(&families.family, families.head, head).await?.1.is_none()))
     }
 }
 
@@ -95,17 +122,10 @@ impl Reader {
             _ => selector.mongo.scan(&selector.access, selector.scanned(), &selector.query).await?,
         };
         selector.require_same_collection().await?;
-        let is_in_index_order = selector.access.is_in_index_order();
         // Only a document whose place in the cursor's order is certain may move the checkpoint.
         let position = |dates: Option<Dates>| {
-            let is_placed = |dates: &Dates| {
-                selector.purpose != Purpose::Quarantine
-                    && dates.latest < Moment::MAX
-                    && (dates.is_single || is_in_index_order)
-            };
-            dates.filter(is_placed).map_or(Moment::MIN, |dates| {
-                (dates.earliest - selector.access.field.format.disorder()).min(selector.range.to)
-            })
+            let place = selector.access.place(dates).filter(|_| selector.purpose != Purpose::Quarantine);
+            place.map_or(Moment::MIN, |at| (at - selector.access.field.formats.disorder()).min(selector.range.to))
         };
         let mut replies = scan.read_ahead(selector.mongo.clone());
         while let Some(reply) = replies.try_next().await? {
@@ -168,24 +188,9 @@ impl Reader {
         Ok(if goes_on && !self.stop.is_cancelled() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 
-    /// Sends all that is below `head` ahead of it. False if that was cut short, or its family has to stay after all.
     async fn send_children(&self, selector: &Selector, head: &RawDocument, time: Moment) -> Result<bool, WorkError> {
-        let (Some(families), mongo) = (&selector.families, &selector.mongo) else { return Ok(false) };
-        let (mut pieces, mut chunker) = (mongo.walk(&families.family, 0, head), self.chunker.for_children());
-        while let Some(piece) = pieces.next().await? {
-            for (document, _) in piece.documents.into_iter().filter(|_| piece.member > 0) {
-                let child = families.record(piece.member, document, time);
-                let closed = chunker.advance(chunker.position(), child.record.bytes.len(), &[]);
-                if !self.chunks.send(closed).await || self.stop.is_cancelled() {
-                    return Ok(false);
-                }
-                chunker.push_child(child);
-            }
-        }
-        let is_sent = self.chunks.send(chunker.cut(chunker.position())).await;
-        // That may have taken long, and its delete cannot look at the family again.
-        Ok(is_sent
-            && (selector.purpose != Purpose::Delete || mongo.measure(&families.family, 0, head).await?.1.is_none()))
+        let Some(families) = &selector.families else { return Ok(false) };
+        self.chunks.send_below(&selector.mongo, families, (head, time), self.chunker.for_children(), &self.stop).await
     }
 
     async fn finish(mut self, through: Option<Moment>) -> KeptBuckets {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use bson::{RawDocument, RawDocumentBuf};
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use itertools::Itertools;
 
 use super::{
@@ -15,19 +15,23 @@ use super::{
 };
 use crate::{
     archive::{ArchiveSet, BatchId, CollectionArchive, Entry, Manifest, Selection, Store},
-    model::{Link, Links, Moment, Namespace, TimeRange, equality_key},
-    mongo::read::family::is_complete,
+    model::{Link, Links, Moment, Namespace, TimeRange, equality_key, values_at},
+    mongo::read::family::{is_complete, place_in},
     retention::base::LinkKeys,
 };
 
 /// What the documents that were restored so far say of their children.
 #[derive(Default)]
 struct Restoring {
+    /// A parent's batch can be older than a link, so those of its folder count too.
+    links: Links,
     keys: BTreeMap<Link, LinkKeys>,
     /// Where the selected families lie.
     times: Vec<TimeRange>,
-    /// For each GridFS file, by the name of its chunks: its entry's sizes, and the chunks that were found.
-    files: BTreeMap<(Namespace, Vec<u8>), (RawDocumentBuf, u64)>,
+    /// The `_id`s that they name in each collection.
+    named: BTreeMap<Namespace, HashSet<Vec<u8>>>,
+    /// For each GridFS file, by the name of its chunks: its entry's sizes, and the numbers of the chunks that were found.
+    files: BTreeMap<(Namespace, Vec<u8>), (RawDocumentBuf, HashSet<u64>)>,
 }
 
 fn key_at(document: &RawDocument, field: &str) -> Vec<u8> {
@@ -35,20 +39,34 @@ fn key_at(document: &RawDocument, field: &str) -> Vec<u8> {
 }
 
 impl Restoring {
-    fn note(&mut self, manifest: &Manifest, documents: &[(&RawDocument, Moment)]) {
+    /// Gives whether each document is to be restored.
+    fn note(&mut self, manifest: &Manifest, documents: &[(&RawDocument, Moment)]) -> Vec<bool> {
         let own = &manifest.origin.namespace;
-        for link in manifest.origin.links.down_from(own) {
+        self.links.0.extend(manifest.origin.links.iter().cloned());
+        for link in self.links.down_from(own) {
             let keys = self.keys.entry(link.clone()).or_insert_with(|| LinkKeys::of_parents(link));
             documents.iter().for_each(|(document, time)| keys.add(document, *time, 0));
+            for (parent, _) in documents.iter().filter(|_| link.field == "_id" && link.key != "_id") {
+                let named = self.named.entry(link.child.clone()).or_default();
+                values_at(parent, &link.key, &mut |key| {
+                    named.extend((key != RawBsonRef::Null).then(|| equality_key(key)))
+                });
+            }
             for (file, _) in documents.iter().filter(|_| link.leads_to_chunks()) {
                 let sizes = file.iter().flatten().filter(|(name, _)| ["length", "chunkSize"].contains(&name.as_str()));
-                self.files.insert((link.child.clone(), key_at(file, "_id")), (sizes.collect(), 0));
+                self.files
+                    .entry((link.child.clone(), key_at(file, "_id")))
+                    .or_insert((sizes.collect(), HashSet::new()));
             }
         }
-        for (chunk, _) in documents.iter().filter(|_| manifest.origin.links.up_from(own).any(Link::leads_to_chunks)) {
-            self.files.entry((own.clone(), key_at(chunk, "files_id"))).and_modify(|(_, found)| *found += 1);
-        }
         self.times.extend(TimeRange::spanning(documents.iter().map(|(_, time)| *time)));
+        let are_chunks = self.links.up_from(own).any(Link::leads_to_chunks);
+        // The latest export comes first. The chunks of an earlier file under the same `_id` would corrupt it.
+        let mut is_wanted = |chunk: &RawDocument| {
+            let (file, found) = self.files.get_mut(&(own.clone(), key_at(chunk, "files_id")))?;
+            Some(place_in(file, chunk).is_some_and(|number| found.insert(number)))
+        };
+        documents.iter().map(|(document, _)| !are_chunks || is_wanted(document).unwrap_or(true)).collect()
     }
 }
 
@@ -70,20 +88,24 @@ impl Restore<'_> {
             let reason = "two collections of the family have this name in different databases".to_owned();
             return Err(RestoreError::Refused { into: Namespace::new(&self.into.database, &name.collection), reason });
         }
-        let mut restoring = Restoring::default();
+        let mut restoring = Restoring { links, ..Restoring::default() };
         let archived = ArchiveSet::around(chosen, self.config).await;
         self.load(archived, Loading { report, tick, narrowed: None, found: &mut |at, all| restoring.note(at, all) })
             .await?;
-        // The manifests have the last word on the links.
         let mut done = BTreeSet::from([root.clone()]);
-        loop {
-            links.0.extend(restoring.keys.keys().cloned());
-            let Some(child) = links.below(root).into_iter().find(|name| !done.contains(name)) else { break };
+        while let Some(child) = restoring.links.below(root).into_iter().find(|name| !done.contains(name)) {
             let stores: Vec<&Store> = chosen.iter().map(CollectionArchive::store).collect();
             self.restore_children(&child, &stores, &mut restoring, report, tick).await?;
+            let found = report.children.iter().filter(|one| one.collection == child).map(|one| one.report.found());
+            let absent =
+                restoring.named.remove(&child).map_or(0, |named| named.len() as u64).saturating_sub(found.sum());
+            let note =
+                format!("the archive lacks {absent} of the documents that their parents name in {}", child.escaped());
+            report.notes.extend((absent > 0).then_some(note));
             done.insert(child);
         }
-        let incomplete = restoring.files.into_values().filter(|(sizes, chunks)| !is_complete(sizes, *chunks));
+        let incomplete =
+            restoring.files.into_values().filter(|(sizes, chunks)| !is_complete(sizes, chunks.len() as u64));
         report.incomplete_files = incomplete.count() as u64;
         Ok(())
     }

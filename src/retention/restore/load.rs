@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bson::{RawDocument, RawDocumentBuf, cstr};
-use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
@@ -14,7 +13,7 @@ use super::{
 };
 use crate::{
     archive::{ArchiveSet, BatchId, CopyTest, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
-    model::Moment,
+    model::{Link, Links, Moment},
     mongo::write::Inserter,
 };
 
@@ -29,8 +28,8 @@ pub(super) struct Narrowed {
     pub belongs: CopyTest,
 }
 
-/// It is shown the documents of each batch that are to be restored, each with its time.
-type Witness<'a> = &'a mut dyn FnMut(&Manifest, &[(&RawDocument, Moment)]);
+/// It is shown the selected documents of each batch, each with its time, and says which to restore.
+type Witness<'a> = &'a mut dyn FnMut(&Manifest, &[(&RawDocument, Moment)]) -> Vec<bool>;
 
 pub(super) struct Loading<'a> {
     pub report: &'a mut Restored,
@@ -42,13 +41,18 @@ pub(super) struct Loading<'a> {
 impl Restore<'_> {
     /// Adds to `report` as it goes, so that it is true after a failure too.
     pub async fn run(&self, archived: ArchiveSet, report: &mut Restored, tick: &dyn Fn()) -> Result<(), RestoreError> {
-        let (mut has_children, note) =
-            (false, "its children are not restored; --into-database restores whole families");
-        let found: Witness<'_> = &mut |Manifest { origin, .. }, _| {
-            has_children |= origin.links.down_from(&origin.namespace).next().is_some()
-        };
+        let mut links = Links::default();
+        for archive in archived.chosen() {
+            links.0.extend(archive.links().await?.down_from(&archive.namespace).cloned());
+        }
+        let found: Witness<'_> = &mut |_, documents| vec![true; documents.len()];
         self.load(archived, Loading { report, tick, narrowed: None, found }).await?;
-        report.notes.extend(has_children.then(|| note.to_owned()));
+        let left = match links.iter().any(Link::leads_to_chunks) {
+            true => "the files cannot be read without their chunks, which",
+            false => "its children",
+        };
+        let note = format!("{left} are not restored; --into-database restores whole families");
+        report.notes.extend((!links.is_empty()).then_some(note));
         Ok(())
     }
 
@@ -87,8 +91,9 @@ impl Restore<'_> {
                         .iter()
                         .zip(times)
                         .filter_map(|(bytes, time)| Some((RawDocument::from_bytes(bytes).ok()?, time)));
-                    witness(&manifest, &parsed.collect::<Vec<_>>());
-                    loader.load(&manifest, &documents).await?;
+                    let parsed: Vec<_> = parsed.collect();
+                    let wanted = parsed.iter().zip(witness(&manifest, &parsed)).filter(|(_, is_wanted)| *is_wanted);
+                    loader.load(&manifest, wanted.map(|((document, _), _)| *document).collect()).await?;
                 }
                 Found::Damaged { is_replaced: true, .. } => {}
                 Found::Damaged { damage, .. } => loader.report.damaged.push(damage),
@@ -107,13 +112,12 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    async fn load(&mut self, manifest: &Manifest, documents: &[Bytes]) -> Result<(), RestoreError> {
-        let parsed: Vec<&RawDocument> =
-            documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok()).collect();
+    async fn load(&mut self, manifest: &Manifest, parsed: Vec<&RawDocument>) -> Result<(), RestoreError> {
+        let count = parsed.len();
         let rounds = match &mut self.counts {
             Some(counts) => {
                 let absent = counts.absent(manifest.bounds.from, parsed).await?;
-                self.report.already_present += (documents.len() - absent.len()) as u64;
+                self.report.already_present += (count - absent.len()) as u64;
                 [absent, Vec::new()]
             }
             None if self.destination.series.is_some() => [parsed, Vec::new()],

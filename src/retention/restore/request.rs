@@ -37,6 +37,10 @@ pub struct RestoredChildren {
 }
 
 impl Restored {
+    pub(super) fn found(&self) -> u64 {
+        self.restored + self.already_present + self.conflicts.count
+    }
+
     pub fn is_whole(&self) -> bool {
         self.conflicts.count + self.collisions.count + self.incomplete_files == 0
             && self.damaged.is_empty()

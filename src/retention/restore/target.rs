@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Restore, Restored, request::RestoreError};
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, KeyCache, Origin},
-    model::{Moment, format_duration},
+    model::{Moment, Period, format_duration},
     mongo::{
         MongoError,
         catalog::{Index, Kind},
@@ -160,9 +160,9 @@ async fn reason_to_refuse(
     }
     let server = mongo.server().await?;
     // The archive's bounds speak only of its own time field; on any other, assume the worst.
-    let would_remove = |field: Option<&str>, after: Duration| {
+    let would_remove = |field: Option<&str>, after: &Period| {
         field.is_some_and(|field| field != origin.scheme.time_field.path || origin.scheme.dated_by_parent)
-            || oldest + after < server.now + LEAST_LIFE
+            || after.end(oldest) < server.now + LEAST_LIFE
     };
     for policy in assign(restore.config, into).policies {
         let removes = policy.deletes() || matches!(policy.expiry(), Expiry::Ttl | Expiry::External);
@@ -192,7 +192,7 @@ async fn reason_to_refuse(
     let (indexes, spread) = mongo.layout(&server, &target).await?;
     notes.extend(spread.refusal.as_ref().map(|_| ONE_SHARD.into()));
     let ttls = spread.shortest(target.working_ttls(&indexes, server.version));
-    let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), ttl.after));
+    let removing = ttls.iter().find(|ttl| !ttl.is_parked() && would_remove(Some(&ttl.field), &ttl.after.into()));
     Ok(removing.map(|ttl| {
         format!("its TTL of {} on `{}` would remove the documents again", format_duration(ttl.after), ttl.field)
     }))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::facts::FactReader;
 use crate::{
-    model::{ControlId, Namespace, TimeFormat},
+    model::{ControlId, Namespace},
     mongo::{
         catalog::Kind,
         connect::Topology,
@@ -98,6 +98,7 @@ impl Arming<'_> {
             archive: policy.store().map(|archive| archive.name.clone()),
             archive_url: policy.store().map(|archive| archive.location.to_string()),
             cutoff: permit.cutoff(),
+            groups: permit.groups().cloned(),
             rollups: pipeline.rollups.clone(),
             sizer: <_>::default(),
             family: family.map(|family| FamilySpec { family, head }),
@@ -119,7 +120,8 @@ fn for_orphans(spec: DeleteSpec) -> DeleteSpec {
     DeleteSpec {
         access: TimeAccess { namespace: own.namespace.clone(), index: None, source: Source::Children, ..spec.access },
         query: own.unheld(),
-        references: family.parents_of(head),
+        groups: None,
+        references: Vec::new(),
         referrers: parents.map(referrer).collect(),
         ..spec
     }
@@ -129,8 +131,8 @@ fn for_orphans(spec: DeleteSpec) -> DeleteSpec {
 /// that range: on shards, in a partial index, for times that are not dates, and once the field has held an array.
 async fn range_index(reader: FactReader<'_>, permit: &Permit, access: &TimeAccess) -> Option<String> {
     let TimeAccess { namespace, field, index, topology, .. } = access;
-    let takes_all = permit.query().is_empty() && reader.policy.references().is_empty();
-    let is_exact = *topology != Topology::Sharded && field.format == TimeFormat::Date;
+    let takes_all = permit.query().is_empty() && reader.policy.references().is_empty() && permit.groups().is_none();
+    let is_exact = *topology != Topology::Sharded && field.is_date();
     let index = index.as_ref().filter(|index| index.scope().is_empty())?;
     if !takes_all || !is_exact || !reader.info.has_transactions() {
         return None;

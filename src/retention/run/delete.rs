@@ -17,7 +17,7 @@ use crate::{
     },
     policy::{Approving, assign},
     retention::{
-        base::{Refusal, TurnOutcome, WorkError},
+        base::{LookupEdit, Refusal, TurnOutcome, WorkError},
         holds::HoldCopies,
         permit::{Blocker, Permit, decide},
         pipeline::{Due, Limits, Mode, Pacer, Pass, Pipeline},
@@ -50,7 +50,11 @@ pub async fn delete(
         if let Some(approval) = approving.renewed() {
             control.save_approved(&approval).await?;
         }
-        *search = Some(DueSearch::for_deletion(pipeline, &facts, last_search)?);
+        if let Some(edit) = &approvals.lookup {
+            edit.accept(control).await?;
+        }
+        let shortened_at = approvals.lookup.as_ref().map(LookupEdit::shortened_at);
+        *search = Some(DueSearch::for_deletion(pipeline, &facts, shortened_at, last_search)?);
     }
     let (permit, search) = match (decision, search) {
         (Ok(permit), Some(search)) => (permit, search),
@@ -64,7 +68,7 @@ pub async fn delete(
     }
     let ranges = match progress.deleting_from {
         Some(from) => vec![TimeRange { from, to: cutoff }],
-        None => search.ranges(cutoff).await?,
+        None => search.ranges(pipeline.now, cutoff).await?,
     };
     for range in ranges {
         let from = match work_in(pipeline, &permit, range, progress).await? {
@@ -80,9 +84,11 @@ pub async fn delete(
         let pass = Pass::comparing(&access, TimeRange { from, to: permit.cutoff() }, permit.query().clone());
         let (mode, held_children) = (Mode::Delete(deleters, Box::new(pacer)), permit.held_children().to_vec());
         let pass = Pass { scan_end: range.to, placeholders: policy.placeholders, held_children, mode, ..pass };
+        let pass = Pass { groups: permit.groups().cloned(), ..pass };
         let (is_resumed, before) = (progress.deleting_from.is_some(), pipeline.tally.deleted.get());
         let passed = run_pass(&arming, pass, progress).await?;
-        if passed == TurnOutcome::More || range.to < cutoff && search.starts_over(pipeline.tally.deleted.get() - before)
+        if passed == TurnOutcome::More
+            || range.to < cutoff && search.starts_over(range, pipeline.tally.deleted.get() - before)
         {
             return Ok(Ok(TurnOutcome::More));
         }

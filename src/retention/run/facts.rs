@@ -7,11 +7,11 @@ use crate::{
     mongo::{
         Mongo, MongoError, code,
         control::{Control, Hold},
-        read::ReferenceFlaw,
+        read::{ReferenceFlaw, groups::GroupRules},
     },
     policy::{ApprovalCheck, ApprovalRecords, Approving, Assignment, Config, Policy, ReferrerState},
     retention::{
-        base::{CollectionInfo, Refusal, WorkError},
+        base::{CollectionInfo, LookupEdit, Refusal, WorkError},
         holds::HoldCopies,
         permit::{HoldsAndPauses, PermitFacts},
     },
@@ -21,6 +21,7 @@ use crate::{
 pub struct ApprovalFacts {
     pub records: ApprovalRecords,
     pub referrers: Vec<ReferrerState>,
+    pub lookup: Option<LookupEdit>,
 }
 
 /// The referring collections of the deleting policies. One that is missing is a fault, which is found apart.
@@ -67,7 +68,15 @@ impl<'a> FactReader<'a> {
         let records =
             self.control.approval_records_of(namespace, &assignment.members(namespace), config.loaded).await?;
         let referrers = referrers(mongo, assignment).await?;
-        let approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
+        let mut approval: ApprovalCheck = Approving::new(config, namespace, &records, &referrers).check(policy);
+        let (groups, lookup) = match self.groups().await {
+            Err(WorkError::Refused(refusal)) => {
+                faults.extend((!faults.contains(&refusal)).then_some(refusal));
+                (None, None)
+            }
+            found => found?,
+        };
+        approval.add_lookup(lookup.as_ref().and_then(|edit| edit.change.clone()));
         let is_its_own =
             |one: &&ReferrerState| policy.references().iter().any(|named| named.collection == one.namespace);
         // One may have gone since it was checked above.
@@ -85,11 +94,18 @@ impl<'a> FactReader<'a> {
             faults,
             unknown: Vec::new(),
             approval,
+            groups,
             referrers: referrers.iter().filter(is_its_own).cloned().collect(),
             holds_and_pauses: HoldsAndPauses::default(),
             replication_lag: Duration::ZERO,
         };
-        Ok((facts, ApprovalFacts { records, referrers }))
+        Ok((facts, ApprovalFacts { records, referrers, lookup }))
+    }
+
+    pub async fn groups(self) -> Result<(Option<GroupRules>, Option<LookupEdit>), WorkError> {
+        let Some(rules) = self.info.group_rules(self.mongo, self.policy).await? else { return Ok((None, None)) };
+        let edit = LookupEdit::find(self.mongo, self.control, self.assignment, self.policy, &rules).await?;
+        Ok((Some(rules), edit))
     }
 
     async fn family_faults(self) -> Result<Vec<Refusal>, WorkError> {

@@ -17,11 +17,11 @@ use crate::{
     policy::Load,
     retention::{
         base::{TURN, TurnOutcome, WorkError},
-        pipeline::{LostParents, Orphans, Pacer},
+        pipeline::{LostParents, Mode, Orphans, Pacer},
     },
 };
 
-const KEYS_AT_ONCE: usize = 2000;
+const KEYS_AT_ONCE: usize = 10_000;
 /// Children that change under as many passes are left for the next turn.
 const MOST_PASSES: usize = 3;
 
@@ -120,6 +120,10 @@ impl IntentWork<'_> {
                 }
                 continue;
             };
+            // Only by its copy does a held child keep the rest of its family from a prune or an erase.
+            if !kept.is_empty() && pipeline.destination.is_some() {
+                pipeline.run_orphans(lost.clone(), Mode::Export).await.error.map_or(Ok(()), Err)?;
+            }
             // Later chunks under a deleted file's `_id` are those of a new upload.
             let is_final = self.family.links[lost.link].link.leads_to_chunks();
             let (mut open, mut done, mut clear) = (Vec::new(), Vec::new(), Vec::new());
@@ -148,7 +152,7 @@ impl IntentWork<'_> {
         for member in [head].into_iter().chain(lost.family.below(head)) {
             rounds.push((member, begin_deleting(pipeline.member(member), lost.times()).await?));
         }
-        let mut passed = pipeline.delete_orphans(lost, deleters, pacer).await;
+        let mut passed = pipeline.run_orphans(lost, Mode::Delete(deleters, Box::new(pacer))).await;
         passed.error.take().map_or(Ok(()), Err)?;
         for (member, round) in rounds {
             let own = if member == head { Some(&passed) } else { passed.children.get(&member) };

@@ -4,11 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{
-    facts::referrers,
-    search::DueSearch,
-    steps::{export_age_cutoff, retention_cutoff},
-};
+use super::{facts::referrers, search::DueSearch, steps::export_age_cutoff};
 use crate::{
     model::{ControlId, Moment, Namespace, TimeRange},
     mongo::{
@@ -104,7 +100,7 @@ pub async fn looks_due(context: &Context, namespace: &Namespace) -> Result<bool,
     for policy in assign(&context.config, namespace).policies.iter().filter(|policy| policy.has_work()) {
         let (query, now) = (policy.query(), info.server.now);
         let access = info.access(&info.scheme(policy)?.time_field, &query)?;
-        let range = TimeRange::before(export_age_cutoff(policy, now).unwrap_or(retention_cutoff(policy, now)));
+        let range = TimeRange::before(export_age_cutoff(policy, now).unwrap_or(policy.cutoff(now)));
         if context.mongo.count_due(&access, range, &query, DueBy::Earliest, 1).await? > 0 {
             return Ok(true);
         }

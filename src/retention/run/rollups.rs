@@ -1,6 +1,5 @@
 //! A policy's rollups, as its turn writes them.
 
-use super::steps::retention_cutoff;
 use crate::{
     mongo::{control::RollupRecord, write::Rollups},
     policy::{Expiry, Policy, assign},
@@ -16,7 +15,7 @@ pub fn rollups(context: &Context, info: &CollectionInfo, policy: &Policy, lease_
     let assignment = assign(&context.config, info.namespace());
     let collections = Some(assignment.rollup_collections()).filter(|all| !all.is_empty())?;
     let ttls = info.ttls().into_iter().filter(|ttl| !ttl.is_parked()).map(|ttl| ttl.after);
-    let lifetime = ttls.chain(policy.retain().filter(|_| policy.expiry() != Expiry::Managed)).min();
+    let lifetime = ttls.chain(policy.shortest_life().filter(|_| policy.expiry() != Expiry::Managed)).min();
     Some(Rollups {
         mongo: context.mongo.clone(),
         series,
@@ -63,12 +62,7 @@ pub async fn settle_rollups(pipeline: &Pipeline<'_>, has_failed: bool, has_caugh
             pipeline.control().save_rollup(&followed).await?;
         }
         rollups
-            .settle(
-                into,
-                uuid,
-                shortest_lifetime,
-                has_caught_up.then(|| retention_cutoff(&pipeline.policy, pipeline.now)),
-            )
+            .settle(into, uuid, shortest_lifetime, has_caught_up.then(|| pipeline.policy.cutoff(pipeline.now)))
             .await?;
     }
     Ok(())

@@ -1,11 +1,12 @@
 //! Finds a policy's work by reads alone, and remembers enough not to read the documents that stay in every cycle.
 
 use bson::Document;
+use itertools::Itertools;
 
-use super::steps::{export_age_cutoff, retention_cutoff};
+use super::steps::export_age_cutoff;
 use crate::{
-    model::{Moment, Namespace, TimeRange},
-    mongo::{Mongo, MongoError, catalog::TimeIndex},
+    model::{Moment, Namespace, Period, TimeRange},
+    mongo::{Mongo, MongoError, catalog::TimeIndex, read::groups::GroupRules},
     retention::{
         base::WorkError,
         permit::PermitFacts,
@@ -77,6 +78,12 @@ impl Revisit {
 pub struct DueSearch {
     selector: Selector,
     revisit: Revisit,
+    /// When an edit of the lookup last made old documents due.
+    shortened_at: Option<Moment>,
+    /// Under `retain_by`, each retention has a cutoff of its own. They have been followed up to this time, but for
+    /// the stretches in `passed`.
+    followed_to: Moment,
+    passed: Vec<TimeRange>,
 }
 
 impl DueSearch {
@@ -89,7 +96,8 @@ impl DueSearch {
         let (policy, scheme, nothing) = (&pipeline.policy, pipeline.scheme.clone(), TimeRange::before(Moment::MIN));
         let selector = Selector::new(pipeline.mongo(), policy.clone(), scheme, pipeline.access()?, nothing, query);
         let selector = Selector { purpose, placeholders: policy.placeholders, ..selector };
-        Ok(Self { selector: selector.heading(pipeline.family.as_ref(), held), revisit: Revisit::NONE })
+        let selector = selector.heading(pipeline.family.as_ref(), held);
+        Ok(Self { selector, revisit: Revisit::NONE, shortened_at: None, followed_to: pipeline.now, passed: Vec::new() })
     }
 
     pub fn for_export(pipeline: &Pipeline<'_>) -> Result<Self, WorkError> {
@@ -100,15 +108,20 @@ impl DueSearch {
     pub fn for_deletion(
         pipeline: &Pipeline<'_>,
         facts: &PermitFacts<'_>,
+        shortened_at: Option<Moment>,
         last: Option<Self>,
     ) -> Result<Self, WorkError> {
-        let new = Self::new(pipeline, Purpose::Delete, facts.deletable(), &facts.holds_and_pauses.held_children)?;
+        let mut new = Self::new(pipeline, Purpose::Delete, facts.deletable(), &facts.holds_and_pauses.held_children)?;
+        new.selector.groups = facts.groups.clone().map(GroupRules::resting);
         let family = |selector: &Selector| selector.families.as_ref().map(|families| families.family.clone());
         let is_same = |Self { selector: old, .. }: &Self| {
             (old.purpose, &old.scheme, &old.query) == (Purpose::Delete, &new.selector.scheme, &new.selector.query)
                 && family(old) == family(&new.selector)
         };
-        Ok(Self { revisit: last.filter(is_same).map_or(new.revisit, |last| last.revisit), ..new })
+        Ok(match last.filter(|last| is_same(last) && last.shortened_at == shortened_at) {
+            Some(last) => Self { selector: new.selector, ..last },
+            None => Self { shortened_at, ..new },
+        })
     }
 
     pub fn is_for_deletion(&self) -> bool {
@@ -120,7 +133,22 @@ impl DueSearch {
     }
 
     /// What to read in this cycle: all before `cutoff`, or else what is new and a stretch of the old.
-    pub async fn ranges(&mut self, cutoff: Moment) -> Result<Vec<TimeRange>, MongoError> {
+    pub async fn ranges(&mut self, now: Moment, cutoff: Moment) -> Result<Vec<TimeRange>, MongoError> {
+        let mut ranges = self.stretches(cutoff).await?;
+        let tenants = self.selector.groups.as_ref().and_then(|rules| rules.tenants.as_ref());
+        if ranges == [TimeRange::before(cutoff)] {
+            (self.followed_to, self.passed) = (now, Vec::new());
+        } else if self.passed.is_empty() && now.since(self.followed_to) >= self.selector.policy.batch_age {
+            let passed = |period: &Period| TimeRange { from: period.cutoff(self.followed_to), to: period.cutoff(now) };
+            let all = tenants.iter().flat_map(|tenants| tenants.periods()).map(passed);
+            self.passed = all.filter(|range| !range.is_empty() && range.to < cutoff).unique().collect();
+            self.followed_to = now;
+        }
+        ranges.extend(&self.passed);
+        Ok(ranges)
+    }
+
+    async fn stretches(&mut self, cutoff: Moment) -> Result<Vec<TimeRange>, MongoError> {
         let (Revisit { left, kept_before, delay, .. }, size) = (self.revisit, self.revisit.size());
         if delay > 0 {
             self.revisit.delay -= 1;
@@ -149,8 +177,11 @@ impl DueSearch {
 
     /// Nothing in one of those ranges is left to delete. The buckets of a time series are all counted in each round.
     pub fn note_read(&mut self, range: TimeRange, cutoff: Moment) {
-        let Selector { query, policy, access, families, .. } = &self.selector;
-        let keeps_some = !query.is_empty() || !policy.references().is_empty() || families.is_some();
+        if self.passed.contains(&range) {
+            return self.passed.retain(|other| *other != range);
+        }
+        let Selector { query, policy, access, families, groups, .. } = &self.selector;
+        let keeps_some = !query.is_empty() || !policy.references().is_empty() || families.is_some() || groups.is_some();
         // A pass that spends its budget ends anywhere.
         if keeps_some
             && policy.load().max_per_cycle.is_none()
@@ -162,8 +193,8 @@ impl DueSearch {
     }
 
     /// Whether so much of an old stretch was deleted that all is read again, as after an import.
-    pub fn starts_over(&mut self, deleted: u64) -> bool {
-        let is_backlog = deleted >= STRETCH / 4;
+    pub fn starts_over(&mut self, range: TimeRange, deleted: u64) -> bool {
+        let is_backlog = deleted >= STRETCH / 4 && !self.passed.contains(&range);
         self.revisit = if is_backlog { Revisit::NONE } else { self.revisit };
         is_backlog
     }
@@ -171,8 +202,9 @@ impl DueSearch {
     /// Whether a turn at `now` would find a document to export or delete.
     pub async fn finds_any(&mut self, now: Moment) -> Result<bool, MongoError> {
         let policy = &self.selector.policy;
-        let cutoff = retention_cutoff(policy, now).max(export_age_cutoff(policy, now).unwrap_or(Moment::MIN));
-        for range in self.ranges(cutoff).await? {
+        let cutoff = policy.cutoff(now).max(export_age_cutoff(policy, now).unwrap_or(Moment::MIN));
+        self.selector.groups.iter_mut().for_each(|rules| rules.now = now);
+        for range in self.ranges(now, cutoff).await? {
             let (Selector { mongo, access, query, placeholders, .. }, step) =
                 (&self.selector, self.mongo().step().await);
             let (real, first) = Due { mongo, access, query, placeholders: *placeholders }.start(range).await?;

@@ -29,16 +29,11 @@ pub struct StepsTaken {
     pub export: Option<TurnOutcome>,
 }
 
-/// Documents before this time are past retention.
-pub fn retention_cutoff(policy: &Policy, now: Moment) -> Moment {
-    policy.retain().map_or(Moment::MIN, |retain| now - retain)
-}
-
 /// Documents before this time are exported early. `None` if they wait until they are past retention.
 pub fn export_age_cutoff(policy: &Policy, now: Moment) -> Option<Moment> {
     match policy.export_at() {
         ExportAt::Age(age) => Some(now - age),
-        ExportAt::Lead(lead) => Some(retention_cutoff(policy, now) + lead),
+        ExportAt::Lead(lead) => Some(policy.cutoff(now + lead)),
         ExportAt::Default => None,
     }
 }
@@ -57,7 +52,7 @@ pub fn next_step(policy: &Policy, now: Moment, taken: &StepsTaken) -> NextStep {
         Some(Err(blockers)) => (TurnOutcome::Done, blockers.first()),
     };
     // Deletion exports by itself, unless it is blocked.
-    let cutoff = export_age_cutoff(policy, now).or(blocker.map(|_| retention_cutoff(policy, now)));
+    let cutoff = export_age_cutoff(policy, now).or(blocker.map(|_| policy.cutoff(now)));
     let exported = match (taken.export, cutoff) {
         (None, Some(cutoff)) if policy.store().is_some() && deleted != TurnOutcome::More => {
             return NextStep::Export(cutoff);

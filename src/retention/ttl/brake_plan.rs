@@ -62,7 +62,7 @@ pub fn shortest_allowed(assignment: &Assignment, own_field: Option<&str>, ttl: &
     let allowed = |policy: &Arc<Policy>| match policy.expiry() {
         _ if Filter::are_disjoint(&ttl.filter, &policy.query()) => None,
         Expiry::Managed | Expiry::Never => Some(PARKED_TTL),
-        Expiry::Ttl if policy.time(own_field).is_some_and(|time| time.path == ttl.field) => policy.retain(),
+        Expiry::Ttl if policy.time(own_field).is_some_and(|time| time.path == ttl.field) => policy.shortest_life(),
         Expiry::Ttl | Expiry::External => None,
     };
     assignment.policies.iter().filter_map(allowed).max().unwrap_or_default()

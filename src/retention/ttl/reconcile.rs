@@ -26,7 +26,7 @@ const LAST_COMPARISONS: u32 = 3;
 /// The ordinary export keeps ahead of the earliest TTL on the policy's field, or of `retain` if there is none.
 pub fn export_cutoff(policy: &Policy, ttls: &[TrackedTtl], now: Moment) -> Moment {
     let earliest = ttls.iter().filter(|ttl| ttl.is_own).map(|ttl| ttl.original - ttl.delay).min();
-    let after = earliest.or(policy.retain()).unwrap_or_default();
+    let after = earliest.or(policy.shortest_life()).unwrap_or_default();
     now - after + policy.leads(after).export
 }
 

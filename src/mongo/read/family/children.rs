@@ -14,11 +14,11 @@ use crate::{
     model::{Namespace, all_of, equality_key, values_at},
     mongo::{
         connect::{Mongo, MongoError, max_time_ms},
-        read::references::{ID_NAMES, spellings},
+        read::references::ID_NAMES,
     },
 };
 
-const SPELLINGS_PER_SEARCH: usize = 10_000;
+const SPELLINGS_PER_SEARCH: usize = 40_000;
 const DOCUMENTS_PER_REPLY: u32 = 2000;
 /// Of about 255 KB each.
 const CHUNKS_PER_REPLY: u32 = 4;
@@ -96,7 +96,7 @@ impl<'a> ChildCursor<'a> {
                 unclear.push(parent);
                 continue;
             };
-            let spell = || (if is_exact { vec![key] } else { spellings(&key) }, Vec::new());
+            let spell = || (if is_exact { vec![key] } else { link.traits.spellings(key) }, Vec::new());
             distinct.entry(bytes).or_insert_with(spell).1.push(parent);
         }
         let distinct = distinct.into_values().collect_vec();

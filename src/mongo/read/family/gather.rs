@@ -1,18 +1,26 @@
 //! Reads whole families into memory.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bson::{Document, RawDocument, RawDocumentBuf, doc};
 use itertools::Itertools;
 
 use super::{
-    children::{ChildCursor, FamilyReader},
+    children::{ChildCursor, FamilyReader, key_of},
     keepers::{Keeper, id_key, is_complete, keys_along, promised},
     layout::{Family, FamilyLink, Volume},
 };
 use crate::{
-    model::{Namespace, equality_key, values_at},
-    mongo::connect::{Mongo, MongoError, within},
+    model::{Namespace, all_of, equality_key, values_at},
+    mongo::{
+        connect::{Mongo, MongoError, within},
+        read::references::keys_of,
+    },
+    policy::Reference,
 };
 
 const GATHER_LIMIT: Duration = Duration::from_secs(600);
@@ -157,10 +165,34 @@ impl Mongo {
         among: &HashMap<&Namespace, Document>,
     ) -> Result<Vec<bool>, MongoError> {
         let (namespace, mut found) = (&family.members[member].namespace, vec![false; documents.len()]);
-        for parent in family.parents_of(member) {
-            let among = among.get(&parent.collection).cloned().unwrap_or_default();
-            self.mark_referenced(namespace, &parent, &among, documents, &mut found).await?;
+        for link in family.all_links.up_from(namespace).filter(|_| !documents.is_empty()) {
+            let among = among.get(&link.parent).cloned().unwrap_or_default();
+            match link.leads_to_chunks() {
+                true => self.mark_listed(&link.parent, among, documents, &mut found).await?,
+                false => {
+                    self.mark_referenced(namespace, &Reference::from_parent(link), &among, documents, &mut found)
+                        .await?
+                }
+            }
         }
         Ok(found)
+    }
+
+    /// A chunk has its file's `_id` as it is, and another spelling is another file.
+    async fn mark_listed(
+        &self,
+        files: &Namespace,
+        among: Document,
+        chunks: &[&RawDocument],
+        found: &mut [bool],
+    ) -> Result<(), MongoError> {
+        let ids = chunks.iter().map(|chunk| keys_of(chunk, "files_id").and_then(|mut ids| ids.pop())).collect_vec();
+        let filter = all_of([doc! { "_id": { "$in": ids.iter().flatten().dedup().collect_vec() } }, among]);
+        let listed = self.find(files, doc! { "filter": filter, "projection": { "_id": 1 } }, GATHER_LIMIT).await?;
+        let listed: HashSet<Vec<u8>> = listed.iter().map(|file| id_key(file)).collect();
+        for (found, id) in found.iter_mut().zip(&ids) {
+            *found |= id.as_ref().and_then(key_of).is_none_or(|id| listed.contains(&id));
+        }
+        Ok(())
     }
 }

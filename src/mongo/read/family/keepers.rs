@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     model::{Moment, Namespace, equality_key},
-    mongo::{connect::MongoError, read::references::keys_of},
+    mongo::{
+        connect::MongoError,
+        read::references::{keys_of, spellings},
+    },
 };
 
 /// Chunks that have had no file for longer were abandoned, and keep nothing.
@@ -64,6 +67,11 @@ pub fn is_complete(file: &RawDocument, chunks: u64) -> bool {
     promised(file).is_some_and(|promised| (promised.documents..=promised.documents.max(1)).contains(&chunks))
 }
 
+/// The number of a chunk, unless its file's entry has no room for it.
+pub fn place_in(file: &RawDocument, chunk: &RawDocument) -> Option<u64> {
+    whole_number(chunk, "n").filter(|number| promised(file).is_none_or(|all| *number < all.documents.max(1)))
+}
+
 pub(super) fn id_key(document: &RawDocument) -> Vec<u8> {
     document.get("_id").ok().flatten().map(equality_key).unwrap_or_default()
 }
@@ -107,13 +115,17 @@ impl FamilyReader<'_> {
             return Ok(Vec::new());
         };
         let (since, mut parents) = (Moment::host_now() - LONGEST_UPLOAD, Vec::new());
-        for part in keys.chunks(IDS_PER_QUERY) {
+        let spelt =
+            keys.iter().enumerate().flat_map(|(at, (_, key))| spellings(key).into_iter().map(move |one| (at, one)));
+        for part in spelt.collect_vec().chunks(IDS_PER_QUERY) {
             let among = |keys: &[&(usize, Bson)]| doc! { "$in": keys.iter().map(|(_, key)| key).collect_vec() };
             let mut open = part.iter().collect_vec();
             let filter = doc! { "_id": among(&open) };
             let listed = self.find(&link.link.child, doc! { "filter": filter, "projection": { "_id": 1 } }).await?;
             let listed: HashSet<Vec<u8>> = listed.iter().map(|file| id_key(file)).collect();
-            open.retain(|(_, key)| key_of(key).is_none_or(|key| !listed.contains(&key)));
+            let is_listed = |(_, key): &&(usize, Bson)| key_of(key).is_some_and(|key| listed.contains(&key));
+            let finished: HashSet<usize> = part.iter().filter(is_listed).map(|(at, _)| *at).collect();
+            open.retain(|(at, _)| !finished.contains(at));
             if open.is_empty() {
                 continue;
             }
@@ -121,7 +133,9 @@ impl FamilyReader<'_> {
             for chunk in self.find(&chunks.link.child, first).await? {
                 let is_new = chunk.get_object_id("_id").is_ok_and(|id| Moment::from(id.timestamp()) > since);
                 let file = chunk.get("files_id").ok().flatten().filter(|_| is_new).map(equality_key);
-                parents.extend(open.iter().filter(|(_, key)| file.is_some() && key_of(key) == file).map(|(at, _)| *at));
+                parents.extend(
+                    open.iter().filter(|(_, key)| file.is_some() && key_of(key) == file).map(|(at, _)| keys[*at].0),
+                );
             }
         }
         Ok(parents)

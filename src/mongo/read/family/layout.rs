@@ -9,7 +9,6 @@ use crate::{
         connect::{Mongo, MongoError},
         read::references::LinkTraits,
     },
-    policy::Reference,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,11 +100,6 @@ impl Family {
             reached.extend(is_reached.then_some(member));
         }
         reached.split_off(1)
-    }
-
-    /// Whatever can keep a document of the member.
-    pub fn parents_of(&self, member: usize) -> Vec<Reference> {
-        self.all_links.up_from(&self.members[member].namespace).map(Reference::from_parent).collect()
     }
 }
 

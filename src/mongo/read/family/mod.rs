@@ -9,7 +9,7 @@ mod walk;
 pub(in crate::mongo) use self::children::FamilyReader;
 pub use self::{
     gather::Gathered,
-    keepers::{Keeper, LONGEST_UPLOAD, is_complete},
+    keepers::{Keeper, LONGEST_UPLOAD, is_complete, place_in},
     layout::{Family, FamilyLink, Member, Volume},
     walk::{Piece, Pieces},
 };

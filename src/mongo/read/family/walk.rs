@@ -126,7 +126,10 @@ impl Walk<'_> {
 
     async fn orphans(&mut self, link: usize, keys: Vec<Bson>) -> Result<(), MongoError> {
         let (mongo, family) = (self.reader.mongo, self.reader.family);
-        let mut children = ChildCursor::new(&family.links[link], keys.into_iter().enumerate().collect());
+        // A late child may be the first to spell its key in another way.
+        let mut link = family.links[link].clone();
+        link.traits.only_type = None;
+        let mut children = ChildCursor::new(&link, keys.into_iter().enumerate().collect());
         while let Some(mut piece) = self.next_piece(&mut children).await? {
             let has_parent = mongo.have_parents(family, piece.member, &piece.borrowed(), &HashMap::new()).await?;
             let mut has_parent = has_parent.into_iter();

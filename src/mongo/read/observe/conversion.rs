@@ -3,10 +3,11 @@
 use bson::{Bson, Document, RawBsonRef, bson, doc};
 use jiff::{civil, tz::Offset};
 
-use crate::model::{Moment, TimeFormat, TimeRange};
+use crate::model::{Moment, TimeFormat, TimeRange, WIDEST_OFFSET_MINUTES, all_of};
 
 /// 2001-09-09. Smaller numbers more often count from another year than 1970, or are no times at all.
 const FIRST_COUNTED: Moment = Moment::from_millis(1_000_000_000_000);
+const TICKS_PER_MINUTE: i64 = 600_000_000;
 /// How many whole years ahead a number may lie, as that of an expiry does.
 const YEARS_AHEAD: i16 = 10;
 /// Only what every supported server reads rightly, once a comma is a point and a zone's name is cut off.
@@ -68,10 +69,12 @@ impl Conversion {
     pub fn update(self, path: &str) -> (Document, Document) {
         let value = Bson::from(format!("${path}"));
         let TimeRange { from, to } = self.plausible;
-        let between = |millis_each: f64| {
-            doc! { "$gte": from.millis() as f64 / millis_each, "$lt": to.millis() as f64 / millis_each }
-        };
-        let (mut condition, date) = match self.format {
+        let between =
+            self.format.counting().map(|each| doc! { "$gte": each.number_at(from), "$lt": each.number_at(to) });
+        let between = between.unwrap_or_default();
+        let in_millis =
+            |number: Bson, per_milli: i32| bson!({ "$toLong": { "$floor": { "$divide": [number, per_milli] } } });
+        let (condition, date) = match self.format {
             TimeFormat::Date => (doc! { "$type": "date" }, value.clone()),
             TimeFormat::Iso8601 => {
                 let bare = doc! { "$first": { "$split": [&value, "["] } };
@@ -83,23 +86,44 @@ impl Conversion {
                 let digits = doc! { "$toString": { "$toLong": &value } };
                 let is_doubtful = doc! { "$regexMatch": { "input": digits, "regex": DIGITS_OF_AN_HOUR } };
                 let date = doc! { "$toDate": { "$toLong": { "$multiply": [&value, 1000] } } };
-                (between(1000.0), bson!({ "$cond": [is_doubtful, &value, date] }))
+                (between.clone(), bson!({ "$cond": [is_doubtful, &value, date] }))
             }
-            TimeFormat::EpochMillis => (between(1.0), bson!({ "$toDate": { "$toLong": &value } })),
-            TimeFormat::ObjectId => {
+            TimeFormat::EpochMillis => (between.clone(), bson!({ "$toDate": { "$toLong": &value } })),
+            TimeFormat::EpochMicros => (between.clone(), bson!({ "$toDate": in_millis(value.clone(), 1000) })),
+            TimeFormat::EpochNanos => (between.clone(), bson!({ "$toDate": in_millis(value.clone(), 1_000_000) })),
+            TimeFormat::DotnetTicks => {
+                let utc = doc! { "$subtract": [{ "$first": &value }, { "$multiply": [{ "$last": &value }, TICKS_PER_MINUTE] }] };
+                let ticks = bson!({ "$cond": [{ "$isArray": &value }, utc, &value] });
+                let zero = self.format.counting().map(|each| each.zero.millis());
+                (between.clone(), bson!({ "$toDate": { "$add": [in_millis(ticks, 10_000), zero] } }))
+            }
+            TimeFormat::ObjectId | TimeFormat::Timestamp => {
                 let (low, high) = self.format.bounds(self.plausible);
                 (doc! { "$gte": low, "$lt": high }, bson!({ "$toDate": &value }))
             }
         };
-        let mut filter = Document::new();
-        if path.contains('.') {
-            filter.insert("$expr", doc! { "$not": { "$isArray": &value } });
-        } else {
-            condition.insert("$not", doc! { "$type": "array" });
+        let mut filter = only_if_single(path, condition);
+        if self.format == TimeFormat::DotnetTicks {
+            let offsets = doc! { "$gte": -WIDEST_OFFSET_MINUTES, "$lte": WIDEST_OFFSET_MINUTES };
+            let pair = doc! { path: { "$size": 2 }, format!("{path}.0"): between, format!("{path}.1"): offsets };
+            let is_plain =
+                doc! { "$expr": { "$isNumber": { "$first": { "$cond": [{ "$isArray": &value }, &value, []] } } } };
+            filter = doc! { "$or": [filter, all_of([pair, is_plain])] };
         }
-        filter.insert(path, condition);
         (filter, doc! { "$set": { path: date } })
     }
+}
+
+/// Matches a value that meets `condition`, and neither is an array nor lies in one.
+pub(super) fn only_if_single(path: &str, mut condition: Document) -> Document {
+    let mut filter = Document::new();
+    if path.contains('.') {
+        filter.insert("$expr", doc! { "$not": { "$isArray": format!("${path}") } });
+    } else {
+        condition.insert("$not", doc! { "$type": "array" });
+    }
+    filter.insert(path, condition);
+    filter
 }
 
 /// Whether a number spells a day, with or without an hour, minutes, seconds and milliseconds.

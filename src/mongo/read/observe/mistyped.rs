@@ -7,6 +7,7 @@ use bson::{Bson, Document, RawBsonRef, doc};
 use super::{
     conversion::{Conversion, ConversionDoubt, has_digits_of_a_date},
     count::Group,
+    encoding::Encoding,
     probe::{Probe, ProbeTarget},
 };
 use crate::{
@@ -16,6 +17,8 @@ use crate::{
 
 /// Where more than one value in so many is in doubt, the others may look like times by chance.
 const MOST_DOUBTFUL_SHARE: u64 = 10;
+/// The names in subdocuments can be data, and have no end.
+const MOST_ENCODINGS: usize = 12;
 const LONGEST_SAMPLE_BYTES: usize = 128;
 /// A fraction of a millisecond can round either way.
 const ROUNDING_MILLIS: u64 = 1;
@@ -30,6 +33,8 @@ pub struct Mistyped {
     pub formats: BTreeMap<TimeFormat, u64>,
     /// Those whose time is certain, by their format and how they are written.
     pub convertible: BTreeMap<TimeFormat, BTreeMap<String, Alike>>,
+    /// Those that are times in none of the formats.
+    pub encodings: BTreeMap<Encoding, u64>,
     pub doubts: BTreeMap<ConversionDoubt, u64>,
     /// No update of many documents can change the field.
     pub is_in_shard_key: bool,
@@ -53,6 +58,11 @@ impl Mistyped {
         let Some((format, reading)) = TimeFormat::NAMES.iter().find_map(read) else {
             if has_digits_of_a_date(value) {
                 self.doubt(ConversionDoubt::DigitsOfADate, 1);
+            }
+            for encoding in Encoding::of(value, probe.now) {
+                if self.encodings.len() < MOST_ENCODINGS || self.encodings.contains_key(&encoding) {
+                    *self.encodings.entry(encoding).or_default() += 1;
+                }
             }
             return;
         };
@@ -82,6 +92,7 @@ impl Mistyped {
         }
         add(&mut self.types, found.types);
         add(&mut self.formats, found.formats);
+        add(&mut self.encodings, found.encodings);
         add(&mut self.doubts, found.doubts);
         add(&mut self.implausible, found.implausible);
         for (format, notations) in found.convertible {
@@ -121,7 +132,7 @@ impl Mistyped {
                 self.withhold(format, ConversionDoubt::AmongDoubtful);
             }
         }
-        if probe.time.format != TimeFormat::Date || self.convertible.is_empty() {
+        if !probe.time.is_date() || self.convertible.is_empty() {
             return;
         }
         let namespace = &on.collection.namespace;

@@ -2,10 +2,14 @@
 
 mod conversion;
 mod count;
+mod encoding;
+mod filters;
 mod mistyped;
+mod mixed;
 mod orphans;
 mod position;
 mod probe;
+mod recount;
 mod route;
 mod series;
 mod shape;
@@ -17,10 +21,13 @@ mod window;
 pub use self::{
     conversion::{Conversion, ConversionDoubt},
     count::{Count, Group},
+    encoding::{Encoding, TextNotation},
+    filters::{EmptyFilter, TestedField},
     mistyped::Mistyped,
     orphans::OrphanedChunks,
     position::with_positions_named,
     probe::{Probe, ProbeTarget},
+    recount::{Recount, Recounted},
     series::{BucketSample, SeriesStats},
     statistics::{Monitor, Shard, Storage},
     tally::TimeTally,

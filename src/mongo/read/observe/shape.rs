@@ -6,7 +6,7 @@ use bson::{Bson, Document, RawBsonRef, RawDocument, doc};
 
 use super::{position::projection, window::TimeSurvey};
 use crate::{
-    model::{Moment, Namespace, Placeholders, TimeFormat, all_of},
+    model::{Moment, Namespace, Placeholders, TimeFormats, all_of},
     mongo::connect::{Mongo, MongoError, number},
     policy::AuditSettings,
 };
@@ -21,7 +21,7 @@ impl TimeSurvey<'_> {
         let (ids, mut paths) = (&self.tally.missing.examples, BTreeSet::new());
         let find = doc! { "filter": { "_id": { "$in": ids } }, "limit": ids.len() as i64 };
         for document in self.mongo.find(self.namespace(), find, self.limits.query_timeout).await? {
-            collect_paths(&document, &[], self.probe.time.format, &mut paths);
+            collect_paths(&document, &[], self.probe.time.formats, &mut paths);
         }
         Ok(paths)
     }
@@ -74,7 +74,7 @@ fn has_array_on(plan: &Bson, field: &str) -> bool {
     }
 }
 
-fn collect_paths(document: &RawDocument, above: &[&str], format: TimeFormat, paths: &mut BTreeSet<String>) {
+fn collect_paths(document: &RawDocument, above: &[&str], format: TimeFormats, paths: &mut BTreeSet<String>) {
     for (key, value) in document.iter().map_while(Result::ok) {
         let path = [above, &[key.as_str()]].concat();
         let first = value.as_array().and_then(|items| items.get(0).ok().flatten());

@@ -71,6 +71,14 @@ impl Mongo {
         })
     }
 
+    /// Whether pre-images have a time after which they expire. Otherwise they last as long as the oplog.
+    pub async fn do_pre_images_expire(&self, limit: Duration) -> Result<bool, MongoError> {
+        let reply = self.command("admin", doc! { "getClusterParameter": "changeStreamOptions" }, limit).await?;
+        let options = reply.get_array("clusterParameters")?.iter().filter_map(|one| one.as_document());
+        let mut images = options.filter_map(|one| one.get_document("preAndPostImages").ok());
+        Ok(images.any(|images| number(images, "expireAfterSeconds").is_some()))
+    }
+
     /// Fails only if the shards cannot be listed.
     pub async fn shards(&self, limit: Duration) -> Result<Vec<Shard>, MongoError> {
         let observe = |(name, seeds): (String, String)| async move {

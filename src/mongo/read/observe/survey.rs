@@ -1,7 +1,8 @@
 //! Counts the documents of one time field by reading only the stretches of an index where trouble can lie.
 //! In a healthy collection those stretches are empty, whatever its size.
 
-use bson::{Bson, Document, doc, oid::ObjectId};
+use bson::{Bson, Document, doc};
+use itertools::Itertools;
 
 use super::{
     count::Count,
@@ -14,7 +15,7 @@ use super::{
     window::{ReadWindow, TimeSurvey},
 };
 use crate::{
-    model::{Moment, Placeholders, TimeFormat, TimeRange, all_of, may_name_position},
+    model::{Moment, Placeholders, TimeFormat, TimeFormats, TimeRange, all_of, may_name_position},
     mongo::{
         catalog::Kind,
         connect::{Mongo, MongoError, Version},
@@ -45,19 +46,27 @@ impl Mongo {
         let is_tiny = target.storage.is_some_and(|storage| storage.live_bytes <= TINY_BYTES)
             && survey.holds_at_most(TINY_DOCUMENTS.min(limits.count_limit));
         // No range of an index holds all the strings that fail to parse.
-        let prefers_scan = is_tiny || probe.time.format == TimeFormat::Iso8601 && survey.is_small();
+        let prefers_scan = is_tiny || probe.time.formats.includes(TimeFormat::Iso8601) && survey.is_small();
         let is_own_field = target.collection.own_time_field() == Some(&probe.time.path);
-        match Route::best(target.indexes, &probe.time.path, &probe.scope) {
-            route if probe.is_early_only => survey.early_only(route, is_own_field).await?,
+        let (route, is_mixed) =
+            (Route::best(target.indexes, &probe.time.path, &probe.scope), probe.time.formats.only().is_none());
+        // With arrays, a range of the index has only one bound, and these need two.
+        let needs_two_bounds = is_mixed || probe.time.formats.includes(TimeFormat::DotnetTicks);
+        match &route {
+            _ if probe.is_early_only => survey.early_only(route.as_ref(), is_own_field).await?,
             _ if is_own_field && target.collection.kind == Kind::TimeSeries => survey.time_series().await?,
             _ if prefers_scan => survey.scan().await?,
-            _ if is_own_field => survey.clustered().await?,
-            Some(route) if target.collection.kind != Kind::TimeSeries => survey.indexed(&route).await?,
-            _ => survey.scan().await?,
+            _ if is_own_field && !is_mixed => survey.clustered().await?,
+            None => survey.scan().await?,
+            Some(_) if target.collection.kind == Kind::TimeSeries => survey.scan().await?,
+            Some(route) if needs_two_bounds && survey.is_multikey(route).await? => survey.scan().await?,
+            Some(route) if is_mixed => survey.mixed(route).await?,
+            Some(route) => survey.indexed(route).await?,
         }
         survey.tally.mistyped.try_conversions(self, target, probe, limits.query_timeout).await;
         if !survey.tally.missing.examples.is_empty() && target.collection.kind != Kind::TimeSeries {
             survey.tally.other_time_paths = survey.other_time_paths().await?;
+            survey.tally.is_unused = survey.is_unused(route.as_ref()).await?;
         }
         if target.collection.kind == Kind::Capped && !probe.is_early_only {
             survey.tally.next_dropped = survey.first_time().await?;
@@ -69,7 +78,7 @@ impl Mongo {
 impl TimeSurvey<'_> {
     async fn indexed(&mut self, route: &Route) -> Result<(), MongoError> {
         let (probe, most) = (self.probe, self.limits.count_limit);
-        let (path, format) = (&probe.time.path, probe.time.format);
+        let (path, format) = (&probe.time.path, self.format());
         let window = |condition: Document| through(route, path, condition, most);
         let needs_sort = route.is_descending || self.target.is_sharded;
         let do_arrays_matter = needs_sort || !probe.goes_by_latest;
@@ -96,32 +105,55 @@ impl TimeSurvey<'_> {
         self.count_far_end(&old, far).await?;
         self.settle_ends(&old);
 
+        self.count_other_types(route).await?;
+        // An array of young dates lies in none of those stretches.
+        self.tally.has_arrays |= is_multikey;
+        if may_name_position(path) {
+            let (first, _) = self.read(ReadWindow { most: 1, ..window(doc! { "$gte": format.least_value() }) }).await?;
+            self.tally.is_at_position |= first.is_at_position;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn count_other_types(&mut self, route: &Route) -> Result<(), MongoError> {
+        let (probe, most) = (self.probe, self.limits.count_limit);
+        let (path, formats) = (&probe.time.path, probe.time.formats);
         // `$not` with `$type` would scan the whole index; with a comparison it has bounds.
-        let undated = window(doc! { "$not": { "$gte": least_value(format) } });
-        let undated = if route.holds_missing { undated } else { self.scan_window() };
+        let types = formats.iter().unique_by(|format| format.type_name());
+        let others = types.map(|format| doc! { path: { "$not": { "$gte": format.least_value() } } });
+        let bounds = all_of([route.answered.clone()].into_iter().chain(others));
+        let undated = if route.holds_missing {
+            ReadWindow { bounds, ..through(route, path, doc! {}, most) }
+        } else {
+            self.scan_window()
+        };
         let (found, is_exact) = self.read(excluding(undated, &probe.not_undated)).await?;
         if is_exact || !route.holds_mistyped {
             self.tally.merge(found, &[Missing, Mistyped], is_exact);
         } else {
             // Absent values sort first, and enough of them would hide every mistyped one.
             self.tally.merge(found, &[Missing], false);
-            self.count(window(doc! { "$type": other_types(format) }), &[Mistyped]).await?;
+            self.count(through(route, path, doc! { "$type": other_types(formats) }, most), &[Mistyped]).await?;
         }
-        self.tally.mistyped.group.size.exact &= format != TimeFormat::Iso8601;
-        // An array of young dates lies in none of those stretches.
-        self.tally.has_arrays |= is_multikey;
-        if may_name_position(path) {
-            let (first, _) = self.read(ReadWindow { most: 1, ..window(doc! { "$gte": least_value(format) }) }).await?;
-            self.tally.is_at_position |= first.is_at_position;
-        }
+        self.tally.mistyped.group.size.exact &= !formats.includes(TimeFormat::Iso8601);
         Ok(())
     }
 
-    async fn early_only(&mut self, route: Option<Route>, is_own_field: bool) -> Result<(), MongoError> {
+    /// It is asked only where that could be a mistake in the field's name.
+    async fn is_unused(&self, route: Option<&Route>) -> Result<bool, MongoError> {
+        let (time, tally) = (&self.probe.time, &self.tally);
+        let Some(route) = route.filter(|_| time.is_date() && !tally.other_time_paths.is_empty()) else {
+            return Ok(false);
+        };
+        let dated = through(route, &time.path, doc! { "$gte": Moment::MIN }, 0);
+        Ok(tally.mistyped.group.is_empty() && self.window_size(&dated).await? == 0)
+    }
+
+    async fn early_only(&mut self, route: Option<&Route>, is_own_field: bool) -> Result<(), MongoError> {
         let probe = self.probe;
         let window = match route {
             _ if is_own_field => self.unhinted(doc! { "$gte": probe.floor, "$lt": probe.cutoff }),
-            Some(route) => through(&route, &probe.time.path, doc! { "$lt": probe.cutoff }, self.limits.count_limit),
+            Some(route) => through(route, &probe.time.path, doc! { "$lt": probe.cutoff }, self.limits.count_limit),
             None => self.scan_window(),
         };
         self.count(window, &[Overdue, Placeholder]).await?;
@@ -143,7 +175,7 @@ impl TimeSurvey<'_> {
 
     /// Counts whatever else sorts before the last placeholder.
     async fn count_among_placeholders(&mut self, window: impl Fn(Document) -> ReadWindow) -> Result<(), MongoError> {
-        let format = self.probe.time.format;
+        let format = self.format();
         if format == TimeFormat::Date {
             let ranges = self.probe.placeholders.ranges();
             for (before, after) in ranges.iter().zip(ranges.iter().skip(1)) {
@@ -162,7 +194,7 @@ impl TimeSurvey<'_> {
     async fn glance(&mut self, route: &Route, old: &ReadWindow) -> Result<Option<(TimeTally, bool)>, MongoError> {
         let probe = self.probe;
         let takes_all = old.residual.is_empty() && probe.not_overdue.is_empty() && probe.not_undated.is_empty();
-        let is_plain = probe.time.format == TimeFormat::Date && probe.floor == Moment::MIN;
+        let is_plain = probe.time.is_date() && probe.floor == Moment::MIN;
         if !takes_all || !is_plain || old.most <= GLANCE_DOCUMENTS {
             return Ok(None);
         }
@@ -215,7 +247,7 @@ impl TimeSurvey<'_> {
         self.tally.is_sample =
             (!old.residual.is_empty() || self.has_undated_placeholders()) && !self.tally.overdue.size.exact;
         // Only an array mixes a date with something else, so a long backlog of plain dates hides nothing.
-        if matches!(self.probe.time.format, TimeFormat::Date | TimeFormat::ObjectId)
+        if matches!(self.format(), TimeFormat::Date | TimeFormat::ObjectId)
             && !(self.probe.goes_by_latest && self.tally.has_arrays)
         {
             self.tally.mistyped.group.size.exact = true;
@@ -226,9 +258,9 @@ impl TimeSurvey<'_> {
     /// The collection is in `_id` order, so other types can lie only at its two ends.
     async fn clustered(&mut self) -> Result<(), MongoError> {
         let probe = self.probe;
-        let old = self.unhinted(doc! { "$gte": least_value(probe.time.format), "$lt": self.stored(probe.cutoff) });
+        let old = self.unhinted(doc! { "$gte": self.format().least_value(), "$lt": self.stored(probe.cutoff) });
         self.read_ends(old, self.unhinted(doc! { "$gte": self.stored(probe.horizon) })).await?;
-        let other_type = doc! { "_id": { "$not": { "$gte": least_value(probe.time.format) } } };
+        let other_type = doc! { "_id": { "$not": { "$gte": self.format().least_value() } } };
         for direction in [1, -1] {
             let from_end = match self.target.is_sharded {
                 true => ReadWindow { sort: Some(doc! { "_id": direction }), ..self.scan_window() },
@@ -240,7 +272,7 @@ impl TimeSurvey<'_> {
                 return self.count(ReadWindow { residual, ..from_end }, &[Missing, Mistyped]).await;
             }
         }
-        self.tally.mistyped.group.size.exact &= probe.time.format != TimeFormat::Iso8601;
+        self.tally.mistyped.group.size.exact &= self.format() != TimeFormat::Iso8601;
         Ok(())
     }
 
@@ -267,7 +299,7 @@ impl TimeSurvey<'_> {
     }
 
     /// Adds `parts` of a window to the tally. Parts with different exceptions need a read each.
-    async fn count(&mut self, window: ReadWindow, parts: &[TallyPart]) -> Result<(), MongoError> {
+    pub(super) async fn count(&mut self, window: ReadWindow, parts: &[TallyPart]) -> Result<(), MongoError> {
         let probe = self.probe;
         let (overdue, others): (Vec<TallyPart>, Vec<TallyPart>) = parts.iter().partition(|part| **part == Overdue);
         let reads = if probe.not_overdue == probe.not_undated {
@@ -295,7 +327,12 @@ impl TimeSurvey<'_> {
 
     /// A stored value above that of every earlier time.
     fn stored(&self, at: Moment) -> Bson {
-        self.probe.time.format.bounds(TimeRange::before(at)).1
+        self.format().bounds(TimeRange::before(at)).1
+    }
+
+    /// Of a field that has only one.
+    fn format(&self) -> TimeFormat {
+        self.probe.time.formats.only().unwrap_or_default()
     }
 
     /// A collection of unknown size is given the chance to be counted whole.
@@ -308,7 +345,7 @@ impl TimeSurvey<'_> {
     }
 }
 
-fn through(route: &Route, path: &str, condition: Document, most: u64) -> ReadWindow {
+pub(super) fn through(route: &Route, path: &str, condition: Document, most: u64) -> ReadWindow {
     let bounds = all_of([route.answered.clone(), doc! { path: condition }]);
     ReadWindow { bounds, hint: Some(route.index.clone().into()), sort: None, most, residual: route.residual.clone() }
 }
@@ -320,25 +357,9 @@ fn excluding(window: ReadWindow, exceptions: &[Document]) -> ReadWindow {
     ReadWindow { residual: all_of([window.residual, doc! { "$nor": exceptions }]), ..window }
 }
 
-/// The least value of the format's type. A comparison with it matches that type and no other.
-fn least_value(format: TimeFormat) -> Bson {
-    match format {
-        TimeFormat::Date => Moment::MIN.into(),
-        TimeFormat::Iso8601 => "".into(),
-        TimeFormat::EpochSeconds | TimeFormat::EpochMillis => f64::NEG_INFINITY.into(),
-        TimeFormat::ObjectId => ObjectId::from_bytes([0; 12]).into(),
-    }
-}
-
 /// Without `array`, which has no bounds in an index.
-fn other_types(format: TimeFormat) -> Vec<&'static str> {
-    let own = match format {
-        TimeFormat::Date => "date",
-        TimeFormat::Iso8601 => "string",
-        TimeFormat::EpochSeconds | TimeFormat::EpochMillis => "number",
-        TimeFormat::ObjectId => "objectId",
-    };
+fn other_types(formats: TimeFormats) -> Vec<&'static str> {
     let all =
         ["number", "string", "object", "binData", "objectId", "bool", "date", "timestamp", "regex", "minKey", "maxKey"];
-    all.into_iter().filter(|name| *name != own).collect()
+    all.into_iter().filter(|name| formats.iter().all(|format| format.type_name() != *name)).collect()
 }

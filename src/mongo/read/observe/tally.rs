@@ -1,11 +1,15 @@
 //! Sorts documents by their time value, with the reader that deletion uses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bson::{RawBsonRef, RawDocument, spec::ElementType};
 
-use super::{count::Group, mistyped::Mistyped, position::with_positions_named, probe::Probe};
-use crate::model::{Moment, may_name_position, type_name, values_at};
+use super::{count::Group, mistyped::Mistyped, position::with_positions_named, probe::Probe, recount::Recounted};
+use crate::{
+    model::{Moment, may_name_position, type_name, values_at},
+    mongo::read::groups::GroupFlaw,
+    policy::TenantDoubt,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TimeTally {
@@ -29,6 +33,16 @@ pub struct TimeTally {
     pub next_dropped: Option<Moment>,
     /// Where the examples of `missing` do hold a time.
     pub other_time_paths: BTreeSet<String>,
+    /// Not one document has the field.
+    pub is_unused: bool,
+    /// Under `retain_by` or `keep_last`, since when the longest has been overdue.
+    pub due_since: Option<Moment>,
+    /// Old documents whose tenant has no retention.
+    pub tenant_doubts: BTreeMap<TenantDoubt, Group>,
+    /// What keeps those two rules from working.
+    pub group_flaw: Option<GroupFlaw>,
+    /// The edit of the lookup that waits for approval.
+    pub lookup_change: Option<String>,
     /// A query ran out of time.
     pub is_cut_short: bool,
     /// The search for overdue documents stopped at the limit, in an order that says nothing about the rest.
@@ -47,24 +61,32 @@ pub(super) enum TallyPart {
 }
 
 impl TimeTally {
+    pub fn replace_overdue(&mut self, Recounted { overdue, oldest, due_since, doubts }: Recounted) {
+        self.is_sample = !overdue.size.exact;
+        (self.overdue, self.oldest, self.due_since, self.tenant_doubts) = (overdue, oldest, due_since, doubts);
+    }
+
     pub(super) fn add(&mut self, probe: &Probe, document: &RawDocument) {
         let path = &probe.time.path;
         let named = may_name_position(path).then(|| with_positions_named(document, path)).flatten();
         self.is_at_position |= named.is_some();
         let document = named.as_deref().unwrap_or(document);
         let (mut stray_value, mut is_unset) = (None, false);
-        let is_whole = values_at(document, path, &mut |value| {
+        let mut visit = |value| {
             let is_absent = matches!(value, RawBsonRef::Null | RawBsonRef::Undefined);
-            if stray_value.is_none() && !is_absent && probe.time.format.read(value).is_none() {
-                match probe.placeholders.is_one(probe.time.format, value) {
+            if stray_value.is_none() && !is_absent && probe.time.formats.read(value).is_none() {
+                match probe.placeholders.is_one(probe.time.formats, value) {
                     true => is_unset = true,
                     false => stray_value = Some(value),
                 }
             }
-        });
+        };
+        let pair = probe.time.pair_in(document).inspect(|pair| visit(*pair));
+        let is_whole = pair.is_some() || values_at(document, path, &mut visit);
+        let is_in_array = || pair.is_none() && is_or_lies_in_array(document, path);
         let stray = stray_value.map(|value| value.element_type()).or((!is_whole).then_some(ElementType::Array));
         let dates = probe.time.read(document);
-        self.has_arrays |= dates.is_some() && is_or_lies_in_array(document, path);
+        self.has_arrays |= dates.is_some() && is_in_array();
         let is_placeholder = match dates {
             Some(dates) if !probe.goes_by_latest => {
                 (probe.floor..probe.cutoff).contains(&dates.earliest)
@@ -84,7 +106,7 @@ impl TimeTally {
                 self.mistyped.group.add(document);
                 *self.mistyped.types.entry(type_name(kind)).or_default() += 1;
                 if let Some(value) = stray_value {
-                    self.mistyped.classify(probe, value, is_or_lies_in_array(document, path));
+                    self.mistyped.classify(probe, value, is_in_array());
                 }
             }
             (None, None) => self.missing.add(document),

@@ -19,7 +19,8 @@ pub enum ReferenceFlaw {
     )]
     UnknownField { setting: &'static str, collection: Namespace, field: String },
     #[error(
-        "{} holds {found}, which cannot be compared with the key `{}` (type {key_types}), so nothing is deleted; correct those references, or name the field that holds the key itself, or a view that converts them", place(.reference), .reference.key
+        "{} holds {found}, which cannot be compared with the key `{}` (type {key_types}), so nothing is deleted; correct those references, or {}", place(.reference), .reference.key,
+        if .reference.is_link { "the child's `field` and `key`" } else { "name the field that holds the key itself, or a view that converts them" }
     )]
     Incomparable { reference: Box<Reference>, found: String, key_types: String },
     #[error(

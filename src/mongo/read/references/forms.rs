@@ -23,7 +23,7 @@ pub(super) fn family(type_name: &str) -> &str {
     if ["int", "long", "double", "decimal"].contains(&type_name) { "number" } else { type_name }
 }
 
-fn family_of(value: &Bson) -> &'static str {
+pub(super) fn family_of(value: &Bson) -> &'static str {
     family(type_name(value.element_type()))
 }
 

@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
 
-use super::flaw::{MOST_READ, ReferenceFlaw};
+use super::{
+    flaw::{MOST_READ, ReferenceFlaw},
+    forms::{KEY_TYPES, family_of},
+    lookup::keys_of,
+    spelling::spellings,
+};
 use crate::{
     model::Link,
     mongo::{
         catalog::Index,
-        connect::{Mongo, MongoError},
+        connect::{Mongo, MongoError, Tolerate},
+        read::lookup::top_fields,
     },
     policy::Reference,
 };
@@ -21,13 +27,28 @@ pub struct LinkTraits {
     pub collations: Vec<Document>,
     /// Some child has a subdocument, such as a DBRef, in place of the key.
     pub has_wrappers: bool,
+    /// The one type that all children have there. A search for another would cross every index entry that was
+    /// deleted in the last minutes.
+    pub only_type: Option<&'static str>,
+}
+
+impl LinkTraits {
+    /// `key`, and those of its other spellings that a child may have.
+    pub fn spellings(&self, key: Bson) -> Vec<Bson> {
+        if matches!((&key, self.only_type), (Bson::ObjectId(_), Some("objectId"))) {
+            return vec![key];
+        }
+        let mut all = spellings(&key);
+        all.retain(|one| *one == key || self.only_type.is_none_or(|only| only == family_of(one)));
+        all
+    }
 }
 
 /// Whether a value of `field` can be looked up without reading the whole collection.
 pub fn has_lookup_index(indexes: &[Index], field: &str) -> bool {
     let serves = |index: &Index| {
         let is_first =
-            |(name, kind): (String, bson::Bson)| name == field && kind.as_str().is_none_or(|kind| kind == "hashed");
+            |(name, kind): (String, Bson)| name == field && kind.as_str().is_none_or(|kind| kind == "hashed");
         !index.flag("hidden")
             && index.partial_filter().is_none()
             && index.key().into_iter().next().is_some_and(is_first)
@@ -69,10 +90,22 @@ impl Mongo {
         let reference = Reference::from_child(link);
         let referrer = self.referrer(&link.parent, &reference, limit).await?;
         let own = referrer.source.collation().cloned();
-        let wrappers = doc! { &link.field: { "$type": "object" } };
+        let has_any = async |types: Vec<&str>| {
+            let query = doc! { &link.field: { "$type": types } };
+            Ok::<_, MongoError>(self.count_within(&link.child, &query, 1, limit).await? != Some(0))
+        };
+        let any_key = doc! { &link.field: { "$type": &KEY_TYPES[..] } };
+        let first = doc! { "filter": any_key, "projection": top_fields([&link.field].into_iter()), "limit": 1 };
+        let first = self.find(&link.child, first, limit).await.tolerate(MongoError::is_timeout)?.unwrap_or_default();
+        let mut only_type = first.first().and_then(|child| keys_of(child, &link.field)?.first().map(family_of));
+        let others = KEY_TYPES.into_iter().filter(|name| Some(*name) != only_type).chain(["symbol"]).collect();
+        if only_type == Some("object") || only_type.is_some() && has_any(others).await? {
+            only_type = None;
+        }
         Ok(LinkTraits {
             collations: own.into_iter().chain(referrer.other_collations().await?).collect(),
-            has_wrappers: self.count_within(&link.child, &wrappers, 1, limit).await? != Some(0),
+            has_wrappers: only_type.is_none() && has_any(vec!["object"]).await?,
+            only_type,
         })
     }
 }

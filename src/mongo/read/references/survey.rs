@@ -23,6 +23,8 @@ use crate::{
     policy::Reference,
 };
 
+/// A search along a link crosses the index entries that the pass itself has deleted, so it is repeated less often.
+const LINK_PATIENCE: u32 = 30;
 const MOST_SHAPES: usize = 1000;
 const TEXTS_PER_QUERY: usize = 1000;
 const SAMPLED_KEYS: i32 = 100;
@@ -44,12 +46,30 @@ impl Mongo {
             referrer => referrer?,
         };
         for (collection, field) in [(&reference.collection, &reference.field), (referenced, &reference.key)] {
-            if referrer.is_unknown_field(collection, field).await? {
+            if self.is_unknown_field(collection, field, limit).await? {
                 let (setting, collection, field) = (reference.setting(), collection.clone(), field.clone());
                 return Ok(Some(ReferenceFlaw::UnknownField { setting, collection, field }));
             }
         }
         referrer.flaw(&[], &mut Forms::default()).await
+    }
+
+    /// Whether the collection has documents, but no index on `field` and none that is found to have it in time, as when
+    /// the name is mistyped.
+    pub async fn is_unknown_field(
+        &self,
+        collection: &Namespace,
+        field: &str,
+        limit: Duration,
+    ) -> Result<bool, MongoError> {
+        // A view has no indexes.
+        if self.indexes(collection).await.unwrap_or_default().iter().any(|one| one.key().contains_key(field)) {
+            return Ok(false);
+        }
+        match self.has_match(collection, doc! { field: { "$exists": true } }, limit).await {
+            Err(error) if error.is_timeout() => Ok(true),
+            found => Ok(!found? && !self.is_empty(collection).await?),
+        }
     }
 }
 
@@ -69,19 +89,6 @@ impl Referrer<'_> {
         match search.await {
             Err(error) if error.is_timeout() => Ok(Some(ReferenceFlaw::Slow(self.reference.clone().into()))),
             flaw => flaw,
-        }
-    }
-
-    /// Whether the collection has documents, but no index on `field` and none that is found to have it in time, as when
-    /// the name is mistyped.
-    async fn is_unknown_field(&self, collection: &Namespace, field: &str) -> Result<bool, MongoError> {
-        // A view has no indexes.
-        if self.mongo.indexes(collection).await.unwrap_or_default().iter().any(|one| one.key().contains_key(field)) {
-            return Ok(false);
-        }
-        match self.mongo.has_match(collection, doc! { field: { "$exists": true } }, self.limit).await {
-            Err(error) if error.is_timeout() => Ok(true),
-            found => Ok(!found? && !self.mongo.is_empty(collection).await?),
         }
     }
 
@@ -317,6 +324,10 @@ impl ReferenceRecheck {
         let (due, mut last) = (Vec::from_iter(due), self.last.lock().await);
         let started = Instant::now();
         let is_outdated = started >= last.sound_until;
+        let are_links = self.references.iter().all(|(_, reference)| reference.is_link);
+        if are_links && !is_outdated {
+            return Ok(None);
+        }
         if is_outdated {
             last.forms = vec![Forms::default(); self.references.len()];
         }
@@ -327,7 +338,7 @@ impl ReferenceRecheck {
             }
         }
         if is_outdated {
-            last.sound_until = Instant::now() + started.elapsed();
+            last.sound_until = Instant::now() + started.elapsed() * if are_links { LINK_PATIENCE } else { 1 };
         }
         Ok(None)
     }

@@ -102,7 +102,10 @@ impl Privileges {
                 role.allow(database, "", &LIST);
                 role.allow(database, collection, &actions);
             }
-            for Namespace { database, collection } in policy.references().iter().map(|one| &one.collection) {
+            let tenants = policy.retain_by.as_ref().map(|by| &by.collection);
+            for Namespace { database, collection } in
+                policy.references().iter().map(|one| &one.collection).chain(tenants)
+            {
                 role.allow(database, "", &["listCollections"]);
                 role.allow(database, collection, &["find", "listIndexes"]);
             }

@@ -90,8 +90,9 @@ async fn take_buckets(
     buckets: &[&RawDocument],
     taken: &mut HashMap<ObjectId, Taken>,
 ) -> Result<Vec<RawDocumentBuf>, MongoError> {
-    let mut due: Vec<&RawDocument> =
-        buckets.iter().copied().filter(|bucket| selector.is_due(series.dates(bucket))).collect();
+    let dates: Vec<Option<Dates>> = buckets.iter().map(|bucket| series.dates(bucket)).collect();
+    let are_due = buckets.iter().zip(selector.are_due(buckets, &dates).await?);
+    let mut due: Vec<&RawDocument> = are_due.filter_map(|(bucket, is_due)| is_due.then_some(*bucket)).collect();
     if !selector.query.is_empty() && !due.is_empty() {
         let is_deleting = selector.purpose == Purpose::Delete;
         let matches = selector.mongo.matches_in_buckets(series, &due, &selector.query, is_deleting).await?;

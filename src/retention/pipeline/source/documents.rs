@@ -12,10 +12,12 @@ pub async fn select(
     documents: &[&RawDocument],
 ) -> Result<Vec<Selected>, MongoError> {
     let mongo = &selector.mongo;
-    let _step = if selector.references().is_empty() { mongo.step_on_host().await } else { mongo.step().await };
+    let asks_server = !selector.references().is_empty() || selector.groups.is_some();
+    let _step = if asks_server { mongo.step().await } else { mongo.step_on_host().await };
     let is_referenced = mongo.referenced(&selector.access.namespace, selector.references(), documents).await?;
     let dates: Vec<Option<Dates>> = documents.iter().map(|document| selector.access.field.read(document)).collect();
-    let is_taken = |position: &usize| selector.is_due(dates[*position]) && !is_referenced[*position];
+    let are_due = selector.are_due(documents, &dates).await?;
+    let is_taken = |position: &usize| are_due[*position] && !is_referenced[*position];
     let taken_bytes: usize = (0..documents.len()).filter(is_taken).map(|at| documents[at].as_bytes().len()).sum();
     // A few documents are copied, so that they do not keep a whole reply alive.
     let shared = (taken_bytes >= reply.len() / 4 * 3).then_some(reply);

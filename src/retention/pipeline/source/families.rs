@@ -37,7 +37,7 @@ pub struct FamilySelector {
     /// The member whose documents head the families.
     pub head: usize,
     /// Otherwise a family is taken whatever keeps it.
-    is_deleting: bool,
+    pub is_deleting: bool,
     /// That of each member, as a child.
     schemes: Arc<[Scheme]>,
     heads_at_once: Arc<AtomicUsize>,
@@ -51,7 +51,7 @@ impl FamilySelector {
 
     /// `time` is that of its family.
     pub fn record(&self, member: usize, document: RawDocumentBuf, time: Moment) -> ChildRecord {
-        let (scheme, bytes) = (&self.schemes[member], Bytes::from(document.as_bytes().to_vec()));
+        let (scheme, bytes) = (&self.schemes[member], Bytes::copy_from_slice(document.as_bytes()));
         let place = scheme.place_of(&document, &scheme.shard_key);
         ChildRecord { member, place, record: scheme.record_at(time, &document, bytes) }
     }

@@ -11,7 +11,7 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         delete::Target,
-        read::{TimeAccess, family::Family},
+        read::{TimeAccess, family::Family, groups::GroupRules},
     },
     policy::{Policy, Reference},
     retention::pipeline::eligibility::{Eligibility, Purpose, judge},
@@ -32,6 +32,8 @@ pub struct Selector {
     /// What ends before this is passed over.
     pub pruned_before: Moment,
     pub families: Option<FamilySelector>,
+    /// Only where it deletes.
+    pub groups: Option<GroupRules>,
 }
 
 impl Selector {
@@ -58,6 +60,7 @@ impl Selector {
             placeholders,
             pruned_before,
             families: None,
+            groups: None,
         }
     }
 
@@ -83,9 +86,25 @@ impl Selector {
         if self.purpose == Purpose::Delete { self.policy.references() } else { &[] }
     }
 
-    pub(super) fn is_due(&self, dates: Option<Dates>) -> bool {
+    fn is_due(&self, dates: Option<Dates>) -> bool {
         judge(dates, self.range, self.purpose) == Eligibility::Take
             && dates.is_none_or(|dates| dates.latest >= self.pruned_before && !self.placeholders.covers(dates))
+    }
+
+    /// For each stored document or bucket, whether its time has come, that of its tenant and group included.
+    pub(super) async fn are_due(
+        &self,
+        stored: &[&RawDocument],
+        dates: &[Option<Dates>],
+    ) -> Result<Vec<bool>, MongoError> {
+        let mut are_due: Vec<bool> = dates.iter().map(|dates| self.is_due(*dates)).collect();
+        if let Some(rules) = &self.groups {
+            let old: Vec<&RawDocument> =
+                stored.iter().zip(&are_due).filter(|(_, is_due)| **is_due).map(|(one, _)| *one).collect();
+            let kept = rules.keep(&self.mongo, &old).await?;
+            are_due.iter_mut().filter(|is_due| **is_due).zip(kept).for_each(|(is_due, is_kept)| *is_due = !is_kept);
+        }
+        Ok(are_due)
     }
 
     /// The target guards all of what is stored, whatever part or form of it is archived.

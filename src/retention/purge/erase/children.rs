@@ -1,14 +1,26 @@
 //! Finds the archived children that go with the copies that an erase takes. It only reads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
+use bson::{Bson, RawDocument, doc};
 use itertools::Itertools;
 
 use crate::{
     archive::{ArchiveError, BatchName, CollectionArchive, Entry, Manifest},
-    model::{Links, Namespace},
+    model::{Link, Links, Namespace},
+    mongo::{
+        Mongo, MongoError,
+        read::{keys_of, spellings},
+    },
+    policy::Reference,
     retention::base::LinkKeys,
 };
+
+const LIVE_KEYS_AT_ONCE: usize = 1000;
+const LIVE_LIMIT: Duration = Duration::from_secs(60);
 
 /// Of copies: the name of the archive, the batch, and the position in it.
 pub type CopyPlaces = HashSet<(String, BatchName, usize)>;
@@ -20,6 +32,29 @@ pub struct ErasedCopies {
     pub shared: u64,
     /// Copies that a collation may tie to a parent that goes, and to one that stays.
     pub unclear: u64,
+    /// The keys of the parents that go, along each link.
+    pub lost_parents: Vec<(Link, Vec<Bson>)>,
+}
+
+impl ErasedCopies {
+    /// The children of those parents that are still in MongoDB, with no parent there. It is a lower bound.
+    pub async fn count_live(&self, mongo: &Mongo, links: &Links) -> Result<u64, MongoError> {
+        let mut count = 0;
+        for (link, keys) in &self.lost_parents {
+            let parents = links.up_from(&link.child).map(Reference::from_parent).collect_vec();
+            for keys in keys.chunks(LIVE_KEYS_AT_ONCE) {
+                let query = doc! { &link.field: { "$in": keys.iter().flat_map(spellings).collect_vec() } };
+                let found =
+                    mongo.first_fields(&link.child, query, parents.iter().map(|one| &one.key), LIVE_LIMIT).await?;
+                let found: Vec<&RawDocument> = found.iter().map(AsRef::as_ref).collect();
+                count += match mongo.referenced(&link.child, &parents, &found).await {
+                    Err(MongoError::NoReferrer(_)) => found.len(),
+                    answers => answers?.iter().filter(|has_parent| !**has_parent).count(),
+                };
+            }
+        }
+        Ok(count as u64)
+    }
 }
 
 /// The folders of a family, and what goes from each collection.
@@ -51,15 +86,18 @@ impl FamilyErasure<'_> {
     /// What goes from its parents' collections must be known.
     pub async fn add_children_in(&mut self, child: &Namespace) -> Result<(), ArchiveError> {
         let (links, mut going) = (self.links.up_from(child).collect_vec(), Vec::new());
+        let mut lost_parents = Vec::new();
         for link in links.iter().filter(|link| self.erased.get(&link.parent).is_some_and(|one| !one.going.is_empty())) {
-            let mut keys = LinkKeys::of_parents(link);
+            let (mut keys, mut values) = (LinkKeys::of_parents(link), Vec::new());
             self.visit(&link.parent, |_, copy, _, goes| {
                 if goes {
-                    keys.add(copy.document, copy.time, 0)
+                    keys.add(copy.document, copy.time, 0);
+                    values.extend(keys_of(copy.document, &link.key).unwrap_or_default());
                 }
             })
             .await?;
             going.push(keys);
+            lost_parents.push((Link::clone(link), values));
         }
         let (mut candidates, mut is_collated) = (Vec::new(), false);
         let mut theirs = links.iter().map(|link| LinkKeys::of_children(link)).collect_vec();
@@ -84,6 +122,7 @@ impl FamilyErasure<'_> {
             self.visit(&link.parent, note).await?;
         }
         let erased = self.erased.entry(child.clone()).or_default();
+        erased.lost_parents = lost_parents;
         for (number, (place, is_sure)) in candidates.into_iter().enumerate() {
             match is_sure {
                 _ if shared.contains(&number) => erased.shared += u64::from(is_sure),

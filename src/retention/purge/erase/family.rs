@@ -110,9 +110,18 @@ impl ErasedFamily {
         eraser: &Eraser<'_>,
         sources: &[ErasureSource<'_>],
         lock: Option<&ArchiveLock<'_>>,
+        force: bool,
         erased: &mut EraseOutcome,
     ) -> Result<bool, WorkError> {
-        let mut going = self.children_going(eraser, sources).await?;
+        let (mut going, mut live) = (self.children_going(eraser, sources).await?, BTreeMap::new());
+        for (child, copies) in &going {
+            live.insert(child.clone(), copies.count_live(eraser.request.mongo, &self.links).await?);
+        }
+        // The daemon may be about to archive them, and no parent would lead to those copies.
+        let waiting: u64 = live.values().sum();
+        if waiting > 0 && !force && eraser.control.has_intents_under(eraser.request.collection).await? {
+            return Err(Refusal::StillLive(waiting).into());
+        }
         for (child, folders) in self.children.iter().rev() {
             let (eraser, copies) = (eraser.for_children_in(child), going.remove(child).unwrap_or_default());
             let probe = if lock.is_some() { VersioningProbe::Write } else { VersioningProbe::Skip };
@@ -133,8 +142,10 @@ impl ErasedFamily {
                 None => own.add(&sources, eraser.plan(&sources).await?),
             }
             let (is_searched, EraseOutcome { documents, batches, .. }) = (own.problems.is_empty(), &own);
-            let (collection, shared) = (child.clone(), copies.shared);
-            erased.children.insert(0, ErasedChildren { collection, documents: *documents, batches: *batches, shared });
+            let (collection, shared, live) = (child.clone(), copies.shared, live.remove(child).unwrap_or(0));
+            erased
+                .children
+                .insert(0, ErasedChildren { collection, documents: *documents, batches: *batches, shared, live });
             erased.add_remains_of(own);
             if !is_searched {
                 let problem = format!(
@@ -157,7 +168,7 @@ impl EraseRequest<'_> {
         eraser.refuse_mistakes(&family.own).await?;
         let mut erased = eraser.survey(&family.own, VersioningProbe::Skip).await?;
         let sources = family.sources(&eraser).await?;
-        if family.erase_children(&eraser, &sources, None, &mut erased).await? {
+        if family.erase_children(&eraser, &sources, None, true, &mut erased).await? {
             erased.rollups.extend(RollupErasure::plan(self, &sources).await?.into_iter().map(|rollup| rollup.report));
             erased.add(&sources, eraser.plan(&sources).await?);
         }
@@ -181,7 +192,7 @@ impl Operator<'_> {
                 return Err(Refusal::StillLive(erased.live).into());
             }
             let sources = family.sources(&eraser).await?;
-            if family.erase_children(&eraser, &sources, Some(lock), &mut erased).await? {
+            if family.erase_children(&eraser, &sources, Some(lock), force, &mut erased).await? {
                 for rollup in RollupErasure::plan(request, &sources).await? {
                     erased.rollups.push(rollup.carry_out(lock).await?);
                 }

@@ -39,6 +39,8 @@ pub struct ErasedChildren {
     pub batches: u64,
     /// Those that stay, since an archived parent that is not erased has them too.
     pub shared: u64,
+    /// Those that are still in MongoDB, without their parent.
+    pub live: u64,
 }
 
 /// A place where copies stay, or may.

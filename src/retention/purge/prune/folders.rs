@@ -96,7 +96,7 @@ impl<'a> PruneRecords<'a> {
         if patterns.iter().any(|pattern| pattern.literal().is_none()) {
             names.extend(store.archives().await?.into_iter().map(|archive| archive.namespace));
         }
-        let is_pruned = |name: &Namespace| PruneRules::inherited(config, name).shortest().is_some();
+        let is_pruned = |name: &Namespace| PruneRules::inherited(config, name).prunes();
         let children: Vec<Namespace> = names.iter().flat_map(|name| assign(config, name).members(name)).collect();
         names.extend(children);
         names.retain(is_pruned);
@@ -118,7 +118,7 @@ impl<'a> PruneRecords<'a> {
             let (archive, location) = (store.archive(&name), location.clone());
             if is_covered(config, &archive) {
                 let check = PruneCheck::new(config, &name, &location, &self.approvals);
-                if names.contains(&name) && check.rules.shortest().is_some() {
+                if names.contains(&name) && check.rules.prunes() {
                     found.folders.push(PrunedFolder { archive, location, check });
                 }
             } else if let Some(heir) = heirs.get(&name).or(heirs.first())
@@ -195,7 +195,7 @@ impl PrunedFolder {
 
     /// By the names of its files. It is all that an idle cycle asks.
     pub async fn may_have_expired(&self, now: Moment) -> Result<bool, ArchiveError> {
-        let cutoff = self.check.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);
+        let cutoff = self.check.rules.latest_cutoff(now).unwrap_or(Moment::MIN);
         for partition in partitions_before(&self.archive, cutoff).await? {
             if self.archive.listing(partition).await?.batches.iter().any(|name| name.range.to <= cutoff) {
                 return Ok(true);

@@ -1,6 +1,6 @@
 //! Decides which of a folder's batches go, from the rules and from what has been read of them. It is all pure.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashSet, fmt, time::Duration};
 
 use serde::{Serialize, Serializer};
 
@@ -148,13 +148,14 @@ impl PruneCriteria<'_> {
             return BatchVerdict::NeedsManifest;
         }
         let writer = reading.and_then(|reading| reading.writer.as_deref());
-        let Some(rule) = self.rules.rule(writer).filter(|rule| name.range.to <= self.now - rule.retain()) else {
+        let ends = |rule: &PruneRule| rule.retain().end(name.range.to - Duration::from_millis(1));
+        let Some(rule) = self.rules.rule(writer).filter(|rule| ends(rule) < self.now) else {
             return BatchVerdict::Young;
         };
         if self.approval.is_some_and(|approval| approval.change(writer).is_some()) {
             return BatchVerdict::Unapproved;
         }
-        let since = name.range.to + rule.retain();
+        let since = ends(rule).next();
         let Some(reading @ BatchReading { contents: Some(contents), .. }) = reading else {
             return BatchVerdict::NeedsContents(since);
         };
@@ -170,7 +171,7 @@ impl PruneCriteria<'_> {
         let span = TimeRange { to: end, ..range };
         match (&contents.held_by, contents.latest) {
             (Some(hold), _) => Some(Cause::Held(hold.clone())),
-            (_, Some(latest)) if latest >= self.now - rule.retain() => Some(Cause::LaterDate),
+            (_, Some(latest)) if rule.retain().end(latest) >= self.now => Some(Cause::LaterDate),
             (_, None) if self.damaged == Damaged::Stay => Some(Cause::Damaged),
             _ => rule.placeholders().ranges().iter().any(|one| one.overlaps(span)).then_some(Cause::Placeholders),
         }

@@ -91,7 +91,7 @@ impl Readings {
         tick: Tick<'_>,
     ) -> Result<PrunePlan, ArchiveError> {
         let (now, holds_digest, most) = (criteria.now, context.digest(), budget.slice.unwrap_or(usize::MAX));
-        let cutoff = criteria.rules.shortest().map_or(Moment::MIN, |shortest| now - shortest);
+        let cutoff = criteria.rules.latest_cutoff(now).unwrap_or(Moment::MIN);
         let (mut batches, partial) =
             (Vec::new(), |batches| PrunePlan { is_whole: false, ..criteria.plan(batches, most) });
         for partition in partitions_before(archive, cutoff).await? {

@@ -55,7 +55,7 @@ pub async fn plan_pruning(
         Some(heir) => PruneRules::inherited(config, heir),
         None => PruneRules::of(config, &archive.namespace, &settings.location.to_string()),
     };
-    if rules.shortest().is_none() {
+    if !rules.prunes() {
         return Ok(None);
     }
     let mut context = PruneContext::read(&mongo.control(&config.daemon.control_database), archive, heir).await?;

@@ -118,7 +118,7 @@ fn expires_after(pipeline: &Pipeline<'_>) -> Option<Duration> {
             && !ttl.is_parked()
             && !Filter::are_disjoint(&ttl.filter, &pipeline.policy.query())
     };
-    let external = pipeline.policy.retain().filter(|_| pipeline.policy.expiry() == Expiry::External);
+    let external = pipeline.policy.shortest_life().filter(|_| pipeline.policy.expiry() == Expiry::External);
     pipeline.info.ttls().into_iter().filter(reaches).map(|ttl| ttl.after).chain(external).min()
 }
 
