@@ -86,7 +86,14 @@ impl TimeField {
     pub fn within(&self, range: TimeRange) -> Document {
         self.each("$or", |format| {
             let (low, high) = format.bounds(range);
-            let mut query = doc! { &self.path: { "$gte": low, "$lt": &high } };
+            // On a time series the server adds a bucket's span to each bound, which overflows at the ends of time.
+            let bounds = match (low == Moment::MIN.into(), high == Moment::MAX.into()) {
+                (true, true) => doc! { "$type": "date" },
+                (true, false) => doc! { "$lt": &high },
+                (false, true) => doc! { "$gte": low },
+                (false, false) => doc! { "$gte": low, "$lt": &high },
+            };
+            let mut query = doc! { &self.path: bounds };
             // The offset in `[ticks, offset]` is below any upper bound.
             if format.counting().is_some() {
                 let [ticks, offset] = [0, 1].map(|position| format!("{}.{position}", self.path));
