@@ -47,19 +47,22 @@ def drain(server: Server, folder: Path, keys: str) -> tuple[float, Path]:
 
 
 def at_rest(server: Server, folder: Path, config: Path) -> tuple[float, float]:
-    """The commands on the collection and its tenants, and the documents examined, in the mean cycle."""
+    """The commands on the collection, and the documents examined, in the mean cycle."""
 
-    def counters() -> tuple[int, int]:
-        top = server.client.admin.command("top")["totals"]
-        commands = sum(top.get(f"bench.{name}", {}).get("total", {}).get("count", 0) for name in ("events", "tenants"))
-        return commands, server.client.admin.command("serverStatus")["metrics"]["queryExecutor"]["scannedObjects"]
+    def examined() -> int:
+        return server.client.admin.command("serverStatus")["metrics"]["queryExecutor"]["scannedObjects"]
 
+    bench = server.client.bench
+    bench.system.profile.drop()
+    bench.create_collection("system.profile", capped=True, size=100 << 20)
     with background(["retentiond", "run", "--config", str(config)], folder / "retentiond.log"):
         time.sleep(8 * INTERVAL_SECONDS)
-        before = counters()
+        before = examined()
+        bench.command("profile", 2)
         time.sleep(IDLE_CYCLES * INTERVAL_SECONDS)
-        commands, examined = ((after - first) / IDLE_CYCLES for first, after in zip(before, counters(), strict=True))
-    return commands, examined
+        bench.command("profile", 0)
+        documents = examined() - before
+    return bench.system.profile.count_documents({"ns": "bench.events"}) / IDLE_CYCLES, documents / IDLE_CYCLES
 
 
 def main() -> None:

@@ -12,9 +12,9 @@ type Name = tuple[str, ...]
 # Each folder may use only those that come after it.
 ORDER: dict[Name, str] = {
     (): "cli daemon http retention audit mongo archive policy model",
-    ("retention",): "operator restore purge run ttl holds pipeline permit mistakes base",
+    ("retention",): "subjects operator restore purge run ttl holds pipeline permit mistakes base",
     ("mongo",): "delete write control read catalog connect pace",
-    ("archive",): "remove read write store format",
+    ("archive",): "copy remove read write store format",
 }
 NOT_CODE = re.compile(r"""//[^\n]*|r(#+)".*?"\1|\br"[^"]*"|'(?:[^'\\]|\\.)'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 USE = re.compile(r"(pub(?:\([^)]*\))? )?\buse ([^;]+);")

@@ -9,7 +9,7 @@ use clap::{
 
 use super::{
     Exit, Failure, acknowledge, apply, approve, archive, audit, check, explain, failure, hold, init, options, output,
-    pause, plan, roles, run, shell_help, status, trail,
+    pause, plan, roles, run, shell_help, status, subject, trail,
 };
 
 /// A retention daemon for MongoDB: it audits TTL, archives, and deletes only what it has verified.
@@ -53,9 +53,12 @@ enum Command {
     Acknowledge(acknowledge::AcknowledgeArgs),
     /// Show the audit trail of holds, approvals, pauses and TTL changes
     Trail(options::ReportOptions),
-    /// List, verify, search, restore, prune and erase what is archived
+    /// List, verify, search, restore, copy, prune and erase what is archived
     #[command(subcommand)]
     Archive(archive::ArchiveCommand),
+    /// Show, hold or erase one person's data, live and archived
+    #[command(subcommand)]
+    Subject(subject::SubjectCommand),
     /// Print a completion script for a shell
     Completions(shell_help::CompletionsArgs),
     /// Write a man page for each command into a folder
@@ -106,6 +109,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Acknowledge(args) => acknowledge::run(&args).await,
         Command::Trail(args) => trail::run(&args).await,
         Command::Archive(command) => archive::run(&command).await,
+        Command::Subject(command) => subject::run(&command).await,
         Command::Audit(args) => audit::run(&args).await,
         Command::Completions(args) => shell_help::completions(&args, Cli::command()),
         Command::Manpages(args) => shell_help::manpages(&args, Cli::command()),

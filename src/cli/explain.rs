@@ -1,10 +1,8 @@
 //! `explain`: when one document goes, or why it never will.
 
-use bson::{Bson, Uuid, oid::ObjectId};
-
 use super::{Exit, Failure, FormatOption, SourceOption, connect, printable, wrap};
 use crate::{
-    model::{Namespace, parse_value},
+    model::{Namespace, id_readings},
     retention::{ExplainError, Explanation, explain},
 };
 
@@ -26,7 +24,7 @@ pub async fn run(args: &ExplainArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = connect(&config).await?;
     let explanation =
-        explain(&mongo, &config, &args.collection, &readings(&args.id)).await.map_err(|error| match error {
+        explain(&mongo, &config, &args.collection, &id_readings(&args.id)).await.map_err(|error| match error {
             ExplainError::Mongo(error) => error.into(),
             ExplainError::View(_) => Failure::usage(error),
             other => Failure::incomplete(other),
@@ -37,15 +35,4 @@ pub async fn run(args: &ExplainArgs) -> Result<Exit, Failure> {
         format!("{}  _id {id}\n{}{reasons}", printable(&namespace.to_string()), wrap(&fate.summary, "", ""))
     })?;
     Ok(Exit::Fine)
-}
-
-/// What the text can mean, the most literal first.
-fn readings(text: &str) -> Vec<Bson> {
-    let trimmed = text.trim();
-    let call = ["ObjectId(", "UUID("].iter().find_map(|start| trimmed.strip_prefix(start)?.strip_suffix(')'));
-    let digits = call.unwrap_or(trimmed).trim_matches(['"', '\'']);
-    let json = parse_value(trimmed).ok();
-    let is_quoted = matches!(json, Some(Bson::String(_)));
-    let typed = [ObjectId::parse_str(digits).ok().map(Bson::from), Uuid::parse_str(digits).ok().map(Bson::from)];
-    json.into_iter().chain(typed.into_iter().flatten()).chain((!is_quoted).then(|| text.into())).collect()
 }

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const MOST_NAMED: usize = 5;
+/// In a table. JSON has all of it.
+const LONGEST_CONDITION: usize = 200;
 
 #[derive(clap::Subcommand)]
 pub enum HoldCommand {
@@ -71,7 +73,7 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
             let (mongo, config) = config.connect().await?;
             let placing = async {
                 let operator = Operator::sign_in(&mongo, &config, reason).await?;
-                operator.place_hold(name, collection, condition, *allow_empty).await
+                operator.place_hold(operator.new_hold(name, collection, condition, *allow_empty)).await
             };
             let explain = |error| match error {
                 WorkError::Refused(Refusal::TooManyHolds) => Failure::usage(error.to_string()),
@@ -85,7 +87,10 @@ pub async fn run(command: &HoldCommand) -> Result<Exit, Failure> {
         HoldCommand::List(ReportOptions { config, format }) => {
             let (mongo, config) = config.connect().await?;
             let row = |(hold, matches): (Hold, Matches)| {
-                let condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
+                let mut condition = hold.filter().map_or_else(|error| error.to_string(), |filter| filter.to_string());
+                if let Some((end, _)) = condition.char_indices().nth(LONGEST_CONDITION) {
+                    condition.replace_range(end.., "…");
+                }
                 HoldRow { hold: (&hold).into(), matches, condition }
             };
             let holds = list_holds(&mongo, &config).await?.into_iter().map(row).collect_vec();
@@ -122,7 +127,8 @@ fn describe(holds: &[HoldRow]) -> String {
         [hold.name.clone(), hold.collections.join(", "), condition.clone(), live, archived, at.to_string(), by, reason]
     };
     let mut notes = Vec::new();
-    for HoldRow { hold: HoldView { name, also_covers, in_doubt, .. }, matches, .. } in holds {
+    for HoldRow { hold: HoldView { name, also_covers, in_doubt, until, .. }, matches, .. } in holds {
+        notes.extend(until.map(|until| format!("{name} ends by itself at {until}")));
         let is_certain = |name: &&Namespace| in_doubt.iter().all(|doubt| doubt.namespace != **name);
         let others = also_covers.iter().filter(is_certain).join(", ");
         notes.extend((!others.is_empty()).then(|| format!("{name} also covers {others}, through a rename")));
@@ -136,7 +142,7 @@ fn describe(holds: &[HoldRow]) -> String {
     table(header, holds.iter().map(cells)) + "\n" + &notes.iter().map(|note| line(note)).collect::<String>()
 }
 
-fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(), Failure> {
+pub fn report_placement(name: &str, placed: &Placed, allows_empty: bool) -> Result<(), Failure> {
     let Placed { collections, braked, matches, exposures, failures } = placed;
     let listed = |names: &[Namespace]| match names {
         [] => "no collection that exists now".to_owned(),

@@ -21,6 +21,7 @@ mod roles;
 mod run;
 mod shell_help;
 mod status;
+mod subject;
 mod trail;
 
 pub use self::commands::main;

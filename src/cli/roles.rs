@@ -46,6 +46,10 @@ enum RolePurpose {
     Apply,
     /// `archive restore`, with --into or --into-database
     Restore,
+    /// `archive restore --in-place`, for every collection that a policy archives
+    InPlace,
+    /// `subject show`, `hold` and `erase`
+    Subject,
 }
 
 pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
@@ -58,6 +62,8 @@ pub fn run(args: &RolesArgs) -> Result<Exit, Failure> {
             return Err(Failure::usage(format!("--for restore and --into go together, as in {example}")));
         }
         (RolePurpose::Daemon, None) => (Use::Daemon, "retentiond"),
+        (RolePurpose::InPlace, None) => (Use::RestoreInPlace, "retentiond-in-place"),
+        (RolePurpose::Subject, None) => (Use::Subject, "retentiond-subject"),
         (RolePurpose::Audit, None) => (Use::Audit, "retentiond-audit"),
         (RolePurpose::Apply, None) => (Use::Apply, "retentiond-apply"),
     };

@@ -28,8 +28,8 @@ pub use self::{
     period::{Division, Period},
     placeholder::Placeholders,
     query::{
-        CopyLimits, Filter, Matcher, all_of, branches, compare_values, equality_key, is_field_path, operators,
-        parse_time, parse_value, project, type_name, values_compared,
+        CopyLimits, Filter, FilterError, Matcher, all_of, branches, compare_values, equality_key, id_readings,
+        is_field_path, operators, parse_time, parse_value, project, subject_readings, type_name, values_compared,
     },
     shell::{collection, one_line, quote},
     time_field::{Dates, TimeField, may_name_position, values_at},

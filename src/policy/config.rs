@@ -19,6 +19,7 @@ pub struct Config {
     pub audit: AuditSettings,
     pub archives: BTreeMap<String, Arc<ArchiveConfig>>,
     pub policies: Vec<Arc<Policy>>,
+    pub subjects: BTreeMap<String, Subject>,
     pub waivers: Vec<Waiver>,
     /// An approval that is later than this may be for a newer file.
     pub loaded: Instant,
@@ -34,6 +35,20 @@ impl Config {
         self.archives.values().any(|archive| archive.location.to_string() == url)
     }
 
+    /// One archive and no server, for `--url`.
+    pub fn for_archive(archive: ArchiveConfig) -> Self {
+        Self { archives: [(archive.name.clone(), archive.into())].into(), ..Self::for_uri(Self::no_uri()) }
+    }
+
+    pub fn has_server(&self) -> bool {
+        self.uri != Self::no_uri()
+    }
+
+    /// It cannot be read, so nothing connects.
+    fn no_uri() -> SecretSource {
+        SecretSource::inline("--url", "")
+    }
+
     /// Default settings and no policies, for `--uri`.
     pub fn for_uri(uri: SecretSource) -> Self {
         Self {
@@ -42,11 +57,16 @@ impl Config {
             audit: AuditSettings::default(),
             archives: BTreeMap::new(),
             policies: Vec::new(),
+            subjects: BTreeMap::new(),
             waivers: Vec::new(),
             loaded: Instant::now(),
         }
     }
 }
+
+/// Where one person's data lies: each collection, with the fields that can hold their identifier.
+#[derive(Clone, Debug, Default)]
+pub struct Subject(pub BTreeMap<Namespace, Vec<String>>);
 
 #[derive(Clone, Debug)]
 pub struct DaemonSettings {

@@ -26,15 +26,18 @@ pub use self::{
     bounded::{read_bytes, read_text},
     code::Code,
     columns::{Column, ColumnType},
-    config::{AuditSettings, Config, DaemonSettings, LogFormat, Pace, Waiver},
+    config::{AuditSettings, Config, DaemonSettings, LogFormat, Pace, Subject, Waiver},
     error::PolicyError,
     groups::{KeepLast, RetainBy, Scale, TenantDoubt, Term},
-    load::load,
+    load::{archive_at, load},
     rollup::{Rollup, RollupTarget},
     rollup_group::{GroupKey, GroupTest, GroupVerdict},
     rule::{Expiry, Load, Policy, Reference, Retention, Undated},
     secret::{Secret, SecretSource},
-    store::{ArchiveConfig, ArchiveFormat, Location, Provider, StoreBucket, StoreOptions, StoreSettings},
+    store::{
+        ArchiveConfig, ArchiveFormat, Encryption, Location, Provider, StoreBucket, StoreOptions, StoreSettings,
+        age_recipient,
+    },
     timing::{ExportAt, LeadTimes},
 };
 use self::{

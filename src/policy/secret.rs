@@ -59,6 +59,10 @@ impl SecretSource {
         Self { place: place.to_owned(), origin: SecretOrigin::Inline(Secret::new(text)) }
     }
 
+    pub fn file(place: &str, path: PathBuf) -> Self {
+        Self { place: place.to_owned(), origin: SecretOrigin::File(path) }
+    }
+
     /// No error shows the name of the file or variable: nothing tells it from a secret that was typed in its place.
     pub fn read(&self) -> Result<Secret, PolicyError> {
         let fail = |problem: String, fix: &str| PolicyError::at_place(&self.place, &problem, fix);

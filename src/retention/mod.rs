@@ -9,6 +9,7 @@ mod pipeline;
 mod purge;
 mod restore;
 mod run;
+mod subjects;
 mod ttl;
 
 pub use self::{
@@ -22,11 +23,12 @@ pub use self::{
         list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
     },
     purge::{
-        Account, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached, evidence, heir_of,
-        identities, if_destroyed, is_child, is_intact, is_on_record, is_unlisted, left_behind, plan_pruning,
-        prune_errors, prune_round, recorded_in, unreached,
+        Account, ArchiveCopy, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached,
+        evidence, heir_of, identities, if_destroyed, is_child, is_intact, is_on_record, is_unlisted, left_behind,
+        plan_pruning, prune_errors, prune_round, recorded_in, unprotected, unreached,
     },
-    restore::{Listed, Restore, Restored},
+    restore::{InPlace, Listed, Restore, RestoreError, Restored},
     run::{Runner, Survey, TurnMemory, TurnReport, check_archived_holds, check_rests, looks_due, survey},
+    subjects::{SubjectErasure, SubjectError, SubjectRequest, Whence},
     ttl::{LateWrites, Outlook, listen},
 };

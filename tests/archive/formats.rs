@@ -196,3 +196,23 @@ fn still_binds(mut fixture: Fixture) {
     let added = [order(100, "held"), order(101, "other")].map(|order| raw(&order));
     assert_same_documents(&fixture.find("orders", &[]), &[&fixture.expected("orders"), &added[..]].concat());
 }
+
+#[test]
+fn a_version_1_archive_can_be_copied_encrypted_and_searched() {
+    let fixture = Fixture::open(1);
+    let scenario = &fixture.scenario;
+    scenario.age_key("archive.key");
+    scenario.signing_key("sign.key");
+    let (warm, table) =
+        scenario.second_archive("encryption = { identity_file = 'archive.key' }\nsigning_key_file = 'sign.key'");
+    fixture.write_policies(|policies| table + &policies);
+    scenario.run(&["archive", "copy", "--archive", "cold", "--into", "warm"]).expect_success();
+    assert_eq!(warm.files_ending(".age").len(), 8);
+    scenario.run(&["archive", "verify", "--archive", "warm"]).expect_success().expect_stdout("17 documents");
+    for (archive, name) in [("cold", "orders"), ("warm", "orders"), ("warm", "invoices")] {
+        let expected = fixture.expected(name);
+        assert_same_documents(&fixture.find(name, &["--archive", archive]), &expected);
+        let id = Bson::try_from(expected[0].get("_id").unwrap().unwrap()).unwrap().into_canonical_extjson();
+        assert_same_documents(&fixture.find(name, &["--archive", archive, "--id", &id.to_string()]), &expected[..1]);
+    }
+}

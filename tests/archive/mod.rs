@@ -2,10 +2,17 @@
 
 mod care;
 mod commands;
+mod copy;
 pub mod damage;
+mod encryption;
 mod formats;
+mod in_place;
+mod lookup;
 mod missing;
 mod parquet;
+mod reading;
 mod restore;
+mod signing;
 mod stores;
+mod subjects;
 mod versions;

@@ -163,10 +163,7 @@ fn our_own_brake_is_no_drift_and_held_documents_are_not_overdue() {
         findings: vec![Finding::new(Code::BrakeEngaged, Severity::Warning, Some(namespace("braked")), "", "")],
         collections: [
             (namespace("braked"), RecordedState { braked: vec![original], ..<_>::default() }),
-            (
-                namespace("held"),
-                RecordedState { holds: vec![doc! { "_id": { "$lt": 3 } }], ..<_>::default() },
-            ),
+            (namespace("held"), RecordedState { holds: vec![doc! { "_id": { "$lt": 3 } }], ..<_>::default() }),
         ]
         .into(),
     };

@@ -200,7 +200,8 @@ fn a_daemon_counts_children_and_rests_once_its_intents_are_done() {
     wait_until("the intents are clear", || intents.count_documents(doc! { "clear_since": null }).run().unwrap() == 0);
     scenario.insert("items", [doc! { "_id": 9, "order": 0 }]);
     wait_until("the intents are done", || {
-        intents.update_many(doc! {}, doc! { "$set": { "clear_since": seconds_ago(200) } }).run().unwrap().matched_count == 0
+        intents.update_many(doc! {}, doc! { "$set": { "clear_since": seconds_ago(200) } }).run().unwrap().matched_count
+            == 0
     });
     assert_eq!((scenario.count("items"), scenario.find_archived("items", &[]).len()), (0, 7));
     scenario.wait_for_turn("orders");

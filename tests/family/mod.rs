@@ -7,6 +7,7 @@ mod links;
 mod operator;
 mod policies;
 mod races;
+mod requests;
 
 use std::io::{Read, Write};
 use std::ops::Range;

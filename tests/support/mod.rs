@@ -18,6 +18,7 @@ mod data;
 mod fail_point;
 mod gcs_mock;
 mod harness;
+mod keys;
 mod mongosh;
 mod operator;
 mod process;
@@ -44,6 +45,7 @@ pub use data::{
     aged_documents, assert_none_lost, assert_same_documents, days_ago, noise, parse_json_lines, raw, seconds_ago,
 };
 pub use fail_point::FailPoint;
+pub use keys::key_tool;
 pub use mongosh::mongosh;
 pub use process::{Output, Process};
 pub use program::{project_file, retentiond};

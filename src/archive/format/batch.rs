@@ -89,7 +89,7 @@ impl Batch {
         Ok(Self { manifest, path, raw: raw.into() })
     }
 
-    pub(in crate::archive) fn documents(&self) -> impl Iterator<Item = &RawDocument> {
+    pub(in crate::archive) fn documents(&self) -> impl Iterator<Item = &RawDocument> + Clone {
         documents_in(&self.raw)
     }
 

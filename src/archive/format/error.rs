@@ -46,6 +46,14 @@ pub enum ArchiveError {
     Damaged(#[from] Damage),
     #[error("{path} has format version {version}, which is newer than this retentiond reads; upgrade retentiond")]
     NewerFormat { path: String, version: u64 },
+    #[error(
+        "the archive `{archive}` is encrypted, and no key is given; set `encryption = {{ identity_file = \"…\" }}` for it, or give --identity FILE"
+    )]
+    NoKey { archive: String },
+    #[error(
+        "{path} in the archive `{archive}` is encrypted to other keys than those given; add the key that it was written with to `identity_file`, or give --identity FILE"
+    )]
+    WrongKey { archive: String, path: String },
     #[error("{path} was written by someone else; is a second cluster using this archive?")]
     Taken { path: String },
     #[error("the archive changed while it was being written; was it unmounted or emptied?")]

@@ -12,6 +12,8 @@ use crate::model::{Moment, Namespace, TimeRange};
 
 /// The time under which documents without one are filed.
 pub const UNDATED: Moment = Moment::from_millis(i64::MAX - 1);
+/// It follows the suffix of a data file that is encrypted.
+pub const AGE_SUFFIX: &str = ".age";
 pub const DATA_SUFFIXES: [&str; 2] = [".bson.zst", ".parquet"];
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 /// File systems allow 255 bytes in a name.
@@ -126,6 +128,7 @@ impl BatchName {
     }
 
     pub(in crate::archive) fn from_data_file(file: &str) -> Option<Self> {
+        let file = file.strip_suffix(AGE_SUFFIX).unwrap_or(file);
         Self::from_stem(DATA_SUFFIXES.iter().find_map(|suffix| file.strip_suffix(suffix))?)
     }
 }

@@ -5,9 +5,11 @@ mod codec;
 mod departures;
 mod digest;
 mod effort;
+mod encryption;
 mod error;
 mod id_span;
 mod json;
+mod key_filter;
 mod layout;
 #[cfg(test)]
 mod layout_properties;
@@ -17,6 +19,7 @@ mod positions;
 mod receipt;
 mod record;
 mod sealed;
+mod signature;
 mod structure;
 mod times;
 mod version;
@@ -27,16 +30,19 @@ pub use self::{
     departures::{Deleting, Departures, Sighting, Unsettled},
     digest::{Digest, set_digest},
     effort::Effort,
+    encryption::{AgeKeys, encrypted_size_limit},
     error::{ArchiveError, Damage, Result, survive},
     id_span::IdSpan,
     json::write_json,
-    layout::{BatchId, BatchName, DATA_SUFFIXES, Partition, UNDATED, collection_folder},
+    key_filter::{FewIds, KeyFilter},
+    layout::{AGE_SUFFIX, BatchId, BatchName, DATA_SUFFIXES, Partition, UNDATED, collection_folder},
     manifest::{Manifest, Origin, WrittenFor},
     parquet::{MAPPING_VERSION, Misfits},
     positions::Positions,
     receipt::{RemovalKind, RemovalReceipt, Removed, Unfinished},
     record::{Bucket, Identity, Record, Scheme},
-    sealed::{MAX_MANIFEST_BYTES, seal, unseal},
+    sealed::{MAX_MANIFEST_BYTES, Sealed},
+    signature::{Authenticity, PrivateKey, PublicKey},
     structure::documents_in,
     times::ParentTimes,
     version::{DocumentVersion, Fate, History, Kinship},

@@ -11,25 +11,62 @@ pub const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 /// Parsed, a value of two bytes takes up a hundred or more.
 const MAX_MANIFEST_VALUES: usize = 500_000;
 
+const SIGNATURE_FIELD: &str = "ed25519";
+
 /// JSON with the format version first and a checksum of the rest last.
-pub fn seal<T: Serialize>(path: &str, content: &T) -> Result<Vec<u8>, Damage> {
-    let mut fields = Map::from_iter([("format_version".to_owned(), FORMAT_VERSION.into())]);
-    match serde_json::to_value(content) {
-        Ok(Value::Object(content)) => fields.extend(content),
-        _ => return Err(Damage::new(path, "cannot be written as JSON")),
-    }
-    let mut sealed = Value::Object(fields);
-    sealed["checksum"] = checksum(&sealed).into();
-    Ok(format!("{sealed:#}\n").into_bytes())
+#[derive(Clone, PartialEq)]
+pub struct Sealed {
+    content: Value,
+    pub signature: Option<Value>,
 }
 
-pub fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
-    let unreadable = |error: serde_json::Error| Damage::new(path, format!("is not readable JSON: {error}"));
+impl Sealed {
+    pub fn of<T: Serialize>(path: &str, content: &T) -> Result<Self, Damage> {
+        let mut fields = Map::from_iter([("format_version".to_owned(), FORMAT_VERSION.into())]);
+        match serde_json::to_value(content) {
+            Ok(Value::Object(content)) => fields.extend(content),
+            _ => return Err(Damage::new(path, "cannot be written as JSON")),
+        }
+        Ok(Self { content: Value::Object(fields), signature: None })
+    }
+
+    pub fn read(path: &str, bytes: &[u8]) -> Result<Self> {
+        let mut content = unseal(path, bytes)?;
+        let signature = content.as_object_mut().and_then(|fields| fields.shift_remove(SIGNATURE_FIELD));
+        Ok(Self { content, signature })
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        let mut sealed = self.content;
+        self.signature.into_iter().for_each(|signature| sealed[SIGNATURE_FIELD] = signature);
+        sealed["checksum"] = checksum(&sealed).into();
+        format!("{sealed:#}\n").into_bytes()
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        Ok(T::deserialize(&self.content).map_err(|error| unreadable(path, &error))?)
+    }
+
+    pub(super) fn text_of(&self, field: &str) -> Option<&str> {
+        self.content[field].as_str()
+    }
+
+    /// What a signature is made of. With the path in it, no file can stand in for another.
+    pub(super) fn signed_text(&self, path: &str) -> String {
+        format!("retentiond\n{path}\n{}", self.content)
+    }
+}
+
+fn unreadable(path: &str, error: &serde_json::Error) -> Damage {
+    Damage::new(path, format!("is not readable JSON: {error}"))
+}
+
+fn unseal(path: &str, bytes: &[u8]) -> Result<Value> {
     // Each value follows one of these, or a key that does.
     if bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).nth(MAX_MANIFEST_VALUES).is_some() {
         return Err(Damage::new(path, format!("has more values than the limit of {MAX_MANIFEST_VALUES}")).into());
     }
-    let mut fields: Map<String, Value> = serde_json::from_slice(bytes).map_err(unreadable)?;
+    let mut fields: Map<String, Value> = serde_json::from_slice(bytes).map_err(|error| unreadable(path, &error))?;
     let recorded = fields.shift_remove("checksum");
     let is_intact = |content: &Value| recorded == Some(checksum(content).into());
     let mut content = Value::Object(fields);
@@ -52,7 +89,7 @@ pub fn unseal<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
     if let Some(version) = newer(&content, "mapping_version", MAPPING_VERSION) {
         return Err(ArchiveError::NewerFormat { path: path.to_owned(), version });
     }
-    Ok(serde_json::from_value(content).map_err(unreadable)?)
+    Ok(content)
 }
 
 fn checksum(content: &Value) -> String {

@@ -32,7 +32,7 @@ impl Structure {
 }
 
 /// Splits concatenated BSON. It ends early at anything that is not a whole document.
-pub fn documents_in(mut bytes: &[u8]) -> impl Iterator<Item = &RawDocument> {
+pub fn documents_in(mut bytes: &[u8]) -> impl Iterator<Item = &RawDocument> + Clone {
     std::iter::from_fn(move || {
         let length = usize::try_from(i32::from_le_bytes(*bytes.first_chunk()?)).ok()?;
         let (document, rest) = bytes.split_at_checked(length)?;

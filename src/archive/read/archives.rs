@@ -11,7 +11,7 @@ use crate::{
         format::{ArchiveError, BatchName, Damage, Partition, Result},
         store::{CollectionArchive, Listing, Store},
     },
-    model::TimeRange,
+    model::{Matcher, TimeRange},
     policy::Config,
 };
 
@@ -78,6 +78,17 @@ impl ArchiveSet {
         batches.sort_by_key(|one| (one.name.range.from, one.name.id, Reverse(one.name.revision), one.archive));
         batches.dedup_by_key(|one| (one.name.id, one.name.range));
         Ok(batches)
+    }
+
+    /// Leaves out the batches whose key filters rule a match out.
+    pub(super) async fn retain_possible(&self, batches: &mut Vec<Located>, matcher: &Matcher) -> Result<()> {
+        for (position, archive) in self.archives.iter().enumerate() {
+            let own: Vec<BatchName> =
+                batches.iter().filter(|one| one.archive == position).map(|one| one.name).collect();
+            let without = archive.without_match(own.into_iter(), matcher).await?;
+            batches.retain(|one| one.archive != position || !without.contains(&one.name));
+        }
+        Ok(())
     }
 
     /// With those that are lost, as far as their names are known.

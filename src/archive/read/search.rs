@@ -112,13 +112,19 @@ impl Search {
             erasures.push((archive, archive.erasures().await?));
         }
         let (mut unread, mut searched) = (set.selected(selection.range).await?, Vec::new());
+        let listed = unread.len();
+        if let Some(filter) = &selection.filter {
+            set.retain_possible(&mut unread, filter).await?;
+        }
+        // A look-up goes by the index, and does not read every manifest.
+        let reads_all = selection.range == TimeRange::ALL && unread.len() == listed;
         if selection.latest_export_first {
             unread.sort_by_key(|one| Reverse(one.name.id));
         }
         for (archive, erasures) in erasures {
             let batches = match depth {
                 SearchDepth::Sample => Vec::new(),
-                SearchDepth::Whole if selection.range == TimeRange::ALL => archive.all_lost_batches().await?,
+                SearchDepth::Whole if reads_all => archive.all_lost_batches().await?,
                 _ => archive.lost_batches(selection.range).await?,
             };
             for batch in batches.into_iter().rev() {
@@ -154,6 +160,14 @@ impl Search {
         (self.selection.range, self.test) = (TimeRange::ALL, Some(test));
     }
 
+    /// Passes over the batches that surely hold no match, but for the first, which shows what the documents are like.
+    pub async fn skip_without(&mut self, matcher: &Matcher) -> Result<()> {
+        let mut rest = self.unread.split_off(self.unread.len().min(1)).into();
+        self.set.retain_possible(&mut rest, matcher).await?;
+        self.unread.extend(rest);
+        Ok(())
+    }
+
     pub async fn next(&mut self) -> Result<Option<Found>> {
         loop {
             if let Some(damage) = self.lost.pop() {
@@ -178,6 +192,22 @@ impl Search {
                 return Ok(found);
             }
         }
+    }
+
+    /// For a search that finds little.
+    pub async fn all(mut self) -> Result<Vec<Found>> {
+        let mut all = Vec::new();
+        while let Some(mut found) = self.next().await? {
+            if let Found::Documents { documents, .. } = &mut found {
+                // Each is a slice of its batch, and would keep all of that in memory.
+                documents.iter_mut().for_each(|bytes| *bytes = Bytes::copy_from_slice(bytes));
+                if documents.is_empty() {
+                    continue;
+                }
+            }
+            all.push(found);
+        }
+        Ok(all)
     }
 
     fn warn(&mut self, warning: &str) {

@@ -10,8 +10,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{ArchiveSet, Located};
 use crate::archive::{
     format::{
-        Batch, BatchId, Damage, Departures, Digest, DocumentVersion, Entry, Fate, IdSpan, Identity, Kinship, Result,
-        survive,
+        Batch, BatchId, Damage, Departures, Digest, DocumentVersion, Entry, Fate, FewIds, IdSpan, Identity, Kinship,
+        Result, survive,
     },
     store::{CollectionArchive, READS_AT_ONCE, compute},
 };
@@ -27,6 +27,7 @@ pub struct WantedCopies {
     pub batches: HashSet<Located>,
     /// Where to look for copies whose time may have been edited.
     at_any_time: Option<SearchReach>,
+    few_ids: FewIds,
 }
 
 #[derive(Clone, Copy)]
@@ -71,12 +72,13 @@ impl WantedCopies {
         let all = self.at_any_time.unwrap_or(own);
         let (after, through, ids) = (after.min(all.after), through.max(all.through), own.ids.joined(all.ids));
         self.at_any_time = Some(SearchReach { after, through, ids });
+        self.few_ids.add(entry.document);
     }
 
     pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors> {
         let mut found = Successors::default();
         if let Some(reach) = self.at_any_time {
-            self.batches.extend(spans.within(set, reach).await?);
+            self.batches.extend(spans.within(set, reach, &self.few_ids).await?);
         }
         self.keys.sort_unstable();
         let keys = Arc::new(self.keys);
@@ -128,19 +130,22 @@ fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> V
 }
 
 impl Spans {
-    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach) -> Result<Vec<Located>> {
+    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach, ids: &FewIds) -> Result<Vec<Located>> {
         let spans = match &mut self.0 {
             Some(spans) => spans,
             empty => empty.insert(set.all().await?.into_iter().map(|one| (one, None)).collect()),
         };
         let is_in_turn = |one: &Located| reach.after < one.name.id && one.name.id <= reach.through;
-        let unread: Vec<Located> =
-            spans.iter().filter(|(one, ids)| ids.is_none() && is_in_turn(one)).map(|(one, _)| *one).collect();
+        let mut possible: Vec<Located> = spans.keys().copied().filter(is_in_turn).collect();
+        if let Some(ids) = ids.matcher() {
+            set.retain_possible(&mut possible, &ids).await?;
+        }
+        let unread: Vec<Located> = possible.iter().copied().filter(|one| spans[one].is_none()).collect();
         let reads = stream::iter(unread).map(|one| ids_of(set.archives[one.archive].clone(), one));
         let read: Vec<_> = reads.buffer_unordered(READS_AT_ONCE).try_collect().await?;
         spans.extend(read.into_iter().map(|(one, ids)| (one, Some(ids))));
-        let may_hold = |ids: &Option<Option<IdSpan>>| ids.flatten().is_none_or(|ids| ids.overlaps(reach.ids));
-        Ok(spans.iter().filter(|(one, ids)| is_in_turn(one) && may_hold(ids)).map(|(one, _)| *one).collect())
+        possible.retain(|one| spans[one].flatten().is_none_or(|ids| ids.overlaps(reach.ids)));
+        Ok(possible)
     }
 }
 

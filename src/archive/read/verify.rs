@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     archive::{
         format::{ArchiveError, BatchName, Damage, Manifest, Result, survive},
-        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE, READS_AT_ONCE, compute},
+        store::{Chain, CollectionArchive, HEAD_FILE, KeyCache, OWNER_FILE, READS_AT_ONCE, compute, stored_name},
     },
     model::TimeRange,
 };
@@ -18,6 +18,7 @@ const BATCHES_AT_ONCE: usize = 2;
 pub struct Verification {
     pub batches: u64,
     pub documents: u64,
+    pub signatures_checked: bool,
     pub problems: Vec<Damage>,
 }
 
@@ -90,6 +91,7 @@ pub struct InventoryEntry {
     pub manifest: Option<Manifest>,
     /// Why its documents cannot be counted on.
     pub problem: Option<ArchiveError>,
+    pub is_encrypted: bool,
 }
 
 impl CollectionArchive {
@@ -129,29 +131,32 @@ impl CollectionArchive {
             let reads = stream::iter(names).map(|name| async move { (name, archive.manifest(&name).await) });
             let mut manifests = reads.buffered(READS_AT_ONCE);
             while let Some((name, manifest)) = manifests.next().await {
+                let mut is_encrypted = false;
                 let (manifest, problem) = match manifest {
                     Ok(manifest) => {
                         chain.follow(&manifest);
-                        let problem = match (sizes.get(&name.data_file(manifest.origin.codec.suffix())), manifest.size)
-                        {
-                            (None, _) => Some("is missing".to_owned()),
-                            (Some(found), size) => {
-                                (*found != size).then(|| format!("has {found} bytes, but its manifest says {size}"))
-                            }
+                        let (file, size) = (name.data_file(manifest.origin.codec.suffix()), manifest.size);
+                        let (plain, encrypted) = (sizes.get(&file), sizes.get(&stored_name(&file, true)));
+                        is_encrypted = plain.is_none() && encrypted.is_some();
+                        let problem = match plain.or(encrypted) {
+                            None => Some("is missing".to_owned()),
+                            // The header of an age file has no fixed length.
+                            Some(found) if if is_encrypted { *found > size } else { *found == size } => None,
+                            Some(found) => Some(format!("has {found} bytes, but its manifest says {size}")),
                         };
-                        let damage = problem.map(|problem| Damage::new(&archive.data_path(&manifest), problem).into());
-                        (Some(manifest), damage)
+                        let path = stored_name(&archive.data_path(&manifest), is_encrypted);
+                        (Some(manifest), problem.map(|problem| Damage::new(&path, problem).into()))
                     }
                     Err(error @ (ArchiveError::Damaged(_) | ArchiveError::NewerFormat { .. })) => (None, Some(error)),
                     Err(error) => return Err(error),
                 };
                 if problem.is_none() || !archive.was_removed(&name).await? {
-                    each(InventoryEntry { name: Some(name), manifest, problem });
+                    each(InventoryEntry { name: Some(name), manifest, problem, is_encrypted });
                 }
             }
         }
         for lost in archive.lost_beside((range == TimeRange::ALL).then_some(chain), range).await? {
-            each(InventoryEntry { name: None, manifest: None, problem: Some(lost.damage.into()) });
+            each(InventoryEntry { name: None, manifest: None, problem: Some(lost.damage.into()), is_encrypted: false });
         }
         Ok(())
     }

@@ -9,10 +9,10 @@ use super::{Erasure, ErasureSource, Rewrite};
 use crate::{
     archive::{
         format::{
-            BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, History, IdSpan, Identity, Positions,
-            Removed, Result, survive,
+            BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, FewIds, History, IdSpan, Identity,
+            Positions, Removed, Result, survive,
         },
-        store::{Lead, Leads},
+        store::{Erasures, Lead, Leads},
     },
     model::{Matcher, Moment, TimeRange},
 };
@@ -64,6 +64,7 @@ struct ErasePlanner<'a> {
     found: HashMap<Identity, Namesakes>,
     /// Where other versions can lie: those of documents by their `_id`, and those of measurements by their time.
     ids: IdSpan,
+    few_ids: FewIds,
     times: Vec<TimeRange>,
     /// Each collection's longest.
     shard_keys: HashMap<Uuid, Vec<String>>,
@@ -102,6 +103,7 @@ impl Erasure {
             scanned: Vec::new(),
             found,
             ids: IdSpan::default(),
+            few_ids: FewIds::default(),
             times: Vec::new(),
             shard_keys: HashMap::new(),
             newest: BatchId::at(Moment::MIN),
@@ -109,8 +111,14 @@ impl Erasure {
             is_shared: false,
             erasure: Self { untouched: vec![0; sources.len()], ..Self::default() },
         };
+        let mut skipped = Vec::new();
         for source in 0..sources.len() {
-            planner.find_matches(source, tick).await?;
+            skipped.push(planner.find_matches(source, tick).await?);
+        }
+        for (source, (names, erasures)) in skipped.into_iter().enumerate() {
+            for name in planner.may_hold_versions(source, names).await? {
+                planner.scan(source, name, &erasures).await?;
+            }
         }
         for source in 0..sources.len() {
             planner.find_versions(source).await?;
@@ -129,61 +137,88 @@ impl ErasePlanner<'_> {
         self.erasure.problems.push((source, damage));
     }
 
-    async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<()> {
-        let (ErasureSource { archive, holds, children }, subject) = (&self.sources[source], self.subject);
+    /// Gives the batches that it passed over, since their key filters rule a match out.
+    async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(Vec<BatchName>, Erasures)> {
+        let ErasureSource { archive, children, .. } = &self.sources[source];
         let erasures = archive.erasures().await?;
         for lost in archive.all_lost_batches().await? {
             self.newest = self.newest.max(lost.id);
             self.note_unread(source, lost.damage);
         }
-        for name in archive.batches(TimeRange::ALL).await? {
+        let (names, mut skipped) = (archive.batches(TimeRange::ALL).await?, Vec::new());
+        // A lead has no value that a filter could be asked for.
+        let may_skip = self.leads.identities.is_empty() && self.leads.copies.is_empty() && archive.includes_all();
+        let mut without = archive.without_match(names.iter().copied().filter(|_| may_skip), self.subject).await?;
+        without.retain(|name| !erasures.touch(name.id));
+        for (name, _) in children {
+            without.remove(name);
+        }
+        for name in names {
             tick();
             self.newest = self.newest.max(name.id);
-            let batch = match survive(archive.read(&name).await)? {
-                Ok(batch) if archive.includes(&batch.manifest) => batch,
-                Ok(_) => {
-                    self.is_shared = true;
-                    continue;
-                }
-                Err(damage) => {
-                    self.note_unread(source, damage);
-                    continue;
-                }
-            };
-            let (manifest, path) = (&batch.manifest, archive.data_path(&batch.manifest));
-            if !manifest.origin.can_decide(subject) {
-                let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
-                self.erasure.problems.push((source, Damage::new(&path, problem)));
+            if without.contains(&name) { skipped.push(name) } else { self.scan(source, name, &erasures).await? }
+        }
+        Ok((skipped, erasures))
+    }
+
+    /// Another version of a match need not match itself.
+    async fn may_hold_versions(&self, source: usize, mut names: Vec<BatchName>) -> Result<Vec<BatchName>> {
+        if let Some(ids) = self.few_ids.matcher() {
+            let without = self.sources[source].archive.without_match(names.iter().copied(), &ids).await?;
+            names.retain(|name| !without.contains(name) || self.times.iter().any(|range| range.overlaps(name.range)));
+        }
+        Ok(names)
+    }
+
+    async fn scan(&mut self, source: usize, name: BatchName, erasures: &Erasures) -> Result<()> {
+        let (ErasureSource { archive, holds, children }, subject) = (&self.sources[source], self.subject);
+        let batch = match survive(archive.read(&name).await)? {
+            Ok(batch) if archive.includes(&batch.manifest) => batch,
+            Ok(_) => {
+                self.is_shared = true;
+                return Ok(());
             }
-            let (scheme, limits, mut disputed) = (&manifest.origin.scheme, manifest.origin.limits(), Vec::new());
-            let longest = self.shard_keys.entry(scheme.collection_uuid).or_default();
-            if scheme.shard_key.len() > longest.len() {
-                longest.clone_from(&scheme.shard_key);
+            Err(damage) => {
+                self.note_unread(source, damage);
+                return Ok(());
             }
-            let (erased_before, mut back) = (erasures.back_in(manifest), BTreeMap::new());
-            for (position, entry) in batch.entries().enumerate() {
-                if erased_before.contains(&position) || children.contains(&(name, position)) {
-                    let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, &entry));
-                    back.insert(position, hold.map(|hold| hold.name.clone()));
-                }
-                let is_led_to = || !self.leads.copies.is_empty() && self.found.contains_key(&entry.own_key());
-                if subject.surely_matches(entry.document, &limits) || self.is_lead(&entry) || is_led_to() {
-                    self.found.entry(entry.own_key()).or_default();
-                    match entry.bucket {
-                        Some(_) => self.times.extend((self.times.last() != Some(&name.range)).then_some(name.range)),
-                        None => self.ids = self.ids.joined(IdSpan::of(entry.document)),
+        };
+        let (manifest, path) = (&batch.manifest, archive.data_path(&batch.manifest));
+        if !manifest.origin.can_decide(subject) {
+            let problem = "was archived with `fields` or a collation, so the filter may miss matches in it";
+            self.erasure.problems.push((source, Damage::new(&path, problem)));
+        }
+        let (scheme, limits, mut disputed) = (&manifest.origin.scheme, manifest.origin.limits(), Vec::new());
+        let longest = self.shard_keys.entry(scheme.collection_uuid).or_default();
+        if scheme.shard_key.len() > longest.len() {
+            longest.clone_from(&scheme.shard_key);
+        }
+        let (erased_before, mut back) = (erasures.back_in(manifest), BTreeMap::new());
+        for (position, entry) in batch.entries().enumerate() {
+            if erased_before.contains(&position) || children.contains(&(name, position)) {
+                let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, &entry));
+                back.insert(position, hold.map(|hold| hold.name.clone()));
+            }
+            let is_led_to = || !self.leads.copies.is_empty() && self.found.contains_key(&entry.own_key());
+            if subject.surely_matches(entry.document, &limits) || self.is_lead(&entry) || is_led_to() {
+                self.found.entry(entry.own_key()).or_default();
+                match entry.bucket {
+                    Some(_) => self.times.extend((self.times.last() != Some(&name.range)).then_some(name.range)),
+                    None => {
+                        self.ids = self.ids.joined(IdSpan::of(entry.document));
+                        self.few_ids.add(entry.document);
                     }
                 }
-                disputed.extend(subject.depends_on_version(entry.document).then_some(position));
             }
-            let whole = Removed::whole(name.id, name.revision, manifest.count, Some(manifest.origin.exported_at));
-            let whole = Removed { positions_base: manifest.positions_base(), ..whole };
-            let (ids, is_series, erased) = (manifest.ids, !manifest.buckets.is_empty(), manifest.erased.clone());
-            let undone = erasures.undone_in(archive, &name, Some(manifest)).map(|undone| undone.damage);
-            let undone = undone.filter(|_| back.is_empty());
-            let scanned = ScannedBatch { source, name, path, whole, ids, is_series, erased, back, undone, disputed };
-            self.scanned.push(scanned);
+            disputed.extend(subject.depends_on_version(entry.document).then_some(position));
         }
+        let whole = Removed::whole(name.id, name.revision, manifest.count, Some(manifest.origin.exported_at));
+        let whole = Removed { positions_base: manifest.positions_base(), ..whole };
+        let (ids, is_series, erased) = (manifest.ids, !manifest.buckets.is_empty(), manifest.erased.clone());
+        let undone = erasures.undone_in(archive, &name, Some(manifest)).map(|undone| undone.damage);
+        let undone = undone.filter(|_| back.is_empty());
+        let scanned = ScannedBatch { source, name, path, whole, ids, is_series, erased, back, undone, disputed };
+        self.scanned.push(scanned);
         Ok(())
     }
 

@@ -104,9 +104,12 @@ impl CollectionArchive {
         // At the same place in the order of batches.
         let old = &batch.manifest;
         let name = BatchName { revision: revision.max(old.revision.saturating_add(1)), ..old.name() };
-        let uploaded = self.upload(name, &old.origin, records, &Processor::AtOnce).await?;
+        let (uploaded, filter) = self.upload(name, &old.origin, records, &Processor::AtOnce).await?;
+        // First, so that no crash leaves a trace of the erased values in the old filter.
+        self.set_key_filter(&name, Some(filter)).await?;
         let (erased, erased_from_revision) = (old.erased.union(&rewrite.removed.positions), old.positions_base());
-        self.publish_manifest(&Manifest { previous: old.previous, erased, erased_from_revision, ..uploaded }).await?;
+        let manifest = Manifest { previous: old.previous, erased, erased_from_revision, ..uploaded };
+        self.for_rewriting(&self.manifest_path(&rewrite.name)).await?.publish_manifest(&manifest).await?;
         self.remove_revision(&rewrite.name).await?;
         self.forget_departures(rewrite.name.id, &taken).await
     }

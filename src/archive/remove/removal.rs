@@ -18,6 +18,7 @@ impl CollectionArchive {
 
     /// The pending mark keeps a half-removed batch from looking like one that lost its manifest.
     pub async fn remove_batch(&self, name: &BatchName) -> Result<()> {
+        self.set_key_filter(name, None).await?;
         self.mark_pending(name).await?;
         self.remove_entry(name).await?;
         self.store.remove(&self.manifest_path(name)).await?;
@@ -25,7 +26,7 @@ impl CollectionArchive {
     }
 
     /// For a revision that a later one replaces, so that the batch keeps its entry in the index.
-    pub(super) async fn remove_revision(&self, name: &BatchName) -> Result<()> {
+    pub(in crate::archive) async fn remove_revision(&self, name: &BatchName) -> Result<()> {
         self.mark_pending(name).await?;
         self.store.remove(&self.manifest_path(name)).await?;
         self.clear_upload(name).await

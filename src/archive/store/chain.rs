@@ -29,7 +29,7 @@ impl CollectionArchive {
     }
 
     /// `None` if it is missing or damaged.
-    pub(in crate::archive) async fn sound_head(&self) -> Result<Option<BatchId>> {
+    pub async fn sound_head(&self) -> Result<Option<BatchId>> {
         Ok(survive(self.head().await)?.ok().flatten())
     }
 }

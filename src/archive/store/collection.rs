@@ -7,11 +7,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Listing, Store, compute};
+use super::{Listing, Store, StoredFile, compute};
 use crate::{
     archive::format::{
         ArchiveError, Batch, BatchId, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, Result,
-        collection_folder, survive, unseal,
+        collection_folder, survive,
     },
     model::{Moment, Namespace, TimeRange},
 };
@@ -98,6 +98,10 @@ impl CollectionArchive {
     /// A view in which an erase matches only the batches of the collections with these UUIDs.
     pub fn only(&self, uuids: BTreeSet<String>) -> Self {
         Self { only: Some(uuids), ..self.clone() }
+    }
+
+    pub(in crate::archive) fn includes_all(&self) -> bool {
+        self.only.is_none()
     }
 
     pub(in crate::archive) fn includes(&self, manifest: &Manifest) -> bool {
@@ -193,7 +197,12 @@ impl CollectionArchive {
 
     pub async fn manifest(&self, name: &BatchName) -> Result<Manifest> {
         let path = self.manifest_path(name);
-        let manifest: Manifest = self.read_sealed(&path).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        self.manifest_in(name, &self.read_file(&path).await?.ok_or_else(|| Damage::new(&path, "is missing"))?)
+    }
+
+    pub(in crate::archive) fn manifest_in(&self, name: &BatchName, file: &StoredFile) -> Result<Manifest> {
+        let path = self.manifest_path(name);
+        let manifest: Manifest = file.sealed.parse(&path)?;
         if manifest.name() != *name || collection_folder(&manifest.origin.namespace) != self.folder {
             return Err(Damage::new(&path, "is the manifest of another batch").into());
         }
@@ -216,7 +225,7 @@ impl CollectionArchive {
     pub(in crate::archive) async fn read(&self, name: &BatchName) -> Result<Batch> {
         let manifest = self.manifest(name).await?;
         let path = self.data_path(&manifest);
-        let file = self.get(&path, manifest.size).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        let file = self.read_data(&path, manifest.size).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
         Ok(compute(move || Batch::decode(manifest, path, &file)).await??)
     }
 
@@ -229,7 +238,7 @@ impl CollectionArchive {
     }
 
     pub(in crate::archive) async fn read_sealed<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        self.get(path, MAX_MANIFEST_BYTES).await?.map(|bytes| unseal(path, &bytes)).transpose()
+        self.read_file(path).await?.map(|file| file.sealed.parse(path)).transpose()
     }
 
     /// Each file of `folder` with its name, in the order of the names.
@@ -253,7 +262,7 @@ impl CollectionArchive {
     }
 
     /// The batches that have a data file in a time folder.
-    pub(super) async fn with_data_file(&self, partition: Partition) -> Result<BTreeSet<BatchId>> {
+    pub(in crate::archive) async fn with_data_file(&self, partition: Partition) -> Result<BTreeSet<BatchId>> {
         let files = self.store.entries(&self.path(&partition.folder())).await?.files;
         Ok(files.iter().filter_map(|file| BatchName::from_data_file(file)).map(|name| name.id).collect())
     }

@@ -1,7 +1,7 @@
 //! A place that holds files, with a deadline on every request.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fmt::Display,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -16,14 +16,15 @@ use object_store::{
     list::{PaginatedListOptions, PaginatedListResult},
     path::Path as ObjectPath,
 };
-use serde::Serialize;
 
 use super::{
     folder::{self, IfPresent},
+    protection::Protection,
     remote::{Remote, is_missing_bucket},
 };
 use crate::{
-    archive::format::{ArchiveError, Damage, Result, seal},
+    archive::format::{ArchiveError, Damage, Result},
+    model::Namespace,
     policy::{ArchiveConfig, Config, Location, PolicyError},
 };
 
@@ -40,6 +41,10 @@ const PROBE_FILE: &str = "_probe";
 pub struct Store {
     name: Arc<str>,
     pub(super) root: Root,
+    pub(super) protection: Arc<Protection>,
+    /// If it has a signing key.
+    pub(super) signs: bool,
+    pub(super) subject_fields: Arc<BTreeMap<Namespace, Vec<String>>>,
 }
 
 #[derive(Clone)]
@@ -59,6 +64,7 @@ pub struct Entries {
 impl Store {
     /// Reads the secrets and checks all that needs no request.
     pub fn check(config: &ArchiveConfig) -> Result<(), PolicyError> {
+        Protection::of(config)?.signing_key()?;
         match &config.location {
             Location::Folder(_) => Ok(()),
             Location::Bucket(bucket, options) => Remote::shared(&config.name, bucket, options).map(drop),
@@ -71,7 +77,8 @@ impl Store {
             Location::Folder(folder) => Root::Folder(folder.clone().into()),
             Location::Bucket(bucket, options) => Root::Remote(Remote::shared(&config.name, bucket, options)?),
         };
-        let store = Self { name: config.name.as_str().into(), root };
+        let (protection, subject_fields) = (Protection::of(config)?.into(), config.subject_fields.clone().into());
+        let store = Self { name: config.name.as_str().into(), root, protection, signs: true, subject_fields };
         match &store.root {
             Root::Folder(folder) => require_folder(folder).await?,
             Root::Remote(remote) => {
@@ -140,13 +147,9 @@ impl Store {
         }
     }
 
-    pub(super) async fn replace(&self, path: &str, bytes: Bytes) -> Result<()> {
+    pub(in crate::archive) async fn replace(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.prepare_to_write().await?;
         self.put(path, bytes, IfPresent::Replace).await.map(drop)
-    }
-
-    pub(in crate::archive) async fn replace_sealed(&self, path: &str, content: &impl Serialize) -> Result<()> {
-        self.replace(path, seal(path, content)?.into()).await
     }
 
     pub(in crate::archive) async fn remove(&self, path: &str) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::Store;
+use super::{MAX_SEALED_BYTES, Store};
 use crate::{
-    archive::format::{Damage, MAX_MANIFEST_BYTES, Result, unseal},
+    archive::format::{Damage, Result},
     model::Moment,
 };
 
@@ -38,7 +38,8 @@ impl Store {
 
     pub async fn read_hold<T: DeserializeOwned>(&self, copy: &HoldCopy) -> Result<T> {
         let path = copy.path();
-        unseal(&path, &self.get(&path, MAX_MANIFEST_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?)
+        let bytes = self.get(&path, MAX_SEALED_BYTES).await?.ok_or_else(|| Damage::new(&path, "is missing"))?;
+        self.unseal(&path, &bytes)?.sealed.parse(&path)
     }
 
     pub async fn write_hold<T: Serialize>(&self, copy: &HoldCopy, hold: &T) -> Result<()> {

@@ -44,7 +44,7 @@ impl IndexEntry {
 }
 
 /// Without `year=`, so that no query engine takes it for data.
-fn month_folder(partition: Partition) -> String {
+pub(super) fn month_folder(partition: Partition) -> String {
     match partition {
         Partition::Month { year, month } => format!("{year:04}-{month:02}"),
         Partition::Undated => partition.folder(),
@@ -72,7 +72,7 @@ pub struct IndexState {
 }
 
 impl CollectionArchive {
-    pub(super) fn index_path(&self, file: &str) -> String {
+    pub(in crate::archive) fn index_path(&self, file: &str) -> String {
         format!("{INDEX_FOLDER}/{}", self.path(file))
     }
 

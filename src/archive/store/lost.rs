@@ -126,6 +126,7 @@ impl CollectionArchive {
         if self.has_data_file(name).await? {
             return Ok(());
         }
+        self.set_key_filter(name, None).await?;
         self.store.remove(&self.manifest_path(name)).await?;
         self.remove_entry(name).await
     }

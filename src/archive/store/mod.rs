@@ -8,12 +8,14 @@ mod files;
 mod folder;
 mod hold_copies;
 mod index;
+mod key_packs;
 mod keys;
 mod leads;
 mod listing;
 mod lost;
 mod owner;
 mod pending;
+mod protection;
 mod receipts;
 mod remote;
 mod replies;
@@ -28,11 +30,14 @@ pub use self::{
     files::{Store, compute},
     hold_copies::HoldCopy,
     index::{IndexEntry, Summary},
+    key_packs::KeyPacks,
     keys::KeyCache,
     leads::{LEADS_FILE, Lead, Leads},
     listing::Listing,
     lost::LostBatch,
     owner::{Claimant, Owner, Standing},
+    pending::PENDING_FOLDER,
+    protection::{MAX_SEALED_BYTES, StoredFile, stored_name},
     receipts::{Erasures, RECEIPTS_FOLDER},
     version_pages::{ObjectVersion, VersionState},
 };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CollectionArchive, OWNER_FILE, READS_AT_ONCE};
 use crate::{
-    archive::format::{Damage, Digest, Manifest, Result, seal, survive},
+    archive::format::{Damage, Digest, Manifest, Result, survive},
     model::{ControlId, Links, Moment, Namespace, TimeRange},
 };
 
@@ -34,6 +34,10 @@ pub struct Owner {
     /// Those of every family that its batches belong to.
     #[serde(default, skip_serializing_if = "Links::is_empty")]
     pub links: Links,
+    /// The keys that new files are encrypted to. A change has this file written again, and a daemon that cannot open
+    /// it writes nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
 }
 
 /// Who wants to write.
@@ -76,12 +80,14 @@ impl CollectionArchive {
 
     /// Reads the owner, and becomes it if the folder is new.
     pub async fn claim(&self, claimant: &Claimant<'_>) -> Result<Owner> {
+        // A signing key that cannot be read would otherwise fail each batch after its upload.
+        self.store.public_key()?;
         // Another collection's is not to be removed: where names ignore case, it is in its right place.
         let owner = match survive(self.read_sealed::<Owner>(&self.path(OWNER_FILE)).await)? {
             Ok(Some(owner)) => owner,
             Ok(None) => {
                 let (owner, path) = (self.first_owner(claimant).await?, self.path(OWNER_FILE));
-                self.store.create(&path, seal(&path, &owner)?.into()).await?;
+                self.store.create(&path, self.store.seal(&path, &owner)?).await?;
                 owner
             }
             Err(damage) => {
@@ -89,8 +95,8 @@ impl CollectionArchive {
                 return Err(Damage { problem, ..damage }.into());
             }
         };
-        let mut current =
-            Owner { overhang_seconds: owner.overhang_seconds.max(claimant.overhang.as_secs()), ..owner.clone() };
+        let overhang_seconds = owner.overhang_seconds.max(claimant.overhang.as_secs());
+        let mut current = Owner { overhang_seconds, recipients: self.store.recipients(), ..owner.clone() };
         let standing = owner.standing(&self.namespace, claimant);
         if standing == Standing::Ours && owner.collection_uuid != claimant.collection_uuid.to_string() {
             if let Some(earlier) = &mut current.earlier_uuids {
@@ -116,6 +122,7 @@ impl CollectionArchive {
             overhang_seconds: claimant.overhang.as_secs(),
             pruned_before: None,
             links: Links::default(),
+            recipients: self.store.recipients(),
         };
         owner.earlier_uuids = (!self.has_batches().await?).then(BTreeSet::new);
         if let Some(Manifest { origin, .. }) = self.newest_manifest().await? {

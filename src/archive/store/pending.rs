@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::CollectionArchive;
+use super::{CollectionArchive, stored_name};
 use crate::{
     archive::format::{BatchId, BatchName, DATA_SUFFIXES, Damage, Result},
     model::Moment,
 };
 
 /// Holds an empty file for each upload under way, which tells an abandoned upload from a removed manifest.
-const PENDING_FOLDER: &str = "_pending";
+pub const PENDING_FOLDER: &str = "_pending";
 /// A writer checks its lease just before each group of manifests. Only one that is frozen for this long comes later.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
@@ -33,7 +33,7 @@ impl CollectionArchive {
 
     /// Of the data files without a manifest, those that once had one.
     pub(in crate::archive) async fn once_published(&self, orphans: Vec<BatchName>) -> Result<Vec<BatchName>> {
-        let pending = if orphans.is_empty() { Vec::new() } else { self.marked_in(&self.path(PENDING_FOLDER)).await? };
+        let pending = if orphans.is_empty() { Vec::new() } else { self.pending().await? };
         let mut lost = Vec::new();
         for name in orphans.into_iter().filter(|name| !pending.contains(name)) {
             // It may have been published, or removed, since the listing.
@@ -44,9 +44,19 @@ impl CollectionArchive {
         Ok(lost)
     }
 
-    pub(super) async fn has_data_file(&self, name: &BatchName) -> Result<bool> {
-        for suffix in DATA_SUFFIXES {
-            if self.exists(&self.data_path_with(name, suffix)).await? {
+    /// Only its manifest would say which format a batch has.
+    fn possible_data_files(&self, name: &BatchName) -> Vec<String> {
+        let plain = DATA_SUFFIXES.map(|suffix| self.data_path_with(name, suffix));
+        plain.iter().flat_map(|path| [false, true].map(|is_encrypted| stored_name(path, is_encrypted))).collect()
+    }
+
+    pub(in crate::archive) async fn pending(&self) -> Result<Vec<BatchName>> {
+        self.marked_in(&self.path(PENDING_FOLDER)).await
+    }
+
+    pub(in crate::archive) async fn has_data_file(&self, name: &BatchName) -> Result<bool> {
+        for path in self.possible_data_files(name) {
+            if self.exists(&path).await? {
                 return Ok(true);
             }
         }
@@ -56,7 +66,7 @@ impl CollectionArchive {
     /// The uploads and removals that were begun under a lease from before `limit`, and not finished.
     pub(in crate::archive) async fn pending_before(&self, limit: Moment) -> Result<Vec<BatchName>> {
         let is_old = |name: &BatchName| name.id.epoch.max(name.revision) < BatchId::at(limit).epoch;
-        Ok(self.marked_in(&self.path(PENDING_FOLDER)).await?.into_iter().filter(is_old).collect())
+        Ok(self.pending().await?.into_iter().filter(is_old).collect())
     }
 
     pub async fn has_abandoned(&self, now: Moment) -> Result<bool> {
@@ -66,7 +76,7 @@ impl CollectionArchive {
     /// Deals with the uploads and removals that were not finished. The caller holds the lease, and has not yet deleted
     /// anything under it.
     pub async fn clear_abandoned(&self, now: Moment) -> Result<()> {
-        for name in self.marked_in(&self.path(PENDING_FOLDER)).await? {
+        for name in self.pending().await? {
             // A batch whose writer or remover was cut off may lack its entry in the index.
             if self.exists(&self.manifest_path(&name)).await? {
                 self.enter_published(&name).await?;
@@ -88,9 +98,8 @@ impl CollectionArchive {
     pub(in crate::archive) async fn remove_unpublished(&self, name: &BatchName) -> Result<bool> {
         let is_unpublished = !self.exists(&self.manifest_path(name)).await?;
         if is_unpublished {
-            // Only the manifest would have said which format it is.
-            for suffix in DATA_SUFFIXES {
-                self.store.remove(&self.data_path_with(name, suffix)).await?;
+            for path in self.possible_data_files(name) {
+                self.store.remove(&path).await?;
             }
         }
         Ok(is_unpublished)

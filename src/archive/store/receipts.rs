@@ -45,6 +45,10 @@ impl Erasures {
         }
     }
 
+    pub(in crate::archive) fn touch(&self, batch: BatchId) -> bool {
+        self.taken.contains_key(&batch)
+    }
+
     /// The places in the batch's data file of the copies that are known to be back.
     pub(in crate::archive) fn back_in(&self, manifest: &Manifest) -> BTreeSet<usize> {
         let removals = self.taken.get(&manifest.batch).into_iter().flatten().map(|(_, removed)| removed);
@@ -123,7 +127,8 @@ impl CollectionArchive {
                     let erasure = IndexedErasure { at: receipt.at, batches: receipt.batches.clone() };
                     self.store.replace_sealed(&self.index_path(&format!("{ERASED_FOLDER}/{name}")), &erasure).await?;
                 }
-                self.replace_sealed(&format!("{RECEIPTS_FOLDER}/{name}"), &receipt).await?;
+                let file = format!("{RECEIPTS_FOLDER}/{name}");
+                self.for_rewriting(&self.path(&file)).await?.replace_sealed(&file, &receipt).await?;
             }
         }
         Ok(())

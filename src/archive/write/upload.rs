@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::Processor;
 use crate::archive::{
     format::{
-        ArchiveError, BatchName, Damage, Digest, IdSpan, MAPPING_VERSION, Manifest, Origin, ParentTimes, Positions,
-        Record, Result, content_digest, identifiers_digest, seal,
+        ArchiveError, BatchName, Damage, Digest, IdSpan, KeyFilter, MAPPING_VERSION, Manifest, Origin, ParentTimes,
+        Positions, Record, Result, content_digest, documents_in, identifiers_digest,
     },
     store::{CollectionArchive, IndexEntry},
 };
@@ -22,7 +22,7 @@ impl CollectionArchive {
         origin: &Origin,
         records: Vec<Record>,
         processor: &Processor,
-    ) -> Result<Manifest> {
+    ) -> Result<(Manifest, KeyFilter)> {
         let uploaded = self.put_and_read_back(name, origin, records, processor).await;
         // An upload that got no answer may yet arrive, and must then find its pending mark.
         if uploaded.as_ref().is_err_and(|error| !matches!(error, ArchiveError::Unanswered { .. })) {
@@ -38,7 +38,7 @@ impl CollectionArchive {
         origin: &Origin,
         records: Vec<Record>,
         processor: &Processor,
-    ) -> Result<Manifest> {
+    ) -> Result<(Manifest, KeyFilter)> {
         let path = self.data_path_with(&name, origin.codec.suffix());
         let (identifiers_digest, content_digest) = (identifiers_digest(&records), content_digest(&records));
         let (count, buckets) =
@@ -47,11 +47,14 @@ impl CollectionArchive {
         let ids = documents.filter_map(|record| RawDocument::from_bytes(&record.bytes).ok()).map(IdSpan::of);
         let (ids, records) = (ids.reduce(IdSpan::joined), Arc::new(records));
         let encoding = processor.compute({
-            let (codec, scheme, records) = (origin.codec.clone(), origin.scheme.clone(), records.clone());
+            let (origin, records, paths) = (origin.clone(), records.clone(), self.keyed_paths());
             let hashed = |(file, misfits): (Vec<u8>, _)| (Digest::of(&file), Bytes::from(file), misfits);
-            move |effort| codec.encode(&name, &scheme, &records, effort).map(hashed)
+            move |effort| {
+                let filter = KeyFilter::of(&origin, &paths, records.iter().flat_map(|one| documents_in(&one.bytes)));
+                (origin.codec.encode(&name, &origin.scheme, &records, effort).map(hashed), filter)
+            }
         });
-        let (encoded, ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
+        let ((encoded, filter), ()) = tokio::try_join!(encoding, self.mark_pending(&name))?;
         let (sha256, file, misfits) =
             encoded.map_err(|error| Damage::new(&path, format!("cannot be compressed: {error}")))?;
         if !misfits.is_empty() {
@@ -81,19 +84,20 @@ impl CollectionArchive {
             let problem = format!("is not written, since its manifest {excess}; lower `batch_size`");
             return Err(Damage::new(&path, problem).into());
         }
-        self.store.create(&path, file.clone()).await?;
-        let stored = self.store.get(&path, manifest.size).await?.unwrap_or_default();
+        let (stored_path, stored) = self.store.stored_data(&path, file.clone()).await?;
+        self.store.create(&stored_path, stored).await?;
+        let stored = self.read_data_as(&path, manifest.size, self.store.encrypts()).await?.unwrap_or_default();
         let codec = origin.codec.clone();
         if !processor.compute(move |effort| stored == file && codec.decodes_to(&stored, &records, effort)).await? {
             return Err(Damage::new(&path, "was read back different from what was written").into());
         }
-        Ok(manifest)
+        Ok((manifest, filter))
     }
 
     pub(in crate::archive) async fn publish_manifest(&self, manifest: &Manifest) -> Result<()> {
         let name = manifest.name();
         let path = self.manifest_path(&name);
-        self.store.create(&path, seal(&path, manifest)?.into()).await?;
+        self.store.create(&path, self.store.seal(&path, manifest)?).await?;
         let (entry, entry_path) = (IndexEntry::of(manifest), self.entry_path(&name));
         tokio::try_join!(self.manifest(&name), self.store.replace_sealed(&entry_path, &entry))?;
         self.store.remove(&self.pending_path(&name)).await
@@ -111,14 +115,14 @@ mod tests {
             store::Store,
         },
         model::{Moment, Namespace, TimeField, TimeRange},
-        policy::{ArchiveConfig, ArchiveFormat, Location},
+        policy::{ArchiveConfig, Location},
     };
 
     #[tokio::test]
     async fn a_batch_that_could_not_be_read_again_is_not_written() {
         let folder = tempfile::tempdir().unwrap();
         let location = Location::Folder(folder.path().into());
-        let config = ArchiveConfig { name: "cold".into(), location, format: ArchiveFormat::Bson };
+        let config = ArchiveConfig::plain("cold".into(), location);
         let archive = Store::open(&config).await.unwrap().archive(&Namespace::new("a", "b"));
         let time_field = TimeField::date("at");
         let origin = Origin {
@@ -143,11 +147,11 @@ mod tests {
 
         let in_turn = Processor::InTurn(Arc::new(|| Box::pin(async { Box::new(()) as _ })));
         let refusal =
-            archive.upload(name, &origin, vec![record.clone(); 100_001], &Processor::AtOnce).await.unwrap_err();
+            archive.upload(name, &origin, vec![record.clone(); 100_001], &Processor::AtOnce).await.err().unwrap();
         assert!(refusal.to_string().contains("100001 documents, past the limit of 100000"), "{refusal}");
         for path in [archive.data_path_with(&name, origin.codec.suffix()), archive.pending_path(&name)] {
             assert!(!folder.path().join(path).exists());
         }
-        assert_eq!(archive.upload(name, &origin, vec![record; 100_000], &in_turn).await.unwrap().count, 100_000);
+        assert_eq!(archive.upload(name, &origin, vec![record; 100_000], &in_turn).await.unwrap().0.count, 100_000);
     }
 }

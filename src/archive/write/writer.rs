@@ -6,8 +6,10 @@
 use super::{Check, Comparer, Processor};
 use crate::{
     archive::{
-        format::{ArchiveError, BatchId, BatchName, Manifest, Origin, Partition, Record, Result, WrittenFor},
-        store::{CollectionArchive, Owner},
+        format::{
+            ArchiveError, BatchId, BatchName, KeyFilter, Manifest, Origin, Partition, Record, Result, WrittenFor,
+        },
+        store::{CollectionArchive, KeyPacks, Owner},
     },
     model::TimeRange,
 };
@@ -25,7 +27,7 @@ impl<T> VerifiedBatch<T> {
 
 pub struct Staged<T> {
     items: Vec<T>,
-    manifest: Option<Manifest>,
+    upload: Option<(Manifest, KeyFilter)>,
     /// Among the earlier batches of its time folder.
     newest_found: Option<BatchId>,
     check: Check,
@@ -33,7 +35,7 @@ pub struct Staged<T> {
 
 impl<T> Staged<T> {
     pub fn has_upload(&self) -> bool {
-        self.manifest.is_some()
+        self.upload.is_some()
     }
 }
 
@@ -73,13 +75,13 @@ impl Stager {
             records.into_iter().partition(|one| is_final && one.shared_since.is_some());
         let mut new = self.comparer.unarchived(own).await?;
         new.extend(shared);
-        let manifest = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
+        let upload = match TimeRange::spanning(new.iter().flat_map(Record::times)) {
             Some(range) => {
                 Some(archive.upload(BatchName { id, revision: 0, range }, &self.origin, new, processor).await?)
             }
             None => None,
         };
-        Ok(Staged { items: items.into_iter().flatten().collect(), manifest, newest_found, check: *check })
+        Ok(Staged { items: items.into_iter().flatten().collect(), upload, newest_found, check: *check })
     }
 }
 
@@ -88,11 +90,12 @@ pub struct Publisher {
     owner: Owner,
     /// The end of the chain, once `_head` has been read.
     last: Option<BatchId>,
+    packs: KeyPacks,
 }
 
 impl Publisher {
     pub fn new(archive: CollectionArchive, owner: Owner) -> Self {
-        Self { archive, owner, last: None }
+        Self { packs: KeyPacks::of(&archive), archive, owner, last: None }
     }
 
     /// Writes the manifests, and shows each to `written`. Only [`Check::ReadBack`] gives verified batches.
@@ -113,7 +116,7 @@ impl Publisher {
         for staged in &mut group {
             // A writer that was cut off left `_head` behind its manifests, which the chain would then pass by.
             self.last = self.last.max(staged.newest_found);
-            let Some(manifest) = &mut staged.manifest else { continue };
+            let Some((manifest, filter)) = &mut staged.upload else { continue };
             manifest.previous = self.last;
             if manifest.origin.written_for == Some(WrittenFor::Export) && manifest.buckets.is_empty() {
                 self.archive.note_some_live(&manifest.name()).await?;
@@ -121,15 +124,16 @@ impl Publisher {
             self.archive.publish_manifest(manifest).await?;
             self.last = Some(manifest.batch);
             written(manifest);
+            self.packs.set(&manifest.name(), Some(std::mem::take(filter))).await?;
             // A second manifest tells `verify` that there must be a head.
             if manifest.previous.is_none() {
                 self.archive.set_head(manifest.batch).await?;
                 head = self.last;
             }
         }
-        if let Some(last) = self.last.filter(|_| self.last != head) {
-            self.archive.set_head(last).await?;
-        }
+        let (archive, last) = (&self.archive, self.last.filter(|_| self.last != head));
+        let set_head = async { if let Some(last) = last { archive.set_head(last).await } else { Ok(()) } };
+        tokio::try_join!(set_head, self.packs.flush())?;
         // Nothing may be deleted on the word of a folder that has since been replaced by another.
         if self.archive.owner().await?.is_none_or(|owner| owner.archive_id != self.owner.archive_id) {
             return Err(ArchiveError::Swapped);

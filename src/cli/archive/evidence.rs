@@ -9,7 +9,7 @@ use crate::{
     cli::{
         Exit, Failure,
         check::{self, CheckRow},
-        connect, line, table, trail,
+        connect, line, subject, table, trail,
     },
     model::Moment,
     retention::{Account, EvidenceReport, HoldView, evidence},
@@ -82,6 +82,14 @@ fn describe(EvidenceOutput { from, to, policies, evidence }: &EvidenceOutput) ->
         section("Policies", check::policy_table(policies)),
         section("Documents", table(COLUMNS.map(|(title, _)| title), rows) + &problems.collect::<String>()),
         if unfinished.is_empty() { String::new() } else { section("Unfinished removals", unfinished) },
+        if evidence.subject_requests.is_empty() {
+            String::new()
+        } else {
+            section(
+                "Requests to erase a person's data",
+                evidence.subject_requests.iter().map(subject::receipt_text).join("\n"),
+            )
+        },
         section("Holds in force", holds.collect()),
         section("Export gaps", gaps.collect()),
         section("Approvals, holds, pauses, brakes, prunes, erasures and write-offs", events),
@@ -96,5 +104,6 @@ fn remarks(Account { former_names, counts, problems, .. }: &Account) -> impl Ite
             "according to the trail, {copies} more copies were archived and removed; their receipts were lost before a write-off"
         )
     });
-    problems.iter().cloned().chain(renamed).chain(lost)
+    let restored = (counts.restored > 0).then(|| format!("{} documents were restored into it", counts.restored));
+    problems.iter().cloned().chain(renamed).chain(lost).chain(restored)
 }

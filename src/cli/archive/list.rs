@@ -4,12 +4,20 @@ use bytesize::ByteSize;
 use serde::Serialize;
 use serde_json::json;
 
-use super::scope::ReportArgs;
+use super::scope::{ReaderOptions, ReportArgs};
 use crate::{
-    archive::{CollectionArchive, InventoryEntry, Manifest, UNDATED},
+    archive::{CollectionArchive, InventoryEntry, Manifest, UNDATED, stored_name},
     cli::{Exit, Failure, table},
     model::{Moment, Namespace},
 };
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    report: ReportArgs,
+    #[command(flatten)]
+    reader: ReaderOptions,
+}
 
 #[derive(Serialize)]
 struct BatchRow {
@@ -17,6 +25,7 @@ struct BatchRow {
     namespace: Namespace,
     batch: String,
     path: String,
+    encrypted: bool,
     policy: String,
     count: u64,
     size: u64,
@@ -27,12 +36,13 @@ struct BatchRow {
 }
 
 impl BatchRow {
-    fn new(archive: &CollectionArchive, manifest: Manifest) -> Self {
+    fn new(archive: &CollectionArchive, manifest: Manifest, encrypted: bool) -> Self {
         let bounds = Some(manifest.bounds).filter(|bounds| bounds.from < UNDATED);
         Self {
             archive: archive.name().to_owned(),
             batch: manifest.batch.to_string(),
-            path: archive.data_path(&manifest),
+            path: stored_name(&archive.data_path(&manifest), encrypted),
+            encrypted,
             count: manifest.count,
             size: manifest.size,
             from: bounds.map(|bounds| bounds.from),
@@ -50,14 +60,14 @@ impl BatchRow {
     }
 }
 
-pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
-    let config = args.scope.place.config.load()?;
+pub async fn run(ListArgs { report: args, reader }: &ListArgs) -> Result<Exit, Failure> {
+    let config = reader.load(&args.scope.place).await?;
     let range = args.scope.range()?;
     let (mut batches, mut problems) = (Vec::new(), Vec::new());
     let archives = args.scope.place.archives(&config, args.collection.as_ref()).await?;
     for archive in &archives {
-        let note = |InventoryEntry { manifest, problem, .. }| {
-            batches.extend(manifest.map(|manifest| BatchRow::new(archive, manifest)));
+        let note = |InventoryEntry { manifest, problem, is_encrypted, .. }| {
+            batches.extend(manifest.map(|manifest| BatchRow::new(archive, manifest, is_encrypted)));
             if let Some(error) = problem {
                 tracing::error!(%error, "a batch is damaged or missing");
                 problems.push(error.to_string());
@@ -70,8 +80,10 @@ pub async fn run(args: &ReportArgs) -> Result<Exit, Failure> {
     }
     let printed = args.format.print(&json!({ "batches": batches, "problems": problems }), || {
         let sum = |of: fn(&BatchRow) -> u64| batches.iter().map(of).sum::<u64>();
-        let total =
+        let mut total =
             format!("{} batches, {} documents, {}", batches.len(), sum(|row| row.count), ByteSize(sum(|row| row.size)));
+        let encrypted = sum(|row| row.encrypted.into());
+        total.extend((encrypted > 0).then(|| format!("; {encrypted} batches are encrypted")));
         let header = ["ARCHIVE", "COLLECTION", "FROM", "TO", "DOCUMENTS", "SIZE"];
         if batches.is_empty() { total } else { table(header, batches.iter().map(BatchRow::cells)) + &total }
     });

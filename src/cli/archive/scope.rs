@@ -1,16 +1,16 @@
 //! Which part of the archives a command is about.
 
-use std::time::Duration;
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     archive::{CollectionArchive, Selection, Store},
-    cli::{ConfigOption, Failure, FormatOption, connect},
+    cli::{ConfigOption, Failure, FormatOption, connect, logging},
     model::{Moment, Namespace, TimeRange, parse_time},
-    policy::{ArchiveConfig, Config, assign},
+    policy::{ArchiveConfig, Config, Encryption, SecretSource, archive_at, assign},
     retention::{identities, if_destroyed, is_on_record, is_unlisted, mistakes, recorded_in},
 };
 
-const SERVER_PATIENCE: Duration = Duration::from_secs(2);
+pub const SERVER_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct ArchiveOptions {
@@ -19,6 +19,48 @@ pub struct ArchiveOptions {
     /// Only this archive of the policy file; write-off also takes the url of one that was destroyed
     #[arg(long, value_name = "NAME")]
     pub archive: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct IdentityOption {
+    /// Decrypt with the keys in this age identity file, in place of the policy file's
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+// For the commands that only read the archive. A doc comment here would replace their help.
+#[derive(clap::Args)]
+pub struct ReaderOptions {
+    /// Read the archive in this folder or bucket, without a policy file or MongoDB. A bucket's credentials come from
+    /// variables such as AWS_ACCESS_KEY_ID
+    #[arg(long, value_name = "LOCATION", conflicts_with = "archive")]
+    url: Option<String>,
+    #[command(flatten)]
+    identity: IdentityOption,
+}
+
+impl IdentityOption {
+    pub fn apply(&self, mut config: Config) -> Config {
+        for archive in config.archives.values_mut().filter(|_| self.identity.is_some()) {
+            let identities = SecretSource::file("--identity", self.identity.clone().unwrap_or_default());
+            Arc::make_mut(archive).encryption = Some(Encryption { identities, recipients: Vec::new() });
+        }
+        config
+    }
+}
+
+impl ReaderOptions {
+    pub async fn load(&self, place: &ArchiveOptions) -> Result<Config, Failure> {
+        let Some(url) = &self.url else { return Ok(self.identity.apply(place.config.load()?)) };
+        let config = self.identity.apply(Config::for_archive(archive_at(url)?));
+        logging::start(config.daemon.log_format);
+        for folder in place.archives(&config, None).await? {
+            if folder.has_any_trace().await? {
+                return Ok(config);
+            }
+        }
+        Err(Failure::incomplete("nothing is archived at --url; give the folder that has one folder for each database"))
+    }
 }
 
 #[derive(clap::Args)]
@@ -101,7 +143,7 @@ impl ArchiveOptions {
     /// Why a search of every archive of the policy file misses some. The archives record each other, so this waits
     /// for MongoDB only briefly.
     pub async fn unlisted(&self, config: &Config, name: &Namespace) -> Result<Vec<String>, Failure> {
-        if self.archive.is_some() {
+        if self.archive.is_some() || !config.has_server() {
             return Ok(Vec::new());
         }
         let (folders, mut missed) = (self.archives(config, Some(name)).await?, Vec::new());

@@ -36,7 +36,11 @@ impl Filter {
 
     /// Accepts only what can also be evaluated on an archive, without a server. It may be in mongosh's notation.
     pub fn parse_portable(text: &str) -> Result<Self, FilterError> {
-        let filter = Self::new(parse_value(text)?)?;
+        Self::portable(parse_value(text)?)
+    }
+
+    pub fn portable(query: impl Into<Bson>) -> Result<Self, FilterError> {
+        let filter = Self::new(query.into())?;
         check_portable(&filter.0).map(|()| filter)
     }
 

@@ -47,6 +47,15 @@ impl Matcher {
         Ok(Self { root: compile(filter.query())?, filter })
     }
 
+    pub fn of(query: Document) -> Result<Self, FilterError> {
+        Self::new(Filter::portable(query)?)
+    }
+
+    /// Whether some document of a set may match. `may_have` says whether one may have any of these values at a path.
+    pub fn may_match_among(&self, may_have: &dyn Fn(&str, &[RawBson]) -> bool) -> bool {
+        self.root.may_match_among(may_have)
+    }
+
     pub fn nothing() -> Self {
         Self { filter: Filter::nothing(), root: Node::Any(Vec::new()) }
     }
@@ -148,6 +157,15 @@ impl Node {
             matches!(operand, RawBson::String(_) | RawBson::Symbol(_) | RawBson::Document(_) | RawBson::Array(_))
         };
         matches!(self, Self::Compare(.., operands) if operands.iter().any(may_hold_text))
+    }
+
+    fn may_match_among(&self, may_have: &dyn Fn(&str, &[RawBson]) -> bool) -> bool {
+        match self {
+            Self::All(nodes) => nodes.iter().all(|node| node.may_match_among(may_have)),
+            Self::Any(nodes) => nodes.iter().any(|node| node.may_match_among(may_have)),
+            Self::Compare(path, [Ordering::Equal], operands) if !self.accepts_null() => may_have(path, operands),
+            _ => true,
+        }
     }
 
     fn accepts_null(&self) -> bool {

@@ -33,6 +33,8 @@ pub struct Hold {
     pub amendments: usize,
     pub condition: String,
     pub allows_empty: bool,
+    /// A daemon releases it after this time.
+    pub until: Option<Moment>,
     /// The last check for matches in the archives.
     pub archive_check: Option<ArchiveCheck>,
     pub rename_check: Option<RenameCheck>,
@@ -95,6 +97,8 @@ struct StoredHold {
     condition: String,
     #[serde(default)]
     allows_empty: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    until: Option<Moment>,
     #[serde(rename = "archive_look")]
     archive_check: Option<ArchiveCheck>,
     #[serde(rename = "rename_look")]
@@ -124,6 +128,7 @@ impl TryFrom<StoredHold> for Hold {
             doubts: stored.doubts,
             amendments: stored.amendments,
             allows_empty: stored.allows_empty,
+            until: stored.until,
             archive_check: stored.archive_check,
             rename_check: stored.rename_check,
             ..Self::new(stored.name, patterns, stored.condition, stored.signature)
@@ -145,6 +150,7 @@ impl From<Hold> for StoredHold {
             amendments: hold.amendments,
             condition: hold.condition,
             allows_empty: hold.allows_empty,
+            until: hold.until,
             archive_check: hold.archive_check,
             rename_check: hold.rename_check,
             signature: hold.signature,
@@ -155,7 +161,7 @@ impl From<Hold> for StoredHold {
 impl Hold {
     pub fn new(name: String, patterns: Vec<Pattern>, condition: String, signature: Signature) -> Self {
         let (followed, doubts, archive_check, rename_check, key) = <_>::default();
-        let (amendments, allows_empty) = (0, false);
+        let (amendments, allows_empty, until) = (0, false, None);
         let hold = Self {
             name: String::new(),
             patterns,
@@ -164,6 +170,7 @@ impl Hold {
             amendments,
             condition,
             allows_empty,
+            until,
             archive_check,
             rename_check,
             signature,

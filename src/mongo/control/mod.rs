@@ -14,7 +14,9 @@ mod progress;
 mod pruning;
 mod receipts;
 mod restores;
+mod returns;
 mod rollups;
+mod subjects;
 mod trail;
 mod ttl_state;
 
@@ -33,7 +35,9 @@ pub use self::{
     pruning::{BatchContents, BatchReading, PruneError},
     receipts::foldable_before,
     restores::{RESTORES, RestoreLock, WRITE_LIMIT},
+    returns::{RETURNS, ReturnCounter},
     rollups::RollupRecord,
+    subjects::{SubjectCount, SubjectReceipt},
     trail::{Signature, TRAIL, TrailEvent},
     ttl_state::{Brake, BrakedTtl, Gap, StreamStart, TtlWatch},
 };

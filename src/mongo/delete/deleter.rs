@@ -120,9 +120,9 @@ impl Deleter {
 
 /// A raised fence that has no spec yet.
 pub struct FencedSession {
-    control: Control,
-    fence: Fence,
-    session: ClientSession,
+    pub(super) control: Control,
+    pub(super) fence: Fence,
+    pub(super) session: ClientSession,
 }
 
 impl FencedSession {

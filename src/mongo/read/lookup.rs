@@ -2,12 +2,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use bson::{Bson, Document, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocument, RawDocumentBuf, doc};
 
 use super::changes::{Change, ClusterTime, DocumentId, StreamScope, Write};
 use crate::{
     model::{Moment, Namespace, project},
-    mongo::connect::{Mongo, MongoError, QUICK, Tolerate, number},
+    mongo::connect::{Mongo, MongoError, QUICK, Tolerate, number, within},
 };
 
 const COUNT_LIMIT: Duration = Duration::from_secs(3600);
@@ -85,6 +85,58 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Vec<RawDocumentBuf>, MongoError> {
         self.find(namespace, doc! { "filter": query, "projection": top_fields(paths), "limit": 10_000 }, limit).await
+    }
+
+    /// Shows every match, whole or with only the fields in which `paths` start. It may read the whole collection, so
+    /// it is for commands that a person runs.
+    pub async fn each_match(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        paths: Option<&[String]>,
+        visit: &mut dyn FnMut(RawDocumentBuf),
+    ) -> Result<(), MongoError> {
+        let (collection, projection) = (self.collection(namespace), paths.map(|paths| top_fields(paths.iter())));
+        let options = mongodb::options::FindOptions::builder().projection(projection).max_time(COUNT_LIMIT).build();
+        let mut cursor = within(COUNT_LIMIT, async move { collection.find(query).with_options(options).await }).await?;
+        let late = |_| MongoError::Deadline(COUNT_LIMIT);
+        while tokio::time::timeout(COUNT_LIMIT, cursor.advance()).await.map_err(late)?? {
+            visit(cursor.current().to_owned());
+        }
+        Ok(())
+    }
+
+    /// Whether each of `documents`, which need not be stored, matches under `collation`. It takes MongoDB 5.1.
+    pub async fn would_match(
+        &self,
+        database: &str,
+        documents: &[&RawDocument],
+        query: &Document,
+        collation: Option<&Document>,
+    ) -> Result<Vec<bool>, MongoError> {
+        const POSITION: &str = "_retentiond_position";
+        let (mut matches, mut part, mut bytes) = (vec![false; documents.len()], Vec::new(), 0);
+        for (position, document) in documents.iter().enumerate() {
+            let mut numbered = bson::Utf8Lossy::<Document>::try_from(*document)?.0;
+            numbered.insert(POSITION, position as i64);
+            part.push(numbered);
+            bytes += document.as_bytes().len();
+            if documents.get(position + 1).is_some_and(|next| bytes + next.as_bytes().len() < 4 << 20) {
+                continue;
+            }
+            let given = doc! { "$documents": { "$literal": std::mem::take(&mut part) } };
+            let pipeline = vec![given, doc! { "$match": query }, doc! { "$project": { POSITION: 1 } }];
+            let mut command = doc! { "aggregate": 1, "pipeline": pipeline, "cursor": {} };
+            command.extend(collation.map(|collation| ("collation".to_owned(), collation.into())));
+            for row in self.collect(database, command, QUICK).await? {
+                number(&row, POSITION)
+                    .and_then(|at| matches.get_mut(at as usize))
+                    .into_iter()
+                    .for_each(|one| *one = true);
+            }
+            bytes = 0;
+        }
+        Ok(matches)
     }
 
     /// Counts up to `most`. It may read the whole collection, so it is for commands that a person runs.

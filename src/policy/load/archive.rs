@@ -1,6 +1,6 @@
 //! Validates one `[archives.NAME]`. Its lines can hold secrets under any name, so errors give only their place.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use toml::{Spanned, Value};
 
@@ -9,44 +9,68 @@ use super::{
     file::{self, Text},
 };
 use crate::policy::{
-    ArchiveConfig, ArchiveFormat, Checked, Location, PolicyError, Provider, SUFFIXES, StoreBucket, StoreOptions,
-    clipped,
+    ArchiveConfig, ArchiveFormat, Checked, Encryption, Location, PolicyError, Provider, SUFFIXES, StoreBucket,
+    StoreOptions, age_recipient, clipped,
 };
+
+const PLACES: &str = "write a path, file:///path, s3://bucket, az://container or gs://bucket";
 
 pub fn validate(source: &SourceFile, name: String, table: &file::ArchiveTable) -> Checked<ArchiveConfig> {
     let formats = [("bson", ArchiveFormat::Bson), ("parquet", ArchiveFormat::Parquet)];
     let format = source.choice_or_default("format", &table.format, &formats)?;
-    let text = table.url.get_ref().trim();
+    let location = location(table.url.get_ref(), source.folder(), &source.place(&table.url.span()), |provider| {
+        options(source, provider, table)
+    })?;
+    if let (Location::Folder(_), Some(key)) = (&location, table.options.keys().next()) {
+        return Err(error(source, key, "a folder takes no `options`", "remove them, or name an object store"));
+    }
+    let encryption = table.encryption.as_ref().map(|table| encryption(source, table)).transpose()?.flatten();
+    let signing_key = source.secret("signing_key", [&None, &table.signing_key_file, &None])?;
+    Ok(ArchiveConfig { format, encryption, signing_key, ..ArchiveConfig::plain(name, location) })
+}
+
+/// An archive that no policy file names. A bucket's options come from the environment.
+pub fn archive_at(url: &str) -> Result<ArchiveConfig, PolicyError> {
+    let location = location(url, Path::new(""), "--url", StoreOptions::from_environment)?;
+    Ok(ArchiveConfig::plain(location.to_string(), location))
+}
+
+/// A relative path starts at `start`.
+fn location(
+    text: &str,
+    start: &Path,
+    place: &str,
+    options: impl FnOnce(Provider) -> Checked<StoreOptions>,
+) -> Checked<Location> {
+    let text = text.trim();
     let (scheme, rest) = text.split_once("://").unwrap_or_default();
     let Some(provider) = Provider::ALL.into_iter().find(|provider| provider.scheme().eq_ignore_ascii_case(scheme))
     else {
-        let location = folder(source, &table.url)?;
-        return match table.options.keys().next() {
-            Some(key) => Err(error(source, key, "a folder takes no `options`", "remove them, or name an object store")),
-            None => Ok(ArchiveConfig { name, location, format }),
+        let folder = if text.contains("://") {
+            url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
+        } else {
+            std::path::absolute(start.join(text)).ok().filter(|_| !text.is_empty())
         };
+        let unknown = || PolicyError::at_place(place, "`url` names neither a folder nor a bucket", PLACES);
+        return folder.map(Location::Folder).ok_or_else(unknown);
     };
     let bucket = StoreBucket::parse(provider, rest).ok_or_else(|| {
         let fix =
             format!("write {}://bucket/folder, and put credentials and the endpoint in `options`", provider.scheme());
-        error(source, &table.url, "`url` does not name a bucket", &fix)
+        PolicyError::at_place(place, "`url` does not name a bucket", &fix)
     })?;
-    let options = options(source, provider, table)?;
-    let location = Location::Bucket(StoreBucket { service: options.service(), ..bucket }, options);
-    Ok(ArchiveConfig { name, location, format })
+    let options = options(provider)?;
+    Ok(Location::Bucket(StoreBucket { service: options.service(), ..bucket }, options))
 }
 
-fn folder(source: &SourceFile, written: &Spanned<String>) -> Checked<Location> {
-    let text = written.get_ref().trim();
-    let folder = if text.contains("://") {
-        url::Url::parse(text).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok())
-    } else {
-        std::path::absolute(source.folder().join(text)).ok().filter(|_| !text.is_empty())
-    };
-    folder.map(Location::Folder).ok_or_else(|| {
-        let fix = "write a path, file:///path, s3://bucket, az://container or gs://bucket";
-        error(source, written, "`url` names neither a folder nor a bucket", fix)
-    })
+fn encryption(source: &SourceFile, table: &file::EncryptionTable) -> Checked<Option<Encryption>> {
+    if let Some(wrong) = table.recipients.iter().find(|one| age_recipient(one.get_ref().trim()).is_none()) {
+        let fix = "write what `age-keygen -y KEY_FILE` prints, which starts with age1";
+        return Err(error(source, wrong, "a recipient is not an age public key", fix));
+    }
+    let recipients = table.recipients.iter().map(|one| one.get_ref().trim().to_owned()).collect();
+    let identities = source.secret("identity", [&None, &Some(table.identity_file.clone()), &None])?;
+    Ok(identities.map(|identities| Encryption { identities, recipients }))
 }
 
 fn options(source: &SourceFile, provider: Provider, table: &file::ArchiveTable) -> Checked<StoreOptions> {

@@ -23,6 +23,8 @@ pub struct File {
     #[serde(default)]
     pub policy: Vec<PolicyTable>,
     #[serde(default)]
+    pub subjects: BTreeMap<Spanned<String>, BTreeMap<Spanned<String>, Value>>,
+    #[serde(default)]
     pub waive: Vec<WaiveTable>,
 }
 
@@ -67,6 +69,16 @@ pub struct ArchiveTable {
     pub format: Text,
     #[serde(default)]
     pub options: BTreeMap<Spanned<String>, Spanned<Value>>,
+    pub encryption: Option<EncryptionTable>,
+    pub signing_key_file: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { identity_file = \"archive.key\" }")]
+pub struct EncryptionTable {
+    pub identity_file: Spanned<String>,
+    #[serde(default)]
+    pub recipients: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

@@ -16,8 +16,9 @@ mod rollup;
 mod secret_lines;
 mod settings;
 mod source;
+mod subjects;
 mod values;
 mod waiver;
 
-pub use self::read::load;
+pub use self::{archive::archive_at, read::load};
 use self::{source::SourceFile, values::span_of};

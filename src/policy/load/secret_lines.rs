@@ -5,7 +5,7 @@ use crate::policy::{Provider, SUFFIXES};
 const SECRET_HINTS: [&str; 12] =
     ["uri", "mongodb:", "mongodb+", "@", "secret", "key", "token", "pass", "pwd", "credential", "sig=", "options"];
 /// Tables that have no secret among their keys.
-const OPEN_TABLES: [&str; 3] = ["policy", "waive", "audit"];
+const OPEN_TABLES: [&str; 4] = ["policy", "waive", "audit", "subjects"];
 const OTHER_TABLES: [&str; 3] = ["mongodb", "daemon", "archives"];
 /// Of the other tables, in which any other line may be a part of a secret.
 const OPEN_KEYS: &str = "include listen interval control_database lease concurrency max_clock_skew max_replication_lag \

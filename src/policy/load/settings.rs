@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::{
     SourceFile, archive, children,
     file::{self, File},
-    policy, waiver,
+    policy, subjects, waiver,
 };
 use crate::policy::{ArchiveConfig, AuditSettings, Checked, Config, DaemonSettings, LogFormat, Pace};
 
@@ -34,7 +34,14 @@ pub fn validate(main: &Parsed, included: &[Parsed]) -> Checked<Config> {
     if let Some((source, table)) = only_one(&files, "audit", |file| &file.audit)? {
         config.audit = audit(source, table.get_ref())?;
     }
-    config.archives = archives(&files)?;
+    for (source, file) in &files {
+        for (name, table) in &file.subjects {
+            let subject = subjects::validate(source, name, table, &config)?;
+            let is_taken = config.subjects.insert(name.get_ref().trim().to_owned(), subject).is_some();
+            source.refuse_if(is_taken, name.span(), "another subject has this name", "keep one of the two")?;
+        }
+    }
+    config.archives = archives(&files, &config)?;
     let mut names = HashSet::new();
     for (source, file) in &files {
         for written in &file.policy {
@@ -116,15 +123,24 @@ fn audit(source: &SourceFile, table: &file::AuditTable) -> Checked<AuditSettings
     })
 }
 
-fn archives(files: &[&Parsed]) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> {
-    let mut archives = BTreeMap::new();
+fn archives(files: &[&Parsed], config: &Config) -> Checked<BTreeMap<String, Arc<ArchiveConfig>>> {
+    let (mut archives, mut subject_fields) = (BTreeMap::<_, Arc<ArchiveConfig>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for (namespace, fields) in config.subjects.values().flat_map(|subject| &subject.0) {
+        subject_fields.entry(namespace.clone()).or_default().extend_from_slice(fields);
+    }
     for (source, file) in files {
         for (key, table) in &file.archives {
             let name = key.get_ref().trim().to_owned();
             let is_taken = name.eq_ignore_ascii_case("none") || archives.contains_key(&name);
             let problem = format!("the archive name `{name}` is taken");
             source.refuse_if(is_taken, key.span(), &problem, "choose another name")?;
-            archives.insert(name.clone(), Arc::new(archive::validate(source, name, table)?));
+            let subject_fields = subject_fields.clone();
+            let archive = ArchiveConfig { subject_fields, ..archive::validate(source, name.clone(), table)? };
+            let keys = |one: &ArchiveConfig| (one.encryption.is_some(), one.signing_key.is_some());
+            let differs = archives.values().any(|one| one.location == archive.location && keys(one) != keys(&archive));
+            let fix = "give both the same `encryption` and `signing_key_file`";
+            source.refuse_if(differs, key.span(), "another archive has the same `url`, and other keys", fix)?;
+            archives.insert(name, Arc::new(archive));
         }
     }
     Ok(archives)

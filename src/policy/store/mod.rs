@@ -7,6 +7,6 @@ mod options;
 
 pub use self::{
     bucket::{Provider, StoreBucket},
-    location::{ArchiveConfig, ArchiveFormat, Location},
+    location::{ArchiveConfig, ArchiveFormat, Encryption, Location, age_recipient},
     options::{StoreOptions, StoreSettings},
 };

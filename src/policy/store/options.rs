@@ -1,7 +1,7 @@
 //! An object store's `options`. They are checked on loading as far as they are written in the policy file, and again
 //! once files and the environment have been read. No error here quotes a value.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, env, time::Duration};
 
 use super::{
     bucket::Provider,
@@ -33,6 +33,34 @@ impl StoreOptions {
         let options = Self { provider, place, sources };
         options.checked_values(|source| matches!(source.origin, SecretOrigin::Inline(_)))?;
         Ok(options)
+    }
+
+    /// Each option from the variable of its name, such as `AWS_ACCESS_KEY_ID` for `access_key_id`.
+    pub fn from_environment(provider: Provider) -> Checked<Self> {
+        let prefix = match provider {
+            Provider::S3 => "AWS",
+            Provider::Azure => "AZURE_STORAGE",
+            Provider::Google => "GOOGLE",
+        };
+        let source = |(name, kind): (&'static str, OptionKind)| {
+            // The names that the providers' own tools read.
+            let others: &[&str] = match name {
+                "endpoint" => &["endpoint_url_s3", "endpoint_url"],
+                "region" => &["default_region"],
+                "account_name" => &["account"],
+                "account_key" => &["key"],
+                _ => &[],
+            };
+            let mut variables = [&name].into_iter().chain(others).map(|one| format!("{prefix}_{one}").to_uppercase());
+            let variable = variables.find(|variable| env::var_os(variable).is_some_and(|value| !value.is_empty()))?;
+            let place = format!("${variable}");
+            Some((name, (kind, SecretSource { place, origin: SecretOrigin::Environment(variable) })))
+        };
+        let example = format!("{prefix}_{}", provider.sign_ins()[0].needs[0].to_uppercase());
+        let options = Self::new(provider, "--url".to_owned(), provider.keys().filter_map(source).collect());
+        options.and_then(|options| options.read().map(|_| options)).map_err(|error| {
+            PolicyError(format!("{error}\n   = help: with --url, each option is a variable, such as {example}"))
+        })
     }
 
     pub fn read(&self) -> Checked<StoreSettings> {

@@ -24,7 +24,7 @@ pub use self::{
     link_keys::LinkKeys,
     lookup_edit::LookupEdit,
     mistake::{LEGACY_UUID, Mistake, hint},
-    operator::Operator,
+    operator::{Operator, sign},
     refusal::Refusal,
     tally::{KeptBuckets, Tally},
     trail::TrailWriter,

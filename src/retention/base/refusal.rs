@@ -61,6 +61,10 @@ pub enum Refusal {
         "the archive `{0}` no longer has the folder that holds this collection's deleted documents; mount its disk, or run `retentiond approve` to start a new one"
     )]
     VanishedArchive(String),
+    #[error(
+        "the archive `{copy}` is a copy of `{original}`, and lacks its newest batches; with both in the policy file, run `retentiond archive copy` again"
+    )]
+    StaleCopy { copy: String, original: String },
     #[error(transparent)]
     Reference(ReferenceFlaw),
     #[error(transparent)]

@@ -206,6 +206,7 @@ impl ArchivedMatches {
         let selection =
             Selection { range: TimeRange::ALL, filter: None, all_versions: false, latest_export_first: true };
         let mut search = Search::start(ArchiveSet::of(&[archive]), selection, SearchDepth::Sample).await?;
+        search.skip_without(&held.matcher).await?;
         while let Some(found) = search.next().await? {
             self.folders.extend((self.folders.last() != Some(&folder)).then(|| folder.clone()));
             let Found::Documents { manifest, documents, .. } = found else {

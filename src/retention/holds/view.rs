@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
-    model::Namespace,
+    model::{Moment, Namespace},
     mongo::control::{Hold, Signature},
 };
 
@@ -21,6 +21,8 @@ pub struct HoldView {
     pub in_doubt: Vec<DoubtView>,
     #[serde(rename = "where")]
     pub condition: String,
+    /// When it ends by itself.
+    pub until: Option<Moment>,
     #[serde(flatten)]
     pub signature: Signature,
 }
@@ -46,6 +48,7 @@ impl From<&Hold> for HoldView {
                 .map(|(one, doubt)| DoubtView { namespace: one.namespace.clone(), cause: doubt.cause.clone() })
                 .collect(),
             condition: hold.condition.clone(),
+            until: hold.until,
             signature: hold.signature.clone(),
         }
     }

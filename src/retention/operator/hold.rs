@@ -48,18 +48,17 @@ pub async fn require_no_lost_holds(mongo: &Mongo, config: &Config) -> Result<(),
 }
 
 impl Operator<'_> {
+    pub fn new_hold(&self, name: &str, patterns: &[Pattern], condition: &Filter, allows_empty: bool) -> Hold {
+        let mut hold = Hold::new(name.to_owned(), patterns.to_vec(), condition.canonical(), self.signature.clone());
+        hold.allows_empty = allows_empty;
+        hold
+    }
+
     /// `None` if another hold has the name. Safe to repeat, which finishes an attempt that was cut off.
-    pub async fn place_hold(
-        &self,
-        name: &str,
-        patterns: &[Pattern],
-        condition: &Filter,
-        allows_empty: bool,
-    ) -> Result<Option<Placed>, WorkError> {
-        let mut new = Hold::new(name.to_owned(), patterns.to_vec(), condition.canonical(), self.signature.clone());
-        new.allows_empty = allows_empty;
+    pub async fn place_hold(&self, new: Hold) -> Result<Option<Placed>, WorkError> {
+        let name = &new.name.clone();
         let others = self.control.holds().await?;
-        let is_recorded = match others.iter().find(|other| other.name == name) {
+        let is_recorded = match others.iter().find(|other| other.name == *name) {
             Some(other) => other.key() == new.key(),
             None if !new.fits_beside(&others) => return Err(Refusal::TooManyHolds.into()),
             None => {
@@ -74,7 +73,7 @@ impl Operator<'_> {
         }
         let following = holds::follow(self.mongo, &self.control, self.config);
         let followed = parking_meanwhile(self.mongo, self.config, &[new], following).await?;
-        let hold = followed.holds.iter().find(|hold| hold.name == name).ok_or(WorkError::Interrupted)?;
+        let hold = followed.holds.iter().find(|hold| hold.name == *name).ok_or(WorkError::Interrupted)?;
         self.enforce(hold, &followed).await.map(Some)
     }
 

@@ -101,6 +101,34 @@ impl PermitFacts<'_> {
     }
 }
 
+/// Leave to delete a person's documents, of any age.
+pub struct ErasurePermit {
+    held: Vec<(Namespace, Document)>,
+}
+
+impl ErasurePermit {
+    /// The queries of the holds on a collection.
+    pub fn held_in(&self, namespace: &Namespace) -> Vec<&Document> {
+        self.held.iter().filter(|(on, _)| on == namespace).map(|(_, query)| query).collect()
+    }
+
+    /// `query`, less what is held.
+    pub fn query(&self, namespace: &Namespace, query: Document) -> Document {
+        let held = self.held_in(namespace);
+        if held.is_empty() { query } else { all_of([query, doc! { "$nor": held }]) }
+    }
+}
+
+/// A request needs no policy, so only what an operator has set can block it. `held_children` has the holds on each
+/// collection of the family.
+pub fn decide_erasure(facts: HoldsAndPauses) -> Result<ErasurePermit, Refusal> {
+    if !facts.lost_holds.is_empty() {
+        return Err(Refusal::LostHolds(facts.lost_holds));
+    }
+    let permit = ErasurePermit { held: facts.held_children };
+    if facts.pauses.is_empty() { Ok(permit) } else { Err(Refusal::Paused) }
+}
+
 /// Gives every blocker, the faults first.
 pub fn decide(facts: &PermitFacts<'_>) -> Result<Permit, Vec<Blocker>> {
     let PermitFacts { policy, server, settings, holds_and_pauses, .. } = facts;

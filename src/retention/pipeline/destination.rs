@@ -1,14 +1,18 @@
 //! The archive that a policy writes one collection to, once it is known to be the right one.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use itertools::Itertools;
 
 use crate::{
     archive::{CollectionArchive, OtherArchive, Owner, Standing, Store},
     model::{ControlId, Links},
-    mongo::control::{ArchiveBinding, Control},
-    policy::{ArchiveConfig, Policy},
+    mongo::control::{ArchiveBinding, Control, UsedArchive},
+    policy::{ArchiveConfig, Config, Location, Policy},
     retention::base::{CollectionInfo, Refusal, WorkError},
 };
+
+const TWIN_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Destination {
     pub archive: CollectionArchive,
@@ -30,6 +34,30 @@ pub async fn has_vanished(
         Some(binding) => Ok(archive.owner().await?.is_none_or(|owner| owner.archive_id != binding.archive_id)),
         None => Ok(false),
     }
+}
+
+/// A copy shares the checkpoints of its original, so it must have all of that before a policy exports to it.
+async fn stale_copy(
+    config: &Config,
+    settings: &ArchiveConfig,
+    archive: &CollectionArchive,
+    owner: &Owner,
+    used: &BTreeSet<UsedArchive>,
+) -> Result<Option<Refusal>, WorkError> {
+    let twins = used.iter().filter(|used| used.archive_id == owner.archive_id).map(|used| &used.place.url);
+    for url in twins.filter(|url| **url != settings.location.to_string()).collect::<BTreeSet<_>>() {
+        // One that has left the policy file can be read if it is a folder.
+        let folder = ArchiveConfig { name: url.clone(), location: Location::Folder(url.into()), ..settings.clone() };
+        let twin = config.archives.values().find(|one| one.location.to_string() == *url).map_or(&folder, |one| one);
+        let head = async { Store::open(twin).await?.archive(&archive.namespace).sound_head().await };
+        // A mirror that is down must not stop the work.
+        if let Ok(Ok(head)) = tokio::time::timeout(TWIN_PATIENCE, head).await
+            && head > archive.sound_head().await?
+        {
+            return Ok(Some(Refusal::StaleCopy { copy: settings.name.clone(), original: twin.name.clone() }));
+        }
+    }
+    Ok(None)
 }
 
 /// What [`Destination::claim`] would find wrong with the policy's archive. It only reads.
@@ -54,6 +82,7 @@ pub async fn archive_fault(
 impl Destination {
     pub async fn claim(
         control: &Control,
+        config: &Config,
         policy: &Policy,
         info: &CollectionInfo,
         links: &Links,
@@ -73,6 +102,10 @@ impl Destination {
         if standing == Standing::Foreign {
             return Err(Refusal::ForeignArchive(settings.name.clone()).into());
         }
+        let used = control.used_archives(Some(info.namespace())).await?;
+        if let Some(refusal) = stale_copy(config, settings, &archive, &owner, &used).await? {
+            return Err(refusal.into());
+        }
         if let Some(lineage) = control.lineage(info.uuid).await? {
             archive.note_former_names(&mut owner, lineage.former_names()).await?;
         }
@@ -81,13 +114,17 @@ impl Destination {
         archive.extend_index(&owner).await?;
         let (control_id, location) = (control_id.to_owned(), settings.location.to_string());
         let destination = Self { archive, owner, standing, control_id, location };
-        destination.note_other_archives(control).await?;
+        destination.note_others_among(used).await?;
         Ok(Some(destination))
     }
 
     /// So that a search of this archive alone knows that it is not the only one.
     pub async fn note_other_archives(&self, control: &Control) -> Result<(), WorkError> {
-        let others = (control.used_archives(Some(&self.archive.namespace)).await?.into_iter())
+        self.note_others_among(control.used_archives(Some(&self.archive.namespace)).await?).await
+    }
+
+    async fn note_others_among(&self, used: BTreeSet<UsedArchive>) -> Result<(), WorkError> {
+        let others = (used.into_iter())
             .filter(|used| used.place.url != self.location && used.archive_id != self.owner.archive_id)
             .dedup_by(|a, b| a.place == b.place)
             .map(|used| OtherArchive { url: used.place.url, archive_id: used.archive_id });

@@ -84,7 +84,11 @@ impl<'a> ArchiveLock<'a> {
     }
 
     pub fn lease_of(&self, archive: &CollectionArchive) -> Result<&LeaseGuard, WorkError> {
-        let found = self.leases.iter().find(|(guard, _)| guard.lease.namespace == archive.namespace);
+        self.lease_on(&archive.namespace)
+    }
+
+    pub fn lease_on(&self, namespace: &Namespace) -> Result<&LeaseGuard, WorkError> {
+        let found = self.leases.iter().find(|(guard, _)| guard.lease.namespace == *namespace);
         Ok(&found.ok_or(Refusal::Renamed)?.0)
     }
 

@@ -8,13 +8,13 @@ use std::{
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{archive_lock::removed_in, erase::INTERRUPTED, former_archives::identities};
+use super::{archive_lock::removed_in, erase::INTERRUPTED, former_archives::identities, prune::is_covered};
 use crate::{
     archive::{ArchiveError, CollectionArchive, InventoryEntry, RemovalKind, RemovalReceipt},
     model::{Moment, Namespace, TimeRange},
     mongo::{
         Mongo,
-        control::{Control, Gap, Signature, TrailEvent},
+        control::{Control, Gap, Signature, SubjectReceipt, TrailEvent},
     },
     policy::{Config, Policy, PruneCheck, assign},
     retention::{
@@ -38,6 +38,8 @@ pub struct EvidenceReport {
     pub events: Vec<TrailEvent>,
     pub gaps: Vec<Gap>,
     pub removals: Vec<RemovalEntry>,
+    /// Those made in the period, and earlier ones that are unfinished.
+    pub subject_requests: Vec<SubjectReceipt>,
     /// The policies whose `archive_retain` waits for no approval.
     #[serde(skip)]
     pub pruning: BTreeSet<String>,
@@ -59,7 +61,10 @@ pub struct Counts {
     pub unconfirmed: u64,
     /// Live documents under a hold now.
     pub held: u64,
+    /// Into this collection itself.
+    pub restored: u64,
     /// Since the beginning, up to the end of the period.
+    pub restored_ever: u64,
     pub archived_ever: u64,
     pub deleted_with_copy_ever: u64,
     /// Copies that the trail shows as removed, and whose receipts were lost with batches that have been written off.
@@ -69,7 +74,8 @@ pub struct Counts {
 impl Counts {
     /// The deleted documents of whose copies there is no record.
     fn unaccounted(&self) -> u64 {
-        self.deleted_with_copy_ever.saturating_sub(self.archived_ever + self.removed_by_lost_receipts)
+        self.deleted_with_copy_ever
+            .saturating_sub(self.archived_ever + self.restored_ever + self.removed_by_lost_receipts)
     }
 }
 
@@ -129,8 +135,14 @@ pub async fn evidence(
     for sum in ever.into_iter().filter(|sum| is_wanted(&sum.namespace)) {
         accounts.entry(sum.namespace).or_default().0.deleted_with_copy_ever += sum.deleted - sum.without_copy;
     }
+    for one in control.returns().await?.into_iter().filter(|one| is_wanted(&one.namespace) && one.at < period.to) {
+        let ((counts, _), documents) =
+            (accounts.entry(one.namespace).or_default(), one.documents.max(0).unsigned_abs());
+        counts.restored += if period.contains(one.at) { documents } else { 0 };
+        counts.restored_ever += documents;
+    }
     let mut removals = Vec::new();
-    for archive in archives {
+    for archive in without_copies(config, archives).await? {
         let account = accounts.entry(archive.namespace.clone()).or_default();
         removals.extend(count_archive(archive, period, &trail, account).await?);
     }
@@ -189,7 +201,33 @@ pub async fn evidence(
     };
     let pruning = config.policies.iter().filter(is_pruning).map(|policy| policy.name.clone()).collect();
     let (generated_at, holds) = (mongo.server().await?.now, holds.iter().map(HoldView::from).collect());
-    Ok(EvidenceReport { generated_at, collections, holds, events, gaps, removals, pruning })
+    let mut subject_requests = control.subject_receipts().await?;
+    subject_requests.retain_mut(|one| {
+        one.digest = None;
+        (period.contains(one.signature.at) || one.finished_at.is_none() && one.signature.at < period.to)
+            && (only.is_none() || one.collections.iter().any(|count| is_wanted(&count.collection)))
+    });
+    Ok(EvidenceReport { generated_at, collections, holds, events, gaps, removals, subject_requests, pruning })
+}
+
+/// Of a folder and its copies, only the one that was last written to, so that nothing is counted twice.
+async fn without_copies<'a>(
+    config: &Config,
+    archives: &'a [CollectionArchive],
+) -> Result<Vec<&'a CollectionArchive>, ArchiveError> {
+    let mut chosen: Vec<(Option<String>, _, &CollectionArchive)> = Vec::new();
+    for archive in archives {
+        let is_alone = archives.iter().filter(|other| other.namespace == archive.namespace).count() == 1;
+        let identity = if is_alone { None } else { identities([archive]).await.pop() };
+        let head = if identity.is_some() { archive.sound_head().await? } else { None };
+        let rank = (head, is_covered(config, archive));
+        match chosen.iter_mut().find(|(other, ..)| identity.is_some() && *other == identity) {
+            Some(twin) if twin.1 < rank => *twin = (identity, rank, archive),
+            Some(_) => {}
+            None => chosen.push((identity, rank, archive)),
+        }
+    }
+    Ok(chosen.into_iter().map(|(.., archive)| archive).collect())
 }
 
 /// An archive that was written off whole has left no manifests, so the receipts of its deleted documents stand for them.
@@ -278,7 +316,7 @@ async fn count_archive(
         }
     };
     let mut names = Vec::new();
-    let tally = |InventoryEntry { name, manifest, problem }| {
+    let tally = |InventoryEntry { name, manifest, problem, .. }| {
         names.extend(name);
         match (problem, manifest) {
             (None, Some(manifest)) => add(manifest.origin.exported_at, manifest.count, None),

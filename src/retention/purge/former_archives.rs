@@ -8,7 +8,7 @@ use crate::{
     archive::{ArchiveError, CollectionArchive, OtherArchive, Store},
     model::{Namespace, shell},
     mongo::control::{ArchivePlace, UsedArchive},
-    policy::{ArchiveConfig, ArchiveFormat, Config, Location},
+    policy::{ArchiveConfig, Config, Location},
 };
 
 /// Whether it has left the policy file. `is_reached` says that an archive of the file has its identity: it was moved
@@ -44,8 +44,7 @@ pub fn if_destroyed(ArchivePlace { namespace, url }: &ArchivePlace) -> String {
 
 /// Whether the collection's folder is still there, or cannot be read. A bucket that has left the policy file cannot be asked.
 pub async fn is_intact(config: &Config, namespace: &Namespace, url: &str) -> bool {
-    let folder =
-        ArchiveConfig { name: url.into(), location: Location::Folder(url.into()), format: ArchiveFormat::Bson };
+    let folder = ArchiveConfig::plain(url.into(), Location::Folder(url.into()));
     let listed = config.archives.values().find(|archive| archive.location.to_string() == url);
     if listed.is_none() && matches!(Path::new(url).try_exists(), Ok(false)) {
         return false;

@@ -71,7 +71,7 @@ impl Restoring {
 }
 
 impl Restore<'_> {
-    /// Like [`Self::run`], with each of the children in a collection of its own name beside `into`.
+    /// Like [`Self::run`], with each of the children in a collection of its own name: beside `into`, or in place.
     pub async fn run_family(
         &self,
         chosen: &[CollectionArchive],
@@ -84,9 +84,9 @@ impl Restore<'_> {
             links.0.extend(archive.links().await?.0);
         }
         let names = links.top_down([root]);
-        if let Some(name) = names.iter().duplicates_by(|name| &name.collection).next() {
+        if let Some(name) = names.iter().duplicates_by(|name| self.place_of(name)).next() {
             let reason = "two collections of the family have this name in different databases".to_owned();
-            return Err(RestoreError::Refused { into: Namespace::new(&self.into.database, &name.collection), reason });
+            return Err(RestoreError::Refused { into: self.place_of(name), reason });
         }
         let mut restoring = Restoring { links, ..Restoring::default() };
         let archived = ArchiveSet::around(chosen, self.config).await;
@@ -110,6 +110,10 @@ impl Restore<'_> {
         Ok(())
     }
 
+    fn place_of(&self, member: &Namespace) -> Namespace {
+        if self.in_place.is_some() { member.clone() } else { Namespace::new(&self.into.database, &member.collection) }
+    }
+
     async fn restore_children(
         &self,
         child: &Namespace,
@@ -123,7 +127,7 @@ impl Restore<'_> {
         let Some(mut range) = times.iter().copied().reduce(TimeRange::joined).filter(|_| !keys.is_empty()) else {
             return Ok(());
         };
-        let into = Namespace::new(&self.into.database, &child.collection);
+        let into = self.place_of(child);
         report.children.push(RestoredChildren {
             collection: child.clone(),
             into: into.clone(),

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
     Restore, Restored,
+    in_place::{InPlace, Welcome},
     request::RestoreError,
     series::MeasurementCounts,
     target::{RestoreSource, prepare},
@@ -14,7 +15,7 @@ use super::{
 use crate::{
     archive::{ArchiveSet, BatchId, CopyTest, Digest, Found, KeyCache, Manifest, Search, SearchDepth, Selection},
     model::{Link, Links, Moment},
-    mongo::write::Inserter,
+    mongo::{control::ReturnCounter, write::Inserter},
 };
 
 const INSERT_BYTES: usize = 2 << 20;
@@ -78,11 +79,16 @@ impl Restore<'_> {
         // Where an `_id` was used twice, the later export gets it.
         let selection = Selection { latest_export_first: destination.series.is_none(), ..self.selection.clone() };
         let mut search = Search::start(archived, selection, SearchDepth::Whole).await?;
+        // A child goes by its parent.
+        let judge = self.in_place.filter(|_| narrowed.is_none());
         narrowed.into_iter().for_each(|Narrowed { batches, belongs }| search.narrow(&batches, belongs));
         let may_hold_some = destination.series.is_some() && !self.mongo.is_empty(&self.into).await?;
         let series = destination.series.clone().filter(|_| may_hold_some);
         let counts = series.map(|series| MeasurementCounts::new(self.mongo, series));
-        let mut loader = Loader { restore: self, destination, sources, counts, report };
+        let is_home = !self.is_dry_run && sources.iter().any(|source| source.archive.namespace == self.into);
+        let control = self.mongo.control(&self.config.daemon.control_database);
+        let returns = if is_home { control.return_counter(&self.into).await? } else { None };
+        let mut loader = Loader { restore: self, destination, sources, counts, returns, report };
         while let Some(found) = search.next().await? {
             tick();
             match found {
@@ -91,7 +97,13 @@ impl Restore<'_> {
                         .iter()
                         .zip(times)
                         .filter_map(|(bytes, time)| Some((RawDocument::from_bytes(bytes).ok()?, time)));
-                    let parsed: Vec<_> = parsed.collect();
+                    let mut parsed: Vec<_> = parsed.collect();
+                    if !parsed.is_empty() {
+                        self.refuse_partial(&manifest.origin)?;
+                    }
+                    if let Some(judge) = judge {
+                        parsed = loader.welcome(judge, &manifest, parsed).await?;
+                    }
                     let wanted = parsed.iter().zip(witness(&manifest, &parsed)).filter(|(_, is_wanted)| *is_wanted);
                     loader.load(&manifest, wanted.map(|((document, _), _)| *document).collect()).await?;
                 }
@@ -108,10 +120,38 @@ struct Loader<'a> {
     destination: &'a Inserter,
     sources: Vec<RestoreSource>,
     counts: Option<MeasurementCounts<'a>>,
+    returns: Option<ReturnCounter>,
     report: &'a mut Restored,
 }
 
 impl Loader<'_> {
+    /// Those that would stay. It reports the others.
+    async fn welcome<'d>(
+        &mut self,
+        judge: &InPlace,
+        manifest: &Manifest,
+        mut documents: Vec<(&'d RawDocument, Moment)>,
+    ) -> Result<Vec<(&'d RawDocument, Moment)>, RestoreError> {
+        let mut verdicts = judge.judge(self.restore.mongo, manifest, &documents).await?.into_iter();
+        documents.retain(|(document, _)| {
+            let left_out = match verdicts.next() {
+                Some(Welcome::TakenByTtl) => &mut self.report.left_to_ttl,
+                Some(Welcome::Expired) if !judge.keeps_expired => &mut self.report.expired,
+                _ => return true,
+            };
+            left_out.add(document);
+            false
+        });
+        Ok(documents)
+    }
+
+    async fn count_returns(&self, documents: i64) -> Result<(), RestoreError> {
+        match &self.returns {
+            Some(returns) => Ok(returns.add(documents).await?),
+            None => Ok(()),
+        }
+    }
+
     async fn load(&mut self, manifest: &Manifest, parsed: Vec<&RawDocument>) -> Result<(), RestoreError> {
         let count = parsed.len();
         let rounds = match &mut self.counts {
@@ -124,10 +164,12 @@ impl Loader<'_> {
             None => latest_of_each_id_first(parsed),
         };
         for documents in rounds {
+            self.count_returns(documents.len() as i64).await?;
             let inserts = stream::iter(commands(&documents)).map(|part| self.insert(part));
             let results: Vec<_> = inserts.buffer_unordered(INSERTS_AT_ONCE).try_collect().await?;
             for (inserted, refused) in results {
                 self.report.restored += inserted;
+                self.count_returns(-(refused.len() as i64)).await?;
                 self.account_for(manifest, &refused).await?;
             }
         }

@@ -3,11 +3,13 @@
 use bson::{Bson, RawDocument};
 use serde::Serialize;
 
+use super::in_place::InPlace;
 use crate::{
     archive::{ArchiveError, Damage, Selection},
-    model::Namespace,
+    model::{Moment, Namespace},
     mongo::{Mongo, MongoError},
     policy::Config,
+    retention::base::WorkError,
 };
 
 const IDS_SHOWN: usize = 1_000;
@@ -20,6 +22,13 @@ pub struct Restored {
     pub conflicts: Listed,
     /// Not restored, because another archived document with the same `_id` was.
     pub collisions: Listed,
+    /// Not restored in place, because a policy would delete them again.
+    pub expired: Listed,
+    /// The same for a TTL, or for whatever expires them in its place.
+    pub left_to_ttl: Listed,
+    /// The hold that keeps the expired ones, and when it ends.
+    pub hold: Option<String>,
+    pub kept_until: Option<Moment>,
     pub damaged: Vec<Damage>,
     pub notes: Vec<String>,
     /// For a restore of whole families.
@@ -68,6 +77,8 @@ pub struct Restore<'a> {
     pub config: &'a Config,
     pub into: Namespace,
     pub selection: Selection,
+    /// Each collection of the family goes back to where it came from, as far as it would stay there.
+    pub in_place: Option<&'a InPlace>,
     /// Count what would happen, and write nothing.
     pub is_dry_run: bool,
 }
@@ -78,6 +89,8 @@ pub enum RestoreError {
     Mongo(#[from] MongoError),
     #[error(transparent)]
     Archive(#[from] ArchiveError),
+    #[error(transparent)]
+    Work(#[from] WorkError),
     #[error("refusing to restore into {into}: {reason}; restore into another collection")]
     Refused { into: Namespace, reason: String },
 }

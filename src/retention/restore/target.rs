@@ -55,6 +55,8 @@ pub struct RestoreTarget {
     pub destination: Inserter,
     origin: Origin,
     was_empty: bool,
+    /// The application's own collection has the indexes that it is meant to.
+    takes_indexes: bool,
 }
 
 /// `None` if there is nothing to restore. A time series stays locked against other restores while the result lives.
@@ -79,7 +81,8 @@ pub async fn prepare(
         true => Some(Arc::new(mongo.control(&restore.config.daemon.control_database).lock_restore(into).await?)),
         false => None,
     };
-    if !restore.is_dry_run && mongo.describe(into).await?.is_none() {
+    let is_new = mongo.describe(into).await?.is_none();
+    if !restore.is_dry_run && is_new {
         let mut options = origin.options.clone();
         if has_changed_collation(sources, &origin).await? {
             options.remove("collation");
@@ -91,7 +94,8 @@ pub async fn prepare(
     let bypass_validation = target.as_ref().is_some_and(|target| target.options.contains_key("validator"));
     let series = target.as_ref().and_then(Series::of);
     let destination = Inserter { namespace: into.clone(), bypass_validation, series, lock };
-    Ok(Some(RestoreTarget { destination, origin, was_empty: mongo.is_empty(into).await? }))
+    let takes_indexes = is_new || restore.in_place.is_none();
+    Ok(Some(RestoreTarget { destination, origin, was_empty: mongo.is_empty(into).await?, takes_indexes }))
 }
 
 impl RestoreTarget {
@@ -111,7 +115,8 @@ impl RestoreTarget {
             archived.filter(|index| !index.is_clustered() && index.name() != "_id_" && is_missing(index)).collect_vec();
         let ours = report.restored + report.already_present;
         // One that holds nothing else is what an interrupted restore left. Any other keeps the indexes that it has.
-        if !missing.is_empty()
+        if self.takes_indexes
+            && !missing.is_empty()
             && (self.was_empty || mongo.count_matches(into, Document::new(), ours + 1).await? <= ours)
         {
             restore.create_indexes(&self.origin, missing, report).await?;
@@ -160,14 +165,18 @@ async fn reason_to_refuse(
     }
     let server = mongo.server().await?;
     // The archive's bounds speak only of its own time field; on any other, assume the worst.
-    let would_remove = |field: Option<&str>, after: &Period| {
+    let is_at_risk = |field: Option<&str>, after: &Period| {
         field.is_some_and(|field| field != origin.scheme.time_field.path || origin.scheme.dated_by_parent)
             || after.end(oldest) < server.now + LEAST_LIFE
     };
+    // In place, each document is judged by itself.
+    let is_judged = restore.in_place.is_some() && !origin.scheme.dated_by_parent;
+    let would_remove = |field: Option<&str>, after: &Period| !is_judged && is_at_risk(field, after);
     for policy in assign(restore.config, into).policies {
         let removes = policy.deletes() || matches!(policy.expiry(), Expiry::Ttl | Expiry::External);
         if removes && policy.retain().is_some_and(|retain| would_remove(policy.time_field.as_deref(), retain)) {
-            return Ok(Some(format!("the policy `{}` would remove the documents again", policy.name)));
+            let other_way = if origin.namespace == *into { ", which --in-place allows for" } else { "" };
+            return Ok(Some(format!("the policy `{}` would remove the documents again{other_way}", policy.name)));
         }
         if !policy.rollups.is_empty() && origin.namespace == *into {
             return Ok(Some(format!("the rollup of the policy `{}` would count the measurements again", policy.name)));
@@ -208,6 +217,15 @@ fn is_refusal(error: &MongoError) -> bool {
 }
 
 impl Restore<'_> {
+    /// The application would take a part of a document for the whole.
+    pub(super) fn refuse_partial(&self, origin: &Origin) -> Result<(), RestoreError> {
+        if self.in_place.is_none() || origin.fields.is_none() {
+            return Ok(());
+        }
+        let reason = "the copies hold only the policy's `fields`".to_owned();
+        Err(RestoreError::Refused { into: self.into.clone(), reason })
+    }
+
     async fn create_collection(&self, archived: &Document, notes: &mut Vec<String>) -> Result<(), MongoError> {
         let mut essential = only(archived, &ESSENTIAL);
         if let Ok(series) = essential.get_document_mut("timeseries") {

@@ -207,7 +207,12 @@ impl DueSearch {
         for range in self.ranges(now, cutoff).await? {
             let (Selector { mongo, access, query, placeholders, .. }, step) =
                 (&self.selector, self.mongo().step().await);
-            let (real, first) = Due { mongo, access, query, placeholders: *placeholders }.start(range).await?;
+            // An old stretch was cut to hold documents, so there is no need to ask whether it has any.
+            let is_stretch = range.to < cutoff && placeholders.ranges().iter().all(|skipped| !skipped.overlaps(range));
+            let (real, first) = match is_stretch {
+                true => (range, Some(range.from)),
+                false => Due { mongo, access, query, placeholders: *placeholders }.start(range).await?,
+            };
             drop(step);
             (self.selector.range, self.selector.scan_end) = (TimeRange { to: cutoff, ..real }, real.to);
             if first.is_some() && self.selector.takes_any().await? {

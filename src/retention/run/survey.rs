@@ -5,11 +5,16 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 
 use crate::{
-    model::{Namespace, Pattern},
-    mongo::{Mongo, MongoError, catalog::Collection, connect::Server, control::Control},
+    model::{Moment, Namespace, Pattern},
+    mongo::{
+        Mongo, MongoError,
+        catalog::Collection,
+        connect::Server,
+        control::{Control, Hold},
+    },
     policy::{Config, PatternShield, PruneCheck, Reach, Shield, assign},
     retention::{
-        base::{Discovery, WorkError, discover, list},
+        base::{Discovery, WorkError, discover, list, sign},
         holds::{self, Followed},
         ttl::parking_meanwhile,
     },
@@ -39,6 +44,9 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
             failures.extend(remember_policies(mongo, &control, config).await.err());
             failures.extend(remember_prune_rules(mongo, &control, config, &discovery.namespaces).await.err());
             let holds = control.holds().await.unwrap_or_default();
+            if server.skew <= config.daemon.max_clock_skew {
+                failures.extend(release_ended(&control, &holds, server.now).await.err());
+            }
             match parking_meanwhile(mongo, config, &holds, holds::follow(mongo, &control, config)).await {
                 Ok(followed) => {
                     has_holds = !followed.holds.is_empty();
@@ -66,6 +74,15 @@ pub async fn survey(mongo: &Mongo, config: &Config) -> Result<Survey, MongoError
         racing: racing.into_iter().collect(),
         failures: failures.into_iter().map(WorkError::from).collect(),
     })
+}
+
+async fn release_ended(control: &Control, holds: &[Hold], now: Moment) -> Result<(), MongoError> {
+    for hold in holds.iter().filter(|hold| hold.until.is_some_and(|until| until < now)) {
+        let (detail, signature) = (format!("hold {:?}", hold.name), sign(control, "its time is over").await?);
+        control.record("hold-release", hold.namespace().as_ref(), detail, &signature).await?;
+        control.release_hold(hold).await?;
+    }
+    Ok(())
 }
 
 fn is_archived(config: &Config, namespace: &Namespace) -> bool {

@@ -182,7 +182,8 @@ impl<'a> Turn<'a> {
         let links = family.as_ref().map(|family| family.all_links.clone()).unwrap_or_default();
         let control = context.control();
         let pipeline = async |info: Arc<CollectionInfo>, scheme, lease_guard, tally| {
-            let destination = Destination::claim(&control, policy, &info, &links, self.control_id).await?;
+            let destination =
+                Destination::claim(&control, &context.config, policy, &info, &links, self.control_id).await?;
             let (policy, rollups, family, children) = (policy.clone(), None, None, Vec::new());
             Ok::<_, WorkError>(Pipeline {
                 context,

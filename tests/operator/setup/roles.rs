@@ -333,3 +333,23 @@ fn the_roles_cover_a_family_in_other_databases() {
     scenario.run_on("orders", &[&["archive", "restore"], &database[..]].concat()).expect_success();
     assert_eq!(["orders", "items", "scans.chunks"].map(|name| into.count(name)), [2, 1, 1]);
 }
+
+#[test]
+fn the_roles_for_a_restore_in_place_and_for_a_subject_are_enough() {
+    let mut scenario = Scenario::on(&*SERVER);
+    scenario.seed("events", aged_documents(0..5, 60));
+    scenario.insert("people", [doc! { "_id": 1 }]);
+    let [events, people] = ["events", "people"].map(|name| scenario.namespace(name));
+    let subjects = format!("[subjects.person]\n'{events}' = '_id'\n'{people}' = '_id'\n");
+    let policies = subjects + &scenario.managed_policy("events", "delete = true");
+    scenario.write_policies(&policies);
+    scenario.run_once().expect_success();
+    let [in_place, subject] = ["in-place", "subject"].map(|purpose| user(&scenario, &["--for", purpose], &[]));
+    log_in(&mut scenario, &in_place, &policies);
+    scenario.run_on("events", &["archive", "restore", "--in-place", "--id", "2", "--keep", "1d"]).expect_success();
+    log_in(&mut scenario, &subject, &policies);
+    for command in [&["show"][..], &["hold", "--reason", "r"], &["release", "--reason", "r"], &["erase", "--yes"]] {
+        scenario.run(&[&["subject"], command, &["person", "1"]].concat()).expect_success();
+    }
+    assert_eq!([scenario.count("events"), scenario.count("people")], [1, 0]);
+}

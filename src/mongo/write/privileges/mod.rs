@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 pub use self::atlas::AtlasRole;
 use crate::{
-    model::{Namespace, Pattern},
+    model::{Link, Namespace, Pattern},
     mongo::{
         catalog::RAW_DATA_SINCE,
         connect::Version,
-        control::{META, RESTORES, TRAIL},
+        control::{META, RESTORES, RETURNS, TRAIL},
     },
     policy::{Config, Expiry},
 };
@@ -30,6 +30,8 @@ pub enum Use {
     Audit,
     Apply,
     RestoreInto(Namespace),
+    RestoreInPlace,
+    Subject,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -64,9 +66,21 @@ impl Privileges {
             // Restores into a time series take turns, and wait for the inserts of one that was killed.
             role.allow(control, RESTORES, &["find", "insert", "remove", "update"]);
             role.actions.entry(Resource::Cluster).or_default().insert("inprog");
+            role.allow(control, RETURNS, &["find", "insert", "update"]);
             return role;
         }
-        let is_daemon = matches!(purpose, Use::Daemon);
+        // These two place holds and take leases, as a daemon does.
+        let is_daemon = matches!(purpose, Use::Daemon | Use::RestoreInPlace | Use::Subject);
+        let is_in_place = matches!(purpose, Use::RestoreInPlace);
+        for name in
+            config.subjects.values().flat_map(|subject| subject.0.keys()).filter(|_| matches!(purpose, Use::Subject))
+        {
+            let below = config.policies.iter().flat_map(|policy| policy.links(name).below(name));
+            for member in below.chain(Link::to_chunks(name).map(|link| link.child)).chain([name.clone()]) {
+                role.allow(&member.database, "", &LIST);
+                role.allow(&member.database, &member.collection, &["find", "remove"]);
+            }
+        }
         // The state of the TTL monitor, `fsyncLock`, and where the shards are.
         role.actions.insert(Resource::Cluster, ["getParameter", "inprog", "listShards", "serverStatus"].into());
         if is_daemon && config.policies.iter().any(|policy| policy.deletes()) {
@@ -89,8 +103,11 @@ impl Privileges {
                 ("changeStream", is_daemon && (policy.deletes() || policy.store().is_some())),
                 ("createIndex", is_apply && policy.expiry() != Expiry::Never),
             ];
-            let actions: Vec<_> =
+            let mut actions: Vec<_> =
                 actions.into_iter().filter_map(|(action, is_needed)| is_needed.then_some(action)).collect();
+            if is_in_place && policy.store().is_some() {
+                actions.extend(CREATE_AND_WRITE.iter().chain(&["bypassDocumentValidation"]));
+            }
             for pattern in &policy.collections {
                 role.allow_matches(pattern, &actions);
                 let bucket = pattern.literal_collection().and_then(|name| name.strip_suffix(".files"));

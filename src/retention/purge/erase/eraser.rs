@@ -26,7 +26,7 @@ use crate::{
         purge::{
             archive_lock::{ArchiveLock, BATCHES_PER_RECEIPT},
             folder_holds::{holds_among, require_own},
-            former_archives::{identities, if_destroyed, is_unlisted},
+            former_archives::{identities, if_destroyed, is_unlisted, recorded_in},
         },
     },
 };
@@ -138,7 +138,12 @@ impl<'a> Eraser<'a> {
         let reached = identities(folders.certain.iter().map(|folder| &folder.archive)).await;
         let absent = folders.absent.iter().map(|archive| archive.namespace.clone());
         for name in folders.names().into_iter().chain(absent).collect::<BTreeSet<_>>() {
-            for used in self.control.used_archives(Some(&name)).await?.iter().dedup_by(|a, b| a.place == b.place) {
+            let own = folders.certain.iter().map(|one| &one.archive).filter(|archive| archive.namespace == name);
+            // A copy that was made without MongoDB is on record in its original alone.
+            let mut used = recorded_in(&own.cloned().collect_vec()).await.unwrap_or_default();
+            used.retain(|used| reached.contains(&used.archive_id));
+            used.extend(self.control.used_archives(Some(&name)).await?);
+            for used in used.iter().dedup_by(|a, b| a.place == b.place) {
                 let is_here = |archive: &CollectionArchive| {
                     let location = config.archives.get(archive.name()).map(|listed| listed.location.to_string());
                     archive.namespace == name && location.as_ref() == Some(&used.place.url)
@@ -185,6 +190,9 @@ impl<'a> Eraser<'a> {
 
     /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
     pub async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
+        if !self.request.is_typed {
+            return Ok(());
+        }
         let archives = folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect_vec();
         for mistake in mistakes::in_query(&archives, self.request.subject.filter.query(), TimeRange::ALL).await? {
             match &mistake {

@@ -23,6 +23,8 @@ pub struct EraseRequest<'a> {
     /// Those to erase from. The others of the policy file are only searched.
     pub archives: &'a [&'a ArchiveConfig],
     pub subject: &'a Matcher,
+    /// A person wrote the query, which may have a mistake.
+    pub is_typed: bool,
     /// Called for each batch.
     pub tick: &'a dyn Fn(),
 }

@@ -67,7 +67,7 @@ pub async fn partitions_before(archive: &CollectionArchive, cutoff: Moment) -> R
 }
 
 /// Whether a policy on the folder's name exports to its archive, and so says how long its batches stay.
-pub(super) fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
+pub fn is_covered(config: &Config, archive: &CollectionArchive) -> bool {
     let location = config.archives.get(archive.name()).map(|archive| &archive.location);
     assign(config, &archive.namespace)
         .exporting()

@@ -12,7 +12,7 @@ mod round;
 
 pub use self::{
     approval::{PruneApproval, pending_prunes},
-    folders::{Unreached, heir_of, is_child, left_behind, unreached},
+    folders::{Unreached, heir_of, is_child, is_covered, left_behind, unreached},
     overdue::overdue_copies,
     plan::Damaged,
     remove::{Pruning, plan_pruning},

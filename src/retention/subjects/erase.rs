@@ -1,0 +1,336 @@
+//! `subject erase`: live data first, so that nothing is exported again, and then every archive.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use bson::{Document, Uuid};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{
+    live::{DocumentKey, LiveFamilies, Relatives, key_of},
+    request::{SubjectPlace, SubjectRequest},
+};
+use crate::{
+    archive::Digest,
+    model::{Namespace, all_of},
+    mongo::{
+        Mongo,
+        catalog::{Collection, Kind},
+        connect::Topology,
+        control::{Control, STEP_LIMIT, Signature, SubjectReceipt},
+        delete::{DeleteError, Deleter, FencedSession},
+    },
+    retention::{
+        base::{Operator, Refusal, WorkError},
+        holds::{self, HoldCopies},
+        permit::{ErasurePermit, HoldsAndPauses, decide_erasure},
+        purge::{ArchiveLock, EraseOutcome, EraseRequest},
+    },
+};
+
+const INTERRUPTED: &str = "it was interrupted, or is still running; run it again";
+const OPLOG: &str = "the oplog has the documents until it rolls over";
+const BACKUPS: &str = "backups have the documents until they expire";
+/// The fence of the lease itself is the first.
+const FENCE: usize = 1;
+
+#[derive(Serialize)]
+pub struct SubjectErasure {
+    pub preview: bool,
+    /// Nothing is left that another run could remove.
+    pub finished: bool,
+    #[serde(flatten)]
+    pub receipt: SubjectReceipt,
+    /// How to remove what remains. The receipt lacks these, since they can name documents.
+    pub advice: Vec<String>,
+}
+
+struct SubjectEraser<'a> {
+    request: &'a SubjectRequest<'a>,
+    mongo: &'a Mongo,
+    control: Control,
+    /// `None` for a preview.
+    operator: Option<&'a Operator<'a>>,
+    tick: &'a dyn Fn(),
+    receipt: SubjectReceipt,
+    /// What keeps it from being finished.
+    open: BTreeSet<String>,
+    advice: Vec<String>,
+    going: HashSet<DocumentKey>,
+    shared: HashSet<DocumentKey>,
+}
+
+/// The means to delete from one place and its family.
+struct LiveErasure {
+    permit: ErasurePermit,
+    /// `None` for a preview.
+    session: Option<FencedSession>,
+    collections: BTreeMap<Namespace, Collection>,
+}
+
+impl SubjectRequest<'_> {
+    /// A reason goes on record, where the identifier must not.
+    pub fn without_identifier(&self, reason: &str) -> String {
+        let (identifier, mut kept, mut rest) =
+            (self.identifier.trim().trim_matches(['"', '\'']), String::new(), reason);
+        while let Some((before, after)) = rest.split_once(identifier).filter(|_| !identifier.is_empty()) {
+            kept += before;
+            let is_in_a_word = kept.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
+            kept += if is_in_a_word { identifier } else { "<identifier>" };
+            rest = after;
+        }
+        kept + rest
+    }
+
+    fn digest(&self, salt: &str) -> String {
+        let values = self.places.iter().flat_map(|place| place.matcher.filter.canonical().into_bytes());
+        Digest::of(&salt.bytes().chain(values).collect_vec()).hex()
+    }
+
+    fn new_receipt(&self, signature: Signature) -> SubjectReceipt {
+        let (id, (finished_at, collections, remains)) = (Uuid::new().to_string(), <_>::default());
+        let (digest, subject) = (Some(self.digest(&id)), self.name.to_owned());
+        SubjectReceipt { id, subject, signature, finished_at, collections, remains, digest }
+    }
+
+    /// Without an operator it is a preview, and only reads.
+    pub async fn erase(
+        &self,
+        mongo: &Mongo,
+        operator: Option<&Operator<'_>>,
+        tick: &dyn Fn(),
+    ) -> Result<SubjectErasure, WorkError> {
+        let (control, server) = (mongo.control(&self.config.daemon.control_database), mongo.server().await?);
+        let unsigned = Signature { reason: String::new(), by: String::new(), at: server.now };
+        let receipt = self.new_receipt(operator.map_or(unsigned, |operator| operator.signature.clone()));
+        let (open, advice, going, shared) = <_>::default();
+        let mut eraser =
+            SubjectEraser { request: self, mongo, control, operator, tick, receipt, open, advice, going, shared };
+        for place in &self.places {
+            // A pause on any of them stops the request before it has begun.
+            eraser.permit(place).await?;
+            eraser.open.extend(self.doubts(mongo, place).await?);
+        }
+        eraser.begin().await?;
+        for place in &self.places {
+            eraser.receipt.count_in(&place.namespace);
+            eraser.erase_live(place).await?;
+        }
+        for place in &self.places {
+            eraser.erase_archived(place).await?;
+        }
+        eraser.finish(server.topology).await
+    }
+}
+
+impl SubjectEraser<'_> {
+    /// An unfinished request for the same person goes on under its own receipt.
+    async fn begin(&mut self) -> Result<(), WorkError> {
+        let Some(operator) = self.operator else { return Ok(()) };
+        let is_ours = |one: &SubjectReceipt| one.digest == Some(self.request.digest(&one.id));
+        self.control.subject_receipts().await?.into_iter().filter(is_ours).for_each(|earlier| self.receipt = earlier);
+        self.receipt.remains = [INTERRUPTED.to_owned()].into();
+        let detail = format!("{}, receipt {}", self.request.name, self.receipt.id);
+        self.control.record("subject-erase", None, detail, &operator.signature).await?;
+        self.save().await
+    }
+
+    async fn save(&self) -> Result<(), WorkError> {
+        if self.operator.is_some() {
+            self.control.save_subject_receipt(&self.receipt).await?;
+        }
+        Ok(())
+    }
+
+    async fn permit(&self, place: &SubjectPlace) -> Result<LiveErasure, WorkError> {
+        let (Self { mongo, control, .. }, config, members) = (self, self.request.config, place.members());
+        let copies = HoldCopies::wherever_readable(config).await;
+        let holds = holds::as_followed(mongo, control, config).await?;
+        let (mut facts, mut collections) = (HoldsAndPauses::default(), BTreeMap::new());
+        for member in &members {
+            let found = mongo.describe(member).await?;
+            for hold in holds.iter().filter(|hold| hold.applies_to(member, found.as_ref().and_then(|one| one.uuid))) {
+                facts.held_children.push((member.clone(), hold.filter()?.query().clone()));
+            }
+            collections.extend(found.filter(|one| one.kind != Kind::View).map(|one| (member.clone(), one)));
+        }
+        facts.lost_holds = copies.lost_names(control, &holds).await?;
+        facts.pauses = control.pauses().await?;
+        facts.pauses.retain(|pause| self.operator.is_some() && members.iter().any(|member| pause.applies_to(member)));
+        Ok(LiveErasure { permit: decide_erasure(facts)?, session: None, collections })
+    }
+
+    async fn erase_live(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
+        let erased = match self.operator {
+            None => self.erase_matches(place, self.permit(place).await?).await,
+            Some(operator) => {
+                let work = async |lock: &ArchiveLock<'_>| {
+                    let (lease, members) = (&lock.lease_on(&place.namespace)?.lease, Vec::from_iter(place.members()));
+                    // The fence first, and only then the holds and pauses.
+                    let session = Some(Deleter::fenced(&self.control, lease, &members, FENCE).await?);
+                    lock.confirm().await?;
+                    self.erase_matches(place, LiveErasure { session, ..self.permit(place).await? }).await
+                };
+                ArchiveLock::with(operator, &place.members(), work).await
+            }
+        };
+        self.save().await?;
+        match erased {
+            // The other collections need not wait for one that the server refuses.
+            Err(WorkError::Mongo(error)) if error.code().is_some() && !error.is_retryable() => {
+                self.open.insert(format!("MongoDB refused to delete from {}", place.namespace.escaped()));
+                self.advice.push(format!("{}: {error}", place.namespace.escaped()));
+                Ok(())
+            }
+            erased => erased,
+        }
+    }
+
+    async fn erase_matches(&mut self, place: &SubjectPlace, mut live: LiveErasure) -> Result<(), WorkError> {
+        let (mongo, namespace) = (self.mongo, &place.namespace);
+        let Some(kind) = live.collections.get(namespace).map(|collection| collection.kind) else { return Ok(()) };
+        let (families, mut spared) = (LiveFamilies { mongo, links: &place.links }, 0);
+        if kind == Kind::TimeSeries {
+            self.delete(&mut live, namespace, place.query()).await?;
+        } else if place.links.is_empty() {
+            self.delete_all(&mut live, &[families.find(namespace, place.query()).await?]).await?;
+        }
+        let tops =
+            if place.links.is_empty() { Vec::new() } else { families.find(namespace, place.query()).await?.documents };
+        for top in tops {
+            (self.tick)();
+            if families.is_held(namespace, &top, &live.permit).await? {
+                spared += 1;
+            } else if self.going.insert(key_of(namespace, &top)) || live.session.is_some() {
+                // From the bottom up, so that after a crash the parents still lead to what is left.
+                let (mut family, shared) = families.below(namespace, &top, Some(&mut self.going)).await?;
+                family.insert(
+                    0,
+                    Relatives { namespace: namespace.clone(), query: place.query(), documents: vec![top.clone()] },
+                );
+                self.shared.extend(shared);
+                self.delete_all(&mut live, &family).await?;
+                if live.session.is_some()
+                    && !mongo.has_match(namespace, family[0].queries().remove(0), STEP_LIMIT).await?
+                {
+                    // Children that were added meanwhile.
+                    let (late, _) = families.below(namespace, &top, Some(&mut self.going)).await?;
+                    self.delete_all(&mut live, &late).await?;
+                }
+            }
+        }
+        let count = async |query: Document| mongo.count_matches(namespace, query, u64::MAX).await;
+        let held = live.permit.held_in(namespace);
+        if place.links.is_empty() && !held.is_empty() {
+            spared = count(all_of([place.query(), bson::doc! { "$or": held }])).await?;
+        }
+        let shown = namespace.escaped();
+        self.open.extend((spared > 0).then(|| format!("{spared} live documents in {shown} are under a hold")));
+        if live.session.is_some() && count(place.query()).await? > spared {
+            self.open.insert(format!(
+                "documents in {shown} were written meanwhile; stop what writes them, and run it again"
+            ));
+        }
+        let keeps_images = |one: &&Collection| {
+            one.options
+                .get_document("changeStreamPreAndPostImages")
+                .is_ok_and(|option| option.get_bool("enabled").unwrap_or(false))
+        };
+        for Collection { namespace, .. } in live.collections.values().filter(keeps_images) {
+            self.receipt.remains.insert(format!(
+                "the pre-images of {} stay in config.system.preimages until they expire",
+                namespace.escaped()
+            ));
+        }
+        Ok(())
+    }
+
+    /// The last comes first.
+    async fn delete_all(&mut self, live: &mut LiveErasure, groups: &[Relatives]) -> Result<(), WorkError> {
+        for group in groups.iter().rev() {
+            for query in group.queries() {
+                self.delete(live, &group.namespace, query).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &mut self,
+        live: &mut LiveErasure,
+        namespace: &Namespace,
+        query: Document,
+    ) -> Result<(), WorkError> {
+        let query = live.permit.query(namespace, query);
+        let count = match &mut live.session {
+            Some(session) => session.erase(live.collections.get(namespace).ok_or(DeleteError::Fenced)?, query).await?,
+            None => self.mongo.count_matches(namespace, query, u64::MAX).await?,
+        };
+        self.receipt.count_in(namespace).live += count;
+        if count > 0 { self.save().await } else { Ok(()) }
+    }
+
+    async fn erase_archived(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
+        let (config, collection) = (self.request.config, &place.namespace);
+        let (archives, subject, tick) = (&config.distinct_archives(), &place.matcher, self.tick);
+        let request = EraseRequest { mongo: self.mongo, config, collection, archives, subject, is_typed: false, tick };
+        let erased = match self.operator {
+            // What is still live is held, or is reported already.
+            Some(operator) => operator.erase(&request, !self.open.is_empty()).await,
+            None => request.preview().await,
+        };
+        let shown = collection.escaped();
+        match erased {
+            Ok(erased) => erased.into_iter().for_each(|erased| self.note(collection, &erased)),
+            Err(
+                error @ (WorkError::Archive(_) | WorkError::Refused(Refusal::StillLive(_) | Refusal::UnknownHolds(_))),
+            ) => {
+                self.open.insert(format!("the archived copies of {shown} are not erased"));
+                self.advice.push(format!("{shown}: {error}"));
+            }
+            Err(error) => return Err(error),
+        }
+        self.save().await
+    }
+
+    fn note(&mut self, collection: &Namespace, erased: &EraseOutcome) {
+        self.receipt.count_in(collection).archived += erased.documents;
+        self.open.extend(erased.remains().iter().map(|rest| format!("{}: {rest}", collection.escaped())));
+        self.advice.extend(erased.problems.iter().map(ToString::to_string));
+        self.advice.extend(erased.left.iter().map(|left| format!("`{}`: {}", left.archive, left.problem)));
+        self.advice.extend(erased.holds.iter().map(|name| format!("release the hold {name:?} once it has ended")));
+        for child in &erased.children {
+            self.receipt.count_in(&child.collection).archived += child.documents;
+            let shown = child.collection.escaped();
+            let shared = format!("{} archived copies in {shown} stay, since other parents have them too", child.shared);
+            self.receipt.remains.extend((child.shared > 0).then_some(shared));
+            let is_left = child.live > 0
+                && self.operator.is_some()
+                && self.shared.iter().all(|(name, _)| *name != child.collection);
+            self.open.extend(is_left.then(|| {
+                format!("{} children in {shown} are live without their parent; delete them there", child.live)
+            }));
+        }
+    }
+
+    async fn finish(mut self, topology: Topology) -> Result<SubjectErasure, WorkError> {
+        let (finished, remains) = (self.open.is_empty(), &mut self.receipt.remains);
+        remains.remove(INTERRUPTED);
+        remains.append(&mut self.open);
+        for (name, count) in self.shared.difference(&self.going).map(|(name, _)| name).counts() {
+            remains.insert(format!(
+                "{count} live documents in {} stay, since other parents have them too",
+                name.escaped()
+            ));
+        }
+        remains.extend(
+            (topology != Topology::Standalone).then(|| OPLOG.to_owned()).into_iter().chain([BACKUPS.to_owned()]),
+        );
+        if finished && self.operator.is_some() {
+            (self.receipt.finished_at, self.receipt.digest) = (Some(self.mongo.server().await?.now), None);
+        }
+        self.save().await?;
+        let receipt = SubjectReceipt { digest: None, ..self.receipt };
+        Ok(SubjectErasure { preview: self.operator.is_none(), finished, receipt, advice: self.advice })
+    }
+}

@@ -1,0 +1,205 @@
+//! `subject show`, `hold` and `erase`.
+
+use std::time::Duration;
+
+use bson::oid::ObjectId;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ANN: &str = "4242001";
+
+fn subjects(scenario: &Scenario) -> String {
+    let [customers, orders] = ["customers", "orders"].map(|name| scenario.namespace(name));
+    // The second as a person would type it, without quotes.
+    format!("[subjects.customer]\n'{customers}' = '_id'\n{orders} = ['buyer', 'gift.for']\n")
+}
+
+/// Ann has a customer's record, and a live and an archived order under each field. So has Bob.
+fn shop_on(server: &impl Deployment) -> Scenario {
+    let scenario = Scenario::on(server);
+    let people = [(4_242_001, "ann"), (4_242_002, "bob")];
+    scenario.insert("customers", people.map(|(id, name)| doc! { "_id": id, "name": format!("name-of-{name}") }));
+    let orders = people.iter().flat_map(|(id, name)| {
+        [1, 60].into_iter().flat_map(move |days| {
+            let (at, name) = (days_ago(days), format!("name-of-{name}"));
+            [
+                doc! { "at": at, "buyer": id, "name": &name },
+                doc! { "at": at, "gift": { "for": id.to_string() }, "name": name },
+            ]
+        })
+    });
+    scenario.seed("orders", orders);
+    scenario.write_policies(&(subjects(&scenario) + &scenario.managed_policy("orders", "delete = true")));
+    scenario.run_once().expect_success();
+    scenario
+}
+
+fn shop() -> Scenario {
+    shop_on(replica_set())
+}
+
+#[track_caller]
+fn erase(scenario: &Scenario) -> Output {
+    scenario.report(&["subject", "erase", "customer", ANN, "--yes", "--reason", &format!("ticket 7, customer {ANN}")])
+}
+
+/// How many are live, and how many archived.
+#[track_caller]
+fn shown(scenario: &Scenario, person: &str) -> [usize; 2] {
+    let report = scenario.report(&["subject", "show", "customer", person]).expect_success().json();
+    ["live", "archive"]
+        .map(|source| report["documents"].as_array().unwrap().iter().filter(|one| one["source"] == source).count())
+}
+
+fn receipts(scenario: &Scenario) -> Vec<Value> {
+    serde_json::from_value(scenario.report(&["archive", "evidence"]).json()["subject_requests"].take()).unwrap()
+}
+
+fn erases_one_person_everywhere(scenario: &Scenario) {
+    assert_eq!(shown(scenario, ANN), [3, 2]);
+    scenario.run(&["subject", "erase", "customer", ANN]).expect_success().expect_stdout("preview");
+    assert_eq!((shown(scenario, ANN), receipts(scenario).len()), ([3, 2], 0));
+
+    let report = erase(scenario).expect_success().expect_nowhere(ANN).json();
+    let counts =
+        |position: usize| [&report["collections"][position]["live"], &report["collections"][position]["archived"]];
+    assert_eq!([counts(0), counts(1)], [[1, 0], [2, 2]]);
+    assert_eq!([shown(scenario, ANN), shown(scenario, "4242002")], [[0, 0], [3, 2]]);
+    assert!(scenario.archive().files_with("name-of-ann").is_empty() && scenario.archive().files_with(ANN).is_empty());
+    for name in scenario.control.list_collection_names().run().unwrap() {
+        let stored: Vec<Document> =
+            scenario.control.collection(&name).find(doc! {}).run().unwrap().map(Result::unwrap).collect();
+        assert!(!format!("{stored:?}").contains(ANN), "{name}");
+    }
+    let [receipt] = receipts(scenario).try_into().unwrap();
+    assert_eq!((&receipt["id"], &receipt["reason"]), (&report["id"], &json!("ticket 7, customer <identifier>")));
+    scenario.run(&["archive", "evidence"]).expect_success().expect_stdout("finished at");
+}
+
+#[test]
+fn erase_removes_one_person_everywhere_and_leaves_one_receipt() {
+    erases_one_person_everywhere(&shop());
+}
+
+#[test]
+fn it_does_so_on_a_standalone_server() {
+    erases_one_person_everywhere(&shop_on(standalone()));
+}
+
+#[test]
+fn it_does_so_through_mongos() {
+    erases_one_person_everywhere(&shop_on(two_shards()));
+}
+
+#[test]
+fn a_pause_stops_it_and_a_hold_keeps_its_matches_under_the_same_receipt() {
+    let scenario = shop();
+    scenario.run_on("orders", &["pause", "--reason", "an audit"]).expect_success();
+    erase(&scenario).expect_code(3).expect_stderr("paused");
+    assert_eq!(shown(&scenario, ANN), [3, 2]);
+    scenario.run_on("orders", &["resume", "--reason", "done"]).expect_success();
+
+    scenario.hold("case", "orders", &format!("{{buyer: {ANN}}}")).expect_success();
+    let first = erase(&scenario).expect_code(3).expect_stdout("under a hold").json();
+    assert_eq!(shown(&scenario, ANN), [1, 1]);
+    assert_eq!(receipts(&scenario)[0]["finished_at"], Value::Null);
+    scenario.release_hold("case").expect_success();
+    let second = erase(&scenario).expect_success().json();
+    assert_eq!((shown(&scenario, ANN), receipts(&scenario).len(), &second["id"]), ([0, 0], 1, &first["id"]));
+    assert_eq!(second["collections"][1]["live"], 2);
+}
+
+#[test]
+fn subject_hold_keeps_all_of_it_until_it_is_released() {
+    let scenario = shop();
+    let run = |command, person| scenario.run(&["subject", command, "customer", person, "--reason", "a lawsuit"]);
+    (0..2).for_each(|_| drop(run("hold", ANN).expect_success()));
+    assert_eq!(scenario.report(&["hold", "list"]).json()["holds"].as_array().unwrap().len(), 2);
+    scenario.collection("orders").update_many(doc! {}, doc! { "$set": { "at": days_ago(50) } }).run().unwrap();
+    scenario.run_once().expect_success();
+    erase(&scenario).expect_code(3);
+    assert_eq!((shown(&scenario, ANN)[0], scenario.count("orders")), (3, 2));
+    scenario.run(&["trail"]).expect_nowhere(ANN);
+    run("release", "4242002").expect_code(2);
+    run("release", ANN).expect_success();
+    erase(&scenario).expect_success();
+    run("hold", "4242003").expect_code(3).expect_stderr("match nothing");
+}
+
+#[test]
+fn a_run_that_was_killed_is_finished_by_the_next() {
+    let server = ServerBuilder::replica_set().test_commands().start();
+    let mut scenario = shop_on(&server);
+    scenario.set_daemon("lease", "2s");
+    scenario.write_policies(&(subjects(&scenario) + &scenario.managed_policy("orders", "delete = true")));
+    let stall = FailPoint::delay(&server, &scenario.namespace("orders"), &["delete"], Duration::from_secs(3));
+    let mut process = scenario.spawn(&["subject", "erase", "customer", ANN, "--yes"]);
+    stall.wait_until_entered();
+    process.kill();
+    stall.release();
+    assert!(receipts(&scenario)[0]["remains"][0].as_str().unwrap().contains("interrupted"));
+    erase(&scenario).expect_success();
+    assert_eq!((shown(&scenario, ANN), receipts(&scenario).len()), ([0, 0], 1));
+}
+
+#[test]
+fn a_hold_that_comes_during_an_erase_keeps_what_is_left() {
+    let server = ServerBuilder::replica_set().test_commands().start();
+    let scenario = shop_on(&server);
+    scenario.insert("orders", (0..3000).map(|_| doc! { "at": days_ago(1), "buyer": 4_242_001 }));
+    let stall = FailPoint::delay(&server, &scenario.namespace("orders"), &["delete"], Duration::from_secs(4));
+    let mut process = scenario.spawn(&["subject", "erase", "customer", ANN, "--yes"]);
+    stall.wait_until_entered();
+    scenario.hold("case", "orders", "{}").expect_success();
+    let held = scenario.count("orders");
+    process.wait().expect_code(3);
+    assert!(held > 1000 && scenario.count("orders") == held, "{held}");
+}
+
+#[test]
+fn a_slip_never_passes_for_an_erasure() {
+    let scenario = shop();
+    scenario.run(&["subject", "erase", "customers", ANN, "--yes"]).expect_code(2).expect_stderr("did you mean");
+    for person in ["null", "{$ne: 1}", " "] {
+        scenario.run(&["subject", "erase", "customer", person, "--yes"]).expect_code(2);
+    }
+    let text = std::fs::read_to_string(scenario.config_path()).unwrap();
+    for (right, wrong, cause) in
+        [("'buyer'", "'Buyer'", "no document with the field"), (".customers'", ".customer'", "neither")]
+    {
+        std::fs::write(scenario.config_path(), text.replace(right, wrong)).unwrap();
+        erase(&scenario).expect_code(3).expect_stdout(cause);
+        scenario.run(&["subject", "show", "customer", ANN]).expect_code(3).expect_stdout(cause);
+    }
+    for table in ["'shop.*' = 'id'", "'shop.orders' = 1", "'shop.orders' = []", "'admin.system.users' = 'user'", ""] {
+        scenario.write_policies(&format!("[subjects.customer]\n{table}"));
+        scenario.run(&["check"]).expect_code(2);
+    }
+}
+
+#[test]
+fn it_reaches_time_series_and_mirrors_and_names_pre_images() {
+    let (scenario, id) = (Scenario::new(), ObjectId::new());
+    scenario.execute(doc! { "create": "readings", "timeseries": { "timeField": "at", "metaField": "owner" } });
+    scenario.insert(
+        "readings",
+        [id, ObjectId::new()].iter().flat_map(|id| [1, 60].map(|days| doc! { "at": days_ago(days), "owner": id })),
+    );
+    let images =
+        mongodb_at_least(6, 0).then(|| ("changeStreamPreAndPostImages".to_owned(), doc! { "enabled": true }.into()));
+    scenario.execute(doc! { "create": "logins" }.into_iter().chain(images).collect());
+    scenario.insert("logins", [doc! { "user": id.to_hex() }]);
+    let ((warm, table), [readings, logins]) =
+        (scenario.second_archive(""), ["readings", "logins"].map(|name| scenario.namespace(name)));
+    let subjects = format!("[subjects.customer]\n'{readings}' = 'owner'\n'{logins}' = 'user'\n");
+    scenario.write_policies(&(table + &subjects + &scenario.managed_policy("readings", "delete = true")));
+    scenario.run_once().expect_success();
+    scenario.run(&["archive", "copy", "--archive", "cold", "--into", "warm"]).expect_success();
+    assert_eq!(shown(&scenario, &id.to_hex()), [2, 1]);
+    let erased =
+        scenario.run(&["subject", "erase", "customer", &format!("ObjectId('{id}')"), "--yes"]).expect_success();
+    assert_eq!(erased.stdout.contains("pre-images"), mongodb_at_least(6, 0));
+    assert_eq!([scenario.count("readings"), scenario.count("logins")], [1, 0]);
+    assert_eq!([scenario.archive().documents().len(), warm.documents().len()], [1, 1]);
+}
