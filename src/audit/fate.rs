@@ -74,6 +74,7 @@ type Effect = (Option<(Moment, Remover)>, String);
 fn kept_by_group(policy: &Policy, keeping: Keeping) -> Option<String> {
     Some(match keeping {
         Keeping::AmongNewest => format!("it is among {} (keep_last)", policy.keep_last.as_ref()?.describe()),
+        Keeping::Ungrouped => "it has no value in a field that keep_last groups by".to_owned(),
         Keeping::ForGood => format!("retain_by says \"never\" for its tenant's `{}`", policy.retain_by.as_ref()?.value),
         Keeping::Doubt(doubt) => policy.retain_by.as_ref()?.cause(doubt),
     })

@@ -118,11 +118,13 @@ fn finding(finding: &Finding) -> String {
         return text + &wrap(&finding.fix, "  Fix: ", "       ");
     }
     text += "  Fix, in mongosh:\n";
-    // A command is never wrapped, so that it can be pasted.
-    text.extend(finding.fix.lines().map(|line| match line.strip_prefix("// ") {
-        Some(comment) => wrap(comment, "    // ", "    // "),
-        None => format!("    {line}\n"),
-    }));
+    // A command is never wrapped, so that it can be pasted, also where it is commented out.
+    text.extend(finding.fix.lines().map(
+        |line| match line.strip_prefix("// ").filter(|text| !text.starts_with("db.")) {
+            Some(comment) => wrap(comment, "    // ", "    // "),
+            None => format!("    {line}\n"),
+        },
+    ));
     text
 }
 

@@ -55,7 +55,7 @@ enum Command {
     Trail(options::ReportOptions),
     /// List, verify, search, restore, copy, prune and erase what is archived
     #[command(subcommand)]
-    Archive(archive::ArchiveCommand),
+    Archive(Box<archive::ArchiveCommand>),
     /// Show, hold or erase one person's data, live and archived
     #[command(subcommand)]
     Subject(subject::SubjectCommand),

@@ -50,8 +50,11 @@ impl Division {
         self.months == 1
     }
 
-    /// For a year that ends on this day. `None` if no year has one.
+    /// For a year that ends on this day. `None` if no year has one, or if it is unclear when its quarters end.
     pub fn ending(self, month: i8, day: i8) -> Option<Self> {
+        if (self.months, month, day) == (3, 2, 28) {
+            return None;
+        }
         let first = civil::Date::new(2000, month, day).ok()?.tomorrow().ok()?;
         Some(Self { first: (first.month(), first.day()), ..self })
     }

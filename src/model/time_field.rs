@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     moment::{Moment, TimeRange},
-    time_format::{TimeFormat, TimeFormats, WIDEST_OFFSET_MINUTES},
+    time_format::{TimeFormat, TimeFormats, WIDEST_OFFSET_MINUTES, YEAR_9999},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +77,9 @@ impl TimeField {
             (TimeFormat::Iso8601, _) => doc! { &self.path: { "$not": { "$regex": PLAUSIBLE_ISO } } },
             (_, (low, _)) if format.counting().is_none() => doc! { &self.path: { "$not": { "$gte": low } } },
             (_, (low, high)) => {
-                doc! { "$or": [{ &self.path: { "$not": { "$gte": low } } }, { &self.path: { "$gte": high } }] }
+                let never = YEAR_9999.map(|year| doc! { &self.path: { "$gte": year.start, "$lt": year.end } });
+                let outside = [doc! { &self.path: { "$not": { "$gte": low } } }, doc! { &self.path: { "$gte": high } }];
+                doc! { "$or": outside.into_iter().chain(never).collect::<Vec<_>>() }
             }
         })
     }

@@ -19,6 +19,11 @@ const OFFSET_SLACK: Duration = Duration::from_secs(48 * 3600);
 pub const WIDEST_OFFSET_MINUTES: i64 = 14 * 60;
 const WIDEST_OFFSET: Duration = Duration::from_secs(WIDEST_OFFSET_MINUTES as u64 * 60);
 
+/// It stands for "never". In seconds and in milliseconds, it would pass for January 1978 in the next finer unit,
+/// and in ticks for nanoseconds.
+pub(super) const YEAR_9999: [Range<f64>; 3] =
+    [2.533_707e11..2.534_024e11, 2.533_707e14..2.534_024e14, 3.155_37e18..3.155_38e18];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeFormat {
@@ -55,7 +60,8 @@ impl Counting {
     }
 
     fn read(&self, value: RawBsonRef<'_>) -> Option<Moment> {
-        self.time_of(value).filter(|_| number_in(value).is_some_and(|number| self.valid.contains(&number)))
+        let is_time = |number| self.valid.contains(&number) && !YEAR_9999.iter().any(|year| year.contains(&number));
+        self.time_of(value).filter(|_| number_in(value).is_some_and(is_time))
     }
 
     /// The nearest valid number.

@@ -23,9 +23,9 @@ pub use self::{
         list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
     },
     purge::{
-        Account, ArchiveCopy, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, Unreached,
-        evidence, heir_of, identities, if_destroyed, is_child, is_intact, is_on_record, is_unlisted, left_behind,
-        plan_pruning, prune_errors, prune_round, recorded_in, unprotected, unreached,
+        Account, ArchiveCopy, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, QueryTrust,
+        Unreached, evidence, heir_of, identities, if_destroyed, is_child, is_intact, is_on_record, is_unlisted,
+        left_behind, plan_pruning, prune_errors, prune_round, recorded_in, unprotected, unreached,
     },
     restore::{InPlace, Listed, Restore, RestoreError, Restored},
     run::{Runner, Survey, TurnMemory, TurnReport, check_archived_holds, check_rests, looks_due, survey},

@@ -19,6 +19,7 @@ fn deleted(keys: &str) -> (Scenario, Vec<RawDocumentBuf>) {
     let scenario = Scenario::new();
     let documents = scenario.seed("events", [aged_documents(0..5, 20), aged_documents(5..10, 200)].concat());
     scenario.manage("events", &format!("delete = true\nretain = '9d'\n{keys}"));
+    scenario.approve();
     scenario.run_once().expect_success();
     assert_eq!(scenario.count("events"), 0);
     (scenario, documents)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cluster import lasting_port, patiently
 from local_mongodb import is_listening
-from policies import Names, Policies, as_toml
+from policies import IN_BUCKET, Names, Policies, as_toml
 from stores import BUCKET, SECRET, USER
 
 LEASE_SECONDS = 2
@@ -26,6 +26,8 @@ class Route:
     uri: str
     store_port: int
     disk: Path
+    # Of the bucket, if that is encrypted.
+    identity: Path | None
 
 
 class Program:
@@ -52,6 +54,7 @@ class Program:
 
             [archives.bucket]
             url = "s3://{BUCKET}/{self.names.round}"
+            {self.keys_and_mirror()}
 
             [archives.bucket.options]
             endpoint = "http://127.0.0.1:{self.route.store_port}"
@@ -61,6 +64,13 @@ class Program:
             {as_toml(policies)}
         """)
         draft.rename(self.config)
+
+    def keys_and_mirror(self) -> str:
+        if not (identity := self.route.identity):
+            return ""
+        keys = f'encryption = {{ identity_file = "{identity}" }}\nsigning_key_file = "{identity.parent / "sign.key"}"'
+        mirror = f'[archives.mirror]\nurl = "{self.route.disk / "mirror" / self.names.round}"\n{keys}'
+        return f'{keys}\n{mirror}\n[subjects.customer]\n"{self.names.database}.{IN_BUCKET}" = "customer"'
 
     def command(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         command = [self.binary, *arguments, "--config", self.config]

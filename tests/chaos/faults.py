@@ -13,6 +13,7 @@ from functools import partial
 import checker
 import holds
 import policies
+import safekeeping
 from cluster import Cluster, patiently
 from pymongo.errors import PyMongoError
 from scene import PAST_THE_LEASE, Strike
@@ -165,8 +166,8 @@ class Fault:
     claims: frozenset[str] = frozenset()
 
 
-DAEMONS, SERVERS, DISK, COLLECTIONS, POLICY = (
-    frozenset([name]) for name in ("daemons", "servers", "disk", "collections", "policy")
+DAEMONS, SERVERS, DISK, COLLECTIONS, POLICY, MIRROR = (
+    frozenset([name]) for name in ("daemons", "servers", "disk", "collections", "policy", "mirror")
 )
 
 
@@ -203,4 +204,6 @@ def all_faults(mongodb_steps: list[str]) -> list[Fault]:
         Fault("second policy", 1, anywhere, partial(edit_policy, policies.add_policy), POLICY),
         Fault("end of a shield", 1, anywhere, partial(edit_policy, policies.end_shield), POLICY),
         Fault("policy pointed elsewhere", 1, anywhere, partial(edit_policy, policies.point_elsewhere), POLICY),
+        Fault("interrupted copy", 8, anywhere, safekeeping.copy, MIRROR),
+        Fault("interrupted erasure", 6, anywhere, safekeeping.erase, COLLECTIONS),
     ]

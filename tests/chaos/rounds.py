@@ -12,7 +12,9 @@ from pathlib import Path
 
 import batches
 import checker
+import encryption
 import sabotage
+import safekeeping
 from cluster import Cluster, patiently
 from daemons import INCOMPLETE, Daemon, Program, Route
 from families import FamilyWorkload
@@ -51,8 +53,9 @@ class Stage:
 
     def __post_init__(self) -> None:
         cluster, self.tripwire, self.outcome = self.cluster, Tripwire(), Outcome()
-        self.stores = {"disk": self.disk, "bucket": self.bucket}
-        self.direct = Route(cluster.uri(cluster.ports), self.bucket.port, self.disk.root)
+        self.stores = {"disk": self.disk, "bucket": self.bucket, "mirror": Disk(self.disk.root / "mirror")}
+        self.identity = encryption.make_keys(self.folder) if self.shape.has_keys else None
+        self.direct = Route(cluster.uri(cluster.ports), self.bucket.port, self.disk.root, self.identity)
         self.client = MongoClient[Document](
             self.direct.uri, w="majority", journal=True, readConcernLevel=cluster.certain_read
         )
@@ -61,6 +64,7 @@ class Stage:
                 cluster.uri(list(MongodbProxy(daemon, cluster.ports, self.tripwire).routes.values())),
                 StoreProxy(daemon, self.bucket, self.tripwire).server_port,
                 self.disk.root,
+                self.identity,
             )
             for daemon in range(2)
         ]
@@ -100,6 +104,7 @@ class Stage:
     def populate(self, names: Names, seed: str) -> tuple[list[Workload], list[Workload]]:
         """The collections that are written to, and those that only lie there."""
         (self.disk.root / names.round).mkdir()
+        (self.disk.root / "mirror" / names.round).mkdir(parents=True)
         # A rename into another database needs both on one shard. Deletes then span the control database's too.
         for name, shard in [(names.database, 0), (names.annex, 0), (names.control, 1)]:
             self.cluster.place(name, shard)
@@ -162,11 +167,15 @@ class Stage:
 
     def files(self, names: Names, archive: str, namespaces: set[str]) -> dict[str, bytes]:
         folders = (f"{names.round}/{namespace.replace('.', '/', 1)}" for namespace in namespaces)
-        return {path: content for folder in folders for path, content in self.stores[archive].files(folder).items()}
+        files = {path: content for folder in folders for path, content in self.stores[archive].files(folder).items()}
+        return encryption.in_plain(self.identity, files) if self.identity and archive != "disk" else files
 
     def judge(self, scene: Scene, bystanders: list[Workload]) -> None:
         outcome, names, gaps = self.outcome, scene.names, self.gaps(scene.names)
         idle_gaps = set(gaps)
+        if self.identity:
+            namespaces = safekeeping.in_bucket(scene).namespaces
+            outcome.violations += safekeeping.verdict(scene, lambda archive: self.files(names, archive, namespaces))
         for workload in (member for parents in scene.workloads for member in [parents, *parents.children]):
             if self.sabotage == "archive":
                 sabotage.lose_batches(
@@ -205,6 +214,7 @@ class Stage:
 
     def clear(self, names: Names) -> None:
         self.disk.clear(names.round)
+        self.disk.clear(f"mirror/{names.round}")
         for database in (names.database, names.annex, names.control):
             patiently("it is dropped", lambda database=database: [self.client.drop_database(database)])
 

@@ -29,6 +29,8 @@ class Scene:
     outcome: Outcome
     sabotage: str | None
     one_offs: list[subprocess.Popen[bytes]] = field(default_factory=list)
+    # Each person whose erasure was asked for, and whether that exited with 0.
+    erased: dict[int, bool] = field(default_factory=dict)
 
     def tempt(self) -> None:
         """Gives whatever removes documents the time to take those that it must not."""

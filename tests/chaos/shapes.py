@@ -25,10 +25,13 @@ class Shape:
     workload: type[Workload]
     steps: list[str]
     impossible: tuple[str, ...] = ()
+    # The bucket is encrypted, signed and mirrored.
+    has_keys: bool = False
 
     @property
     def faults(self) -> list[Fault]:
-        return [fault for fault in all_faults(self.steps) if fault.name not in self.impossible]
+        impossible = self.impossible + (() if self.has_keys else ("interrupted copy", "interrupted erasure"))
+        return [fault for fault in all_faults(self.steps) if fault.name not in impossible]
 
 
 SHAPES = {
@@ -54,6 +57,14 @@ SHAPES = {
         ("step-down", "lost commit reply"),
     ),
     "sharded": Shape(Shards, ShardedWorkload, [*READING, "read more", *FENCING, *IN_TRANSACTION]),
+    "encrypted": Shape(
+        ReplicaSet,
+        Workload,
+        [*READING, "read more", *FENCING, *IN_TRANSACTION],
+        # A subject names its collection in full, and past a torn manifest no erasure may call itself finished.
+        ("rename", "rename under a hold", "move under a hold", "torn object"),
+        has_keys=True,
+    ),
     "families": Shape(
         ReplicaSet,
         FamilyWorkload,

@@ -58,7 +58,7 @@ impl Reader {
     }
 
     fn run(&mut self, line: &str) -> String {
-        let programs = [env!("CARGO_BIN_EXE_retentiond").into(), mongo_tool("bsondump")];
+        let programs = [env!("CARGO_BIN_EXE_retentiond").into(), mongo_tool("bsondump"), installed("keys", "age")];
         let path: String = programs.iter().map(|program| format!("{}:", program.parent().unwrap().display())).collect();
         let mut shell = Command::new("bash");
         shell.env_clear().env("PATH", path + "/usr/bin:/bin").current_dir(self.folder.path());
@@ -137,10 +137,12 @@ fn the_commands_of_the_guide_do_what_it_says() {
     assert!(reader.follow_through("Pause deletion").contains("hold-release"));
     reader.follow_through("Get data back");
     assert_eq!((live("orders_restored"), live("orders_loaded")), (5, 5));
+    assert_eq!(live("orders"), 3);
     reader.follow_through("Remove old copies");
     assert_eq!(orders.documents().len(), 4);
     reader.follow_through("Erase a person's data");
-    assert_eq!(orders.documents().len(), 3);
+    assert_eq!((orders.documents().len(), live("orders_restored")), (3, 4));
+    assert!(reader.follow_through("Encrypt, sign and mirror the archive").contains("signatures checked"));
 
     reader.follow_through("Recover");
     fs::remove_file(orders.data_files().iter().min().unwrap()).unwrap();

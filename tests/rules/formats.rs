@@ -110,3 +110,16 @@ fn a_further_format_needs_approval_and_one_fewer_does_not() {
     assert_refused(&scenario, "time_format = ['date', 'ticks']", "dotnet_ticks");
     assert_refused(&scenario, "expiry = 'ttl'\ntime_format = ['date', 'iso8601']", "only acts on dates");
 }
+
+#[test]
+fn the_year_9999_is_not_read_in_a_finer_unit() {
+    let scenario = Scenario::new();
+    let never = [253_402_300_799_i64, 253_402_300_799_999, 3_155_378_975_999_999_999];
+    scenario.seed(
+        "events",
+        (0..).zip(never.into_iter().chain([1_000_000_000])).map(|(id, at): (i32, _)| doc! { "_id": id, "at": at }),
+    );
+    scenario.manage("events", &format!("delete = true\ntime_format = {ALL}"));
+    scenario.run_once().expect_success();
+    assert_eq!(ids(&scenario, "events"), [0, 1, 2]);
+}

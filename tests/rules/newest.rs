@@ -64,3 +64,23 @@ fn keeping_fewer_needs_approval() {
     assert_refused(&scenario, "keep_last = 100", "count = 100");
     assert_refused(&scenario, &format!("expiry = 'ttl'\n{LAST_TWO}"), "`keep_last` needs expiry");
 }
+
+#[test]
+fn documents_without_the_field_are_no_group_and_a_misspelt_one_stops_deletion() {
+    let scenario = Scenario::new();
+    scenario.seed("events", (0..6).map(|id| doc! { "_id": id, "at": days_ago(40 + i64::from(id)), "chat": id }));
+    scenario.manage("events", &format!("delete = true\n{LAST_TWO}"));
+    scenario.run_once().expect_code(3).expect_stderr("no document has the field `room`");
+    scenario.insert("events", (6..9).map(|id| doc! { "_id": id, "at": days_ago(40 + i64::from(id)), "room": 1 }));
+    assert_only_these_stay(&scenario, &[0, 1, 2, 3, 4, 5, 6, 7]);
+    assert!(explain(&scenario, 5)["reasons"].to_string().contains("no value"));
+}
+
+#[test]
+fn a_document_is_late_from_when_it_was_displaced_though_its_group_is_busy() {
+    let scenario = Scenario::new();
+    scenario.seed("events", (0..5).map(|id| doc! { "_id": id, "at": days_ago(50 * i64::from(id)), "room": 1 }));
+    scenario.manage("events", &format!("delete = true\n{LAST_TWO}"));
+    assert!(explain(&scenario, 4)["summary"].as_str().unwrap().contains("100d"));
+    assert!(scenario.has_finding("events", "overdue"));
+}

@@ -159,3 +159,33 @@ fn a_time_series_goes_by_its_metadata_and_by_nothing_else() {
     );
     assert_only_these_stay(&scenario, &[0, 1, 3, 5]);
 }
+
+#[test]
+fn no_split_policy_spelling_or_spell_of_doubt_gets_an_edit_past_approval() {
+    let with = |spelt: fn(i32) -> Bson, plan: &str| {
+        let scenario = Scenario::new();
+        scenario.insert("tenants", (0..10).map(|id| doc! { "_id": id, "plan": "free" }));
+        scenario.create_index("events", doc! { "at": 1 }, doc! {});
+        manage(&scenario, PLANS);
+        let set =
+            |plan: &str| scenario.collection("tenants").update_many(doc! {}, doc! { "$set": { "plan": plan } }).run();
+        scenario.run_once().expect_success();
+        set(plan).unwrap();
+        scenario.insert("events", (0..30).map(|id| event(id, spelt(id % 10), 50)));
+        scenario.run_once().expect_success();
+        set("free").unwrap();
+        scenario
+    };
+    for scenario in [with(|id| format!("{id:05}").into(), "pro"), with(Bson::from, "unlisted")] {
+        scenario.run_once().expect_success();
+        assert_eq!(scenario.count("events"), 30);
+    }
+    let scenario = with(Bson::from, "pro");
+    let part = |name: &str, filter: &str| {
+        let keys = format!("name = '{name}'\ndelete = true\nfilter = '{filter}'\n{}", by_plan(&scenario, PLANS));
+        scenario.managed_policy("events", &keys)
+    };
+    scenario.write_policies(&(part("events", r#"{"_id": {"$lt": 0}}"#) + &part("rest", r#"{"_id": {"$gte": 0}}"#)));
+    (0..2).for_each(|_| drop(scenario.run_once().expect_success()));
+    assert_eq!(scenario.count("events"), 30);
+}

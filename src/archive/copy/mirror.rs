@@ -14,12 +14,12 @@ use crate::{
     archive::{
         format::{
             ArchiveError, Batch, BatchId, BatchName, Damage, KeyFilter, Manifest, RemovalKind, RemovalReceipt, Result,
-            Sealed, survive,
+            Sealed, StoredFile, survive,
         },
         remove::{HoldMatcher, VersioningProbe},
         store::{
             CollectionArchive, Erasures, HEAD_FILE, IndexEntry, KeyPacks, OWNER_FILE, READS_AT_ONCE, RECEIPTS_FOLDER,
-            Store, StoredFile, compute, stored_name,
+            Store, compute, stored_name,
         },
     },
     model::{Moment, TimeRange},

@@ -41,7 +41,7 @@ pub use self::{
     positions::Positions,
     receipt::{RemovalKind, RemovalReceipt, Removed, Unfinished},
     record::{Bucket, Identity, Record, Scheme},
-    sealed::{MAX_MANIFEST_BYTES, Sealed},
+    sealed::{MAX_MANIFEST_BYTES, Sealed, StoredFile},
     signature::{Authenticity, PrivateKey, PublicKey},
     structure::documents_in,
     times::ParentTimes,

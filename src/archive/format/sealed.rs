@@ -20,6 +20,12 @@ pub struct Sealed {
     pub signature: Option<Value>,
 }
 
+/// A JSON file of the archive, in its plain form.
+pub struct StoredFile {
+    pub sealed: Sealed,
+    pub is_encrypted: bool,
+}
+
 impl Sealed {
     pub fn of<T: Serialize>(path: &str, content: &T) -> Result<Self, Damage> {
         let mut fields = Map::from_iter([("format_version".to_owned(), FORMAT_VERSION.into())]);

@@ -7,10 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Listing, Store, StoredFile, compute};
+use super::{Listing, Store, compute};
 use crate::{
     archive::format::{
-        ArchiveError, Batch, BatchId, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, Result,
+        ArchiveError, Batch, BatchId, BatchName, Damage, MAX_MANIFEST_BYTES, Manifest, Partition, Result, StoredFile,
         collection_folder, survive,
     },
     model::{Moment, Namespace, TimeRange},

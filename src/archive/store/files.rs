@@ -19,7 +19,7 @@ use object_store::{
 
 use super::{
     folder::{self, IfPresent},
-    protection::Protection,
+    key_ring::KeyRing,
     remote::{Remote, is_missing_bucket},
 };
 use crate::{
@@ -41,7 +41,7 @@ const PROBE_FILE: &str = "_probe";
 pub struct Store {
     name: Arc<str>,
     pub(super) root: Root,
-    pub(super) protection: Arc<Protection>,
+    pub(super) keys: Arc<KeyRing>,
     /// If it has a signing key.
     pub(super) signs: bool,
     pub(super) subject_fields: Arc<BTreeMap<Namespace, Vec<String>>>,
@@ -64,7 +64,7 @@ pub struct Entries {
 impl Store {
     /// Reads the secrets and checks all that needs no request.
     pub fn check(config: &ArchiveConfig) -> Result<(), PolicyError> {
-        Protection::of(config)?.signing_key()?;
+        KeyRing::of(config)?.signing_key()?;
         match &config.location {
             Location::Folder(_) => Ok(()),
             Location::Bucket(bucket, options) => Remote::shared(&config.name, bucket, options).map(drop),
@@ -77,8 +77,8 @@ impl Store {
             Location::Folder(folder) => Root::Folder(folder.clone().into()),
             Location::Bucket(bucket, options) => Root::Remote(Remote::shared(&config.name, bucket, options)?),
         };
-        let (protection, subject_fields) = (Protection::of(config)?.into(), config.subject_fields.clone().into());
-        let store = Self { name: config.name.as_str().into(), root, protection, signs: true, subject_fields };
+        let (keys, subject_fields) = (KeyRing::of(config)?.into(), config.subject_fields.clone().into());
+        let store = Self { name: config.name.as_str().into(), root, keys, signs: true, subject_fields };
         match &store.root {
             Root::Folder(folder) => require_folder(folder).await?,
             Root::Remote(remote) => {

@@ -9,6 +9,7 @@ mod folder;
 mod hold_copies;
 mod index;
 mod key_packs;
+mod key_ring;
 mod keys;
 mod leads;
 mod listing;
@@ -37,7 +38,7 @@ pub use self::{
     lost::LostBatch,
     owner::{Claimant, Owner, Standing},
     pending::PENDING_FOLDER,
-    protection::{MAX_SEALED_BYTES, StoredFile, stored_name},
+    protection::{MAX_SEALED_BYTES, stored_name},
     receipts::{Erasures, RECEIPTS_FOLDER},
     version_pages::{ObjectVersion, VersionState},
 };

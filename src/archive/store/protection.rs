@@ -1,51 +1,18 @@
 //! Encrypts and signs what goes into a store, and decrypts what comes out. What lies above deals in plain files, under
 //! their plain names.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use serde::Serialize;
 
 use super::{CollectionArchive, Store, compute};
-use crate::{
-    archive::format::{
-        AGE_SUFFIX, AgeKeys, ArchiveError, Authenticity, Damage, MAX_MANIFEST_BYTES, PrivateKey, PublicKey, Result,
-        Sealed, encrypted_size_limit,
-    },
-    policy::{ArchiveConfig, PolicyError, SecretSource},
+use crate::archive::format::{
+    AGE_SUFFIX, AgeKeys, ArchiveError, Authenticity, Damage, MAX_MANIFEST_BYTES, PrivateKey, PublicKey, Result, Sealed,
+    StoredFile, encrypted_size_limit,
 };
 
 pub const MAX_SEALED_BYTES: u64 = MAX_MANIFEST_BYTES / 2 * 3;
-
-pub(super) struct Protection {
-    age: Option<Arc<AgeKeys>>,
-    /// Read when first needed, so that a reader can do without it.
-    signing: Option<(SecretSource, OnceLock<Result<PrivateKey, PolicyError>>)>,
-    /// Of the last data file that was found. The next is looked for under the same kind of name first.
-    was_encrypted: AtomicBool,
-}
-
-/// A JSON file of the archive, in its plain form.
-pub struct StoredFile {
-    pub sealed: Sealed,
-    pub is_encrypted: bool,
-}
-
-impl Protection {
-    pub fn of(config: &ArchiveConfig) -> Result<Self, PolicyError> {
-        let age = config.encryption.as_ref().map(AgeKeys::read).transpose()?.map(Arc::new);
-        let signing = config.signing_key.clone().map(|source| (source, OnceLock::new()));
-        Ok(Self { was_encrypted: age.is_some().into(), age, signing })
-    }
-
-    pub fn signing_key(&self) -> Result<Option<&PrivateKey>, PolicyError> {
-        let key = self.signing.as_ref().map(|(source, key)| key.get_or_init(|| PrivateKey::read(source)).as_ref());
-        key.transpose().map_err(Clone::clone)
-    }
-}
 
 /// The name under which a data file is stored.
 pub fn stored_name(path: &str, is_encrypted: bool) -> String {
@@ -54,16 +21,16 @@ pub fn stored_name(path: &str, is_encrypted: bool) -> String {
 
 impl Store {
     pub fn encrypts(&self) -> bool {
-        self.protection.age.is_some()
+        self.keys.age.is_some()
     }
 
     pub(super) fn recipients(&self) -> Vec<String> {
-        self.protection.age.as_ref().map(|age| age.public_keys.clone()).unwrap_or_default()
+        self.keys.age.as_ref().map(|age| age.public_keys.clone()).unwrap_or_default()
     }
 
     /// That of its signing key.
     pub fn public_key(&self) -> Result<Option<PublicKey>> {
-        Ok(self.protection.signing_key()?.map(PrivateKey::public))
+        Ok(self.keys.signing_key()?.map(PrivateKey::public))
     }
 
     /// `None` if it has no signing key.
@@ -72,7 +39,7 @@ impl Store {
     }
 
     pub(in crate::archive) fn signed(&self, path: &str, sealed: Sealed) -> Result<Sealed> {
-        Ok(match self.protection.signing_key()? {
+        Ok(match self.keys.signing_key()? {
             Some(key) if self.signs => key.sign(path, sealed),
             _ => sealed,
         })
@@ -80,7 +47,7 @@ impl Store {
 
     /// It leaves the signature as it is.
     pub(in crate::archive) fn stored_form(&self, path: &str, sealed: Sealed) -> Result<Bytes> {
-        let stored = match &self.protection.age {
+        let stored = match &self.keys.age {
             Some(age) => age.enclose(path, sealed)?,
             None => sealed,
         };
@@ -104,12 +71,12 @@ impl Store {
     }
 
     fn age(&self) -> Result<Arc<AgeKeys>> {
-        self.protection.age.clone().ok_or_else(|| ArchiveError::NoKey { archive: self.name().to_owned() })
+        self.keys.age.clone().ok_or_else(|| ArchiveError::NoKey { archive: self.name().to_owned() })
     }
 
     /// The name and the bytes under which a data file is stored.
     pub(in crate::archive) async fn stored_data(&self, path: &str, file: Bytes) -> Result<(String, Bytes)> {
-        let Some(age) = self.protection.age.clone() else { return Ok((path.to_owned(), file)) };
+        let Some(age) = self.keys.age.clone() else { return Ok((path.to_owned(), file)) };
         let path = stored_name(path, true);
         compute(move || Ok(age.encrypt(&path, &file).map(|encrypted| (path, encrypted.into()))?)).await?
     }
@@ -122,10 +89,10 @@ impl CollectionArchive {
 
     /// A data file in its plain form, in which it has `size` bytes.
     pub(in crate::archive) async fn read_data(&self, path: &str, size: u64) -> Result<Option<Bytes>> {
-        let likely = self.store.protection.was_encrypted.load(Relaxed);
+        let likely = self.store.keys.was_encrypted.load(Relaxed);
         for is_encrypted in [likely, !likely] {
             if let Some(file) = self.read_data_as(path, size, is_encrypted).await? {
-                self.store.protection.was_encrypted.store(is_encrypted, Relaxed);
+                self.store.keys.was_encrypted.store(is_encrypted, Relaxed);
                 return Ok(Some(file));
             }
         }

@@ -7,7 +7,7 @@ use super::scope::ArchiveOptions;
 use crate::{
     cli::{Exit, Failure, FormatOption, connect, progress},
     model::{Matcher, Namespace},
-    retention::{EraseOutcome, EraseRequest, Operator},
+    retention::{EraseOutcome, EraseRequest, Operator, QueryTrust},
 };
 
 #[derive(clap::Args)]
@@ -51,8 +51,15 @@ pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     let (mongo, bar) = (connect(&config).await?, progress("batches"));
     let EraseArgs { collection, subject, .. } = args;
     let tick = &|| bar.inc(1);
-    let request =
-        EraseRequest { mongo: &mongo, config: &config, collection, archives: &archives, subject, is_typed: true, tick };
+    let request = EraseRequest {
+        mongo: &mongo,
+        config: &config,
+        collection,
+        archives: &archives,
+        subject,
+        trust: QueryTrust::Typed,
+        tick,
+    };
     let erased = match args.yes {
         true => Operator::sign_in(&mongo, &config, &args.reason).await?.erase(&request, args.force).await?,
         false => request.preview().await?,

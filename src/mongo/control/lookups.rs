@@ -53,6 +53,10 @@ impl ApprovedLookup {
         Self { namespace, policy, periods, tenants, recent: <_>::default(), shortened_at: Moment::MIN }
     }
 
+    pub fn under(&self, policy: &str) -> Self {
+        Self { policy: policy.to_owned(), ..self.clone() }
+    }
+
     /// Later edits are counted afresh.
     pub fn approved(self) -> Self {
         Self { recent: <_>::default(), ..self }
@@ -70,6 +74,13 @@ impl ApprovedLookup {
 impl Control {
     pub async fn approved_lookups(&self, namespace: &Namespace) -> Result<Vec<ApprovedLookup>, MongoError> {
         self.all(LOOKUPS, doc! { "namespace": namespace.to_string() }).await
+    }
+
+    /// Unless its policy has one by now.
+    pub async fn start_lookup(&self, lookup: &ApprovedLookup) -> Result<(), MongoError> {
+        let mut stored = doc! { "_id": id(&lookup.namespace, &lookup.policy) };
+        stored.extend(bson::serialize_to_document(lookup)?);
+        self.insert_new(LOOKUPS, stored).await.map(drop)
     }
 
     /// It replaces those of the policies in `gone` too.

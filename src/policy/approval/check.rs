@@ -39,9 +39,8 @@ pub struct ApprovalCheck {
 }
 
 impl ApprovalCheck {
-    /// An edit of the policy can change what its lookup means, so that is named first and alone.
     pub fn add_lookup(&mut self, change: Option<String>) {
-        self.changes.extend(change.filter(|_| self.changes.is_empty()));
+        self.changes.extend(change);
     }
 }
 

@@ -28,7 +28,7 @@ impl<'a> PeriodReader<'a> {
             from = Some(source.parsed(day, "`year_ends` is not a month and a day", |text| {
                 let numbers = text.trim().split_once('-').map(|(month, day)| (month.parse(), day.parse()));
                 let ending = numbers.and_then(|(month, day)| division.ending(month.ok()?, day.ok()?));
-                ending.ok_or("write the month first, such as \"03-31\"")
+                ending.ok_or("write the month first, such as \"03-31\"; for quarters that end with February, \"02-29\"")
             })?);
         }
         Ok(Self { source, zone, from })

@@ -1,6 +1,6 @@
 //! Tells one tenant's change of plan, which takes effect by itself, from an edit of the lookup that needs approval.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bson::{Bson, doc};
 use itertools::Itertools;
@@ -34,6 +34,8 @@ pub struct LookupEdit {
     is_stored: bool,
     /// The policies whose records it takes over.
     gone: Vec<String>,
+    /// What policies that were split off start from. They must not inherit an edit that only this one has counted.
+    siblings: Vec<ApprovedLookup>,
 }
 
 /// The tenants whose retention was one period, or none, and is now a shorter one.
@@ -43,7 +45,7 @@ struct Shortened<'a> {
     keys: Vec<&'a Bson>,
 }
 
-/// A tenant that is missing or in doubt keeps its former period, so that its return is no edit.
+/// A tenant that is missing keeps its former period, so that loading the lookup again is no edit.
 fn merged<'a>(
     table: &'a TenantTable,
     mut periods: HashMap<TenantId, &'a Period>,
@@ -54,8 +56,7 @@ fn merged<'a>(
     for (key, _, term) in table.iter() {
         match term {
             Ok(Some(period)) => drop(periods.insert(TenantId::of(key), period)),
-            Ok(None) => drop(periods.remove(&TenantId::of(key))),
-            Err(_) => {}
+            Ok(None) | Err(_) => drop(periods.remove(&TenantId::of(key))),
         }
     }
     let (mut distinct, mut positions, mut tenants) = (Vec::<Period>::new(), HashMap::new(), Vec::new());
@@ -137,7 +138,12 @@ impl LookupEdit {
         let stored = control.approved_lookups(namespace).await?;
         let is_gone = |one: &&ApprovedLookup| assignment.policies.iter().all(|policy| policy.name != one.policy);
         let own = stored.iter().find(|one| one.policy == policy.name);
-        let old = own.or(stored.iter().find(is_gone));
+        let old = own.or(stored.iter().find(is_gone)).or(stored.first());
+        let is_new = |other: &&Arc<Policy>| {
+            other.name != policy.name && other.retain_by.is_some() && stored.iter().all(|one| one.policy != other.name)
+        };
+        let siblings = assignment.policies.iter().filter(is_new).filter_map(|other| Some(old?.under(&other.name)));
+        let siblings = siblings.collect();
         let known = old.map(ApprovedLookup::periods).unwrap_or_default();
         let edits = if old.is_some() { shortened(table, &known) } else { Vec::new() };
         let (periods, tenants) = merged(table, known);
@@ -152,8 +158,11 @@ impl LookupEdit {
             Ok(total) => {
                 (record.recent, record.shortened_at) = (total, now);
                 let Shortenings { tenants: some, documents, .. } = total;
-                let what = format!("{documents} or more documents, of {some} or more tenants, due within an hour");
-                counter.is_too_much(total).await?.then(|| format!("edits of {tenants} make {what}"))
+                let what = format!("{documents} or more documents, of {some} or more tenants, due");
+                counter
+                    .is_too_much(total)
+                    .await?
+                    .then(|| format!("edits of {tenants} in the last hour have made {what}"))
             }
             Err(error) if error.is_timeout() => {
                 record.shortened_at = now;
@@ -165,7 +174,7 @@ impl LookupEdit {
             Err(error) => return Err(error),
         };
         let gone = stored.iter().filter(is_gone).map(|one| one.policy.clone()).collect();
-        Ok(Some(Self { change, is_stored: own == Some(&record), record, gone }))
+        Ok(Some(Self { change, is_stored: own == Some(&record), record, gone, siblings }))
     }
 
     pub fn shortened_at(&self) -> Moment {
@@ -174,10 +183,17 @@ impl LookupEdit {
 
     /// For one that needs no approval.
     pub async fn accept(&self, control: &Control) -> Result<(), MongoError> {
-        if self.is_stored { Ok(()) } else { control.save_lookup(&self.record, &self.gone).await }
+        if self.is_stored { Ok(()) } else { self.save(control, &self.record).await }
     }
 
     pub async fn approve(&self, control: &Control) -> Result<(), MongoError> {
-        control.save_lookup(&self.record.clone().approved(), &self.gone).await
+        self.save(control, &self.record.clone().approved()).await
+    }
+
+    async fn save(&self, control: &Control, record: &ApprovedLookup) -> Result<(), MongoError> {
+        for sibling in &self.siblings {
+            control.start_lookup(sibling).await?;
+        }
+        control.save_lookup(record, &self.gone).await
     }
 }

@@ -1,5 +1,7 @@
 //! `explain`: finds one document, and asks the server the questions that decide its fate.
 
+use std::time::Duration;
+
 use bson::{Bson, RawDocument, doc};
 use itertools::Itertools;
 use serde::Serialize;
@@ -57,7 +59,12 @@ async fn stay_of(
         Ok(None) | Err(_) => return Ok(None),
     };
     let Some(dates) = rules.access.field.read(document) else { return Ok(None) };
-    Ok(rules.stays(mongo, &[(document, dates.latest)]).await?.pop())
+    let Some(mut stay) = rules.stays(mongo, &[(document, dates.latest)]).await?.pop() else { return Ok(None) };
+    if stay.is_over(rules.now) {
+        stay.until =
+            rules.due_since(mongo, document, dates.latest, stay).await?.min(rules.now - Duration::from_millis(1));
+    }
+    Ok(Some(stay))
 }
 
 /// A child goes with the last of its parents.

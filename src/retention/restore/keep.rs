@@ -14,14 +14,14 @@ const MOST_IDS: usize = 5_000;
 const MOST_ID_BYTES: usize = 200_000;
 
 #[derive(Default)]
-struct Expired {
+struct ToKeep {
     ids: Vec<Bson>,
     id_bytes: usize,
     has_unnamed: bool,
     times: Vec<(TimeField, TimeRange)>,
 }
 
-impl Expired {
+impl ToKeep {
     fn add(&mut self, document: &RawDocument, field: &TimeField) {
         let id = document.get("_id").ok().flatten().and_then(|id| Bson::try_from(id).ok());
         self.id_bytes += id.as_ref().filter(|_| !self.has_unnamed).map_or(0, |id| id.to_string().len());
@@ -53,7 +53,7 @@ impl Restore<'_> {
     pub async fn condition_to_keep(&self, archived: ArchiveSet) -> Result<Option<Filter>, RestoreError> {
         let Some(in_place) = self.in_place else { return Ok(None) };
         let mut search = Search::start(archived, self.selection.clone(), SearchDepth::Whole).await?;
-        let mut expired = Expired::default();
+        let mut expired = ToKeep::default();
         while let Some(found) = search.next().await? {
             let Found::Documents { manifest, documents, times } = found else { continue };
             self.refuse_partial(&manifest.origin)?;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
-    live::{DocumentKey, LiveFamilies, Relatives, key_of},
+    live::{DocumentKey, FoundDocuments, LiveFamilies, key_of},
     request::{SubjectPlace, SubjectRequest},
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
         base::{Operator, Refusal, WorkError},
         holds::{self, HoldCopies},
         permit::{ErasurePermit, HoldsAndPauses, decide_erasure},
-        purge::{ArchiveLock, EraseOutcome, EraseRequest},
+        purge::{ArchiveLock, EraseOutcome, EraseRequest, QueryTrust},
     },
 };
 
@@ -106,18 +106,21 @@ impl SubjectRequest<'_> {
         let (open, advice, going, shared) = <_>::default();
         let mut eraser =
             SubjectEraser { request: self, mongo, control, operator, tick, receipt, open, advice, going, shared };
+        let mut trusts = Vec::new();
         for place in &self.places {
             // A pause on any of them stops the request before it has begun.
             eraser.permit(place).await?;
-            eraser.open.extend(self.doubts(mongo, place).await?);
+            let doubts = self.doubts(mongo, place).await?;
+            trusts.push(if doubts.is_empty() { QueryTrust::Checked } else { QueryTrust::Doubted });
+            eraser.open.extend(doubts);
         }
         eraser.begin().await?;
         for place in &self.places {
             eraser.receipt.count_in(&place.namespace);
             eraser.erase_live(place).await?;
         }
-        for place in &self.places {
-            eraser.erase_archived(place).await?;
+        for (place, trust) in self.places.iter().zip(trusts) {
+            eraser.erase_archived(place, trust).await?;
         }
         eraser.finish(server.topology).await
     }
@@ -206,7 +209,7 @@ impl SubjectEraser<'_> {
                 let (mut family, shared) = families.below(namespace, &top, Some(&mut self.going)).await?;
                 family.insert(
                     0,
-                    Relatives { namespace: namespace.clone(), query: place.query(), documents: vec![top.clone()] },
+                    FoundDocuments { namespace: namespace.clone(), query: place.query(), documents: vec![top.clone()] },
                 );
                 self.shared.extend(shared);
                 self.delete_all(&mut live, &family).await?;
@@ -246,7 +249,7 @@ impl SubjectEraser<'_> {
     }
 
     /// The last comes first.
-    async fn delete_all(&mut self, live: &mut LiveErasure, groups: &[Relatives]) -> Result<(), WorkError> {
+    async fn delete_all(&mut self, live: &mut LiveErasure, groups: &[FoundDocuments]) -> Result<(), WorkError> {
         for group in groups.iter().rev() {
             for query in group.queries() {
                 self.delete(live, &group.namespace, query).await?;
@@ -270,10 +273,10 @@ impl SubjectEraser<'_> {
         if count > 0 { self.save().await } else { Ok(()) }
     }
 
-    async fn erase_archived(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
+    async fn erase_archived(&mut self, place: &SubjectPlace, trust: QueryTrust) -> Result<(), WorkError> {
         let (config, collection) = (self.request.config, &place.namespace);
         let (archives, subject, tick) = (&config.distinct_archives(), &place.matcher, self.tick);
-        let request = EraseRequest { mongo: self.mongo, config, collection, archives, subject, is_typed: false, tick };
+        let request = EraseRequest { mongo: self.mongo, config, collection, archives, subject, trust, tick };
         let erased = match self.operator {
             // What is still live is held, or is reported already.
             Some(operator) => operator.erase(&request, !self.open.is_empty()).await,

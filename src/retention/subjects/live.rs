@@ -26,13 +26,13 @@ pub fn key_of(namespace: &Namespace, document: &RawDocument) -> DocumentKey {
 }
 
 /// Documents of one collection, with the query that found them.
-pub struct Relatives {
+pub struct FoundDocuments {
     pub namespace: Namespace,
     pub query: Document,
     pub documents: Vec<RawDocumentBuf>,
 }
 
-impl Relatives {
+impl FoundDocuments {
     /// Between them they match these documents, as long as those still match.
     pub fn queries(&self) -> Vec<Document> {
         let id = |one: &RawDocumentBuf| Bson::try_from(one.get("_id").ok()??).ok();
@@ -50,15 +50,15 @@ pub struct LiveFamilies<'a> {
 }
 
 impl LiveFamilies<'_> {
-    pub async fn find(&self, namespace: &Namespace, query: Document) -> Result<Relatives, MongoError> {
+    pub async fn find(&self, namespace: &Namespace, query: Document) -> Result<FoundDocuments, MongoError> {
         let down = self.links.down_from(namespace).map(|link| link.key.clone());
         let paths = down.chain(self.links.up_from(namespace).map(|link| link.field.clone())).collect_vec();
         let mut documents = Vec::new();
         self.mongo.each_match(namespace, query.clone(), Some(&paths), &mut |one| documents.push(one)).await?;
-        Ok(Relatives { namespace: namespace.clone(), query, documents })
+        Ok(FoundDocuments { namespace: namespace.clone(), query, documents })
     }
 
-    async fn children(&self, link: &Link, parents: &[RawDocumentBuf]) -> Result<Vec<Relatives>, MongoError> {
+    async fn children(&self, link: &Link, parents: &[RawDocumentBuf]) -> Result<Vec<FoundDocuments>, MongoError> {
         let mut keys = Vec::new();
         for parent in parents {
             let unclear =
@@ -81,7 +81,7 @@ impl LiveFamilies<'_> {
         namespace: &Namespace,
         top: &RawDocument,
         mut going: Option<&mut HashSet<DocumentKey>>,
-    ) -> Result<(Vec<Relatives>, HashSet<DocumentKey>), MongoError> {
+    ) -> Result<(Vec<FoundDocuments>, HashSet<DocumentKey>), MongoError> {
         let (mut all, mut shared, mut seen) = (Vec::new(), HashSet::new(), HashSet::new());
         let mut reached = BTreeMap::from([(namespace.clone(), vec![top.to_owned()])]);
         for child in self.links.below(namespace) {
@@ -99,7 +99,7 @@ impl LiveFamilies<'_> {
                         documents.push(one);
                     }
                     reached.entry(child.clone()).or_default().extend(documents.iter().cloned());
-                    all.push(Relatives { documents, ..found });
+                    all.push(FoundDocuments { documents, ..found });
                 }
             }
         }
@@ -149,7 +149,8 @@ impl LiveFamilies<'_> {
                 continue;
             }
             let (below, _) = self.below(&name, &head, None).await?;
-            for group in below.into_iter().chain([Relatives { namespace: name, query: doc! {}, documents: vec![head] }])
+            for group in
+                below.into_iter().chain([FoundDocuments { namespace: name, query: doc! {}, documents: vec![head] }])
             {
                 let held = permit.held_in(&group.namespace);
                 for query in group.queries().into_iter().filter(|_| !held.is_empty()) {

@@ -14,7 +14,7 @@ use crate::{
     model::{Dates, Moment, Placeholders, TimeField, TimeRange, all_of, equality_key, values_at},
     mongo::{
         catalog::{Collection, Index, Kind},
-        connect::{Mongo, MongoError, number},
+        connect::{Mongo, MongoError, QUICK, Tolerate, number},
         read::access::TimeAccess,
     },
     policy::KeepLast,
@@ -114,14 +114,13 @@ impl NewestTimes {
         Self { rule: rule.clone(), access, query, placeholders, is_indexed, known: Mutex::new(KnownGroups::none()) }
     }
 
-    /// A missing field counts as null. `None` if they cannot be told.
-    fn groups_of(&self, document: &RawDocument) -> Option<Vec<Vec<RawBson>>> {
+    /// `None` if they cannot be told. Documents that lack a field, as after it was renamed, are not one group.
+    pub fn groups_of(&self, document: &RawDocument) -> Option<Vec<Vec<RawBson>>> {
         let values = |path: &String| {
             let mut values = Vec::new();
             let is_whole = values_at(document, path, &mut |value| values.push(RawBson::from(value)));
-            let is_plain = |value: &RawBson| !matches!(value, RawBson::Array(_) | RawBson::Undefined);
-            (is_whole && values.iter().all(is_plain))
-                .then(|| if values.is_empty() { vec![RawBson::Null] } else { values })
+            let is_plain = |value: &RawBson| !matches!(value, RawBson::Array(_) | RawBson::Undefined | RawBson::Null);
+            (is_whole && !values.is_empty() && values.iter().all(is_plain)).then_some(values)
         };
         let fields: Vec<Vec<RawBson>> = self.rule.per.iter().map(values).collect::<Option<_>>()?;
         let groups = fields.into_iter().multi_cartesian_product().take(MOST_GROUPS + 1).collect_vec();
@@ -168,12 +167,36 @@ impl NewestTimes {
         Ok(groups.into_iter().map(together).collect())
     }
 
-    /// The stages that give a group's newest times in one format, as `{_id: position, times}`.
-    fn search(&self, position: usize, group: &[RawBson], lane: &TimeAccess) -> Result<Vec<Document>, MongoError> {
-        let (path, mut conditions) = (&lane.field.path, vec![self.query.clone(), lane.field.within(TimeRange::ALL)]);
+    /// The time of the document that took this one's place among the newest. `None` where that is not cheap to find.
+    pub async fn displaced_at(
+        &self,
+        mongo: &Mongo,
+        document: &RawDocument,
+        time: Moment,
+    ) -> Result<Option<Moment>, MongoError> {
+        let (TimeAccess { namespace, field, .. }, mut latest) = (&self.access, None);
+        for group in self.groups_of(document).filter(|_| field.is_date()).unwrap_or_default() {
+            let later = field.within(TimeRange { from: time.next(), to: Moment::MAX });
+            let (filter, skip) = (all_of([self.in_group(&group)?, later]), self.rule.count - 1);
+            let find = doc! { "filter": filter, "sort": { &field.path: 1 }, "skip": skip, "limit": 1 };
+            let found = mongo.find(namespace, find, QUICK).await.tolerate(MongoError::is_timeout)?;
+            let Some(dates) = found.into_iter().flatten().find_map(|one| field.read(&one)) else { return Ok(None) };
+            latest = latest.max(Some(dates.earliest));
+        }
+        Ok(latest)
+    }
+
+    fn in_group(&self, group: &[RawBson]) -> Result<Document, MongoError> {
+        let mut conditions = vec![self.query.clone()];
         for (field, value) in self.rule.per.iter().zip(group) {
             conditions.push(doc! { field: { "$eq": Bson::try_from(value.clone())? } });
         }
+        Ok(all_of(conditions))
+    }
+
+    /// The stages that give a group's newest times in one format, as `{_id: position, times}`.
+    fn search(&self, position: usize, group: &[RawBson], lane: &TimeAccess) -> Result<Vec<Document>, MongoError> {
+        let (path, conditions) = (&lane.field.path, [self.in_group(group)?, lane.field.within(TimeRange::ALL)]);
         Ok(vec![
             doc! { "$match": all_of(conditions) },
             doc! { "$sort": { path: -1 } },

@@ -19,6 +19,7 @@ use crate::{
     policy::{Policy, TenantDoubt},
 };
 
+const FIELD_LIMIT: Duration = Duration::from_secs(1);
 const COUNT_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +30,8 @@ pub enum GroupFlaw {
     TooManyTenants(Namespace),
     #[error("`keep_last` needs an index in a collection this large, so nothing is deleted; create it with: {0}")]
     Unindexed(String),
+    #[error("no document has the field `{0}`, which `keep_last` groups by, so nothing is deleted; correct `per`")]
+    NoGroupField(String),
     #[error(
         "a time series goes by whole buckets, so `retain_by` and `keep_last` can use only its metaField, and not `{0}`"
     )]
@@ -41,6 +44,8 @@ pub enum Keeping {
     ForGood,
     Doubt(TenantDoubt),
     AmongNewest,
+    /// It has no usable value in a field of `per`.
+    Ungrouped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,14 +108,29 @@ impl GroupRules {
         let mut stays = documents.iter().map(by_time).collect_vec();
         if let Some(newest) = &self.newest {
             let found = newest.of(mongo, &documents.iter().map(|(one, _)| *one).collect_vec(), self.is_resting).await?;
-            for ((stay, newest), (_, time)) in stays.iter_mut().zip(found).zip(documents) {
-                match newest.filter(|newest| *time < newest.oldest) {
-                    Some(newest) => stay.displaced_by = newest.latest,
+            for ((stay, found), (document, time)) in stays.iter_mut().zip(found).zip(documents) {
+                match found.filter(|found| *time < found.oldest) {
+                    Some(found) => stay.displaced_by = found.latest,
+                    None if found.is_none() && newest.groups_of(document).is_none() => {
+                        stay.keeping = stay.keeping.or(Some(Keeping::Ungrouped))
+                    }
                     None => stay.keeping = stay.keeping.or(Some(Keeping::AmongNewest)),
                 }
             }
         }
         Ok(stays)
+    }
+
+    /// Since when a document whose `stay` is over has been due. It takes a query, so it is for single documents.
+    pub async fn due_since(
+        &self,
+        mongo: &Mongo,
+        document: &RawDocument,
+        time: Moment,
+        stay: Stay,
+    ) -> Result<Moment, MongoError> {
+        let Some(newest) = &self.newest else { return Ok(stay.until) };
+        Ok(stay.until.max(newest.displaced_at(mongo, document, time).await?.unwrap_or(stay.displaced_by)))
     }
 
     /// For each stored document or bucket, whether it stays.
@@ -180,6 +200,14 @@ impl Mongo {
         }
         if let Some(rule) = &policy.keep_last {
             let (namespace, path) = (&collection.namespace, &rules.access.field.path);
+            for field in &rule.per {
+                let query = doc! { field: { "$exists": true } };
+                if self.count_within(namespace, &query, 1, FIELD_LIMIT).await? == Some(0)
+                    && !self.is_empty(namespace).await?
+                {
+                    return Ok(Err(GroupFlaw::NoGroupField(field.clone())));
+                }
+            }
             let is_indexed = has_group_index(rule, path, collection, indexes);
             if !is_indexed && self.storage(namespace, COUNT_LIMIT).await?.documents > Some(MOST_UNINDEXED) {
                 return Ok(Err(GroupFlaw::Unindexed(shell::create_compound_index(

@@ -84,7 +84,10 @@ impl TenantTable {
         }
         let key = value.as_document().and_then(|reference| reference.get("$id").ok()?).unwrap_or(value);
         let others = Bson::try_from(key).iter().flat_map(spellings).collect_vec();
-        others.iter().filter_map(|other| self.tenants.get(&bytes_of(other)?)).collect()
+        // An edit is counted by the spellings of the tenant's key, so no other may lead to it.
+        let is_counted =
+            |(own, _): &&(Bson, usize)| spellings(own).iter().any(|one| bytes_of(one) == Some(equality_key(key)));
+        others.iter().filter_map(|other| self.tenants.get(&bytes_of(other)?)).filter(is_counted).collect()
     }
 
     fn tenants_of(&self, document: &RawDocument) -> Result<Vec<&(Bson, usize)>, TenantDoubt> {

@@ -77,7 +77,10 @@ impl Recounted {
                 self.doubts.entry(doubt).or_default().add(document);
             } else if stay.is_over(rules.now) {
                 self.add(document, *time);
-                self.due_since = self.due_since.into_iter().chain([stay.until.max(stay.displaced_by)]).min();
+                self.due_since = Some(match self.due_since {
+                    None => rules.due_since(mongo, document, *time, stay).await?,
+                    Some(since) => since.min(stay.until.max(stay.displaced_by)),
+                });
             }
         }
         Ok(())

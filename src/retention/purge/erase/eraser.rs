@@ -6,7 +6,7 @@ use bson::{Document, doc};
 use itertools::Itertools;
 
 use super::{
-    EraseOutcome, EraseRequest,
+    EraseOutcome, EraseRequest, QueryTrust,
     folders::{Folder, Folders},
     outcome::{Left, left_in},
     rollups::rollups_of,
@@ -190,7 +190,7 @@ impl<'a> Eraser<'a> {
 
     /// A query with a mistake would leave the subject's copies, or take those of others, and succeed.
     pub async fn refuse_mistakes(&self, folders: &Folders) -> Result<(), WorkError> {
-        if !self.request.is_typed {
+        if self.request.trust != QueryTrust::Typed {
             return Ok(());
         }
         let archives = folders.certain.iter().map(|one| &one.archive).chain(&folders.doubtful).cloned().collect_vec();
@@ -332,8 +332,10 @@ impl<'a> Eraser<'a> {
         let (collection, filter_digest) =
             (self.request.collection.clone(), filter_digest(self.request.subject, receipt.at));
         receipt.unfinished = Some(Unfinished { collection, filter_digest, remains: vec![INTERRUPTED.to_owned()] });
-        receipt.shapes =
-            mistakes::shapes(receipt.at, self.of_children.as_ref().unwrap_or(self.request.subject).filter.query());
+        if self.request.trust != QueryTrust::Doubted {
+            let query = self.of_children.as_ref().unwrap_or(self.request.subject).filter.query();
+            receipt.shapes = mistakes::shapes(receipt.at, query);
+        }
         lock.record(archive, &receipt).await.map(drop)
     }
 

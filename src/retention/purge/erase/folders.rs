@@ -23,10 +23,18 @@ pub struct EraseRequest<'a> {
     /// Those to erase from. The others of the policy file are only searched.
     pub archives: &'a [&'a ArchiveConfig],
     pub subject: &'a Matcher,
-    /// A person wrote the query, which may have a mistake.
-    pub is_typed: bool,
+    pub trust: QueryTrust,
     /// Called for each batch.
     pub tick: &'a dyn Fn(),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum QueryTrust {
+    /// A person wrote the query, so it is checked for mistakes.
+    Typed,
+    Checked,
+    /// It has a field that may be misspelt, for which no receipt must vouch.
+    Doubted,
 }
 
 pub struct Folders {

@@ -7,4 +7,8 @@ mod folders;
 mod outcome;
 mod rollups;
 
-pub use self::{eraser::INTERRUPTED, folders::EraseRequest, outcome::EraseOutcome};
+pub use self::{
+    eraser::INTERRUPTED,
+    folders::{EraseRequest, QueryTrust},
+    outcome::EraseOutcome,
+};
