@@ -521,6 +521,45 @@ tests:
               summary: 'shop.events has documents that expired 2h 0m 0s ago.'
               runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondoverdue
 
+  - name: a backlog that deletion does not get the better of is a ticket
+    interval: 1m
+    input_series:
+      - series: retentiond_findings{job="retentiond", instance="a", database="shop", collection="losing", code="overdue", severity="error"}
+        values: 1x90
+      - series: retentiond_backlog_documents{job="retentiond", instance="a", database="shop", collection="losing"}
+        values: 500000x90
+      - series: retentiond_deleted_documents_total{job="retentiond", instance="a", database="shop", collection="losing"}
+        values: 0+60x90
+      - series: retentiond_findings{job="retentiond", instance="a", database="shop", collection="slow", code="overdue", severity="error"}
+        values: 1x90
+      - series: retentiond_backlog_documents{job="retentiond", instance="a", database="shop", collection="slow"}
+        values: 500000x90
+      - series: retentiond_deleted_documents_total{job="retentiond", instance="a", database="shop", collection="slow"}
+        values: 0+60x90
+      - series: retentiond_drain_seconds{job="retentiond", instance="a", database="shop", collection="slow"}
+        values: 900000x90
+      - series: retentiond_findings{job="retentiond", instance="a", database="shop", collection="draining", code="overdue", severity="error"}
+        values: 1x90
+      - series: retentiond_backlog_documents{job="retentiond", instance="a", database="shop", collection="draining"}
+        values: 500000x90
+      - series: retentiond_deleted_documents_total{job="retentiond", instance="a", database="shop", collection="draining"}
+        values: 0+60x90
+      - series: retentiond_drain_seconds{job="retentiond", instance="a", database="shop", collection="draining"}
+        values: 5000x90
+    alert_rule_test:
+      - { alertname: RetentiondBacklogNotDraining, eval_time: 30m, exp_alerts: [] }
+      - alertname: RetentiondBacklogNotDraining
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: retentiond, database: shop, collection: losing }
+            exp_annotations:
+              summary: 'At this rate, the backlog of shop.losing will not be gone within a week.'
+              runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondbacklognotdraining
+          - exp_labels: { severity: ticket, job: retentiond, database: shop, collection: slow }
+            exp_annotations:
+              summary: 'At this rate, the backlog of shop.slow will not be gone within a week.'
+              runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondbacklognotdraining
+
   - name: wrong types are a ticket, and intended gaps are not
     interval: 1m
     input_series:

@@ -105,6 +105,20 @@ groups:
           summary: '{{ $labels.database }}.{{ $labels.collection }} has documents that expired {{ $value | humanizeDuration }} ago.'
           runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondoverdue
 
+      # Deletion that has stopped altogether is RetentiondOverdue.
+      - alert: RetentiondBacklogNotDraining
+        expr: |
+          max by (job, database, collection) (max_over_time(retentiond_backlog_documents[5m])) > 0
+          and sum by (job, database, collection) (rate(retentiond_deleted_documents_total[15m])) > 0
+          and max by (job, database, collection) (job:retentiond_findings:max{code="overdue"})
+          unless min by (job, database, collection) (min_over_time(retentiond_drain_seconds[15m])) < 7 * 86400
+        for: 1h
+        labels:
+          severity: ticket
+        annotations:
+          summary: 'At this rate, the backlog of {{ $labels.database }}.{{ $labels.collection }} will not be gone within a week.'
+          runbook_url: file:///usr/share/doc/retentiond/docs/monitoring.md#retentiondbacklognotdraining
+
       - alert: RetentiondTtlDrift
         expr: |
           max by (job, database, collection, code) (job:retentiond_findings:max{code=~"ttl-.*", severity=~"error|critical"})

@@ -6,7 +6,8 @@ use super::{
     Ages, CollectionReport, ControlFacts, CountPlan, Facts, Finding, Held, Observation, Report, Severity, ShardReport,
     Uncovered,
     rules::{
-        cap, coverage, documents, drift, gridfs, groups, misuse, monitor, overdue, placeholders, series, shards, specs,
+        cap, coverage, documents, drift, gridfs, groups, misuse, monitor, overdue, placeholders, series, shards, space,
+        specs,
     },
 };
 use crate::{
@@ -79,6 +80,7 @@ pub(super) fn of_collection(facts: &Facts, monitor_sleep: Duration) -> Vec<Findi
     findings.extend(groups::findings(facts));
     findings.extend(shards::of_collection(audited));
     findings.extend(series::findings(facts));
+    findings.extend(space::finding(facts));
     for (plan, tally) in facts.surveyed() {
         findings.extend(documents::findings(audited, plan, tally, &findings));
         findings.extend(overdue::finding(audited, plan, tally, monitor_sleep, &findings));
@@ -114,7 +116,9 @@ fn summary(facts: &Facts) -> CollectionReport {
         oldest_overdue_age: ages.max().filter(|_| is_known),
         never_expiring: is_known.then(|| facts.totalled().map(|(plan, tally)| never_expiring(plan, tally)).sum()),
         storage: facts.storage,
+        is_deleted_by_daemon: policies.iter().any(|policy| policy.deletes()),
         ages: Ages {
+            time: facts.surveyed().next().map(|(plan, _)| plan.probe.time.clone()),
             retain: facts.surveyed().map(|(plan, _)| audited.server.now.since(plan.probe.cutoff)).min(),
             ttl: audited.active_ttls().iter().map(|ttl| ttl.after).min(),
             archived: audited.recorded.archived,

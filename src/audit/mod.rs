@@ -17,6 +17,7 @@ mod names;
 pub mod plan;
 mod report;
 mod rules;
+mod savings;
 pub mod steps;
 mod trend;
 mod ttl;
@@ -34,6 +35,7 @@ pub use self::{
     plan::{Agreed, Estimate, ID_DIGITS, Plan, Prospect, Remark, Step, Workload},
     report::{CollectionReport, Heading, Report, ShardReport, Uncovered, Waived},
     rules::monitor::without_a_pass,
+    savings::{SAVINGS_DAYS, Savings},
     steps::Action,
     trend::Trend,
     words::rough_duration,

@@ -109,6 +109,8 @@ pub struct Workload {
     pub policy: String,
     /// Where the daemon deletes, only those that it would.
     pub past_retention: Option<Estimate>,
+    /// Of those and their families, before compression. An estimate unless they were all read.
+    pub bytes: Option<u64>,
     /// The families of those, where the policy has `children`.
     pub family: Vec<FamilyPart>,
     pub archive: Option<String>,
@@ -136,6 +138,7 @@ impl Workload {
             namespace: namespace.clone(),
             policy: policy.name.clone(),
             past_retention: past_retention.map(Estimate::from),
+            bytes: None,
             family: Vec::new(),
             archive: policy.store().map(|archive| archive.name.clone()),
             delete: policy.deletes(),
@@ -213,7 +216,12 @@ impl Plan {
         }
         let policies = &audited.assignment.policies;
         let managed = policies.iter().filter(|policy| policy.expiry() == Expiry::Managed);
-        let workload = |policy: &Policy| Workload::new(audited.namespace(), policy, facts.past_retention(&policy.name));
+        let average = facts.storage.and_then(|storage| storage.live_bytes.checked_div(storage.documents?));
+        let workload = |policy: &Policy| {
+            let due = facts.past_retention(&policy.name);
+            let bytes = due.and_then(|due| average.or((due.count == 0).then_some(0)).map(|each| each * due.count));
+            Workload { bytes, ..Workload::new(audited.namespace(), policy, due) }
+        };
         self.managed.extend(managed.map(|policy| workload(policy)));
         let mut changes = steps::changes(audited);
         // An index would pass for proof that the name is right.

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Serialize, Serializer};
 
-use super::Finding;
+use super::{Finding, Savings};
 use crate::{
-    model::{Moment, Namespace, TimeRange},
+    model::{Moment, Namespace, TimeField, TimeRange},
     mongo::read::observe::{Count, Monitor, Shard, Storage},
     policy::Waiver,
 };
@@ -22,6 +22,8 @@ pub struct Report {
     pub waived: Vec<Waived>,
     /// Collections with neither, largest first.
     pub uncovered: Vec<Uncovered>,
+    /// Of the largest collections. The daemon leaves them out.
+    pub savings: Vec<Savings>,
     #[serde(skip)]
     pub monitor: Option<Monitor>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -69,6 +71,17 @@ impl Report {
         self.findings.iter().rev().filter_map(|finding| Some((finding.namespace.as_ref()?, finding))).collect()
     }
 
+    /// By the worst finding, then by the documents that are overdue or never expire, then by size.
+    pub fn worst_first(&self) -> Vec<&CollectionReport> {
+        let (worst, mut all) = (self.worst_findings(), Vec::from_iter(&self.collections));
+        all.sort_by_key(|one| {
+            let documents: u64 = [one.overdue, one.never_expiring].iter().flatten().map(|size| size.count).sum();
+            let severity = worst.get(&one.namespace).map(|finding| finding.severity);
+            std::cmp::Reverse((severity, documents, one.storage.map(|storage| storage.live_bytes)))
+        });
+        all
+    }
+
     /// Adds a finding, as waived if a waiver holds.
     pub(super) fn add(&mut self, mut finding: Finding, waivers: &[Waiver]) {
         let covering = waivers.iter().filter(|waiver| waiver.covers(finding.code, finding.namespace.as_ref()));
@@ -106,6 +119,8 @@ pub struct CollectionReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<Backlog>,
     #[serde(skip)]
+    pub is_deleted_by_daemon: bool,
+    #[serde(skip)]
     pub ages: Ages,
 }
 
@@ -122,7 +137,7 @@ pub struct Backlog {
     pub heading: Heading,
     /// Negative when it shrinks. `None` when the counts are only lower bounds.
     pub documents_per_second: Option<f64>,
-    /// At the present rate. `None` unless it shrinks.
+    /// At the present rate. `None` unless it shrinks, and where `status` has the better figure.
     #[serde(rename = "drains_in_seconds", serialize_with = "whole_seconds")]
     pub drains_in: Option<Duration>,
 }
@@ -130,6 +145,7 @@ pub struct Backlog {
 /// What a picture of the collection by age needs.
 #[derive(Clone, Debug, Default)]
 pub struct Ages {
+    pub time: Option<TimeField>,
     /// The shortest, where there are several.
     pub retain: Option<Duration>,
     pub ttl: Option<Duration>,

@@ -38,6 +38,9 @@ impl Trend {
             let mut samples = earlier.remove(&collection.namespace).unwrap_or_default();
             let latest = TrendSample { at: report.observed_at, overdue, age };
             collection.backlog = samples.front().and_then(|first| backlog(*first, latest));
+            if let Some(backlog) = collection.backlog.as_mut().filter(|_| collection.is_deleted_by_daemon) {
+                backlog.drains_in = None;
+            }
             samples.push_back(latest);
             samples.drain(..samples.len().saturating_sub(SAMPLES));
             self.samples.insert(collection.namespace.clone(), samples);
@@ -89,7 +92,7 @@ fn backlog(first: TrendSample, latest: TrendSample) -> Option<Backlog> {
         ..0.0 => Heading::Shrinking,
         _ => Heading::Growing,
     };
-    let drains_in = Duration::try_from_secs_f64(size(latest) / -rate).ok().filter(|_| heading == Heading::Shrinking);
+    let drains_in = Duration::try_from_secs_f64(size(latest) / -rate).ok().filter(|_| is_exact && rate < 0.0);
     Some(Backlog { heading, documents_per_second: is_exact.then_some(rate), drains_in })
 }
 
@@ -97,7 +100,8 @@ fn sentence(backlog: Backlog) -> String {
     match (backlog.heading, backlog.drains_in) {
         (_, Some(wait)) => format!(" At this rate the backlog is gone in {}.", rough_duration(wait)),
         (Heading::Growing, _) => " The backlog is growing.".into(),
-        _ => " The backlog is not shrinking.".into(),
+        (Heading::Steady, _) => " The backlog is not shrinking.".into(),
+        (Heading::Shrinking, _) => String::new(),
     }
 }
 
@@ -134,7 +138,7 @@ mod tests {
         assert_eq!(after((900, true), 0, (600, true), 0), (Heading::Shrinking, Some(-5.0), Some(120)));
         assert_eq!(after((600, true), 0, (900, true), 0), (Heading::Growing, Some(5.0), None));
         assert_eq!(after((600, true), 0, (600, true), 60), (Heading::Steady, Some(0.0), None));
-        assert_eq!(after((50, false), 1200, (50, false), 600), (Heading::Shrinking, None, Some(60)));
+        assert_eq!(after((50, false), 1200, (50, false), 600), (Heading::Shrinking, None, None));
     }
 
     #[test]

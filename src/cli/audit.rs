@@ -3,7 +3,11 @@
 use std::io::{self, Write};
 
 use super::{Exit, Failure, Format, FormatOption, SourceOption, audit_text, connect};
-use crate::{audit::Severity, http, retention::audit};
+use crate::{
+    audit::Severity,
+    http,
+    retention::{audit, estimate_savings},
+};
 
 #[derive(clap::Args)]
 pub struct AuditArgs {
@@ -49,7 +53,8 @@ impl Threshold {
 pub async fn run(args: &AuditArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = connect(&config).await?;
-    let report = audit(&mongo, &config, &<_>::default()).await?;
+    let mut report = audit(&mongo, &config, &<_>::default()).await?;
+    report.savings = estimate_savings(&mongo, &config, &report).await;
     let printed = match args.format {
         ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, || audit_text::render(&report)),
         ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, || audit_text::render(&report)),

@@ -1,13 +1,16 @@
 //! The audit report for a terminal of 100 columns.
 
-use std::{cmp::Reverse, time::Duration};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use itertools::Itertools;
 
 use super::{printable, table, wrap};
 use crate::{
-    audit::{CollectionReport, Finding, Report, Severity, ShardReport, Uncovered, Waived, rough_duration},
+    audit::{
+        CollectionReport, Finding, Report, SAVINGS_DAYS, Savings, Severity, ShardReport, Uncovered, Waived,
+        rough_duration,
+    },
     mongo::read::observe::{Count, Storage},
     policy::Code,
 };
@@ -17,6 +20,7 @@ const NAME_WIDTH: usize = 28;
 /// Beyond this many rows, collections that have no finding are only counted.
 const MOST_ROWS: usize = 40;
 const LARGEST_UNCOVERED: usize = 15;
+const FIELD_WIDTH: usize = 16;
 const INDENT: &str = "  ";
 
 pub fn render(report: &Report) -> String {
@@ -26,6 +30,7 @@ pub fn render(report: &Report) -> String {
     sections.extend(listed(report).map(finding));
     sections.extend(report.waived.iter().filter(|waived| waived.finding.code != Code::Uncovered).map(waived));
     sections.extend((!report.uncovered.is_empty()).then(|| uncovered(&report.uncovered)));
+    sections.extend((!report.savings.is_empty()).then(|| savings(&report.savings)));
     sections.push(verdict(report));
     sections.join("\n")
 }
@@ -55,6 +60,19 @@ fn uncovered(uncovered: &[Uncovered]) -> String {
         + &rest(uncovered.len().saturating_sub(LARGEST_UNCOVERED), "that are smaller")
 }
 
+fn savings(all: &[Savings]) -> String {
+    let size = |bytes: u64| ByteSize(bytes).display().iec_short().to_string();
+    let row = |one: &Savings| {
+        let share = |bytes: u64| format!("{} ({}%)", size(bytes), bytes.saturating_mul(100) / one.live_bytes.max(1));
+        let [month, quarter, year] = one.estimates.map(|freed| share(freed.bytes));
+        let field = one.time_field.chars().take(FIELD_WIDTH).collect();
+        [one.namespace.to_string(), field, size(one.live_bytes), month, quarter, year]
+    };
+    let [month, quarter, year] = SAVINGS_DAYS.map(|days| format!("OVER {days}d"));
+    "Data by age, and so what each retention would free. Estimated from a sample, before compression:\n".to_owned()
+        + &named_table(["LARGEST", "TIME FIELD", "LIVE", &month, &quarter, &year], all.iter().map(row), NAME_WIDTH)
+}
+
 fn waived(waived: &Waived) -> String {
     heading("waived", &waived.finding) + &wrap(&format!("Until {}: {}", waived.until, waived.reason), INDENT, INDENT)
 }
@@ -67,8 +85,7 @@ fn heading(label: &str, finding: &Finding) -> String {
 /// Worst first.
 fn collections(report: &Report) -> String {
     let worst = report.worst_findings();
-    let mut shown: Vec<&CollectionReport> = report.collections.iter().collect();
-    shown.sort_by_key(|collection| Reverse(worst.get(&collection.namespace).map(|finding| finding.severity)));
+    let mut shown = report.worst_first();
     shown.truncate(MOST_ROWS.max(shown.partition_point(|collection| worst.contains_key(&collection.namespace))));
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let count = |count: Option<Count>| or_dash(count.map(|count| count.to_string()));

@@ -38,9 +38,11 @@ pub fn render(plan: &Plan) -> String {
         let refusal = step.objection.iter().map(|reason| wrap(reason, "  Would be REFUSED: ", "    "));
         section(&step.kind.to_uppercase(), &place(step), &step.description) + &refusal.collect::<String>()
     });
+    let size = |bytes: u64| format!("  That is about {} before compression.\n", bytesize::ByteSize(bytes));
     let managed = plan.managed.iter().map(|work| {
         let blockers = work.blocked_by.iter().map(|why| wrap(why, "  Deletion is BLOCKED: ", "    "));
         section("MANAGED", &format!("{}  (policy `{}`)", work.namespace, work.policy), &work.description)
+            + &work.bytes.filter(|bytes| *bytes > 0).map(size).unwrap_or_default()
             + &blockers.collect::<String>()
     });
     let mut sections: Vec<String> = steps.chain(managed).chain(remarks(plan)).collect();

@@ -8,20 +8,47 @@ use super::{Exit, Failure, ReportOptions, line, table};
 use crate::{
     audit::rough_duration,
     model::Moment,
-    mongo::control::PruneError,
+    mongo::control::{PruneError, RunningDaemon},
     retention::{self, Discovery, Status},
 };
+
+#[derive(serde::Serialize)]
+struct DaemonRow {
+    #[serde(flatten)]
+    daemon: RunningDaemon,
+    policy_differs: bool,
+}
+
+impl DaemonRow {
+    fn describe(&self, is_draining: bool) -> String {
+        let RunningDaemon { name, pace_ratio, .. } = &self.daemon;
+        let differs = "has other policies than this file; reload it, or set watch = true under [daemon]".to_owned();
+        let pace = format!("works at {:.0}% of full speed", pace_ratio * 100.0);
+        let said = self.policy_differs.then_some(differs).into_iter().chain(is_draining.then_some(pace));
+        said.map(|what| line(&format!("The daemon on {name} {what}."))).collect()
+    }
+}
 
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     let (mongo, config) = args.config.connect().await?;
     let Discovery { namespaces, unreadable } = retention::discover(&mongo, &config).await?;
     let collections = retention::status(&mongo, &config, namespaces).await?;
-    let prune_errors = retention::prune_errors(&mongo.control(&config.daemon.control_database), &config).await?;
+    let control = mongo.control(&config.daemon.control_database);
+    let prune_errors = retention::prune_errors(&control, &config).await?;
+    let row = |daemon: RunningDaemon| DaemonRow {
+        policy_differs: daemon.policy_digest != config.edition.of_policies,
+        daemon,
+    };
+    let daemons: Vec<DaemonRow> = control.daemons().await?.into_iter().map(row).collect();
     // The errors stand apart from the rows, since a collection that is gone has none.
-    let report = json!({ "collections": collections, "prune_errors": prune_errors });
+    let report = json!({ "collections": collections, "prune_errors": prune_errors, "daemons": daemons });
     // An empty table would say that there is no work.
     if unreadable.is_empty() || !collections.is_empty() {
-        args.format.print(&report, || describe(&collections, &prune_errors))?;
+        args.format.print(&report, || {
+            let is_draining = collections.iter().any(|row| row.drain.documents_per_second.is_some());
+            daemons.iter().map(|one| one.describe(is_draining)).collect::<String>()
+                + &describe(&collections, &prune_errors)
+        })?;
     }
     let Some((database, error)) = unreadable.first() else { return Ok(Exit::Fine) };
     Err(Failure::incomplete(format!("the database {database:?} cannot be listed, and is left out: {error}")))
@@ -38,9 +65,13 @@ fn describe(collections: &[Status], prune_errors: &[PruneError]) -> String {
     }
     let header = ["COLLECTION", "POLICY", "EXPORTED THROUGH", "OLDEST DUE", "DELETED", "MARGIN", "LAST TURN"];
     let is_shared = |row: &Status| collections.iter().filter(|one| one.namespace == row.namespace).count() > 1;
-    let blocks = collections.iter().filter(|row| !row.blocked_by.is_empty()).flat_map(|row| {
+    let blocks = collections.iter().flat_map(|row| {
         let policy = if is_shared(row) { format!("policy `{}`: ", row.policy) } else { String::new() };
-        row.blocked_by.iter().map(move |why| line(&format!("{}: {policy}{why}", row.namespace)))
+        row.blocked_by
+            .iter()
+            .map(|one| one.text.clone())
+            .chain(row.progress())
+            .map(move |why| line(&format!("{}: {policy}{why}", row.namespace)))
     });
     let workers = collections.chunk_by(|a, b| a.namespace == b.namespace).filter_map(|rows| {
         let row = rows.first()?;

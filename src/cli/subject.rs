@@ -111,7 +111,7 @@ pub async fn run(command: &SubjectCommand) -> Result<Exit, Failure> {
                 true => {
                     Err(Failure::usage("`subject hold` has placed no hold for this person; see `retentiond hold list`"))
                 }
-                false => Ok(Exit::Fine),
+                false => Ok(say("The next cycle restores any TTL that was parked for them.").map(|()| Exit::Fine)?),
             }
         }
         Erase { reason, yes, format, .. } => {
@@ -139,12 +139,12 @@ pub fn receipt_text(receipt: &SubjectReceipt) -> String {
         + &counts_and_remains(receipt)
 }
 
-fn describe(SubjectErasure { preview, receipt, advice, .. }: &SubjectErasure) -> String {
+fn describe(SubjectErasure { preview, finished, receipt, advice }: &SubjectErasure) -> String {
     let mut text =
         if *preview { "Would erase:\n".to_owned() + &counts_and_remains(receipt) } else { receipt_text(receipt) };
     text.extend(advice.iter().map(|one| line(&format!("To finish: {one}"))));
-    if receipt.collections.iter().all(|count| count.live + count.archived == 0) {
-        text += "Nothing of this person could be erased. If you expected data, check the identifier.\n";
+    if *finished && receipt.collections.iter().all(|count| count.live + count.archived == 0) {
+        text += "Nothing of this person could be erased. If you expected data, check the identifier, in which case matters.\n";
     }
     text + if *preview { "This was a preview. Add --yes to erase them." } else { "" }
 }

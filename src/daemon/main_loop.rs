@@ -14,10 +14,12 @@ use super::{
     signals::{Request, Requests},
     state::{Activity, Daemon},
     systemd::{Systemd, notify},
+    watch::FileWatch,
 };
 use crate::{
     http::{self, Snapshot},
     policy::Config,
+    retention::daemon_name,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -25,6 +27,7 @@ const TICK: Duration = Duration::from_millis(100);
 const WEDGED: Duration = Duration::from_secs(3600);
 /// Work is safe to abandon anywhere. This is only the time that it gets to finish tidily.
 const STOP_GRACE: Duration = Duration::from_secs(20);
+const SIGN_OFF_LIMIT: Duration = Duration::from_secs(1);
 
 pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
     let (mut requests, mut systemd) = (Requests::listen()?, Systemd::new());
@@ -37,8 +40,13 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
     });
     tracing::info!(listen = %address, policies = daemon.config.policies.len(), "started");
     notify(&[NotifyState::Ready]);
+    let mut watch = FileWatch::new();
     loop {
+        if watch.wants_reload(&daemon, path) {
+            daemon.reload(path);
+        }
         daemon.start_what_is_due();
+        daemon.start_status();
         let is_wedged = daemon.schedule.since_start(&Activity::Survey) > Some(WEDGED)
             && daemon.is_running(|activity| *activity == Activity::Survey);
         if !is_wedged {
@@ -66,6 +74,11 @@ pub async fn run(path: &Path, config: Config) -> Result<(), DaemonError> {
         if let Ok(Some(joined)) = tokio::time::timeout(TICK, daemon.tasks.join_next_with_id()).await {
             daemon.note(joined);
         }
+    }
+    if let Some(mongo) = daemon.connection.mongo.as_ref().filter(|_| daemon.announced.is_some()) {
+        // A record that stays lapses by itself.
+        let control = mongo.control(&daemon.config.daemon.control_database);
+        let _ = tokio::time::timeout(SIGN_OFF_LIMIT, control.remove_daemon(&daemon_name(&daemon.config))).await;
     }
     tracing::info!("stopped");
     Ok(())

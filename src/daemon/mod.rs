@@ -4,13 +4,16 @@ mod announce;
 mod error;
 mod main_loop;
 mod once;
+mod progress_bar;
 mod queue;
 mod reload;
 mod results;
+mod rows;
 mod schedule;
 mod signals;
 mod state;
 mod systemd;
+mod watch;
 
 pub use self::{
     error::DaemonError,

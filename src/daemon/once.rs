@@ -1,6 +1,7 @@
 //! `run --once`: one cycle that finishes all the work that was due when it began.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    DaemonError, announce,
+    DaemonError, announce, progress_bar,
     signals::{Request, Requests},
 };
 use crate::{
@@ -106,10 +107,16 @@ pub async fn run_once(config: Config) -> Result<Cycle, DaemonError> {
     }
     let checks_stop = runner.context.stop.child_token();
     let (namespaces, ttl_checks) = by_urgency(&runner, discovery.namespaces, &racing, &checks_stop).await;
-    let turns =
-        stream::iter(namespaces).map(|namespace| finish(&runner, racing.contains(&namespace), namespace, began));
-    let turns = turns.buffer_unordered(runner.context.config.daemon.concurrency).collect::<Vec<Finished>>();
-    let (mut collections, checked) =
+    let tallies: BTreeMap<Namespace, Arc<Tally>> = namespaces.iter().map(|one| (one.clone(), Arc::default())).collect();
+    let turns = namespaces.iter().map(|one| finish(&runner, racing.contains(one), one.clone(), began, &tallies[one]));
+    let turns = stream::iter(turns).buffer_unordered(runner.context.config.daemon.concurrency).collect();
+    let turns = async {
+        tokio::select! {
+            finished = turns => finished,
+            never = progress_bar::show(&runner.context, &tallies) => match never {},
+        }
+    };
+    let (mut collections, checked): (Vec<Finished>, _) =
         tokio::join!(turns, runner.context.stop.run_until_cancelled(check_archived_holds(&runner)));
     errors.extend(checked.and_then(Result::err).map(|error| error.to_string()));
     errors.extend(conclude(&runner, &racing, began, &mut collections).await);
@@ -200,9 +207,8 @@ async fn by_urgency(
     (ranked.into_iter().map(|(_, namespace)| namespace).collect(), ttl_checks)
 }
 
-async fn finish(runner: &Runner, is_racing: bool, namespace: Namespace, began: Moment) -> Finished {
-    let tally = Arc::new(Tally::default());
-    let report = take_turns(runner, &namespace, is_racing, began, &tally).await;
+async fn finish(runner: &Runner, is_racing: bool, namespace: Namespace, began: Moment, tally: &Arc<Tally>) -> Finished {
+    let report = take_turns(runner, &namespace, is_racing, began, tally).await;
     let (error, is_unsettled) = (report.error(), report.outcome() == TurnOutcome::Unsettled);
     if let Some(error) = &error {
         tracing::error!(namespace = %namespace.escaped(), %error, "work stopped");

@@ -60,6 +60,10 @@ impl Daemon {
         };
         if self.snapshot.borrow().outage.is_some() {
             tracing::info!("MongoDB is reachable again");
+            for namespace in self.schedule.failing.keys() {
+                self.schedule.turns.hasten(namespace, Duration::ZERO, Instant::now());
+                self.schedule.racing.hasten(namespace, Duration::ZERO, Instant::now());
+            }
         }
         for (database, error) in discovery.unreadable.iter().filter(|_| !self.has_unlisted_databases) {
             tracing::error!(?database, %error, "cannot list collections");
@@ -133,6 +137,7 @@ impl Daemon {
                 let before = self.snapshot.borrow().report.clone();
                 announce::changes(before.as_deref(), &report);
                 self.snapshot.send_modify(|snapshot| snapshot.set_report(report));
+                self.schedule.started.remove(&Activity::Status);
                 self.note_success();
             }
         }
@@ -183,6 +188,9 @@ impl Daemon {
             Some(_) => self.schedule.failing.insert(namespace.clone(), report),
             None => self.schedule.failing.remove(namespace),
         };
+        if error != was {
+            self.schedule.started.remove(&Activity::Status);
+        }
         match &error {
             Some(error) if was.as_ref() != Some(error) => {
                 tracing::error!(namespace = %namespace.escaped(), %error, "work stopped")

@@ -15,7 +15,7 @@ const LONGEST_PRUNE_REST: Duration = Duration::from_secs(3600);
 
 impl Daemon {
     /// The loop calls `note` with the result.
-    fn spawn<T: Send + 'static>(
+    pub(super) fn spawn<T: Send + 'static>(
         &mut self,
         activity: Activity,
         work: impl Future<Output = T> + Send + 'static,
@@ -29,7 +29,7 @@ impl Daemon {
     }
 
     /// An activity never runs twice at once.
-    fn begin_if_due(&mut self, activity: Activity, period: Duration) -> bool {
+    pub(super) fn begin_if_due(&mut self, activity: Activity, period: Duration) -> bool {
         let is_due = self.schedule.since_start(&activity).is_none_or(|since| since >= period)
             && !self.is_running(|other| *other == activity);
         self.schedule.started.extend(is_due.then(|| (activity, Instant::now())));

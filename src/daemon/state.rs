@@ -17,7 +17,10 @@ use crate::{
     audit::Trend,
     http::{Snapshot, Work},
     model::Namespace,
-    mongo::{Mongo, control::KnownHolds},
+    mongo::{
+        Mongo,
+        control::{KnownHolds, RunningDaemon},
+    },
     policy::{Config, Secret},
     retention::{AuditMemory, LateWrites, SilentArchives, TurnMemory, TurnReport},
 };
@@ -29,6 +32,7 @@ pub const RETRY: Duration = Duration::from_secs(5);
 pub enum Activity {
     Survey,
     Audit,
+    Status,
     HoldCheck,
     Prune,
     RestCheck,
@@ -53,6 +57,8 @@ pub struct Daemon {
     pub schedule: Schedule,
     pub trend: Trend,
     pub has_unlisted_databases: bool,
+    /// What the control database says of this daemon, and since when.
+    pub announced: Option<(RunningDaemon, Instant)>,
     /// The errors that were last logged for work that has no turn to report them.
     pub logged: BTreeMap<(&'static str, Option<Namespace>), String>,
 }
@@ -76,6 +82,8 @@ pub struct Schedule {
     pub held_survey_period: Option<Duration>,
     /// How long the last round that removed nothing took. Such rounds get at most a twentieth of the time.
     pub idle_prune: Duration,
+    /// While there is a backlog the pages' rows are read this often, and otherwise after each audit.
+    pub status_period: Option<Duration>,
     pub turns: Queue,
     /// The turns of the collections that race a TTL. They never wait behind a managed backlog.
     pub racing: Queue,
@@ -109,6 +117,7 @@ impl Daemon {
             schedule: Schedule::default(),
             trend: Trend::default(),
             has_unlisted_databases: false,
+            announced: None,
             logged: BTreeMap::new(),
         }
     }

@@ -7,12 +7,14 @@ use subtle::ConstantTimeEq;
 
 use crate::{archive::Digest, policy::Secret};
 
-const COOKIE: &str = "retentiond_session";
+const COOKIE_RULES: &str = "HttpOnly; SameSite=Strict; Path=/";
 
 pub struct Access {
     is_loopback: bool,
     /// New in each process, so that a restart ends all sessions.
     salt: String,
+    /// New too, since a browser gives all ports of a host the same cookies.
+    cookie: String,
 }
 
 /// Digests have one length, so the comparison gives nothing away.
@@ -22,7 +24,8 @@ fn same(a: &str, b: &str) -> bool {
 
 impl Access {
     pub fn new(is_loopback: bool) -> Self {
-        Self { is_loopback, salt: bson::Uuid::new().to_string() }
+        let cookie = format!("retentiond_{}", hex::encode(&bson::Uuid::new().bytes()[..4]));
+        Self { is_loopback, salt: bson::Uuid::new().to_string(), cookie }
     }
 
     fn session(&self, token: &Secret) -> String {
@@ -31,8 +34,11 @@ impl Access {
 
     /// The cookie for a browser that has typed the right token.
     pub fn cookie_for(&self, token: &Secret, typed: &str) -> Option<String> {
-        same(token.expose(), typed.trim())
-            .then(|| format!("{COOKIE}={}; HttpOnly; SameSite=Strict; Path=/", self.session(token)))
+        same(token.expose(), typed.trim()).then(|| format!("{}={}; {COOKIE_RULES}", self.cookie, self.session(token)))
+    }
+
+    pub fn ended_cookie(&self) -> String {
+        format!("{}=; Max-Age=0; {COOKIE_RULES}", self.cookie)
     }
 
     pub fn is_signed_in(&self, token: &Secret, headers: &HeaderMap) -> bool {
@@ -42,7 +48,7 @@ impl Access {
         values(header::AUTHORIZATION)
             .filter_map(|value| value.strip_prefix("Bearer "))
             .any(|given| same(given, token.expose()))
-            || cookies.any(|(name, value)| name == COOKIE && same(value, &self.session(token)))
+            || cookies.any(|(name, value)| name == self.cookie && same(value, &self.session(token)))
     }
 
     /// The host name counts too: another site can point a name of its own at 127.0.0.1.

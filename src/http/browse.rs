@@ -13,6 +13,7 @@ use crate::{
     retention::{Mistake, mistakes},
 };
 
+const PARTIAL: &str = "These documents are partial: the policy archived only the `fields` that it lists.";
 const INEXACT: &str = "Some text is not UTF-8, and had bytes replaced. The BSON download is exact.";
 
 #[derive(Default, Deserialize)]
@@ -25,6 +26,8 @@ pub struct BrowseRequest {
     pub filter: String,
     pub skip: usize,
     pub bson: bool,
+    /// Show a page in place of a download that would be incomplete.
+    pub ask: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -116,7 +119,9 @@ impl BrowseRequest {
 
     /// `live` are the collections that the daemon works on.
     pub async fn read(&self, config: &Config, live: &[&Namespace], plan: BrowsePlan) -> Result<Extract, BrowseError> {
-        let namespace = self.collection.parse::<Namespace>().map_err(|error| bad_input("Collection", error))?;
+        let is_exact = live.iter().any(|name| name.to_string() == self.collection);
+        let name = if is_exact { &self.collection } else { self.collection.trim() };
+        let namespace = name.parse::<Namespace>().map_err(|error| bad_input("Collection", error))?;
         let (selection, mut extract) = (self.selection()?, Extract::default());
         let search = async {
             let (configured, mut archives, mut in_use) = (config.distinct_archives(), Vec::new(), Vec::new());
@@ -157,7 +162,9 @@ impl BrowseRequest {
             && let Some(found) = search.next().await?
         {
             match found {
-                Found::Documents { documents, .. } => {
+                Found::Documents { documents, manifest, .. } => {
+                    let is_new = !documents.is_empty() && extract.notes.iter().all(|note| note != PARTIAL);
+                    extract.notes.extend((is_new && manifest.origin.fields.is_some()).then(|| PARTIAL.to_owned()));
                     documents.iter().for_each(|document| self.add(document, plan, extract))
                 }
                 Found::Damaged { is_replaced: true, .. } => {}

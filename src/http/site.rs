@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use axum::{
     Form, Router,
     extract::{ConnectInfo, FromRequestParts, Query, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header, request::Parts},
+    http::{HeaderValue, StatusCode, Uri, header, request::Parts},
     middleware,
     response::{Html, IntoResponse, Redirect, Response},
     routing::{get, post},
@@ -22,6 +22,8 @@ use super::{
 use crate::model::Namespace;
 
 const READS_AT_ONCE: usize = 2;
+const REFRESH_SECONDS: &str = "30";
+const PAGES: [&str; 4] = ["/", "/collection", "/archive", "/archive/download"];
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'";
 
 struct Site {
@@ -36,7 +38,7 @@ type Peer = ConnectInfo<SocketAddr>;
 /// Why a request gets no page.
 enum Denial {
     NoToken,
-    SignIn { was_refused: bool },
+    SignIn { was_refused: bool, next: String },
 }
 
 pub fn routes(snapshots: watch::Receiver<Snapshot>, is_loopback: bool) -> Router {
@@ -47,8 +49,10 @@ pub fn routes(snapshots: watch::Receiver<Snapshot>, is_loopback: bool) -> Router
         .route("/archive", get(archive))
         .route("/archive/download", get(download))
         .route("/login", post(login))
+        .route("/logout", post(logout))
         .route("/assets/style.css", get(([(header::CONTENT_TYPE, "text/css")], pages::STYLE)))
         .route("/assets/copy.js", get(([(header::CONTENT_TYPE, "text/javascript")], pages::SCRIPT)))
+        .fallback(async || not_found("There is no such page."))
         .layer(middleware::map_response(harden))
         .with_state(Arc::new(site))
 }
@@ -68,26 +72,47 @@ fn page(status: StatusCode, title: &str, body: Markup) -> Response {
     (status, Html(pages::frame(title, Medium::Served, body).into_string())).into_response()
 }
 
+fn not_found(text: &str) -> Response {
+    page(StatusCode::NOT_FOUND, "Not found", html! { (pages::notice(text)) a href="/" { "Go to the overview" } })
+}
+
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
         let off = "This page is off until token_file, token_env or token is set under [daemon].";
         match self {
             Self::NoToken => page(StatusCode::FORBIDDEN, "Off", pages::notice(off)),
-            Self::SignIn { was_refused } => page(StatusCode::UNAUTHORIZED, "Sign in", pages::login(was_refused)),
+            Self::SignIn { was_refused, next } => {
+                page(StatusCode::UNAUTHORIZED, "Sign in", pages::login(was_refused, &next))
+            }
         }
     }
 }
 
+/// A request that has been let in.
+struct Visit {
+    snapshot: Snapshot,
+    is_signed_in: bool,
+}
+
 impl Site {
     /// Documents always need the token. The other pages need it anywhere but on loopback.
-    fn admit(&self, headers: &HeaderMap, shows_documents: bool) -> Result<Snapshot, Denial> {
-        let snapshot = self.snapshots.borrow().clone();
+    fn admit(&self, request: &Parts, shows_documents: bool) -> Result<Visit, Denial> {
+        let (snapshot, headers) = (self.snapshots.borrow().clone(), &request.headers);
+        let is_signed_in = snapshot.token.as_ref().is_some_and(|token| self.access.is_signed_in(token, headers));
         match &snapshot.token {
-            _ if !shows_documents && self.access.is_local(headers) => Ok(snapshot),
-            Some(token) if self.access.is_signed_in(token, headers) => Ok(snapshot),
-            Some(_) => Err(Denial::SignIn { was_refused: false }),
+            _ if is_signed_in || !shows_documents && self.access.is_local(headers) => {
+                Ok(Visit { snapshot, is_signed_in })
+            }
+            Some(_) => Err(Denial::SignIn { was_refused: false, next: request.uri.to_string() }),
             None => Err(Denial::NoToken),
         }
+    }
+}
+
+impl Visit {
+    fn page(&self, title: &str, body: Markup) -> Response {
+        let body = html! { (warnings(&self.snapshot)) (body) @if self.is_signed_in { (pages::sign_out()) } };
+        ([("refresh", REFRESH_SECONDS)], page(StatusCode::OK, title, body)).into_response()
     }
 }
 
@@ -103,9 +128,10 @@ impl FromRequestParts<Arc<Site>> for ArchiveRequest {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, site: &Arc<Site>) -> Result<Self, Response> {
-        let snapshot = site.admit(&parts.headers, true).map_err(IntoResponse::into_response)?;
+        let Visit { snapshot, .. } = site.admit(parts, true).map_err(IntoResponse::into_response)?;
         let ConnectInfo(peer) = Peer::from_request_parts(parts, site).await.map_err(IntoResponse::into_response)?;
-        let Query(request) = Query::<BrowseRequest>::try_from_uri(&parts.uri).map_err(IntoResponse::into_response)?;
+        let bad = |_| page(StatusCode::BAD_REQUEST, "Archive", pages::notice("This address is damaged. Search again."));
+        let Query(request) = Query::<BrowseRequest>::try_from_uri(&parts.uri).map_err(bad)?;
         Ok(Self { site: site.clone(), snapshot, peer, request })
     }
 }
@@ -127,22 +153,19 @@ impl ArchiveRequest {
     }
 }
 
-fn warnings(snapshot: &Snapshot, only: Option<&Namespace>) -> Markup {
-    let failing = snapshot.work.iter().filter(|(namespace, _)| only.is_none_or(|only| only == *namespace));
+fn warnings(snapshot: &Snapshot) -> Markup {
+    let has_old_figures = snapshot.report.is_some() && snapshot.is_audit_stale();
     html! {
-        @if !snapshot.is_mongodb_up { (pages::notice("MongoDB is not reachable, so any figures here are old.")) }
+        @if let Some(outage) = &snapshot.outage { (pages::notice(&format!("All work has stopped: {outage}."))) }
+        @if has_old_figures { (pages::notice("The figures here are old, until the next audit has finished.")) }
         @if !snapshot.was_reload_successful { (pages::notice("The last reload failed, and the old policy is still in force.")) }
-        @for (namespace, error) in failing.filter_map(|(namespace, work)| Some((namespace, work.error.as_ref()?))).take(5) {
-            (pages::notice(&format!("Work on {namespace} has stopped: {error}.")))
-        }
     }
 }
 
-async fn overview(State(site): Shared, headers: HeaderMap) -> Result<Response, Denial> {
-    let snapshot = site.admit(&headers, false)?;
-    let body = snapshot.report.as_ref().map(|report| pages::overview(report, Medium::Served));
-    let body = body.unwrap_or_else(|| pages::notice("The first audit has not finished."));
-    Ok(page(StatusCode::OK, "Overview", html! { (warnings(&snapshot, None)) (body) }))
+async fn overview(State(site): Shared, request: Parts) -> Result<Response, Denial> {
+    let visit = site.admit(&request, false)?;
+    let body = visit.snapshot.report.as_ref().map(|report| pages::overview(report, Some(&visit.snapshot)));
+    Ok(visit.page("Overview", body.unwrap_or_else(|| pages::notice("The first audit has not finished."))))
 }
 
 #[derive(Deserialize)]
@@ -150,17 +173,15 @@ struct Named {
     name: Namespace,
 }
 
-async fn collection(State(site): Shared, headers: HeaderMap, query: Query<Named>) -> Result<Response, Denial> {
-    let name = query.0.name;
-    let snapshot = site.admit(&headers, false)?;
-    let report = snapshot.report.as_deref();
-    let found = report.zip(report.and_then(|report| report.collections.iter().find(|one| one.namespace == name)));
-    let Some((report, one)) = found else {
-        return Ok(page(StatusCode::NOT_FOUND, "Not found", pages::notice("The last audit has no such collection.")));
+async fn collection(State(site): Shared, request: Parts) -> Result<Response, Denial> {
+    let visit = site.admit(&request, false)?;
+    let Ok(Query(Named { name })) = Query::try_from_uri(&request.uri) else {
+        return Ok(not_found("This page needs a collection, as in `/collection?name=shop.orders`."));
     };
-    let history = snapshot.history.get(&name).map_or(&[][..], Vec::as_slice);
-    let body = pages::collection(report, one, history, Medium::Served);
-    Ok(page(StatusCode::OK, &name.to_string(), html! { (warnings(&snapshot, Some(&name))) (body) }))
+    let report = visit.snapshot.report.as_deref();
+    let found = report.zip(report.and_then(|report| report.collections.iter().find(|one| one.namespace == name)));
+    let Some((report, one)) = found else { return Ok(not_found("The last audit has no such collection.")) };
+    Ok(visit.page(&name.to_string(), pages::collection(report, one, Some(&visit.snapshot))))
 }
 
 async fn archive(admitted: ArchiveRequest) -> Response {
@@ -168,11 +189,12 @@ async fn archive(admitted: ArchiveRequest) -> Response {
     let read = if request.collection.is_empty() { None } else { Some(admitted.read(BrowsePlan::PAGE).await) };
     let status = read.as_ref().and_then(|read| read.as_ref().err()).map_or(StatusCode::OK, |(status, _)| *status);
     let result = read.map(|read| read.map_err(|(_, problem)| problem));
-    page(status, "Archive", pages::browser(request, &admitted.snapshot.work.keys().collect::<Vec<_>>(), result))
+    let body = pages::browser(request, &admitted.snapshot.work.keys().collect::<Vec<_>>(), result);
+    page(status, "Archive", html! { (body) (pages::sign_out()) })
 }
 
 /// It is gathered before it is sent, so that its name and a header can say if it was cut off.
-async fn download(admitted: ArchiveRequest) -> Response {
+async fn download(admitted: ArchiveRequest, uri: Uri) -> Response {
     let (notation, extension, kind) = match admitted.request.bson {
         true => (Notation::Bson, "bson", "application/bson"),
         false => (Notation::Canonical, "jsonl", "application/x-ndjson"),
@@ -182,6 +204,9 @@ async fn download(admitted: ArchiveRequest) -> Response {
         Err((status, problem)) => return page(status, "Archive", pages::notice(&problem)),
     };
     let is_complete = !extract.has_more && extract.notes.is_empty();
+    if admitted.request.ask && !is_complete {
+        return page(StatusCode::OK, "Archive", pages::cut_download(&extract, uri.query().unwrap_or_default()));
+    }
     let disposition =
         format!("attachment; filename=\"archive{}.{extension}\"", if is_complete { "" } else { "-INCOMPLETE" });
     let complete = if is_complete { "true" } else { "false" };
@@ -192,12 +217,21 @@ async fn download(admitted: ArchiveRequest) -> Response {
 #[derive(Deserialize)]
 struct Credentials {
     token: String,
+    #[serde(default)]
+    next: String,
 }
 
 async fn login(State(site): Shared, ConnectInfo(peer): Peer, typed: Form<Credentials>) -> Result<Response, Denial> {
     let token = site.snapshots.borrow().token.clone().ok_or(Denial::NoToken)?;
     let cookie = site.access.cookie_for(&token, &typed.token);
     tracing::info!(%peer, accepted = cookie.is_some(), "a sign-in");
-    let cookie = cookie.ok_or(Denial::SignIn { was_refused: true })?;
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/archive")).into_response())
+    let cookie = cookie.ok_or_else(|| Denial::SignIn { was_refused: true, next: typed.next.clone() })?;
+    // Only to a page of ours, whatever the form says.
+    let next = typed.next.parse::<Uri>().ok().filter(|next| PAGES.contains(&next.path()));
+    let next = next.as_ref().and_then(Uri::path_and_query).map_or("/archive", |next| next.as_str());
+    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response())
+}
+
+async fn logout(State(site): Shared) -> Response {
+    ([(header::SET_COOKIE, site.access.ended_cookie())], Redirect::to("/archive")).into_response()
 }

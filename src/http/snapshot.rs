@@ -9,8 +9,9 @@ use std::{
 use crate::{
     audit::Report,
     model::{Moment, Namespace},
+    mongo::read::observe::Count,
     policy::{Config, Secret},
-    retention::{Outlook, Tally},
+    retention::{Outlook, Status, Tally},
 };
 
 const AUDITS_REMEMBERED: usize = 120;
@@ -33,6 +34,8 @@ pub struct Snapshot {
     pub report: Option<Arc<Report>>,
     /// When the report came in. `None` if MongoDB has failed since.
     pub audited: Option<Instant>,
+    /// When the rows of `status` were read. `None` if that failed.
+    pub status_at: Option<Moment>,
     /// Overdue documents at each recent audit.
     pub history: Arc<BTreeMap<Namespace, Vec<(Moment, u64)>>>,
     /// The last time that the audit ran and no collection's work was failing.
@@ -50,6 +53,20 @@ pub struct Work {
     pub last_damage: Option<Moment>,
     pub error: Option<String>,
     pub outlook: Option<Outlook>,
+    /// What `status` says, for each policy.
+    pub rows: Arc<Vec<Status>>,
+}
+
+impl Work {
+    pub fn backlog(&self) -> Option<u64> {
+        self.rows.iter().filter_map(|row| row.drain.backlog).reduce(u64::saturating_add)
+    }
+
+    /// `None` unless every policy that has a backlog is draining it.
+    pub fn drain_seconds(&self) -> Option<u64> {
+        let behind = self.rows.iter().filter(|row| row.drain.backlog > Some(0) && self.error.is_none());
+        behind.map(|row| row.drain.drain_seconds).collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
 }
 
 impl Snapshot {
@@ -64,6 +81,7 @@ impl Snapshot {
             pace_ratio: 1.0,
             report: None,
             audited: None,
+            status_at: None,
             history: Arc::default(),
             last_success: None,
             work: BTreeMap::new(),
@@ -74,12 +92,18 @@ impl Snapshot {
         let extended = report.collections.iter().map(|one| {
             let earlier = self.history.get(&one.namespace).map_or(&[][..], Vec::as_slice);
             let kept = earlier.iter().skip((earlier.len() + 1).saturating_sub(AUDITS_REMEMBERED)).copied();
-            let newest = one.overdue.map(|overdue| (report.observed_at, overdue.count));
+            let newest = one.overdue.map(|overdue| (report.observed_at, self.overdue(&one.namespace, overdue).count));
             (one.namespace.clone(), kept.chain(newest).collect())
         });
         self.history = Arc::new(extended.collect());
         self.report = Some(Arc::new(report));
         self.audited = Some(Instant::now());
+    }
+
+    /// The audit's count, or the backlog where that stopped at its limit.
+    pub(super) fn overdue(&self, namespace: &Namespace, counted: Count) -> Count {
+        let backlog = self.work.get(namespace).and_then(Work::backlog);
+        backlog.filter(|backlog| !counted.exact && *backlog > counted.count).map_or(counted, Count::exactly)
     }
 
     pub(super) fn is_audit_stale(&self) -> bool {

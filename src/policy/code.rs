@@ -47,6 +47,7 @@ pub enum Code {
     Overdue,
     ArchiveOverdue,
     PreImages,
+    SpaceReclaimable,
     FilterUncovered,
     PolicyUnmatched,
     Unreadable,

@@ -23,6 +23,15 @@ pub struct Config {
     pub waivers: Vec<Waiver>,
     /// An approval that is later than this may be for a newer file.
     pub loaded: Instant,
+    pub edition: Edition,
+}
+
+/// Digests that tell one state of the policy files from another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Edition {
+    pub of_text: String,
+    /// Of the policies and the archives' places, without comments or secrets, so that it can be stored.
+    pub of_policies: String,
 }
 
 impl Config {
@@ -60,6 +69,7 @@ impl Config {
             subjects: BTreeMap::new(),
             waivers: Vec::new(),
             loaded: Instant::now(),
+            edition: Edition::default(),
         }
     }
 }
@@ -81,6 +91,8 @@ pub struct DaemonSettings {
     /// Deletion waits while a secondary is further behind. `None` is "off".
     pub max_replication_lag: Option<Duration>,
     pub pace: Pace,
+    /// Reload when the files change.
+    pub watch: bool,
     pub log_format: LogFormat,
     /// Collections with series of their own in the metrics.
     pub max_metric_collections: usize,
@@ -111,6 +123,7 @@ impl Default for DaemonSettings {
             max_clock_skew: Duration::from_secs(300),
             max_replication_lag: Some(Duration::from_secs(10)),
             pace: Pace::Adaptive,
+            watch: false,
             log_format: LogFormat::Text,
             max_metric_collections: 2500,
             token: None,

@@ -19,8 +19,9 @@ pub use self::{
     holds::{HoldView, Matches, SilentArchives},
     mistakes::nearest,
     operator::{
-        Approval, AuditMemory, ExplainError, Explanation, Placed, Status, StepOutcome, apply, audit, explain,
-        list_holds, observe, observe_with, pending_approvals, plan, require_no_lost_holds, status, waits,
+        Approval, AuditMemory, ExplainError, Explanation, Placed, Status, StepOutcome, WorkState, apply, audit,
+        daemon_name, estimate_savings, explain, list_holds, observe, observe_with, pending_approvals, plan,
+        require_no_lost_holds, status, status_without_totals, waits,
     },
     purge::{
         Account, ArchiveCopy, Damaged, EraseOutcome, EraseRequest, EvidenceReport, Pruned, Pruning, QueryTrust,

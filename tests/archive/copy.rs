@@ -227,3 +227,17 @@ fn a_copy_refuses_itself_an_empty_source_and_another_archives_folder() {
     scenario.run(&COPY).expect_code(3).expect_stdout("an archive of its own");
     assert_eq!(warm.files(), before);
 }
+
+#[test]
+fn erases_that_went_separate_ways_and_plain_files_under_a_key_are_reported() {
+    let mut mirrored = Mirrored::new();
+    for (archive, query) in [("cold", "{_id: 1}"), ("warm", "{_id: 2}")] {
+        let erase = ["archive", "erase", "--archive", archive, "--where", query, "--yes"];
+        mirrored.scenario.run_on("events", &erase).expect_code(3);
+    }
+    assert!(mirrored.copy(3).to_string().contains("were erased in the source"));
+    mirrored.scenario.age_key("warm.key");
+    mirrored.table += "encryption = { identity_file = 'warm.key' }\n";
+    mirrored.manage("");
+    assert!(mirrored.copy(3).to_string().contains("3 batches in `warm` are not encrypted"));
+}

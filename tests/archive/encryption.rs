@@ -188,3 +188,18 @@ fn a_slip_with_keys_names_its_cause_and_shows_no_secret() {
         scenario.run(&["check"]).expect_code(2).expect_stderr(cause).expect_nowhere(&secret);
     }
 }
+
+#[test]
+fn protect_gives_a_recovery_key_that_came_later_to_the_older_files() {
+    let (mut scenario, documents) = encrypted();
+    let recovery = scenario.age_key("recovery.key");
+    scenario
+        .set_archive_keys(&format!("encryption = {{ identity_file = 'archive.key', recipients = ['{recovery}'] }}"));
+    scenario.manage("events", "delete = true");
+    let protect = || scenario.report(&["archive", "protect", "--archive", "cold", "--yes"]).expect_success().json();
+    assert!(protect()["unencrypted"].as_u64() > Some(2));
+    assert_eq!(protect()["unencrypted"], 0);
+    let key = scenario.folder().join("recovery.key");
+    scenario.run(&["archive", "verify", "--identity", key.to_str().unwrap()]).expect_success();
+    assert_same_documents(&scenario.find_archived("events", &["--identity", key.to_str().unwrap()]), &documents);
+}

@@ -203,3 +203,51 @@ fn it_reaches_time_series_and_mirrors_and_names_pre_images() {
     assert_eq!([scenario.count("readings"), scenario.count("logins")], [1, 0]);
     assert_eq!([scenario.archive().documents().len(), warm.documents().len()], [1, 1]);
 }
+
+/// One order that is exported and stays live.
+fn exported(order: Document) -> Scenario {
+    let scenario = Scenario::new();
+    scenario.seed("orders", [order, doc! { "_id": 2, "at": days_ago(60), "buyer": 7 }]);
+    let subjects = format!("[subjects.customer]\n'{}' = 'buyer'\n", scenario.namespace("orders"));
+    scenario.write_policies(&(subjects + &scenario.managed_policy("orders", "")));
+    scenario.run_once().expect_success();
+    scenario
+}
+
+#[test]
+fn a_version_from_before_the_document_was_theirs_goes_too() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
+    scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });
+    erase(&scenario).expect_success();
+    assert_same_documents(&scenario.archive_of("orders").documents(), &scenario.documents("orders"));
+    assert_eq!(scenario.count("orders"), 1);
+}
+
+#[test]
+fn a_held_live_document_keeps_the_versions_that_its_hold_does_not_match() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": 4_242_001 });
+    scenario.edit("orders", 1, doc! { "disputed": true });
+    scenario.hold("case", "orders", "{disputed: true}").expect_success();
+    erase(&scenario).expect_code(3);
+    assert_eq!(shown(&scenario, ANN), [1, 1]);
+    scenario.release_hold("case").expect_success();
+    erase(&scenario).expect_success();
+    assert_eq!(shown(&scenario, ANN), [0, 0]);
+}
+
+#[test]
+fn a_restored_copy_elsewhere_is_named_and_leaves_the_request_unfinished() {
+    let scenario = shop();
+    scenario.run_on("orders", &["archive", "restore", "--into", &scenario.namespace("support")]).expect_success();
+    erase(&scenario).expect_code(3).expect_stdout(&format!("{} has documents restored", scenario.namespace("support")));
+    scenario.collection("support").drop().run().unwrap();
+    erase(&scenario).expect_success();
+}
+
+#[test]
+fn no_spelling_of_the_identifier_goes_on_record() {
+    let (scenario, id) = (shop(), "65a1b2c3d4e5f60718293a4b");
+    let (typed, reason) = (format!("ObjectId('{id}')"), format!("for {}.", id.to_uppercase()));
+    scenario.run(&["subject", "erase", "customer", &typed, "--yes", "--reason", &reason]).expect_success();
+    assert_eq!(scenario.trail().last().unwrap()["reason"], "for <identifier>.");
+}

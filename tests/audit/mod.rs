@@ -9,6 +9,7 @@ mod drift;
 mod faults;
 mod fixes;
 mod placeholders;
+mod savings;
 mod series;
 mod server;
 mod truth;

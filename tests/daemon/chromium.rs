@@ -16,7 +16,7 @@ fn orders(ids: std::ops::Range<i32>, days: i64) -> impl Iterator<Item = Document
 
 /// On both screens nothing sticks out sideways, and no name or value has become an element.
 #[track_caller]
-fn check_layout(browser: &Browser, name: &str) {
+pub fn check_layout(browser: &Browser, name: &str) {
     for (screen, size) in [("phone", PHONE), ("laptop", LAPTOP)] {
         browser.resize(size);
         browser.screenshot(&format!("{name}-{screen}"));
@@ -103,11 +103,13 @@ fn an_operator_signs_in_searches_the_archive_and_downloads_the_result() {
     let mut scenario = Scenario::new();
     scenario.seed("orders", orders(0..240, 40));
     scenario.set_daemon("token", TOKEN);
+    scenario.use_store(Service::Minio, Service::Minio.port(), &Service::Minio.credentials());
     scenario.manage("orders", "");
     scenario.run_once().expect_success();
     let (daemon, browser) = (scenario.start_daemon(), Browser::start());
 
-    browser.open(&format!("http://127.0.0.1:{}/archive", scenario.port));
+    let (proxy, search) = (Proxy::before(scenario.port), format!("?collection={}%20", scenario.namespace("orders")));
+    browser.open(&format!("http://127.0.0.1:{}/archive{search}", proxy.port));
     browser.fill("token", "a wrong guess");
     browser.click("form button");
     browser.wait_for_text("That is not the token");
@@ -116,11 +118,13 @@ fn an_operator_signs_in_searches_the_archive_and_downloads_the_result() {
     browser.fill("token", TOKEN);
     browser.click("form button");
     browser.wait_for_text("The newest version of each archived document");
-    assert_eq!(browser.evaluate("location.search + location.hash + document.cookie"), "");
+    browser.wait_for_text("Documents 1 to 50");
+    assert_eq!(browser.evaluate("location.search + location.hash + document.cookie"), search);
 
     browser.fill("collection", &scenario.namespace("orders"));
     browser.fill("where", &json!({ "customer": 1, "note": MARKUP }).to_string());
     browser.click("form button");
+    wait_until("the filter is applied", || browser.evaluate("location.search.includes('where=')") == true);
     browser.wait_for_text("Documents 1 to 50");
     let mut shown = browser.texts("pre");
     browser.follow("Next page");
@@ -135,5 +139,7 @@ fn an_operator_signs_in_searches_the_archive_and_downloads_the_result() {
     browser.follow("Download JSON lines");
     let lines = String::from_utf8(browser.downloaded("archive.jsonl")).unwrap();
     assert_same_documents(&parse_json_lines(&lines), &expected);
+    browser.click("#sign-out");
+    browser.wait_for_text("This page needs the daemon's token");
     daemon.terminate().expect_nowhere(TOKEN).expect_nowhere("a wrong guess");
 }

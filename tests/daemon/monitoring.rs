@@ -34,14 +34,18 @@ fn each_alert_has_a_firing_case_a_quiet_case_and_a_section_in_the_manual() {
     }
 }
 
-/// One collection that is archived and deleted, and one whose TTL threatens a hold.
+/// One collection that is archived and deleted, one whose backlog drains, and one whose TTL threatens a hold.
 fn eventful() -> Scenario {
     let scenario = Scenario::new();
     scenario.seed("events", aged_documents(0..20, 40));
     scenario.create_ttl_index("sessions", 30 * DAY);
     scenario.insert("sessions", aged_documents(0..5, 1));
+    scenario.seed("backlog", aged_documents(0..2000, 40));
+    let slow = scenario.managed_policy("backlog", "delete = true\nmax_per_cycle = 1");
     scenario.write_policies(
-        &(scenario.managed_policy("events", "delete = true") + &scenario.ttl_policy("sessions", "brake = false")),
+        &(scenario.managed_policy("events", "delete = true")
+            + &scenario.ttl_policy("sessions", "brake = false")
+            + &slow),
     );
     scenario.hold("case", "sessions", "{}");
     scenario
@@ -109,6 +113,8 @@ fn assert_dashboard_has_data(prometheus: &Prometheus, scenario: &Scenario) {
     for (databases, collections) in [(".*", ".*"), (database, "sessions")] {
         let fill = |query: &Value| {
             let query = query.as_str().unwrap().replace("$job", "retentiond").replace("$__rate_interval", "1m");
+            let is_of_backlog = query.contains("_backlog_") || query.contains("_drain_");
+            let collections = if is_of_backlog { &collections.replace("sessions", "backlog") } else { collections };
             let query = query.replace("$database", databases).replace("$collection", collections);
             assert!(!query.contains('$'), "{query}");
             query

@@ -104,6 +104,7 @@ fn the_browser_says_when_its_filter_reads_a_field_that_was_not_archived() {
     let ask = |path| get(&scenario, path, &query, ("authorization", &bearer));
     assert!(ask("/archive").text().contains("sees only what is stored"));
     assert_eq!(ask("/archive/download").headers["retentiond-complete"], "false");
+    assert!(get(&scenario, "/archive", &query[..1], ("authorization", &bearer)).text().contains("are partial"));
 }
 
 #[test]
@@ -172,6 +173,9 @@ fn a_download_that_is_cut_off_says_so() {
         (3, "false")
     );
     assert!(reply.headers["content-disposition"].to_str().unwrap().contains("INCOMPLETE"));
+    let asked = [query[0], query[1], ("ask", "true")];
+    let page = get(&scenario, "/archive/download", &asked, ("authorization", &format!("Bearer {TOKEN}"))).text();
+    assert!(page.contains("Only the first 3 documents fit") && !page.contains("ask=true"), "{page}");
 }
 
 #[test]
@@ -190,4 +194,50 @@ fn searches_on_a_store_that_hangs_are_cut_off_and_a_third_is_turned_away() {
     assert!(replies[..2].iter().all(|reply| reply.text().contains("Cut off after 15 seconds")));
     proxy.heal();
     assert!(search().text().contains("no archive holds"));
+}
+
+#[test]
+fn equal_severities_go_by_size_and_a_wrong_address_gets_a_page() {
+    let scenario = Scenario::new();
+    scenario.seed("few", [doc! { "at": "text" }]);
+    scenario.seed("many", vec![doc! { "at": "text" }; 9]);
+    scenario.manage("*", "");
+    let daemon = scenario.start_daemon();
+    wait_until("the first audit is in", || daemon.get("/readyz").status == 200);
+    for page in [daemon.get("/").body, scenario.run(&["audit"]).stdout] {
+        assert!(page.find(&scenario.namespace("many")).unwrap() < page.find(&scenario.namespace("few")).unwrap());
+    }
+    for reply in ["/collection", "/nothing"].map(|path| daemon.get(path)) {
+        assert!(reply.status == 404 && reply.body.contains("Go to the overview"));
+    }
+}
+
+#[test]
+fn a_sign_in_leads_to_no_other_site_and_each_daemon_has_its_own_cookie() {
+    let (scenario, daemon) = with_browser(aged_documents(0..1, 40));
+    let daemons = [daemon, scenario.start_another_daemon()];
+    let names = daemons.each_ref().map(|daemon| {
+        let form = [("token", TOKEN), ("next", "//elsewhere.example/x")];
+        let reply = http_client().post(format!("http://127.0.0.1:{}/login", daemon.port)).send_form(form).unwrap();
+        assert_eq!(reply.headers()["location"], "/archive");
+        reply.headers()["set-cookie"].to_str().unwrap().split_once('=').unwrap().0.to_owned()
+    });
+    assert_ne!(names[0], names[1]);
+}
+
+#[test]
+fn an_outage_is_named_and_leaves_no_error_once_it_is_over() {
+    let server = ServerBuilder::standalone().start();
+    let mut scenario = Scenario::on(&server);
+    scenario.mongodb_settings = format!("uri = '{}?serverSelectionTimeoutMS=1000'", server.uri());
+    scenario.seed("events", aged_documents(0..1, 1));
+    scenario.manage("events", "");
+    let daemon = scenario.start_daemon();
+    let shows = |text: &str| daemon.get("/").body.contains(text);
+    wait_until("all is well", || shows("badge fine"));
+    server.stop();
+    wait_until("the outage shows", || shows("All work has stopped"));
+    assert!(shows("figures here are old") && !shows("badge fine"));
+    server.restart();
+    wait_until("all is well again", || shows("badge fine") && !shows("reach MongoDB") && !shows("are old"));
 }

@@ -81,3 +81,13 @@ fn a_hold_on_a_parent_keeps_a_persons_child() {
     erase(&scenario).expect_success();
     assert_eq!(counts(&live(&scenario))[..3], [6, 11, 5]);
 }
+
+#[test]
+fn a_child_that_came_after_its_parent_was_archived_is_erased_too() {
+    let scenario = shop();
+    let late = scenario.collection("items").find_one(doc! { "order": 0 }).run().unwrap().unwrap();
+    scenario.run_once().expect_success();
+    scenario.insert("items", [late]);
+    erase(&scenario).expect_success();
+    assert_eq!(scenario.matching("items", doc! { "order": 0 }).len(), 0);
+}

@@ -13,8 +13,8 @@ use serde::Serialize;
 use crate::{
     archive::{
         format::{
-            ArchiveError, Batch, BatchId, BatchName, Damage, KeyFilter, Manifest, RemovalKind, RemovalReceipt, Result,
-            Sealed, StoredFile, survive,
+            AGE_SUFFIX, ArchiveError, Batch, BatchId, BatchName, Damage, KeyFilter, Manifest, RemovalKind,
+            RemovalReceipt, Result, Sealed, StoredFile, survive,
         },
         remove::{HoldMatcher, VersioningProbe},
         store::{
@@ -233,10 +233,30 @@ impl Mirror<'_> {
         if !gone_there.first_at.is_empty() {
             self.finish_removals(&gone_there, problems).await?;
         }
+        problems.extend(self.shortfalls(&gone_there.erasures).await?);
         if let Some(head) = head.ok().flatten().filter(|_| !is_ahead) {
             self.write(&source.path(HEAD_FILE), head.sealed).await?;
         }
         Ok(theirs.current)
+    }
+
+    /// What copying cannot mend: copies that the source has erased, in a batch that an erase of its own has rewritten
+    /// here, and files from before the copy had a key.
+    async fn shortfalls(&self, erased_there: &Erasures) -> Result<Vec<Damage>> {
+        let (copy, mut found, mut plain) = (&self.copy, Vec::new(), 0);
+        for name in copy.batches(TimeRange::ALL).await?.iter().filter(|name| erased_there.touch(name.id)) {
+            let undone = erased_there.undone_in(copy, name, copy.sound_manifest(name).await?.as_ref());
+            let problem = "holds documents that were erased in the source; run that erase again without --archive";
+            found.extend(undone.filter(|_| name.revision > 0).map(|undone| Damage::new(&undone.damage.path, problem)));
+        }
+        for partition in if copy.store.encrypts() { copy.partitions(TimeRange::ALL).await? } else { Vec::new() } {
+            let files = copy.store.entries(&copy.path(&partition.folder())).await?.files;
+            let is_plain = |file: &&String| BatchName::from_data_file(file).is_some() && !file.ends_with(AGE_SUFFIX);
+            plain += files.iter().filter(is_plain).count();
+        }
+        let problem = format!("{plain} batches in `{}` are not encrypted; run `archive protect` on it", copy.name());
+        found.extend((plain > 0).then(|| Damage::new(&copy.folder, problem)));
+        Ok(found)
     }
 
     /// For a batch of the copy, something of which the source has removed.
@@ -350,7 +370,7 @@ impl Mirror<'_> {
         let sealed = if is_trusted { copy.store.signed(path, sealed)? } else { sealed };
         let is_there = async || {
             let found = survive(copy.read_file(path).await)?.ok().flatten();
-            let is_same = |own: StoredFile| own.sealed == sealed && own.is_encrypted == copy.store.encrypts();
+            let is_same = |own: StoredFile| own.sealed == sealed && own.has_present_keys;
             Ok::<_, ArchiveError>(found.is_some_and(is_same))
         };
         if is_there().await? {

@@ -13,6 +13,7 @@ use crate::{
 /// The files that lack what the archive's keys would give them.
 #[derive(Default, Serialize)]
 pub struct Unprotected {
+    /// Plain, or encrypted to other keys than the present ones.
     pub unencrypted: u64,
     pub unsigned: u64,
     pub signed_with_another_key: u64,
@@ -46,11 +47,10 @@ impl CollectionArchive {
             report.problems.extend(altered.damage(path));
             return Ok(false);
         }
-        let is_plain = self.store.encrypts() && !file.is_encrypted;
-        report.unencrypted += u64::from(is_plain);
+        report.unencrypted += u64::from(!file.has_present_keys);
         report.unsigned += u64::from(authenticity == Some(Authenticity::Unsigned));
         report.signed_with_another_key += u64::from(authenticity == Some(Authenticity::OtherKey));
-        let is_lacking = is_plain || authenticity.is_some_and(|found| found != Authenticity::Signed);
+        let is_lacking = !file.has_present_keys || authenticity.is_some_and(|found| found != Authenticity::Signed);
         if is_lacking && is_real {
             self.store.replace(path, self.store.stored_form(path, self.store.signed(path, file.sealed)?)?).await?;
             self.read_file(path).await?;
@@ -67,10 +67,12 @@ impl CollectionArchive {
             let mut found = Unprotected::default();
             let is_lacking = self.protect_file(&manifest_path, false, &mut found).await?;
             found.problems.pop().map_or(Ok(()), Err)?;
+            // The manifest comes last, so its keys are those of its data file.
+            let lacks_keys = is_plain || found.unencrypted > 0;
             if is_real && (is_plain || is_lacking) {
-                self.protect_data(manifest, is_plain).await?;
+                self.protect_data(manifest, is_plain, lacks_keys).await?;
             }
-            report.unencrypted += u64::from(is_plain);
+            report.unencrypted += u64::from(lacks_keys);
             self.protect_file(&manifest_path, is_real, report).await.map(drop)
         };
         let protected = survive(protecting.await)?;
@@ -79,7 +81,7 @@ impl CollectionArchive {
     }
 
     /// The plain file goes only once the encrypted one has been read back.
-    async fn protect_data(&self, manifest: Manifest, is_plain: bool) -> Result<()> {
+    async fn protect_data(&self, manifest: Manifest, is_plain: bool, lacks_keys: bool) -> Result<()> {
         let (name, path, entry) = (manifest.name(), self.data_path(&manifest), IndexEntry::of(&manifest));
         let file = match is_plain {
             true => self.read_data_as(&path, manifest.size, false).await?,
@@ -98,6 +100,8 @@ impl CollectionArchive {
         if is_plain {
             self.put_data(&path, file).await?;
             self.store.remove(&path).await?;
+        } else if lacks_keys {
+            self.encrypt_again(&path, file).await?;
         }
         Ok(())
     }

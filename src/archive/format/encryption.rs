@@ -7,10 +7,12 @@ use age::{DecryptError, Decryptor, Encryptor, IdentityFile};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
 
-use super::{Damage, Sealed};
+use super::{Damage, Digest, Sealed};
 use crate::policy::{Encryption, PolicyError, age_recipient};
 
 const FIELD: &str = "age";
+/// An age file does not say whom it is encrypted to.
+const KEYS_FIELD: &str = "recipients_digest";
 
 pub struct AgeKeys {
     identities: Vec<Box<dyn age::Identity + Send + Sync>>,
@@ -72,7 +74,16 @@ impl AgeKeys {
 
     pub fn enclose(&self, path: &str, sealed: Sealed) -> Result<Sealed, Damage> {
         let encrypted = BASE64_STANDARD.encode(self.encrypt(path, &sealed.into_bytes())?);
-        Sealed::of(path, &serde_json::json!({ FIELD: encrypted }))
+        Sealed::of(path, &serde_json::json!({ FIELD: encrypted, KEYS_FIELD: self.digest() }))
+    }
+
+    /// Whether `envelope` was encrypted to exactly these keys.
+    pub fn are_those_of(&self, envelope: &Sealed) -> bool {
+        envelope.text_of(KEYS_FIELD).is_some_and(|digest| digest == self.digest())
+    }
+
+    fn digest(&self) -> String {
+        Digest::of(self.public_keys.join(" ").as_bytes()).hex()
     }
 }
 

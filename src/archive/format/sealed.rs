@@ -23,7 +23,8 @@ pub struct Sealed {
 /// A JSON file of the archive, in its plain form.
 pub struct StoredFile {
     pub sealed: Sealed,
-    pub is_encrypted: bool,
+    /// It is encrypted to the keys that the archive has now, or is plain and the archive has none.
+    pub has_present_keys: bool,
 }
 
 impl Sealed {

@@ -9,10 +9,10 @@ use super::{Erasure, ErasureSource, Rewrite};
 use crate::{
     archive::{
         format::{
-            BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, FewIds, History, IdSpan, Identity,
+            BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, Fate, FewIds, History, IdSpan, Identity,
             Positions, Removed, Result, survive,
         },
-        store::{Erasures, Lead, Leads},
+        store::{CollectionArchive, Erasures, Lead, Leads},
     },
     model::{Matcher, Moment, TimeRange},
 };
@@ -46,7 +46,7 @@ struct Candidate {
     /// The positions of its batch among those scanned, and of itself in that batch.
     at: Option<(usize, usize)>,
     is_match: bool,
-    hold: Option<String>,
+    holds: Vec<String>,
 }
 
 /// All that share one key.
@@ -80,6 +80,29 @@ struct ErasePlanner<'a> {
 impl Erasure {
     /// `tick` is called for each batch.
     pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self> {
+        Ok(ErasePlanner::search(sources, subject, tick).await?.decide())
+    }
+
+    /// Has the next erase take every version of the live documents whose copies `live` matches. Once those are deleted,
+    /// nothing else would lead to the versions that its filter does not match.
+    pub async fn lead_to(archives: &[CollectionArchive], live: &Matcher, tick: &dyn Fn()) -> Result<()> {
+        let sources = archives.iter().map(|archive| ErasureSource::new(archive, None)).collect_vec();
+        let (planner, mut leads) = (ErasePlanner::search(&sources, live, tick).await?, Vec::new());
+        for (key, Namesakes { candidates, .. }) in &planner.found {
+            let own = candidates.iter().filter(|one| one.is_match && one.version.fate == Fate::Live);
+            leads.extend(own.map(|one| Lead::new(*key, one.version, planner.newest)));
+        }
+        let copies = planner.leads.copies.iter().chain(&leads).copied().collect();
+        let all = Leads { copies, ..planner.leads };
+        for archive in archives.iter().filter(|_| !leads.is_empty()) {
+            archive.note_leads(&all).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> ErasePlanner<'a> {
+    async fn search(sources: &'a [ErasureSource<'a>], subject: &'a Matcher, tick: &dyn Fn()) -> Result<Self> {
         let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
         for source in sources {
             for part in source.archive.leads().await? {
@@ -93,10 +116,10 @@ impl Erasure {
         copies.extend(own.into_iter().map(|(lead, _)| lead));
         let mut found: HashMap<Identity, Namesakes> = HashMap::new();
         for lead in &copies {
-            let candidate = Candidate { version: lead.version(), at: None, is_match: true, hold: None };
+            let candidate = Candidate { version: lead.version(), at: None, is_match: true, holds: Vec::new() };
             found.entry(lead.0).or_default().candidates.push(candidate);
         }
-        let mut planner = ErasePlanner {
+        let mut planner = Self {
             sources,
             subject,
             leads: Leads { identities, copies: copies.into_iter().collect(), doubts },
@@ -109,7 +132,7 @@ impl Erasure {
             newest: BatchId::at(Moment::MIN),
             has_unread: false,
             is_shared: false,
-            erasure: Self { untouched: vec![0; sources.len()], ..Self::default() },
+            erasure: Erasure { untouched: vec![0; sources.len()], ..Erasure::default() },
         };
         let mut skipped = Vec::new();
         for source in 0..sources.len() {
@@ -123,11 +146,9 @@ impl Erasure {
         for source in 0..sources.len() {
             planner.find_versions(source).await?;
         }
-        Ok(planner.decide())
+        Ok(planner)
     }
-}
 
-impl ErasePlanner<'_> {
     fn is_lead(&self, entry: &Entry<'_>) -> bool {
         !self.leads.identities.is_empty() && self.leads.identities.contains(&entry.identity())
     }
@@ -245,12 +266,12 @@ impl ErasePlanner<'_> {
                 if entry.bucket.is_none() && namesakes.id.is_none() {
                     namesakes.id = entry.document.get("_id").ok().flatten().and_then(|id| id.try_into().ok());
                 }
-                let hold = holds.iter().flatten().find(|hold| hold.keeps(manifest, &entry));
+                let holds = holds.iter().flatten().filter(|hold| hold.keeps(manifest, &entry));
                 namesakes.candidates.push(Candidate {
                     version: entry.version(manifest.batch, &departures, shard_key),
                     at: Some((number, position)),
                     is_match: is_lead || self.subject.surely_matches(entry.document, &limits),
-                    hold: hold.map(|hold| hold.name.clone()),
+                    holds: holds.map(|hold| hold.name.clone()).collect(),
                 });
             }
         }
@@ -317,7 +338,7 @@ impl ErasePlanner<'_> {
     /// Accounts for the versions of one matching document, and gives the places of those that go.
     fn settle(&mut self, key: Identity, versions: &[&Candidate]) -> Vec<(usize, usize)> {
         let places = || versions.iter().filter_map(|copy| copy.at);
-        let holds: Vec<String> = versions.iter().filter_map(|copy| copy.hold.clone()).collect();
+        let holds: Vec<String> = versions.iter().flat_map(|copy| copy.holds.clone()).collect();
         let (going, untouched): (Vec<_>, Vec<_>) =
             places().partition(|(batch, _)| self.sources[self.scanned[*batch].source].holds.is_some());
         untouched.iter().for_each(|(batch, _)| self.erasure.untouched[self.scanned[*batch].source] += 1);

@@ -107,6 +107,10 @@ impl CollectionArchive {
         if standing == Standing::Foreign || current == owner {
             return Ok(owner);
         }
+        if current.recipients != owner.recipients {
+            let (archive, namespace) = (self.name(), self.namespace.escaped());
+            tracing::warn!(archive, %namespace, "the keys have changed; `archive protect` gives them to older files");
+        }
         self.replace_sealed(OWNER_FILE, &current).await.map(|()| current)
     }
 

@@ -64,10 +64,12 @@ impl Store {
 
     pub(in crate::archive) fn unseal(&self, path: &str, bytes: &[u8]) -> Result<StoredFile> {
         let sealed = Sealed::read(path, bytes)?;
-        let Some(enclosed) = sealed.enclosed(path)? else { return Ok(StoredFile { sealed, is_encrypted: false }) };
+        let Some(enclosed) = sealed.enclosed(path)? else {
+            return Ok(StoredFile { sealed, has_present_keys: !self.encrypts() });
+        };
         let wrong_key = || ArchiveError::WrongKey { archive: self.name().to_owned(), path: path.to_owned() };
         let plain = self.age()?.decrypt(path, &enclosed)?.ok_or_else(wrong_key)?;
-        Ok(StoredFile { sealed: Sealed::read(path, &plain)?, is_encrypted: true })
+        Ok(StoredFile { has_present_keys: self.age()?.are_those_of(&sealed), sealed: Sealed::read(path, &plain)? })
     }
 
     fn age(&self) -> Result<Arc<AgeKeys>> {
@@ -116,6 +118,21 @@ impl CollectionArchive {
             age.decrypt(&path, &file)?.ok_or_else(|| Damage::new(&path, "does not decrypt with its manifest's key"))
         });
         Ok(Some(plain.await??.into()))
+    }
+
+    /// Encrypts a data file to the present keys, in place. If it then reads back differently, the old one is put back.
+    pub(in crate::archive) async fn encrypt_again(&self, path: &str, file: Bytes) -> Result<()> {
+        let (size, (stored_path, stored)) = (file.len() as u64, self.store.stored_data(path, file.clone()).await?);
+        let old = self.get(&stored_path, encrypted_size_limit(size)).await?;
+        let old = old.ok_or_else(|| Damage::new(&stored_path, "is missing"))?;
+        if self.store.age()?.decrypt(&stored_path, &stored)?.as_deref() == Some(&file[..]) {
+            self.store.replace(&stored_path, stored).await?;
+            if self.read_data_as(path, size, true).await.is_ok_and(|found| found == Some(file)) {
+                return Ok(());
+            }
+            self.store.replace(&stored_path, old).await?;
+        }
+        Err(Damage::new(&stored_path, "was read back differently under the new keys, and keeps the old ones").into())
     }
 
     /// A view for rewriting the file at `path`. It signs only if that file is signed, or it would vouch for whatever

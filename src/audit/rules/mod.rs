@@ -13,4 +13,5 @@ pub mod placeholders;
 mod retype;
 pub mod series;
 pub mod shards;
+pub mod space;
 pub mod specs;

@@ -52,6 +52,7 @@ pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     let EraseArgs { collection, subject, .. } = args;
     let tick = &|| bar.inc(1);
     let request = EraseRequest {
+        held_live: None,
         mongo: &mongo,
         config: &config,
         collection,

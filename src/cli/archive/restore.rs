@@ -119,14 +119,16 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
         own.unwrap_or_default() + &describe(&report)
     });
     let is_in_vain = report.restored + report.already_present == 0;
-    if report.left_to_ttl.count > 0 && (is_in_vain || args.keep.is_some()) {
+    if report.left_to_ttl.count > 0 && (report.restored == 0 || args.keep.is_some()) {
         return Err(Failure::incomplete(format!(
             "{} documents are not restored, since a TTL would remove them again, which --keep cannot prevent; restore them --into another collection, or first lengthen the TTL with `retentiond apply`",
             report.left_to_ttl.count
         )));
     }
     if report.expired.count > 0 && is_in_vain {
-        return Err(Failure::incomplete("nothing is restored, since the policy would delete it again; add --keep 30d"));
+        return Err(Failure::incomplete(
+            "nothing is restored, since the policy would delete it again; correct its `retain`, or add --keep 30d",
+        ));
     }
     let exit = if report.is_whole() && missed.is_empty() { Exit::Fine } else { Exit::Incomplete };
     exit.after(printed)
@@ -164,7 +166,9 @@ async fn record(args: &RestoreArgs, trail: TrailWriter<'_>) -> Option<String> {
 fn describe(report: &Restored) -> String {
     let listed = |Listed { count, ids, .. }: &Listed, what: &str| {
         let ids: String = ids.iter().take(IDS_IN_TEXT).map(|id| format!("  _id {id}\n")).collect();
-        if *count == 0 { String::new() } else { format!("{count} {what}:\n{ids}") }
+        let more = Some(count.saturating_sub(IDS_IN_TEXT as u64)).filter(|more| *more > 0);
+        let more = more.map(|more| format!("  and {more} more\n")).unwrap_or_default();
+        if *count == 0 { String::new() } else { format!("{count} {what}:\n{ids}{more}") }
     };
     let mut text = format!("{} restored, {} already present\n", report.restored, report.already_present);
     text += &listed(&report.conflicts, "in conflict with a live document, and not restored");
@@ -174,7 +178,10 @@ fn describe(report: &Restored) -> String {
     );
     text +=
         &listed(&report.expired, "left out, since the policy would delete them again; --keep 30d restores them too");
-    text += &listed(&report.left_to_ttl, "left out, since a TTL would remove them again");
+    text += &listed(
+        &report.left_to_ttl,
+        "left out, since a TTL would remove them again; after a longer `retain`, run `apply` first",
+    );
     if let Some((hold, until)) = report.hold.as_ref().zip(report.kept_until) {
         text += &format!("The hold {hold:?} keeps the expired ones until {until}.\n");
     }

@@ -37,7 +37,7 @@ pub fn seconds(at: Option<Moment>) -> f64 {
     at.map_or(0.0, |at| at.millis() as f64 / 1000.0)
 }
 
-pub const GAUGES: [Gauge; 11] = [
+pub const GAUGES: [Gauge; 13] = [
     gauge("overdue_documents", "Documents past expiry that are still there.", f64::add, |of| {
         Some(of.audit?.overdue?.count as f64)
     }),
@@ -59,6 +59,15 @@ pub const GAUGES: [Gauge; 11] = [
     }),
     gauge("brake_engaged", "Whether the brake holds the collection's TTL back.", f64::max, |of| {
         Some(of.work?.outlook?.is_braked.into())
+    }),
+    gauge(
+        "backlog_documents",
+        "Documents that the daemon has yet to delete, also above count_limit.",
+        f64::add,
+        |of| Some(of.work?.backlog()? as f64),
+    ),
+    gauge("drain_seconds", "Time until the backlog is gone; absent while it does not shrink.", f64::max, |of| {
+        of.work?.drain_seconds().filter(|_| of.is_mongodb_up).map(|seconds| seconds as f64)
     }),
     gauge("kept_buckets", "Buckets kept whole in the last round, as part of each must stay.", f64::add, |of| {
         Some(of.work?.tally.kept_buckets() as f64)

@@ -8,14 +8,31 @@ use crate::{
     model::Namespace,
 };
 
-pub fn login(was_refused: bool) -> Markup {
+const ASK: &str = "&ask=true";
+
+/// `next` is the page to go on to.
+pub fn login(was_refused: bool, next: &str) -> Markup {
     html! {
         h1 { "Sign in" }
         @if was_refused { (notice("That is not the token.")) } @else { p.dim { "This page needs the daemon's token." } }
         form.card method="post" action="/login" {
             label.wide { "Token" input type="password" name="token" autocomplete="current-password" required autofocus; }
+            input type="hidden" name="next" value=(next);
             button { "Sign in" }
         }
+    }
+}
+
+/// A browser saves a file without showing its headers, so a person is asked first. `query` is the download's.
+pub fn cut_download(extract: &Extract, query: &str) -> Markup {
+    let count = extract.documents.len();
+    html! {
+        h1 { "This download would be incomplete" }
+        @if extract.has_more {
+            (notice(&format!("Only the first {count} documents fit. Narrow the search, or use `retentiond archive find`.")))
+        }
+        @for note in &extract.notes { (notice(note)) }
+        a href={ "/archive/download?" (query.replace(ASK, "")) } { "Download it all the same" }
     }
 }
 
@@ -45,8 +62,8 @@ pub fn browser(request: &BrowseRequest, names: &[&Namespace], result: Option<Res
                         strong { "Documents " (skip + 1) " to " (skip + listing.documents.len()) }
                         @if *skip > 0 { a href={ "/archive?" (search) } { "First page" } }
                         @if listing.has_more { a rel="next" href={ "/archive?" (search) "&skip=" (skip + listing.documents.len()) } { "Next page" } }
-                        a href={ "/archive/download?" (search) } { "Download JSON lines" }
-                        a href={ "/archive/download?" (search) "&bson=true" } { "Download BSON" }
+                        a href={ "/archive/download?" (search) (ASK) } { "Download JSON lines" }
+                        a href={ "/archive/download?" (search) "&bson=true" (ASK) } { "Download BSON" }
                     }
                     div.card { @for document in &listing.documents { pre { (String::from_utf8_lossy(document)) } } }
                 }

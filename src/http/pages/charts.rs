@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use maud::{Markup, html};
 
 use super::parts::time;
 use crate::{
-    audit::{CollectionReport, rough_duration},
+    audit::{CollectionReport, Savings, rough_duration},
     model::Moment,
     mongo::read::observe::Count,
 };
 
 const LANE_HEIGHT: usize = 42;
+const AGE_CLASSES: [&str; 3] = ["active", "warning", "error"];
 
 /// Age runs from now on the left. `None` where there is no retention to draw.
 pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
@@ -74,4 +76,25 @@ pub fn backlog(history: &[(Moment, u64)]) -> Option<Markup> {
         }
         div.axis { span { (time(first)) } span { (time(last)) } }
     })
+}
+
+/// One bar from the young data to the old, and what each retention would free.
+pub fn savings(one: &Savings) -> Markup {
+    let (dated, all) = (one.live_bytes.saturating_sub(one.undated_bytes), one.live_bytes.max(1) as f64);
+    let percent = |bytes: u64| format!("{:.2}%", 100.0 * bytes as f64 / all);
+    html! {
+        strong { (one.namespace) } " " small { (ByteSize(one.live_bytes)) ", by " code { (one.time_field) } }
+        svg height="26" role="img" aria-label="The collection's data by age" {
+            rect.track y="6" width="100%" height="14" {}
+            rect.fine y="6" width=(percent(dated)) height="14" {}
+            @for (freed, class) in one.estimates.iter().zip(AGE_CLASSES) {
+                rect class=(class) x=(percent(dated.saturating_sub(freed.bytes))) y="6" width=(percent(freed.bytes)) height="14" {}
+            }
+        }
+        div.actions {
+            @for (freed, class) in one.estimates.iter().zip(AGE_CLASSES) {
+                small { span class=(class) { "■ " } (freed.retain_days) " days would free " (ByteSize(freed.bytes)) }
+            }
+        }
+    }
 }

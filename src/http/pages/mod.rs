@@ -5,10 +5,11 @@ mod charts;
 mod collection;
 mod overview;
 mod parts;
+mod state;
 
 pub use self::{
-    archive::{browser, login},
+    archive::{browser, cut_download, login},
     collection::collection,
     overview::{overview, report_file},
-    parts::{Medium, SCRIPT, STYLE, frame, notice},
+    parts::{Medium, SCRIPT, STYLE, frame, notice, sign_out},
 };

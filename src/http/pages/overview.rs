@@ -1,19 +1,26 @@
 //! Every collection on one page, worst first.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use bytesize::ByteSize;
 use maud::{Markup, html};
 
 use super::{
+    charts,
     collection::collection,
-    parts::{Medium, badge, figure, finding_card, fragment, frame, link, or_dash, time},
+    parts::{Medium, figure, finding_card, fragment, frame, link, or_dash, time, time_and_age},
+    state::RowState,
 };
 use crate::{
     audit::{CollectionReport, Finding, Report, Severity},
+    http::Snapshot,
     model::Namespace,
     mongo::read::observe::Count,
     policy::Code,
+    retention::Tally,
 };
 
 const LARGEST_UNCOVERED: usize = 15;
@@ -21,21 +28,52 @@ const LARGEST_UNCOVERED: usize = 15;
 /// The whole audit as one self-contained page.
 pub fn report_file(report: &Report) -> String {
     let body = html! {
-        (overview(report, Medium::File))
+        (overview(report, None))
         @for one in &report.collections {
-            section id=(fragment(&one.namespace)) { br; (collection(report, one, &[], Medium::File)) }
+            section id=(fragment(&one.namespace)) { br; (collection(report, one, None)) }
         }
     };
     frame("Audit", Medium::File, body).into_string()
 }
 
-pub fn overview(report: &Report, medium: Medium) -> Markup {
-    let worst_findings = report.worst_findings();
+/// What the daemon has done, and the backlog of all collections over time.
+fn work_done(report: &Report, live: &Snapshot) -> Markup {
+    let total = |of: fn(&Tally) -> u64| {
+        let with_children = |tally: &Tally| of(tally) + tally.children().values().map(|one| of(one)).sum::<u64>();
+        live.work.values().map(|work| with_children(&work.tally)).sum::<u64>()
+    };
+    let count = |of: fn(&Tally) -> u64| Count::exactly(total(of)).to_string();
+    let free = report.collections.iter().filter_map(|one| one.storage).map(|storage| storage.reusable_bytes).sum();
+    let mut history = BTreeMap::new();
+    live.history.values().flatten().for_each(|(at, count)| *history.entry(*at).or_default() += count);
+    let chart = charts::backlog(&Vec::from_iter(history));
+    html! {
+        @if !live.work.is_empty() {
+            h2 { "Since this daemon started" }
+            div.figures {
+                (figure(&count(|tally| tally.archived.get()), &format!("archived, in {}", ByteSize(total(|tally| tally.archived_bytes.get())))))
+                (figure(&count(|tally| tally.deleted.get()), &format!("deleted; {} on disk are free for reuse", ByteSize(free))))
+                (figure(&count(Tally::damaged_batches), &format!("damaged batches; {} were read back", count(|tally| tally.rechecked_batches.get()))))
+                (figure(&format!("{:.0}%", live.pace_ratio * 100.0), "of full speed now"))
+            }
+        }
+        @if let Some(chart) = chart { div.card { (chart) } }
+    }
+}
+
+/// `live` is `None` in a file.
+pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
+    let (worst_findings, medium) =
+        (report.worst_findings(), if live.is_some() { Medium::Served } else { Medium::File });
     let worst = |one: &CollectionReport| worst_findings.get(&one.namespace).copied();
-    let mut rows: Vec<&CollectionReport> = report.collections.iter().collect();
-    rows.sort_by_key(|one| Reverse(worst(one).map(|finding| finding.severity)));
+    let state = |one: &CollectionReport| RowState::of(&one.namespace, worst(one).map(|it| it.severity), report, live);
+    let mut rows: Vec<_> = report.worst_first().into_iter().map(|one| (one, state(one))).collect();
+    rows.sort_by_key(|(_, state)| Reverse(state.severity()));
     let is_all_read = report.findings.iter().all(|finding| finding.code != Code::Unreadable);
-    let total = |of: fn(&CollectionReport) -> Option<Count>| {
+    let overdue = |one: &CollectionReport| {
+        one.overdue.map(|count| live.map_or(count, |live| live.overdue(&one.namespace, count)))
+    };
+    let total = |of: &dyn Fn(&CollectionReport) -> Option<Count>| {
         let sum: Count = report.collections.iter().filter_map(of).sum();
         Count { exact: sum.exact && is_all_read, ..sum }.to_string()
     };
@@ -43,13 +81,17 @@ pub fn overview(report: &Report, medium: Medium) -> Markup {
     let others = without_a_page(report);
     html! {
         h1 { "Retention overview" }
-        p.dim { "Audited at " (time(report.observed_at)) }
+        p.dim {
+            "Audited at " @if live.is_some() { (time_and_age(report.observed_at)) } @else { (time(report.observed_at)) }
+            @if let Some(at) = live.and_then(|live| live.status_at) { ". States as of " (time_and_age(at)) }
+        }
         div.figures {
             (figure(&report.collections.len().to_string(), "collections audited"))
             (figure(&serious.to_string(), "errors or worse"))
-            (figure(&total(|one| one.overdue), "documents overdue"))
-            (figure(&total(|one| one.never_expiring), "never expire"))
+            (figure(&total(&overdue), "documents overdue"))
+            (figure(&total(&|one| one.never_expiring), "never expire"))
         }
+        @if let Some(live) = live { (work_done(report, live)) }
         @if !others.is_empty() {
             h2 { "Server and policy file" }
             @for finding in &others {
@@ -60,17 +102,22 @@ pub fn overview(report: &Report, medium: Medium) -> Markup {
         h2 { "Collections" }
         div.card { table {
             tr { th { "State" } th { "Collection" } th.optional { "Retention" } th { "Overdue" } th.optional { "No expiry" } th.optional { "Size" } }
-            @for one in rows {
+            @for (one, state) in rows {
                 tr {
-                    td { (badge(worst(one).map(|finding| finding.severity))) }
-                    td { (link(&one.namespace, medium)) @if let Some(finding) = worst(one) { br; small { (finding.code.name()) } } }
+                    td { (state.badges()) }
+                    td { (link(&one.namespace, medium)) @if let Some(finding) = worst(one) { br; small { (finding.code.name()) } } (state.lines()) }
                     td.optional { (one.retention.join(", ")) }
-                    td.number { (or_dash(one.overdue)) }
+                    td.number { (or_dash(overdue(one))) }
                     td.optional.number { (or_dash(one.never_expiring)) }
                     td.optional.number { (or_dash(one.storage.map(|storage| ByteSize(storage.live_bytes)))) }
                 }
             }
         } }
+        @if !report.savings.is_empty() {
+            h2 { "What retention would free" }
+            p.dim { "The largest collections by age. Estimated from a sample, before compression." }
+            @for one in &report.savings { div.card { (charts::savings(one)) } }
+        }
         @if !report.uncovered.is_empty() {
             h2 { "Largest of " (report.uncovered.len()) " with no policy and no TTL" }
             div.card { table {

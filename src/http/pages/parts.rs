@@ -1,9 +1,11 @@
 //! The frame of a page, and the pieces that several pages show.
 
+use std::time::Duration;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::{
-    audit::{Finding, Severity},
+    audit::{Finding, rough_duration},
     model::{Moment, Namespace},
 };
 
@@ -47,7 +49,7 @@ pub fn notice(text: &str) -> Markup {
 }
 
 /// Messages mark names and commands with backticks, as they do on a terminal.
-fn prose(text: &str) -> Markup {
+pub fn prose(text: &str) -> Markup {
     html! {
         @for (index, part) in text.split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
@@ -83,15 +85,19 @@ pub fn figure(value: &str, caption: &str) -> Markup {
     html! { div.card { b { (value) } small { (caption) } } }
 }
 
-pub fn badge(severity: Option<Severity>) -> Markup {
-    let name = severity.map_or("fine", Severity::name);
-    html! { span class={ "badge " (name) } { (name) } }
+/// A time, and how long ago that is.
+pub fn time_and_age(at: Moment) -> String {
+    format!("{} ({} ago)", time(at), rough_duration(Duration::from_secs(Moment::host_now().since(at).as_secs())))
+}
+
+pub fn sign_out() -> Markup {
+    html! { form.actions method="post" action="/logout" { button #sign-out { "Sign out" } } }
 }
 
 pub fn finding_card(finding: &Finding) -> Markup {
     html! {
         article.card {
-            (badge(Some(finding.severity))) " " strong { (finding.code.name()) }
+            span class={ "badge " (finding.severity.name()) } { (finding.severity.name()) } " " strong { (finding.code.name()) }
             p { (prose(&finding.message)) }
             @if finding.has_script() {
                 pre { (finding.fix) }

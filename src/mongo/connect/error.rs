@@ -131,6 +131,9 @@ impl From<Error> for MongoError {
             ErrorKind::DnsResolve { message, .. } => {
                 Self::Unreachable(format!("the DNS look-up failed: {message}; check the host in the URI"))
             }
+            ErrorKind::InvalidTlsConfig { message, .. } if message.contains("decrypt private key") => Self::Uri(
+                "tlsCertificateKeyFilePassword does not open the key; correct it, and percent-encode it".into(),
+            ),
             ErrorKind::InvalidTlsConfig { message, .. } => Self::Uri(format!(
                 "{message}; tlsCertificateKeyFile must hold a certificate and the key that belongs to it, as PEM"
             )),

@@ -1,6 +1,7 @@
 //! The control database: state that a delete transaction can be fenced by. Every write to it is a majority write.
 
 mod approvals;
+mod daemons;
 mod database;
 mod fence;
 mod holds;
@@ -22,6 +23,7 @@ mod ttl_state;
 
 pub(super) use self::database::{FENCES, META, RECEIPTS, majority};
 pub use self::{
+    daemons::RunningDaemon,
     database::Control,
     fence::{Fence, STEP_LIMIT},
     holds::{ArchiveCheck, Census, Doubt, Hold, MOST_HOLD_BYTES, MOST_HOLDS, Release, RenameCheck},
@@ -33,7 +35,7 @@ pub use self::{
     pauses::Pause,
     progress::{ArchiveBinding, ArchivePlace, ChangesRead, Missing, Progress, Recheck, UsedArchive},
     pruning::{BatchContents, BatchReading, PruneError},
-    receipts::foldable_before,
+    receipts::{RecentReceipt, foldable_before},
     restores::{RESTORES, RestoreLock, WRITE_LIMIT},
     returns::{RETURNS, ReturnCounter},
     rollups::RollupRecord,

@@ -33,6 +33,19 @@ pub struct ReceiptSum {
     pub unconfirmed: u64,
 }
 
+/// What one worker has deleted in one turn.
+#[derive(Clone, Copy, Deserialize)]
+pub struct RecentReceipt {
+    /// Of its last delete.
+    pub at: Moment,
+    /// How long it had been at work by then.
+    pub worked_ms: u64,
+    pub deleted: u64,
+    /// The times of the documents.
+    pub from: Moment,
+    pub to: Moment,
+}
+
 #[derive(Serialize, Deserialize)]
 struct SecondCounts {
     /// Of its last receipt.
@@ -147,6 +160,17 @@ impl Control {
             }),
         ];
         self.over_receipts(&pipeline).await?.into_iter().map(|row| Ok(bson::deserialize_from_document(row)?)).collect()
+    }
+
+    pub async fn receipts_since(
+        &self,
+        namespace: &Namespace,
+        policy: &str,
+        since: Moment,
+    ) -> Result<Vec<RecentReceipt>, MongoError> {
+        let mut query = doc! { "namespace": namespace.to_string(), "policy": policy, "at": { "$gte": since } };
+        query.extend(doc! { "worked_ms": { "$exists": true }, "deleted": { "$gt": 0 } });
+        self.all(RECEIPTS, query).await
     }
 
     /// Folds the oldest of a collection's receipts before `end`. False if that leaves some for another call.

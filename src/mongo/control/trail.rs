@@ -1,5 +1,7 @@
 //! The durable record of who did what, when and why.
 
+use std::collections::BTreeSet;
+
 use bson::{doc, oid::ObjectId};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +66,13 @@ impl Control {
             stored.insert("written_off", bson::serialize_to_bson(archive)?);
         }
         self.insert_new(TRAIL, stored).await.map(drop)
+    }
+
+    /// Each collection that was restored, with the one that it was restored into.
+    pub async fn restore_targets(&self) -> Result<BTreeSet<(Namespace, Namespace)>, MongoError> {
+        let restores: Vec<TrailEvent> = self.all(TRAIL, doc! { "action": "restore" }).await?;
+        let target = |detail: &str| detail.strip_prefix("into ")?.split(", ").next()?.parse().ok();
+        Ok(restores.into_iter().filter_map(|event| event.namespace.zip(target(&event.detail))).collect())
     }
 
     /// Oldest first.

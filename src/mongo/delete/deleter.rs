@@ -132,6 +132,7 @@ impl FencedSession {
             spec,
             fence: self.fence,
             receipt_id: Uuid::new().to_string(),
+            began: std::time::Instant::now(),
             has_met_arbiter: false.into(),
         };
         Deleter { worker: Arc::new(worker), session: Some(self.session) }

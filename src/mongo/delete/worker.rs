@@ -36,6 +36,7 @@ pub(super) struct Worker {
     pub spec: Arc<DeleteSpec>,
     pub fence: Fence,
     pub receipt_id: String,
+    pub began: std::time::Instant,
     /// Only the commit shows it, and only if the transaction wrote on that shard and on another.
     pub has_met_arbiter: AtomicBool,
 }
@@ -83,7 +84,7 @@ impl Worker {
             },
             "$inc": counts,
             "$min": { "from": range.from },
-            "$max": { "to": range.to },
+            "$max": { "to": range.to, "worked_ms": self.began.elapsed().as_millis() as i64 },
             "$currentDate": { "at": true },
         };
         doc! { "update": RECEIPTS, "updates": [{ "q": { "_id": id }, "u": update, "upsert": true }] }

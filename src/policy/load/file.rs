@@ -47,6 +47,8 @@ pub struct DaemonTable {
     pub max_clock_skew: Quantity,
     pub max_replication_lag: Quantity,
     pub pace: Text,
+    #[serde(default)]
+    pub watch: bool,
     pub log_format: Text,
     pub max_metric_collections: RawCount,
     pub token: Text,

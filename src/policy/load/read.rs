@@ -8,13 +8,14 @@ use std::{
 };
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use toml::{
     Spanned,
     de::{DeTable, DeValue, Deserializer},
 };
 
 use super::{SourceFile, file::File, include::IncludeSearch, settings::validate};
-use crate::policy::{Config, PolicyError, clipped, read_text};
+use crate::policy::{Config, PolicyError, clipped, config::Edition, read_text};
 
 const MAX_BYTES: usize = 4 << 20;
 /// Each can start a table or a value, which costs the parser up to a kilobyte.
@@ -54,7 +55,22 @@ pub fn load(path: &Path) -> Result<Config, PolicyError> {
             included.push((source, file));
         }
     }
-    validate(&(source, file), &included)
+    let main = (source, file);
+    let texts = [&main].into_iter().chain(&included).map(|(source, _)| source.text.as_str());
+    Ok(Config { edition: edition_of(texts), ..validate(&main, &included)? })
+}
+
+fn edition_of<'a>(texts: impl Iterator<Item = &'a str>) -> Edition {
+    let (mut whole, mut policies) = (Sha256::new(), Sha256::new());
+    for text in texts {
+        whole.update(text);
+        let file: toml::Table = text.parse().unwrap_or_default();
+        let archives = file.get("archives").and_then(toml::Value::as_table).into_iter().flatten();
+        let rules = file.get("policy").and_then(toml::Value::as_array).into_iter().flatten();
+        let parts = rules.chain(archives.filter_map(|(_, archive)| archive.get("url")));
+        parts.for_each(|part| policies.update(part.to_string()));
+    }
+    Edition { of_text: hex::encode(whole.finalize()), of_policies: hex::encode(policies.finalize()) }
 }
 
 fn read(path: &Path, allowance: &mut Allowance) -> Result<(SourceFile, File), PolicyError> {

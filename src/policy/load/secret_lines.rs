@@ -9,7 +9,7 @@ const OPEN_TABLES: [&str; 4] = ["policy", "waive", "audit", "subjects"];
 const OTHER_TABLES: [&str; 3] = ["mongodb", "daemon", "archives"];
 /// Of the other tables, in which any other line may be a part of a secret.
 const OPEN_KEYS: &str = "include listen interval control_database lease concurrency max_clock_skew max_replication_lag \
-                         log_format max_metric_collections format";
+                         pace watch log_format max_metric_collections format";
 
 /// `above` is all the text before `line`.
 pub fn may_hold_secret(above: &str, line: &str) -> bool {

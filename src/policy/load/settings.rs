@@ -108,6 +108,7 @@ fn daemon(source: &SourceFile, table: &file::DaemonTable) -> Checked<DaemonSetti
             .unwrap_or(default.max_metric_collections),
         token: source.secret("token", [&table.token, &table.token_file, &table.token_env])?,
         pace: source.choice_or_default("pace", &table.pace, &[("adaptive", Pace::Adaptive), ("full", Pace::Full)])?,
+        watch: table.watch,
         log_format: source.choice_or_default("log_format", &table.log_format, &formats)?,
     })
 }

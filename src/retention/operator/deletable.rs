@@ -22,12 +22,14 @@ const MOST_BYTES: usize = 256 << 20;
 
 pub struct Deletable {
     pub documents: Estimate,
+    /// With their families, and scaled up where not all were read.
+    pub bytes: u64,
     /// Their families, with the children that another parent may keep. Empty without `children`.
     pub family: Vec<FamilyPart>,
 }
 
 impl Deletable {
-    pub const NOTHING: Self = Self { documents: Estimate::exactly(0), family: Vec::new() };
+    pub const NOTHING: Self = Self { documents: Estimate::exactly(0), bytes: 0, family: Vec::new() };
 }
 
 struct Counted {
@@ -106,8 +108,9 @@ pub async fn count_deletable(
     let (taken, keeps_none) =
         (counted.volumes[0].documents, policy.references().is_empty() && family.is_none() && selector.groups.is_none());
     let family = family.map(|family| FamilyPart::all(&family, &counted.volumes, is_whole)).unwrap_or_default();
+    let bytes: u64 = counted.volumes.iter().map(|volume| volume.bytes).sum();
     if is_whole {
-        return Ok(Deletable { documents: Estimate::exactly(taken), family });
+        return Ok(Deletable { documents: Estimate::exactly(taken), bytes, family });
     }
     // Times alone are quicker to read, and what else keeps a document only lowers the count.
     let due = Due { mongo, access: &selector.access, query: &selector.query, placeholders: policy.placeholders };
@@ -116,5 +119,6 @@ pub async fn count_deletable(
         Some(count) if keeps_none && selector.access.source.is_as_written() => Estimate::at_least(count),
         _ => Estimate::at_least(taken),
     };
-    Ok(Deletable { documents, family })
+    let scale = if documents.count > taken { documents.count as f64 / counted.read.max(1) as f64 } else { 1.0 };
+    Ok(Deletable { documents, bytes: (bytes as f64 * scale) as u64, family })
 }

@@ -8,12 +8,15 @@ mod audit_tally;
 mod blockers;
 mod control_facts;
 mod deletable;
+mod drain;
 mod explain;
 mod explain_family;
 mod hold;
 mod pause;
 mod plan;
 mod preflight;
+mod savings;
+mod state;
 mod status;
 
 pub use self::{
@@ -25,5 +28,7 @@ pub use self::{
     explain::{ExplainError, Explanation, explain},
     hold::{Placed, list_holds, require_no_lost_holds},
     plan::plan,
-    status::{Status, status},
+    savings::estimate_savings,
+    state::WorkState,
+    status::{Status, daemon_name, status, status_without_totals},
 };

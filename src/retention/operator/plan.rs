@@ -105,7 +105,7 @@ async fn foresee(finder: &mut BlockerFinder<'_>, policy: &Policy, steps: &[Step]
         });
         work.past_retention = match finder.deletable(namespace, policy, Moment::MAX, None).await {
             Ok(counted) => {
-                work.family = counted.family;
+                (work.family, work.bytes) = (counted.family, Some(counted.bytes));
                 Some(counted.documents)
             }
             Err(WorkError::Refused(Refusal::NoTimeIndex { .. })) => audited,

@@ -2,9 +2,15 @@
 
 use std::sync::Arc;
 
+use bson::Uuid;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::blockers::BlockerFinder;
+use super::{
+    blockers::BlockerFinder,
+    drain::{Drain, DrainGauge},
+    state::{Hindrance, WorkState},
+};
 use crate::{
     model::{Moment, Namespace, Placeholders, TimeRange},
     mongo::{Mongo, control::LeaseState, read::observe::Recount},
@@ -34,53 +40,122 @@ pub struct Status {
     pub lease_holder: Option<String>,
     pub last_turn_at: Option<Moment>,
     pub last_error: Option<String>,
-    pub blocked_by: Vec<String>,
+    pub blocked_by: Vec<Hindrance>,
+    pub state: WorkState,
+    #[serde(flatten)]
+    pub drain: Drain,
+    /// The limits that the policy sets on the rate.
+    #[serde(skip)]
+    limits: Vec<String>,
+}
+
+impl Status {
+    /// `None` without a backlog.
+    pub fn progress(&self) -> Option<String> {
+        Some([self.drain.describe()?].iter().chain(&self.limits).join("; "))
+    }
+
+    fn new(namespace: &Namespace, policy: &Policy, blockers: Vec<Blocker>) -> Self {
+        let limits = [("max_rate", policy.load().max_rate), ("max_per_cycle", policy.load().max_per_cycle)];
+        let limits = limits.into_iter().filter_map(|(key, most)| Some(format!("{key} is {}", most?))).collect();
+        Self {
+            namespace: namespace.clone(),
+            policy: policy.name.clone(),
+            expiry: policy.expiry(),
+            exported_through: None,
+            oldest_due: None,
+            deleted: 0,
+            margin_seconds: None,
+            holds: Vec::new(),
+            lease_holder: None,
+            last_turn_at: None,
+            last_error: None,
+            blocked_by: blockers.into_iter().map(Hindrance::from).collect(),
+            state: WorkState::Idle,
+            drain: Drain::default(),
+            limits,
+        }
+    }
+
+    fn add_holds_and_brake(&mut self, state: &ControlState, policy: &Policy, uuid: Option<Uuid>) {
+        let (namespace, children) = (&self.namespace, policy.links(&self.namespace).below(&self.namespace));
+        let holds = state.holds().iter();
+        let holds =
+            holds.filter(|hold| hold.applies_to(namespace, uuid) || children.iter().any(|child| hold.concerns(child)));
+        self.holds = holds.map(|hold| hold.name.clone()).collect();
+        let held = self.holds.iter().map(|name| (WorkState::Held, format!("the hold {name:?} keeps its matches")));
+        let since = state.brake(namespace).map(|brake| brake.since);
+        let braked = since.map(|since| (WorkState::Braked, format!("the brake has held TTL back since {since}")));
+        self.blocked_by.extend(held.chain(braked).map(|(state, text)| Hindrance { state, text }));
+    }
+
+    fn settled(self) -> Self {
+        let is_draining = self.drain.documents_per_second.is_some() && self.drain.backlog != Some(0);
+        let states = self.blocked_by.iter().map(|one| one.state).chain(is_draining.then_some(WorkState::Draining));
+        Self { state: states.max().unwrap_or(WorkState::Idle), ..self }
+    }
+}
+
+fn pauses_on(state: &ControlState, namespace: &Namespace) -> Vec<Blocker> {
+    state.pauses.iter().filter(|pause| pause.applies_to(namespace)).cloned().map(Blocker::Paused).collect()
 }
 
 pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) -> Result<Vec<Status>, WorkError> {
+    let mut rows = status_without_totals(mongo, config, namespaces, &[]).await?;
+    let sums = mongo.control(&config.daemon.control_database).receipt_sums(TimeRange::ALL).await?;
+    for row in &mut rows {
+        let own = sums.iter().filter(|sum| sum.namespace == row.namespace && sum.policy == row.policy);
+        row.deleted = own.map(|sum| sum.deleted).sum();
+    }
+    Ok(rows)
+}
+
+/// The `idle` collections cost no command of their own: their rows have only pauses, windows, holds and the brake.
+pub async fn status_without_totals(
+    mongo: &Mongo,
+    config: &Config,
+    namespaces: Vec<Namespace>,
+    idle: &[Namespace],
+) -> Result<Vec<Status>, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let state = ControlState::read(mongo, &control, config).await?;
-    let mut finder = BlockerFinder::new(mongo, config);
-    let (deleted, leases) = (control.receipt_sums(TimeRange::ALL).await?, control.leases().await?);
-    let mut rows = Vec::new();
+    let (mut finder, mut rows) = (BlockerFinder::new(mongo, config), Vec::new());
+    let leases = if namespaces.is_empty() { Vec::new() } else { control.leases().await? };
     for namespace in namespaces {
         let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
         for policy in assign(config, &namespace).policies.iter().filter(|policy| policy.has_work()) {
-            let errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
-            let receipts = deleted.iter().filter(|sum| sum.namespace == namespace && sum.policy == policy.name);
             // A pause also keeps the brake on.
-            let pauses = state
-                .pauses
-                .iter()
-                .filter(|pause| pause.applies_to(&namespace))
-                .cloned()
-                .map(Blocker::Paused)
-                .collect();
-            let blockers = if policy.deletes() { finder.of(&namespace, policy).await } else { pauses };
-            let mut row = Status {
-                namespace: namespace.clone(),
-                policy: policy.name.clone(),
-                expiry: policy.expiry(),
-                exported_through: None,
-                oldest_due: None,
-                deleted: receipts.map(|sum| sum.deleted).sum(),
-                margin_seconds: None,
-                holds: Vec::new(),
-                lease_holder: None,
-                last_turn_at: lease.and_then(|lease| lease.last_turn_at).map(Moment::from),
-                last_error: errors.first().cloned(),
-                blocked_by: blockers.iter().map(ToString::to_string).collect(),
-            };
+            let blockers =
+                if policy.deletes() { finder.of(&namespace, policy).await } else { pauses_on(&state, &namespace) };
+            let errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
+            let mut row = Status::new(&namespace, policy, blockers);
+            row.last_turn_at = lease.and_then(|lease| lease.last_turn_at).map(Moment::from);
+            row.last_error = errors.first().cloned();
             let filled = fill(&mut row, mongo, config, &state, policy, lease).await;
             for error in filled.err().map(|error| error.to_string()).into_iter().chain(errors) {
-                if !row.blocked_by.contains(&error) {
-                    row.blocked_by.push(error);
+                if row.blocked_by.iter().all(|known| known.text != error) {
+                    row.blocked_by.push(Hindrance::failure(error));
                 }
             }
-            rows.push(row);
+            rows.push(row.settled());
+        }
+    }
+    for namespace in idle {
+        for policy in assign(config, namespace).policies.iter().filter(|policy| policy.has_work()) {
+            let is_closed = policy.load().windows.as_ref().is_some_and(|windows| !windows.is_open(Moment::host_now()));
+            let mut blockers = pauses_on(&state, namespace);
+            blockers.extend((is_closed && policy.deletes()).then_some(Blocker::Window));
+            let mut row = Status::new(namespace, policy, blockers);
+            row.add_holds_and_brake(&state, policy, None);
+            rows.push(row.settled());
         }
     }
     Ok(rows)
+}
+
+/// The same after a restart, so that the new record takes the old one's place.
+pub fn daemon_name(config: &Config) -> String {
+    format!("{}, port {}", gethostname::gethostname().to_string_lossy(), config.daemon.listen.port())
 }
 
 async fn fill(
@@ -91,27 +166,23 @@ async fn fill(
     policy: &Policy,
     lease: Option<&LeaseState>,
 ) -> Result<(), WorkError> {
-    let (namespace, control) = (&row.namespace, mongo.control(&config.daemon.control_database));
+    let (namespace, control) = (&row.namespace.clone(), mongo.control(&config.daemon.control_database));
     let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(()) };
     let now = info.server.now;
     row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
-    let children = policy.links(namespace).below(namespace);
-    let holds = state.holds().iter();
-    let holds = holds.filter(|hold| {
-        hold.applies_to(namespace, Some(info.uuid)) || children.iter().any(|child| hold.concerns(child))
-    });
-    row.holds = holds.map(|hold| hold.name.clone()).collect();
-    row.blocked_by.extend(row.holds.iter().map(|name| format!("the hold {name:?} keeps its matches")));
-    let brake = state.brake(namespace);
-    row.blocked_by.extend(brake.map(|brake| format!("the brake has held TTL back since {}", brake.since)));
+    row.add_holds_and_brake(state, policy, Some(info.uuid));
+    let (children, brake) = (policy.links(namespace).below(namespace), state.brake(namespace));
+    let is_stopped = row.last_error.is_some() || row.blocked_by.iter().any(|one| one.state.is_stopped());
     let progress = info.progress(&control, policy).await?;
     row.exported_through = progress.exported_through;
     let mut all = if children.is_empty() { Vec::new() } else { control.all_progress().await? };
     all.retain(|one| one.namespace != *namespace);
     all.push(progress);
     let lost = losses(&all, namespace, &[Arc::new(policy.clone())]);
-    row.blocked_by.extend(lost.iter().map(|loss| format!("{loss}; `retentiond archive verify` names them")));
-    let access = info.access(&info.scheme(policy)?.time_field, &policy.query())?;
+    row.blocked_by
+        .extend(lost.iter().map(|loss| Hindrance::failure(format!("{loss}; `retentiond archive verify` names them"))));
+    let time = &info.scheme(policy)?.time_field;
+    let access = info.access(time, &policy.query())?;
     let cutoff = policy.cutoff(now);
     let placeholders = if policy.expiry() == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
@@ -120,6 +191,12 @@ async fn fill(
         let (rules, query) = (info.group_rules(mongo, policy).await?, policy.query());
         let recount = Recount { access: &access, groups: rules.as_ref(), query, cutoff, placeholders };
         row.oldest_due = mongo.recount(&recount, &config.audit).await?.oldest;
+    }
+    if policy.deletes() {
+        let keeps_some = !row.holds.is_empty() || !policy.references().is_empty() || policy.has_group_rules();
+        let is_in_a_turn = row.lease_holder.is_some();
+        let gauge = DrainGauge { mongo, config, namespace, policy, time, keeps_some, is_stopped, is_in_a_turn };
+        row.drain = gauge.read(row.oldest_due, now).await?;
     }
     let mut alone = assign(config, namespace);
     alone.policies.retain(|one| one.name == policy.name);

@@ -1,6 +1,6 @@
 //! Which archived documents would stay, if they were put back into their own collection.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bson::{Document, RawDocument, Uuid};
 use itertools::Itertools;
@@ -76,12 +76,18 @@ impl InPlace {
             links.0.extend(own.0);
         }
         let mut kept = kept_with_relatives(&links, &folders, &|| ()).await?;
+        // What must stay for a time cannot rely on a TTL staying parked.
+        let brake = if kept_until.is_some() { control.brake(namespace).await? } else { None };
+        let unparked = |ttl: Ttl| {
+            let braked = brake.iter().flat_map(|brake| &brake.ttls).find(|braked| braked.index == ttl.index);
+            Ttl { after: braked.map_or(ttl.after, |braked| Duration::from_secs(braked.original_seconds.into())), ..ttl }
+        };
         Ok(Self {
             namespace: namespace.clone(),
             until: kept_until.unwrap_or(now),
             keeps_expired: kept_until.is_some(),
             policies,
-            ttls: info.iter().flat_map(CollectionInfo::ttls).filter(|ttl| !ttl.is_parked()).collect(),
+            ttls: info.iter().flat_map(CollectionInfo::ttls).map(unparked).filter(|ttl| !ttl.is_parked()).collect(),
             collation: info.and_then(|info| info.collection.collation().cloned()),
             holds,
             held_relatives: kept

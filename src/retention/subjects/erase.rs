@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use bson::{Document, Uuid};
+use bson::{Bson, Document, Uuid, doc};
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
     live::{DocumentKey, FoundDocuments, LiveFamilies, key_of},
-    request::{SubjectPlace, SubjectRequest},
+    request::{SubjectPlace, SubjectRequest, matcher_of},
 };
 use crate::{
-    archive::Digest,
+    archive::{Digest, Erasure, HoldMatcher},
     model::{Namespace, all_of},
     mongo::{
         Mongo,
@@ -33,6 +33,10 @@ const OPLOG: &str = "the oplog has the documents until it rolls over";
 const BACKUPS: &str = "backups have the documents until they expire";
 /// The fence of the lease itself is the first.
 const FENCE: usize = 1;
+/// Stands for the holds on a live document where its archived versions are kept.
+const HELD_LIVE: &str = "";
+/// Each round finds some of the live children of archived parents.
+const MOST_ORPHAN_ROUNDS: usize = 10;
 
 #[derive(Serialize)]
 pub struct SubjectErasure {
@@ -58,6 +62,8 @@ struct SubjectEraser<'a> {
     advice: Vec<String>,
     going: HashSet<DocumentKey>,
     shared: HashSet<DocumentKey>,
+    /// For each collection where a hold keeps live matches, their `_id`s. A time series has none.
+    held: BTreeMap<Namespace, Vec<Bson>>,
 }
 
 /// The means to delete from one place and its family.
@@ -69,19 +75,6 @@ struct LiveErasure {
 }
 
 impl SubjectRequest<'_> {
-    /// A reason goes on record, where the identifier must not.
-    pub fn without_identifier(&self, reason: &str) -> String {
-        let (identifier, mut kept, mut rest) =
-            (self.identifier.trim().trim_matches(['"', '\'']), String::new(), reason);
-        while let Some((before, after)) = rest.split_once(identifier).filter(|_| !identifier.is_empty()) {
-            kept += before;
-            let is_in_a_word = kept.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
-            kept += if is_in_a_word { identifier } else { "<identifier>" };
-            rest = after;
-        }
-        kept + rest
-    }
-
     fn digest(&self, salt: &str) -> String {
         let values = self.places.iter().flat_map(|place| place.matcher.filter.canonical().into_bytes());
         Digest::of(&salt.bytes().chain(values).collect_vec()).hex()
@@ -103,9 +96,9 @@ impl SubjectRequest<'_> {
         let (control, server) = (mongo.control(&self.config.daemon.control_database), mongo.server().await?);
         let unsigned = Signature { reason: String::new(), by: String::new(), at: server.now };
         let receipt = self.new_receipt(operator.map_or(unsigned, |operator| operator.signature.clone()));
-        let (open, advice, going, shared) = <_>::default();
+        let (open, advice, going, shared, held) = <_>::default();
         let mut eraser =
-            SubjectEraser { request: self, mongo, control, operator, tick, receipt, open, advice, going, shared };
+            SubjectEraser { request: self, mongo, control, operator, tick, receipt, open, advice, going, shared, held };
         let mut trusts = Vec::new();
         for place in &self.places {
             // A pause on any of them stops the request before it has begun.
@@ -122,6 +115,7 @@ impl SubjectRequest<'_> {
         for (place, trust) in self.places.iter().zip(trusts) {
             eraser.erase_archived(place, trust).await?;
         }
+        eraser.open.extend(self.restored_copies(mongo).await?);
         eraser.finish(server.topology).await
     }
 }
@@ -185,6 +179,12 @@ impl SubjectEraser<'_> {
                 self.advice.push(format!("{}: {error}", place.namespace.escaped()));
                 Ok(())
             }
+            Err(error @ WorkError::Archive(_)) => {
+                let shown = place.namespace.escaped();
+                self.open.insert(format!("{shown} is not erased, since its archive cannot be searched"));
+                self.advice.push(format!("{shown}: {error}"));
+                Ok(())
+            }
             erased => erased,
         }
     }
@@ -193,6 +193,14 @@ impl SubjectEraser<'_> {
         let (mongo, namespace) = (self.mongo, &place.namespace);
         let Some(kind) = live.collections.get(namespace).map(|collection| collection.kind) else { return Ok(()) };
         let (families, mut spared) = (LiveFamilies { mongo, links: &place.links }, 0);
+        if kind != Kind::TimeSeries {
+            let [held, free] = families.held_and_free(namespace, place.query(), &live.permit).await?;
+            self.held.extend((!held.is_empty()).then(|| (namespace.clone(), held)));
+            if live.session.is_some() && !free.is_empty() && !place.is_by_id() {
+                let unmatched = matcher_of(doc! { "_id": { "$in": free }, "$nor": [place.query()] })?;
+                Erasure::lead_to(&self.request.folders(namespace).await?, &unmatched, self.tick).await?;
+            }
+        }
         if kind == Kind::TimeSeries {
             self.delete(&mut live, namespace, place.query()).await?;
         } else if place.links.is_empty() {
@@ -225,10 +233,13 @@ impl SubjectEraser<'_> {
         let count = async |query: Document| mongo.count_matches(namespace, query, u64::MAX).await;
         let held = live.permit.held_in(namespace);
         if place.links.is_empty() && !held.is_empty() {
-            spared = count(all_of([place.query(), bson::doc! { "$or": held }])).await?;
+            spared = count(all_of([place.query(), doc! { "$or": held }])).await?;
         }
         let shown = namespace.escaped();
-        self.open.extend((spared > 0).then(|| format!("{spared} live documents in {shown} are under a hold")));
+        if spared > 0 {
+            self.open.insert(format!("{spared} live documents in {shown} are under a hold"));
+            self.held.entry(namespace.clone()).or_default();
+        }
         if live.session.is_some() && count(place.query()).await? > spared {
             self.open.insert(format!(
                 "documents in {shown} were written meanwhile; stop what writes them, and run it again"
@@ -276,10 +287,18 @@ impl SubjectEraser<'_> {
     async fn erase_archived(&mut self, place: &SubjectPlace, trust: QueryTrust) -> Result<(), WorkError> {
         let (config, collection) = (self.request.config, &place.namespace);
         let (archives, subject, tick) = (&config.distinct_archives(), &place.matcher, self.tick);
-        let request = EraseRequest { mongo: self.mongo, config, collection, archives, subject, trust, tick };
+        let is_held = self.held.contains_key(collection);
+        let ids = self.held.get(collection).filter(|ids| !ids.is_empty());
+        let ids = ids.map(|ids| matcher_of(doc! { "_id": { "$in": ids } })).transpose()?;
+        let held_live = ids.map(|ids| HoldMatcher::new(HELD_LIVE, ids, None));
+        let (mongo, held_live) = (self.mongo, held_live.as_ref());
+        let request = EraseRequest { mongo, config, collection, archives, subject, held_live, trust, tick };
         let erased = match self.operator {
-            // What is still live is held, or is reported already.
-            Some(operator) => operator.erase(&request, !self.open.is_empty()).await,
+            Some(operator) => match self.erase_orphans(place, &request).await {
+                // What is still live is held.
+                Ok(()) => operator.erase(&request, is_held).await,
+                Err(error) => Err(error),
+            },
             None => request.preview().await,
         };
         let shown = collection.escaped();
@@ -296,20 +315,40 @@ impl SubjectEraser<'_> {
         self.save().await
     }
 
+    /// Children that came after their parent was archived. Only its copies lead to them, so they go first.
+    async fn erase_orphans(&mut self, place: &SubjectPlace, request: &EraseRequest<'_>) -> Result<(), WorkError> {
+        let mut left = 0;
+        for _ in (0..MOST_ORPHAN_ROUNDS).filter(|_| place.links.down_from(&place.namespace).next().is_some()) {
+            let children = request.preview().await?.map(|found| found.children).unwrap_or_default();
+            let before = std::mem::replace(&mut left, children.iter().map(|child| child.live).sum());
+            let gone = |receipt: &SubjectReceipt| receipt.collections.iter().map(|count| count.live).sum::<u64>();
+            let gone_before = gone(&self.receipt);
+            for child in children.iter().filter(|child| child.live > 0) {
+                self.erase_live(&place.of_members(&child.collection, &child.orphans)?).await?;
+            }
+            if left == 0 || left == before && gone(&self.receipt) == gone_before {
+                break;
+            }
+        }
+        if left > 0 { Err(Refusal::StillLive(left).into()) } else { Ok(()) }
+    }
+
     fn note(&mut self, collection: &Namespace, erased: &EraseOutcome) {
         self.receipt.count_in(collection).archived += erased.documents;
         self.open.extend(erased.remains().iter().map(|rest| format!("{}: {rest}", collection.escaped())));
         self.advice.extend(erased.problems.iter().map(ToString::to_string));
         self.advice.extend(erased.left.iter().map(|left| format!("`{}`: {}", left.archive, left.problem)));
-        self.advice.extend(erased.holds.iter().map(|name| format!("release the hold {name:?} once it has ended")));
+        let advise = |name: &String| match name.as_str() {
+            HELD_LIVE => format!("release the holds on {} once they have ended", collection.escaped()),
+            name => format!("release the hold {name:?} once it has ended"),
+        };
+        self.advice.extend(erased.holds.iter().map(advise));
         for child in &erased.children {
             self.receipt.count_in(&child.collection).archived += child.documents;
             let shown = child.collection.escaped();
             let shared = format!("{} archived copies in {shown} stay, since other parents have them too", child.shared);
             self.receipt.remains.extend((child.shared > 0).then_some(shared));
-            let is_left = child.live > 0
-                && self.operator.is_some()
-                && self.shared.iter().all(|(name, _)| *name != child.collection);
+            let is_left = child.live > 0 && self.operator.is_some();
             self.open.extend(is_left.then(|| {
                 format!("{} children in {shown} are live without their parent; delete them there", child.live)
             }));

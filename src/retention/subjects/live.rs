@@ -25,6 +25,10 @@ pub fn key_of(namespace: &Namespace, document: &RawDocument) -> DocumentKey {
     (namespace.clone(), document.get("_id").ok().flatten().map(equality_key).unwrap_or_default())
 }
 
+pub fn id_of(document: &RawDocumentBuf) -> Option<Bson> {
+    Bson::try_from(document.get("_id").ok()??).ok()
+}
+
 /// Documents of one collection, with the query that found them.
 pub struct FoundDocuments {
     pub namespace: Namespace,
@@ -35,9 +39,8 @@ pub struct FoundDocuments {
 impl FoundDocuments {
     /// Between them they match these documents, as long as those still match.
     pub fn queries(&self) -> Vec<Document> {
-        let id = |one: &RawDocumentBuf| Bson::try_from(one.get("_id").ok()??).ok();
         let query = |part: &[RawDocumentBuf]| {
-            let ids = doc! { "_id": { "$in": part.iter().filter_map(id).collect_vec() } };
+            let ids = doc! { "_id": { "$in": part.iter().filter_map(id_of).collect_vec() } };
             all_of([ids, self.query.clone()])
         };
         self.documents.chunks(IDS_PER_QUERY).map(query).collect()
@@ -122,6 +125,23 @@ impl LiveFamilies<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// The `_id`s of the matches: those that are held, and the others.
+    pub async fn held_and_free(
+        &self,
+        namespace: &Namespace,
+        query: Document,
+        permit: &ErasurePermit,
+    ) -> Result<[Vec<Bson>; 2], MongoError> {
+        let (all, mut split) = (self.find(namespace, query.clone()).await?.documents, [Vec::new(), Vec::new()]);
+        let free = self.find(namespace, permit.query(namespace, query)).await?.documents;
+        let free: HashSet<DocumentKey> = free.iter().map(|one| key_of(namespace, one)).collect();
+        for one in &all {
+            let is_free = free.contains(&key_of(namespace, one)) && !self.is_held(namespace, one, permit).await?;
+            split[usize::from(is_free)].extend(id_of(one));
+        }
+        Ok(split)
     }
 
     /// Whether a hold matches any member of a family that `document` is part of.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::{
     archive::{CollectionArchive, Store},
     model::{Link, Links, Matcher, Namespace, TimeRange, subject_readings},
-    mongo::{Mongo, catalog::Kind, read::spellings},
+    mongo::{Mongo, MongoError, catalog::Kind, connect::Tolerate, read::spellings},
     policy::{Config, assign},
     retention::{
         base::{Mistake, WorkError, hint},
@@ -39,6 +39,10 @@ pub(super) struct SubjectPlace {
     pub matcher: Matcher,
     /// Those of every family that the policy file gives it a part in.
     pub links: Links,
+}
+
+pub(super) fn matcher_of(query: Document) -> Result<Matcher, MongoError> {
+    Matcher::of(query).map_err(|error| MongoError::Reply(error.to_string()))
 }
 
 fn links_around(config: &Config, start: &Namespace) -> Links {
@@ -95,6 +99,24 @@ impl<'a> SubjectRequest<'a> {
         Ok(folders)
     }
 
+    /// What `archive restore` has put into collections that `[subjects]` does not name.
+    pub(super) async fn restored_copies(&self, mongo: &Mongo) -> Result<BTreeSet<String>, WorkError> {
+        let (control, mut found) = (mongo.control(&self.config.daemon.control_database), BTreeSet::new());
+        for (source, target) in control.restore_targets().await? {
+            let place_of = |name: &Namespace| self.places.iter().find(|place| place.namespace == *name);
+            let (Some(place), None) = (place_of(&source), place_of(&target)) else { continue };
+            let count = mongo.count_within(&target, &place.query(), 1, self.config.audit.query_timeout).await;
+            let has = match count.tolerate(MongoError::is_forbidden)?.flatten() {
+                Some(0) => continue,
+                Some(_) => "has",
+                None => "may have",
+            };
+            let (target, source, name) = (target.escaped(), source.escaped(), self.name);
+            found.insert(format!("{target} {has} documents restored from {source}; add it to [subjects.{name}]"));
+        }
+        Ok(found)
+    }
+
     /// A misspelt name under `[subjects]` matches nothing, which would pass for a person without data.
     pub(super) async fn doubts(&self, mongo: &Mongo, place: &SubjectPlace) -> Result<Vec<String>, WorkError> {
         let (namespace, limit) = (&place.namespace, self.config.audit.query_timeout);
@@ -120,7 +142,40 @@ impl<'a> SubjectRequest<'a> {
     }
 }
 
+impl SubjectRequest<'_> {
+    /// A reason goes on record, where the identifier must not, however it is spelt there.
+    pub fn without_identifier(&self, reason: &str) -> String {
+        let typed = self.identifier.trim();
+        let bare = typed.split(['"', '\'']).nth(1).filter(|_| typed.ends_with(['"', '\'', ')', '}'])).unwrap_or(typed);
+        let words = [typed.to_owned(), bare.to_owned(), bare.replace('-', "")];
+        words.iter().filter(|word| !word.is_empty()).fold(reason.to_owned(), |reason, word| without_word(&reason, word))
+    }
+}
+
+fn without_word(text: &str, word: &str) -> String {
+    let (mut kept, mut from) = (String::new(), 0);
+    for (start, found) in text.to_ascii_lowercase().match_indices(&word.to_ascii_lowercase()) {
+        let end = start + found.len();
+        if !text[..start].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
+            kept = kept + &text[from..start] + "<identifier>";
+            from = end;
+        }
+    }
+    kept + &text[from..]
+}
+
 impl SubjectPlace {
+    /// The documents with these `_id`s in one member of its family.
+    pub fn of_members(&self, namespace: &Namespace, ids: &[Bson]) -> Result<Self, MongoError> {
+        let (namespace, matcher) = (namespace.clone(), matcher_of(doc! { "_id": { "$in": ids } })?);
+        Ok(Self { namespace, fields: Vec::new(), matcher, links: self.links.clone() })
+    }
+
+    /// Then every version of a match matches too.
+    pub fn is_by_id(&self) -> bool {
+        self.fields.iter().all(|field| field == "_id")
+    }
+
     pub fn query(&self) -> Document {
         self.matcher.filter.query().clone()
     }

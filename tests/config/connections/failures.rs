@@ -89,15 +89,16 @@ fn a_missing_login_says_so() {
 fn a_bad_file_or_uri_stops_check_the_commands_and_the_daemon() {
     let mut scenario = Scenario::on(secured());
     let ca = |file| uri(&login("sha1"), "").replace("ca.crt", file);
-    let cases: [(String, &[&str]); 9] = [
+    let cases: [(String, &[&str]); 10] = [
         (ca("absent.crt"), &["cannot read tlsCAFile", "absent.crt"]),
         // A folder is unreadable even for root.
         (ca(""), &["cannot read tlsCAFile"]),
         (ca("ca.key"), &["tlsCAFile", "no certificate"]),
         (uri("", &x509("absent.pem")), &["cannot read tlsCertificateKeyFile", "absent.pem"]),
         (uri("", &x509("client.crt")), &["no private key"]),
-        (uri("", &x509("encrypted.pem")), &["encrypted key", "openssl pkey"]),
-        (uri("", &(x509("encrypted.pem") + "&tlsCertificateKeyFilePassword=hunter2")), &["openssl pkey"]),
+        (uri("", &x509("encrypted.pem")), &["encrypted key", "add tlsCertificateKeyFilePassword"]),
+        (uri("", &(x509("client.pem") + "&tlsCertificateKeyFilePassword=hunter2")), &["no encrypted key"]),
+        (uri("", "authMechanism=MONGODB-AWS"), &["needs an access key"]),
         (uri(&format!("sha1:{PASSWORD}@"), ""), &["percent-encoded"]),
         (uri("sha1:<db_password>@", ""), &["placeholder"]),
     ];

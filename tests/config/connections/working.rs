@@ -81,3 +81,34 @@ fn weak_options_weaken_no_read_and_no_write() {
     }
     assert!(majority_reads > 0 && majority_writes > 0);
 }
+
+#[test]
+fn an_encrypted_key_works_with_its_password_alone() {
+    let with = |password| uri("", &format!("{}&tlsCertificateKeyFilePassword={password}", x509("encrypted.pem")));
+    let mut scenario = Scenario::on(secured());
+    audits_archives_and_deletes(&mut scenario, &with("hunter2"));
+    connect_by(&mut scenario, &with("hunter3"));
+    scenario.run(&["status"]).expect_code(2).expect_stderr("does not open the key").expect_nowhere("hunter3");
+}
+
+#[test]
+fn zstd_compresses_the_traffic() {
+    let server = ServerBuilder::standalone().start();
+    let mut scenario = Scenario::on(&server);
+    let compressed = |scenario: &Scenario| {
+        let status = Bson::from(scenario.execute(doc! { "serverStatus": 1 })).into_relaxed_extjson();
+        status["network"]["compression"]["zstd"]["compressor"]["bytesIn"].as_u64().unwrap()
+    };
+    assert_eq!(compressed(&scenario), 0);
+    audits_archives_and_deletes(&mut scenario, &format!("{}?compressors=zstd", server.uri()));
+    assert!(compressed(&scenario) > 0);
+}
+
+/// Only Atlas has this mechanism.
+#[test]
+fn an_aws_login_reaches_the_server_and_its_refusal_shows_no_key() {
+    let mut scenario = Scenario::on(secured());
+    connect_by(&mut scenario, &uri("AKIAEXAMPLE:hunter2@", "authMechanism=MONGODB-AWS"));
+    scenario.run(&["check"]).expect_success();
+    scenario.run(&["status"]).expect_code(3).expect_stderr("login").expect_nowhere("hunter2");
+}

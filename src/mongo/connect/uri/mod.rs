@@ -116,8 +116,12 @@ fn check_combination(connection: &ConnectionString, options: &Options) -> Result
         Some(AuthMechanism::MongoDbX509) if !has_key => {
             "`authMechanism=MONGODB-X509` needs a certificate; add tlsCertificateKeyFile"
         }
+        // Otherwise the driver would look for credentials by itself, as far as the cloud's metadata address.
+        Some(AuthMechanism::MongoDbAws) if lacks_password => {
+            "`authMechanism=MONGODB-AWS` needs an access key; write KEY_ID:SECRET@ before the host, percent-encoded"
+        }
         None if options.kept.get("authSource").is_some_and(|source| source == "$external") => {
-            "`authSource=$external` needs a mechanism; add authMechanism=MONGODB-X509, or PLAIN for LDAP"
+            "`authSource=$external` needs a mechanism; add authMechanism=MONGODB-X509, MONGODB-AWS, or PLAIN for LDAP"
         }
         None | Some(AuthMechanism::ScramSha1 | AuthMechanism::ScramSha256) if lacks_password => {
             "it has a user but no password, and retentiond never prompts; write user:password@ before the host"
@@ -141,8 +145,14 @@ fn check_tls_files(tls: &TlsOptions) -> Result<(), String> {
     }
     let Some(path) = &tls.cert_key_file_path else { return Ok(()) };
     let text = read_certificates("tlsCertificateKeyFile", path)?;
-    let problem = if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
-        "holds an encrypted key; decrypt it with `openssl pkey`, and let only this user read the file"
+    let (is_encrypted, has_password) =
+        (text.contains("BEGIN ENCRYPTED PRIVATE KEY"), tls.tls_certificate_key_file_password.is_some());
+    let problem = if text.contains("Proc-Type: 4,ENCRYPTED") {
+        "holds a key that is encrypted in OpenSSL's old format; convert it with `openssl pkcs8 -topk8`"
+    } else if is_encrypted && !has_password {
+        "holds an encrypted key; add tlsCertificateKeyFilePassword"
+    } else if has_password && !is_encrypted {
+        "holds no encrypted key; remove tlsCertificateKeyFilePassword"
     } else if !text.contains("PRIVATE KEY-----") {
         "holds no private key; put the certificate and its key in this one file"
     } else {
@@ -191,6 +201,17 @@ mod tests {
     }
 
     #[test]
+    fn zstd_and_aws_keys_reach_the_driver() {
+        let aws = "authSource=%24external&authMechanism=MONGODB-AWS&authMechanismProperties=AWS_SESSION_TOKEN:t%2B";
+        let Uri { connection, warnings } = parsed(&format!("mongodb://id:a%2Fb@h/?{aws}&compressors=snappy,ZSTD"));
+        let login = connection.credential.unwrap();
+        assert_eq!((login.mechanism, login.password), (Some(AuthMechanism::MongoDbAws), Some("a/b".into())));
+        assert_eq!(login.mechanism_properties, Some(bson::doc! { "AWS_SESSION_TOKEN": "t+" }));
+        assert_eq!((connection.compressors.unwrap().len(), warnings.len()), (1, 0));
+        assert!(parsed("mongodb://h/?compressors=zlib").warnings[0].ends_with("compressors"));
+    }
+
+    #[test]
     fn nothing_that_weakens_reaches_the_driver() {
         let weak = "w=0&journal=false&readPreference=secondary&readConcernLevel=available&retryWrites=false";
         let Uri { connection, warnings } = parsed(&format!("mongodb://127.0.0.1/?{weak}"));
@@ -225,7 +246,7 @@ mod tests {
             ("h/?authSource=", "`authSource`"),
             ("h/?authSource=$external", "authMechanism"),
             ("h/?authMechanism=MONGODB-X509", "tlsCertificateKeyFile"),
-            ("h/?authMechanism=MONGODB-AWS&authMechanismProperties=AWS_SESSION_TOKEN:hunter2", "`authMechanism`"),
+            ("h/?authMechanism=MONGODB-AWS&authMechanismProperties=AWS_SESSION_TOKEN:hunter2", "access key"),
             ("h/?tlsCertificateKeyFilePassword=hun@&ter2=x", "`tlsCertificateKeyFilePassword`"),
             ("h/?tlsAllowInvalidHostnames=true", "`tlsAllowInvalidHostnames`"),
             ("h/?tlsDisableOCSPEndpointCheck=false", "`tlsDisableOCSPEndpointCheck`"),

@@ -12,6 +12,8 @@ enum Rule {
     /// A flag or a number, which the driver checks. It takes only `true` and `false` in lower case.
     Word,
     Mechanism,
+    /// A list, of which the driver gets zstd.
+    Compressors,
     Ignore,
     /// A TLS setting that the driver lacks. Only the value that says what it does anyway is accepted.
     FixedTls(&'static str, &'static str),
@@ -21,12 +23,15 @@ enum Rule {
 /// Far above any real name. An unknown one is quoted, and compared with every known one.
 const MAX_NAME_BYTES: usize = 100;
 const NO_REVOCATION: &str = "revocation is never checked; remove the option if that is acceptable";
-const MECHANISMS: [&str; 5] = ["SCRAM-SHA-256", "SCRAM-SHA-1", "MONGODB-X509", "PLAIN", "MONGODB-OIDC"];
+const MECHANISMS: [&str; 6] = ["SCRAM-SHA-256", "SCRAM-SHA-1", "MONGODB-X509", "MONGODB-AWS", "PLAIN", "MONGODB-OIDC"];
+const SECRETS: [&str; 2] = ["tlsCertificateKeyFilePassword", "authMechanismProperties"];
 
 /// Names are separated by spaces.
 const RULES: &[(&str, Rule)] = &[
     ("appName authSource authMechanismProperties replicaSet serverMonitoringMode srvServiceName", Rule::Text),
     ("tlsCAFile tlsCertificateKeyFile", Rule::Path),
+    ("tlsCertificateKeyFilePassword", Rule::Text),
+    ("compressors", Rule::Compressors),
     ("tls ssl tlsInsecure tlsAllowInvalidCertificates directConnection loadBalanced heartbeatFrequencyMS", Rule::Word),
     ("connectTimeoutMS serverSelectionTimeoutMS localThresholdMS maxIdleTimeMS srvMaxHosts", Rule::Word),
     ("authMechanism", Rule::Mechanism),
@@ -38,7 +43,7 @@ const RULES: &[(&str, Rule)] = &[
     ("maxPoolSize minPoolSize maxConnecting maxLifeTimeMS", Rule::Ignore),
     ("adaptiveRetries maxAdaptiveRetries enableOverloadRetargeting", Rule::Ignore),
     // Documents stay raw BSON, and the rest tunes other drivers.
-    ("uuidRepresentation guids tz_aware unicode_decode_error_handler compressors", Rule::Ignore),
+    ("uuidRepresentation guids tz_aware unicode_decode_error_handler", Rule::Ignore),
     ("zlibCompressionLevel zstdCompressionLevel serverSelectionTryOnce socketCheckIntervalMS", Rule::Ignore),
     ("heartbeatIntervalMS heartbeatTimeoutMS ipv6 keepAlive autoReconnect streamType", Rule::Ignore),
     ("useNewUrlParser useUnifiedTopology", Rule::Ignore),
@@ -55,10 +60,7 @@ const RULES: &[(&str, Rule)] = &[
          tlsPrivateKeyFile",
         Rule::Refuse("put the certificate and its key in one file, and name it in tlsCertificateKeyFile"),
     ),
-    (
-        "tlsCertificateKeyFilePassword sslClientCertificateKeyPassword sslPEMKeyPassword sslPass",
-        Rule::Refuse("decrypt the key with `openssl pkey`, and remove the option"),
-    ),
+    ("sslClientCertificateKeyPassword sslPEMKeyPassword sslPass", Rule::Refuse("write tlsCertificateKeyFilePassword")),
     ("tlsUseSystemCA", Rule::Refuse("name the system's bundle of certificates in tlsCAFile")),
     ("proxyHost proxyPort proxyUsername proxyPassword", Rule::Refuse("connect without a SOCKS proxy")),
     ("connect", Rule::Refuse("remove it, or write directConnection=true in place of connect=direct")),
@@ -87,6 +89,10 @@ impl Options {
             let (name, rule) = match rule_for(written) {
                 Some(known) => known,
                 None if written.starts_with("3t.") && !written.starts_with("3t.ss") => ("3t.*", Rule::Ignore),
+                // It may be the rest of a secret that holds a separator.
+                None if let Some(secret) = SECRETS.iter().find(|name| options.kept.contains_key(**name)) => {
+                    return Err(format!("option {position} is unknown; in `{secret}`, write & as %26 and ; as %3B"));
+                }
                 None => return Err(unknown(written)),
             };
             implies_tls |= matches!(rule, Rule::FixedTls(..));
@@ -95,7 +101,9 @@ impl Options {
                 Some(value) if *options.kept.entry(name).or_insert(value.clone()) != value => {
                     return Err(format!("the option `{name}` is given twice, with different values; keep one"));
                 }
-                None if matches!(rule, Rule::Ignore) && !options.ignored.contains(&name) => options.ignored.push(name),
+                None if matches!(rule, Rule::Ignore | Rule::Compressors) && !options.ignored.contains(&name) => {
+                    options.ignored.push(name)
+                }
                 _ => {}
             }
         }
@@ -149,6 +157,7 @@ fn judge(rule: Rule, written: &str) -> Result<Option<String>, String> {
         Rule::Refuse(fix) => Err(format!("is not supported; {fix}")),
         _ if has_swallowed => Err("runs into the next one; put & between options, and write a real = as %3D".into()),
         Rule::Ignore => Ok(None),
+        Rule::Compressors => Ok(lower.split(',').map(str::trim).find(|name| *name == "zstd").map(str::to_owned)),
         _ if value.is_empty() => Err("has no value; give it one, and in a shell put the URI in single quotes".into()),
         Rule::Text | Rule::Path => Ok(Some(value.into())),
         Rule::Word => Ok(Some(lower)),

@@ -5,11 +5,14 @@ use std::{
     time::Duration,
 };
 
-use bson::{Bson, Document, RawBson, RawBsonRef, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc};
 use itertools::Itertools;
 use mongodb::{ClientSession, SessionCursor};
 
-use super::layout::{Family, FamilyLink};
+use super::{
+    keepers::promised,
+    layout::{Family, FamilyLink},
+};
 use crate::{
     model::{Namespace, all_of, equality_key, values_at},
     mongo::{
@@ -22,6 +25,7 @@ const SPELLINGS_PER_SEARCH: usize = 40_000;
 const DOCUMENTS_PER_REPLY: u32 = 2000;
 /// Of about 255 KB each.
 const CHUNKS_PER_REPLY: u32 = 4;
+const CHUNK_BYTES_PER_REPLY: u64 = 1 << 20;
 
 /// Its futures must run to their end, like the driver's.
 pub struct FamilyReader<'a> {
@@ -81,6 +85,7 @@ pub(super) struct ChildCursor<'a> {
     pub link: &'a FamilyLink,
     parents_by_key: HashMap<Vec<u8>, Vec<usize>>,
     searches: Vec<ChildSearch>,
+    per_reply: u32,
     open: Option<(SessionCursor<Document>, ChildSearch)>,
     /// The server found a child for one of these, and we cannot tell for which.
     pub unclear: Vec<usize>,
@@ -107,16 +112,27 @@ impl<'a> ChildCursor<'a> {
         let widest = distinct.iter().map(|(spellings, _)| spellings.len()).max().unwrap_or(1);
         let parts = distinct.chunks((SPELLINGS_PER_SEARCH / widest).max(1));
         let searches = parts.flat_map(|part| searches(link, part)).rev().collect();
-        Self { link, parents_by_key, searches, open: None, unclear }
+        let per_reply = if is_exact { CHUNKS_PER_REPLY } else { DOCUMENTS_PER_REPLY };
+        Self { link, parents_by_key, searches, per_reply, open: None, unclear }
+    }
+
+    /// Small files have small chunks, of which a reply takes more.
+    pub fn sized_for(mut self, parents: &[&RawDocument]) -> Self {
+        let chunk_bytes = |file: &&RawDocument| promised(file).map(|file| file.bytes / file.documents.max(1));
+        let sizes = parents.iter().filter(|_| self.link.link.leads_to_chunks()).map(chunk_bytes);
+        if let Some(largest) = sizes.collect::<Option<Vec<_>>>().and_then(|sizes| sizes.into_iter().max()) {
+            let fitting = CHUNK_BYTES_PER_REPLY / largest.max(1);
+            self.per_reply = fitting.clamp(CHUNKS_PER_REPLY.into(), DOCUMENTS_PER_REPLY.into()) as u32;
+        }
+        self
     }
 
     pub async fn next(&mut self, reader: &mut FamilyReader<'_>) -> Result<Option<Child>, MongoError> {
         loop {
             let Some((cursor, search)) = &mut self.open else {
                 let Some(mut search) = self.searches.pop() else { return Ok(None) };
-                let per_reply = if self.link.link.leads_to_chunks() { CHUNKS_PER_REPLY } else { DOCUMENTS_PER_REPLY };
                 let arguments = std::mem::take(&mut search.arguments);
-                self.open = Some((reader.open(&self.link.link.child, arguments, per_reply).await?, search));
+                self.open = Some((reader.open(&self.link.link.child, arguments, self.per_reply).await?, search));
                 continue;
             };
             if !cursor.advance(reader.session).await? {

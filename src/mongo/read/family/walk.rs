@@ -80,7 +80,9 @@ impl Walk<'_> {
             if let Some(mut piece) = next.take() {
                 piece.keeper = if is_survey { self.keeper(&piece).await? } else { None };
                 let links = family.links_from(piece.member).filter(|link| !is_survey || !link.link.leads_to_chunks());
-                stack.extend(links.map(|link| ChildCursor::new(link, keys_along(link, &piece.borrowed()).0)));
+                let parents = piece.borrowed();
+                stack
+                    .extend(links.map(|link| ChildCursor::new(link, keys_along(link, &parents).0).sized_for(&parents)));
                 self.send(piece).await?;
             }
             let Some(children) = stack.last_mut() else { return Ok(()) };

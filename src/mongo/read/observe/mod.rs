@@ -11,6 +11,7 @@ mod position;
 mod probe;
 mod recount;
 mod route;
+mod sample;
 mod series;
 mod shape;
 mod statistics;
@@ -28,6 +29,7 @@ pub use self::{
     position::with_positions_named,
     probe::{Probe, ProbeTarget},
     recount::{Recount, Recounted},
+    sample::SampledDocument,
     series::{BucketSample, SeriesStats},
     statistics::{Monitor, Shard, Storage},
     tally::TimeTally,

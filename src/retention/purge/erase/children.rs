@@ -37,9 +37,9 @@ pub struct ErasedCopies {
 }
 
 impl ErasedCopies {
-    /// The children of those parents that are still in MongoDB, with no parent there. It is a lower bound.
-    pub async fn count_live(&self, mongo: &Mongo, links: &Links) -> Result<u64, MongoError> {
-        let mut count = 0;
+    /// The `_id`s of the children of those parents that are still in MongoDB, with no parent there. There may be more.
+    pub async fn orphans(&self, mongo: &Mongo, links: &Links) -> Result<Vec<Bson>, MongoError> {
+        let mut ids = Vec::new();
         for (link, keys) in &self.lost_parents {
             let parents = links.up_from(&link.child).map(Reference::from_parent).collect_vec();
             for keys in keys.chunks(LIVE_KEYS_AT_ONCE) {
@@ -47,13 +47,15 @@ impl ErasedCopies {
                 let found =
                     mongo.first_fields(&link.child, query, parents.iter().map(|one| &one.key), LIVE_LIMIT).await?;
                 let found: Vec<&RawDocument> = found.iter().map(AsRef::as_ref).collect();
-                count += match mongo.referenced(&link.child, &parents, &found).await {
-                    Err(MongoError::NoReferrer(_)) => found.len(),
-                    answers => answers?.iter().filter(|has_parent| !**has_parent).count(),
+                let has_parent = match mongo.referenced(&link.child, &parents, &found).await {
+                    Err(MongoError::NoReferrer(_)) => vec![false; found.len()],
+                    answers => answers?,
                 };
+                let orphans = found.iter().zip(has_parent).filter(|(_, has_parent)| !has_parent);
+                ids.extend(orphans.filter_map(|(one, _)| Bson::try_from(one.get("_id").ok()??).ok()));
             }
         }
-        Ok(count as u64)
+        Ok(ids)
     }
 }
 

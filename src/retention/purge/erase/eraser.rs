@@ -112,7 +112,8 @@ impl<'a> Eraser<'a> {
     where
         'a: 'b,
     {
-        let (request, of_children) = (EraseRequest { collection, ..self.request }, Some(Matcher::nothing()));
+        let (request, of_children) =
+            (EraseRequest { collection, held_live: None, ..self.request }, Some(Matcher::nothing()));
         Eraser {
             control: self.control.clone(),
             request,
@@ -180,8 +181,9 @@ impl<'a> Eraser<'a> {
         let holds = holds::as_followed(self.request.mongo, &self.control, self.request.config).await?;
         let mut sources = Vec::new();
         for (archive, copies) in listed {
-            let holds =
+            let mut holds =
                 holds_among(&self.control, archive, Some(self.request.collection), &copies, holds.clone()).await?;
+            holds.extend(self.request.held_live.cloned());
             sources.push(ErasureSource::new(archive, Some(holds)));
         }
         sources.extend(others.into_iter().map(|one| ErasureSource::new(&one.archive, None)));

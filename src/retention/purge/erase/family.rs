@@ -115,10 +115,10 @@ impl ErasedFamily {
     ) -> Result<bool, WorkError> {
         let (mut going, mut live) = (self.children_going(eraser, sources).await?, BTreeMap::new());
         for (child, copies) in &going {
-            live.insert(child.clone(), copies.count_live(eraser.request.mongo, &self.links).await?);
+            live.insert(child.clone(), copies.orphans(eraser.request.mongo, &self.links).await?);
         }
         // The daemon may be about to archive them, and no parent would lead to those copies.
-        let waiting: u64 = live.values().sum();
+        let waiting = live.values().map(Vec::len).sum::<usize>() as u64;
         if waiting > 0 && !force && eraser.control.has_intents_under(eraser.request.collection).await? {
             return Err(Refusal::StillLive(waiting).into());
         }
@@ -142,10 +142,9 @@ impl ErasedFamily {
                 None => own.add(&sources, eraser.plan(&sources).await?),
             }
             let (is_searched, EraseOutcome { documents, batches, .. }) = (own.problems.is_empty(), &own);
-            let (collection, shared, live) = (child.clone(), copies.shared, live.remove(child).unwrap_or(0));
-            erased
-                .children
-                .insert(0, ErasedChildren { collection, documents: *documents, batches: *batches, shared, live });
+            let (collection, shared, orphans) = (child.clone(), copies.shared, live.remove(child).unwrap_or_default());
+            let (documents, batches, live) = (*documents, *batches, orphans.len() as u64);
+            erased.children.insert(0, ErasedChildren { collection, documents, batches, shared, live, orphans });
             erased.add_remains_of(own);
             if !is_searched {
                 let problem = format!(

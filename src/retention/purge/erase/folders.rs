@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    archive::{CollectionArchive, Store},
+    archive::{CollectionArchive, HoldMatcher, Store},
     model::{Matcher, Namespace},
     mongo::{
         Mongo,
@@ -23,6 +23,8 @@ pub struct EraseRequest<'a> {
     /// Those to erase from. The others of the policy file are only searched.
     pub archives: &'a [&'a ArchiveConfig],
     pub subject: &'a Matcher,
+    /// Keeps every version of the live documents that are held, though the holds may match none of those.
+    pub held_live: Option<&'a HoldMatcher>,
     pub trust: QueryTrust,
     /// Called for each batch.
     pub tick: &'a dyn Fn(),

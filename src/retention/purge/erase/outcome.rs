@@ -41,6 +41,9 @@ pub struct ErasedChildren {
     pub shared: u64,
     /// Those that are still in MongoDB, without their parent.
     pub live: u64,
+    /// Their `_id`s.
+    #[serde(skip)]
+    pub orphans: Vec<bson::Bson>,
 }
 
 /// A place where copies stay, or may.

@@ -1,0 +1,71 @@
+//! Random samples, for estimates.
+
+use std::time::Duration;
+
+use bson::{Document, doc};
+
+use super::Storage;
+use crate::{
+    model::Namespace,
+    mongo::connect::{Mongo, MongoError, number},
+};
+
+const MOST_BYTES: u64 = 32 << 20;
+const FEWEST: u64 = 20;
+/// For a twentieth of the documents or more, `$sample` reads them all.
+const SHARE_READ_AT_RANDOM: u64 = 21;
+
+/// A document's size, and those of its fields that may hold its time.
+pub struct SampledDocument {
+    pub bytes: u64,
+    pub fields: Document,
+}
+
+fn sample_of(storage: Storage, most: u64) -> Document {
+    let size = match storage.documents.filter(|_| storage.live_bytes > MOST_BYTES) {
+        Some(all) => {
+            (all.saturating_mul(MOST_BYTES) / storage.live_bytes).min(all / SHARE_READ_AT_RANDOM).clamp(FEWEST, most)
+        }
+        None => most,
+    };
+    doc! { "$sample": { "size": size as i64 } }
+}
+
+impl Mongo {
+    /// Each with its dates and ObjectIds at the top level, and the field `also`.
+    pub async fn sample_times(
+        &self,
+        namespace: &Namespace,
+        storage: Storage,
+        also: &str,
+        limit: Duration,
+    ) -> Result<Vec<SampledDocument>, MongoError> {
+        let is_time = doc! { "$in": [{ "$type": "$$this.v" }, ["date", "objectId"]] };
+        let is_wanted = doc! { "$or": [is_time, { "$eq": ["$$this.k", { "$literal": also }] }] };
+        let fields = doc! { "$filter": { "input": { "$objectToArray": "$$ROOT" }, "cond": is_wanted } };
+        let kept = doc! { "_id": 0, "bytes": { "$bsonSize": "$$ROOT" }, "fields": { "$arrayToObject": [fields] } };
+        let rows = self.aggregate(namespace, &[sample_of(storage, 1000), doc! { "$project": kept }], limit).await?;
+        let sampled = |row: Document| {
+            let (bytes, fields) = (number(&row, "bytes")?.unsigned_abs(), row.get_document("fields").ok()?.clone());
+            Some(SampledDocument { bytes, fields })
+        };
+        Ok(rows.into_iter().filter_map(sampled).collect())
+    }
+
+    /// `None` for a time series, whose number of measurements is unknown.
+    pub async fn estimate_matches(
+        &self,
+        namespace: &Namespace,
+        query: &Document,
+        limit: Duration,
+    ) -> Result<Option<u64>, MongoError> {
+        let storage = self.storage(namespace, limit).await?;
+        let Some(all) = storage.documents else { return Ok(None) };
+        let sample = sample_of(storage, 5000);
+        let size = number(sample.get_document("$sample")?, "size").unwrap_or(1).unsigned_abs().min(all).max(1);
+        let pipeline = [sample, doc! { "$match": query }, doc! { "$count": "n" }];
+        let counted = self.aggregate(namespace, &pipeline, limit);
+        let matches = counted.await?.first().and_then(|row| number(row, "n")).unwrap_or(0).unsigned_abs();
+        Ok(Some(all.saturating_mul(matches) / size))
+    }
+}

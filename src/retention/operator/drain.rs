@@ -1,0 +1,174 @@
+//! How much is left to delete, how fast it goes, and when it will be gone.
+
+use std::time::Duration;
+
+use bson::Document;
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::{
+    audit::rough_duration,
+    model::{Moment, Namespace, TimeField, TimeRange, all_of},
+    mongo::{Mongo, MongoError, connect::Tolerate, control::RecentReceipt, read::observe::Count},
+    policy::{Config, Policy},
+};
+
+/// The rate is that of this much of the past, and documents that come due are counted for as long ahead.
+const WINDOW: Duration = Duration::from_secs(900);
+/// Turns that follow each other this closely are one stretch of work.
+const BETWEEN_TURNS: Duration = Duration::from_secs(10);
+/// In a turn, the next batch may be on its way to the archive for this long.
+const BETWEEN_BATCHES: Duration = Duration::from_secs(45);
+/// Keys that an index answers alone cost far less than documents.
+const KEYS_PER_DOCUMENT: u64 = 20;
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Drain {
+    /// An estimate where there are too many to count. `None` if it is unknown.
+    pub backlog: Option<u64>,
+    /// `None` while nothing is moving.
+    pub documents_per_second: Option<f64>,
+    /// `None` too if documents come due faster than they go.
+    pub drain_seconds: Option<u64>,
+}
+
+impl Drain {
+    /// `None` without a backlog.
+    pub fn describe(&self) -> Option<String> {
+        let left = format!("{} documents to delete", Count::exactly(self.backlog.filter(|left| *left > 0)?));
+        let Some(rate) = self.documents_per_second else { return Some(left) };
+        let end = match self.drain_seconds {
+            Some(seconds) => format!("gone in about {}", rough_duration(Duration::from_secs(seconds))),
+            None => "which is slower than they come due".to_owned(),
+        };
+        Some(format!("{left}, at {rate:.*} a second, {end}", usize::from(rate < 10.0)))
+    }
+}
+
+struct WorkSpan {
+    time: TimeRange,
+    deleted: u64,
+}
+
+fn spans(receipts: &[RecentReceipt]) -> Vec<WorkSpan> {
+    let span = |one: &RecentReceipt| WorkSpan {
+        time: TimeRange { from: one.at - Duration::from_millis(one.worked_ms), to: one.at },
+        deleted: one.deleted,
+    };
+    let join = |earlier: WorkSpan, later: WorkSpan| match later.time.from.since(earlier.time.to) <= BETWEEN_TURNS {
+        true => Ok(WorkSpan { time: earlier.time.joined(later.time), deleted: earlier.deleted + later.deleted }),
+        false => Err((earlier, later)),
+    };
+    receipts.iter().map(span).sorted_by_key(|span| span.time.from).coalesce(join).collect()
+}
+
+/// `None` if the last delete is more than `patience` ago. One break, as for a pause, is left out of the rate. Breaks
+/// that recur are part of it, as where collections take turns.
+fn rate(receipts: &[RecentReceipt], now: Moment, patience: Duration) -> Option<f64> {
+    let spans = spans(receipts);
+    let (last, earlier) = spans.split_last()?;
+    let (deleted, time, patience) = match earlier {
+        [first, _, ..] => {
+            let breaks = spans.iter().tuple_windows().map(|(a, b)| b.time.from.since(a.time.to));
+            let deleted = earlier.iter().map(|span| span.deleted).sum();
+            (deleted, last.time.from.since(first.time.from), patience + breaks.min().unwrap_or_default())
+        }
+        _ => (last.deleted, last.time.to.since(last.time.from), patience),
+    };
+    (now.since(last.time.to) <= patience).then(|| deleted as f64 / time.as_secs_f64().max(1.0))
+}
+
+pub(super) struct DrainGauge<'a> {
+    pub mongo: &'a Mongo,
+    pub config: &'a Config,
+    pub namespace: &'a Namespace,
+    pub policy: &'a Policy,
+    pub time: &'a TimeField,
+    /// Holds, references or the rules of a group may keep documents that are due.
+    pub keeps_some: bool,
+    pub is_stopped: bool,
+    pub is_in_a_turn: bool,
+}
+
+impl DrainGauge<'_> {
+    pub async fn read(&self, oldest_due: Option<Moment>, now: Moment) -> Result<Drain, MongoError> {
+        let Self { mongo, config, namespace, policy, .. } = *self;
+        let Some(oldest) = oldest_due else { return Ok(Drain { backlog: Some(0), ..Drain::default() }) };
+        let (control, cutoff) = (mongo.control(&config.daemon.control_database), policy.cutoff(now));
+        let receipts = control.receipts_since(namespace, &policy.name, now - WINDOW).await?;
+        let (budget, interval) = (policy.load().max_per_cycle, config.daemon.interval);
+        let patience = if self.is_in_a_turn { BETWEEN_BATCHES } else { BETWEEN_TURNS };
+        let rate = rate(&receipts, now, patience + budget.map_or(Duration::ZERO, |_| interval));
+        let most = budget.map_or(f64::MAX, |budget| budget as f64 / interval.as_secs_f64());
+        let rate = rate.filter(|_| !self.is_stopped).map(|rate| rate.min(most));
+        let (from, share) = match self.keeps_some {
+            false => (oldest, 1.0),
+            true if rate.is_some() => self.position_and_share(&receipts).await?,
+            true => return Ok(Drain::default()),
+        };
+        let backlog = self.count(TimeRange { from, to: cutoff }).await?.map(|due| due as f64 * share);
+        let mut drain =
+            Drain { backlog: backlog.map(|left| left as u64), documents_per_second: rate, drain_seconds: None };
+        if let Some((left, rate)) = backlog.filter(|left| *left >= 1.0).zip(rate) {
+            let coming = self.count(TimeRange { from: cutoff, to: policy.cutoff(now + WINDOW) }).await?;
+            let net = rate - coming.unwrap_or(0) as f64 * share / WINDOW.as_secs_f64();
+            drain.drain_seconds = (net > 0.0).then(|| (left / net).ceil() as u64);
+        }
+        Ok(drain)
+    }
+
+    /// How far the last turn has got, and which share of the documents that it passed it has deleted.
+    async fn position_and_share(&self, receipts: &[RecentReceipt]) -> Result<(Moment, f64), MongoError> {
+        let began = receipts.iter().map(|one| one.at - Duration::from_millis(one.worked_ms)).max();
+        let last = receipts.iter().filter(|one| Some(one.at) > began);
+        let passed = TimeRange::spanning(last.clone().flat_map(|one| [one.from, one.to]));
+        let Some(passed) = passed else { return Ok((Moment::MAX, 0.0)) };
+        let (deleted, kept) = (last.map(|one| one.deleted).sum::<u64>(), self.count(passed).await?.unwrap_or(0));
+        Ok((passed.to, deleted as f64 / (deleted + kept) as f64))
+    }
+
+    /// A count up to a limit, and beyond it a sample.
+    async fn count(&self, range: TimeRange) -> Result<Option<u64>, MongoError> {
+        if range.is_empty() {
+            return Ok(Some(0));
+        }
+        let (filter, limits): (Document, _) = (self.policy.query(), &self.config.audit);
+        let most = limits.count_limit.saturating_mul(if filter.is_empty() { KEYS_PER_DOCUMENT } else { 1 });
+        let (query, limit) = (all_of([self.time.within(range), filter]), limits.query_timeout);
+        match self.mongo.count_within(self.namespace, &query, most, limit).await? {
+            Some(count) if count < most => Ok(Some(count)),
+            least => {
+                let estimate = self.mongo.estimate_matches(self.namespace, &query, limit).await;
+                let estimate = estimate.tolerate(|error| error.code().is_some() || error.is_timeout())?.flatten();
+                Ok(estimate.map(|estimate| estimate.max(least.unwrap_or(0))))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each turn is its start, its length in seconds, and what it deleted.
+    fn rate_at(second: i64, turns: &[(i64, u64, u64)]) -> Option<f64> {
+        let receipt = |&(start, seconds, deleted): &(i64, u64, u64)| {
+            let at = Moment::from_millis(start * 1000) + Duration::from_secs(seconds);
+            RecentReceipt { at, worked_ms: seconds * 1000, deleted, from: at, to: at }
+        };
+        rate(&turns.iter().map(receipt).collect_vec(), Moment::from_millis(second * 1000), BETWEEN_TURNS)
+    }
+
+    #[test]
+    fn workers_add_up_and_a_pause_is_left_out() {
+        assert_eq!(rate_at(61, &[(0, 30, 300), (0, 29, 300), (31, 29, 600)]), Some(20.0));
+        assert_eq!(rate_at(520, &[(0, 30, 3000), (500, 20, 200)]), Some(10.0));
+    }
+
+    #[test]
+    fn breaks_that_recur_count_and_a_stop_ends_the_rate() {
+        let taking_turns = [(0, 30, 1200), (120, 30, 1200), (240, 30, 1200)];
+        assert_eq!([300, 400].map(|second| rate_at(second, &taking_turns)), [Some(10.0), None]);
+        assert_eq!((rate_at(45, &[(0, 30, 300)]), rate_at(0, &[])), (None, None));
+    }
+}

@@ -1,0 +1,137 @@
+//! The backlog, the time to drain, and the state of each row on the pages.
+
+use std::io::Read;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const DRAIN: &str = "retentiond_drain_seconds";
+
+/// Far more than `count_limit`, and than goes in any test.
+fn draining(keys: &str) -> Scenario {
+    let scenario = Scenario::new();
+    let old = (0..6000).map(|id| doc! { "_id": id, "at": seconds_ago(40 * DAY - i64::from(id)), "odd": id % 2 });
+    scenario.seed("events", old.chain(aged_documents(6000..9000, 1)));
+    let policy = scenario.managed_policy("events", &format!("delete = true\nmax_rate = 10\n{keys}"));
+    scenario.write_policies(&format!("[audit]\ncount_limit = 100\n{policy}"));
+    scenario
+}
+
+fn while_draining(scenario: &Scenario) -> Value {
+    wait_for("some have gone", || {
+        Some(scenario.status("events")).filter(|row| row["deleted"].as_u64() > Some(60) && row["state"] == "draining")
+    })
+}
+
+#[track_caller]
+fn assert_near(found: &Value, expected: f64) {
+    assert!((found.as_f64().unwrap() / expected - 1.0).abs() < 0.15, "{found} for {expected}");
+}
+
+#[test]
+fn a_backlog_above_the_count_limit_has_its_size_and_a_time_only_while_it_moves() {
+    let scenario = draining("");
+    let before = scenario.status("events");
+    assert_near(&before["backlog"], 6000.0);
+    assert_eq!((&before["drain_seconds"], &before["state"]), (&Value::Null, &"idle".into()));
+    let (daemon, labels) = (scenario.start_daemon(), scenario.labels("events"));
+    let row = while_draining(&scenario);
+    assert_near(
+        &row["drain_seconds"],
+        row["backlog"].as_f64().unwrap() / row["documents_per_second"].as_f64().unwrap(),
+    );
+    wait_until("the metric has it", || daemon.metric(DRAIN, &labels).is_some());
+    assert_near(
+        &daemon.metric("retentiond_backlog_documents", &labels).into(),
+        scenario.count("events") as f64 - 3000.0,
+    );
+    scenario.run(&["status"]).expect_stdout("gone in about").expect_stdout("of full speed");
+
+    scenario.run(&["pause", "--reason", "test"]).expect_success();
+    let paused = scenario.status("events");
+    assert_eq!((&paused["drain_seconds"], &paused["state"]), (&Value::Null, &"paused".into()));
+    wait_until("the metric is gone", || daemon.metric(DRAIN, &labels).is_none());
+}
+
+#[test]
+fn what_a_hold_keeps_is_no_part_of_the_backlog() {
+    let scenario = draining("");
+    scenario.hold("case", "events", "{odd: 1}").expect_success();
+    let _daemon = scenario.start_daemon();
+    assert_near(&while_draining(&scenario)["backlog"], 2900.0);
+}
+
+#[test]
+fn one_run_draws_a_bar_on_a_terminal() {
+    let (scenario, terminal) = (draining(""), nix::pty::openpty(None, None).unwrap());
+    let mut child = spawn(scenario.command(&["run", "--once"]).env("TERM", "xterm").stderr(terminal.slave));
+    let (mut screen, mut shown, mut part) = (std::fs::File::from(terminal.master), String::new(), [0; 4096]);
+    while !shown.contains(" left") && shown.len() < 100_000 {
+        let size = screen.read(&mut part).unwrap();
+        shown += &String::from_utf8_lossy(&part[..size]);
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(shown.contains(" of ") && shown.contains(" deleted, ") && shown.contains(" left"), "{shown}");
+}
+
+#[test]
+fn each_row_names_its_state_and_none_is_green_while_its_work_has_stopped() {
+    let (scenario, browser) = (Scenario::new(), Browser::start());
+    for name in ["closed", "draining", "edited", "fine", "held", "paused"] {
+        scenario.seed(
+            name,
+            aged_documents(0..if name == "draining" { 3000 } else { 1 }, if name == "draining" { 40 } else { 1 }),
+        );
+    }
+    scenario.insert("failing", aged_documents(0..1, 40));
+    scenario.insert("waived", [doc! { "at": "text" }]);
+    scenario.create_ttl_index("waived", 30 * DAY);
+    scenario.create_ttl_index("braked", 30 * DAY);
+    let hour = (DateTime::now().timestamp_millis() / 3_600_000 + 6) % 23;
+    let window = format!("delete_windows = ['{hour:02}:00-{:02}:00']\ntime_zone = 'UTC'", hour + 1);
+    let waiver = format!(
+        "[[waive]]\ncode = 'time-wrong-type'\ncollections = ['{}']\nreason = 'known'\nuntil = 2999-01-01\n",
+        scenario.namespace("waived")
+    );
+    let keys = [
+        ("closed", &*window),
+        ("draining", "max_rate = 5"),
+        ("failing", ""),
+        ("fine", ""),
+        ("held", ""),
+        ("paused", ""),
+    ];
+    let others: String =
+        keys.map(|(name, keys)| scenario.managed_policy(name, &format!("delete = true\n{keys}"))).concat();
+    let others = others + &scenario.ttl_policy("braked", "") + &waiver;
+    let edited = scenario.managed_policy("edited", "delete = true");
+    scenario.write_policies(&edited);
+    scenario.run_once().expect_success();
+    scenario.write_policies(&(others + &edited.replace("30d", "20d")));
+    scenario.hold_ahead("case", "held", "{}").expect_success();
+    scenario.hold_ahead("brake", "braked", "{}").expect_success();
+    scenario.run_on("paused", &["pause", "--reason", "incident <b>7</b>"]).expect_success();
+    let _daemon = scenario.start_daemon();
+    let expected = [
+        ("closed", "waiting", "delete_windows"),
+        ("draining", "draining", "max_rate is 5"),
+        ("edited", "waiting", "retentiond approve"),
+        ("failing", "failing", "index"),
+        ("held", "held", "\"case\""),
+        ("paused", "paused", "incident <b>7</b>"),
+        ("braked", "braked", "the brake"),
+        ("waived", "waived", "known"),
+        ("fine", "fine", ""),
+    ];
+    for (name, state, why) in expected {
+        let row = wait_for(&format!("{name} is {state}"), || {
+            browser.open(&format!("http://127.0.0.1:{}/", scenario.port));
+            let row = browser.texts("tr").into_iter().find(|row| row.contains(&scenario.namespace(name)));
+            row.filter(|row| row.trim_start().starts_with(state) && row.contains(why))
+        });
+        assert_eq!(row.contains("fine"), name == "fine", "{row}");
+    }
+    browser.wait_for_text("Since this daemon started");
+    super::chromium::check_layout(&browser, "states");
+}
