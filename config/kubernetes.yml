@@ -1,4 +1,4 @@
-# Two daemons that share the work. Set the image, the policies and the secrets, then: kubectl apply -f kubernetes.yml
+# Two daemons that share the work. Set the image and the policies, then: kubectl apply -f kubernetes.yml
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -32,16 +32,15 @@ data:
     archive = "cold"
     delete = false
 ---
-# Empty values keep the daemon from starting. Better than filling them in here: kubectl create secret generic
+# It has no values here, so that applying this file never overwrites them. Create it first, from four files:
+#   kubectl create secret generic retentiond \
+#     --from-file=mongodb-uri --from-file=token --from-file=s3-key-id --from-file=s3-secret
+# The token opens the pages: openssl rand -hex 24
 apiVersion: v1
 kind: Secret
 metadata:
   name: retentiond
-stringData:
-  mongodb-uri: ""
-  token: ""  # opens the pages: openssl rand -hex 24
-  s3-key-id: ""
-  s3-secret: ""
+type: Opaque
 ---
 apiVersion: apps/v1
 kind: Deployment

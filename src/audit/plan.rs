@@ -219,7 +219,9 @@ impl Plan {
         let average = facts.storage.and_then(|storage| storage.live_bytes.checked_div(storage.documents?));
         let workload = |policy: &Policy| {
             let due = facts.past_retention(&policy.name);
-            let bytes = due.and_then(|due| average.or((due.count == 0).then_some(0)).map(|each| each * due.count));
+            let bytes = due
+                .filter(|due| due.exact || due.count > 0)
+                .and_then(|due| average.or((due.count == 0).then_some(0)).map(|each| each * due.count));
             Workload { bytes, ..Workload::new(audited.namespace(), policy, due) }
         };
         self.managed.extend(managed.map(|policy| workload(policy)));

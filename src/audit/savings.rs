@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use bson::RawDocumentBuf;
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use serde::Serialize;
 
 use super::names::words;
@@ -15,6 +15,7 @@ const DAY: Duration = Duration::from_hours(24);
 pub const SAVINGS_DAYS: [u32; 3] = [30, 90, 365];
 /// A field that fewer documents have is not their time.
 const USUAL: f64 = 0.8;
+const MOST_PATHS: usize = 100;
 const OF_CREATION: [&str; 8] = ["created", "create", "creation", "inserted", "timestamp", "ts", "time", "upload"];
 const OF_SOMETHING_ELSE: [&str; 8] = ["birth", "birthday", "birthdate", "born", "dob", "expires", "expiry", "due"];
 
@@ -41,12 +42,23 @@ fn time_in(field: &TimeField, document: &RawDocumentBuf) -> Option<Moment> {
     field.read(document).filter(|dates| !Placeholders::Undated.covers(*dates)).map(|dates| dates.latest)
 }
 
+fn date_paths(document: &RawDocument, above: &str, paths: &mut BTreeSet<String>) {
+    for (key, value) in document.iter().map_while(Result::ok) {
+        match value {
+            RawBsonRef::DateTime(_) if paths.len() < MOST_PATHS => drop(paths.insert(format!("{above}{key}"))),
+            RawBsonRef::Document(inner) => date_paths(inner, &format!("{above}{key}."), paths),
+            _ => {}
+        }
+    }
+}
+
 /// A date that most documents have and that lies in the past, best one named after their creation. Or else the `_id`.
 fn likely_field(documents: &[RawDocumentBuf], now: Moment) -> Option<TimeField> {
-    let keys = documents.iter().flat_map(|one| one.iter().map_while(Result::ok)).map(|(key, _)| key.as_str());
+    let mut keys = BTreeSet::new();
+    documents.iter().for_each(|one| date_paths(one, "", &mut keys));
     let has_word = |key: &str, list: &[&str]| words(key).iter().any(|word| list.contains(&word.as_str()));
-    let mut keys = Vec::from_iter(keys.filter(|key| !has_word(key, &OF_SOMETHING_ELSE)).collect::<BTreeSet<_>>());
-    keys.sort_by_key(|key| !has_word(key, &OF_CREATION));
+    let mut keys = Vec::from_iter(keys.iter().map(String::as_str).filter(|key| !has_word(key, &OF_SOMETHING_ELSE)));
+    keys.sort_by_key(|key| (key.contains('.'), !has_word(key, &OF_CREATION)));
     let by_id = TimeField::date("_id").narrowed(TimeFormat::ObjectId);
     keys.into_iter().map(TimeField::date).chain([by_id]).find(|field| {
         let past = documents.iter().filter(|one| time_in(field, one).is_some_and(|time| time <= now + DAY));
@@ -106,6 +118,7 @@ mod tests {
         let aged = |days: u32| doc! { "accessedAt": NOW, "birthDate": NOW - DAY * 9000, "createdAt": NOW - DAY * days };
         let found = estimate(&[(10, aged(1)), (20, aged(40)), (70, aged(400))]);
         assert_eq!(found, Some(("createdAt".into(), [900, 700, 700])));
+        assert_eq!(estimate(&[(1, doc! { "meta": aged(40) })]), Some(("meta.createdAt".into(), [1000, 0, 0])));
     }
 
     #[test]

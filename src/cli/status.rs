@@ -45,9 +45,12 @@ pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     // An empty table would say that there is no work.
     if unreadable.is_empty() || !collections.is_empty() {
         args.format.print(&report, || {
+            let is_waiting = |row: &Status| row.drain.backlog > Some(0) && row.lease_holder.is_none();
+            let is_unattended = daemons.is_empty() && collections.iter().any(is_waiting);
             let is_draining = collections.iter().any(|row| row.drain.documents_per_second.is_some());
             daemons.iter().map(|one| one.describe(is_draining)).collect::<String>()
                 + &describe(&collections, &prune_errors)
+                + if is_unattended { "No daemon is running.\n" } else { "" }
         })?;
     }
     let Some((database, error)) = unreadable.first() else { return Ok(Exit::Fine) };

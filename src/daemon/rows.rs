@@ -15,7 +15,7 @@ use crate::{
     model::{Moment, Namespace},
     mongo::{Mongo, MongoError, control::RunningDaemon},
     policy::{Code, Config},
-    retention::{Status, WorkError, daemon_name, status_without_totals},
+    retention::{Status, WorkError, WorkState, daemon_name, status_without_totals},
 };
 
 /// Each costs a few dozen commands.
@@ -89,7 +89,8 @@ impl Daemon {
     fn note_status(&mut self, rows: Result<Vec<Status>, WorkError>, took: Duration) {
         let at = rows.is_ok().then(Moment::host_now);
         let rows = rows.unwrap_or_default();
-        let has_backlog = rows.iter().any(|row| row.drain.backlog > Some(0) && !row.state.is_stopped());
+        let may_change = |row: &Status| !row.state.is_stopped() || row.state == WorkState::Paused;
+        let has_backlog = rows.iter().any(|row| row.drain.backlog > Some(0) && may_change(row));
         self.schedule.status_period = has_backlog.then(|| WHILE_DRAINING.max(took * 20));
         let mut by_collection = rows.into_iter().into_group_map_by(|row| row.namespace.clone());
         self.snapshot.send_modify(|snapshot| {

@@ -1,19 +1,21 @@
 //! Who may see the pages. The token travels in a header or a form's body, and never in a URL.
 
-use std::net::IpAddr;
+use std::{collections::VecDeque, net::IpAddr, sync::Mutex};
 
-use axum::http::{HeaderMap, header, uri::Authority};
+use axum::http::{HeaderMap, HeaderName, header, uri::Authority};
 use subtle::ConstantTimeEq;
 
-use crate::{archive::Digest, policy::Secret};
+use crate::{archive::Digest, mongo::connect::locked, policy::Secret};
 
-const COOKIE_RULES: &str = "HttpOnly; SameSite=Strict; Path=/";
+const MOST_SESSIONS: usize = 1000;
+/// Lax, so that a link in an alert needs no new sign-in. No page changes anything.
+const COOKIE_RULES: &str = "HttpOnly; SameSite=Lax; Path=/";
 
 pub struct Access {
     is_loopback: bool,
-    /// New in each process, so that a restart ends all sessions.
-    salt: String,
-    /// New too, since a browser gives all ports of a host the same cookies.
+    /// Each is a digest of the token and of its cookie, so that a new token ends it. The oldest comes first.
+    sessions: Mutex<VecDeque<String>>,
+    /// New in each process, since a browser gives all ports of a host the same cookies.
     cookie: String,
 }
 
@@ -22,33 +24,48 @@ fn same(a: &str, b: &str) -> bool {
     Digest::of(a.as_bytes()).hex().as_bytes().ct_eq(Digest::of(b.as_bytes()).hex().as_bytes()).into()
 }
 
+fn session(token: &Secret, cookie: &str) -> String {
+    Digest::of(format!("{cookie} {}", token.expose()).as_bytes()).hex()
+}
+
+fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
+}
+
 impl Access {
     pub fn new(is_loopback: bool) -> Self {
         let cookie = format!("retentiond_{}", hex::encode(&bson::Uuid::new().bytes()[..4]));
-        Self { is_loopback, salt: bson::Uuid::new().to_string(), cookie }
-    }
-
-    fn session(&self, token: &Secret) -> String {
-        Digest::of(format!("{}{}", self.salt, token.expose()).as_bytes()).hex()
+        Self { is_loopback, sessions: Mutex::default(), cookie }
     }
 
     /// The cookie for a browser that has typed the right token.
-    pub fn cookie_for(&self, token: &Secret, typed: &str) -> Option<String> {
-        same(token.expose(), typed.trim()).then(|| format!("{}={}; {COOKIE_RULES}", self.cookie, self.session(token)))
+    pub fn sign_in(&self, token: &Secret, typed: &str) -> Option<String> {
+        let value = same(token.expose(), typed.trim()).then(|| bson::Uuid::new().to_string())?;
+        let mut sessions = locked(&self.sessions);
+        sessions.push_back(session(token, &value));
+        if sessions.len() > MOST_SESSIONS {
+            sessions.pop_front();
+        }
+        Some(format!("{}={value}; {COOKIE_RULES}", self.cookie))
     }
 
-    pub fn ended_cookie(&self) -> String {
+    /// Gives the cookie that clears the browser's.
+    pub fn sign_out(&self, token: &Secret, headers: &HeaderMap) -> String {
+        let ended = self.sessions_in(token, headers);
+        locked(&self.sessions).retain(|one| !ended.contains(one));
         format!("{}=; Max-Age=0; {COOKIE_RULES}", self.cookie)
     }
 
+    fn sessions_in(&self, token: &Secret, headers: &HeaderMap) -> Vec<String> {
+        let cookies = values(headers, header::COOKIE).flat_map(|list| list.split(';'));
+        let ours = cookies.filter_map(|cookie| cookie.trim().split_once('=')).filter(|(name, _)| *name == self.cookie);
+        ours.map(|(_, value)| session(token, value)).collect()
+    }
+
     pub fn is_signed_in(&self, token: &Secret, headers: &HeaderMap) -> bool {
-        let values = |name| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-        let mut cookies =
-            values(header::COOKIE).flat_map(|list| list.split(';')).filter_map(|cookie| cookie.trim().split_once('='));
-        values(header::AUTHORIZATION)
-            .filter_map(|value| value.strip_prefix("Bearer "))
-            .any(|given| same(given, token.expose()))
-            || cookies.any(|(name, value)| name == self.cookie && same(value, &self.session(token)))
+        let mut bearers = values(headers, header::AUTHORIZATION).filter_map(|value| value.strip_prefix("Bearer "));
+        bearers.any(|given| same(given, token.expose()))
+            || self.sessions_in(token, headers).iter().any(|one| locked(&self.sessions).contains(one))
     }
 
     /// The host name counts too: another site can point a name of its own at 127.0.0.1.

@@ -48,8 +48,8 @@ pub fn routes(snapshots: watch::Receiver<Snapshot>, is_loopback: bool) -> Router
         .route("/collection", get(collection))
         .route("/archive", get(archive))
         .route("/archive/download", get(download))
-        .route("/login", post(login))
-        .route("/logout", post(logout))
+        .route("/login", post(login).get(Redirect::to("/archive")))
+        .route("/logout", post(logout).get(Redirect::to("/archive")))
         .route("/assets/style.css", get(([(header::CONTENT_TYPE, "text/css")], pages::STYLE)))
         .route("/assets/copy.js", get(([(header::CONTENT_TYPE, "text/javascript")], pages::SCRIPT)))
         .fallback(async || not_found("There is no such page."))
@@ -223,7 +223,7 @@ struct Credentials {
 
 async fn login(State(site): Shared, ConnectInfo(peer): Peer, typed: Form<Credentials>) -> Result<Response, Denial> {
     let token = site.snapshots.borrow().token.clone().ok_or(Denial::NoToken)?;
-    let cookie = site.access.cookie_for(&token, &typed.token);
+    let cookie = site.access.sign_in(&token, &typed.token);
     tracing::info!(%peer, accepted = cookie.is_some(), "a sign-in");
     let cookie = cookie.ok_or_else(|| Denial::SignIn { was_refused: true, next: typed.next.clone() })?;
     // Only to a page of ours, whatever the form says.
@@ -232,6 +232,8 @@ async fn login(State(site): Shared, ConnectInfo(peer): Peer, typed: Form<Credent
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response())
 }
 
-async fn logout(State(site): Shared) -> Response {
-    ([(header::SET_COOKIE, site.access.ended_cookie())], Redirect::to("/archive")).into_response()
+async fn logout(State(site): Shared, request: Parts) -> Result<Response, Denial> {
+    let token = site.snapshots.borrow().token.clone().ok_or(Denial::NoToken)?;
+    let cookie = site.access.sign_out(&token, &request.headers);
+    Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/archive")).into_response())
 }

@@ -293,7 +293,7 @@ fn bombs_are_refused_under_a_memory_cap(scenario: Scenario) {
         vouch_for(file, changes);
     }
     let bombs: [(Harm, &str); 9] = [
-        (|file| resize(&manifest(file), HUGE), "more than the 16777216"),
+        (|file| resize(&manifest(file), HUGE), "more than the 25165824"),
         (
             |file| fs::write(manifest(file), format!(r#"{{"a":[{}0]}}"#, "0,".repeat(4 << 20))).unwrap(),
             "limit of 500000",
@@ -454,7 +454,7 @@ fn a_forged_batch_that_is_nested_too_deeply_is_damage() {
     let into = scenario.namespace("back");
     scenario.run_on("events", &["archive", "restore", "--into", &into, "--dry-run"]).expect_code(3);
     assert_same_documents(&restore(&scenario, "events", 3), &seeded[2..]);
-    scenario.run_on("events", &["archive", "erase", "--where", r#"{"_id": 7}"#, "--yes"]).expect_code(3);
+    scenario.run_on("events", &["archive", "erase", "--where", "{_id: {$gt: 6}}", "--yes"]).expect_code(3);
 }
 
 /// Puts a socket in its place, which even root cannot open.

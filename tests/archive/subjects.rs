@@ -251,3 +251,12 @@ fn no_spelling_of_the_identifier_goes_on_record() {
     scenario.run(&["subject", "erase", "customer", &typed, "--yes", "--reason", &reason]).expect_success();
     assert_eq!(scenario.trail().last().unwrap()["reason"], "for <identifier>.");
 }
+
+#[test]
+fn a_copy_with_their_id_from_a_dropped_collection_is_not_theirs() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": 4_242_002 });
+    scenario.collection("orders").drop().run().unwrap();
+    scenario.seed("orders", [doc! { "_id": 1, "at": days_ago(1), "buyer": 4_242_001 }]);
+    erase(&scenario).expect_success();
+    assert_eq!((scenario.count("orders"), scenario.archive_of("orders").documents().len()), (0, 2));
+}

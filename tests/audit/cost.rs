@@ -51,7 +51,7 @@ fn the_profiler_sees_no_write_and_no_unbounded_scan() {
     assert_eq!(scenario.client.list_database_names().run().unwrap(), databases);
     assert_eq!(["healthy", "partial", "epoch"].map(|name| audit.counts(name)), [["0", "0"]; 3]);
     assert_eq!(audit.findings("arrays"), ["warning ttl-array-path"]);
-    assert_eq!(audit.findings("filtered"), ["warning unreadable"]);
+    assert_eq!(audit.findings("filtered"), ["warning unreadable", "info filter-uncovered"]);
 
     let profile = scenario.collection("system.profile").find(doc! { "appName": "retentiond" }).run().unwrap();
     let operations: Vec<Document> = profile.map(Result::unwrap).collect();

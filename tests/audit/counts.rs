@@ -86,9 +86,9 @@ fn managed_expiry_goes_by_the_latest_date_and_by_the_filter() {
     let policy = |name, keys| scenario.managed_policy(name, &format!("filter = '{{\"done\": true}}'\n{keys}"));
     let audit = Audit::with(&scenario, &(policy("deleting", "delete = true") + &policy("exporting", "")));
     assert_eq!(audit.counts("deleting"), ["2", "1"]);
-    assert_eq!(audit.findings("deleting"), ["error time-wrong-type", "error overdue"]);
+    assert_eq!(audit.findings("deleting"), ["error time-wrong-type", "error overdue", "info filter-uncovered"]);
     assert_eq!(audit.counts("exporting"), ["2", "1"]);
-    assert_eq!(audit.findings("exporting"), ["error time-wrong-type", "info overdue"]);
+    assert_eq!(audit.findings("exporting"), ["error time-wrong-type", "info overdue", "info filter-uncovered"]);
 }
 
 #[test]

@@ -69,6 +69,11 @@ fn undated_decides_how_much_a_missing_field_matters() {
     let audit = Audit::with(&scenario, &policies);
     assert_eq!(audit.findings("report"), ["error time-missing"]);
     audit.expect_text("report", "time-missing", "message", "Did you mean `created_at`?");
+    // Once a document has the field, its name is beyond doubt.
+    for name in ["quarantine", "keep"] {
+        scenario.insert(name, [doc! { "createdDate": days_ago(1) }]);
+    }
+    let audit = Audit::with(&scenario, &policies);
     assert_eq!(audit.findings("quarantine"), ["warning time-missing"]);
     assert_eq!(audit.findings("keep"), [""; 0]);
     assert_eq!(audit.counts("keep"), ["0", "1"]);

@@ -50,6 +50,8 @@ fn completed(block: &str) -> String {
 fn every_sample_in_the_manual_loads() {
     let folder = temp_folder();
     let config = folder.path().join("retentiond.toml");
+    key_tool("age-keygen", folder.path(), &["-o", "archive.key"]);
+    key_tool("openssl", folder.path(), &["genpkey", "-algorithm", "ed25519", "-out", "sign.key"]);
     let mut checked = 0;
     for page in [project_files("README.md"), project_files("docs/**/*.md")].concat() {
         for rest in fs::read_to_string(&page).unwrap().split("```toml").skip(1) {

@@ -40,8 +40,8 @@ fn eventful() -> Scenario {
     scenario.seed("events", aged_documents(0..20, 40));
     scenario.create_ttl_index("sessions", 30 * DAY);
     scenario.insert("sessions", aged_documents(0..5, 1));
-    scenario.seed("backlog", aged_documents(0..2000, 40));
-    let slow = scenario.managed_policy("backlog", "delete = true\nmax_per_cycle = 1");
+    scenario.seed("backlog", aged_documents(0..500, 40));
+    let slow = scenario.managed_policy("backlog", "delete = true\nmax_rate = 1");
     scenario.write_policies(
         &(scenario.managed_policy("events", "delete = true")
             + &scenario.ttl_policy("sessions", "brake = false")

@@ -88,6 +88,12 @@ fn only_the_token_opens_the_browser_and_never_from_a_url() {
     let cookie = accepted.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     assert!(!cookie.contains(TOKEN));
     assert_eq!(get(&scenario, "/archive", &[], ("cookie", cookie)).status, 200);
+    http_client()
+        .post(format!("http://127.0.0.1:{}/logout", scenario.port))
+        .header("cookie", cookie)
+        .send_empty()
+        .unwrap();
+    assert_eq!(get(&scenario, "/archive", &[], ("cookie", cookie)).status, 401);
     daemon.terminate().expect_nowhere(TOKEN);
 }
 

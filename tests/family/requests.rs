@@ -87,7 +87,10 @@ fn a_child_that_came_after_its_parent_was_archived_is_erased_too() {
     let scenario = shop();
     let late = scenario.collection("items").find_one(doc! { "order": 0 }).run().unwrap().unwrap();
     scenario.run_once().expect_success();
-    scenario.insert("items", [late]);
+    scenario.insert("items", [late, doc! { "_id": 99, "order": [0, 1] }]);
+    erase(&scenario).expect_code(3).expect_stdout("may have another parent").expect_stdout("_id 99");
+    scenario.edit("items", 99, doc! { "order": 1 });
     erase(&scenario).expect_success();
+    assert_eq!(scenario.matching("items", doc! { "_id": 99 }).len(), 1);
     assert_eq!(scenario.matching("items", doc! { "order": 0 }).len(), 0);
 }

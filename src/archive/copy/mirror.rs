@@ -318,6 +318,9 @@ impl Mirror<'_> {
             != Some(&file)
         {
             copy.put_data(&path, file).await?;
+        } else if copy.store.encrypts() {
+            // The keys may have changed since, and the manifest will vouch for the present ones.
+            copy.encrypt_again(&path, file).await?;
         }
         // A run that was cut off before the copy had a key may have left the plain file.
         if copy.store.encrypts() {

@@ -59,6 +59,8 @@ struct Namesakes {
 struct ErasePlanner<'a> {
     sources: &'a [ErasureSource<'a>],
     subject: &'a Matcher,
+    /// A copy that this matches is no match.
+    unless: Option<&'a Matcher>,
     leads: Leads,
     scanned: Vec<ScannedBatch>,
     found: HashMap<Identity, Namesakes>,
@@ -80,29 +82,35 @@ struct ErasePlanner<'a> {
 impl Erasure {
     /// `tick` is called for each batch.
     pub async fn plan(sources: &[ErasureSource<'_>], subject: &Matcher, tick: &dyn Fn()) -> Result<Self> {
-        Ok(ErasePlanner::search(sources, subject, tick).await?.decide())
+        Ok(ErasePlanner::search(sources, subject, None, tick).await?.decide())
     }
 
-    /// Has the next erase take every version of the live documents whose copies `live` matches. Once those are deleted,
-    /// nothing else would lead to the versions that its filter does not match.
-    pub async fn lead_to(archives: &[CollectionArchive], live: &Matcher, tick: &dyn Fn()) -> Result<()> {
+    /// The leads by which the next erase takes every version of the live documents whose copies `live` matches. Once
+    /// those are deleted, nothing else leads to the versions that `subject` does not match. `None` if there are none.
+    pub async fn leads_to(
+        archives: &[CollectionArchive],
+        live: &Matcher,
+        subject: &Matcher,
+        tick: &dyn Fn(),
+    ) -> Result<Option<Leads>> {
         let sources = archives.iter().map(|archive| ErasureSource::new(archive, None)).collect_vec();
-        let (planner, mut leads) = (ErasePlanner::search(&sources, live, tick).await?, Vec::new());
+        let (planner, mut leads) = (ErasePlanner::search(&sources, live, Some(subject), tick).await?, Vec::new());
         for (key, Namesakes { candidates, .. }) in &planner.found {
             let own = candidates.iter().filter(|one| one.is_match && one.version.fate == Fate::Live);
             leads.extend(own.map(|one| Lead::new(*key, one.version, planner.newest)));
         }
         let copies = planner.leads.copies.iter().chain(&leads).copied().collect();
-        let all = Leads { copies, ..planner.leads };
-        for archive in archives.iter().filter(|_| !leads.is_empty()) {
-            archive.note_leads(&all).await?;
-        }
-        Ok(())
+        Ok((!leads.is_empty()).then_some(Leads { copies, ..planner.leads }))
     }
 }
 
 impl<'a> ErasePlanner<'a> {
-    async fn search(sources: &'a [ErasureSource<'a>], subject: &'a Matcher, tick: &dyn Fn()) -> Result<Self> {
+    async fn search(
+        sources: &'a [ErasureSource<'a>],
+        subject: &'a Matcher,
+        unless: Option<&'a Matcher>,
+        tick: &dyn Fn(),
+    ) -> Result<Self> {
         let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
         for source in sources {
             for part in source.archive.leads().await? {
@@ -122,6 +130,7 @@ impl<'a> ErasePlanner<'a> {
         let mut planner = Self {
             sources,
             subject,
+            unless,
             leads: Leads { identities, copies: copies.into_iter().collect(), doubts },
             scanned: Vec::new(),
             found,
@@ -267,10 +276,11 @@ impl<'a> ErasePlanner<'a> {
                     namesakes.id = entry.document.get("_id").ok().flatten().and_then(|id| id.try_into().ok());
                 }
                 let holds = holds.iter().flatten().filter(|hold| hold.keeps(manifest, &entry));
+                let matches = |matcher: &Matcher| matcher.surely_matches(entry.document, &limits);
                 namesakes.candidates.push(Candidate {
                     version: entry.version(manifest.batch, &departures, shard_key),
                     at: Some((number, position)),
-                    is_match: is_lead || self.subject.surely_matches(entry.document, &limits),
+                    is_match: is_lead || matches(self.subject) && !self.unless.is_some_and(matches),
                     holds: holds.map(|hold| hold.name.clone()).collect(),
                 });
             }

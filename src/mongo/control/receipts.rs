@@ -37,13 +37,20 @@ pub struct ReceiptSum {
 #[derive(Clone, Copy, Deserialize)]
 pub struct RecentReceipt {
     /// Of its last delete.
+    #[serde(deserialize_with = "date")]
     pub at: Moment,
     /// How long it had been at work by then.
     pub worked_ms: u64,
     pub deleted: u64,
     /// The times of the documents.
+    #[serde(deserialize_with = "date")]
     pub from: Moment,
+    #[serde(deserialize_with = "date")]
     pub to: Moment,
+}
+
+fn date<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Moment, D::Error> {
+    DateTime::deserialize(stored).map(Moment::from)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -35,8 +35,7 @@ const BACKUPS: &str = "backups have the documents until they expire";
 const FENCE: usize = 1;
 /// Stands for the holds on a live document where its archived versions are kept.
 const HELD_LIVE: &str = "";
-/// Each round finds some of the live children of archived parents.
-const MOST_ORPHAN_ROUNDS: usize = 10;
+const IDS_NAMED: usize = 20;
 
 #[derive(Serialize)]
 pub struct SubjectErasure {
@@ -159,14 +158,14 @@ impl SubjectEraser<'_> {
 
     async fn erase_live(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
         let erased = match self.operator {
-            None => self.erase_matches(place, self.permit(place).await?).await,
+            None => self.erase_matches(place, self.permit(place).await?, None).await,
             Some(operator) => {
                 let work = async |lock: &ArchiveLock<'_>| {
                     let (lease, members) = (&lock.lease_on(&place.namespace)?.lease, Vec::from_iter(place.members()));
                     // The fence first, and only then the holds and pauses.
                     let session = Some(Deleter::fenced(&self.control, lease, &members, FENCE).await?);
                     lock.confirm().await?;
-                    self.erase_matches(place, LiveErasure { session, ..self.permit(place).await? }).await
+                    self.erase_matches(place, LiveErasure { session, ..self.permit(place).await? }, Some(lock)).await
                 };
                 ArchiveLock::with(operator, &place.members(), work).await
             }
@@ -189,18 +188,42 @@ impl SubjectEraser<'_> {
         }
     }
 
-    async fn erase_matches(&mut self, place: &SubjectPlace, mut live: LiveErasure) -> Result<(), WorkError> {
+    /// The archived versions of a live match share its fate, though they may match neither the person nor a hold.
+    async fn tie_versions(
+        &mut self,
+        place: &SubjectPlace,
+        live: &LiveErasure,
+        lock: Option<&ArchiveLock<'_>>,
+    ) -> Result<(), WorkError> {
+        let (namespace, families) = (&place.namespace, LiveFamilies { mongo: self.mongo, links: &place.links });
+        let Some(collection) = live.collections.get(namespace).filter(|one| one.kind != Kind::TimeSeries) else {
+            return Ok(());
+        };
+        let [held, free] = families.held_and_free(namespace, place.query(), &live.permit).await?;
+        self.held.extend((!held.is_empty()).then(|| (namespace.clone(), held)));
+        let Some(lock) = lock.filter(|_| !free.is_empty() && !place.is_by_id()) else { return Ok(()) };
+        let ids = matcher_of(doc! { "_id": { "$in": families.unique_ids(namespace, free, place.query()).await? } })?;
+        let uuids = BTreeSet::from_iter(collection.uuid.map(|uuid| uuid.to_string()));
+        let folders = self.request.folders(namespace).await?.iter().map(|one| one.only(uuids.clone())).collect_vec();
+        if let Some(leads) = Erasure::leads_to(&folders, &ids, &place.matcher, self.tick).await? {
+            // The erase reads the leads of all its folders together, and the lease is on this name.
+            for folder in folders.iter().filter(|folder| folder.namespace == *namespace) {
+                lock.fenced(folder.note_leads(&leads)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn erase_matches(
+        &mut self,
+        place: &SubjectPlace,
+        mut live: LiveErasure,
+        lock: Option<&ArchiveLock<'_>>,
+    ) -> Result<(), WorkError> {
+        self.tie_versions(place, &live, lock).await?;
         let (mongo, namespace) = (self.mongo, &place.namespace);
         let Some(kind) = live.collections.get(namespace).map(|collection| collection.kind) else { return Ok(()) };
         let (families, mut spared) = (LiveFamilies { mongo, links: &place.links }, 0);
-        if kind != Kind::TimeSeries {
-            let [held, free] = families.held_and_free(namespace, place.query(), &live.permit).await?;
-            self.held.extend((!held.is_empty()).then(|| (namespace.clone(), held)));
-            if live.session.is_some() && !free.is_empty() && !place.is_by_id() {
-                let unmatched = matcher_of(doc! { "_id": { "$in": free }, "$nor": [place.query()] })?;
-                Erasure::lead_to(&self.request.folders(namespace).await?, &unmatched, self.tick).await?;
-            }
-        }
         if kind == Kind::TimeSeries {
             self.delete(&mut live, namespace, place.query()).await?;
         } else if place.links.is_empty() {
@@ -296,7 +319,14 @@ impl SubjectEraser<'_> {
         let erased = match self.operator {
             Some(operator) => match self.erase_orphans(place, &request).await {
                 // What is still live is held.
-                Ok(()) => operator.erase(&request, is_held).await,
+                Ok(true) => operator.erase(&request, is_held).await,
+                Ok(false) => {
+                    self.open.insert(format!(
+                        "the archived copies of {} stay, since they have live children",
+                        collection.escaped()
+                    ));
+                    return self.save().await;
+                }
                 Err(error) => Err(error),
             },
             None => request.preview().await,
@@ -315,22 +345,31 @@ impl SubjectEraser<'_> {
         self.save().await
     }
 
-    /// Children that came after their parent was archived. Only its copies lead to them, so they go first.
-    async fn erase_orphans(&mut self, place: &SubjectPlace, request: &EraseRequest<'_>) -> Result<(), WorkError> {
-        let mut left = 0;
-        for _ in (0..MOST_ORPHAN_ROUNDS).filter(|_| place.links.down_from(&place.namespace).next().is_some()) {
-            let children = request.preview().await?.map(|found| found.children).unwrap_or_default();
-            let before = std::mem::replace(&mut left, children.iter().map(|child| child.live).sum());
-            let gone = |receipt: &SubjectReceipt| receipt.collections.iter().map(|count| count.live).sum::<u64>();
-            let gone_before = gone(&self.receipt);
-            for child in children.iter().filter(|child| child.live > 0) {
-                self.erase_live(&place.of_members(&child.collection, &child.orphans)?).await?;
+    /// Children that came after their parent was archived. Only its copies lead to them, so they go first. False if
+    /// some are left.
+    async fn erase_orphans(&mut self, place: &SubjectPlace, request: &EraseRequest<'_>) -> Result<bool, WorkError> {
+        if place.links.down_from(&place.namespace).next().is_none() {
+            return Ok(true);
+        }
+        let gone = |receipt: &SubjectReceipt| receipt.collections.iter().map(|count| count.live).sum::<u64>();
+        let families = LiveFamilies { mongo: self.mongo, links: &place.links };
+        loop {
+            let (mut children, before) = (request.preview().await?.unwrap_or_default().children, gone(&self.receipt));
+            children.retain(|child| child.live > 0);
+            for child in &children {
+                let ids = families.with_one_parent(&child.collection, &child.orphans).await?;
+                if !ids.is_empty() {
+                    self.erase_live(&place.of_members(&child.collection, &ids)?).await?;
+                }
             }
-            if left == 0 || left == before && gone(&self.receipt) == gone_before {
-                break;
+            if gone(&self.receipt) == before {
+                self.advice.extend(children.iter().map(|child| {
+                    let ids = child.orphans.iter().take(IDS_NAMED).map(|(_, id)| id).join(", ");
+                    format!("{} live children in {} are held or may have another parent; delete them, or take this person's out of their references, and run it again: _id {ids}", child.live, child.collection.escaped())
+                }));
+                return Ok(children.is_empty());
             }
         }
-        if left > 0 { Err(Refusal::StillLive(left).into()) } else { Ok(()) }
     }
 
     fn note(&mut self, collection: &Namespace, erased: &EraseOutcome) {

@@ -127,6 +127,29 @@ impl LiveFamilies<'_> {
         Ok(false)
     }
 
+    /// Those of `orphans` that can have no parent but the one that led to them, neither live nor archived.
+    pub async fn with_one_parent(&self, child: &Namespace, orphans: &[(Link, Bson)]) -> Result<Vec<Bson>, MongoError> {
+        let only = self.links.up_from(child).exactly_one().ok().filter(|link| link.key == "_id");
+        let Some(link) = only else { return Ok(Vec::new()) };
+        let ids = orphans.iter().filter(|(found_by, _)| found_by == link).map(|(_, id)| id).collect_vec();
+        let found = self.find(child, doc! { "_id": { "$in": ids } }).await?.documents;
+        let has_one = |one: &&RawDocumentBuf| keys_of(one, &link.field).is_some_and(|keys| keys.len() == 1);
+        Ok(found.iter().filter(has_one).filter_map(id_of).collect())
+    }
+
+    /// Without those that a document outside `query` has too, on another shard.
+    pub async fn unique_ids(
+        &self,
+        namespace: &Namespace,
+        mut ids: Vec<Bson>,
+        query: Document,
+    ) -> Result<Vec<Bson>, MongoError> {
+        let others = self.find(namespace, doc! { "_id": { "$in": &ids }, "$nor": [query] }).await?.documents;
+        let others = others.iter().filter_map(id_of).collect_vec();
+        ids.retain(|id| !others.contains(id));
+        Ok(ids)
+    }
+
     /// The `_id`s of the matches: those that are held, and the others.
     pub async fn held_and_free(
         &self,

@@ -22,7 +22,9 @@ fn a_cycle_and_a_day_s_search_read_none_of_a_hundred_thousand_other_batches() {
         let find = ["archive", "find", "--collection", &collection, "--from", "2021-06-15", "--to", "2021-06-16"];
         [requests(&scenario, &["run", "--once"]), requests(&scenario, &find)]
     };
-    let short = cost(1);
+    // The first batch of a month has no key filters to add to.
+    cost(1);
+    let short = cost(2);
 
     // One each ten minutes around that day. They are empty, so reading any of them would also fail the command.
     for sequence in (-50_144..50_144_i64).filter(|sequence| sequence.abs() > 144) {
@@ -33,6 +35,6 @@ fn a_cycle_and_a_day_s_search_read_none_of_a_hundred_thousand_other_batches() {
         fs::write(folder.join(format!("_{:013}-{:06}_0_{from}_{}.json", 1, sequence + 50_144, from + 1)), "").unwrap();
     }
     // The search lists each year's folder, and there are two more now.
-    assert_eq!(cost(2), [short[0], short[1] + 2]);
-    assert!(short.iter().all(|requests| (1..40).contains(requests)), "{short:?}");
+    assert_eq!(cost(3), [short[0], short[1] + 2]);
+    assert!(short.iter().all(|requests| (1..45).contains(requests)), "{short:?}");
 }

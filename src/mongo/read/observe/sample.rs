@@ -11,6 +11,7 @@ use crate::{
 };
 
 const MOST_BYTES: u64 = 32 << 20;
+const SMALL_BYTES: i32 = 2048;
 const FEWEST: u64 = 20;
 /// For a twentieth of the documents or more, `$sample` reads them all.
 const SHARE_READ_AT_RANDOM: u64 = 21;
@@ -32,7 +33,7 @@ fn sample_of(storage: Storage, most: u64) -> Document {
 }
 
 impl Mongo {
-    /// Each with its dates and ObjectIds at the top level, and the field `also`.
+    /// Each with its dates and ObjectIds, its small subdocuments, and the field `also`.
     pub async fn sample_times(
         &self,
         namespace: &Namespace,
@@ -41,7 +42,9 @@ impl Mongo {
         limit: Duration,
     ) -> Result<Vec<SampledDocument>, MongoError> {
         let is_time = doc! { "$in": [{ "$type": "$$this.v" }, ["date", "objectId"]] };
-        let is_wanted = doc! { "$or": [is_time, { "$eq": ["$$this.k", { "$literal": also }] }] };
+        let is_object = doc! { "$eq": [{ "$type": "$$this.v" }, "object"] };
+        let is_small = doc! { "$cond": [is_object, { "$lte": [{ "$bsonSize": "$$this.v" }, SMALL_BYTES] }, false] };
+        let is_wanted = doc! { "$or": [is_time, is_small, { "$eq": ["$$this.k", { "$literal": also }] }] };
         let fields = doc! { "$filter": { "input": { "$objectToArray": "$$ROOT" }, "cond": is_wanted } };
         let kept = doc! { "_id": 0, "bytes": { "$bsonSize": "$$ROOT" }, "fields": { "$arrayToObject": [fields] } };
         let rows = self.aggregate(namespace, &[sample_of(storage, 1000), doc! { "$project": kept }], limit).await?;

@@ -38,7 +38,7 @@ pub struct ErasedCopies {
 
 impl ErasedCopies {
     /// The `_id`s of the children of those parents that are still in MongoDB, with no parent there. There may be more.
-    pub async fn orphans(&self, mongo: &Mongo, links: &Links) -> Result<Vec<Bson>, MongoError> {
+    pub async fn orphans(&self, mongo: &Mongo, links: &Links) -> Result<Vec<(Link, Bson)>, MongoError> {
         let mut ids = Vec::new();
         for (link, keys) in &self.lost_parents {
             let parents = links.up_from(&link.child).map(Reference::from_parent).collect_vec();
@@ -52,7 +52,8 @@ impl ErasedCopies {
                     answers => answers?,
                 };
                 let orphans = found.iter().zip(has_parent).filter(|(_, has_parent)| !has_parent);
-                ids.extend(orphans.filter_map(|(one, _)| Bson::try_from(one.get("_id").ok()??).ok()));
+                let orphans = orphans.filter_map(|(one, _)| Bson::try_from(one.get("_id").ok()??).ok());
+                ids.extend(orphans.map(|id| (link.clone(), id)));
             }
         }
         Ok(ids)

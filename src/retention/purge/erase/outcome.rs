@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::rollups::ErasedRollup;
 use crate::{
     archive::{CollectionArchive, Damage, Erasure, ErasureSource},
-    model::Namespace,
+    model::{Link, Namespace},
 };
 
 #[derive(Default, Serialize)]
@@ -41,9 +41,9 @@ pub struct ErasedChildren {
     pub shared: u64,
     /// Those that are still in MongoDB, without their parent.
     pub live: u64,
-    /// Their `_id`s.
+    /// Their `_id`s, each with the link by which it was found.
     #[serde(skip)]
-    pub orphans: Vec<bson::Bson>,
+    pub orphans: Vec<(Link, bson::Bson)>,
 }
 
 /// A place where copies stay, or may.
