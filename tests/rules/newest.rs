@@ -52,7 +52,8 @@ fn only_documents_in_the_filter_count_and_families_stay_with_their_parent() {
 #[test]
 fn keeping_fewer_needs_approval() {
     let scenario = Scenario::new();
-    scenario.seed("events", (0..2).map(|id| doc! { "_id": id, "at": days_ago(40 + i64::from(id)), "room": 1 }));
+    scenario
+        .seed("events", (0..2).map(|id| doc! { "_id": id, "at": days_ago(40 + i64::from(id)), "room": 1, "user": 1 }));
     scenario.manage("events", &format!("delete = true\n{LAST_TWO}"));
     scenario.run_once().expect_success();
     assert_waits(&scenario, "", "keep_last is removed");

@@ -169,7 +169,7 @@ impl<'a> ErasePlanner<'a> {
 
     /// Gives the batches that it passed over, since their key filters rule a match out.
     async fn find_matches(&mut self, source: usize, tick: &dyn Fn()) -> Result<(Vec<BatchName>, Erasures)> {
-        let ErasureSource { archive, children, .. } = &self.sources[source];
+        let ErasureSource { archive, is_of_children, .. } = &self.sources[source];
         let erasures = archive.erasures().await?;
         for lost in archive.all_lost_batches().await? {
             self.newest = self.newest.max(lost.id);
@@ -177,12 +177,12 @@ impl<'a> ErasePlanner<'a> {
         }
         let (names, mut skipped) = (archive.batches(TimeRange::ALL).await?, Vec::new());
         // A lead has no value that a filter could be asked for.
-        let may_skip = self.leads.identities.is_empty() && self.leads.copies.is_empty() && archive.includes_all();
+        let may_skip = self.leads.identities.is_empty()
+            && self.leads.copies.is_empty()
+            && archive.includes_all()
+            && !is_of_children;
         let mut without = archive.without_match(names.iter().copied().filter(|_| may_skip), self.subject).await?;
         without.retain(|name| !erasures.touch(name.id));
-        for (name, _) in children {
-            without.remove(name);
-        }
         for name in names {
             tick();
             self.newest = self.newest.max(name.id);
@@ -201,7 +201,7 @@ impl<'a> ErasePlanner<'a> {
     }
 
     async fn scan(&mut self, source: usize, name: BatchName, erasures: &Erasures) -> Result<()> {
-        let (ErasureSource { archive, holds, children }, subject) = (&self.sources[source], self.subject);
+        let (ErasureSource { archive, holds, children, .. }, subject) = (&self.sources[source], self.subject);
         let batch = match survive(archive.read(&name).await)? {
             Ok(batch) if archive.includes(&batch.manifest) => batch,
             Ok(_) => {

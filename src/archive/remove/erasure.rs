@@ -21,11 +21,13 @@ pub struct ErasureSource<'a> {
     pub holds: Option<Vec<HoldMatcher>>,
     /// The copies that go with their parents, whatever the filter: each is a batch and a position in it.
     pub children: HashSet<(BatchName, usize)>,
+    /// Its copies go by their parents, so no key filter rules a batch out.
+    pub is_of_children: bool,
 }
 
 impl<'a> ErasureSource<'a> {
     pub fn new(archive: &'a CollectionArchive, holds: Option<Vec<HoldMatcher>>) -> Self {
-        Self { archive, holds, children: HashSet::new() }
+        Self { archive, holds, children: HashSet::new(), is_of_children: false }
     }
 }
 

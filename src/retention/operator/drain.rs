@@ -8,8 +8,13 @@ use serde::Serialize;
 
 use crate::{
     audit::rough_duration,
-    model::{Moment, Namespace, TimeField, TimeRange, all_of},
-    mongo::{Mongo, MongoError, connect::Tolerate, control::RecentReceipt, read::observe::Count},
+    model::{Moment, Namespace, TimeRange, all_of},
+    mongo::{
+        Mongo, MongoError,
+        connect::Tolerate,
+        control::RecentReceipt,
+        read::{DueBy, TimeAccess, observe::Count},
+    },
     policy::{Config, Policy},
 };
 
@@ -83,7 +88,7 @@ pub(super) struct DrainGauge<'a> {
     pub config: &'a Config,
     pub namespace: &'a Namespace,
     pub policy: &'a Policy,
-    pub time: &'a TimeField,
+    pub access: &'a TimeAccess,
     /// Holds, references or the rules of a group may keep documents that are due.
     pub keeps_some: bool,
     pub is_stopped: bool,
@@ -133,9 +138,16 @@ impl DrainGauge<'_> {
             return Ok(Some(0));
         }
         let (filter, limits): (Document, _) = (self.policy.query(), &self.config.audit);
-        let most = limits.count_limit.saturating_mul(if filter.is_empty() { KEYS_PER_DOCUMENT } else { 1 });
-        let (query, limit) = (all_of([self.time.within(range), filter]), limits.query_timeout);
-        match self.mongo.count_within(self.namespace, &query, most, limit).await? {
+        let (time, limit) = (&self.access.field, limits.query_timeout);
+        let is_by_keys = filter.is_empty() && time.is_date();
+        let most = limits.count_limit.saturating_mul(if is_by_keys { KEYS_PER_DOCUMENT } else { 1 });
+        let query = all_of([time.within(range), filter.clone()]);
+        let counted = match time.is_date() {
+            true => self.mongo.count_within(self.namespace, &query, most, limit).await?,
+            // The server cannot compare the other formats exactly.
+            false => Some(self.mongo.count_due(self.access, range, &filter, DueBy::Latest, most).await?),
+        };
+        match counted {
             Some(count) if count < most => Ok(Some(count)),
             least => {
                 let estimate = self.mongo.estimate_matches(self.namespace, &query, limit).await;

@@ -181,8 +181,7 @@ async fn fill(
     let lost = losses(&all, namespace, &[Arc::new(policy.clone())]);
     row.blocked_by
         .extend(lost.iter().map(|loss| Hindrance::failure(format!("{loss}; `retentiond archive verify` names them"))));
-    let time = &info.scheme(policy)?.time_field;
-    let access = info.access(time, &policy.query())?;
+    let access = info.access(&info.scheme(policy)?.time_field, &policy.query())?;
     let cutoff = policy.cutoff(now);
     let placeholders = if policy.expiry() == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
@@ -195,7 +194,8 @@ async fn fill(
     if policy.deletes() {
         let keeps_some = !row.holds.is_empty() || !policy.references().is_empty() || policy.has_group_rules();
         let is_in_a_turn = row.lease_holder.is_some();
-        let gauge = DrainGauge { mongo, config, namespace, policy, time, keeps_some, is_stopped, is_in_a_turn };
+        let gauge =
+            DrainGauge { mongo, config, namespace, policy, access: &access, keeps_some, is_stopped, is_in_a_turn };
         row.drain = gauge.read(row.oldest_due, now).await?;
     }
     let mut alone = assign(config, namespace);

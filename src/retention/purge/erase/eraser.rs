@@ -187,6 +187,7 @@ impl<'a> Eraser<'a> {
             sources.push(ErasureSource::new(archive, Some(holds)));
         }
         sources.extend(others.into_iter().map(|one| ErasureSource::new(&one.archive, None)));
+        sources.iter_mut().for_each(|source| source.is_of_children = self.of_children.is_some());
         Ok(sources)
     }
 
