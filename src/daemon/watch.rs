@@ -13,13 +13,13 @@ use crate::policy::{self, Secret};
 const PERIOD: Duration = Duration::from_secs(2);
 
 /// What a reload would find, or why it would fail.
-type Reading = Result<(String, Secret, Option<Secret>), String>;
+type FileState = Result<(String, Secret, Option<Secret>), String>;
 
 pub struct FileWatch {
     next: Instant,
-    last: Option<Reading>,
+    last: Option<FileState>,
     /// So that a bad file is reported once.
-    tried: Option<Reading>,
+    tried: Option<FileState>,
 }
 
 fn read(path: &Path) -> Result<(String, Secret, Option<Secret>), DaemonError> {

@@ -5,14 +5,11 @@ use std::{
     time::Duration,
 };
 
-use bson::{Bson, Document, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawBson, RawBsonRef, RawDocumentBuf, doc};
 use itertools::Itertools;
 use mongodb::{ClientSession, SessionCursor};
 
-use super::{
-    keepers::promised,
-    layout::{Family, FamilyLink},
-};
+use super::layout::{Family, FamilyLink, Volume};
 use crate::{
     model::{Namespace, all_of, equality_key, values_at},
     mongo::{
@@ -117,9 +114,9 @@ impl<'a> ChildCursor<'a> {
     }
 
     /// Small files have small chunks, of which a reply takes more.
-    pub fn sized_for(mut self, parents: &[&RawDocument]) -> Self {
-        let chunk_bytes = |file: &&RawDocument| promised(file).map(|file| file.bytes / file.documents.max(1));
-        let sizes = parents.iter().filter(|_| self.link.link.leads_to_chunks()).map(chunk_bytes);
+    pub fn sized_for(mut self, files: impl Iterator<Item = Option<Volume>>) -> Self {
+        let files = files.take_while(|_| self.link.link.leads_to_chunks());
+        let sizes = files.map(|file| file.map(|file| file.bytes / file.documents.max(1)));
         if let Some(largest) = sizes.collect::<Option<Vec<_>>>().and_then(|sizes| sizes.into_iter().max()) {
             let fitting = CHUNK_BYTES_PER_REPLY / largest.max(1);
             self.per_reply = fitting.clamp(CHUNKS_PER_REPLY.into(), DOCUMENTS_PER_REPLY.into()) as u32;

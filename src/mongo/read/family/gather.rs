@@ -119,7 +119,8 @@ impl FamilyReader<'_> {
         let ((keys, unreadable), mut counts) = (keys_along(link, &parents), vec![0; parents.len()]);
         let uploading = self.uploading(link, &keys).await?;
         gathered.keep(link.parent, uploading, &Keeper::Incomplete(link.link.child.clone()));
-        let mut children = ChildCursor::new(link, keys).sized_for(&gathered.documents(link.parent));
+        let mut children =
+            ChildCursor::new(link, keys).sized_for(gathered.documents(link.parent).into_iter().map(promised));
         while let Some((child, parents)) = children.next(self).await? {
             self.mongo.make_way(gathered.relatives[link.child].len());
             parents.iter().for_each(|parent| counts[*parent] += 1);

@@ -81,8 +81,10 @@ impl Walk<'_> {
                 piece.keeper = if is_survey { self.keeper(&piece).await? } else { None };
                 let links = family.links_from(piece.member).filter(|link| !is_survey || !link.link.leads_to_chunks());
                 let parents = piece.borrowed();
-                stack
-                    .extend(links.map(|link| ChildCursor::new(link, keys_along(link, &parents).0).sized_for(&parents)));
+                stack.extend(links.map(|link| {
+                    ChildCursor::new(link, keys_along(link, &parents).0)
+                        .sized_for(parents.iter().map(|file| promised(file)))
+                }));
                 self.send(piece).await?;
             }
             let Some(children) = stack.last_mut() else { return Ok(()) };
