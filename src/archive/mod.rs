@@ -18,9 +18,9 @@ pub use self::{
         ArchiveSet, CopyTest, Found, IdReadings, InventoryEntry, Search, SearchDepth, Selection, Verification,
         verify_archive,
     },
-    remove::{Erasure, ErasureSource, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},
+    remove::{Erasure, ErasureSource, GoingDocuments, HoldMatcher, Lingering, Replaced, Rewrite, VersioningProbe},
     store::{
-        Claimant, CollectionArchive, HoldCopy, KeyCache, LostBatch, ObjectVersion, OtherArchive, Owner, Standing,
+        Claimant, CollectionArchive, HoldCopy, KeyCache, Lead, LostBatch, ObjectVersion, OtherArchive, Owner, Standing,
         Store, stored_name,
     },
     write::{Check, Comparer, Processor, Publisher, Staged, Stager, VerifiedBatch},

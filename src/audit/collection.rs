@@ -105,9 +105,8 @@ impl AuditedCollection {
     }
 
     pub fn keeps_pre_images_of_deletes(&self) -> bool {
-        let images = self.collection.options.get_document("changeStreamPreAndPostImages");
         let mut policies = self.assignment.policies.iter().chain(&self.assignment.parents);
-        images.is_ok_and(|images| images.get_bool("enabled").unwrap_or(false))
+        self.collection.keeps_pre_images()
             && (!self.active_ttls().is_empty() || policies.any(|one| one.deletes() || one.expiry() == Expiry::External))
     }
 

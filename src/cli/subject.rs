@@ -129,7 +129,7 @@ fn counts_and_remains(receipt: &SubjectReceipt) -> String {
         [collection.to_string(), live.to_string(), archived.to_string()]
     };
     let remains: String = receipt.remains.iter().map(|rest| line(&format!("Remains: {rest}"))).collect();
-    table(["COLLECTION", "LIVE", "ARCHIVED"], receipt.collections.iter().map(row)) + &remains
+    table(["COLLECTION", "LIVE", "COPIES IN ALL ARCHIVES"], receipt.collections.iter().map(row)) + &remains
 }
 
 pub fn receipt_text(receipt: &SubjectReceipt) -> String {

@@ -21,14 +21,23 @@ pub fn read_secrets(config: &Config) -> Result<(Secret, Option<Secret>), DaemonE
     Ok((uri, config.daemon.read_token()?))
 }
 
+pub fn load(path: &Path) -> Result<(Config, (Secret, Option<Secret>)), DaemonError> {
+    let config = policy::load(path)?;
+    read_secrets(&config).map(|secrets| (config, secrets))
+}
+
 impl Daemon {
     pub fn reload(&mut self, path: &Path) {
         notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
-        let loaded = policy::load(path).map_err(DaemonError::from).and_then(|new| Ok((read_secrets(&new)?, new)));
-        self.snapshot.send_modify(|snapshot| snapshot.was_reload_successful = loaded.is_ok());
+        let loaded = load(path);
+        let cause = loaded.as_ref().err().map(|error| match error {
+            DaemonError::Policy(error) => error.in_one_line.clone(),
+            other => other.to_string(),
+        });
+        self.snapshot.send_modify(|snapshot| snapshot.reload_error = cause);
         match loaded {
             Err(error) => tracing::error!(%error, "the policy file was not reloaded; the old policy stays in force"),
-            Ok(((uri, token), config)) => self.switch_to(uri, token, config),
+            Ok((config, (uri, token))) => self.switch_to(uri, token, config),
         }
         notify(&[NotifyState::Ready]);
     }

@@ -7,8 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{DaemonError, reload::read_secrets, state::Daemon};
-use crate::policy::{self, Secret};
+use super::{reload::load, state::Daemon};
+use crate::policy::Secret;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
@@ -22,12 +22,6 @@ pub struct FileWatch {
     tried: Option<FileState>,
 }
 
-fn read(path: &Path) -> Result<(String, Secret, Option<Secret>), DaemonError> {
-    let config = policy::load(path)?;
-    let (uri, token) = read_secrets(&config)?;
-    Ok((config.edition.of_text, uri, token))
-}
-
 impl FileWatch {
     pub fn new() -> Self {
         Self { next: Instant::now(), last: None, tried: None }
@@ -39,12 +33,13 @@ impl FileWatch {
         if !daemon.config.daemon.watch || began < self.next {
             return false;
         }
-        let reading = read(path).map_err(|error| error.to_string());
+        let reading = load(path).map_err(|error| error.to_string());
+        let reading = reading.map(|(config, (uri, token))| (config.edition.of_text, uri, token));
         self.next = began + PERIOD.max(began.elapsed() * 50);
         let is_settled = self.last.replace(reading.clone()).as_ref() == Some(&reading);
         let snapshot = daemon.snapshot.borrow();
         let in_force = Ok((daemon.config.edition.of_text.clone(), daemon.uri.clone(), snapshot.token.clone()));
-        if reading == in_force && snapshot.was_reload_successful {
+        if reading == in_force && snapshot.reload_error.is_none() {
             self.tried = None;
             return false;
         }

@@ -28,7 +28,8 @@ pub struct Snapshot {
     pub is_mongodb_up: bool,
     /// Why MongoDB is not usable. It holds no secret.
     pub outage: Option<String>,
-    pub was_reload_successful: bool,
+    /// Why the last reload failed.
+    pub reload_error: Option<String>,
     /// 1 at full speed.
     pub pace_ratio: f64,
     pub report: Option<Arc<Report>>,
@@ -77,7 +78,7 @@ impl Snapshot {
             heartbeat: Instant::now(),
             is_mongodb_up: false,
             outage: None,
-            was_reload_successful: true,
+            reload_error: None,
             pace_ratio: 1.0,
             report: None,
             audited: None,

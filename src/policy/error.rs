@@ -9,13 +9,19 @@ pub(super) fn clipped(text: &str) -> &str {
 
 /// Ready to print after `error: `.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct PolicyError(pub(super) String);
+#[error("{shown}")]
+pub struct PolicyError {
+    pub(super) shown: String,
+    /// For a report or a page. It quotes no line of the file.
+    pub in_one_line: String,
+}
 
 pub(super) type Checked<T> = Result<T, PolicyError>;
 
 impl PolicyError {
     pub fn at_place(place: &str, problem: &str, fix: &str) -> Self {
-        Self(format!("{}\n  --> {place}\n   = help: {}", clipped(problem), clipped(fix)))
+        let (problem, fix) = (clipped(problem), clipped(fix));
+        let in_one_line = format!("{problem} ({place}); {fix}");
+        Self { shown: format!("{problem}\n  --> {place}\n   = help: {fix}"), in_one_line }
     }
 }

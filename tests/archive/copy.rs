@@ -128,6 +128,18 @@ fn what_the_source_has_lost_stays_in_the_copy_and_can_be_copied_back() {
 }
 
 #[test]
+fn a_file_that_was_cut_short_is_copied_again_but_never_over_a_sound_one() {
+    let mirrored = Mirrored::new();
+    let cut = |file, bytes| fs::File::options().write(true).open(file).unwrap().set_len(bytes).unwrap();
+    cut(mirrored.warm.data_files().remove(0), 0);
+    cut(mirrored.warm.data_files().remove(1), 20);
+    assert_eq!(mirrored.copy(0)["batches"], 2);
+    cut(mirrored.scenario.archive().data_files().remove(2), 20);
+    mirrored.copy(3);
+    mirrored.assert_copy_has(&mirrored.documents);
+}
+
+#[test]
 fn a_damaged_batch_is_not_copied_and_what_was_erased_from_the_copy_is_not_put_back() {
     let mirrored = Mirrored::new();
     let scenario = &mirrored.scenario;

@@ -218,9 +218,24 @@ fn exported(order: Document) -> Scenario {
 fn a_version_from_before_the_document_was_theirs_goes_too() {
     let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
     scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });
-    erase(&scenario).expect_success();
+    let preview = scenario.report(&["subject", "erase", "customer", ANN]).expect_success().json();
+    assert_eq!(preview["collections"], erase(&scenario).expect_success().json()["collections"]);
     assert_same_documents(&scenario.archive_of("orders").documents(), &scenario.documents("orders"));
     assert_eq!(scenario.count("orders"), 1);
+}
+
+#[test]
+fn it_goes_though_its_batch_could_not_be_read_when_the_document_was_deleted() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
+    scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });
+    let file = scenario.archive_of("orders").data_files().remove(0);
+    let sound = std::fs::read(&file).unwrap();
+    Archive::damage(&file);
+    erase(&scenario).expect_code(3);
+    assert_eq!(scenario.count("orders"), 1);
+    std::fs::write(&file, sound).unwrap();
+    erase(&scenario).expect_success();
+    assert_same_documents(&scenario.archive_of("orders").documents(), &scenario.documents("orders"));
 }
 
 #[test]

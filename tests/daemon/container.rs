@@ -48,6 +48,8 @@ fn the_manifests_policy_runs_and_follows_its_config_map_and_secret() {
     const RELOADED: &str = "retentiond_config_last_reload_successful";
     publish("..2", &text.replace("90d", "ninety"), TOKEN);
     daemon.wait_for_metric(RELOADED, &[], 0.0);
+    let page = daemon.get("/").body;
+    assert!(page.contains("The last reload failed") && page.contains("retentiond.toml:"), "{page}");
     publish("..3", &text, TOKEN);
     daemon.wait_for_metric(RELOADED, &[], 1.0);
     publish("..4", &text.replace("delete = false", "delete = true"), TOKEN);

@@ -137,10 +137,10 @@ fn a_daemon_follows_each_cutoff_without_reading_what_stays() {
     scenario.execute(doc! { "profile": 2 });
     scenario.insert("events", [doc! { "_id": 0, "t": 0, "at": seconds_ago(100 * 86_400 - 2) }]);
     wait_until("it has gone", || scenario.matching("events", doc! { "_id": 0 }).is_empty());
-    let reads = scenario.matching(
-        "system.profile",
-        doc! { "ns": scenario.namespace("events"), "command.projection": null, "nreturned": { "$gt": 0 } },
-    );
+    // The audit reads a few fields of each, on a schedule of its own.
+    let mut whole = doc! { "command.projection": null, "originatingCommand.projection": null };
+    whole.extend(doc! { "ns": scenario.namespace("events"), "nreturned": { "$gt": 0 } });
+    let reads = scenario.matching("system.profile", whole);
     let read: i32 = reads.iter().map(|one| one.get_i32("nreturned").unwrap()).sum();
     assert!(read < 20_000, "{read} documents were read");
 }

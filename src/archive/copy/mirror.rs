@@ -28,6 +28,8 @@ use crate::{
 const BATCHES_AT_ONCE: usize = 4;
 /// Each further one follows a prune or an erase that ran meanwhile.
 const MOST_PASSES: usize = 5;
+/// Room for twenty recipients. With more, the batch is only compared for nothing.
+const AGE_HEADER_BYTES: u64 = 2400;
 
 #[derive(Default, Serialize)]
 pub struct Copied {
@@ -59,6 +61,21 @@ struct Holdings {
     /// They lack their data file, or their writer was cut off.
     incomplete: HashSet<BatchId>,
     replaced: Vec<BatchName>,
+    sizes: HashMap<BatchName, StoredSize>,
+}
+
+#[derive(Clone, Copy)]
+struct StoredSize {
+    bytes: u64,
+    is_encrypted: bool,
+}
+
+impl StoredSize {
+    /// Whether the two can hold the same data file.
+    fn agrees_with(self, other: Self) -> bool {
+        let slack = if self.is_encrypted || other.is_encrypted { AGE_HEADER_BYTES + self.bytes / 1000 } else { 0 };
+        self.bytes > 0 && self.bytes.abs_diff(other.bytes) <= slack
+    }
 }
 
 /// What the receipts of one folder say has gone from each batch.
@@ -75,8 +92,12 @@ impl CollectionArchive {
         let mut found = Holdings::default();
         for partition in self.partitions(TimeRange::ALL).await? {
             let listing = self.listing(partition).await?;
-            let with_data = self.with_data_file(partition).await?;
-            found.incomplete.extend(listing.batches.iter().map(|name| name.id).filter(|id| !with_data.contains(id)));
+            for (file, bytes) in self.store.sizes(&self.path(&partition.folder())).await? {
+                let size = StoredSize { bytes, is_encrypted: file.ends_with(AGE_SUFFIX) };
+                found.sizes.extend(BatchName::from_data_file(&file).map(|name| (name, size)));
+            }
+            let without_data = listing.batches.iter().filter(|name| !found.sizes.contains_key(name));
+            found.incomplete.extend(without_data.map(|name| name.id));
             found.current.extend(listing.batches.iter().map(|name| (name.id, *name)));
             found.replaced.extend(listing.replaced);
         }
@@ -183,15 +204,15 @@ impl Mirror<'_> {
 
         let mut wanted = Vec::new();
         for name in theirs.current.values() {
+            let sizes = ours.sizes.get(name).zip(theirs.sizes.get(name));
+            let is_whole = !ours.incomplete.contains(&name.id) && sizes.is_none_or(|(own, its)| own.agrees_with(*its));
             match ours.current.get(&name.id) {
                 None if gone_here.took_whole(name) && !gone_there.took_whole(name) => {}
                 Some(own) if own.revision < name.revision => {
                     let is_free = self.may_go(own, &gone_there, problems).await?;
                     wanted.extend(is_free.then_some(*name));
                 }
-                Some(own) if own.revision > name.revision || !ours.incomplete.contains(&name.id) => {
-                    report.already_present += u64::from(is_first)
-                }
+                Some(own) if own.revision > name.revision || is_whole => report.already_present += u64::from(is_first),
                 _ => wanted.push(*name),
             }
         }

@@ -25,7 +25,7 @@ pub enum ArchiveError {
     MissingFolder(PathBuf),
     #[error("the bucket of {0} does not exist; create it, or correct `url`")]
     MissingBucket(String),
-    #[error(transparent)]
+    #[error("{}", .0.in_one_line)]
     Options(#[from] PolicyError),
     #[error("the archive `{archive}` did not answer in time; check that it is reachable, and not overloaded")]
     Unanswered { archive: String },

@@ -9,7 +9,7 @@ use std::{
 use crate::{
     archive::{
         format::{ArchiveError, BatchName, Damage, Partition, Result},
-        store::{CollectionArchive, Listing, Store},
+        store::{CollectionArchive, Listing, LostBatch, Store},
     },
     model::{Matcher, TimeRange},
     policy::Config,
@@ -29,6 +29,8 @@ pub struct ArchiveSet {
     chosen: usize,
     pub(in crate::archive) unreachable: Vec<Damage>,
     listings: HashMap<(usize, Partition), Arc<Listing>>,
+    /// For each archive whose lost batches have been looked for at all times, those whose names are known.
+    lost: HashMap<usize, Vec<BatchName>>,
 }
 
 impl ArchiveSet {
@@ -73,8 +75,11 @@ impl ArchiveSet {
     }
 
     /// Those of the chosen archives, in time order. One that lies in two archives comes once.
-    pub(super) async fn selected(&self, range: TimeRange) -> Result<Vec<Located>> {
-        let mut batches = list(self.chosen(), range).await?;
+    pub(super) async fn selected(&mut self, range: TimeRange) -> Result<Vec<Located>> {
+        let mut batches = Vec::new();
+        for archive in 0..self.chosen {
+            batches.extend(self.batches(archive, range).await?);
+        }
         batches.sort_by_key(|one| (one.name.range.from, one.name.id, Reverse(one.name.revision), one.archive));
         batches.dedup_by_key(|one| (one.name.id, one.name.range));
         Ok(batches)
@@ -91,14 +96,37 @@ impl ArchiveSet {
         Ok(())
     }
 
+    /// As far as the index tells. It comes first, so that what follows lists no folder again.
+    pub(super) async fn lost(&mut self, archive: usize, range: TimeRange) -> Result<Vec<LostBatch>> {
+        let (lost, listings) = self.archives[archive].lost_and_listed(None, range).await?;
+        self.listings.extend(listings.into_iter().map(|(partition, one)| ((archive, partition), Arc::new(one))));
+        if range == TimeRange::ALL {
+            self.lost.insert(archive, lost.iter().filter_map(|batch| batch.name).collect());
+        }
+        Ok(lost)
+    }
+
     /// With those that are lost, as far as their names are known.
-    pub(super) async fn all(&self) -> Result<Vec<Located>> {
-        let mut all = list(&self.archives, TimeRange::ALL).await?;
-        for (position, archive) in self.archives.iter().enumerate() {
-            let lost = archive.lost_batches(TimeRange::ALL).await?.into_iter().filter_map(|lost| lost.name);
-            all.extend(lost.map(|name| Located { archive: position, name }));
+    pub(super) async fn all(&mut self) -> Result<Vec<Located>> {
+        let mut all = Vec::new();
+        for archive in 0..self.archives.len() {
+            if !self.lost.contains_key(&archive) {
+                self.lost(archive, TimeRange::ALL).await?;
+            }
+            all.extend(self.batches(archive, TimeRange::ALL).await?);
+            all.extend(self.lost.get(&archive).into_iter().flatten().map(|name| Located { archive, name: *name }));
         }
         Ok(all)
+    }
+
+    async fn batches(&mut self, archive: usize, range: TimeRange) -> Result<Vec<Located>> {
+        let mut batches = Vec::new();
+        for partition in self.archives[archive].partitions(range).await? {
+            let listing = self.listing(archive, partition).await?;
+            let names = self.archives[archive].published_in(&listing, range).await?;
+            batches.extend(names.into_iter().map(|name| Located { archive, name }));
+        }
+        Ok(batches)
     }
 
     pub(super) async fn listing(&mut self, archive: usize, partition: Partition) -> Result<Arc<Listing>> {
@@ -121,12 +149,4 @@ impl ArchiveSet {
         }
         Ok(later)
     }
-}
-
-async fn list(archives: &[CollectionArchive], range: TimeRange) -> Result<Vec<Located>> {
-    let mut batches = Vec::new();
-    for (position, archive) in archives.iter().enumerate() {
-        batches.extend(archive.batches(range).await?.into_iter().map(|name| Located { archive: position, name }));
-    }
-    Ok(batches)
 }

@@ -106,10 +106,13 @@ pub struct Search {
 }
 
 impl Search {
-    pub async fn start(set: ArchiveSet, selection: Selection, depth: SearchDepth) -> Result<Self> {
-        let (mut lost, mut unasked, mut erasures) = (Vec::new(), BTreeMap::new(), Vec::new());
-        for archive in set.chosen() {
-            erasures.push((archive, archive.erasures().await?));
+    pub async fn start(mut set: ArchiveSet, selection: Selection, depth: SearchDepth) -> Result<Self> {
+        let (mut lost, mut unasked, mut chosen) = (Vec::new(), BTreeMap::new(), Vec::new());
+        for (position, archive) in set.chosen().to_vec().into_iter().enumerate() {
+            let erasures = archive.erasures().await?;
+            let lost =
+                if depth == SearchDepth::Sample { Vec::new() } else { set.lost(position, selection.range).await? };
+            chosen.push((archive, erasures, lost));
         }
         let (mut unread, mut searched) = (set.selected(selection.range).await?, Vec::new());
         let listed = unread.len();
@@ -117,16 +120,12 @@ impl Search {
             set.retain_possible(&mut unread, filter).await?;
         }
         // A look-up goes by the index, and does not read every manifest.
-        let reads_all = selection.range == TimeRange::ALL && unread.len() == listed;
+        let reads_all = depth == SearchDepth::Whole && selection.range == TimeRange::ALL && unread.len() == listed;
         if selection.latest_export_first {
             unread.sort_by_key(|one| Reverse(one.name.id));
         }
-        for (archive, erasures) in erasures {
-            let batches = match depth {
-                SearchDepth::Sample => Vec::new(),
-                SearchDepth::Whole if reads_all => archive.all_lost_batches().await?,
-                _ => archive.lost_batches(selection.range).await?,
-            };
+        for (archive, erasures, by_index) in chosen {
+            let batches = if reads_all { archive.all_lost_batches().await? } else { by_index };
             for batch in batches.into_iter().rev() {
                 unasked.insert(batch.id, None);
                 lost.push(batch.damage);
@@ -295,7 +294,8 @@ impl Search {
         }
         self.ahead = None;
         self.lost.append(&mut self.set.unreachable);
-        let mut successors = std::mem::take(&mut self.wanted).find(&self.set, &mut self.spans).await?;
+        self.wanted.reach_all_times(&mut self.set, &mut self.spans).await?;
+        let mut successors = std::mem::take(&mut self.wanted).find(&self.set).await?;
         // The older copy is the best there is. The other batch may get no visit, or pass it after a mere hiccup.
         for (batch, damage) in successors.unread.drain(..) {
             self.unasked.entry(batch).or_insert(Some(damage));

@@ -75,11 +75,16 @@ impl WantedCopies {
         self.few_ids.add(entry.document);
     }
 
-    pub async fn find(mut self, set: &ArchiveSet, spans: &mut Spans) -> Result<Successors> {
-        let mut found = Successors::default();
+    /// Adds the batches that may hold a version with another time.
+    pub async fn reach_all_times(&mut self, set: &mut ArchiveSet, spans: &mut Spans) -> Result<()> {
         if let Some(reach) = self.at_any_time {
             self.batches.extend(spans.within(set, reach, &self.few_ids).await?);
         }
+        Ok(())
+    }
+
+    pub async fn find(mut self, set: &ArchiveSet) -> Result<Successors> {
+        let mut found = Successors::default();
         self.keys.sort_unstable();
         let keys = Arc::new(self.keys);
         let reads = stream::iter(self.batches).map(|one| {
@@ -130,7 +135,7 @@ fn copies_in(batch: &Batch, keys: &[(Identity, BatchId)], is_renamed: bool) -> V
 }
 
 impl Spans {
-    async fn within(&mut self, set: &ArchiveSet, reach: SearchReach, ids: &FewIds) -> Result<Vec<Located>> {
+    async fn within(&mut self, set: &mut ArchiveSet, reach: SearchReach, ids: &FewIds) -> Result<Vec<Located>> {
         let spans = match &mut self.0 {
             Some(spans) => spans,
             empty => empty.insert(set.all().await?.into_iter().map(|one| (one, None)).collect()),

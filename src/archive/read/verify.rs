@@ -127,7 +127,7 @@ impl CollectionArchive {
             chain.enter(&listing);
             // After the manifests were listed, since a data file is there before its manifest.
             let sizes = archive.store.sizes(&archive.path(&partition.folder())).await?;
-            let names = archive.published_in(listing, range).await?;
+            let names = archive.published_in(&listing, range).await?;
             let reads = stream::iter(names).map(|name| async move { (name, archive.manifest(&name).await) });
             let mut manifests = reads.buffered(READS_AT_ONCE);
             while let Some((name, manifest)) = manifests.next().await {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use bson::{Bson, Uuid};
 use itertools::Itertools;
 
-use super::{Erasure, ErasureSource, Rewrite};
+use super::{Erasure, ErasureSource, GoingDocuments, Rewrite};
 use crate::{
     archive::{
         format::{
@@ -85,19 +85,25 @@ impl Erasure {
         Ok(ErasePlanner::search(sources, subject, None, tick).await?.decide())
     }
 
-    /// The leads by which the next erase takes every version of the live documents whose copies `live` matches. Once
-    /// those are deleted, nothing else leads to the versions that `subject` does not match. `None` if there are none.
+    /// The leads by which the next erase takes every version of `going`. Once those documents are deleted, nothing
+    /// else leads to the versions that `subject` does not match. `None` if there are none.
     pub async fn leads_to(
         archives: &[CollectionArchive],
-        live: &Matcher,
+        going: &GoingDocuments,
         subject: &Matcher,
         tick: &dyn Fn(),
     ) -> Result<Option<Leads>> {
         let sources = archives.iter().map(|archive| ErasureSource::new(archive, None)).collect_vec();
-        let (planner, mut leads) = (ErasePlanner::search(&sources, live, Some(subject), tick).await?, Vec::new());
-        for (key, Namesakes { candidates, .. }) in &planner.found {
-            let own = candidates.iter().filter(|one| one.is_match && one.version.fate == Fate::Live);
-            leads.extend(own.map(|one| Lead::new(*key, one.version, planner.newest)));
+        let planner = ErasePlanner::search(&sources, &going.matcher, Some(subject), tick).await?;
+        let mut leads = Vec::new();
+        for own in going.ids.iter().filter_map(|id| Lead::from_live(going.uuid, id, going.now)) {
+            let copies = planner.found.get(&own.0).into_iter().flat_map(|found| &found.candidates);
+            let others = copies.filter(|one| one.is_match).map(|one| one.version).collect_vec();
+            let live = others.iter().filter(|version| version.fate == Fate::Live);
+            leads.extend(live.map(|version| Lead::new(own.0, *version, planner.newest)));
+            // No copy can stand for the document here, so it stands for itself.
+            let is_unclear = others.iter().any(|version| matches!(version.fate, Fate::Unknown(_)));
+            leads.extend((is_unclear || planner.has_unread).then_some(own));
         }
         let copies = planner.leads.copies.iter().chain(&leads).copied().collect();
         Ok((!leads.is_empty()).then_some(Leads { copies, ..planner.leads }))
@@ -113,6 +119,7 @@ impl<'a> ErasePlanner<'a> {
     ) -> Result<Self> {
         let (mut identities, mut copies, mut doubts) = (HashSet::new(), HashSet::new(), HashSet::new());
         for source in sources {
+            copies.extend(source.leads.iter().copied());
             for part in source.archive.leads().await? {
                 identities.extend(part.identities);
                 copies.extend(part.copies);

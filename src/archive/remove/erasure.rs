@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use bson::RawDocument;
+use bson::{Bson, RawDocument, Uuid};
 
 use super::HoldMatcher;
 use crate::{
     archive::{
         format::{BatchName, Bucket, Damage, Entry, Manifest, Record, Removed, Result, documents_in, survive},
-        store::{CollectionArchive, Leads},
+        store::{CollectionArchive, Lead, Leads},
         write::Processor,
     },
-    model::TimeRange,
+    model::{Matcher, Moment, TimeRange},
 };
 
 /// One folder of the collection.
@@ -23,12 +23,23 @@ pub struct ErasureSource<'a> {
     pub children: HashSet<(BatchName, usize)>,
     /// Its copies go by their parents, so no key filter rules a batch out.
     pub is_of_children: bool,
+    /// Beside those that are on record in the folder.
+    pub leads: Vec<Lead>,
 }
 
 impl<'a> ErasureSource<'a> {
     pub fn new(archive: &'a CollectionArchive, holds: Option<Vec<HoldMatcher>>) -> Self {
-        Self { archive, holds, children: HashSet::new(), is_of_children: false }
+        Self { archive, holds, children: HashSet::new(), is_of_children: false, leads: Vec::new() }
     }
+}
+
+/// Live documents of one collection that are about to be deleted.
+pub struct GoingDocuments {
+    pub uuid: Uuid,
+    pub ids: Vec<Bson>,
+    /// Matches those `_id`s.
+    pub matcher: Matcher,
+    pub now: Moment,
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ mod removal;
 mod replaced;
 
 pub use self::{
-    erasure::{Erasure, ErasureSource, Rewrite},
+    erasure::{Erasure, ErasureSource, GoingDocuments, Rewrite},
     hold_matcher::HoldMatcher,
     old_versions::{Lingering, VersioningProbe},
     replaced::Replaced,

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::{
     archive::{
         format::{BatchName, Departures, IdSpan, Identity, Kinship, Result, survive},
-        read::{ArchiveSet, Located, MOST_WANTED, Spans, WantedCopies},
+        read::{ArchiveSet, Located, MOST_WANTED, WantedCopies},
         store::{CollectionArchive, READS_AT_ONCE},
     },
     model::TimeRange,
@@ -78,7 +78,7 @@ impl ArchiveSet {
     }
 
     async fn replaced_among(&self, wanted: WantedCopies, waiting: Vec<(Located, Departures)>) -> Result<Vec<Replaced>> {
-        let later = wanted.find(self, &mut Spans::default()).await?;
+        let later = wanted.find(self).await?;
         let mut replaced = Vec::new();
         for (Located { archive, name }, departures) in if later.is_empty() { Vec::new() } else { waiting } {
             let (archive, batch) = (self.archives[archive].clone(), self.archives[archive].read(&name).await?);

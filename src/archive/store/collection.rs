@@ -175,17 +175,17 @@ impl CollectionArchive {
     pub async fn batches(&self, range: TimeRange) -> Result<Vec<BatchName>> {
         let mut names = Vec::new();
         for partition in self.partitions(range).await? {
-            names.extend(self.published_in(self.listing(partition).await?, range).await?);
+            names.extend(self.published_in(&self.listing(partition).await?, range).await?);
         }
         Ok(names)
     }
 
     /// The same, for one time folder.
-    pub(in crate::archive) async fn published_in(&self, listing: Listing, range: TimeRange) -> Result<Vec<BatchName>> {
-        let Listing { batches: mut names, mut orphans, .. } = listing;
-        names.retain(|name| name.range.overlaps(range));
-        orphans.retain(|name| name.range.overlaps(range));
-        names.extend(self.once_published(orphans).await?);
+    pub(in crate::archive) async fn published_in(&self, listing: &Listing, range: TimeRange) -> Result<Vec<BatchName>> {
+        let within =
+            |names: &[BatchName]| names.iter().filter(|name| name.range.overlaps(range)).copied().collect_vec();
+        let mut names = within(&listing.batches);
+        names.extend(self.once_published(within(&listing.orphans)).await?);
         names.sort_by_key(|name| (name.range.from, name.id));
         Ok(names)
     }

@@ -190,7 +190,7 @@ impl CollectionArchive {
             manifest.iter().for_each(|manifest| chain.follow(manifest));
         }
         let broken = chain.broken_links(archive).await?;
-        let absent = if broken.is_empty() { Vec::new() } else { archive.absent_batches(TimeRange::ALL).await? };
+        let absent = if broken.is_empty() { Vec::new() } else { archive.absent_batches(TimeRange::ALL).await?.0 };
         let absent: HashSet<BatchId> = absent.iter().map(|name| name.id).collect();
         let (namespace, archive_id) = (owner.namespace.clone(), owner.archive_id.clone());
         let is_chain_broken = was_broken || broken.iter().any(|id| !absent.contains(id));

@@ -3,12 +3,13 @@
 
 use std::collections::HashSet;
 
+use bson::{Bson, RawDocumentBuf, Uuid, doc};
 use serde::{Deserialize, Serialize};
 
 use super::CollectionArchive;
 use crate::{
-    archive::format::{BatchId, Digest, DocumentVersion, Fate, Identity, Result},
-    model::{Matcher, Moment},
+    archive::format::{BatchId, Digest, DocumentVersion, Fate, Identity, Result, Scheme},
+    model::{Matcher, Moment, TimeField},
 };
 
 pub const LEADS_FILE: &str = "_erasing";
@@ -36,6 +37,13 @@ impl Lead {
     pub fn new(key: Identity, version: DocumentVersion, newest: BatchId) -> Self {
         let fate = if version.fate == Fate::Live { Fate::Gone(newest) } else { version.fate };
         Self(key, version.batch, version.time, version.place, fate)
+    }
+
+    /// To the document itself as it is in MongoDB, which is later than all its copies.
+    pub fn from_live(collection: Uuid, id: &Bson, now: Moment) -> Option<Self> {
+        let document = RawDocumentBuf::try_from(doc! { "_id": id }).ok()?;
+        let (key, batch) = (Scheme::new(collection, TimeField::date("")).key_of(&document), BatchId::at(now));
+        Some(Self(key, batch, now, key, Fate::Gone(batch)))
     }
 
     pub fn mark_of(self, subject: &Matcher) -> String {

@@ -4,14 +4,17 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Chain, CollectionArchive, IndexEntry, READS_AT_ONCE, Summary};
+use super::{Chain, CollectionArchive, IndexEntry, Listing, READS_AT_ONCE, Summary};
 use crate::{
-    archive::format::{BatchId, BatchName, Damage, Removed, Result, survive},
+    archive::format::{BatchId, BatchName, Damage, Partition, Removed, Result, survive},
     model::TimeRange,
 };
 
 const GONE: &str = "both its data file and its manifest are gone";
 const REMEDY: &str = "restore it from a backup, or run `retentiond archive write-off`";
+const LISTINGS_AT_ONCE: usize = 4;
+
+type Listings = Vec<(Partition, Listing)>;
 
 pub struct LostBatch {
     pub id: BatchId,
@@ -35,7 +38,7 @@ impl LostBatch {
 impl CollectionArchive {
     /// The batches that have no file left, and may have held a time in `range`.
     pub async fn lost_batches(&self, range: TimeRange) -> Result<Vec<LostBatch>> {
-        self.lost_beside(None, range).await
+        Ok(self.lost_and_listed(None, range).await?.0)
     }
 
     /// The same for all times, at the cost of reading every manifest.
@@ -46,12 +49,22 @@ impl CollectionArchive {
     /// The same, for a reader that has followed `chain` through the whole folder. That also tells of a batch that went
     /// together with its entry in the index.
     pub async fn lost_beside(&self, chain: Option<Chain>, range: TimeRange) -> Result<Vec<LostBatch>> {
+        Ok(self.lost_and_listed(chain, range).await?.0)
+    }
+
+    /// With the time folders that it had to list, which is most of its cost.
+    pub(in crate::archive) async fn lost_and_listed(
+        &self,
+        chain: Option<Chain>,
+        range: TimeRange,
+    ) -> Result<(Vec<LostBatch>, Listings)> {
         let mut unnamed = match chain {
             Some(chain) => chain.broken_links(self).await?,
             None if self.misses_unindexed().await? == Some(false) => Vec::new(),
             None => Chain::walk(self).await?.broken_links(self).await?,
         };
-        let mut absent = self.absent_batches(if unnamed.is_empty() { range } else { TimeRange::ALL }).await?;
+        let (mut absent, listings) =
+            self.absent_batches(if unnamed.is_empty() { range } else { TimeRange::ALL }).await?;
         let named: HashSet<BatchId> = absent.iter().map(|name| name.id).collect();
         unnamed.retain(|id| !named.contains(id));
         absent.retain(|name| name.range.overlaps(range));
@@ -61,15 +74,18 @@ impl CollectionArchive {
             let problem = format!("batch {id} is missing, and maybe some before it: {GONE}; {REMEDY}");
             LostBatch::new(id, None, Damage::new(&self.folder, problem), None)
         });
-        Ok(lost.into_iter().flatten().chain(unnamed).collect())
+        Ok((lost.into_iter().flatten().chain(unnamed).collect(), listings))
     }
 
-    pub(super) async fn absent_batches(&self, range: TimeRange) -> Result<Vec<BatchName>> {
-        let mut absent = Vec::new();
-        for partition in self.indexed_partitions(range).await? {
-            absent.extend(self.listing_and_absent(partition).await?.1);
+    pub(super) async fn absent_batches(&self, range: TimeRange) -> Result<(Vec<BatchName>, Listings)> {
+        let list = |partition| async move { self.listing_and_absent(partition).await.map(|found| (partition, found)) };
+        let mut folders = stream::iter(self.indexed_partitions(range).await?).map(list).buffered(LISTINGS_AT_ONCE);
+        let (mut absent, mut listings) = (Vec::new(), Vec::new());
+        while let Some((partition, (listing, own))) = folders.try_next().await? {
+            absent.extend(own);
+            listings.push((partition, listing));
         }
-        Ok(absent)
+        Ok((absent, listings))
     }
 
     /// For a batch that [`Self::listing_and_absent`] gave. `None` if a prune or an erase has just removed it.

@@ -53,6 +53,7 @@ pub async fn run(args: &EraseArgs) -> Result<Exit, Failure> {
     let tick = &|| bar.inc(1);
     let request = EraseRequest {
         held_live: None,
+        leads: &[],
         mongo: &mongo,
         config: &config,
         collection,

@@ -116,7 +116,7 @@ pub async fn run(args: &RestoreArgs) -> Result<Exit, Failure> {
     bar.finish_and_clear();
     let printed = args.format.print(&report, || {
         let own = args.into.is_none().then(|| format!("{}: ", args.target().escaped()));
-        own.unwrap_or_default() + &describe(&report)
+        own.unwrap_or_default() + &describe(&report, if args.dry_run { "would be restored" } else { "restored" })
     });
     let is_in_vain = report.restored + report.already_present == 0;
     if report.left_to_ttl.count > 0 && (report.restored == 0 || args.keep.is_some()) {
@@ -163,14 +163,14 @@ async fn record(args: &RestoreArgs, trail: TrailWriter<'_>) -> Option<String> {
     trail.record_if_in_use("restore", &args.collection, detail).await
 }
 
-fn describe(report: &Restored) -> String {
+fn describe(report: &Restored, restored: &str) -> String {
     let listed = |Listed { count, ids, .. }: &Listed, what: &str| {
         let ids: String = ids.iter().take(IDS_IN_TEXT).map(|id| format!("  _id {id}\n")).collect();
         let more = Some(count.saturating_sub(IDS_IN_TEXT as u64)).filter(|more| *more > 0);
         let more = more.map(|more| format!("  and {more} more\n")).unwrap_or_default();
         if *count == 0 { String::new() } else { format!("{count} {what}:\n{ids}{more}") }
     };
-    let mut text = format!("{} restored, {} already present\n", report.restored, report.already_present);
+    let mut text = format!("{} {restored}, {} already present\n", report.restored, report.already_present);
     text += &listed(&report.conflicts, "in conflict with a live document, and not restored");
     text += &listed(
         &report.collisions,
@@ -187,7 +187,7 @@ fn describe(report: &Restored) -> String {
     }
     text.extend(report.damaged.iter().map(|damage| format!("not read: {damage}\n")));
     for child in &report.children {
-        text += &format!("{}: {}", child.into.escaped(), describe(&child.report));
+        text += &format!("{}: {}", child.into.escaped(), describe(&child.report, restored));
     }
     let incomplete = report.incomplete_files;
     text.extend(

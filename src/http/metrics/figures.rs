@@ -68,7 +68,7 @@ impl Figures {
         }
         Self {
             is_mongodb_up: snapshot.is_mongodb_up,
-            was_reload_successful: snapshot.was_reload_successful,
+            was_reload_successful: snapshot.reload_error.is_none(),
             is_audit_stale: snapshot.is_audit_stale(),
             interval_seconds: snapshot.config.daemon.interval.as_secs_f64(),
             pace_ratio: snapshot.pace_ratio,

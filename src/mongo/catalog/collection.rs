@@ -43,6 +43,11 @@ impl Collection {
         }
     }
 
+    pub fn keeps_pre_images(&self) -> bool {
+        let images = self.options.get_document("changeStreamPreAndPostImages");
+        images.is_ok_and(|images| images.get_bool("enabled").unwrap_or(false))
+    }
+
     pub fn meta_field(&self) -> Option<&str> {
         self.options.get_document("timeseries").ok()?.get_str("metaField").ok()
     }

@@ -60,6 +60,7 @@ impl SourceFile {
             .path(&path)
             .annotation(AnnotationKind::Primary.span(within(span.start)..within(span.end)).label(fix));
         let rendered = Renderer::plain().render(&[Level::ERROR.primary_title(problem).element(snippet)]);
-        PolicyError(rendered.trim_start_matches("error: ").to_owned())
+        let shown = rendered.trim_start_matches("error: ").to_owned();
+        PolicyError { shown, ..PolicyError::at_place(&self.place(&span), problem, fix) }
     }
 }

@@ -59,7 +59,8 @@ impl StoreOptions {
         let example = format!("{prefix}_{}", provider.sign_ins()[0].needs[0].to_uppercase());
         let options = Self::new(provider, "--url".to_owned(), provider.keys().filter_map(source).collect());
         options.and_then(|options| options.read().map(|_| options)).map_err(|error| {
-            PolicyError(format!("{error}\n   = help: with --url, each option is a variable, such as {example}"))
+            let shown = format!("{error}\n   = help: with --url, each option is a variable, such as {example}");
+            PolicyError { shown, ..error }
         })
     }
 

@@ -101,7 +101,7 @@ fn pauses_on(state: &ControlState, namespace: &Namespace) -> Vec<Blocker> {
 }
 
 pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) -> Result<Vec<Status>, WorkError> {
-    let mut rows = status_without_totals(mongo, config, namespaces, &[]).await?;
+    let mut rows = read_rows(mongo, config, namespaces, &[], StatusReader::Person).await?;
     let sums = mongo.control(&config.daemon.control_database).receipt_sums(TimeRange::ALL).await?;
     for row in &mut rows {
         let own = sums.iter().filter(|sum| sum.namespace == row.namespace && sum.policy == row.policy);
@@ -110,12 +110,29 @@ pub async fn status(mongo: &Mongo, config: &Config, namespaces: Vec<Namespace>) 
     Ok(rows)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum StatusReader {
+    Person,
+    /// It cannot afford to read all that `retain_by` or `keep_last` keeps, only to find the oldest that is due.
+    Daemon,
+}
+
 /// The `idle` collections cost no command of their own: their rows have only pauses, windows, holds and the brake.
 pub async fn status_without_totals(
     mongo: &Mongo,
     config: &Config,
     namespaces: Vec<Namespace>,
     idle: &[Namespace],
+) -> Result<Vec<Status>, WorkError> {
+    read_rows(mongo, config, namespaces, idle, StatusReader::Daemon).await
+}
+
+async fn read_rows(
+    mongo: &Mongo,
+    config: &Config,
+    namespaces: Vec<Namespace>,
+    idle: &[Namespace],
+    reader: StatusReader,
 ) -> Result<Vec<Status>, WorkError> {
     let control = mongo.control(&config.daemon.control_database);
     let state = ControlState::read(mongo, &control, config).await?;
@@ -131,7 +148,7 @@ pub async fn status_without_totals(
             let mut row = Status::new(&namespace, policy, blockers);
             row.last_turn_at = lease.and_then(|lease| lease.last_turn_at).map(Moment::from);
             row.last_error = errors.first().cloned();
-            let filled = fill(&mut row, mongo, config, &state, policy, lease).await;
+            let filled = fill(&mut row, mongo, config, &state, policy, lease, reader).await;
             for error in filled.err().map(|error| error.to_string()).into_iter().chain(errors) {
                 if row.blocked_by.iter().all(|known| known.text != error) {
                     row.blocked_by.push(Hindrance::failure(error));
@@ -165,6 +182,7 @@ async fn fill(
     state: &ControlState,
     policy: &Policy,
     lease: Option<&LeaseState>,
+    reader: StatusReader,
 ) -> Result<(), WorkError> {
     let (namespace, control) = (&row.namespace.clone(), mongo.control(&config.daemon.control_database));
     let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(()) };
@@ -186,7 +204,7 @@ async fn fill(
     let placeholders = if policy.expiry() == Expiry::Ttl { Placeholders::Real } else { policy.placeholders };
     let due = Due { mongo, access: &access, query: &policy.query(), placeholders };
     (_, row.oldest_due) = due.start(TimeRange::before(cutoff)).await?;
-    if row.oldest_due.take_if(|_| policy.has_group_rules()).is_some() {
+    if row.oldest_due.take_if(|_| policy.has_group_rules() && reader == StatusReader::Person).is_some() {
         let (rules, query) = (info.group_rules(mongo, policy).await?, policy.query());
         let recount = Recount { access: &access, groups: rules.as_ref(), query, cutoff, placeholders };
         row.oldest_due = mongo.recount(&recount, &config.audit).await?.oldest;

@@ -113,7 +113,7 @@ impl<'a> Eraser<'a> {
         'a: 'b,
     {
         let (request, of_children) =
-            (EraseRequest { collection, held_live: None, ..self.request }, Some(Matcher::nothing()));
+            (EraseRequest { collection, held_live: None, leads: &[], ..self.request }, Some(Matcher::nothing()));
         Eraser {
             control: self.control.clone(),
             request,
@@ -187,7 +187,9 @@ impl<'a> Eraser<'a> {
             sources.push(ErasureSource::new(archive, Some(holds)));
         }
         sources.extend(others.into_iter().map(|one| ErasureSource::new(&one.archive, None)));
-        sources.iter_mut().for_each(|source| source.is_of_children = self.of_children.is_some());
+        for source in &mut sources {
+            (source.is_of_children, source.leads) = (self.of_children.is_some(), self.request.leads.to_vec());
+        }
         Ok(sources)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    archive::{CollectionArchive, HoldMatcher, Store},
+    archive::{CollectionArchive, HoldMatcher, Lead, Store},
     model::{Matcher, Namespace},
     mongo::{
         Mongo,
@@ -25,6 +25,8 @@ pub struct EraseRequest<'a> {
     pub subject: &'a Matcher,
     /// Keeps every version of the live documents that are held, though the holds may match none of those.
     pub held_live: Option<&'a HoldMatcher>,
+    /// To the versions of live documents that a preview takes for deleted.
+    pub leads: &'a [Lead],
     pub trust: QueryTrust,
     /// Called for each batch.
     pub tick: &'a dyn Fn(),
