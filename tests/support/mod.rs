@@ -52,7 +52,7 @@ pub use program::{project_file, retentiond};
 pub use prometheus::{Prometheus, promtool};
 pub use replica_set::ReplicaSet;
 pub use sandbox::spawn;
-pub use sandbox::{free_port, temp_folder};
+pub use sandbox::{free_port, server_folder, temp_folder};
 pub use scenario::Scenario;
 pub use server::{Deployment, Server, ServerBuilder, UNCERTIFIED_HOST, replica_set, standalone, ttl_replica_set};
 pub use store::{BUCKET, KMS_KEY, STORE_SECRET, STORE_USER, Service, Stored};

@@ -10,27 +10,35 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 
+use rustix::fs::statvfs;
 use tempfile::TempDir;
+
+const MEMORY: &str = "/dev/shm";
+const ROOM_FOR_SERVERS: u64 = 12 << 30;
 
 struct Sandbox {
     root: PathBuf,
+    for_servers: PathBuf,
     group_leader: Child,
     _sweeper: Child,
 }
 
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
     let root = TempDir::with_prefix("retentiond-test-").unwrap().keep();
+    let has_room = statvfs(MEMORY).is_ok_and(|disk| disk.f_bavail * disk.f_frsize >= ROOM_FOR_SERVERS);
+    let in_memory = has_room.then(|| TempDir::with_prefix_in("retentiond-test-", MEMORY).ok()).flatten();
+    let for_servers = in_memory.map_or(root.clone(), TempDir::keep);
     // An orphaned group with a stopped member is sent SIGHUP, which must not end the leader early.
     let mut group_leader =
         shell("trap '' HUP; read -r _; kill -s KILL 0").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     // A dying server can still create a file, hence the retries.
-    let sweeper = shell(r#"read -r _; for _ in 1 2 3; do rm -rf "$0" && break; sleep 1; done"#)
-        .arg(&root)
+    let sweeper = shell(r#"read -r _; for _ in 1 2 3; do rm -rf "$0" "$1" && break; sleep 1; done"#)
+        .args([&root, &for_servers])
         .stdin(group_leader.stdout.take().unwrap())
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    Sandbox { root, group_leader, _sweeper: sweeper }
+    Sandbox { root, for_servers, group_leader, _sweeper: sweeper }
 });
 
 /// In a group of its own, so that Ctrl-C does not reach it.
@@ -50,6 +58,11 @@ pub fn spawn(command: &mut Command) -> Child {
 
 pub fn temp_folder() -> TempDir {
     TempDir::with_prefix_in("t", &SANDBOX.root).unwrap()
+}
+
+/// In memory where there is room, since MongoDB syncs a file for each collection and index that a test creates.
+pub fn server_folder() -> TempDir {
+    TempDir::with_prefix_in("t", &SANDBOX.for_servers).unwrap()
 }
 
 /// A loopback TCP port that stays ours even while its server is down.

@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::process::tail;
-use super::{Process, certificate, free_port, temp_folder, tls_arguments, tools, wait_until};
+use super::{Process, certificate, free_port, server_folder, tls_arguments, tools, wait_until};
 
 const ROOT_USER: &str = "root";
 const ROOT_PASSWORD: &str = "root-password";
@@ -125,7 +125,7 @@ impl ServerBuilder {
 
     /// A server that listens, but belongs to no set yet.
     pub(super) fn launch(self) -> Server {
-        let server = Server { process: Mutex::new(None), folder: temp_folder(), port: free_port(), settings: self };
+        let server = Server { process: Mutex::new(None), folder: server_folder(), port: free_port(), settings: self };
         server.launch();
         server
     }
