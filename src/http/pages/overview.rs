@@ -37,13 +37,12 @@ pub fn report_file(report: &Report) -> String {
 }
 
 /// What the daemon has done, and the backlog of all collections over time.
-fn work_done(report: &Report, live: &Snapshot) -> Markup {
+fn work_done(live: &Snapshot) -> Markup {
     let total = |of: fn(&Tally) -> u64| {
         let with_children = |tally: &Tally| of(tally) + tally.children().values().map(|one| of(one)).sum::<u64>();
         live.work.values().map(|work| with_children(&work.tally)).sum::<u64>()
     };
     let count = |of: fn(&Tally) -> u64| Count::exactly(total(of)).to_string();
-    let free = report.collections.iter().filter_map(|one| one.storage).map(|storage| storage.reusable_bytes).sum();
     let mut history = BTreeMap::new();
     live.history.values().flatten().for_each(|(at, count)| *history.entry(*at).or_default() += count);
     let chart = charts::backlog(&Vec::from_iter(history));
@@ -52,8 +51,8 @@ fn work_done(report: &Report, live: &Snapshot) -> Markup {
             h2 { "Since this daemon started" }
             div.figures {
                 (figure(&count(|tally| tally.archived.get()), &format!("archived, in {}", ByteSize(total(|tally| tally.archived_bytes.get())))))
-                (figure(&count(|tally| tally.deleted.get()), &format!("deleted; {} on disk are free for reuse", ByteSize(free))))
-                (figure(&count(Tally::damaged_batches), &format!("damaged batches; {} were read back", count(|tally| tally.rechecked_batches.get()))))
+                (figure(&count(|tally| tally.deleted.get()), &format!("deleted, which freed about {}", ByteSize(total(|tally| tally.deleted_bytes.get())))))
+                (figure(&count(Tally::damaged_batches), &format!("damaged batches, among {} checked again", count(|tally| tally.rechecked_batches.get()))))
                 (figure(&format!("{:.0}%", live.pace_ratio * 100.0), "of full speed now"))
             }
         }
@@ -91,7 +90,7 @@ pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
             (figure(&total(&overdue), "documents overdue"))
             (figure(&total(&|one| one.never_expiring), "never expire"))
         }
-        @if let Some(live) = live { (work_done(report, live)) }
+        @if let Some(live) = live { (work_done(live)) }
         @if !others.is_empty() {
             h2 { "Server and policy file" }
             @for finding in &others {
@@ -100,7 +99,7 @@ pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
             }
         }
         h2 { "Collections" }
-        div.card { table {
+        div.card { table.stacked {
             tr { th { "State" } th { "Collection" } th.optional { "Retention" } th { "Overdue" } th.optional { "No expiry" } th.optional { "Size" } }
             @for (one, state) in rows {
                 tr {

@@ -49,7 +49,8 @@ impl RowState {
         self.finding.max(match self.work {
             WorkState::Failing => Some(Severity::Error),
             WorkState::Paused | WorkState::Waiting | WorkState::Braked => Some(Severity::Warning),
-            _ => None,
+            WorkState::Held | WorkState::Draining => Some(Severity::Info),
+            WorkState::Idle => None,
         })
     }
 

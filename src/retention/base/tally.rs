@@ -38,6 +38,8 @@ pub struct Tally {
     pub archived: Total,
     pub archived_bytes: Total,
     pub deleted: Total,
+    /// Before compression, and with the children that went in the same transaction.
+    pub deleted_bytes: Total,
     /// Documents that changed between export and delete.
     pub skipped: Total,
     pub rechecked_batches: Total,

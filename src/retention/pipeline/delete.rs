@@ -108,8 +108,10 @@ async fn work(
         };
         // It is read again, and copied out of the reply.
         let _room = memory::claim(2 * unit.bytes()).await;
+        let (bytes, documents) = (unit.bytes() as u64, unit.documents().max(1));
         let deleting = deleter.delete(unit, |removal| {
             tallies[head].deleted.add(removal.deleted);
+            tallies[head].deleted_bytes.add(bytes * removal.deleted / documents);
             tallies[head].skipped.add(removal.left);
             for (member, count) in removal.children.into_iter().enumerate() {
                 tallies[member].deleted.add(count);
