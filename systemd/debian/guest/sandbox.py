@@ -17,7 +17,7 @@ ACTIONS: dict[str, Callable[[], object]] = {
     "MemoryDenyWriteExecute": lambda: mmap.mmap(-1, 4096, prot=mmap.PROT_WRITE | mmap.PROT_EXEC),
     "RestrictAddressFamilies": lambda: socket.socket(socket.AF_NETLINK, socket.SOCK_RAW),
     "RestrictSUIDSGID": lambda: os.close(os.open(f"/tmp/mode-{os.getpid()}", os.O_CREAT, 0o2600)),
-    "SystemCallFilter": lambda: os.setpriority(os.PRIO_PROCESS, 0, 19),
+    "SystemCallFilter": lambda: os.sched_setaffinity(0, os.sched_getaffinity(0)),
 }
 
 
