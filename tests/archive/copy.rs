@@ -135,8 +135,21 @@ fn a_file_that_was_cut_short_is_copied_again_but_never_over_a_sound_one() {
     cut(mirrored.warm.data_files().remove(1), 20);
     assert_eq!(mirrored.copy(0)["batches"], 2);
     cut(mirrored.scenario.archive().data_files().remove(2), 20);
-    mirrored.copy(3);
+    assert_eq!(mirrored.copy(0)["batches"], 0);
     mirrored.assert_copy_has(&mirrored.documents);
+}
+
+#[test]
+fn a_held_document_that_only_the_copy_has_is_not_taken_for_damage() {
+    let mirrored = Mirrored::new();
+    let scenario = &mirrored.scenario;
+    scenario
+        .run_on("events", &["archive", "erase", "--archive", "cold", "--where", "{_id: 0}", "--yes"])
+        .expect_code(3);
+    scenario.hold("case", "events", "{_id: 0}").expect_success();
+    scenario.run_on("events", &["archive", "erase", "--where", "{_id: 1}", "--yes"]).expect_success();
+    assert_eq!(scenario.report(&COPY).json()["batches"], 0);
+    assert!(mirrored.warm.documents().contains(&mirrored.documents[0]));
 }
 
 #[test]

@@ -239,6 +239,45 @@ fn it_goes_though_its_batch_could_not_be_read_when_the_document_was_deleted() {
 }
 
 #[test]
+fn it_goes_though_the_archives_disk_was_not_mounted_at_first() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
+    scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });
+    let (mount, disk) = (scenario.folder().join("archive"), scenario.folder().join("disk"));
+    std::fs::rename(&mount, &disk).unwrap();
+    std::fs::create_dir(&mount).unwrap();
+    erase(&scenario).expect_code(3).expect_stdout("mount its disk");
+    std::fs::remove_dir_all(&mount).unwrap();
+    std::fs::rename(&disk, &mount).unwrap();
+    erase(&scenario).expect_success();
+    assert_eq!((scenario.count("orders"), scenario.archive_of("orders").documents().len()), (1, 1));
+}
+
+#[test]
+fn it_goes_from_under_a_former_name() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
+    scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });
+    scenario.rename("orders", "sales");
+    let subjects = format!("[subjects.customer]\n'{}' = 'buyer'\n", scenario.namespace("sales"));
+    scenario.write_policies(&(subjects + &scenario.managed_policy("sales", "")));
+    erase(&scenario).expect_success();
+    assert_eq!((scenario.count("sales"), scenario.archive_of("orders").documents().len()), (1, 1));
+}
+
+#[test]
+fn it_goes_if_the_document_was_restored_but_not_if_its_id_was_used_again() {
+    let (scenario, at) = (Scenario::new(), days_ago(60));
+    scenario.seed("orders", [1, 2].map(|id| doc! { "_id": id, "at": at, "buyer": null }));
+    let subjects = format!("[subjects.customer]\n'{}' = 'buyer'\n", scenario.namespace("orders"));
+    scenario.write_policies(&(subjects + &scenario.managed_policy("orders", "delete = true")));
+    scenario.run_once().expect_success();
+    scenario
+        .insert("orders", [(1, at), (2, days_ago(1))].map(|(id, at)| doc! { "_id": id, "at": at, "buyer": 4_242_001 }));
+    erase(&scenario).expect_success();
+    let left = scenario.archive_of("orders").documents();
+    assert_eq!(Vec::from_iter(left.iter().map(|one| one.get_i32("_id").unwrap())), [2]);
+}
+
+#[test]
 fn a_held_live_document_keeps_the_versions_that_its_hold_does_not_match() {
     let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": 4_242_001 });
     scenario.edit("orders", 1, doc! { "disputed": true });

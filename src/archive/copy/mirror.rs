@@ -28,7 +28,7 @@ use crate::{
 const BATCHES_AT_ONCE: usize = 4;
 /// Each further one follows a prune or an erase that ran meanwhile.
 const MOST_PASSES: usize = 5;
-/// Room for twenty recipients. With more, the batch is only compared for nothing.
+/// Room for twenty recipients. With more, the batch is read for nothing.
 const AGE_HEADER_BYTES: u64 = 2400;
 
 #[derive(Default, Serialize)]
@@ -205,7 +205,10 @@ impl Mirror<'_> {
         let mut wanted = Vec::new();
         for name in theirs.current.values() {
             let sizes = ours.sizes.get(name).zip(theirs.sizes.get(name));
-            let is_whole = !ours.incomplete.contains(&name.id) && sizes.is_none_or(|(own, its)| own.agrees_with(*its));
+            // Two sound files can differ too, after erases that went separate ways.
+            let is_damaged =
+                sizes.is_some_and(|(own, its)| !own.agrees_with(*its)) && survive(copy.read(name).await)?.is_err();
+            let is_whole = !ours.incomplete.contains(&name.id) && !is_damaged;
             match ours.current.get(&name.id) {
                 None if gone_here.took_whole(name) && !gone_there.took_whole(name) => {}
                 Some(own) if own.revision < name.revision => {

@@ -96,14 +96,13 @@ impl Erasure {
         let sources = archives.iter().map(|archive| ErasureSource::new(archive, None)).collect_vec();
         let planner = ErasePlanner::search(&sources, &going.matcher, Some(subject), tick).await?;
         let mut leads = Vec::new();
-        for own in going.ids.iter().filter_map(|id| Lead::from_live(going.uuid, id, going.now)) {
+        for own in going.leads.iter().copied() {
             let copies = planner.found.get(&own.0).into_iter().flat_map(|found| &found.candidates);
             let others = copies.filter(|one| one.is_match).map(|one| one.version).collect_vec();
             let live = others.iter().filter(|version| version.fate == Fate::Live);
             leads.extend(live.map(|version| Lead::new(own.0, *version, planner.newest)));
-            // No copy can stand for the document here, so it stands for itself.
-            let is_unclear = others.iter().any(|version| matches!(version.fate, Fate::Unknown(_)));
-            leads.extend((is_unclear || planner.has_unread).then_some(own));
+            // Any other copy is a version only if it is akin to the document itself.
+            leads.extend((!others.is_empty() || planner.has_unread).then_some(own));
         }
         let copies = planner.leads.copies.iter().chain(&leads).copied().collect();
         Ok((!leads.is_empty()).then_some(Leads { copies, ..planner.leads }))

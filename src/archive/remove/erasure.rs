@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use bson::{Bson, RawDocument, Uuid};
+use bson::RawDocument;
 
 use super::HoldMatcher;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         store::{CollectionArchive, Lead, Leads},
         write::Processor,
     },
-    model::{Matcher, Moment, TimeRange},
+    model::{Matcher, TimeRange},
 };
 
 /// One folder of the collection.
@@ -35,11 +35,9 @@ impl<'a> ErasureSource<'a> {
 
 /// Live documents of one collection that are about to be deleted.
 pub struct GoingDocuments {
-    pub uuid: Uuid,
-    pub ids: Vec<Bson>,
-    /// Matches those `_id`s.
+    pub leads: Vec<Lead>,
+    /// Matches their `_id`s.
     pub matcher: Matcher,
-    pub now: Moment,
 }
 
 #[derive(Default)]

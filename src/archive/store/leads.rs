@@ -3,13 +3,13 @@
 
 use std::collections::HashSet;
 
-use bson::{Bson, RawDocumentBuf, Uuid, doc};
+use bson::RawDocument;
 use serde::{Deserialize, Serialize};
 
 use super::CollectionArchive;
 use crate::{
     archive::format::{BatchId, Digest, DocumentVersion, Fate, Identity, Result, Scheme},
-    model::{Matcher, Moment, TimeField},
+    model::{Matcher, Moment},
 };
 
 pub const LEADS_FILE: &str = "_erasing";
@@ -40,10 +40,9 @@ impl Lead {
     }
 
     /// To the document itself as it is in MongoDB, which is later than all its copies.
-    pub fn from_live(collection: Uuid, id: &Bson, now: Moment) -> Option<Self> {
-        let document = RawDocumentBuf::try_from(doc! { "_id": id }).ok()?;
-        let (key, batch) = (Scheme::new(collection, TimeField::date("")).key_of(&document), BatchId::at(now));
-        Some(Self(key, batch, now, key, Fate::Gone(batch)))
+    pub fn from_live(scheme: &Scheme, document: &RawDocument, now: Moment) -> Self {
+        let (place, batch) = (scheme.place_of(document, &scheme.shard_key), BatchId::at(now));
+        Self(scheme.key_of(document), batch, scheme.time_of(document), place, Fate::Gone(batch))
     }
 
     pub fn mark_of(self, subject: &Matcher) -> String {

@@ -14,7 +14,7 @@ mod write_off;
 pub use self::{
     archive_lock::ArchiveLock,
     copy::{ArchiveCopy, unprotected},
-    erase::{EraseOutcome, EraseRequest, QueryTrust},
+    erase::{CopyFolders, EraseOutcome, EraseRequest, QueryTrust},
     evidence::{Account, EvidenceReport, evidence, is_on_record},
     family_holds::{HeldFolder, kept_with_relatives},
     folder_holds::holds_among,

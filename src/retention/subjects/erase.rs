@@ -107,6 +107,11 @@ impl SubjectEraser<'_> {
         }
         self.save().await?;
         let receipt = SubjectReceipt { digest: None, ..self.receipt };
-        Ok(SubjectErasure { preview: self.operator.is_none(), finished, receipt, advice: self.advice })
+        Ok(SubjectErasure {
+            preview: self.operator.is_none(),
+            finished,
+            receipt,
+            advice: self.advice.into_iter().unique().collect(),
+        })
     }
 }

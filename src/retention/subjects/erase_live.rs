@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bson::{Document, doc};
+use bson::{Bson, Document, RawDocumentBuf, Uuid, doc};
 use itertools::Itertools;
 
 use super::{
@@ -11,18 +11,19 @@ use super::{
     request::{SubjectPlace, matcher_of},
 };
 use crate::{
-    archive::{Erasure, GoingDocuments},
-    model::{Namespace, all_of},
+    archive::{Erasure, GoingDocuments, Lead, Scheme},
+    model::{Namespace, TimeField, all_of},
     mongo::{
         catalog::{Collection, Kind},
         control::STEP_LIMIT,
         delete::{DeleteError, Deleter, FencedSession},
     },
+    policy::assign,
     retention::{
-        base::WorkError,
+        base::{CollectionInfo, WorkError},
         holds::{self, HoldCopies},
         permit::{ErasurePermit, HoldsAndPauses, decide_erasure},
-        purge::ArchiveLock,
+        purge::{ArchiveLock, CopyFolders, EraseRequest, QueryTrust},
     },
 };
 
@@ -35,6 +36,10 @@ pub struct LiveErasure {
     /// `None` for a preview.
     session: Option<FencedSession>,
     collections: BTreeMap<Namespace, Collection>,
+}
+
+fn unsearched(namespace: &Namespace) -> String {
+    format!("{} is not erased, since its archive cannot be searched", namespace.escaped())
 }
 
 impl SubjectEraser<'_> {
@@ -56,20 +61,36 @@ impl SubjectEraser<'_> {
         Ok(LiveErasure { permit: decide_erasure(facts)?, session: None, collections })
     }
 
-    pub async fn erase_live(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
-        let erased = match self.operator {
-            None => self.erase_matches(place, self.permit(place).await?, None).await,
-            Some(operator) => {
-                let work = async |lock: &ArchiveLock<'_>| {
-                    let (lease, members) = (&lock.lease_on(&place.namespace)?.lease, Vec::from_iter(place.members()));
-                    // The fence first, and only then the holds and pauses.
-                    let session = Some(Deleter::fenced(&self.control, lease, &members, FENCE).await?);
-                    lock.confirm().await?;
-                    self.erase_matches(place, LiveErasure { session, ..self.permit(place).await? }, Some(lock)).await
-                };
-                ArchiveLock::with(operator, &place.members(), work).await
-            }
+    async fn copy_folders(&self, place: &SubjectPlace) -> Result<CopyFolders, WorkError> {
+        let (mongo, tick, config) = (self.mongo, self.tick, self.request.config);
+        let (collection, subject, archives) = (&place.namespace, &place.matcher, &config.distinct_archives());
+        let (held_live, leads, trust) = (None, &[], QueryTrust::Checked);
+        EraseRequest { mongo, config, collection, archives, subject, held_live, leads, trust, tick }
+            .copy_folders()
+            .await
+    }
+
+    async fn erase_under_lock(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
+        let folders = if place.is_by_id() { CopyFolders::default() } else { self.copy_folders(place).await? };
+        let Some(operator) = self.operator else {
+            return self.erase_matches(place, &folders, self.permit(place).await?, None).await;
         };
+        let mut names = place.members();
+        names.extend(folders.reached.iter().map(|folder| folder.namespace.clone()));
+        let work = async |lock: &ArchiveLock<'_>| {
+            let (lease, members) = (&lock.lease_on(&place.namespace)?.lease, Vec::from_iter(place.members()));
+            // The fence first, and only then the holds and pauses.
+            let session = Some(Deleter::fenced(&self.control, lease, &members, FENCE).await?);
+            lock.confirm().await?;
+            // A daemon may have begun a folder while this waited for the leases.
+            let folders = if place.is_by_id() { folders } else { self.copy_folders(place).await? };
+            self.erase_matches(place, &folders, LiveErasure { session, ..self.permit(place).await? }, Some(lock)).await
+        };
+        ArchiveLock::with(operator, &names, work).await
+    }
+
+    pub async fn erase_live(&mut self, place: &SubjectPlace) -> Result<(), WorkError> {
+        let erased = self.erase_under_lock(place).await;
         self.save().await?;
         match erased {
             // The other collections need not wait for one that the server refuses.
@@ -79,9 +100,8 @@ impl SubjectEraser<'_> {
                 Ok(())
             }
             Err(error @ WorkError::Archive(_)) => {
-                let shown = place.namespace.escaped();
-                self.open.insert(format!("{shown} is not erased, since its archive cannot be searched"));
-                self.advice.push(format!("{shown}: {error}"));
+                self.open.insert(unsearched(&place.namespace));
+                self.advice.push(format!("{}: {error}", place.namespace.escaped()));
                 Ok(())
             }
             erased => erased,
@@ -89,44 +109,71 @@ impl SubjectEraser<'_> {
     }
 
     /// The archived versions of a live match share its fate, though they may match neither the person nor a hold.
+    /// False if the matches must stay, since only they lead to versions that may lie out of reach.
     async fn tie_versions(
         &mut self,
         place: &SubjectPlace,
+        folders: &CopyFolders,
         live: &LiveErasure,
         lock: Option<&ArchiveLock<'_>>,
-    ) -> Result<(), WorkError> {
+    ) -> Result<bool, WorkError> {
         let (namespace, families) = (&place.namespace, LiveFamilies { mongo: self.mongo, links: &place.links });
-        let ordinary = live.collections.get(namespace).filter(|one| one.kind != Kind::TimeSeries);
-        let Some(uuid) = ordinary.and_then(|collection| collection.uuid) else { return Ok(()) };
+        if live.collections.get(namespace).is_none_or(|one| one.kind == Kind::TimeSeries) {
+            return Ok(true);
+        }
         let [held, free] = families.held_and_free(namespace, place.query(), &live.permit).await?;
-        self.held.extend((!held.is_empty()).then(|| (namespace.clone(), held)));
-        if free.is_empty() || place.is_by_id() {
-            return Ok(());
+        if !held.is_empty() {
+            self.held.entry(namespace.clone()).or_default().extend(held);
+        }
+        if free.is_empty() || folders.reached.is_empty() || !folders.missed.is_empty() {
+            self.advice.extend(folders.missed.iter().map(|left| format!("`{}`: {}", left.archive, left.problem)));
+            return Ok(free.is_empty() || folders.missed.is_empty());
         }
         let ids = families.unique_ids(namespace, free, place.query()).await?;
-        let (matcher, now) = (matcher_of(doc! { "_id": { "$in": &ids } })?, self.mongo.server().await?.now);
-        let folders = self.request.folders(namespace).await?;
-        let folders = folders.iter().map(|one| one.only([uuid.to_string()].into())).collect_vec();
-        let going = GoingDocuments { uuid, ids, matcher, now };
-        let Some(leads) = Erasure::leads_to(&folders, &going, &place.matcher, self.tick).await? else { return Ok(()) };
+        let Some((uuid, going)) = self.going_documents(namespace, &ids).await? else { return Ok(true) };
+        let folders = folders.reached.iter().map(|one| one.only([uuid.to_string()].into())).collect_vec();
+        let Some(leads) = Erasure::leads_to(&folders, &going, &place.matcher, self.tick).await? else {
+            return Ok(true);
+        };
         let Some(lock) = lock else {
             self.leads.insert(namespace.clone(), leads.copies);
-            return Ok(());
+            return Ok(true);
         };
-        // The erase reads the leads of all its folders together, and the lease is on this name.
-        for folder in folders.iter().filter(|folder| folder.namespace == *namespace) {
+        for folder in &folders {
+            lock.lease_of(folder)?;
             lock.fenced(folder.note_leads(&leads)).await?;
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// With the collection's UUID. `None` if that is gone.
+    async fn going_documents(
+        &self,
+        namespace: &Namespace,
+        ids: &[Bson],
+    ) -> Result<Option<(Uuid, GoingDocuments)>, WorkError> {
+        let Some(info) = CollectionInfo::observe(self.mongo, namespace).await? else { return Ok(None) };
+        let policies = assign(self.request.config, namespace).policies;
+        let time = policies.iter().find_map(|policy| policy.time(None)).unwrap_or_else(|| TimeField::date("_id"));
+        let paths = info.shard_key.iter().chain([&time.path]).cloned().collect_vec();
+        let scheme = Scheme { shard_key: info.shard_key, ..Scheme::new(info.uuid, time) };
+        let (query, mut leads) = (doc! { "_id": { "$in": ids } }, Vec::new());
+        let add = &mut |one: RawDocumentBuf| leads.push(Lead::from_live(&scheme, &one, info.server.now));
+        self.mongo.each_match(namespace, query.clone(), Some(&paths), add).await?;
+        Ok(Some((info.uuid, GoingDocuments { leads, matcher: matcher_of(query)? })))
     }
 
     async fn erase_matches(
         &mut self,
         place: &SubjectPlace,
+        folders: &CopyFolders,
         mut live: LiveErasure,
         lock: Option<&ArchiveLock<'_>>,
     ) -> Result<(), WorkError> {
-        self.tie_versions(place, &live, lock).await?;
+        if !self.tie_versions(place, folders, &live, lock).await? {
+            self.open.insert(unsearched(&place.namespace));
+            return Ok(());
+        }
         let (mongo, namespace) = (self.mongo, &place.namespace);
         let Some(kind) = live.collections.get(namespace).map(|collection| collection.kind) else { return Ok(()) };
         let (families, mut spared) = (LiveFamilies { mongo, links: &place.links }, 0);

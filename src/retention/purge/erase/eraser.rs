@@ -133,8 +133,9 @@ impl<'a> Eraser<'a> {
         Ok(is_kept.then_some(found))
     }
 
-    /// The archives that hold copies of the collection, and have left the policy file or lost its folder.
-    async fn unlisted(&self, folders: &Folders) -> Result<Vec<Left>, WorkError> {
+    /// The archives that hold copies of the collection, and have left the policy file or lost its folder. Each
+    /// comes with whether it is a mirror outside the policy file.
+    async fn unlisted(&self, folders: &Folders) -> Result<Vec<(Left, bool)>, WorkError> {
         let (config, mut left) = (self.request.config, Vec::new());
         let reached = identities(folders.certain.iter().map(|folder| &folder.archive)).await;
         let absent = folders.absent.iter().map(|archive| archive.namespace.clone());
@@ -149,15 +150,16 @@ impl<'a> Eraser<'a> {
                     let location = config.archives.get(archive.name()).map(|listed| listed.location.to_string());
                     archive.namespace == name && location.as_ref() == Some(&used.place.url)
                 };
-                let cause = if is_unlisted(config, used, reached.contains(&used.archive_id)) {
-                    "it holds copies, and is not in the policy file; add it under [archives]"
+                let is_reached = reached.contains(&used.archive_id);
+                let (cause, is_mirror) = if is_unlisted(config, used, is_reached) {
+                    ("it holds copies, and is not in the policy file; add it under [archives]", is_reached)
                 } else if folders.absent.iter().any(is_here) {
-                    "it held copies, and the collection's folder is gone from it; mount its disk"
+                    ("it held copies, and the collection's folder is gone from it; mount its disk", false)
                 } else {
                     continue;
                 };
                 let problem = format!("{cause} and run this erase again. {}", if_destroyed(&used.place));
-                left.push(Left { archive: used.place.url.clone(), collection: name.clone(), problem });
+                left.push((Left { archive: used.place.url.clone(), collection: name.clone(), problem }, is_mirror));
             }
         }
         Ok(left)
@@ -227,7 +229,8 @@ impl<'a> Eraser<'a> {
         let names = folders.certain.iter().map(|folder| folder.archive.namespace.clone()).collect();
         let live =
             if self.of_children.is_none() { count_live(&self.request, &folders.live).await? } else { <_>::default() };
-        let mut erased = EraseOutcome { names, left: self.unlisted(folders).await?, ..live };
+        let left = self.unlisted(folders).await?.into_iter().map(|(left, _)| left).collect();
+        let mut erased = EraseOutcome { names, left, ..live };
         for (name, cause) in &self.unopened {
             let problem = format!("it cannot be searched: {cause}; then run this erase again without --archive");
             erased.left.push(Left { archive: name.clone(), collection: self.request.collection.clone(), problem });
@@ -371,7 +374,24 @@ impl<'a> Eraser<'a> {
     }
 }
 
+/// Where a collection's copies lie.
+#[derive(Default)]
+pub struct CopyFolders {
+    /// Under every name that it has had.
+    pub reached: Vec<CollectionArchive>,
+    /// The archives that cannot be searched. A mirror of one that can is not among them.
+    pub missed: Vec<Left>,
+}
+
 impl EraseRequest<'_> {
+    pub async fn copy_folders(&self) -> Result<CopyFolders, WorkError> {
+        let eraser = Eraser::open(self).await?;
+        let Some(folders) = eraser.folders().await? else { return Ok(CopyFolders::default()) };
+        let missed = eraser.unlisted(&folders).await?.into_iter().filter(|(_, is_mirror)| !is_mirror);
+        let missed = missed.map(|(left, _)| left).collect();
+        Ok(CopyFolders { reached: folders.certain.into_iter().map(|one| one.archive).collect(), missed })
+    }
+
     pub async fn with_nothing_archived(&self, force: bool) -> Result<EraseOutcome, WorkError> {
         let outcome = count_live(self, &[self.collection.clone()].into()).await?;
         if outcome.live > 0 && !force { Err(Refusal::StillLive(outcome.live).into()) } else { Ok(outcome) }

@@ -8,7 +8,7 @@ mod outcome;
 mod rollups;
 
 pub use self::{
-    eraser::INTERRUPTED,
+    eraser::{CopyFolders, INTERRUPTED},
     folders::{EraseRequest, QueryTrust},
     outcome::EraseOutcome,
 };
