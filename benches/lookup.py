@@ -22,7 +22,7 @@ LIMIT_FILES, LIMIT_TIME, LIMIT_ENCRYPTED = 0.01, 0.1, 1.1
 USER, SECRET = "tester", "secret-of-the-test-store"
 KEYS = 'encryption = { identity_file = "archive.key" }\nsigning_key_file = "sign.key"'
 # Tiny, so that the archive can be built in minutes. That makes a full search as quick as it can be.
-BATCH_KIB, DOCUMENT_BYTES = 4, 500
+BATCH_KIB, DOCUMENT_BYTES, DOCUMENTS_PER_BATCH = 4, 500, 7
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def in_bucket(server: Server, folder: Path, port: int) -> Path:
 
 
 def look_up(server: Server, folder: Path, report: Report, batches: int, rounds: int) -> None:
-    ids = [str(uuid.uuid4()) for _ in range(batches * (BATCH_KIB << 10) // DOCUMENT_BYTES + batches)]
+    ids = [str(uuid.uuid4()) for _ in range(batches * DOCUMENTS_PER_BATCH)]
     events = dataset.events(len(ids), DOCUMENT_BYTES)
     dataset.load(server.client.bench.events, (event | {"_id": one} for event, one in zip(events, ids, strict=True)))
     with minio(folder) as port:
