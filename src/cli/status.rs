@@ -20,10 +20,13 @@ struct DaemonRow {
 }
 
 impl DaemonRow {
-    fn describe(&self, is_draining: bool) -> String {
+    fn describe(&self, is_draining: bool, is_watched: bool) -> String {
         let RunningDaemon { name, pace_ratio, .. } = &self.daemon;
-        let differs = "has other policies than this file; reload it, or set watch = true under [daemon]".to_owned();
-        let pace = format!("works at {:.0}% of full speed", pace_ratio * 100.0);
+        let differs = format!(
+            "has other policies than this file; reload it{}",
+            if is_watched { "" } else { ", or set watch = true under [daemon]" }
+        );
+        let pace = format!("allows itself {:.0}% of full speed, by the server's load", pace_ratio * 100.0);
         let said = self.policy_differs.then_some(differs).into_iter().chain(is_draining.then_some(pace));
         said.map(|what| line(&format!("The daemon on {name} {what}."))).collect()
     }
@@ -45,10 +48,12 @@ pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
     // An empty table would say that there is no work.
     if unreadable.is_empty() || !collections.is_empty() {
         args.format.print(&report, || {
-            let is_waiting = |row: &Status| row.drain.backlog > Some(0) && row.lease_holder.is_none();
+            let is_waiting = |row: &Status| {
+                row.drain.backlog > Some(0) && row.lease_holder.is_none() && row.drain.documents_per_second.is_none()
+            };
             let is_unattended = daemons.is_empty() && collections.iter().any(is_waiting);
             let is_draining = collections.iter().any(|row| row.drain.documents_per_second.is_some());
-            daemons.iter().map(|one| one.describe(is_draining)).collect::<String>()
+            daemons.iter().map(|one| one.describe(is_draining, config.daemon.watch)).collect::<String>()
                 + &describe(&collections, &prune_errors)
                 + if is_unattended { "No daemon is running.\n" } else { "" }
         })?;
@@ -66,7 +71,7 @@ fn describe(collections: &[Status], prune_errors: &[PruneError]) -> String {
     if collections.is_empty() {
         return failures + "No policy exports or deletes from a collection that exists.";
     }
-    let header = ["COLLECTION", "POLICY", "EXPORTED THROUGH", "OLDEST DUE", "DELETED", "MARGIN", "LAST TURN"];
+    let header = ["COLLECTION", "POLICY", "STATE", "EXPORTED THROUGH", "OLDEST DUE", "DELETED", "MARGIN", "LAST TURN"];
     let is_shared = |row: &Status| collections.iter().filter(|one| one.namespace == row.namespace).count() > 1;
     let blocks = collections.iter().flat_map(|row| {
         let policy = if is_shared(row) { format!("policy `{}`: ", row.policy) } else { String::new() };
@@ -83,7 +88,7 @@ fn describe(collections: &[Status], prune_errors: &[PruneError]) -> String {
     table(header, collections.iter().map(cells)) + "\n" + &blocks.chain(workers).collect::<String>() + &failures
 }
 
-fn cells(row: &Status) -> [String; 7] {
+fn cells(row: &Status) -> [String; 8] {
     let time =
         |at: Option<Moment>| at.and_then(Moment::timestamp).map_or_else(|| "-".to_owned(), |at| format!("{at:.0}"));
     let margin = match row.margin_seconds.map(Duration::try_from_secs_f64) {
@@ -92,5 +97,6 @@ fn cells(row: &Status) -> [String; 7] {
         None => "-".into(),
     };
     let [exported, due, last_turn] = [row.exported_through, row.oldest_due, row.last_turn_at].map(time);
-    [row.namespace.to_string(), row.policy.clone(), exported, due, row.deleted.to_string(), margin, last_turn]
+    let state = <&str>::from(row.state).to_owned();
+    [row.namespace.to_string(), row.policy.clone(), state, exported, due, row.deleted.to_string(), margin, last_turn]
 }

@@ -144,7 +144,7 @@ fn describe(SubjectErasure { preview, finished, receipt, advice }: &SubjectErasu
         if *preview { "Would erase:\n".to_owned() + &counts_and_remains(receipt) } else { receipt_text(receipt) };
     text.extend(advice.iter().map(|one| line(&format!("To finish: {one}"))));
     if *finished && receipt.collections.iter().all(|count| count.live + count.archived == 0) {
-        text += "Nothing of this person could be erased. If you expected data, check the identifier, in which case matters.\n";
+        text += "Nothing of this person could be erased. If you expected data, check the identifier, and its capital letters.\n";
     }
     text + if *preview { "This was a preview. Add --yes to erase them." } else { "" }
 }

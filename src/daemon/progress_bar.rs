@@ -20,7 +20,8 @@ fn style(template: &str) -> ProgressStyle {
 
 /// It draws until it is dropped. Without a terminal it does nothing.
 pub async fn show(context: &Context, tallies: &BTreeMap<Namespace, Arc<Tally>>) -> Infallible {
-    let bar = ProgressBar::no_length().with_style(style(COUNTS_ONLY)).with_finish(ProgressFinish::AndClear);
+    let bar =
+        ProgressBar::no_length().with_style(style(COUNTS_ONLY)).with_message("0").with_finish(ProgressFinish::AndClear);
     if bar.is_hidden() {
         return std::future::pending().await;
     }

@@ -117,6 +117,13 @@ impl Daemon {
         }
     }
 
+    /// The survey tells an outage from a lost connection, and need not wait for the next cycle to do so.
+    pub(super) fn check_connection(&mut self, error: &WorkError) {
+        if matches!(error, WorkError::Mongo(MongoError::Unreachable(_))) {
+            self.schedule.started.retain(|activity, at| *activity != Activity::Survey || at.elapsed() < RETRY);
+        }
+    }
+
     fn note_outage(&mut self, error: &MongoError) {
         let cause = error.to_string();
         if self.snapshot.borrow().outage.as_ref() != Some(&cause) {
@@ -181,6 +188,7 @@ impl Daemon {
         if outcome == TurnOutcome::Busy && was.is_some() {
             return;
         }
+        report.backoffs().for_each(|backoff| self.check_connection(&backoff.error));
         let error = report.error();
         let is_own_success = error.is_none() && outcome != TurnOutcome::Busy;
         let is_damage = report.backoffs().any(|one| matches!(*one.error, WorkError::Archive(ArchiveError::Damaged(_))));

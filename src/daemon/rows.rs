@@ -87,9 +87,10 @@ impl Daemon {
 
     /// After a failure no rows stand, since old ones could show a drain that has stopped.
     fn note_status(&mut self, rows: Result<Vec<Status>, WorkError>, took: Duration) {
+        rows.as_ref().err().into_iter().for_each(|error| self.check_connection(error));
         let at = rows.is_ok().then(Moment::host_now);
         let rows = rows.unwrap_or_default();
-        let may_change = |row: &Status| !row.state.is_stopped() || row.state == WorkState::Paused;
+        let may_change = |row: &Status| row.state != WorkState::Waiting;
         let has_backlog = rows.iter().any(|row| row.drain.backlog > Some(0) && may_change(row));
         self.schedule.status_period = has_backlog.then(|| WHILE_DRAINING.max(took * 20));
         let mut by_collection = rows.into_iter().into_group_map_by(|row| row.namespace.clone());

@@ -158,7 +158,7 @@ fn warnings(snapshot: &Snapshot) -> Markup {
     html! {
         @if let Some(outage) = &snapshot.outage { (pages::notice(&format!("All work has stopped: {outage}."))) }
         @if has_old_figures { (pages::notice("The figures here are old, until the next audit has finished.")) }
-        @if let Some(cause) = &snapshot.reload_error { (pages::notice(&format!("The last reload failed, and the old policy is still in force: {cause}."))) }
+        @if let Some(cause) = &snapshot.reload_error { (pages::notice(&format!("The last reload failed, and the old policy is still in force: {cause}"))) }
     }
 }
 

@@ -65,7 +65,7 @@ impl Work {
 
     /// `None` unless every policy that has a backlog is draining it.
     pub fn drain_seconds(&self) -> Option<u64> {
-        let behind = self.rows.iter().filter(|row| row.drain.backlog > Some(0) && self.error.is_none());
+        let behind = self.rows.iter().filter(|row| row.drain.backlog > Some(0));
         behind.map(|row| row.drain.drain_seconds).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 }

@@ -8,14 +8,15 @@ use crate::support::*;
 fn a_uri_alone_gives_the_time_field_and_what_each_retention_would_free() {
     let server = ServerBuilder::standalone().start();
     let scenario = Scenario::on(&server);
-    let document = |id: i64| doc! { "seenAt": days_ago(0), "createdAt": days_ago(id % 500), "text": "x".repeat(500) };
+    let document =
+        |id: i64| doc! { "seenAt": days_ago(0), "createdAt": days_ago(500 - id / 60), "text": "x".repeat(500) };
     scenario.insert("log", (0..30_000).map(document));
     let audit = |format| Process::run(&mut retentiond(&["audit", "--uri", &server.uri(), "--format", format]));
     let savings = audit("json").expect_success().json()["savings"][0].clone();
     assert_eq!((&savings["time_field"], &savings["sampled"]), (&"createdAt".into(), &1000.into()));
     for (freed, share) in savings["estimates"].as_array().unwrap().iter().zip([0.94, 0.82, 0.27]) {
         let found = freed["bytes"].as_f64().unwrap() / savings["live_bytes"].as_f64().unwrap();
-        assert!((found - share).abs() < 0.1, "{savings}");
+        assert!((found - share).abs() < 0.08, "{savings}");
     }
     audit("table").expect_stdout("OVER 90d").expect_stdout("Estimated from a sample");
     audit("html").expect_stdout("90 days would free");

@@ -49,9 +49,35 @@ fn a_backlog_above_the_count_limit_has_its_size_and_a_time_only_while_it_moves()
     scenario.run(&["status"]).expect_stdout("gone in about").expect_stdout("of full speed");
 
     scenario.run(&["pause", "--reason", "test"]).expect_success();
+    wait_until("the turn has ended", || scenario.status("events")["lease_holder"].is_null());
     let paused = scenario.status("events");
     assert_eq!((&paused["drain_seconds"], &paused["state"]), (&Value::Null, &"paused".into()));
     wait_until("the metric is gone", || daemon.metric(DRAIN, &labels).is_none());
+    assert!(!daemon.log().contains("work stopped"), "{}", daemon.log());
+}
+
+#[test]
+fn a_missing_archive_shows_on_an_idle_row_too_and_its_error_ends_with_the_first_delete() {
+    let mut scenario = draining("");
+    scenario.seed("young", aged_documents(0..1, 1));
+    scenario.set_daemon("interval", "1s");
+    let policies = [("events", "max_rate = 10"), ("young", "")];
+    scenario.write_policies(
+        &policies.map(|(name, keys)| scenario.managed_policy(name, &format!("delete = true\n{keys}"))).concat(),
+    );
+    scenario.run_on("events", &["pause", "--reason", "test"]).expect_success();
+    let (daemon, folder, away) =
+        (scenario.start_daemon(), scenario.folder().join("archive"), scenario.folder().join("away"));
+    let page = |name: &str| daemon.get(&format!("/collection?name={}", scenario.namespace(name))).body;
+    scenario.wait_for_turn("young");
+    std::fs::rename(&folder, &away).unwrap();
+    wait_until("the idle row fails", || page("young").contains(">failing<"));
+    scenario.run_on("events", &["resume", "--reason", "test"]).expect_success();
+    wait_until("a turn has failed", || scenario.status("events")["last_error"].is_string());
+    std::fs::rename(&away, &folder).unwrap();
+    wait_until("the page says so", || page("events").contains(">draining<"));
+    let row = scenario.status("events");
+    assert!(row["last_error"].is_null() && row["deleted"].as_u64() < Some(600), "{row}");
 }
 
 #[test]

@@ -56,7 +56,7 @@ pub fn finding(
             )
         }
         Some(Retention::Managed { .. }) => {
-            (Severity::Error, "Check that `retentiond run` is running; its log says what blocks deletion.")
+            (Severity::Error, "`retentiond status` says whether a daemon is deleting them, and what blocks it.")
         }
         Some(Retention::External { .. }) => {
             (Severity::Error, "Check the application's clean-up job, or hand the work over with expiry = \"managed\".")

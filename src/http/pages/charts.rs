@@ -13,7 +13,6 @@ use crate::{
 };
 
 const LANE_HEIGHT: usize = 42;
-const AGE_CLASSES: [&str; 3] = ["active", "warning", "error"];
 
 /// Age runs from now on the left. `None` where there is no retention to draw.
 pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
@@ -52,7 +51,7 @@ pub fn ages(one: &CollectionReport, now: Moment) -> Option<Markup> {
         }
         div.axis {
             span { "now" }
-            span { @match ages.ttl { Some(ttl) => { "┃ TTL removes at " (rough_duration(ttl)) } None => "no active TTL" } }
+            span { @if let Some(ttl) = ages.ttl { "┃ TTL removes at " (rough_duration(ttl)) } }
             span { (rough_duration(scale)) " old" }
         }
     })
@@ -78,22 +77,17 @@ pub fn backlog(history: &[(Moment, u64)]) -> Option<Markup> {
     })
 }
 
-/// One bar from the young data to the old, and what each retention would free.
+/// For each retention, the share of the collection that it would free.
 pub fn savings(one: &Savings) -> Markup {
-    let (dated, all) = (one.live_bytes.saturating_sub(one.undated_bytes), one.live_bytes.max(1) as f64);
-    let percent = |bytes: u64| format!("{:.2}%", 100.0 * bytes as f64 / all);
+    let percent = |bytes: u64| 100.0 * bytes as f64 / one.live_bytes.max(1) as f64;
     html! {
         strong { (one.namespace) } " " small { (ByteSize(one.live_bytes)) ", by " code { (one.time_field) } }
-        svg height="26" role="img" aria-label="The collection's data by age" {
-            rect.track y="6" width="100%" height="14" {}
-            rect.fine y="6" width=(percent(dated)) height="14" {}
-            @for (freed, class) in one.estimates.iter().zip(AGE_CLASSES) {
-                rect class=(class) x=(percent(dated.saturating_sub(freed.bytes))) y="6" width=(percent(freed.bytes)) height="14" {}
-            }
-        }
-        div.actions {
-            @for (freed, class) in one.estimates.iter().zip(AGE_CLASSES) {
-                small { span class=(class) { "■ " } (freed.retain_days) " days would free " (ByteSize(freed.bytes)) }
+        svg height=(one.estimates.len() * LANE_HEIGHT) role="img" aria-label="What each retention would free" {
+            @for (index, freed) in one.estimates.iter().enumerate() {
+                @let (top, share) = (index * LANE_HEIGHT + 6, percent(freed.bytes));
+                text.label y=(top + 12) { (freed.retain_days) " days would free " (ByteSize(freed.bytes)) (format!(" ({share:.0}%)")) }
+                rect.track y=(top + 18) width="100%" height="14" rx="3" {}
+                rect.archived y=(top + 18) width=(format!("{share:.2}%")) height="14" rx="3" {}
             }
         }
     }

@@ -53,7 +53,7 @@ fn work_done(live: &Snapshot) -> Markup {
                 (figure(&count(|tally| tally.archived.get()), &format!("archived, in {}", ByteSize(total(|tally| tally.archived_bytes.get())))))
                 (figure(&count(|tally| tally.deleted.get()), &format!("deleted, which freed about {}", ByteSize(total(|tally| tally.deleted_bytes.get())))))
                 (figure(&count(Tally::damaged_batches), &format!("damaged batches, among {} checked again", count(|tally| tally.rechecked_batches.get()))))
-                (figure(&format!("{:.0}%", live.pace_ratio * 100.0), "of full speed now"))
+                @if live.is_mongodb_up { (figure(&format!("{:.0}%", live.pace_ratio * 100.0), "of full speed is allowed now")) }
             }
         }
         @if let Some(chart) = chart { div.card { (chart) } }
@@ -86,9 +86,9 @@ pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
         }
         div.figures {
             (figure(&report.collections.len().to_string(), "collections audited"))
-            (figure(&serious.to_string(), "errors or worse"))
+            (figure(&serious.to_string(), "findings of error or worse"))
             (figure(&total(&overdue), "documents overdue"))
-            (figure(&total(&|one| one.never_expiring), "never expire"))
+            (figure(&total(&|one| one.never_expiring), "that their policy or TTL never reaches"))
         }
         @if let Some(live) = live { (work_done(live)) }
         @if !others.is_empty() {
@@ -118,7 +118,7 @@ pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
             @for one in &report.savings { div.card { (charts::savings(one)) } }
         }
         @if !report.uncovered.is_empty() {
-            h2 { "Largest of " (report.uncovered.len()) " with no policy and no TTL" }
+            h2 { "With no policy and no TTL: " (report.uncovered.len()) ", largest first" }
             div.card { table {
                 tr { th { "Collection" } th { "Size" } }
                 @for one in report.uncovered.iter().take(LARGEST_UNCOVERED) {

@@ -31,9 +31,10 @@ impl RowState {
                 state = state.max(row.state);
                 lines.extend(row.blocked_by.iter().map(|one| one.text.clone()).chain(row.progress()));
             }
-            if let Some(error) = &work.error {
+            // The error is that of the last turn, and the one under way may be deleting again.
+            if let Some(error) = work.error.as_ref().filter(|_| state != WorkState::Draining) {
                 state = WorkState::Failing;
-                lines.extend(lines.iter().all(|known| !error.contains(known)).then(|| error.clone()));
+                lines.extend(lines.iter().all(|known| !error.contains(known.as_str())).then(|| error.clone()));
             }
         }
         let waived = report.waived.iter().filter(|waived| waived.finding.namespace.as_ref() == Some(name));

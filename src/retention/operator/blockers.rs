@@ -127,7 +127,7 @@ impl<'a> BlockerFinder<'a> {
         Ok(self.holds.clone().unwrap_or_default())
     }
 
-    async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
+    pub(super) async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
         let name = policy.store().map(|archive| archive.name.clone());
         if let Some(listed) = self.copies.get(&name) {
             return listed.clone();

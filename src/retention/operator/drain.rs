@@ -67,18 +67,20 @@ fn spans(receipts: &[RecentReceipt]) -> Vec<WorkSpan> {
     receipts.iter().map(span).sorted_by_key(|span| span.time.from).coalesce(join).collect()
 }
 
-/// `None` if the last delete is more than `patience` ago. One break, as for a pause, is left out of the rate. Breaks
-/// that recur are part of it, as where collections take turns.
+/// `None` if the last delete is more than `patience` ago. Breaks, as for a pause, are left out of the rate. One that
+/// recurs is part of it, as where collections take turns.
 fn rate(receipts: &[RecentReceipt], now: Moment, patience: Duration) -> Option<f64> {
     let spans = spans(receipts);
     let (last, earlier) = spans.split_last()?;
-    let (deleted, time, patience) = match earlier {
-        [first, _, ..] => {
-            let breaks = spans.iter().tuple_windows().map(|(a, b)| b.time.from.since(a.time.to));
-            let deleted = earlier.iter().map(|span| span.deleted).sum();
-            (deleted, last.time.from.since(first.time.from), patience + breaks.min().unwrap_or_default())
+    let length = |span: &WorkSpan| span.time.to.since(span.time.from);
+    let shortest_break = spans.iter().tuple_windows().map(|(a, b)| b.time.from.since(a.time.to)).min();
+    let takes_turns = earlier.len() > 1 && earlier.iter().any(|span| length(last) <= length(span) * 3 / 2);
+    let (deleted, time, patience) = match shortest_break.filter(|_| takes_turns) {
+        Some(pause) => {
+            let time = earlier.iter().map(|span| length(span) + pause).sum();
+            (earlier.iter().map(|span| span.deleted).sum(), time, patience + pause)
         }
-        _ => (last.deleted, last.time.to.since(last.time.from), patience),
+        None => (last.deleted, length(last), patience),
     };
     (now.since(last.time.to) <= patience).then(|| deleted as f64 / time.as_secs_f64().max(1.0))
 }
@@ -175,6 +177,7 @@ mod tests {
     fn workers_add_up_and_a_pause_is_left_out() {
         assert_eq!(rate_at(61, &[(0, 30, 300), (0, 29, 300), (31, 29, 600)]), Some(20.0));
         assert_eq!(rate_at(520, &[(0, 30, 3000), (500, 20, 200)]), Some(10.0));
+        assert_eq!(rate_at(700, &[(0, 30, 1200), (200, 30, 1200), (600, 100, 4000)]), Some(40.0));
     }
 
     #[test]

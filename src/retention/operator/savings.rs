@@ -22,7 +22,7 @@ pub async fn estimate_savings(mongo: &Mongo, config: &Config, report: &Report) -
     let mut found = Vec::new();
     for (name, storage, time) in large.sorted_by_key(|(_, storage, _)| Reverse(storage.live_bytes)).take(LARGEST) {
         let also = time.as_ref().and_then(|time| time.path.split('.').next()).unwrap_or_default();
-        let Ok(sample) = mongo.sample_times(name, storage, also, config.audit.query_timeout).await else { continue };
+        let Ok(sample) = mongo.sample_times(name, storage, also, &config.audit).await else { continue };
         found.extend(Savings::estimate(name, storage.live_bytes, time, &sample, report.observed_at));
     }
     found

@@ -13,7 +13,11 @@ use super::{
 };
 use crate::{
     model::{Moment, Namespace, Placeholders, TimeRange},
-    mongo::{Mongo, control::LeaseState, read::observe::Recount},
+    mongo::{
+        Mongo,
+        control::{Control, LeaseState},
+        read::observe::Recount,
+    },
     policy::{Config, Expiry, Policy, assign},
     retention::{
         base::{CollectionInfo, WorkError},
@@ -52,7 +56,9 @@ pub struct Status {
 impl Status {
     /// `None` without a backlog.
     pub fn progress(&self) -> Option<String> {
-        Some([self.drain.describe()?].iter().chain(&self.limits).join("; "))
+        let is_next = self.state <= WorkState::Held && self.lease_holder.is_none();
+        let next = is_next.then(|| "the next cycle goes on with them".to_owned());
+        Some([self.drain.describe()?].iter().chain(&next).chain(&self.limits).join("; "))
     }
 
     fn new(namespace: &Namespace, policy: &Policy, blockers: Vec<Blocker>) -> Self {
@@ -117,7 +123,8 @@ enum StatusReader {
     Daemon,
 }
 
-/// The `idle` collections cost no command of their own: their rows have only pauses, windows, holds and the brake.
+/// The `idle` collections cost no command of their own: their rows have only pauses, windows, holds, the brake
+/// and an archive that is out of reach.
 pub async fn status_without_totals(
     mongo: &Mongo,
     config: &Config,
@@ -144,10 +151,13 @@ async fn read_rows(
             // A pause also keeps the brake on.
             let blockers =
                 if policy.deletes() { finder.of(&namespace, policy).await } else { pauses_on(&state, &namespace) };
-            let errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
+            let mut errors = lease.map(|lease| lease.errors_of(&policy.name)).unwrap_or_default();
             let mut row = Status::new(&namespace, policy, blockers);
             row.last_turn_at = lease.and_then(|lease| lease.last_turn_at).map(Moment::from);
             row.last_error = errors.first().cloned();
+            if !errors.is_empty() && has_resumed(&control, &row).await {
+                (errors, row.last_error) = (Vec::new(), None);
+            }
             let filled = fill(&mut row, mongo, config, &state, policy, lease, reader).await;
             for error in filled.err().map(|error| error.to_string()).into_iter().chain(errors) {
                 if row.blocked_by.iter().all(|known| known.text != error) {
@@ -162,12 +172,22 @@ async fn read_rows(
             let is_closed = policy.load().windows.as_ref().is_some_and(|windows| !windows.is_open(Moment::host_now()));
             let mut blockers = pauses_on(&state, namespace);
             blockers.extend((is_closed && policy.deletes()).then_some(Blocker::Window));
+            if policy.deletes() && policy.store().is_some() {
+                blockers.extend(finder.copies(policy).await.err().map(Blocker::Unknown));
+            }
             let mut row = Status::new(namespace, policy, blockers);
             row.add_holds_and_brake(&state, policy, None);
             rows.push(row.settled());
         }
     }
     Ok(rows)
+}
+
+/// Whether the turn under way has deleted anything, since the last one failed.
+async fn has_resumed(control: &Control, row: &Status) -> bool {
+    let Some(failed_at) = row.last_turn_at else { return false };
+    let receipts = control.receipts_since(&row.namespace, &row.policy, failed_at).await;
+    receipts.is_ok_and(|receipts| receipts.iter().any(|one| one.at > failed_at && one.deleted > 0))
 }
 
 /// The same after a restart, so that the new record takes the old one's place.

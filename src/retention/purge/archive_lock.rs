@@ -24,6 +24,7 @@ use crate::{
 
 /// Longer than a daemon's turn and the work that it has queued.
 const LEASE_PATIENCE: Duration = Duration::from_secs(600);
+const SILENT_WAIT: Duration = Duration::from_secs(3);
 pub const LEASE_POLL: Duration = Duration::from_millis(200);
 /// Keeps a receipt far below the size limit of a manifest.
 pub const BATCHES_PER_RECEIPT: usize = 1000;
@@ -131,12 +132,15 @@ impl<'a> ArchiveLock<'a> {
 }
 
 async fn wait_for_lease(operator: &Operator<'_>, name: &Namespace) -> Result<LeaseGuard, WorkError> {
-    let (term, started) = (operator.config.daemon.lease, Instant::now());
+    let (term, started, mut is_told) = (operator.config.daemon.lease, Instant::now(), false);
     loop {
         match LeaseGuard::begin_pressing(&operator.control, name, term, &CancellationToken::new()).await? {
             Some(lease_guard) => return Ok(lease_guard),
             None if started.elapsed() > LEASE_PATIENCE => return Err(WorkError::LeaseHeld),
             None => tokio::time::sleep(LEASE_POLL).await,
+        }
+        if started.elapsed() > SILENT_WAIT && !std::mem::replace(&mut is_told, true) {
+            tracing::info!(namespace = %name.escaped(), "waiting for a daemon to finish the batch that it is working on");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How a turn went for each policy, and how one that failed is kept out of the way of the others.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     sync::Arc,
     time::{Duration, Instant},
@@ -9,7 +9,10 @@ use std::{
 
 use super::rest::TurnMemory;
 use crate::{
-    mongo::control::{PolicyFailure, TurnErrors},
+    mongo::{
+        control::{PolicyFailure, TurnErrors},
+        delete::DeleteError,
+    },
     retention::base::{TurnOutcome, WorkError},
 };
 
@@ -69,6 +72,8 @@ pub struct TurnReport {
     backoffs: BTreeMap<Option<String>, Backoff>,
     /// When each policy spent its `max_per_cycle`, for as long as other work calls for further turns.
     pub spent: BTreeMap<String, Instant>,
+    /// The policies whose last round of deletion a hold, a pause or another daemon stopped.
+    fenced: BTreeSet<String>,
     /// `run --once` keeps none, since it reads everything.
     pub memory: TurnMemory,
 }
@@ -114,7 +119,7 @@ impl TurnReport {
         let spent = if self.outcome() == TurnOutcome::Done { BTreeMap::new() } else { self.spent.clone() };
         let mut memory = self.memory.clone();
         memory.wake();
-        Self { outcomes: BTreeMap::new(), backoffs, spent, memory }
+        Self { outcomes: BTreeMap::new(), backoffs, spent, fenced: self.fenced.clone(), memory }
     }
 
     pub fn backoff_of(&self, policy: &str) -> Option<&Backoff> {
@@ -123,6 +128,24 @@ impl TurnReport {
 
     pub fn try_again(&mut self, policy: &str) {
         self.backoffs.remove(&Some(policy.to_owned()));
+    }
+
+    /// A new hold or pause is no failure: the next turn goes by it. To be stopped twice in a row is one.
+    pub fn excuse_fence(
+        &mut self,
+        policy: &str,
+        step: Result<TurnOutcome, WorkError>,
+    ) -> Result<TurnOutcome, WorkError> {
+        match step {
+            Err(WorkError::Delete(DeleteError::Fenced)) if self.fenced.insert(policy.to_owned()) => {
+                Ok(TurnOutcome::More)
+            }
+            Ok(_) => {
+                self.fenced.remove(policy);
+                step
+            }
+            Err(_) => step,
+        }
     }
 
     /// Notes a step that began at `started`. Of several errors the first stays, since the others tend to follow from it.

@@ -124,6 +124,7 @@ impl<'a> Turn<'a> {
                 report.spent.insert(policy.name.clone(), started);
             }
             let outcome = if run.progress == stored { outcome } else { self.save(run, outcome).await };
+            let outcome = report.excuse_fence(&policy.name, outcome);
             report.note(Some(&policy.name), started, outcome);
         }
         // Another policy may just have begun to use its archive.

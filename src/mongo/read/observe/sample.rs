@@ -8,9 +8,12 @@ use super::Storage;
 use crate::{
     model::Namespace,
     mongo::connect::{Mongo, MongoError, number},
+    policy::AuditSettings,
 };
 
 const MOST_BYTES: u64 = 32 << 20;
+const MOST_SCANNED_BYTES: u64 = 128 << 20;
+const SAMPLED: u64 = 1000;
 const SMALL_BYTES: i32 = 2048;
 const FEWEST: u64 = 20;
 /// For a twentieth of the documents or more, `$sample` reads them all.
@@ -39,7 +42,7 @@ impl Mongo {
         namespace: &Namespace,
         storage: Storage,
         also: &str,
-        limit: Duration,
+        limits: &AuditSettings,
     ) -> Result<Vec<SampledDocument>, MongoError> {
         let is_time = doc! { "$in": [{ "$type": "$$this.v" }, ["date", "objectId"]] };
         let is_object = doc! { "$eq": [{ "$type": "$$this.v" }, "object"] };
@@ -47,7 +50,14 @@ impl Mongo {
         let is_wanted = doc! { "$or": [is_time, is_small, { "$eq": ["$$this.k", { "$literal": also }] }] };
         let fields = doc! { "$filter": { "input": { "$objectToArray": "$$ROOT" }, "cond": is_wanted } };
         let kept = doc! { "_id": 0, "bytes": { "$bsonSize": "$$ROOT" }, "fields": { "$arrayToObject": [fields] } };
-        let rows = self.aggregate(namespace, &[sample_of(storage, 1000), doc! { "$project": kept }], limit).await?;
+        let mut pipeline = vec![sample_of(storage, SAMPLED), doc! { "$project": kept }];
+        // As the first stage, `$sample` walks the tree at random, and favours some pages several times over.
+        let is_small = |all: &u64| *all <= limits.count_limit && storage.live_bytes <= MOST_SCANNED_BYTES;
+        if let Some(all) = storage.documents.filter(is_small) {
+            let rate = (2.0 * SAMPLED as f64 / all.max(1) as f64).min(1.0);
+            pipeline.insert(0, doc! { "$match": { "$sampleRate": rate } });
+        }
+        let rows = self.aggregate(namespace, &pipeline, limits.query_timeout).await?;
         let sampled = |row: Document| {
             let (bytes, fields) = (number(&row, "bytes")?.unsigned_abs(), row.get_document("fields").ok()?.clone());
             Some(SampledDocument { bytes, fields })
