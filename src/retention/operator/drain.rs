@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use bson::Document;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::extrapolate::{Glimpse, extrapolate};
 use crate::{
     audit::rough_duration,
     model::{Moment, Namespace, TimeRange, all_of},
     mongo::{
         Mongo, MongoError,
-        connect::Tolerate,
         control::RecentReceipt,
         read::{DueBy, TimeAccess, observe::Count},
     },
@@ -26,6 +25,8 @@ const BETWEEN_TURNS: Duration = Duration::from_secs(10);
 const BETWEEN_BATCHES: Duration = Duration::from_secs(45);
 /// Keys that an index answers alone cost far less than documents.
 const KEYS_PER_DOCUMENT: u64 = 20;
+/// So that an estimate costs about as much as the count that stopped at its limit.
+const STRIDES_PER_LIMIT: u64 = 48;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Drain {
@@ -134,29 +135,39 @@ impl DrainGauge<'_> {
         Ok((passed.to, deleted as f64 / (deleted + kept) as f64))
     }
 
-    /// A count up to a limit, and beyond it a sample.
+    /// A count up to a limit, and beyond it an estimate.
     async fn count(&self, range: TimeRange) -> Result<Option<u64>, MongoError> {
         if range.is_empty() {
             return Ok(Some(0));
         }
-        let (filter, limits): (Document, _) = (self.policy.query(), &self.config.audit);
-        let (time, limit) = (&self.access.field, limits.query_timeout);
-        let is_by_keys = filter.is_empty() && time.is_date();
+        let (filter, limits) = (&self.policy.query(), &self.config.audit);
+        let is_by_keys = filter.is_empty() && self.access.field.is_date();
         let most = limits.count_limit.saturating_mul(if is_by_keys { KEYS_PER_DOCUMENT } else { 1 });
-        let query = all_of([time.within(range), filter.clone()]);
-        let counted = match time.is_date() {
-            true => self.mongo.count_within(self.namespace, &query, most, limit).await?,
-            // The server cannot compare the other formats exactly.
-            false => Some(self.mongo.count_due(self.access, range, &filter, DueBy::Latest, most).await?),
-        };
-        match counted {
-            Some(count) if count < most => Ok(Some(count)),
-            least => {
-                let estimate = self.mongo.estimate_matches(self.namespace, &query, limit).await;
-                let estimate = estimate.tolerate(|error| error.code().is_some() || error.is_timeout())?.flatten();
-                Ok(estimate.map(|estimate| estimate.max(least.unwrap_or(0))))
-            }
+        let counted = self.count_up_to(range, most).await?;
+        // The index of a time series has buckets, whose sizes are unknown.
+        if counted.is_some_and(|count| count < most) || !self.access.source.is_as_written() {
+            return Ok(counted.filter(|count| *count < most));
         }
+        let stride = (most / STRIDES_PER_LIMIT).max(1);
+        let look = |range: TimeRange| async move {
+            Ok::<_, MongoError>(match self.mongo.nth_time(self.access, range, filter, stride).await? {
+                Some(end) => Glimpse::StrideEnds(end),
+                None => Glimpse::Whole(self.count_up_to(range, stride).await?.unwrap_or(0)),
+            })
+        };
+        let estimate = tokio::time::timeout(limits.query_timeout, extrapolate(range, stride, look)).await;
+        Ok(estimate.ok().transpose()?.map(|estimate| estimate.max(counted.unwrap_or(0))))
+    }
+
+    /// `None` if it takes too long.
+    async fn count_up_to(&self, range: TimeRange, most: u64) -> Result<Option<u64>, MongoError> {
+        let (filter, time) = (self.policy.query(), &self.access.field);
+        if !time.is_date() {
+            // The server cannot compare the other formats exactly.
+            return self.mongo.count_due(self.access, range, &filter, DueBy::Latest, most).await.map(Some);
+        }
+        let query = all_of([time.within(range), filter]);
+        self.mongo.count_within(self.namespace, &query, most, self.config.audit.query_timeout).await
     }
 }
 

@@ -11,6 +11,7 @@ mod deletable;
 mod drain;
 mod explain;
 mod explain_family;
+mod extrapolate;
 mod hold;
 mod pause;
 mod plan;

@@ -1,7 +1,5 @@
 //! Random samples, for estimates.
 
-use std::time::Duration;
-
 use bson::{Document, doc};
 
 use super::Storage;
@@ -25,12 +23,12 @@ pub struct SampledDocument {
     pub fields: Document,
 }
 
-fn sample_of(storage: Storage, most: u64) -> Document {
+fn sample_of(storage: Storage) -> Document {
     let size = match storage.documents.filter(|_| storage.live_bytes > MOST_BYTES) {
         Some(all) => {
-            (all.saturating_mul(MOST_BYTES) / storage.live_bytes).min(all / SHARE_READ_AT_RANDOM).clamp(FEWEST, most)
+            (all.saturating_mul(MOST_BYTES) / storage.live_bytes).min(all / SHARE_READ_AT_RANDOM).clamp(FEWEST, SAMPLED)
         }
-        None => most,
+        None => SAMPLED,
     };
     doc! { "$sample": { "size": size as i64 } }
 }
@@ -50,7 +48,7 @@ impl Mongo {
         let is_wanted = doc! { "$or": [is_time, is_small, { "$eq": ["$$this.k", { "$literal": also }] }] };
         let fields = doc! { "$filter": { "input": { "$objectToArray": "$$ROOT" }, "cond": is_wanted } };
         let kept = doc! { "_id": 0, "bytes": { "$bsonSize": "$$ROOT" }, "fields": { "$arrayToObject": [fields] } };
-        let mut pipeline = vec![sample_of(storage, SAMPLED), doc! { "$project": kept }];
+        let mut pipeline = vec![sample_of(storage), doc! { "$project": kept }];
         // As the first stage, `$sample` walks the tree at random, and favours some pages several times over.
         let is_small = |all: &u64| *all <= limits.count_limit && storage.live_bytes <= MOST_SCANNED_BYTES;
         if let Some(all) = storage.documents.filter(is_small) {
@@ -63,22 +61,5 @@ impl Mongo {
             Some(SampledDocument { bytes, fields })
         };
         Ok(rows.into_iter().filter_map(sampled).collect())
-    }
-
-    /// `None` for a time series, whose number of measurements is unknown.
-    pub async fn estimate_matches(
-        &self,
-        namespace: &Namespace,
-        query: &Document,
-        limit: Duration,
-    ) -> Result<Option<u64>, MongoError> {
-        let storage = self.storage(namespace, limit).await?;
-        let Some(all) = storage.documents else { return Ok(None) };
-        let sample = sample_of(storage, 5000);
-        let size = number(sample.get_document("$sample")?, "size").unwrap_or(1).unsigned_abs().min(all).max(1);
-        let pipeline = [sample, doc! { "$match": query }, doc! { "$count": "n" }];
-        let counted = self.aggregate(namespace, &pipeline, limit);
-        let matches = counted.await?.first().and_then(|row| number(row, "n")).unwrap_or(0).unsigned_abs();
-        Ok(Some(all.saturating_mul(matches) / size))
     }
 }
