@@ -1,6 +1,6 @@
 //! The backlog, the time to drain, and the state of each row on the pages.
 
-use std::io::Read;
+use std::{io::Read, sync::LazyLock};
 
 use serde_json::Value;
 
@@ -8,9 +8,12 @@ use crate::support::*;
 
 const DRAIN: &str = "retentiond_drain_seconds";
 
+/// The rows follow the audit, which the other tests' databases and load would hold up.
+static QUIET: LazyLock<Server> = LazyLock::new(|| ServerBuilder::replica_set().start());
+
 /// Far more than `count_limit`, and than goes in any test.
 fn draining(keys: &str) -> Scenario {
-    let scenario = Scenario::new();
+    let scenario = Scenario::on(&*QUIET);
     let old = (0..6000).map(|id| doc! { "_id": id, "at": seconds_ago(40 * DAY - i64::from(id)), "odd": id % 2 });
     scenario.seed("events", old.chain(aged_documents(6000..9000, 1)));
     let policy = scenario.managed_policy("events", &format!("delete = true\nmax_rate = 10\n{keys}"));
@@ -49,7 +52,7 @@ fn a_backlog_above_the_count_limit_has_its_size_and_a_time_only_while_it_moves()
     scenario.run(&["status"]).expect_stdout("gone in about").expect_stdout("of full speed");
 
     scenario.run(&["pause", "--reason", "test"]).expect_success();
-    wait_until("the turn has ended", || scenario.status("events")["lease_holder"].is_null());
+    daemon.wait_for_log("deletion waits");
     let paused = scenario.status("events");
     assert_eq!((&paused["drain_seconds"], &paused["state"]), (&Value::Null, &"paused".into()));
     wait_until("the metric is gone", || daemon.metric(DRAIN, &labels).is_none());
@@ -103,7 +106,7 @@ fn one_run_draws_a_bar_on_a_terminal() {
 
 #[test]
 fn each_row_names_its_state_and_none_is_green_while_its_work_has_stopped() {
-    let (scenario, browser) = (Scenario::new(), Browser::start());
+    let (scenario, browser) = (Scenario::on(&*QUIET), Browser::start());
     for name in ["closed", "draining", "edited", "fine", "held", "paused"] {
         scenario.seed(
             name,
