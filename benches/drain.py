@@ -48,7 +48,7 @@ def errors(server: Server, folder: Path, keys: str, count_limit: int) -> list[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench drain", description=__doc__)
-    parser.add_argument("--documents", type=int, default=1_500_000, help="default: %(default)s")
+    parser.add_argument("--documents", type=int, default=1_200_000, help="default: %(default)s")
     options, report = parser.parse_args(), Report()
     with workspace() as folder, replica_set(folder) as server:
         dataset.load(server.client.bench.template, dataset.events(options.documents, 150))
