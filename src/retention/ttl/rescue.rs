@@ -157,10 +157,11 @@ impl CatchUp<'_> {
         let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
         let expired = TimeRange { to: self.pipeline.mongo().server().await?.now - shortest, ..self.expired };
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
+        // After a rename, the copies lie under the former name until they are exported again.
+        let folders = [vec![destination.archive.clone()], destination.archive.under_other_names().await?].concat();
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, latest_export_first: false };
-            let archives = ArchiveSet::of(std::slice::from_ref(&destination.archive));
-            let mut search = Search::start(archives, selection, SearchDepth::Sample).await?;
+            let mut search = Search::start(ArchiveSet::of(&folders), selection, SearchDepth::Sample).await?;
             while let Some(found) = search.next().await? {
                 let Found::Documents { manifest, documents, .. } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
