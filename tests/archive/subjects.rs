@@ -215,6 +215,25 @@ fn exported(order: Document) -> Scenario {
 }
 
 #[test]
+fn an_earlier_version_goes_from_a_mirror_that_was_out_of_reach_the_first_time() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
+    let subjects = format!("[subjects.customer]\n'{}' = 'buyer'\n", scenario.namespace("orders"));
+    let (policies, (_, mirror)) = (subjects + &scenario.managed_policy("orders", ""), scenario.second_archive(""));
+    scenario.write_policies(&(mirror.clone() + &policies));
+    scenario.run(&["archive", "copy", "--archive", "cold", "--into", "warm"]).expect_success();
+    scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });
+    scenario.write_policies(&policies);
+    erase(&scenario).expect_code(3);
+
+    scenario.write_policies(&(mirror + &policies));
+    erase(&scenario).expect_success();
+    let find =
+        ["archive", "find", "--archive", "warm", "--all-versions", "--collection", &scenario.namespace("orders")];
+    let found = scenario.run(&find).expect_success().stdout;
+    assert_eq!(found.lines().count(), 1, "{found}");
+}
+
+#[test]
 fn a_version_from_before_the_document_was_theirs_goes_too() {
     let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
     scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });

@@ -69,20 +69,6 @@ fn an_insert_that_ttl_took_before_anyone_looked_is_archived_from_the_oplog() {
 }
 
 #[test]
-fn an_edit_that_ttl_took_after_a_rename_is_a_gap() {
-    let scenario = hourly(ttl_replica_set());
-    scenario.write_policies(&scenario.ttl_policy("events*", "retain = '1h'"));
-    scenario.insert("events", expiring_in(30, 0..1));
-    scenario.run_once().expect_success();
-    scenario.rename("events", "events_2");
-    scenario.edit("events_2", 0, doc! { "edited": true });
-    wait_until("TTL has removed it", || scenario.count("events_2") == 0);
-
-    scenario.run_once().expect_success();
-    assert!(scenario.has_finding("events_2", "export-gap"));
-}
-
-#[test]
 fn an_edit_that_ttl_took_while_no_daemon_ran_is_a_gap() {
     for edit in [doc! { "edited": true }, doc! { "at": seconds_ago(2 * HOUR) }] {
         let scenario = hourly(ttl_replica_set());

@@ -3,3 +3,4 @@
 mod brake;
 mod export;
 mod late_writes;
+mod renames;

@@ -12,7 +12,7 @@ use crate::{
             BatchId, BatchName, Damage, Departures, DocumentVersion, Entry, Fate, FewIds, History, IdSpan, Identity,
             Positions, Removed, Result, survive,
         },
-        store::{CollectionArchive, Erasures, Lead, Leads},
+        store::{Erasures, Lead, Leads},
     },
     model::{Matcher, Moment, TimeRange},
 };
@@ -88,13 +88,12 @@ impl Erasure {
     /// The leads by which the next erase takes every version of `going`. Once those documents are deleted, nothing
     /// else leads to the versions that `subject` does not match. `None` if there are none.
     pub async fn leads_to(
-        archives: &[CollectionArchive],
+        sources: &[ErasureSource<'_>],
         going: &GoingDocuments,
         subject: &Matcher,
         tick: &dyn Fn(),
     ) -> Result<Option<Leads>> {
-        let sources = archives.iter().map(|archive| ErasureSource::new(archive, None)).collect_vec();
-        let planner = ErasePlanner::search(&sources, &going.matcher, Some(subject), tick).await?;
+        let planner = ErasePlanner::search(sources, &going.matcher, Some(subject), tick).await?;
         let mut leads = Vec::new();
         for own in going.leads.iter().copied() {
             let copies = planner.found.get(&own.0).into_iter().flat_map(|found| &found.candidates);
@@ -145,7 +144,7 @@ impl<'a> ErasePlanner<'a> {
             times: Vec::new(),
             shard_keys: HashMap::new(),
             newest: BatchId::at(Moment::MIN),
-            has_unread: false,
+            has_unread: sources.iter().any(|source| source.has_copies_out_of_reach),
             is_shared: false,
             erasure: Erasure { untouched: vec![0; sources.len()], ..Erasure::default() },
         };

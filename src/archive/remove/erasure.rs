@@ -25,11 +25,14 @@ pub struct ErasureSource<'a> {
     pub is_of_children: bool,
     /// Beside those that are on record in the folder.
     pub leads: Vec<Lead>,
+    /// An archive that cannot be searched now may have other versions of its documents.
+    pub has_copies_out_of_reach: bool,
 }
 
 impl<'a> ErasureSource<'a> {
     pub fn new(archive: &'a CollectionArchive, holds: Option<Vec<HoldMatcher>>) -> Self {
-        Self { archive, holds, children: HashSet::new(), is_of_children: false, leads: Vec::new() }
+        let (children, leads) = (HashSet::new(), Vec::new());
+        Self { archive, holds, children, is_of_children: false, leads, has_copies_out_of_reach: false }
     }
 }
 

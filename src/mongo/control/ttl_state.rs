@@ -59,6 +59,12 @@ pub struct TtlWatch {
     #[serde(default)]
     pub tied: u64,
     pub ttl_seconds: u32,
+    /// Every document with an earlier time was gone, or had had its last comparison with the archive.
+    #[serde(default)]
+    pub exposed_from: Option<Moment>,
+    /// It is from before a rename, and no change stream shows the writes since then.
+    #[serde(default)]
+    pub is_unfollowed: bool,
 }
 
 /// Where a policy with no checkpoint begins to read a collection's changes: at the first check, or before a rename.
@@ -149,16 +155,14 @@ impl Control {
         self.remove(STREAM_STARTS, doc! { "_id": uuid.to_string() }).await
     }
 
-    /// So that the first check under the new name is held against the last under the old one.
-    pub async fn copy_watches(&self, from: &Identified, to: &Identified) -> Result<(), MongoError> {
-        let its_own = doc! { "namespace": from.namespace.to_string(), "collection_uuid": &from.uuid };
-        for stored in self.all::<Document>(WATCHES, its_own).await? {
+    /// The last check of each of the collection's TTLs, with its key.
+    pub async fn watches_of(&self, collection: &Identified) -> Result<Vec<(String, TtlWatch)>, MongoError> {
+        let its_own = doc! { "namespace": collection.namespace.to_string(), "collection_uuid": &collection.uuid };
+        let keyed = |stored: Document| {
             let key = stored.get_document("_id")?.get_str("key")?.to_owned();
-            let watch: TtlWatch = bson::deserialize_from_document(stored)?;
-            let moved = TtlWatch { namespace: to.namespace.clone(), collection_uuid: to.uuid.clone(), ..watch };
-            self.save_watch(&key, &moved).await?;
-        }
-        Ok(())
+            Ok((key, bson::deserialize_from_document(stored)?))
+        };
+        self.all::<Document>(WATCHES, its_own).await?.into_iter().map(keyed).collect()
     }
 
     pub async fn forget_watches(&self, namespace: &Namespace) -> Result<(), MongoError> {

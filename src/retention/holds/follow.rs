@@ -2,16 +2,17 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use bson::Uuid;
 use futures::{StreamExt, stream};
 
-use super::{extension::HoldExtension, lineages::Lineages, succession::resample, trace::Followed};
+use super::{
+    extension::HoldExtension, lineages::Lineages, succession::resample, trace::Followed, watches::carry_watches,
+};
 use crate::{
     model::Moment,
     mongo::{
         Mongo, MongoError,
         catalog::Kind,
-        control::{ChangesRead, Control, Identified, Lineage, StreamStart},
+        control::{Control, Identified, Lineage},
     },
     policy::{Approved, Config},
 };
@@ -34,7 +35,7 @@ pub async fn follow(mongo: &Mongo, control: &Control, config: &Config) -> Result
         }
     }
     carry_approvals(control, &lineages.renames).await?;
-    carry_watches(control, &lineages.renames).await?;
+    carry_watches(mongo, control, lineages).await?;
     carry_brakes(control, lineages).await?;
     let held: HashSet<&String> = holds.iter().flat_map(|hold| &hold.followed).map(|one| &one.uuid).collect();
     // Nothing expires under the brake, so samples that are taken now will last.
@@ -97,22 +98,6 @@ async fn carry_brakes(control: &Control, lineages: &Lineages) -> Result<(), Mong
             |now: &&Identified| (&now.namespace, &now.uuid) != (&brake.namespace, &brake.collection_uuid);
         if let Some(now) = moved.or(found.map(|lineage| &lineage.current)).filter(is_elsewhere) {
             control.move_brake(&brake, now).await?;
-        }
-    }
-    Ok(())
-}
-
-/// TTL goes on through a rename, and so must the watch on it.
-async fn carry_watches(control: &Control, renames: &[(Identified, Identified)]) -> Result<(), MongoError> {
-    for (from, to) in renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
-        control.copy_watches(from, to).await?;
-        let (Ok(old), Ok(collection_uuid)) = (Uuid::parse_str(&from.uuid), Uuid::parse_str(&to.uuid)) else { continue };
-        let read = control.changes_read(&from.namespace, old, |_| true).await?;
-        let read = read.map(|read| StreamStart { namespace: from.namespace.clone(), read });
-        let latest = read.into_iter().chain(control.stream_start(old).await?).max_by_key(|start| start.read.through);
-        if let Some(StreamStart { namespace, read }) = latest {
-            let start = StreamStart { namespace, read: ChangesRead { collection_uuid, ..read } };
-            control.save_stream_start(&start).await?;
         }
     }
     Ok(())

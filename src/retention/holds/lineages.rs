@@ -19,6 +19,8 @@ pub struct Lineages {
     pub updated: BTreeMap<String, Lineage>,
     /// The renames that are certain.
     pub renames: Vec<(Identified, Identified)>,
+    /// The renames into another database that no document proves.
+    pub possible_renames: Vec<(Identified, Identified)>,
 }
 
 pub fn identify(collection: &Collection) -> Option<Identified> {
@@ -29,7 +31,7 @@ pub fn identify(collection: &Collection) -> Option<Identified> {
 impl Lineages {
     pub fn new(stored: Vec<Lineage>) -> Self {
         let stored: BTreeMap<_, _> = stored.into_iter().map(|one| (one.current.uuid.clone(), one)).collect();
-        Self { updated: stored.clone(), stored, renames: Vec::new() }
+        Self { updated: stored.clone(), stored, renames: Vec::new(), possible_renames: Vec::new() }
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Lineage> {
@@ -72,6 +74,8 @@ impl Lineages {
             new.proven.extend(old.proven.iter().chain([&old.current.uuid]).cloned());
             self.updated.remove(&old.current.uuid);
             self.renames.push((old.current.clone(), successor.clone()));
+        } else {
+            self.possible_renames.push((old.current.clone(), successor.clone()));
         }
     }
 

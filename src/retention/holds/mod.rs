@@ -12,6 +12,7 @@ mod strays;
 mod succession;
 mod trace;
 mod view;
+mod watches;
 
 pub use self::{
     control_state::ControlState,

@@ -11,7 +11,7 @@ use super::{
     request::{SubjectPlace, matcher_of},
 };
 use crate::{
-    archive::{Erasure, GoingDocuments, Lead, Scheme},
+    archive::{Erasure, ErasureSource, GoingDocuments, Lead, Scheme},
     model::{Namespace, TimeField, all_of},
     mongo::{
         catalog::{Collection, Kind},
@@ -131,8 +131,12 @@ impl SubjectEraser<'_> {
         }
         let ids = families.unique_ids(namespace, free, place.query()).await?;
         let Some((uuid, going)) = self.going_documents(namespace, &ids).await? else { return Ok(true) };
+        let has_copies_out_of_reach = folders.has_unlisted_mirror;
         let folders = folders.reached.iter().map(|one| one.only([uuid.to_string()].into())).collect_vec();
-        let Some(leads) = Erasure::leads_to(&folders, &going, &place.matcher, self.tick).await? else {
+        let source = |archive| ErasureSource { has_copies_out_of_reach, ..ErasureSource::new(archive, None) };
+        let Some(leads) =
+            Erasure::leads_to(&folders.iter().map(source).collect_vec(), &going, &place.matcher, self.tick).await?
+        else {
             return Ok(true);
         };
         let Some(lock) = lock else {

@@ -22,8 +22,7 @@ pub struct Loss {
 /// `tied` documents have the time of the oldest unexported one.
 pub fn between(before: &TtlWatch, margin: &Margin, tied: u64) -> Option<Loss> {
     let Margin { now, exported_through, oldest, ref tracked, .. } = *margin;
-    // The TTL may have been either value in the meantime.
-    let horizon = now - tracked.ttl.after.min(Duration::from_secs(before.ttl_seconds.into()));
+    let horizon = horizon(before, margin);
     let has_moved_on = exported_through > before.unexported_from;
     let from = before.unexported_from.max(exported_through);
     let range = TimeRange { from, to: horizon.min(oldest.unwrap_or(Moment::MAX)) };
@@ -33,6 +32,18 @@ pub fn between(before: &TtlWatch, margin: &Margin, tied: u64) -> Option<Loss> {
         oldest == Some(before.unexported_from) && from < horizon && !has_moved_on && tied < before.tied;
     let loss = Loss { range: with_ties(range), is_certain: before.was_seen && !has_moved_on };
     (is_possible && !range.is_empty() || is_tie_thinned).then_some(loss)
+}
+
+/// The TTL may have been either value in the meantime.
+fn horizon(before: &TtlWatch, margin: &Margin) -> Moment {
+    margin.now - margin.tracked.ttl.after.min(Duration::from_secs(before.ttl_seconds.into()))
+}
+
+/// What TTL has removed since a rename that no change stream leads across may have been edited first.
+pub fn across_rename(before: &TtlWatch, margin: &Margin) -> Option<Loss> {
+    let (from, horizon) = (before.exposed_from.unwrap_or(before.unexported_from), horizon(before, margin));
+    let range = with_ties(TimeRange { from, to: horizon.min(margin.oldest.unwrap_or(Moment::MAX)) });
+    (before.is_unfollowed && from < horizon && !range.is_empty()).then_some(Loss { range, is_certain: false })
 }
 
 /// Others may have shared the time of the oldest document that is left.
@@ -96,6 +107,8 @@ mod tests {
             was_seen,
             tied: 5,
             ttl_seconds: 30,
+            exposed_from: None,
+            is_unfollowed: false,
         };
         let (now, exported_through, oldest) = (at(now), at(exported_through), oldest.map(at));
         let mut margin = Margin { now, exported_through, oldest, ..margin(30, None, 0) };

@@ -81,6 +81,12 @@ impl Margin {
         self.oldest_unexported.unwrap_or(self.read_until).min(self.now.max(self.exported_through))
     }
 
+    /// The earliest time of a document that TTL could take with an edit that nothing has seen, were this the last check.
+    pub fn exposed_from(&self) -> Moment {
+        let compared = if self.progress.changes.is_none() { self.reconciled_through } else { Moment::MIN };
+        self.oldest.unwrap_or(self.unexported_from()).max(compared)
+    }
+
     /// The time until TTL reaches unexported data. Negative once it has.
     pub fn seconds(&self) -> f64 {
         (self.unexported_from() + self.tracked.ttl.after).millis().saturating_sub(self.now.millis()) as f64 / 1000.0

@@ -157,15 +157,18 @@ impl CatchUp<'_> {
         let wanted: HashSet<&DocumentId> = gone.iter().map(|one| &one.id).collect();
         let expired = TimeRange { to: self.pipeline.mongo().server().await?.now - shortest, ..self.expired };
         let told = TimeRange::spanning(gone.iter().filter_map(|one| one.writes.time(filing)?));
-        // After a rename, the copies lie under the former name until they are exported again.
+        // After a rename, the copies lie under the former name and UUID until they are exported again.
         let folders = [vec![destination.archive.clone()], destination.archive.under_other_names().await?].concat();
+        let lineage = self.pipeline.control().lineage(self.pipeline.info.uuid).await?;
+        let mut uuids = lineage.map(|lineage| lineage.proven).unwrap_or_default();
+        uuids.push(self.pipeline.info.uuid.to_string());
         for range in [Some(expired), told].into_iter().flatten().filter(|range| !range.is_empty()) {
             let selection = Selection { range, filter: None, all_versions: false, latest_export_first: false };
             let mut search = Search::start(ArchiveSet::of(&folders), selection, SearchDepth::Sample).await?;
             while let Some(found) = search.next().await? {
                 let Found::Documents { manifest, documents, .. } = found else { return Ok((copies, false)) };
                 let documents = documents.iter().filter_map(|bytes| RawDocument::from_bytes(bytes).ok());
-                let is_own = manifest.origin.scheme.collection_uuid == self.pipeline.info.uuid;
+                let is_own = uuids.contains(&manifest.origin.scheme.collection_uuid.to_string());
                 for document in documents.filter(|_| is_own) {
                     let id = DocumentId::of(document).filter(|id| wanted.contains(id));
                     copies.extend(id.map(|id| (id, document.to_owned())));

@@ -186,12 +186,20 @@ async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &
     let (access, tie) = (info.access(&tracked.field(), &tracked.query)?, TimeRange { from, to: from.next() });
     let tied =
         if was_seen { mongo.count_due(&access, tie, &tracked.query, DueBy::Earliest, MOST_TIED).await? } else { 0 };
-    let (collection_uuid, ttl_seconds) = (info.uuid.to_string(), whole_seconds(tracked.ttl.after));
-    let watch =
-        TtlWatch { namespace: namespace.clone(), collection_uuid, unexported_from: from, was_seen, tied, ttl_seconds };
+    let watch = TtlWatch {
+        namespace: namespace.clone(),
+        collection_uuid: info.uuid.to_string(),
+        unexported_from: from,
+        was_seen,
+        tied,
+        ttl_seconds: whole_seconds(tracked.ttl.after),
+        exposed_from: Some(margin.exposed_from()),
+        is_unfollowed: false,
+    };
     let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
     let overtaken = before.as_ref().and_then(|before| gap::between(before, margin, tied));
-    for loss in overtaken.into_iter().chain(gap::unseen(margin, before.is_none())) {
+    let renamed = before.as_ref().and_then(|before| gap::across_rename(before, margin));
+    for loss in [overtaken, renamed, gap::unseen(margin, before.is_none())].into_iter().flatten() {
         record_gap(control, info, &margin.policy.name, &margin.tracked, margin.exported_through, loss).await?;
     }
     if before.as_ref() != Some(&watch) {

@@ -189,7 +189,9 @@ impl<'a> Eraser<'a> {
             sources.push(ErasureSource::new(archive, Some(holds)));
         }
         sources.extend(others.into_iter().map(|one| ErasureSource::new(&one.archive, None)));
+        let is_partial = !self.unopened.is_empty() || !self.unlisted(folders).await?.is_empty();
         for source in &mut sources {
+            source.has_copies_out_of_reach = is_partial;
             (source.is_of_children, source.leads) = (self.of_children.is_some(), self.request.leads.to_vec());
         }
         Ok(sources)
@@ -381,15 +383,20 @@ pub struct CopyFolders {
     pub reached: Vec<CollectionArchive>,
     /// The archives that cannot be searched. A mirror of one that can is not among them.
     pub missed: Vec<Left>,
+    pub has_unlisted_mirror: bool,
 }
 
 impl EraseRequest<'_> {
     pub async fn copy_folders(&self) -> Result<CopyFolders, WorkError> {
         let eraser = Eraser::open(self).await?;
         let Some(folders) = eraser.folders().await? else { return Ok(CopyFolders::default()) };
-        let missed = eraser.unlisted(&folders).await?.into_iter().filter(|(_, is_mirror)| !is_mirror);
-        let missed = missed.map(|(left, _)| left).collect();
-        Ok(CopyFolders { reached: folders.certain.into_iter().map(|one| one.archive).collect(), missed })
+        let (mirrors, missed): (Vec<_>, Vec<_>) =
+            eraser.unlisted(&folders).await?.into_iter().partition(|(_, is_mirror)| *is_mirror);
+        Ok(CopyFolders {
+            reached: folders.certain.into_iter().map(|one| one.archive).collect(),
+            missed: missed.into_iter().map(|(left, _)| left).collect(),
+            has_unlisted_mirror: !mirrors.is_empty(),
+        })
     }
 
     pub async fn with_nothing_archived(&self, force: bool) -> Result<EraseOutcome, WorkError> {
