@@ -123,7 +123,9 @@ fn ids_under_a_case_insensitive_collation(scenario: Scenario) {
 
 #[test]
 fn a_hundred_thousand_documents_on_one_timestamp() {
-    let scenario = Scenario::new();
+    let mut scenario = Scenario::new();
+    // Or it would make way for the other tests, as it does for an application.
+    scenario.set_daemon("pace", "full");
     let at = days_ago(40);
     // Stored in another order than that of `_id`, which a time index does not sort by. They come in runs, since
     // a seek for each one takes the server minutes when other tests keep the processors busy.

@@ -21,6 +21,7 @@ pub use self::{
     observe::Monitor,
     references::{ID_NAMES, ReferenceFlaw, ReferenceRecheck, has_lookup_index, keys_of, spellings},
     renames::renames_between,
+    scan::{ReplySize, Scan},
     series::{Series, TAG, among, same_source},
     source::{DueBy, Source},
 };

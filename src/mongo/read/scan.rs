@@ -9,7 +9,7 @@ use mongodb::{
     options::{FindOptions, ReadConcern},
     raw_batch_cursor::{RawBatch, RawBatchCursor},
 };
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OnceCell, Semaphore, mpsc};
 
 use super::{
     access::TimeAccess,
@@ -33,6 +33,10 @@ const DOCUMENTS_PER_REPLY: u32 = 4000;
 /// The server's working time for a whole cursor. A pass is far shorter, and the next one resumes.
 const CURSOR_LIMIT: Duration = Duration::from_secs(3600);
 const REPLY_LIMIT: Duration = Duration::from_secs(600);
+
+/// How many of a collection's documents make a reply. The first scan finds out, for all that are given this value.
+#[derive(Clone, Default)]
+pub struct ReplySize(OnceCell<Option<u32>>);
 
 pub struct Scan {
     /// The cursors of each lane, to read one after another, the last first.
@@ -160,9 +164,16 @@ impl Mongo {
     }
 
     /// The matches of `query` with a time in `range`, and possibly a few with a time outside it.
-    pub async fn scan(&self, access: &TimeAccess, range: TimeRange, query: &Document) -> Result<Scan, MongoError> {
+    pub async fn scan(
+        &self,
+        access: &TimeAccess,
+        range: TimeRange,
+        query: &Document,
+        size: &ReplySize,
+    ) -> Result<Scan, MongoError> {
         let is_sized = access.source.is_as_written() && !range.is_empty();
-        let batch_size = if is_sized { self.documents_per_reply(&access.namespace).await } else { None };
+        let measure = || self.documents_per_reply(&access.namespace);
+        let batch_size = if is_sized { *size.0.get_or_init(measure).await } else { None };
         let options = |lane: &TimeAccess| {
             let mut options = lane.options(range);
             options.batch_size = batch_size.or(options.batch_size);

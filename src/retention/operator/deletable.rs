@@ -60,7 +60,7 @@ impl Counted {
 
     /// False if it stopped at a bound.
     async fn select(&mut self, selector: &Selector, most: u64) -> Result<bool, WorkError> {
-        let mut scan = selector.mongo.scan(&selector.access, selector.range, &selector.query).await?;
+        let mut scan = selector.scan().await?;
         while let Some(reply) = scan.next().await? {
             let (bytes, documents) = (reply.bytes(), reply.documents()?);
             let mut groups = selector.select(&bytes, &documents);

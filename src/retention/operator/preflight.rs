@@ -88,8 +88,8 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
     let range = TimeRange::before(expiring + policy.leads(ttl.after).danger());
     let scheme = info.scheme(policy)?;
     let comparer = Comparer::new(Store::open(archive).await?.archive(info.namespace()), &scheme, Check::ReadBack);
-    let mut scan = mongo.scan(&access, range, &query).await?;
     let selector = Selector::new(mongo, Arc::new(policy.clone()), scheme, access, range, query);
+    let mut scan = selector.scan().await?;
     while let Some(reply) = scan.next().await? {
         let (bytes, documents) = (reply.bytes(), reply.documents()?);
         let mut groups = selector.select(&bytes, &documents);

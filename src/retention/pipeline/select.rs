@@ -119,7 +119,7 @@ impl Reader {
     pub async fn read(mut self, selector: Selector) -> Result<KeptBuckets, WorkError> {
         let scan = match selector.purpose {
             Purpose::Quarantine => selector.mongo.scan_undated(&selector.access, &selector.query).await?,
-            _ => selector.mongo.scan(&selector.access, selector.scanned(), &selector.query).await?,
+            _ => selector.scan().await?,
         };
         selector.require_same_collection().await?;
         // Only a document whose place in the cursor's order is certain may move the checkpoint.

@@ -44,8 +44,7 @@ impl Selector {
 
     /// Whether a pass would take anything. It only reads.
     pub async fn takes_any(&self) -> Result<bool, MongoError> {
-        let scan = self.mongo.scan(&self.access, self.scanned(), &self.query).await?;
-        let mut replies = scan.read_ahead(self.mongo.clone());
+        let mut replies = self.scan().await?.read_ahead(self.mongo.clone());
         while let Some(reply) = replies.try_next().await? {
             let (bytes, documents) = (reply.bytes(), reply.documents()?);
             let mut groups = self.select(&bytes, &documents);

@@ -11,7 +11,7 @@ use crate::{
     mongo::{
         Mongo, MongoError,
         delete::Target,
-        read::{TimeAccess, family::Family, groups::GroupRules},
+        read::{ReplySize, Scan, TimeAccess, family::Family, groups::GroupRules},
     },
     policy::{Policy, Reference},
     retention::pipeline::eligibility::{Eligibility, Purpose, judge},
@@ -34,6 +34,7 @@ pub struct Selector {
     pub families: Option<FamilySelector>,
     /// Only where it deletes.
     pub groups: Option<GroupRules>,
+    pub reply_size: ReplySize,
 }
 
 impl Selector {
@@ -61,6 +62,7 @@ impl Selector {
             pruned_before,
             families: None,
             groups: None,
+            reply_size: ReplySize::default(),
         }
     }
 
@@ -70,6 +72,10 @@ impl Selector {
         let select =
             |family: &Arc<Family>| FamilySelector::new(family.under_holds(held).into(), 0, &self.scheme, is_deleting);
         Self { families: family.map(select), ..self }
+    }
+
+    pub async fn scan(&self) -> Result<Scan, MongoError> {
+        self.mongo.scan(&self.access, self.scanned(), &self.query, &self.reply_size).await
     }
 
     pub fn scanned(&self) -> TimeRange {
