@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Exit, Failure, ReportOptions, line, table};
+use super::{Exit, Failure, ReportOptions, line, options::connect, table};
 use crate::{
     audit::rough_duration,
     model::Moment,
@@ -33,7 +33,11 @@ impl DaemonRow {
 }
 
 pub async fn run(args: &ReportOptions) -> Result<Exit, Failure> {
-    let (mongo, config) = args.config.connect().await?;
+    let config = args.config.load().map_err(|failure| {
+        let cause = failure.message.as_deref().unwrap_or_default().trim_end();
+        Failure::usage(format!("{cause}\nA daemon that is running keeps the last policy file that it could load."))
+    })?;
+    let mongo = connect(&config).await?;
     let Discovery { namespaces, unreadable } = retention::discover(&mongo, &config).await?;
     let collections = retention::status(&mongo, &config, namespaces).await?;
     let control = mongo.control(&config.daemon.control_database);

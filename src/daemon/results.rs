@@ -212,7 +212,7 @@ impl Daemon {
             work.last_success = if error.is_none() { Some(Moment::host_now()) } else { work.last_success };
             work.last_own_success = is_own_success.then(Moment::host_now).or(work.last_own_success);
             work.last_damage = is_damage.then(Moment::host_now).or(work.last_damage);
-            work.error = error;
+            (work.error, work.deleted_by_last_turn) = (error, work.tally.deleted.get());
         });
         self.note_success();
     }

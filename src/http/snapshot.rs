@@ -11,7 +11,7 @@ use crate::{
     model::{Moment, Namespace},
     mongo::read::observe::Count,
     policy::{Config, Secret},
-    retention::{Outlook, Status, Tally},
+    retention::{Outlook, Status, Tally, WorkState},
 };
 
 const AUDITS_REMEMBERED: usize = 120;
@@ -53,12 +53,20 @@ pub struct Work {
     /// When a batch that failed verification last stopped a turn.
     pub last_damage: Option<Moment>,
     pub error: Option<String>,
+    /// What this daemon had deleted when its last turn ended.
+    pub deleted_by_last_turn: u64,
     pub outlook: Option<Outlook>,
     /// What `status` says, for each policy.
     pub rows: Arc<Vec<Status>>,
 }
 
 impl Work {
+    /// The error is that of the last turn. It ends once this daemon deletes again, unless another policy still fails.
+    pub fn is_failing(&self) -> bool {
+        let is_draining = self.rows.iter().map(|row| row.state).max() == Some(WorkState::Draining);
+        self.error.is_some() && !(is_draining && self.tally.deleted.get() > self.deleted_by_last_turn)
+    }
+
     pub fn backlog(&self) -> Option<u64> {
         self.rows.iter().filter_map(|row| row.drain.backlog).reduce(u64::saturating_add)
     }

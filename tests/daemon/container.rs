@@ -69,6 +69,8 @@ fn without_watch_status_says_that_the_daemon_has_other_policies() {
     wait_until("it is on record", || differs() == Some(false));
     scenario.manage("events", "# only a comment");
     assert_eq!(differs(), Some(false));
+    scenario.manage("events", "delete = 'perhaps'");
+    scenario.run(&["status"]).expect_code(2).expect_stderr("keeps the last policy file");
     scenario.manage("events", "delete = true");
     scenario.run(&["status"]).expect_stdout("has other policies than this file");
     daemon.signal(Signal::SIGHUP);

@@ -79,8 +79,26 @@ fn a_missing_archive_shows_on_an_idle_row_too_and_its_error_ends_with_the_first_
     wait_until("a turn has failed", || scenario.status("events")["last_error"].is_string());
     std::fs::rename(&away, &folder).unwrap();
     wait_until("the page says so", || page("events").contains(">draining<"));
+    wait_until("the metric too", || daemon.metric("retentiond_work_failing", &scenario.labels("events")) == Some(0.0));
     let row = scenario.status("events");
     assert!(row["last_error"].is_null() && row["deleted"].as_u64() < Some(600), "{row}");
+    let resumed = format!("work resumed namespace={}", scenario.namespace("events"));
+    assert!(!daemon.log().contains(&resumed), "the turn is over already:\n{}", daemon.log());
+}
+
+#[test]
+fn an_empty_mount_point_shows_on_an_idle_row() {
+    let mut scenario = Scenario::on(&*QUIET);
+    scenario.set_daemon("interval", "1s");
+    scenario.seed("events", aged_documents(0..1, 40));
+    scenario.manage("events", "delete = true");
+    let (daemon, folder) = (scenario.start_daemon(), scenario.folder().join("archive"));
+    let page = || daemon.get(&format!("/collection?name={}", scenario.namespace("events"))).body;
+    wait_until("it has nothing left to do", || scenario.count("events") == 0 && page().contains(">fine<"));
+    std::fs::rename(&folder, scenario.folder().join("away")).unwrap();
+    std::fs::create_dir_all(folder.join("lost+found")).unwrap();
+    wait_until("the row fails", || page().contains("no longer has the folder"));
+    assert!(!daemon.log().contains("work stopped"), "a turn has found it:\n{}", daemon.log());
 }
 
 #[test]

@@ -16,6 +16,8 @@ use crate::{
     model::{Moment, Namespace, TimeRange},
 };
 
+const LOST_AND_FOUND: &str = "lost+found";
+
 /// For manifests and other small files.
 pub const READS_AT_ONCE: usize = 16;
 pub const OWNER_FILE: &str = "_owner";
@@ -40,6 +42,11 @@ impl Store {
         CollectionArchive { store: self.clone(), folder, namespace, passes_unreadable: false, only: None }
     }
 
+    /// Whether it has no folder of ours, as an empty mount point has none.
+    pub async fn is_bare(&self) -> Result<bool> {
+        Ok(self.entries("").await?.folders.iter().all(|name| name == LOST_AND_FOUND))
+    }
+
     /// Every collection that has a folder here, or by the index ought to.
     pub async fn archives(&self) -> Result<Vec<CollectionArchive>> {
         self.archives_of(|_| true).await
@@ -51,7 +58,7 @@ impl Store {
         let mut folders = BTreeSet::new();
         for root in [String::new(), format!("{INDEX_FOLDER}/")] {
             let databases = self.entries(&root).await?.folders;
-            for database in databases.iter().filter(|name| !["lost+found", INDEX_FOLDER].contains(&name.as_str())) {
+            for database in databases.iter().filter(|name| ![LOST_AND_FOUND, INDEX_FOLDER].contains(&name.as_str())) {
                 // Only an owner file has the whole of a name that is cut short.
                 if !database.contains('+') && !is_wanted(&decode(database)) {
                     continue;

@@ -81,8 +81,8 @@ pub const GAUGES: [Gauge; 13] = [
         f64::max,
         |of| of.work?.last_damage.map(|at| seconds(Some(at))),
     ),
-    gauge("work_failing", "Whether the last turn on the collection ended in an error.", f64::max, |of| {
-        Some(of.work?.error.is_some().into())
+    gauge("work_failing", "Whether an error has stopped this daemon's work on the collection.", f64::max, |of| {
+        Some(of.work?.is_failing().into())
     }),
     gauge(
         LAST_SUCCESS,

@@ -84,7 +84,7 @@ impl Figures {
 impl FigureRow {
     fn of(measured: Measured<'_>) -> Self {
         let trouble = |work: &Work| {
-            let is_failing = work.error.is_some();
+            let is_failing = work.is_failing();
             let is_damaged = work.tally.damaged_batches() > 0 || (is_failing && work.last_damage.is_some());
             if is_damaged { Some(Severity::Critical) } else { is_failing.then_some(Severity::Error) }
         };

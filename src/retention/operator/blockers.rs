@@ -7,12 +7,13 @@ use std::{
 
 use super::deletable::{Deletable, count_deletable};
 use crate::{
+    archive::Store,
     model::{Moment, Namespace},
     mongo::{
         Mongo,
         control::{Control, Hold},
     },
-    policy::{Config, Policy, assign},
+    policy::{ArchiveConfig, Config, Policy, assign},
     retention::{
         base::{CollectionInfo, Context, Refusal, WorkError},
         holds::{self, HoldCopies},
@@ -29,6 +30,8 @@ pub struct BlockerFinder<'a> {
     control: Control,
     /// By the name of the policy's archive.
     copies: HashMap<Option<String>, Result<HoldCopies, String>>,
+    /// Whether each archive has nothing in it.
+    bare: HashMap<String, bool>,
     holds: Option<Vec<Hold>>,
     lag: Option<Duration>,
 }
@@ -36,7 +39,7 @@ pub struct BlockerFinder<'a> {
 impl<'a> BlockerFinder<'a> {
     pub fn new(mongo: &'a Mongo, config: &'a Config) -> Self {
         let control = mongo.control(&config.daemon.control_database);
-        Self { mongo, config, control, copies: HashMap::new(), holds: None, lag: None }
+        Self { mongo, config, control, copies: HashMap::new(), bare: HashMap::new(), holds: None, lag: None }
     }
 
     pub async fn of(&mut self, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
@@ -47,6 +50,27 @@ impl<'a> BlockerFinder<'a> {
             WorkError::Refused(refusal) => vec![Blocker::Fault(refusal)],
             other => vec![Blocker::Unknown(other.to_string())],
         })
+    }
+
+    /// A closed window, or an archive that is out of reach. While that is there, a collection costs no command.
+    pub(super) async fn at_rest(&mut self, namespace: &Namespace, policy: &Policy) -> Vec<Blocker> {
+        let is_closed = policy.load().windows.as_ref().is_some_and(|windows| !windows.is_open(Moment::host_now()));
+        let mut blockers = Vec::from_iter((is_closed && policy.deletes()).then_some(Blocker::Window));
+        let Some(settings) = policy.store().filter(|_| policy.deletes()) else { return blockers };
+        if let Err(cause) = self.copies(policy).await {
+            blockers.push(Blocker::Unknown(cause));
+        } else if self.is_bare(settings).await {
+            blockers.extend(self.refusal(namespace, policy).await.ok().flatten().map(Blocker::Fault));
+        }
+        blockers
+    }
+
+    async fn is_bare(&mut self, settings: &ArchiveConfig) -> bool {
+        if let Some(known) = self.bare.get(&settings.name) {
+            return *known;
+        }
+        let is_bare = async { Store::open(settings).await?.is_bare().await }.await.unwrap_or(false);
+        *self.bare.entry(settings.name.clone()).or_insert(is_bare)
     }
 
     /// What keeps the daemon from any work for the policy, its export included.
@@ -127,7 +151,7 @@ impl<'a> BlockerFinder<'a> {
         Ok(self.holds.clone().unwrap_or_default())
     }
 
-    pub(super) async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
+    async fn copies(&mut self, policy: &Policy) -> Result<HoldCopies, String> {
         let name = policy.store().map(|archive| archive.name.clone());
         if let Some(listed) = self.copies.get(&name) {
             return listed.clone();

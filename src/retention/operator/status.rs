@@ -169,12 +169,8 @@ async fn read_rows(
     }
     for namespace in idle {
         for policy in assign(config, namespace).policies.iter().filter(|policy| policy.has_work()) {
-            let is_closed = policy.load().windows.as_ref().is_some_and(|windows| !windows.is_open(Moment::host_now()));
             let mut blockers = pauses_on(&state, namespace);
-            blockers.extend((is_closed && policy.deletes()).then_some(Blocker::Window));
-            if policy.deletes() && policy.store().is_some() {
-                blockers.extend(finder.copies(policy).await.err().map(Blocker::Unknown));
-            }
+            blockers.extend(finder.at_rest(namespace, policy).await);
             let mut row = Status::new(namespace, policy, blockers);
             row.add_holds_and_brake(&state, policy, None);
             rows.push(row.settled());
