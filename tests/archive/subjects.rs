@@ -234,6 +234,44 @@ fn an_earlier_version_goes_from_a_mirror_that_was_out_of_reach_the_first_time() 
 }
 
 #[test]
+fn an_unfinished_erase_does_not_reach_the_next_document_with_the_same_id_and_time() {
+    let order = |buyer: i32| doc! { "_id": 1, "at": DateTime::from_millis(1 << 40), "buyer": buyer };
+    let scenario = exported(order(4_242_001));
+    let subjects = format!("[subjects.customer]\n'{}' = 'buyer'\n", scenario.namespace("orders"));
+    let (policies, (_, mirror)) = (subjects + &scenario.managed_policy("orders", ""), scenario.second_archive(""));
+    scenario.write_policies(&(mirror.clone() + &policies));
+    scenario.run(&["archive", "copy", "--archive", "cold", "--into", "warm"]).expect_success();
+    scenario.write_policies(&policies);
+    erase(&scenario).expect_code(3);
+
+    scenario.insert("orders", [order(4_242_002)]);
+    scenario.write_policies(&(mirror + &policies.replace("[[policy]]", "[[policy]]\ndelete = true")));
+    scenario.run(&["approve", "--yes", "--reason", "test"]).expect_success();
+    scenario.run_once().expect_success();
+    erase(&scenario).expect_success();
+    assert_eq!([shown(&scenario, ANN), shown(&scenario, "4242002")], [[0, 0], [0, 1]]);
+}
+
+#[test]
+fn a_later_version_goes_from_an_archive_that_was_out_of_reach_the_first_time() {
+    let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": 4_242_001 });
+    let (orders, (_, warm)) = (scenario.namespace("orders"), scenario.second_archive(""));
+    let moved = warm + &scenario.managed_policy("orders", "archive = 'warm'");
+    scenario.edit("orders", 1, doc! { "buyer": null, "at": days_ago(50) });
+    scenario.write_policies(&moved);
+    scenario.run_once().expect_success();
+    scenario.collection("orders").delete_one(doc! { "_id": 1 }).run().unwrap();
+    let erase = ["archive", "erase", "--collection", &orders, "--where", r#"{"buyer": 4242001}"#, "--yes"];
+    scenario.manage("orders", "");
+    scenario.run(&erase).expect_code(3);
+
+    scenario.write_policies(&moved);
+    scenario.run(&erase).expect_success();
+    let found = scenario.run(&["archive", "find", "--archive", "warm", "--all-versions", "--collection", &orders]);
+    assert_eq!(found.stdout.lines().count(), 1, "{found}");
+}
+
+#[test]
 fn a_version_from_before_the_document_was_theirs_goes_too() {
     let scenario = exported(doc! { "_id": 1, "at": days_ago(60), "buyer": null });
     scenario.edit("orders", 1, doc! { "buyer": 4_242_001 });

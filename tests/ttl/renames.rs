@@ -23,8 +23,8 @@ fn in_another_database(scenario: &Scenario) -> Collection<Document> {
     scenario.client.database(&format!("{}_other", scenario.database.name())).collection("events")
 }
 
-fn rename(scenario: &Scenario, to: &Collection<Document>) {
-    let command = doc! { "renameCollection": scenario.namespace("events"), "to": to.namespace().to_string() };
+fn rename(scenario: &Scenario, from: &Collection<Document>, to: &Collection<Document>) {
+    let command = doc! { "renameCollection": from.namespace().to_string(), "to": to.namespace().to_string() };
     scenario.client.database("admin").run_command(command).run().unwrap();
 }
 
@@ -42,7 +42,7 @@ fn has_gap_once_expired(scenario: &Scenario, collection: &Collection<Document>) 
 }
 
 fn has_gap_after_edit(scenario: &Scenario, to: Collection<Document>, edited: Document) -> bool {
-    rename(scenario, &to);
+    rename(scenario, &scenario.collection("events"), &to);
     to.update_many(edited, doc! { "$set": { "edited": true } }).run().unwrap();
     has_gap_once_expired(scenario, &to)
 }
@@ -70,10 +70,61 @@ fn with_no_document_left_to_know_it_by() {
 }
 
 #[test]
+fn there_and_back() {
+    let beside: fn(&Scenario) -> Collection<Document> = |scenario| scenario.collection("uncovered");
+    for (away, edited) in
+        [(beside, doc! { "_id": 0 }), (in_another_database, doc! { "_id": 0 }), (in_another_database, doc! {})]
+    {
+        let scenario = exported(ttl_replica_set());
+        let (home, away) = (scenario.collection("events"), away(&scenario));
+        rename(&scenario, &home, &away);
+        away.update_many(edited.clone(), doc! { "$set": { "edited": true } }).run().unwrap();
+        rename(&scenario, &away, &home);
+        assert!(has_gap_once_expired(&scenario, &home), "{}: {edited}", away.namespace());
+    }
+}
+
+#[test]
+fn there_and_back_while_a_daemon_listens() {
+    let mut scenario = exported(ttl_replica_set());
+    scenario.set_daemon("interval", "5s");
+    scenario.write_policies(&scenario.ttl_policy("events", "retain = '1h'"));
+    let last_turn = || scenario.status("events")["last_turn_at"].take();
+    let (before, mut daemon) = (last_turn(), scenario.start_daemon());
+    wait_until("it has had a turn", || last_turn() != before);
+    daemon.signal(Signal::SIGSTOP);
+    scenario.rename("events", "uncovered");
+    scenario.edit("uncovered", 0, doc! { "edited": true });
+    scenario.rename("uncovered", "events");
+    daemon.signal(Signal::SIGCONT);
+    wait_until("there is a gap", || scenario.has_finding("events", "export-gap"));
+}
+
+#[test]
+fn in_a_rotation_each_collection_keeps_its_own_watch() {
+    let scenario = exported(ttl_replica_set());
+    let names = ["events", "events_1", "events_2", "events_3", "events_4"];
+    for name in &names[..4] {
+        scenario.create_ttl_index(name, HOUR);
+        scenario.insert(name, [doc! { "_id": 2, "at": seconds_ago(600) }]);
+    }
+    scenario.run_once().expect_success();
+    for pair in names.windows(2).rev() {
+        scenario.rename(pair[0], pair[1]);
+        scenario.set_ttl(pair[1], 300);
+    }
+    wait_until("TTL has removed them", || {
+        names.iter().all(|name| scenario.matching(name, doc! { "_id": 2 }).is_empty())
+    });
+    scenario.run_once();
+    assert!(names[1..].iter().all(|name| scenario.has_finding(name, "export-gap")));
+}
+
+#[test]
 fn with_no_change_stream() {
     let server = ServerBuilder::standalone().ttl_monitor().start();
     let scenario = exported(&server);
-    rename(&scenario, &scenario.collection("events_2"));
+    scenario.rename("events", "events_2");
     scenario.edit("events_2", 0, doc! { "edited": true });
     // Its last comparison was ten minutes ahead, and the export is further still.
     let index = doc! { "keyPattern": { "at": 1 }, "expireAfterSeconds": HOUR - 660 };

@@ -132,6 +132,7 @@ impl<'a> ErasePlanner<'a> {
             let candidate = Candidate { version: lead.version(), at: None, is_match: true, holds: Vec::new() };
             found.entry(lead.0).or_default().candidates.push(candidate);
         }
+        let partial_at = sources.iter().filter_map(|source| source.is_partial_at).max();
         let mut planner = Self {
             sources,
             subject,
@@ -143,8 +144,8 @@ impl<'a> ErasePlanner<'a> {
             few_ids: FewIds::default(),
             times: Vec::new(),
             shard_keys: HashMap::new(),
-            newest: BatchId::at(Moment::MIN),
-            has_unread: sources.iter().any(|source| source.has_copies_out_of_reach),
+            newest: BatchId::at(partial_at.unwrap_or(Moment::MIN)),
+            has_unread: partial_at.is_some(),
             is_shared: false,
             erasure: Erasure { untouched: vec![0; sources.len()], ..Erasure::default() },
         };
@@ -296,6 +297,7 @@ impl<'a> ErasePlanner<'a> {
     fn decide(mut self) -> Erasure {
         let (mut going, mut unclear) = (BTreeMap::new(), BTreeMap::<usize, Vec<Option<Bson>>>::new());
         for (key, Namesakes { id, mut candidates }) in std::mem::take(&mut self.found) {
+            drop_beyond_leads(&mut candidates);
             candidates.sort_by_key(|one| one.version.batch);
             let versions: Vec<DocumentVersion> = candidates.iter().map(|one| one.version).collect();
             let members = |history: &History| history.positions.iter().map(|at| &candidates[*at]).collect::<Vec<_>>();
@@ -384,6 +386,18 @@ impl<'a> ErasePlanner<'a> {
         let is_whole = documents == whole.documents && !may_replace;
         let removed = Removed { documents, is_whole, positions: erased.before_removal(&positions), ..whole.clone() };
         Rewrite { source, removed, name, positions }
+    }
+}
+
+/// Once a document is erased, another may take its `_id`, even with the very same time.
+fn drop_beyond_leads(candidates: &mut Vec<Candidate>) {
+    let last_batch = |lead: &Candidate| match lead.version.fate {
+        Fate::Gone(by) => by.max(lead.version.batch),
+        Fate::Live | Fate::Unknown(_) => BatchId::at(Moment::MAX),
+    };
+    let Some(reach) = candidates.iter().filter(|one| one.at.is_none()).map(last_batch).max() else { return };
+    if candidates.iter().all(|one| !one.is_match || one.version.batch <= reach) {
+        candidates.retain(|one| one.version.batch <= reach);
     }
 }
 

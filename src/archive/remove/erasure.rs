@@ -11,7 +11,7 @@ use crate::{
         store::{CollectionArchive, Lead, Leads},
         write::Processor,
     },
-    model::{Matcher, TimeRange},
+    model::{Matcher, Moment, TimeRange},
 };
 
 /// One folder of the collection.
@@ -25,14 +25,14 @@ pub struct ErasureSource<'a> {
     pub is_of_children: bool,
     /// Beside those that are on record in the folder.
     pub leads: Vec<Lead>,
-    /// An archive that cannot be searched now may have other versions of its documents.
-    pub has_copies_out_of_reach: bool,
+    /// The present time, if an archive that cannot be searched may have other versions of its documents.
+    pub is_partial_at: Option<Moment>,
 }
 
 impl<'a> ErasureSource<'a> {
     pub fn new(archive: &'a CollectionArchive, holds: Option<Vec<HoldMatcher>>) -> Self {
         let (children, leads) = (HashSet::new(), Vec::new());
-        Self { archive, holds, children, is_of_children: false, leads, has_copies_out_of_reach: false }
+        Self { archive, holds, children, is_of_children: false, leads, is_partial_at: None }
     }
 }
 

@@ -102,6 +102,17 @@ pub struct NameChange {
     pub at: ClusterTime,
 }
 
+impl NameChange {
+    pub fn concerns(&self, name: &Namespace) -> bool {
+        self.from == *name || self.to.as_ref() == Some(name)
+    }
+
+    /// A rename into another database shows as a drop.
+    pub fn leads(&self, from: &Namespace, to: &Namespace) -> bool {
+        self.from == *from && self.to.as_ref().map_or(from.database != to.database, |own| own == to)
+    }
+}
+
 pub struct ChangeBatch {
     pub changes: Vec<Change>,
     pub name_changes: Vec<NameChange>,

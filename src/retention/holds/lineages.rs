@@ -19,7 +19,7 @@ pub struct Lineages {
     pub updated: BTreeMap<String, Lineage>,
     /// The renames that are certain.
     pub renames: Vec<(Identified, Identified)>,
-    /// The renames into another database that no document proves.
+    /// The renames into another database, or there and back, that no document proves.
     pub possible_renames: Vec<(Identified, Identified)>,
 }
 

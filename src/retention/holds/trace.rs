@@ -164,7 +164,12 @@ impl Followed {
                 is_possible.then_some((identity, likeness, *new))
             });
             self.lineages.entry(&old.current).gone_at = old.gone_at.or(Some(now));
-            for (successor, likeness, new) in successors(old, now, candidates.collect()) {
+            let successors = successors(old, now, candidates.collect());
+            let namesake = sampled.iter().map(|(_, one, _)| one).find(|one| one.namespace == old.current.namespace);
+            if let Some(namesake) = namesake.filter(|_| successors.is_empty() && old.gone_at.is_none()) {
+                self.lineages.possible_renames.push((old.current.clone(), namesake.clone()));
+            }
+            for (successor, likeness, new) in successors {
                 self.lineages.note_successor(old, successor, likeness);
                 if !new.is_wanted && self.collections.iter().all(|one| one.uuid != new.collection.uuid) {
                     self.collections.push(new.collection.clone());

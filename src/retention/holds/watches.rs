@@ -3,17 +3,31 @@
 
 use bson::Uuid;
 
-use super::lineages::Lineages;
+use super::{lineages::Lineages, origins::is_half_built};
 use crate::mongo::{
     Mongo, MongoError,
     control::{ChangesRead, Control, Identified, StreamStart, TtlWatch},
     read::{ClusterTime, StreamScope},
 };
 
+/// Where a collection's watch stood when it lost its name.
+struct LastWatch {
+    checks: Vec<(String, TtlWatch)>,
+    position: Option<StreamStart>,
+}
+
 pub async fn carry_watches(mongo: &Mongo, control: &Control, lineages: &Lineages) -> Result<(), MongoError> {
-    for (from, to) in lineages.renames.iter().filter(|(from, to)| from.namespace != to.namespace) {
-        let start = stream_position(control, from).await?.zip(Uuid::parse_str(&to.uuid).ok());
-        for (key, watch) in control.watches_of(from).await? {
+    let (mut certain, mut possible) = (Vec::new(), Vec::new());
+    // All are read before any is written, since one collection may have taken the name of another.
+    for (renames, read) in [(&lineages.renames, &mut certain), (&lineages.possible_renames, &mut possible)] {
+        for (from, to) in renames {
+            let (checks, position) = (control.watches_of(from).await?, stream_position(control, from).await?);
+            read.push((from, to, LastWatch { checks, position }));
+        }
+    }
+    for (_, to, LastWatch { checks, position }) in certain {
+        let start = position.zip(Uuid::parse_str(&to.uuid).ok());
+        for (key, watch) in checks {
             let is_unfollowed = watch.is_unfollowed || start.is_none();
             control.save_watch(&key, &TtlWatch { is_unfollowed, ..moved(watch, to) }).await?;
         }
@@ -23,15 +37,14 @@ pub async fn carry_watches(mongo: &Mongo, control: &Control, lineages: &Lineages
         }
     }
     // Their streams are not joined: after a wrong guess, one collection's documents would be archived as another's.
-    for (from, to) in &lineages.possible_renames {
-        let watches = control.watches_of(from).await?;
-        let position = if watches.is_empty() { continue } else { stream_position(control, from).await? };
-        if let Some(position) = position
-            && has_arrived(mongo, to, position.read.through).await == Some(false)
-        {
+    for (from, to, LastWatch { checks, position }) in possible.into_iter().filter(|(.., last)| !last.checks.is_empty())
+    {
+        let has_arrived = async { has_arrived(mongo, to, position?.read.through).await }.await;
+        // Under the same name, a drop is far more likely than a way there and back.
+        if !has_arrived.unwrap_or(from.namespace != to.namespace) {
             continue;
         }
-        for (key, watch) in watches {
+        for (key, watch) in checks {
             let watch = TtlWatch { is_unfollowed: true, was_seen: false, tied: 0, ..moved(watch, to) };
             control.save_watch(&key, &watch).await?;
         }
@@ -55,5 +68,5 @@ async fn stream_position(control: &Control, collection: &Identified) -> Result<O
 async fn has_arrived(mongo: &Mongo, collection: &Identified, since: ClusterTime) -> Option<bool> {
     let (scope, now) = (StreamScope::Collection(collection.namespace.clone()), mongo.cluster_time().await.ok()??);
     let changes = mongo.name_changes(&scope, since, now).await.ok()??;
-    Some(changes.iter().any(|change| change.to.as_ref() == Some(&collection.namespace)))
+    Some(changes.iter().any(|change| change.to.as_ref() == Some(&collection.namespace) && !is_half_built(&change.from)))
 }

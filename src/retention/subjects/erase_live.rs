@@ -131,9 +131,9 @@ impl SubjectEraser<'_> {
         }
         let ids = families.unique_ids(namespace, free, place.query()).await?;
         let Some((uuid, going)) = self.going_documents(namespace, &ids).await? else { return Ok(true) };
-        let has_copies_out_of_reach = folders.has_unlisted_mirror;
+        let is_partial_at = if folders.has_unlisted_mirror { Some(self.mongo.server().await?.now) } else { None };
         let folders = folders.reached.iter().map(|one| one.only([uuid.to_string()].into())).collect_vec();
-        let source = |archive| ErasureSource { has_copies_out_of_reach, ..ErasureSource::new(archive, None) };
+        let source = |archive| ErasureSource { is_partial_at, ..ErasureSource::new(archive, None) };
         let Some(leads) =
             Erasure::leads_to(&folders.iter().map(source).collect_vec(), &going, &place.matcher, self.tick).await?
         else {

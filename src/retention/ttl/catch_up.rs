@@ -15,7 +15,7 @@ use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
         control::{ChangesRead, Progress},
-        read::{ChangeFeed, ClusterTime, StreamScope},
+        read::{ChangeFeed, ClusterTime, NameChange, StreamScope},
     },
     retention::{
         base::{TURN, TurnOutcome, WorkError},
@@ -144,6 +144,7 @@ impl CatchUp<'_> {
         let name = self.pipeline.info.namespace();
         let mut feed = match self.open(former_name.as_ref().unwrap_or(name), from).await {
             Err(WorkError::Mongo(error)) if error.rules_out_change_stream() && former_name.take().is_some() => {
+                self.record_unseen(from, progress).await?;
                 self.open(name, from).await?
             }
             feed => feed?,
@@ -152,6 +153,14 @@ impl CatchUp<'_> {
         let (started, mut moved_at) = (Instant::now(), Instant::now());
         loop {
             let batch = feed.next().await?;
+            let leads_here =
+                |change: &NameChange| former_name.as_ref().is_some_and(|former| change.leads(former, name));
+            if !batch.name_changes.iter().all(leads_here) {
+                // If it has left, the reading goes on from the checkpoint under its next name. If it is here, it has
+                // had a name whose writes are not read.
+                self.pipeline.mongo().require_uuid(name, self.pipeline.info.uuid).await?;
+                self.record_unseen(from, progress).await?;
+            }
             let is_empty = batch.changes.is_empty();
             moved_at = if is_empty { moved_at } else { Instant::now() };
             bytes += batch.changes.into_iter().map(|change| ledger.note(change)).sum::<usize>();

@@ -95,6 +95,12 @@ impl Listener<'_> {
             let by_collection = batch.changes.iter().into_group_map_by(|change| change.namespace.clone());
             let now = if batch.changes.is_empty() { Moment::MIN } else { self.mongo.server().await?.now };
             for (namespace, (zones, _)) in targets {
+                for change in batch.name_changes.iter().filter(|change| change.concerns(namespace)) {
+                    // The writes under another name are not seen here, so a turn has to read this for itself.
+                    let note =
+                        Note { first: change.at, last: change.at, expires: None, stalls_at: None, is_delayed: true };
+                    self.late.advance(namespace, zones, Some((note, Edited::new())), *from);
+                }
                 let changes = by_collection.get(namespace).map_or(&[][..], Vec::as_slice);
                 let note = self.examine(namespace, zones, changes, now).await?;
                 self.late.advance(namespace, zones, note, batch.through);
@@ -138,7 +144,7 @@ impl Listener<'_> {
 /// Only identifiers and times leave the server.
 fn stages(targets: &Targets, until: Moment) -> Vec<Document> {
     let mut names: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    let mut shown = doc! { "operationType": 1, "ns": 1, "documentKey": 1, "clusterTime": 1 };
+    let mut shown = doc! { "operationType": 1, "ns": 1, "to": 1, "documentKey": 1, "clusterTime": 1 };
     let mut wanted = vec![doc! { "operationType": "update" }];
     for (namespace, (zones, _)) in targets {
         names.entry(&namespace.database).or_default().push(&namespace.collection);
@@ -151,5 +157,6 @@ fn stages(targets: &Targets, until: Moment) -> Vec<Document> {
     let names: Vec<Document> =
         names.into_iter().map(|(db, names)| doc! { "ns.db": db, "ns.coll": { "$in": names } }).collect();
     let writes = doc! { "operationType": { "$in": ["insert", "replace", "update"] }, "$and": [{ "$or": names }, { "$or": wanted }] };
-    vec![doc! { "$match": { "$or": [writes, { "operationType": "invalidate" }] } }, doc! { "$project": shown }]
+    let ends = doc! { "operationType": { "$in": ["rename", "drop", "invalidate"] } };
+    vec![doc! { "$match": { "$or": [writes, ends] } }, doc! { "$project": shown }]
 }

@@ -17,12 +17,14 @@ use super::{
 use crate::{
     model::{Moment, Namespace, TimeRange},
     mongo::{
-        Mongo,
-        control::{ChangesRead, Control, StreamStart, TtlWatch},
+        control::{ChangesRead, StreamStart, TtlWatch},
         read::{ClusterTime, DueBy},
     },
     policy::assign,
-    retention::base::{CollectionInfo, Context, WorkError},
+    retention::{
+        base::{CollectionInfo, Context, WorkError},
+        holds,
+    },
 };
 
 /// What the TTL monitor removes from one index before it turns to the next.
@@ -75,7 +77,7 @@ impl TtlWatcher<'_> {
         self.mark_stream_start(&info, &measured).await?;
         self.watch_late_writes(&info, &measured).await?;
         for margin in &measured {
-            note(mongo, &control, &info, margin).await?;
+            note(self.context, &info, margin).await?;
             if margin.policy.brake && margin.needs_brake() && !info.can_change(&margin.tracked.ttl) {
                 let index = margin.tracked.ttl.index.as_deref();
                 tracing::error!(namespace = %namespace.escaped(), index, "the brake cannot park a time series' TTL index; drop it to keep the data");
@@ -179,7 +181,8 @@ impl TtlWatcher<'_> {
 }
 
 /// Compares this check with the last, and stores it in its place.
-async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &Margin) -> Result<(), WorkError> {
+async fn note(context: &Context, info: &CollectionInfo, margin: &Margin) -> Result<(), WorkError> {
+    let (mongo, control) = (&context.mongo, &context.control());
     let (namespace, key) = (info.namespace(), margin.tracked.key());
     let (tracked, from) = (&margin.tracked, margin.unexported_from());
     let was_seen = margin.oldest_unexported == Some(from);
@@ -196,7 +199,13 @@ async fn note(mongo: &Mongo, control: &Control, info: &CollectionInfo, margin: &
         exposed_from: Some(margin.exposed_from()),
         is_unfollowed: false,
     };
-    let before = control.watch(namespace, &key).await?.filter(|before| before.collection_uuid == watch.collection_uuid);
+    let is_own = |before: &TtlWatch| before.collection_uuid == watch.collection_uuid;
+    let mut before = control.watch(namespace, &key).await?;
+    if before.as_ref().is_some_and(|before| !is_own(before)) {
+        // That check is of the last collection with this name, and has to go where that one went.
+        holds::follow(mongo, control, &context.config).await?;
+        before = control.watch(namespace, &key).await?.filter(is_own);
+    }
     let overtaken = before.as_ref().and_then(|before| gap::between(before, margin, tied));
     let renamed = before.as_ref().and_then(|before| gap::across_rename(before, margin));
     for loss in [overtaken, renamed, gap::unseen(margin, before.is_none())].into_iter().flatten() {

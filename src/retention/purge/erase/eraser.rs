@@ -190,8 +190,9 @@ impl<'a> Eraser<'a> {
         }
         sources.extend(others.into_iter().map(|one| ErasureSource::new(&one.archive, None)));
         let is_partial = !self.unopened.is_empty() || !self.unlisted(folders).await?.is_empty();
+        let is_partial_at = if is_partial { Some(self.request.mongo.server().await?.now) } else { None };
         for source in &mut sources {
-            source.has_copies_out_of_reach = is_partial;
+            source.is_partial_at = is_partial_at;
             (source.is_of_children, source.leads) = (self.of_children.is_some(), self.request.leads.to_vec());
         }
         Ok(sources)
