@@ -199,13 +199,19 @@ class Stage:
         outcome.violations += [f"a panic in {log.name}" for log in self.logs(names) if "panicked" in log.read_text()]
 
     def search(self, scene: Scene, workload: Workload, copies: list[batches.Copy]) -> Iterator[str]:
+        def is_torn(namespaces: set[str]) -> bool:
+            return batches.has_torn_manifest(self.files(scene.names, workload.archive, namespaces))
+
         for namespace in sorted({workload.home} | {copy.namespace for copy in copies}):
             scope = ["--archive", workload.archive, "--collection", namespace]
             find = scene.operator.command("archive", "find", *scope, "--output", "bson")
             # A manifest that the store tore is damage, which `find` must report while it gives the rest.
-            is_torn = batches.has_torn_manifest(self.files(scene.names, workload.archive, {namespace}))
-            if find.returncode != (INCOMPLETE if is_torn else 0):
-                yield f"find exits with {find.returncode}: {find.stderr.decode()[-500:]}"
+            # One under another name of the collection may have a newer version, if `find` has to look there.
+            expected = (
+                {INCOMPLETE} if is_torn({namespace}) else {0, INCOMPLETE} if is_torn(workload.namespaces) else {0}
+            )
+            if find.returncode not in expected:
+                yield f"find in {namespace} exits with {find.returncode}: {find.stderr.decode()[-500:]}"
             is_unclear = b"cannot tell whether" in find.stderr
             yield from checker.misreadings(find.stdout, copies, namespace, is_unclear=is_unclear)
 
