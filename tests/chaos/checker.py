@@ -110,4 +110,7 @@ def misreadings(output: bytes, everywhere: list[Copy], namespace: str, *, is_unc
         yield f"find gives {key_of(RawBSONDocument(document))} twice, or in an old version"
     replaced = Counter(bytes(copy.document.raw) for key, copy in last.items() if newest[key] != copy.document.raw)
     for document in expected - replaced - found:
-        yield f"find leaves out {key_of(RawBSONDocument(document))}"
+        key = key_of(RawBSONDocument(document))
+        own = (copy for copy in everywhere if key_of(copy.document) == key)
+        history = [(copy.namespace, copy.uuid, copy.document["at"], copy.document.raw == document) for copy in own]
+        yield f"find in {namespace} leaves out {key}; its copies, and whether each equals it: {history}"
