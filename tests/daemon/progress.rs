@@ -91,10 +91,12 @@ fn an_empty_mount_point_shows_on_an_idle_row() {
     let mut scenario = Scenario::on(&*QUIET);
     scenario.set_daemon("interval", "1s");
     scenario.seed("events", aged_documents(0..1, 40));
-    scenario.manage("events", "delete = true");
+    // With the tests' own `batch_age`, each cycle has a turn.
+    scenario.manage("events", "delete = true\nbatch_age = '1h'");
     let (daemon, folder) = (scenario.start_daemon(), scenario.folder().join("archive"));
     let page = || daemon.get(&format!("/collection?name={}", scenario.namespace("events"))).body;
     wait_until("it has nothing left to do", || scenario.count("events") == 0 && page().contains(">fine<"));
+    scenario.wait_for_turn("events");
     std::fs::rename(&folder, scenario.folder().join("away")).unwrap();
     std::fs::create_dir_all(folder.join("lost+found")).unwrap();
     wait_until("the row fails", || page().contains("no longer has the folder"));
