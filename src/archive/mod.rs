@@ -23,5 +23,5 @@ pub use self::{
         Claimant, CollectionArchive, HoldCopy, KeyCache, Lead, LostBatch, ObjectVersion, OtherArchive, Owner, Standing,
         Store, stored_name,
     },
-    write::{Check, Comparer, Processor, Publisher, Staged, Stager, VerifiedBatch},
+    write::{Check, Comparer, OtherFolders, Processor, Publisher, Staged, Stager, VerifiedBatch},
 };

@@ -286,6 +286,77 @@ fn an_edit_under_a_new_name_replaces_the_version_under_the_old_one() {
     assert_same_documents(&found(&scenario), &seeded[..1]);
 }
 
+/// Exports a document, has `elsewhere` export an edit of it, undoes the edit, and deletes once `back` allows that.
+fn assert_undone_edit_is_newest(scenario: &Scenario, elsewhere: impl Fn(), back: impl Fn()) {
+    let first = with_owner(1, 100, "alpha");
+    let seeded = scenario.seed("events", [first.clone()]);
+    scenario.run_once().expect_success();
+    elsewhere();
+    scenario.collection("events").replace_one(doc! {}, first).run().unwrap();
+    back();
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+    assert_same_documents(&found(scenario), &seeded);
+}
+
+fn edits() -> [Document; 2] {
+    [doc! { "owner": "beta" }, doc! { "at": days_ago(200) }]
+}
+
+#[test]
+fn an_edit_that_was_archived_under_another_name_and_undone_is_not_the_newest() {
+    for edit in edits() {
+        let scenario = Scenario::new();
+        scenario.manage("*", "");
+        let elsewhere = || {
+            scenario.rename("events", "renamed");
+            scenario.edit("renamed", 1, edit.clone());
+            scenario.run_once().expect_success();
+            scenario.rename("renamed", "events");
+        };
+        assert_undone_edit_is_newest(&scenario, elsewhere, || scenario.manage("*", "delete = true"));
+        assert_eq!(scenario.find_archived("renamed", &[]), []);
+    }
+}
+
+#[test]
+fn an_edit_that_went_to_another_archive_and_was_undone_is_not_the_newest() {
+    for edit in edits() {
+        let scenario = with_a_second_archive();
+        scenario.manage("events", "");
+        let elsewhere = || {
+            scenario.edit("events", 1, edit.clone());
+            scenario.manage("events", "archive = 'warm'");
+            scenario.run_once().expect_success();
+        };
+        assert_undone_edit_is_newest(&scenario, elsewhere, || scenario.manage("events", "delete = true"));
+    }
+}
+
+fn manage_by_owner(scenario: &Scenario, keys: &str) {
+    let policy = |owner: &str, archive: &str| {
+        let own = format!("name = '{owner}'\nfilter = '{{\"owner\": \"{owner}\"}}'\narchive = '{archive}'");
+        scenario.managed_policy("events", &format!("{own}\n{keys}"))
+    };
+    scenario.write_policies(&(policy("alpha", "cold") + &policy("beta", "warm")));
+}
+
+#[test]
+fn a_document_that_visited_another_policys_archive_is_exported_again_and_no_other_is() {
+    let scenario = with_a_second_archive();
+    let seeded = scenario.seed("events", (0..3).map(|id| with_owner(id, 100, "alpha")));
+    manage_by_owner(&scenario, "");
+    scenario.run_once().expect_success();
+    scenario.edit("events", 1, doc! { "owner": "beta" });
+    scenario.run_once().expect_success();
+    scenario.edit("events", 1, doc! { "owner": "alpha" });
+    manage_by_owner(&scenario, "delete = true");
+    scenario.run_once().expect_success();
+    assert_eq!(scenario.count("events"), 0);
+    assert_same_documents(&found(&scenario), &seeded);
+    assert_eq!(scenario.find_archived("events", &["--all-versions"]).len(), 5);
+}
+
 #[test]
 fn the_applications_delete_and_insert_between_two_runs_make_a_second_document() {
     for keys in ["", "delete = true"] {

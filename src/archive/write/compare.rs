@@ -1,11 +1,11 @@
 //! Finds the records that differ from their newest archived copy, or have none. It only reads.
 
-use std::{cmp::Reverse, collections::HashMap, ops::Range, sync::Arc};
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
-use super::whereabouts::Whereabouts;
+use super::{unarchived::Unarchived, whereabouts::Whereabouts};
 use crate::{
     archive::{
         format::{
@@ -19,6 +19,8 @@ use crate::{
 const MAX_LISTINGS: usize = 16;
 /// The keys of fewer batches than this stay in the cache from one chunk to the next.
 const CROWD: usize = 4;
+/// An archive that is down must not stop the work on another.
+const OTHER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What counts as evidence that a record is archived already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,20 +31,42 @@ pub enum Check {
     Digest,
 }
 
+/// The other folders that may hold a later version of a document: in another archive, or under another name.
+#[derive(Clone, Default)]
+pub struct OtherFolders {
+    /// Until this epoch the collection's exports went to a folder that is not looked into, so no copy from before counts.
+    pub away_until: Option<u64>,
+    /// Those that are looked into, each with the epoch of its last batch.
+    pub open: Vec<(CollectionArchive, u64)>,
+}
+
 pub struct Comparer {
     pub(super) archive: CollectionArchive,
     pub check: Check,
     /// The first batch of a pass that writes. That pass compares with none of its own.
     pub(super) first: Option<BatchId>,
+    away_until: Option<u64>,
+    others: Vec<(Self, u64)>,
     listings: Mutex<HashMap<Partition, Arc<Listing>>>,
     cache: Mutex<KeyCache>,
     whereabouts: Mutex<Whereabouts>,
 }
 
 impl Comparer {
-    pub fn new(archive: CollectionArchive, scheme: &Scheme, check: Check) -> Self {
-        let cache = Mutex::new(KeyCache::new(archive.clone(), Some(scheme.shard_key.clone())));
-        Self { archive, check, first: None, listings: Mutex::default(), cache, whereabouts: Mutex::default() }
+    pub fn new(archive: CollectionArchive, others: &OtherFolders, scheme: &Scheme, check: Check) -> Self {
+        let other = |(other, epoch): &(CollectionArchive, u64)| {
+            (Self::new(other.clone(), &OtherFolders::default(), scheme, check), *epoch)
+        };
+        Self {
+            cache: Mutex::new(KeyCache::new(archive.clone(), Some(scheme.shard_key.clone()))),
+            archive,
+            check,
+            first: None,
+            away_until: others.away_until,
+            others: others.open.iter().map(other).collect(),
+            listings: Mutex::default(),
+            whereabouts: Mutex::default(),
+        }
     }
 
     pub(super) async fn listing(&self, partition: Partition) -> Result<Arc<Listing>> {
@@ -75,7 +99,7 @@ impl Comparer {
         let unpublished = listing.orphans.iter().filter(|name| name.range.overlaps(range)).map(|name| (*name, false));
         let published = listing.overlapping(range);
         let (ids, is_crowded) = (published.iter().map(|name| name.id).collect_vec(), published.len() >= CROWD);
-        let identities = unarchived.records.iter().map(|(record, _)| record.identity);
+        let identities = unarchived.identities();
         let ruled_out = self.whereabouts.lock().await.without(&ids, identities);
         let candidates = published.into_iter().map(|name| (name, true)).chain(unpublished);
         for (name, is_published) in candidates.sorted_by_key(|(name, _)| Reverse(name.id)) {
@@ -83,12 +107,35 @@ impl Comparer {
                 Some(first) if name.id.epoch > first.epoch => return Err(ArchiveError::Overtaken),
                 Some(first) if name.id >= first => {}
                 _ if !unarchived.needs(&name) => {}
-                _ if !is_published => unarchived.doubt(&name),
+                _ if !is_published || Some(name.id.epoch) <= self.away_until => unarchived.doubt(&name),
                 _ if ruled_out.contains(&name.id) => {}
                 _ => self.compare(&name, &mut unarchived, is_crowded).await?,
             }
         }
+        for (other, last_epoch) in &self.others {
+            let Some(oldest) = unarchived.oldest_copy().filter(|oldest| oldest.epoch <= *last_epoch) else { continue };
+            let looked = tokio::time::timeout(OTHER_PATIENCE, other.overrule(&mut unarchived, range, oldest)).await;
+            // A second copy is harmless. A sweep makes none, since it comes by again.
+            if !matches!(looked, Ok(Ok(()))) && self.check == Check::ReadBack {
+                unarchived.overrule(BatchId { epoch: *last_epoch, sequence: u64::MAX }, range, |_| true);
+            }
+        }
         Ok(unarchived.into_records())
+    }
+
+    /// Takes back the copies of which this folder has a later version. None of them is older than `oldest`.
+    async fn overrule(&self, unarchived: &mut Unarchived, range: TimeRange, oldest: BatchId) -> Result<()> {
+        let listing = self.listing(Partition::of(range.from)).await?;
+        listing.orphans.iter().for_each(|name| unarchived.overrule(name.id, name.range, |_| true));
+        for name in listing.overlapping(range).into_iter().filter(|name| name.id > oldest) {
+            let keys = self.cache.lock().await.keys(&name).await?;
+            let differs = |record: &Record| {
+                keys.as_ref()
+                    .map_or(true, |keys| keys.content_of(record.identity).is_some_and(|it| it != record.content))
+            };
+            unarchived.overrule(name.id, name.range, differs);
+        }
+        Ok(())
     }
 
     async fn compare(&self, name: &BatchName, unarchived: &mut Unarchived, is_crowded: bool) -> Result<()> {
@@ -119,82 +166,5 @@ impl Comparer {
             }
         }
         Ok(())
-    }
-}
-
-/// Takes in the batches from the newest to the oldest. The first that has a word on a record decides.
-struct Unarchived {
-    /// By time, each with whether it is archived, once that is known.
-    records: Vec<(Record, Option<bool>)>,
-}
-
-impl Unarchived {
-    fn among(records: Vec<Record>) -> Self {
-        Self { records: records.into_iter().sorted_by_key(|record| record.time).map(|record| (record, None)).collect() }
-    }
-
-    fn times(&self) -> Option<TimeRange> {
-        TimeRange::spanning(self.records.iter().map(|(record, _)| record.time))
-    }
-
-    fn inside(&self, batch: &BatchName) -> Range<usize> {
-        let position = |bound| self.records.partition_point(|(record, _)| record.time < bound);
-        position(batch.range.from)..position(batch.range.to).max(position(batch.range.from))
-    }
-
-    /// Whether newer batches have left some record of this one's time undecided.
-    fn needs(&self, batch: &BatchName) -> bool {
-        self.records[self.inside(batch)].iter().any(|(_, is_archived)| is_archived.is_none())
-    }
-
-    fn in_time_of(&self, batch: &BatchName) -> impl Iterator<Item = &Record> {
-        self.records[self.inside(batch)].iter().map(|(record, _)| record)
-    }
-
-    /// `equals_its_copy` gives `None` for a record of which the batch has no copy.
-    fn compare(&mut self, batch: &BatchName, equals_its_copy: impl Fn(&Record) -> Option<bool>) {
-        let inside = self.inside(batch);
-        for (record, is_archived) in &mut self.records[inside] {
-            *is_archived = is_archived.or_else(|| equals_its_copy(record));
-        }
-    }
-
-    /// A batch that cannot be read may hold a newer version than any before it.
-    fn doubt(&mut self, batch: &BatchName) {
-        self.compare(batch, |_| Some(false));
-    }
-
-    fn into_records(self) -> Vec<Record> {
-        self.records.into_iter().filter(|(_, is_archived)| *is_archived != Some(true)).map(|(one, _)| one).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use bson::{DateTime, Uuid, rawdoc};
-
-    use super::*;
-    use crate::{
-        archive::{BatchId, Scheme},
-        model::{Moment, TimeField},
-    };
-
-    #[test]
-    fn only_the_newest_copy_counts_and_none_behind_an_unreadable_batch() {
-        let time_field = TimeField::date("t");
-        let scheme = Scheme::new(Uuid::new(), time_field);
-        let record = |time| scheme.record(&rawdoc! { "_id": 1, "t": DateTime::from_millis(time) }, Default::default());
-        let batch = |from, to| BatchName {
-            id: BatchId { epoch: 1, sequence: 0 },
-            revision: 0,
-            range: TimeRange { from: Moment::from_millis(from), to: Moment::from_millis(to) },
-        };
-        let mut unarchived = Unarchived::among([4, 3, 2, 1, 0].map(record).into());
-        unarchived.compare(&batch(0, 3), |record| [Some(true), Some(false), None][record.time.millis() as usize]);
-        assert!(!unarchived.needs(&batch(0, 2)) && unarchived.needs(&batch(0, 3)));
-        unarchived.doubt(&batch(3, 4));
-        unarchived.compare(&batch(0, 4), |_| Some(true));
-        let left: Vec<i64> = unarchived.into_records().iter().map(|record| record.time.millis()).collect();
-        assert_eq!(left, [1, 3, 4]);
     }
 }

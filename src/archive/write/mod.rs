@@ -2,12 +2,13 @@
 
 mod compare;
 mod processor;
+mod unarchived;
 mod upload;
 mod whereabouts;
 mod writer;
 
 pub use self::{
-    compare::{Check, Comparer},
+    compare::{Check, Comparer, OtherFolders},
     processor::Processor,
     writer::{Publisher, Staged, Stager, VerifiedBatch},
 };

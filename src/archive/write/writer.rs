@@ -3,7 +3,7 @@
 //! [`Stager::stage`] compares and uploads, and may run for several chunks at once. [`Publisher::publish`] then
 //! writes the manifests in order.
 
-use super::{Check, Comparer, Processor};
+use super::{Check, Comparer, OtherFolders, Processor};
 use crate::{
     archive::{
         format::{
@@ -47,8 +47,14 @@ pub struct Stager {
 
 impl Stager {
     /// `first` is the first batch of this pass.
-    pub fn new(archive: CollectionArchive, origin: Origin, check: Check, first: BatchId) -> Self {
-        let mut comparer = Comparer::new(archive, &origin.scheme, check);
+    pub fn new(
+        archive: CollectionArchive,
+        others: &OtherFolders,
+        origin: Origin,
+        check: Check,
+        first: BatchId,
+    ) -> Self {
+        let mut comparer = Comparer::new(archive, others, &origin.scheme, check);
         comparer.first = Some(first);
         Self { comparer, origin }
     }

@@ -3,6 +3,7 @@
 mod approvals;
 mod daemons;
 mod database;
+mod exports;
 mod fence;
 mod holds;
 mod intents;
@@ -25,6 +26,7 @@ pub(super) use self::database::{FENCES, META, RECEIPTS, majority};
 pub use self::{
     daemons::RunningDaemon,
     database::Control,
+    exports::{ArchiveBinding, ArchivePlace, LastExport, UsedArchive, WrittenFolder},
     fence::{Fence, STEP_LIMIT},
     holds::{ArchiveCheck, Census, Doubt, Hold, MOST_HOLD_BYTES, MOST_HOLDS, Release, RenameCheck},
     intents::{INTENT_GRACE, INTENTS, Intent, OpenIntents},
@@ -33,7 +35,7 @@ pub use self::{
     lineage::{Identified, Lineage, Sample},
     lookups::{ApprovedLookup, Shortenings, TenantId},
     pauses::Pause,
-    progress::{ArchiveBinding, ArchivePlace, ChangesRead, Missing, Progress, Recheck, UsedArchive},
+    progress::{ChangesRead, Missing, Progress, Recheck},
     pruning::{BatchContents, BatchReading, PruneError},
     receipts::{RecentReceipt, foldable_before},
     restores::{RESTORES, RestoreLock, WRITE_LIMIT},

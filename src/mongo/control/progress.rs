@@ -1,4 +1,4 @@
-//! Checkpoints and archive bindings. A checkpoint only saves work: without one, a pass starts over.
+//! Checkpoints. A checkpoint only saves work: without one, a pass starts over.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,8 +13,6 @@ use crate::{
 };
 
 const PROGRESS: &str = "progress";
-const BINDINGS: &str = "anchors";
-const EXPORTS: &str = "exports";
 /// The paths share one document of at most 16 MiB with the checkpoints.
 const MOST_DAMAGED: usize = 1000;
 
@@ -106,27 +104,6 @@ pub struct Missing {
     pub has_unindexed: bool,
 }
 
-/// The archive that holds a collection's deleted documents.
-#[derive(Serialize, Deserialize)]
-pub struct ArchiveBinding {
-    pub archive_id: String,
-    pub collection_uuid: String,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub struct UsedArchive {
-    #[serde(rename = "_id")]
-    pub place: ArchivePlace,
-    pub archive_id: String,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub struct ArchivePlace {
-    pub namespace: Namespace,
-    #[serde(rename = "key")]
-    pub url: String,
-}
-
 impl Progress {
     /// What the archive of `policy` is known to lack. `None` too if this is another policy's progress.
     pub fn loss(&self, policy: &Policy) -> Option<String> {
@@ -167,36 +144,6 @@ impl Control {
 
     pub async fn save_progress(&self, progress: &Progress) -> Result<(), MongoError> {
         self.put(PROGRESS, id(&progress.namespace, &progress.policy), progress).await
-    }
-
-    pub async fn binding(&self, namespace: &Namespace, location: &str) -> Result<Option<ArchiveBinding>, MongoError> {
-        self.get(BINDINGS, id(namespace, location)).await
-    }
-
-    /// Call it before a batch is published there.
-    pub async fn note_export(&self, namespace: &Namespace, url: &str, archive_id: &str) -> Result<(), MongoError> {
-        self.put(EXPORTS, id(namespace, url), &doc! { "archive_id": archive_id }).await
-    }
-
-    /// Every archive that has been written to or deleted against, for one collection or for all.
-    pub async fn used_archives(&self, namespace: Option<&Namespace>) -> Result<BTreeSet<UsedArchive>, MongoError> {
-        let query = namespace.map(|one| doc! { "_id.namespace": one.to_string() }).unwrap_or_default();
-        let (bound, exported) = tokio::try_join!(self.all(BINDINGS, query.clone()), self.all(EXPORTS, query))?;
-        Ok(Vec::into_iter(bound).chain(exported).collect())
-    }
-
-    pub async fn forget_archive(&self, namespace: &Namespace, url: &str) -> Result<(), MongoError> {
-        self.remove(EXPORTS, doc! { "_id": id(namespace, url) }).await?;
-        self.remove(BINDINGS, doc! { "_id": id(namespace, url) }).await
-    }
-
-    pub async fn set_binding(
-        &self,
-        namespace: &Namespace,
-        url: &str,
-        binding: &ArchiveBinding,
-    ) -> Result<(), MongoError> {
-        self.put(BINDINGS, id(namespace, url), binding).await
     }
 }
 

@@ -87,7 +87,8 @@ async fn has_unarchived(mongo: &Mongo, info: &CollectionInfo, policy: &Policy, t
     let expiring = info.server.now - ttl.after - info.collection.bucket_span().unwrap_or_default();
     let range = TimeRange::before(expiring + policy.leads(ttl.after).danger());
     let scheme = info.scheme(policy)?;
-    let comparer = Comparer::new(Store::open(archive).await?.archive(info.namespace()), &scheme, Check::ReadBack);
+    let folder = Store::open(archive).await?.archive(info.namespace());
+    let comparer = Comparer::new(folder, &<_>::default(), &scheme, Check::ReadBack);
     let selector = Selector::new(mongo, Arc::new(policy.clone()), scheme, access, range, query);
     let mut scan = selector.scan().await?;
     while let Some(reply) = scan.next().await? {

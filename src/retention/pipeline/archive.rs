@@ -127,7 +127,7 @@ impl FolderWriter<'_> {
         let staged: Vec<Staged<T>> = uploads.into_iter().map(|one| one.staged).collect();
         if staged.iter().any(Staged::has_upload) {
             if let Some((destination, control)) = self.unrecorded.take() {
-                destination.note_export(&control).await?;
+                destination.note_export(&control, &self.lease_guard.lease).await?;
             }
             // Whoever takes the lease after this finds the data files, and does not rely on anything older.
             self.lease_guard.confirm().await?;

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use itertools::Itertools;
 
 use crate::{
-    archive::{CollectionArchive, OtherArchive, Owner, Standing, Store},
-    model::{ControlId, Links},
-    mongo::control::{ArchiveBinding, Control, UsedArchive},
+    archive::{CollectionArchive, OtherArchive, OtherFolders, Owner, Standing, Store},
+    model::{ControlId, Links, Namespace},
+    mongo::control::{ArchiveBinding, Control, LastExport, Lease, UsedArchive, WrittenFolder},
     policy::{ArchiveConfig, Config, Location, Policy},
     retention::base::{CollectionInfo, Refusal, WorkError},
 };
@@ -19,7 +19,10 @@ pub struct Destination {
     pub owner: Owner,
     pub standing: Standing,
     pub control_id: ControlId,
+    pub others: OtherFolders,
     location: String,
+    policy: String,
+    collection_uuid: String,
 }
 
 /// Whether the archive that holds its deleted documents has gone from its place, as an unmounted disk's does.
@@ -106,16 +109,60 @@ impl Destination {
         if let Some(refusal) = stale_copy(config, settings, &archive, &owner, &used).await? {
             return Err(refusal.into());
         }
+        let mut former_names = BTreeSet::new();
         if let Some(lineage) = control.lineage(info.uuid).await? {
-            archive.note_former_names(&mut owner, lineage.former_names()).await?;
+            former_names = lineage.former_names();
+            archive.note_former_names(&mut owner, former_names.clone()).await?;
         }
         archive.note_links(&mut owner, links).await?;
         archive.clear_abandoned(info.server.now).await?;
         archive.extend_index(&owner).await?;
-        let (control_id, location) = (control_id.to_owned(), settings.location.to_string());
-        let destination = Self { archive, owner, standing, control_id, location };
+        let mut destination = Self {
+            archive,
+            owner,
+            standing,
+            control_id: control_id.to_owned(),
+            others: OtherFolders::default(),
+            location: settings.location.to_string(),
+            policy: policy.name.clone(),
+            collection_uuid: info.uuid.to_string(),
+        };
+        if !former_names.is_empty() || used.iter().any(|used| used.place.url != destination.location) {
+            destination.others = destination.other_folders(control, config, former_names).await?;
+        }
         destination.note_others_among(used).await?;
         Ok(Some(destination))
+    }
+
+    async fn other_folders(
+        &self,
+        control: &Control,
+        config: &Config,
+        mut names: BTreeSet<Namespace>,
+    ) -> Result<OtherFolders, WorkError> {
+        let (own, mut others) = (&self.archive.namespace, OtherFolders::default());
+        // A UUID never leaves its database.
+        names.retain(|name| name.database == own.database);
+        names.insert(own.clone());
+        for WrittenFolder { place, archive_id, last } in control.written_folders(&names).await? {
+            let is_same_name = place.namespace == *own;
+            if is_same_name && (place.url == self.location || archive_id == self.owner.archive_id) {
+                continue;
+            }
+            // While it was away, this folder saw no edit of a time either, which no comparison would show.
+            let was_away =
+                last.collection_uuid == self.collection_uuid && (!is_same_name || last.policy == self.policy);
+            let listed = config.archives.values().find(|one| one.location.to_string() == place.url);
+            let epoch = last.epoch.unsigned_abs();
+            if let Some(settings) = listed.filter(|_| !was_away)
+                && let Ok(store) = Store::open(settings).await
+            {
+                others.open.push((store.archive(&place.namespace), epoch));
+            } else {
+                others.away_until = others.away_until.max(Some(epoch));
+            }
+        }
+        Ok(others)
     }
 
     /// So that a search of this archive alone knows that it is not the only one.
@@ -132,8 +179,10 @@ impl Destination {
     }
 
     /// Records that this archive is about to hold copies, so that an erase knows of it whatever the policy file says.
-    pub async fn note_export(&self, control: &Control) -> Result<(), WorkError> {
-        Ok(control.note_export(&self.archive.namespace, &self.location, &self.owner.archive_id).await?)
+    pub async fn note_export(&self, control: &Control, lease: &Lease) -> Result<(), WorkError> {
+        let (policy, collection_uuid) = (self.policy.clone(), self.collection_uuid.clone());
+        let last = Some(LastExport { policy, collection_uuid, epoch: lease.stored_epoch() });
+        Ok(control.note_export(&self.archive.namespace, &self.location, &self.owner.archive_id, last).await?)
     }
 
     /// Records that this archive is about to hold the only copy of something.

@@ -141,7 +141,7 @@ impl Pipeline<'_> {
         let links = self.family.as_ref().map(|family| family.all_links.clone()).unwrap_or_default();
         let mut writers = Vec::new();
         for (position, member) in self.members().enumerate() {
-            let destination @ Destination { archive, owner, control_id, .. } = member.destination.as_ref()?;
+            let destination @ Destination { archive, owner, control_id, others, .. } = member.destination.as_ref()?;
             let mut leading_here =
                 self.family.iter().flat_map(|family| &family.links).filter(|link| link.child == position);
             let origin = Origin {
@@ -151,7 +151,13 @@ impl Pipeline<'_> {
                 ..member.info.origin(&self.policy, member.scheme.clone(), control_id, cutoff)
             };
             writers.push(FolderWriter {
-                stager: Arc::new(Stager::new(archive.clone(), origin, check, member.lease_guard.upcoming_batch())),
+                stager: Arc::new(Stager::new(
+                    archive.clone(),
+                    others,
+                    origin,
+                    check,
+                    member.lease_guard.upcoming_batch(),
+                )),
                 publisher: Publisher::new(archive.clone(), owner.clone()),
                 lease_guard: member.lease_guard,
                 tally: &member.tally,
