@@ -59,12 +59,22 @@ def units(manifest: Document, data: bytes) -> Iterator[tuple[object, list[RawBSO
         yield (key_of(document), document["at"]), [document]
 
 
+def history(files: dict[str, bytes]) -> Iterator[tuple[object, list[Copy]]]:
+    """Every version, with the name, UUID and unit that it has. The oldest comes first."""
+    for manifest, data in whole(files):
+        name, uuid = manifest["namespace"], manifest["collection_uuid"]
+        for unit, documents in units(manifest, data):
+            yield (name, uuid, unit), [Copy(name, uuid, document) for document in documents]
+
+
+def all_copies(files: dict[str, bytes]) -> list[Copy]:
+    return [copy for _, copies in history(files) for copy in copies]
+
+
 def current_copies(files: dict[str, bytes]) -> list[Copy]:
     """The newest version under each name and UUID that the collection has had. The oldest comes first."""
     newest: dict[object, list[Copy]] = {}
-    for manifest, data in whole(files):
-        for unit, documents in units(manifest, data):
-            identity = manifest["namespace"], manifest["collection_uuid"], unit
-            newest.pop(identity, None)
-            newest[identity] = [Copy(*identity[:2], document) for document in documents]
+    for identity, copies in history(files):
+        newest.pop(identity, None)
+        newest[identity] = copies
     return [copy for copies in newest.values() for copy in copies]

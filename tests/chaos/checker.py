@@ -94,23 +94,37 @@ def doubles(copies: list[Copy]) -> Iterator[str]:
     yield from (f"{key} is in the archive twice" for (_, _, key, _), count in counts.items() if count > 1)
 
 
-def misreadings(output: bytes, everywhere: list[Copy], namespace: str, *, is_unclear: bool) -> Iterator[str]:
+def replaced_elsewhere(history: list[Copy], namespace: str) -> set[tuple[str, Key]]:
+    """The documents whose last copy under `namespace` is followed by an edit under another name, even one undone."""
+    last: dict[tuple[str, Key], bytes] = {}
+    replaced = set()
+    for copy in history:
+        key, content = (copy.uuid, key_of(copy.document)), bytes(copy.document.raw)
+        if copy.namespace == namespace:
+            last[key] = content
+            replaced.discard(key)
+        elif last.get(key, content) != content:
+            replaced.add(key)
+    return replaced
+
+
+def misreadings(
+    output: bytes, current: list[Copy], history: list[Copy], namespace: str, *, is_unclear: bool
+) -> Iterator[str]:
     """`output` is what `archive find` printed, and `is_unclear` whether it said that it could not tell versions apart.
 
     The application never uses an `_id` again, so only the last copy of each is current, whatever its time.
-    An edit that was archived under another name of the collection replaces it too.
     """
-    copies = [copy for copy in everywhere if copy.namespace == namespace]
-    newest = {(copy.uuid, key_of(copy.document)): bytes(copy.document.raw) for copy in everywhere}
+    copies = [copy for copy in current if copy.namespace == namespace]
     found = Counter(bytes(document.raw) for document in bson.decode_all(output, RAW))
     last = {(copy.uuid, key_of(copy.document)): copy for copy in copies}
     expected = Counter(bytes(copy.document.raw) for copy in last.values())
     allowed = Counter(bytes(copy.document.raw) for copy in copies) if is_unclear else expected
     for document in found - allowed:
         yield f"find gives {key_of(RawBSONDocument(document))} twice, or in an old version"
-    replaced = Counter(bytes(copy.document.raw) for key, copy in last.items() if newest[key] != copy.document.raw)
+    replaced = Counter(bytes(last[key].document.raw) for key in replaced_elsewhere(history, namespace))
     for document in expected - replaced - found:
         key = key_of(RawBSONDocument(document))
-        own = (copy for copy in everywhere if key_of(copy.document) == key)
-        history = [(copy.namespace, copy.uuid, copy.document["at"], copy.document.raw == document) for copy in own]
-        yield f"find in {namespace} leaves out {key}; its copies, and whether each equals it: {history}"
+        own = (copy for copy in history if key_of(copy.document) == key)
+        versions = [(copy.namespace, copy.uuid, copy.document["at"], copy.document.raw == document) for copy in own]
+        yield f"find in {namespace} leaves out {key}; its copies, and whether each equals it: {versions}"

@@ -181,9 +181,10 @@ class Stage:
                 sabotage.lose_batches(
                     self.stores[workload.archive], self.files(names, workload.archive, {workload.home})
                 )
-            copies = batches.current_copies(self.files(names, workload.archive, workload.namespaces))
+            files = self.files(names, workload.archive, workload.namespaces)
+            copies = batches.current_copies(files)
             findings = checker.judge(workload, workload.live({}), copies, gaps)
-            found = [*findings.violations, *checker.doubles(copies), *self.search(scene, workload, copies)]
+            found = [*findings.violations, *checker.doubles(copies), *self.search(scene, workload, copies, files)]
             found += workload.violations
             outcome.violations += [f"{workload.home}: {violation}" for violation in found]
             outcome.writes += workload.acknowledged
@@ -198,10 +199,13 @@ class Stage:
             outcome.violations += [f"{bystander.home}: {key} is gone, though nobody approved that" for key in gone]
         outcome.violations += [f"a panic in {log.name}" for log in self.logs(names) if "panicked" in log.read_text()]
 
-    def search(self, scene: Scene, workload: Workload, copies: list[batches.Copy]) -> Iterator[str]:
+    def search(
+        self, scene: Scene, workload: Workload, copies: list[batches.Copy], files: dict[str, bytes]
+    ) -> Iterator[str]:
         def is_torn(namespaces: set[str]) -> bool:
             return batches.has_torn_manifest(self.files(scene.names, workload.archive, namespaces))
 
+        history = batches.all_copies(files)
         for namespace in sorted({workload.home} | {copy.namespace for copy in copies}):
             scope = ["--archive", workload.archive, "--collection", namespace]
             find = scene.operator.command("archive", "find", *scope, "--output", "bson")
@@ -213,7 +217,7 @@ class Stage:
             if find.returncode not in expected:
                 yield f"find in {namespace} exits with {find.returncode}: {find.stderr.decode()[-500:]}"
             is_unclear = b"cannot tell whether" in find.stderr
-            yield from checker.misreadings(find.stdout, copies, namespace, is_unclear=is_unclear)
+            yield from checker.misreadings(find.stdout, copies, history, namespace, is_unclear=is_unclear)
 
     def logs(self, names: Names) -> list[Path]:
         return sorted(self.folder.glob(f"{names.round}-*.log"))
