@@ -77,11 +77,11 @@ impl Savings {
     ) -> Option<Self> {
         let documents: Vec<_> =
             sample.iter().map(|one| RawDocumentBuf::try_from(&one.fields).unwrap_or_default()).collect();
-        let all = Some(sample.iter().map(|one| one.bytes).sum::<u64>()).filter(|all| *all > 0)?;
+        let all = Some(sample.iter().map(|one| one.weight as f64).sum::<f64>()).filter(|all| *all > 0.0)?;
         let field = known.or_else(|| likely_field(&documents, now))?;
         let bytes_of = |is_meant: &dyn Fn(Option<Moment>) -> bool| {
             let meant = sample.iter().zip(&documents).filter(|(_, document)| is_meant(time_in(&field, document)));
-            (meant.map(|(one, _)| one.bytes).sum::<u64>() as f64 / all as f64 * live_bytes as f64) as u64
+            (meant.map(|(one, _)| one.weight as f64).sum::<f64>() / all * live_bytes as f64) as u64
         };
         let estimates = SAVINGS_DAYS.map(|retain_days| Freed {
             retain_days,
@@ -108,7 +108,7 @@ mod tests {
     const NOW: Moment = Moment::from_millis(1_800_000_000_000);
 
     fn estimate(documents: &[(u64, Document)]) -> Option<(String, [u64; 3])> {
-        let sample = documents.iter().cloned().map(|(bytes, fields)| SampledDocument { bytes, fields });
+        let sample = documents.iter().cloned().map(|(weight, fields)| SampledDocument { weight, fields });
         let savings = Savings::estimate(&Namespace::new("a", "b"), 1000, None, &sample.collect::<Vec<_>>(), NOW)?;
         Some((savings.time_field, savings.estimates.map(|freed| freed.bytes)))
     }

@@ -22,6 +22,21 @@ fn a_uri_alone_gives_the_time_field_and_what_each_retention_would_free() {
     audit("html").expect_stdout("90 days would free");
 }
 
+/// The server samples pages, so it favours the large documents, of which few share one.
+#[test]
+fn a_large_collections_estimate_does_not_follow_the_servers_uneven_sample() {
+    let server = ServerBuilder::standalone().start();
+    let scenario = Scenario::on(&server);
+    let aged = |days, size| doc! { "createdAt": days_ago(days), "text": "x".repeat(size) };
+    scenario.insert("log", (0..5_000).map(|_| aged(100, 1950)));
+    scenario.insert("log", (0..100_000).map(|_| aged(1, 50)));
+    server.client().database("admin").run_command(doc! { "fsync": 1 }).run().unwrap();
+    let audit = Process::run(&mut retentiond(&["audit", "--uri", &server.uri(), "--format", "json"]));
+    let savings = audit.expect_success().json()["savings"][0].clone();
+    let share = savings["estimates"][1]["bytes"].as_f64().unwrap() / savings["live_bytes"].as_f64().unwrap();
+    assert!((share - 0.5).abs() < 0.08, "{savings}");
+}
+
 #[test]
 fn the_plan_gives_bytes_and_a_large_delete_leaves_space_to_reclaim() {
     let server = ServerBuilder::standalone().start();
