@@ -60,6 +60,16 @@ fn a_backlog_above_the_count_limit_has_its_size_and_a_time_only_while_it_moves()
 }
 
 #[test]
+fn a_backlog_whose_times_are_whole_days_has_its_size_too() {
+    let scenario = Scenario::new();
+    let days: Vec<_> = (31..131).map(days_ago).collect();
+    scenario.seed("events", (0..12_000).map(|id: i32| doc! { "_id": id, "at": days[id as usize % days.len()] }));
+    let policy = scenario.managed_policy("events", "delete = true");
+    scenario.write_policies(&format!("[audit]\ncount_limit = 100\n{policy}"));
+    assert_near(&scenario.status("events")["backlog"], 12_000.0);
+}
+
+#[test]
 fn a_missing_archive_shows_on_an_idle_row_too_and_its_error_ends_with_the_first_delete() {
     let mut scenario = draining("");
     scenario.seed("young", aged_documents(0..1, 1));

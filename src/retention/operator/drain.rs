@@ -1,6 +1,6 @@
 //! How much is left to delete, how fast it goes, and when it will be gone.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -26,7 +26,9 @@ const BETWEEN_BATCHES: Duration = Duration::from_secs(45);
 /// Keys that an index answers alone cost far less than documents.
 const KEYS_PER_DOCUMENT: u64 = 20;
 /// So that an estimate costs about as much as the count that stopped at its limit.
-const STRIDES_PER_LIMIT: u64 = 48;
+const STRIDES_PER_LIMIT: u64 = 128;
+/// Documents that share one time are counted past a stride, and up to this many limits in all.
+const LIMITS_PER_ESTIMATE: u64 = 3;
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Drain {
@@ -148,15 +150,28 @@ impl DrainGauge<'_> {
         if counted.is_some_and(|count| count < most) || !self.access.source.is_as_written() {
             return Ok(counted.filter(|count| *count < most));
         }
-        let stride = (most / STRIDES_PER_LIMIT).max(1);
-        let look = |range: TimeRange| async move {
-            Ok::<_, MongoError>(match self.mongo.nth_time(self.access, range, filter, stride).await? {
-                Some(end) => Glimpse::StrideEnds(end),
-                None => Glimpse::Whole(self.count_up_to(range, stride).await?.unwrap_or(0)),
-            })
-        };
-        let estimate = tokio::time::timeout(limits.query_timeout, extrapolate(range, stride, look)).await;
+        // On a slow server, a rougher estimate is better than none.
+        let started = Instant::now();
+        let may_go_on = |counted| counted / LIMITS_PER_ESTIMATE < most && started.elapsed() < limits.query_timeout / 2;
+        let estimate = extrapolate(range, may_go_on, |part| self.glimpse(part, most));
+        let estimate = tokio::time::timeout(limits.query_timeout, estimate).await;
         Ok(estimate.ok().transpose()?.map(|estimate| estimate.max(counted.unwrap_or(0))))
+    }
+
+    /// Counts the first stride of `range`, or up to `most` documents if they share its first time.
+    async fn glimpse(&self, range: TimeRange, most: u64) -> Result<Glimpse, MongoError> {
+        let filter = self.policy.query();
+        let nth = |from, skip| self.mongo.nth_time(self.access, TimeRange { from, ..range }, &filter, skip);
+        let (first, end) = tokio::try_join!(nth(range.from, 0), nth(range.from, (most / STRIDES_PER_LIMIT).max(1)))?;
+        let Some(first) = first else {
+            return Ok(Glimpse { stretch: range, documents: 0, is_one_time: false });
+        };
+        // An array has its earliest date, which may lie before the range.
+        let from = first.max(range.from);
+        let is_one_time = end.is_some_and(|end| end <= from);
+        let end = if is_one_time { nth(from.next(), 0).await? } else { end };
+        let stretch = TimeRange { from, to: end.map_or(range.to, |end| end.max(from.next()).min(range.to)) };
+        Ok(Glimpse { stretch, documents: self.count_up_to(stretch, most).await?.unwrap_or(0), is_one_time })
     }
 
     /// `None` if it takes too long.
