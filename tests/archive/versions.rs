@@ -321,13 +321,17 @@ fn an_edit_that_was_archived_under_another_name_and_undone_is_not_the_newest() {
 
 #[test]
 fn an_edit_that_went_to_another_archive_and_was_undone_is_not_the_newest() {
-    for edit in edits() {
+    // An earlier release kept no record of when it wrote where.
+    for (edit, keys, is_recorded) in itertools::iproduct!(edits(), ["", "name = 'other'"], [true, false]) {
         let scenario = with_a_second_archive();
         scenario.manage("events", "");
         let elsewhere = || {
             scenario.edit("events", 1, edit.clone());
-            scenario.manage("events", "archive = 'warm'");
+            scenario.manage("events", &format!("archive = 'warm'\n{keys}"));
             scenario.run_once().expect_success();
+            if !is_recorded {
+                scenario.control.collection::<Document>("export_spans").drop().run().unwrap();
+            }
         };
         assert_undone_edit_is_newest(&scenario, elsewhere, || scenario.manage("events", "delete = true"));
     }
@@ -341,8 +345,8 @@ fn manage_by_owner(scenario: &Scenario, keys: &str) {
     scenario.write_policies(&(policy("alpha", "cold") + &policy("beta", "warm")));
 }
 
-#[test]
-fn a_document_that_visited_another_policys_archive_is_exported_again_and_no_other_is() {
+/// Three documents are exported to `cold`. One is edited so that it goes to `warm`, and is then edited back.
+fn after_a_visit_to_another_policy() -> (Scenario, Vec<RawDocumentBuf>) {
     let scenario = with_a_second_archive();
     let seeded = scenario.seed("events", (0..3).map(|id| with_owner(id, 100, "alpha")));
     manage_by_owner(&scenario, "");
@@ -350,11 +354,37 @@ fn a_document_that_visited_another_policys_archive_is_exported_again_and_no_othe
     scenario.edit("events", 1, doc! { "owner": "beta" });
     scenario.run_once().expect_success();
     scenario.edit("events", 1, doc! { "owner": "alpha" });
+    (scenario, seeded)
+}
+
+/// Runs once, with an empty mount point in place of `warm`.
+fn run_without_warm(scenario: &Scenario) {
+    let (warm, away) = (scenario.folder().join("warm"), scenario.folder().join("away"));
+    fs::rename(&warm, &away).unwrap();
+    fs::create_dir(&warm).unwrap();
+    scenario.run_once();
+    fs::remove_dir_all(&warm).unwrap();
+    fs::rename(&away, &warm).unwrap();
+}
+
+#[test]
+fn a_document_that_visited_another_policys_archive_is_exported_again_and_no_other_is() {
+    let (scenario, seeded) = after_a_visit_to_another_policy();
+    run_without_warm(&scenario);
+    for _ in 0..2 {
+        scenario.run_once().expect_success();
+        assert_same_documents(&found(&scenario), &seeded);
+        assert_eq!(scenario.find_archived("events", &["--all-versions"]).len(), 5);
+    }
+}
+
+#[test]
+fn its_delete_does_not_rely_on_what_the_other_archive_shows() {
+    let (scenario, seeded) = after_a_visit_to_another_policy();
     manage_by_owner(&scenario, "delete = true");
-    scenario.run_once().expect_success();
+    run_without_warm(&scenario);
     assert_eq!(scenario.count("events"), 0);
     assert_same_documents(&found(&scenario), &seeded);
-    assert_eq!(scenario.find_archived("events", &["--all-versions"]).len(), 5);
 }
 
 #[test]

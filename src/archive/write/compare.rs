@@ -1,9 +1,17 @@
 //! Finds the records that differ from their newest archived copy, or have none. It only reads.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use itertools::Itertools;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::{unarchived::Unarchived, whereabouts::Whereabouts};
 use crate::{
@@ -11,16 +19,17 @@ use crate::{
         format::{
             ArchiveError, BatchId, BatchName, Partition, Record, Result, Scheme, content_digest, identifiers_digest,
         },
-        store::{CollectionArchive, KeyCache, Listing},
+        store::{CollectionArchive, KeyCache, Listing, Store},
     },
     model::{Moment, TimeRange},
+    policy::ArchiveConfig,
 };
 
 const MAX_LISTINGS: usize = 16;
 /// The keys of fewer batches than this stay in the cache from one chunk to the next.
 const CROWD: usize = 4;
 /// An archive that is down must not stop the work on another.
-const OTHER_PATIENCE: Duration = Duration::from_secs(10);
+const OTHER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What counts as evidence that a record is archived already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +41,21 @@ pub enum Check {
 }
 
 /// The other folders that may hold a later version of a document: in another archive, or under another name.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct OtherFolders {
-    /// Until this epoch the collection's exports went to a folder that is not looked into, so no copy from before counts.
-    pub away_until: Option<u64>,
-    /// Those that are looked into, each with the epoch of its last batch.
-    pub open: Vec<(CollectionArchive, u64)>,
+    /// No copy counts that was made in this epoch or before.
+    pub doubted_until: Option<u64>,
+    /// Archives that are searched for a version with the same time, each with the epoch of its last batch.
+    pub searched: Vec<(Arc<ArchiveConfig>, u64)>,
+}
+
+/// The collection's folder in another archive.
+struct Neighbour {
+    settings: Arc<ArchiveConfig>,
+    last_epoch: u64,
+    /// Opened when it is first needed.
+    comparer: OnceCell<Comparer>,
+    has_failed: AtomicBool,
 }
 
 pub struct Comparer {
@@ -45,8 +63,9 @@ pub struct Comparer {
     pub check: Check,
     /// The first batch of a pass that writes. That pass compares with none of its own.
     pub(super) first: Option<BatchId>,
-    away_until: Option<u64>,
-    others: Vec<(Self, u64)>,
+    pub(super) doubted_until: Option<u64>,
+    neighbours: Vec<Neighbour>,
+    scheme: Scheme,
     listings: Mutex<HashMap<Partition, Arc<Listing>>>,
     cache: Mutex<KeyCache>,
     whereabouts: Mutex<Whereabouts>,
@@ -54,16 +73,20 @@ pub struct Comparer {
 
 impl Comparer {
     pub fn new(archive: CollectionArchive, others: &OtherFolders, scheme: &Scheme, check: Check) -> Self {
-        let other = |(other, epoch): &(CollectionArchive, u64)| {
-            (Self::new(other.clone(), &OtherFolders::default(), scheme, check), *epoch)
+        let neighbour = |(settings, last_epoch): (Arc<ArchiveConfig>, u64)| Neighbour {
+            settings,
+            last_epoch,
+            comparer: OnceCell::new(),
+            has_failed: false.into(),
         };
         Self {
             cache: Mutex::new(KeyCache::new(archive.clone(), Some(scheme.shard_key.clone()))),
             archive,
             check,
             first: None,
-            away_until: others.away_until,
-            others: others.open.iter().map(other).collect(),
+            doubted_until: others.doubted_until,
+            neighbours: others.searched.iter().cloned().map(neighbour).collect(),
+            scheme: scheme.clone(),
             listings: Mutex::default(),
             whereabouts: Mutex::default(),
         }
@@ -107,17 +130,23 @@ impl Comparer {
                 Some(first) if name.id.epoch > first.epoch => return Err(ArchiveError::Overtaken),
                 Some(first) if name.id >= first => {}
                 _ if !unarchived.needs(&name) => {}
-                _ if !is_published || Some(name.id.epoch) <= self.away_until => unarchived.doubt(&name),
+                _ if !is_published || Some(name.id.epoch) <= self.doubted_until => unarchived.doubt(&name),
                 _ if ruled_out.contains(&name.id) => {}
                 _ => self.compare(&name, &mut unarchived, is_crowded).await?,
             }
         }
-        for (other, last_epoch) in &self.others {
-            let Some(oldest) = unarchived.oldest_copy().filter(|oldest| oldest.epoch <= *last_epoch) else { continue };
-            let looked = tokio::time::timeout(OTHER_PATIENCE, other.overrule(&mut unarchived, range, oldest)).await;
-            // A second copy is harmless. A sweep makes none, since it comes by again.
-            if !matches!(looked, Ok(Ok(()))) && self.check == Check::ReadBack {
-                unarchived.overrule(BatchId { epoch: *last_epoch, sequence: u64::MAX }, range, |_| true);
+        for neighbour in self.neighbours.iter().filter(|one| !one.has_failed.load(Ordering::Relaxed)) {
+            let Some(oldest) = unarchived.oldest_copy().filter(|it| it.epoch <= neighbour.last_epoch) else { continue };
+            let open = || async {
+                let archive = Store::open(&neighbour.settings).await?.archive(&self.archive.namespace);
+                Ok::<_, ArchiveError>(Self::new(archive, &OtherFolders::default(), &self.scheme, self.check))
+            };
+            let search = async {
+                neighbour.comparer.get_or_try_init(open).await?.overrule(&mut unarchived, range, oldest).await
+            };
+            // The next sweep tries again, and no delete relies on this.
+            if !matches!(tokio::time::timeout(OTHER_PATIENCE, search).await, Ok(Ok(()))) {
+                neighbour.has_failed.store(true, Ordering::Relaxed);
             }
         }
         Ok(unarchived.into_records())

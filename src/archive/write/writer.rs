@@ -56,6 +56,8 @@ impl Stager {
     ) -> Self {
         let mut comparer = Comparer::new(archive, others, &origin.scheme, check);
         comparer.first = Some(first);
+        // Nothing has been exported elsewhere since this policy's work in the present turn began.
+        comparer.doubted_until = comparer.doubted_until.min(first.epoch.checked_sub(1));
         Self { comparer, origin }
     }
 

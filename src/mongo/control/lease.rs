@@ -62,7 +62,7 @@ impl LeaseState {
 }
 
 impl Lease {
-    pub fn stored_epoch(&self) -> i64 {
+    pub(super) fn stored_epoch(&self) -> i64 {
         i64::try_from(self.epoch).unwrap_or(i64::MAX)
     }
 }

@@ -68,6 +68,7 @@ impl Control {
     }
 
     pub async fn forget_lineage(&self, lineage: &Lineage) -> Result<(), MongoError> {
+        self.forget_export_spans(&lineage.current.uuid).await?;
         self.remove(LINEAGES, doc! { "_id": &lineage.current.uuid }).await
     }
 }

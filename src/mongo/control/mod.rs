@@ -26,7 +26,7 @@ pub(super) use self::database::{FENCES, META, RECEIPTS, majority};
 pub use self::{
     daemons::RunningDaemon,
     database::Control,
-    exports::{ArchiveBinding, ArchivePlace, LastExport, UsedArchive, WrittenFolder},
+    exports::{ArchiveBinding, ArchivePlace, ExportSpan, Exporter, UsedArchive},
     fence::{Fence, STEP_LIMIT},
     holds::{ArchiveCheck, Census, Doubt, Hold, MOST_HOLD_BYTES, MOST_HOLDS, Release, RenameCheck},
     intents::{INTENT_GRACE, INTENTS, Intent, OpenIntents},

@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use bson::Uuid;
 use itertools::Itertools;
 
+use super::elsewhere::Elsewhere;
 use crate::{
-    archive::{CollectionArchive, OtherArchive, OtherFolders, Owner, Standing, Store},
-    model::{ControlId, Links, Namespace},
-    mongo::control::{ArchiveBinding, Control, LastExport, Lease, UsedArchive, WrittenFolder},
+    archive::{CollectionArchive, OtherArchive, Owner, Standing, Store},
+    model::{ControlId, Links},
+    mongo::control::{ArchiveBinding, ArchivePlace, Control, Exporter, Lease, UsedArchive},
     policy::{ArchiveConfig, Config, Location, Policy},
     retention::base::{CollectionInfo, Refusal, WorkError},
 };
@@ -19,10 +21,9 @@ pub struct Destination {
     pub owner: Owner,
     pub standing: Standing,
     pub control_id: ControlId,
-    pub others: OtherFolders,
-    location: String,
-    policy: String,
-    collection_uuid: String,
+    pub(super) elsewhere: Elsewhere,
+    exporter: Exporter,
+    collection_uuid: Uuid,
 }
 
 /// Whether the archive that holds its deleted documents has gone from its place, as an unmounted disk's does.
@@ -109,60 +110,25 @@ impl Destination {
         if let Some(refusal) = stale_copy(config, settings, &archive, &owner, &used).await? {
             return Err(refusal.into());
         }
-        let mut former_names = BTreeSet::new();
-        if let Some(lineage) = control.lineage(info.uuid).await? {
-            former_names = lineage.former_names();
-            archive.note_former_names(&mut owner, former_names.clone()).await?;
+        let former_names = control.lineage(info.uuid).await?.map(|lineage| lineage.former_names());
+        let was_renamed = former_names.as_ref().is_some_and(|names| !names.is_empty());
+        if let Some(names) = former_names {
+            archive.note_former_names(&mut owner, names).await?;
         }
         archive.note_links(&mut owner, links).await?;
         archive.clear_abandoned(info.server.now).await?;
         archive.extend_index(&owner).await?;
-        let mut destination = Self {
-            archive,
-            owner,
-            standing,
-            control_id: control_id.to_owned(),
-            others: OtherFolders::default(),
-            location: settings.location.to_string(),
-            policy: policy.name.clone(),
-            collection_uuid: info.uuid.to_string(),
+        let place = ArchivePlace { namespace: archive.namespace.clone(), url: settings.location.to_string() };
+        let exporter = Exporter { archive_id: owner.archive_id.clone(), policy: policy.name.clone(), place };
+        let elsewhere = if was_renamed || used.iter().any(|used| used.archive_id != owner.archive_id) {
+            Elsewhere::of(&exporter, &control.export_spans(info.uuid).await?, config)
+        } else {
+            Elsewhere::default()
         };
-        if !former_names.is_empty() || used.iter().any(|used| used.place.url != destination.location) {
-            destination.others = destination.other_folders(control, config, former_names).await?;
-        }
+        let (control_id, collection_uuid) = (control_id.to_owned(), info.uuid);
+        let destination = Self { archive, owner, standing, control_id, elsewhere, exporter, collection_uuid };
         destination.note_others_among(used).await?;
         Ok(Some(destination))
-    }
-
-    async fn other_folders(
-        &self,
-        control: &Control,
-        config: &Config,
-        mut names: BTreeSet<Namespace>,
-    ) -> Result<OtherFolders, WorkError> {
-        let (own, mut others) = (&self.archive.namespace, OtherFolders::default());
-        // A UUID never leaves its database.
-        names.retain(|name| name.database == own.database);
-        names.insert(own.clone());
-        for WrittenFolder { place, archive_id, last } in control.written_folders(&names).await? {
-            let is_same_name = place.namespace == *own;
-            if is_same_name && (place.url == self.location || archive_id == self.owner.archive_id) {
-                continue;
-            }
-            // While it was away, this folder saw no edit of a time either, which no comparison would show.
-            let was_away =
-                last.collection_uuid == self.collection_uuid && (!is_same_name || last.policy == self.policy);
-            let listed = config.archives.values().find(|one| one.location.to_string() == place.url);
-            let epoch = last.epoch.unsigned_abs();
-            if let Some(settings) = listed.filter(|_| !was_away)
-                && let Ok(store) = Store::open(settings).await
-            {
-                others.open.push((store.archive(&place.namespace), epoch));
-            } else {
-                others.away_until = others.away_until.max(Some(epoch));
-            }
-        }
-        Ok(others)
     }
 
     /// So that a search of this archive alone knows that it is not the only one.
@@ -172,7 +138,7 @@ impl Destination {
 
     async fn note_others_among(&self, used: BTreeSet<UsedArchive>) -> Result<(), WorkError> {
         let others = (used.into_iter())
-            .filter(|used| used.place.url != self.location && used.archive_id != self.owner.archive_id)
+            .filter(|used| used.place.url != self.exporter.place.url && used.archive_id != self.owner.archive_id)
             .dedup_by(|a, b| a.place == b.place)
             .map(|used| OtherArchive { url: used.place.url, archive_id: used.archive_id });
         Ok(self.archive.note_other_archives(&others.collect_vec()).await?)
@@ -180,15 +146,16 @@ impl Destination {
 
     /// Records that this archive is about to hold copies, so that an erase knows of it whatever the policy file says.
     pub async fn note_export(&self, control: &Control, lease: &Lease) -> Result<(), WorkError> {
-        let (policy, collection_uuid) = (self.policy.clone(), self.collection_uuid.clone());
-        let last = Some(LastExport { policy, collection_uuid, epoch: lease.stored_epoch() });
-        Ok(control.note_export(&self.archive.namespace, &self.location, &self.owner.archive_id, last).await?)
+        let Exporter { place, archive_id, .. } = &self.exporter;
+        let noted = control.note_export(&place.namespace, &place.url, archive_id);
+        tokio::try_join!(noted, control.note_export_span(self.collection_uuid, &self.exporter, lease))?;
+        Ok(())
     }
 
     /// Records that this archive is about to hold the only copy of something.
     pub async fn bind(&self, control: &Control, info: &CollectionInfo) -> Result<(), WorkError> {
         let binding =
             ArchiveBinding { archive_id: self.owner.archive_id.clone(), collection_uuid: info.uuid.to_string() };
-        Ok(control.set_binding(info.namespace(), &self.location, &binding).await?)
+        Ok(control.set_binding(info.namespace(), &self.exporter.place.url, &binding).await?)
     }
 }

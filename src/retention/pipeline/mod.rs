@@ -6,6 +6,7 @@ mod delete;
 mod destination;
 mod due;
 mod eligibility;
+mod elsewhere;
 mod memory;
 mod orphans;
 mod pace;

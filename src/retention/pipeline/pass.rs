@@ -134,14 +134,16 @@ impl Pipeline<'_> {
     fn archive_stage(
         &self,
         head: usize,
-        check: Check,
+        (check, is_strict): (Check, bool),
         cutoff: Moment,
         written_for: WrittenFor,
     ) -> Option<ArchiveStage<'_>> {
         let links = self.family.as_ref().map(|family| family.all_links.clone()).unwrap_or_default();
         let mut writers = Vec::new();
         for (position, member) in self.members().enumerate() {
-            let destination @ Destination { archive, owner, control_id, others, .. } = member.destination.as_ref()?;
+            let destination @ Destination { archive, owner, control_id, elsewhere, .. } =
+                member.destination.as_ref()?;
+            let others = if is_strict { &elsewhere.strict } else { &elsewhere.lenient };
             let mut leading_here =
                 self.family.iter().flat_map(|family| &family.links).filter(|link| link.child == position);
             let origin = Origin {
@@ -193,7 +195,7 @@ impl Pipeline<'_> {
     /// Archives documents that came by another way than the cursor. Of several versions of one, the last counts.
     pub async fn archive(&self, documents: &[RawDocumentBuf]) -> PassReport {
         let mut report = PassReport::starting_at(Moment::MIN);
-        let stage = self.archive_stage(0, Check::ReadBack, self.now, WrittenFor::Export);
+        let stage = self.archive_stage(0, (Check::ReadBack, true), self.now, WrittenFor::Export);
         if let Some(stage) = stage.filter(|_| !documents.is_empty()) {
             let (mut chunker, fields) = (Chunker::new(self.policy.batch_size, None, Moment::MIN), self.policy.fields());
             let record = |one: &RawDocumentBuf| {
@@ -232,7 +234,7 @@ impl<'a> Stages<'a> {
             }
             Mode::Export | Mode::Quarantine => (WrittenFor::Export, None),
         };
-        let archiving = pipeline.archive_stage(head, check, range.to, written_for);
+        let archiving = pipeline.archive_stage(head, (check, deleting.is_some()), range.to, written_for);
         Self { pipeline, mongo, range, stop, archiving, deleting }
     }
 

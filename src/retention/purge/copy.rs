@@ -72,7 +72,7 @@ impl ArchiveCopy<'_> {
         {
             let known = control.used_archives(Some(&source.namespace)).await?;
             if known.iter().any(|used| used.place.url == url)
-                || control.note_export(&source.namespace, &url, &owner.archive_id, None).await.is_ok()
+                || control.note_export(&source.namespace, &url, &owner.archive_id).await.is_ok()
             {
                 return Ok(());
             }
