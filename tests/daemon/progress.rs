@@ -60,6 +60,27 @@ fn a_backlog_above_the_count_limit_has_its_size_and_a_time_only_while_it_moves()
 }
 
 #[test]
+fn a_small_drain_goes_on_after_a_restart_and_has_no_time_while_no_daemon_runs() {
+    let scenario = Scenario::on(&*QUIET);
+    scenario.seed("events", (0..2000).map(|id| doc! { "_id": id, "at": seconds_ago(40 * DAY - i64::from(id)) }));
+    scenario.manage("events", "delete = true\nmax_rate = 10\nbatch_age = '1h'");
+    let daemon = scenario.start_daemon();
+    wait_until("some have gone", || scenario.count("events") < 1990);
+    wait_until("it is on record", || scenario.report(&["status"]).json()["daemons"][0].is_object());
+    daemon.terminate().expect_success();
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert_eq!(scenario.status("events")["drain_seconds"], Value::Null);
+    scenario.run(&["status"]).expect_stdout("No daemon is running");
+
+    scenario.manage("events", "delete = true\nbatch_age = '1h'");
+    let _daemon = scenario.start_daemon();
+    wait_until("the rest has gone", || scenario.count("events") == 0);
+    scenario.insert("events", aged_documents(0..1, 40));
+    let says_why = || scenario.run(&["status"]).stdout.contains("wait for a fuller batch");
+    wait_until("`status` says that one document waits for more", says_why);
+}
+
+#[test]
 fn a_backlog_whose_times_are_whole_days_has_its_size_too() {
     let scenario = Scenario::new();
     let days: Vec<_> = (31..131).map(days_ago).collect();

@@ -125,7 +125,10 @@ async fn run_pass(arming: &Arming<'_>, pass: Pass, progress: &mut Progress) -> R
         passed.error = ending.await.err();
     }
     progress.deleting_from = Some(passed.through).filter(|through| !passed.is_complete && *through > Moment::MIN);
-    if passed.written.is_some() && !is_old_stretch {
+    // What a reload, a hold or a failure has cut off is no trickle that is worth gathering.
+    if !passed.is_complete {
+        progress.last_expiry_batch_at = None;
+    } else if passed.written.is_some() && !is_old_stretch {
         progress.last_expiry_batch_at = Some(pipeline.now);
     }
     let concluded = passed.conclude(progress)?;

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A wait for more is pointless once this many documents are due.
-const WORTH_A_BATCH: u64 = 5_000;
+pub const WORTH_A_BATCH: u64 = 5_000;
 const SWEPT_BATCHES: usize = 64;
 /// Any pass may go this many documents past its limit, to finish its batches.
 const LONGEST_CHUNKS: u64 = 50_000;

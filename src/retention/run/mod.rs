@@ -19,6 +19,7 @@ mod survey;
 mod turn;
 
 pub use self::{
+    export::WORTH_A_BATCH,
     facts::{FactReader, referrers},
     hold_round::check_archived_holds,
     recheck::losses,
