@@ -35,7 +35,7 @@ pub use self::{
     plan::{Agreed, Estimate, ID_DIGITS, Plan, Prospect, Remark, Step, Workload},
     report::{CollectionReport, Heading, Report, ShardReport, Uncovered, Waived},
     rules::monitor::without_a_pass,
-    savings::{SAVINGS_DAYS, Savings},
+    savings::{SAVINGS_DAYS, Savings, Unestimated},
     steps::Action,
     trend::Trend,
     words::rough_duration,

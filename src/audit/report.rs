@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Serialize, Serializer};
 
-use super::{Finding, Savings};
+use super::{Finding, Savings, Unestimated};
 use crate::{
     model::{Moment, Namespace, TimeField, TimeRange},
     mongo::read::observe::{Count, Monitor, Shard, Storage},
@@ -24,6 +24,8 @@ pub struct Report {
     pub uncovered: Vec<Uncovered>,
     /// Of the largest collections. The daemon leaves them out.
     pub savings: Vec<Savings>,
+    /// Those of the largest that have no estimate.
+    pub unestimated: Vec<Unestimated>,
     #[serde(skip)]
     pub monitor: Option<Monitor>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -31,6 +31,12 @@ pub struct Savings {
     pub estimates: [Freed; SAVINGS_DAYS.len()],
 }
 
+#[derive(Clone, Debug, Serialize)]
+pub struct Unestimated {
+    pub namespace: Namespace,
+    pub reason: String,
+}
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Freed {
     pub retain_days: u32,

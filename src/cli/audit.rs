@@ -54,7 +54,7 @@ pub async fn run(args: &AuditArgs) -> Result<Exit, Failure> {
     let config = args.source.load()?;
     let mongo = connect(&config).await?;
     let mut report = audit(&mongo, &config, &<_>::default()).await?;
-    report.savings = estimate_savings(&mongo, &config, &report).await;
+    (report.savings, report.unestimated) = estimate_savings(&mongo, &config, &report).await;
     let printed = match args.format {
         ReportFormat::Table => FormatOption { format: Format::Table }.print(&report, || audit_text::render(&report)),
         ReportFormat::Json => FormatOption { format: Format::Json }.print(&report, || audit_text::render(&report)),

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::{printable, table, wrap};
 use crate::{
     audit::{
-        CollectionReport, Finding, Report, SAVINGS_DAYS, Savings, Severity, ShardReport, Uncovered, Waived,
-        rough_duration,
+        CollectionReport, Finding, Report, SAVINGS_DAYS, Savings, Severity, ShardReport, Uncovered, Unestimated,
+        Waived, rough_duration,
     },
     mongo::read::observe::{Count, Storage},
     policy::Code,
@@ -31,6 +31,8 @@ pub fn render(report: &Report) -> String {
     sections.extend(report.waived.iter().filter(|waived| waived.finding.code != Code::Uncovered).map(waived));
     sections.extend((!report.uncovered.is_empty()).then(|| uncovered(&report.uncovered)));
     sections.extend((!report.savings.is_empty()).then(|| savings(&report.savings)));
+    let unestimated = |one: &Unestimated| format!("{} has no estimate of savings: {}.", one.namespace, one.reason);
+    sections.extend(report.unestimated.iter().map(|one| wrap(&printable(&unestimated(one)), "", INDENT)));
     sections.push(verdict(report));
     sections.join("\n")
 }

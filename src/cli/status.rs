@@ -23,8 +23,8 @@ impl DaemonRow {
     fn describe(&self, is_draining: bool, is_watched: bool) -> String {
         let RunningDaemon { name, pace_ratio, .. } = &self.daemon;
         let differs = format!(
-            "has other policies than this file; reload it{}",
-            if is_watched { "" } else { ", or set watch = true under [daemon]" }
+            "has other policies than this file, and the rows go by the file; reload it{}",
+            if is_watched { "" } else { ", with watch = true under [daemon] if it should follow later edits" }
         );
         let pace = format!("allows itself {:.0}% of full speed, by the server's load", pace_ratio * 100.0);
         let said = self.policy_differs.then_some(differs).into_iter().chain(is_draining.then_some(pace));

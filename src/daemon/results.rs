@@ -196,7 +196,8 @@ impl Daemon {
             Some(_) => self.schedule.failing.insert(namespace.clone(), report),
             None => self.schedule.failing.remove(namespace),
         };
-        if error != was {
+        let has_stopped = outcome != TurnOutcome::More && self.shows_draining(namespace);
+        if error != was || has_stopped {
             self.schedule.started.remove(&Activity::Status);
         }
         match &error {

@@ -11,6 +11,7 @@ fn a_uri_alone_gives_the_time_field_and_what_each_retention_would_free() {
     let document =
         |id: i64| doc! { "seenAt": days_ago(0), "createdAt": days_ago(500 - id / 60), "text": "x".repeat(500) };
     scenario.insert("log", (0..30_000).map(document));
+    scenario.insert("names", (0..3000).map(|id| doc! { "_id": id, "text": "x".repeat(500) }));
     let audit = |format| Process::run(&mut retentiond(&["audit", "--uri", &server.uri(), "--format", format]));
     let savings = audit("json").expect_success().json()["savings"][0].clone();
     assert_eq!((&savings["time_field"], &savings["sampled"]), (&"createdAt".into(), &1000.into()));
@@ -18,7 +19,10 @@ fn a_uri_alone_gives_the_time_field_and_what_each_retention_would_free() {
         let found = freed["bytes"].as_f64().unwrap() / savings["live_bytes"].as_f64().unwrap();
         assert!((found - share).abs() < 0.08, "{savings}");
     }
-    audit("table").expect_stdout("OVER 90d").expect_stdout("Estimated from a sample");
+    audit("table")
+        .expect_stdout("OVER 90d")
+        .expect_stdout("Estimated from a sample")
+        .expect_stdout("names has no estimate");
     audit("html").expect_stdout("90 days would free");
 }
 

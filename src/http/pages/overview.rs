@@ -85,8 +85,8 @@ pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
             @if let Some(at) = live.and_then(|live| live.status_at) { ". States as of " (time_and_age(at)) }
         }
         div.figures {
-            (figure(&report.collections.len().to_string(), "collections audited"))
-            (figure(&serious.to_string(), "findings of error or worse"))
+            (figure(&report.collections.len().to_string(), if report.collections.len() == 1 { "collection audited" } else { "collections audited" }))
+            (figure(&serious.to_string(), if serious == 1 { "finding of error or worse" } else { "findings of error or worse" }))
             (figure(&total(&overdue), "documents overdue"))
             (figure(&total(&|one| one.never_expiring), "that their policy or TTL never reaches"))
         }
@@ -112,10 +112,11 @@ pub fn overview(report: &Report, live: Option<&Snapshot>) -> Markup {
                 }
             }
         } }
-        @if !report.savings.is_empty() {
+        @if !report.savings.is_empty() || !report.unestimated.is_empty() {
             h2 { "What retention would free" }
             p.dim { "The largest collections by age. Estimated from a sample, before compression." }
             @for one in &report.savings { div.card { (charts::savings(one)) } }
+            @for one in &report.unestimated { p { (one.namespace) " has no estimate: " (one.reason) "." } }
         }
         @if !report.uncovered.is_empty() {
             h2 { "With no policy and no TTL: " (report.uncovered.len()) ", largest first" }

@@ -11,7 +11,7 @@ use crate::{
     model::{Moment, Namespace, TimeRange, all_of},
     mongo::{
         Mongo, MongoError,
-        control::RecentReceipt,
+        control::{LeaseState, RecentReceipt},
         read::{DueBy, TimeAccess, observe::Count},
     },
     policy::{Config, Policy},
@@ -21,6 +21,8 @@ use crate::{
 const WINDOW: Duration = Duration::from_secs(900);
 /// Turns that follow each other this closely are one stretch of work.
 const BETWEEN_TURNS: Duration = Duration::from_secs(10);
+/// A `run --once` begins its next turn within this.
+const AT_ONCE: Duration = Duration::from_secs(2);
 /// In a turn, the next batch may be on its way to the archive for this long.
 const BETWEEN_BATCHES: Duration = Duration::from_secs(45);
 /// Keys that an index answers alone cost far less than documents.
@@ -71,13 +73,13 @@ fn spans(receipts: &[RecentReceipt]) -> Vec<WorkSpan> {
 }
 
 /// `None` if the last delete is more than `patience` ago. Breaks, as for a pause, are left out of the rate. One that
-/// recurs is part of it, as where collections take turns.
-fn rate(receipts: &[RecentReceipt], now: Moment, patience: Duration) -> Option<f64> {
+/// recurs is part of it, if the collection `may_queue` for its turns.
+fn rate(receipts: &[RecentReceipt], now: Moment, patience: Duration, may_queue: bool) -> Option<f64> {
     let spans = spans(receipts);
     let (last, earlier) = spans.split_last()?;
     let length = |span: &WorkSpan| span.time.to.since(span.time.from);
     let shortest_break = spans.iter().tuple_windows().map(|(a, b)| b.time.from.since(a.time.to)).min();
-    let takes_turns = earlier.len() > 1 && earlier.iter().any(|span| length(last) <= length(span) * 3 / 2);
+    let takes_turns = may_queue && earlier.len() > 1 && earlier.iter().any(|span| length(last) <= length(span) * 3 / 2);
     let (deleted, time, patience) = match shortest_break.filter(|_| takes_turns) {
         Some(pause) => {
             let time = earlier.iter().map(|span| length(span) + pause).sum();
@@ -88,16 +90,26 @@ fn rate(receipts: &[RecentReceipt], now: Moment, patience: Duration) -> Option<f
     (now.since(last.time.to) <= patience).then(|| deleted as f64 / time.as_secs_f64().max(1.0))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Attendance {
+    InATurn,
+    BetweenTurns,
+    /// At most a `run --once` is between two turns.
+    NoDaemon,
+}
+
 pub(super) struct DrainGauge<'a> {
     pub mongo: &'a Mongo,
     pub config: &'a Config,
     pub namespace: &'a Namespace,
     pub policy: &'a Policy,
     pub access: &'a TimeAccess,
-    /// Holds, references or the rules of a group may keep documents that are due.
-    pub keeps_some: bool,
+    /// Of every collection.
+    pub leases: &'a [LeaseState],
+    /// Of the latest hold. What went before says nothing of what goes under it.
+    pub held_since: Option<Moment>,
     pub is_stopped: bool,
-    pub is_in_a_turn: bool,
+    pub attendance: Attendance,
 }
 
 impl DrainGauge<'_> {
@@ -105,13 +117,16 @@ impl DrainGauge<'_> {
         let Self { mongo, config, namespace, policy, .. } = *self;
         let Some(oldest) = oldest_due else { return Ok(Drain { backlog: Some(0), ..Drain::default() }) };
         let (control, cutoff) = (mongo.control(&config.daemon.control_database), policy.cutoff(now));
-        let receipts = control.receipts_since(namespace, &policy.name, now - WINDOW).await?;
+        let mut receipts = control.receipts_since(namespace, &policy.name, now - WINDOW).await?;
+        receipts.retain(|one| Some(one.at) > self.held_since);
         let (budget, interval) = (policy.load().max_per_cycle, config.daemon.interval);
-        let patience = if self.is_in_a_turn { BETWEEN_BATCHES } else { BETWEEN_TURNS };
-        let rate = rate(&receipts, now, patience + budget.map_or(Duration::ZERO, |_| interval));
+        let patience = if self.attendance == Attendance::InATurn { BETWEEN_BATCHES } else { BETWEEN_TURNS };
+        let patience = patience + budget.map_or(Duration::ZERO, |_| interval);
+        let rate = rate(&receipts, now, patience, budget.is_some() || self.may_queue(now));
         let most = budget.map_or(f64::MAX, |budget| budget as f64 / interval.as_secs_f64());
-        let rate = rate.filter(|_| !self.is_stopped).map(|rate| rate.min(most));
-        let (from, share) = match self.keeps_some {
+        let has_ended = self.attendance == Attendance::NoDaemon && receipts.iter().all(|one| one.at < now - AT_ONCE);
+        let rate = rate.filter(|_| !self.is_stopped && !has_ended).map(|rate| rate.min(most));
+        let (from, share) = match self.keeps_some() {
             false => (oldest, 1.0),
             true if rate.is_some() => self.position_and_share(&receipts).await?,
             true => return Ok(Drain::default()),
@@ -125,6 +140,18 @@ impl DrainGauge<'_> {
             drain.drain_seconds = (net > 0.0).then(|| (left / net).ceil() as u64);
         }
         Ok(drain)
+    }
+
+    /// Whether documents that are due may stay.
+    fn keeps_some(&self) -> bool {
+        self.held_since.is_some() || !self.policy.references().is_empty() || self.policy.has_group_rules()
+    }
+
+    /// Whether more collections have had turns of late than are worked on at once.
+    fn may_queue(&self, now: Moment) -> bool {
+        let last_used =
+            |lease: &LeaseState| Moment::from(lease.last_turn_at.unwrap_or(lease.expires).max(lease.expires));
+        self.leases.iter().filter(|lease| last_used(lease) > now - WINDOW).count() > self.config.daemon.concurrency
     }
 
     /// How far the last turn has got, and which share of the documents that it passed it has deleted.
@@ -196,7 +223,7 @@ mod tests {
             let at = Moment::from_millis(start * 1000) + Duration::from_secs(seconds);
             RecentReceipt { at, worked_ms: seconds * 1000, deleted, from: at, to: at }
         };
-        rate(&turns.iter().map(receipt).collect_vec(), Moment::from_millis(second * 1000), BETWEEN_TURNS)
+        rate(&turns.iter().map(receipt).collect_vec(), Moment::from_millis(second * 1000), BETWEEN_TURNS, true)
     }
 
     #[test]
@@ -204,6 +231,15 @@ mod tests {
         assert_eq!(rate_at(61, &[(0, 30, 300), (0, 29, 300), (31, 29, 600)]), Some(20.0));
         assert_eq!(rate_at(520, &[(0, 30, 3000), (500, 20, 200)]), Some(10.0));
         assert_eq!(rate_at(700, &[(0, 30, 1200), (200, 30, 1200), (600, 100, 4000)]), Some(40.0));
+    }
+
+    #[test]
+    fn repeated_pauses_do_not_slow_a_collection_that_never_queues() {
+        let receipt = |second: i64| {
+            let at = Moment::from_millis(second * 1000);
+            RecentReceipt { at, worked_ms: 20_000, deleted: 1000, from: at, to: at }
+        };
+        assert_eq!(rate(&[20, 80, 140].map(receipt), Moment::from_millis(141_000), BETWEEN_TURNS, false), Some(50.0));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     blockers::BlockerFinder,
-    drain::{Drain, DrainGauge},
+    drain::{Attendance, Drain, DrainGauge},
     state::{Hindrance, WorkState},
 };
 use crate::{
@@ -24,10 +24,12 @@ use crate::{
         holds::ControlState,
         permit::Blocker,
         pipeline::Due,
-        run::losses,
+        run::{WORTH_A_BATCH, losses},
         ttl::margins,
     },
 };
+
+const IN_THE_LAST_TURN: &str = " (in the last turn; each cycle tries again)";
 
 #[derive(Serialize)]
 pub struct Status {
@@ -51,13 +53,19 @@ pub struct Status {
     /// The limits that the policy sets on the rate.
     #[serde(skip)]
     limits: Vec<String>,
+    /// A small backlog waits for more until then.
+    #[serde(skip)]
+    gathers_until: Option<Moment>,
 }
 
 impl Status {
     /// `None` without a backlog.
     pub fn progress(&self) -> Option<String> {
         let is_next = self.state <= WorkState::Held && self.lease_holder.is_none();
-        let next = is_next.then(|| "the next cycle goes on with them".to_owned());
+        let next = is_next.then(|| match self.gathers_until {
+            Some(until) => format!("they wait for a fuller batch until {until} at the latest, as batch_age allows"),
+            None => "a daemon's next cycle goes on with them".to_owned(),
+        });
         Some([self.drain.describe()?].iter().chain(&next).chain(&self.limits).join("; "))
     }
 
@@ -80,6 +88,7 @@ impl Status {
             state: WorkState::Idle,
             drain: Drain::default(),
             limits,
+            gathers_until: None,
         }
     }
 
@@ -158,10 +167,11 @@ async fn read_rows(
             if !errors.is_empty() && has_resumed(&control, &row).await {
                 (errors, row.last_error) = (Vec::new(), None);
             }
-            let filled = fill(&mut row, mongo, config, &state, policy, lease, reader).await;
-            for error in filled.err().map(|error| error.to_string()).into_iter().chain(errors) {
+            let filled = fill(&mut row, mongo, config, &state, policy, &leases, reader).await;
+            let present = filled.err().map(|error| (error.to_string(), ""));
+            for (error, when) in present.into_iter().chain(errors.into_iter().map(|error| (error, IN_THE_LAST_TURN))) {
                 if row.blocked_by.iter().all(|known| known.text != error) {
-                    row.blocked_by.push(Hindrance::failure(error));
+                    row.blocked_by.push(Hindrance::failure(error + when));
                 }
             }
             rows.push(row.settled());
@@ -197,18 +207,20 @@ async fn fill(
     config: &Config,
     state: &ControlState,
     policy: &Policy,
-    lease: Option<&LeaseState>,
+    leases: &[LeaseState],
     reader: StatusReader,
 ) -> Result<(), WorkError> {
     let (namespace, control) = (&row.namespace.clone(), mongo.control(&config.daemon.control_database));
     let Some(info) = CollectionInfo::observe(mongo, namespace).await? else { return Ok(()) };
     let now = info.server.now;
+    let lease = leases.iter().find(|lease| lease.namespace == namespace.to_string());
     row.lease_holder = lease.filter(|lease| Moment::from(lease.expires) > now).and_then(|lease| lease.holder.clone());
     row.add_holds_and_brake(state, policy, Some(info.uuid));
     let (children, brake) = (policy.links(namespace).below(namespace), state.brake(namespace));
     let is_stopped = row.last_error.is_some() || row.blocked_by.iter().any(|one| one.state.is_stopped());
     let progress = info.progress(&control, policy).await?;
     row.exported_through = progress.exported_through;
+    let gathers_until = progress.last_expiry_batch_at.map(|at| at + policy.batch_age).filter(|until| *until > now);
     let mut all = if children.is_empty() { Vec::new() } else { control.all_progress().await? };
     all.retain(|one| one.namespace != *namespace);
     all.push(progress);
@@ -226,11 +238,17 @@ async fn fill(
         row.oldest_due = mongo.recount(&recount, &config.audit).await?.oldest;
     }
     if policy.deletes() {
-        let keeps_some = !row.holds.is_empty() || !policy.references().is_empty() || policy.has_group_rules();
-        let is_in_a_turn = row.lease_holder.is_some();
-        let gauge =
-            DrainGauge { mongo, config, namespace, policy, access: &access, keeps_some, is_stopped, is_in_a_turn };
+        let holds = state.holds().iter().filter(|hold| row.holds.contains(&hold.name));
+        let held_since = holds.map(|hold| hold.signature.at).max();
+        let attendance = match reader {
+            _ if row.lease_holder.is_some() => Attendance::InATurn,
+            StatusReader::Person if control.daemons().await?.is_empty() => Attendance::NoDaemon,
+            _ => Attendance::BetweenTurns,
+        };
+        let access = &access;
+        let gauge = DrainGauge { mongo, config, namespace, policy, access, leases, held_since, is_stopped, attendance };
         row.drain = gauge.read(row.oldest_due, now).await?;
+        row.gathers_until = gathers_until.filter(|_| row.drain.backlog < Some(WORTH_A_BATCH));
     }
     let mut alone = assign(config, namespace);
     alone.policies.retain(|one| one.name == policy.name);
