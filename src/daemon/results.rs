@@ -17,7 +17,7 @@ use crate::{
     http::Work,
     model::{Moment, Namespace},
     mongo::{Mongo, MongoError},
-    retention::{Outlook, Pruned, Survey, TurnMemory, TurnOutcome, TurnReport, WorkError},
+    retention::{Outlook, Pruned, Survey, TurnMemory, TurnOutcome, TurnReport, WorkError, WorkState},
 };
 
 /// Fewer new collections than this get their first turns soon enough in any order.
@@ -196,7 +196,7 @@ impl Daemon {
             Some(_) => self.schedule.failing.insert(namespace.clone(), report),
             None => self.schedule.failing.remove(namespace),
         };
-        let has_stopped = outcome != TurnOutcome::More && self.shows_draining(namespace);
+        let has_stopped = outcome != TurnOutcome::More && self.shows(namespace, WorkState::Draining);
         if error != was || has_stopped {
             self.schedule.started.remove(&Activity::Status);
         }

@@ -54,8 +54,8 @@ impl Daemon {
         });
     }
 
-    pub(super) fn shows_draining(&self, namespace: &Namespace) -> bool {
-        self.work(namespace).rows.iter().any(|row| row.state == WorkState::Draining)
+    pub(super) fn shows(&self, namespace: &Namespace, state: WorkState) -> bool {
+        self.work(namespace).rows.iter().any(|row| row.state == state)
     }
 
     /// `None` if the stored one will do. A change of pace alone is worth a write only while there is a backlog.
@@ -97,9 +97,11 @@ impl Daemon {
         let may_change = |row: &Status| row.state != WorkState::Waiting;
         let has_backlog = rows.iter().any(|row| row.drain.backlog > Some(0) && may_change(row));
         self.schedule.status_period = has_backlog.then(|| WHILE_DRAINING.max(took * 20));
-        let was_paused = |name| self.work(name).rows.iter().any(|row| row.state == WorkState::Paused);
-        let resumed = rows.iter().filter(|row| !row.state.is_stopped() && was_paused(&row.namespace)).collect_vec();
-        resumed.iter().for_each(|row| self.schedule.turns.hasten(&row.namespace, Duration::ZERO, Instant::now()));
+        for row in rows.iter().filter(|row| !row.state.is_stopped()) {
+            if self.shows(&row.namespace, WorkState::Paused) {
+                self.schedule.turns.hasten(&row.namespace, Duration::ZERO, Instant::now());
+            }
+        }
         let mut by_collection = rows.into_iter().into_group_map_by(|row| row.namespace.clone());
         self.snapshot.send_modify(|snapshot| {
             snapshot.status_at = at;

@@ -40,8 +40,12 @@ impl Config {
         self.archives.values().map(Arc::as_ref).unique_by(|archive| archive.location.to_string()).collect()
     }
 
+    pub fn archive_at(&self, url: &str) -> Option<&Arc<ArchiveConfig>> {
+        self.archives.values().find(|archive| archive.location.to_string() == url)
+    }
+
     pub fn has_archive_at(&self, url: &str) -> bool {
-        self.archives.values().any(|archive| archive.location.to_string() == url)
+        self.archive_at(url).is_some()
     }
 
     /// One archive and no server, for `--url`.

@@ -52,7 +52,7 @@ async fn stale_copy(
     for url in twins.filter(|url| **url != settings.location.to_string()).collect::<BTreeSet<_>>() {
         // One that has left the policy file can be read if it is a folder.
         let folder = ArchiveConfig { name: url.clone(), location: Location::Folder(url.into()), ..settings.clone() };
-        let twin = config.archives.values().find(|one| one.location.to_string() == *url).map_or(&folder, |one| one);
+        let twin = config.archive_at(url).map_or(&folder, |one| one);
         let head = async { Store::open(twin).await?.archive(&archive.namespace).sound_head().await };
         // A mirror that is down must not stop the work.
         if let Ok(Ok(head)) = tokio::time::timeout(TWIN_PATIENCE, head).await
@@ -153,9 +153,10 @@ impl Destination {
     }
 
     /// Records that this archive is about to hold the only copy of something.
-    pub async fn bind(&self, control: &Control, info: &CollectionInfo) -> Result<(), WorkError> {
+    pub async fn bind(&self, control: &Control) -> Result<(), WorkError> {
+        let Exporter { place, archive_id, .. } = &self.exporter;
         let binding =
-            ArchiveBinding { archive_id: self.owner.archive_id.clone(), collection_uuid: info.uuid.to_string() };
-        Ok(control.set_binding(info.namespace(), &self.exporter.place.url, &binding).await?)
+            ArchiveBinding { archive_id: archive_id.clone(), collection_uuid: self.collection_uuid.to_string() };
+        Ok(control.set_binding(&place.namespace, &place.url, &binding).await?)
     }
 }

@@ -25,10 +25,7 @@ impl Elsewhere {
         let (ended, beside): (Vec<&ExportSpan>, Vec<_>) = others
             .into_iter()
             .partition(|one| one.exporter.policy == own.policy || one.exporter.place.namespace != own.place.namespace);
-        let listed = |one: &ExportSpan| {
-            let settings = config.archives.values().find(|it| it.location.to_string() == one.exporter.place.url)?;
-            Some((settings.clone(), one.last))
-        };
+        let listed = |one: &ExportSpan| Some((config.archive_at(&one.exporter.place.url)?.clone(), one.last));
         Self {
             strict: OtherFolders { doubted_until: Some(last), searched: Vec::new() },
             lenient: OtherFolders {

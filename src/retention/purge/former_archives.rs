@@ -45,7 +45,7 @@ pub fn if_destroyed(ArchivePlace { namespace, url }: &ArchivePlace) -> String {
 /// Whether the collection's folder is still there, or cannot be read. A bucket that has left the policy file cannot be asked.
 pub async fn is_intact(config: &Config, namespace: &Namespace, url: &str) -> bool {
     let folder = ArchiveConfig::plain(url.into(), Location::Folder(url.into()));
-    let listed = config.archives.values().find(|archive| archive.location.to_string() == url);
+    let listed = config.archive_at(url);
     if listed.is_none() && matches!(Path::new(url).try_exists(), Ok(false)) {
         return false;
     }

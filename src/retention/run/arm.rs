@@ -41,7 +41,7 @@ impl Arming<'_> {
         let Self { pipeline, reader, .. } = self;
         for member in pipeline.members() {
             if let Some(destination) = &member.destination {
-                destination.bind(reader.control, &member.info).await?;
+                destination.bind(reader.control).await?;
             }
         }
         if pipeline.family.is_some() {

@@ -136,7 +136,7 @@ impl<'a> PolicyRun<'a> {
                     if let (Some(destination), Some(_), false) =
                         (&pipeline.destination, progress.archived, progress.is_bound)
                     {
-                        destination.bind(&pipeline.control(), &pipeline.info).await?;
+                        destination.bind(&pipeline.control()).await?;
                         progress.is_bound = true;
                     }
                 }

@@ -2,13 +2,16 @@
 
 use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
-use bson::{Bson, Document, doc};
+use bson::{Document, RawDocumentBuf, doc};
 use itertools::Itertools;
 
 use super::Storage;
 use crate::{
     model::Namespace,
-    mongo::connect::{Mongo, MongoError, number},
+    mongo::{
+        connect::{Mongo, MongoError, number},
+        read::changes::DocumentId,
+    },
     policy::AuditSettings,
 };
 
@@ -27,10 +30,6 @@ pub struct SampledDocument {
     pub weight: u64,
     /// Those that may hold its time.
     pub fields: Document,
-}
-
-fn key_of(id: &Bson) -> Vec<u8> {
-    doc! { "_id": id }.to_vec().unwrap_or_default()
 }
 
 fn sample_of(storage: Storage) -> Document {
@@ -58,20 +57,19 @@ impl Mongo {
         namespace: &Namespace,
         mut find: Document,
         limit: Duration,
-    ) -> Option<HashMap<Vec<u8>, i64>> {
+    ) -> Option<HashMap<DocumentId, i64>> {
         find.extend(doc! { "projection": { "_id": 1 }, "showRecordId": true });
         let found = self.find(namespace, find, limit).await.ok()?;
-        let numbered = |row: Document| Some((key_of(row.get("_id")?), row.get_i64("$recordId").ok()?));
-        found.into_iter().map(|row| numbered(row.try_into().ok()?)).collect()
+        found.iter().map(|row| Some((DocumentId::of(row)?, row.get_i64("$recordId").ok()?))).collect()
     }
 
-    /// How many documents each of `ids` stands for. The server numbers records as they are inserted, so the distance
+    /// How many documents each of `rows` stands for. The server numbers records as they are inserted, so the distance
     /// to the next sampled one shows how thinly that stretch was sampled. `None` where the numbers do not tell.
     async fn represented(
         &self,
         namespace: &Namespace,
         documents: u64,
-        ids: &[Bson],
+        rows: &[Document],
         limit: Duration,
     ) -> Option<Vec<u64>> {
         let end = async |order: i32| {
@@ -83,10 +81,14 @@ impl Mongo {
         let all = end(1).await?..=end(-1).await?;
         let density = documents as f64 / (*all.end() as f64 - *all.start() as f64 + 1.0);
         EVENLY_NUMBERED.contains(&density).then_some(())?;
+        let ids = rows.iter().filter_map(|row| row.get("_id")).collect_vec();
         let numbers = self.numbered(namespace, doc! { "filter": { "_id": { "$in": ids } } }, limit).await?;
         let sizes = neighbourhoods(numbers.values().copied(), &all);
-        let size = |id: &Bson| sizes.get(numbers.get(&key_of(id))?).copied();
-        Some(ids.iter().map(|id| size(id).unwrap_or(0)).collect()).filter(|_| !sizes.is_empty())
+        let size = |row: &Document| {
+            let id = DocumentId::of(&RawDocumentBuf::try_from(row).ok()?)?;
+            sizes.get(numbers.get(&id)?).copied()
+        };
+        Some(rows.iter().map(|row| size(row).unwrap_or(0)).collect()).filter(|_| !sizes.is_empty())
     }
 
     /// Each with its dates and ObjectIds, its small subdocuments, and the field `also`.
@@ -112,9 +114,8 @@ impl Mongo {
             pipeline.insert(0, doc! { "$match": { "$sampleRate": rate } });
         }
         let rows = self.aggregate(namespace, &pipeline, limits.query_timeout).await?;
-        let ids = rows.iter().map(|row| row.get("_id").cloned().unwrap_or(Bson::Null)).collect_vec();
         let represented = match storage.documents.filter(|_| scanned.is_none()) {
-            Some(documents) => self.represented(namespace, documents, &ids, limits.query_timeout).await,
+            Some(documents) => self.represented(namespace, documents, &rows, limits.query_timeout).await,
             None => None,
         };
         let sampled = |(row, documents): (&Document, u64)| {
