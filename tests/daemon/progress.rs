@@ -67,6 +67,8 @@ fn a_small_drain_goes_on_after_a_restart_and_has_no_time_while_no_daemon_runs() 
     let daemon = scenario.start_daemon();
     wait_until("some have gone", || scenario.count("events") < 1990);
     wait_until("it is on record", || scenario.report(&["status"]).json()["daemons"][0].is_object());
+    // Only a daemon that knows of its record takes it away.
+    wait_until("it shows a time", || daemon.metric(DRAIN, &scenario.labels("events")).is_some());
     daemon.terminate().expect_success();
     std::thread::sleep(std::time::Duration::from_secs(3));
     assert_eq!(scenario.status("events")["drain_seconds"], Value::Null);
